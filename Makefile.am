@@ -1,0 +1,41 @@
+ACLOCAL_AMFLAGS = -I m4
+ARFLAGS = cr
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) $(DEPS_CFLAGS)
+
+# -ffp-contract=off: a product and a sum fuse only where the code says so, or results would depend
+# on how the compiler happened to unroll a loop.
+AM_CFLAGS = -std=c11 -pthread -ffp-contract=off \
+	-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla -Walloca \
+	-Wstrict-prototypes -Wmissing-prototypes $(WERROR_CFLAGS)
+
+# Everything but main(), for the daemon, the tests and the benchmarks to link with.
+noinst_LIBRARIES = libtensord.a
+libtensord_a_SOURCES =
+nodist_libtensord_a_SOURCES =
+TENSORD_ARCHIVES = libtensord.a
+TENSORD_LIBS = $(TENSORD_ARCHIVES) $(DEPS_LIBS) -lm
+
+# Each folder's module.am adds to these.
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+pkglib_LTLIBRARIES =
+check_LTLIBRARIES =
+unit_test_sources =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = LICENSE
+
+include base/module.am
+include proto/module.am
+include kernels/module.am
+include kernels/reference/module.am
+include kernels/cpu/module.am
+include kernels/cuda/module.am
+include graph/module.am
+include models/module.am
+include scheduler/module.am
+include server/module.am
+include tests/module.am
+include bench/module.am

@@ -1,0 +1,24 @@
+/* task.h: one request, checked and bound to the program that will compute it. */
+#pragma once
+
+#include "base/tensor.h"
+#include "kernels/ops.h"
+
+struct program;
+
+/* All that it points to is in the request's arena, except the program, which it retains. */
+struct task {
+    struct program *program; /* tasks share a batch only if this is the same */
+    struct tensor *inputs;   /* dense host tensors, in the program's order */
+    struct tensor *outputs;  /* likewise: allocated when bound, and written by the run */
+    int64_t *symbols;        /* this request's values for the program's named dimensions */
+    union op_attrs attrs;    /* for a node that takes its attributes from the request */
+
+    /* An item is a slice of the leading axis if the slices are independent, else the request. */
+    int64_t item_count; /* at least 1 */
+    int64_t item_flops;
+    int64_t item_workspace_bytes;
+};
+
+/* Releases the program. Safe on a zeroed task, and twice. */
+void task_fini(struct task *task);

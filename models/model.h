@@ -1,0 +1,67 @@
+/* model.h: a named source of programs, with the inputs and outputs that it shows to clients.
+ *
+ * Threads: a model's fields are constant, and any thread may bind requests to it. */
+#pragma once
+
+#include "base/arena.h"
+#include "graph/task.h"
+#include "kernels/devices.h"
+#include "models/request.h"
+
+/* Copied into each model. The devices outlive the model. */
+struct model_config {
+    const struct device_set *devices;
+    size_t max_output_bytes;    /* for one request */
+    size_t max_workspace_bytes; /* for one batch */
+};
+
+struct port {
+    const char *name;
+    enum dtype dtype;
+    struct shape shape; /* -1 where any size will do */
+    bool optional;      /* an input that may be left out, or an output made only when named */
+};
+
+struct model {
+    const struct model_ops *ops;
+    struct model_config config;
+    const char *name;
+    const char *platform;
+    const struct port *inputs, *outputs;
+    size_t input_count, output_count;
+};
+
+/* A request that is ready for the scheduler. */
+struct binding {
+    struct task task;
+
+    /* What to answer once the task has run: the outputs asked for, in the order asked. */
+    struct named_tensor *outputs;
+    size_t output_count;
+};
+
+#define BUILTIN_MODEL_COUNT 4
+
+/* Quick: built-in models compile on first use. */
+MUST_CHECK enum status model_create_builtin(size_t index, const struct model_config *config,
+                                            struct model **out, struct error *err);
+
+/* Reads and compiles an ONNX file, and never touches it again. Blocks. */
+MUST_CHECK enum status model_load_onnx(const char *name, const char *path,
+                                       const struct model_config *config, struct model **out,
+                                       struct error *err);
+
+/* Once its tasks are finished. Accepts NULL. */
+void model_destroy(struct model *model);
+
+/* Checks the request, and allocates its outputs in `arena`. The request must outlast the binding,
+ * which ends with task_fini() if this succeeds.
+ *
+ * Takes microseconds, unless a plan must be compiled first. Without `may_block`, that case returns
+ * ST_WOULD_BLOCK. */
+MUST_CHECK enum status model_bind(struct model *model, const struct request *request,
+                                  bool may_block, struct arena *arena, struct binding *out,
+                                  struct error *err);
+
+/* Logs the steps of each compiled plan, a line each, at LOG_LEVEL_DEBUG. */
+void model_log_plans(struct model *model);

@@ -1,0 +1,39 @@
+/* request.h: what a client asks of a model, whichever API it came by. */
+#pragma once
+
+#include "base/tensor.h"
+
+struct named_tensor {
+    const char *name;
+    struct tensor tensor; /* dense, in host memory, with a checked shape */
+};
+
+enum parameter_kind {
+    PARAMETER_BOOL,
+    PARAMETER_INT,
+    PARAMETER_UINT, /* may be used for any whole number from 0 up */
+    PARAMETER_DOUBLE,
+    PARAMETER_STRING,
+};
+
+struct parameter {
+    const char *name;
+    enum parameter_kind kind;
+    union {
+        bool boolean;
+        int64_t integer;
+        uint64_t natural;
+        double real;
+        const char *string;
+    };
+};
+
+/* Names are as the client sent them: model_bind() checks them. */
+struct request {
+    const struct named_tensor *inputs;
+    size_t input_count;
+    const struct parameter *parameters; /* those that the model does not know are ignored */
+    size_t parameter_count;
+    const char *const *output_names; /* none: the model's usual outputs */
+    size_t output_count;
+};

@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Shared by the scripts, which source it. It moves nowhere, and sets $root to the checkout.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+say() {
+    echo "$(basename "$0"): $*" >&2
+}
+
+# Installs those of the named Debian packages that are missing, and says which.
+need_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        say "not a Debian system; assuming that the equivalents of these are installed: $*"
+        return
+    fi
+
+    local package missing=()
+    for package in "$@"; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+            missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+
+    say "installing ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Puts a virtual environment with the packages of requirements-dev.txt first on PATH.
+need_python() {
+    local venv=$root/.venv wanted=$root/requirements-dev.txt
+    if ! cmp -s "$wanted" "$venv/installed.txt"; then
+        need_packages ca-certificates python3 python3-venv
+        say "installing the Python packages of requirements-dev.txt into .venv"
+        python3 -m venv "$venv"
+        "$venv/bin/pip" install --quiet --requirement "$wanted"
+        cp "$wanted" "$venv/installed.txt"
+    fi
+    PATH=$venv/bin:$PATH
+}
+
+# Prints the build folder for a sanitizer: "address", "thread", or "" for none.
+build_folder() {
+    echo "$root/build${1:+/$1}"
+}

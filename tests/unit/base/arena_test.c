@@ -1,0 +1,46 @@
+#include "base/arena.h"
+#include "base/macros.h"
+#include "base/quota.h"
+#include "tests/unit/harness.h"
+
+TEST(a_grown_array_keeps_its_elements)
+{
+    struct arena arena = {0};
+    int *numbers = NULL;
+    for (int i = 0; i < 5000; i++) {
+        numbers = arena_grow(&arena, numbers, (size_t)i, sizeof *numbers);
+        numbers[i] = i;
+        ck_assert_str_eq(arena_strndup(&arena, "between", 3), "bet");
+    }
+
+    for (int i = 0; i < 5000; i++)
+        ck_assert_int_eq(numbers[i], i);
+    arena_fini(&arena);
+}
+
+TEST(an_overflowing_size_is_refused)
+{
+    struct error err;
+    struct arena arena = {0};
+    ck_assert_ptr_null(arena_calloc(&arena, SIZE_MAX / 2 + 2, 2));
+    ASSERT_FAILS(arena_fail(&arena, &err), ST_UNAVAILABLE, "out of memory");
+}
+
+TEST(a_refusal_tells_a_busy_quota_from_a_hopeless_size)
+{
+    struct error err;
+    struct quota quota = {.limit_bytes = MIB, .flag = "--cap"};
+    struct arena first = {.quota = &quota};
+    struct arena second = {.quota = &quota};
+    ck_assert_ptr_nonnull(arena_alloc(&first, 700 * KIB));
+
+    ck_assert_ptr_null(arena_alloc(&second, 700 * KIB));
+    ASSERT_FAILS(arena_fail(&second, &err), ST_UNAVAILABLE, "1048576 bytes (--cap)");
+    ck_assert_ptr_null(arena_alloc(&first, 700 * KIB));
+    ASSERT_FAILS(arena_fail(&first, &err), ST_TOO_LARGE, "1048576 bytes (--cap)");
+
+    arena_fini(&first);
+    ck_assert_ptr_nonnull(arena_alloc(&second, 700 * KIB));
+    arena_fini(&second);
+    ck_assert_uint_eq(atomic_load(&quota.used_bytes), 0);
+}
