@@ -1,0 +1,52 @@
+/* product.c: matmul and linear. */
+#include "kernels/reference/reference.h"
+
+/* y [N] = activation(x [K] @ w [K,N] + bias), where w is the matrix at `offset` in input 1. */
+static void multiply_row(const struct call *call, const struct row *y, const struct row *x,
+                         int64_t offset)
+{
+    const struct tensor *w = &call->in[1];
+    int k_axis = w->shape.rank - 2;
+    struct row bias = row_at(&call->in[2], 0);
+    struct row column = {w->data, w->dtype, offset, w->strides[k_axis]};
+
+    for (int64_t n = 0; n < w->shape.dims[k_axis + 1]; n++) {
+        double sum = 0;
+        for (int64_t k = 0; k < w->shape.dims[k_axis]; k++)
+            sum += row_load(x, k) * row_load(&column, k);
+        if (tensor_is_present(&call->in[2]))
+            sum += row_load(&bias, n);
+
+        row_store(y, n, apply_real(call->attrs->product.activation, sum, 0));
+        column.offset += w->strides[k_axis + 1];
+    }
+}
+
+struct tensor broadcast_batches(const struct tensor *operand, const struct tensor *result)
+{
+    struct shape shape = result->shape;
+    shape.dims[shape.rank - 2] = operand->shape.dims[operand->shape.rank - 2];
+    shape.dims[shape.rank - 1] = operand->shape.dims[operand->shape.rank - 1];
+    return tensor_broadcast(operand, &shape);
+}
+
+void reference_matmul(const struct call *call)
+{
+    const struct tensor *c = &call->out[0];
+    struct tensor views[] = {*c, broadcast_batches(&call->in[0], c),
+                             broadcast_batches(&call->in[1], c)};
+    views[2].strides[c->shape.rank - 2] = 0; /* every row of a meets the same matrix of b */
+
+    struct walk walk;
+    for (walk_along(&walk, views, 3, c->shape.rank - 1); walk.left > 0; walk_next(&walk))
+        multiply_row(call, &walk.row[0], &walk.row[1], walk.row[2].offset);
+}
+
+void reference_linear(const struct call *call)
+{
+    struct tensor views[] = {call->out[0], call->in[0]};
+
+    struct walk walk;
+    for (walk_along(&walk, views, 2, views[0].shape.rank - 1); walk.left > 0; walk_next(&walk))
+        multiply_row(call, &walk.row[0], &walk.row[1], 0);
+}
