@@ -1,0 +1,26 @@
+/* file.h: reads regular files by position.
+ *
+ * Nothing is mapped, so a file that is cut short or replaced meanwhile gives an error and never a
+ * signal. Messages name the file. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/status.h"
+
+struct file {
+    int descriptor;
+    uint64_t size_bytes;
+    const char *path; /* the caller's */
+};
+
+/* ST_NOT_FOUND if there is no such file. */
+MUST_CHECK enum status file_open(struct file *file, const char *path, struct error *err);
+void file_close(struct file *file);
+
+/* Refuses a range that the file does not hold, as file_read() does, but reads nothing. */
+MUST_CHECK enum status file_check_range(const struct file *file, uint64_t offset,
+                                        uint64_t size_bytes, struct error *err);
+MUST_CHECK enum status file_read(const struct file *file, uint64_t offset, void *bytes,
+                                 size_t size_bytes, struct error *err);

@@ -1,0 +1,65 @@
+/* build.h: one function for each op, to add it to a graph. kernels/ops.h defines the ops.
+ *
+ * Axes count from 0. An optional input may be NULL. Failures go to the graph. */
+#pragma once
+
+#include "graph/op.h"
+#include "graph/source.h"
+
+/* Views, which copy nothing. */
+
+struct value *build_reshape(struct graph *graph, struct value *x, const struct dims *shape);
+
+/* Axis i of the result is axis permutation[i] of x. */
+struct value *build_transpose(struct graph *graph, struct value *x, const int *permutation);
+struct value *build_swap_axes(struct graph *graph, struct value *x, int a, int b);
+
+/* Broadcasts x and `shape` with each other. */
+struct value *build_expand(struct graph *graph, struct value *x, const struct dims *shape);
+
+/* The `count` positions from `start` on, `step` apart, which the caller has kept in range. */
+struct value *build_slice(struct graph *graph, struct value *x, int axis, const struct dim *start,
+                          const struct dim *count, int64_t step);
+
+/* Elementwise */
+
+struct value *build_unary(struct graph *graph, enum function function, struct value *x);
+struct value *build_binary(struct graph *graph, enum function function, struct value *a,
+                           struct value *b);
+struct value *build_where(struct graph *graph, struct value *condition, struct value *then,
+                          struct value *otherwise);
+struct value *build_cast(struct graph *graph, struct value *x, enum dtype dtype);
+
+/* The node that computes the value, if it applies this function; else NULL. */
+const struct node *value_function(const struct value *value, enum function function);
+
+/* Moving data */
+
+struct value *build_concat(struct graph *graph, struct value *const *parts, size_t count, int axis);
+
+/* `op` is op_gather, op_gather_elements or op_gather_nd. */
+struct value *build_gather(struct graph *graph, const struct op *op, struct value *data,
+                           struct value *indices, int axis);
+
+struct value *build_range(struct graph *graph, struct value *start, struct value *step,
+                          const struct dim *count);
+
+/* Arithmetic */
+
+/* `op` is op_matmul or op_linear. */
+struct value *build_product(struct graph *graph, const struct op *op, struct value *a,
+                            struct value *b, struct value *bias, enum function activation);
+
+struct value *build_reduce(struct graph *graph, struct value *x, struct reduce_attrs attrs);
+struct value *build_cumsum(struct graph *graph, struct value *x, struct cumsum_attrs attrs);
+struct value *build_softmax(struct graph *graph, struct value *x, int axis);
+struct value *build_layer_norm(struct graph *graph, struct value *x, struct value *scale,
+                               struct value *bias, struct value *residual, double epsilon);
+
+/* A node's `optional_outputs` for attention, which are its out[1] and out[2]. */
+#define ATTENTION_LSE (1U << 1)
+#define ATTENTION_DROPOUT_MASK (1U << 2)
+
+/* Without dropout or a window, and only `out`. */
+struct value *build_attention(struct graph *graph, struct value *q, struct value *k,
+                              struct value *v, struct value *bias, struct attention_attrs attrs);

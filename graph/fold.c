@@ -1,0 +1,203 @@
+#include "graph/fold.h"
+
+#include "base/macros.h"
+#include "graph/op.h"
+#include "graph/source.h"
+
+/* A result is folded if it is no larger than its inputs, or than this. Otherwise a few bytes of a
+ * file could ask for any amount of memory. */
+#define ALWAYS_FOLDED_ELEMENTS (1 << 20)
+
+static void run_reference(struct graph *graph, const char *op, struct call *call)
+{
+    if (shape_elements(&call->out[0].shape) == 0)
+        return;
+
+    struct error cause;
+    struct fault fault = {0};
+    call->fault = &fault;
+    enum status status =
+        reference_kernel(op)->run(&(struct launch){.calls = call, .count = 1}, &cause);
+    call->fault = NULL;
+
+    if (status != ST_OK)
+        graph_fail(graph, status, "%s", cause.text);
+    else if (fault.raised)
+        graph_fail(graph, ST_INVALID, "the constant index %lld is out of range for a size of %lld",
+                   (long long)fault.index, (long long)fault.limit);
+}
+
+/* Runs the call into a new constant. */
+static struct value *compute(struct graph *graph, const char *op, struct call *call,
+                             const struct value *like)
+{
+    struct shape shape = dims_evaluate(&like->shape, NULL);
+    struct blob *blob = blob_create((size_t)shape_elements(&shape) * dtype_size(like->dtype));
+    if (blob) {
+        call->out[0] = tensor_dense(blob->data, like->dtype, &shape);
+        run_reference(graph, op, call);
+    }
+
+    struct value *result = graph_constant(graph, like->dtype, &shape, blob);
+    blob_release(&blob);
+    return result;
+}
+
+static bool is_worth_storing(const struct node *node)
+{
+    int64_t stored = 0;
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        const struct value *input = node->in[i];
+        if (input)
+            stored += MIN(value_elements(input),
+                          (int64_t)(input->blob->size_bytes / dtype_size(input->dtype)));
+    }
+    return value_elements(node->out[0]) <= MAX(stored, ALWAYS_FOLDED_ELEMENTS);
+}
+
+static struct value *fold_view(struct graph *graph, const struct node *node)
+{
+    const struct value *input = node->in[0];
+    struct view view;
+    if (!node->op->view(graph->dims, node, input->view, &view)) {
+        if (!is_worth_storing(node))
+            return NULL;
+
+        struct call call = {.attrs = &(union op_attrs){.function = FN_COPY},
+                            .in = {value_tensor(input)}};
+        input = compute(graph, op_elementwise.name, &call, input);
+        if (!graph_is_ok(graph) || !node->op->view(graph->dims, node, input->view, &view))
+            return NULL;
+    }
+
+    struct value *result = graph_constant_view(graph, input->dtype, &view, input->blob);
+    if (!result->name)
+        result->name = input->name;
+    return result;
+}
+
+static struct value *fold_constants(struct graph *graph, const struct node *node)
+{
+    if (node->op->view)
+        return fold_view(graph, node);
+    if (!is_worth_storing(node))
+        return NULL;
+
+    struct call call = {.attrs = &node->attrs.kernel};
+    for (int i = 0; i < MAX_INPUTS; i++)
+        if (node->in[i])
+            call.in[i] = value_tensor(node->in[i]);
+    return compute(graph, node->op->name, &call, node->out[0]);
+}
+
+static bool apply_to_contents(struct graph *graph, const struct node *node,
+                              const struct shape *shape, const struct dim **contents)
+{
+    for (int64_t at = 0; at < shape_elements(shape); at++) {
+        const struct dim *elements[MAX_INPUTS] = {0};
+        for (int i = 0; i < MAX_INPUTS && node->in[i]; i++) {
+            struct shape own_shape = dims_evaluate(&node->in[i]->shape, NULL);
+            struct tensor own = tensor_dense(NULL, DT_I64, &own_shape);
+            struct tensor spread = tensor_broadcast(&own, shape);
+            elements[i] = node->in[i]->contents[tensor_offset(&spread, shape->rank, at)];
+        }
+
+        contents[at] = node->op->apply(graph->dims, node, elements);
+        if (!contents[at])
+            return false;
+    }
+    return true;
+}
+
+static bool view_contents(struct graph *graph, const struct node *node, const struct shape *shape,
+                          const struct dim **contents)
+{
+    struct view dense = view_dense(graph->dims, &node->in[0]->shape);
+    struct view view;
+    if (!node->op->view(graph->dims, node, &dense, &view) || !view_is_constant(&view))
+        return false;
+
+    struct tensor places;
+    view_evaluate(&view, NULL, &places);
+    for (int64_t at = 0; at < shape_elements(shape); at++)
+        contents[at] =
+            node->in[0]->contents[view.offset->low + tensor_offset(&places, shape->rank, at)];
+    return true;
+}
+
+/* An op that only moves elements moves their labels just as well. */
+static bool move_contents(struct graph *graph, const struct node *node, const struct shape *shape,
+                          const struct dim **contents)
+{
+    int64_t labels[MAX_INPUTS][MAX_CONTENTS];
+    int64_t moved[MAX_CONTENTS];
+    struct call call = {.attrs = &node->attrs.kernel, .out = {tensor_dense(moved, DT_I64, shape)}};
+
+    for (int i = 0; i < MAX_INPUTS && node->in[i]; i++) {
+        if (node->op->moved_inputs >> i & 1) {
+            struct shape own_shape = dims_evaluate(&node->in[i]->shape, NULL);
+            call.in[i] = tensor_dense(labels[i], DT_I64, &own_shape);
+            for (int at = 0; at < MAX_CONTENTS; at++)
+                labels[i][at] = i * MAX_CONTENTS + at;
+        } else if (node->in[i]->kind == VALUE_CONSTANT) {
+            call.in[i] = value_tensor(node->in[i]);
+        } else {
+            return false;
+        }
+    }
+
+    run_reference(graph, node->op->name, &call);
+    if (!graph_is_ok(graph))
+        return false;
+
+    for (int64_t at = 0; at < shape_elements(shape); at++)
+        contents[at] = node->in[moved[at] / MAX_CONTENTS]->contents[moved[at] % MAX_CONTENTS];
+    return true;
+}
+
+static struct value *fold_contents(struct graph *graph, struct node *node)
+{
+    struct value *result = node->out[0];
+    struct shape shape = dims_evaluate(&result->shape, NULL);
+    const struct dim **contents =
+        graph_alloc(graph, (size_t)shape_elements(&shape), sizeof *contents);
+    if (!contents)
+        return NULL;
+
+    bool is_known = node->op->view    ? view_contents(graph, node, &shape, contents)
+                    : node->op->apply ? apply_to_contents(graph, node, &shape, contents)
+                                      : move_contents(graph, node, &shape, contents);
+    if (!is_known)
+        return NULL;
+
+    /* Dims saturate where tensors wrap, so a client's own numbers are left to the kernels. */
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        if (node->in[i] && node->in[i]->kind != VALUE_CONSTANT &&
+            node->in[i]->kind != VALUE_SIZES) {
+            result->contents = contents;
+            return NULL;
+        }
+    }
+    return graph_sizes(graph, result->dtype, &shape, contents);
+}
+
+struct value *fold(struct graph *graph, struct node *node)
+{
+    const struct op *op = node->op;
+    int64_t elements = value_elements(node->out[0]);
+    if (elements < 0 || node->optional_outputs || node->takes_request_attrs)
+        return NULL;
+
+    bool are_constants = true;
+    bool have_contents = true;
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        are_constants &= !node->in[i] || node->in[i]->kind == VALUE_CONSTANT;
+        have_contents &= !node->in[i] || node->in[i]->contents;
+    }
+
+    if (are_constants)
+        return fold_constants(graph, node);
+    if (have_contents && elements <= MAX_CONTENTS && (op->view || op->apply || op->moved_inputs))
+        return fold_contents(graph, node);
+    return NULL;
+}

@@ -1,0 +1,71 @@
+/* op.h: all that the compiler knows about one op. kernels/ops.h says what each computes. */
+#pragma once
+
+#include "graph/graph.h"
+
+/* What `follow` returns for an axis whose positions an op combines, moves or picks from. */
+#define AXIS_MIXED (-1)
+
+struct op {
+    const char *name;   /* by which kernels know it */
+    size_t attrs_bytes; /* how much of a node's attributes it uses */
+
+    /* Checks the inputs, and calls node_set_output() for each output. Failures go to the graph. */
+    void (*infer)(struct graph *graph, struct node *node);
+
+    /* The layout rule: the axis of the outputs that runs in step with this axis of an input, so
+     * that each position along it is computed apart from the others. Else AXIS_MIXED. */
+    int (*follow)(struct dim_table *dims, const struct node *node, int input, int axis);
+
+    /* The rest is optional. */
+
+    /* A simpler value that equals the node's result, or NULL. */
+    struct value *(*simplify)(struct graph *graph, const struct node *node);
+
+    /* Makes it a view, which needs no kernel: finds where the result's elements lie, given where
+     * those of the first input do. False if that input must be made dense first. */
+    bool (*view)(struct dim_table *dims, const struct node *node, const struct view *input,
+                 struct view *out);
+
+    /* One element of the result, from one element of each input; NULL if dims cannot say. */
+    const struct dim *(*apply)(struct dim_table *dims, const struct node *node,
+                               const struct dim *const *elements);
+
+    /* Without it, an op costs one operation for each element of its result. */
+    const struct dim *(*flops)(struct dim_table *dims, const struct node *node);
+
+    /* Without it, a plan shows the op's name. */
+    const char *(*label)(const struct node *node);
+
+    unsigned moved_inputs;    /* bit i: the result only holds elements of such inputs */
+    bool broadcasts;          /* an input's axis of size 1 stands for any size */
+    bool in_place;            /* its output may be one of its inputs */
+    bool may_fault;           /* an input's values can be wrong, so it runs per item */
+    bool needs_packing;       /* worth a copy of its input to run once over all rows */
+    bool writes_in_any_order; /* no slower if its output is stored transposed */
+};
+
+extern const struct op op_attention, op_concat, op_cumsum, op_elementwise, op_expand, op_gather,
+    op_gather_elements, op_gather_nd, op_layer_norm, op_linear, op_matmul, op_range, op_reduce,
+    op_reshape, op_slice, op_softmax, op_transpose;
+
+/* For `infer`. */
+
+void node_set_output(struct graph *graph, struct node *node, int output, enum dtype dtype,
+                     const struct dims *shape);
+
+/* These return whether the check passed. */
+bool require_sane_shape(struct graph *graph, const struct dims *shape);
+bool require_axis(struct graph *graph, const struct value *value, int axis);
+bool require_same_dtype(struct graph *graph, const struct node *node);
+bool require_floats(struct graph *graph, const struct node *node);
+
+/* The shape that both broadcast to. A guard for it would show `a` and `b`. */
+struct dims broadcast_dims(struct graph *graph, const struct dims *x, const struct dims *y,
+                           const struct value *a, const struct value *b);
+
+/* The `follow` of an op whose inputs line up with its result from the last axis on. */
+int follow_from_end(struct dim_table *dims, const struct node *node, int input, int axis);
+
+/* The value's name, or a word that can stand for it. */
+const char *value_name(const struct value *value);

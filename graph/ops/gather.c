@@ -1,0 +1,145 @@
+/* gather.c: the look-ups, each with the inputs (data, indices). */
+#include "graph/build.h"
+#include "graph/ops/along_axis.h"
+
+static bool require_indices(struct graph *graph, const struct node *node)
+{
+    const struct value *indices = node->in[1];
+    if (indices->dtype != DT_I64 && indices->dtype != DT_I32)
+        graph_fail(graph, ST_INVALID, "%s is %s, but indices must be INT64 or INT32",
+                   value_name(indices), dtype_name(indices->dtype));
+    return require_axis(graph, node->in[0], node->attrs.kernel.axis);
+}
+
+/* Appends the axes [first, end) of `from`. */
+static void append_axes(struct graph *graph, struct dims *shape, const struct dims *from, int first,
+                        int end)
+{
+    if (shape->rank + end - first > MAX_RANK) {
+        graph_fail(graph, ST_UNSUPPORTED, "the result's rank is over the limit of %d", MAX_RANK);
+        return;
+    }
+    for (int i = first; i < end; i++)
+        shape->at[shape->rank++] = from->at[i];
+}
+
+static void gather_infer(struct graph *graph, struct node *node)
+{
+    const struct dims *data = &node->in[0]->shape;
+    const struct dims *indices = &node->in[1]->shape;
+    int axis = node->attrs.kernel.axis;
+    if (!require_indices(graph, node))
+        return;
+
+    struct dims shape = {0};
+    append_axes(graph, &shape, data, 0, axis);
+    append_axes(graph, &shape, indices, 0, indices->rank);
+    append_axes(graph, &shape, data, axis + 1, data->rank);
+    node_set_output(graph, node, 0, node->in[0]->dtype, &shape);
+}
+
+static int gather_follow(struct dim_table *dims, const struct node *node, int input, int axis)
+{
+    int indexed = node->attrs.kernel.axis;
+    if (input == 1)
+        return indexed + axis;
+    if (axis == indexed)
+        return AXIS_MIXED;
+    return axis < indexed ? axis : follow_from_end(dims, node, input, axis);
+}
+
+const struct op op_gather = {
+    .name = "gather",
+    .attrs_bytes = sizeof(int),
+    .infer = gather_infer,
+    .follow = gather_follow,
+    .moved_inputs = 1,
+    .may_fault = true,
+};
+
+static void gather_elements_infer(struct graph *graph, struct node *node)
+{
+    const struct value *data = node->in[0];
+    const struct value *indices = node->in[1];
+    graph_require(graph, dim_constant(graph->dims, data->shape.rank == indices->shape.rank), data,
+                  indices, "they must have one rank");
+    if (!require_indices(graph, node))
+        return;
+
+    for (int i = 0; i < data->shape.rank; i++)
+        if (i != node->attrs.kernel.axis)
+            graph_require(graph,
+                          dim_less_equal(graph->dims, indices->shape.at[i], data->shape.at[i]),
+                          data, indices, "the indices may be larger only along the axis");
+    node_set_output(graph, node, 0, data->dtype, &indices->shape);
+}
+
+static int gather_elements_follow(struct dim_table *dims, const struct node *node, int input,
+                                  int axis)
+{
+    return input == 1 ? axis : follow_other_axes(dims, node, input, axis);
+}
+
+const struct op op_gather_elements = {
+    .name = "gather_elements",
+    .attrs_bytes = sizeof(int),
+    .infer = gather_elements_infer,
+    .follow = gather_elements_follow,
+    .moved_inputs = 1,
+    .may_fault = true,
+};
+
+static void gather_nd_infer(struct graph *graph, struct node *node)
+{
+    const struct value *data = node->in[0];
+    const struct value *indices = node->in[1];
+    int batch_axes = node->attrs.kernel.axis;
+    if (!require_indices(graph, node) || !require_axis(graph, indices, batch_axes))
+        return;
+
+    const struct dim *depth = dims_from_end(&indices->shape, -1);
+    bool fits =
+        dim_is_constant(depth) && depth->low >= 1 && depth->low <= data->shape.rank - batch_axes;
+    graph_require(graph, dim_constant(graph->dims, fits), data, indices,
+                  "the indices' last dimension must be fixed, and count axes that the data has");
+    if (!fits)
+        return;
+
+    for (int i = 0; i < batch_axes; i++)
+        graph_require(graph, dim_equal(graph->dims, data->shape.at[i], indices->shape.at[i]), data,
+                      indices, "their batch dimensions must be equal");
+
+    struct dims shape = {0};
+    append_axes(graph, &shape, &indices->shape, 0, indices->shape.rank - 1);
+    append_axes(graph, &shape, &data->shape, batch_axes + (int)depth->low, data->shape.rank);
+    node_set_output(graph, node, 0, data->dtype, &shape);
+}
+
+static int gather_nd_follow(struct dim_table *dims, const struct node *node, int input, int axis)
+{
+    const struct dims *indices = &node->in[1]->shape;
+    int batch_axes = node->attrs.kernel.axis;
+    if (input == 1)
+        return axis < indices->rank - 1 ? axis : AXIS_MIXED;
+    if (axis < batch_axes)
+        return axis;
+
+    bool is_indexed = axis < batch_axes + dims_from_end(indices, -1)->low;
+    return is_indexed ? AXIS_MIXED : follow_from_end(dims, node, input, axis);
+}
+
+const struct op op_gather_nd = {
+    .name = "gather_nd",
+    .attrs_bytes = sizeof(int),
+    .infer = gather_nd_infer,
+    .follow = gather_nd_follow,
+    .moved_inputs = 1,
+    .may_fault = true,
+};
+
+struct value *build_gather(struct graph *graph, const struct op *op, struct value *data,
+                           struct value *indices, int axis)
+{
+    return graph_add(graph,
+                     &(struct node){.op = op, .in = {data, indices}, .attrs.kernel.axis = axis});
+}

@@ -1,0 +1,73 @@
+/* reduce.c: sums and extremes along axes, and running sums. */
+#include "graph/build.h"
+
+static bool require_number(struct graph *graph, const struct value *x)
+{
+    if (x->dtype == DT_BOOL)
+        graph_fail(graph, ST_UNSUPPORTED, "%s is BOOL, but only numbers are supported",
+                   value_name(x));
+    return graph_is_ok(graph);
+}
+
+static void reduce_infer(struct graph *graph, struct node *node)
+{
+    const struct value *x = node->in[0];
+    struct dims shape = x->shape;
+    for (int i = 0; i < shape.rank; i++)
+        if (node->attrs.kernel.reduce.axes >> i & 1)
+            shape.at[i] = &dim_one;
+
+    if (require_number(graph, x))
+        node_set_output(graph, node, 0, x->dtype, &shape);
+}
+
+static int reduce_follow(struct dim_table *dims, const struct node *node, int input, int axis)
+{
+    (void)dims, (void)input;
+    return node->attrs.kernel.reduce.axes >> axis & 1 ? AXIS_MIXED : axis;
+}
+
+static const struct dim *reduce_flops(struct dim_table *dims, const struct node *node)
+{
+    return dims_elements(dims, &node->in[0]->shape);
+}
+
+const struct op op_reduce = {
+    .name = "reduce",
+    .attrs_bytes = sizeof(struct reduce_attrs),
+    .infer = reduce_infer,
+    .follow = reduce_follow,
+    .flops = reduce_flops,
+};
+
+struct value *build_reduce(struct graph *graph, struct value *x, struct reduce_attrs attrs)
+{
+    return graph_add(graph,
+                     &(struct node){.op = &op_reduce, .in = {x}, .attrs.kernel.reduce = attrs});
+}
+
+static void cumsum_infer(struct graph *graph, struct node *node)
+{
+    const struct value *x = node->in[0];
+    if (require_number(graph, x) && require_axis(graph, x, node->attrs.kernel.cumsum.axis))
+        node_set_output(graph, node, 0, x->dtype, &x->shape);
+}
+
+static int cumsum_follow(struct dim_table *dims, const struct node *node, int input, int axis)
+{
+    (void)dims, (void)input;
+    return axis == node->attrs.kernel.cumsum.axis ? AXIS_MIXED : axis;
+}
+
+const struct op op_cumsum = {
+    .name = "cumsum",
+    .attrs_bytes = offsetof(struct cumsum_attrs, reverse) + sizeof(bool),
+    .infer = cumsum_infer,
+    .follow = cumsum_follow,
+};
+
+struct value *build_cumsum(struct graph *graph, struct value *x, struct cumsum_attrs attrs)
+{
+    return graph_add(graph,
+                     &(struct node){.op = &op_cumsum, .in = {x}, .attrs.kernel.cumsum = attrs});
+}

@@ -1,0 +1,134 @@
+/* products.c: makes each product do as much as it can. */
+#include "graph/passes/passes.h"
+
+struct value *rule_use_weights(struct graph *graph, const struct node *node,
+                               const struct node *original)
+{
+    (void)original;
+    if (node->op != &op_matmul)
+        return NULL;
+
+    /* With K = 1 there is nothing to pack, and matmul has a kernel of its own for it. */
+    struct value *weight = node->in[1];
+    struct value *bias = node->in[2];
+    if (weight->kind != VALUE_CONSTANT || weight->shape.rank != 2 ||
+        weight->shape.at[0]->low <= 1 || (bias && bias->kind != VALUE_CONSTANT))
+        return NULL;
+    return build_product(graph, &op_linear, node->in[0], weight, bias,
+                         node->attrs.kernel.product.activation);
+}
+
+/* The product that gives this value, if nothing else reads it and it has no activation yet. */
+static const struct node *open_product(const struct value *value)
+{
+    const struct node *node = value->producer;
+    bool is_product = node && (node->op == &op_matmul || node->op == &op_linear);
+    if (!is_product || !is_used_once(value) || node->attrs.kernel.product.activation != FN_COPY)
+        return NULL;
+    return node;
+}
+
+struct value *rule_fuse_bias(struct graph *graph, const struct node *node,
+                             const struct node *original)
+{
+    (void)original;
+    for (int i = 0; i < 2 && value_function(node->out[0], FN_ADD); i++) {
+        const struct node *product = open_product(node->in[i]);
+        if (!product || product->in[2])
+            continue;
+
+        struct value *bias = as_row_vector(graph, node->in[1 - i], node->in[i]);
+        if (bias)
+            return build_product(graph, product->op, product->in[0], product->in[1], bias, FN_COPY);
+    }
+    return NULL;
+}
+
+struct value *rule_fuse_activation(struct graph *graph, const struct node *node,
+                                   const struct node *original)
+{
+    (void)original;
+    if (node->op != &op_elementwise)
+        return NULL;
+
+    enum function function = node->attrs.kernel.function;
+    const struct node *product = open_product(node->in[0]);
+    if (!product || (function != FN_RELU && function != FN_GELU && function != FN_GELU_TANH &&
+                     function != FN_TANH))
+        return NULL;
+    return build_product(graph, product->op, product->in[0], product->in[1], product->in[2],
+                         function);
+}
+
+/* Linear nodes with one input, such as those for Q, K and V, run as one with their weights side by
+ * side. Each then is a slice of its result. */
+struct projections {
+    const struct node *members[MAX_INPUTS];
+    size_t count;
+    struct value *weight, *bias;
+};
+
+static bool is_projection(const struct node *node, const struct value *x)
+{
+    return node->op == &op_linear && node->in[0] == x && x->kind != VALUE_CONSTANT &&
+           node->attrs.kernel.product.activation == FN_COPY;
+}
+
+static void join_weights(struct graph *graph, struct projections *group)
+{
+    struct value *weights[MAX_INPUTS];
+    struct value *biases[MAX_INPUTS];
+    for (size_t i = 0; i < group->count; i++) {
+        weights[i] = group->members[i]->in[1];
+        biases[i] = group->members[i]->in[2];
+        if (!biases[i])
+            biases[i] = build_expand(graph, graph_scalar(graph, weights[i]->dtype, 0),
+                                     &(struct dims){1, {weights[i]->shape.at[1]}});
+    }
+    group->weight = build_concat(graph, weights, group->count, 1);
+    group->bias = build_concat(graph, biases, group->count, 0);
+}
+
+/* The group is made when its first member is met, and kept in the note of that one's weight. */
+static const struct projections *find_group(struct graph *graph, const struct value *x)
+{
+    struct projections found = {0};
+    for (const struct use *use = x->readers; use && found.count < MAX_INPUTS; use = use->next)
+        if (is_projection(use->node, x))
+            found.members[found.count++] = use->node;
+    if (found.count < 2)
+        return NULL;
+
+    struct value *keeper = found.members[0]->in[1];
+    struct projections *group = keeper->note;
+    if (group && group->members[0] == found.members[0])
+        return group;
+
+    group = keeper->note = graph_alloc(graph, 1, sizeof *group);
+    if (group) {
+        *group = found;
+        join_weights(graph, group);
+    }
+    return group;
+}
+
+struct value *rule_merge_projections(struct graph *graph, const struct node *node,
+                                     const struct node *original)
+{
+    const struct projections *group =
+        is_projection(original, original->in[0]) ? find_group(graph, original->in[0]) : NULL;
+    if (!group || group->weight->kind != VALUE_CONSTANT || group->bias->kind != VALUE_CONSTANT)
+        return NULL;
+
+    const struct dim *start = &dim_zero;
+    for (size_t i = 0; i < group->count; i++) {
+        const struct dim *width = group->members[i]->in[1]->shape.at[1];
+        if (group->members[i] == original) {
+            struct value *all =
+                build_product(graph, &op_linear, node->in[0], group->weight, group->bias, FN_COPY);
+            return build_slice(graph, all, all->shape.rank - 1, start, width, 1);
+        }
+        start = dim_add(graph->dims, start, width);
+    }
+    return NULL;
+}

@@ -1,0 +1,72 @@
+/* rewrite.c: the order of the passes, and the walk that applies one. */
+#include "base/macros.h"
+#include "graph/passes/passes.h"
+
+#define MAX_RULES 4
+
+/* Use counts are exact only at the start of a pass, so a rule that needs an earlier one's leftovers
+ * gone stands in a later pass. */
+static rule *const passes[][MAX_RULES] = {
+    {rule_resolve_positions, rule_fuse_gelu, rule_fuse_layer_norm},
+    {rule_fuse_attention},
+    {rule_use_weights, rule_fuse_bias, rule_fuse_activation, rule_fuse_residual},
+    {rule_merge_projections},
+};
+
+/* During a pass, a computed value's note is what has replaced it. */
+static struct value *current(struct value *value)
+{
+    return value && value->producer && value->note ? value->note : value;
+}
+
+static void replace(struct value *old, struct value *replacement)
+{
+    if (!old || old == replacement)
+        return;
+
+    old->note = replacement;
+    replacement->uses += old->uses;
+    if (!replacement->name)
+        replacement->name = old->name;
+}
+
+static void rewrite_node(struct graph *graph, const struct node *original, rule *const *rules)
+{
+    struct node draft = *original;
+    bool has_changed = false;
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        draft.in[i] = current(original->in[i]);
+        has_changed |= draft.in[i] != original->in[i];
+    }
+
+    graph->scope = original->name;
+    struct value *result = has_changed ? graph_add(graph, &draft) : original->out[0];
+    if (original->optional_outputs) {
+        for (int i = 0; i < MAX_OUTPUTS && result->producer; i++)
+            replace(original->out[i], result->producer->out[i]);
+        return;
+    }
+
+    /* If it was simplified into another op, the rules have seen that one. */
+    bool is_same_op = value_producer(result, original->op) != NULL;
+    for (int i = 0; is_same_op && i < MAX_RULES && rules[i] && result->producer; i++) {
+        struct value *better = rules[i](graph, result->producer, original);
+        result = better ? better : result;
+    }
+    replace(original->out[0], result);
+}
+
+void graph_optimize(struct graph *graph)
+{
+    graph_sweep(graph);
+    for (size_t pass = 0; pass < COUNT_OF(passes); pass++) {
+        size_t count = graph->node_count;
+        for (size_t i = 0; i < count && graph_is_ok(graph); i++)
+            rewrite_node(graph, graph->nodes[i], passes[pass]);
+
+        for (size_t i = 0; i < graph->contract->output_count; i++)
+            graph->outputs[i] = current(graph->outputs[i]);
+        graph_sweep(graph);
+    }
+    graph->scope = NULL;
+}

@@ -1,0 +1,172 @@
+#include "graph/plan.h"
+
+#include "base/log.h"
+#include "base/macros.h"
+
+void operand_pack_rows(const struct operand *operand, int row_axes, int64_t rows,
+                       struct tensor *tensor)
+{
+    for (int i = 0; i < row_axes - 1; i++) {
+        tensor->shape.dims[i] = 1;
+        tensor->strides[i] = rows == DYNAMIC ? DYNAMIC : rows * operand->row_stride;
+    }
+    tensor->shape.dims[row_axes - 1] = rows;
+    tensor->strides[row_axes - 1] = operand->row_stride;
+}
+
+static struct tensor operand_signature(const struct step *step, const struct operand *operand)
+{
+    const struct buffer *buffer = operand->buffer;
+    if (!buffer)
+        return (struct tensor){0};
+
+    struct tensor tensor = {.dtype = buffer->dtype};
+    view_evaluate(&operand->view, NULL, &tensor);
+    if (operand->layout == LAYOUT_PACKED)
+        operand_pack_rows(operand, step->row_axes, DYNAMIC, &tensor);
+
+    if (buffer->blob && view_is_constant(&operand->view)) {
+        size_t offset = shape_elements(&tensor.shape) > 0 ? (size_t)operand->view.offset->low : 0;
+        tensor.data = (char *)buffer->blob->data + offset * dtype_size(buffer->dtype);
+        tensor.size_bytes = buffer->blob->size_bytes - offset * dtype_size(buffer->dtype);
+    }
+    return tensor;
+}
+
+struct call step_signature(const struct step *step)
+{
+    struct call call = {.attrs = &step->attrs};
+    for (int i = 0; i < MAX_INPUTS; i++)
+        call.in[i] = operand_signature(step, &step->in[i]);
+    for (int i = 0; i < MAX_OUTPUTS; i++)
+        call.out[i] = operand_signature(step, &step->out[i]);
+    return call;
+}
+
+/* Loading */
+
+struct constant_use {
+    size_t readers_left;
+    bool is_read_when_running;
+};
+
+static enum status upload(struct plan *plan, struct buffer *buffer, struct stream *stream,
+                          struct error *err)
+{
+    const struct device_ops *ops = plan->device->ops;
+    const struct blob *blob = buffer->blob;
+    TRY(ops->memory_create(plan->device, MEMORY_DEVICE, blob->size_bytes, &buffer->data, err));
+    TRY(ops->copy(stream, COPY_TO_DEVICE, buffer->data, blob->data, blob->size_bytes, err));
+    return ops->stream_wait(stream, err);
+}
+
+/* Once every step that reads the constant has been prepared. */
+static enum status settle_constant(struct plan *plan, struct buffer *buffer, bool is_read,
+                                   struct stream *stream, struct error *err)
+{
+    if (is_read && !buffer->on_device) {
+        buffer->data = buffer->blob->data;
+        return ST_OK;
+    }
+
+    if (is_read)
+        TRY(upload(plan, buffer, stream, err));
+    blob_release(&buffer->blob);
+    return ST_OK;
+}
+
+static enum status load_step(struct plan *plan, struct step *step, struct constant_use *uses,
+                             struct stream *stream, struct error *err)
+{
+    if (step->kernel->prepare) {
+        struct call signature = step_signature(step);
+        TRY(step->kernel->prepare(step->device, &signature, &step->state, err));
+    }
+
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        struct buffer *buffer = step->in[i].buffer;
+        if (!buffer || buffer->kind != BUFFER_CONSTANT)
+            continue;
+
+        struct constant_use *use = &uses[buffer->id];
+        use->is_read_when_running |= !(step->kernel->prepared_inputs >> i & 1);
+        if (--use->readers_left == 0)
+            TRY(settle_constant(plan, buffer, use->is_read_when_running, stream, err));
+    }
+    return ST_OK;
+}
+
+enum status plan_load(struct plan *plan, struct error *err)
+{
+    struct constant_use *uses = ARENA_NEW(&plan->arena, struct constant_use, plan->buffer_count);
+    if (!uses)
+        return fail_no_memory(err);
+
+    for (size_t i = 0; i < plan->step_count; i++)
+        for (int j = 0; j < MAX_INPUTS; j++)
+            if (plan->steps[i]->in[j].buffer)
+                uses[plan->steps[i]->in[j].buffer->id].readers_left++;
+    for (size_t i = 0; i < plan->buffer_count; i++)
+        if (uses[i].readers_left == 0)
+            blob_release(&plan->buffers[i]->blob);
+
+    struct stream *stream = NULL;
+    if (!plan->device->is_host)
+        TRY(plan->device->ops->stream_create(plan->device, &stream, err));
+
+    enum status status = ST_OK;
+    for (size_t i = 0; i < plan->step_count && status == ST_OK; i++)
+        if (plan->steps[i]->kind == STEP_KERNEL)
+            status = load_step(plan, plan->steps[i], uses, stream, err);
+
+    if (stream)
+        plan->device->ops->stream_destroy(stream);
+    return status;
+}
+
+void plan_destroy(struct plan *plan)
+{
+    for (size_t i = 0; i < plan->step_count; i++) {
+        struct step *step = plan->steps[i];
+        if (step->state && step->kernel->release)
+            step->kernel->release(step->device, step->state);
+    }
+
+    for (size_t i = 0; i < plan->buffer_count; i++) {
+        struct buffer *buffer = plan->buffers[i];
+        if (buffer->on_device && buffer->data)
+            plan->device->ops->memory_destroy(plan->device, MEMORY_DEVICE, buffer->data);
+        blob_release(&buffer->blob);
+    }
+    arena_fini(&plan->arena);
+}
+
+/* Questions */
+
+int64_t plan_workspace_bytes(const struct plan *plan, const int64_t *values)
+{
+    int64_t total = 0;
+    for (size_t i = 0; i < plan->slot_count; i++) {
+        int64_t largest = 0;
+        for (const struct buffer *buffer = plan->slots[i].buffers; buffer;
+             buffer = buffer->next_in_slot) {
+            int64_t size_bytes = saturating_mul(dim_value(buffer->elements, values),
+                                                (int64_t)dtype_size(buffer->dtype));
+            largest = MAX(largest, size_bytes);
+        }
+        total = saturating_add(total, largest);
+    }
+    return total;
+}
+
+void plan_log(const struct plan *plan, const char *model)
+{
+    for (size_t i = 0; i < plan->step_count; i++) {
+        const struct step *step = plan->steps[i];
+        bool is_packed = step->kind == STEP_TRANSFER || step->row_axes > 0;
+        log_debug("plan of %s: step %zu op=%s kernel=%s device=%s layout=%s shape=%s node=%s",
+                  model, i, step->label, step->kernel ? step->kernel->name : "none",
+                  step->device->name, is_packed ? "packed" : "per_item",
+                  dims_text(&step->out[0].view.shape).text, step->name);
+    }
+}

@@ -1,0 +1,33 @@
+/* runner.h: runs batches on one stream of one device.
+ *
+ * For a batch, the runner works out sizes and addresses and launches the plan's steps. It looks
+ * nothing up and, once its memory has grown to fit, allocates nothing.
+ *
+ * One thread uses a runner. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "graph/task.h"
+#include "kernels/device.h"
+
+struct runner;
+
+/* Some consecutive items of one task. */
+struct piece {
+    const struct task *task;
+    int64_t first_item, item_count;
+    const atomic_bool *abandoned; /* optional: once set, nobody wants the result */
+
+    enum status status;
+    struct error error;
+};
+
+MUST_CHECK enum status runner_create(struct device *device, struct device *host,
+                                     struct runner **out, struct error *err);
+void runner_destroy(struct runner *runner); /* accepts NULL */
+
+/* Computes the pieces, which share a program that is placed on the runner's device, and sets each
+ * one's outcome. A piece's bad data fails that piece alone. The run stops between two steps if
+ * every piece has failed or been abandoned. */
+void runner_run(struct runner *runner, struct piece *pieces, size_t count);
