@@ -1,0 +1,24 @@
+/* builtin.h: a built-in model is a graph of one op, built for each plan key on first use. */
+#pragma once
+
+#include "graph/build.h"
+#include "models/model_ops.h"
+#include "models/parameters.h"
+#include "models/plan_cache.h"
+
+struct builtin {
+    const char *name;
+    struct port inputs[MAX_INPUTS];   /* those after the last have no name */
+    struct port outputs[MAX_OUTPUTS]; /* likewise */
+
+    /* Checks what the graph could not say as clearly, and reads the parameters: structural ones
+     * into the key, whose types and ranks are filled in, and the others into `attrs`. */
+    enum status (*read)(const struct request *request, const struct tensor *inputs,
+                        struct plan_key *key, union op_attrs *attrs, struct error *err);
+
+    /* Sets each output that the key wants. */
+    void (*build)(struct graph *graph, const struct plan_key *key, struct value *const *inputs,
+                  struct value **outputs);
+};
+
+extern const struct builtin builtin_matmul, builtin_outer_tanh, builtin_softmax, builtin_attention;

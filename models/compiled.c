@@ -1,0 +1,80 @@
+/* compiled.c: the ordinary kind of model, which has one program, compiled at load. */
+#include "models/model_ops.h"
+
+struct compiled_model {
+    struct model model;
+    struct arena arena;
+    struct program *program;
+};
+
+static enum status compiled_select(struct model *model, const struct selection *selection,
+                                   struct program **program, union op_attrs *attrs,
+                                   struct error *err)
+{
+    (void)selection, (void)attrs, (void)err;
+    *program = program_retain(((struct compiled_model *)model)->program);
+    return ST_OK;
+}
+
+static void compiled_log_plans(struct model *model)
+{
+    program_log_plans(((struct compiled_model *)model)->program, model->name);
+}
+
+static void compiled_destroy(struct model *model)
+{
+    struct compiled_model *compiled = (struct compiled_model *)model;
+    program_release(compiled->program);
+    arena_fini(&compiled->arena);
+    free(compiled);
+}
+
+static const struct model_ops compiled_ops = {compiled_select, compiled_log_plans,
+                                              compiled_destroy};
+
+static struct port *make_ports(struct arena *arena, const struct terminal *terminals, size_t count)
+{
+    struct port *ports = ARENA_NEW(arena, struct port, count);
+    for (size_t i = 0; ports && i < count; i++) {
+        const struct dims *shape = &terminals[i].shape;
+        ports[i] =
+            (struct port){terminals[i].name, terminals[i].dtype, {.rank = shape->rank}, false};
+        for (int axis = 0; axis < shape->rank; axis++)
+            ports[i].shape.dims[axis] =
+                dim_is_constant(shape->at[axis]) ? shape->at[axis]->low : -1;
+    }
+    return ports;
+}
+
+enum status model_from_program(const char *name, const char *platform, struct program *program,
+                               const struct model_config *config, struct model **out,
+                               struct error *err)
+{
+    struct compiled_model *compiled = calloc(1, sizeof *compiled);
+    if (!compiled) {
+        program_release(program);
+        return fail_no_memory(err);
+    }
+
+    const struct contract *contract = program->contract;
+    compiled->program = program;
+    compiled->model = (struct model){
+        .ops = &compiled_ops,
+        .config = *config,
+        .platform = platform,
+        .input_count = contract->input_count,
+        .output_count = contract->output_count,
+    };
+
+    struct model *model = &compiled->model;
+    model->name = arena_strdup(&compiled->arena, name);
+    model->inputs = make_ports(&compiled->arena, contract->inputs, contract->input_count);
+    model->outputs = make_ports(&compiled->arena, contract->outputs, contract->output_count);
+    if (!model->name || !model->inputs || !model->outputs) {
+        compiled_destroy(model);
+        return fail_no_memory(err);
+    }
+
+    *out = model;
+    return ST_OK;
+}

@@ -1,0 +1,245 @@
+#include "models/onnx/import.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "models/onnx/weights.h"
+
+#define MAX_ATTRIBUTES 64
+
+/* The table of ops */
+
+bool onnx_is_standard_domain(const char *domain)
+{
+    return !*domain || strcmp(domain, "ai.onnx") == 0;
+}
+
+const struct onnx_op *onnx_find_op(const Onnx__Node *node)
+{
+    static const struct onnx_op *const tables[] = {onnx_math_ops, onnx_shape_ops, onnx_index_ops,
+                                                   onnx_layer_ops};
+    if (!onnx_is_standard_domain(node->domain))
+        return NULL;
+
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        for (const struct onnx_op *op = tables[i]; op->name; op++)
+            if (strcmp(op->name, node->op_type) == 0)
+                return op;
+    return NULL;
+}
+
+/* Adds " NAME," for each op that is not in the list yet. The reader has bounded the depth. */
+static void list_missing_ops(const Onnx__Graph *graph, struct error *list)
+{
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const Onnx__Node *node = graph->node[i];
+        if (!onnx_find_op(node)) {
+            struct error entry;
+            error_set(&entry, " %.60s%s%.60s,", node->domain, *node->domain ? "." : "",
+                      node->op_type);
+            if (!strstr(list->text, entry.text))
+                error_append(list, "%s", entry.text);
+        }
+
+        for (size_t j = 0; j < node->n_attribute; j++)
+            if (node->attribute[j]->g)
+                list_missing_ops(node->attribute[j]->g, list);
+    }
+}
+
+enum status onnx_check_ops(const Onnx__Graph *graph, struct error *err)
+{
+    struct error list = {""};
+    list_missing_ops(graph, &list);
+    if (!*list.text)
+        return ST_OK;
+    return fail(err, ST_UNSUPPORTED, "the model uses ops that are not supported:%.*s",
+                (int)strlen(list.text) - 1, list.text);
+}
+
+/* Attributes */
+
+static const Onnx__Attribute *mark_read(struct import *import, const char *name)
+{
+    for (size_t i = 0; i < MIN(import->node->n_attribute, MAX_ATTRIBUTES); i++) {
+        if (strcmp(import->node->attribute[i]->name, name) == 0) {
+            import->read_attributes |= UINT64_C(1) << i;
+            return import->node->attribute[i];
+        }
+    }
+    return NULL;
+}
+
+const Onnx__Attribute *attribute_find(struct import *import, const char *name,
+                                      Onnx__Attribute__Type type)
+{
+    const Onnx__Attribute *attribute = mark_read(import, name);
+    if (!attribute ||
+        (attribute->type == type && (type != ONNX__ATTRIBUTE__TYPE__TENSOR || attribute->t)))
+        return attribute;
+
+    graph_fail(
+        import->graph, ST_INVALID, "attribute '%s' must be of type %s", name,
+        protobuf_c_enum_descriptor_get_value(&onnx__attribute__type__descriptor, (int)type)->name);
+    return NULL;
+}
+
+int64_t attribute_int(struct import *import, const char *name, int64_t fallback)
+{
+    const Onnx__Attribute *attribute = attribute_find(import, name, ONNX__ATTRIBUTE__TYPE__INT);
+    return attribute ? attribute->i : fallback;
+}
+
+double attribute_float(struct import *import, const char *name, double fallback)
+{
+    const Onnx__Attribute *attribute = attribute_find(import, name, ONNX__ATTRIBUTE__TYPE__FLOAT);
+    return attribute ? attribute->f : fallback;
+}
+
+const char *attribute_string(struct import *import, const char *name, const char *fallback)
+{
+    const Onnx__Attribute *attribute = attribute_find(import, name, ONNX__ATTRIBUTE__TYPE__STRING);
+    return attribute ? attribute->s : fallback;
+}
+
+enum dtype attribute_dtype(struct import *import, const char *name)
+{
+    struct error cause;
+    enum dtype dtype;
+    enum status status = onnx_dtype(attribute_int(import, name, 0), &dtype, &cause);
+    if (status == ST_OK)
+        return dtype;
+    return graph_fail(import->graph, status, "attribute '%s': %s", name, cause.text)->dtype;
+}
+
+void attribute_ignore(struct import *import, const char *name)
+{
+    mark_read(import, name);
+}
+
+void attribute_require(struct import *import, const char *name, int64_t only)
+{
+    int64_t value = attribute_int(import, name, only);
+    if (value != only)
+        graph_fail(import->graph, ST_UNSUPPORTED,
+                   "attribute '%s' is %" PRId64 ", but only %" PRId64 " is supported", name, value,
+                   only);
+}
+
+void attributes_check_all_read(struct import *import)
+{
+    for (size_t i = 0; i < import->node->n_attribute; i++)
+        if (i >= MAX_ATTRIBUTES || !(import->read_attributes >> i & 1))
+            graph_fail(import->graph, ST_UNSUPPORTED, "attribute '%.60s' is not supported",
+                       import->node->attribute[i]->name);
+}
+
+/* Operands that shape a result */
+
+struct integers import_integers(struct import *import, size_t input, const char *name)
+{
+    const struct value *value = input < import->in_count ? import->in[input] : NULL;
+    const Onnx__Attribute *attribute =
+        value ? NULL : attribute_find(import, name, ONNX__ATTRIBUTE__TYPE__INTS);
+    struct integers list = {.is_given = value || attribute};
+
+    if (value && value->contents) {
+        list.count = (int)value_elements(value);
+        memcpy(list.at, value->contents, (size_t)list.count * sizeof *list.at);
+    } else if (value) {
+        graph_fail(import->graph, ST_UNSUPPORTED,
+                   "its %s come from '%s', which is not a short list of integers that follows from "
+                   "constants, shapes or inputs",
+                   name, value_name(value));
+    } else if (attribute && attribute->n_ints > MAX_CONTENTS) {
+        graph_fail(import->graph, ST_UNSUPPORTED, "attribute '%s' has over %d numbers", name,
+                   MAX_CONTENTS);
+    } else if (attribute) {
+        for (; (size_t)list.count < attribute->n_ints; list.count++)
+            list.at[list.count] = dim_constant(import->dims, attribute->ints[list.count]);
+    }
+    return list;
+}
+
+struct dims import_dims(struct import *import, size_t input, const char *name)
+{
+    struct integers list = import_integers(import, input, name);
+    if (list.count > MAX_RANK) {
+        graph_fail(import->graph, ST_UNSUPPORTED, "the result has rank %d, and the limit is %d",
+                   list.count, MAX_RANK);
+        return (struct dims){0};
+    }
+
+    struct dims dims = {.rank = list.count};
+    memcpy(dims.at, list.at, (size_t)list.count * sizeof *dims.at);
+    return dims;
+}
+
+int64_t import_fixed(struct import *import, const struct dim *dim, const char *name)
+{
+    if (dim_is_constant(dim))
+        return dim->low;
+    graph_fail(import->graph, ST_UNSUPPORTED, "its %s must be constant", name);
+    return 0;
+}
+
+int import_axis(struct import *import, int64_t axis, int rank)
+{
+    if (axis >= -rank && axis < rank)
+        return (int)(axis < 0 ? axis + rank : axis);
+    graph_fail(import->graph, ST_INVALID, "axis %" PRId64 " is out of range for rank %d", axis,
+               rank);
+    return 0;
+}
+
+unsigned import_axes(struct import *import, const struct integers *axes, int rank)
+{
+    unsigned bits = 0;
+    for (int i = 0; i < axes->count; i++) {
+        int axis = import_axis(import, import_fixed(import, axes->at[i], "axes"), rank);
+        if (bits >> axis & 1)
+            graph_fail(import->graph, ST_INVALID, "axis %d is named twice", axis);
+        bits |= 1U << axis;
+    }
+    return bits;
+}
+
+struct value *import_tensor(struct import *import, const Onnx__Tensor *tensor)
+{
+    struct error cause;
+    struct weight weight;
+    enum status status = onnx_read_weight(import->onnx, tensor, &weight, &cause);
+    if (status != ST_OK)
+        return graph_fail(import->graph, status, "%s", cause.text);
+
+    struct value *value = graph_constant(import->graph, weight.dtype, &weight.shape, weight.blob);
+    blob_release(&weight.blob);
+    return value;
+}
+
+/* Shared pieces */
+
+struct value *drop_axes(struct graph *graph, struct value *x, unsigned axes)
+{
+    struct dims shape = {0};
+    for (int i = 0; i < x->shape.rank; i++)
+        if (!(axes >> i & 1))
+            shape.at[shape.rank++] = x->shape.at[i];
+    return build_reshape(graph, x, &shape);
+}
+
+struct value *flatten_at(struct graph *graph, struct value *x, int axis)
+{
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+
+    const struct dim *rows = dims_product(graph->dims, &x->shape, 0, axis);
+    const struct dim *columns = dims_product(graph->dims, &x->shape, axis, x->shape.rank);
+    return build_reshape(graph, x, &(struct dims){2, {rows, columns}});
+}
+
+struct value *scale_by(struct graph *graph, struct value *x, double factor)
+{
+    return factor == 1 ? x : build_binary(graph, FN_MUL, x, graph_scalar(graph, x->dtype, factor));
+}

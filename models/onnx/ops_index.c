@@ -1,0 +1,120 @@
+/* ops_index.c: ONNX's ops that pick, cut and join. */
+#include "base/macros.h"
+#include "models/onnx/import.h"
+
+static void import_concat(struct import *import)
+{
+    int axis = import_axis(import, attribute_int(import, "axis", 0), import->in[0]->shape.rank);
+    import->out[0] = build_concat(import->graph, import->in, import->in_count, axis);
+}
+
+static void import_gather(struct import *import)
+{
+    static const struct op *const ops[] = {&op_gather, &op_gather_elements, &op_gather_nd};
+    const struct op *op = ops[import->variant];
+
+    int64_t axis = attribute_int(import, op == &op_gather_nd ? "batch_dims" : "axis", 0);
+    import->out[0] = build_gather(import->graph, op, import->in[0], import->in[1],
+                                  import_axis(import, axis, import->in[0]->shape.rank));
+}
+
+/* A position that may count from the end, counted from 0 and clamped to [low, high]. */
+static const struct dim *clamp_position(struct dim_table *dims, const struct dim *position,
+                                        const struct dim *size, int64_t low, const struct dim *high)
+{
+    /* Exporters write "to the end" as the largest number, and no size comes near these. */
+    if (position->low >= MAX_TENSOR_ELEMENTS)
+        return high;
+    if (position->high < -MAX_TENSOR_ELEMENTS)
+        return dim_min(dims, dim_constant(dims, low), high);
+
+    position = dim_add(dims, position, dim_mul(dims, dim_less(dims, position, &dim_zero), size));
+    return dim_min(dims, dim_max(dims, position, dim_constant(dims, low)), high);
+}
+
+static struct value *slice_axis(struct graph *graph, struct value *x, int axis,
+                                const struct dim *start, const struct dim *end, int64_t step)
+{
+    struct dim_table *dims = graph->dims;
+    if (step == 0)
+        graph_fail(graph, ST_INVALID, "a step must not be 0");
+    if (!require_axis(graph, x, axis))
+        return &graph->dummy;
+
+    step = MAX(-MAX_TENSOR_ELEMENTS, MIN(step, MAX_TENSOR_ELEMENTS));
+    const struct dim *size = x->shape.at[axis];
+    const struct dim *last = step > 0 ? size : dim_sub(dims, size, &dim_one);
+    start = clamp_position(dims, start, size, 0, last);
+    end = clamp_position(dims, end, size, step > 0 ? 0 : -1, last);
+
+    int64_t stride = step > 0 ? step : -step;
+    const struct dim *span = step > 0 ? dim_sub(dims, end, start) : dim_sub(dims, start, end);
+    const struct dim *count = dim_div(dims, dim_add(dims, span, dim_constant(dims, stride - 1)),
+                                      dim_constant(dims, stride));
+    return build_slice(graph, x, axis, start, dim_max(dims, count, &dim_zero), step);
+}
+
+static void import_slice(struct import *import)
+{
+    struct value *x = import->in[0];
+    int rank = x->shape.rank;
+    struct integers starts = import_integers(import, 1, "starts");
+    struct integers ends = import_integers(import, 2, "ends");
+    struct integers axes = import_integers(import, 3, "axes");
+    struct integers steps = import_integers(import, 4, "steps");
+
+    if (!starts.is_given || ends.count != starts.count ||
+        (axes.is_given && axes.count != starts.count) ||
+        (steps.is_given && steps.count != starts.count))
+        graph_fail(import->graph, ST_INVALID, "its starts, ends, axes and steps must be as many");
+    import_axes(import, &axes, rank);
+
+    for (int i = 0; i < starts.count && graph_is_ok(import->graph); i++) {
+        int axis = import_axis(import, axes.is_given ? axes.at[i]->low : i, rank);
+        int64_t step = steps.is_given ? import_fixed(import, steps.at[i], "steps") : 1;
+        x = slice_axis(import->graph, x, axis, starts.at[i], ends.at[i], step);
+    }
+    import->out[0] = x;
+}
+
+static void import_split(struct import *import)
+{
+    struct graph *graph = import->graph;
+    struct dim_table *dims = import->dims;
+    struct value *x = import->in[0];
+    int64_t parts = (int64_t)import->node->n_output;
+
+    int axis = import_axis(import, attribute_int(import, "axis", 0), x->shape.rank);
+    struct integers sizes = import_integers(import, 1, "split");
+    attribute_require(import, "num_outputs", parts);
+    if (sizes.is_given && sizes.count != parts)
+        graph_fail(graph, ST_INVALID, "it has %d sizes, but not as many outputs", sizes.count);
+    if (!graph_is_ok(graph))
+        return;
+
+    /* Without sizes, the parts are equal, but for the last. */
+    const struct dim *total = x->shape.at[axis];
+    const struct dim *even = dim_div(dims, dim_add(dims, total, dim_constant(dims, parts - 1)),
+                                     dim_constant(dims, parts));
+    const struct dim *start = &dim_zero;
+    for (int64_t i = 0; i < parts; i++) {
+        const struct dim *rest = dim_sub(dims, total, start);
+        const struct dim *size = sizes.is_given ? sizes.at[i] : i + 1 < parts ? even : rest;
+        const struct dim *fits = (i + 1 < parts ? dim_less_equal : dim_equal)(dims, size, rest);
+
+        graph_require(graph, dim_min(dims, dim_less_equal(dims, &dim_zero, size), fits), x, NULL,
+                      "the parts must add up to the axis that is split");
+        import->out[i] = build_slice(graph, x, axis, start, size, 1);
+        start = dim_add(dims, start, size);
+    }
+}
+
+const struct onnx_op onnx_index_ops[] = {
+    {"Concat", 1, ANY_NUMBER, import_concat, 0},
+    {"Gather", 2, 2, import_gather, 0},
+    {"GatherElements", 2, 2, import_gather, 1},
+    {"GatherND", 2, 2, import_gather, 2},
+    {"Slice", 1, 5, import_slice, 0},
+    {"Split", 1, 2, import_split, 0},
+    {0},
+};

@@ -1,0 +1,18 @@
+/* weights.h: reads a tensor's bytes from wherever the file keeps them to where they will live. */
+#pragma once
+
+#include "base/tensor.h"
+#include "graph/blob.h"
+#include "models/onnx/reader.h"
+
+struct weight {
+    enum dtype dtype;
+    struct shape shape;
+    struct blob *blob; /* the caller's to release */
+};
+
+MUST_CHECK enum status onnx_read_weight(const struct onnx_file *onnx, const Onnx__Tensor *tensor,
+                                        struct weight *out, struct error *err);
+
+/* Refuses, by name, the types that we lack. */
+MUST_CHECK enum status onnx_dtype(int64_t number, enum dtype *out, struct error *err);
