@@ -1,1 +1,2 @@
-AC_DEFUN([TENSORD_CPU], [])
+# OpenBLAS is opened at run time, so only its header is used here.
+AC_DEFUN([TENSORD_CPU], [PKG_CHECK_MODULES([OPENBLAS], [openblas])])

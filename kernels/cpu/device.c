@@ -1,17 +1,46 @@
-/* device.c: the CPU as a device. Its streams run work as it is enqueued. */
+/* device.c: the CPU as a device. Its streams run work as it is enqueued, and share one pool.
+ *
+ * It lists the kernels of every instruction set in the build, and its features say which can run.
+ * TENSORD_CPU_ISA names the best one to use, for tests and benchmarks. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/macros.h"
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include "base/cpu_count.h"
 #include "base/memory.h"
-#include "kernels/device.h"
+#include "base/pool.h"
+#include "kernels/cpu/stream.h"
+
+#define ISA_VARIABLE "TENSORD_CPU_ISA"
 
 /* Products reach their full speed well before this, and more only delays the batch's replies. */
 #define BATCH_TOKENS_PER_THREAD 512
 
+/* Best first. */
+static const struct isa *const isas[] = {
+#ifdef __x86_64__
+    &isa_avx512,
+    &isa_avx2,
+#endif
+    &isa_portable,
+};
+
+struct cpu {
+    struct device device;
+    struct pool *pool;
+    int threads;
+    struct kernel kernels[COUNT_OF(isas) * ISA_KERNEL_COUNT];
+};
+
 static void cpu_close(struct device *device)
 {
-    free(device);
+    struct cpu *cpu = CONTAINER_OF(device, struct cpu, device);
+    pool_destroy(cpu->pool);
+    free(cpu);
 }
 
 static enum status memory_create(struct device *device, enum memory_kind kind, size_t size_bytes,
@@ -30,16 +59,25 @@ static void memory_destroy(struct device *device, enum memory_kind kind, void *m
 
 static enum status stream_create(struct device *device, struct stream **out, struct error *err)
 {
-    *out = malloc(sizeof **out);
-    if (!*out)
+    struct cpu *cpu = CONTAINER_OF(device, struct cpu, device);
+    struct cpu_stream *stream = malloc(sizeof *stream);
+    char *scratch = aligned_alloc(CACHE_LINE_BYTES, (size_t)cpu->threads * SCRATCH_BYTES);
+    if (!stream || !scratch) {
+        free(stream);
+        free(scratch);
         return fail_no_memory(err);
-    (*out)->device = device;
+    }
+
+    *stream = (struct cpu_stream){{device}, cpu->pool, cpu->threads, scratch};
+    *out = &stream->stream;
     return ST_OK;
 }
 
 static void stream_destroy(struct stream *stream)
 {
-    free(stream);
+    struct cpu_stream *own = CONTAINER_OF(stream, struct cpu_stream, stream);
+    free(own->scratch);
+    free(own);
 }
 
 static enum status copy(struct stream *stream, enum copy_direction direction, void *to,
@@ -67,17 +105,73 @@ static const struct device_ops cpu_ops = {
     .stream_wait = stream_wait,
 };
 
+/* The compiler's tests also ask whether the system saves the registers. Clang has none for F16C. */
+static unsigned detect_features(void)
+{
+#ifdef __x86_64__
+    unsigned words[4] = {0};
+    __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]);
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !(words[2] & bit_F16C))
+        return 0;
+
+    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    return has_avx512 ? CPU_AVX2 | CPU_AVX512 : CPU_AVX2;
+#else
+    return 0;
+#endif
+}
+
+static enum status choose_isa(const struct isa **out, struct error *err)
+{
+    const char *wanted = getenv(ISA_VARIABLE);
+    unsigned features = detect_features();
+    error_set(err, "%s is \"%s\", but this processor has only:", ISA_VARIABLE,
+              wanted ? wanted : "");
+
+    for (size_t i = 0; i < COUNT_OF(isas); i++) {
+        if (isas[i]->needs & ~features)
+            continue;
+        if (!wanted || strcmp(wanted, isas[i]->name) == 0) {
+            *out = isas[i];
+            return ST_OK;
+        }
+        error_append(err, " %s", isas[i]->name);
+    }
+    return ST_INVALID;
+}
+
 enum status cpu_open(int threads, struct device **out, struct error *err)
 {
-    *out = malloc(sizeof **out);
-    if (!*out)
+    const struct isa *isa;
+    TRY(choose_isa(&isa, err));
+
+    struct cpu *cpu = malloc(sizeof *cpu);
+    if (!cpu)
         return fail_no_memory(err);
 
-    **out = (struct device){.ops = &cpu_ops,
-                            .name = "cpu",
-                            .description = "CPU",
-                            .is_host = true,
-                            .stream_count = 1,
-                            .batch_tokens = (int64_t)BATCH_TOKENS_PER_THREAD * MAX(threads, 1)};
+    cpu->threads = threads > 0 ? threads : cpu_count();
+    enum status status = pool_create(cpu->threads, &cpu->pool, err);
+    if (status != ST_OK) {
+        free(cpu);
+        return status;
+    }
+
+    for (size_t i = 0; i < COUNT_OF(isas); i++)
+        memcpy(&cpu->kernels[i * ISA_KERNEL_COUNT], isas[i]->kernels, sizeof isas[i]->kernels);
+    cpu->device = (struct device){
+        .ops = &cpu_ops,
+        .name = "cpu",
+        .is_host = true,
+        .stream_count = 1,
+        .batch_tokens = (int64_t)BATCH_TOKENS_PER_THREAD * cpu->threads,
+        .kernels = cpu->kernels,
+        .kernel_count = COUNT_OF(cpu->kernels),
+        .features = isa->needs,
+    };
+    snprintf(cpu->device.description, sizeof cpu->device.description, "CPU (%s, %d thread%s)",
+             isa->name, cpu->threads, cpu->threads == 1 ? "" : "s");
+
+    *out = &cpu->device;
     return ST_OK;
 }

@@ -1,0 +1,274 @@
+/* attention.c: flash attention. A unit is one panel of one head's queries.
+ *
+ * Everything is computed transposed, with a query in each lane of a vector:
+ *
+ *     scores [keys, queries] = k [keys, D] @ (scale * q)' + bias'
+ *     sums   [Dv, queries]  += v' [Dv, keys] @ weights [keys, queries]
+ *
+ * So k and v are read where they lie, whatever their strides, the softmax never reduces across
+ * lanes, and only q and the result are transposed, once each. Keys come in blocks, and those that
+ * no query of the panel sees are skipped. */
+#include <math.h>
+#include <string.h>
+
+#include "kernels/cpu/block.h"
+#include "kernels/cpu/drivers.h"
+#include "kernels/cpu/stream.h"
+#include "kernels/philox.h"
+#include "kernels/reference/reference.h"
+
+/* Whole tiles of 6 or 8 rows, whose scores (18 KiB at most) stay in L1. */
+#define BLOCK_KEYS 96
+
+/* The matrices but the last have a column for each query, and rows `panel_columns` apart. */
+struct scratch {
+    float scores[BLOCK_KEYS * MAX_PANEL_COLUMNS];
+    float queries[ATTENTION_MAX_HEAD_SIZE * MAX_PANEL_COLUMNS];
+    float sums[ATTENTION_MAX_HEAD_SIZE * MAX_PANEL_COLUMNS];
+    float widened[BLOCK_KEYS * ATTENTION_MAX_HEAD_SIZE]; /* of k or v */
+};
+_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
+
+struct panel {
+    const struct isa *isa;
+    const struct call *call;
+    const struct attention_attrs *attrs;
+    struct scratch *scratch;
+
+    int64_t head;            /* b * Hq + h */
+    int64_t first, count;    /* of its queries */
+    int64_t head_queries;    /* Sq */
+    struct block k, v, bias; /* the head's; the bias is [Sk, Sq], and may be absent */
+    struct online_softmax softmax;
+};
+
+static struct workload measure(const struct share *whole)
+{
+    const int64_t *q = whole->call->in[0].shape.dims;
+    const int64_t *v = whole->call->in[2].shape.dims;
+    int64_t width = whole->isa->panel_columns;
+    double score_cost = (double)(q[3] + v[3]) + ELEMENT_COST;
+    return (struct workload){q[0] * q[1] * DIV_CEIL(q[2], width),
+                             (double)(MIN(q[2], width) * (v[2] + 1)) * score_cost};
+}
+
+static struct block by_query(const struct panel *panel, float *data, int64_t rows)
+{
+    return block_of_floats(data, rows, panel->count, panel->isa->panel_columns);
+}
+
+/* The panel's rows of q or of out, transposed. */
+static struct block own_rows(const struct panel *panel, const struct tensor *view)
+{
+    struct block head = block_of_tensor(view, panel->head);
+    return block_transposed(block_part(head, panel->first, 0, panel->count, head.columns));
+}
+
+static struct key_range keys_of(const struct panel *panel, int64_t query)
+{
+    return visible_keys(panel->attrs, panel->first + query, panel->head_queries, panel->k.rows);
+}
+
+/* Lanes past the last query hold zeros, and are computed but never stored. */
+static void load_queries(const struct panel *panel)
+{
+    float *queries = panel->scratch->queries;
+    int64_t length = panel->k.columns * panel->isa->panel_columns;
+    if (panel->count < panel->isa->panel_columns)
+        memset(queries, 0, (size_t)length * sizeof *queries);
+
+    block_copy(panel->isa, by_query(panel, queries, panel->k.columns),
+               own_rows(panel, &panel->call->in[0]));
+    panel->isa->map(
+        &(struct row_map){FN_COPY, queries, queries, .factor = (float)panel->attrs->scale}, length);
+}
+
+/* Multiplies `a` with one of the scratch's matrices. The product has its addend and c. */
+static void multiply(const struct panel *panel, struct block a, const float *b,
+                     struct panel_product product)
+{
+    product.m = a.rows;
+    product.n = panel->softmax.queries;
+    product.k = a.columns;
+    product.a = a.data;
+    product.a_stride = a.stride;
+    product.a_step = a.step;
+    product.b = b;
+    product.b_stride = product.c_stride = panel->isa->panel_columns;
+    panel->isa->multiply(&product);
+}
+
+static struct block read_keys(const struct panel *panel, struct block head, struct key_range keys)
+{
+    struct block part = block_part(head, keys.begin, 0, keys.end - keys.begin, head.columns);
+    return block_read(panel->isa, part, panel->scratch->widened);
+}
+
+static void compute_scores(const struct panel *panel, struct key_range keys)
+{
+    float *scores = panel->scratch->scores;
+    int64_t count = keys.end - keys.begin;
+    int64_t width = panel->isa->panel_columns;
+    struct panel_product product = {.c = scores};
+    float key_bias[BLOCK_KEYS];
+
+    if (panel->bias.dtype != DT_NONE && panel->bias.step == 0) {
+        struct block column = block_part(panel->bias, keys.begin, 0, count, 1);
+        product.addend = block_read(panel->isa, block_transposed(column), key_bias).data;
+        product.addend_stride = 1;
+    } else if (panel->bias.dtype != DT_NONE) {
+        memset(scores, 0, (size_t)(count * width) * sizeof *scores);
+        block_copy(panel->isa, by_query(panel, scores, count),
+                   block_part(panel->bias, keys.begin, panel->first, count, panel->count));
+        product.addend = scores;
+        product.addend_stride = width;
+        product.addend_step = 1;
+    }
+    multiply(panel, read_keys(panel, panel->k, keys), panel->scratch->queries, product);
+}
+
+static void hide_unseen_keys(const struct panel *panel, struct key_range keys)
+{
+    if (keys_of(panel, panel->count - 1).begin <= keys.begin && keys_of(panel, 0).end >= keys.end)
+        return;
+
+    int64_t width = panel->isa->panel_columns;
+    for (int64_t i = 0; i < panel->count; i++) {
+        struct key_range seen = keys_of(panel, i);
+        for (int64_t j = keys.begin; j < MIN(seen.begin, keys.end); j++)
+            panel->scratch->scores[(j - keys.begin) * width + i] = -INFINITY;
+        for (int64_t j = MAX(seen.end, keys.begin); j < keys.end; j++)
+            panel->scratch->scores[(j - keys.begin) * width + i] = -INFINITY;
+    }
+}
+
+/* Writes keep[query, keys] as 0 or 1, `step` bytes apart. */
+static void draw_keeps(const struct panel *panel, int64_t query, struct key_range keys,
+                       uint8_t *keeps, int64_t step)
+{
+    const struct attention_attrs *attrs = panel->attrs;
+    int64_t row = panel->head * panel->head_queries + panel->first + query;
+    uint32_t threshold = dropout_threshold(attrs->dropout_p);
+
+    struct philox_block draws = {{0}};
+    for (int64_t j = keys.begin; j < keys.end; j++) {
+        if (threshold > 0 && (j == keys.begin || j % 4 == 0))
+            draws = dropout_draws(attrs->seed, attrs->offset, row, panel->k.rows, j);
+        keeps[(j - keys.begin) * step] = draws.words[j % 4] >= threshold;
+    }
+}
+
+static void drop_weights(const struct panel *panel, struct key_range keys)
+{
+    for (int64_t i = 0; i < panel->count; i++) {
+        uint8_t keeps[BLOCK_KEYS] = {0};
+        draw_keeps(panel, i, keys, keeps, 1);
+        for (int64_t j = 0; j < keys.end - keys.begin; j++)
+            panel->scratch->scores[j * panel->isa->panel_columns + i] *= (float)keeps[j];
+    }
+}
+
+static void attend_to(struct panel *panel, struct key_range keys)
+{
+    struct online_softmax *softmax = &panel->softmax;
+    compute_scores(panel, keys);
+    hide_unseen_keys(panel, keys);
+    panel->isa->weigh_scores(softmax, panel->scratch->scores, keys.end - keys.begin);
+    if (panel->attrs->dropout_p > 0)
+        drop_weights(panel, keys);
+
+    /* Before the first block, there are no sums to rescale or add to. */
+    multiply(panel, block_transposed(read_keys(panel, panel->v, keys)), panel->scratch->scores,
+             (struct panel_product){.addend = softmax->sum_rows > 0 ? softmax->sums : NULL,
+                                    .addend_stride = panel->isa->panel_columns,
+                                    .addend_step = 1,
+                                    .c = softmax->sums});
+    softmax->sum_rows = panel->v.columns;
+}
+
+static void store_out(const struct panel *panel)
+{
+    const struct online_softmax *softmax = &panel->softmax;
+    int64_t width = panel->isa->panel_columns;
+    if (softmax->sum_rows == 0)
+        memset(softmax->sums, 0, (size_t)(panel->v.columns * width) * sizeof(float));
+
+    float factors[MAX_PANEL_COLUMNS] = {0};
+    float if_empty = panel->attrs->empty_rows_are_nan ? NAN : 0;
+    for (int64_t i = 0; i < panel->count; i++) {
+        double divisor = softmax->total[i] * (1 - panel->attrs->dropout_p);
+        factors[i] = divisor == 0 ? if_empty : (float)(1 / divisor);
+    }
+
+    for (int64_t d = 0; d < panel->v.columns; d++) {
+        float *row = softmax->sums + d * width;
+        panel->isa->map(&(struct row_map){FN_MUL, row, row, factors, 1}, softmax->queries);
+    }
+    block_copy(panel->isa, own_rows(panel, &panel->call->out[0]),
+               by_query(panel, softmax->sums, panel->v.columns));
+}
+
+static void store_lse(const struct panel *panel, const struct tensor *lse)
+{
+    struct row row = row_at(lse, tensor_offset(lse, 2, panel->head));
+    for (int64_t i = 0; i < panel->count; i++)
+        row_store(&row, panel->first + i, panel->softmax.largest[i] + log(panel->softmax.total[i]));
+}
+
+static void store_dropout_mask(const struct panel *panel, const struct tensor *mask)
+{
+    struct block head = block_of_tensor(mask, panel->head);
+    for (int64_t i = 0; i < panel->count; i++)
+        draw_keeps(panel, i, (struct key_range){0, head.columns},
+                   block_part(head, panel->first + i, 0, 1, head.columns).data, head.step);
+}
+
+static void compute_panel(struct panel *panel)
+{
+    panel->softmax = (struct online_softmax){.sums = panel->scratch->sums,
+                                             .queries = ROUND_UP(panel->count, panel->isa->lanes)};
+    for (int i = 0; i < MAX_PANEL_COLUMNS; i++)
+        panel->softmax.largest[i] = -INFINITY;
+    load_queries(panel);
+
+    int64_t end = keys_of(panel, panel->count - 1).end;
+    for (int64_t key = keys_of(panel, 0).begin; key < end; key += BLOCK_KEYS)
+        attend_to(panel, (struct key_range){key, MIN(key + BLOCK_KEYS, end)});
+
+    store_out(panel);
+    if (tensor_is_present(&panel->call->out[1]))
+        store_lse(panel, &panel->call->out[1]);
+    if (tensor_is_present(&panel->call->out[2]))
+        store_dropout_mask(panel, &panel->call->out[2]);
+}
+
+static void compute(const struct share *share)
+{
+    const struct call *call = share->call;
+    const int64_t *q = call->in[0].shape.dims;
+    const int64_t *k = call->in[1].shape.dims;
+    struct tensor bias =
+        tensor_broadcast(&call->in[3], &(struct shape){4, {q[0], q[1], q[2], k[2]}});
+
+    int64_t width = share->isa->panel_columns;
+    int64_t panels = DIV_CEIL(q[2], width);
+    struct panel panel = {share->isa, call, &call->attrs->attention, share->scratch,
+                          .head_queries = q[2]};
+
+    for (int64_t unit = share->begin; unit < share->end; unit++) {
+        panel.head = unit / panels;
+        panel.first = unit % panels * width;
+        panel.count = MIN(width, q[2] - panel.first);
+
+        int64_t key_head = panel.head / (q[1] / k[1]);
+        panel.k = block_of_tensor(&call->in[1], key_head);
+        panel.v = block_of_tensor(&call->in[2], key_head);
+        panel.bias = block_transposed(block_of_tensor(&bias, panel.head));
+        compute_panel(&panel);
+    }
+}
+
+enum status attention_run(const struct isa *isa, const struct launch *launch, struct error *err)
+{
+    return stream_run(&(struct driver){measure, compute}, isa, launch, err);
+}

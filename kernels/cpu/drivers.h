@@ -1,0 +1,33 @@
+/* drivers.h: the CPU's tuned ops, each for any instruction set. Unless noted, they take FP32, FP16
+ * and BF16 with any strides, and compute in f32. */
+#pragma once
+
+#include "kernels/cpu/isa.h"
+
+bool accepts_narrow_floats(const struct call *signature);
+
+/* linear packs w and the bias. */
+MUST_CHECK enum status linear_prepare(const struct isa *isa, const struct call *signature,
+                                      void **state, struct error *err);
+void linear_release(struct device *device, void *state);
+enum status linear_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
+/* matmul also takes FP64. Its state is OpenBLAS. */
+MUST_CHECK enum status matmul_prepare(struct device *device, const struct call *signature,
+                                      void **state, struct error *err);
+void matmul_release(struct device *device, void *state);
+enum status matmul_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
+/* matmul where K is 1. */
+bool outer_product_accepts(const struct call *signature);
+enum status outer_product_run(const struct isa *isa, const struct launch *launch,
+                              struct error *err);
+
+bool layer_norm_accepts(const struct call *signature);
+enum status layer_norm_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
+bool elementwise_accepts(const struct call *signature);
+enum status elementwise_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
+enum status attention_run(const struct isa *isa, const struct launch *launch, struct error *err);
+enum status softmax_run(const struct isa *isa, const struct launch *launch, struct error *err);

@@ -1,0 +1,195 @@
+#include "kernels/cpu/gemm.h"
+
+#include <string.h>
+
+/* A block of a and one of c take 192 KiB each, and stay in L2 while the panels of b stream by. */
+#define BLOCK_ROWS 128
+#define BLOCK_DEPTH 384
+#define BLOCK_COLUMNS (8 * MAX_PANEL_COLUMNS)
+
+/* With more rows than this, a copy of a strided panel is cheaper than the cache misses in it. */
+#define MOST_ROWS_WITHOUT_COPY 16
+
+/* The micro-kernel reads the last row of a narrow panel on to the end of a vector. */
+#define PANEL_SLACK_BYTES CACHE_LINE_BYTES
+
+struct scratch {
+    float b[BLOCK_DEPTH * MAX_PANEL_COLUMNS];
+    float bias[BLOCK_COLUMNS];
+    float a[BLOCK_ROWS * BLOCK_DEPTH];
+    float c[BLOCK_ROWS * BLOCK_COLUMNS];
+};
+_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
+
+/* A block of c, by its place in the whole. */
+struct region {
+    int64_t row, rows;
+    int64_t column, columns;
+};
+
+static struct block packed_panel(const struct isa *isa, const struct block *b, void *packed,
+                                 int64_t column)
+{
+    int64_t columns = MIN(isa->panel_columns, b->columns - column);
+    char *data = (char *)packed + (size_t)(column * b->rows) * dtype_size(b->dtype);
+    return (struct block){data, b->dtype, b->rows, columns, columns, 1};
+}
+
+size_t gemm_packed_bytes(const struct block *b)
+{
+    return (size_t)(b->rows * b->columns) * dtype_size(b->dtype) + PANEL_SLACK_BYTES;
+}
+
+void gemm_pack(const struct isa *isa, void *packed, const struct block *b)
+{
+    /* Few rows at a time, so that a row-major b is read nearly in order. */
+    const int64_t rows = b->step == 1 ? 16 : BLOCK_DEPTH;
+
+    for (int64_t k = 0; k < b->rows; k += rows) {
+        for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
+            struct block panel = packed_panel(isa, b, packed, column);
+            block_copy(isa, block_part(panel, k, 0, rows, panel.columns),
+                       block_part(*b, k, column, rows, panel.columns));
+        }
+    }
+    memset((char *)packed + gemm_packed_bytes(b) - PANEL_SLACK_BYTES, 0, PANEL_SLACK_BYTES);
+}
+
+static struct block panel_at(const struct isa *isa, const struct gemm *gemm, int64_t k,
+                             int64_t column)
+{
+    if (!gemm->is_packed)
+        return block_part(gemm->b, k, column, BLOCK_DEPTH, isa->panel_columns);
+    return block_part(packed_panel(isa, &gemm->b, gemm->b.data, column), k, 0, BLOCK_DEPTH,
+                      isa->panel_columns);
+}
+
+static struct block read_panel(const struct isa *isa, const struct gemm *gemm, struct block panel,
+                               float *scratch)
+{
+    bool may_stay = gemm->is_packed ||
+                    (gemm->a.rows <= MOST_ROWS_WITHOUT_COPY && panel.columns % isa->lanes == 0);
+    if (may_stay && block_has_float_rows(&panel))
+        return panel;
+
+    struct block copy = block_of_floats(scratch, panel.rows, panel.columns, panel.columns);
+    block_copy(isa, copy, panel);
+    return copy;
+}
+
+/* The packed panel that the loops below come to after the one at (k, column). */
+static const void *next_panel(const struct isa *isa, const struct gemm *gemm,
+                              const struct region *region, int64_t k, int64_t column)
+{
+    if (!gemm->is_packed)
+        return NULL;
+
+    column += isa->panel_columns;
+    if (column < region->column + region->columns)
+        return panel_at(isa, gemm, k, column).data;
+    if (k + BLOCK_DEPTH < gemm->b.rows)
+        return panel_at(isa, gemm, k + BLOCK_DEPTH, region->column).data;
+    return panel_at(isa, gemm, 0, column < gemm->b.columns ? column : 0).data;
+}
+
+/* Adds the part of the sums from depth k on to `c`. The first part starts from the bias. */
+static void multiply_blocks(const struct share *share, const struct gemm *gemm,
+                            const struct region *region, int64_t k, const struct block *c)
+{
+    const struct isa *isa = share->isa;
+    struct scratch *scratch = share->scratch;
+    struct block a = block_part(gemm->a, region->row, k, region->rows, BLOCK_DEPTH);
+    a = block_read(isa, a, scratch->a);
+
+    const float *addend = c->data;
+    if (k == 0)
+        addend = row_read(isa, &gemm->bias, region->column, region->columns, scratch->bias);
+
+    for (int64_t j = 0; j < region->columns; j += isa->panel_columns) {
+        int64_t column = region->column + j;
+        struct block b = read_panel(isa, gemm, panel_at(isa, gemm, k, column), scratch->b);
+        isa->multiply(&(struct panel_product){
+            .m = a.rows,
+            .n = b.columns,
+            .k = a.columns,
+            .a = a.data,
+            .a_stride = a.stride,
+            .a_step = 1,
+            .b = b.data,
+            .b_stride = b.stride,
+            .addend = addend ? addend + j : NULL,
+            .addend_stride = k == 0 ? 0 : c->stride,
+            .addend_step = 1,
+            .c = (float *)c->data + j,
+            .c_stride = c->stride,
+            .next = next_panel(isa, gemm, region, k, column),
+        });
+    }
+}
+
+static void compute_region(const struct share *share, const struct gemm *gemm,
+                           const struct region *region)
+{
+    struct scratch *scratch = share->scratch;
+    struct block target =
+        block_part(gemm->c, region->row, region->column, region->rows, region->columns);
+    struct block c = block_stage(target, scratch->c);
+
+    for (int64_t k = 0; k == 0 || k < gemm->a.columns; k += BLOCK_DEPTH)
+        multiply_blocks(share, gemm, region, k, &c);
+
+    for (int64_t i = 0; gemm->activation != FN_COPY && i < c.rows; i++) {
+        float *row = (float *)c.data + i * c.stride;
+        share->isa->map(&(struct row_map){gemm->activation, row, row, .factor = 1}, c.columns);
+    }
+    block_copy(share->isa, target, c);
+}
+
+/* Blocks are equally high, so that the last is no sliver, and hold whole tiles if they can. */
+static int64_t block_height(int64_t m)
+{
+    int64_t even = DIV_CEIL(m, DIV_CEIL(m, BLOCK_ROWS));
+    return ROUND_UP(even, 8);
+}
+
+/* A unit is one panel of one block of rows. */
+struct workload gemm_measure(const struct isa *isa, int64_t m, int64_t k, int64_t n)
+{
+    int64_t rows = block_height(m);
+    int64_t columns = MIN(n, isa->panel_columns);
+    return (struct workload){DIV_CEIL(m, rows) * DIV_CEIL(n, columns),
+                             (double)(rows * columns) * ((double)k + ELEMENT_COST)};
+}
+
+/* Computes the share's units from `unit` on that lie in one product, and returns the next. */
+static int64_t compute_units(const struct share *share, const struct gemm *gemm, int64_t unit,
+                             int64_t units)
+{
+    int64_t width = share->isa->panel_columns;
+    int64_t panels = DIV_CEIL(gemm->c.columns, width);
+    int64_t rows = block_height(gemm->c.rows);
+
+    do {
+        struct region region = {unit % units / panels * rows, rows,
+                                .column = unit % panels * width};
+        region.columns = MIN(gemm->c.columns - region.column, BLOCK_COLUMNS);
+        region.columns = MIN(region.columns, (share->end - unit) * width);
+
+        compute_region(share, gemm, &region);
+        unit += DIV_CEIL(region.columns, width);
+    } while (unit < share->end && unit % units != 0);
+    return unit;
+}
+
+void gemm_compute(const struct share *share,
+                  struct gemm (*describe)(const struct share *share, int64_t position))
+{
+    struct gemm gemm = describe(share, 0);
+    int64_t units = gemm_measure(share->isa, gemm.c.rows, gemm.a.columns, gemm.c.columns).units;
+
+    for (int64_t unit = share->begin; unit < share->end;) {
+        if (unit >= units)
+            gemm = describe(share, unit / units);
+        unit = compute_units(share, &gemm, unit, units);
+    }
+}

@@ -1,0 +1,104 @@
+/* isa.h: the micro-kernels, which are all that differs between instruction sets.
+ *
+ * A driver (product.c, attention.c, ...) deals with shapes, strides, types, blocking and threads,
+ * and calls these on f32 data with contiguous rows. They are written once, in micro/, against a
+ * small vector interface. isa_portable.c, isa_avx2.c and isa_avx512.c each define that interface
+ * and then include micro/variant.h.
+ *
+ * A micro-kernel touches only the elements that it is given, but for the one exception noted, and
+ * computes an element in the same way wherever it lies in a vector or a tile. */
+#pragma once
+
+#include "kernels/kernel.h"
+
+/* Bits of the device's `features`. */
+enum cpu_feature {
+    CPU_AVX2 = 1 << 0,   /* with FMA and F16C */
+    CPU_AVX512 = 1 << 1, /* F, DQ, BW and VL */
+};
+
+/* Every instruction set's `panel_columns` divides this. */
+#define MAX_PANEL_COLUMNS 48
+
+/* c [m,n] = a [m,k] @ b [k,n] + addend, for n up to `panel_columns`. Each sum runs in order of k,
+ * and the addend comes last. */
+struct panel_product {
+    int64_t m, n, k;
+
+    const float *a;
+    int64_t a_stride, a_step; /* from row to row, and along a row */
+
+    const float *b; /* each row is read on to the end of its last vector */
+    int64_t b_stride;
+
+    const float *addend;                /* optional; may be c */
+    int64_t addend_stride, addend_step; /* the step is 0 or 1 */
+
+    float *c;
+    int64_t c_stride;
+
+    const void *next; /* optional: memory of b's size, to fetch into the cache meanwhile */
+};
+
+/* y = function(factor * a, b), where a product's activations, FN_COPY among them, take the sum of
+ * the two. b is NULL for any other function of one input, and may be for those. y may be a or b. */
+struct row_map {
+    enum function function;
+    float *y;
+    const float *a, *b;
+    float factor;
+};
+
+/* layer_norm of one row. y may be x or the residual. */
+struct row_norm {
+    float *y;
+    const float *x, *residual, *scale, *bias;
+    float epsilon;
+};
+
+/* The running state of attention's online softmax. Its matrices have a column for each query, and
+ * rows that are `panel_columns` apart. */
+struct online_softmax {
+    float largest[MAX_PANEL_COLUMNS]; /* the highest score so far */
+    double total[MAX_PANEL_COLUMNS];  /* the sum of exp(score - largest) */
+    float *sums;                      /* [sum_rows, queries]: the values, weighted likewise */
+    int64_t sum_rows;
+    int64_t queries; /* rounded up to whole vectors */
+};
+
+#define ISA_KERNEL_COUNT 7
+
+struct isa {
+    const char *name;
+    unsigned needs;
+    int64_t lanes;         /* floats in a vector */
+    int64_t panel_columns; /* of the register tile */
+
+    void (*multiply)(const struct panel_product *product);
+    void (*map)(const struct row_map *map, int64_t length);
+    void (*normalize)(const struct row_norm *norm, int64_t length);
+
+    /* The largest element, NaN aside. */
+    float (*largest)(const float *x, int64_t length);
+
+    /* y = exp(x - largest), for x <= largest. Returns the sum of y, which may be x. */
+    double (*exponentiate)(float *y, const float *x, float largest, int64_t length);
+
+    /* Turns `scores` [keys, queries] into weights, and rescales the state to match. */
+    void (*weigh_scores)(struct online_softmax *state, float *scores, int64_t keys);
+
+    /* From and to FP16 or BF16. */
+    void (*widen)(float *to, const uint16_t *from, enum dtype dtype, int64_t length);
+    void (*narrow)(uint16_t *to, const float *from, enum dtype dtype, int64_t length);
+
+    /* The drivers, bound to these micro-kernels. Best first. */
+    struct kernel kernels[ISA_KERNEL_COUNT];
+};
+
+extern const struct isa isa_portable, isa_avx2, isa_avx512;
+
+/* The functions that `map` has. */
+static const enum function mapped_functions[] = {
+    FN_COPY, FN_GELU, FN_GELU_TANH, FN_TANH, FN_RELU, FN_ADD, FN_SUB,
+    FN_MUL,  FN_DIV,  FN_NEG,       FN_ABS,  FN_EXP,  FN_ERF, FN_SIGMOID,
+};

@@ -1,0 +1,55 @@
+/* isa_avx2.c: vectors of eight floats, with FMA and F16C. */
+#include "kernels/cpu/isa.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define ISA_SYMBOL isa_avx2
+#define ISA_NAME "avx2"
+#define ISA_NEEDS CPU_AVX2
+#define ISA_TARGET __attribute__((target("avx2,fma,f16c")))
+
+/* 12 sums, 2 vectors of b and 2 broadcasts fill the 16 registers. */
+#define LANES 8
+#define TILE_ROWS 6
+#define TILE_VECTORS 2
+
+#include "kernels/cpu/micro/vector.h"
+
+VECTOR_INLINE vec vec_fma(vec a, vec b, vec c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+VECTOR_INLINE vec vec_max(vec a, vec b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+VECTOR_INLINE vec vec_min(vec a, vec b)
+{
+    return _mm256_min_ps(a, b);
+}
+
+VECTOR_INLINE vec vec_load_part(const float *from, int64_t count)
+{
+    return _mm256_maskload_ps(from, (__m256i)vec_first_lanes(count));
+}
+
+VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count)
+{
+    _mm256_maskstore_ps(to, (__m256i)vec_first_lanes(count), value);
+}
+
+VECTOR_INLINE vec vec_from_f16(vec_halves halves)
+{
+    return _mm256_cvtph_ps((__m128i)halves);
+}
+
+VECTOR_INLINE vec_halves vec_to_f16(vec value)
+{
+    return (vec_halves)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+}
+
+#include "kernels/cpu/micro/variant.h"
+#endif

@@ -1,0 +1,55 @@
+/* isa_avx512.c: vectors of sixteen floats. */
+#include "kernels/cpu/isa.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define ISA_SYMBOL isa_avx512
+#define ISA_NAME "avx512"
+#define ISA_NEEDS (CPU_AVX2 | CPU_AVX512)
+#define ISA_TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma,f16c")))
+
+/* 24 sums in the 32 registers. 48 columns divide the widths of most transformers. */
+#define LANES 16
+#define TILE_ROWS 8
+#define TILE_VECTORS 3
+
+#include "kernels/cpu/micro/vector.h"
+
+VECTOR_INLINE vec vec_fma(vec a, vec b, vec c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+VECTOR_INLINE vec vec_max(vec a, vec b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+VECTOR_INLINE vec vec_min(vec a, vec b)
+{
+    return _mm512_min_ps(a, b);
+}
+
+VECTOR_INLINE vec vec_load_part(const float *from, int64_t count)
+{
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+}
+
+VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count)
+{
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
+}
+
+VECTOR_INLINE vec vec_from_f16(vec_halves halves)
+{
+    return _mm512_cvtph_ps((__m256i)halves);
+}
+
+VECTOR_INLINE vec_halves vec_to_f16(vec value)
+{
+    return (vec_halves)_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+}
+
+#include "kernels/cpu/micro/variant.h"
+#endif

@@ -1,0 +1,61 @@
+/* isa_portable.c: vectors of four floats, which the compiler maps to whatever the target has. */
+#include <math.h>
+
+#include "kernels/cpu/isa.h"
+
+#define ISA_SYMBOL isa_portable
+#define ISA_NAME "portable"
+#define ISA_NEEDS 0
+#define ISA_TARGET
+
+/* 12 sums, 2 vectors of b and a broadcast fit the 16 registers of the poorest target. */
+#define LANES 4
+#define TILE_ROWS 6
+#define TILE_VECTORS 2
+
+#include "kernels/cpu/micro/vector.h"
+
+VECTOR_INLINE vec vec_fma(vec a, vec b, vec c)
+{
+#ifdef __FP_FAST_FMAF
+    return (vec){fmaf(a[0], b[0], c[0]), fmaf(a[1], b[1], c[1]), fmaf(a[2], b[2], c[2]),
+                 fmaf(a[3], b[3], c[3])};
+#else
+    return a * b + c;
+#endif
+}
+
+VECTOR_INLINE vec vec_max(vec a, vec b)
+{
+    return vec_select(a > b, a, b);
+}
+
+VECTOR_INLINE vec vec_min(vec a, vec b)
+{
+    return vec_select(a < b, a, b);
+}
+
+VECTOR_INLINE vec vec_load_part(const float *from, int64_t count)
+{
+    return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+
+VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        to[i] = value[i];
+}
+
+VECTOR_INLINE vec vec_from_f16(vec_halves halves)
+{
+    return (vec){f16_to_float(halves[0]), f16_to_float(halves[1]), f16_to_float(halves[2]),
+                 f16_to_float(halves[3])};
+}
+
+VECTOR_INLINE vec_halves vec_to_f16(vec value)
+{
+    return (vec_halves){f16_from_double(value[0]), f16_from_double(value[1]),
+                        f16_from_double(value[2]), f16_from_double(value[3])};
+}
+
+#include "kernels/cpu/micro/variant.h"

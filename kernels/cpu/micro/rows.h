@@ -1,0 +1,188 @@
+/* rows.h: the micro-kernels that pass over rows. kernels/cpu/isa.h says what each computes. */
+#pragma once
+
+#include <float.h>
+
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/micro/functions.h"
+
+/* `function` is a constant, so that one case remains. */
+VECTOR_INLINE vec vec_apply(enum function function, vec a, vec b)
+{
+    switch (function) {
+    case FN_NEG:
+        return -a;
+    case FN_ABS:
+        return vec_abs(a);
+    case FN_RELU:
+        return vec_max(vec_all(0), a + b);
+    case FN_EXP:
+        return vec_exp(a);
+    case FN_ERF:
+        return vec_erf(a);
+    case FN_TANH:
+        return vec_tanh(a + b);
+    case FN_SIGMOID:
+        return vec_sigmoid(a);
+    case FN_GELU:
+        return vec_gelu(a + b);
+    case FN_GELU_TANH:
+        return vec_gelu_tanh(a + b);
+    case FN_SUB:
+        return a - b;
+    case FN_MUL:
+        return a * b;
+    case FN_DIV:
+        return a / b;
+    default:
+        return a + b;
+    }
+}
+
+VECTOR_INLINE void map_with(enum function function, struct row_map map, int64_t length)
+{
+    for (int64_t i = 0; i < length; i += LANES) {
+        vec a = map.factor * vec_load(map.a + i, length - i);
+        vec b = map.b ? vec_load(map.b + i, length - i) : vec_all(-0.0F);
+        vec_store(map.y + i, vec_apply(function, a, b), length - i);
+    }
+}
+
+VECTOR_FUNCTION void map(const struct row_map *map, int64_t length)
+{
+    UNROLLED
+    for (size_t i = 0; i < COUNT_OF(mapped_functions); i++)
+        if (map->function == mapped_functions[i])
+            map_with(mapped_functions[i], *map, length);
+}
+
+VECTOR_FUNCTION void normalize(const struct row_norm *row, int64_t length)
+{
+    const struct row_norm norm = *row;
+
+    vec sums = vec_all(0);
+    for (int64_t i = 0; i < length; i += LANES) {
+        vec x = vec_load(norm.x + i, length - i);
+        if (norm.residual)
+            x += vec_load(norm.residual + i, length - i);
+        vec_store(norm.y + i, x, length - i);
+        sums += x;
+    }
+    float mean = vec_sum(sums) / (float)length;
+
+    vec squares = vec_all(0);
+    for (int64_t i = 0; i < length; i += LANES) {
+        vec centred = vec_keep(vec_load(norm.y + i, length - i) - mean, length - i, 0);
+        squares = vec_fma(centred, centred, squares);
+    }
+    float factor = 1 / sqrtf(vec_sum(squares) / (float)length + norm.epsilon);
+
+    for (int64_t i = 0; i < length; i += LANES) {
+        vec normal = (vec_load(norm.y + i, length - i) - mean) * factor;
+        vec bias = norm.bias ? vec_load(norm.bias + i, length - i) : vec_all(0);
+        vec_store(norm.y + i, vec_fma(normal, vec_load(norm.scale + i, length - i), bias),
+                  length - i);
+    }
+}
+
+VECTOR_FUNCTION float largest(const float *x, int64_t length)
+{
+    vec lanes = vec_all(-INFINITY);
+    for (int64_t i = 0; i < length; i += LANES)
+        lanes = vec_max(vec_keep(vec_load(x + i, length - i), length - i, -INFINITY), lanes);
+
+    float result = lanes[0];
+    UNROLLED
+    for (int i = 1; i < LANES; i++)
+        result = lanes[i] > result ? lanes[i] : result;
+    return result;
+}
+
+/* A running f32 sum of this many terms errs by 2e-6 at worst, which is when they are all equal. */
+#define TERMS_PER_SUM 64
+
+VECTOR_FUNCTION double exponentiate(float *y, const float *x, float largest, int64_t length)
+{
+    double total = 0;
+    for (int64_t i = 0; i < length;) {
+        vec sums = vec_all(0);
+        for (int term = 0; term < TERMS_PER_SUM && i < length; term++, i += LANES) {
+            vec weights = vec_exp_weight(vec_load(x + i, length - i) - largest);
+            vec_store(y + i, weights, length - i);
+            sums += vec_keep(weights, length - i, 0);
+        }
+        total += vec_sum(sums);
+    }
+    return total;
+}
+
+#define PANEL_COLUMNS (TILE_VECTORS * LANES)
+
+/* Each lane is a query, so no step reduces across lanes. */
+VECTOR_FUNCTION void weigh_scores(struct online_softmax *state, float *scores, int64_t keys)
+{
+    for (int64_t q = 0; q < state->queries; q += LANES) {
+        vec before = vec_load(state->largest + q, LANES);
+        vec top = before;
+        for (int64_t j = 0; j < keys; j++)
+            top = vec_max(vec_load(scores + j * PANEL_COLUMNS + q, LANES), top);
+        vec_store(state->largest + q, top, LANES);
+
+        /* A query that has seen only -inf must get weights of 0, and not exp(-inf + inf). */
+        top = vec_max(vec_all(-FLT_MAX), top);
+        vec total = vec_all(0);
+        for (float *at = scores + q; at < scores + keys * PANEL_COLUMNS; at += PANEL_COLUMNS) {
+            vec weights = vec_exp_weight(vec_load(at, LANES) - top);
+            vec_store(at, weights, LANES);
+            total += weights;
+        }
+
+        vec correction = vec_exp_weight(before - top);
+        for (int i = 0; i < LANES; i++)
+            state->total[q + i] = state->total[q + i] * correction[i] + total[i];
+        for (int64_t d = 0; d < state->sum_rows; d++) {
+            float *at = state->sums + d * PANEL_COLUMNS + q;
+            vec_store(at, vec_load(at, LANES) * correction, LANES);
+        }
+    }
+}
+
+VECTOR_INLINE void widen_vector(float *to, const uint16_t *from, enum dtype dtype, int64_t count)
+{
+    vec_halves halves = {0};
+    memcpy(&halves, from, (size_t)count * sizeof *from);
+    vec brain = (vec)(__builtin_convertvector(halves, vec_bits) << 16);
+    vec_store(to, dtype == DT_F16 ? vec_from_f16(halves) : brain, count);
+}
+
+VECTOR_FUNCTION void widen(float *to, const uint16_t *from, enum dtype dtype, int64_t length)
+{
+    int64_t i = 0;
+    for (; i + LANES <= length; i += LANES)
+        widen_vector(to + i, from + i, dtype, LANES);
+    if (i < length)
+        widen_vector(to + i, from + i, dtype, length - i);
+}
+
+/* Rounds to nearest even. A NaN is replaced first, since rounding could carry out of it. */
+VECTOR_INLINE vec_halves vec_to_bf16(vec value)
+{
+    vec_bits bits = (vec_bits)vec_select(vec_abs(value) <= INFINITY, value, vec_all(NAN));
+    return __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, vec_halves);
+}
+
+VECTOR_INLINE void narrow_vector(uint16_t *to, const float *from, enum dtype dtype, int64_t count)
+{
+    vec value = vec_load(from, count);
+    vec_halves halves = dtype == DT_F16 ? vec_to_f16(value) : vec_to_bf16(value);
+    memcpy(to, &halves, (size_t)count * sizeof *to);
+}
+
+VECTOR_FUNCTION void narrow(uint16_t *to, const float *from, enum dtype dtype, int64_t length)
+{
+    int64_t i = 0;
+    for (; i + LANES <= length; i += LANES)
+        narrow_vector(to + i, from + i, dtype, LANES);
+    if (i < length)
+        narrow_vector(to + i, from + i, dtype, length - i);
+}

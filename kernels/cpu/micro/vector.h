@@ -1,0 +1,98 @@
+/* vector.h: the vectors that micro-kernels are written in, of LANES floats.
+ *
+ * Arithmetic and comparisons are C's operators, through the vector extension of GCC and Clang. The
+ * file that includes this one defines LANES and ISA_TARGET before, and the functions that are only
+ * declared here after. */
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#define VECTOR_FUNCTION static ISA_TARGET
+#define VECTOR_INLINE static inline __attribute__((always_inline)) ISA_TARGET
+
+/* Before a loop of at most 16 rounds, whose count is a constant once it is inlined. */
+#ifdef __clang__
+#define UNROLLED _Pragma("unroll")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t vec_mask __attribute__((vector_size(4 * LANES))); /* what a comparison gives */
+typedef uint32_t vec_bits __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vec_halves __attribute__((vector_size(2 * LANES)));
+
+/* a * b + c, with one rounding where the machine can. */
+VECTOR_INLINE vec vec_fma(vec a, vec b, vec c);
+
+/* Both give b if either is NaN. */
+VECTOR_INLINE vec vec_max(vec a, vec b);
+VECTOR_INLINE vec vec_min(vec a, vec b);
+
+/* For 0 < count < LANES. The other lanes load as 0. */
+VECTOR_INLINE vec vec_load_part(const float *from, int64_t count);
+VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count);
+
+VECTOR_INLINE vec vec_from_f16(vec_halves halves);
+VECTOR_INLINE vec_halves vec_to_f16(vec value);
+
+VECTOR_INLINE vec vec_all(float value)
+{
+    return value - (vec){0}; /* unlike adding 0, this keeps the sign of a zero */
+}
+
+VECTOR_INLINE vec vec_select(vec_mask mask, vec a, vec b)
+{
+    return (vec)((mask & (vec_mask)a) | (~mask & (vec_mask)b));
+}
+
+VECTOR_INLINE vec vec_abs(vec value)
+{
+    return (vec)((vec_mask)value & INT32_MAX);
+}
+
+VECTOR_INLINE vec_mask vec_first_lanes(int64_t count)
+{
+    vec_mask lanes = {0};
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        lanes[i] = i;
+    return lanes < (int32_t)count;
+}
+
+/* The first `count` elements, or a whole vector if there are as many. Any alignment will do. */
+VECTOR_INLINE vec vec_load(const float *from, int64_t count)
+{
+    if (count < LANES)
+        return vec_load_part(from, count);
+
+    vec value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+VECTOR_INLINE void vec_store(float *to, vec value, int64_t count)
+{
+    if (count < LANES)
+        vec_store_part(to, value, count);
+    else
+        memcpy(to, &value, sizeof value);
+}
+
+/* The first `count` lanes, with `filler` in the rest. */
+VECTOR_INLINE vec vec_keep(vec value, int64_t count, float filler)
+{
+    return count < LANES ? vec_select(vec_first_lanes(count), value, vec_all(filler)) : value;
+}
+
+/* Adds as a tree, for a short chain of dependencies. */
+VECTOR_INLINE float vec_sum(vec value)
+{
+    float lanes[LANES];
+    memcpy(lanes, &value, sizeof lanes);
+    UNROLLED
+    for (int i = LANES - 1; i > 0; i--)
+        lanes[i & (i - 1)] += lanes[i];
+    return lanes[0];
+}

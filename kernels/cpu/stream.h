@@ -1,0 +1,45 @@
+/* stream.h: how a driver's work is spread over the CPU's threads.
+ *
+ * A driver cuts each call into units whose results do not depend on how they are grouped. Threads
+ * then claim runs of units, across all the calls of a launch, in one job of the pool. */
+#pragma once
+
+#include "base/macros.h"
+#include "kernels/cpu/isa.h"
+#include "kernels/device.h"
+
+/* What each thread may use of a stream. Only the pages that a driver touches become resident. */
+#define SCRATCH_BYTES (512 * KIB)
+
+struct cpu_stream {
+    struct stream stream;
+    struct pool *pool;
+    int threads;
+    char *scratch; /* SCRATCH_BYTES for each thread */
+};
+
+struct workload {
+    int64_t units;
+    double unit_cost; /* roughly, in the time of a product's multiply-adds */
+};
+
+/* What reading and writing one element costs beside them. */
+#define ELEMENT_COST 16.0
+
+/* Units [begin, end) of a call. */
+struct share {
+    const struct isa *isa;
+    const void *state;
+    const struct call *call;
+    int64_t begin, end;
+    void *scratch; /* aligned to a cache line */
+};
+
+struct driver {
+    struct workload (*measure)(const struct share *whole); /* reads only isa, state and call */
+    void (*compute)(const struct share *share);
+};
+
+/* Cannot fail. It has a kernel's signature so that a driver can end with it. */
+enum status stream_run(const struct driver *driver, const struct isa *isa,
+                       const struct launch *launch, struct error *err);
