@@ -3,9 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/macros.h"
 
 enum status file_open(struct file *file, const char *path, struct error *err)
 {
@@ -59,4 +62,54 @@ enum status file_read(const struct file *file, uint64_t offset, void *bytes, siz
         done += count > 0 ? (size_t)count : 0;
     }
     return ST_OK;
+}
+
+static enum status check_text(const char *path, const char *text, struct error *err)
+{
+    static const struct {
+        const char *start, *problem;
+    } refusals[] = {
+        {"\xFF\xFE", "is UTF-16; save it as UTF-8"},
+        {"\xFE\xFF", "is UTF-16; save it as UTF-8"},
+        {"version https://git-lfs", "is only a Git LFS pointer; run `git lfs pull`"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        if (strncmp(text, refusals[i].start, strlen(refusals[i].start)) == 0)
+            return fail(err, ST_INVALID, "%s %s", path, refusals[i].problem);
+    return ST_OK;
+}
+
+static enum status read_text(const struct file *file, char **text, size_t *length,
+                             struct error *err)
+{
+    if (file->size_bytes > GIB)
+        return fail(err, ST_TOO_LARGE, "%s has %" PRIu64 " bytes; a text file may have %zu",
+                    file->path, file->size_bytes, GIB);
+
+    char mark[3] = {0};
+    TRY(file_read(file, 0, mark, MIN(sizeof mark, (size_t)file->size_bytes), err));
+    size_t skipped = memcmp(mark, "\xEF\xBB\xBF", sizeof mark) == 0 ? sizeof mark : 0;
+
+    *length = (size_t)file->size_bytes - skipped;
+    *text = calloc(*length + 1, 1);
+    if (!*text)
+        return fail_no_memory(err);
+
+    enum status status = file_read(file, skipped, *text, *length, err);
+    if (status == ST_OK)
+        status = check_text(file->path, *text, err);
+    if (status != ST_OK)
+        free(*text);
+    return status;
+}
+
+enum status file_read_text(const char *path, char **text, size_t *length, struct error *err)
+{
+    struct file file;
+    TRY(file_open(&file, path, err));
+
+    enum status status = read_text(&file, text, length, err);
+    file_close(&file);
+    return status;
 }

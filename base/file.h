@@ -24,3 +24,8 @@ MUST_CHECK enum status file_check_range(const struct file *file, uint64_t offset
                                         uint64_t size_bytes, struct error *err);
 MUST_CHECK enum status file_read(const struct file *file, uint64_t offset, void *bytes,
                                  size_t size_bytes, struct error *err);
+
+/* All of a UTF-8 text file, without its byte order mark and with a NUL after it. The caller frees
+ * `*text`. UTF-16, a Git LFS pointer and a file over 1 GiB are refused by name. */
+MUST_CHECK enum status file_read_text(const char *path, char **text, size_t *length,
+                                      struct error *err);

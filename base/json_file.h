@@ -1,0 +1,13 @@
+/* json_file.h: reads a JSON file as Python programs write it.
+ *
+ * A UTF-8 byte order mark is skipped. The bare words NaN, Infinity and -Infinity read as null,
+ * since jansson has no such numbers. A string may hold NULs; an object's key may not. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/status.h"
+
+/* The caller releases `*root`, an object or an array, with json_decref(). ST_NOT_FOUND if there is
+ * no such file. A syntax error is ST_INVALID, and names the file, the line and the column. */
+MUST_CHECK enum status json_file_read(const char *path, json_t **root, struct error *err);
