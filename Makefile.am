@@ -34,6 +34,7 @@ include kernels/reference/module.am
 include kernels/cpu/module.am
 include kernels/cuda/module.am
 include graph/module.am
+include text/module.am
 include models/module.am
 include scheduler/module.am
 include server/module.am

@@ -12,7 +12,7 @@ AM_PROG_AR
 LT_INIT([disable-static dlopen])
 PKG_PROG_PKG_CONFIG
 
-PKG_CHECK_MODULES([DEPS], [libuv >= 1.44 jansson libprotobuf-c])
+PKG_CHECK_MODULES([DEPS], [libuv >= 1.44 jansson libutf8proc libpcre2-8 libprotobuf-c])
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_PATH_PROGS([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (Debian: protobuf-c-compiler)])])

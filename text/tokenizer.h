@@ -1,0 +1,75 @@
+/* tokenizer.h: turns text into token ids, exactly as Hugging Face's `tokenizers` library does.
+ *
+ * Threads: a loaded tokenizer never changes, so any number of threads may use it at once. Encoding
+ * computes, so it belongs off the event loop. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/arena.h"
+#include "base/status.h"
+
+struct tokenizer;
+
+/* Bytes that someone else owns. They may hold NULs, and need not end with one. */
+struct text {
+    const char *bytes;
+    size_t length;
+};
+
+/* The bytes [begin, end) of a text. */
+struct text_range {
+    uint32_t begin, end;
+};
+
+enum truncation_side {
+    TRUNCATE_RIGHT, /* drops the end of a text */
+    TRUNCATE_LEFT,
+};
+
+struct encode_request {
+    struct text first;
+    struct text second; /* the other text of a pair; `bytes` is NULL if there is none */
+    bool add_special_tokens;
+    bool lowercase; /* applies Python's str.lower() first; offsets still refer to the original */
+    bool want_offsets;
+
+    /* Counts the special tokens too; 0 is no limit. A pair is cut longest first. The truncation
+     * and padding settings in the tokenizer's own files are never applied. */
+    size_t max_tokens;
+    enum truncation_side side;
+};
+
+/* Arrays of `count` elements, in the caller's arena. */
+struct encoding {
+    size_t count;
+    int32_t *ids;
+    int32_t *type_ids;
+    bool *special;              /* put there by add_special_tokens, and so not from either text */
+    struct text_range *offsets; /* in the token's own text, {0, 0} if special; NULL unless wanted */
+    bool truncated;
+};
+
+/* Reads the folder's tokenizer.json, else its vocab.txt, else its vocab.json and merges.txt, with
+ * the options that transformers takes from the files beside them. ST_NOT_FOUND if the folder has
+ * no tokenizer, and ST_UNSUPPORTED for a component or an option that we lack. */
+MUST_CHECK enum status tokenizer_load(const char *folder, struct tokenizer **tokenizer,
+                                      struct error *err);
+
+/* Accepts NULL. */
+void tokenizer_destroy(struct tokenizer *tokenizer);
+
+/* One more than the largest id that an encoding can hold, added tokens included. */
+size_t tokenizer_vocabulary_size(const struct tokenizer *tokenizer);
+
+/* A token as the vocabulary spells it ("##ing", "Ġthe"), valid as long as the tokenizer. `bytes`
+ * is NULL if no token has this id. */
+struct text tokenizer_token_text(const struct tokenizer *tokenizer, int32_t id);
+
+/* All memory, scratch included, comes from `arena`. Invalid UTF-8 is ST_INVALID and names the byte
+ * offset, as is a max_tokens that the special tokens alone exceed. */
+MUST_CHECK enum status tokenizer_encode(const struct tokenizer *tokenizer,
+                                        const struct encode_request *request, struct arena *arena,
+                                        struct encoding *encoding, struct error *err);
