@@ -1,0 +1,140 @@
+/* infer.c: the infer route, which ties an exchange to an inference. */
+#include "server/api/infer.h"
+
+#include <strings.h>
+
+#include "base/macros.h"
+#include "server/api/api.h"
+#include "server/api/reply.h"
+#include "server/number.h"
+
+/* Each is about 0.1 ms of work, which is when a trip to another thread starts to pay. */
+#define QUICK_JSON_BYTES (32 * KIB)
+#define QUICK_BODY_BYTES (512 * KIB)
+#define QUICK_JSON_ELEMENTS 2048
+
+struct infer_call {
+    struct inference inference;
+    struct exchange *exchange;
+    int max_json_depth;
+
+    struct infer_body body;
+    struct infer_wishes wishes;
+    struct buffer reply;
+    size_t reply_json_bytes; /* 0 if the reply is all JSON */
+};
+
+static enum status decode(struct inference *inference, struct error *err)
+{
+    struct infer_call *call = CONTAINER_OF(inference, struct infer_call, inference);
+    return infer_decode(&call->body, inference->model, call->max_json_depth, inference->arena,
+                        &inference->request, &call->wishes, err);
+}
+
+static bool is_slow_to_encode(const struct inference *inference)
+{
+    const struct infer_call *call = CONTAINER_OF(inference, struct infer_call, inference);
+    const struct binding *binding = &inference->binding;
+
+    int64_t elements = 0;
+    for (size_t i = 0; i < binding->output_count; i++)
+        if (!infer_output_is_binary(&call->wishes, i))
+            elements += shape_elements(&binding->outputs[i].tensor.shape);
+
+    /* A long request may hold a long id, which the reply repeats. */
+    return elements > QUICK_JSON_ELEMENTS ||
+           (call->wishes.id && call->body.json_bytes > QUICK_JSON_BYTES);
+}
+
+static enum status encode(struct inference *inference, struct error *err)
+{
+    struct infer_call *call = CONTAINER_OF(inference, struct infer_call, inference);
+    call->reply.arena = inference->arena;
+    call->reply_json_bytes =
+        infer_encode(&call->reply, inference->served->name, &inference->binding, &call->wishes);
+    return buffer_status(&call->reply, err);
+}
+
+static void reply_with_binary(const struct infer_call *call)
+{
+    char json_length[NUMBER_MAX_BYTES + 1];
+    json_length[number_format_unsigned(json_length, call->reply_json_bytes)] = '\0';
+
+    struct reply reply = {
+        .status = CODE_OK,
+        .headers = {{"Content-Type", "application/octet-stream"},
+                    {JSON_LENGTH_HEADER, json_length}},
+        .body = &call->reply,
+    };
+    exchange_reply(call->exchange, &reply);
+}
+
+static void finish(struct inference *inference, enum status status, const struct error *err)
+{
+    const struct infer_call *call = CONTAINER_OF(inference, struct infer_call, inference);
+    if (status != ST_OK)
+        reply_error(call->exchange, status_http(status), err->text);
+    else if (call->reply_json_bytes == 0)
+        reply_json(call->exchange, CODE_OK, &call->reply);
+    else
+        reply_with_binary(call);
+}
+
+static void on_cancel(void *inference)
+{
+    inference_cancel(inference);
+}
+
+/* Returns 0, or the HTTP status of a refusal. */
+static int check_format(const struct exchange *exchange, struct error *err)
+{
+    const char *encoding = exchange_header(exchange, "Content-Encoding");
+    if (encoding && *encoding && strcasecmp(encoding, "identity") != 0)
+        return fail(err, CODE_UNSUPPORTED_MEDIA,
+                    "Content-Encoding '%.40s' is not supported; send the body uncompressed",
+                    encoding);
+
+    const char *type = exchange_header(exchange, "Content-Type");
+    if (type && (strstr(type, "application/x-protobuf") || strstr(type, "application/grpc")))
+        return fail(err, CODE_UNSUPPORTED_MEDIA,
+                    "Content-Type '%.40s' is not supported; send JSON or binary tensors", type);
+    return 0;
+}
+
+static enum status start(const struct api_call *routed, struct error *err)
+{
+    static const struct inference_ops ops = {decode, encode, is_slow_to_encode, finish};
+    struct exchange *exchange = routed->exchange;
+
+    struct infer_call *call = ARENA_NEW(&exchange->arena, struct infer_call, 1);
+    if (!call)
+        return arena_fail(&exchange->arena, err);
+    call->exchange = exchange;
+    call->max_json_depth = routed->api->max_json_depth;
+    TRY(infer_body_split(exchange->body, exchange->body_bytes,
+                         exchange_header(exchange, JSON_LENGTH_HEADER), &call->body, err));
+
+    struct inference *inference = &call->inference;
+    inference->ops = &ops;
+    inference->dispatcher = routed->api->dispatcher;
+    inference->served = routed->served;
+    inference->arena = &exchange->arena;
+    inference->is_slow_to_decode =
+        call->body.json_bytes > QUICK_JSON_BYTES || call->body.size_bytes > QUICK_BODY_BYTES;
+
+    exchange->on_cancel = on_cancel;
+    exchange->cancel_context = inference;
+    inference_start(inference);
+    return ST_OK;
+}
+
+void serve_infer(const struct api_call *call)
+{
+    struct error err;
+    int refusal = check_format(call->exchange, &err);
+    int code = refusal ? refusal : status_http(start(call, &err));
+    if (code != CODE_OK) {
+        call->served->failures++;
+        reply_error(call->exchange, code, err.text);
+    }
+}

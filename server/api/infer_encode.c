@@ -1,0 +1,65 @@
+#include "server/api/infer.h"
+#include "server/catalog.h"
+#include "server/json/writer.h"
+
+void write_tensor_metadata(struct buffer *body, const char *name, enum dtype dtype,
+                           const struct shape *shape)
+{
+    buffer_append_text(body, "\"name\":");
+    json_write_string(body, name);
+    buffer_append_text(body, ",\"datatype\":\"");
+    buffer_append_text(body, dtype_name(dtype));
+    buffer_append_text(body, "\",\"shape\":");
+    json_write_elements(body, shape->dims, DT_I64, shape->rank);
+}
+
+static size_t dense_bytes(const struct tensor *tensor)
+{
+    return (size_t)shape_elements(&tensor->shape) * dtype_size(tensor->dtype);
+}
+
+static void write_output(struct buffer *body, const struct named_tensor *output, bool is_binary)
+{
+    const struct tensor *tensor = &output->tensor;
+    write_tensor_metadata(body, output->name, tensor->dtype, &tensor->shape);
+
+    if (is_binary) {
+        buffer_append_text(body, ",\"parameters\":{\"binary_data_size\":");
+        buffer_append_decimal(body, dense_bytes(tensor));
+        buffer_append_text(body, "}");
+    } else {
+        buffer_append_text(body, ",\"data\":");
+        json_write_elements(body, tensor->data, tensor->dtype, shape_elements(&tensor->shape));
+    }
+}
+
+size_t infer_encode(struct buffer *body, const char *model_name, const struct binding *binding,
+                    const struct infer_wishes *wishes)
+{
+    buffer_append_text(body, "{\"model_name\":");
+    json_write_string(body, model_name);
+    buffer_append_text(body, ",\"model_version\":\"" MODEL_VERSION "\"");
+    if (wishes->id) {
+        buffer_append_text(body, ",\"id\":");
+        json_write_string(body, wishes->id);
+    }
+
+    buffer_append_text(body, ",\"outputs\":[");
+    for (size_t i = 0; i < binding->output_count; i++) {
+        buffer_append_text(body, i > 0 ? ",{" : "{");
+        write_output(body, &binding->outputs[i], infer_output_is_binary(wishes, i));
+        buffer_append_text(body, "}");
+    }
+    buffer_append_text(body, "]}");
+
+    size_t json_bytes = body->size_bytes;
+    bool has_binary = false;
+    for (size_t i = 0; i < binding->output_count; i++) {
+        const struct tensor *tensor = &binding->outputs[i].tensor;
+        if (infer_output_is_binary(wishes, i)) {
+            buffer_attach(body, tensor->data, dense_bytes(tensor));
+            has_binary = true;
+        }
+    }
+    return has_binary ? json_bytes : 0;
+}

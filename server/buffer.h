@@ -1,0 +1,44 @@
+/* buffer.h: bytes on their way out, as a chain of pieces in an arena. Growing copies nothing.
+ *
+ * A failed allocation sticks: later writes do nothing, and buffer_status() reports it. */
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#include "base/arena.h"
+
+struct piece {
+    struct piece *next;
+    const char *bytes;
+    size_t size_bytes;
+};
+
+/* Zeroed but for its arena, it is empty. */
+struct buffer {
+    struct arena *arena;
+    struct piece *first, *last;
+    size_t piece_count;
+    size_t size_bytes;
+    char *room; /* unwritten bytes that follow the last piece */
+    size_t room_bytes;
+    bool has_failed;
+};
+
+/* Where up to `size_bytes` may be written, or NULL. buffer_commit() says how many were. */
+char *buffer_reserve(struct buffer *buffer, size_t size_bytes);
+void buffer_commit(struct buffer *buffer, size_t size_bytes);
+
+void buffer_append(struct buffer *buffer, const void *bytes, size_t size_bytes);
+void buffer_append_decimal(struct buffer *buffer, uint64_t value);
+void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
+
+static inline void buffer_append_text(struct buffer *buffer, const char *text)
+{
+    buffer_append(buffer, text, strlen(text));
+}
+
+/* Appends without a copy: the bytes must last as long as the buffer. */
+void buffer_attach(struct buffer *buffer, const void *bytes, size_t size_bytes);
+
+MUST_CHECK enum status buffer_status(const struct buffer *buffer, struct error *err);

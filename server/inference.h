@@ -1,0 +1,68 @@
+/* inference.h: the life of one inference request, whichever API it came by.
+ *
+ *     decode -> bind -> submit -> (the scheduler runs it) -> encode -> finish
+ *
+ * An API supplies the first step and the last two. Each step runs on the loop if it is quick, and
+ * otherwise on libuv's thread pool, so that the loop never computes or blocks.
+ *
+ * Invariants:
+ *   - `finish` runs exactly once, on the loop, and is the last use of the inference.
+ *   - Each inference adds to exactly one of its model's counters. */
+#pragma once
+
+#include "server/catalog.h"
+#include "server/mailbox.h"
+
+/* What the inferences of one loop share. */
+struct dispatcher {
+    uv_loop_t *loop;
+    struct scheduler *scheduler;
+    struct mailbox mailbox;
+    uv_prepare_t flush; /* active from a submission until the loop is about to wait */
+};
+
+struct inference;
+
+struct inference_ops {
+    /* Any thread. Fills in `request`. */
+    enum status (*decode)(struct inference *inference, struct error *err);
+
+    /* Any thread. Words the reply from `binding`, which holds the results. */
+    enum status (*encode)(struct inference *inference, struct error *err);
+    bool (*is_slow_to_encode)(const struct inference *inference);
+
+    void (*finish)(struct inference *inference, enum status status, const struct error *err);
+};
+
+/* An API embeds it in a struct of its own. */
+struct inference {
+    /* Set by the API, in an otherwise zeroed inference. */
+    const struct inference_ops *ops;
+    struct dispatcher *dispatcher;
+    struct served_model *served;
+    struct arena *arena;
+    bool is_slow_to_decode;
+
+    struct model *model; /* from `decode` on */
+    struct request request;
+    struct binding binding;
+
+    /* This module's own. The job's status and error are those of every step. */
+    struct job job;
+    struct letter letter;
+    uv_work_t work;
+    uint64_t started_ns;
+    bool is_decoded, is_submitted, is_cancelled;
+};
+
+MUST_CHECK enum status dispatcher_init(struct dispatcher *dispatcher, uv_loop_t *loop,
+                                       struct scheduler *scheduler, struct error *err);
+
+/* Once its inferences have finished. The loop must then run once more. */
+void dispatcher_fini(struct dispatcher *dispatcher);
+
+/* `finish` may run inside this call. */
+void inference_start(struct inference *inference);
+
+/* Stops the work as soon as it can. `finish` runs later, with ST_CANCELLED. */
+void inference_cancel(struct inference *inference);

@@ -1,0 +1,44 @@
+#include "config.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "server/daemon.h"
+
+#define EXIT_USAGE 2
+
+static int run(const struct options *options)
+{
+    if (options->wants_help) {
+        options_print_help(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (options->wants_version) {
+        puts(PACKAGE_STRING);
+        return EXIT_SUCCESS;
+    }
+
+    struct error err;
+    log_set_level(options->log_level);
+    if (daemon_run(options, &err) != ST_OK) {
+        log_error("%s", err.text);
+        return EXIT_FAILURE;
+    }
+    log_info("stopped");
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    struct options options;
+    struct error err;
+    int exit_status = EXIT_USAGE;
+
+    if (options_parse(&options, argv + (argc > 0), environ, &err) == ST_OK)
+        exit_status = run(&options);
+    else
+        fprintf(stderr, "tensord: %s\nTry 'tensord --help'.\n", err.text);
+
+    options_fini(&options);
+    return exit_status;
+}

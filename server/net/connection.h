@@ -1,0 +1,87 @@
+/* connection.h: one client's socket: reading, writing, back-pressure, time-outs and closing.
+ *
+ * A connection carries one exchange at a time. Requests that a client sends ahead wait unparsed in
+ * a bounded backlog, so replies are in order, and a client that does not read is not served.
+ *
+ * Invariants:
+ *   - The backlog is empty while the phase is one that takes input.
+ *   - A connection is freed by the loop's own callbacks, once its socket has closed and its
+ *     exchange has ended; never by a call that is still using it.
+ *
+ * Not here: what the bytes mean (http1.c). */
+#pragma once
+
+#include "server/net/net.h"
+
+enum phase {
+    PHASE_IDLE,      /* between requests */
+    PHASE_HEAD,      /* reading a request line and headers */
+    PHASE_BODY,      /* reading a body */
+    PHASE_HANDLING,  /* the handler has the exchange */
+    PHASE_SENDING,   /* the client has yet to make room for the rest of the reply */
+    PHASE_LINGERING, /* dropping input, since closing with some unread would destroy the reply */
+    PHASE_CLOSING,
+    PHASE_CLOSED, /* but the handler still has the exchange */
+};
+
+struct connection {
+    union socket socket;
+    struct net *net;
+    struct connection *next, *previous;
+    struct message *message; /* the exchange under way, if any */
+
+    enum phase phase;
+    uint64_t since_ms;   /* when the phase began, or last made progress */
+    uint64_t heard_ms;   /* when input last came */
+    size_t unsent_bytes; /* as of `since_ms`, while sending */
+
+    char *backlog; /* charged to the quota */
+    size_t backlog_bytes, backlog_offset;
+
+    bool is_excess;      /* over --max-connections */
+    bool is_feeding;     /* http1_read() is on the stack */
+    bool is_throttled;   /* not reading, because the backlog is full */
+    bool has_lost_input; /* the backlog could not grow, so this exchange is the last */
+    bool has_ended;      /* the client will send no more, though it may still read */
+};
+
+/* For the net. */
+
+/* Takes the listener's waiting connection. Returns false if memory is short. */
+bool connection_accept(struct net *net, union socket *listener);
+
+/* Enforces the phase's time-out. */
+void connection_check(struct connection *connection);
+
+/* Closes it if no request has begun. */
+void connection_drain(struct connection *connection);
+
+/* Closes at once, and cancels the exchange. Harmless if it is closed. */
+void connection_close(struct connection *connection);
+
+/* For the protocol. */
+
+/* Also restarts the phase's time-out. */
+void connection_enter(struct connection *connection, enum phase phase);
+
+static inline bool connection_is_open(const struct connection *connection)
+{
+    return connection->phase < PHASE_CLOSING;
+}
+
+/* Sends a few bytes ahead of the reply, if there is room for them. */
+bool connection_send_ahead(struct connection *connection, const char *bytes, size_t size_bytes);
+
+/* Sends the reply, and calls http1_sent(), perhaps before it returns. `write` and the bytes must
+ * last until then. */
+void connection_send(struct connection *connection, uv_write_t *write, uv_buf_t *parts,
+                     size_t part_count);
+
+enum sequel {
+    SEQUEL_NEXT_REQUEST,
+    SEQUEL_CLOSE,  /* the client has said that it sends no more */
+    SEQUEL_LINGER, /* it may still be sending */
+};
+
+/* The exchange has ended, and `message` is NULL. */
+void connection_continue(struct connection *connection, enum sequel sequel);

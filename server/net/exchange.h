@@ -1,0 +1,74 @@
+/* exchange.h: one request and its reply, whichever transport carries them.
+ *
+ * The transport makes the exchange and gives it to the handler, which replies exactly once, at once
+ * or later, even if the client has left by then. The reply ends the handler's use of the exchange.
+ *
+ * Threads: an exchange belongs to its loop. While the handler has it, the transport touches neither
+ * the arenas nor the body, so the handler may lend those to another thread. */
+#pragma once
+
+#include "base/arena.h"
+#include "server/buffer.h"
+
+#define REPLY_MAX_HEADERS 4
+
+/* The HTTP status codes that are used by name. Others come from status_http(). */
+enum {
+    CODE_OK = 200,
+    CODE_BAD_REQUEST = 400,
+    CODE_WRONG_METHOD = 405,
+    CODE_TIMEOUT = 408,
+    CODE_UNSUPPORTED_MEDIA = 415,
+    CODE_EXPECTATION_FAILED = 417,
+    CODE_HEADERS_TOO_LARGE = 431,
+    CODE_UNAVAILABLE = 503,
+};
+
+struct header {
+    const char *name, *value;
+};
+
+struct reply {
+    int status;
+    struct header headers[REPLY_MAX_HEADERS]; /* copied; the transport adds those for framing */
+    const struct buffer *body;                /* its bytes are in the exchange's arenas */
+};
+
+struct exchange {
+    struct arena arena; /* charged to the quota that all requests share */
+    struct arena
+        spare; /* uncharged, so that health and refusals work with none left: take little */
+
+    const char *method;
+    const char *path;    /* still percent-encoded, without the query */
+    const char *headers; /* a name, its value, the next name..., each with a NUL; then one more */
+    char *body;          /* aligned for any type, with a NUL after it */
+    size_t body_bytes;
+
+    /* The handler's, optional. Runs at most once, if the client leaves before the reply. */
+    void (*on_cancel)(void *context);
+    void *cancel_context;
+
+    /* The transport's. */
+    void (*send)(struct exchange *exchange, const struct reply *reply);
+};
+
+struct handler {
+    /* The request is complete. */
+    void (*serve)(void *context, struct exchange *exchange);
+
+    /* The transport refuses the request, and the handler words that as a reply, at once. There is
+     * no body, and the method, the path and the headers are empty unless they have all come. */
+    void (*refuse)(void *context, struct exchange *exchange, int status, const char *message);
+
+    void *context;
+};
+
+/* The value of the first header with this name, in any case, or NULL. */
+const char *exchange_header(const struct exchange *exchange, const char *name);
+
+/* If the body has failed to allocate, the connection is closed instead. */
+static inline void exchange_reply(struct exchange *exchange, const struct reply *reply)
+{
+    exchange->send(exchange, reply);
+}

@@ -1,0 +1,10 @@
+/* listener.h: sockets that accept connections, over TCP or in the file system. */
+#pragma once
+
+#include "server/net/net.h"
+
+/* Adds a listener to the net's. Even one that fails to open stays there until they are closed. */
+MUST_CHECK enum status listener_open(struct net *net, const char *address, struct error *err);
+
+/* Also removes the files of Unix sockets. */
+void listener_close_all(struct net *net);

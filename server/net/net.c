@@ -1,0 +1,75 @@
+#include "server/net/net.h"
+
+#include "server/net/connection.h"
+#include "server/net/listener.h"
+
+/* Time-outs are this coarse. A pass over 10,000 connections takes about 0.1 ms. */
+#define SWEEP_INTERVAL_MS 100
+
+/* Closing is deferred, so the list stays as it is during the walk. */
+static void visit_connections(struct net *net, void (*visit)(struct connection *connection))
+{
+    for (struct connection *at = net->connections; at; at = at->next)
+        visit(at);
+}
+
+static void on_sweep(uv_timer_t *timer)
+{
+    visit_connections(timer->data, connection_check);
+}
+
+void net_init(struct net *net)
+{
+    uv_timer_init(net->loop, &net->sweep);
+    net->sweep.data = net;
+}
+
+void net_fini(struct net *net)
+{
+    uv_close((uv_handle_t *)&net->sweep, NULL);
+}
+
+enum status net_listen(struct net *net, const char *address, struct error *err)
+{
+    enum status status = listener_open(net, address, err);
+    if (status != ST_OK)
+        error_prefix(err, "cannot listen on %s", address);
+    return status;
+}
+
+void net_drain(struct net *net)
+{
+    net->is_draining = true;
+    listener_close_all(net);
+    visit_connections(net, connection_drain);
+}
+
+void net_abort(struct net *net)
+{
+    net_drain(net);
+    visit_connections(net, connection_close);
+}
+
+void net_add(struct net *net, struct connection *connection)
+{
+    connection->is_excess = net->connection_count >= net->limits.max_connections;
+    ++*(connection->is_excess ? &net->excess_count : &net->connection_count);
+
+    connection->next = net->connections;
+    if (net->connections)
+        net->connections->previous = connection;
+    else
+        uv_timer_start(&net->sweep, on_sweep, SWEEP_INTERVAL_MS, SWEEP_INTERVAL_MS);
+    net->connections = connection;
+}
+
+void net_remove(struct net *net, struct connection *connection)
+{
+    --*(connection->is_excess ? &net->excess_count : &net->connection_count);
+
+    *(connection->previous ? &connection->previous->next : &net->connections) = connection->next;
+    if (connection->next)
+        connection->next->previous = connection->previous;
+    if (!net->connections)
+        uv_timer_stop(&net->sweep);
+}

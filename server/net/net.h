@@ -1,0 +1,81 @@
+/* net.h: the listeners and connections of one event loop, which owns all of it. */
+#pragma once
+
+#include <uv.h>
+
+#include "base/macros.h"
+#include "base/quota.h"
+#include "server/net/exchange.h"
+
+#define READ_BUFFER_BYTES (64 * KIB)
+
+/* How many connections past the limit may linger, so that their refusal reaches them. */
+#define MAX_EXCESS_CONNECTIONS 256
+
+struct net_limits {
+    size_t max_connections;
+    size_t max_header_bytes;
+    size_t max_body_bytes;
+    size_t header_timeout_ms;
+    size_t body_timeout_ms;
+    size_t send_timeout_ms;
+    size_t idle_timeout_ms;
+};
+
+/* A socket of either family. */
+union socket {
+    uv_handle_t handle;
+    uv_stream_t stream;
+    uv_tcp_t tcp;
+    uv_pipe_t pipe;
+};
+
+static inline void socket_init(union socket *socket, uv_loop_t *loop, uv_handle_type type,
+                               void *owner)
+{
+    if (type == UV_TCP)
+        uv_tcp_init(loop, &socket->tcp);
+    else
+        uv_pipe_init(loop, &socket->pipe, false);
+    socket->handle.data = owner;
+}
+
+struct net {
+    /* Set before net_init(), in an otherwise zeroed struct. */
+    uv_loop_t *loop;
+    struct net_limits limits;
+    struct quota *quota;
+    struct handler handler;
+
+    struct listener *listeners;
+    struct connection *connections;
+    size_t connection_count; /* those within the limit */
+    size_t excess_count;     /* those past it, which are being told so */
+    bool is_draining;
+
+    /* One timer serves all time-outs, so that a request sets none. It runs while there are
+     * connections, and keeps the loop alive until the last of their exchanges has ended. */
+    uv_timer_t sweep;
+
+    /* Shared, since a connection deals with what it has read before the next one reads. */
+    char read_buffer[READ_BUFFER_BYTES];
+};
+
+void net_init(struct net *net);
+
+/* Once it has drained. The loop must then run once more. */
+void net_fini(struct net *net);
+
+/* Listens on "HOST:PORT" or "unix:PATH", and logs the address, with the port that 0 became. */
+MUST_CHECK enum status net_listen(struct net *net, const char *address, struct error *err);
+
+/* Stops accepting, closes idle connections, and closes each other one after its reply. The loop
+ * then runs out of work. */
+void net_drain(struct net *net);
+
+/* Drains without waiting for any reply. */
+void net_abort(struct net *net);
+
+/* For connections, which enter and leave the list themselves. */
+void net_add(struct net *net, struct connection *connection);
+void net_remove(struct net *net, struct connection *connection);

@@ -1,0 +1,39 @@
+/* options.h: the daemon's settings, from flags and TENSORD_* variables. One table describes them.
+ *
+ * A flag outranks its variable, which outranks the default. For an option that repeats, the
+ * highest of these that is present gives the whole list. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/arena.h"
+#include "base/log.h"
+#include "server/net/net.h"
+
+struct string_list {
+    const char **items;
+    size_t count;
+};
+
+struct options {
+    bool wants_help, wants_version;
+
+    struct string_list listeners, models, devices;
+    size_t threads;
+    enum log_level log_level;
+
+    struct net_limits net;
+    size_t max_json_depth;
+    size_t max_inflight_bytes, max_output_bytes, max_workspace_bytes;
+    size_t max_queue_requests, max_batch_tokens;
+
+    struct arena arena;
+};
+
+/* Both arrays end with NULL, and `arguments` leaves out the program's name. Call options_fini()
+ * even if this fails. */
+MUST_CHECK enum status options_parse(struct options *options, char *const *arguments,
+                                     char *const *environment, struct error *err);
+void options_fini(struct options *options);
+
+void options_print_help(FILE *out);
