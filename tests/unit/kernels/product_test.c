@@ -107,6 +107,17 @@ TEST(large_matmuls_are_right_in_every_layout)
     rig_fini(&rig);
 }
 
+/* Past the size from which the CPU hands FP32 to OpenBLAS, and one of its tiles. */
+TEST(the_largest_matmuls_are_right_across_tiles)
+{
+    struct rig rig;
+    rig_init(&rig, "matmul");
+
+    struct product product = {DT_F32, &activations[2], true, PADDED, TRANSPOSED, TRANSPOSED};
+    check_product(&rig, &product, 515, 512, 517);
+    rig_fini(&rig);
+}
+
 TEST_EACH(a_long_sum_of_positive_terms_stays_within_the_bound, COUNT_OF(product_ops))
 {
     struct rig rig;
