@@ -5,8 +5,8 @@
  *     scores [keys, queries] = k [keys, D] @ (scale * q)' + bias'
  *     sums   [Dv, queries]  += v' [Dv, keys] @ weights [keys, queries]
  *
- * So k and v are read where they lie, whatever their strides, the softmax never reduces across
- * lanes, and only q and the result are transposed, once each. Keys come in blocks, and those that
+ * So k and v need no packing, the softmax never reduces across lanes, and only q and the result
+ * are transposed, once each. Keys come in blocks, and those that
  * no query of the panel sees are skipped. */
 #include <math.h>
 #include <string.h>
@@ -20,12 +20,18 @@
 /* Whole tiles of 6 or 8 rows, whose scores (18 KiB at most) stay in L1. */
 #define BLOCK_KEYS 96
 
-/* The matrices but the last have a column for each query, and rows `panel_columns` apart. */
+/* A head's k and v are copied if each is within this size, and enough panels will read them. Where
+ * they lie, their rows are often 4 KiB or more apart, and crowd a few sets of the cache. */
+#define HEAD_COPY_ELEMENTS (512 * 64)
+#define HEAD_COPY_LEAST_PANELS 4
+
+/* The first three matrices have a column for each query, and rows `panel_columns` apart. */
 struct scratch {
     float scores[BLOCK_KEYS * MAX_PANEL_COLUMNS];
     float queries[ATTENTION_MAX_HEAD_SIZE * MAX_PANEL_COLUMNS];
     float sums[ATTENTION_MAX_HEAD_SIZE * MAX_PANEL_COLUMNS];
     float widened[BLOCK_KEYS * ATTENTION_MAX_HEAD_SIZE]; /* of k or v */
+    float k[HEAD_COPY_ELEMENTS], v[HEAD_COPY_ELEMENTS];
 };
 _Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
 
@@ -73,14 +79,15 @@ static struct key_range keys_of(const struct panel *panel, int64_t query)
 static void load_queries(const struct panel *panel)
 {
     float *queries = panel->scratch->queries;
-    int64_t length = panel->k.columns * panel->isa->panel_columns;
-    if (panel->count < panel->isa->panel_columns)
-        memset(queries, 0, (size_t)length * sizeof *queries);
+    int64_t rows = panel->k.columns;
+    if (panel->count < panel->softmax.queries)
+        memset(queries, 0, (size_t)(rows * panel->isa->panel_columns) * sizeof *queries);
+    block_copy(panel->isa, by_query(panel, queries, rows), own_rows(panel, &panel->call->in[0]));
 
-    block_copy(panel->isa, by_query(panel, queries, panel->k.columns),
-               own_rows(panel, &panel->call->in[0]));
-    panel->isa->map(
-        &(struct row_map){FN_COPY, queries, queries, .factor = (float)panel->attrs->scale}, length);
+    float scales[MAX_PANEL_COLUMNS];
+    for (int i = 0; i < MAX_PANEL_COLUMNS; i++)
+        scales[i] = (float)panel->attrs->scale;
+    panel->isa->scale_queries(queries, rows, scales, panel->softmax.queries);
 }
 
 /* Multiplies `a` with one of the scratch's matrices. The product has its addend and c. */
@@ -200,10 +207,7 @@ static void store_out(const struct panel *panel)
         factors[i] = divisor == 0 ? if_empty : (float)(1 / divisor);
     }
 
-    for (int64_t d = 0; d < panel->v.columns; d++) {
-        float *row = softmax->sums + d * width;
-        panel->isa->map(&(struct row_map){FN_MUL, row, row, factors, 1}, softmax->queries);
-    }
+    panel->isa->scale_queries(softmax->sums, panel->v.columns, factors, softmax->queries);
     block_copy(panel->isa, own_rows(panel, &panel->call->out[0]),
                by_query(panel, softmax->sums, panel->v.columns));
 }
@@ -242,6 +246,19 @@ static void compute_panel(struct panel *panel)
         store_dropout_mask(panel, &panel->call->out[2]);
 }
 
+static struct block head_of(const struct panel *panel, const struct tensor *view, int64_t panels,
+                            float *scratch)
+{
+    int64_t group = panel->call->in[0].shape.dims[1] / view->shape.dims[1];
+    struct block head = block_of_tensor(view, panel->head / group);
+    if (panels < HEAD_COPY_LEAST_PANELS || head.rows * head.columns > HEAD_COPY_ELEMENTS)
+        return head;
+
+    struct block copy = block_of_floats(scratch, head.rows, head.columns, head.columns);
+    block_copy(panel->isa, copy, head);
+    return copy;
+}
+
 static void compute(const struct share *share)
 {
     const struct call *call = share->call;
@@ -260,10 +277,12 @@ static void compute(const struct share *share)
         panel.first = unit % panels * width;
         panel.count = MIN(width, q[2] - panel.first);
 
-        int64_t key_head = panel.head / (q[1] / k[1]);
-        panel.k = block_of_tensor(&call->in[1], key_head);
-        panel.v = block_of_tensor(&call->in[2], key_head);
-        panel.bias = block_transposed(block_of_tensor(&bias, panel.head));
+        if (unit == share->begin || panel.first == 0) {
+            int64_t readers = MIN(panels - unit % panels, share->end - unit);
+            panel.k = head_of(&panel, &call->in[1], readers, panel.scratch->k);
+            panel.v = head_of(&panel, &call->in[2], readers, panel.scratch->v);
+            panel.bias = block_transposed(block_of_tensor(&bias, panel.head));
+        }
         compute_panel(&panel);
     }
 }

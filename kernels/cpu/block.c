@@ -8,8 +8,6 @@
 /* Strided 16-bit elements are converted by way of a contiguous run of this many. */
 #define RUN_LENGTH 256
 
-typedef float quad __attribute__((vector_size(4 * sizeof(float))));
-
 bool accepts_narrow_floats(const struct call *signature)
 {
     return dtype_is_float(signature->out[0].dtype) && signature->out[0].dtype != DT_F64;
@@ -57,56 +55,14 @@ static inline void move_elements(struct block to, struct block from, int64_t siz
     }
 }
 
-static void transpose_four(float *to, int64_t to_stride, const float *from, int64_t from_step)
-{
-    quad a;
-    quad b;
-    quad c;
-    quad d;
-    memcpy(&a, from, sizeof a);
-    memcpy(&b, from + from_step, sizeof b);
-    memcpy(&c, from + 2 * from_step, sizeof c);
-    memcpy(&d, from + 3 * from_step, sizeof d);
-
-    /* Each of these is one interleaving instruction. */
-    quad ac_low = {a[0], c[0], a[1], c[1]};
-    quad bd_low = {b[0], d[0], b[1], d[1]};
-    quad ac_high = {a[2], c[2], a[3], c[3]};
-    quad bd_high = {b[2], d[2], b[3], d[3]};
-    a = (quad){ac_low[0], bd_low[0], ac_low[1], bd_low[1]};
-    b = (quad){ac_low[2], bd_low[2], ac_low[3], bd_low[3]};
-    c = (quad){ac_high[0], bd_high[0], ac_high[1], bd_high[1]};
-    d = (quad){ac_high[2], bd_high[2], ac_high[3], bd_high[3]};
-
-    memcpy(to, &a, sizeof a);
-    memcpy(to + to_stride, &b, sizeof b);
-    memcpy(to + 2 * to_stride, &c, sizeof c);
-    memcpy(to + 3 * to_stride, &d, sizeof d);
-}
-
-/* From contiguous columns to contiguous rows. */
-static void transpose_floats(struct block to, struct block from)
-{
-    int64_t rows = to.rows / 4 * 4;
-    int64_t columns = to.columns / 4 * 4;
-    for (int64_t j = 0; j < columns; j += 4)
-        for (int64_t i = 0; i < rows; i += 4)
-            transpose_four((float *)to.data + i * to.stride + j, to.stride,
-                           (const float *)from.data + j * from.step + i, from.step);
-
-    move_elements(block_part(to, 0, columns, rows, 4), block_part(from, 0, columns, rows, 4), 4);
-    move_elements(block_part(to, rows, 0, 4, to.columns), block_part(from, rows, 0, 4, to.columns),
-                  4);
-}
-
-static void move_block(struct block to, struct block from)
+static void move_block(const struct isa *isa, struct block to, struct block from)
 {
     if (to.dtype != DT_F32)
         move_elements(to, from, sizeof(uint16_t));
     else if (to.step == 1 && from.step != 1 && from.stride == 1)
-        transpose_floats(to, from);
+        isa->transpose(to.data, to.stride, from.data, from.step, to.rows, to.columns);
     else if (from.step == 1 && to.step != 1 && to.stride == 1)
-        transpose_floats(block_transposed(to), block_transposed(from));
+        isa->transpose(to.data, to.step, from.data, from.stride, to.columns, to.rows);
     else
         move_elements(to, from, sizeof(float));
 }
@@ -118,12 +74,12 @@ static void convert_run(const struct isa *isa, struct block to, struct block fro
 
     if (to.dtype == DT_F32) {
         if (from.step != 1)
-            move_block(run, from);
+            move_block(isa, run, from);
         isa->widen(to.data, from.step == 1 ? from.data : halves, from.dtype, to.columns);
     } else {
         isa->narrow(to.step == 1 ? to.data : halves, from.data, to.dtype, to.columns);
         if (to.step != 1)
-            move_block(to, run);
+            move_block(isa, to, run);
     }
 }
 
@@ -132,7 +88,7 @@ void block_copy(const struct isa *isa, struct block to, struct block from)
     if (to.data == from.data || to.columns == 0)
         return;
     if (to.dtype == from.dtype) {
-        move_block(to, from);
+        move_block(isa, to, from);
         return;
     }
 

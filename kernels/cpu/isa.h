@@ -87,6 +87,13 @@ struct isa {
     /* Turns `scores` [keys, queries] into weights, and rescales the state to match. */
     void (*weigh_scores)(struct online_softmax *state, float *scores, int64_t keys);
 
+    /* Multiplies each column of a matrix like the state's by its own factor. */
+    void (*scale_queries)(float *matrix, int64_t rows, const float *factors, int64_t queries);
+
+    /* to [rows, columns] = from [columns, rows], bit for bit. */
+    void (*transpose)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns);
+
     /* From and to FP16 or BF16. */
     void (*widen)(float *to, const uint16_t *from, enum dtype dtype, int64_t length);
     void (*narrow)(uint16_t *to, const float *from, enum dtype dtype, int64_t length);

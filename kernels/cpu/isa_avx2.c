@@ -41,6 +41,16 @@ VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count)
     _mm256_maskstore_ps(to, (__m256i)vec_first_lanes(count), value);
 }
 
+VECTOR_INLINE vec vec_zip_low(vec a, vec b)
+{
+    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
+}
+
+VECTOR_INLINE vec vec_zip_high(vec a, vec b)
+{
+    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
+}
+
 VECTOR_INLINE vec vec_from_f16(vec_halves halves)
 {
     return _mm256_cvtph_ps((__m128i)halves);

@@ -41,6 +41,18 @@ VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count)
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
 }
 
+VECTOR_INLINE vec vec_zip_low(vec a, vec b)
+{
+    const vec_mask order = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    return _mm512_permutex2var_ps(a, (__m512i)order, b);
+}
+
+VECTOR_INLINE vec vec_zip_high(vec a, vec b)
+{
+    const vec_mask order = {8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
+    return _mm512_permutex2var_ps(a, (__m512i)order, b);
+}
+
 VECTOR_INLINE vec vec_from_f16(vec_halves halves)
 {
     return _mm512_cvtph_ps((__m256i)halves);

@@ -46,6 +46,16 @@ VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count)
         to[i] = value[i];
 }
 
+VECTOR_INLINE vec vec_zip_low(vec a, vec b)
+{
+    return (vec){a[0], b[0], a[1], b[1]};
+}
+
+VECTOR_INLINE vec vec_zip_high(vec a, vec b)
+{
+    return (vec){a[2], b[2], a[3], b[3]};
+}
+
 VECTOR_INLINE vec vec_from_f16(vec_halves halves)
 {
     return (vec){f16_to_float(halves[0]), f16_to_float(halves[1]), f16_to_float(halves[2]),

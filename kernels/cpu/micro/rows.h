@@ -90,12 +90,7 @@ VECTOR_FUNCTION float largest(const float *x, int64_t length)
     vec lanes = vec_all(-INFINITY);
     for (int64_t i = 0; i < length; i += LANES)
         lanes = vec_max(vec_keep(vec_load(x + i, length - i), length - i, -INFINITY), lanes);
-
-    float result = lanes[0];
-    UNROLLED
-    for (int i = 1; i < LANES; i++)
-        result = lanes[i] > result ? lanes[i] : result;
-    return result;
+    return vec_largest(lanes);
 }
 
 /* A running f32 sum of this many terms errs by 2e-6 at worst, which is when they are all equal. */
@@ -117,6 +112,19 @@ VECTOR_FUNCTION double exponentiate(float *y, const float *x, float largest, int
 }
 
 #define PANEL_COLUMNS (TILE_VECTORS * LANES)
+
+VECTOR_INLINE void scale_lanes(float *matrix, int64_t rows, vec factors)
+{
+    for (int64_t i = 0; i < rows; i++, matrix += PANEL_COLUMNS)
+        vec_store(matrix, vec_load(matrix, LANES) * factors, LANES);
+}
+
+VECTOR_FUNCTION void scale_queries(float *matrix, int64_t rows, const float *factors,
+                                   int64_t queries)
+{
+    for (int64_t q = 0; q < queries; q += LANES)
+        scale_lanes(matrix + q, rows, vec_load(factors + q, LANES));
+}
 
 /* Each lane is a query, so no step reduces across lanes. */
 VECTOR_FUNCTION void weigh_scores(struct online_softmax *state, float *scores, int64_t keys)
@@ -140,49 +148,6 @@ VECTOR_FUNCTION void weigh_scores(struct online_softmax *state, float *scores, i
         vec correction = vec_exp_weight(before - top);
         for (int i = 0; i < LANES; i++)
             state->total[q + i] = state->total[q + i] * correction[i] + total[i];
-        for (int64_t d = 0; d < state->sum_rows; d++) {
-            float *at = state->sums + d * PANEL_COLUMNS + q;
-            vec_store(at, vec_load(at, LANES) * correction, LANES);
-        }
+        scale_lanes(state->sums + q, state->sum_rows, correction);
     }
-}
-
-VECTOR_INLINE void widen_vector(float *to, const uint16_t *from, enum dtype dtype, int64_t count)
-{
-    vec_halves halves = {0};
-    memcpy(&halves, from, (size_t)count * sizeof *from);
-    vec brain = (vec)(__builtin_convertvector(halves, vec_bits) << 16);
-    vec_store(to, dtype == DT_F16 ? vec_from_f16(halves) : brain, count);
-}
-
-VECTOR_FUNCTION void widen(float *to, const uint16_t *from, enum dtype dtype, int64_t length)
-{
-    int64_t i = 0;
-    for (; i + LANES <= length; i += LANES)
-        widen_vector(to + i, from + i, dtype, LANES);
-    if (i < length)
-        widen_vector(to + i, from + i, dtype, length - i);
-}
-
-/* Rounds to nearest even. A NaN is replaced first, since rounding could carry out of it. */
-VECTOR_INLINE vec_halves vec_to_bf16(vec value)
-{
-    vec_bits bits = (vec_bits)vec_select(vec_abs(value) <= INFINITY, value, vec_all(NAN));
-    return __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, vec_halves);
-}
-
-VECTOR_INLINE void narrow_vector(uint16_t *to, const float *from, enum dtype dtype, int64_t count)
-{
-    vec value = vec_load(from, count);
-    vec_halves halves = dtype == DT_F16 ? vec_to_f16(value) : vec_to_bf16(value);
-    memcpy(to, &halves, (size_t)count * sizeof *to);
-}
-
-VECTOR_FUNCTION void narrow(uint16_t *to, const float *from, enum dtype dtype, int64_t length)
-{
-    int64_t i = 0;
-    for (; i + LANES <= length; i += LANES)
-        narrow_vector(to + i, from + i, dtype, LANES);
-    if (i < length)
-        narrow_vector(to + i, from + i, dtype, length - i);
 }

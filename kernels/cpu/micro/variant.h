@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/drivers.h"
+#include "kernels/cpu/micro/moves.h"
 #include "kernels/cpu/micro/multiply.h"
 #include "kernels/cpu/micro/rows.h"
 
@@ -60,6 +61,8 @@ const struct isa ISA_SYMBOL = {
     .largest = largest,
     .exponentiate = exponentiate,
     .weigh_scores = weigh_scores,
+    .scale_queries = scale_queries,
+    .transpose = transpose,
     .widen = widen,
     .narrow = narrow,
     .kernels =

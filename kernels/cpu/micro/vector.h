@@ -34,6 +34,10 @@ VECTOR_INLINE vec vec_min(vec a, vec b);
 VECTOR_INLINE vec vec_load_part(const float *from, int64_t count);
 VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count);
 
+/* The low or the high halves of a and b, interleaved: a[0], b[0], a[1], b[1], ... */
+VECTOR_INLINE vec vec_zip_low(vec a, vec b);
+VECTOR_INLINE vec vec_zip_high(vec a, vec b);
+
 VECTOR_INLINE vec vec_from_f16(vec_halves halves);
 VECTOR_INLINE vec_halves vec_to_f16(vec value);
 
@@ -86,13 +90,19 @@ VECTOR_INLINE vec vec_keep(vec value, int64_t count, float filler)
     return count < LANES ? vec_select(vec_first_lanes(count), value, vec_all(filler)) : value;
 }
 
-/* Adds as a tree, for a short chain of dependencies. */
+/* Each round pairs the two halves, until every lane holds the result. */
 VECTOR_INLINE float vec_sum(vec value)
 {
-    float lanes[LANES];
-    memcpy(lanes, &value, sizeof lanes);
     UNROLLED
-    for (int i = LANES - 1; i > 0; i--)
-        lanes[i & (i - 1)] += lanes[i];
-    return lanes[0];
+    for (int joined = 1; joined < LANES; joined *= 2)
+        value = vec_zip_low(value, value) + vec_zip_high(value, value);
+    return value[0];
+}
+
+VECTOR_INLINE float vec_largest(vec value)
+{
+    UNROLLED
+    for (int joined = 1; joined < LANES; joined *= 2)
+        value = vec_max(vec_zip_low(value, value), vec_zip_high(value, value));
+    return value[0];
 }

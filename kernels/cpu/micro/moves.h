@@ -1,0 +1,84 @@
+/* moves.h: the micro-kernels that change the order or the type of elements. */
+#pragma once
+
+#include <math.h>
+
+#include "base/macros.h"
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/micro/vector.h"
+
+/* Up to LANES by LANES. Interleaving the two halves log2(LANES) times is a transposition. */
+VECTOR_INLINE void transpose_tile(float *to, int64_t to_stride, const float *from,
+                                  int64_t from_stride, int64_t rows, int64_t columns)
+{
+    vec lines[LANES];
+    UNROLLED
+    for (int j = 0; j < LANES; j++)
+        lines[j] = j < columns ? vec_load(from + j * from_stride, rows) : vec_all(0);
+
+    UNROLLED
+    for (int joined = 1; joined < LANES; joined *= 2) {
+        vec zipped[LANES];
+        UNROLLED
+        for (int j = 0; j < LANES; j++)
+            zipped[j] = j % 2 ? vec_zip_high(lines[j / 2], lines[(j + LANES) / 2])
+                              : vec_zip_low(lines[j / 2], lines[(j + LANES) / 2]);
+        UNROLLED
+        for (int j = 0; j < LANES; j++)
+            lines[j] = zipped[j];
+    }
+
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        if (i < rows)
+            vec_store(to + i * to_stride, lines[i], columns);
+}
+
+VECTOR_FUNCTION void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                               int64_t rows, int64_t columns)
+{
+    for (int64_t j = 0; j < columns; j += LANES)
+        for (int64_t i = 0; i < rows; i += LANES)
+            transpose_tile(to + i * to_stride + j, to_stride, from + j * from_stride + i,
+                           from_stride, rows - i, columns - j);
+}
+
+VECTOR_INLINE void widen_vector(float *to, const uint16_t *from, enum dtype dtype, int64_t count)
+{
+    vec_halves halves = {0};
+    memcpy(&halves, from, (size_t)count * sizeof *from);
+    vec brain = (vec)(__builtin_convertvector(halves, vec_bits) << 16);
+    vec_store(to, dtype == DT_F16 ? vec_from_f16(halves) : brain, count);
+}
+
+VECTOR_FUNCTION void widen(float *to, const uint16_t *from, enum dtype dtype, int64_t length)
+{
+    int64_t i = 0;
+    for (; i + LANES <= length; i += LANES)
+        widen_vector(to + i, from + i, dtype, LANES);
+    if (i < length)
+        widen_vector(to + i, from + i, dtype, length - i);
+}
+
+/* Rounds to nearest even. A NaN is replaced first, since rounding could carry out of it. */
+VECTOR_INLINE vec_halves vec_to_bf16(vec value)
+{
+    vec_bits bits = (vec_bits)vec_select(vec_abs(value) <= INFINITY, value, vec_all(NAN));
+    return __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, vec_halves);
+}
+
+VECTOR_INLINE void narrow_vector(uint16_t *to, const float *from, enum dtype dtype, int64_t count)
+{
+    vec value = vec_load(from, count);
+    vec_halves halves = dtype == DT_F16 ? vec_to_f16(value) : vec_to_bf16(value);
+    memcpy(to, &halves, (size_t)count * sizeof *to);
+}
+
+VECTOR_FUNCTION void narrow(uint16_t *to, const float *from, enum dtype dtype, int64_t length)
+{
+    int64_t i = 0;
+    for (; i + LANES <= length; i += LANES)
+        narrow_vector(to + i, from + i, dtype, LANES);
+    if (i < length)
+        narrow_vector(to + i, from + i, dtype, length - i);
+}
