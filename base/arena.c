@@ -10,7 +10,7 @@
 #ifdef __SANITIZE_ADDRESS__
 /* A block for each allocation, so that the sanitizer sees its bounds. */
 #define SHARED_BLOCK_MIN_BYTES 0
-#define SHARED_BLOCK_MAX_BYTES 0
+#define SHARED_BLOCK_MAX_BYTES 1
 #else
 /* A small request fits in the first block; later blocks double. */
 #define SHARED_BLOCK_MIN_BYTES (8 * KIB)
