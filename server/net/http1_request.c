@@ -197,13 +197,14 @@ static int parse(struct message *message, const char *bytes, size_t *size_bytes,
     return fail(err, CODE_BAD_REQUEST, "malformed HTTP: %s", llhttp_get_error_reason(parser));
 }
 
-/* llhttp joins folded lines even when strict, and a proxy in front may read them otherwise. */
-static bool has_folded_line(struct message *message, const char *bytes, size_t size_bytes)
+/* Even when strict, llhttp joins folded lines and takes an empty name. A proxy in front may read
+ * either otherwise. */
+static bool has_nameless_line(struct message *message, const char *bytes, size_t size_bytes)
 {
     const char *end = bytes + size_bytes;
     bool starts_line = message->last_head_byte == '\n';
     for (const char *at = bytes; at < end; starts_line = true) {
-        if (starts_line && (*at == ' ' || *at == '\t'))
+        if (starts_line && (*at == ' ' || *at == '\t' || *at == ':'))
             return true;
         const char *newline = memchr(at, '\n', (size_t)(end - at));
         at = newline ? newline + 1 : end;
@@ -291,8 +292,8 @@ static int read_head(struct message *message, const char *bytes, size_t *size_by
     int refusal = parse(message, bytes, size_bytes, &is_complete, err);
     if (refusal)
         return refusal;
-    if (has_folded_line(message, bytes, *size_bytes))
-        return fail(err, CODE_BAD_REQUEST, "malformed HTTP: a header is folded over two lines");
+    if (has_nameless_line(message, bytes, *size_bytes))
+        return fail(err, CODE_BAD_REQUEST, "malformed HTTP: a header is folded or has no name");
     if (is_complete)
         return accept_head(message, err);
 

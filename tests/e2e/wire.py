@@ -1,0 +1,115 @@
+"""Requests as bytes, replies from plain sockets, and small models, for the tests of the server."""
+
+import http.client
+import json
+
+import numpy as np
+import onnx
+from daemon import Reply, wait_until
+from onnx import TensorProto, helper
+
+JSON_LENGTH = "Inference-Header-Content-Length"
+SOFTMAX = "/v2/models/softmax/infer"
+SLOW = "/v2/models/slow/infer"
+LIVE = b"GET /v2/health/live HTTP/1.1\r\nHost: t\r\n\r\n"
+
+
+def tensor(name="x", shape=(2,), datatype="FP32", **rest):
+    return {"name": name, "shape": list(shape), "datatype": datatype} | rest
+
+
+def softmax_json(count=2, **rest):
+    return json.dumps({"inputs": [tensor(shape=[count], data=[0] * count)]} | rest).encode()
+
+
+def post(path, body, headers=None):
+    fields = {"Host": "t", "Content-Length": len(body)} | (headers or {})
+    head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    return f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + body
+
+
+def raw_softmax(count):
+    """A request whose reply is as large as itself."""
+    return post(SOFTMAX, np.zeros(count, np.float32).tobytes(), {JSON_LENGTH: 0})
+
+
+def slow_request(size):
+    return post(SLOW, np.zeros(size, np.float32).tobytes(), {JSON_LENGTH: 0})
+
+
+class Peer:
+    """A client's end of one connection."""
+
+    def __init__(self, daemon, first_bytes=b""):
+        self.socket = daemon.connect()
+        self.stream = self.socket.makefile("rb")
+        self.send(first_bytes)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+
+    def close(self):
+        self.stream.close()
+        self.socket.close()
+
+    def send(self, data):
+        if data:
+            self.socket.sendall(data)
+
+    def reply(self, has_body=True):
+        version, status, _ = self.stream.readline().split(b" ", 2)
+        assert version == b"HTTP/1.1"
+        headers = http.client.parse_headers(self.stream)
+        length = int(headers["Content-Length"]) if has_body else 0
+        return Reply(int(status), headers, self.stream.read(length))
+
+    def is_at_end(self):
+        return self.stream.read(1) == b""
+
+
+def assert_refused(reply, status, *parts):
+    assert reply.status == status, reply.body
+    for part in parts:
+        assert part in reply.error
+    if status == 503:
+        assert reply.headers["Retry-After"] == "1"
+
+
+def save_model(path, nodes, inputs, outputs):
+    """`inputs` and `outputs` are lists of (name, ONNX type, shape)."""
+    inputs, outputs = ([helper.make_tensor_value_info(*p) for p in ps] for ps in (inputs, outputs))
+    graph = helper.make_graph(nodes, "test", inputs, outputs)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+    return path
+
+
+def save_slow_model(folder):
+    """A chain of a thousand products of size n, from an input of only n floats."""
+    nodes = [
+        helper.make_node("Transpose", ["x"], ["row"]),
+        helper.make_node("MatMul", ["x", "row"], ["p0"]),
+        *(helper.make_node("MatMul", [f"p{i}", "p0"], [f"p{i + 1}"]) for i in range(1000)),
+    ]
+    ports = [("x", TensorProto.FLOAT, ["n", 1])], [("p1000", TensorProto.FLOAT, ["n", "n"])]
+    return save_model(folder / "slow.onnx", nodes, *ports)
+
+
+def one_stream_flags(folder):
+    """For a daemon that `occupy` can hold up."""
+    return "--model", save_slow_model(folder), "--device", "cpu", "--threads", 1
+
+
+def pending(daemon):
+    return daemon.metric("nv_inference_pending_request_count", model="slow")
+
+
+def occupy(daemon):
+    """Keeps the daemon computing until the peer that this returns is closed."""
+    size = 1024
+    peer = Peer(daemon, slow_request(size))
+    wait_until(lambda: daemon.metric("tensord_inflight_bytes") > 4 * size * size, "its output")
+    wait_until(lambda: pending(daemon) == 0, "the long request to start")
+    return peer
