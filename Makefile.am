@@ -38,5 +38,6 @@ include text/module.am
 include models/module.am
 include scheduler/module.am
 include server/module.am
+include clients/module.am
 include tests/module.am
 include bench/module.am

@@ -1,0 +1,161 @@
+#include "models/hub.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "models/hub_cache.h"
+
+#define CLIENT "tensorctl"
+#define STOP_POLL_MS 50
+
+bool hub_is_id(const char *source)
+{
+    struct hub_id id;
+    return hub_id_parse(&id, source);
+}
+
+/* The client beside the running binary, or else its bare name, for a search of PATH. */
+static void find_client(char path[PATH_MAX])
+{
+    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof CLIENT);
+    char *slash = length > 0 ? memrchr(path, '/', (size_t)length) : NULL;
+    if (slash)
+        memcpy(slash + 1, CLIENT, sizeof CLIENT);
+    if (!slash || access(path, X_OK) != 0)
+        memcpy(path, CLIENT, sizeof CLIENT);
+}
+
+/* The child must not inherit this thread's blocked signals. Returns 0 or an errno value. */
+static int spawn_unblocked(pid_t *child, char *const arguments[],
+                           const posix_spawn_file_actions_t *actions)
+{
+    posix_spawnattr_t attributes;
+    int problem = posix_spawnattr_init(&attributes);
+    if (problem != 0)
+        return problem;
+
+    sigset_t none, all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+    problem = posix_spawnp(child, arguments[0], actions, &attributes, arguments, environ);
+    posix_spawnattr_destroy(&attributes);
+    return problem;
+}
+
+/* Returns 0 or an errno value. */
+static int spawn_pull(pid_t *child, const char *id, int output)
+{
+    char client[PATH_MAX];
+    find_client(client);
+    char *const arguments[] = {client, "pull", "--errors-to-stdout", (char *)id, NULL};
+
+    posix_spawn_file_actions_t actions;
+    int problem = posix_spawn_file_actions_init(&actions);
+    if (problem != 0)
+        return problem;
+
+    problem = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    if (problem == 0)
+        problem = spawn_unblocked(child, arguments, &actions);
+    posix_spawn_file_actions_destroy(&actions);
+    return problem;
+}
+
+/* Keeps the first line that the child prints. False if `stop` is set before the child ends. */
+static bool read_to_end(int input, const atomic_bool *stop, struct error *said)
+{
+    while (!stop || !atomic_load(stop)) {
+        struct pollfd readable = {.fd = input, .events = POLLIN};
+        if (poll(&readable, 1, STOP_POLL_MS) <= 0)
+            continue;
+
+        char bytes[512];
+        ssize_t count = read(input, bytes, sizeof bytes);
+        if (count > 0) {
+            error_append(said, "%.*s", (int)count, bytes);
+        } else if (count == 0 || errno != EINTR) {
+            said->text[strcspn(said->text, "\n")] = '\0';
+            return true;
+        }
+    }
+    return false;
+}
+
+static enum status await_pull(pid_t child, int input, const char *id, const atomic_bool *stop,
+                              struct error *err)
+{
+    struct error said = {{0}};
+    bool ended = read_to_end(input, stop, &said);
+    if (!ended)
+        kill(child, SIGKILL); /* a pull can end at any moment: the next one resumes it */
+
+    int outcome = 0;
+    while (waitpid(child, &outcome, 0) < 0 && errno == EINTR)
+        continue;
+
+    if (!ended)
+        return fail(err, ST_CANCELLED, "the download of %s was stopped", id);
+    if (WIFSIGNALED(outcome))
+        return fail(err, ST_NOT_FOUND, "`" CLIENT " pull %s` was ended by signal %d", id,
+                    WTERMSIG(outcome));
+    if (WEXITSTATUS(outcome) == 0)
+        return ST_OK;
+    if (said.text[0] != '\0')
+        return fail(err, ST_NOT_FOUND, "%s", said.text);
+    return fail(err, ST_NOT_FOUND, "`" CLIENT " pull %s` exited with status %d", id,
+                WEXITSTATUS(outcome));
+}
+
+static enum status pull(const char *id, const atomic_bool *stop, struct error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return fail(err, ST_UNAVAILABLE, "cannot make a pipe: %s", strerror(errno));
+
+    pid_t child;
+    int problem = spawn_pull(&child, id, ends[1]);
+    close(ends[1]);
+
+    enum status status;
+    if (problem == 0)
+        status = await_pull(child, ends[0], id, stop, err);
+    else
+        status = fail(err, ST_NOT_FOUND,
+                      "%s is not in the Hugging Face cache, and " CLIENT ", which downloads "
+                      "models, cannot be run from beside this program or from PATH: %s",
+                      id, strerror(problem));
+    close(ends[0]);
+    return status;
+}
+
+enum status hub_resolve(const char *id, const atomic_bool *stop, char *folder, size_t folder_bytes,
+                        struct error *err)
+{
+    struct hub_repository repository;
+    TRY(hub_repository_init(&repository, id, err));
+
+    struct hub_path found;
+    enum status status = hub_find(&repository, &found, err);
+    if (status != ST_OK && !hub_is_offline()) {
+        log_info("%s is not in the Hugging Face cache; running `" CLIENT " pull`", id);
+        TRY(pull(id, stop, err));
+        status = hub_find(&repository, &found, err);
+    }
+    TRY(status);
+
+    if ((size_t)snprintf(folder, folder_bytes, "%s", found.text) >= folder_bytes)
+        return fail(err, ST_INVALID, "the path of %s is over %zu bytes", id, folder_bytes);
+    return ST_OK;
+}

@@ -1,0 +1,203 @@
+#include "models/hub_cache.h"
+
+#include <ctype.h>
+#include <pwd.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/json_file.h"
+#include "base/macros.h"
+
+#define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+
+bool hub_is_hex(const char *text, size_t digits)
+{
+    return strspn(text, "0123456789abcdef") == digits && text[digits] == '\0';
+}
+
+bool hub_is_inner_path(const char *path)
+{
+    for (const char *next = path; *next; next++)
+        if (iscntrl((unsigned char)*next))
+            return false;
+
+    for (const char *part = path;; part++) {
+        size_t length = strcspn(part, "/");
+        if (length <= 2 && strspn(part, ".") >= length)
+            return false;
+        part += length;
+        if (*part == '\0')
+            return true;
+    }
+}
+
+/* The hub's rule for an organisation and for a model. */
+static bool is_name(const char *text, size_t length)
+{
+    return length > 0 && strspn(text, WORD_CHARACTERS) == length && !strchr(".-", text[0]) &&
+           !strchr(".-", text[length - 1]);
+}
+
+bool hub_id_parse(struct hub_id *id, const char *text)
+{
+    size_t length = strcspn(text, "@");
+    const char *revision = text[length] == '@' ? text + length + 1 : "main";
+    if (length >= sizeof id->name || strlen(revision) >= sizeof id->revision)
+        return false;
+    snprintf(id->name, sizeof id->name, "%.*s", (int)length, text);
+    snprintf(id->revision, sizeof id->revision, "%s", revision);
+
+    /* "--" stands for the slash in the cache, so two ids could share a folder. */
+    size_t first = strcspn(id->name, "/");
+    return is_name(id->name, first) &&
+           (first == length || is_name(id->name + first + 1, length - first - 1)) &&
+           !strstr(id->name, "--") && !strstr(id->name, "..") &&
+           strspn(revision, WORD_CHARACTERS "/") == strlen(revision) && hub_is_inner_path(revision);
+}
+
+/* NULL if it is unset or empty. */
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+bool hub_is_offline(void)
+{
+    static const char *const true_values[] = {"1", "on", "yes", "true"};
+
+    const char *value = variable("HF_HUB_OFFLINE");
+    for (size_t i = 0; value && i < COUNT_OF(true_values); i++)
+        if (strcasecmp(value, true_values[i]) == 0)
+            return true;
+    return false;
+}
+
+enum status hub_path_format(struct hub_path *path, struct error *err, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    int length = vsnprintf(path->text, sizeof path->text, format, args);
+    va_end(args);
+
+    if ((size_t)length >= sizeof path->text)
+        return fail(err, ST_INVALID, "the path %.200s... is over %d bytes", path->text, PATH_MAX);
+    return ST_OK;
+}
+
+/* `start` and `rest`, joined. A leading "~" is the home folder, as it is for the Python library. */
+static enum status expand(struct hub_path *path, const char *start, const char *rest,
+                          struct error *err)
+{
+    if (start[0] != '~' || (start[1] != '/' && start[1] != '\0'))
+        return hub_path_format(path, err, "%s%s", start, rest);
+
+    char strings[4096];
+    struct passwd entry, *user = NULL;
+    const char *home = variable("HOME");
+    if (!home && getpwuid_r(getuid(), &entry, strings, sizeof strings, &user) == 0 && user)
+        home = user->pw_dir;
+    if (!home)
+        return fail(err, ST_NOT_FOUND, "no home folder holds a Hugging Face cache; set HF_HOME");
+    return hub_path_format(path, err, "%s%s%s", home, start + 1, rest);
+}
+
+/* The path `chosen` by a variable of its own, or else `name` in the library's home. */
+static enum status locate(struct hub_path *path, const char *chosen, const char *name,
+                          struct error *err)
+{
+    if (chosen)
+        return expand(path, chosen, "", err);
+
+    struct hub_path home;
+    const char *own = variable("HF_HOME"), *caches = variable("XDG_CACHE_HOME");
+    TRY(own ? expand(&home, own, "", err)
+            : expand(&home, caches ? caches : "~/.cache", "/huggingface", err));
+    return hub_path_format(path, err, "%s/%s", home.text, name);
+}
+
+enum status hub_token_path(struct hub_path *path, struct error *err)
+{
+    return locate(path, variable("HF_TOKEN_PATH"), "token", err);
+}
+
+enum status hub_repository_init(struct hub_repository *repository, const char *id,
+                                struct error *err)
+{
+    if (!hub_id_parse(&repository->id, id))
+        return fail(err, ST_INVALID,
+                    "'%s' is not a model id, which is NAME or ORG/NAME, with or without @REVISION",
+                    id);
+
+    struct hub_path cache, own;
+    const char *chosen = variable("HF_HUB_CACHE");
+    TRY(locate(&cache, chosen ? chosen : variable("HUGGINGFACE_HUB_CACHE"), "hub", err));
+
+    const char *name = repository->id.name, *slash = strchr(name, '/');
+    TRY(slash ? hub_path_format(&own, err, "models--%.*s--%s", (int)(slash - name), name, slash + 1)
+              : hub_path_format(&own, err, "models--%s", name));
+    TRY(hub_path_format(&repository->folder, err, "%s/%s", cache.text, own.text));
+    return hub_path_format(&repository->locks, err, "%s/.locks/%s", cache.text, own.text);
+}
+
+static enum status read_commit(const struct hub_repository *repository,
+                               char commit[HUB_COMMIT_DIGITS + 1], struct error *err)
+{
+    const char *revision = repository->id.revision;
+    if (hub_is_hex(revision, HUB_COMMIT_DIGITS)) {
+        memcpy(commit, revision, HUB_COMMIT_DIGITS + 1);
+        return ST_OK;
+    }
+
+    struct hub_path path;
+    char *text;
+    size_t length;
+    TRY(hub_path_format(&path, err, "%s/refs/%s", repository->folder.text, revision));
+    if (access(path.text, F_OK) != 0)
+        return fail(err, ST_NOT_FOUND, "there is no %s", path.text);
+    TRY(file_read_text(path.text, &text, &length, err));
+    snprintf(commit, HUB_COMMIT_DIGITS + 1, "%s", text);
+    free(text);
+
+    if (!hub_is_hex(commit, HUB_COMMIT_DIGITS))
+        return fail(err, ST_INVALID, "%s holds no commit", path.text);
+    return ST_OK;
+}
+
+static enum status find_snapshot(const struct hub_repository *repository, struct hub_path *folder,
+                                 struct error *err)
+{
+    char commit[HUB_COMMIT_DIGITS + 1];
+    TRY(read_commit(repository, commit, err));
+
+    struct hub_path path;
+    json_t *tree;
+    TRY(hub_path_format(&path, err, "%s/trees/%s.json", repository->folder.text, commit));
+    if (json_file_read(path.text, &tree, err) != ST_OK)
+        tree = NULL;
+
+    struct hub_snapshot snapshot = {
+        .repository = repository,
+        .commit = commit,
+        .listing = json_object_get(tree, "files"),
+    };
+    enum status status = hub_snapshot_complete(&snapshot, folder, err);
+    json_decref(tree);
+    return status;
+}
+
+enum status hub_find(const struct hub_repository *repository, struct hub_path *folder,
+                     struct error *err)
+{
+    if (find_snapshot(repository, folder, err) == ST_OK)
+        return ST_OK;
+
+    error_prefix(err, "the Hugging Face cache holds no complete copy of %s%s", repository->id.name,
+                 hub_is_offline() ? ", and HF_HUB_OFFLINE forbids a download" : "");
+    return ST_NOT_FOUND;
+}

@@ -1,0 +1,254 @@
+/* hub_files.c: which of a repository's files a model needs.
+ *
+ * A file that is not in a snapshot may be one that the repository lacks, or one that nobody has
+ * downloaded yet. Taking the second for the first would, say, pool with the wrong rule and give no
+ * error, so the absence of a file that changes results has to be proven. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/json_file.h"
+#include "base/macros.h"
+#include "models/hub_cache.h"
+
+enum need {
+    NEED_IF_LISTED,     /* unless the repository is known to have it */
+    NEED_UNLESS_ABSENT, /* unless the repository is known to lack it */
+    NEED_ALWAYS,
+};
+
+/* A folder of the snapshot: its top, or a sentence-transformers module's. */
+struct place {
+    const struct hub_snapshot *snapshot;
+    const char *folder; /* "" for the top */
+};
+
+static enum status name_in(struct hub_path *name, const struct place *place, const char *file,
+                           struct error *err)
+{
+    TRY(hub_path_format(name, err, "%s%s%s", place->folder, *place->folder ? "/" : "", file));
+    if (!hub_is_inner_path(name->text))
+        return fail(err, ST_INVALID, "it names the file '%s', which is not inside its folder",
+                    name->text);
+    return ST_OK;
+}
+
+static enum status path_in(struct hub_path *path, const struct hub_snapshot *snapshot,
+                           const char *area, const char *name, struct error *err)
+{
+    return hub_path_format(path, err, "%s/%s/%s/%s", snapshot->repository->folder.text, area,
+                           snapshot->commit, name);
+}
+
+static bool exists_in(const struct hub_snapshot *snapshot, const char *area, const char *name)
+{
+    struct hub_path path;
+    struct error ignored;
+    return path_in(&path, snapshot, area, name, &ignored) == ST_OK && access(path.text, F_OK) == 0;
+}
+
+/* Of a file that is not in the snapshot. Older libraries keep no listing, but only their download
+ * of a whole repository brings .gitattributes. */
+static bool is_known_absent(const struct hub_snapshot *snapshot, const char *name)
+{
+    if (snapshot->listing)
+        return !json_object_get(snapshot->listing, name);
+    return exists_in(snapshot, ".no_exist", name) ||
+           exists_in(snapshot, "snapshots", ".gitattributes");
+}
+
+/* Fails if the file is needed and not there. `found` may be NULL. */
+static enum status want(const struct place *place, const char *file, enum need need, bool *found,
+                        struct error *err)
+{
+    const struct hub_snapshot *snapshot = place->snapshot;
+    struct hub_path name;
+    TRY(name_in(&name, place, file, err));
+    if (snapshot->fetch)
+        TRY(snapshot->fetch(snapshot->context, name.text, err));
+
+    bool present = exists_in(snapshot, "snapshots", name.text);
+    if (found)
+        *found = present;
+    if (present)
+        return ST_OK;
+
+    if (is_known_absent(snapshot, name.text))
+        return need == NEED_ALWAYS ? fail(err, ST_NOT_FOUND, "it has no %s", name.text) : ST_OK;
+    if (need == NEED_IF_LISTED && !snapshot->listing)
+        return ST_OK;
+    return fail(err, ST_NOT_FOUND, "%s has not been downloaded", name.text);
+}
+
+static enum status read_json(const struct place *place, const char *file, json_t **root,
+                             struct error *err)
+{
+    struct hub_path name, path;
+    TRY(name_in(&name, place, file, err));
+    TRY(path_in(&path, place->snapshot, "snapshots", name.text, err));
+    return json_file_read(path.text, root, err);
+}
+
+static enum status want_tokenizer(const struct place *place, struct error *err)
+{
+    TRY(want(place, "tokenizer_config.json", NEED_UNLESS_ABSENT, NULL, err));
+    TRY(want(place, "special_tokens_map.json", NEED_IF_LISTED, NULL, err));
+    TRY(want(place, "added_tokens.json", NEED_IF_LISTED, NULL, err));
+
+    bool found;
+    TRY(want(place, "tokenizer.json", NEED_UNLESS_ABSENT, &found, err));
+    if (found)
+        return ST_OK;
+
+    TRY(want(place, "vocab.json", NEED_IF_LISTED, &found, err));
+    return found ? want(place, "merges.txt", NEED_UNLESS_ABSENT, NULL, err)
+                 : want(place, "vocab.txt", NEED_UNLESS_ABSENT, NULL, err);
+}
+
+static enum status want_listed_shards(const struct place *place, json_t *map, struct error *err)
+{
+    if (json_object_size(map) == 0)
+        return fail(err, ST_INVALID, "model.safetensors.index.json has no weight_map");
+
+    const char *weight, *last = "";
+    json_t *shard;
+    json_object_foreach(map, weight, shard)
+    {
+        const char *file = json_string_value(shard);
+        if (!file)
+            return fail(err, ST_INVALID, "model.safetensors.index.json names no file for %s",
+                        weight);
+        if (strcmp(file, last) != 0)
+            TRY(want(place, file, NEED_ALWAYS, NULL, err));
+        last = file;
+    }
+    return ST_OK;
+}
+
+static enum status want_safetensors(const struct place *place, bool *found, struct error *err)
+{
+    TRY(want(place, "model.safetensors", NEED_IF_LISTED, found, err));
+    if (*found)
+        return ST_OK;
+    TRY(want(place, "model.safetensors.index.json", NEED_IF_LISTED, found, err));
+    if (!*found)
+        return ST_OK;
+
+    json_t *index;
+    TRY(read_json(place, "model.safetensors.index.json", &index, err));
+    enum status status = want_listed_shards(place, json_object_get(index, "weight_map"), err);
+    json_decref(index);
+    return status;
+}
+
+/* Exporters call the external data FILE.data, or FILE_data, FILE_data_1 and so on. */
+static enum status want_onnx(const struct place *place, const char *file, bool *found,
+                             struct error *err)
+{
+    TRY(want(place, file, NEED_IF_LISTED, found, err));
+    if (!*found)
+        return ST_OK;
+
+    char data[64];
+    snprintf(data, sizeof data, "%s.data", file);
+    TRY(want(place, data, NEED_UNLESS_ABSENT, NULL, err));
+
+    snprintf(data, sizeof data, "%s_data", file);
+    bool more = true;
+    for (int part = 1; more; part++) {
+        TRY(want(place, data, NEED_UNLESS_ABSENT, &more, err));
+        snprintf(data, sizeof data, "%s_data_%d", file, part);
+    }
+    return ST_OK;
+}
+
+static enum status refuse_weights(const struct place *place, struct error *err)
+{
+    static const char *const pickles[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
+
+    for (size_t i = 0; i < COUNT_OF(pickles); i++) {
+        struct hub_path name;
+        TRY(name_in(&name, place, pickles[i], err));
+        if (json_object_get(place->snapshot->listing, name.text))
+            return fail(err, ST_UNSUPPORTED,
+                        "its weights (%s) are a pickle, which only Python can read. Name a "
+                        "revision that has safetensors, as in ID@refs/pr/1, or load the model in "
+                        "Python, call save_pretrained(FOLDER) and serve that folder",
+                        name.text);
+    }
+    return fail(err, ST_NOT_FOUND, "it has no model.safetensors or model.onnx%s%s",
+                *place->folder ? " in " : "", place->folder);
+}
+
+static enum status want_transformer(const struct place *place, struct error *err)
+{
+    TRY(want(place, "config.json", NEED_UNLESS_ABSENT, NULL, err));
+    TRY(want_tokenizer(place, err));
+
+    bool found;
+    TRY(want_safetensors(place, &found, err));
+    if (!found)
+        TRY(want_onnx(place, "model.onnx", &found, err));
+    if (!found)
+        TRY(want_onnx(place, "onnx/model.onnx", &found, err));
+    return found ? ST_OK : refuse_weights(place, err);
+}
+
+/* A module's type is a Python class, whose package differs between versions. */
+static bool module_is(const json_t *module, const char *class)
+{
+    const char *type = json_string_value(json_object_get(module, "type"));
+    const char *dot = type ? strrchr(type, '.') : NULL;
+    return type && strcmp(dot ? dot + 1 : type, class) == 0;
+}
+
+static enum status want_module(const struct place *place, const json_t *module, struct error *err)
+{
+    bool dense = module_is(module, "Dense"), found;
+    bool configured = dense || module_is(module, "Pooling");
+    TRY(want(place, "config.json", configured ? NEED_ALWAYS : NEED_IF_LISTED, NULL, err));
+    TRY(want(place, "model.safetensors", NEED_IF_LISTED, &found, err));
+    return dense && !found ? refuse_weights(place, err) : ST_OK;
+}
+
+static enum status want_modules(const struct place *top, const json_t *modules, struct error *err)
+{
+    TRY(want(top, "config_sentence_transformers.json", NEED_UNLESS_ABSENT, NULL, err));
+
+    struct place transformer = *top;
+    for (size_t i = 0; i < json_array_size(modules); i++) {
+        const json_t *module = json_array_get(modules, i);
+        struct place place = {top->snapshot, json_string_value(json_object_get(module, "path"))};
+        if (!place.folder || !*place.folder)
+            continue;
+        if (module_is(module, "Transformer"))
+            transformer = place;
+        else
+            TRY(want_module(&place, module, err));
+    }
+
+    TRY(want(&transformer, "sentence_bert_config.json", NEED_UNLESS_ABSENT, NULL, err));
+    return want_transformer(&transformer, err);
+}
+
+enum status hub_snapshot_complete(const struct hub_snapshot *snapshot, struct hub_path *folder,
+                                  struct error *err)
+{
+    TRY(hub_path_format(folder, err, "%s/snapshots/%s", snapshot->repository->folder.text,
+                        snapshot->commit));
+
+    struct place top = {snapshot, ""};
+    bool found;
+    TRY(want(&top, "modules.json", NEED_UNLESS_ABSENT, &found, err));
+    if (!found) {
+        TRY(want(&top, "config_sentence_transformers.json", NEED_IF_LISTED, NULL, err));
+        TRY(want(&top, "sentence_bert_config.json", NEED_IF_LISTED, NULL, err));
+        return want_transformer(&top, err);
+    }
+
+    json_t *modules;
+    TRY(read_json(&top, "modules.json", &modules, err));
+    enum status status = want_modules(&top, modules, err);
+    json_decref(modules);
+    return status;
+}
