@@ -39,5 +39,6 @@ include models/module.am
 include scheduler/module.am
 include server/module.am
 include clients/module.am
+include tests/emulator/module.am
 include tests/module.am
 include bench/module.am

@@ -1,5 +1,6 @@
 #include "tests/unit/kernels/rig.h"
 
+#include "tests/unit/kernels/gpus.h"
 #include "tests/unit/kernels/judge.h"
 
 /* More than a small machine has cores, and no divisor of any tile count that is a power of two. */
@@ -13,7 +14,8 @@ static size_t open_devices(struct device *devices[MAX_DEVICES])
 {
     struct error err;
     ASSERT_OK(cpu_open(CPU_THREADS, &devices[0], &err));
-    return 1;
+    size_t count = 1 + open_emulated_gpus(devices + 1);
+    return count + open_real_gpus(devices + count, MAX_DEVICES - count);
 }
 
 static struct rig_device with_stream(struct device *device)

@@ -1,0 +1,134 @@
+/* device.c: the module's entry point, and a GPU's memory. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "kernels/gpu/blas.h"
+#include "kernels/gpu/gpu.h"
+#include "kernels/module.h"
+
+/* One stream computes while the other copies, or waits for the host. */
+#define STREAM_COUNT 2
+
+/* An estimate, not a measurement: 256 rows of product tiles are two for each of an H100's 132
+ * multiprocessors. */
+#define BATCH_TOKENS 16384
+
+enum status gpu_check(const struct device *device, const char *action, gpu_result result,
+                      struct error *err)
+{
+    if (result == GPU(Success))
+        return ST_OK;
+    return fail(err, result == GPU_OUT_OF_MEMORY ? ST_UNAVAILABLE : ST_INTERNAL, "%s: %s: %s",
+                device->name, action, GPU(GetErrorString)(result));
+}
+
+enum status gpu_select(struct device *device, struct error *err)
+{
+    return gpu_check(device, "selecting the device", GPU(SetDevice)(gpu_device_of(device)->index),
+                     err);
+}
+
+/* With unified addressing, pinned memory has the same address on the device. */
+static enum status memory_create(struct device *device, enum memory_kind kind, size_t size_bytes,
+                                 void **out, struct error *err)
+{
+    TRY(gpu_select(device, err));
+
+    /* For 0 bytes the runtime would give NULL. */
+    size_bytes += size_bytes == 0;
+    if (kind == MEMORY_STAGING)
+        return gpu_check(device, "pinning host memory", gpu_pinned_alloc(out, size_bytes), err);
+    return gpu_check(device, "allocating memory", GPU(Malloc)(out, size_bytes), err);
+}
+
+static void memory_destroy(struct device *device, enum memory_kind kind, void *memory)
+{
+    GPU(SetDevice)(gpu_device_of(device)->index);
+    if (kind == MEMORY_STAGING)
+        gpu_pinned_free(memory);
+    else
+        GPU(Free)(memory);
+}
+
+static void gpu_close(struct device *device)
+{
+    struct gpu_device *gpu = gpu_device_of(device);
+    GPU(SetDevice)(gpu->index);
+    if (gpu->blas)
+        blas_destroy(gpu->blas);
+    free(gpu);
+}
+
+static const struct device_ops gpu_ops = {
+    .close = gpu_close,
+    .memory_create = memory_create,
+    .memory_destroy = memory_destroy,
+    .stream_create = gpu_stream_create,
+    .stream_destroy = gpu_stream_destroy,
+    .copy = gpu_stream_copy,
+    .stream_wait = gpu_stream_wait,
+};
+
+static enum status examine(struct gpu_device *gpu, struct error *err)
+{
+    struct device *device = &gpu->base;
+    TRY(gpu_select(device, err));
+
+    gpu_properties card;
+    TRY(gpu_check(device, "reading its properties", GPU(GetDeviceProperties)(&card, gpu->index),
+                  err));
+    snprintf(device->description, sizeof device->description, "%.56s (architecture %d.%d)",
+             card.name, card.major, card.minor);
+    if (card.warpSize % SMALL_TEAM != 0 || BLOCK_THREADS % card.warpSize != 0)
+        return fail(err, ST_UNSUPPORTED,
+                    "%s has waves of %d lanes; expected a power of two from %d to %d",
+                    device->description, card.warpSize, SMALL_TEAM, BLOCK_THREADS);
+
+    struct GPU(FuncAttributes) attributes;
+    gpu_result result = GPU(FuncGetAttributes)(&attributes, gpu_program_entry(PROGRAM_SOFTMAX));
+    if (result != GPU(Success))
+        return fail(err, ST_UNSUPPORTED, "this build's kernels do not load on %s: %s",
+                    device->description, GPU(GetErrorString)(result));
+
+    gpu->blas = blas_create();
+    device->features = gpu->blas ? GPU_HAS_BLAS : 0;
+    return ST_OK;
+}
+
+static enum status gpu_open(int index, struct device **out, struct error *err)
+{
+    struct gpu_device *gpu = malloc(sizeof *gpu);
+    if (!gpu)
+        return fail_no_memory(err);
+
+    *gpu = (struct gpu_device){
+        .base = {.ops = &gpu_ops,
+                 .stream_count = STREAM_COUNT,
+                 .batch_tokens = BATCH_TOKENS,
+                 .kernels = gpu_kernels,
+                 .kernel_count = gpu_kernel_count},
+        .index = index,
+    };
+    snprintf(gpu->base.name, sizeof gpu->base.name, GPU_BACK_END ":%d", index);
+
+    enum status status = examine(gpu, err);
+    if (status != ST_OK) {
+        free(gpu);
+        return status;
+    }
+
+    *out = &gpu->base;
+    return ST_OK;
+}
+
+static enum status gpu_count(int *count, struct error *err)
+{
+    gpu_result result = GPU(GetDeviceCount)(count);
+    if (result == GPU(ErrorNoDevice))
+        *count = 0;
+    else if (result != GPU(Success))
+        return fail(err, ST_UNSUPPORTED, "%s", GPU(GetErrorString)(result));
+    return ST_OK;
+}
+
+const struct device_module tensord_device_module_v1 = {.count = gpu_count, .open = gpu_open};

@@ -1,0 +1,165 @@
+/* stream.c: copies and launches, and the memory that a stream keeps for them.
+ *
+ * That memory grows to what the stream's batches need, and after that nothing here allocates or
+ * waits. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/macros.h"
+#include "kernels/gpu/gpu.h"
+
+/* A full ring doubles up to this many tasks, about 16 MiB. From then on it wraps around. */
+#define RING_GROWTH_LIMIT 16384
+#define RING_LEAST_CAPACITY 64
+
+enum status gpu_stream_create(struct device *device, struct stream **out, struct error *err)
+{
+    TRY(gpu_select(device, err));
+
+    struct gpu_stream *stream = calloc(1, sizeof *stream);
+    if (!stream)
+        return fail_no_memory(err);
+    stream->base.device = device;
+
+    gpu_result result = GPU(StreamCreateWithFlags)(&stream->handle, GPU(StreamNonBlocking));
+    if (result == GPU(Success))
+        *out = &stream->base;
+    else
+        free(stream);
+    return gpu_check(device, "creating a stream", result, err);
+}
+
+static void ring_fini(struct task_ring *ring, struct device *device)
+{
+    if (ring->on_host)
+        device->ops->memory_destroy(device, MEMORY_STAGING, ring->on_host);
+    if (ring->on_device)
+        device->ops->memory_destroy(device, MEMORY_DEVICE, ring->on_device);
+    *ring = (struct task_ring){0};
+}
+
+/* After a failure its capacity is 0, and it is still to be finished. */
+static enum status ring_init(struct task_ring *ring, struct device *device, size_t capacity,
+                             struct error *err)
+{
+    size_t size_bytes = capacity * sizeof(struct gpu_task);
+    void *memory;
+    TRY(device->ops->memory_create(device, MEMORY_STAGING, size_bytes, &memory, err));
+    ring->on_host = memory;
+    TRY(device->ops->memory_create(device, MEMORY_DEVICE, size_bytes, &memory, err));
+    ring->on_device = memory;
+    ring->capacity = capacity;
+    return ST_OK;
+}
+
+static void scratch_release(struct gpu_stream *stream)
+{
+    struct device *device = stream->base.device;
+    if (stream->scratch)
+        device->ops->memory_destroy(device, MEMORY_DEVICE, stream->scratch);
+    stream->scratch = NULL;
+    stream->scratch_bytes = 0;
+}
+
+void gpu_stream_destroy(struct stream *stream)
+{
+    struct gpu_stream *own = gpu_stream_of(stream);
+    GPU(SetDevice)(gpu_device_of(stream->device)->index);
+    GPU(StreamSynchronize)(own->handle);
+    GPU(StreamDestroy)(own->handle);
+
+    ring_fini(&own->ring, stream->device);
+    scratch_release(own);
+    free(own);
+}
+
+enum status gpu_stream_copy(struct stream *stream, enum copy_direction direction, void *to,
+                            const void *from, size_t size_bytes, struct error *err)
+{
+    if (size_bytes == 0)
+        return ST_OK;
+
+    TRY(gpu_select(stream->device, err));
+    gpu_result result = GPU(MemcpyAsync)(to, from, size_bytes,
+                                         direction == COPY_TO_DEVICE ? GPU(MemcpyHostToDevice)
+                                                                     : GPU(MemcpyDeviceToHost),
+                                         gpu_stream_of(stream)->handle);
+    return gpu_check(stream->device, "copying", result, err);
+}
+
+enum status gpu_stream_wait(struct stream *stream, struct error *err)
+{
+    struct gpu_stream *own = gpu_stream_of(stream);
+    TRY(gpu_select(stream->device, err));
+    TRY(gpu_check(stream->device, "running a stream", GPU(StreamSynchronize)(own->handle), err));
+    own->ring.used = 0;
+    return ST_OK;
+}
+
+enum status gpu_stream_scratch(struct stream *stream, size_t size_bytes, char **out,
+                               struct error *err)
+{
+    struct gpu_stream *own = gpu_stream_of(stream);
+    if (size_bytes > own->scratch_bytes) {
+        TRY(gpu_stream_wait(stream, err));
+        scratch_release(own);
+
+        /* With room to spare, so that slowly growing batches do not each come here. */
+        size_t spacious_bytes = size_bytes + size_bytes / 4;
+        void *memory;
+        TRY(stream->device->ops->memory_create(stream->device, MEMORY_DEVICE, spacious_bytes,
+                                               &memory, err));
+        own->scratch = memory;
+        own->scratch_bytes = spacious_bytes;
+    }
+    *out = own->scratch;
+    return ST_OK;
+}
+
+enum status gpu_stream_reserve(struct stream *stream, size_t count, struct gpu_task **out,
+                               struct error *err)
+{
+    struct task_ring *ring = &gpu_stream_of(stream)->ring;
+    if (count > ring->capacity - ring->used) {
+        TRY(gpu_stream_wait(stream, err));
+
+        size_t doubled = MIN(MAX(2 * ring->capacity, RING_LEAST_CAPACITY), RING_GROWTH_LIMIT);
+        size_t capacity = MAX(doubled, count);
+        if (capacity > ring->capacity) {
+            ring_fini(ring, stream->device);
+            TRY(ring_init(ring, stream->device, capacity, err));
+        }
+    }
+    *out = ring->on_host + ring->used;
+    return ST_OK;
+}
+
+enum status gpu_stream_launch(struct stream *stream, enum gpu_program program,
+                              struct gpu_task *tasks, size_t count, struct error *err)
+{
+    int64_t blocks = 0;
+    for (size_t i = 0; i < count; i++) {
+        tasks[i].first_block = blocks;
+        blocks += tasks[i].block_count;
+    }
+    if (blocks == 0)
+        return ST_OK;
+    if (blocks > INT32_MAX)
+        return fail(err, ST_TOO_LARGE, "%s: a step needs %" PRId64 " blocks; the most is 2^31 - 1",
+                    stream->device->name, blocks);
+
+    struct gpu_stream *own = gpu_stream_of(stream);
+    struct gpu_work work = {.count = (int64_t)count, .only = tasks[0]};
+    if (count > 1) {
+        struct gpu_task *list = own->ring.on_device + own->ring.used;
+        own->ring.used += count;
+        TRY(gpu_stream_copy(stream, COPY_TO_DEVICE, list, tasks, count * sizeof *tasks, err));
+        work.list = list;
+    }
+
+    TRY(gpu_select(stream->device, err));
+    gpu_result result =
+        GPU(LaunchKernel)(gpu_program_entry(program), (dim3){(unsigned)blocks, 1, 1},
+                          (dim3){BLOCK_THREADS, 1, 1}, (void *[]){&work}, 0, own->handle);
+    return gpu_check(stream->device, "launching a kernel", result, err);
+}

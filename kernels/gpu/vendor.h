@@ -1,0 +1,45 @@
+/* vendor.h: the only place in this folder that knows CUDA from HIP.
+ *
+ * The two runtimes differ mostly in their prefix, so GPU(Malloc) is cudaMalloc or hipMalloc. */
+#pragma once
+
+#ifdef __HIP_PLATFORM_AMD__
+
+#ifdef __cplusplus
+#include <hip/hip_fp16.h>
+#include <hip/hip_runtime.h>
+#else
+#include <hip/hip_runtime_api.h>
+#endif
+
+#define GPU(name) hip##name
+#define GPU_BACK_END "rocm"
+#define GPU_OUT_OF_MEMORY hipErrorOutOfMemory
+#define GPU_GRID_CONSTANT
+#define gpu_pinned_alloc(out, size_bytes) \
+    hipHostMalloc(out, size_bytes, hipHostMallocPortable | hipHostMallocMapped)
+#define gpu_pinned_free hipHostFree
+#define gpu_shuffle_xor(value, lanes) __shfl_xor(value, lanes)
+typedef hipDeviceProp_t gpu_properties;
+
+#else
+
+#ifdef __cplusplus
+#include <cuda_fp16.h>
+#endif
+#include <cuda_runtime_api.h>
+
+#define GPU(name) cuda##name
+#define GPU_BACK_END "cuda"
+#define GPU_OUT_OF_MEMORY cudaErrorMemoryAllocation
+#define GPU_GRID_CONSTANT __grid_constant__
+#define gpu_pinned_alloc(out, size_bytes) \
+    cudaHostAlloc(out, size_bytes, cudaHostAllocPortable | cudaHostAllocMapped)
+#define gpu_pinned_free cudaFreeHost
+#define gpu_shuffle_xor(value, lanes) __shfl_xor_sync(~0U, value, lanes)
+typedef struct cudaDeviceProp gpu_properties;
+
+#endif
+
+typedef GPU(Error_t) gpu_result;
+typedef GPU(Stream_t) gpu_stream_handle;

@@ -1,0 +1,190 @@
+/* cublaslt.c: a plain column-major product, with the checks that cuBLASLt's manual describes.
+ *
+ * A broken rule is CUBLAS_STATUS_EXECUTION_FAILED, which the module does not fall back from, so
+ * that it fails a test. The library may also find no algorithm, and this one finds none when an
+ * output column is aligned to less than 4 bytes. */
+#include <cublasLt.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/emulator/emulator.h"
+
+struct matrix {
+    struct lt_descriptor layout;
+    const void *data;
+    bool is_transposed;
+};
+
+struct product {
+    struct matrix a, b, d;
+    const void *bias;
+};
+
+const char *cublasLtGetStatusString(cublasStatus_t status)
+{
+    return status == CUBLAS_STATUS_EXECUTION_FAILED ? "the arguments break a rule"
+                                                    : "not supported";
+}
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *out)
+{
+    *out = emulator_current_card();
+    return (*out)->has_blas ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle)
+{
+    return handle ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
+}
+
+cublasStatus_t lt_init(struct lt_descriptor *descriptor, enum dtype dtype, uint64_t rows,
+                       uint64_t columns, int64_t leading)
+{
+    *descriptor = (struct lt_descriptor){
+        .dtype = dtype, .rows = (int64_t)rows, .columns = (int64_t)columns, .leading = leading};
+    return leading >= descriptor->rows ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
+}
+
+cublasStatus_t lt_set(struct lt_descriptor *descriptor, enum lt_attribute attribute,
+                      const void *value, size_t size_bytes)
+{
+    bool is_wide = attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER ||
+                   attribute == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET ||
+                   attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
+    if (size_bytes != (is_wide ? sizeof(int64_t) : sizeof(int32_t)))
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+
+    if (is_wide)
+        memcpy(&descriptor->values[attribute], value, size_bytes);
+    else
+        descriptor->values[attribute].number = *(const int32_t *)value;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
+                                              cublasLtMatmulDesc_t operation,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int wanted,
+                                              cublasLtMatmulHeuristicResult_t *results, int *found)
+{
+    bool types_agree = operation->dtype == DT_F32 && a->dtype == b->dtype && c->dtype == d->dtype &&
+                       (d->dtype == a->dtype || d->dtype == DT_F32);
+    if (handle != emulator_current_card() || !types_agree || wanted < 1)
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+
+    results->algo = *preference;
+    *found = preference->values[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES].number >= 4;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+/* These three see a matrix as the product does, after any transposition. */
+static int64_t rows_of(const struct matrix *matrix)
+{
+    return matrix->is_transposed ? matrix->layout.columns : matrix->layout.rows;
+}
+
+static int64_t columns_of(const struct matrix *matrix)
+{
+    return matrix->is_transposed ? matrix->layout.rows : matrix->layout.columns;
+}
+
+static int64_t offset_of(const struct matrix *matrix, int64_t number, int64_t i, int64_t j)
+{
+    int64_t leading = matrix->layout.leading;
+    return number * matrix->layout.values[CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET].number +
+           (matrix->is_transposed ? j + i * leading : i + j * leading);
+}
+
+static int64_t batch_of(const struct matrix *matrix)
+{
+    return matrix->layout.values[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT].number;
+}
+
+static double element(const struct matrix *matrix, int64_t number, int64_t i, int64_t j)
+{
+    return element_load_double(matrix->data, matrix->layout.dtype, offset_of(matrix, number, i, j));
+}
+
+/* `b` is room for the whole of b, then for one row of a, as doubles. */
+static void multiply_one(const struct product *product, int64_t number, double *b)
+{
+    const struct matrix *d = &product->d;
+    int64_t depth = rows_of(&product->b);
+    double *a = b + columns_of(d) * depth;
+    for (int64_t i = 0; i < columns_of(d) * depth; i++)
+        b[i] = element(&product->b, number, i % depth, i / depth);
+
+    for (int64_t i = 0; i < rows_of(d); i++) {
+        for (int64_t k = 0; k < depth; k++)
+            a[k] = element(&product->a, number, i, k);
+
+        for (int64_t j = 0; j < columns_of(d); j++) {
+            double sum = product->bias ? element_load_double(product->bias, d->layout.dtype, i) : 0;
+            for (int64_t k = 0; k < depth; k++)
+                sum += a[k] * b[j * depth + k];
+            element_store_double((void *)d->data, d->layout.dtype, offset_of(d, number, i, j), sum);
+        }
+    }
+}
+
+static void multiply(const void *argument)
+{
+    const struct product *product = argument;
+    double *room =
+        calloc((size_t)((columns_of(&product->b) + 1) * rows_of(&product->b)), sizeof *room);
+    if (!room)
+        abort();
+
+    for (int64_t number = 0; number < batch_of(&product->d); number++)
+        multiply_one(product, number, room);
+    free(room);
+}
+
+/* The matrices are on the device, and aligned as the heuristic was told. */
+static bool is_placed(const struct matrix *matrix, const struct lt_descriptor *algo,
+                      enum lt_attribute alignment)
+{
+    size_t size = dtype_size(matrix->layout.dtype);
+    int64_t last =
+        offset_of(matrix, batch_of(matrix) - 1, rows_of(matrix) - 1, columns_of(matrix) - 1);
+    return (uintptr_t)matrix->data % (uintptr_t)algo->values[alignment].number == 0 &&
+           emulator_is_on_device(matrix->data, (size_t)(last + 1) * size);
+}
+
+static bool is_valid(const struct product *product, const struct lt_descriptor *algo)
+{
+    const struct matrix *a = &product->a;
+    const struct matrix *b = &product->b;
+    const struct matrix *d = &product->d;
+    return rows_of(a) == rows_of(d) && columns_of(b) == columns_of(d) &&
+           columns_of(a) == rows_of(b) && batch_of(a) == batch_of(d) &&
+           batch_of(b) == batch_of(d) &&
+           is_placed(a, algo, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES) &&
+           is_placed(b, algo, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES) &&
+           is_placed(d, algo, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                              const void *alpha, const void *a, cublasLtMatrixLayout_t a_layout,
+                              const void *b, cublasLtMatrixLayout_t b_layout, const void *beta,
+                              const void *c, cublasLtMatrixLayout_t c_layout, void *d,
+                              cublasLtMatrixLayout_t d_layout, const struct lt_descriptor *algo,
+                              void *workspace, size_t workspace_bytes, cudaStream_t stream)
+{
+    struct product product = {
+        .a = {*a_layout, a, operation->values[CUBLASLT_MATMUL_DESC_TRANSA].number == CUBLAS_OP_T},
+        .b = {*b_layout, b, operation->values[CUBLASLT_MATMUL_DESC_TRANSB].number == CUBLAS_OP_T},
+        .d = {*d_layout, d, false},
+    };
+    if (operation->values[CUBLASLT_MATMUL_DESC_EPILOGUE].number == CUBLASLT_EPILOGUE_BIAS)
+        product.bias = operation->values[CUBLASLT_MATMUL_DESC_BIAS_POINTER].pointer;
+
+    bool is_plain =
+        *(const float *)alpha == 1 && *(const float *)beta == 0 && c == d && c_layout == d_layout;
+    bool is_enqueued = handle == emulator_current_card() && is_plain && is_valid(&product, algo) &&
+                       emulator_is_on_device(workspace, workspace_bytes) &&
+                       emulator_enqueue(stream, multiply, &product, sizeof product) == cudaSuccess;
+    return is_enqueued ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
+}

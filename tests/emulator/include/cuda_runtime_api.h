@@ -1,0 +1,59 @@
+/* cuda_runtime_api.h: the emulator's runtime, which is as much of CUDA's as the module calls. */
+#pragma once
+
+#include <stddef.h>
+
+typedef enum {
+    cudaSuccess,
+    cudaErrorInvalidValue,
+    cudaErrorMemoryAllocation,
+    cudaErrorInvalidDevice,
+    cudaErrorNoDevice,
+} cudaError_t;
+
+enum cudaMemcpyKind {
+    cudaMemcpyHostToDevice,
+    cudaMemcpyDeviceToHost,
+};
+
+enum {
+    cudaStreamNonBlocking = 1,
+    cudaHostAllocPortable = 1,
+    cudaHostAllocMapped = 2,
+};
+
+typedef struct emulated_stream *cudaStream_t;
+
+typedef struct {
+    unsigned x, y, z;
+} dim3;
+
+struct cudaDeviceProp {
+    char name[256];
+    int major, minor, warpSize;
+};
+
+struct cudaFuncAttributes {
+    int maxThreadsPerBlock;
+};
+
+const char *cudaGetErrorString(cudaError_t error);
+cudaError_t cudaGetDeviceCount(int *count);
+cudaError_t cudaSetDevice(int device);
+cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device);
+cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *function);
+
+cudaError_t cudaMalloc(void **out, size_t size_bytes);
+cudaError_t cudaFree(void *memory);
+cudaError_t cudaHostAlloc(void **out, size_t size_bytes, unsigned flags);
+cudaError_t cudaFreeHost(void *memory);
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned flags);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size_bytes, enum cudaMemcpyKind kind,
+                            cudaStream_t stream);
+
+/* The function takes one `struct gpu_work`. */
+cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void **arguments,
+                             size_t shared_bytes, cudaStream_t stream);
