@@ -93,6 +93,17 @@ static enum status watch_signals(struct daemon *daemon, struct error *err)
 
 /* Loading. */
 
+/* Returns what loading has freed, and from then on keeps what requests free. Left to itself, glibc
+ * shrinks the heap after each round of replies, and a small request pays three page faults. */
+static void settle_heap(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 32 * MIB);
+#endif
+}
+
 /* Off the loop. A stop takes effect between two models. */
 static void load_models(uv_work_t *loader)
 {
@@ -100,10 +111,7 @@ static void load_models(uv_work_t *loader)
     for (struct served_model *served = daemon->catalog.models;
          served && daemon->load_status == ST_OK && !daemon->is_stopping; served = served->next)
         daemon->load_status = catalog_load(&daemon->catalog, served, daemon->err);
-
-#ifdef __GLIBC__
-    malloc_trim(0);
-#endif
+    settle_heap();
 }
 
 static void after_loading(uv_work_t *loader, int result)

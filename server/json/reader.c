@@ -258,7 +258,7 @@ struct members {
 static enum status read_member(struct json_reader *reader, void *target)
 {
     const struct members *members = target;
-    const char *key;
+    const char *key = NULL;
     TRY(json_read_string(reader, &key));
     TRY(read_colon(reader));
     return take_null(reader) ? ST_OK : members->read(reader, key, members->target);
