@@ -25,7 +25,11 @@ check_LTLIBRARIES =
 unit_test_sources =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE
+
+# Whole folders, so that a new page, script or test needs no line here.
+EXTRA_DIST = LICENSE pyproject.toml requirements-dev.txt bench docs scripts tests/e2e tests/fixtures
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
 
 include base/module.am
 include proto/module.am

@@ -1,14 +1,13 @@
 #include "base/pool.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "base/thread.h"
 
 /* A few times what a wake-up costs, and longer than the gap between two steps of a plan. */
 #define SPIN_NS 50000
@@ -95,28 +94,6 @@ void pool_run(struct pool *pool, int threads, void (*job)(void *context, int sea
     atomic_flag_clear(&pool->is_busy);
 }
 
-/* Returns 0 or an error number. A new thread inherits the signal mask. */
-static int start_helpers(struct pool *pool, int count)
-{
-    sigset_t all;
-    sigset_t old;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
-
-    int failure = 0;
-    while (pool->helper_count < count && !failure) {
-        pthread_t *thread = &pool->helpers[pool->helper_count];
-        failure = pthread_create(thread, NULL, helper_main, pool);
-        if (!failure) {
-            pthread_setname_np(*thread, "compute");
-            pool->helper_count++;
-        }
-    }
-
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
-    return failure;
-}
-
 enum status pool_create(int threads, struct pool **out, struct error *err)
 {
     struct pool *pool = malloc(sizeof *pool + (size_t)threads * sizeof *pool->helpers);
@@ -127,11 +104,13 @@ enum status pool_create(int threads, struct pool **out, struct error *err)
                           .seat_freed = PTHREAD_COND_INITIALIZER,
                           .helper_finished = PTHREAD_COND_INITIALIZER};
 
-    int failure = start_helpers(pool, threads - 1);
-    if (failure) {
-        pool_destroy(pool);
-        return fail(err, ST_UNAVAILABLE, "cannot start %d compute threads: %s", threads,
-                    strerror(failure));
+    for (; pool->helper_count < threads - 1; pool->helper_count++) {
+        enum status status =
+            thread_start(&pool->helpers[pool->helper_count], "compute", helper_main, pool, err);
+        if (status != ST_OK) {
+            pool_destroy(pool);
+            return status;
+        }
     }
     *out = pool;
     return ST_OK;

@@ -94,7 +94,10 @@ enum status catalog_load(const struct catalog *catalog, struct served_model *ser
     struct model *model;
     enum status status = model_load_onnx(served->name, served->path, &catalog->config, &model, err);
     if (status != ST_OK) {
-        error_prefix(err, "cannot load model '%s'", served->name);
+        error_prefix(err,
+                     status == ST_UNSUPPORTED ? "model '%s' is not supported"
+                                              : "cannot load model '%s'",
+                     served->name);
         return status;
     }
 

@@ -54,7 +54,7 @@ enum status onnx_check_ops(const Onnx__Graph *graph, struct error *err)
     list_missing_ops(graph, &list);
     if (!*list.text)
         return ST_OK;
-    return fail(err, ST_UNSUPPORTED, "the model uses ops that are not supported:%.*s",
+    return fail(err, ST_UNSUPPORTED, "it uses ops that tensord lacks:%.*s",
                 (int)strlen(list.text) - 1, list.text);
 }
 

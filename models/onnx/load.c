@@ -6,8 +6,9 @@
 #include "models/onnx/import.h"
 #include "models/onnx/names.h"
 
-/* Earlier opsets broadcast by other rules. */
+/* Earlier opsets broadcast by other rules, and later ones may change what an op means. */
 #define OLDEST_OPSET 7
+#define NEWEST_OPSET 29
 
 /* A second build uses the limits that the first learned, and rarely shows more. */
 #define MOST_BUILDS 3
@@ -200,10 +201,10 @@ static enum status read_opset(const Onnx__Model *model, int64_t *opset, struct e
 
     if (*opset == 0)
         return fail(err, ST_INVALID, "the file names no opset; it may be truncated");
-    if (*opset < OLDEST_OPSET)
+    if (*opset < OLDEST_OPSET || *opset > NEWEST_OPSET)
         return fail(err, ST_UNSUPPORTED,
-                    "the model has opset %" PRId64 ", and the oldest supported is %d", *opset,
-                    OLDEST_OPSET);
+                    "the model has opset %" PRId64 ", but only %d to %d are supported", *opset,
+                    OLDEST_OPSET, NEWEST_OPSET);
     return ST_OK;
 }
 

@@ -3,48 +3,44 @@
 
 #include "models/onnx/import.h"
 
+/* A vector counts as a matrix with one row on the left, and with one column on the right. */
 static struct value *multiply(struct graph *graph, struct value *a, struct value *b)
 {
-    return build_product(graph, &op_matmul, a, b, NULL, FN_COPY);
-}
-
-/* A vector counts as a matrix with one row on the left, and with one column on the right. */
-static void import_matmul(struct import *import)
-{
-    struct graph *graph = import->graph;
-    struct value *a = import->in[0];
-    struct value *b = import->in[1];
     bool is_row = a->shape.rank == 1;
     bool is_column = b->shape.rank == 1;
-
     if (is_row)
         a = flatten_at(graph, a, 0);
     if (is_column)
         b = flatten_at(graph, b, 1);
 
-    struct value *c = multiply(graph, a, b);
-    if (graph_is_ok(graph))
-        import->out[0] =
-            drop_axes(graph, c, (unsigned)(is_row + 2 * is_column) << (c->shape.rank - 2));
+    struct value *c = build_product(graph, &op_matmul, a, b, NULL, FN_COPY);
+    if (!graph_is_ok(graph))
+        return c;
+    return drop_axes(graph, c, (unsigned)(is_row + 2 * is_column) << (c->shape.rank - 2));
+}
+
+static void import_matmul(struct import *import)
+{
+    import->out[0] = multiply(import->graph, import->in[0], import->in[1]);
+}
+
+static struct value *swap_if_asked(struct import *import, struct value *x, const char *attribute)
+{
+    int rank = x->shape.rank;
+    bool is_swapped = attribute_int(import, attribute, 0) && rank >= 2;
+    return is_swapped ? build_swap_axes(import->graph, x, rank - 2, rank - 1) : x;
 }
 
 static void import_gemm(struct import *import)
 {
-    static const char *const swaps[] = {"transA", "transB"};
     struct graph *graph = import->graph;
-
-    struct value *sides[2];
-    for (int i = 0; i < 2; i++) {
-        sides[i] = import->in[i];
-        graph_require(graph, dim_constant(import->dims, sides[i]->shape.rank == 2), sides[i], NULL,
-                      "it must have rank 2");
-        if (attribute_int(import, swaps[i], 0))
-            sides[i] = build_swap_axes(graph, sides[i], 0, 1);
-    }
+    struct value *a = swap_if_asked(import, import->in[0], "transA");
+    struct value *b = swap_if_asked(import, import->in[1], "transB");
+    graph_require(graph, dim_constant(import->dims, b->shape.rank == 2), b, NULL,
+                  "it must have rank 2");
 
     double beta = attribute_float(import, "beta", 1);
-    struct value *y =
-        scale_by(graph, multiply(graph, sides[0], sides[1]), attribute_float(import, "alpha", 1));
+    struct value *y = scale_by(graph, multiply(graph, a, b), attribute_float(import, "alpha", 1));
     if (import->in[2] && beta != 0)
         y = build_binary(graph, FN_ADD, y, scale_by(graph, import->in[2], beta));
     import->out[0] = y;

@@ -1,0 +1,286 @@
+/* The fake device's gate holds a stream, so that each test decides what is queued when. */
+#include <semaphore.h>
+
+#include "base/macros.h"
+#include "scheduler/scheduler.h"
+#include "tests/unit/fake_device.h"
+#include "tests/unit/harness.h"
+
+/* A row of this model costs 2 * WIDTH * WIDTH operations, more than the least worth of a token. */
+#define WIDTH 724
+#define BATCH_ROWS 8
+
+static struct fake_device fake;
+static struct scheduler *scheduler;
+static struct queue *queue;
+static struct program *program;
+static struct arena arena;
+static struct error err;
+
+static struct test_job {
+    struct job job;
+    struct task task;
+    sem_t ended;
+    atomic_int endings;
+} jobs[64];
+static size_t job_count;
+
+/* Each batch makes `layers` launches. */
+static struct program *compile_layers(int layers)
+{
+    struct graph *graph = graph_create(NULL);
+    struct dims shape = {2, {graph_symbol(graph, "batch"), dim_constant(graph->dims, WIDTH)}};
+    struct value *x = graph_input(graph, "x", DT_F32, &shape);
+    struct value *weight = random_constant(graph, (struct shape){2, {WIDTH, WIDTH}}, 1);
+    for (int i = 0; i < layers; i++)
+        x = build_product(graph, &op_matmul, x, weight, NULL, FN_TANH);
+    return compile_graph(graph, x, &fake.devices);
+}
+
+static void start(int streams, int layers)
+{
+    fake_device_init(&fake, streams);
+    program = compile_layers(layers);
+
+    struct scheduler_config config = {&fake.devices, 20, BATCH_ROWS, GIB};
+    ASSERT_OK(scheduler_create(&config, &scheduler, &err));
+    ASSERT_OK(scheduler_add_queue(scheduler, &queue, &err));
+    fake_close_gate(&fake);
+}
+
+/* Also checks that every accepted job has ended exactly once. */
+static void finish(void)
+{
+    fake_open_gate(&fake);
+    scheduler_destroy(scheduler);
+    for (size_t i = 0; i < job_count; i++) {
+        ck_assert_int_eq(atomic_load(&jobs[i].endings), 1);
+        task_fini(&jobs[i].task);
+    }
+
+    program_release(program);
+    arena_fini(&arena);
+    fake_device_fini(&fake);
+}
+
+static void on_done(struct job *job)
+{
+    struct test_job *test_job = CONTAINER_OF(job, struct test_job, job);
+    atomic_fetch_add(&test_job->endings, 1);
+    sem_post(&test_job->ended);
+}
+
+static struct test_job *prepare(struct program *with, int64_t rows)
+{
+    struct test_job *job = &jobs[job_count];
+    job->task = random_task(with, &arena, (struct shape){2, {rows, WIDTH}}, 7);
+    job->job = (struct job){.task = &job->task, .done = on_done};
+    sem_init(&job->ended, 0, 0);
+    return job;
+}
+
+static struct test_job *submit_to(struct queue *to, struct program *with, int64_t rows)
+{
+    struct test_job *job = prepare(with, rows);
+    ASSERT_OK(scheduler_submit(to, &job->job, &err));
+    job_count++;
+    scheduler_flush(scheduler);
+    return job;
+}
+
+static struct test_job *submit(int64_t rows)
+{
+    return submit_to(queue, program, rows);
+}
+
+static struct test_job *occupy_stream(int busy_streams)
+{
+    struct test_job *job = submit(1);
+    fake_await(&fake, busy_streams);
+    return job;
+}
+
+static enum status outcome(struct test_job *job)
+{
+    sem_wait(&job->ended);
+    return job->job.status;
+}
+
+static int64_t rows_of_launch(size_t index)
+{
+    return fake.log[index].elements / WIDTH;
+}
+
+TEST(jobs_that_queue_behind_a_busy_stream_share_a_batch)
+{
+    start(1, 1);
+    occupy_stream(1);
+    submit(2);
+    submit(1);
+    struct test_job *last = submit(3);
+    ck_assert_uint_eq(scheduler_stats(queue).pending, 3);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(last), ST_OK);
+    ck_assert_int_eq(rows_of_launch(1), 6);
+
+    struct queue_stats stats = scheduler_stats(queue);
+    ck_assert(stats.batches == 2 && stats.successes == 4 && stats.items == 7 && stats.pending == 0);
+    finish();
+}
+
+TEST(two_streams_work_at_once_on_one_request)
+{
+    start(2, 1);
+    struct test_job *halves = submit(2 * BATCH_ROWS);
+    fake_await(&fake, 2);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(halves), ST_OK);
+    ck_assert_int_eq(rows_of_launch(0), BATCH_ROWS);
+
+    /* Its first rows are those of any job, since all have one seed. */
+    struct test_job *whole = submit(BATCH_ROWS);
+    ck_assert_int_eq(outcome(whole), ST_OK);
+    ck_assert_mem_eq(halves->task.outputs[0].data, whole->task.outputs[0].data,
+                     whole->task.outputs[0].size_bytes);
+    finish();
+}
+
+TEST(a_short_query_joins_the_next_batch_of_a_bulk_request)
+{
+    start(1, 1);
+    struct test_job *bulk = submit(10 * BATCH_ROWS);
+    fake_await(&fake, 1);
+    struct test_job *query = submit(1);
+
+    fake_pass(&fake);
+    fake_pass(&fake);
+    ck_assert_int_eq(outcome(query), ST_OK);
+    ck_assert_int_eq(rows_of_launch(1), BATCH_ROWS);
+    ck_assert_int_eq(atomic_load(&bulk->endings), 0);
+    finish();
+}
+
+TEST(only_equal_programs_share_a_batch)
+{
+    start(1, 1);
+    struct program *other = compile_layers(1);
+    occupy_stream(1);
+    submit(1);
+    struct test_job *odd = submit_to(queue, other, 4);
+    submit(2);
+    program_release(other);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(odd), ST_OK);
+    ck_assert_int_eq(rows_of_launch(1), 3);
+    ck_assert_int_eq(rows_of_launch(2), 4);
+    finish();
+}
+
+TEST(a_busy_model_does_not_starve_another)
+{
+    start(1, 1);
+    struct queue *other;
+    ASSERT_OK(scheduler_add_queue(scheduler, &other, &err));
+
+    struct test_job *busy = submit(10 * BATCH_ROWS);
+    fake_await(&fake, 1);
+    struct test_job *newcomer = submit_to(other, program, 3);
+
+    fake_pass(&fake);
+    fake_pass(&fake);
+    ck_assert_int_eq(rows_of_launch(1), 3);
+    ck_assert_int_eq(outcome(newcomer), ST_OK);
+    ck_assert_int_eq(atomic_load(&busy->endings), 0);
+    finish();
+}
+
+TEST(a_full_queue_refuses_and_recovers)
+{
+    start(1, 1);
+    occupy_stream(1);
+    struct test_job *last = NULL;
+    for (int i = 0; i < 20; i++)
+        last = submit(1);
+
+    struct test_job *extra = prepare(program, 1);
+    ASSERT_FAILS(scheduler_submit(queue, &extra->job, &err), ST_UNAVAILABLE,
+                 "20 requests are waiting (--max-queue-requests)");
+    task_fini(&extra->task);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(last), ST_OK);
+    ck_assert_int_eq(outcome(submit(1)), ST_OK);
+    finish();
+}
+
+TEST(a_job_cancelled_in_the_queue_is_never_computed)
+{
+    start(1, 1);
+    occupy_stream(1);
+    struct test_job *unwanted = submit(3);
+    struct test_job *wanted = submit(2);
+
+    scheduler_cancel(&unwanted->job);
+    scheduler_cancel(&unwanted->job);
+    ck_assert_int_eq(outcome(unwanted), ST_CANCELLED);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(wanted), ST_OK);
+    scheduler_cancel(&wanted->job);
+    ck_assert_int_eq(rows_of_launch(1), 2);
+
+    struct queue_stats stats = scheduler_stats(queue);
+    ck_assert(stats.cancellations == 1 && stats.successes == 2 && stats.pending == 0);
+    finish();
+}
+
+TEST(a_batch_stops_between_steps_once_all_its_jobs_are_cancelled)
+{
+    start(1, 5);
+    struct test_job *bulk = submit(3 * BATCH_ROWS);
+    fake_await(&fake, 1);
+
+    scheduler_cancel(&bulk->job);
+    ck_assert_int_eq(atomic_load(&bulk->endings), 0);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(bulk), ST_CANCELLED);
+    ck_assert_uint_eq(fake.launch_count, 1);
+    finish();
+}
+
+TEST(a_batch_goes_on_while_one_of_its_jobs_is_wanted)
+{
+    start(1, 2);
+    occupy_stream(1);
+    struct test_job *unwanted = submit(1);
+    struct test_job *wanted = submit(1);
+    fake_pass(&fake);
+    fake_pass(&fake);
+    fake_await(&fake, 1);
+
+    scheduler_cancel(&unwanted->job);
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(unwanted), ST_CANCELLED);
+    ck_assert_int_eq(outcome(wanted), ST_OK);
+    ck_assert_mem_eq(wanted->task.outputs[0].data, jobs[0].task.outputs[0].data,
+                     wanted->task.outputs[0].size_bytes);
+    finish();
+}
+
+TEST(a_device_fault_fails_the_job_with_its_reason)
+{
+    start(1, 1);
+    struct test_job *job = submit(3 * BATCH_ROWS);
+    fake_await(&fake, 1);
+    fake.is_lost = true;
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(job), ST_INTERNAL);
+    ck_assert_str_eq(job->job.error.text, "the device is lost");
+    ck_assert_uint_eq(scheduler_stats(queue).failures, 1);
+    finish();
+}
