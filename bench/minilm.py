@@ -1,0 +1,119 @@
+"""MiniLM's ONNX file: tensord through the stock client, against ONNX Runtime in process."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import onnxruntime
+import tritonclient.http as triton
+from harness import Row, alternate, pinned, seconds, tensord, time_row
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+
+Inputs = dict[str, NDArray[np.int64]]
+
+PEER = f"ONNX Runtime {onnxruntime.__version__}"
+
+# Prints its resident pages once it has an answer.
+FIRST_ANSWER = """
+import sys, numpy, onnxruntime
+session = onnxruntime.InferenceSession(sys.argv[1])
+session.run(None, {port.name: numpy.ones((1, 16), "int64") for port in session.get_inputs()})
+print(open("/proc/self/statm").read().split()[1], flush=True)
+"""
+
+
+def model_file() -> str:
+    return str(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+
+
+def mixed_lengths(count: int) -> list[int]:
+    """Log-normal with a median of 40, as real texts are."""
+    lengths = np.random.default_rng(0).lognormal(np.log(40), 0.7, count)
+    return [int(length) for length in lengths.clip(8, 256)]
+
+
+def tokens(batch: int, length: int) -> Inputs:
+    ids = np.random.default_rng(length).integers(1000, 30000, (batch, length))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+
+
+def session(threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model_file(), options)
+
+
+def infer(client: triton.InferenceServerClient, inputs: Inputs) -> NDArray[np.float32]:
+    tensors = [
+        triton.InferInput(name, array.shape, "INT64").set_data_from_numpy(array)
+        for name, array in inputs.items()
+    ]
+    return np.asarray(client.infer("minilm", tensors).as_numpy("last_hidden_state"))
+
+
+def speed() -> Iterator[Row]:
+    # One core for everything, so the client's and the network's work count against tensord.
+    with pinned(1), tensord("--model", f"minilm={model_file()}", "--threads", "1") as server:
+        peer = session(1)
+        client = triton.InferenceServerClient(server.address)
+
+        for batch, length, repeats in [(1, 16, 15), (1, 128, 5), (8, 128, 1), (1, 512, 1)]:
+            inputs = tokens(batch, length)
+            ours, theirs = partial(infer, client, inputs), partial(peer.run, None, inputs)
+            np.testing.assert_allclose(ours(), theirs()[0], rtol=0, atol=1e-4)
+
+            figures = alternate(
+                partial(seconds, ours, repeats), partial(seconds, theirs, repeats), 15
+            )
+            yield time_row(f"MiniLM, {batch} x {length}", PEER, figures)
+
+        requests = [tokens(1, length) for length in mixed_lengths(32)]
+        local = threading.local()
+
+        def connect() -> None:
+            local.client = triton.InferenceServerClient(server.address)
+
+        with ThreadPoolExecutor(len(requests), initializer=connect) as pool:
+            figures = alternate(
+                lambda: seconds(lambda: list(pool.map(lambda x: infer(local.client, x), requests))),
+                lambda: seconds(lambda: [peer.run(None, inputs) for inputs in requests]),
+                15,
+            )
+        yield time_row("MiniLM, 32 mixed lengths at once", f"{PEER}, one at a time", figures)
+
+
+def start() -> Iterator[Row]:
+    path = model_file()
+    resident_mib = {}
+
+    def ours() -> float:
+        started = time.perf_counter()
+        with tensord("--model", f"minilm={path}") as server:
+            infer(triton.InferenceServerClient(server.address), tokens(1, 16))
+            resident_mib["ours"] = server.resident_mib()
+            return time.perf_counter() - started
+
+    def theirs() -> float:
+        started = time.perf_counter()
+        with subprocess.Popen(
+            [sys.executable, "-c", FIRST_ANSWER, path], stdout=subprocess.PIPE
+        ) as peer:
+            assert peer.stdout
+            resident_mib["theirs"] = (
+                int(peer.stdout.readline()) * os.sysconf("SC_PAGE_SIZE") / 2**20
+            )
+            return time.perf_counter() - started
+
+    peer = f"Python with {PEER}"
+    yield time_row("From exec to MiniLM's first answer", peer, alternate(ours, theirs, 9))
+
+    mine, peers = resident_mib["ours"], resident_mib["theirs"]
+    work = f"Resident memory then, with {os.path.getsize(path) / 2**20:.0f} MiB of weights"
+    yield Row(work, f"{mine:.0f} MiB", peer, f"{peers:.0f} MiB", peers / mine)
