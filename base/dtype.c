@@ -3,10 +3,14 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/text.h"
+
 #define DTYPE_ROW(name, wire_name, bytes, class, onnx) \
     [DT_##name] = {wire_name, bytes, class, onnx},
-const struct dtype_info dtype_table[DT_COUNT] = {[DT_NONE] = {.name = "none"},
-                                                 DTYPE_LIST(DTYPE_ROW)};
+const struct dtype_info dtype_table[DT_BYTES + 1] = {
+    [DT_NONE] = {.name = "none"},
+    [DT_BYTES] = {.name = "BYTES", .size_bytes = sizeof(struct text), .kind = CLASS_BYTES},
+    DTYPE_LIST(DTYPE_ROW)};
 
 enum dtype dtype_from_name(const char *name)
 {

@@ -10,6 +10,7 @@ enum dtype_class {
     CLASS_UNSIGNED,
     CLASS_SIGNED,
     CLASS_FLOAT,
+    CLASS_BYTES,
 };
 
 #define DTYPE_LIST(X)                                              \
@@ -32,6 +33,9 @@ enum dtype_class {
 enum dtype {
     DT_NONE, /* marks an absent tensor */
     DTYPE_LIST(DTYPE_ENUM) DT_COUNT,
+
+    /* Each element is a `struct text`. Requests may hold it, and graphs and kernels never do. */
+    DT_BYTES = DT_COUNT,
 };
 
 struct dtype_info {
@@ -41,7 +45,7 @@ struct dtype_info {
     int onnx;
 };
 
-extern const struct dtype_info dtype_table[DT_COUNT];
+extern const struct dtype_info dtype_table[DT_BYTES + 1];
 
 static inline const char *dtype_name(enum dtype dtype)
 {

@@ -163,6 +163,9 @@ static enum status measure_item(const struct program *program, size_t limit_byte
 static enum status allocate_outputs(const struct contract *contract, struct arena *arena,
                                     struct task *task, struct error *err)
 {
+    if (!(task->outputs = ARENA_NEW(arena, struct tensor, contract->output_count)))
+        return arena_fail(arena, err);
+
     for (size_t i = 0; i < contract->output_count; i++) {
         struct shape shape = dims_evaluate(&contract->outputs[i].shape, task->symbols);
         struct tensor *output = &task->outputs[i];
@@ -175,20 +178,18 @@ static enum status allocate_outputs(const struct contract *contract, struct aren
     return ST_OK;
 }
 
-enum status program_bind(struct program *program, struct tensor *inputs, struct task_limits limits,
-                         struct arena *arena, struct task *task, struct error *err)
+enum status program_bind(struct program *program, struct task_limits limits, struct arena *arena,
+                         struct task *task, struct error *err)
 {
     const struct contract *contract = program->contract;
-    task->inputs = inputs;
-    task->outputs = ARENA_NEW(arena, struct tensor, contract->output_count);
-    task->symbols = ARENA_NEW(arena, int64_t, contract->dims.count);
-    if (!task->outputs || !task->symbols)
+    if (!(task->symbols = ARENA_NEW(arena, int64_t, contract->dims.count)))
         return arena_fail(arena, err);
 
-    TRY(contract_check(contract, inputs, task->symbols, err));
+    TRY(contract_check(contract, task->inputs, task->symbols, err));
     TRY(check_output_sizes(contract, task->symbols, limits.output_bytes, err));
     TRY(measure_item(program, limits.workspace_bytes, arena, task, err));
-    TRY(allocate_outputs(contract, arena, task, err));
+    if (!task->outputs)
+        TRY(allocate_outputs(contract, arena, task, err));
 
     task->program = program_retain(program);
     return ST_OK;

@@ -21,11 +21,6 @@ struct program {
     size_t plan_count;
 };
 
-struct task_limits {
-    size_t output_bytes;
-    size_t workspace_bytes;
-};
-
 /* Optimises and compiles the graph, and destroys it whether or not that works. */
 MUST_CHECK enum status program_compile(struct graph *graph, const struct device_set *devices,
                                        struct program **out, struct error *err);
@@ -33,11 +28,11 @@ MUST_CHECK enum status program_compile(struct graph *graph, const struct device_
 struct program *program_retain(struct program *program);
 void program_release(struct program *program); /* accepts NULL */
 
-/* Checks the inputs, which are in the contract's order and outlast the task, and allocates the
- * outputs. Leaves the task's `attrs` alone. On success the task must end with task_fini(). */
-MUST_CHECK enum status program_bind(struct program *program, struct tensor *inputs,
-                                    struct task_limits limits, struct arena *arena,
-                                    struct task *task, struct error *err);
+/* Checks the task's `inputs`, and fills in the rest of it but for its `attrs`. It allocates the
+ * outputs unless the task has them already, in the right shapes. On success the task must end with
+ * task_fini(). */
+MUST_CHECK enum status program_bind(struct program *program, struct task_limits limits,
+                                    struct arena *arena, struct task *task, struct error *err);
 
 /* The values of the program's dims for a piece of `item_count` of the task's items. */
 void task_evaluate_piece(const struct task *task, int64_t item_count, int64_t *values);

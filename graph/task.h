@@ -6,6 +6,11 @@
 
 struct program;
 
+struct task_limits {
+    size_t output_bytes;    /* for one request */
+    size_t workspace_bytes; /* for one batch */
+};
+
 /* All that it points to is in the request's arena, except the program, which it retains. */
 struct task {
     struct program *program; /* tasks share a batch only if this is the same */

@@ -7,13 +7,11 @@ struct compiled_model {
     struct program *program;
 };
 
-static enum status compiled_select(struct model *model, const struct selection *selection,
-                                   struct program **program, union op_attrs *attrs,
-                                   struct error *err)
+static enum status compiled_bind(struct model *model, const struct selection *selection,
+                                 struct binding *binding, struct error *err)
 {
-    (void)selection, (void)attrs, (void)err;
-    *program = program_retain(((struct compiled_model *)model)->program);
-    return ST_OK;
+    struct program *program = ((struct compiled_model *)model)->program;
+    return model_bind_program(model, program, selection, binding, err);
 }
 
 static void compiled_log_plans(struct model *model)
@@ -29,8 +27,11 @@ static void compiled_destroy(struct model *model)
     free(compiled);
 }
 
-static const struct model_ops compiled_ops = {compiled_select, compiled_log_plans,
-                                              compiled_destroy};
+static const struct model_ops compiled_ops = {
+    .bind = compiled_bind,
+    .log_plans = compiled_log_plans,
+    .destroy = compiled_destroy,
+};
 
 static struct port *make_ports(struct arena *arena, const struct terminal *terminals, size_t count)
 {

@@ -36,6 +36,9 @@ static enum status find_port(const struct model *model, const char *kind, const 
 static enum status sort_inputs(const struct model *model, const struct request *request,
                                struct tensor *inputs, struct error *err)
 {
+    if (request->id_lists && !model->text)
+        return fail(err, ST_INVALID, "model '%s' does not take text", model->name);
+
     for (size_t i = 0; i < request->input_count; i++) {
         const struct named_tensor *input = &request->inputs[i];
         size_t port;
@@ -46,7 +49,7 @@ static enum status sort_inputs(const struct model *model, const struct request *
         inputs[port] = input->tensor;
     }
 
-    for (size_t i = 0; i < model->input_count; i++)
+    for (size_t i = 0; i < model->input_count && !request->id_lists; i++)
         if (!tensor_is_present(&inputs[i]) && !model->inputs[i].optional)
             return fail(err, ST_INVALID, "input '%s' is missing, and model '%s' needs it",
                         model->inputs[i].name, model->name);
@@ -76,13 +79,29 @@ static enum status choose_outputs(const struct model *model, const struct reques
     return ST_OK;
 }
 
-static void attach_outputs(struct binding *binding)
+enum status model_bind_program(const struct model *model, struct program *program,
+                               const struct selection *selection, struct binding *binding,
+                               struct error *err)
 {
-    const struct contract *contract = binding->task.program->contract;
+    struct task *task = binding->tasks = ARENA_NEW(selection->arena, struct task, 1);
+    if (!task)
+        return arena_fail(selection->arena, err);
+
+    size_t present = 0;
+    task->inputs = selection->inputs;
+    for (size_t i = 0; i < model->input_count; i++)
+        if (tensor_is_present(&selection->inputs[i]))
+            task->inputs[present++] = selection->inputs[i];
+
+    TRY(program_bind(program, model->config.limits, selection->arena, task, err));
+    binding->task_count = 1;
+
+    const struct contract *contract = program->contract;
     for (size_t i = 0; i < binding->output_count; i++)
         for (size_t j = 0; j < contract->output_count; j++)
             if (strcmp(binding->outputs[i].name, contract->outputs[j].name) == 0)
-                binding->outputs[i].tensor = binding->task.outputs[j];
+                binding->outputs[i].tensor = task->outputs[j];
+    return ST_OK;
 }
 
 enum status model_bind(struct model *model, const struct request *request, bool may_block,
@@ -97,19 +116,20 @@ enum status model_bind(struct model *model, const struct request *request, bool 
     TRY(sort_inputs(model, request, inputs, err));
     TRY(choose_outputs(model, request, is_wanted, out, err));
 
-    struct program *program;
-    struct selection selection = {request, inputs, is_wanted, may_block};
-    TRY(model->ops->select(model, &selection, &program, &out->task.attrs, err));
-
-    size_t present = 0;
-    for (size_t i = 0; i < model->input_count; i++)
-        if (tensor_is_present(&inputs[i]))
-            inputs[present++] = inputs[i];
-
-    struct task_limits limits = {model->config.max_output_bytes, model->config.max_workspace_bytes};
-    enum status status = program_bind(program, inputs, limits, arena, &out->task, err);
-    program_release(program);
-    if (status == ST_OK)
-        attach_outputs(out);
+    struct selection selection = {request, inputs, is_wanted, may_block, arena};
+    enum status status = model->ops->bind(model, &selection, out, err);
+    if (status != ST_OK)
+        binding_fini(out);
     return status;
+}
+
+enum status model_finish(const struct model *model, struct binding *binding, struct error *err)
+{
+    return model->ops->finish ? model->ops->finish(binding, err) : ST_OK;
+}
+
+void binding_fini(struct binding *binding)
+{
+    for (size_t i = 0; i < binding->task_count; i++)
+        task_fini(&binding->tasks[i]);
 }

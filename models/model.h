@@ -11,8 +11,7 @@
 /* Copied into each model. The devices outlive the model. */
 struct model_config {
     const struct device_set *devices;
-    size_t max_output_bytes;    /* for one request */
-    size_t max_workspace_bytes; /* for one batch */
+    struct task_limits limits;
 };
 
 struct port {
@@ -29,15 +28,23 @@ struct model {
     const char *platform;
     const struct port *inputs, *outputs;
     size_t input_count, output_count;
+    const struct text_info *text; /* NULL unless it takes text */
 };
 
 /* A request that is ready for the scheduler. */
 struct binding {
-    struct task task;
+    struct task *tasks; /* one, or one for each text; all of one program */
+    size_t task_count;
 
-    /* What to answer once the task has run: the outputs asked for, in the order asked. */
+    /* What to answer once the tasks have run: the outputs asked for, in the order asked. */
     struct named_tensor *outputs;
     size_t output_count;
+
+    /* For a text model. */
+    size_t token_count;     /* after truncation */
+    size_t truncated_count; /* of texts */
+    int64_t dimensions;
+    bool normalizes;
 };
 
 #define BUILTIN_MODEL_COUNT 4
@@ -55,13 +62,20 @@ MUST_CHECK enum status model_load_onnx(const char *name, const char *path,
 void model_destroy(struct model *model);
 
 /* Checks the request, and allocates its outputs in `arena`. The request must outlast the binding,
- * which ends with task_fini() if this succeeds.
+ * which ends with binding_fini() if this succeeds.
  *
- * Takes microseconds, unless a plan must be compiled first. Without `may_block`, that case returns
- * ST_WOULD_BLOCK. */
+ * Takes microseconds, unless a plan must be compiled or text tokenized first. Without `may_block`,
+ * those cases return ST_WOULD_BLOCK. */
 MUST_CHECK enum status model_bind(struct model *model, const struct request *request,
                                   bool may_block, struct arena *arena, struct binding *out,
                                   struct error *err);
+
+/* Completes the outputs once the tasks have run, in time proportional to their size. */
+MUST_CHECK enum status model_finish(const struct model *model, struct binding *binding,
+                                    struct error *err);
+
+/* Safe on a zeroed binding, and twice. */
+void binding_fini(struct binding *binding);
 
 /* Logs the steps of each compiled plan, a line each, at LOG_LEVEL_DEBUG. */
 void model_log_plans(struct model *model);

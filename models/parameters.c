@@ -6,18 +6,24 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 struct spelling {
     char text[80];
 };
 
+static const struct parameter *find(const struct request *request, const char *name)
+{
+    for (size_t i = request->parameter_count; i-- > 0;)
+        if (strcmp(request->parameters[i].name, name) == 0)
+            return &request->parameters[i];
+    return NULL;
+}
+
 /* Every kind of parameter is read from its spelling, so that 3, 3.0 and "3" cannot differ. */
 static bool spell(const struct request *request, const char *name, struct spelling *spelling)
 {
-    const struct parameter *parameter = NULL;
-    for (size_t i = 0; i < request->parameter_count; i++)
-        if (strcmp(request->parameters[i].name, name) == 0)
-            parameter = &request->parameters[i];
+    const struct parameter *parameter = find(request, name);
     if (!parameter)
         return false;
 
@@ -109,7 +115,7 @@ enum status parameter_choice(const struct request *request, const char *name,
         return ST_OK;
 
     for (const struct choice *choice = choices; choice->word; choice++) {
-        if (strcmp(choice->word, spelling.text) == 0) {
+        if (strcasecmp(choice->word, spelling.text) == 0) {
             *out = choice->value;
             return ST_OK;
         }
@@ -119,4 +125,25 @@ enum status parameter_choice(const struct request *request, const char *name,
     for (const struct choice *choice = choices; choice->word; choice++)
         error_append(err, "%s %s", choice > choices ? "," : "", choice->word);
     return status;
+}
+
+enum status parameter_bool(const struct request *request, const char *name, bool *out,
+                           struct error *err)
+{
+    static const struct choice truths[] = {{"true", true}, {"false", false}, {0}};
+    int truth = *out;
+    TRY(parameter_choice(request, name, truths, &truth, err));
+    *out = truth;
+    return ST_OK;
+}
+
+enum status parameter_string(const struct request *request, const char *name, const char **out,
+                             struct error *err)
+{
+    const struct parameter *parameter = find(request, name);
+    if (parameter && parameter->kind != PARAMETER_STRING)
+        return fail(err, ST_INVALID, "parameter '%s' must be a string", name);
+    if (parameter)
+        *out = parameter->string;
+    return ST_OK;
 }

@@ -14,8 +14,15 @@ MUST_CHECK enum status parameter_uint(const struct request *request, const char 
 MUST_CHECK enum status parameter_real(const struct request *request, const char *name, double *out,
                                       struct error *err);
 
+MUST_CHECK enum status parameter_bool(const struct request *request, const char *name, bool *out,
+                                      struct error *err);
+
+/* The string lasts as long as the request. */
+MUST_CHECK enum status parameter_string(const struct request *request, const char *name,
+                                        const char **out, struct error *err);
+
 struct choice {
-    const char *word; /* NULL ends a list; "true" and "false" also match those booleans */
+    const char *word; /* in any case; NULL ends a list; "true" and "false" match booleans too */
     int value;
 };
 

@@ -28,6 +28,12 @@ struct parameter {
     };
 };
 
+/* A text that the client has tokenized. */
+struct id_list {
+    const int64_t *ids;
+    size_t count;
+};
+
 /* Names are as the client sent them: model_bind() checks them. */
 struct request {
     const struct named_tensor *inputs;
@@ -36,4 +42,6 @@ struct request {
     size_t parameter_count;
     const char *const *output_names; /* none: the model's usual outputs */
     size_t output_count;
+    const struct id_list *id_lists; /* for a text model, instead of its `text` */
+    size_t id_list_count;
 };

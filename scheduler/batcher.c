@@ -37,79 +37,104 @@ static int64_t items_that_fit(const struct task *task, struct room room)
                room.workspace_bytes / MAX(task->item_workspace_bytes, 1));
 }
 
-static void take_items(struct job_batch *batch, size_t at, int64_t count, struct room *room)
+/* A job's part in the batch that is being filled. */
+struct taker {
+    struct job *job;
+    struct piece *piece; /* its latest, if that can still grow */
+};
+
+static bool has_items(const struct job *job)
 {
-    struct job *job = batch->jobs[at];
+    return job->next_task < job->task_count;
+}
+
+static void start_piece(struct job_batch *batch, struct taker *taker)
+{
+    struct job *job = taker->job;
+    struct piece *piece = taker->piece = &batch->pieces[batch->count];
+    batch->jobs[batch->count++] = job;
+
+    piece->task = &job->tasks[job->next_task];
+    piece->first_item = job->next_item;
+    piece->item_count = 0;
+    piece->abandoned = &job->abandoned;
+}
+
+/* Takes the items of the job's next task that fit in `share`, or else one if it fits in the room.
+ * Returns whether it took any. */
+static bool take_items(struct job_batch *batch, struct taker *taker, struct room share,
+                       struct room *room)
+{
+    struct job *job = taker->job;
+    if (!has_items(job) || (!taker->piece && batch->count == MAX_PIECES))
+        return false;
+
+    const struct task *task = &job->tasks[job->next_task];
+    int64_t count = MAX(items_that_fit(task, share), 1);
+    count = MIN(count, task->item_count - job->next_item);
+    if (batch->count > 0)
+        count = MIN(count, items_that_fit(task, *room));
+    if (count < 1)
+        return false;
+
+    if (!taker->piece)
+        start_piece(batch, taker);
+    taker->piece->item_count += count;
+    room->flops -= count * task->item_flops;
+    room->workspace_bytes -= count * task->item_workspace_bytes;
+
     job->items_taken += count;
     job->items_running += count;
-    batch->pieces[at].item_count += count;
-
-    room->flops -= count * job->task->item_flops;
-    room->workspace_bytes -= count * job->task->item_workspace_bytes;
-}
-
-/* One item from each job in turn. One that does not fit keeps its place, and so leads a batch
- * before long. */
-static void take_first_items(struct batcher *batcher, struct job_batch *batch, struct room *room)
-{
-    const struct program *program = batcher->head->task->program;
-    for (struct job *job = batcher->head; job && batch->count < MAX_PIECES; job = job->next) {
-        if (job->task->program != program ||
-            (batch->count > 0 && items_that_fit(job->task, *room) < 1))
-            continue;
-
-        struct piece *piece = &batch->pieces[batch->count];
-        piece->task = job->task;
-        piece->first_item = job->items_taken;
-        piece->item_count = 0;
-        piece->abandoned = &job->abandoned;
-
-        batch->jobs[batch->count] = job;
-        take_items(batch, batch->count++, 1, room);
+    job->next_item += count;
+    if (job->next_item == task->item_count) {
+        job->next_task++;
+        job->next_item = 0;
+        taker->piece = NULL;
     }
-}
-
-static int64_t items_left(const struct job *job)
-{
-    return job->task->item_count - job->items_taken;
+    return true;
 }
 
 /* Offers each job that has items left an even share of the room. Returns whether any took some. */
-static bool take_more_items(struct job_batch *batch, struct room *room)
+static bool take_round(struct job_batch *batch, struct taker *takers, size_t count,
+                       struct room *room)
 {
-    int64_t takers = 0;
-    for (size_t i = 0; i < batch->count; i++)
-        takers += items_left(batch->jobs[i]) > 0;
-    if (takers == 0)
+    int64_t sharers = 0;
+    for (size_t i = 0; i < count; i++)
+        sharers += has_items(takers[i].job);
+    if (sharers == 0)
         return false;
 
     bool took_some = false;
-    struct room share = {room->flops / takers, room->workspace_bytes / takers};
-    for (size_t i = 0; i < batch->count; i++) {
-        const struct job *job = batch->jobs[i];
-        int64_t count = MAX(items_that_fit(job->task, share), 1);
-        count = MIN(count, MIN(items_left(job), items_that_fit(job->task, *room)));
-        if (count > 0) {
-            take_items(batch, i, count, room);
-            took_some = true;
-        }
-    }
+    struct room share = {room->flops / sharers, room->workspace_bytes / sharers};
+    for (size_t i = 0; i < count; i++)
+        took_some |= take_items(batch, &takers[i], share, room);
     return took_some;
 }
 
 void batcher_take(struct batcher *batcher, struct batch_limits limits, struct job_batch *batch)
 {
-    int64_t token_flops = MAX(batcher->head->task->program->token_flops, LEAST_TOKEN_FLOPS);
+    const struct program *program = batcher->head->tasks->program;
+    int64_t token_flops = MAX(program->token_flops, LEAST_TOKEN_FLOPS);
     struct room room = {saturating_mul(limits.tokens, token_flops), limits.workspace_bytes};
-
     batch->count = 0;
-    take_first_items(batcher, batch, &room);
-    while (take_more_items(batch, &room))
+
+    /* First one item from each job. One that does not fit keeps its place, and so leads a batch
+     * before long. */
+    struct taker takers[MAX_PIECES];
+    size_t count = 0;
+    for (struct job *job = batcher->head; job && count < MAX_PIECES; job = job->next) {
+        takers[count] = (struct taker){job, NULL};
+        if (job->tasks->program == program &&
+            take_items(batch, &takers[count], (struct room){0}, &room))
+            count++;
+    }
+
+    while (take_round(batch, takers, count, &room))
         continue;
 
-    for (size_t i = 0; i < batch->count; i++) {
-        batcher_remove(batcher, batch->jobs[i]);
-        if (items_left(batch->jobs[i]) > 0)
-            batcher_add(batcher, batch->jobs[i]);
+    for (size_t i = 0; i < count; i++) {
+        batcher_remove(batcher, takers[i].job);
+        if (has_items(takers[i].job))
+            batcher_add(batcher, takers[i].job);
     }
 }

@@ -18,7 +18,7 @@
 #include "graph/runner.h"
 #include "scheduler/scheduler.h"
 
-/* More requests than this gain nothing from sharing a launch. */
+/* More pieces than this gain nothing from sharing a launch. */
 #define MAX_PIECES 256
 
 /* A zeroed struct is empty. */
@@ -32,7 +32,7 @@ struct batch_limits {
     int64_t workspace_bytes;
 };
 
-/* jobs[i] owns pieces[i]. */
+/* jobs[i] owns pieces[i]. A job has a piece for each of its tasks in the batch. */
 struct job_batch {
     struct job *jobs[MAX_PIECES];
     struct piece pieces[MAX_PIECES];

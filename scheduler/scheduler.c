@@ -73,7 +73,7 @@ static void count_outcome(const struct job *job, uint64_t now_ns)
 
     if (job->status == ST_OK) {
         stats->successes++;
-        stats->items += (uint64_t)job->task->item_count;
+        stats->items += (uint64_t)job->items_taken;
         stats->queue_ns += job->started_ns - job->submitted_ns;
         stats->compute_ns += now_ns - job->started_ns;
     } else if (job->status == ST_CANCELLED) {

@@ -24,7 +24,8 @@ struct scheduler_config {
 
 struct job {
     /* Set by the submitter, in an otherwise zeroed job. */
-    const struct task *task;
+    const struct task *tasks; /* at least one, all of one program */
+    size_t task_count;
 
     /* Runs exactly once for an accepted job, on any thread, with no lock held. The scheduler does
      * not touch the job afterwards. */
@@ -38,6 +39,8 @@ struct job {
     struct queue *queue;
     struct job *next, *previous;
     bool is_waiting;
+    size_t next_task; /* with next_item: the first item that no batch has taken */
+    int64_t next_item;
     int64_t items_taken, items_running;
     uint64_t submitted_ns, started_ns;
     atomic_bool abandoned; /* cancelled or failed; read by workers between steps, with no lock */

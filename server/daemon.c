@@ -155,8 +155,7 @@ static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
     TRY(scheduler_create(&config, &daemon->catalog.scheduler, err));
     daemon->catalog.config = (struct model_config){
         .devices = &daemon->devices,
-        .max_output_bytes = options->max_output_bytes,
-        .max_workspace_bytes = options->max_workspace_bytes,
+        .limits = {options->max_output_bytes, options->max_workspace_bytes},
     };
 
     enum status status = serve(daemon, err);

@@ -42,7 +42,7 @@ static void finish(struct inference *inference)
 {
     struct served_model *served = inference->served;
     struct job *job = &inference->job;
-    task_fini(&inference->binding.task);
+    binding_fini(&inference->binding);
 
     if (inference->is_cancelled) {
         job->status = fail(&job->error, ST_CANCELLED, "the request was cancelled");
@@ -67,7 +67,10 @@ static bool should_go_on(const struct inference *inference)
 static void encode(uv_work_t *work)
 {
     struct inference *inference = of_work(work);
-    inference->job.status = inference->ops->encode(inference, &inference->job.error);
+    struct job *job = &inference->job;
+    job->status = model_finish(inference->model, &inference->binding, &job->error);
+    if (job->status == ST_OK)
+        job->status = inference->ops->encode(inference, &job->error);
 }
 
 static void after_encode(uv_work_t *work, int result)
@@ -107,7 +110,8 @@ static void submit(struct inference *inference)
         return;
     }
 
-    job->task = &inference->binding.task;
+    job->tasks = inference->binding.tasks;
+    job->task_count = inference->binding.task_count;
     job->done = on_job_done;
     enum status status = scheduler_submit(inference->served->queue, job, &job->error);
     if (status != ST_OK) {

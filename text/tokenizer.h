@@ -10,14 +10,9 @@
 
 #include "base/arena.h"
 #include "base/status.h"
+#include "base/text.h"
 
 struct tokenizer;
-
-/* Bytes that someone else owns. They may hold NULs, and need not end with one. */
-struct text {
-    const char *bytes;
-    size_t length;
-};
 
 /* The bytes [begin, end) of a text. */
 struct text_range {

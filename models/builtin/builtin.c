@@ -71,30 +71,43 @@ static enum status compile(const struct builtin_model *self, const struct plan_k
     return program_compile(graph, model->config.devices, out, err);
 }
 
-static enum status builtin_select(struct model *model, const struct selection *selection,
-                                  struct program **program, union op_attrs *attrs,
-                                  struct error *err)
+static enum status find_program(struct builtin_model *self, const struct plan_key *key,
+                                bool may_block, struct program **program, struct error *err)
+{
+    if ((*program = plan_cache_find(&self->cache, key)))
+        return ST_OK;
+    if (!may_block)
+        return fail(err, ST_WOULD_BLOCK, "%s: a plan must be compiled first", self->model.name);
+
+    TRY(compile(self, key, program, err));
+    program_log_plans(*program, self->model.name);
+    *program = plan_cache_add(&self->cache, key, *program);
+    return ST_OK;
+}
+
+static enum status builtin_bind(struct model *model, const struct selection *selection,
+                                struct binding *binding, struct error *err)
 {
     struct builtin_model *self = (struct builtin_model *)model;
     struct plan_key key = {0};
+    union op_attrs attrs = {0};
 
     enum status status = start_key(model, selection, &key, err);
     if (status == ST_OK)
-        status = self->builtin->read(selection->request, selection->inputs, &key, attrs, err);
+        status = self->builtin->read(selection->request, selection->inputs, &key, &attrs, err);
     if (status != ST_OK) {
         error_prefix(err, "%s", model->name);
         return status;
     }
 
-    if ((*program = plan_cache_find(&self->cache, &key)))
-        return ST_OK;
-    if (!selection->may_block)
-        return fail(err, ST_WOULD_BLOCK, "%s: a plan must be compiled first", model->name);
+    struct program *program;
+    TRY(find_program(self, &key, selection->may_block, &program, err));
+    status = model_bind_program(model, program, selection, binding, err);
+    program_release(program);
 
-    TRY(compile(self, &key, program, err));
-    program_log_plans(*program, model->name);
-    *program = plan_cache_add(&self->cache, &key, *program);
-    return ST_OK;
+    if (status == ST_OK)
+        binding->tasks[0].attrs = attrs;
+    return status;
 }
 
 static void builtin_log_plans(struct model *model)
@@ -108,7 +121,11 @@ static void builtin_destroy(struct model *model)
     free(model);
 }
 
-static const struct model_ops builtin_ops = {builtin_select, builtin_log_plans, builtin_destroy};
+static const struct model_ops builtin_ops = {
+    .bind = builtin_bind,
+    .log_plans = builtin_log_plans,
+    .destroy = builtin_destroy,
+};
 
 static size_t count_ports(const struct port *ports, size_t most)
 {

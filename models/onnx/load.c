@@ -224,8 +224,7 @@ static enum status import_model(struct loader *loader, struct error *err)
     return ST_OK;
 }
 
-enum status model_load_onnx(const char *name, const char *path, const struct model_config *config,
-                            struct model **out, struct error *err)
+enum status onnx_import(const char *path, struct graph **out, struct error *err)
 {
     struct loader loader = {0};
     TRY(onnx_file_open(&loader.onnx, path, err));
@@ -233,12 +232,19 @@ enum status model_load_onnx(const char *name, const char *path, const struct mod
     names_fini(&loader.names);
     onnx_file_close(&loader.onnx);
 
-    if (status != ST_OK) {
+    if (status == ST_OK)
+        *out = loader.graph;
+    else
         graph_destroy(loader.graph);
-        return status;
-    }
+    return status;
+}
 
+enum status model_load_onnx(const char *name, const char *path, const struct model_config *config,
+                            struct model **out, struct error *err)
+{
+    struct graph *graph;
     struct program *program;
-    TRY(program_compile(loader.graph, config->devices, &program, err));
+    TRY(onnx_import(path, &graph, err));
+    TRY(program_compile(graph, config->devices, &program, err));
     return model_from_program(name, "onnx_onnxv1", program, config, out, err);
 }

@@ -230,7 +230,7 @@ struct task random_task(struct program *program, struct arena *arena, struct sha
     fill_randomly(x->data, shape_elements(&shape), seed);
 
     struct error err;
-    struct task task = {0};
-    ASSERT_OK(program_bind(program, x, (struct task_limits){GIB, GIB}, arena, &task, &err));
+    struct task task = {.inputs = x};
+    ASSERT_OK(program_bind(program, (struct task_limits){GIB, GIB}, arena, &task, &err));
     return task;
 }

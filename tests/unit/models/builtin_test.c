@@ -20,7 +20,7 @@ static struct error err;
 static void start(size_t builtin)
 {
     fake_device_init(&fake, 1);
-    struct model_config config = {&fake.devices, GIB, GIB};
+    struct model_config config = {&fake.devices, {GIB, GIB}};
     ASSERT_OK(model_create_builtin(builtin, &config, &model, &err));
 }
 
@@ -41,7 +41,7 @@ static enum status bind_zeros(struct shape shape, size_t count, struct parameter
         inputs[i] =
             (struct named_tensor){model->inputs[i].name, tensor_dense(zeros, DT_F32, &shape)};
 
-    struct request request = {inputs, count, &parameter, parameter.name != NULL, NULL, 0};
+    struct request request = {inputs, count, &parameter, parameter.name != NULL, NULL, 0, NULL, 0};
     return model_bind(model, &request, may_block, &arena, binding, &err);
 }
 
@@ -62,11 +62,11 @@ TEST(a_plan_is_compiled_once_for_all_sizes_and_never_without_leave)
     ASSERT_OK(bind_zeros((struct shape){2, {9, 50}}, 1, axis(-1), false, &second));
     ASSERT_OK(bind_zeros((struct shape){2, {9, 50}}, 1, axis(0), true, &other));
 
-    ck_assert_ptr_eq(first.task.program, second.task.program);
-    ck_assert_ptr_ne(first.task.program, other.task.program);
-    task_fini(&first.task);
-    task_fini(&second.task);
-    task_fini(&other.task);
+    ck_assert_ptr_eq(first.tasks->program, second.tasks->program);
+    ck_assert_ptr_ne(first.tasks->program, other.tasks->program);
+    binding_fini(&first);
+    binding_fini(&second);
+    binding_fini(&other);
     finish();
 }
 
@@ -85,13 +85,13 @@ TEST(the_cache_is_bounded_and_an_evicted_program_outlives_its_tasks)
 
         struct binding binding;
         ASSERT_OK(bind_zeros(other, 2, layout, true, &binding));
-        task_fini(&binding.task);
+        binding_fini(&binding);
     }
 
     struct binding again;
     ck_assert_int_eq(bind_zeros(shape, 2, (struct parameter){0}, false, &again), ST_WOULD_BLOCK);
-    ck_assert_uint_eq(atomic_load(&oldest.task.program->references), 1);
-    task_fini(&oldest.task);
+    ck_assert_uint_eq(atomic_load(&oldest.tasks->program->references), 1);
+    binding_fini(&oldest);
     finish();
 }
 
@@ -102,7 +102,7 @@ TEST(requests_of_mixed_shapes_are_one_launch)
     struct piece pieces[3];
     for (int i = 0; i < 3; i++) {
         ASSERT_OK(bind_zeros((struct shape){2, {i + 1, 10 - i}}, 1, axis(-1), true, &bindings[i]));
-        pieces[i] = (struct piece){.task = &bindings[i].task, .item_count = 1};
+        pieces[i] = (struct piece){.task = bindings[i].tasks, .item_count = 1};
     }
 
     struct runner *runner;
@@ -114,7 +114,7 @@ TEST(requests_of_mixed_shapes_are_one_launch)
     ck_assert_uint_eq(fake.log[0].calls, 3);
     for (int i = 0; i < 3; i++) {
         ck_assert_float_eq(*(float *)bindings[i].outputs[0].tensor.data, 1 / (float)(10 - i));
-        task_fini(&bindings[i].task);
+        binding_fini(&bindings[i]);
     }
     finish();
 }
@@ -133,9 +133,9 @@ TEST(attention_is_one_step_for_any_shapes_and_options)
                          (struct parameter){"causal", PARAMETER_BOOL, .boolean = true}, false,
                          &causal));
 
-    ck_assert_ptr_eq(plain.task.program, causal.task.program);
-    ck_assert_uint_eq(plain.task.program->plans[0].step_count, 1);
-    task_fini(&plain.task);
-    task_fini(&causal.task);
+    ck_assert_ptr_eq(plain.tasks->program, causal.tasks->program);
+    ck_assert_uint_eq(plain.tasks->program->plans[0].step_count, 1);
+    binding_fini(&plain);
+    binding_fini(&causal);
     finish();
 }

@@ -74,7 +74,7 @@ static struct test_job *prepare(struct program *with, int64_t rows)
 {
     struct test_job *job = &jobs[job_count];
     job->task = random_task(with, &arena, (struct shape){2, {rows, WIDTH}}, 7);
-    job->job = (struct job){.task = &job->task, .done = on_done};
+    job->job = (struct job){.tasks = &job->task, .task_count = 1, .done = on_done};
     sem_init(&job->ended, 0, 0);
     return job;
 }
@@ -159,6 +159,32 @@ TEST(a_short_query_joins_the_next_batch_of_a_bulk_request)
     ck_assert_int_eq(outcome(query), ST_OK);
     ck_assert_int_eq(rows_of_launch(1), BATCH_ROWS);
     ck_assert_int_eq(atomic_load(&bulk->endings), 0);
+    finish();
+}
+
+TEST(a_job_of_many_tasks_fills_batches_and_ends_once)
+{
+    start(1, 1);
+    struct task tasks[5];
+    for (size_t i = 0; i < COUNT_OF(tasks); i++)
+        tasks[i] = random_task(program, &arena, (struct shape){2, {3, WIDTH}}, 7);
+
+    struct test_job *texts = prepare(program, 1);
+    texts->job.tasks = tasks;
+    texts->job.task_count = COUNT_OF(tasks);
+    ASSERT_OK(scheduler_submit(queue, &texts->job, &err));
+    job_count++;
+    scheduler_flush(scheduler);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(texts), ST_OK);
+    ck_assert_int_eq(rows_of_launch(0), BATCH_ROWS);
+    ck_assert_int_eq(rows_of_launch(1), 15 - BATCH_ROWS);
+    for (size_t i = 0; i < COUNT_OF(tasks); i++) {
+        ck_assert_mem_eq(tasks[i].outputs->data, tasks[0].outputs->data,
+                         tasks[0].outputs->size_bytes);
+        task_fini(&tasks[i]);
+    }
     finish();
 }
 

@@ -1,0 +1,9 @@
+/* text.h: bytes that someone else owns. They may hold NULs, and need not end with one. */
+#pragma once
+
+#include <stddef.h>
+
+struct text {
+    const char *bytes;
+    size_t length;
+};

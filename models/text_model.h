@@ -1,0 +1,51 @@
+/* text_model.h: what the APIs know about a model that takes text.
+ *
+ * A text model is bound like any other, with model_bind(). Each text becomes a task of its own
+ * length, so nothing is padded.
+ *
+ *   inputs      text       BYTES [N]; left out if the request has `id_lists`
+ *               text_pair  BYTES [N], optional: the second text of each pair
+ *   output      embedding  FP32 [N,width], from an embedder
+ *               logits     FP32 [N,width], from a classifier; a reranker is one of width 1
+ *   parameters  truncate (true), truncation_direction ("right" or "left", in any case),
+ *               prompt_name (the model's default prompt, if it has one),
+ *               and for embedders normalize (as the model's files say) and dimensions (all)
+ *
+ * Binding tokenizes, so without `may_block` it always returns ST_WOULD_BLOCK. model_finish() cuts
+ * vectors to `dimensions`, then normalizes, and refuses a result that is not finite. */
+#pragma once
+
+#include "models/model.h"
+#include "text/tokenizer.h"
+
+enum text_kind {
+    TEXT_EMBEDDER,
+    TEXT_CLASSIFIER,
+};
+
+struct prompt {
+    const char *name;
+    struct text text;
+};
+
+struct text_info {
+    enum text_kind kind;
+    struct tokenizer *tokenizer;
+    size_t max_tokens; /* of one text or pair, with its special tokens */
+    int64_t width;     /* of an embedding, or the number of labels */
+
+    const char *pooling;       /* of an embedder, by TEI's names: "cls", "mean", "last_token"... */
+    const char *const *labels; /* of a classifier */
+
+    bool lowercases; /* before tokenizing */
+    bool normalizes; /* unless a request says otherwise */
+    const struct prompt *prompts;
+    size_t prompt_count;
+    const struct prompt *default_prompt; /* may be NULL */
+};
+
+/* Loads a checkpoint: a folder with a tokenizer, and safetensors weights or an ONNX file. It never
+ * touches the files again. Blocks. */
+MUST_CHECK enum status model_load_checkpoint(const char *name, const char *folder,
+                                             const struct model_config *config, struct model **out,
+                                             struct error *err);
