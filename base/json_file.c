@@ -54,12 +54,17 @@ static size_t feed_read(void *buffer, size_t capacity, void *context)
     return count;
 }
 
+json_t *json_text_parse(const char *text, size_t length, size_t flags, json_error_t *problem)
+{
+    struct feed feed = {.next = text, .end = text + length};
+    return json_load_callback(feed_read, &feed, flags, problem);
+}
+
 static enum status parse(const char *path, const char *text, size_t length, json_t **root,
                          struct error *err)
 {
     json_error_t problem;
-    struct feed feed = {.next = text, .end = text + length};
-    *root = json_load_callback(feed_read, &feed, JSON_ALLOW_NUL, &problem);
+    *root = json_text_parse(text, length, JSON_ALLOW_NUL, &problem);
     if (*root)
         return ST_OK;
 

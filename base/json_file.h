@@ -11,3 +11,6 @@
 /* The caller releases `*root`, an object or an array, with json_decref(). ST_NOT_FOUND if there is
  * no such file. A syntax error is ST_INVALID, and names the file, the line and the column. */
 MUST_CHECK enum status json_file_read(const char *path, json_t **root, struct error *err);
+
+/* As json_loadb(), but with the bare words. */
+json_t *json_text_parse(const char *text, size_t length, size_t flags, json_error_t *problem);
