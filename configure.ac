@@ -13,6 +13,7 @@ LT_INIT([disable-static dlopen])
 PKG_PROG_PKG_CONFIG
 
 PKG_CHECK_MODULES([DEPS], [libuv >= 1.44 jansson libutf8proc libpcre2-8 libprotobuf-c])
+PKG_CHECK_MODULES([CLIENT], [libcurl >= 7.85 libcrypto jansson])
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_PATH_PROGS([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (Debian: protobuf-c-compiler)])])

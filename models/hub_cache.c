@@ -145,8 +145,14 @@ enum status hub_repository_init(struct hub_repository *repository, const char *i
     return hub_path_format(&repository->locks, err, "%s/.locks/%s", cache.text, own.text);
 }
 
-static enum status read_commit(const struct hub_repository *repository,
-                               char commit[HUB_COMMIT_DIGITS + 1], struct error *err)
+enum status hub_path_in(struct hub_path *path, const struct hub_repository *repository,
+                        const char *area, const char *commit, const char *name, struct error *err)
+{
+    return hub_path_format(path, err, "%s/%s/%s/%s", repository->folder.text, area, commit, name);
+}
+
+enum status hub_read_commit(const struct hub_repository *repository,
+                            char commit[HUB_COMMIT_DIGITS + 1], struct error *err)
 {
     const char *revision = repository->id.revision;
     if (hub_is_hex(revision, HUB_COMMIT_DIGITS)) {
@@ -173,7 +179,7 @@ static enum status find_snapshot(const struct hub_repository *repository, struct
                                  struct error *err)
 {
     char commit[HUB_COMMIT_DIGITS + 1];
-    TRY(read_commit(repository, commit, err));
+    TRY(hub_read_commit(repository, commit, err));
 
     struct hub_path path;
     json_t *tree;

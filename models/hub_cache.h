@@ -63,6 +63,15 @@ MUST_CHECK enum status hub_token_path(struct hub_path *path, struct error *err);
 MUST_CHECK enum status hub_repository_init(struct hub_repository *repository, const char *id,
                                            struct error *err);
 
+/* A file's path in "snapshots" or ".no_exist". */
+MUST_CHECK enum status hub_path_in(struct hub_path *path, const struct hub_repository *repository,
+                                   const char *area, const char *commit, const char *name,
+                                   struct error *err);
+
+/* The commit that the id's revision stands for in the cache. */
+MUST_CHECK enum status hub_read_commit(const struct hub_repository *repository,
+                                       char commit[HUB_COMMIT_DIGITS + 1], struct error *err);
+
 /* Walks the files that the model needs, small ones first, and gives the snapshot's folder if all
  * are there. No name that could leave that folder reaches `fetch`. */
 MUST_CHECK enum status hub_snapshot_complete(const struct hub_snapshot *snapshot,

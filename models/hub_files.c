@@ -33,18 +33,13 @@ static enum status name_in(struct hub_path *name, const struct place *place, con
     return ST_OK;
 }
 
-static enum status path_in(struct hub_path *path, const struct hub_snapshot *snapshot,
-                           const char *area, const char *name, struct error *err)
-{
-    return hub_path_format(path, err, "%s/%s/%s/%s", snapshot->repository->folder.text, area,
-                           snapshot->commit, name);
-}
-
 static bool exists_in(const struct hub_snapshot *snapshot, const char *area, const char *name)
 {
     struct hub_path path;
     struct error ignored;
-    return path_in(&path, snapshot, area, name, &ignored) == ST_OK && access(path.text, F_OK) == 0;
+    return hub_path_in(&path, snapshot->repository, area, snapshot->commit, name, &ignored) ==
+               ST_OK &&
+           access(path.text, F_OK) == 0;
 }
 
 /* Of a file that is not in the snapshot. Older libraries keep no listing, but only their download
@@ -85,7 +80,8 @@ static enum status read_json(const struct place *place, const char *file, json_t
 {
     struct hub_path name, path;
     TRY(name_in(&name, place, file, err));
-    TRY(path_in(&path, place->snapshot, "snapshots", name.text, err));
+    TRY(hub_path_in(&path, place->snapshot->repository, "snapshots", place->snapshot->commit,
+                    name.text, err));
     return json_file_read(path.text, root, err);
 }
 

@@ -1,12 +1,20 @@
 import pytest
 
-pytest.register_assert_rewrite("daemon")
+pytest.register_assert_rewrite("client", "daemon")
 
 from daemon import Daemon  # noqa: E402  (after the line above, so that its asserts explain)
+from mock_hub import MockHub  # noqa: E402
 
 
 @pytest.fixture(scope="session")
 def daemon():
     """A daemon with no flags, shared by all tests: compare its counters before and after."""
     with Daemon() as running:
+        yield running
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """A model hub on loopback, and an empty cache."""
+    with MockHub(tmp_path / "home") as running:
         yield running

@@ -1,0 +1,164 @@
+#include "clients/tensorctl/arguments.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct flag_info {
+    const char *name;
+    const char *value; /* what --help calls it; "a|b" lists all that it may be; NULL for a switch */
+    const char *help;
+    const char *variable, *fallback;
+    long least, most; /* of a number; `most` is 0 for anything else */
+    char letter;
+} flags[FLAG_COUNT] = {
+    [FLAG_URL] = {"url", "URL", "the server, or unix:PATH", .variable = "TENSORD_URL",
+                  .fallback = "http://127.0.0.1:8000"},
+    [FLAG_MODEL] = {"model", "NAME", "the model; for text, the server can choose", .letter = 'm'},
+    [FLAG_OUTPUT] = {"output", "FILE", "a .npy or .jsonl file; - is standard output",
+                     .fallback = "-", .letter = 'o'},
+    [FLAG_INPUT_FORMAT] = {"input-format", "text|jsonl",
+                           .help = "overrides what the file's name says"},
+    [FLAG_FIELD] = {"field", "KEY", "where JSON objects hold their text", .fallback = "text"},
+    [FLAG_BLANK_LINES] = {"blank-lines", "skip|keep",
+                          .help = "whether a text file's blank lines get rows"},
+    [FLAG_DIMENSIONS] = {"dimensions", "N", "shortens the vectors", .least = 1, .most = INT_MAX},
+    [FLAG_BATCH] = {"batch", "N", "texts in a request", .fallback = "64", .least = 1, .most = 2048},
+    [FLAG_CONCURRENCY] = {"concurrency", "N", "requests in flight", .fallback = "4", .least = 1,
+                          .most = 256},
+    [FLAG_DOCUMENTS] = {"documents", "FILE", .help = "documents, one a line; - is standard input"},
+    [FLAG_TOP] = {"top", "N", "shows only the best N", .least = 1, .most = INT_MAX},
+    [FLAG_JSON] = {"json", .help = "prints the server's reply as it is"},
+    [FLAG_RETRIES] = {"retries", "N", "after a busy reply or a lost connection", .fallback = "10",
+                      .most = INT_MAX},
+    [FLAG_QUIET] = {"quiet", .help = "shows no progress", .letter = 'q'},
+    [FLAG_ERRORS_TO_STDOUT] = {"errors-to-stdout",
+                               .help = "for a parent process that reports them"},
+    [FLAG_VERSION] = {"version", .help = "prints the version"},
+    [FLAG_HELP] = {"help", .help = "prints this", .letter = 'h'},
+};
+
+/* What getopt_long() returns for a flag. */
+static int code_of(int flag)
+{
+    return flags[flag].letter ? flags[flag].letter : UCHAR_MAX + 1 + flag;
+}
+
+static bool is_choice(const char *choices, const char *value)
+{
+    for (const char *choice = choices;; choice++) {
+        size_t length = strcspn(choice, "|");
+        if (strlen(value) == length && memcmp(choice, value, length) == 0)
+            return true;
+        choice += length;
+        if (*choice == '\0')
+            return false;
+    }
+}
+
+static enum status set(struct arguments *arguments, int flag, const char *value, struct error *err)
+{
+    const struct flag_info *info = &flags[flag];
+    arguments->values[flag] = value;
+
+    if (info->value && (!*value || (strchr(info->value, '|') && !is_choice(info->value, value))))
+        return fail(err, ST_INVALID, "--%s takes %s, not '%s'", info->name, info->value, value);
+    if (info->most == 0)
+        return ST_OK;
+
+    char *end;
+    long number = strtol(value, &end, 10);
+    if (*end != '\0' || number < info->least || number > info->most)
+        return fail(err, ST_INVALID, "--%s takes a number from %ld to %ld, not '%s'", info->name,
+                    info->least, info->most, value);
+    arguments->numbers[flag] = number;
+    return ST_OK;
+}
+
+static enum status set_defaults(struct arguments *arguments, struct error *err)
+{
+    for (int flag = 0; flag < FLAG_COUNT; flag++) {
+        const char *value = flags[flag].variable ? getenv(flags[flag].variable) : NULL;
+        if (!value || !*value)
+            value = flags[flag].fallback;
+        if (value)
+            TRY(set(arguments, flag, value, err));
+    }
+    return ST_OK;
+}
+
+static enum status take(struct arguments *arguments, int code, const char *word, struct error *err)
+{
+    for (int flag = 0; flag < FLAG_COUNT; flag++) {
+        if (code == code_of(flag)) {
+            arguments->given |= 1U << flag;
+            return set(arguments, flag, flags[flag].value ? optarg : "", err);
+        }
+    }
+
+    if (code == ':')
+        return fail(err, ST_INVALID, "%s needs a value", word);
+    if (optopt > 0 && optopt <= UCHAR_MAX)
+        return fail(err, ST_INVALID, "unknown option -%c; put -- before text that starts with -",
+                    optopt);
+    return fail(err, ST_INVALID, "unknown option %s", word);
+}
+
+enum status arguments_parse(struct arguments *arguments, int argc, char **argv, struct error *err)
+{
+    *arguments = (struct arguments){0};
+    TRY(set_defaults(arguments, err));
+
+    struct option options[FLAG_COUNT + 1] = {{0}};
+    char letters[2 * FLAG_COUNT + 2] = ":", *next = letters + 1;
+    for (int flag = 0; flag < FLAG_COUNT; flag++) {
+        const struct flag_info *info = &flags[flag];
+        options[flag] = (struct option){info->name, info->value ? required_argument : no_argument,
+                                        NULL, code_of(flag)};
+        if (info->letter)
+            *next++ = info->letter;
+        if (info->letter && info->value)
+            *next++ = ':';
+    }
+
+    for (int code; (code = getopt_long(argc, argv, letters, options, NULL)) != -1;)
+        TRY(take(arguments, code, argv[optind - 1], err));
+    arguments->operands = argv + optind;
+    arguments->operand_count = argc - optind;
+    return ST_OK;
+}
+
+enum status arguments_allow(const struct arguments *arguments, unsigned allowed,
+                            const char *command, struct error *err)
+{
+    unsigned others = arguments->given & ~allowed;
+    if (others)
+        return fail(err, ST_INVALID, "%s takes no --%s", command,
+                    flags[__builtin_ctz(others)].name);
+    return ST_OK;
+}
+
+bool arguments_equal(const struct arguments *arguments, enum flag flag, const char *value)
+{
+    return arguments->values[flag] && strcmp(arguments->values[flag], value) == 0;
+}
+
+void arguments_print_help(unsigned set)
+{
+    for (int flag = 0; flag < FLAG_COUNT; flag++) {
+        const struct flag_info *info = &flags[flag];
+        if (!(set & 1U << flag))
+            continue;
+
+        int width = info->letter ? printf("  -%c, ", info->letter) : printf("      ");
+        width += printf("--%s %s", info->name, info->value ? info->value : "");
+        printf("%*s%s", 33 - width, "", info->help);
+        if (info->variable)
+            printf(" (default: $%s, else %s)", info->variable, info->fallback);
+        else if (info->fallback)
+            printf(" (default: %s)", info->fallback);
+        putchar('\n');
+    }
+}

@@ -1,0 +1,50 @@
+/* arguments.h: the command line. One table of options drives parsing and --help. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/status.h"
+
+enum flag {
+    FLAG_URL,
+    FLAG_MODEL,
+    FLAG_OUTPUT,
+    FLAG_INPUT_FORMAT,
+    FLAG_FIELD,
+    FLAG_BLANK_LINES,
+    FLAG_DIMENSIONS,
+    FLAG_BATCH,
+    FLAG_CONCURRENCY,
+    FLAG_DOCUMENTS,
+    FLAG_TOP,
+    FLAG_JSON,
+    FLAG_RETRIES,
+    FLAG_QUIET,
+    FLAG_ERRORS_TO_STDOUT,
+    FLAG_VERSION,
+    FLAG_HELP,
+    FLAG_COUNT,
+};
+
+/* A set of flags is a mask of these. */
+#define FLAG_BIT(name) (1U << FLAG_##name)
+
+struct arguments {
+    unsigned given;                 /* the flags on the command line */
+    const char *values[FLAG_COUNT]; /* else the default, else NULL; "" for a switch that is on */
+    long numbers[FLAG_COUNT];       /* the value of a flag that takes a number, else 0 */
+    char **operands;
+    int operand_count;
+};
+
+/* Reorders `argv`, and refers to it. */
+MUST_CHECK enum status arguments_parse(struct arguments *arguments, int argc, char **argv,
+                                       struct error *err);
+
+/* Refuses a flag that was given and is not in the set. */
+MUST_CHECK enum status arguments_allow(const struct arguments *arguments, unsigned allowed,
+                                       const char *command, struct error *err);
+
+bool arguments_equal(const struct arguments *arguments, enum flag flag, const char *value);
+
+void arguments_print_help(unsigned set);

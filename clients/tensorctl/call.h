@@ -1,0 +1,40 @@
+/* call.h: a POST to the tensord at --url. */
+#pragma once
+
+#include <jansson.h>
+
+#include "clients/tensorctl/arguments.h"
+#include "clients/tensorctl/http.h"
+
+/* It must not move. A zeroed one may be given to call_fini(), and so may one that failed. */
+struct call {
+    struct http http;
+    const struct arguments *arguments;
+    struct bytes body;
+};
+
+MUST_CHECK enum status call_init(struct call *call, const struct arguments *arguments,
+                                 const char *route, struct error *err);
+void call_fini(struct call *call);
+
+/* Hands `body` to libcurl, once it is filled. */
+void call_attach_body(struct call *call);
+
+/* Makes the body from a request, to which it adds --model if that was given. It takes the request,
+ * which is NULL if memory ran out. */
+MUST_CHECK enum status call_set_json(struct call *call, json_t *request, struct error *err);
+
+/* Words the last attempt's failure, if any, with the server's own message. */
+MUST_CHECK enum status call_check(const struct call *call, struct error *err);
+
+/* The same, and then gives the reply, which the caller releases. */
+MUST_CHECK enum status call_read_json(const struct call *call, json_t **reply, struct error *err);
+
+/* How many inputs the server had to shorten. */
+uint64_t call_truncated_count(const struct call *call);
+
+/* Says so on standard error, unless it is 0. */
+void call_warn_truncated(uint64_t truncated, uint64_t total);
+
+/* Copies the reply to standard output. */
+void call_print_reply(const struct call *call);

@@ -1,0 +1,299 @@
+/* embed.c: `tensorctl embed` streams a file of texts through /v1/embeddings.
+ *
+ * Batches go round a ring of --concurrency slots. A slot is reused only when its vectors are
+ * written, and the oldest is written first. So the rows keep the input's order, and memory is
+ * bounded by the ring however the replies overtake each other. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "clients/tensorctl/call.h"
+#include "clients/tensorctl/commands.h"
+#include "clients/tensorctl/progress.h"
+#include "clients/tensorctl/texts.h"
+#include "clients/tensorctl/vectors.h"
+
+#define BATCH_TEXT_BYTES MIB /* a batch of long texts closes early, far below a body's limit */
+#define POLL_MS 50           /* how late a retry may be */
+
+struct batch {
+    struct call call;
+    enum {
+        BATCH_WAITING, /* for `due_ns` */
+        BATCH_SENT,
+        BATCH_ANSWERED,
+    } state;
+    uint64_t due_ns;
+    long retried;
+    size_t count;
+    struct row {
+        uint64_t line;
+        const char *base64; /* in the parsed reply */
+    } * rows;
+};
+
+struct embed {
+    const struct arguments *arguments;
+    struct texts texts;
+    struct vectors vectors;
+    struct progress progress;
+    CURLM *multi;
+
+    struct batch *ring;
+    size_t ring_size;
+    uint64_t filled, written; /* batches; those between are in the ring */
+    bool is_input_over;
+    uint64_t last_line, truncated;
+};
+
+static struct batch *batch_at(const struct embed *embed, uint64_t number)
+{
+    return &embed->ring[number % embed->ring_size];
+}
+
+static enum status gather(struct embed *embed, struct batch *batch, json_t *input,
+                          struct error *err)
+{
+    size_t most = (size_t)embed->arguments->numbers[FLAG_BATCH], size_bytes = 0;
+    for (batch->count = 0; batch->count < most && size_bytes < BATCH_TEXT_BYTES; batch->count++) {
+        json_t *text;
+        TRY(texts_next(&embed->texts, &text, err));
+        embed->is_input_over = !text;
+        if (!text)
+            break;
+
+        size_bytes += json_string_length(text);
+        embed->last_line = embed->texts.lines.number;
+        batch->rows[batch->count] = (struct row){.line = embed->last_line};
+        if (json_array_append_new(input, text) != 0)
+            return fail_no_memory(err);
+    }
+    return ST_OK;
+}
+
+static enum status fill_next(struct embed *embed, struct error *err)
+{
+    struct batch *batch = batch_at(embed, embed->filled);
+    json_t *input = json_array();
+    enum status status = gather(embed, batch, input, err);
+
+    if (status == ST_OK && batch->count > 0) {
+        long dimensions = embed->arguments->numbers[FLAG_DIMENSIONS];
+        json_t *request = json_pack("{s:O, s:s, s:o*}", "input", input, "encoding_format", "base64",
+                                    "dimensions", dimensions > 0 ? json_integer(dimensions) : NULL);
+        status = call_set_json(&batch->call, request, err);
+        batch->state = BATCH_WAITING;
+        batch->due_ns = 0;
+        batch->retried = 0;
+        embed->filled++;
+    }
+    json_decref(input);
+    return status;
+}
+
+static enum status check_multi(CURLMcode result, struct error *err)
+{
+    if (result != CURLM_OK)
+        return fail(err, ST_INTERNAL, "libcurl: %s", curl_multi_strerror(result));
+    return ST_OK;
+}
+
+static enum status send_due(struct embed *embed, struct error *err)
+{
+    for (uint64_t number = embed->written; number < embed->filled; number++) {
+        struct batch *batch = batch_at(embed, number);
+        if (batch->state != BATCH_WAITING || batch->due_ns > clock_now_ns())
+            continue;
+
+        http_begin(&batch->call.http);
+        TRY(check_multi(curl_multi_add_handle(embed->multi, batch->call.http.curl), err));
+        batch->state = BATCH_SENT;
+    }
+    return ST_OK;
+}
+
+static void end_attempt(struct embed *embed, CURL *curl, CURLcode result)
+{
+    struct batch *batch = embed->ring;
+    while (batch->call.http.curl != curl)
+        batch++;
+
+    struct http *http = &batch->call.http;
+    http_end(http, result);
+    curl_multi_remove_handle(embed->multi, curl);
+    for (size_t i = 0; i < embed->ring_size; i++)
+        embed->ring[i].call.http.was_reached |= http->was_reached;
+
+    long delay_ms = http_retry_delay_ms(http, batch->retried++);
+    batch->state = delay_ms < 0 ? BATCH_ANSWERED : BATCH_WAITING;
+    if (delay_ms >= 0)
+        batch->due_ns = clock_now_ns() + (uint64_t)delay_ms * 1000000;
+}
+
+/* Moves the requests along, and waits for a short time if none can move. */
+static enum status exchange(struct embed *embed, struct error *err)
+{
+    int count;
+    TRY(send_due(embed, err));
+    TRY(check_multi(curl_multi_poll(embed->multi, NULL, 0, POLL_MS, NULL), err));
+    TRY(check_multi(curl_multi_perform(embed->multi, &count), err));
+
+    for (const CURLMsg *message; (message = curl_multi_info_read(embed->multi, &count));)
+        if (message->msg == CURLMSG_DONE)
+            end_attempt(embed, message->easy_handle, message->data.result);
+    return ST_OK;
+}
+
+static enum status write_rows(struct embed *embed, struct batch *batch, const json_t *data,
+                              struct error *err)
+{
+    if (json_array_size(data) != batch->count)
+        return fail(err, ST_INVALID, "the reply has %zu embeddings for %zu texts",
+                    json_array_size(data), batch->count);
+
+    for (size_t i = 0; i < batch->count; i++) {
+        json_int_t index;
+        const char *base64;
+        if (json_unpack(json_array_get(data, i), "{s:I, s:s}", "index", &index, "embedding",
+                        &base64) != 0 ||
+            (uint64_t)index >= batch->count || batch->rows[index].base64)
+            return fail(err, ST_INVALID,
+                        "item %zu of the reply lacks an index of its own or base64 values", i);
+        batch->rows[index].base64 = base64;
+    }
+
+    for (size_t i = 0; i < batch->count; i++)
+        TRY(vectors_add(&embed->vectors, batch->rows[i].line, batch->rows[i].base64, err));
+    return ST_OK;
+}
+
+static enum status write_oldest(struct embed *embed, struct error *err)
+{
+    struct batch *batch = batch_at(embed, embed->written++);
+    json_t *reply = NULL;
+    enum status status = call_read_json(&batch->call, &reply, err);
+    if (status == ST_OK)
+        status = write_rows(embed, batch, json_object_get(reply, "data"), err);
+    json_decref(reply);
+
+    embed->truncated += call_truncated_count(&batch->call);
+    if (status != ST_OK && batch->call.http.was_reached)
+        error_prefix(err, "%s, lines %" PRIu64 " to %" PRIu64, embed->texts.lines.name,
+                     batch->rows[0].line, batch->rows[batch->count - 1].line);
+    return status;
+}
+
+static enum status stream(struct embed *embed, struct error *err)
+{
+    while (!embed->is_input_over || embed->written < embed->filled) {
+        size_t held = (size_t)(embed->filled - embed->written);
+        if (held > 0 && batch_at(embed, embed->written)->state == BATCH_ANSWERED)
+            TRY(write_oldest(embed, err));
+        else if (held < embed->ring_size && !embed->is_input_over)
+            TRY(fill_next(embed, err));
+        else
+            TRY(exchange(embed, err));
+        progress_update(&embed->progress, embed->vectors.rows);
+    }
+    return ST_OK;
+}
+
+static enum status open_texts(struct embed *embed, struct error *err)
+{
+    const struct arguments *arguments = embed->arguments;
+    enum blank_rule rule = embed->vectors.is_npy ? BLANK_REFUSE : BLANK_SKIP;
+    if (arguments->values[FLAG_BLANK_LINES])
+        rule = arguments_equal(arguments, FLAG_BLANK_LINES, "keep") ? BLANK_KEEP : BLANK_SKIP;
+    return texts_open(&embed->texts, arguments->operands[0], arguments, rule, err);
+}
+
+/* Reads a regular file through once, so that a bad line shows now and not after an hour's work,
+ * and so that progress has a total. */
+static enum status survey(struct embed *embed, struct error *err)
+{
+    const char *path = embed->arguments->operands[0];
+    struct stat input, output;
+    if (strcmp(path, "-") == 0 || stat(path, &input) != 0 || !S_ISREG(input.st_mode))
+        return ST_OK;
+    if (stat(embed->vectors.output.path, &output) == 0 && output.st_dev == input.st_dev &&
+        output.st_ino == input.st_ino)
+        return fail(err, ST_INVALID, "--output would replace the input, %s", path);
+
+    TRY(open_texts(embed, err));
+    json_t *text;
+    do {
+        TRY(texts_next(&embed->texts, &text, err));
+        json_decref(text);
+    } while (text);
+
+    embed->progress.total = embed->texts.count;
+    texts_close(&embed->texts);
+    return ST_OK;
+}
+
+static enum status make_ring(struct embed *embed, struct error *err)
+{
+    size_t size = (size_t)embed->arguments->numbers[FLAG_CONCURRENCY];
+    embed->multi = curl_multi_init();
+    embed->ring = calloc(size, sizeof *embed->ring);
+    if (!embed->multi || !embed->ring)
+        return fail_no_memory(err);
+    embed->ring_size = size;
+
+    for (struct batch *batch = embed->ring; batch < embed->ring + size; batch++) {
+        TRY(call_init(&batch->call, embed->arguments, "/v1/embeddings", err));
+        batch->rows = calloc((size_t)embed->arguments->numbers[FLAG_BATCH], sizeof *batch->rows);
+        if (!batch->rows)
+            return fail_no_memory(err);
+    }
+    return ST_OK;
+}
+
+static enum status run(struct embed *embed, struct error *err)
+{
+    struct vectors *vectors = &embed->vectors;
+    TRY(vectors_open(vectors, embed->arguments->values[FLAG_OUTPUT], err));
+    TRY(survey(embed, err));
+    TRY(open_texts(embed, err));
+    TRY(make_ring(embed, err));
+
+    /* A bar and vectors on one terminal would garble each other. */
+    embed->progress.is_quiet =
+        embed->arguments->values[FLAG_QUIET] || isatty(fileno(vectors->output.stream));
+    embed->progress.label = embed->texts.lines.name;
+    progress_start(&embed->progress);
+    TRY(stream(embed, err));
+    TRY(vectors_commit(vectors, err));
+    progress_finish(&embed->progress);
+
+    call_warn_truncated(embed->truncated, vectors->rows);
+    if (vectors->is_npy && embed->last_line > vectors->rows)
+        fprintf(stderr,
+                "tensorctl: blank lines have no rows: %" PRIu64 " skipped, from line %" PRIu64
+                " on\n",
+                embed->last_line - vectors->rows, embed->texts.first_blank);
+    return ST_OK;
+}
+
+enum status command_embed(const struct arguments *arguments, struct error *err)
+{
+    struct embed embed = {.arguments = arguments, .progress.unit = "text"};
+    enum status status = run(&embed, err);
+
+    progress_clear(&embed.progress);
+    for (struct batch *batch = embed.ring; batch != embed.ring + embed.ring_size; batch++) {
+        if (batch->state == BATCH_SENT)
+            curl_multi_remove_handle(embed.multi, batch->call.http.curl);
+        call_fini(&batch->call);
+        free(batch->rows);
+    }
+    free(embed.ring);
+    curl_multi_cleanup(embed.multi);
+    texts_close(&embed.texts);
+    vectors_close(&embed.vectors);
+    return status;
+}

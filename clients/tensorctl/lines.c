@@ -1,0 +1,137 @@
+#include "clients/tensorctl/lines.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "server/json/utf8.h"
+
+#define MAX_LINE_BYTES (64 * MIB) /* a server's default limit for a whole request */
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
+enum status lines_open(struct lines *lines, const char *path, struct error *err)
+{
+    if (strcmp(path, "-") == 0)
+        *lines = (struct lines){.name = "standard input", .stream = stdin};
+    else
+        *lines = (struct lines){.name = path, .stream = fopen(path, "r")};
+    if (!lines->stream)
+        return fail(err, ST_NOT_FOUND, "cannot open %s: %s", path, strerror(errno));
+
+    /* Without a mark, UTF-16 shows by the zero half of its first character. */
+    int first = lines->first_bytes[0] = getc(lines->stream);
+    int second = lines->first_bytes[1] = getc(lines->stream);
+    if ((first == 0xFF && second == 0xFE) || (first > 0 && second == 0))
+        lines->encoding = LINES_UTF16_LITTLE;
+    if ((first == 0xFE && second == 0xFF) || (first == 0 && second > 0))
+        lines->encoding = LINES_UTF16_BIG;
+    return ST_OK;
+}
+
+void lines_close(struct lines *lines)
+{
+    if (lines->stream && lines->stream != stdin)
+        fclose(lines->stream);
+    bytes_fini(&lines->line);
+    *lines = (struct lines){0};
+}
+
+static int next_byte(struct lines *lines)
+{
+    if (lines->first_bytes_used < (int)COUNT_OF(lines->first_bytes))
+        return lines->first_bytes[lines->first_bytes_used++];
+    return getc_unlocked(lines->stream);
+}
+
+#define HIGH_SURROGATE 0xD800
+#define LOW_SURROGATE 0xDC00
+
+static bool is_surrogate(int unit, int kind)
+{
+    return (unit & ~0x3FF) == kind;
+}
+
+/* A byte of UTF-8, a unit of UTF-16, or EOF. Half a unit reads as half a character. */
+static int next_unit(struct lines *lines)
+{
+    int first = next_byte(lines);
+    if (lines->encoding == LINES_UTF8 || first == EOF)
+        return first;
+
+    int second = next_byte(lines);
+    if (second == EOF)
+        return HIGH_SURROGATE;
+    return lines->encoding == LINES_UTF16_BIG ? first << 8 | second : second << 8 | first;
+}
+
+static enum status append_utf16(struct lines *lines, int unit, struct error *err)
+{
+    int low = is_surrogate(unit, HIGH_SURROGATE) ? next_unit(lines) : EOF;
+    if (is_surrogate(low, LOW_SURROGATE))
+        unit = 0x10000 + ((unit - HIGH_SURROGATE) << 10) + (low - LOW_SURROGATE);
+    if (is_surrogate(unit, HIGH_SURROGATE) || is_surrogate(unit, LOW_SURROGATE))
+        return fail(err, ST_INVALID, "it has half a UTF-16 character; is the file cut short?");
+
+    char encoded[UTF8_MAX_BYTES];
+    return bytes_append(&lines->line, encoded, utf8_encode(encoded, (uint32_t)unit), err);
+}
+
+static enum status append(struct lines *lines, int unit, struct error *err)
+{
+    if (unit == 0)
+        return fail(err, ST_INVALID, "it has a NUL, so this is not UTF-8 or UTF-16 text");
+    if (lines->line.length >= MAX_LINE_BYTES)
+        return fail(err, ST_TOO_LARGE, "it is longer than %zu MiB", MAX_LINE_BYTES / MIB);
+
+    unsigned char byte = (unsigned char)unit;
+    return lines->encoding == LINES_UTF8 ? bytes_append(&lines->line, &byte, 1, err)
+                                         : append_utf16(lines, unit, err);
+}
+
+static enum status check_utf8(const struct bytes *line, struct error *err)
+{
+    for (size_t at = 0, length; at < line->length; at += length) {
+        length = utf8_length(line->data + at, line->data + line->length);
+        if (length == 0)
+            return fail(err, ST_INVALID,
+                        "byte %zu (0x%02X) is not UTF-8; save the file as UTF-8, or convert it, "
+                        "as with `iconv -f WINDOWS-1252 -t UTF-8`",
+                        at + 1, (unsigned char)line->data[at]);
+    }
+    return ST_OK;
+}
+
+static enum status read_line(struct lines *lines, bool *found, struct error *err)
+{
+    struct bytes *line = &lines->line;
+    line->length = 0;
+    TRY(bytes_append(line, "", 0, err));
+
+    int unit = next_unit(lines);
+    if (unit == '\n' && lines->is_after_cr)
+        unit = next_unit(lines);
+    for (; unit != EOF && unit != '\n' && unit != '\r'; unit = next_unit(lines))
+        TRY(append(lines, unit, err));
+    lines->is_after_cr = unit == '\r';
+    if (ferror(lines->stream))
+        return fail(err, ST_INVALID, "cannot read it: %s", strerror(errno));
+
+    size_t marks = 0, mark_bytes = strlen(BYTE_ORDER_MARK);
+    while (strncmp(line->data + marks, BYTE_ORDER_MARK, mark_bytes) == 0)
+        marks += mark_bytes;
+    line->length -= marks;
+    memmove(line->data, line->data + marks, line->length + 1);
+
+    *found = unit != EOF || line->length > 0;
+    return check_utf8(line, err);
+}
+
+enum status lines_next(struct lines *lines, bool *found, struct error *err)
+{
+    lines->number++;
+    enum status status = read_line(lines, found, err);
+    if (status != ST_OK)
+        error_prefix(err, "%s, line %" PRIu64, lines->name, lines->number);
+    return status;
+}

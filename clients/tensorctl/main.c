@@ -1,0 +1,134 @@
+/* main.c: tensorctl, the command-line client. Results go to standard output; progress and errors
+ * go to standard error. */
+#include "config.h"
+
+#include <curl/curl.h>
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "clients/tensorctl/commands.h"
+
+#define EXIT_USAGE 2
+
+#define COMMON_FLAGS (FLAG_BIT(RETRIES) | FLAG_BIT(HELP))
+#define SERVER_FLAGS (COMMON_FLAGS | FLAG_BIT(URL) | FLAG_BIT(MODEL))
+#define TEXT_FLAGS (FLAG_BIT(INPUT_FORMAT) | FLAG_BIT(FIELD))
+
+static const struct command {
+    const char *name, *operands, *summary;
+    int least_operands, most_operands;
+    unsigned flags;
+    enum status (*run)(const struct arguments *arguments, struct error *err);
+} commands[] = {
+    {"pull", "ID[@REVISION]", "Downloads a model into the Hugging Face cache", 1, 1,
+     COMMON_FLAGS | FLAG_BIT(QUIET) | FLAG_BIT(ERRORS_TO_STDOUT), command_pull},
+    {"embed", "FILE", "Embeds each line of a text or JSON Lines file; - is standard input", 1, 1,
+     SERVER_FLAGS | TEXT_FLAGS | FLAG_BIT(OUTPUT) | FLAG_BIT(BLANK_LINES) | FLAG_BIT(DIMENSIONS) |
+         FLAG_BIT(BATCH) | FLAG_BIT(CONCURRENCY) | FLAG_BIT(QUIET),
+     command_embed},
+    {"rerank", "QUERY [DOCUMENT...]", "Orders documents by their relevance to a query", 1, INT_MAX,
+     SERVER_FLAGS | TEXT_FLAGS | FLAG_BIT(DOCUMENTS) | FLAG_BIT(TOP) | FLAG_BIT(JSON),
+     command_rerank},
+    {"infer", "[FILE]", "Sends an Open Inference request from a JSON file or standard input", 0, 1,
+     SERVER_FLAGS, command_infer},
+};
+
+static void print_help(const struct command *command)
+{
+    if (command) {
+        printf("Usage: tensorctl %s [OPTIONS] %s\n%s.\n\n", command->name, command->operands,
+               command->summary);
+        arguments_print_help(command->flags);
+        return;
+    }
+
+    puts("Usage: tensorctl COMMAND [OPTIONS] ...\nThe client of tensord.\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        printf("  %-8s%s\n", commands[i].name, commands[i].summary);
+    putchar('\n');
+    arguments_print_help(FLAG_BIT(VERSION) | FLAG_BIT(HELP));
+    puts("\n'tensorctl COMMAND --help' lists a command's options.");
+}
+
+/* Takes the command's name off the operands. */
+static enum status choose(struct arguments *arguments, const struct command **chosen,
+                          struct error *err)
+{
+    bool only_asks = arguments->given & (FLAG_BIT(HELP) | FLAG_BIT(VERSION));
+    if (arguments->operand_count <= 0)
+        return only_asks ? ST_OK : fail(err, ST_INVALID, "no command was given");
+
+    const char *name = *arguments->operands++;
+    int count = --arguments->operand_count;
+    const struct command *command = commands;
+    while (strcmp(command->name, name) != 0)
+        if (++command == commands + COUNT_OF(commands))
+            return fail(err, ST_INVALID, "unknown command '%s'", name);
+
+    *chosen = command;
+    if (only_asks)
+        return ST_OK;
+    if (count < command->least_operands || count > command->most_operands)
+        return fail(err, ST_INVALID, "%s takes %s, but has %d arguments", name, command->operands,
+                    count);
+    return arguments_allow(arguments, command->flags, name, err);
+}
+
+static enum status run(const struct command *command, const struct arguments *arguments,
+                       struct error *err)
+{
+    if (arguments->values[FLAG_VERSION]) {
+        puts("tensorctl " PACKAGE_VERSION);
+        return ST_OK;
+    }
+    if (!command || arguments->values[FLAG_HELP]) {
+        print_help(command);
+        return ST_OK;
+    }
+
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        return fail(err, ST_INTERNAL, "libcurl cannot start");
+    enum status status = command->run(arguments, err);
+    curl_global_cleanup();
+
+    if (status == ST_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        return fail(err, ST_INTERNAL, "cannot write to standard output: %s", strerror(errno));
+    return status;
+}
+
+/* A message can quote a server or a file, neither of which may steer the terminal. */
+static const char *printable(struct error *err)
+{
+    for (char *next = err->text; *next; next++)
+        if ((unsigned char)*next < ' ')
+            *next = ' ';
+    return err->text;
+}
+
+int main(int argc, char **argv)
+{
+    struct arguments arguments;
+    const struct command *command = NULL;
+    struct error err;
+
+    if (arguments_parse(&arguments, argc, argv, &err) != ST_OK ||
+        choose(&arguments, &command, &err) != ST_OK) {
+        fprintf(stderr, "tensorctl: %s\nTry 'tensorctl %s%s--help'.\n", printable(&err),
+                command ? command->name : "", command ? " " : "");
+        return EXIT_USAGE;
+    }
+
+    signal(SIGXFSZ, SIG_IGN); /* so that a limit on file sizes is an error with a message */
+    if (run(command, &arguments, &err) == ST_OK)
+        return EXIT_SUCCESS;
+
+    if (arguments.values[FLAG_ERRORS_TO_STDOUT])
+        puts(printable(&err));
+    else
+        fprintf(stderr, "tensorctl: %s\n", printable(&err));
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,110 @@
+#include "clients/tensorctl/vectors.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <openssl/evp.h>
+#include <string.h>
+
+#include "clients/tensorctl/texts.h"
+#include "server/number.h"
+
+/* Any shape fits, so the header can be written again in place once the rows are counted. */
+#define NPY_HEADER_BYTES 128
+#define NPY_PREFIX_BYTES 10
+
+static void write_npy_header(const struct vectors *vectors)
+{
+    enum {
+        TEXT_BYTES = NPY_HEADER_BYTES - NPY_PREFIX_BYTES
+    };
+
+    char text[TEXT_BYTES];
+    snprintf(text, sizeof text,
+             "{'descr': '<f4', 'fortran_order': False, 'shape': (%" PRIu64 ", %zu), }",
+             vectors->rows, vectors->columns);
+    fprintf(vectors->output.stream, "\x93NUMPY%c%c%c%c%-*s\n", 1, 0, TEXT_BYTES, 0, TEXT_BYTES - 1,
+            text);
+}
+
+enum status vectors_open(struct vectors *vectors, const char *path, struct error *err)
+{
+    *vectors = (struct vectors){.is_npy = has_extension(path, ".npy")};
+    TRY(output_open(&vectors->output, path, err));
+
+    if (vectors->is_npy && vectors->output.is_direct)
+        return fail(err, ST_INVALID, "%s must be a regular file", path);
+    if (!vectors->is_npy && !vectors->output.is_direct && !has_json_extension(path))
+        return fail(err, ST_INVALID, "--output %s must end in .npy or .jsonl", path);
+    if (vectors->is_npy)
+        write_npy_header(vectors);
+    return ST_OK;
+}
+
+static enum status decode(struct bytes *row, const char *base64, struct error *err)
+{
+    size_t length = strlen(base64);
+    row->length = 0;
+    TRY(bytes_reserve(row, length, err));
+
+    int count = 0;
+    if (length <= INT_MAX)
+        count =
+            EVP_DecodeBlock((unsigned char *)row->data, (const unsigned char *)base64, (int)length);
+    if (count > 0) /* OpenSSL counts the padding */
+        count -= (base64[length - 1] == '=') + (base64[length - 2] == '=');
+    if (count <= 0 || (size_t)count % sizeof(float) != 0)
+        return fail(err, ST_INVALID, "an embedding is not f32 values in base64");
+
+    row->length = (size_t)count;
+    return ST_OK;
+}
+
+static void write_json_row(FILE *stream, uint64_t line, const float *values, size_t count)
+{
+    fprintf(stream, "{\"line\":%" PRIu64 ",\"embedding\":", line);
+    for (size_t i = 0; i < count; i++) {
+        char text[1 + NUMBER_MAX_BYTES];
+        text[0] = i == 0 ? '[' : ',';
+        fwrite(text, 1, 1 + number_format_float(text + 1, values[i]), stream);
+    }
+    fputs("]}\n", stream);
+}
+
+enum status vectors_add(struct vectors *vectors, uint64_t line, const char *base64,
+                        struct error *err)
+{
+    TRY(decode(&vectors->row, base64, err));
+    const float *values = (const float *)(void *)vectors->row.data;
+    size_t count = vectors->row.length / sizeof *values;
+
+    if (vectors->rows > 0 && count != vectors->columns)
+        return fail(err, ST_INVALID, "an embedding has %zu values, but those before it have %zu",
+                    count, vectors->columns);
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            return fail(err, ST_INVALID, "an embedding has a value that is not finite");
+    vectors->columns = count;
+    vectors->rows++;
+
+    if (vectors->is_npy)
+        fwrite(values, sizeof *values, count, vectors->output.stream);
+    else
+        write_json_row(vectors->output.stream, line, values, count);
+    return output_check(&vectors->output, err);
+}
+
+enum status vectors_commit(struct vectors *vectors, struct error *err)
+{
+    if (vectors->is_npy) {
+        if (fseek(vectors->output.stream, 0, SEEK_SET) != 0)
+            return output_fail(vectors->output.name, err);
+        write_npy_header(vectors);
+    }
+    return output_commit(&vectors->output, err);
+}
+
+void vectors_close(struct vectors *vectors)
+{
+    output_close(&vectors->output);
+    bytes_fini(&vectors->row);
+}
