@@ -63,8 +63,9 @@ size_t tokenizer_vocabulary_size(const struct tokenizer *tokenizer);
  * is NULL if no token has this id. */
 struct text tokenizer_token_text(const struct tokenizer *tokenizer, int32_t id);
 
-/* All memory, scratch included, comes from `arena`. Invalid UTF-8 is ST_INVALID and names the byte
- * offset, as is a max_tokens that the special tokens alone exceed. */
+/* The encoding goes into `arena`. Working memory is charged to that arena's quota, and freed before
+ * the call returns. Invalid UTF-8 is ST_INVALID and names the byte offset, as is a max_tokens that
+ * the special tokens alone exceed. */
 MUST_CHECK enum status tokenizer_encode(const struct tokenizer *tokenizer,
                                         const struct encode_request *request, struct arena *arena,
                                         struct encoding *encoding, struct error *err);

@@ -1,0 +1,135 @@
+/* tokenize.c: runs a tokenizer for the tests and the benchmark.
+ *
+ *   tokenize FOLDER [ROUNDS] < requests
+ *
+ * A request is a line of JSON: {"first", "second", "special", "lowercase", "offsets", "max",
+ * "left"}, of which only the first is needed. Each gets a line of JSON in reply. With ROUNDS, all
+ * are encoded that many times instead, and the one reply has the time of the fastest round. */
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "text/spec.h"
+
+static struct encode_request read_request(const json_t *line)
+{
+    return (struct encode_request){
+        .first = spec_string(json_object_get(line, "first")),
+        .second = spec_string(json_object_get(line, "second")),
+        .add_special_tokens = !json_is_false(json_object_get(line, "special")),
+        .lowercase = json_is_true(json_object_get(line, "lowercase")),
+        .want_offsets = json_is_true(json_object_get(line, "offsets")),
+        .max_tokens = (size_t)json_integer_value(json_object_get(line, "max")),
+        .side = json_is_true(json_object_get(line, "left")) ? TRUNCATE_LEFT : TRUNCATE_RIGHT,
+    };
+}
+
+/* Each token is [id, type id, special], and then its offsets if there are any. */
+static void print_encoding(const struct encoding *encoding)
+{
+    printf("{\"truncated\": %s, \"tokens\": [", encoding->truncated ? "true" : "false");
+    for (size_t i = 0; i < encoding->count; i++) {
+        printf("%s[%d,%d,%d", i > 0 ? "," : "", encoding->ids[i], encoding->type_ids[i],
+               encoding->special[i]);
+        if (encoding->offsets)
+            printf(",%u,%u", encoding->offsets[i].begin, encoding->offsets[i].end);
+        putchar(']');
+    }
+    puts("]}");
+}
+
+/* Prints the encodings if `token_count` is NULL, and else counts their tokens. */
+static enum status encode_all(const struct tokenizer *tokenizer,
+                              const struct encode_request *requests, size_t count,
+                              size_t *token_count, struct error *err)
+{
+    enum status status = ST_OK;
+    for (size_t i = 0; i < count && status == ST_OK; i++) {
+        struct arena arena = {0};
+        struct encoding encoding;
+        status = tokenizer_encode(tokenizer, &requests[i], &arena, &encoding, err);
+        if (status == ST_OK && token_count)
+            *token_count += encoding.count;
+        else if (status == ST_OK)
+            print_encoding(&encoding);
+        arena_fini(&arena);
+    }
+    return status;
+}
+
+static enum status time_all(const struct tokenizer *tokenizer,
+                            const struct encode_request *requests, size_t count, long rounds,
+                            uint64_t load_ns, struct error *err)
+{
+    uint64_t best_ns = UINT64_MAX;
+    size_t token_count = 0;
+    for (long round = 0; round < rounds; round++) {
+        token_count = 0;
+        uint64_t start_ns = clock_now_ns();
+        TRY(encode_all(tokenizer, requests, count, &token_count, err));
+        uint64_t round_ns = clock_now_ns() - start_ns;
+        best_ns = MIN(best_ns, round_ns);
+    }
+    printf("{\"load_s\": %g, \"encode_s\": %g, \"tokens\": %zu}\n", (double)load_ns / 1e9,
+           (double)best_ns / 1e9, token_count);
+    return ST_OK;
+}
+
+static enum status read_lines(json_t *lines, struct error *err)
+{
+    for (int next; (next = getchar()) != EOF;) {
+        if (next == '\n')
+            continue;
+        ungetc(next, stdin);
+
+        json_error_t problem;
+        json_t *line = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &problem);
+        if (json_array_append_new(lines, line) != 0)
+            return fail(err, ST_INVALID, "request %zu: %s", json_array_size(lines) + 1,
+                        problem.text);
+    }
+    return ST_OK;
+}
+
+static enum status run(const char *folder, long rounds, json_t *lines, struct arena *arena,
+                       struct error *err)
+{
+    TRY(read_lines(lines, err));
+    size_t count = json_array_size(lines);
+    struct encode_request *requests = ARENA_NEW(arena, struct encode_request, count);
+    if (!requests)
+        return arena_fail(arena, err);
+    for (size_t i = 0; i < count; i++)
+        requests[i] = read_request(json_array_get(lines, i));
+
+    struct tokenizer *tokenizer;
+    uint64_t start_ns = clock_now_ns();
+    TRY(tokenizer_load(folder, &tokenizer, err));
+    enum status status =
+        rounds > 0 ? time_all(tokenizer, requests, count, rounds, clock_now_ns() - start_ns, err)
+                   : encode_all(tokenizer, requests, count, NULL, err);
+    tokenizer_destroy(tokenizer);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2 || argc > 3) {
+        fputs("usage: tokenize FOLDER [ROUNDS] < requests\n", stderr);
+        return 2;
+    }
+
+    struct error err;
+    struct arena arena = {0};
+    json_t *lines = json_array();
+    enum status status =
+        run(argv[1], argc == 3 ? strtol(argv[2], NULL, 10) : 0, lines, &arena, &err);
+    if (status != ST_OK)
+        fprintf(stderr, "tokenize: %s\n", err.text);
+
+    json_decref(lines);
+    arena_fini(&arena);
+    return status == ST_OK ? 0 : 1;
+}

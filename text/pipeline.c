@@ -1,0 +1,194 @@
+#include "text/pipeline.h"
+
+#include "base/macros.h"
+#include "text/unicode.h"
+
+static bool is_trimmed(int32_t character)
+{
+    return character == byte_level_character(' ') || unicode_is(character, IS_WHITESPACE);
+}
+
+static void count_spaces(struct token *token, struct text spelling)
+{
+    for (size_t at = 0; at < spelling.length && is_trimmed(utf8_next(spelling.bytes, &at));)
+        token->leading_spaces++;
+    for (size_t at = spelling.length; at > 0 && is_trimmed(utf8_previous(spelling.bytes, &at));)
+        token->trailing_spaces++;
+}
+
+/* The token came from the bytes [begin, end) of the piece. */
+static inline enum status add_token(struct pipeline *pipeline, int32_t id,
+                                    const struct text *spelling, const struct piece *piece,
+                                    size_t begin, size_t end)
+{
+    struct token_list *output = pipeline->output;
+    TRY(scratch_reserve(&pipeline->scratch, &output->tokens, output->count + 1,
+                        sizeof(struct token)));
+
+    struct token *token = (struct token *)output->tokens.items + output->count++;
+    *token = (struct token){.id = id};
+    if (!pipeline->request->want_offsets)
+        return ST_OK;
+
+    token->origin =
+        (struct text_range){piece_origin(piece, begin).begin, piece_origin(piece, end - 1).end};
+    if (pipeline->tokenizer->post_processor.trim_count > 0)
+        count_spaces(token, *spelling);
+    return ST_OK;
+}
+
+static enum status take_word(struct splitting *splitting, const struct piece *word)
+{
+    struct pipeline *pipeline = CONTAINER_OF(splitting, struct pipeline, splitting);
+    const struct subword_model *model = &pipeline->tokenizer->model;
+    struct division *division = &pipeline->division;
+    division->count = 0;
+    TRY(model->divide(model, word->text, division));
+
+    const struct subword *subwords = division->subwords.items;
+    for (size_t i = 0; i < division->count; i++)
+        TRY(add_token(pipeline, subwords[i].id, &model->vocabulary.spellings[subwords[i].id], word,
+                      subwords[i].begin, subwords[i].end));
+    return ST_OK;
+}
+
+/* Adds the set's tokens, and hands what lies between them to `take_rest`. */
+static enum status split_added(struct pipeline *pipeline, const struct added_set *set,
+                               const struct piece *piece,
+                               enum status (*take_rest)(struct pipeline *, struct piece))
+{
+    struct added_search search = {0};
+    size_t position = 0;
+    for (; added_set_find(set, piece->text, &search); position = search.end) {
+        if (position < search.begin)
+            TRY(take_rest(pipeline, piece_slice(piece, position, search.begin)));
+
+        struct text found = piece_slice(piece, search.begin, search.end).text;
+        TRY(add_token(pipeline, search.token->id, &found, piece, search.begin, search.end));
+    }
+
+    if (position == piece->text.length)
+        return ST_OK;
+    return take_rest(pipeline, piece_slice(piece, position, piece->text.length));
+}
+
+static enum status take_normalized(struct pipeline *pipeline, struct piece piece)
+{
+    return pre_tokenizer_run(&pipeline->splitting, &piece);
+}
+
+static enum status take_raw(struct pipeline *pipeline, struct piece piece)
+{
+    const struct tokenizer *tokenizer = pipeline->tokenizer;
+    TRY(normalizer_run(&tokenizer->normalizer, &pipeline->scratch, &pipeline->normalizing, &piece));
+    return split_added(pipeline, &tokenizer->added.normalized, &piece, take_normalized);
+}
+
+static enum status lowercase(struct pipeline *pipeline, struct text text, size_t begin, size_t end,
+                             struct piece *piece)
+{
+    pipeline->lowercased.length = 0;
+    for (size_t next = begin; begin < end; begin = next) {
+        int32_t character = utf8_next(text.bytes, &next);
+        if (character == CAPITAL_SIGMA && unicode_sigma_is_final(text, begin))
+            character = FINAL_SIGMA;
+
+        int32_t lower[MAX_EXPANSION];
+        size_t count = unicode_lowercase(character, lower);
+        for (size_t i = 0; i < count; i++)
+            TRY(builder_add_character(&pipeline->scratch, &pipeline->lowercased, lower[i],
+                                      (struct text_range){(uint32_t)begin, (uint32_t)next}));
+    }
+    *piece = builder_piece(&pipeline->lowercased);
+    return ST_OK;
+}
+
+static enum status take_as_is(struct pipeline *pipeline, struct text text, size_t begin, size_t end,
+                              struct piece *piece)
+{
+    *piece = (struct piece){.text = {text.bytes + begin, end - begin}};
+    if (!pipeline->scratch.tracks_origins)
+        return ST_OK;
+
+    TRY(scratch_reserve(&pipeline->scratch, &pipeline->origins, end - begin,
+                        sizeof(struct text_range)));
+    struct text_range *origins = pipeline->origins.items;
+    struct text_range origin = {0};
+    for (size_t i = begin; i < end; i++) {
+        if (i >= origin.end)
+            origin = (struct text_range){(uint32_t)i, (uint32_t)(i + utf8_width(text.bytes[i]))};
+        origins[i - begin] = origin;
+    }
+    piece->origins = origins;
+    return ST_OK;
+}
+
+enum status pipeline_run(struct pipeline *pipeline, struct text text, size_t begin, size_t end,
+                         struct token_list *output)
+{
+    struct piece piece;
+    TRY((pipeline->request->lowercase ? lowercase : take_as_is)(pipeline, text, begin, end,
+                                                                &piece));
+
+    pipeline->output = output;
+    return split_added(pipeline, &pipeline->tokenizer->added.raw, &piece, take_raw);
+}
+
+/* False if it does not become one character that is known without its neighbours. */
+static bool lowercase_alone(int32_t *character)
+{
+    int32_t lower[MAX_EXPANSION];
+    bool is_plain = unicode_lowercase(*character, lower) == 1 && *character != CAPITAL_SIGMA;
+    *character = lower[0];
+    return is_plain;
+}
+
+bool pipeline_may_cut(const struct pipeline *pipeline, struct text text, size_t position)
+{
+    if (utf8_is_continuation(text.bytes[position]))
+        return false;
+
+    size_t begin = position;
+    size_t end = position;
+    struct cut cut = {.needs_exact_origins = pipeline->request->want_offsets};
+    cut.left = utf8_previous(text.bytes, &begin);
+    cut.right = utf8_next(text.bytes, &end);
+    cut.before_left = begin > 0 ? utf8_before(text.bytes, begin) : NO_CHARACTER;
+    cut.after_right = end < text.length ? utf8_at(text.bytes, end) : NO_CHARACTER;
+
+    /* Hardly any tokenizer splits between two letters of an alphabet, so spare it the question. */
+    if (unicode_classes(cut.left) & unicode_classes(cut.right) & IS_LETTER &&
+        !unicode_is_ideograph(cut.right))
+        return false;
+    if (pipeline->request->lowercase &&
+        !(lowercase_alone(&cut.left) && lowercase_alone(&cut.right)))
+        return false;
+
+    const struct tokenizer *tokenizer = pipeline->tokenizer;
+    return added_set_passes_cut(&tokenizer->added.raw, &cut) &&
+           normalizer_passes_cut(&tokenizer->normalizer, &cut) &&
+           added_set_passes_cut(&tokenizer->added.normalized, &cut) &&
+           pre_tokenizer_splits_at(&tokenizer->pre_tokenizer, cut);
+}
+
+void pipeline_init(struct pipeline *pipeline, const struct tokenizer *tokenizer,
+                   const struct encode_request *request, struct quota *quota, struct error *err)
+{
+    *pipeline = (struct pipeline){
+        .tokenizer = tokenizer,
+        .request = request,
+        .scratch = {.arena.quota = quota,
+                    .err = err,
+                    .tracks_origins =
+                        request->want_offsets || tokenizer->pre_tokenizer.needs_origins},
+        .splitting = {.pre_tokenizer = &tokenizer->pre_tokenizer,
+                      .scratch = &pipeline->scratch,
+                      .take_word = take_word},
+        .division.scratch = &pipeline->scratch,
+    };
+}
+
+void pipeline_fini(struct pipeline *pipeline)
+{
+    arena_fini(&pipeline->scratch.arena);
+}

@@ -1,0 +1,57 @@
+/* pipeline.h: a tokenizer's stages, and the way of a stretch of text through them.
+ *
+ *   lowercase -> raw added tokens -> normalizer -> normalized added tokens -> pre-tokenizer ->
+ * model
+ */
+#pragma once
+
+#include "text/added.h"
+#include "text/post_processor.h"
+#include "text/pre_tokenizer.h"
+#include "text/subword.h"
+
+struct tokenizer {
+    struct arena arena;
+    struct added_tokens added;
+    struct normalizer normalizer;
+    struct pre_tokenizer pre_tokenizer;
+    struct subword_model model;
+    struct post_processor post_processor;
+    size_t vocabulary_size;
+};
+
+struct token {
+    int32_t id;
+    struct text_range origin;
+    uint32_t leading_spaces, trailing_spaces; /* counted only if offsets are to be trimmed */
+};
+
+struct token_list {
+    struct scratch_array tokens;
+    size_t count;
+};
+
+/* The state of one call. Nothing in it grows with a text, only with the longest stretch. */
+struct pipeline {
+    const struct tokenizer *tokenizer;
+    const struct encode_request *request;
+    struct scratch scratch;
+    struct scratch_array origins;
+    struct piece_builder lowercased;
+    struct normalizer_state normalizing;
+    struct splitting splitting;
+    struct division division;
+    struct token_list *output;
+};
+
+/* The scratch memory is charged to `quota`, which may be NULL, until pipeline_fini(). */
+void pipeline_init(struct pipeline *pipeline, const struct tokenizer *tokenizer,
+                   const struct encode_request *request, struct quota *quota, struct error *err);
+void pipeline_fini(struct pipeline *pipeline);
+
+/* Whether the text may be cut before this byte, which is inside it. */
+bool pipeline_may_cut(const struct pipeline *pipeline, struct text text, size_t position);
+
+/* Adds the tokens of the bytes [begin, end), each end of which is a cut or an end of the text. */
+MUST_CHECK enum status pipeline_run(struct pipeline *pipeline, struct text text, size_t begin,
+                                    size_t end, struct token_list *output);

@@ -1,0 +1,107 @@
+/* tokenizer.c: builds a tokenizer's stages from the description that its folder gives. */
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "base/macros.h"
+#include "text/folder.h"
+#include "text/pipeline.h"
+
+static size_t layout_id_count(const struct token_layout *layout)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        if (layout->slots[i].kind == SLOT_SPECIAL)
+            count = MAX(count, (size_t)layout->slots[i].id + 1);
+    return count;
+}
+
+static size_t count_ids(const struct tokenizer *tokenizer)
+{
+    size_t single = layout_id_count(&tokenizer->post_processor.single);
+    size_t pair = layout_id_count(&tokenizer->post_processor.pair);
+    size_t count = MAX(tokenizer->model.vocabulary.id_count, MAX(single, pair));
+    for (size_t i = 0; i < tokenizer->added.count; i++)
+        count = MAX(count, (size_t)tokenizer->added.tokens[i].id + 1);
+    return count;
+}
+
+/* Leaves in `*part` the key of the part that it was loading. */
+static enum status load_parts(struct loader *loader, const json_t *spec,
+                              struct tokenizer *tokenizer, const char **part)
+{
+    *part = "normalizer";
+    TRY(normalizer_load(loader, spec_get(spec, *part), &tokenizer->normalizer));
+    *part = "pre_tokenizer";
+    TRY(pre_tokenizer_load(loader, spec_get(spec, *part), &tokenizer->pre_tokenizer));
+    *part = "model";
+    TRY(subword_model_load(loader, spec_get(spec, *part), &tokenizer->model));
+    *part = "added_tokens";
+    TRY(added_tokens_load(loader, spec_get(spec, *part), &tokenizer->model.vocabulary,
+                          &tokenizer->normalizer, &tokenizer->added));
+    *part = "post_processor";
+    return post_processor_load(loader, spec_get(spec, *part), &tokenizer->post_processor);
+}
+
+static enum status build(struct tokenizer *tokenizer, const char *folder, struct error *err)
+{
+    json_t *spec;
+    const char *source;
+    TRY(folder_describe(folder, &spec, &source, err));
+
+    const char *part;
+    enum status status =
+        load_parts(&(struct loader){&tokenizer->arena, err}, spec, tokenizer, &part);
+    if (status != ST_OK)
+        error_prefix(err, "%s/%s: %s", folder, source, part);
+    tokenizer->vocabulary_size = count_ids(tokenizer);
+
+    /* The tree is several times the size of the tokenizer, in small blocks that glibc would keep.
+     */
+    json_decref(spec);
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+    return status;
+}
+
+enum status tokenizer_load(const char *folder, struct tokenizer **tokenizer, struct error *err)
+{
+    struct tokenizer *created = calloc(1, sizeof *created);
+    if (!created)
+        return fail_no_memory(err);
+
+    enum status status = build(created, folder, err);
+    if (status == ST_OK)
+        *tokenizer = created;
+    else
+        tokenizer_destroy(created);
+    return status;
+}
+
+void tokenizer_destroy(struct tokenizer *tokenizer)
+{
+    if (!tokenizer)
+        return;
+
+    normalizer_fini(&tokenizer->normalizer);
+    pre_tokenizer_fini(&tokenizer->pre_tokenizer);
+    arena_fini(&tokenizer->arena);
+    free(tokenizer);
+}
+
+size_t tokenizer_vocabulary_size(const struct tokenizer *tokenizer)
+{
+    return tokenizer->vocabulary_size;
+}
+
+struct text tokenizer_token_text(const struct tokenizer *tokenizer, int32_t id)
+{
+    const struct vocabulary *vocabulary = &tokenizer->model.vocabulary;
+    if (id >= 0 && (size_t)id < vocabulary->id_count && vocabulary->spellings[id].bytes)
+        return vocabulary->spellings[id];
+
+    for (size_t i = 0; i < tokenizer->added.count; i++)
+        if (tokenizer->added.tokens[i].id == id)
+            return tokenizer->added.tokens[i].content;
+    return (struct text){0};
+}
