@@ -3,6 +3,7 @@
  * Batches go round a ring of --concurrency slots. A slot is reused only when its vectors are
  * written, and the oldest is written first. So the rows keep the input's order, and memory is
  * bounded by the ring however the replies overtake each other. */
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,6 +53,7 @@ struct embed {
 
 static struct batch *batch_at(const struct embed *embed, uint64_t number)
 {
+    assert(embed->ring_size > 0);
     return &embed->ring[number % embed->ring_size];
 }
 
