@@ -113,3 +113,36 @@ enum status file_read_text(const char *path, char **text, size_t *length, struct
     file_close(&file);
     return status;
 }
+
+enum status file_refuse_lookalikes(const struct file *file, const char *format, struct error *err)
+{
+    static const struct {
+        const char *start, *what;
+    } lookalikes[] = {
+        {"version https://git-lfs", "a Git LFS pointer; run `git lfs pull` to fetch the model"},
+        {"<!DOCTYPE", "a web page; download the raw file instead"},
+        {"<!doctype", "a web page; download the raw file instead"},
+        {"PK\3\4", "a zip archive, such as a PyTorch pickle"},
+    };
+    if (file->size_bytes == 0)
+        return fail(err, ST_INVALID, "%s is empty", file->path);
+
+    char start[32] = "";
+    TRY(file_read(file, 0, start, MIN(file->size_bytes, sizeof start), err));
+    for (size_t i = 0; i < COUNT_OF(lookalikes); i++)
+        if (strncmp(start, lookalikes[i].start, strlen(lookalikes[i].start)) == 0)
+            return fail(err, ST_INVALID, "%s is not %s but %s", file->path, format,
+                        lookalikes[i].what);
+    return ST_OK;
+}
+
+bool path_leaves_folder(const char *path)
+{
+    for (const char *part = path; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (length == 2 && part[0] == '.' && part[1] == '.')
+            return true;
+        part += length;
+    }
+    return path[0] == '/';
+}

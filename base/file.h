@@ -4,6 +4,7 @@
  * signal. Messages name the file. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -29,3 +30,11 @@ MUST_CHECK enum status file_read(const struct file *file, uint64_t offset, void 
  * `*text`. UTF-16, a Git LFS pointer and a file over 1 GiB are refused by name. */
 MUST_CHECK enum status file_read_text(const char *path, char **text, size_t *length,
                                       struct error *err);
+
+/* Refuses what people have instead of a model file often enough to be told so. */
+MUST_CHECK enum status file_refuse_lookalikes(const struct file *file, const char *format,
+                                              struct error *err);
+
+/* Whether a path that a file gives is absolute or goes up. Links are not followed to find out, as
+ * those of a hub's cache do leave their folder. */
+bool path_leaves_folder(const char *path);

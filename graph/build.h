@@ -60,6 +60,9 @@ struct value *build_layer_norm(struct graph *graph, struct value *x, struct valu
 #define ATTENTION_LSE (1U << 1)
 #define ATTENTION_DROPOUT_MASK (1U << 2)
 
-/* Without dropout or a window, and only `out`. */
+/* The attributes with which every key is visible, but for the scale. */
+#define ATTENTION_OVER_ALL ((struct attention_attrs){.window_left = -1, .window_right = -1})
+
+/* With only `out`. */
 struct value *build_attention(struct graph *graph, struct value *q, struct value *k,
                               struct value *v, struct value *bias, struct attention_attrs attrs);

@@ -21,10 +21,8 @@ struct graph *graph_create(const struct graph *earlier)
     graph->dims = &graph->contract->dims;
     graph->dummy = (struct value){.kind = VALUE_INPUT, .dtype = DT_F32};
 
-    for (size_t i = 0; earlier && i < earlier->limit_count; i++) {
-        const struct dim symbol = {.name = earlier->limits[i].symbol};
-        graph_limit(graph, &symbol, earlier->limits[i].high);
-    }
+    for (size_t i = 0; earlier && i < earlier->limit_count; i++)
+        graph_limit(graph, earlier->limits[i].symbol, earlier->limits[i].high);
     graph->has_new_limits = false;
     return graph;
 }
@@ -124,11 +122,11 @@ static struct size_limit *find_limit(const struct graph *graph, const char *symb
     return NULL;
 }
 
-void graph_limit(struct graph *graph, const struct dim *symbol, int64_t high)
+void graph_limit(struct graph *graph, const char *symbol, int64_t high)
 {
-    struct size_limit *limit = find_limit(graph, symbol->name);
+    struct size_limit *limit = find_limit(graph, symbol);
     if (!limit) {
-        const char *name = keep_text(graph, symbol->name);
+        const char *name = keep_text(graph, symbol);
         struct size_limit *limits = checked(
             graph, arena_grow(&graph->arena, graph->limits, graph->limit_count, sizeof *limits));
         if (!name || !limits)

@@ -134,8 +134,8 @@ struct value *graph_add(struct graph *graph, const struct node *draft);
 void graph_require(struct graph *graph, const struct dim *holds, const struct value *a,
                    const struct value *b, const char *rule);
 
-/* Notes that no request can run with the symbol above `high`. */
-void graph_limit(struct graph *graph, const struct dim *symbol, int64_t high);
+/* Notes that no request can run with the symbol of that name above `high`. */
+void graph_limit(struct graph *graph, const char *symbol, int64_t high);
 
 /* Drops what no output needs, and counts the uses of the rest. */
 void graph_sweep(struct graph *graph);

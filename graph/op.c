@@ -67,7 +67,7 @@ static bool learn_limit(struct graph *graph, const struct dim *symbol, const str
         !dim_is_constant(clipped->b) || clipped->b->low <= 1 || symbol->has_elements)
         return false;
 
-    graph_limit(graph, symbol, clipped->b->low);
+    graph_limit(graph, symbol->name, clipped->b->low);
     return true;
 }
 

@@ -34,6 +34,8 @@ enum function_types {
     X(SQRT, "sqrt", 1, TYPES_FLOAT)                                        \
     X(EXP, "exp", 1, TYPES_FLOAT)                                          \
     X(LOG, "log", 1, TYPES_FLOAT)                                          \
+    X(SIN, "sin", 1, TYPES_FLOAT)                                          \
+    X(COS, "cos", 1, TYPES_FLOAT)                                          \
     X(ERF, "erf", 1, TYPES_FLOAT)                                          \
     X(TANH, "tanh", 1, TYPES_FLOAT)                                        \
     X(SIGMOID, "sigmoid", 1, TYPES_FLOAT)                                  \

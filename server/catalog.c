@@ -1,9 +1,14 @@
 #include "server/catalog.h"
 
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "models/hub.h"
+#include "models/text_model.h"
 #include "server/json/utf8.h"
 
 void catalog_fini(struct catalog *catalog)
@@ -21,7 +26,7 @@ static enum status add(struct catalog *catalog, const char *name, const char *pa
     for (; *link; link = &(*link)->next)
         if (strcmp((*link)->name, name) == 0)
             return fail(err, ST_INVALID,
-                        "two models are named '%s': %s and %s; rename one with --model NAME=FILE",
+                        "two models are named '%s': %s and %s; rename one with --model NAME=SOURCE",
                         name, (*link)->path ? (*link)->path : "a built-in", path);
 
     struct served_model *served = ARENA_NEW(&catalog->arena, struct served_model, 1);
@@ -59,12 +64,42 @@ static bool is_printable(const char *text)
     return true;
 }
 
-static char *copy_stem(struct arena *arena, const char *path)
+enum source_kind {
+    SOURCE_FILE,
+    SOURCE_FOLDER,
+    SOURCE_HUB,
+};
+
+/* What exists here wins over the hub, and a mistyped file is not looked for there. */
+static enum source_kind kind_of(const char *source)
 {
-    const char *slash = strrchr(path, '/');
-    const char *file = slash ? slash + 1 : path;
-    const char *dot = strrchr(file, '.');
-    return arena_strndup(arena, file, dot && dot > file ? (size_t)(dot - file) : strlen(file));
+    struct stat facts;
+    if (stat(source, &facts) == 0)
+        return S_ISDIR(facts.st_mode) ? SOURCE_FOLDER : SOURCE_FILE;
+
+    const char *dot = strrchr(source, '.');
+    return hub_is_id(source) && !(dot && strcmp(dot, ".onnx") == 0) ? SOURCE_HUB : SOURCE_FILE;
+}
+
+/* A file's stem, a folder's name, or an id without its revision. */
+static char *default_name(struct arena *arena, const char *source)
+{
+    enum source_kind kind = kind_of(source);
+    if (kind == SOURCE_HUB)
+        return arena_strndup(arena, source, strcspn(source, "@"));
+
+    /* "." and a slash at the end do not name a folder. A link keeps its own name. */
+    char resolved[PATH_MAX];
+    size_t length = strlen(source);
+    if (kind == SOURCE_FOLDER && source[length - 1] == '.' && realpath(source, resolved))
+        length = strlen(source = resolved);
+    while (length > 1 && source[length - 1] == '/')
+        length--;
+
+    const char *slash = memrchr(source, '/', length);
+    const char *name = slash ? slash + 1 : source;
+    const char *dot = kind == SOURCE_FILE ? strrchr(name, '.') : NULL;
+    return arena_strndup(arena, name, (size_t)((dot && dot > name ? dot : source + length) - name));
 }
 
 enum status catalog_add_source(struct catalog *catalog, const char *source, struct error *err)
@@ -73,26 +108,42 @@ enum status catalog_add_source(struct catalog *catalog, const char *source, stru
     const char *equals = *source == '/' || *source == '.' ? NULL : strchr(source, '=');
     const char *path = arena_strdup(&catalog->arena, equals ? equals + 1 : source);
     const char *name = equals ? arena_strndup(&catalog->arena, source, (size_t)(equals - source))
-                              : copy_stem(&catalog->arena, source);
+                              : default_name(&catalog->arena, source);
     if (!name || !path)
         return fail_no_memory(err);
 
     if (!*name || !*path)
-        return fail(err, ST_INVALID, "--model: expected [NAME=]FILE, found '%s'", source);
+        return fail(err, ST_INVALID, "--model: expected [NAME=]SOURCE, found '%s'", source);
     if (!is_printable(name))
         return fail(err, ST_INVALID, "--model: the name '%s' is not printable UTF-8", name);
     return add(catalog, name, path, NULL, err);
 }
 
+static enum status load_source(const struct catalog *catalog, const struct served_model *served,
+                               const atomic_bool *stop, struct model **out, struct error *err)
+{
+    enum source_kind kind = kind_of(served->path);
+    if (kind == SOURCE_FILE)
+        return model_load_onnx(served->name, served->path, &catalog->config, out, err);
+
+    char snapshot[PATH_MAX];
+    if (kind == SOURCE_HUB)
+        TRY(hub_resolve(served->path, stop, snapshot, sizeof snapshot, err));
+    return model_load_checkpoint(served->name, kind == SOURCE_HUB ? snapshot : served->path,
+                                 &catalog->config, out, err);
+}
+
 enum status catalog_load(const struct catalog *catalog, struct served_model *served,
-                         struct error *err)
+                         const atomic_bool *stop, struct error *err)
 {
     if (served->model)
         return ST_OK;
 
     uint64_t started_ns = clock_now_ns();
     struct model *model;
-    enum status status = model_load_onnx(served->name, served->path, &catalog->config, &model, err);
+    enum status status = load_source(catalog, served, stop, &model, err);
+    if (status == ST_CANCELLED)
+        return ST_OK;
     if (status != ST_OK) {
         error_prefix(err,
                      status == ST_UNSUPPORTED ? "model '%s' is not supported"

@@ -36,13 +36,13 @@ void catalog_fini(struct catalog *catalog);
 
 MUST_CHECK enum status catalog_add_builtins(struct catalog *catalog, struct error *err);
 
-/* Adds a model that is yet to load, from "[NAME=]FILE". */
+/* Adds a model that is yet to load, from "[NAME=]SOURCE". */
 MUST_CHECK enum status catalog_add_source(struct catalog *catalog, const char *source,
                                           struct error *err);
 
-/* Blocks. Does nothing if the model is loaded. */
+/* Blocks. Does nothing if the model is loaded, and gives up a download once `stop` is set. */
 MUST_CHECK enum status catalog_load(const struct catalog *catalog, struct served_model *served,
-                                    struct error *err);
+                                    const atomic_bool *stop, struct error *err);
 
 /* Whether every model is loaded. */
 bool catalog_is_ready(const struct catalog *catalog);

@@ -110,7 +110,8 @@ static void load_models(uv_work_t *loader)
     struct daemon *daemon = CONTAINER_OF(loader, struct daemon, loader);
     for (struct served_model *served = daemon->catalog.models;
          served && daemon->load_status == ST_OK && !daemon->is_stopping; served = served->next)
-        daemon->load_status = catalog_load(&daemon->catalog, served, daemon->err);
+        daemon->load_status =
+            catalog_load(&daemon->catalog, served, &daemon->is_stopping, daemon->err);
     settle_heap();
 }
 

@@ -116,8 +116,6 @@ struct value *build_attention(struct graph *graph, struct value *q, struct value
 {
     /* The kernel broadcasts the bias itself, so a key mask is never spread over the queries. */
     const struct node *expand = bias ? value_producer(bias, &op_expand) : NULL;
-
-    attrs.window_left = attrs.window_right = -1;
     return graph_add(graph, &(struct node){.op = &op_attention,
                                            .in = {q, k, v, expand ? expand->in[0] : bias},
                                            .attrs.kernel.attention = attrs});

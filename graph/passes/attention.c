@@ -132,10 +132,9 @@ struct value *rule_fuse_attention(struct graph *graph, const struct node *node,
     struct value *q = scores.product->in[0];
     struct value *k = scores.product->in[1];
     struct value *v = node->in[1];
-    struct attention_attrs attrs = {
-        .scale = scores.scale * strip_factor(&q) * strip_factor(&k),
-        .empty_rows_are_nan = weights == node->in[0],
-    };
+    struct attention_attrs attrs = ATTENTION_OVER_ALL;
+    attrs.scale = scores.scale * strip_factor(&q) * strip_factor(&k);
+    attrs.empty_rows_are_nan = weights == node->in[0];
     if (!fits_kernel(&q->shape, &k->shape, &v->shape) || !isfinite(attrs.scale))
         return NULL;
 

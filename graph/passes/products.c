@@ -74,6 +74,17 @@ static bool is_projection(const struct node *node, const struct value *x)
            node->attrs.kernel.product.activation == FN_COPY;
 }
 
+/* Checkpoints store weights transposed, and copying is many times quicker in the stored order. */
+static struct value *concat_columns(struct graph *graph, struct value **weights, size_t count)
+{
+    if (weights[0]->view->strides[0] != &dim_one)
+        return build_concat(graph, weights, count, 1);
+
+    for (size_t i = 0; i < count; i++)
+        weights[i] = build_swap_axes(graph, weights[i], 0, 1);
+    return build_swap_axes(graph, build_concat(graph, weights, count, 0), 0, 1);
+}
+
 static void join_weights(struct graph *graph, struct projections *group)
 {
     struct value *weights[MAX_INPUTS];
@@ -85,7 +96,7 @@ static void join_weights(struct graph *graph, struct projections *group)
             biases[i] = build_expand(graph, graph_scalar(graph, weights[i]->dtype, 0),
                                      &(struct dims){1, {weights[i]->shape.at[1]}});
     }
-    group->weight = build_concat(graph, weights, group->count, 1);
+    group->weight = concat_columns(graph, weights, group->count);
     group->bias = build_concat(graph, biases, group->count, 0);
 }
 

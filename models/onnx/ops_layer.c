@@ -131,10 +131,9 @@ static void import_attention(struct import *import)
     struct value *k = split_heads(graph, import->in[1], key_heads);
     struct value *v = split_heads(graph, import->in[2], key_heads);
 
-    struct attention_attrs attrs = {
-        .scale = attribute_float(import, "scale", NAN),
-        .causal = attribute_int(import, "is_causal", 0) ? CAUSAL_TOP_LEFT : CAUSAL_NONE,
-    };
+    struct attention_attrs attrs = ATTENTION_OVER_ALL;
+    attrs.causal = attribute_int(import, "is_causal", 0) ? CAUSAL_TOP_LEFT : CAUSAL_NONE;
+    attrs.scale = attribute_float(import, "scale", NAN);
     if (isnan(attrs.scale))
         attrs.scale =
             1 / sqrt((double)import_fixed(import, dims_from_end(&q->shape, -1), "head size"));

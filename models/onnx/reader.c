@@ -233,36 +233,13 @@ static enum status parse(struct onnx_file *onnx, const struct walk *walk, struct
                 flaw);
 }
 
-/* What people have instead of a model often enough to be told so. */
-static enum status refuse_lookalikes(const struct file *file, struct error *err)
-{
-    static const struct {
-        const char *start, *what;
-    } lookalikes[] = {
-        {"version https://git-lfs", "a Git LFS pointer; run `git lfs pull` to fetch the model"},
-        {"<!DOCTYPE", "a web page; download the raw file instead"},
-        {"<!doctype", "a web page; download the raw file instead"},
-        {"PK\3\4", "a zip archive, such as a PyTorch checkpoint; export the model to ONNX"},
-    };
-    if (file->size_bytes == 0)
-        return fail(err, ST_INVALID, "%s is empty", file->path);
-
-    char start[32] = "";
-    TRY(file_read(file, 0, start, MIN(file->size_bytes, sizeof start), err));
-    for (size_t i = 0; i < COUNT_OF(lookalikes); i++)
-        if (strncmp(start, lookalikes[i].start, strlen(lookalikes[i].start)) == 0)
-            return fail(err, ST_INVALID, "%s is not an ONNX file but %s", file->path,
-                        lookalikes[i].what);
-    return ST_OK;
-}
-
 enum status onnx_file_open(struct onnx_file *onnx, const char *path, struct error *err)
 {
     *onnx = (struct onnx_file){0};
     TRY(file_open(&onnx->file, path, err));
 
     struct walk walk = {.file = &onnx->file, .err = err};
-    enum status status = refuse_lookalikes(&onnx->file, err);
+    enum status status = file_refuse_lookalikes(&onnx->file, "ONNX", err);
     if (status == ST_OK)
         status = copy_message(&walk, &onnx__model__descriptor, onnx->file.size_bytes, 0);
     if (status == ST_OK)

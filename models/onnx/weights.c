@@ -74,24 +74,13 @@ static enum status read_count(const Onnx__Tensor *tensor, const char *key, uint6
     return ST_OK;
 }
 
-static bool leaves_folder(const char *location)
-{
-    for (const char *part = location; *part; part += strspn(part, "/")) {
-        size_t length = strcspn(part, "/");
-        if (length == 2 && part[0] == '.' && part[1] == '.')
-            return true;
-        part += length;
-    }
-    return location[0] == '/';
-}
-
 static enum status read_external(const struct onnx_file *onnx, const Onnx__Tensor *tensor,
                                  struct weight *weight, struct error *err)
 {
     const char *location = find_entry(tensor, "location");
     if (!location || !*location)
         return fail(err, ST_INVALID, "its data is external, but it names no file");
-    if (leaves_folder(location))
+    if (path_leaves_folder(location))
         return fail(err, ST_INVALID, "its external data, %.200s, is outside the model's folder",
                     location);
 

@@ -51,7 +51,7 @@ def test_a_flag_outranks_its_variable():
         (["--listen", "unix:/" + "a" * 200], "the path must have 1 to 107 bytes"),
         (["--device", "abacus"], "abacus"),
         (["--model", "absent.onnx"], "cannot load model 'absent': "),
-        (["--model", "=m.onnx"], "expected [NAME=]FILE"),
+        (["--model", "=m.onnx"], "expected [NAME=]SOURCE"),
         (
             ["--model", "softmax.onnx"],
             "two models are named 'softmax': a built-in and softmax.onnx",

@@ -23,6 +23,10 @@ template <class T> DEVICE T apply_real(function function, T a, T b)
         return exp(a);
     case FN_LOG:
         return log(a);
+    case FN_SIN:
+        return sin(a);
+    case FN_COS:
+        return cos(a);
     case FN_ERF:
         return erf(a);
     case FN_TANH:

@@ -41,6 +41,7 @@ TEST(real_functions_have_their_known_values)
         {FN_LOG, 2, 0, 0.69314718},  {FN_ERF, 1, 0, 0.84270079},
         {FN_TANH, 1, 0, 0.76159416}, {FN_SIGMOID, 1, 0, 0.73105858},
         {FN_GELU, 1, 0, 0.84134475}, {FN_GELU_TANH, 1, 0, 0.84119199},
+        {FN_SIN, 1, 0, 0.84147098},  {FN_COS, 1, 0, 0.54030231},
         {FN_ADD, 1, 2, 3},           {FN_SUB, 1, 2, -1},
         {FN_MUL, 3, 2, 6},           {FN_DIV, 1, 2, 0.5},
         {FN_MIN, 1, 2, 1},           {FN_MAX, 1, 2, 2},

@@ -73,7 +73,7 @@ static const struct {
     {{"-"}, "unknown option '-'"},
     {{"--"}, "unknown option '--'"},
     {{"model.onnx"}, "unexpected argument 'model.onnx'"},
-    {{"--model"}, "--model needs a value: [NAME=]FILE"},
+    {{"--model"}, "--model needs a value: [NAME=]SOURCE"},
     {{"--model", "--help"}, "--model needs a value"},
     {{"--help=1"}, "--help: it takes no value"},
     {{"--threads", "-1"}, "--threads: expected a whole number, found '-1'"},

@@ -1,0 +1,121 @@
+/* architecture.h: what builds the graph of one family of checkpoints, and the layers they share.
+ *
+ * A graph computes one text, so it has no mask: ids are [1,S] and hidden states are [1,S,width].
+ * Failures go to the graph, and building on after one is safe. */
+#pragma once
+
+#include "graph/build.h"
+#include "models/checkpoint/safetensors.h"
+#include "models/checkpoint/settings.h"
+
+struct network {
+    struct graph *graph;
+    const struct settings *config;
+    const struct safetensors *weights;
+    const char *base;   /* what the encoder's tensors start with: "bert.", or nothing */
+    const char *prefix; /* what the layer functions put before a name */
+
+    struct value *ids;
+    const struct dim *length;
+};
+
+struct architecture {
+    const char *model_types[4]; /* as config.json has them; NULL ends the list */
+    const char *base;           /* of a checkpoint that has a head */
+    const char *probe;          /* a tensor whose name shows whether this one has the base */
+
+    /* Optional: how many of the positions no token can take. */
+    int64_t (*reserved_positions)(const struct network *network);
+
+    struct value *(*encode)(struct network *network);
+
+    /* The logits [1,labels] of a sequence classifier. */
+    struct value *(*classify)(struct network *network, struct value *hidden);
+};
+
+extern const struct architecture architecture_bert, architecture_roberta, architecture_distilbert,
+    architecture_mpnet, architecture_modernbert, architecture_llama;
+
+/* Tensors */
+
+/* Sets the prefix to the encoder's base and then this text, or to nothing, for a head. */
+void enter_encoder(struct network *network, const char *format, ...) PRINTF_LIKE(2, 3);
+void enter_head(struct network *network);
+
+/* The tensor PREFIX + NAME.PART, as FP32. */
+struct value *load_weight(struct network *network, const char *name, const char *part);
+bool has_weight(struct network *network, const char *name, const char *part);
+
+/* Layers, each with the weights under NAME, and a bias if there is one. */
+
+struct value *layer_embedding(struct network *network, struct value *indices, const char *name);
+struct value *layer_dense(struct network *network, struct value *x, const char *name);
+struct value *layer_norm(struct network *network, struct value *x, const char *name,
+                         double epsilon);
+struct value *layer_rms_norm(struct network *network, struct value *x, const char *name,
+                             double epsilon);
+
+/* The activation that the config names under `key`. */
+struct value *layer_activation(struct network *network, struct value *x, const char *key,
+                               const char *fallback);
+
+/* Pieces with no weights */
+
+struct value *sum_of(struct network *network, struct value *a, struct value *b);
+
+/* The first S rows of the table NAME. */
+struct value *first_positions(struct network *network, const char *name);
+
+/* 1 for each token but the padding token, for which it is 0. */
+struct value *is_not_padding(struct network *network, int64_t padding_id);
+
+/* Token `index` of each text: [B,S,width] gives [B,width]. */
+struct value *token_at(struct graph *graph, struct value *hidden, const struct dim *index);
+
+/* Sums, averages or takes the largest along the tokens, likewise. */
+struct value *pool_tokens(struct graph *graph, struct value *hidden, enum reduction kind);
+
+/* Part `index` of `count` equal parts of the last axis. */
+struct value *part_of(struct graph *graph, struct value *x, int64_t index, int64_t count);
+
+/* Attention */
+
+/* [1,S,heads*D] as [1,S,heads,D]. */
+struct value *as_heads(struct network *network, struct value *x, int64_t heads);
+
+/* From q, k and v as heads, to [1,S,heads*D]. The scale is filled in. */
+struct value *attend(struct network *network, struct value *const qkv[3], struct value *bias,
+                     struct attention_attrs attrs);
+
+/* Rotary position embedding. */
+struct rotation {
+    struct value *cosines, *sines;
+};
+
+/* `rope` holds rope_type and its factors, if there is any scaling. */
+struct rotation rotation_create(struct network *network, const struct settings *rope, double theta,
+                                int64_t head_size);
+struct value *rotate(struct network *network, struct value *heads, struct rotation rotation);
+
+/* Whether the config's layer_types gives this layer a sliding window, or else `fallback`. */
+bool layer_slides(const struct network *network, int64_t layer, bool fallback);
+
+/* BERT and its descendants */
+
+/* A stack of layers that normalise after each sum. The families differ only in these names. */
+struct post_norm_stack {
+    const char *layers;
+    const char *projections[3], *attention_output, *attention_norm;
+    const char *up, *down, *output_norm;
+    const char *layer_count_key, *head_count_key, *activation_key;
+};
+
+/* Normalises the embeddings and runs the stack. The attention's bias may be NULL. */
+struct value *run_post_norm_stack(struct network *network, const struct post_norm_stack *stack,
+                                  struct value *embeddings, struct value *bias);
+
+extern const struct post_norm_stack bert_stack;
+
+/* Embeds positions that count from after the padding id, which padding itself keeps. */
+struct value *roberta_positions(struct network *network, int64_t padding_id);
+struct value *roberta_classify(struct network *network, struct value *hidden);

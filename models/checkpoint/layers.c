@@ -1,0 +1,180 @@
+/* layers.c: the layers of architecture.h, but for attention. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "models/checkpoint/architecture.h"
+
+void enter_encoder(struct network *network, const char *format, ...)
+{
+    char path[128];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(path, sizeof path, format, args);
+    va_end(args);
+    network->prefix = graph_text(network->graph, "%s%s", network->base, path);
+}
+
+void enter_head(struct network *network)
+{
+    network->prefix = "";
+}
+
+static const char *full_name(struct network *network, const char *name, const char *part)
+{
+    return graph_text(network->graph, "%s%s.%s", network->prefix, name, part);
+}
+
+bool has_weight(struct network *network, const char *name, const char *part)
+{
+    return safetensors_has(network->weights, full_name(network, name, part));
+}
+
+struct value *load_weight(struct network *network, const char *name, const char *part)
+{
+    struct graph *graph = network->graph;
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+
+    struct error cause;
+    struct shape shape;
+    struct blob *blob;
+    const char *tensor = full_name(network, name, part);
+    enum status status = safetensors_read(network->weights, tensor, &shape, &blob, &cause);
+    graph->scope = NULL;
+    if (status != ST_OK)
+        return graph_fail(graph, status, "%s", cause.text);
+
+    /* The nodes that follow belong to this layer. */
+    graph->scope = graph_text(graph, "%s%s", network->prefix, name);
+    struct value *value = graph_constant(graph, DT_F32, &shape, blob);
+    value->name = tensor;
+    blob_release(&blob);
+    return value;
+}
+
+static struct value *load_optional(struct network *network, const char *name, const char *part)
+{
+    return has_weight(network, name, part) ? load_weight(network, name, part) : NULL;
+}
+
+struct value *layer_embedding(struct network *network, struct value *indices, const char *name)
+{
+    return build_gather(network->graph, &op_gather, load_weight(network, name, "weight"), indices,
+                        0);
+}
+
+struct value *layer_dense(struct network *network, struct value *x, const char *name)
+{
+    struct graph *graph = network->graph;
+    struct value *weight = build_swap_axes(graph, load_weight(network, name, "weight"), 0, 1);
+    return build_product(graph, &op_matmul, x, weight, load_optional(network, name, "bias"),
+                         FN_COPY);
+}
+
+struct value *layer_norm(struct network *network, struct value *x, const char *name, double epsilon)
+{
+    /* The first BERT checkpoints kept TensorFlow's names. */
+    bool is_old = has_weight(network, name, "gamma");
+    struct value *scale = load_weight(network, name, is_old ? "gamma" : "weight");
+    struct value *bias = load_optional(network, name, is_old ? "beta" : "bias");
+    return build_layer_norm(network->graph, x, scale, bias, NULL, epsilon);
+}
+
+struct value *layer_rms_norm(struct network *network, struct value *x, const char *name,
+                             double epsilon)
+{
+    struct graph *graph = network->graph;
+    struct value *scale = load_weight(network, name, "weight");
+    if (!require_axis(graph, x, 0))
+        return &graph->dummy;
+
+    struct reduce_attrs row_mean = {REDUCE_MEAN, 1U << (x->shape.rank - 1)};
+    struct value *power = build_reduce(graph, build_binary(graph, FN_MUL, x, x), row_mean);
+    struct value *root =
+        build_unary(graph, FN_SQRT, sum_of(network, power, graph_scalar(graph, DT_F32, epsilon)));
+    return build_binary(graph, FN_MUL, build_binary(graph, FN_DIV, x, root), scale);
+}
+
+struct value *layer_activation(struct network *network, struct value *x, const char *key,
+                               const char *fallback)
+{
+    static const struct {
+        const char *name;
+        enum function function;
+        bool gates; /* the result is x times the function */
+    } activations[] = {
+        {"gelu", FN_GELU, false},
+        {"gelu_python", FN_GELU, false},
+        {"gelu_new", FN_GELU_TANH, false},
+        {"gelu_fast", FN_GELU_TANH, false},
+        {"gelu_pytorch_tanh", FN_GELU_TANH, false},
+        {"relu", FN_RELU, false},
+        {"tanh", FN_TANH, false},
+        {"silu", FN_SIGMOID, true},
+        {"swish", FN_SIGMOID, true},
+    };
+
+    const char *name = setting_string(network->config, key, fallback);
+    for (size_t i = 0; i < COUNT_OF(activations); i++) {
+        if (strcmp(activations[i].name, name) == 0) {
+            struct value *y = build_unary(network->graph, activations[i].function, x);
+            return activations[i].gates ? build_binary(network->graph, FN_MUL, x, y) : y;
+        }
+    }
+    setting_refuse(network->config, key);
+    return x;
+}
+
+struct value *sum_of(struct network *network, struct value *a, struct value *b)
+{
+    return build_binary(network->graph, FN_ADD, a, b);
+}
+
+struct value *first_positions(struct network *network, const char *name)
+{
+    struct graph *graph = network->graph;
+    struct value *table = load_weight(network, name, "weight");
+    if (!require_axis(graph, table, 0))
+        return &graph->dummy;
+
+    graph_require(graph, dim_less_equal(graph->dims, network->length, table->shape.at[0]),
+                  network->ids, table, "the text has more tokens than there are positions");
+    return build_slice(graph, table, 0, &dim_zero, network->length, 1);
+}
+
+struct value *is_not_padding(struct network *network, int64_t padding_id)
+{
+    struct graph *graph = network->graph;
+    struct value *padding = graph_scalar(graph, DT_I64, (double)padding_id);
+    struct value *is_padding = build_binary(graph, FN_EQUAL, network->ids, padding);
+    return build_cast(graph, build_unary(graph, FN_NOT, is_padding), DT_I64);
+}
+
+/* [B,1,width] as [B,width]. */
+static struct value *drop_token_axis(struct graph *graph, struct value *x)
+{
+    return build_reshape(
+        graph, x, &(struct dims){2, {dims_from_end(&x->shape, -3), dims_from_end(&x->shape, -1)}});
+}
+
+struct value *token_at(struct graph *graph, struct value *hidden, const struct dim *index)
+{
+    return drop_token_axis(graph, build_slice(graph, hidden, 1, index, &dim_one, 1));
+}
+
+struct value *pool_tokens(struct graph *graph, struct value *hidden, enum reduction kind)
+{
+    return drop_token_axis(graph,
+                           build_reduce(graph, hidden, (struct reduce_attrs){kind, 1U << 1}));
+}
+
+struct value *part_of(struct graph *graph, struct value *x, int64_t index, int64_t count)
+{
+    struct dim_table *dims = graph->dims;
+    const struct dim *width =
+        dim_div(dims, dims_from_end(&x->shape, -1), dim_constant(dims, count));
+    return build_slice(graph, x, x->shape.rank - 1, dim_mul(dims, width, dim_constant(dims, index)),
+                       width, 1);
+}

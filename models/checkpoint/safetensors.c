@@ -1,0 +1,269 @@
+#include "models/checkpoint/safetensors.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/json_file.h"
+#include "base/macros.h"
+
+/* The format's own limit. */
+#define MAX_HEADER_BYTES 100000000
+
+struct shard {
+    struct shard *next;
+    struct file file;
+    json_t *header;
+    uint64_t data_offset;
+};
+
+struct entry {
+    const char *type;
+    enum dtype dtype; /* DT_NONE unless it is one of the float types */
+    struct shape shape;
+    uint64_t begin, end; /* within the shard's data */
+};
+
+const char *path_join(struct arena *arena, const char *folder, const char *name)
+{
+    char *path = arena_alloc(arena, strlen(folder) + strlen(name) + 2);
+    if (path)
+        stpcpy(stpcpy(stpcpy(path, folder), "/"), name);
+    return path;
+}
+
+static enum dtype float_type(const char *name)
+{
+    static const char *const names[DT_COUNT] = {
+        [DT_F16] = "F16", [DT_BF16] = "BF16", [DT_F32] = "F32", [DT_F64] = "F64"};
+    for (int dtype = 0; dtype < DT_COUNT; dtype++)
+        if (names[dtype] && strcmp(names[dtype], name) == 0)
+            return (enum dtype)dtype;
+    return DT_NONE;
+}
+
+static enum status read_entry(const struct shard *shard, json_t *json, struct entry *entry,
+                              struct error *err)
+{
+    json_t *sizes;
+    json_int_t begin;
+    json_int_t end;
+    if (json_unpack(json, "{s:s, s:o, s:[II!]}", "dtype", &entry->type, "shape", &sizes,
+                    "data_offsets", &begin, &end) != 0 ||
+        !json_is_array(sizes) || json_array_size(sizes) > MAX_RANK || begin < 0 || end < begin)
+        return fail(err, ST_INVALID, "it needs a dtype, a shape and two data_offsets in order");
+
+    entry->dtype = float_type(entry->type);
+    entry->begin = (uint64_t)begin;
+    entry->end = (uint64_t)end;
+    entry->shape.rank = (int)json_array_size(sizes);
+    for (int i = 0; i < entry->shape.rank; i++) {
+        const json_t *size = json_array_get(sizes, (size_t)i);
+        entry->shape.dims[i] = json_is_integer(size) ? json_integer_value(size) : -1;
+    }
+    TRY(shape_check(&entry->shape, err));
+
+    uint64_t size_bytes = (uint64_t)shape_elements(&entry->shape) * dtype_size(entry->dtype);
+    if (entry->dtype != DT_NONE && size_bytes != entry->end - entry->begin)
+        return fail(err, ST_INVALID, "it is %s %s, which takes %" PRIu64 " bytes, but has %" PRIu64,
+                    entry->type, shape_text(&entry->shape).text, size_bytes,
+                    entry->end - entry->begin);
+    return file_check_range(&shard->file, shard->data_offset + entry->begin,
+                            entry->end - entry->begin, err);
+}
+
+static int compare_ranges(const void *a, const void *b)
+{
+    const struct entry *x = a;
+    const struct entry *y = b;
+    if (x->begin != y->begin)
+        return x->begin < y->begin ? -1 : 1;
+    return (x->end > y->end) - (x->end < y->end);
+}
+
+/* Tensors may not overlap, or a small file could ask for any amount of memory. */
+static enum status check_entries(const struct shard *shard, struct entry *entries,
+                                 struct error *err)
+{
+    size_t count = 0;
+    const char *name;
+    json_t *json;
+    json_object_foreach(shard->header, name, json)
+    {
+        if (strcmp(name, "__metadata__") != 0 &&
+            read_entry(shard, json, &entries[count++], err) != ST_OK) {
+            error_prefix(err, "%s: tensor '%.200s'", shard->file.path, name);
+            return ST_INVALID;
+        }
+    }
+
+    qsort(entries, count, sizeof *entries, compare_ranges);
+    for (size_t i = 1; i < count; i++)
+        if (entries[i].begin < entries[i - 1].end)
+            return fail(err, ST_INVALID, "%s: two tensors overlap at byte %" PRIu64 " of its data",
+                        shard->file.path, entries[i].begin);
+    return ST_OK;
+}
+
+static enum status read_header(struct shard *shard, struct arena *scratch, struct error *err)
+{
+    const struct file *file = &shard->file;
+    uint64_t size_bytes;
+    TRY(file_refuse_lookalikes(file, "safetensors", err));
+    TRY(file_read(file, 0, &size_bytes, sizeof size_bytes, err));
+    if (size_bytes > MAX_HEADER_BYTES)
+        return fail(err, ST_INVALID,
+                    "%s is not a safetensors file: its header claims %" PRIu64 " bytes", file->path,
+                    size_bytes);
+
+    TRY(file_check_range(file, sizeof size_bytes, size_bytes, err));
+    char *text = arena_alloc(scratch, size_bytes);
+    if (!text)
+        return fail_no_memory(err);
+    TRY(file_read(file, sizeof size_bytes, text, size_bytes, err));
+
+    json_error_t cause;
+    shard->header = json_loadb(text, size_bytes, JSON_REJECT_DUPLICATES, &cause);
+    shard->data_offset = sizeof size_bytes + size_bytes;
+    if (!json_is_object(shard->header))
+        return fail(err, ST_INVALID, "%s has a damaged header: %s", file->path,
+                    shard->header ? "it is not an object" : cause.text);
+
+    struct entry *entries = ARENA_NEW(scratch, struct entry, json_object_size(shard->header));
+    if (!entries)
+        return fail_no_memory(err);
+    return check_entries(shard, entries, err);
+}
+
+static enum status add_shard(struct safetensors *weights, const char *folder, const char *name,
+                             struct error *err)
+{
+    const char *path = path_join(&weights->arena, folder, name);
+    struct shard *shard = ARENA_NEW(&weights->arena, struct shard, 1);
+    if (!path || !shard)
+        return fail_no_memory(err);
+
+    TRY(file_open(&shard->file, path, err));
+    shard->next = weights->shards;
+    weights->shards = shard;
+
+    struct arena scratch = {0};
+    enum status status = read_header(shard, &scratch, err);
+    arena_fini(&scratch);
+    return status;
+}
+
+static bool has_shard(const struct safetensors *weights, const char *name)
+{
+    for (const struct shard *shard = weights->shards; shard; shard = shard->next)
+        if (strcmp(strrchr(shard->file.path, '/') + 1, name) == 0)
+            return true;
+    return false;
+}
+
+static enum status add_indexed_shards(struct safetensors *weights, const char *folder,
+                                      const char *index_path, json_t *index, struct error *err)
+{
+    const char *tensor;
+    json_t *file;
+    json_object_foreach(json_object_get(index, "weight_map"), tensor, file)
+    {
+        const char *name = json_string_value(file);
+        if (!name || strchr(name, '/'))
+            return fail(err, ST_INVALID, "%s: '%.200s' is not in a file beside it", index_path,
+                        tensor);
+
+        /* A missing shard is a broken checkpoint, not one of another format. */
+        enum status status =
+            has_shard(weights, name) ? ST_OK : add_shard(weights, folder, name, err);
+        TRY(status == ST_NOT_FOUND ? ST_INVALID : status);
+    }
+    return weights->shards ? ST_OK : fail(err, ST_INVALID, "%s has no weight_map", index_path);
+}
+
+enum status safetensors_open(struct safetensors *weights, const char *folder, struct error *err)
+{
+    *weights = (struct safetensors){0};
+    enum status status = add_shard(weights, folder, "model.safetensors", err);
+    if (status != ST_NOT_FOUND)
+        return status;
+
+    const char *path = path_join(&weights->arena, folder, "model.safetensors.index.json");
+    if (!path)
+        return fail_no_memory(err);
+
+    json_t *index;
+    status = json_file_read(path, &index, err);
+    if (status == ST_NOT_FOUND)
+        return fail(err, status, "%s has no model.safetensors", folder);
+    TRY(status);
+
+    status = add_indexed_shards(weights, folder, path, index, err);
+    json_decref(index);
+    return status;
+}
+
+void safetensors_close(struct safetensors *weights)
+{
+    for (struct shard *shard = weights->shards; shard; shard = shard->next) {
+        file_close(&shard->file);
+        json_decref(shard->header);
+    }
+    weights->shards = NULL;
+    arena_fini(&weights->arena);
+}
+
+static const struct shard *find_shard(const struct safetensors *weights, const char *name)
+{
+    const struct shard *shard = weights->shards;
+    while (shard && !json_object_get(shard->header, name))
+        shard = shard->next;
+    return shard;
+}
+
+bool safetensors_has(const struct safetensors *weights, const char *name)
+{
+    return find_shard(weights, name) != NULL;
+}
+
+/* A stretch at a time, so that the tensor is never in memory in both types. */
+static enum status read_floats(const struct shard *shard, const struct entry *entry, float *floats,
+                               struct error *err)
+{
+    uint64_t offset = shard->data_offset + entry->begin;
+    size_t size_bytes = entry->end - entry->begin;
+    if (entry->dtype == DT_F32)
+        return file_read(&shard->file, offset, floats, size_bytes, err);
+
+    double stretch[8 * KIB];
+    for (size_t done = 0; done < size_bytes; done += sizeof stretch) {
+        size_t length = MIN(size_bytes - done, sizeof stretch);
+        TRY(file_read(&shard->file, offset + done, stretch, length, err));
+        for (int64_t i = 0; i < (int64_t)(length / dtype_size(entry->dtype)); i++)
+            *floats++ = (float)element_load_double(stretch, entry->dtype, i);
+    }
+    return ST_OK;
+}
+
+enum status safetensors_read(const struct safetensors *weights, const char *name,
+                             struct shape *shape, struct blob **blob, struct error *err)
+{
+    const struct shard *shard = find_shard(weights, name);
+    if (!shard)
+        return fail(err, ST_INVALID, "the weights have no tensor '%s'", name);
+
+    struct entry entry;
+    TRY(read_entry(shard, json_object_get(shard->header, name), &entry, err));
+    if (entry.dtype == DT_NONE)
+        return fail(err, ST_UNSUPPORTED,
+                    "tensor '%s' is %.20s; use a checkpoint that is not quantized", name,
+                    entry.type);
+
+    *shape = entry.shape;
+    if (!(*blob = blob_create((size_t)shape_elements(shape) * sizeof(float))))
+        return fail_no_memory(err);
+
+    enum status status = read_floats(shard, &entry, (*blob)->data, err);
+    if (status != ST_OK)
+        blob_release(blob);
+    return status;
+}

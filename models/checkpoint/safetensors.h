@@ -1,0 +1,29 @@
+/* safetensors.h: the weights of a folder, in one safetensors file or in shards. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/arena.h"
+#include "base/file.h"
+#include "base/tensor.h"
+#include "graph/blob.h"
+
+struct safetensors {
+    struct arena arena;
+    struct shard *shards;
+};
+
+/* Checks every header against its file. ST_NOT_FOUND if the folder has no safetensors weights. End
+ * with safetensors_close() either way. */
+MUST_CHECK enum status safetensors_open(struct safetensors *weights, const char *folder,
+                                        struct error *err);
+void safetensors_close(struct safetensors *weights);
+
+bool safetensors_has(const struct safetensors *weights, const char *name);
+
+/* Reads a tensor of any float type as FP32, into a blob that the caller releases. */
+MUST_CHECK enum status safetensors_read(const struct safetensors *weights, const char *name,
+                                        struct shape *shape, struct blob **blob, struct error *err);
+
+/* "FOLDER/NAME" in the arena, or NULL. */
+const char *path_join(struct arena *arena, const char *folder, const char *name);

@@ -1,0 +1,40 @@
+/* settings.h: typed access to a checkpoint's JSON files.
+ *
+ * A setting that is absent or null gives the fallback. One of the wrong type fails the graph, with
+ * the file and the key, and gives the fallback too. */
+#pragma once
+
+#include <jansson.h>
+
+#include "graph/graph.h"
+
+struct settings {
+    struct graph *graph; /* takes the errors */
+    const char *path;
+    json_t *json; /* NULL if there is no such file */
+};
+
+/* The caller ends the result with settings_close(). */
+struct settings settings_open(struct graph *graph, const char *folder, const char *name);
+void settings_close(struct settings *settings);
+
+/* The object under a key, which lasts as long as its parent. */
+struct settings settings_child(const struct settings *settings, const char *key);
+
+/* NULL if it is absent or null. */
+json_t *setting_json(const struct settings *settings, const char *key);
+
+/* A whole number from 0 to INT32_MAX. With REQUIRED as the fallback, it must be there and be 1 or
+ * more. */
+#define REQUIRED (-2)
+int64_t setting_count(const struct settings *settings, const char *key, int64_t fallback);
+
+double setting_real(const struct settings *settings, const char *key, double fallback);
+bool setting_bool(const struct settings *settings, const char *key, bool fallback);
+const char *setting_string(const struct settings *settings, const char *key, const char *fallback);
+
+/* Fails the graph: the setting asks for something that we lack. */
+void setting_refuse(const struct settings *settings, const char *key);
+
+/* Refuses any string but `only`. */
+void setting_require(const struct settings *settings, const char *key, const char *only);

@@ -1,0 +1,424 @@
+/* text_model.c: turns texts into tasks, and their results into an answer. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "models/model_ops.h"
+#include "models/parameters.h"
+#include "models/text_draft.h"
+
+/* What one of the program's inputs is fed. */
+enum feed {
+    FEED_IDS,
+    FEED_TYPES,
+    FEED_MASK,
+    FEED_POSITIONS,
+    FEED_PROMPT_TOKENS,
+    FEED_COUNT,
+};
+
+static const char *const feed_names[FEED_COUNT] = {
+    "input_ids", "token_type_ids", "attention_mask", "position_ids", "prompt_tokens",
+};
+
+static const struct port text_inputs[] = {
+    {"text", DT_BYTES, {1, {-1}}, .optional = false},
+    {"text_pair", DT_BYTES, {1, {-1}}, .optional = true},
+};
+
+struct text_model {
+    struct model model;
+    struct text_draft parts;
+    struct port output;
+    enum feed feeds[FEED_COUNT]; /* for each of the program's inputs */
+};
+
+/* One request while it is being bound. */
+struct order {
+    const struct text_model *self;
+    const struct selection *selection;
+    size_t count;
+    bool truncates;
+    int side;
+    struct text prompt;
+    int64_t prompt_tokens;
+};
+
+const struct prompt *text_find_prompt(const struct text_info *info, const char *name)
+{
+    for (size_t i = 0; i < info->prompt_count; i++)
+        if (strcmp(info->prompts[i].name, name) == 0)
+            return &info->prompts[i];
+    return NULL;
+}
+
+/* Reading the request */
+
+static enum status count_texts(struct order *order, struct error *err)
+{
+    const struct request *request = order->selection->request;
+    const struct tensor *inputs = order->selection->inputs;
+
+    for (size_t i = 0; i < COUNT_OF(text_inputs); i++) {
+        /* Triton's clients send a batch of texts as [N,1]. */
+        const struct shape *shape = &inputs[i].shape;
+        bool is_list = shape->rank == 1 || (shape->rank == 2 && shape->dims[1] == 1);
+        if (tensor_is_present(&inputs[i]) && (inputs[i].dtype != DT_BYTES || !is_list))
+            return fail(err, ST_INVALID, "input '%s' is %s %s, but the model takes BYTES [-1]",
+                        text_inputs[i].name, dtype_name(inputs[i].dtype), shape_text(shape).text);
+    }
+
+    order->count = request->id_lists ? request->id_list_count : (size_t)inputs[0].shape.dims[0];
+    if (order->count == 0)
+        return fail(err, ST_INVALID, "the request has no texts");
+    if (tensor_is_present(&inputs[1]) && (size_t)inputs[1].shape.dims[0] != order->count)
+        return fail(err, ST_INVALID, "text is %s and text_pair is %s; they must be as many",
+                    shape_text(&inputs[0].shape).text, shape_text(&inputs[1].shape).text);
+    return ST_OK;
+}
+
+static enum status read_prompt(struct order *order, struct error *err)
+{
+    const struct text_info *info = order->self->model.text;
+    const char *name = NULL;
+    TRY(parameter_string(order->selection->request, "prompt_name", &name, err));
+
+    const struct prompt *prompt = name ? text_find_prompt(info, name) : info->default_prompt;
+    if (prompt)
+        order->prompt = prompt->text;
+    if (prompt || !name)
+        return ST_OK;
+
+    error_set(err, "model '%s' has no prompt '%.100s'; it has%s", order->self->model.name, name,
+              info->prompt_count ? "" : " none");
+    for (size_t i = 0; i < info->prompt_count; i++)
+        error_append(err, "%s '%s'", i > 0 ? "," : "", info->prompts[i].name);
+    return ST_INVALID;
+}
+
+static enum status read_options(struct order *order, struct binding *binding, struct error *err)
+{
+    static const struct choice sides[] = {{"right", TRUNCATE_RIGHT}, {"left", TRUNCATE_LEFT}, {0}};
+    const struct request *request = order->selection->request;
+    const struct text_info *info = order->self->model.text;
+
+    order->truncates = true;
+    order->side = info->truncates_left ? TRUNCATE_LEFT : TRUNCATE_RIGHT;
+    TRY(parameter_bool(request, "truncate", &order->truncates, err));
+    TRY(parameter_choice(request, "truncation_direction", sides, &order->side, err));
+
+    binding->dimensions = info->width;
+    binding->normalizes = info->normalizes;
+    if (info->kind == TEXT_EMBEDDER) {
+        TRY(parameter_bool(request, "normalize", &binding->normalizes, err));
+        TRY(parameter_int(request, "dimensions", &binding->dimensions, err));
+    }
+    if (binding->dimensions < 1 || binding->dimensions > info->width)
+        return fail(err, ST_INVALID, "'dimensions' is %" PRId64 ", but must be 1 to %" PRId64,
+                    binding->dimensions, info->width);
+    return read_prompt(order, err);
+}
+
+/* Tokens */
+
+static struct encode_request encode_request_for(const struct order *order, struct text first)
+{
+    const struct text_info *info = order->self->model.text;
+    return (struct encode_request){
+        .first = first,
+        .add_special_tokens = true,
+        .lowercase = info->lowercases,
+        .max_tokens = info->max_tokens,
+        .side = (enum truncation_side)order->side,
+    };
+}
+
+/* As sentence-transformers counts them: with the token that opens a text, not the one that ends it.
+ */
+static enum status count_prompt_tokens(struct order *order, struct arena *scratch,
+                                       struct error *err)
+{
+    if (order->prompt.length == 0)
+        return ST_OK;
+
+    struct encoding tokens;
+    struct encode_request request = encode_request_for(order, order->prompt);
+    TRY(tokenizer_encode(order->self->model.text->tokenizer, &request, scratch, &tokens, err));
+    order->prompt_tokens =
+        (int64_t)tokens.count - (tokens.count > 0 && tokens.special[tokens.count - 1]);
+    return ST_OK;
+}
+
+/* An empty text may come with no bytes, which the tokenizer would take for no text. */
+static struct text text_at(const struct tensor *texts, size_t index)
+{
+    struct text text = ((const struct text *)texts->data)[index];
+    return text.bytes ? text : (struct text){"", 0};
+}
+
+static enum status tokenize(const struct order *order, size_t index, struct arena *scratch,
+                            struct encoding *tokens, struct error *err)
+{
+    const struct tensor *inputs = order->selection->inputs;
+    struct encode_request request = encode_request_for(order, text_at(&inputs[0], index));
+    if (tensor_is_present(&inputs[1]))
+        request.second = text_at(&inputs[1], index);
+
+    if (order->prompt.length > 0) {
+        char *joined = arena_alloc(scratch, order->prompt.length + request.first.length);
+        if (!joined)
+            return arena_fail(scratch, err);
+        memcpy(joined, order->prompt.bytes, order->prompt.length);
+        memcpy(joined + order->prompt.length, request.first.bytes, request.first.length);
+        request.first = (struct text){joined, order->prompt.length + request.first.length};
+    }
+    return tokenizer_encode(order->self->model.text->tokenizer, &request, scratch, tokens, err);
+}
+
+/* The client's ids are taken as they are, with no prompt and no special tokens added. */
+static enum status take_ids(const struct order *order, size_t index, struct arena *scratch,
+                            struct encoding *tokens, struct error *err)
+{
+    const struct text_info *info = order->self->model.text;
+    const struct id_list *list = &order->selection->request->id_lists[index];
+    size_t vocabulary = tokenizer_vocabulary_size(info->tokenizer);
+
+    size_t count = MIN(list->count, info->max_tokens);
+    *tokens = (struct encoding){.count = count, .truncated = count < list->count};
+    tokens->ids = ARENA_NEW(scratch, int32_t, count);
+    tokens->type_ids = ARENA_NEW(scratch, int32_t, count);
+    if (!tokens->ids || !tokens->type_ids)
+        return arena_fail(scratch, err);
+
+    const int64_t *ids = list->ids + (order->side == TRUNCATE_LEFT ? list->count - count : 0);
+    for (size_t i = 0; i < count; i++) {
+        if ((uint64_t)ids[i] >= vocabulary)
+            return fail(err, ST_INVALID, "token id %" PRId64 " is outside the vocabulary of %zu",
+                        ids[i], vocabulary);
+        tokens->ids[i] = (int32_t)ids[i];
+    }
+    return ST_OK;
+}
+
+/* Tasks */
+
+static int64_t feed_element(const struct order *order, enum feed feed,
+                            const struct encoding *tokens, int64_t at)
+{
+    switch (feed) {
+    case FEED_IDS:
+        return tokens->ids[at];
+    case FEED_TYPES:
+        return tokens->type_ids[at];
+    case FEED_MASK:
+        return 1;
+    case FEED_POSITIONS:
+        return at;
+    default:
+        return order->prompt_tokens;
+    }
+}
+
+static enum status make_inputs(const struct order *order, const struct encoding *tokens,
+                               struct task *task, struct error *err)
+{
+    const struct contract *contract = order->self->parts.program->contract;
+    struct arena *arena = order->selection->arena;
+    if (!(task->inputs = ARENA_NEW(arena, struct tensor, contract->input_count)))
+        return arena_fail(arena, err);
+
+    for (size_t i = 0; i < contract->input_count; i++) {
+        enum feed feed = order->self->feeds[i];
+        struct shape shape = {feed == FEED_PROMPT_TOKENS ? 0 : 2, {1, (int64_t)tokens->count}};
+
+        struct tensor *input = &task->inputs[i];
+        *input = tensor_dense(NULL, contract->inputs[i].dtype, &shape);
+        if (!(input->data = arena_alloc(arena, input->size_bytes)))
+            return arena_fail(arena, err);
+        for (int64_t at = 0; at < shape_elements(&shape); at++)
+            element_store_int(input->data, input->dtype, at, feed_element(order, feed, tokens, at));
+    }
+    return ST_OK;
+}
+
+static enum status bind_text(const struct order *order, size_t index, struct arena *scratch,
+                             struct binding *binding, struct error *err)
+{
+    const struct text_model *self = order->self;
+    struct encoding tokens;
+    TRY((order->selection->request->id_lists ? take_ids : tokenize)(order, index, scratch, &tokens,
+                                                                    err));
+
+    if (tokens.count == 0)
+        return fail(err, ST_INVALID, "it has no tokens");
+    if (tokens.truncated && !order->truncates)
+        return fail(err, ST_INVALID,
+                    "it is longer than the model's %zu tokens, and 'truncate' is false",
+                    self->model.text->max_tokens);
+    binding->token_count += tokens.count;
+    binding->truncated_count += tokens.truncated;
+
+    struct task *task = &binding->tasks[index];
+    TRY(make_inputs(order, &tokens, task, err));
+    return program_bind(self->parts.program, self->model.config.limits, order->selection->arena,
+                        task, err);
+}
+
+/* Each task writes its own row of the one output. */
+static enum status make_tasks(const struct order *order, struct binding *binding, struct error *err)
+{
+    struct arena *arena = order->selection->arena;
+    int64_t width = order->self->model.text->width;
+    size_t limit_bytes = order->self->model.config.limits.output_bytes;
+
+    struct tensor *output = &binding->outputs[0].tensor;
+    *output = tensor_dense(NULL, DT_F32, &(struct shape){2, {(int64_t)order->count, width}});
+    if (output->size_bytes > limit_bytes)
+        return fail(err, ST_TOO_LARGE,
+                    "%zu texts give %zu bytes of output; the limit is %zu (--max-output-bytes)",
+                    order->count, output->size_bytes, limit_bytes);
+
+    float *rows = output->data = arena_alloc(arena, output->size_bytes);
+    struct tensor *views = ARENA_NEW(arena, struct tensor, order->count);
+    binding->tasks = ARENA_NEW(arena, struct task, order->count);
+    if (!rows || !views || !binding->tasks)
+        return arena_fail(arena, err);
+
+    binding->task_count = order->count;
+    for (size_t i = 0; i < order->count; i++) {
+        views[i] = tensor_dense(rows + i * (size_t)width, DT_F32, &(struct shape){2, {1, width}});
+        binding->tasks[i].outputs = &views[i];
+    }
+    return ST_OK;
+}
+
+static enum status text_bind(struct model *model, const struct selection *selection,
+                             struct binding *binding, struct error *err)
+{
+    struct order order = {.self = (struct text_model *)model, .selection = selection};
+    TRY(count_texts(&order, err));
+    TRY(read_options(&order, binding, err));
+    if (!selection->may_block)
+        return fail(err, ST_WOULD_BLOCK, "%s: the texts must be tokenized first", model->name);
+    TRY(make_tasks(&order, binding, err));
+
+    struct arena scratch = {.quota = selection->arena->quota};
+    enum status status = count_prompt_tokens(&order, &scratch, err);
+    arena_fini(&scratch);
+
+    for (size_t i = 0; i < order.count && status == ST_OK; i++) {
+        status = bind_text(&order, i, &scratch, binding, err);
+        arena_fini(&scratch);
+        if (status != ST_OK)
+            error_prefix(err, "input %zu", i);
+    }
+    return status;
+}
+
+/* Results */
+
+static enum status text_finish(struct binding *binding, struct error *err)
+{
+    struct tensor *output = &binding->outputs[0].tensor;
+    int64_t count = output->shape.dims[0];
+    int64_t kept = binding->dimensions;
+
+    for (int64_t i = 0; i < count; i++) {
+        const float *from = (const float *)output->data + i * output->shape.dims[1];
+        float *to = (float *)output->data + i * kept;
+
+        double squares = 0;
+        for (int64_t at = 0; at < kept; at++)
+            squares += (double)from[at] * from[at];
+        if (!isfinite(squares))
+            return fail(err, ST_INTERNAL, "input %" PRId64 ": the model's result is not finite", i);
+
+        double norm = binding->normalizes ? fmax(sqrt(squares), 1e-12) : 1;
+        for (int64_t at = 0; at < kept; at++)
+            to[at] = (float)(from[at] / norm);
+    }
+
+    *output = tensor_dense(output->data, DT_F32, &(struct shape){2, {count, kept}});
+    return ST_OK;
+}
+
+/* The model */
+
+void text_draft_fini(struct text_draft *draft)
+{
+    program_release(draft->program);
+    tokenizer_destroy(draft->info.tokenizer);
+    arena_fini(&draft->arena);
+}
+
+static void text_log_plans(struct model *model)
+{
+    program_log_plans(((struct text_model *)model)->parts.program, model->name);
+}
+
+static void text_destroy(struct model *model)
+{
+    text_draft_fini(&((struct text_model *)model)->parts);
+    free(model);
+}
+
+static const struct model_ops text_ops = {
+    .bind = text_bind,
+    .finish = text_finish,
+    .log_plans = text_log_plans,
+    .destroy = text_destroy,
+};
+
+/* Names are unique, so there are no more inputs than feeds by the time that one is unknown. */
+static enum status find_feeds(const struct contract *contract, enum feed *feeds, struct error *err)
+{
+    for (size_t i = 0; i < contract->input_count; i++) {
+        const struct terminal *input = &contract->inputs[i];
+        int feed = 0;
+        while (feed < FEED_COUNT && strcmp(feed_names[feed], input->name) != 0)
+            feed++;
+
+        bool has_fixed_length = input->shape.rank == 2 && dim_is_constant(input->shape.at[1]);
+        if (feed == FEED_COUNT || has_fixed_length || i == FEED_COUNT)
+            return fail(
+                err, ST_UNSUPPORTED,
+                "its input '%s' is %s, and a tokenizer gives only input_ids, token_type_ids, "
+                "attention_mask and position_ids, of any length",
+                input->name, dims_text(&input->shape).text);
+        feeds[i] = (enum feed)feed;
+    }
+    return ST_OK;
+}
+
+enum status model_from_text_draft(const char *name, struct text_draft *draft,
+                                  const struct model_config *config, struct model **out,
+                                  struct error *err)
+{
+    enum feed feeds[FEED_COUNT] = {0};
+    TRY(find_feeds(draft->program->contract, feeds, err));
+
+    name = arena_strdup(&draft->arena, name);
+    struct text_model *self = name ? malloc(sizeof *self) : NULL;
+    if (!self)
+        return fail_no_memory(err);
+
+    const char *output = draft->info.kind == TEXT_EMBEDDER ? "embedding" : "logits";
+    self->output = (struct port){output, DT_F32, {2, {-1, draft->info.width}}, .optional = false};
+    self->parts = *draft;
+    memcpy(self->feeds, feeds, sizeof feeds);
+    self->model = (struct model){
+        .ops = &text_ops,
+        .config = *config,
+        .name = name,
+        .platform = "tensord_text",
+        .inputs = text_inputs,
+        .input_count = COUNT_OF(text_inputs),
+        .outputs = &self->output,
+        .output_count = 1,
+        .text = &self->parts.info,
+    };
+
+    *out = &self->model;
+    return ST_OK;
+}
