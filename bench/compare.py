@@ -6,11 +6,14 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import embeddings
 import minilm
 import small_requests
 from harness import Row
 
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
+    "bulk": embeddings.bulk,
+    "queries": embeddings.queries,
     "onnx": minilm.speed,
     "start": minilm.start,
     "rate": small_requests.rate,

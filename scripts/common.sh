@@ -31,17 +31,22 @@ as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
-# Puts a virtual environment with the packages of requirements-dev.txt first on PATH.
+# Makes sure that a virtual environment holds a list of packages. Both are paths from $root.
+need_environment() {
+    local venv=$root/$1 wanted=$root/$2
+    cmp -s "$wanted" "$venv/installed.txt" && return
+
+    need_packages ca-certificates python3 python3-venv
+    say "installing the Python packages of $2 into $1"
+    python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --requirement "$wanted"
+    cp "$wanted" "$venv/installed.txt"
+}
+
+# Puts the Python of the tests and the linters first on PATH.
 need_python() {
-    local venv=$root/.venv wanted=$root/requirements-dev.txt
-    if ! cmp -s "$wanted" "$venv/installed.txt"; then
-        need_packages ca-certificates python3 python3-venv
-        say "installing the Python packages of requirements-dev.txt into .venv"
-        python3 -m venv "$venv"
-        "$venv/bin/pip" install --quiet --requirement "$wanted"
-        cp "$wanted" "$venv/installed.txt"
-    fi
-    PATH=$venv/bin:$PATH
+    need_environment .venv requirements-dev.txt
+    PATH=$root/.venv/bin:$PATH
 }
 
 # Prints the build folder for a sanitizer: "address", "thread", or "" for none.

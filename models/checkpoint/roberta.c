@@ -42,7 +42,7 @@ struct value *roberta_classify(struct network *network, struct value *hidden)
 }
 
 const struct architecture architecture_roberta = {
-    .model_types = {"roberta", "xlm-roberta", "camembert"},
+    .model_types = {"roberta", "xlm-roberta"},
     .base = "roberta.",
     .probe = "embeddings.word_embeddings.weight",
     .reserved_positions = roberta_reserved_positions,
