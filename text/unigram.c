@@ -106,6 +106,30 @@ static enum status divide(const struct subword_model *model, struct text word,
     return ST_OK;
 }
 
+/* The library reads a number by making a double of all its digits and dividing by a power of ten,
+ * so that one of 16 or 17 digits can be off by a bit. That bit decides between divisions of equal
+ * score, as of "-----". So find the digits again, the fewest that name the score, and do the same.
+ */
+static double misread(double score)
+{
+    const double largest_exact_scale = 1e22;
+    double magnitude = fabs(score);
+    double half_gap = (nextafter(magnitude, INFINITY) - magnitude) / 2;
+
+    double scale = 1;
+    while (magnitude * scale < 1e14 && scale <= largest_exact_scale)
+        scale *= 10;
+
+    while (magnitude * scale < 1e17 && scale <= largest_exact_scale) {
+        double whole = nearbyint(magnitude * scale);
+        double rest = fma(magnitude, scale, -whole);
+        if (fabs(rest - nearbyint(rest)) < half_gap * scale)
+            return copysign((whole + nearbyint(rest)) / scale, score);
+        scale *= 10;
+    }
+    return score;
+}
+
 static enum status load_scores(struct loader *loader, const json_t *tokens, struct unigram *rules)
 {
     rules->scores = ARENA_NEW(loader->arena, double, json_array_size(tokens));
@@ -118,7 +142,7 @@ static enum status load_scores(struct loader *loader, const json_t *tokens, stru
         if (!json_is_number(score))
             return fail(loader->err, ST_INVALID, "the score of token %zu must be a finite number",
                         id);
-        rules->scores[id] = json_number_value(score);
+        rules->scores[id] = misread(json_number_value(score));
         lowest = MIN(lowest, rules->scores[id]);
     }
     rules->unknown_score = lowest - UNKNOWN_PENALTY;
