@@ -4,14 +4,19 @@
  *
  * A request is a line of JSON: {"first", "second", "special", "lowercase", "offsets", "max",
  * "left"}, of which only the first is needed. Each gets a line of JSON in reply. With ROUNDS, all
- * are encoded that many times instead, and the one reply has the time of the fastest round. */
+ * are encoded that many times instead, and the one reply has the fastest round's processor time. */
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
-#include "base/clock.h"
 #include "base/macros.h"
 #include "text/spec.h"
+
+static uint64_t processor_ns(void)
+{
+    return (uint64_t)clock() * (1000000000U / CLOCKS_PER_SEC);
+}
 
 static struct encode_request read_request(const json_t *line)
 {
@@ -67,9 +72,9 @@ static enum status time_all(const struct tokenizer *tokenizer,
     size_t token_count = 0;
     for (long round = 0; round < rounds; round++) {
         token_count = 0;
-        uint64_t start_ns = clock_now_ns();
+        uint64_t start_ns = processor_ns();
         TRY(encode_all(tokenizer, requests, count, &token_count, err));
-        uint64_t round_ns = clock_now_ns() - start_ns;
+        uint64_t round_ns = processor_ns() - start_ns;
         best_ns = MIN(best_ns, round_ns);
     }
     printf("{\"load_s\": %g, \"encode_s\": %g, \"tokens\": %zu}\n", (double)load_ns / 1e9,
@@ -105,10 +110,10 @@ static enum status run(const char *folder, long rounds, json_t *lines, struct ar
         requests[i] = read_request(json_array_get(lines, i));
 
     struct tokenizer *tokenizer;
-    uint64_t start_ns = clock_now_ns();
+    uint64_t start_ns = processor_ns();
     TRY(tokenizer_load(folder, &tokenizer, err));
     enum status status =
-        rounds > 0 ? time_all(tokenizer, requests, count, rounds, clock_now_ns() - start_ns, err)
+        rounds > 0 ? time_all(tokenizer, requests, count, rounds, processor_ns() - start_ns, err)
                    : encode_all(tokenizer, requests, count, NULL, err);
     tokenizer_destroy(tokenizer);
     return status;
