@@ -14,7 +14,7 @@ const struct dtype_info dtype_table[DT_BYTES + 1] = {
 
 enum dtype dtype_from_name(const char *name)
 {
-    for (int i = DT_NONE + 1; i < DT_COUNT; i++)
+    for (int i = DT_NONE + 1; i <= DT_BYTES; i++)
         if (strcmp(dtype_table[i].name, name) == 0)
             return (enum dtype)i;
     return DT_NONE;

@@ -245,6 +245,14 @@ void scheduler_destroy(struct scheduler *scheduler)
     free(scheduler);
 }
 
+int64_t scheduler_batch_tokens(const struct scheduler *scheduler)
+{
+    int64_t tokens = 0;
+    for (const struct worker *worker = scheduler->workers; worker; worker = worker->next)
+        tokens = MAX(tokens, worker->limits.tokens);
+    return tokens;
+}
+
 enum status scheduler_add_queue(struct scheduler *scheduler, struct queue **out, struct error *err)
 {
     struct queue *queue = calloc(1, sizeof *queue);

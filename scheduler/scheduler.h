@@ -62,6 +62,9 @@ MUST_CHECK enum status scheduler_create(const struct scheduler_config *config,
 /* Runs what is still queued, ends the workers and frees the queues. Accepts NULL. */
 void scheduler_destroy(struct scheduler *scheduler);
 
+/* The size at which a batch is full, on the device that takes the largest. */
+int64_t scheduler_batch_tokens(const struct scheduler *scheduler);
+
 MUST_CHECK enum status scheduler_add_queue(struct scheduler *scheduler, struct queue **out,
                                            struct error *err);
 

@@ -133,7 +133,8 @@ static enum status serve(struct daemon *daemon, struct error *err)
     TRY(catalog_add_builtins(&daemon->catalog, err));
     for (size_t i = 0; i < sources->count; i++)
         TRY(catalog_add_source(&daemon->catalog, sources->items[i], err));
-    TRY(dispatcher_init(&daemon->dispatcher, &daemon->loop, daemon->catalog.scheduler, err));
+    TRY(dispatcher_init(&daemon->dispatcher, &daemon->loop, daemon->catalog.scheduler,
+                        daemon->options->max_request_texts, err));
 
     log_info("loading %zu model%s besides the built-ins", sources->count,
              sources->count == 1 ? "" : "s");
@@ -189,6 +190,7 @@ static enum status run_with_loop(struct daemon *daemon, struct error *err)
         .catalog = &daemon->catalog,
         .dispatcher = &daemon->dispatcher,
         .max_json_depth = (int)options->max_json_depth,
+        .allows_token_ids = options->allows_token_ids,
         .quota = &daemon->quota,
         .connection_count = &daemon->net.connection_count,
     };

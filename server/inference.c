@@ -5,9 +5,11 @@
 #include "base/macros.h"
 
 enum status dispatcher_init(struct dispatcher *dispatcher, uv_loop_t *loop,
-                            struct scheduler *scheduler, struct error *err)
+                            struct scheduler *scheduler, size_t max_request_texts,
+                            struct error *err)
 {
-    *dispatcher = (struct dispatcher){.loop = loop, .scheduler = scheduler};
+    *dispatcher = (struct dispatcher){
+        .loop = loop, .scheduler = scheduler, .max_request_texts = max_request_texts};
     TRY(mailbox_init(&dispatcher->mailbox, loop, err));
     uv_prepare_init(loop, &dispatcher->flush);
     return ST_OK;
@@ -17,6 +19,16 @@ void dispatcher_fini(struct dispatcher *dispatcher)
 {
     mailbox_fini(&dispatcher->mailbox);
     uv_close((uv_handle_t *)&dispatcher->flush, NULL);
+}
+
+enum status dispatcher_admit_texts(const struct dispatcher *dispatcher, size_t count,
+                                   struct error *err)
+{
+    if (count <= dispatcher->max_request_texts)
+        return ST_OK;
+    return fail(err, ST_TOO_LARGE,
+                "the request has more texts than the limit of %zu (--max-request-texts)",
+                dispatcher->max_request_texts);
 }
 
 static void on_flush(uv_prepare_t *flush)
@@ -36,16 +48,11 @@ static void run_off_loop(struct inference *inference, uv_work_cb step, uv_after_
     (void)uv_queue_work(inference->dispatcher->loop, &inference->work, step, next);
 }
 
-/* The steps come last first, since each calls the next. */
-
-static void finish(struct inference *inference)
+static void count_outcome(const struct inference *inference)
 {
     struct served_model *served = inference->served;
-    struct job *job = &inference->job;
-    binding_fini(&inference->binding);
-
+    const struct job *job = &inference->job;
     if (inference->is_cancelled) {
-        job->status = fail(&job->error, ST_CANCELLED, "the request was cancelled");
         served->cancellations++;
     } else if (job->status == ST_OK) {
         served->request_ns += clock_now_ns() - inference->started_ns;
@@ -56,6 +63,19 @@ static void finish(struct inference *inference)
 
     if (job->status == ST_INTERNAL)
         log_error("model '%s': %s", served->name, job->error.text);
+}
+
+/* The steps come last first, since each calls the next. */
+
+static void finish(struct inference *inference)
+{
+    struct job *job = &inference->job;
+    binding_fini(&inference->binding);
+
+    if (inference->is_cancelled)
+        job->status = fail(&job->error, ST_CANCELLED, "the request was cancelled");
+    if (inference->served)
+        count_outcome(inference);
     inference->ops->finish(inference, job->status, &job->error);
 }
 
@@ -105,7 +125,7 @@ static void on_job_done(struct job *job)
 static void submit(struct inference *inference)
 {
     struct job *job = &inference->job;
-    if (!should_go_on(inference)) {
+    if (!should_go_on(inference) || !inference->served) {
         finish(inference);
         return;
     }
@@ -124,12 +144,26 @@ static void submit(struct inference *inference)
     uv_prepare_start(&inference->dispatcher->flush, on_flush);
 }
 
+static enum status admit_texts(const struct inference *inference, struct error *err)
+{
+    const struct request *request = &inference->request;
+    for (size_t i = 0; i < request->input_count; i++) {
+        size_t count = (size_t)shape_elements(&request->inputs[i].tensor.shape);
+        TRY(dispatcher_admit_texts(inference->dispatcher, count, err));
+    }
+    return ST_OK;
+}
+
 static enum status prepare(struct inference *inference, bool may_block)
 {
     struct error *err = &inference->job.error;
     if (!inference->is_decoded)
         TRY(inference->ops->decode(inference, err));
     inference->is_decoded = true;
+    if (!inference->served)
+        return ST_OK;
+    if (inference->model->text)
+        TRY(admit_texts(inference, err));
 
     struct binding binding;
     TRY(model_bind(inference->model, &inference->request, may_block, inference->arena, &binding,
@@ -155,7 +189,8 @@ void inference_start(struct inference *inference)
     struct job *job = &inference->job;
     inference->started_ns = clock_now_ns();
 
-    job->status = served_model_get(inference->served, &inference->model, &job->error);
+    if (inference->served)
+        job->status = served_model_get(inference->served, &inference->model, &job->error);
     if (job->status == ST_OK)
         job->status = inference->is_slow_to_decode ? ST_WOULD_BLOCK : prepare(inference, false);
 

@@ -7,7 +7,7 @@
  *
  * Invariants:
  *   - `finish` runs exactly once, on the loop, and is the last use of the inference.
- *   - Each inference adds to exactly one of its model's counters. */
+ *   - Each inference adds to exactly one of its model's counters, if it finds a model. */
 #pragma once
 
 #include "server/catalog.h"
@@ -17,6 +17,7 @@
 struct dispatcher {
     uv_loop_t *loop;
     struct scheduler *scheduler;
+    size_t max_request_texts;
     struct mailbox mailbox;
     uv_prepare_t flush; /* active from a submission until the loop is about to wait */
 };
@@ -24,7 +25,8 @@ struct dispatcher {
 struct inference;
 
 struct inference_ops {
-    /* Any thread. Fills in `request`. */
+    /* Any thread. Fills in `request`, and `served` and `model` if the body names the model. If it
+     * leaves no model, it has worded the reply too, and `finish` is next. */
     enum status (*decode)(struct inference *inference, struct error *err);
 
     /* Any thread. Words the reply from `binding`, which holds the results. */
@@ -39,7 +41,7 @@ struct inference {
     /* Set by the API, in an otherwise zeroed inference. */
     const struct inference_ops *ops;
     struct dispatcher *dispatcher;
-    struct served_model *served;
+    struct served_model *served; /* or NULL, for `decode` to choose */
     struct arena *arena;
     bool is_slow_to_decode;
 
@@ -56,10 +58,15 @@ struct inference {
 };
 
 MUST_CHECK enum status dispatcher_init(struct dispatcher *dispatcher, uv_loop_t *loop,
-                                       struct scheduler *scheduler, struct error *err);
+                                       struct scheduler *scheduler, size_t max_request_texts,
+                                       struct error *err);
 
 /* Once its inferences have finished. The loop must then run once more. */
 void dispatcher_fini(struct dispatcher *dispatcher);
+
+/* Refuses a request with more texts than the limit. Any thread. */
+MUST_CHECK enum status dispatcher_admit_texts(const struct dispatcher *dispatcher, size_t count,
+                                              struct error *err);
 
 /* `finish` may run inside this call. */
 void inference_start(struct inference *inference);

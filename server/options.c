@@ -21,7 +21,7 @@ struct unit {
 struct option_type {
     enum status (*set)(const struct option *option, const char *text, struct options *options,
                        struct error *err);
-    bool is_switch; /* takes no value, and has no variable */
+    bool is_switch; /* needs no value; has no variable unless it has a default */
     bool repeats;
     const struct unit *units;
     const char *description; /* of an amount, for errors */
@@ -49,6 +49,16 @@ static enum status set_switch(const struct option *option, const char *text,
         return fail(err, ST_INVALID, "it takes no value");
     *(bool *)field(options, option) = true;
     return ST_OK;
+}
+
+static enum status set_truth(const struct option *option, const char *text, struct options *options,
+                             struct error *err)
+{
+    bool *truth = field(options, option);
+    *truth = !text || strcasecmp(text, "true") == 0 || strcmp(text, "1") == 0;
+    if (*truth || strcasecmp(text, "false") == 0 || strcmp(text, "0") == 0)
+        return ST_OK;
+    return fail(err, ST_INVALID, "expected true or false, found '%s'", text);
 }
 
 static enum status add_string(const struct option *option, const char *text,
@@ -116,6 +126,7 @@ static const struct unit size_units[] = {
 };
 
 static const struct option_type switch_type = {set_switch, .is_switch = true};
+static const struct option_type truth_type = {set_truth, .is_switch = true};
 static const struct option_type list_type = {add_string, .repeats = true};
 static const struct option_type level_type = {.set = set_level};
 static const struct option_type count_type = {set_amount, .units = no_units,
@@ -137,6 +148,8 @@ static const struct option table[] = {
      "CPU compute threads; 0 is as many as the process may use.", .most = 1024},
     {"log-level", "LEVEL", &level_type, AT(log_level), "info",
      .help = "error, warning, info or debug."},
+    {"allow-token-ids", NULL, &truth_type, AT(allows_token_ids), "false",
+     .help = "Take token ids on /v1/embeddings, trusting that they are the model's own."},
 
     {"max-body-bytes", "SIZE", &size_type, AT(net.max_body_bytes), "64MiB",
      "The largest request body.", .least = 1},
@@ -152,6 +165,8 @@ static const struct option table[] = {
      "The most memory that all requests hold together: bodies, tensors and replies.", .least = 1},
     {"max-queue-requests", "N", &count_type, AT(max_queue_requests), "1024",
      "The most requests that wait for one model.", .least = 1},
+    {"max-request-texts", "N", &count_type, AT(max_request_texts), "2048",
+     "The most texts, or pairs of texts, in one request.", .least = 1},
     {"max-batch-tokens", "N", &count_type, AT(max_batch_tokens), "0",
      "The size at which a batch is full; 0 is each device's own choice.", .most = INT32_MAX},
     {"max-connections", "N", &count_type, AT(net.max_connections), "16384",
@@ -256,7 +271,7 @@ enum status options_parse(struct options *options, char *const *arguments, char 
         return ST_OK;
 
     for (size_t i = 0; i < COUNT_OF(table); i++)
-        if (!is_given[i] && !table[i].type->is_switch)
+        if (!is_given[i] && (!table[i].type->is_switch || table[i].default_text))
             TRY(set_from_variable(&table[i], environment, options, err));
     return ST_OK;
 }
@@ -283,7 +298,7 @@ void options_print_help(FILE *out)
 
     fputs(
         "\nA SIZE is in bytes, or in KiB, MiB, GiB, kB, MB or GB. A TIME is in seconds, or in ms,\n"
-        "s, m or h. Each option with a value has a variable, which its flag overrides:\n"
+        "s, m or h. Each setting has a variable, which its flag overrides:\n"
         "--max-body-bytes is " VARIABLE_PREFIX "MAX_BODY_BYTES. In a variable, commas separate\n"
         "the values of a repeatable option.\n",
         out);

@@ -21,11 +21,12 @@ struct options {
     struct string_list listeners, models, devices;
     size_t threads;
     enum log_level log_level;
+    bool allows_token_ids;
 
     struct net_limits net;
     size_t max_json_depth;
     size_t max_inflight_bytes, max_output_bytes, max_workspace_bytes;
-    size_t max_queue_requests, max_batch_tokens;
+    size_t max_queue_requests, max_batch_tokens, max_request_texts;
 
     struct arena arena;
 };

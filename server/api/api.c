@@ -1,17 +1,32 @@
 #include "server/api/api.h"
 
+#include <strings.h>
+
 #include "server/api/reply.h"
 #include "server/api/router.h"
+#include "server/api/text/routes.h"
 
 /* The first pattern that fits a path is the one that counts. */
 static const struct route routes[] = {
-    {"POST", "/v2/models/{model}/infer", serve_infer},
-    {"GET", "/v2/models/{model}/ready", serve_model_ready},
-    {"GET", "/v2/models/{model}", serve_model_metadata},
-    {"GET", "/v2/health/live", serve_live},
-    {"GET", "/v2/health/ready", serve_ready},
-    {"GET", "/v2", serve_server_metadata},
-    {"GET", "/metrics", serve_metrics},
+    {"POST", "/v2/models/{model}/infer", serve_infer, NULL},
+    {"GET", "/v2/models/{model}/ready", serve_model_ready, NULL},
+    {"GET", "/v2/models/{model}", serve_model_metadata, NULL},
+    {"GET", "/v2/health/live", serve_live, NULL},
+    {"GET", "/v2/health/ready", serve_ready, NULL},
+    {"GET", "/v2", serve_server_metadata, NULL},
+    {"GET", "/metrics", serve_metrics, NULL},
+
+    {"POST", "/v1/embeddings", serve_openai_embeddings, openai_write_error},
+    {"GET", "/v1/models", serve_openai_models, openai_write_error},
+    {"GET", "/v1/models/{model}", serve_openai_model, openai_write_error},
+    {"POST", "/v1/rerank", serve_cohere_rerank, cohere_write_error},
+    {"POST", "/v2/rerank", serve_cohere_rerank, cohere_write_error},
+    {"POST", "/embed", serve_tei_embed, tei_write_error},
+    {"POST", "/rerank", serve_tei_rerank, tei_write_error},
+    {"POST", "/predict", serve_tei_predict, tei_write_error},
+    {"POST", "/tokenize", serve_tei_tokenize, tei_write_error},
+    {"GET", "/info", serve_tei_info, tei_write_error},
+    {"GET", "/health", serve_tei_health, tei_write_error},
     {0},
 };
 
@@ -33,9 +48,10 @@ static void serve(void *context, struct exchange *exchange)
 
     enum status status = resolve(&call, &match, &err);
     if (status != ST_OK)
-        reply_error(exchange, status_http(status), err.text);
+        reply_refusal(exchange, match.write_error,
+                      (struct refusal){.status = status_http(status), .message = err.text});
     else if (!match.route)
-        reply_wrong_method(exchange, match.allowed);
+        reply_wrong_method(exchange, match.write_error, match.allowed);
     else
         match.route->serve(&call);
 }
@@ -48,10 +64,42 @@ static void refuse(void *context, struct exchange *exchange, int status, const c
 
     if (resolve(&call, &match, &err) == ST_OK && call.served && match.route->serve == serve_infer)
         call.served->failures++;
-    reply_error(exchange, status, message);
+    reply_refusal(exchange, match.write_error,
+                  (struct refusal){.status = status, .message = message});
 }
 
 struct handler api_handler(struct api *api)
 {
     return (struct handler){.serve = serve, .refuse = refuse, .context = api};
+}
+
+static void on_cancel(void *inference)
+{
+    inference_cancel(inference);
+}
+
+void api_start_inference(const struct api_call *call, struct inference *inference)
+{
+    inference->dispatcher = call->api->dispatcher;
+    inference->served = call->served;
+    inference->arena = &call->exchange->arena;
+
+    call->exchange->on_cancel = on_cancel;
+    call->exchange->cancel_context = inference;
+    inference_start(inference);
+}
+
+int api_check_format(const struct exchange *exchange, struct error *err)
+{
+    const char *encoding = exchange_header(exchange, "Content-Encoding");
+    if (encoding && *encoding && strcasecmp(encoding, "identity") != 0)
+        return fail(err, CODE_UNSUPPORTED_MEDIA,
+                    "Content-Encoding '%.40s' is not supported; send the body uncompressed",
+                    encoding);
+
+    const char *type = exchange_header(exchange, "Content-Type");
+    if (type && (strstr(type, "application/x-protobuf") || strstr(type, "application/grpc")))
+        return fail(err, CODE_UNSUPPORTED_MEDIA,
+                    "Content-Type '%.40s' is not supported; send JSON or binary tensors", type);
+    return 0;
 }

@@ -1,17 +1,10 @@
 /* infer.c: the infer route, which ties an exchange to an inference. */
 #include "server/api/infer.h"
 
-#include <strings.h>
-
 #include "base/macros.h"
 #include "server/api/api.h"
 #include "server/api/reply.h"
 #include "server/number.h"
-
-/* Each is about 0.1 ms of work, which is when a trip to another thread starts to pay. */
-#define QUICK_JSON_BYTES (32 * KIB)
-#define QUICK_BODY_BYTES (512 * KIB)
-#define QUICK_JSON_ELEMENTS 2048
 
 struct infer_call {
     struct inference inference;
@@ -66,7 +59,7 @@ static void reply_with_binary(const struct infer_call *call)
                     {JSON_LENGTH_HEADER, json_length}},
         .body = &call->reply,
     };
-    exchange_reply(call->exchange, &reply);
+    reply_results(call->exchange, reply, &call->inference);
 }
 
 static void finish(struct inference *inference, enum status status, const struct error *err)
@@ -75,30 +68,9 @@ static void finish(struct inference *inference, enum status status, const struct
     if (status != ST_OK)
         reply_error(call->exchange, status_http(status), err->text);
     else if (call->reply_json_bytes == 0)
-        reply_json(call->exchange, CODE_OK, &call->reply);
+        reply_results(call->exchange, reply_make_json(CODE_OK, &call->reply), inference);
     else
         reply_with_binary(call);
-}
-
-static void on_cancel(void *inference)
-{
-    inference_cancel(inference);
-}
-
-/* Returns 0, or the HTTP status of a refusal. */
-static int check_format(const struct exchange *exchange, struct error *err)
-{
-    const char *encoding = exchange_header(exchange, "Content-Encoding");
-    if (encoding && *encoding && strcasecmp(encoding, "identity") != 0)
-        return fail(err, CODE_UNSUPPORTED_MEDIA,
-                    "Content-Encoding '%.40s' is not supported; send the body uncompressed",
-                    encoding);
-
-    const char *type = exchange_header(exchange, "Content-Type");
-    if (type && (strstr(type, "application/x-protobuf") || strstr(type, "application/grpc")))
-        return fail(err, CODE_UNSUPPORTED_MEDIA,
-                    "Content-Type '%.40s' is not supported; send JSON or binary tensors", type);
-    return 0;
 }
 
 static enum status start(const struct api_call *routed, struct error *err)
@@ -116,22 +88,16 @@ static enum status start(const struct api_call *routed, struct error *err)
 
     struct inference *inference = &call->inference;
     inference->ops = &ops;
-    inference->dispatcher = routed->api->dispatcher;
-    inference->served = routed->served;
-    inference->arena = &exchange->arena;
     inference->is_slow_to_decode =
         call->body.json_bytes > QUICK_JSON_BYTES || call->body.size_bytes > QUICK_BODY_BYTES;
-
-    exchange->on_cancel = on_cancel;
-    exchange->cancel_context = inference;
-    inference_start(inference);
+    api_start_inference(routed, inference);
     return ST_OK;
 }
 
 void serve_infer(const struct api_call *call)
 {
     struct error err;
-    int refusal = check_format(call->exchange, &err);
+    int refusal = api_check_format(call->exchange, &err);
     int code = refusal ? refusal : status_http(start(call, &err));
     if (code != CODE_OK) {
         call->served->failures++;

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "base/macros.h"
+#include "server/api/bytes.h"
 #include "server/api/infer.h"
 #include "server/json/tensor.h"
 
@@ -67,19 +68,24 @@ enum status infer_body_split(char *bytes, size_t size_bytes, const char *json_le
 static enum status take_binary(struct decoder *decoder, enum dtype dtype, const struct shape *shape,
                                uint64_t declared_bytes, struct tensor *out)
 {
-    *out = tensor_dense(decoder->body->bytes + decoder->binary_offset, dtype, shape);
-    if (declared_bytes != out->size_bytes)
+    char *bytes = decoder->body->bytes + decoder->binary_offset;
+    *out = tensor_dense(bytes, dtype, shape);
+    if (dtype != DT_BYTES && declared_bytes != out->size_bytes)
         return fail(decoder->err, ST_INVALID,
                     "%s %s takes %zu bytes, but the binary data has %" PRIu64, dtype_name(dtype),
                     shape_text(shape).text, out->size_bytes, declared_bytes);
 
     size_t left_bytes = decoder->body->size_bytes - decoder->binary_offset;
-    if (out->size_bytes > left_bytes)
+    if (declared_bytes > left_bytes)
         return fail(decoder->err, ST_INVALID,
-                    "binary_data_size is %zu, but only %zu bytes are left after the JSON, "
+                    "binary_data_size is %" PRIu64 ", but only %zu bytes are left after the JSON, "
                     "whose length " JSON_LENGTH_HEADER " gives",
-                    out->size_bytes, left_bytes);
-    decoder->binary_offset += out->size_bytes;
+                    declared_bytes, left_bytes);
+    decoder->binary_offset += (size_t)declared_bytes;
+
+    if (dtype == DT_BYTES)
+        return bytes_unpack((struct text){bytes, (size_t)declared_bytes}, shape, decoder->arena,
+                            out, decoder->err);
 
     if ((uintptr_t)out->data % dtype_size(dtype) != 0) {
         void *aligned = arena_alloc(decoder->arena, out->size_bytes);
@@ -131,6 +137,18 @@ static enum status settle_raw_shape(const struct port *port, size_t size_bytes, 
     return shape_check(shape, err);
 }
 
+/* The whole body is one text, with no length before it. */
+static enum status add_raw_text(struct decoder *decoder, const char *name)
+{
+    struct text *text = ARENA_NEW(decoder->arena, struct text, 1);
+    if (!text)
+        return arena_fail(decoder->arena, decoder->err);
+
+    *text = (struct text){decoder->body->bytes, decoder->body->size_bytes};
+    struct tensor tensor = tensor_dense(text, DT_BYTES, &(struct shape){1, {1}});
+    return add_input(decoder, name, &tensor);
+}
+
 static enum status decode_raw(struct decoder *decoder, const struct model *model)
 {
     const struct port *port = NULL;
@@ -145,9 +163,12 @@ static enum status decode_raw(struct decoder *decoder, const struct model *model
         return fail(decoder->err, ST_INVALID, "the body is one input, but model '%s' takes %zu",
                     model->name, required);
 
+    decoder->wishes->is_usually_binary = true;
+    if (port->dtype == DT_BYTES)
+        return add_raw_text(decoder, port->name);
+
     struct shape shape;
     struct tensor tensor;
-    decoder->wishes->is_usually_binary = true;
     TRY(settle_raw_shape(port, decoder->body->size_bytes, &shape, decoder->err));
     TRY(take_binary(decoder, port->dtype, &shape, decoder->body->size_bytes, &tensor));
     return add_input(decoder, port->name, &tensor);
@@ -180,9 +201,8 @@ static enum status read_datatype(struct json_reader *reader, void *target)
         return ST_OK;
 
     error_set(reader->err, "the datatype '%.40s' is not one of", name);
-    for (int dtype = DT_NONE + 1; dtype < DT_COUNT; dtype++)
-        error_append(reader->err, " %s%s", dtype_table[dtype].name,
-                     dtype + 1 < DT_COUNT ? "," : "");
+    for (int dtype = DT_NONE + 1; dtype <= DT_BYTES; dtype++)
+        error_append(reader->err, " %s%s", dtype_table[dtype].name, dtype < DT_BYTES ? "," : "");
     return ST_INVALID;
 }
 

@@ -1,30 +1,33 @@
 #include "server/api/reply.h"
 
-#include "base/log.h"
-#include "server/json/writer.h"
+#include <assert.h>
 
-static struct reply make_reply(int status, const struct buffer *body)
+#include "base/log.h"
+#include "server/inference.h"
+#include "server/json/writer.h"
+#include "server/number.h"
+
+static void add_header(struct reply *reply, const char *name, const char *value)
 {
-    struct reply reply = {status, {{"Content-Type", "application/json"}}, body};
-    if (status == CODE_UNAVAILABLE)
-        reply.headers[1] = (struct header){"Retry-After", "1"};
-    return reply;
+    size_t count = 0;
+    while (count < REPLY_MAX_HEADERS && reply->headers[count].name)
+        count++;
+
+    assert(count < REPLY_MAX_HEADERS);
+    reply->headers[count] = (struct header){name, value};
 }
 
-static struct buffer error_body(struct exchange *exchange, const char *message)
+struct reply reply_make_json(int status, const struct buffer *body)
 {
-    log_debug("refused %s %s: %s", exchange->method, exchange->path, message);
-
-    struct buffer body = {.arena = &exchange->spare};
-    buffer_append_text(&body, "{\"error\":");
-    json_write_string(&body, message);
-    buffer_append_text(&body, "}");
-    return body;
+    struct reply reply = {status, {{"Content-Type", "application/json"}}, body};
+    if (status == CODE_UNAVAILABLE || status == CODE_TOO_MANY_REQUESTS)
+        add_header(&reply, "Retry-After", "1");
+    return reply;
 }
 
 void reply_json(struct exchange *exchange, int status, const struct buffer *body)
 {
-    struct reply reply = make_reply(status, body);
+    struct reply reply = reply_make_json(status, body);
     exchange_reply(exchange, &reply);
 }
 
@@ -35,19 +38,51 @@ void reply_json_text(struct exchange *exchange, int status, const char *body)
     reply_json(exchange, status, &copy);
 }
 
-void reply_error(struct exchange *exchange, int status, const char *message)
+void reply_results(struct exchange *exchange, struct reply reply, const struct inference *inference)
 {
-    struct buffer body = error_body(exchange, message);
-    reply_json(exchange, status, &body);
+    char count[NUMBER_MAX_BYTES + 1];
+    if (inference->model && inference->model->text) {
+        count[number_format_unsigned(count, inference->binding.truncated_count)] = '\0';
+        add_header(&reply, "Tensord-Truncated-Inputs", count);
+    }
+    exchange_reply(exchange, &reply);
 }
 
-void reply_wrong_method(struct exchange *exchange, const char *allowed)
+static int write_plain_error(struct buffer *body, const struct refusal *refusal)
+{
+    buffer_append_text(body, "{\"error\":");
+    json_write_string(body, refusal->message);
+    buffer_append_text(body, "}");
+    return refusal->status;
+}
+
+static void refuse(struct exchange *exchange, error_writer *write, const struct refusal *refusal,
+                   const char *allowed)
+{
+    log_debug("refused %s %s: %s", exchange->method, exchange->path, refusal->message);
+
+    struct buffer body = {.arena = &exchange->spare};
+    int status = (write ? write : write_plain_error)(&body, refusal);
+    struct reply reply = reply_make_json(status, &body);
+    if (allowed)
+        add_header(&reply, "Allow", allowed);
+    exchange_reply(exchange, &reply);
+}
+
+void reply_refusal(struct exchange *exchange, error_writer *write, struct refusal refusal)
+{
+    refuse(exchange, write, &refusal, NULL);
+}
+
+void reply_error(struct exchange *exchange, int status, const char *message)
+{
+    reply_refusal(exchange, NULL, (struct refusal){.status = status, .message = message});
+}
+
+void reply_wrong_method(struct exchange *exchange, error_writer *write, const char *allowed)
 {
     struct error err;
     error_set(&err, "%.200s takes %s, not %s", exchange->path, allowed, exchange->method);
-
-    struct buffer body = error_body(exchange, err.text);
-    struct reply reply = make_reply(CODE_WRONG_METHOD, &body);
-    reply.headers[1] = (struct header){"Allow", allowed};
-    exchange_reply(exchange, &reply);
+    refuse(exchange, write, &(struct refusal){.status = CODE_WRONG_METHOD, .message = err.text},
+           allowed);
 }

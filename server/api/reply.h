@@ -1,15 +1,39 @@
-/* reply.h: replies in JSON, and the Open Inference Protocol's form of an error. Each function ends
- * the exchange, and none draws on the quota. */
+/* reply.h: replies in JSON, and refusals in each API's form. Each reply function ends the exchange,
+ * and none draws on the quota. */
 #pragma once
 
 #include "server/net/exchange.h"
 
-/* A 503 also tells the client when to retry. */
+struct inference;
+
+/* A 429 or a 503 also tells the client when to retry. */
+struct reply reply_make_json(int status, const struct buffer *body);
 void reply_json(struct exchange *exchange, int status, const struct buffer *body);
 void reply_json_text(struct exchange *exchange, int status, const char *body);
 
-/* {"error": message} */
+/* Sends an inference's results. Those of a text model say how many inputs were truncated. */
+void reply_results(struct exchange *exchange, struct reply reply,
+                   const struct inference *inference);
+
+struct refusal {
+    int status;
+    const char *message;
+    const char *key; /* the request's field that is at fault, or NULL */
+    bool is_empty;   /* the fault is that the request has no input */
+};
+
+/* Words a refusal in one API's form, and returns the status that this API gives it. */
+typedef int error_writer(struct buffer *body, const struct refusal *refusal);
+
+/* The text APIs say 429 where the Open Inference Protocol says 503. */
+static inline int busy_as_too_many(int status)
+{
+    return status == CODE_UNAVAILABLE ? CODE_TOO_MANY_REQUESTS : status;
+}
+
+/* Without a writer, it takes the Open Inference Protocol's form: {"error": message}. */
+void reply_refusal(struct exchange *exchange, error_writer *write, struct refusal refusal);
 void reply_error(struct exchange *exchange, int status, const char *message);
 
 /* 405, with the Allow header. */
-void reply_wrong_method(struct exchange *exchange, const char *allowed);
+void reply_wrong_method(struct exchange *exchange, error_writer *write, const char *allowed);

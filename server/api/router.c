@@ -110,6 +110,7 @@ enum status router_match(const struct route *routes, const char *method, const c
     if (!routes->pattern)
         return fail(err, ST_NOT_FOUND, "there is no route for %s %.200s", method, path);
 
+    out->write_error = routes->write_error;
     choose_method(routes, method, out);
     return model.text ? read_model(model, arena, out, err) : ST_OK;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "server/api/reply.h"
 
 struct api_call;
 
@@ -13,6 +14,7 @@ struct route {
     const char *pattern;
 
     void (*serve)(const struct api_call *call);
+    error_writer *write_error; /* NULL: the Open Inference Protocol's form */
 };
 
 struct match {
@@ -20,6 +22,7 @@ struct match {
     char allowed[64];          /* ...these, as the Allow header lists them */
     const char *model;         /* decoded; NULL if the pattern has none */
     const char *version;       /* NULL if the path has none */
+    error_writer *write_error; /* the path's, once a pattern fits */
 };
 
 /* `routes` ends with a zeroed entry. Fails if no pattern fits, or the name cannot be decoded. */

@@ -42,7 +42,7 @@ static bool take_word(struct json_reader *reader, const char *word)
 struct json_reader json_reader_make(const char *text, size_t length, int max_depth,
                                     struct arena *arena, struct error *err)
 {
-    struct json_reader reader = {text, text, text + length, 0, max_depth, arena, err};
+    struct json_reader reader = {text, text, text + length, 0, max_depth, arena, err, NULL};
     take_word(&reader, "\xef\xbb\xbf");
     return reader;
 }
@@ -78,6 +78,13 @@ enum json_kind json_peek(struct json_reader *reader)
         ['"'] = JSON_KIND_STRING, ['['] = JSON_KIND_ARRAY, ['{'] = JSON_KIND_OBJECT,
     };
     return kinds[(unsigned char)peek(reader)];
+}
+
+enum json_kind json_peek_element(const struct json_reader *reader)
+{
+    struct json_reader inside = *reader;
+    take(&inside, '[');
+    return peek(&inside) == ']' ? JSON_KIND_NULL : json_peek(&inside);
 }
 
 static bool take_null(struct json_reader *reader)
@@ -156,6 +163,13 @@ static bool take_escape(struct json_reader *reader, uint32_t *code_point)
     return true;
 }
 
+static bool is_surrogate_escape(const struct json_reader *reader)
+{
+    struct json_reader copy = *reader;
+    uint32_t unit;
+    return take_code_unit(&copy, &unit) && unit >= 0xd800 && unit <= 0xdfff;
+}
+
 /* Checks a string, and leaves the reader after it. */
 static enum status skip_string(struct json_reader *reader)
 {
@@ -172,7 +186,9 @@ static enum status skip_string(struct json_reader *reader)
             if (take_escape(reader, &code_point))
                 continue;
             reader->at = at;
-            return json_expected(reader, "a valid escape");
+            return json_expected(reader, is_surrogate_escape(reader)
+                                             ? "a valid escape, not a lone surrogate,"
+                                             : "a valid escape");
         }
 
         size_t length = (unsigned char)*at < 0x80 ? 1 : utf8_length(at, reader->end);
@@ -184,30 +200,44 @@ static enum status skip_string(struct json_reader *reader)
     }
 }
 
-enum status json_read_string(struct json_reader *reader, const char **out)
+enum status json_read_text(struct json_reader *reader, struct text *out)
 {
     skip_space(reader);
     struct json_reader inside = *reader;
     TRY(skip_string(reader));
 
-    /* No escape is shorter than what it stands for. */
-    char *text = arena_alloc(reader->arena, (size_t)(reader->at - inside.at));
-    if (!text)
-        return arena_fail(reader->arena, reader->err);
-    *out = text;
+    inside.at++;
+    *out = (struct text){inside.at, (size_t)(reader->at - 1 - inside.at)};
+    if (!memchr(out->bytes, '\\', out->length))
+        return ST_OK;
 
-    for (inside.at++; *inside.at != '"';) {
+    /* No escape is shorter than what it stands for. */
+    char *bytes = arena_alloc(reader->arena, out->length);
+    if (!bytes)
+        return arena_fail(reader->arena, reader->err);
+
+    size_t length = 0;
+    while (*inside.at != '"') {
         uint32_t code_point;
-        if (*inside.at != '\\')
-            *text++ = *inside.at++;
-        else if (take_escape(&inside, &code_point) && code_point != 0)
-            text += utf8_encode(text, code_point);
+        if (*inside.at == '\\' && take_escape(&inside, &code_point))
+            length += utf8_encode(bytes + length, code_point);
         else
-            return fail(reader->err, ST_INVALID,
-                        "a string holds \\u0000 before byte %zu of the JSON", json_offset(&inside));
+            bytes[length++] = *inside.at++;
     }
-    *text = '\0';
+    *out = (struct text){bytes, length};
     return ST_OK;
+}
+
+enum status json_read_string(struct json_reader *reader, const char **out)
+{
+    struct text text;
+    TRY(json_read_text(reader, &text));
+    if (memchr(text.bytes, '\0', text.length))
+        return fail(reader->err, ST_INVALID, "a string holds \\u0000 before byte %zu of the JSON",
+                    json_offset(reader));
+
+    *out = arena_strndup(reader->arena, text.bytes, text.length);
+    return *out ? ST_OK : arena_fail(reader->arena, reader->err);
 }
 
 struct brackets {
@@ -285,7 +315,11 @@ static enum status read_field(struct json_reader *reader, const char *key, void 
             return fail(reader->err, ST_INVALID, "\"%s\" comes twice, at byte %zu of the JSON", key,
                         json_offset(reader));
         record->seen |= 1U << i;
-        return record->fields[i].read(reader, record->target);
+
+        enum status status = record->fields[i].read(reader, record->target);
+        if (status != ST_OK)
+            reader->faulty_key = record->fields[i].key;
+        return status;
     }
     return json_skip(reader);
 }
@@ -298,10 +332,13 @@ enum status json_read_fields(struct json_reader *reader, const struct json_field
     struct record record = {fields, target, 0};
     TRY(json_read_object(reader, read_field, &record));
 
-    for (int i = 0; fields[i].key; i++)
-        if (fields[i].is_required && !(record.seen >> i & 1))
+    for (int i = 0; fields[i].key; i++) {
+        if (fields[i].is_required && !(record.seen >> i & 1)) {
+            reader->faulty_key = fields[i].key;
             return fail(reader->err, ST_INVALID, "the object at byte %zu of the JSON has no \"%s\"",
                         offset, fields[i].key);
+        }
+    }
     return ST_OK;
 }
 

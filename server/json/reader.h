@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/text.h"
 #include "server/number.h"
 
 struct json_reader {
@@ -13,6 +14,7 @@ struct json_reader {
     int depth, max_depth;
     struct arena *arena; /* for strings */
     struct error *err;
+    const char *faulty_key; /* the outermost field that json_read_fields() has failed on */
 };
 
 enum json_kind {
@@ -40,12 +42,18 @@ struct json_reader json_reader_make(const char *text, size_t length, int max_dep
 /* What the next value is, going by its first byte. */
 enum json_kind json_peek(struct json_reader *reader);
 
+/* The same for the first element of the array that is next. JSON_KIND_NULL if it has none. */
+enum json_kind json_peek_element(const struct json_reader *reader);
+
 MUST_CHECK enum status json_read_bool(struct json_reader *reader, bool *out);
 MUST_CHECK enum status json_read_number(struct json_reader *reader, struct number *out);
 
 /* Reads a number into element `index` of an array, if its type can hold it. */
 MUST_CHECK enum status json_read_element(struct json_reader *reader, void *array, enum dtype dtype,
                                          int64_t index);
+
+/* Valid UTF-8, which may hold NULs. It may point into the reader's text. */
+MUST_CHECK enum status json_read_text(struct json_reader *reader, struct text *out);
 
 /* Valid UTF-8, with no NUL inside. */
 MUST_CHECK enum status json_read_string(struct json_reader *reader, const char **out);

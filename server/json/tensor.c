@@ -36,6 +36,14 @@ static enum status fail_ragged(struct json_reader *reader)
                 json_offset(reader));
 }
 
+static enum status read_text(struct json_reader *reader, struct text *texts, int64_t index)
+{
+    enum status status = json_read_text(reader, &texts[index]);
+    if (status != ST_OK)
+        error_prefix(reader->err, "data[%" PRId64 "]", index);
+    return status;
+}
+
 static enum status read_scalar(struct json_reader *reader, struct filling *filling)
 {
     if (filling->depth != filling->nesting.rank)
@@ -44,6 +52,8 @@ static enum status read_scalar(struct json_reader *reader, struct filling *filli
     int64_t index = filling->count++;
     if (index >= filling->capacity)
         return json_skip(reader);
+    if (filling->dtype == DT_BYTES)
+        return read_text(reader, filling->elements, index);
     if (filling->dtype == DT_BOOL && json_peek(reader) != JSON_KIND_OTHER)
         return json_read_bool(reader, (bool *)filling->elements + index);
     return json_read_element(reader, filling->elements, filling->dtype, index);

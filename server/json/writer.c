@@ -1,5 +1,6 @@
 #include "server/json/writer.h"
 
+#include "base/macros.h"
 #include "server/json/utf8.h"
 #include "server/number.h"
 
@@ -27,19 +28,55 @@ static void write_escape(struct buffer *buffer, unsigned char byte)
         buffer_append(buffer, (char[]){'\\', 'u', '0', '0', hex[byte >> 4], hex[byte & 15]}, 6);
 }
 
-void json_write_string(struct buffer *buffer, const char *text)
+void json_write_text(struct buffer *buffer, struct text text)
 {
-    const char *end = text + strlen(text);
+    const char *at = text.bytes;
+    const char *end = at + text.length;
 
     buffer_append_text(buffer, "\"");
-    while (text < end) {
-        size_t length = plain_length(text, end);
-        buffer_append(buffer, text, length);
-        text += length;
-        if (text < end)
-            write_escape(buffer, (unsigned char)*text++);
+    while (at < end) {
+        size_t length = plain_length(at, end);
+        buffer_append(buffer, at, length);
+        at += length;
+        if (at < end)
+            write_escape(buffer, (unsigned char)*at++);
     }
     buffer_append_text(buffer, "\"");
+}
+
+void json_write_string(struct buffer *buffer, const char *text)
+{
+    json_write_text(buffer, (struct text){text, strlen(text)});
+}
+
+static void encode_base64_group(char out[4], const unsigned char group[3])
+{
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    uint32_t bits = (uint32_t)group[0] << 16 | (uint32_t)group[1] << 8 | group[2];
+    for (int i = 0; i < 4; i++)
+        out[i] = digits[bits >> (18 - 6 * i) & 63];
+}
+
+void json_write_base64(struct buffer *buffer, const void *bytes, size_t size_bytes)
+{
+    size_t length = 4 * DIV_CEIL(size_bytes, 3) + 2;
+    char *out = buffer_reserve(buffer, length);
+    if (!out)
+        return;
+
+    const unsigned char *at = bytes;
+    *out++ = '"';
+    for (; size_bytes >= 3; size_bytes -= 3, at += 3, out += 4)
+        encode_base64_group(out, at);
+
+    if (size_bytes > 0) {
+        unsigned char last[3] = {0};
+        encode_base64_group(out, memcpy(last, at, size_bytes));
+        memset(out + size_bytes + 1, '=', 3 - size_bytes);
+        out += 4;
+    }
+    *out = '"';
+    buffer_commit(buffer, length);
 }
 
 static size_t format_element(char *out, const void *array, enum dtype dtype, int64_t index)

@@ -166,3 +166,28 @@ TEST(a_buffer_remembers_that_it_ran_out_of_quota)
     ASSERT_FAILS(buffer_status(&buffer, &err), ST_TOO_LARGE, "--limit");
     arena_fini(&small);
 }
+
+TEST(a_text_keeps_its_nuls_both_ways)
+{
+    const char *json = "\"a\\u0000\xc3\xa9\"";
+    struct json_reader reader = reader_of(json);
+    struct text text;
+    ASSERT_OK(json_read_text(&reader, &text));
+    ck_assert_uint_eq(text.length, 4);
+    ck_assert_mem_eq(text.bytes, "a\0\xc3\xa9", 4);
+
+    struct buffer buffer = {.arena = &arena};
+    json_write_text(&buffer, text);
+    ck_assert_str_eq(flatten(&buffer), json);
+}
+
+TEST(base64_is_padded_at_every_length)
+{
+    static const char *const expected[] = {"\"\"", "\"+w==\"", "\"+/8=\"", "\"+/8A\"",
+                                           "\"+/8AZg==\""};
+    for (size_t size_bytes = 0; size_bytes < COUNT_OF(expected); size_bytes++) {
+        struct buffer buffer = {.arena = &arena};
+        json_write_base64(&buffer, "\xfb\xff\0f", size_bytes);
+        ck_assert_str_eq(flatten(&buffer), expected[size_bytes]);
+    }
+}

@@ -95,3 +95,16 @@ TEST(a_mistake_in_a_variable_names_it)
     ASSERT_FAILS(parse(NONE, WORDS("TENSORD_MAX_BODY_BYTES=big")), ST_INVALID,
                  "TENSORD_MAX_BODY_BYTES: expected a size");
 }
+
+TEST(a_setting_that_needs_no_value_still_has_a_variable)
+{
+    ASSERT_OK(parse(NONE, NONE));
+    ck_assert(!options.allows_token_ids);
+    ASSERT_OK(parse(WORDS("--allow-token-ids", "--threads=1"), NONE));
+    ck_assert(options.allows_token_ids);
+    ASSERT_OK(parse(NONE, WORDS("TENSORD_ALLOW_TOKEN_IDS=True")));
+    ck_assert(options.allows_token_ids);
+    ASSERT_OK(parse(WORDS("--allow-token-ids=false"), WORDS("TENSORD_ALLOW_TOKEN_IDS=1")));
+    ck_assert(!options.allows_token_ids);
+    ASSERT_FAILS(parse(NONE, WORDS("TENSORD_ALLOW_TOKEN_IDS=maybe")), ST_INVALID, "true or false");
+}

@@ -3,10 +3,10 @@
 #include "tests/unit/harness.h"
 
 static const struct route routes[] = {
-    {"POST", "/models/{model}/infer", NULL},
-    {"GET", "/models/{model}", NULL},
-    {"DELETE", "/models/{model}", NULL},
-    {"GET", "/health", NULL},
+    {"POST", "/models/{model}/infer", NULL, NULL},
+    {"GET", "/models/{model}", NULL, NULL},
+    {"DELETE", "/models/{model}", NULL, NULL},
+    {"GET", "/health", NULL, NULL},
     {0},
 };
 

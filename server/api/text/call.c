@@ -1,0 +1,159 @@
+#include "server/api/text/call.h"
+
+#include <assert.h>
+
+#include "base/macros.h"
+
+/* Base64 takes about a sixteenth of the time of decimal text. */
+#define QUICK_BASE64_ELEMENTS (16 * QUICK_JSON_ELEMENTS)
+
+static struct text_call *of_inference(const struct inference *inference)
+{
+    return CONTAINER_OF(inference, struct text_call, inference);
+}
+
+void text_add_parameter(struct text_call *call, struct parameter parameter)
+{
+    for (size_t i = 0; i < call->parameter_count; i++)
+        if (strcmp(call->parameters[i].name, parameter.name) == 0)
+            return;
+
+    assert(call->parameter_count < MAX_TEXT_PARAMETERS);
+    call->parameters[call->parameter_count++] = parameter;
+}
+
+size_t text_result_width(const struct text_call *call)
+{
+    return (size_t)call->inference.binding.outputs[0].tensor.shape.dims[1];
+}
+
+const float *text_result(const struct text_call *call, size_t index)
+{
+    const float *rows = call->inference.binding.outputs[0].tensor.data;
+    return rows + index * text_result_width(call);
+}
+
+static enum status read_body(struct text_call *call, struct error *err)
+{
+    const struct exchange *exchange = call->exchange;
+    struct json_reader reader =
+        json_reader_make(exchange->body, exchange->body_bytes, call->api->max_json_depth,
+                         call->inference.arena, err);
+    if (call->route->identify)
+        call->route = call->route->identify(reader);
+
+    enum status status = json_read_fields(&reader, call->route->fields, call);
+    call->faulty_key = reader.faulty_key;
+    if (call->has_faulty_input)
+        error_prefix(err, "%s[%zu]", call->faulty_key, call->count);
+    else if (call->faulty_key)
+        error_prefix(err, "%s", call->faulty_key);
+    TRY(status);
+    TRY(json_read_end(&reader));
+
+    if (call->count > 0)
+        return ST_OK;
+    call->is_empty = true;
+    call->faulty_key = call->route->inputs_key;
+    return fail(err, ST_INVALID, "%s: expected at least one text, found none", call->faulty_key);
+}
+
+static void add_input(struct text_call *call, const char *name, struct text *texts)
+{
+    struct shape shape = {1, {(int64_t)call->count}};
+    if (texts)
+        call->tensors[call->inference.request.input_count++] =
+            (struct named_tensor){name, tensor_dense(texts, DT_BYTES, &shape)};
+}
+
+static void make_request(struct text_call *call)
+{
+    call->inference.request = (struct request){
+        .inputs = call->tensors,
+        .parameters = call->parameters,
+        .parameter_count = call->parameter_count,
+        .id_lists = call->id_lists,
+        .id_list_count = call->id_lists ? call->count : 0,
+    };
+    add_input(call, "text", call->texts);
+    add_input(call, "text_pair", call->second_texts);
+}
+
+static enum status encode(struct inference *inference, struct error *err)
+{
+    struct text_call *call = of_inference(inference);
+    TRY(call->route->encode(call, err));
+    return buffer_status(&call->reply, err);
+}
+
+static enum status decode(struct inference *inference, struct error *err)
+{
+    struct text_call *call = of_inference(inference);
+    TRY(read_body(call, err));
+
+    struct served_model *served;
+    call->faulty_key = "model";
+    TRY(text_choose_model(call->api->catalog, call->model_name, call->route->role, &served, err));
+    call->faulty_key = NULL;
+    call->model = served->model;
+    if (call->route->skips_model)
+        return encode(inference, err);
+
+    inference->served = served;
+    inference->model = served->model;
+    if (call->route->prepare)
+        TRY(call->route->prepare(call, err));
+    make_request(call);
+    return ST_OK;
+}
+
+static bool is_slow_to_encode(const struct inference *inference)
+{
+    const struct text_call *call = of_inference(inference);
+    size_t elements = call->count * (size_t)call->model->text->width;
+    return elements > (call->wants_base64 ? QUICK_BASE64_ELEMENTS : QUICK_JSON_ELEMENTS) ||
+           (call->wants_texts && call->exchange->body_bytes > QUICK_JSON_BYTES);
+}
+
+static void finish(struct inference *inference, enum status status, const struct error *err)
+{
+    const struct text_call *call = of_inference(inference);
+    if (status == ST_OK) {
+        reply_results(call->exchange, reply_make_json(CODE_OK, &call->reply), inference);
+        return;
+    }
+
+    struct refusal refusal = {status_http(status), err->text, call->faulty_key, call->is_empty};
+    reply_refusal(call->exchange, call->route->write_error, refusal);
+}
+
+/* Returns 0, or the HTTP status of a refusal. */
+static int start(const struct api_call *routed, const struct text_route *route, struct error *err)
+{
+    static const struct inference_ops ops = {decode, encode, is_slow_to_encode, finish};
+    struct exchange *exchange = routed->exchange;
+
+    struct text_call *call = ARENA_NEW(&exchange->arena, struct text_call, 1);
+    if (!call)
+        return status_http(arena_fail(&exchange->arena, err));
+    call->route = route;
+    call->api = routed->api;
+    call->exchange = exchange;
+    call->reply.arena = &exchange->arena;
+
+    call->inference.ops = &ops;
+    call->inference.is_slow_to_decode = true; /* tokenizing leaves the loop anyway */
+    api_start_inference(routed, &call->inference);
+    return 0;
+}
+
+void text_serve(const struct api_call *routed, const struct text_route *route)
+{
+    struct error err;
+    int code = api_check_format(routed->exchange, &err);
+    if (code == 0)
+        code = start(routed, route, &err);
+    if (code != 0)
+        reply_refusal(routed->exchange, route->write_error,
+                      (struct refusal){.status = code, .message = err.text});
+}

@@ -1,0 +1,91 @@
+/* call.h: what the text APIs share. A route reads texts and options from JSON into a `text_call`,
+ * which picks the model and runs it as an inference, and then the route words the results.
+ *
+ * Threads: a route's functions run off the loop unless they are quick, and use only the call. */
+#pragma once
+
+#include "models/text_model.h"
+#include "server/api/api.h"
+#include "server/api/reply.h"
+#include "server/json/reader.h"
+
+enum text_role {
+    ROLE_ANY,
+    ROLE_EMBEDDER,
+    ROLE_CLASSIFIER,
+    ROLE_RERANKER, /* a classifier with one label */
+};
+
+struct text_call;
+
+struct text_route {
+    enum text_role role;
+    error_writer *write_error;
+
+    const struct json_field *fields; /* their target is the call */
+    const char *inputs_key;          /* the field that holds the texts */
+
+    /* Optional: the route that this body is meant for, where two share a path. */
+    const struct text_route *(*identify)(struct json_reader body);
+
+    /* Optional: checks or completes the call, once it has its fields and its model. */
+    enum status (*prepare)(struct text_call *call, struct error *err);
+
+    /* Writes `reply`, from the model's output unless the route skips the model. */
+    enum status (*encode)(struct text_call *call, struct error *err);
+    bool skips_model;
+};
+
+/* The options that go to the model as parameters. Each comes at most once. */
+#define MAX_TEXT_PARAMETERS 5
+
+struct text_call {
+    struct inference inference;
+    const struct text_route *route;
+    const struct api *api;
+    struct exchange *exchange;
+
+    /* The inputs: `count` texts, with or without second texts, or else as many lists of ids. */
+    struct text *texts, *second_texts;
+    struct id_list *id_lists;
+    size_t count;
+    struct text query; /* the first text of every pair, when reranking */
+
+    const char *model_name;
+    const struct model *model;
+    struct parameter parameters[MAX_TEXT_PARAMETERS];
+    size_t parameter_count;
+    struct named_tensor tensors[2];
+
+    /* Options that only some routes have. */
+    bool refuses_ids, wants_base64, wants_raw_scores, wants_texts, omits_special_tokens;
+    bool is_one_input;                       /* and not a list of one */
+    uint64_t top_count, max_document_tokens; /* 0: no limit */
+
+    struct buffer reply;
+
+    /* For a refusal. */
+    const char *faulty_key;
+    bool has_faulty_input; /* the one after the `count` good ones */
+    bool is_empty;
+};
+
+/* Sees to it that the exchange gets its reply. */
+void text_serve(const struct api_call *routed, const struct text_route *route);
+
+/* Adds a parameter for the model, unless the client has given one of that name. */
+void text_add_parameter(struct text_call *call, struct parameter parameter);
+
+/* The model's output for input `index`, of text_result_width() elements. */
+const float *text_result(const struct text_call *call, size_t index);
+size_t text_result_width(const struct text_call *call);
+
+/* choose.c */
+
+bool text_model_has_role(const struct model *model, enum text_role role);
+
+/* The model with this name, or with no name the first loaded one that has the role. A refusal
+ * lists those that have it. */
+MUST_CHECK enum status text_choose_model(const struct catalog *catalog, const char *name,
+                                         enum text_role role, struct served_model **out,
+                                         struct error *err);

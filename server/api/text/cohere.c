@@ -1,0 +1,114 @@
+/* cohere.c: the rerank route of Cohere's API, versions 1 and 2, which is also Jina's. */
+#include <inttypes.h>
+
+#include "server/api/text/fields.h"
+#include "server/api/text/routes.h"
+#include "server/api/text/scores.h"
+#include "server/json/writer.h"
+
+int cohere_write_error(struct buffer *body, const struct refusal *refusal)
+{
+    buffer_append_text(body, "{\"message\":");
+    json_write_string(body, refusal->message);
+    buffer_append_text(body, "}");
+    return busy_as_too_many(refusal->status);
+}
+
+static enum status read_document_text(struct json_reader *reader, void *target)
+{
+    return json_read_text(reader, target);
+}
+
+static enum status read_document(struct json_reader *reader, void *target)
+{
+    static const struct json_field fields[] = {{"text", read_document_text, true}, {0}};
+    if (json_peek(reader) != JSON_KIND_OBJECT)
+        return text_read_input(reader, target);
+
+    struct text text;
+    TRY(json_read_fields(reader, fields, &text));
+    return text_add_input(target, text, (struct text){0}, reader->err);
+}
+
+static enum status read_documents(struct json_reader *reader, void *target)
+{
+    return text_read_list(reader, read_document, target);
+}
+
+static enum status read_top_n(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    return text_read_count(reader, &call->top_count);
+}
+
+static enum status read_max_tokens(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    return text_read_count(reader, &call->max_document_tokens);
+}
+
+static enum status read_rank_field(struct json_reader *reader, void *target)
+{
+    (void)target;
+    const char *name;
+    TRY(json_read_string(reader, &name));
+    if (strcmp(name, "text") == 0)
+        return ST_OK;
+    return fail(reader->err, ST_UNSUPPORTED, "only 'text' is ranked, not '%.40s'", name);
+}
+
+static enum status read_rank_fields(struct json_reader *reader, void *target)
+{
+    return json_read_array(reader, read_rank_field, target);
+}
+
+/* Clients send a generous max_tokens_per_doc unasked. One that would change a score is refused. */
+static enum status prepare(struct text_call *call, struct error *err)
+{
+    size_t max_tokens = call->model->text->max_tokens;
+    if (call->max_document_tokens > 0 && call->max_document_tokens < max_tokens)
+        return fail(err, ST_UNSUPPORTED,
+                    "max_tokens_per_doc: %" PRIu64 " is below the model's own limit of %zu tokens, "
+                    "which is the only one that can be applied",
+                    call->max_document_tokens, max_tokens);
+    return rerank_prepare(call, err);
+}
+
+static enum status encode(struct text_call *call, struct error *err)
+{
+    static const struct rerank_spelling spelling = {
+        ",\"relevance_score\":", ",\"document\":{\"text\":", "}"};
+    uint64_t id[2];
+    int result = uv_random(NULL, NULL, id, sizeof id, 0, NULL);
+    if (result < 0)
+        return fail(err, ST_INTERNAL, "cannot draw a random id: %s", uv_strerror(result));
+
+    struct buffer *body = &call->reply;
+    buffer_printf(body, "{\"id\":\"%016" PRIx64 "%016" PRIx64 "\",\"results\":", id[0], id[1]);
+    TRY(rerank_write_results(call, &spelling, err));
+    buffer_append_text(body, ",\"model\":");
+    json_write_string(body, call->inference.served->name);
+    buffer_printf(body, ",\"usage\":{\"total_tokens\":%zu}}", call->inference.binding.token_count);
+    return ST_OK;
+}
+
+static const struct json_field rerank_fields[] = {
+    {"query", rerank_read_query, true},
+    {"documents", read_documents, true},
+    {"top_n", read_top_n, false},
+    {"return_documents", rerank_read_wants_texts, false},
+    {"max_tokens_per_doc", read_max_tokens, false},
+    {"rank_fields", read_rank_fields, false},
+    TEXT_MODEL_FIELDS,
+    {0},
+};
+
+const struct text_route cohere_rerank_route = {
+    ROLE_RERANKER, cohere_write_error, rerank_fields,
+    "documents",   .prepare = prepare, .encode = encode,
+};
+
+void serve_cohere_rerank(const struct api_call *call)
+{
+    text_serve(call, &cohere_rerank_route);
+}

@@ -1,0 +1,181 @@
+#include "server/api/text/fields.h"
+
+#include "base/macros.h"
+
+/* Options. */
+
+enum status text_read_count(struct json_reader *reader, uint64_t *out)
+{
+    struct json_reader start = *reader;
+    if (json_read_element(reader, out, DT_U64, 0) == ST_OK && *out > 0)
+        return ST_OK;
+
+    json_peek(&start);
+    return json_expected(&start, "a whole number from 1 up");
+}
+
+static enum status read_parameter(struct json_reader *reader, struct text_call *call,
+                                  const char *name, enum parameter_kind kind)
+{
+    struct parameter parameter = {.name = name, .kind = kind};
+    if (kind == PARAMETER_BOOL)
+        TRY(json_read_bool(reader, &parameter.boolean));
+    else if (kind == PARAMETER_STRING)
+        TRY(json_read_string(reader, &parameter.string));
+    else
+        TRY(text_read_count(reader, &parameter.natural));
+
+    text_add_parameter(call, parameter);
+    return ST_OK;
+}
+
+enum status text_read_model(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    return json_read_string(reader, &call->model_name);
+}
+
+enum status text_read_truncate(struct json_reader *reader, void *target)
+{
+    return read_parameter(reader, target, "truncate", PARAMETER_BOOL);
+}
+
+enum status text_read_direction(struct json_reader *reader, void *target)
+{
+    return read_parameter(reader, target, "truncation_direction", PARAMETER_STRING);
+}
+
+enum status text_read_prompt_name(struct json_reader *reader, void *target)
+{
+    return read_parameter(reader, target, "prompt_name", PARAMETER_STRING);
+}
+
+enum status text_read_normalize(struct json_reader *reader, void *target)
+{
+    return read_parameter(reader, target, "normalize", PARAMETER_BOOL);
+}
+
+enum status text_read_dimensions(struct json_reader *reader, void *target)
+{
+    return read_parameter(reader, target, "dimensions", PARAMETER_UINT);
+}
+
+/* Texts. */
+
+static enum status admit_one_more(const struct text_call *call, struct error *err)
+{
+    return dispatcher_admit_texts(call->api->dispatcher, call->count + 1, err);
+}
+
+static enum status append_text(struct text_call *call, struct text **texts, struct text text,
+                               struct error *err)
+{
+    *texts = arena_grow(call->inference.arena, *texts, call->count, sizeof text);
+    if (!*texts)
+        return arena_fail(call->inference.arena, err);
+
+    (*texts)[call->count] = text;
+    return ST_OK;
+}
+
+enum status text_add_input(struct text_call *call, struct text first, struct text second,
+                           struct error *err)
+{
+    TRY(admit_one_more(call, err));
+    if (call->count > 0 && !second.bytes != !call->second_texts)
+        return fail(err, ST_INVALID, "single texts and pairs cannot share a request");
+
+    TRY(append_text(call, &call->texts, first, err));
+    if (second.bytes)
+        TRY(append_text(call, &call->second_texts, second, err));
+    call->count++;
+    return ST_OK;
+}
+
+enum status text_read_input(struct json_reader *reader, void *target)
+{
+    struct text text;
+    TRY(json_read_text(reader, &text));
+    return text_add_input(target, text, (struct text){0}, reader->err);
+}
+
+struct listing {
+    json_value_fn *read;
+    struct text_call *call;
+};
+
+static enum status read_listed(struct json_reader *reader, void *target)
+{
+    const struct listing *listing = target;
+    enum status status = listing->read(reader, listing->call);
+    listing->call->has_faulty_input = status != ST_OK;
+    return status;
+}
+
+enum status text_read_list(struct json_reader *reader, json_value_fn *read, struct text_call *call)
+{
+    return json_read_array(reader, read_listed, &(struct listing){read, call});
+}
+
+/* Token ids. */
+
+struct id_gathering {
+    bool is_refused;
+    int64_t *ids;
+    size_t count;
+};
+
+static enum status read_id(struct json_reader *reader, void *target)
+{
+    struct id_gathering *gathering = target;
+    if (json_peek(reader) != JSON_KIND_OTHER)
+        return json_expected(reader, "a token id");
+
+    int64_t id;
+    TRY(json_read_element(reader, &id, DT_I64, 0));
+    if (gathering->is_refused)
+        return fail(reader->err, ST_INVALID,
+                    "token ids are refused, since ids from another tokenizer give wrong vectors "
+                    "and no error. Send text: in LangChain's OpenAIEmbeddings, set "
+                    "check_embedding_ctx_length=False. For ids that are the model's own, start "
+                    "the server with --allow-token-ids");
+
+    gathering->ids = arena_grow(reader->arena, gathering->ids, gathering->count, sizeof id);
+    if (!gathering->ids)
+        return arena_fail(reader->arena, reader->err);
+    gathering->ids[gathering->count++] = id;
+    return ST_OK;
+}
+
+static enum status read_id_list(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    struct id_gathering gathering = {.is_refused = call->refuses_ids};
+    TRY(admit_one_more(call, reader->err));
+    TRY(json_read_array(reader, read_id, &gathering));
+
+    call->is_empty = gathering.count == 0;
+    if (call->is_empty)
+        return fail(reader->err, ST_INVALID, "expected at least one token id, found none");
+
+    call->id_lists = arena_grow(reader->arena, call->id_lists, call->count, sizeof *call->id_lists);
+    if (!call->id_lists)
+        return arena_fail(reader->arena, reader->err);
+    call->id_lists[call->count++] = (struct id_list){gathering.ids, gathering.count};
+    return ST_OK;
+}
+
+enum status text_read_texts_or_ids(struct json_reader *reader, void *target)
+{
+    enum json_kind kind = json_peek(reader);
+    if (kind == JSON_KIND_STRING)
+        return text_read_input(reader, target);
+    if (kind != JSON_KIND_ARRAY)
+        return json_expected(reader, "a string or an array");
+
+    enum json_kind first = json_peek_element(reader);
+    if (first == JSON_KIND_OTHER)
+        return read_id_list(reader, target);
+    return text_read_list(reader, first == JSON_KIND_ARRAY ? read_id_list : text_read_input,
+                          target);
+}

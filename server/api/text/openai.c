@@ -1,0 +1,138 @@
+/* openai.c: OpenAI's embeddings and models routes. */
+#include "config.h"
+
+#include "server/api/text/fields.h"
+#include "server/api/text/routes.h"
+#include "server/json/writer.h"
+
+static const char *error_type(int status)
+{
+    if (status == CODE_TOO_MANY_REQUESTS)
+        return "rate_limit_error";
+    return status >= CODE_INTERNAL ? "server_error" : "invalid_request_error";
+}
+
+int openai_write_error(struct buffer *body, const struct refusal *refusal)
+{
+    int status = busy_as_too_many(refusal->status);
+    buffer_append_text(body, "{\"error\":{\"message\":");
+    json_write_string(body, refusal->message);
+    buffer_printf(body, ",\"type\":\"%s\",\"param\":", error_type(status));
+    if (refusal->key)
+        json_write_string(body, refusal->key);
+    else
+        buffer_append_text(body, "null");
+    buffer_printf(body, ",\"code\":%s}}",
+                  status == CODE_NOT_FOUND ? "\"model_not_found\"" : "null");
+    return status;
+}
+
+/* Embeddings. */
+
+static enum status read_input(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    call->refuses_ids = !call->api->allows_token_ids;
+    return text_read_texts_or_ids(reader, call);
+}
+
+static enum status read_encoding_format(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    const char *format;
+    TRY(json_read_string(reader, &format));
+
+    call->wants_base64 = strcmp(format, "base64") == 0;
+    if (call->wants_base64 || strcmp(format, "float") == 0)
+        return ST_OK;
+    return fail(reader->err, ST_INVALID, "expected 'float' or 'base64', found '%.40s'", format);
+}
+
+static void write_embedding(struct text_call *call, size_t index)
+{
+    struct buffer *body = &call->reply;
+    buffer_append_text(body, "{\"object\":\"embedding\",\"index\":");
+    buffer_append_decimal(body, index);
+    buffer_append_text(body, ",\"embedding\":");
+
+    size_t width = text_result_width(call);
+    if (call->wants_base64)
+        json_write_base64(body, text_result(call, index), width * sizeof(float));
+    else
+        json_write_elements(body, text_result(call, index), DT_F32, (int64_t)width);
+    buffer_append_text(body, "}");
+}
+
+static enum status encode_embeddings(struct text_call *call, struct error *err)
+{
+    (void)err;
+    struct buffer *body = &call->reply;
+    buffer_append_text(body, "{\"object\":\"list\",\"data\":");
+    for (size_t i = 0; i < call->count; i++) {
+        buffer_append_text(body, i > 0 ? "," : "[");
+        write_embedding(call, i);
+    }
+
+    size_t tokens = call->inference.binding.token_count;
+    buffer_append_text(body, "],\"model\":");
+    json_write_string(body, call->inference.served->name);
+    buffer_printf(body, ",\"usage\":{\"prompt_tokens\":%zu,\"total_tokens\":%zu}}", tokens, tokens);
+    return ST_OK;
+}
+
+void serve_openai_embeddings(const struct api_call *call)
+{
+    static const struct json_field fields[] = {
+        {"input", read_input, true},
+        {"encoding_format", read_encoding_format, false},
+        TEXT_EMBEDDER_FIELDS,
+        {0},
+    };
+    static const struct text_route route = {ROLE_EMBEDDER, openai_write_error, fields, "input",
+                                            .encode = encode_embeddings};
+    text_serve(call, &route);
+}
+
+/* Models. */
+
+static void write_model(struct buffer *body, const struct served_model *served)
+{
+    buffer_append_text(body, "{\"id\":");
+    json_write_string(body, served->name);
+    buffer_append_text(body,
+                       ",\"object\":\"model\",\"created\":0,\"owned_by\":\"" PACKAGE_NAME "\"}");
+}
+
+void serve_openai_models(const struct api_call *call)
+{
+    struct buffer body = {.arena = &call->exchange->spare};
+    buffer_append_text(&body, "{\"object\":\"list\",\"data\":[");
+
+    const char *separator = "";
+    for (const struct served_model *at = call->api->catalog->models; at; at = at->next) {
+        if (text_model_has_role(at->model, ROLE_ANY)) {
+            buffer_append_text(&body, separator);
+            write_model(&body, at);
+            separator = ",";
+        }
+    }
+    buffer_append_text(&body, "]}");
+    reply_json(call->exchange, CODE_OK, &body);
+}
+
+void serve_openai_model(const struct api_call *call)
+{
+    struct served_model *served;
+    struct error err;
+    enum status status =
+        text_choose_model(call->api->catalog, call->served->name, ROLE_ANY, &served, &err);
+    if (status != ST_OK) {
+        reply_refusal(call->exchange, openai_write_error,
+                      (struct refusal){status_http(status), err.text, .key = "model"});
+        return;
+    }
+
+    struct buffer body = {.arena = &call->exchange->spare};
+    write_model(&body, served);
+    reply_json(call->exchange, CODE_OK, &body);
+}

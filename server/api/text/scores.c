@@ -1,0 +1,116 @@
+#include "server/api/text/scores.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/macros.h"
+#include "server/json/writer.h"
+
+static int compare_ranked(const void *first, const void *second)
+{
+    const struct ranked *a = first;
+    const struct ranked *b = second;
+    if (a->score != b->score)
+        return a->score > b->score ? -1 : 1;
+    return a->index < b->index ? -1 : 1;
+}
+
+/* By logit, since a sigmoid rounds large ones to the same score. */
+static void sort_logits(const float *logits, size_t count, struct ranked *out)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = (struct ranked){logits[i], i};
+    qsort(out, count, sizeof *out, compare_ranked);
+}
+
+static float sigmoid(float logit)
+{
+    return (float)(1 / (1 + exp(-(double)logit)));
+}
+
+static void apply_softmax(struct ranked *sorted, size_t count)
+{
+    double best = sorted[0].score;
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += exp(sorted[i].score - best);
+    for (size_t i = 0; i < count; i++)
+        sorted[i].score = (float)(exp(sorted[i].score - best) / sum);
+}
+
+void rank_labels(const float *logits, size_t count, bool is_raw, struct ranked *out)
+{
+    sort_logits(logits, count, out);
+    if (is_raw)
+        return;
+
+    if (count == 1)
+        out->score = sigmoid(out->score);
+    else
+        apply_softmax(out, count);
+}
+
+void write_score(struct buffer *body, float score)
+{
+    char *room = buffer_reserve(body, NUMBER_MAX_BYTES);
+    if (room)
+        buffer_commit(body, number_format_float(room, score));
+}
+
+enum status rerank_read_query(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    return json_read_text(reader, &call->query);
+}
+
+enum status rerank_read_wants_texts(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    return json_read_bool(reader, &call->wants_texts);
+}
+
+enum status rerank_prepare(struct text_call *call, struct error *err)
+{
+    call->second_texts = call->texts;
+    call->texts = ARENA_NEW(call->inference.arena, struct text, call->count);
+    if (!call->texts)
+        return arena_fail(call->inference.arena, err);
+
+    for (size_t i = 0; i < call->count; i++)
+        call->texts[i] = call->query;
+    return ST_OK;
+}
+
+static void write_result(struct text_call *call, const struct rerank_spelling *spelling,
+                         struct ranked result)
+{
+    struct buffer *body = &call->reply;
+    buffer_append_text(body, "{\"index\":");
+    buffer_append_decimal(body, result.index);
+    buffer_append_text(body, spelling->score_key);
+    write_score(body, call->wants_raw_scores ? result.score : sigmoid(result.score));
+
+    if (call->wants_texts) {
+        buffer_append_text(body, spelling->text_start);
+        json_write_text(body, call->second_texts[result.index]);
+        buffer_append_text(body, spelling->text_end);
+    }
+    buffer_append_text(body, "}");
+}
+
+enum status rerank_write_results(struct text_call *call, const struct rerank_spelling *spelling,
+                                 struct error *err)
+{
+    struct ranked *results = ARENA_NEW(call->inference.arena, struct ranked, call->count);
+    if (!results)
+        return arena_fail(call->inference.arena, err);
+    sort_logits(text_result(call, 0), call->count, results);
+
+    size_t count = call->top_count > 0 ? (size_t)MIN(call->top_count, call->count) : call->count;
+    for (size_t i = 0; i < count; i++) {
+        buffer_append_text(&call->reply, i > 0 ? "," : "[");
+        write_result(call, spelling, results[i]);
+    }
+    buffer_append_text(&call->reply, "]");
+    return ST_OK;
+}

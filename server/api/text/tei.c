@@ -1,0 +1,209 @@
+/* tei.c: the routes of Text Embeddings Inference that run a model. */
+#include "server/api/text/fields.h"
+#include "server/api/text/routes.h"
+#include "server/api/text/scores.h"
+#include "server/json/writer.h"
+
+static const char *error_type(int status, bool is_empty)
+{
+    if (status == CODE_TOO_MANY_REQUESTS)
+        return "Overloaded";
+    if (status >= CODE_INTERNAL)
+        return "Backend";
+    return is_empty ? "Empty" : "Validation";
+}
+
+int tei_write_error(struct buffer *body, const struct refusal *refusal)
+{
+    int status = busy_as_too_many(refusal->status);
+    buffer_append_text(body, "{\"error\":");
+    json_write_string(body, refusal->message);
+    buffer_printf(body, ",\"error_type\":\"%s\"}", error_type(status, refusal->is_empty));
+    return status == CODE_BAD_REQUEST && !refusal->is_empty ? CODE_UNPROCESSABLE : status;
+}
+
+static enum status read_raw_scores(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    return json_read_bool(reader, &call->wants_raw_scores);
+}
+
+/* /embed */
+
+static enum status prepare_embed(struct text_call *call, struct error *err)
+{
+    (void)err;
+    text_add_parameter(call, (struct parameter){"normalize", PARAMETER_BOOL, .boolean = true});
+    return ST_OK;
+}
+
+static enum status encode_embed(struct text_call *call, struct error *err)
+{
+    (void)err;
+    for (size_t i = 0; i < call->count; i++) {
+        buffer_append_text(&call->reply, i > 0 ? "," : "[");
+        json_write_elements(&call->reply, text_result(call, i), DT_F32,
+                            (int64_t)text_result_width(call));
+    }
+    buffer_append_text(&call->reply, "]");
+    return ST_OK;
+}
+
+void serve_tei_embed(const struct api_call *call)
+{
+    static const struct json_field fields[] = {
+        {"inputs", text_read_texts_or_ids, true},
+        TEXT_EMBEDDER_FIELDS,
+        {0},
+    };
+    static const struct text_route route = {
+        ROLE_EMBEDDER, tei_write_error,          fields,
+        "inputs",      .prepare = prepare_embed, .encode = encode_embed,
+    };
+    text_serve(call, &route);
+}
+
+/* /rerank */
+
+static enum status read_texts(struct json_reader *reader, void *target)
+{
+    return text_read_list(reader, text_read_input, target);
+}
+
+static enum status encode_rerank(struct text_call *call, struct error *err)
+{
+    static const struct rerank_spelling spelling = {",\"score\":", ",\"text\":", ""};
+    return rerank_write_results(call, &spelling, err);
+}
+
+static const struct text_route rerank_route;
+
+/* Stops the reading at the key that tells the two forms apart. */
+static enum status look_for_texts(struct json_reader *reader, const char *key, void *target)
+{
+    bool *is_cohere = target;
+    *is_cohere = strcmp(key, cohere_rerank_route.inputs_key) == 0;
+    return *is_cohere || strcmp(key, rerank_route.inputs_key) == 0 ? ST_CANCELLED
+                                                                   : json_skip(reader);
+}
+
+/* A fault in the body comes up again when the route reads it. */
+static const struct text_route *identify_rerank(struct json_reader body)
+{
+    bool is_cohere = false;
+    bool has_stopped = json_read_object(&body, look_for_texts, &is_cohere) == ST_CANCELLED;
+    return has_stopped && is_cohere ? &cohere_rerank_route : &rerank_route;
+}
+
+static const struct json_field rerank_fields[] = {
+    {"query", rerank_read_query, true},
+    {"texts", read_texts, true},
+    {"raw_scores", read_raw_scores, false},
+    {"return_text", rerank_read_wants_texts, false},
+    TEXT_MODEL_FIELDS,
+    {0},
+};
+
+static const struct text_route rerank_route = {
+    ROLE_RERANKER,
+    tei_write_error,
+    rerank_fields,
+    "texts",
+    .identify = identify_rerank,
+    .prepare = rerank_prepare,
+    .encode = encode_rerank,
+};
+
+void serve_tei_rerank(const struct api_call *call)
+{
+    text_serve(call, &rerank_route);
+}
+
+/* /predict */
+
+struct sequence {
+    struct text texts[2];
+    size_t count;
+};
+
+static enum status read_sequence_text(struct json_reader *reader, void *target)
+{
+    struct sequence *sequence = target;
+    if (sequence->count == 2)
+        return fail(reader->err, ST_INVALID,
+                    "a list of strings is one text or one pair; a batch is [[\"a\"],[\"b\"],...]");
+    return json_read_text(reader, &sequence->texts[sequence->count++]);
+}
+
+/* ["a"] or ["a","b"] */
+static enum status read_sequence(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    struct sequence sequence = {0};
+    TRY(json_read_array(reader, read_sequence_text, &sequence));
+
+    call->is_empty = sequence.count == 0;
+    if (call->is_empty)
+        return fail(reader->err, ST_INVALID, "expected one text or a pair, found none");
+    return text_add_input(call, sequence.texts[0], sequence.texts[1], reader->err);
+}
+
+static enum status read_sequences(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    call->is_one_input = true;
+    if (json_peek(reader) != JSON_KIND_ARRAY)
+        return text_read_input(reader, call);
+    if (json_peek_element(reader) == JSON_KIND_STRING)
+        return read_sequence(reader, call);
+
+    call->is_one_input = false;
+    return text_read_list(reader, read_sequence, call);
+}
+
+static void write_prediction(struct text_call *call, size_t index, struct ranked *labels)
+{
+    struct buffer *body = &call->reply;
+    size_t count = text_result_width(call);
+    rank_labels(text_result(call, index), count, call->wants_raw_scores, labels);
+
+    for (size_t i = 0; i < count; i++) {
+        buffer_append_text(body, i > 0 ? "},{\"score\":" : "[{\"score\":");
+        write_score(body, labels[i].score);
+        buffer_append_text(body, ",\"label\":");
+        json_write_string(body, call->model->text->labels[labels[i].index]);
+    }
+    buffer_append_text(body, "}]");
+}
+
+static enum status encode_predict(struct text_call *call, struct error *err)
+{
+    struct arena *arena = call->inference.arena;
+    struct ranked *labels = ARENA_NEW(arena, struct ranked, text_result_width(call));
+    if (!labels)
+        return arena_fail(arena, err);
+
+    if (call->is_one_input) {
+        write_prediction(call, 0, labels);
+        return ST_OK;
+    }
+    for (size_t i = 0; i < call->count; i++) {
+        buffer_append_text(&call->reply, i > 0 ? "," : "[");
+        write_prediction(call, i, labels);
+    }
+    buffer_append_text(&call->reply, "]");
+    return ST_OK;
+}
+
+void serve_tei_predict(const struct api_call *call)
+{
+    static const struct json_field fields[] = {
+        {"inputs", read_sequences, true},
+        {"raw_scores", read_raw_scores, false},
+        TEXT_MODEL_FIELDS,
+        {0},
+    };
+    static const struct text_route route = {ROLE_CLASSIFIER, tei_write_error, fields, "inputs",
+                                            .encode = encode_predict};
+    text_serve(call, &route);
+}

@@ -1,0 +1,75 @@
+/* tei_info.c: the health and info routes of Text Embeddings Inference. */
+#include "config.h"
+
+#include <inttypes.h>
+
+#include "server/api/text/call.h"
+#include "server/api/text/routes.h"
+#include "server/json/writer.h"
+
+void serve_tei_health(const struct api_call *call)
+{
+    if (catalog_is_ready(call->api->catalog))
+        reply_json_text(call->exchange, CODE_OK, "{}");
+    else
+        reply_json_text(
+            call->exchange, CODE_UNAVAILABLE,
+            "{\"error\":\"the models are still loading\",\"error_type\":\"Unhealthy\"}");
+}
+
+static void write_labels(struct buffer *body, const struct text_info *info)
+{
+    buffer_append_text(body, "\"id2label\":{");
+    for (int64_t i = 0; i < info->width; i++) {
+        buffer_printf(body, "%s\"%" PRId64 "\":", i > 0 ? "," : "", i);
+        json_write_string(body, info->labels[i]);
+    }
+
+    buffer_append_text(body, "},\"label2id\":{");
+    for (int64_t i = 0; i < info->width; i++) {
+        buffer_append_text(body, i > 0 ? "," : "");
+        json_write_string(body, info->labels[i]);
+        buffer_printf(body, ":%" PRId64, i);
+    }
+    buffer_append_text(body, "}");
+}
+
+static void write_model_type(struct buffer *body, const struct model *model)
+{
+    if (text_model_has_role(model, ROLE_EMBEDDER)) {
+        buffer_append_text(body, "{\"embedding\":{\"pooling\":");
+        json_write_string(body, model->text->pooling);
+    } else {
+        buffer_printf(body, "{\"%s\":{",
+                      text_model_has_role(model, ROLE_RERANKER) ? "reranker" : "classifier");
+        write_labels(body, model->text);
+    }
+    buffer_append_text(body, "}}");
+}
+
+void serve_tei_info(const struct api_call *call)
+{
+    struct served_model *served;
+    struct error err;
+    enum status status = text_choose_model(call->api->catalog, NULL, ROLE_ANY, &served, &err);
+    if (status != ST_OK) {
+        reply_refusal(call->exchange, tei_write_error,
+                      (struct refusal){.status = status_http(status), .message = err.text});
+        return;
+    }
+
+    const struct model *model = served->model;
+    const struct dispatcher *dispatcher = call->api->dispatcher;
+    struct buffer body = {.arena = &call->exchange->spare};
+    buffer_append_text(&body, "{\"model_id\":");
+    json_write_string(&body, served->name);
+    buffer_append_text(&body, ",\"model_dtype\":\"float32\",\"model_type\":");
+    write_model_type(&body, model);
+    buffer_printf(&body,
+                  ",\"max_input_length\":%zu,\"max_batch_tokens\":%" PRId64
+                  ",\"max_client_batch_size\":%zu,\"auto_truncate\":true"
+                  ",\"version\":\"" PACKAGE_VERSION "\"}",
+                  model->text->max_tokens, scheduler_batch_tokens(dispatcher->scheduler),
+                  dispatcher->max_request_texts);
+    reply_json(call->exchange, CODE_OK, &body);
+}

@@ -1,0 +1,96 @@
+/* tei_tokenize.c: the tokenize route of Text Embeddings Inference. It shows whole texts: nothing is
+ * truncated, and no prompt is added. */
+#include "server/api/text/fields.h"
+#include "server/api/text/routes.h"
+#include "server/json/writer.h"
+
+static enum status read_inputs(struct json_reader *reader, void *target)
+{
+    if (json_peek(reader) == JSON_KIND_ARRAY)
+        return text_read_list(reader, text_read_input, target);
+    return text_read_input(reader, target);
+}
+
+static enum status read_add_special_tokens(struct json_reader *reader, void *target)
+{
+    struct text_call *call = target;
+    bool adds;
+    TRY(json_read_bool(reader, &adds));
+    call->omits_special_tokens = !adds;
+    return ST_OK;
+}
+
+/* A special token has the vocabulary's spelling, and any other the bytes that it stands for. */
+static void write_token(struct text_call *call, struct text text, const struct encoding *encoding,
+                        size_t index)
+{
+    struct buffer *body = &call->reply;
+    int32_t id = encoding->ids[index];
+    buffer_append_text(body, "{\"id\":");
+    buffer_append_decimal(body, (uint64_t)id);
+    buffer_append_text(body, ",\"text\":");
+
+    if (encoding->special[index]) {
+        json_write_text(body, tokenizer_token_text(call->model->text->tokenizer, id));
+        buffer_append_text(body, ",\"special\":true,\"start\":null,\"stop\":null}");
+        return;
+    }
+
+    struct text_range range = encoding->offsets[index];
+    json_write_text(body, (struct text){text.bytes + range.begin, range.end - range.begin});
+    buffer_append_text(body, ",\"special\":false,\"start\":");
+    buffer_append_decimal(body, range.begin);
+    buffer_append_text(body, ",\"stop\":");
+    buffer_append_decimal(body, range.end);
+    buffer_append_text(body, "}");
+}
+
+static enum status write_tokens(struct text_call *call, struct text text, struct arena *scratch,
+                                struct error *err)
+{
+    const struct text_info *info = call->model->text;
+    struct encode_request request = {
+        .first = text,
+        .add_special_tokens = !call->omits_special_tokens,
+        .lowercase = info->lowercases,
+        .want_offsets = true,
+    };
+    struct encoding encoding;
+    TRY(tokenizer_encode(info->tokenizer, &request, scratch, &encoding, err));
+
+    buffer_append_text(&call->reply, "[");
+    for (size_t i = 0; i < encoding.count; i++) {
+        buffer_append_text(&call->reply, i > 0 ? "," : "");
+        write_token(call, text, &encoding, i);
+    }
+    buffer_append_text(&call->reply, "]");
+    return buffer_status(&call->reply, err);
+}
+
+static enum status encode(struct text_call *call, struct error *err)
+{
+    for (size_t i = 0; i < call->count; i++) {
+        buffer_append_text(&call->reply, i > 0 ? "," : "[");
+
+        struct arena scratch = {.quota = call->inference.arena->quota};
+        enum status status = write_tokens(call, call->texts[i], &scratch, err);
+        arena_fini(&scratch);
+        TRY(status);
+    }
+    buffer_append_text(&call->reply, "]");
+    return ST_OK;
+}
+
+void serve_tei_tokenize(const struct api_call *call)
+{
+    static const struct json_field fields[] = {
+        {"inputs", read_inputs, true},
+        {"add_special_tokens", read_add_special_tokens, false},
+        {"model", text_read_model, false},
+        {0},
+    };
+    static const struct text_route route = {
+        ROLE_ANY, tei_write_error, fields, "inputs", .encode = encode, .skips_model = true,
+    };
+    text_serve(call, &route);
+}
