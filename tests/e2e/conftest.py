@@ -4,6 +4,7 @@ pytest.register_assert_rewrite("client", "daemon")
 
 from daemon import Daemon  # noqa: E402  (after the line above, so that its asserts explain)
 from mock_hub import MockHub  # noqa: E402
+from texts import model_flags  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -17,4 +18,11 @@ def daemon():
 def hub(tmp_path):
     """A model hub on loopback, and an empty cache."""
     with MockHub(tmp_path / "home") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def text_daemon():
+    """Likewise, with the tiny text models."""
+    with Daemon(*model_flags()) as running:
         yield running
