@@ -47,7 +47,9 @@ static enum status index_tokens(struct loader *loader, const json_t *tokens, str
         return arena_fail(loader->arena, loader->err);
 
     for (size_t i = 0; i < vocabulary->token_count; i++) {
-        keys[i].text.bytes = memcpy(pool, keys[i].text.bytes, keys[i].text.length);
+        if (keys[i].text.length > 0)
+            memcpy(pool, keys[i].text.bytes, keys[i].text.length);
+        keys[i].text.bytes = pool;
         vocabulary->spellings[keys[i].value] = keys[i].text;
         pool += keys[i].text.length;
     }
