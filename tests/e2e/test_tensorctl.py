@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from client import Answer, Mock
 from daemon import Daemon
+from mock_hub import MODEL
+from texts import CHECKPOINTS
 
 SOFTMAX = json.dumps(
     {"inputs": [{"name": "x", "shape": [2], "datatype": "FP32", "data": [0, np.log(3)]}]}, indent=1
@@ -122,3 +124,24 @@ def test_infer_against_the_daemon(tmp_path):
         assert "other" in log
         assert "infer needs --model" in client.refusal(*words)
         assert "standard input is empty" in client.refusal(*words, "-m", "softmax")
+
+
+def test_a_pulled_model_embeds_and_a_folder_reranks(hub, tmp_path):
+    folder = CHECKPOINTS / "bert-embedder"
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    hub.files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    texts = ["one café", "", "word " * 1000, "two"]
+
+    with Daemon("--model", MODEL, "--model", CHECKPOINTS / "bert-reranker", env=hub.env) as daemon:
+        flags = ["--url", daemon.address]
+        words = ["embed", "-", "-o", tmp_path / "out.npy", "--blank-lines=keep", "--batch=3"]
+        _, log = client.run(*words, *flags, stdin="\r\n".join(texts).encode("utf-16"))
+        reply = daemon.request("POST", "/v1/embeddings", {"input": texts}).json()
+        expected = np.float32([row["embedding"] for row in reply["data"]])
+        np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), expected)
+        assert "truncated 1 of 4 texts" in log
+
+        output, _ = client.run("rerank", "q", *texts, *flags)
+        reply = daemon.request("POST", "/v1/rerank", {"query": "q", "documents": texts}).json()
+        numbers = [int(line.split("\t")[1]) for line in output.splitlines()]
+        assert numbers == [result["index"] + 1 for result in reply["results"]]
