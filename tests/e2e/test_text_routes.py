@@ -199,9 +199,9 @@ def test_while_models_load_every_route_asks_for_a_retry(tmp_path):
 
 
 def minilm_folder():
-    names = "config.json", "model.safetensors", "tokenizer.json", "sentence_bert_config.json"
+    names = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    names += ["modules.json", "sentence_bert_config.json", "1_Pooling/config.json"]
     paths = [hub_file("sentence-transformers/all-MiniLM-L6-v2", name) for name in names]
-    hub_file("sentence-transformers/all-MiniLM-L6-v2", "1_Pooling/config.json")
     return Path(paths[0]).parent
 
 
