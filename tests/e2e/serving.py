@@ -115,3 +115,8 @@ def hub_file(repository, name):
         return hf_hub_download(repository, name)
     except OSError as error:
         pytest.skip(f"cannot download {repository}/{name}: {error}")
+
+
+def texts(strings):
+    """A BYTES tensor."""
+    return np.array([string.encode() for string in strings], object)

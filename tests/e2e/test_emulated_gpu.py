@@ -1,0 +1,71 @@
+"""Whole plans on the CUDA module's own sources, which an emulator runs on the CPU."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from daemon import TENSORD, Daemon
+from serving import infer, plan_of, refusal, run_session, runtime_session, texts
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+MODULES = Path(TENSORD).parent / "tests" / "emulator" / ".libs"
+
+# The first has waves of 32 and cuBLASLt, and the second waves of 64 and only our own kernels.
+pytestmark = [
+    pytest.mark.parametrize("device", ["cuda:0", "cuda:1"]),
+    pytest.mark.skipif(not any(MODULES.glob("*.so")), reason="the emulator was not built"),
+]
+
+
+def emulated(device, *flags):
+    env = {"TENSORD_MODULE_DIR": str(MODULES)}
+    return Daemon("--device", device, "--log-level", "debug", *flags, env=env)
+
+
+def assert_computed_on(device, daemon, model):
+    on_host = {step["op"] for step in plan_of(daemon, model) if step["device"] != device}
+    assert on_host <= {"pack", "unpack", "sizes"}
+
+
+def test_an_export_runs_wholly_on_the_device(device):
+    path = FIXTURES / "exports" / "bert-v4-script-eager-12.onnx"
+    ids = np.random.default_rng(0).integers(2, 50, (3, 9))
+    inputs = {"input_ids": ids, "attention_mask": np.tril(np.ones_like(ids), 4)}
+
+    with emulated(device, "--model", f"m={path}") as daemon:
+        got = infer(daemon.client(), "m", inputs)
+        assert_computed_on(device, daemon, "m")
+        assert "index 50 in 'input_ids'" in refusal(
+            daemon.client(), "m", inputs | {"input_ids": 0 * ids + 50}
+        )
+
+    for name, expected in run_session(runtime_session(path), inputs).items():
+        np.testing.assert_allclose(got[name], expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["mpnet-classifier", "qwen3-embedder"])
+def test_a_checkpoint_runs_wholly_on_the_device(device, name):
+    folder = FIXTURES / "checkpoints" / name
+    case = json.loads((folder / "expected.json").read_text())[0]
+
+    with emulated(device, "--model", folder) as daemon:
+        [got] = infer(daemon.client(), name, {"text": texts(case["text"])}).values()
+        assert_computed_on(device, daemon, name)
+    np.testing.assert_allclose(got, case["result"], rtol=0, atol=1e-4)
+
+
+def test_the_built_in_models_run_on_the_device(daemon, device):
+    x = np.random.default_rng(0).standard_normal((2, 2, 5, 5)).astype(np.float16)
+    requests = {
+        "matmul": {"a": x, "b": x},
+        "bmm_rrr_k1_tanh": {"a": x.reshape(4, 25, 1), "b": x.reshape(4, 1, 25)},
+        "softmax": {"x": x},
+        "attention": {"q": x, "k": x, "v": x},
+    }
+    with emulated(device) as gpu:
+        for model, inputs in requests.items():
+            got = infer(gpu.client(), model, inputs)
+            assert_computed_on(device, gpu, model)
+            for name, expected in infer(daemon.client(), model, inputs).items():
+                np.testing.assert_allclose(got[name], expected, rtol=2e-3, atol=1e-3)
