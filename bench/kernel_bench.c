@@ -189,7 +189,11 @@ static double best_seconds(const struct plan *plan)
         double start = thread_seconds();
         for (int i = 0; i < repeats * plan->step_count; i++) {
             const struct step *step = &plan->steps[i % plan->step_count];
-            require(step->kernel->run(&(struct launch){stream, step->state, &step->call, 1}, &err),
+            require(step->kernel->run(&(struct launch){.stream = stream,
+                                                       .state = step->state,
+                                                       .calls = &step->call,
+                                                       .count = 1},
+                                      &err),
                     &err);
         }
         best = fmin(best, (thread_seconds() - start) / repeats);

@@ -43,6 +43,13 @@ static size_t first_input_with(const struct contract *contract, const struct dim
                 return input;
 }
 
+static enum status refuse_shape(const struct terminal *expected, const struct shape *shape,
+                                struct error *err)
+{
+    return fail(err, ST_INVALID, "input '%s' is %s, but the model takes %s", expected->name,
+                shape_text(shape).text, dims_text(&expected->shape).text);
+}
+
 static enum status bind_axis(const struct contract *contract, const struct tensor *inputs,
                              size_t input, int axis, int64_t *values, struct error *err)
 {
@@ -51,12 +58,10 @@ static enum status bind_axis(const struct contract *contract, const struct tenso
     const struct dim *dim = expected->shape.at[axis];
     int64_t size = shape->dims[axis];
 
-    if (dim_is_constant(dim)) {
-        if (size == dim->low)
-            return ST_OK;
-        return fail(err, ST_INVALID, "input '%s' is %s, but the model takes %s", expected->name,
-                    shape_text(shape).text, dims_text(&expected->shape).text);
-    }
+    if (dim_is_constant(dim) && size != dim->low)
+        return refuse_shape(expected, shape, err);
+    if (dim_is_constant(dim))
+        return ST_OK;
 
     if (size > dim->high)
         return fail(err, ST_INVALID,
@@ -65,6 +70,8 @@ static enum status bind_axis(const struct contract *contract, const struct tenso
 
     if (values[dim->index] != UNBOUND && values[dim->index] != size) {
         size_t other = first_input_with(contract, dim);
+        if (other == input)
+            return refuse_shape(expected, shape, err);
         return fail(err, ST_INVALID,
                     "input '%s' is %s and input '%s' is %s; their %s must be equal",
                     contract->inputs[other].name, shape_text(&inputs[other].shape).text,

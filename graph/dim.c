@@ -388,10 +388,17 @@ const struct dim *dim_broadcast(struct dim_table *table, const struct dim *a, co
 const struct dim *dim_select(struct dim_table *table, const struct dim *condition,
                              const struct dim *then, const struct dim *otherwise)
 {
-    if (then == otherwise)
-        return then;
-    return dim_add(table, dim_mul(table, condition, then),
-                   dim_mul(table, dim_sub(table, &dim_one, condition), otherwise));
+    if (then == otherwise || dim_is_constant(condition))
+        return condition == &dim_zero ? otherwise : then;
+
+    /* Multiplied out, the terms of a branch near INT64_MAX would saturate before they cancel. */
+    const struct dim *opposite = dim_sub(table, &dim_one, condition);
+    const struct bounds either = {0, 1};
+    return dim_add(
+        table,
+        operation(table, DIM_PRODUCT, condition, then, multiply_bounds(either, bounds_of(then))),
+        operation(table, DIM_PRODUCT, opposite, otherwise,
+                  multiply_bounds(either, bounds_of(otherwise))));
 }
 
 /* Evaluation */

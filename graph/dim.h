@@ -16,7 +16,7 @@ enum dim_kind {
     DIM_SYMBOL,
     DIM_POLYNOMIAL,
     DIM_SUM,     /* of two dims whose polynomial would be too long */
-    DIM_PRODUCT, /* likewise */
+    DIM_PRODUCT, /* likewise, or a branch of a selection */
     DIM_QUOTIENT,
     DIM_MIN,
     DIM_MAX,

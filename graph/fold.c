@@ -4,9 +4,11 @@
 #include "graph/op.h"
 #include "graph/source.h"
 
-/* A result is folded if it is no larger than its inputs, or than this. Otherwise a few bytes of a
- * file could ask for any amount of memory. */
-#define ALWAYS_FOLDED_ELEMENTS (1 << 20)
+/* A few bytes of a file can ask for any amount of memory and time, so a graph has an allowance of
+ * both. What does not fit is left to be computed, under the limits of a request. */
+#define FREE_ELEMENTS (INT64_C(1) << 24)
+#define ELEMENTS_PER_WEIGHT 4 /* enough for each weight to be cast, scaled and joined */
+#define FREE_FLOPS (INT64_C(1) << 30)
 
 static void run_reference(struct graph *graph, const char *op, struct call *call)
 {
@@ -33,26 +35,31 @@ static struct value *compute(struct graph *graph, const char *op, struct call *c
 {
     struct shape shape = dims_evaluate(&like->shape, NULL);
     struct blob *blob = blob_create((size_t)shape_elements(&shape) * dtype_size(like->dtype));
-    if (blob) {
-        call->out[0] = tensor_dense(blob->data, like->dtype, &shape);
-        run_reference(graph, op, call);
-    }
+    if (!blob)
+        return graph_fail(graph, ST_UNAVAILABLE, "out of memory");
 
-    struct value *result = graph_constant(graph, like->dtype, &shape, blob);
+    call->out[0] = tensor_dense(blob->data, like->dtype, &shape);
+    run_reference(graph, op, call);
+
+    struct view view = view_dense(graph->dims, &like->shape);
+    struct value *result = graph_constant_view(graph, like->dtype, &view, blob);
     blob_release(&blob);
     return result;
 }
 
-static bool is_worth_storing(const struct node *node)
+/* Charges the node to the allowance, if it fits. */
+static bool afford(struct graph *graph, const struct node *node)
 {
-    int64_t stored = 0;
-    for (int i = 0; i < MAX_INPUTS; i++) {
-        const struct value *input = node->in[i];
-        if (input)
-            stored += MIN(value_elements(input),
-                          (int64_t)(input->blob->size_bytes / dtype_size(input->dtype)));
-    }
-    return value_elements(node->out[0]) <= MAX(stored, ALWAYS_FOLDED_ELEMENTS);
+    int64_t elements = value_elements(node->out[0]);
+    int64_t flops = node->op->flops ? node->op->flops(graph->dims, node)->low : elements;
+    int64_t earned = ELEMENTS_PER_WEIGHT * graph->weight_elements;
+    if (elements > FREE_ELEMENTS + earned - graph->folded_elements ||
+        flops > FREE_FLOPS + earned - graph->folded_flops)
+        return false;
+
+    graph->folded_elements += elements;
+    graph->folded_flops += flops;
+    return true;
 }
 
 static struct value *fold_view(struct graph *graph, const struct node *node)
@@ -60,7 +67,7 @@ static struct value *fold_view(struct graph *graph, const struct node *node)
     const struct value *input = node->in[0];
     struct view view;
     if (!node->op->view(graph->dims, node, input->view, &view)) {
-        if (!is_worth_storing(node))
+        if (!afford(graph, node))
             return NULL;
 
         struct call call = {.attrs = &(union op_attrs){.function = FN_COPY},
@@ -80,7 +87,7 @@ static struct value *fold_constants(struct graph *graph, const struct node *node
 {
     if (node->op->view)
         return fold_view(graph, node);
-    if (!is_worth_storing(node))
+    if (!afford(graph, node))
         return NULL;
 
     struct call call = {.attrs = &node->attrs.kernel};

@@ -93,6 +93,7 @@ struct graph {
     struct size_limit *limits;
     size_t limit_count;
     bool has_new_limits;
+    int64_t weight_elements, folded_elements, folded_flops; /* so far, to bound the folding */
 
     enum status status;
     struct error error;

@@ -151,7 +151,7 @@ static struct operand add_copy(struct lowering *lowering, const char *label, str
 
 static struct operand operand_of(const struct value *value)
 {
-    return value && value->note ? *(const struct operand *)value->note : (struct operand){0};
+    return *(const struct operand *)value->note;
 }
 
 static void set_operand(struct lowering *lowering, struct value *value, struct operand operand)
@@ -272,7 +272,8 @@ static void lower_kernel(struct lowering *lowering, const struct node *node)
         .may_fault = op->may_fault,
     };
     for (int i = 0; i < MAX_INPUTS; i++)
-        step.in[i] = operand_of(node->in[i]);
+        if (node->in[i])
+            step.in[i] = operand_of(node->in[i]);
 
     int64_t row_stride;
     int row_axes = layout_row_axes(lowering->dims, node);

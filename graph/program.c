@@ -135,7 +135,13 @@ static enum status measure_item(const struct program *program, size_t limit_byte
                                 struct arena *arena, struct task *task, struct error *err)
 {
     const int64_t *values = task->symbols;
-    task->item_count = program->item_symbol ? MAX(values[program->item_symbol->index], 1) : 1;
+
+    /* Items with no results take no memory, so no limit bounds their number. */
+    bool has_results = false;
+    for (size_t i = 0; i < program->contract->output_count; i++)
+        has_results |= task->outputs[i].size_bytes > 0;
+    task->item_count =
+        program->item_symbol && has_results ? values[program->item_symbol->index] : 1;
 
     if (task->item_count > 1) {
         int64_t *item_values = ARENA_NEW(arena, int64_t, program->contract->dims.count);
@@ -160,20 +166,26 @@ static enum status measure_item(const struct program *program, size_t limit_byte
     return ST_OK;
 }
 
-static enum status allocate_outputs(const struct contract *contract, struct arena *arena,
-                                    struct task *task, struct error *err)
+static enum status provide_outputs(const struct contract *contract, struct arena *arena,
+                                   struct task *task, struct error *err)
 {
-    if (!(task->outputs = ARENA_NEW(arena, struct tensor, contract->output_count)))
+    if (!task->outputs &&
+        !(task->outputs = ARENA_NEW(arena, struct tensor, contract->output_count)))
         return arena_fail(arena, err);
 
     for (size_t i = 0; i < contract->output_count; i++) {
-        struct shape shape = dims_evaluate(&contract->outputs[i].shape, task->symbols);
+        const struct terminal *expected = &contract->outputs[i];
+        struct shape shape = dims_evaluate(&expected->shape, task->symbols);
         struct tensor *output = &task->outputs[i];
 
-        *output = tensor_dense(NULL, contract->outputs[i].dtype, &shape);
-        output->data = arena_alloc(arena, output->size_bytes);
-        if (!output->data)
-            return arena_fail(arena, err);
+        if (!tensor_is_present(output)) {
+            *output = tensor_dense(NULL, expected->dtype, &shape);
+            if (!(output->data = arena_alloc(arena, output->size_bytes)))
+                return arena_fail(arena, err);
+        } else if (output->dtype != expected->dtype || !shape_equal(&output->shape, &shape)) {
+            return fail(err, ST_INTERNAL, "the model gives %s where %s is needed",
+                        shape_text(&shape).text, shape_text(&output->shape).text);
+        }
     }
     return ST_OK;
 }
@@ -187,9 +199,8 @@ enum status program_bind(struct program *program, struct task_limits limits, str
 
     TRY(contract_check(contract, task->inputs, task->symbols, err));
     TRY(check_output_sizes(contract, task->symbols, limits.output_bytes, err));
+    TRY(provide_outputs(contract, arena, task, err));
     TRY(measure_item(program, limits.workspace_bytes, arena, task, err));
-    if (!task->outputs)
-        TRY(allocate_outputs(contract, arena, task, err));
 
     task->program = program_retain(program);
     return ST_OK;

@@ -29,7 +29,7 @@ struct program *program_retain(struct program *program);
 void program_release(struct program *program); /* accepts NULL */
 
 /* Checks the task's `inputs`, and fills in the rest of it but for its `attrs`. It allocates the
- * outputs unless the task has them already, in the right shapes. On success the task must end with
+ * outputs unless the task has them already. On success the task must end with
  * task_fini(). */
 MUST_CHECK enum status program_bind(struct program *program, struct task_limits limits,
                                     struct arena *arena, struct task *task, struct error *err);

@@ -36,6 +36,8 @@ struct batch {
     const int64_t **values; /* [piece]: of the program's dims */
     int64_t *starts;        /* [buffer][piece + 1]: in elements, within a scratch buffer */
     size_t *slot_offsets;   /* [slot]: in bytes, within its workspace */
+    struct launch launch;   /* of the step that is running */
+    size_t *owners;         /* [call]: its piece, in a per-item step */
     struct call *calls;     /* [piece] */
     struct fault *faults;   /* [step that may fault][piece] */
     size_t faults_used;     /* by the steps launched so far */
@@ -134,6 +136,7 @@ static enum status evaluate_pieces(struct batch *batch, struct error *err)
     size_t own_values_at = take(&used, count * dim_count * sizeof(int64_t));
     size_t starts_at = take(&used, plan->buffer_count * (count + 1) * sizeof *batch->starts);
     size_t slots_at = take(&used, plan->slot_count * sizeof *batch->slot_offsets);
+    size_t owners_at = take(&used, count * sizeof *batch->owners);
     size_t calls_at = take(&used, count * sizeof *batch->calls);
     TRY(region_reserve(&batch->runner->tables, used, err));
 
@@ -141,6 +144,7 @@ static enum status evaluate_pieces(struct batch *batch, struct error *err)
     batch->values = (const int64_t **)(tables + values_at);
     batch->starts = (int64_t *)(tables + starts_at);
     batch->slot_offsets = (size_t *)(tables + slots_at);
+    batch->owners = (size_t *)(tables + owners_at);
     batch->calls = (struct call *)(tables + calls_at);
 
     for (size_t i = 0; i < count; i++) {
@@ -260,9 +264,9 @@ static enum status bind_operand(const struct batch *batch, const struct step *st
 
 /* Adds the call for piece `at`, or for all pieces if the step is packed, unless it is empty. */
 static enum status bind_call(struct batch *batch, const struct step *step, size_t at, int64_t rows,
-                             size_t *call_count, struct error *err)
+                             struct error *err)
 {
-    struct call *call = &batch->calls[*call_count];
+    struct call *call = &batch->calls[batch->launch.count];
     call->attrs = step->takes_request_attrs ? &batch->pieces[at].task->attrs : &step->attrs;
     call->fault = step->may_fault ? &batch->faults[batch->faults_used + at] : NULL;
 
@@ -278,38 +282,61 @@ static enum status bind_call(struct batch *batch, const struct step *step, size_
         TRY(bind_operand(batch, step, &step->in[i], at, rows, &call->in[i], err));
     TRY(call_check(call, step->kernel, step->device, err));
 
-    ++*call_count;
+    batch->owners[batch->launch.count++] = at;
     return ST_OK;
 }
 
 /* Running steps */
 
+static bool is_abandoned(const struct piece *piece)
+{
+    return piece->abandoned && atomic_load(piece->abandoned);
+}
+
+static bool is_owner_abandoned(const struct launch *launch, size_t call)
+{
+    const struct batch *batch = CONTAINER_OF(launch, struct batch, launch);
+    return is_abandoned(&batch->pieces[batch->owners[call]]);
+}
+
+static bool are_all_abandoned(const struct launch *launch, size_t call)
+{
+    (void)call;
+    const struct batch *batch = CONTAINER_OF(launch, struct batch, launch);
+    for (size_t i = 0; i < batch->count; i++)
+        if (!is_abandoned(&batch->pieces[i]))
+            return false;
+    return true;
+}
+
 static enum status run_kernel(struct batch *batch, const struct step *step, struct error *err)
 {
-    struct launch launch = {
+    struct launch *launch = &batch->launch;
+    *launch = (struct launch){
         .stream = step->device->is_host ? batch->runner->host_stream : batch->runner->stream,
         .state = step->state,
         .calls = batch->calls,
+        .is_abandoned = step->row_axes > 0 ? are_all_abandoned : is_owner_abandoned,
     };
 
     if (step->row_axes > 0) {
         int64_t rows = 0;
         for (size_t i = 0; i < batch->count; i++)
             rows = saturating_add(rows, dim_value(step->rows, batch->values[i]));
-        TRY(bind_call(batch, step, 0, rows, &launch.count, err));
+        TRY(bind_call(batch, step, 0, rows, err));
     } else {
         for (size_t i = 0; i < batch->count; i++) {
             struct piece *piece = &batch->pieces[i];
             if (piece->status == ST_OK)
-                piece->status = bind_call(batch, step, i, 0, &launch.count, &piece->error);
+                piece->status = bind_call(batch, step, i, 0, &piece->error);
         }
     }
     batch->faults_used += step->may_fault ? batch->count : 0;
 
 #ifdef TENSORD_DEBUG
-    TRY(step_verify_calls(step, launch.calls, launch.count, err));
+    TRY(step_verify_calls(step, launch->calls, launch->count, err));
 #endif
-    return launch.count > 0 ? step->kernel->run(&launch, err) : ST_OK;
+    return launch->count > 0 ? step->kernel->run(launch, err) : ST_OK;
 }
 
 static enum status run_sizes(struct batch *batch, const struct step *step, struct error *err)
@@ -369,7 +396,7 @@ static bool is_still_wanted(struct batch *batch)
 {
     bool is_wanted = false;
     for (struct piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++) {
-        if (piece->status == ST_OK && piece->abandoned && atomic_load(piece->abandoned))
+        if (piece->status == ST_OK && is_abandoned(piece))
             piece->status = fail(&piece->error, ST_CANCELLED, "the request was cancelled");
         is_wanted |= piece->status == ST_OK;
     }
@@ -384,7 +411,8 @@ static enum status run_steps(struct batch *batch, size_t *done, struct error *er
         [STEP_TRANSFER] = run_transfer,
     };
 
-    for (; *done < batch->plan->step_count && is_still_wanted(batch); ++*done) {
+    /* Asked after the last step too, which may have been left unfinished. */
+    for (; is_still_wanted(batch) && *done < batch->plan->step_count; ++*done) {
         const struct step *step = batch->plan->steps[*done];
         if (step->needs_fence)
             TRY(batch->runner->device->ops->stream_wait(batch->runner->stream, err));

@@ -28,6 +28,6 @@ MUST_CHECK enum status runner_create(struct device *device, struct device *host,
 void runner_destroy(struct runner *runner); /* accepts NULL */
 
 /* Computes the pieces, which share a program that is placed on the runner's device, and sets each
- * one's outcome. A piece's bad data fails that piece alone. The run stops between two steps if
+ * one's outcome. A piece's bad data fails that piece alone. The run stops early once
  * every piece has failed or been abandoned. */
 void runner_run(struct runner *runner, struct piece *pieces, size_t count);

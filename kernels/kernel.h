@@ -41,6 +41,10 @@ struct launch {
     const void *state; /* from `prepare` */
     const struct call *calls;
     size_t count; /* at least 1 */
+
+    /* Optional, for kernels that compute before they return: whether nobody wants this call's
+     * outputs any longer, so that they may be left unfinished. Any thread may ask. */
+    bool (*is_abandoned)(const struct launch *launch, size_t call);
 };
 
 /* A signature is a call as it is known at load. Every later call has the same types, ranks and

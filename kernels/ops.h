@@ -109,7 +109,7 @@ struct attention_attrs {
     uint64_t seed, offset;
     int64_t window_left, window_right; /* -1 for no bound, else 0 to MAX_TENSOR_ELEMENTS */
     enum causal causal;
-    bool empty_rows_are_nan; /* what `out` is, instead of 0, where every score is -inf */
+    bool empty_rows_are_nan; /* `out` is NaN, not 0, where there are keys and all score -inf */
 };
 
 /* reduce(x) -> y, which has x's rank and type, and size 1 on the reduced axes.

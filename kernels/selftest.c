@@ -146,7 +146,8 @@ static enum status enqueue(struct bench *bench, const struct kernel *kernel, con
     struct stream *stream = bench->stream;
     TRY(ops->copy(stream, COPY_TO_DEVICE, bench->on_device, bench->expected, bench->used_bytes,
                   err));
-    TRY(kernel->run(&(struct launch){stream, state, &call, 1}, err));
+    TRY(kernel->run(&(struct launch){.stream = stream, .state = state, .calls = &call, .count = 1},
+                    err));
     return ops->copy(stream, COPY_TO_HOST, bench->actual, bench->on_device, bench->used_bytes, err);
 }
 

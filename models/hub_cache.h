@@ -83,3 +83,6 @@ MUST_CHECK enum status hub_find(const struct hub_repository *repository, struct 
 
 /* Whether a relative path stays in its folder: no empty, "." or ".." part, and no controls. */
 bool hub_is_inner_path(const char *path);
+
+/* The names that sentence-transformers has given to a transformer's settings; NULL ends them. */
+extern const char *const sentence_config_names[];

@@ -207,6 +207,13 @@ static enum status want_module(const struct place *place, const json_t *module, 
     return dense && !found ? refuse_weights(place, err) : ST_OK;
 }
 
+const char *const sentence_config_names[] = {
+    "sentence_bert_config.json",       "sentence_roberta_config.json",
+    "sentence_distilbert_config.json", "sentence_xlm-roberta_config.json",
+    "sentence_camembert_config.json",  "sentence_albert_config.json",
+    "sentence_xlnet_config.json",      NULL,
+};
+
 static enum status want_modules(const struct place *top, const json_t *modules, struct error *err)
 {
     TRY(want(top, "config_sentence_transformers.json", NEED_UNLESS_ABSENT, NULL, err));
@@ -223,7 +230,10 @@ static enum status want_modules(const struct place *top, const json_t *modules, 
             TRY(want_module(&place, module, err));
     }
 
-    TRY(want(&transformer, "sentence_bert_config.json", NEED_UNLESS_ABSENT, NULL, err));
+    bool found = false;
+    for (const char *const *name = sentence_config_names; *name && !found; name++)
+        TRY(want(&transformer, *name,
+                 name == sentence_config_names ? NEED_UNLESS_ABSENT : NEED_IF_LISTED, &found, err));
     return want_transformer(&transformer, err);
 }
 

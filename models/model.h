@@ -43,8 +43,8 @@ struct binding {
     /* For a text model. */
     size_t token_count;     /* after truncation */
     size_t truncated_count; /* of texts */
-    int64_t dimensions;
-    bool normalizes;
+    int64_t kept_dimensions;
+    int64_t normalized_dimensions; /* how many of the first are scaled to length 1; may be 0 */
 };
 
 #define BUILTIN_MODEL_COUNT 4

@@ -53,6 +53,12 @@ const struct prompt *text_find_prompt(const struct text_info *info, const char *
     return NULL;
 }
 
+static int64_t usual_width(const struct text_info *info)
+{
+    bool is_cut = info->kind == TEXT_EMBEDDER && info->kept_width > 0;
+    return is_cut ? MIN(info->kept_width, info->width) : info->width;
+}
+
 /* Reading the request */
 
 static enum status count_texts(struct order *order, struct error *err)
@@ -97,6 +103,27 @@ static enum status read_prompt(struct order *order, struct error *err)
     return ST_INVALID;
 }
 
+/* A request's `dimensions` cuts before normalising, as OpenAI and TEI do. The model's own
+ * truncate_dim cuts afterwards, as sentence-transformers does. */
+static enum status read_vector_options(const struct request *request, const struct text_info *info,
+                                       struct binding *binding, struct error *err)
+{
+    bool normalizes = info->normalizes;
+    int64_t dimensions = INT64_MIN;
+    TRY(parameter_bool(request, "normalize", &normalizes, err));
+    TRY(parameter_int(request, "dimensions", &dimensions, err));
+
+    bool is_given = dimensions != INT64_MIN;
+    if (is_given && (dimensions < 1 || dimensions > info->width))
+        return fail(err, ST_INVALID, "'dimensions' is %" PRId64 ", but must be 1 to %" PRId64,
+                    dimensions, info->width);
+
+    binding->kept_dimensions = is_given ? dimensions : usual_width(info);
+    if (normalizes)
+        binding->normalized_dimensions = is_given ? dimensions : info->width;
+    return ST_OK;
+}
+
 static enum status read_options(struct order *order, struct binding *binding, struct error *err)
 {
     static const struct choice sides[] = {{"right", TRUNCATE_RIGHT}, {"left", TRUNCATE_LEFT}, {0}};
@@ -108,15 +135,9 @@ static enum status read_options(struct order *order, struct binding *binding, st
     TRY(parameter_bool(request, "truncate", &order->truncates, err));
     TRY(parameter_choice(request, "truncation_direction", sides, &order->side, err));
 
-    binding->dimensions = info->width;
-    binding->normalizes = info->normalizes;
-    if (info->kind == TEXT_EMBEDDER) {
-        TRY(parameter_bool(request, "normalize", &binding->normalizes, err));
-        TRY(parameter_int(request, "dimensions", &binding->dimensions, err));
-    }
-    if (binding->dimensions < 1 || binding->dimensions > info->width)
-        return fail(err, ST_INVALID, "'dimensions' is %" PRId64 ", but must be 1 to %" PRId64,
-                    binding->dimensions, info->width);
+    binding->kept_dimensions = info->width;
+    if (info->kind == TEXT_EMBEDDER)
+        TRY(read_vector_options(request, info, binding, err));
     return read_prompt(order, err);
 }
 
@@ -210,7 +231,7 @@ static int64_t feed_element(const struct order *order, enum feed feed,
     case FEED_IDS:
         return tokens->ids[at];
     case FEED_TYPES:
-        return tokens->type_ids[at];
+        return order->self->model.text->has_token_types ? tokens->type_ids[at] : 0;
     case FEED_MASK:
         return 1;
     case FEED_POSITIONS:
@@ -246,7 +267,7 @@ static enum status bind_text(const struct order *order, size_t index, struct are
                              struct binding *binding, struct error *err)
 {
     const struct text_model *self = order->self;
-    struct encoding tokens;
+    struct encoding tokens = {0};
     TRY((order->selection->request->id_lists ? take_ids : tokenize)(order, index, scratch, &tokens,
                                                                     err));
 
@@ -322,19 +343,19 @@ static enum status text_finish(struct binding *binding, struct error *err)
 {
     struct tensor *output = &binding->outputs[0].tensor;
     int64_t count = output->shape.dims[0];
-    int64_t kept = binding->dimensions;
+    int64_t kept = binding->kept_dimensions;
 
     for (int64_t i = 0; i < count; i++) {
         const float *from = (const float *)output->data + i * output->shape.dims[1];
         float *to = (float *)output->data + i * kept;
 
         double squares = 0;
-        for (int64_t at = 0; at < kept; at++)
+        for (int64_t at = 0; at < MAX(kept, binding->normalized_dimensions); at++)
             squares += (double)from[at] * from[at];
         if (!isfinite(squares))
             return fail(err, ST_INTERNAL, "input %" PRId64 ": the model's result is not finite", i);
 
-        double norm = binding->normalizes ? fmax(sqrt(squares), 1e-12) : 1;
+        double norm = binding->normalized_dimensions > 0 ? fmax(sqrt(squares), 1e-12) : 1;
         for (int64_t at = 0; at < kept; at++)
             to[at] = (float)(from[at] / norm);
     }
@@ -404,7 +425,8 @@ enum status model_from_text_draft(const char *name, struct text_draft *draft,
         return fail_no_memory(err);
 
     const char *output = draft->info.kind == TEXT_EMBEDDER ? "embedding" : "logits";
-    self->output = (struct port){output, DT_F32, {2, {-1, draft->info.width}}, .optional = false};
+    self->output =
+        (struct port){output, DT_F32, {2, {-1, usual_width(&draft->info)}}, .optional = false};
     self->parts = *draft;
     memcpy(self->feeds, feeds, sizeof feeds);
     self->model = (struct model){

@@ -37,9 +37,11 @@ struct text_info {
     const char *pooling;       /* of an embedder, by TEI's names: "cls", "mean", "last_token"... */
     const char *const *labels; /* of a classifier */
 
-    bool lowercases;     /* before tokenizing */
-    bool truncates_left; /* unless a request says otherwise */
-    bool normalizes;     /* unless a request says otherwise */
+    bool lowercases;      /* before tokenizing */
+    bool has_token_types; /* else both texts of a pair are of type 0 */
+    int64_t kept_width;   /* of an embedding, unless a request gives `dimensions`; 0 is all */
+    bool truncates_left;  /* unless a request says otherwise */
+    bool normalizes;      /* unless a request says otherwise */
     const struct prompt *prompts;
     size_t prompt_count;
     const struct prompt *default_prompt; /* may be NULL */

@@ -115,7 +115,8 @@ void batcher_take(struct batcher *batcher, struct batch_limits limits, struct jo
 {
     const struct program *program = batcher->head->tasks->program;
     int64_t token_flops = MAX(program->token_flops, LEAST_TOKEN_FLOPS);
-    struct room room = {saturating_mul(limits.tokens, token_flops), limits.workspace_bytes};
+    int64_t budget_flops = saturating_mul(limits.tokens, token_flops);
+    struct room room = {budget_flops, limits.workspace_bytes};
     batch->count = 0;
 
     /* First one item from each job. One that does not fit keeps its place, and so leads a batch
@@ -127,6 +128,10 @@ void batcher_take(struct batcher *batcher, struct batch_limits limits, struct jo
         if (job->tasks->program == program &&
             take_items(batch, &takers[count], (struct room){0}, &room))
             count++;
+
+        /* However long the first item is, short ones may still come along. */
+        if (job == batcher->head)
+            room.flops = MAX(room.flops, budget_flops / 4);
     }
 
     while (take_round(batch, takers, count, &room))

@@ -85,6 +85,15 @@ static const struct dim *cast_size(struct dim_table *dims, enum dtype dtype, con
     return dtype == DT_I64 || dtype == DT_I32 ? size : NULL;
 }
 
+/* Dims round down. */
+static const struct dim *divide_toward_zero(struct dim_table *dims, const struct dim *a,
+                                            const struct dim *b)
+{
+    const struct dim *rounded_up =
+        dim_sub(dims, &dim_zero, dim_div(dims, dim_sub(dims, &dim_zero, a), b));
+    return dim_select(dims, dim_less(dims, a, &dim_zero), rounded_up, dim_div(dims, a, b));
+}
+
 static const struct dim *elementwise_apply(struct dim_table *dims, const struct node *node,
                                            const struct dim *const *elements)
 {
@@ -105,8 +114,8 @@ static const struct dim *elementwise_apply(struct dim_table *dims, const struct 
         return dim_sub(dims, &dim_zero, a);
     case FN_NOT:
         return dim_sub(dims, &dim_one, a);
-    case FN_DIV: /* dims round down and tensors toward zero, which agree only here */
-        return a->low >= 0 && b->low >= 0 ? dim_div(dims, a, b) : NULL;
+    case FN_DIV:
+        return b->low >= 0 ? divide_toward_zero(dims, a, b) : NULL;
     case FN_WHERE:
         return dim_select(dims, a, b, elements[2]);
     default:

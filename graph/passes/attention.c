@@ -13,6 +13,10 @@
 /* Adding this to any score that a model makes gives this again, in f32 and in f64. */
 #define SWALLOWS_SCORES (-1e30)
 
+/* A fill of this or less leaves a key no weight beside any score that a model makes. As the last
+ * thing before the softmax, it therefore does just what a lower one does. */
+#define HIDES_KEYS (-1e9)
+
 /* The way from the softmax back to the product of q and k. */
 struct scores {
     const struct node *terms[MAX_BIAS_TERMS]; /* sums and fills, outermost first */
@@ -28,13 +32,14 @@ static bool is_plain_product(const struct node *node)
 }
 
 /* Whether the value adds something to input `side` of its node, or overwrites parts of it. */
-static bool is_bias_term(const struct value *value, int side)
+static bool is_bias_term(const struct value *value, int side, bool is_last)
 {
     double fill;
     const struct node *node = value->producer;
     bool is_sum = value_function(value, FN_ADD) && side < 2;
     bool is_fill = value_function(value, FN_WHERE) && side > 0 &&
-                   value_is_scalar(node->in[3 - side], &fill) && fill <= SWALLOWS_SCORES;
+                   value_is_scalar(node->in[3 - side], &fill) &&
+                   fill <= (is_last ? HIDES_KEYS : SWALLOWS_SCORES);
     return (is_sum || is_fill) && dims_equal(&node->in[side]->shape, &value->shape);
 }
 
@@ -48,7 +53,7 @@ static bool trace_scores(struct value *value, struct scores *scores)
 
     int at = scores->term_count;
     for (int side = 0; side < 3 && at < MAX_BIAS_TERMS; side++) {
-        if (!is_bias_term(value, side))
+        if (!is_bias_term(value, side, at == 0))
             continue;
 
         scores->terms[at] = value->producer;
@@ -67,6 +72,11 @@ static struct value *build_bias(struct graph *graph, const struct scores *scores
     for (int i = scores->term_count - 1; i >= 0; i--) {
         struct node term = *scores->terms[i];
         int side = scores->sides[i];
+
+        double fill;
+        if (term.attrs.kernel.function == FN_WHERE && value_is_scalar(term.in[3 - side], &fill))
+            term.in[3 - side] =
+                graph_scalar(graph, term.in[side]->dtype, fmin(fill, SWALLOWS_SCORES));
 
         if (!bias && term.attrs.kernel.function == FN_ADD) {
             bias = term.in[1 - side];

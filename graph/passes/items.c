@@ -26,8 +26,13 @@ static int item_axis(struct dim_table *dims, const struct dims *shape)
     return found;
 }
 
-static bool carries_items(struct dim_table *dims, const struct node *node, int to)
+static bool carries_items(struct dim_table *dims, const struct node *node,
+                          const struct dims *result)
 {
+    int to = item_axis(dims, result);
+    if (to == TANGLED)
+        return false;
+
     bool has_source = false;
     for (int i = 0; i < MAX_INPUTS; i++) {
         if (!node->in[i])
@@ -45,7 +50,7 @@ static bool carries_items(struct dim_table *dims, const struct node *node, int t
         }
 
         /* Only a reshape may change how many positions an item has along the axis. */
-        if (from >= 0 && !node->op->view && shape->at[from] != node->out[0]->shape.at[to])
+        if (from >= 0 && !node->op->view && shape->at[from] != result->at[to])
             return false;
     }
 
@@ -84,11 +89,9 @@ const struct dim *graph_item_symbol(struct graph *graph)
 
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
-        for (int j = 0; j < MAX_OUTPUTS; j++) {
-            int to = node->out[j] ? item_axis(dims, &node->out[j]->shape) : TANGLED;
-            if (node->out[j] && (to == TANGLED || !carries_items(dims, node, to)))
+        for (int j = 0; j < MAX_OUTPUTS; j++)
+            if (node->out[j] && !carries_items(dims, node, &node->out[j]->shape))
                 return NULL;
-        }
     }
     return symbol;
 }

@@ -54,7 +54,7 @@ bool is_power(const struct value *value, const struct value *x, int power)
     if (power == 1)
         return value == x;
 
-    double exponent;
+    double exponent = 0;
     if (beside_scalar(value_function(value, FN_POW), 1, &exponent) == x)
         return exponent == power;
 

@@ -58,7 +58,7 @@ static bool read_arithmetic(struct graph *graph, const struct value *value, int 
     bool is_sum = value_function(value, FN_ADD);
     bool is_product = value_function(value, FN_MUL);
     struct view operands[2];
-    if (!(is_sum || is_product || value_function(value, FN_SUB)) ||
+    if (!value->producer || !(is_sum || is_product || value_function(value, FN_SUB)) ||
         !read_operands(graph, value->producer, depth, operands))
         return false;
 
@@ -90,7 +90,7 @@ static bool read_affine(struct graph *graph, const struct value *value, int dept
         return read_affine(graph, node->in[0], depth + 1, &operands[0]) &&
                node->op->view(graph->dims, node, &operands[0], out);
 
-    if (value_producer(value, &op_range) && read_operands(graph, node, depth, operands)) {
+    if (node && node->op == &op_range && read_operands(graph, node, depth, operands)) {
         *out = operands[0];
         out->strides[0] = operands[1].offset;
         return true;

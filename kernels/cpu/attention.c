@@ -201,7 +201,7 @@ static void store_out(const struct panel *panel)
         memset(softmax->sums, 0, (size_t)(panel->v.columns * width) * sizeof(float));
 
     float factors[MAX_PANEL_COLUMNS] = {0};
-    float if_empty = panel->attrs->empty_rows_are_nan ? NAN : 0;
+    float if_empty = panel->attrs->empty_rows_are_nan && panel->k.rows > 0 ? NAN : 0;
     for (int64_t i = 0; i < panel->count; i++) {
         double divisor = softmax->total[i] * (1 - panel->attrs->dropout_p);
         factors[i] = divisor == 0 ? if_empty : (float)(1 / divisor);

@@ -11,6 +11,9 @@
 /* More than one, so that a thread that comes late or is interrupted delays little. */
 #define CLAIMS_PER_THREAD 4
 
+/* About a tenth of a second: how long a call that nobody wants any longer goes on. */
+#define MOST_COST_PER_CLAIM 5e9
+
 struct job {
     const struct driver *driver;
     const struct isa *isa;
@@ -32,8 +35,9 @@ static void work(void *context, int seat)
     struct job *job = context;
     int64_t claim = atomic_fetch_add(&job->next_claim, 1);
     int64_t first_claim = 0;
+    const struct launch *launch = job->launch;
 
-    for (size_t i = 0; i < job->launch->count; i++) {
+    for (size_t i = 0; i < launch->count; i++) {
         struct share share = share_of(job, i, seat);
         struct workload load = job->driver->measure(&share);
         int64_t grain = (int64_t)ceil(fmin(job->claim_cost / load.unit_cost, (double)load.units));
@@ -42,7 +46,8 @@ static void work(void *context, int seat)
         for (; claim < first_claim + claims; claim = atomic_fetch_add(&job->next_claim, 1)) {
             share.begin = (claim - first_claim) * grain;
             share.end = MIN(share.begin + grain, load.units);
-            job->driver->compute(&share);
+            if (!launch->is_abandoned || !launch->is_abandoned(launch, i))
+                job->driver->compute(&share);
         }
         first_claim += claims;
     }
@@ -64,12 +69,12 @@ enum status stream_run(const struct driver *driver, const struct isa *isa,
 {
     (void)err;
     struct cpu_stream *stream = CONTAINER_OF(launch->stream, struct cpu_stream, stream);
-    struct job job = {driver, isa, launch, stream->scratch, .claim_cost = INFINITY};
+    struct job job = {driver, isa, launch, stream->scratch, .claim_cost = MOST_COST_PER_CLAIM};
 
     double cost = stream->threads > 1 ? total_cost(&job) : 0;
     int threads = (int)fmin(cost / LEAST_COST_PER_THREAD, stream->threads);
     if (threads > 1)
-        job.claim_cost = cost / threads / CLAIMS_PER_THREAD;
+        job.claim_cost = fmin(cost / threads / CLAIMS_PER_THREAD, MOST_COST_PER_CLAIM);
 
     pool_run(stream->pool, threads, work, &job);
     return ST_OK;

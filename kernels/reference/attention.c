@@ -63,7 +63,7 @@ static double attend(const struct query *query, const struct row *out)
 
     if (largest == -INFINITY) {
         for (int64_t d = 0; d < width; d++)
-            row_store(out, d, attrs->empty_rows_are_nan ? NAN : 0);
+            row_store(out, d, attrs->empty_rows_are_nan && values->shape.dims[2] > 0 ? NAN : 0);
         return -INFINITY;
     }
 

@@ -5,6 +5,7 @@
 #include "base/macros.h"
 #include "models/checkpoint/architecture.h"
 #include "models/checkpoint/modules.h"
+#include "models/hub_cache.h"
 #include "models/model_ops.h"
 
 /* For a model that names no limit of any kind. */
@@ -71,13 +72,58 @@ static enum text_kind read_kind(const struct loader *loader)
     return has_head(config, "ForSequenceClassification") ? TEXT_CLASSIFIER : TEXT_EMBEDDER;
 }
 
+/* Any other setting could change the vectors. */
+static void refuse_unknown_settings(const struct settings *sentence)
+{
+    static const char *const known[] = {"max_seq_length",  "do_lower_case",      "transformer_task",
+                                        "modality_config", "module_output_name", "unpad_inputs",
+                                        "backend"};
+    const char *key;
+    json_t *json;
+    json_object_foreach(sentence->json, key, json)
+    {
+        bool is_harmless =
+            json_is_null(json) || (json_is_object(json) && json_object_size(json) == 0);
+        for (size_t i = 0; i < COUNT_OF(known); i++)
+            is_harmless |= strcmp(known[i], key) == 0;
+        if (!is_harmless)
+            setting_refuse(sentence, key);
+    }
+
+    struct settings modalities = settings_child(sentence, "modality_config");
+    if (setting_json(&modalities, "message"))
+        graph_fail(sentence->graph, ST_UNSUPPORTED,
+                   "%s: it puts texts into a chat template, which tensord does not",
+                   sentence->path);
+}
+
+static struct settings open_sentence_config(struct graph *graph, const char *folder)
+{
+    struct settings sentence = {0};
+    for (const char *const *name = sentence_config_names; *name && !sentence.json; name++)
+        sentence = settings_open(graph, folder, *name);
+    refuse_unknown_settings(&sentence);
+    return sentence;
+}
+
+static bool gives_token_types(const struct settings *tokenizer)
+{
+    const json_t *names = setting_json(tokenizer, "model_input_names");
+    bool is_listed = !names;
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        is_listed |= name && strcmp(name, "token_type_ids") == 0;
+    }
+    return is_listed;
+}
+
 /* max_seq_length outranks the tokenizer's limit, and nothing outranks the model's positions. */
 static void read_text_settings(struct loader *loader, int64_t positions)
 {
     struct graph *graph = loader->graph;
     const char *folder = loader->transformer_folder;
     struct settings tokenizer = settings_open(graph, folder, "tokenizer_config.json");
-    struct settings sentence = settings_open(graph, folder, "sentence_bert_config.json");
+    struct settings sentence = open_sentence_config(graph, folder);
 
     /* A tokenizer with no limit says 1e30. */
     double limit = setting_real(&tokenizer, "model_max_length", INT32_MAX);
@@ -92,8 +138,7 @@ static void read_text_settings(struct loader *loader, int64_t positions)
     info->lowercases = setting_bool(&sentence, "do_lower_case", false);
     info->truncates_left =
         strcmp(setting_string(&tokenizer, "truncation_side", "right"), "left") == 0;
-    if (json_object_size(setting_json(&sentence, "processing_kwargs")) > 0)
-        setting_refuse(&sentence, "processing_kwargs");
+    info->has_token_types = gives_token_types(&tokenizer);
 
     settings_close(&tokenizer);
     settings_close(&sentence);
@@ -157,7 +202,7 @@ static struct value *build_from_weights(struct loader *loader)
     return is_classifier ? architecture->classify(&network, hidden) : hidden;
 }
 
-/* Takes the first output of the right rank, and drops the others. */
+/* Takes the first output of the right form, and drops the others. */
 static struct value *build_from_onnx(struct loader *loader)
 {
     struct graph *graph = loader->graph;
@@ -171,14 +216,22 @@ static struct value *build_from_onnx(struct loader *loader)
     read_text_settings(loader, positions);
 
     int rank = loader->draft.info.kind == TEXT_CLASSIFIER ? 2 : 3;
+    int64_t width = rank == 3 ? setting_count(&loader->config, "hidden_size", 0) : 0;
     size_t count = contract->output_count;
     contract->output_count = 0;
-    for (size_t i = 0; i < count; i++)
-        if (graph->outputs[i]->shape.rank == rank && dtype_is_float(graph->outputs[i]->dtype))
-            return build_cast(graph, graph->outputs[i], DT_F32);
 
-    return graph_fail(graph, ST_UNSUPPORTED, "its ONNX file has no output of the form %s",
-                      rank == 2 ? "[batch,labels]" : "[batch,tokens,width]");
+    /* A language model's logits have that rank too. */
+    for (size_t i = 0; i < count; i++) {
+        struct value *output = graph->outputs[i];
+        bool fits = output->shape.rank == rank && dtype_is_float(output->dtype) &&
+                    (width == 0 || output->shape.at[2] == dim_constant(graph->dims, width));
+        if (fits && (rank == 2 || strcmp(contract->outputs[i].name, "logits") != 0))
+            return build_cast(graph, output, DT_F32);
+    }
+
+    return graph_fail(graph, ST_UNSUPPORTED, "its ONNX file has no output of %s",
+                      rank == 2 ? "logits, as [batch,labels]"
+                                : "hidden states, as [batch,tokens,width]");
 }
 
 /* The folder */
@@ -213,9 +266,14 @@ static enum status open_files(struct loader *loader, struct error *err)
     loader->transformer_folder = modules_transformer_folder(&loader->modules, loader->folder);
     loader->config = settings_open(graph, loader->transformer_folder, "config.json");
     loader->draft.info.kind = read_kind(loader);
-    modules_read_prompts(graph, loader->folder, &loader->draft);
+    modules_read_options(graph, loader->folder, &loader->draft);
     TRY(graph_status(graph, err));
 
+    if (has_file(loader, "adapter_config.json"))
+        return fail(err, ST_UNSUPPORTED,
+                    "%s holds an adapter; merge it into its base model with merge_and_unload(), "
+                    "and save that",
+                    loader->transformer_folder);
     if (!loader->config.json)
         return fail(err, ST_NOT_FOUND,
                     "%s has no config.json, so it is not a checkpoint; to serve an ONNX file, name "
@@ -224,6 +282,15 @@ static enum status open_files(struct loader *loader, struct error *err)
 
     enum status status = safetensors_open(&loader->weights, loader->transformer_folder, err);
     return status == ST_NOT_FOUND ? import_onnx(loader, err) : status;
+}
+
+/* Whether the size is 1 when the inputs hold one text. */
+static bool is_text_count(const struct contract *contract, const struct dim *size)
+{
+    bool is_count = size == &dim_one;
+    for (size_t i = 0; i < contract->input_count; i++)
+        is_count |= !dim_is_constant(size) && contract->inputs[i].shape.at[0] == size;
+    return is_count;
 }
 
 static enum status build_graph(struct loader *loader, struct error *err)
@@ -238,7 +305,9 @@ static enum status build_graph(struct loader *loader, struct error *err)
 
     graph->scope = NULL;
     const struct dim *width = dims_from_end(&result->shape, -1);
-    if (result->shape.rank != 2 || !dim_is_constant(width) || width == &dim_zero)
+    const struct dim *rows = dims_from_end(&result->shape, -2);
+    if (result->shape.rank != 2 || !is_text_count(graph->contract, rows) ||
+        !dim_is_constant(width) || width == &dim_zero)
         graph_fail(graph, ST_INVALID, "it gives %s for a text, and not one vector of a fixed size",
                    dims_text(&result->shape).text);
 

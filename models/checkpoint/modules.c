@@ -327,11 +327,12 @@ static void copy_prompts(const struct settings *prompts, struct text_draft *draf
     }
 }
 
-void modules_read_prompts(struct graph *graph, const char *folder, struct text_draft *draft)
+void modules_read_options(struct graph *graph, const char *folder, struct text_draft *draft)
 {
     struct settings config = settings_open(graph, folder, "config_sentence_transformers.json");
     struct settings prompts = settings_child(&config, "prompts");
     copy_prompts(&prompts, draft);
+    draft->info.kept_width = setting_count(&config, "truncate_dim", 0);
 
     const char *name = setting_string(&config, "default_prompt_name", NULL);
     if (name && !(draft->info.default_prompt = text_find_prompt(&draft->info, name)))

@@ -15,4 +15,5 @@ bool modules_have_pooling(const struct settings *modules);
 struct value *modules_apply(const struct settings *modules, const char *folder,
                             bool is_language_model, struct value *hidden, struct text_draft *draft);
 
-void modules_read_prompts(struct graph *graph, const char *folder, struct text_draft *draft);
+/* Reads the prompts, and how many dimensions to keep. */
+void modules_read_options(struct graph *graph, const char *folder, struct text_draft *draft);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/macros.h"
 #include "models/model_ops.h"
 #include "models/onnx/import.h"
 #include "models/onnx/names.h"
@@ -60,9 +61,11 @@ static const struct dim *input_dim(struct graph *graph, const Onnx__Dimension *d
     if (dimension->value_case == ONNX__DIMENSION__VALUE_DIM_VALUE && dimension->dim_value >= 0)
         return dim_constant(graph->dims, dimension->dim_value);
 
-    /* Converters write "?" for sizes that have nothing to do with each other. */
-    bool is_named = dimension->value_case == ONNX__DIMENSION__VALUE_DIM_PARAM &&
-                    *dimension->dim_param && strcmp(dimension->dim_param, "?") != 0;
+    /* Converters write these for sizes that have nothing to do with each other. */
+    static const char *const blanks[] = {"", "?", "None", "-1"};
+    bool is_named = dimension->value_case == ONNX__DIMENSION__VALUE_DIM_PARAM;
+    for (size_t i = 0; i < COUNT_OF(blanks) && is_named; i++)
+        is_named = strcmp(dimension->dim_param, blanks[i]) != 0;
     if (is_named)
         return graph_symbol(graph, dimension->dim_param);
     return graph_symbol(graph, graph_text(graph, "dimension %zu of %s", axis, input));

@@ -271,6 +271,21 @@ def test_a_small_request_for_a_huge_product_is_refused(client):
     assert "--max-output-bytes" in message
 
 
+def test_a_long_step_ends_once_its_client_has_left():
+    # Hours of work, in one step.
+    x = np.zeros((1, 1, 4_000_000, 1), np.float16)
+    with Daemon("--device", "cpu", "--threads", 1) as daemon:
+        with pytest.raises(TimeoutError), daemon.client(network_timeout=1) as impatient:
+            infer(impatient, "attention", {"q": x, "k": x, "v": x})
+        assert infer(daemon.client(), "softmax", {"x": x[0, 0, 0]})["y"] == 1
+
+
+def test_an_empty_tensor_is_one_item_however_long(daemon, client):
+    before = daemon.metric("nv_inference_exec_count", model="softmax")
+    assert infer(client, "softmax", {"x": np.zeros((2**47, 0), np.float32)})["y"].size == 0
+    assert daemon.metric("nv_inference_exec_count", model="softmax") == before + 1
+
+
 # Batching
 
 

@@ -169,7 +169,7 @@ DEVICE void store_output(const query &query)
 {
     const attention_attrs &attrs = query.task.attrs.attention;
     float divisor = query.total * (float)(1 - attrs.dropout_p);
-    float if_empty = attrs.empty_rows_are_nan ? NAN : 0;
+    float if_empty = attrs.empty_rows_are_nan && query.task.columns > 0 ? NAN : 0;
     int64_t i = query.top + query.row;
 
     UNROLL for (int part = 0; part < head_parts; part++)

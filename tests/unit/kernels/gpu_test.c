@@ -45,7 +45,8 @@ static enum status run_without_last_element(const struct launch *launch, struct 
     struct call call = launch->calls[0];
     call.in[0].shape.dims[0]--;
     call.out[0].shape.dims[0]--;
-    return right_softmax->run(&(struct launch){launch->stream, NULL, &call, 1}, err);
+    return right_softmax->run(
+        &(struct launch){.stream = launch->stream, .state = NULL, .calls = &call, .count = 1}, err);
 }
 
 static enum status run_and_fail(const struct launch *launch, struct error *err)
@@ -108,7 +109,9 @@ TEST(lists_of_calls_outlive_their_launch_and_the_growth_of_the_ring)
             calls[i] = (struct call){&negate, .in = {value}, .out = {value}};
         }
         const struct kernel *kernel = kernel_find(gpu, "elementwise", calls);
-        ASSERT_OK(kernel->run(&(struct launch){stream, NULL, calls, CALLS}, &err));
+        ASSERT_OK(kernel->run(
+            &(struct launch){.stream = stream, .state = NULL, .calls = calls, .count = CALLS},
+            &err));
     }
 
     ASSERT_OK(gpu->ops->stream_wait(stream, &err));

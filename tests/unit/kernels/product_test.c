@@ -203,7 +203,8 @@ static void run_rows(const struct rig_device *cpu, const struct kernel *kernel, 
     call.in[0].data = (float *)call.in[0].data + first * call.in[0].strides[0];
     call.in[0].shape.dims[0] = rows;
     call.out[0].shape.dims[0] = rows;
-    ASSERT_OK(kernel->run(&(struct launch){cpu->stream, state, &call, 1}, &err));
+    ASSERT_OK(kernel->run(
+        &(struct launch){.stream = cpu->stream, .state = state, .calls = &call, .count = 1}, &err));
 }
 
 TEST(a_row_of_linear_has_the_same_bits_among_any_other_rows)

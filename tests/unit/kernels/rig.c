@@ -187,7 +187,10 @@ static void trial_run(struct trial *trial)
 
     size_t step = trial->is_solitary ? 1 : trial->count;
     for (size_t i = 0; i < trial->count; i += step)
-        ASSERT_OK(kernel->run(&(struct launch){trial->on->stream, state, &calls[i], step}, &err));
+        ASSERT_OK(kernel->run(
+            &(struct launch){
+                .stream = trial->on->stream, .state = state, .calls = &calls[i], .count = step},
+            &err));
 
     download(trial);
     if (kernel->release)

@@ -162,6 +162,23 @@ TEST(a_short_query_joins_the_next_batch_of_a_bulk_request)
     finish();
 }
 
+TEST(a_short_query_joins_even_an_item_that_fills_the_batch)
+{
+    start(1, 1);
+    occupy_stream(1);
+    struct test_job *bulk = prepare(program, 3);
+    bulk->task.item_flops *= BATCH_ROWS;
+    ASSERT_OK(scheduler_submit(queue, &bulk->job, &err));
+    job_count++;
+    struct test_job *query = submit(1);
+
+    fake_pass(&fake);
+    fake_pass(&fake);
+    ck_assert_int_eq(rows_of_launch(1), 2);
+    ck_assert_int_eq(outcome(query), ST_OK);
+    finish();
+}
+
 TEST(a_job_of_many_tasks_fills_batches_and_ends_once)
 {
     start(1, 1);
