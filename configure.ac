@@ -12,8 +12,15 @@ AM_PROG_AR
 LT_INIT([disable-static dlopen])
 PKG_PROG_PKG_CONFIG
 
-PKG_CHECK_MODULES([DEPS], [libuv >= 1.44 jansson libutf8proc libpcre2-8 libprotobuf-c])
+PKG_CHECK_MODULES([DEPS], [libuv >= 1.44 jansson libutf8proc libpcre2-8 libprotobuf-c libnghttp2 zlib])
 PKG_CHECK_MODULES([CLIENT], [libcurl >= 7.85 libcrypto jansson])
+
+# Distributions backport these limits, so the version does not tell.
+saved_LIBS=$LIBS
+LIBS="$DEPS_LIBS $LIBS"
+AC_CHECK_FUNCS([nghttp2_option_set_stream_reset_rate_limit nghttp2_option_set_max_continuations])
+LIBS=$saved_LIBS
+
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_PATH_PROGS([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (Debian: protobuf-c-compiler)])])

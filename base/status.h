@@ -14,6 +14,7 @@
     X(TOO_LARGE, 413, 8)                                                                   \
     X(CANCELLED, 499, 1)                                                                   \
     X(UNAVAILABLE, 503, 14) /* busy, loading, draining or out of memory: worth a retry */  \
+    X(EXPIRED, 503, 4)      /* the client's deadline has passed */                         \
     X(WOULD_BLOCK, 500, 13) /* call again off the event loop; never reaches a client */    \
     X(INTERNAL, 500, 13)
 

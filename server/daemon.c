@@ -190,6 +190,8 @@ static enum status run_with_loop(struct daemon *daemon, struct error *err)
         .catalog = &daemon->catalog,
         .dispatcher = &daemon->dispatcher,
         .max_json_depth = (int)options->max_json_depth,
+        .max_protobuf_fields = options->max_protobuf_fields,
+        .max_body_bytes = options->net.max_body_bytes,
         .allows_token_ids = options->allows_token_ids,
         .quota = &daemon->quota,
         .connection_count = &daemon->net.connection_count,

@@ -157,6 +157,8 @@ static const struct option table[] = {
      "The largest request line and headers, together.", .least = 1},
     {"max-json-depth", "N", &count_type, AT(max_json_depth), "64", "The deepest nesting of JSON.",
      .least = 4, .most = 1024},
+    {"max-protobuf-fields", "N", &count_type, AT(max_protobuf_fields), "65536",
+     "The most fields in a protobuf message; a packed list is one.", .least = 1},
     {"max-output-bytes", "SIZE", &size_type, AT(max_output_bytes), "1GiB",
      "The largest outputs of one request, together.", .least = 1},
     {"max-workspace-bytes", "SIZE", &size_type, AT(max_workspace_bytes), "1GiB",

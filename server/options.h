@@ -24,7 +24,7 @@ struct options {
     bool allows_token_ids;
 
     struct net_limits net;
-    size_t max_json_depth;
+    size_t max_json_depth, max_protobuf_fields;
     size_t max_inflight_bytes, max_output_bytes, max_workspace_bytes;
     size_t max_queue_requests, max_batch_tokens, max_request_texts;
 

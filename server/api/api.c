@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "server/api/grpc/service.h"
 #include "server/api/reply.h"
 #include "server/api/router.h"
 #include "server/api/text/routes.h"
@@ -70,7 +71,13 @@ static void refuse(void *context, struct exchange *exchange, int status, const c
 
 struct handler api_handler(struct api *api)
 {
-    return (struct handler){.serve = serve, .refuse = refuse, .context = api};
+    return (struct handler){
+        .serve = serve,
+        .refuse = refuse,
+        .open_call = grpc_open_call,
+        .serve_message = grpc_serve_message,
+        .context = api,
+    };
 }
 
 static void on_cancel(void *inference)
@@ -89,7 +96,13 @@ void api_start_inference(const struct api_call *call, struct inference *inferenc
     inference_start(inference);
 }
 
-int api_check_format(const struct exchange *exchange, struct error *err)
+bool api_has_protobuf(const struct exchange *exchange)
+{
+    const char *type = exchange_header(exchange, "Content-Type");
+    return type && strstr(type, PROTOBUF_TYPE);
+}
+
+int api_check_format(const struct exchange *exchange, bool takes_protobuf, struct error *err)
 {
     const char *encoding = exchange_header(exchange, "Content-Encoding");
     if (encoding && *encoding && strcasecmp(encoding, "identity") != 0)
@@ -98,8 +111,12 @@ int api_check_format(const struct exchange *exchange, struct error *err)
                     encoding);
 
     const char *type = exchange_header(exchange, "Content-Type");
-    if (type && (strstr(type, "application/x-protobuf") || strstr(type, "application/grpc")))
+    if (type && strstr(type, "application/grpc"))
         return fail(err, CODE_UNSUPPORTED_MEDIA,
-                    "Content-Type '%.40s' is not supported; send JSON or binary tensors", type);
+                    "Content-Type '%.40s' is not supported here; gRPC has its own paths, in HTTP/2",
+                    type);
+    if (!takes_protobuf && api_has_protobuf(exchange))
+        return fail(err, CODE_UNSUPPORTED_MEDIA,
+                    "Content-Type '%.40s' is not supported here; send JSON", type);
     return 0;
 }

@@ -16,6 +16,8 @@ struct api {
     const struct catalog *catalog;
     struct dispatcher *dispatcher;
     int max_json_depth;
+    size_t max_protobuf_fields;
+    size_t max_body_bytes; /* after inflating */
     bool allows_token_ids; /* on OpenAI's route */
 
     /* For /metrics. */
@@ -25,6 +27,9 @@ struct api {
 
 struct handler api_handler(struct api *api);
 
+/* The extensions of the Open Inference Protocol that work, and then NULL. */
+extern const char *const api_extensions[];
+
 /* A request that has found its route. */
 struct api_call {
     struct api *api;
@@ -32,8 +37,10 @@ struct api_call {
     struct served_model *served; /* if the route names a model */
 };
 
+bool api_has_protobuf(const struct exchange *exchange);
+
 /* Whether the body is in a form that we read. Returns 0, or the HTTP status of a refusal. */
-int api_check_format(const struct exchange *exchange, struct error *err);
+int api_check_format(const struct exchange *exchange, bool takes_protobuf, struct error *err);
 
 /* Ties an inference, which has its `ops`, to the call's exchange, and starts it. */
 void api_start_inference(const struct api_call *call, struct inference *inference);

@@ -3,6 +3,7 @@
 
 #include "base/macros.h"
 #include "server/api/api.h"
+#include "server/api/grpc/service.h"
 #include "server/api/reply.h"
 #include "server/number.h"
 
@@ -97,7 +98,12 @@ static enum status start(const struct api_call *routed, struct error *err)
 void serve_infer(const struct api_call *call)
 {
     struct error err;
-    int refusal = api_check_format(call->exchange, &err);
+    int refusal = api_check_format(call->exchange, true, &err);
+    if (!refusal && api_has_protobuf(call->exchange)) {
+        serve_infer_protobuf(call);
+        return;
+    }
+
     int code = refusal ? refusal : status_http(start(call, &err));
     if (code != CODE_OK) {
         call->served->failures++;

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
 #include "base/macros.h"
-#include "server/api/bytes.h"
 #include "server/api/infer.h"
+#include "server/api/tensors.h"
 #include "server/json/tensor.h"
 
 struct decoder {
@@ -64,16 +64,10 @@ enum status infer_body_split(char *bytes, size_t size_bytes, const char *json_le
 
 /* Binary tensors. */
 
-/* The tensor stays in the body if it happens to be aligned. */
 static enum status take_binary(struct decoder *decoder, enum dtype dtype, const struct shape *shape,
                                uint64_t declared_bytes, struct tensor *out)
 {
-    char *bytes = decoder->body->bytes + decoder->binary_offset;
-    *out = tensor_dense(bytes, dtype, shape);
-    if (dtype != DT_BYTES && declared_bytes != out->size_bytes)
-        return fail(decoder->err, ST_INVALID,
-                    "%s %s takes %zu bytes, but the binary data has %" PRIu64, dtype_name(dtype),
-                    shape_text(shape).text, out->size_bytes, declared_bytes);
+    TRY(binary_check_size(declared_bytes, dtype, shape, decoder->err));
 
     size_t left_bytes = decoder->body->size_bytes - decoder->binary_offset;
     if (declared_bytes > left_bytes)
@@ -81,25 +75,10 @@ static enum status take_binary(struct decoder *decoder, enum dtype dtype, const 
                     "binary_data_size is %" PRIu64 ", but only %zu bytes are left after the JSON, "
                     "whose length " JSON_LENGTH_HEADER " gives",
                     declared_bytes, left_bytes);
-    decoder->binary_offset += (size_t)declared_bytes;
 
-    if (dtype == DT_BYTES)
-        return bytes_unpack((struct text){bytes, (size_t)declared_bytes}, shape, decoder->arena,
-                            out, decoder->err);
-
-    if ((uintptr_t)out->data % dtype_size(dtype) != 0) {
-        void *aligned = arena_alloc(decoder->arena, out->size_bytes);
-        if (!aligned)
-            return arena_fail(decoder->arena, decoder->err);
-        out->data = memcpy(aligned, out->data, out->size_bytes);
-    }
-
-    if (dtype == DT_BOOL) {
-        uint8_t *truths = out->data;
-        for (size_t i = 0; i < out->size_bytes; i++)
-            truths[i] = truths[i] != 0;
-    }
-    return ST_OK;
+    struct text packed = {decoder->body->bytes + decoder->binary_offset, (size_t)declared_bytes};
+    decoder->binary_offset += packed.length;
+    return binary_unpack(packed, dtype, shape, decoder->arena, out, decoder->err);
 }
 
 static enum status add_input(struct decoder *decoder, const char *name, const struct tensor *tensor)
@@ -176,11 +155,9 @@ static enum status decode_raw(struct decoder *decoder, const struct model *model
 
 /* Inputs and outputs. */
 
-/* To skip one of these would be to answer another question than the one asked. */
 static enum status skip_tensor_parameter(struct json_reader *reader, const char *key)
 {
-    if (strcmp(key, "classification") == 0 || strcmp(key, "shared_memory_region") == 0)
-        return fail(reader->err, ST_UNSUPPORTED, "the parameter '%s' is not supported", key);
+    TRY(check_tensor_parameter(key, reader->err));
     return json_skip(reader);
 }
 
@@ -195,15 +172,7 @@ static enum status read_datatype(struct json_reader *reader, void *target)
     struct input *input = target;
     const char *name;
     TRY(json_read_string(reader, &name));
-
-    input->dtype = dtype_from_name(name);
-    if (input->dtype != DT_NONE)
-        return ST_OK;
-
-    error_set(reader->err, "the datatype '%.40s' is not one of", name);
-    for (int dtype = DT_NONE + 1; dtype <= DT_BYTES; dtype++)
-        error_append(reader->err, " %s%s", dtype_table[dtype].name, dtype < DT_BYTES ? "," : "");
-    return ST_INVALID;
+    return datatype_parse(name, &input->dtype, reader->err);
 }
 
 static enum status read_shape(struct json_reader *reader, void *target)

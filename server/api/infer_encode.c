@@ -1,4 +1,5 @@
 #include "server/api/infer.h"
+#include "server/api/tensors.h"
 #include "server/catalog.h"
 #include "server/json/writer.h"
 
@@ -11,11 +12,6 @@ void write_tensor_metadata(struct buffer *body, const char *name, enum dtype dty
     buffer_append_text(body, dtype_name(dtype));
     buffer_append_text(body, "\",\"shape\":");
     json_write_elements(body, shape->dims, DT_I64, shape->rank);
-}
-
-static size_t dense_bytes(const struct tensor *tensor)
-{
-    return (size_t)shape_elements(&tensor->shape) * dtype_size(tensor->dtype);
 }
 
 static void write_output(struct buffer *body, const struct named_tensor *output, bool is_binary)

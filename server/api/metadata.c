@@ -6,6 +6,8 @@
 #include "server/api/reply.h"
 #include "server/json/writer.h"
 
+const char *const api_extensions[] = {"binary_tensor_data", "parameters", NULL};
+
 static void reply_readiness(struct exchange *exchange, bool is_ready)
 {
     if (is_ready)
@@ -31,9 +33,13 @@ void serve_model_ready(const struct api_call *call)
 
 void serve_server_metadata(const struct api_call *call)
 {
-    reply_json_text(call->exchange, CODE_OK,
-                    "{\"name\":\"" PACKAGE_NAME "\",\"version\":\"" PACKAGE_VERSION
-                    "\",\"extensions\":[\"binary_tensor_data\",\"parameters\"]}");
+    struct buffer body = {.arena = &call->exchange->spare};
+    buffer_append_text(&body, "{\"name\":\"" PACKAGE_NAME "\",\"version\":\"" PACKAGE_VERSION
+                              "\",\"extensions\":[");
+    for (size_t i = 0; api_extensions[i]; i++)
+        buffer_printf(&body, "%s\"%s\"", i > 0 ? "," : "", api_extensions[i]);
+    buffer_append_text(&body, "]}");
+    reply_json(call->exchange, CODE_OK, &body);
 }
 
 static void write_ports(struct buffer *body, const struct port *ports, size_t count)

@@ -106,5 +106,5 @@ void serve_metrics(const struct api_call *call)
     }
 
     struct header type = {"Content-Type", "text/plain; version=0.0.4; charset=utf-8"};
-    exchange_reply(call->exchange, &(struct reply){CODE_OK, {type}, &body});
+    exchange_reply(call->exchange, &(struct reply){CODE_OK, {type}, .body = &body});
 }

@@ -19,7 +19,7 @@ static void add_header(struct reply *reply, const char *name, const char *value)
 
 struct reply reply_make_json(int status, const struct buffer *body)
 {
-    struct reply reply = {status, {{"Content-Type", "application/json"}}, body};
+    struct reply reply = {status, {{"Content-Type", "application/json"}}, .body = body};
     if (status == CODE_UNAVAILABLE || status == CODE_TOO_MANY_REQUESTS)
         add_header(&reply, "Retry-After", "1");
     return reply;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "server/net/http1.h"
+#include "server/net/http2.h"
 
 /* A lingering client that stays silent for this long has nothing more on its way. */
 #define LINGER_SILENCE_MS 2000
@@ -57,6 +58,8 @@ static void on_closed(uv_handle_t *handle)
     connection->phase = PHASE_CLOSED;
     if (connection->message)
         http1_abandon(connection);
+    else if (connection->session)
+        http2_abandon(connection);
     else
         destroy(connection);
 }
@@ -71,7 +74,9 @@ void connection_close(struct connection *connection)
 
 void connection_drain(struct connection *connection)
 {
-    if (connection->phase == PHASE_IDLE && !socket_reports(connection, POLLIN))
+    if (connection->phase == PHASE_MULTIPLEXING)
+        http2_check(connection);
+    else if (connection->phase == PHASE_IDLE && !socket_reports(connection, POLLIN))
         connection_close(connection);
 }
 
@@ -122,7 +127,8 @@ static size_t feed(struct connection *connection, const char *bytes, size_t size
     size_t used = 0;
     connection->is_feeding = true;
     while (used < size_bytes && takes_input(connection))
-        used += http1_read(connection, bytes + used, size_bytes - used);
+        used += (connection->session ? http2_read : http1_read)(connection, bytes + used,
+                                                                size_bytes - used);
     connection->is_feeding = false;
     return used;
 }
@@ -282,6 +288,8 @@ void connection_check(struct connection *connection)
     if ((connection->phase == PHASE_HEAD && has_waited(connection, limits->header_timeout_ms)) ||
         (connection->phase == PHASE_BODY && has_waited(connection, limits->body_timeout_ms)))
         http1_time_out(connection);
+    else if (connection->phase == PHASE_MULTIPLEXING)
+        http2_check(connection);
     else if (should_close(connection))
         connection_close(connection);
 }

@@ -1,25 +1,27 @@
 /* connection.h: one client's socket: reading, writing, back-pressure, time-outs and closing.
  *
- * A connection carries one exchange at a time. Requests that a client sends ahead wait unparsed in
- * a bounded backlog, so replies are in order, and a client that does not read is not served.
+ * Over HTTP/1 a connection carries one exchange at a time. Requests that a client sends ahead wait
+ * unparsed in a bounded backlog, so replies are in order, and a client that does not read is not
+ * served. HTTP/2's preface gives the connection to a session, which takes all input at once.
  *
  * Invariants:
  *   - The backlog is empty while the phase is one that takes input.
  *   - A connection is freed by the loop's own callbacks, once its socket has closed and its
  *     exchange has ended; never by a call that is still using it.
  *
- * Not here: what the bytes mean (http1.c). */
+ * Not here: what the bytes mean (http1.h, http2.h). */
 #pragma once
 
 #include "server/net/net.h"
 
 enum phase {
-    PHASE_IDLE,      /* between requests */
-    PHASE_HEAD,      /* reading a request line and headers */
-    PHASE_BODY,      /* reading a body */
-    PHASE_HANDLING,  /* the handler has the exchange */
-    PHASE_SENDING,   /* the client has yet to make room for the rest of the reply */
-    PHASE_LINGERING, /* dropping input, since closing with some unread would destroy the reply */
+    PHASE_IDLE,         /* between requests */
+    PHASE_HEAD,         /* reading a request line and headers */
+    PHASE_BODY,         /* reading a body */
+    PHASE_MULTIPLEXING, /* HTTP/2, whose streams have phases of their own */
+    PHASE_HANDLING,     /* the handler has the exchange */
+    PHASE_SENDING,      /* the client has yet to make room for the rest of the reply */
+    PHASE_LINGERING,    /* dropping input, since closing with some unread would destroy the reply */
     PHASE_CLOSING,
     PHASE_CLOSED, /* but the handler still has the exchange */
 };
@@ -29,6 +31,7 @@ struct connection {
     struct net *net;
     struct connection *next, *previous;
     struct message *message; /* the exchange under way, if any */
+    struct session *session; /* once it speaks HTTP/2 */
 
     enum phase phase;
     uint64_t since_ms;   /* when the phase began, or last made progress */
@@ -39,7 +42,7 @@ struct connection {
     size_t backlog_bytes, backlog_offset;
 
     bool is_excess;      /* over --max-connections */
-    bool is_feeding;     /* http1_read() is on the stack */
+    bool is_feeding;     /* the protocol's read is on the stack */
     bool is_throttled;   /* not reading, because the backlog is full */
     bool has_lost_input; /* the backlog could not grow, so this exchange is the last */
     bool has_ended;      /* the client will send no more, though it may still read */
@@ -53,7 +56,7 @@ bool connection_accept(struct net *net, union socket *listener);
 /* Enforces the phase's time-out. */
 void connection_check(struct connection *connection);
 
-/* Closes it if no request has begun. */
+/* Closes it if no request has begun, and over HTTP/2 tells the client to begin no more. */
 void connection_drain(struct connection *connection);
 
 /* Closes at once, and cancels the exchange. Harmless if it is closed. */
@@ -83,5 +86,5 @@ enum sequel {
     SEQUEL_LINGER, /* it may still be sending */
 };
 
-/* The exchange has ended, and `message` is NULL. */
+/* The exchange has ended, and `message` is NULL; or the session has. */
 void connection_continue(struct connection *connection, enum sequel sequel);

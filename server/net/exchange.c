@@ -2,9 +2,9 @@
 
 #include <strings.h>
 
-const char *exchange_header(const struct exchange *exchange, const char *name)
+const char *headers_find(const char *headers, const char *name)
 {
-    for (const char *at = exchange->headers; *at;) {
+    for (const char *at = headers; *at;) {
         const char *value = at + strlen(at) + 1;
         if (strcasecmp(at, name) == 0)
             return value;

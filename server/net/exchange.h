@@ -3,6 +3,9 @@
  * The transport makes the exchange and gives it to the handler, which replies exactly once, at once
  * or later, even if the client has left by then. The reply ends the handler's use of the exchange.
  *
+ * Each message of a gRPC call is an exchange, with the call's path and headers. Its reply is a
+ * message too, or a failure that ends the call.
+ *
  * Threads: an exchange belongs to its loop. While the handler has it, the transport touches neither
  * the arenas nor the body, so the handler may lend those to another thread. */
 #pragma once
@@ -11,6 +14,9 @@
 #include "server/buffer.h"
 
 #define REPLY_MAX_HEADERS 4
+
+/* A gRPC message of up to this size is not charged to the quota. */
+#define SMALL_MESSAGE_BYTES ((size_t)1024)
 
 /* The HTTP status codes that are used by name. Others come from status_http(). */
 enum {
@@ -36,6 +42,10 @@ struct reply {
     int status;
     struct header headers[REPLY_MAX_HEADERS]; /* copied; the transport adds those for framing */
     const struct buffer *body;                /* its bytes are in the exchange's arenas */
+
+    /* gRPC takes only the body, or in its place these, which are copied. */
+    enum status failure;
+    const char *failure_text;
 };
 
 struct exchange {
@@ -46,8 +56,9 @@ struct exchange {
     const char *method;
     const char *path;    /* still percent-encoded, without the query */
     const char *headers; /* a name, its value, the next name..., each with a NUL; then one more */
-    char *body;          /* aligned for any type, with a NUL after it */
+    char *body;          /* with a NUL after it; its start is aligned, or a message's end */
     size_t body_bytes;
+    bool is_compressed; /* a gRPC message, by its flag */
 
     /* The handler's, optional. Runs at most once, if the client leaves before the reply. */
     void (*on_cancel)(void *context);
@@ -65,13 +76,24 @@ struct handler {
      * no body, and the method, the path and the headers are empty unless they have all come. */
     void (*refuse)(void *context, struct exchange *exchange, int status, const char *message);
 
+    /* A gRPC call begins. Fails if there is no such RPC, or says whether it takes many messages. */
+    enum status (*open_call)(const char *path, bool *is_streaming, struct error *err);
+
+    /* One message of a call that has opened is complete. */
+    void (*serve_message)(void *context, struct exchange *exchange);
+
     void *context;
 };
 
 /* The value of the first header with this name, in any case, or NULL. */
-const char *exchange_header(const struct exchange *exchange, const char *name);
+const char *headers_find(const char *headers, const char *name);
 
-/* If the body has failed to allocate, the connection is closed instead. */
+static inline const char *exchange_header(const struct exchange *exchange, const char *name)
+{
+    return headers_find(exchange->headers, name);
+}
+
+/* If the body has failed to allocate, the connection or the stream is closed instead. */
 static inline void exchange_reply(struct exchange *exchange, const struct reply *reply)
 {
     exchange->send(exchange, reply);

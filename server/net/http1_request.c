@@ -2,59 +2,29 @@
  *
  * llhttp's callbacks only gather bytes. The parser pauses after the head and after the body, and
  * every decision is made out here, where the message is free to end. */
-#include <inttypes.h>
 #include <strings.h>
 
+#include "server/net/http2.h"
 #include "server/net/message.h"
 
 /* An ordinary head fits in this, which is not charged to the quota. */
 #define FREE_HEAD_BYTES (2 * KIB)
 
-/* The body's time-out restarts after each stretch of this size, so a trickle does not count. */
-#define BODY_STRETCH_BYTES (64 * KIB)
+/* Not a refusal: the bytes are HTTP/2's preface. */
+#define SWITCH_TO_HTTP2 101
 
 static const struct net_limits *limits_of(const struct message *message)
 {
     return &message->connection->net->limits;
 }
 
-static enum status reserve(struct message *message, struct gathering *gathering, size_t capacity,
-                           struct error *err)
-{
-    char *bytes = arena_alloc(&message->exchange.arena, capacity + 1);
-    if (!bytes)
-        return arena_fail(&message->exchange.arena, err);
-
-    if (gathering->size_bytes > 0)
-        memcpy(bytes, gathering->bytes, gathering->size_bytes);
-    gathering->bytes = bytes;
-    gathering->capacity = capacity;
-    return ST_OK;
-}
-
 /* Returns what a parser callback should. The caller keeps the total within `limit_bytes`. */
 static int gather(struct message *message, struct gathering *gathering, const char *bytes,
                   size_t size_bytes, size_t limit_bytes)
 {
-    size_t total_bytes = gathering->size_bytes + size_bytes;
-    if (total_bytes > gathering->capacity) {
-        size_t capacity = MAX(total_bytes, MIN(2 * total_bytes, limit_bytes));
-        message->status = reserve(message, gathering, capacity, message->err);
-        if (message->status != ST_OK)
-            return -1;
-    }
-
-    memcpy(gathering->bytes + gathering->size_bytes, bytes, size_bytes);
-    gathering->size_bytes = total_bytes;
-    return 0;
-}
-
-static enum status fail_body_size(const struct message *message, uint64_t size_bytes,
-                                  const char *qualifier, struct error *err)
-{
-    return fail(err, ST_TOO_LARGE,
-                "the body has %s%" PRIu64 " bytes, over the limit of %zu (--max-body-bytes)",
-                qualifier, size_bytes, limits_of(message)->max_body_bytes);
+    message->status = gathering_append(gathering, &message->exchange.arena, bytes, size_bytes,
+                                       limit_bytes, message->err);
+    return message->status == ST_OK ? 0 : -1;
 }
 
 /* The parser's callbacks. */
@@ -81,16 +51,17 @@ static int on_head_text_end(llhttp_t *parser)
 static int on_body(llhttp_t *parser, const char *bytes, size_t size_bytes)
 {
     struct message *message = parser->data;
-    size_t before = message->body.size_bytes;
-    size_t limit_bytes = limits_of(message)->max_body_bytes;
-    if (size_bytes > limit_bytes - before) {
-        message->status = fail_body_size(message, before + size_bytes, "at least ", message->err);
+    const struct net_limits *limits = limits_of(message);
+    message->status =
+        limits_check_body(limits, message->body.size_bytes + size_bytes, true, message->err);
+    if (message->status != ST_OK)
         return -1;
-    }
 
-    if ((before + size_bytes) / BODY_STRETCH_BYTES != before / BODY_STRETCH_BYTES)
+    if (gathering_makes_headway(&message->body, size_bytes))
         connection_enter(message->connection, PHASE_BODY);
-    return size_bytes > 0 ? gather(message, &message->body, bytes, size_bytes, limit_bytes) : 0;
+    return size_bytes > 0
+               ? gather(message, &message->body, bytes, size_bytes, limits->max_body_bytes)
+               : 0;
 }
 
 static int on_part_end(llhttp_t *parser)
@@ -183,7 +154,7 @@ static int parse(struct message *message, const char *bytes, size_t *size_bytes,
     message->err = NULL;
 
     *is_complete = result == HPE_PAUSED;
-    if (*is_complete) {
+    if (*is_complete || result == HPE_PAUSED_H2_UPGRADE) {
         *size_bytes = (size_t)(llhttp_get_error_pos(parser) - bytes);
         llhttp_resume(parser);
     }
@@ -193,7 +164,7 @@ static int parse(struct message *message, const char *bytes, size_t *size_bytes,
     if (message->status != ST_OK)
         return status_http(message->status);
     if (result == HPE_PAUSED_H2_UPGRADE)
-        return fail(err, CODE_BAD_REQUEST, "HTTP/2 is not supported; use HTTP/1.1");
+        return SWITCH_TO_HTTP2;
     return fail(err, CODE_BAD_REQUEST, "malformed HTTP: %s", llhttp_get_error_reason(parser));
 }
 
@@ -251,11 +222,11 @@ static enum status admit_body(struct message *message, struct error *err)
         return ST_OK;
     }
 
-    if (parser->content_length > limits_of(message)->max_body_bytes)
-        return fail_body_size(message, parser->content_length, "", err);
+    TRY(limits_check_body(limits_of(message), parser->content_length, false, err));
     if (parser->content_length == 0)
         return ST_OK;
-    return reserve(message, &message->body, (size_t)parser->content_length, err);
+    return gathering_reserve(&message->body, &message->exchange.arena,
+                             (size_t)parser->content_length, err);
 }
 
 static int accept_head(struct message *message, struct error *err)
@@ -300,9 +271,16 @@ static int read_head(struct message *message, const char *bytes, size_t *size_by
     message->head_wire_bytes += *size_bytes;
     if (message->head_wire_bytes < limit_bytes)
         return 0;
-    return fail(err, CODE_HEADERS_TOO_LARGE,
-                "the request line and headers are over the limit of %zu bytes (--max-header-bytes)",
-                limit_bytes);
+    limits_word_large_head(limits_of(message), err);
+    return CODE_HEADERS_TOO_LARGE;
+}
+
+static void switch_to_http2(struct connection *connection)
+{
+    connection->message->sequel = SEQUEL_NEXT_REQUEST;
+    http1_sent(connection);
+    if (connection->phase == PHASE_IDLE)
+        http2_start(connection);
 }
 
 size_t http1_read(struct connection *connection, const char *bytes, size_t size_bytes)
@@ -331,7 +309,9 @@ size_t http1_read(struct connection *connection, const char *bytes, size_t size_
         refusal = parse(message, bytes + head_bytes, &body_bytes, &is_complete, &err);
     }
 
-    if (refusal)
+    if (refusal == SWITCH_TO_HTTP2)
+        switch_to_http2(connection);
+    else if (refusal)
         refuse(message, refusal, &err);
     else if (is_complete)
         serve(message);
@@ -343,11 +323,9 @@ void http1_time_out(struct connection *connection)
     const struct net_limits *limits = &connection->net->limits;
     struct error err;
     if (connection->phase == PHASE_HEAD)
-        error_set(&err, "the headers took longer than the limit of %zu ms (--header-timeout)",
-                  limits->header_timeout_ms);
+        limits_word_slow_head(limits, &err);
     else
-        error_set(&err, "the body stalled after %zu bytes, for over %zu ms (--body-timeout)",
-                  connection->message->body.size_bytes, limits->body_timeout_ms);
+        limits_word_slow_body(limits, connection->message->body.size_bytes, &err);
     refuse(connection->message, CODE_TIMEOUT, &err);
 }
 

@@ -5,13 +5,8 @@
 
 #include <llhttp.h>
 
+#include "server/net/gathering.h"
 #include "server/net/http1.h"
-
-/* Bytes that arrive in parts, with room for a NUL after them. */
-struct gathering {
-    char *bytes;
-    size_t size_bytes, capacity;
-};
 
 struct message {
     struct exchange exchange;

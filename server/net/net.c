@@ -22,11 +22,14 @@ void net_init(struct net *net)
 {
     uv_timer_init(net->loop, &net->sweep);
     net->sweep.data = net;
+    uv_idle_init(net->loop, &net->flush);
+    net->flush.data = net;
 }
 
 void net_fini(struct net *net)
 {
     uv_close((uv_handle_t *)&net->sweep, NULL);
+    uv_close((uv_handle_t *)&net->flush, NULL);
 }
 
 enum status net_listen(struct net *net, const char *address, struct error *err)

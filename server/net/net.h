@@ -6,21 +6,13 @@
 #include "base/macros.h"
 #include "base/quota.h"
 #include "server/net/exchange.h"
+#include "server/net/limits.h"
 
 #define READ_BUFFER_BYTES (64 * KIB)
+#define WRITE_BUFFER_BYTES (96 * KIB)
 
 /* How many connections past the limit may linger, so that their refusal reaches them. */
 #define MAX_EXCESS_CONNECTIONS 256
-
-struct net_limits {
-    size_t max_connections;
-    size_t max_header_bytes;
-    size_t max_body_bytes;
-    size_t header_timeout_ms;
-    size_t body_timeout_ms;
-    size_t send_timeout_ms;
-    size_t idle_timeout_ms;
-};
 
 /* A socket of either family. */
 union socket {
@@ -57,8 +49,13 @@ struct net {
      * connections, and keeps the loop alive until the last of their exchanges has ended. */
     uv_timer_t sweep;
 
-    /* Shared, since a connection deals with what it has read before the next one reads. */
+    /* HTTP/2 sessions with something to send, and what sends it before the loop next waits. */
+    struct session *awake_sessions;
+    uv_idle_t flush;
+
+    /* Shared, since a connection deals with what it has read or framed before the next one does. */
     char read_buffer[READ_BUFFER_BYTES];
+    char write_buffer[WRITE_BUFFER_BYTES];
 };
 
 void net_init(struct net *net);

@@ -5,6 +5,7 @@ pytest.register_assert_rewrite("client", "daemon")
 from daemon import Daemon  # noqa: E402  (after the line above, so that its asserts explain)
 from mock_hub import MockHub  # noqa: E402
 from texts import model_flags  # noqa: E402
+from wire import echo_flags  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -25,4 +26,11 @@ def hub(tmp_path):
 def text_daemon():
     """Likewise, with the tiny text models."""
     with Daemon(*model_flags()) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def echo(tmp_path_factory):
+    """Likewise, with an identity for each datatype."""
+    with Daemon(*echo_flags(tmp_path_factory.mktemp("echo"))) as running:
         yield running

@@ -106,7 +106,7 @@ def test_a_client_that_has_shut_down_its_sending_side_gets_its_replies(daemon):
     ("data", "status", "message"),
     [
         (b"hello there\r\n\r\n", 400, "malformed HTTP"),
-        (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400, "HTTP/2 is not supported"),
+        (b"PRI * HTTP/2.0\r\n\r\nMS\r\n\r\n", 400, "malformed HTTP"),
         (b"GET /v2 HTTP/2.0\r\n\r\n", 400, "HTTP/2.0 is not supported"),
         (POST + b"A: b\r\n c\r\n\r\n", 400, "folded"),
         (POST + b"A : b\r\n\r\n", 400, "malformed HTTP"),

@@ -19,13 +19,10 @@ from wire import (
     slow_request,
     softmax_json,
     tensor,
+    wait_for_no_memory_held,
 )
 
 pytestmark = pytest.mark.threads
-
-
-def wait_for_no_memory_held(daemon):
-    wait_until(lambda: daemon.metric("tensord_inflight_bytes") == 0, "memory to be returned")
 
 
 def outer_product(size):

@@ -7,51 +7,24 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 import tritonclient.http.aio
-from daemon import Daemon
-from onnx import TensorProto, helper
-from tritonclient.utils import InferenceServerException, triton_to_np_dtype
-from wire import JSON_LENGTH, SOFTMAX, assert_refused, save_model, softmax_json, tensor
+from tritonclient.utils import InferenceServerException
+from wire import (
+    JSON_LENGTH,
+    ODD_NAME,
+    ONNX_TYPES,
+    SOFTMAX,
+    assert_refused,
+    extremes,
+    softmax_json,
+    tensor,
+)
 
 pytestmark = pytest.mark.threads
-
-INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
-ONNX_TYPES = {name: getattr(TensorProto, name) for name in ["BOOL", *INTEGERS]} | {
-    "FP16": TensorProto.FLOAT16,
-    "BF16": TensorProto.BFLOAT16,
-    "FP32": TensorProto.FLOAT,
-    "FP64": TensorProto.DOUBLE,
-}
-ODD_NAME = 'org/é "m"'
-
-
-@pytest.fixture(scope="module")
-def echo(tmp_path_factory):
-    """Serves an identity for each datatype, named after it, and FP32's again as ODD_NAME."""
-    folder = tmp_path_factory.mktemp("echo")
-    flags = []
-    for name, kind in ONNX_TYPES.items():
-        nodes = [helper.make_node("Identity", ["x"], ["y"])]
-        ports = [("x", kind, ["n"])], [("y", kind, ["n"])]
-        flags += ["--model", save_model(folder / f"{name}.onnx", nodes, *ports)]
-    with Daemon(*flags, "--model", f"{ODD_NAME}={folder}/FP32.onnx") as running:
-        yield running
 
 
 def make_input(name, array, datatype="FP32", binary=True):
     result = triton.InferInput(name, list(array.shape), datatype)
     return result.set_data_from_numpy(array, binary_data=binary)
-
-
-def extremes(datatype):
-    dtype = triton_to_np_dtype(datatype)
-    if datatype == "BOOL":
-        return np.array([True, False, True])
-    if datatype in INTEGERS:
-        info = np.iinfo(dtype)
-        return np.array([info.min, info.max, info.max - 1, 0, 1], dtype)
-    info = np.finfo(dtype)
-    special = [np.nan, np.inf, -np.inf, -0.0, info.max, info.smallest_subnormal]
-    return np.array([*special, *np.random.default_rng(1).normal(size=5000)], dtype)
 
 
 def test_health_and_metadata(daemon):
@@ -201,7 +174,7 @@ def test_a_wrong_byte_count_is_refused(daemon, declared, sent, length, message):
         ("/v2/models/softmax/versions/2/infer", {}, 404, "has no version 2"),
         ("/v2/models/matmul/infer", {JSON_LENGTH: 0}, 400, "model 'matmul' takes 2"),
         (SOFTMAX, {"Content-Encoding": "gzip"}, 415, "'gzip' is not supported"),
-        (SOFTMAX, {"Content-Type": "application/x-protobuf"}, 415, "is not supported"),
+        (SOFTMAX, {"Content-Type": "application/grpc"}, 415, "gRPC has its own paths"),
     ],
 )
 def test_a_wrong_path_or_header_is_refused(daemon, path, headers, status, message):

@@ -7,11 +7,33 @@ import numpy as np
 import onnx
 from daemon import Reply, wait_until
 from onnx import TensorProto, helper
+from tritonclient.utils import triton_to_np_dtype
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 SOFTMAX = "/v2/models/softmax/infer"
 SLOW = "/v2/models/slow/infer"
 LIVE = b"GET /v2/health/live HTTP/1.1\r\nHost: t\r\n\r\n"
+
+INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+ONNX_TYPES = {name: getattr(TensorProto, name) for name in ["BOOL", *INTEGERS]} | {
+    "FP16": TensorProto.FLOAT16,
+    "BF16": TensorProto.BFLOAT16,
+    "FP32": TensorProto.FLOAT,
+    "FP64": TensorProto.DOUBLE,
+}
+ODD_NAME = 'org/é "m"'
+
+
+def extremes(datatype):
+    dtype = triton_to_np_dtype(datatype)
+    if datatype == "BOOL":
+        return np.array([True, False, True])
+    if datatype in INTEGERS:
+        info = np.iinfo(dtype)
+        return np.array([info.min, info.max, info.max - 1, 0, 1], dtype)
+    info = np.finfo(dtype)
+    special = [np.nan, np.inf, -np.inf, -0.0, info.max, info.smallest_subnormal]
+    return np.array([*special, *np.random.default_rng(1).normal(size=5000)], dtype)
 
 
 def tensor(name="x", shape=(2,), datatype="FP32", **rest):
@@ -86,6 +108,16 @@ def save_model(path, nodes, inputs, outputs):
     return path
 
 
+def echo_flags(folder):
+    """Serves an identity for each datatype, named after it, and FP32's again as ODD_NAME."""
+    flags = []
+    for name, kind in ONNX_TYPES.items():
+        nodes = [helper.make_node("Identity", ["x"], ["y"])]
+        ports = [("x", kind, ["n"])], [("y", kind, ["n"])]
+        flags += ["--model", save_model(folder / f"{name}.onnx", nodes, *ports)]
+    return *flags, "--model", f"{ODD_NAME}={folder}/FP32.onnx"
+
+
 def save_slow_model(folder):
     """A chain of a thousand products of size n, from an input of only n floats."""
     nodes = [
@@ -100,6 +132,10 @@ def save_slow_model(folder):
 def one_stream_flags(folder):
     """For a daemon that `occupy` can hold up."""
     return "--model", save_slow_model(folder), "--device", "cpu", "--threads", 1
+
+
+def wait_for_no_memory_held(daemon):
+    wait_until(lambda: daemon.metric("tensord_inflight_bytes") == 0, "memory to be returned")
 
 
 def pending(daemon):

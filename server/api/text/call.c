@@ -150,7 +150,7 @@ static int start(const struct api_call *routed, const struct text_route *route, 
 void text_serve(const struct api_call *routed, const struct text_route *route)
 {
     struct error err;
-    int code = api_check_format(routed->exchange, &err);
+    int code = api_check_format(routed->exchange, false, &err);
     if (code == 0)
         code = start(routed, route, &err);
     if (code != 0)

@@ -1,0 +1,52 @@
+/* rpc.h: one message of a gRPC call, private to this folder.
+ *
+ * Every message lives the life of an inference, which takes a large or compressed one off the loop.
+ * Those that need no model end with decoding. */
+#pragma once
+
+#include "server/api/api.h"
+#include "server/protobuf.h"
+
+struct rpc_call {
+    struct inference inference;
+    const struct rpc *rpc;
+    const struct api *api;
+    struct exchange *exchange;
+
+    struct text message; /* inflated */
+    const char *id;      /* of an inference, once that is known */
+    struct buffer reply; /* its arena also holds the unpacked message */
+};
+
+/* Scans and unpacks the whole message. */
+MUST_CHECK enum status rpc_unpack(struct rpc_call *call, const ProtobufCMessageDescriptor *type,
+                                  void **out, struct error *err);
+
+/* To protobuf, an absent version is an empty one. */
+static inline enum status rpc_find_model(const struct rpc_call *call, const char *name,
+                                         const char *version, struct served_model **out,
+                                         struct error *err)
+{
+    return catalog_find(call->api->catalog, name, *version ? version : NULL, out, err);
+}
+
+/* Any thread. Each reads the message and writes the reply. */
+enum status rpc_server_live(struct rpc_call *call, struct error *err);
+enum status rpc_server_ready(struct rpc_call *call, struct error *err);
+enum status rpc_server_metadata(struct rpc_call *call, struct error *err);
+enum status rpc_model_ready(struct rpc_call *call, struct error *err);
+enum status rpc_model_metadata(struct rpc_call *call, struct error *err);
+enum status rpc_health_check(struct rpc_call *call, struct error *err);
+enum status rpc_reflect(struct rpc_call *call, struct error *err);
+
+/* Any thread. Reads a ModelInferRequest into the inference, and finds its model if the route has
+ * not. Tensors may point into the message. */
+enum status rpc_decode_infer(struct rpc_call *call, struct error *err);
+
+/* Any thread. Writes a ModelInferResponse, for a stream inside a ModelStreamInferResponse. The
+ * outputs are attached, not copied. */
+MUST_CHECK enum status rpc_encode_infer(struct rpc_call *call, bool is_for_stream,
+                                        struct error *err);
+
+/* Replaces the reply with a ModelStreamInferResponse that reports the failure. */
+void rpc_encode_stream_failure(struct rpc_call *call, const struct error *failure);

@@ -1,0 +1,172 @@
+/* service.c: the table of RPCs, and the life of one message. */
+#include "server/api/grpc/service.h"
+
+#include "server/api/grpc/rpc.h"
+#include "server/api/reply.h"
+#include "server/inflate.h"
+
+/* Packed numbers take about 0.2 ms at this size, and raw tensors far less. */
+#define QUICK_MESSAGE_BYTES (64 * KIB)
+
+struct rpc {
+    const char *path;
+    enum status (*decode)(struct rpc_call *call, struct error *err);
+    void (*finish)(struct rpc_call *call, enum status status, const struct error *err);
+    bool is_streaming;
+};
+
+/* The ways to finish. */
+
+static void finish_message(struct rpc_call *call, enum status status, const struct error *err)
+{
+    struct reply reply = {.body = &call->reply, .failure = status, .failure_text = err->text};
+    exchange_reply(call->exchange, &reply);
+}
+
+/* A request that fails says so in its reply, and the stream stays open. */
+static void finish_stream_infer(struct rpc_call *call, enum status status, const struct error *err)
+{
+    if (status != ST_OK)
+        rpc_encode_stream_failure(call, err);
+    finish_message(call, ST_OK, err);
+}
+
+static void finish_http(struct rpc_call *call, enum status status, const struct error *err)
+{
+    struct reply reply = {CODE_OK, {{"Content-Type", PROTOBUF_TYPE}}, .body = &call->reply};
+    if (status == ST_OK)
+        reply_results(call->exchange, reply, &call->inference);
+    else
+        reply_error(call->exchange, status_http(status), err->text);
+}
+
+#define INFERENCE "/inference.GRPCInferenceService/"
+#define REFLECTION(version) "/grpc.reflection." version ".ServerReflection/ServerReflectionInfo"
+
+static const struct rpc rpcs[] = {
+    {INFERENCE "ModelInfer", rpc_decode_infer, finish_message, false},
+    {INFERENCE "ModelStreamInfer", rpc_decode_infer, finish_stream_infer, true},
+    {INFERENCE "ServerLive", rpc_server_live, finish_message, false},
+    {INFERENCE "ServerReady", rpc_server_ready, finish_message, false},
+    {INFERENCE "ServerMetadata", rpc_server_metadata, finish_message, false},
+    {INFERENCE "ModelReady", rpc_model_ready, finish_message, false},
+    {INFERENCE "ModelMetadata", rpc_model_metadata, finish_message, false},
+    {"/grpc.health.v1.Health/Check", rpc_health_check, finish_message, false},
+    {REFLECTION("v1"), rpc_reflect, finish_message, true},
+    {REFLECTION("v1alpha"), rpc_reflect, finish_message, true},
+};
+
+static const struct rpc *find_rpc(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(rpcs); i++)
+        if (strcmp(rpcs[i].path, path) == 0)
+            return &rpcs[i];
+    return NULL;
+}
+
+enum status grpc_open_call(const char *path, bool *is_streaming, struct error *err)
+{
+    const struct rpc *rpc = find_rpc(path);
+    if (rpc) {
+        *is_streaming = rpc->is_streaming;
+        return ST_OK;
+    }
+
+    const char *slash = strrchr(path, '/');
+    size_t service_length = slash && slash > path ? (size_t)(slash + 1 - path) : SIZE_MAX;
+    const char *separator = "; this service has ";
+    error_set(err, "the RPC %.200s is not supported", path);
+    for (size_t i = 0; i < COUNT_OF(rpcs); i++) {
+        if (strncmp(rpcs[i].path, path, service_length) == 0) {
+            error_append(err, "%s%s", separator, rpcs[i].path + service_length);
+            separator = ", ";
+        }
+    }
+    return ST_UNSUPPORTED;
+}
+
+/* The steps of a message. */
+
+enum status rpc_unpack(struct rpc_call *call, const ProtobufCMessageDescriptor *type, void **out,
+                       struct error *err)
+{
+    TRY(protobuf_scan(type, call->message, call->api->max_protobuf_fields, err));
+    return protobuf_unpack(type, call->message, call->reply.arena, out, err);
+}
+
+static enum status inflate_message(struct rpc_call *call, struct error *err)
+{
+    const char *encoding = exchange_header(call->exchange, "grpc-encoding");
+    if (!encoding || strcmp(encoding, "identity") == 0)
+        return fail(err, ST_INVALID, "the message is compressed, but grpc-encoding names no way");
+    return inflate_body(encoding, call->message, call->api->max_body_bytes, &call->exchange->arena,
+                        &call->message, err);
+}
+
+static enum status decode(struct inference *inference, struct error *err)
+{
+    struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
+    struct exchange *exchange = call->exchange;
+    if (exchange->is_compressed)
+        TRY(inflate_message(call, err));
+
+    /* Health and metadata work with no quota left. */
+    bool is_free =
+        call->rpc->decode != rpc_decode_infer && call->message.length <= SMALL_MESSAGE_BYTES;
+    call->reply.arena = is_free ? &exchange->spare : &exchange->arena;
+    return call->rpc->decode(call, err);
+}
+
+static enum status encode(struct inference *inference, struct error *err)
+{
+    struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
+    return rpc_encode_infer(call, call->rpc->is_streaming, err);
+}
+
+/* Only the id is copied. */
+static bool is_slow_to_encode(const struct inference *inference)
+{
+    const struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
+    return strnlen(call->id, QUICK_MESSAGE_BYTES) == QUICK_MESSAGE_BYTES;
+}
+
+static void finish(struct inference *inference, enum status status, const struct error *err)
+{
+    struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
+    call->rpc->finish(call, status, err);
+}
+
+static void start(const struct api_call *routed, const struct rpc *rpc)
+{
+    static const struct inference_ops ops = {decode, encode, is_slow_to_encode, finish};
+    struct exchange *exchange = routed->exchange;
+
+    struct rpc_call *call = ARENA_NEW(&exchange->spare, struct rpc_call, 1);
+    if (!call) {
+        struct error err;
+        struct rpc_call failed = {.exchange = exchange};
+        enum status status = fail_no_memory(&err);
+        (rpc->is_streaming ? finish_message : rpc->finish)(&failed, status, &err);
+        return;
+    }
+
+    call->rpc = rpc;
+    call->api = routed->api;
+    call->exchange = exchange;
+    call->message = (struct text){exchange->body, exchange->body_bytes};
+    call->inference.ops = &ops;
+    call->inference.is_slow_to_decode =
+        exchange->is_compressed || exchange->body_bytes > QUICK_MESSAGE_BYTES;
+    api_start_inference(routed, &call->inference);
+}
+
+void grpc_serve_message(void *api, struct exchange *exchange)
+{
+    start(&(struct api_call){.api = api, .exchange = exchange}, find_rpc(exchange->path));
+}
+
+void serve_infer_protobuf(const struct api_call *routed)
+{
+    static const struct rpc over_http = {.decode = rpc_decode_infer, .finish = finish_http};
+    start(routed, &over_http);
+}

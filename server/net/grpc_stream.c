@@ -1,0 +1,345 @@
+/* grpc_stream.c: an HTTP/2 stream that carries a gRPC call: messages in, messages out, a status.
+ *
+ * A streaming call has several messages at the handler at once, so that they can share a batch.
+ * Past a bound, input waits in a backlog and the client's window stays shut, so a client that does
+ * not read is not served. */
+#include <stdalign.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "server/net/grpc_text.h"
+#include "server/net/stream.h"
+#include "server/number.h"
+
+/* A call takes no further message while it has this many, or this much of them. */
+#define MAX_TURNS 64
+#define MAX_TURN_BODY_BYTES (16 * MIB)
+
+/* Clients show another error in place of trailers that are over 8 KiB. */
+#define STATUS_TEXT_BYTES (2 * KIB)
+
+/* Writing. */
+
+static const struct header opening_headers[] = {
+    {":status", "200"},
+    {"content-type", "application/grpc"},
+    {"grpc-accept-encoding", "identity,deflate,gzip"},
+};
+
+/* The call's last frame, which is also its first if there has been no message. */
+static void send_status(struct stream *stream, enum status status, const char *text)
+{
+    struct header headers[COUNT_OF(opening_headers) + 2];
+    size_t count = stream->grpc.has_sent_headers ? 0 : COUNT_OF(opening_headers);
+    memcpy(headers, opening_headers, sizeof opening_headers);
+
+    char code[NUMBER_MAX_BYTES + 1];
+    code[number_format_unsigned(code, (uint64_t)status_grpc(status))] = '\0';
+    headers[count++] = (struct header){"grpc-status", code};
+
+    char encoded[STATUS_TEXT_BYTES];
+    if (status != ST_OK) {
+        grpc_encode_message(encoded, sizeof encoded, text ? text : "out of memory");
+        headers[count++] = (struct header){"grpc-message", encoded};
+        log_debug("refused a gRPC call: %s", encoded);
+    }
+    stream_send_headers(stream, headers, count, true);
+
+    stream->grpc.has_sent_status = true;
+    stream->phase = STREAM_DONE;
+    stream_drop_arriving(stream);
+    stream_drop_turns(stream);
+}
+
+/* Sends whatever is next, if that is ready. The status thus waits behind all of the data. */
+static void advance(struct stream *stream)
+{
+    struct grpc_state *call = &stream->grpc;
+    const struct turn *turn = stream->first;
+    if (stream->is_sending || call->has_sent_status)
+        return;
+
+    if (!turn) {
+        if (stream->phase == STREAM_DONE)
+            send_status(stream, call->status, call->status_text);
+    } else if (turn->failure != ST_OK) {
+        send_status(stream, turn->failure, turn->failure_text);
+    } else if (turn->state == TURN_ANSWERED) {
+        if (!call->has_sent_headers)
+            stream_send_headers(stream, opening_headers, COUNT_OF(opening_headers), false);
+        call->has_sent_headers = true;
+        stream_send_reply(stream, false);
+    }
+}
+
+/* The messages that came before still get their replies. */
+static void refuse(struct stream *stream, enum status status, int code, const struct error *err)
+{
+    (void)code;
+    struct grpc_state *call = &stream->grpc;
+    free(call->status_text);
+    call->status = status;
+    call->status_text = strdup(err->text);
+
+    stream->phase = STREAM_DONE;
+    stream_drop_arriving(stream);
+    advance(stream);
+}
+
+/* Ends the call, and cancels its work, if its deadline has passed. */
+static bool expire(struct stream *stream)
+{
+    struct grpc_state *call = &stream->grpc;
+    if (call->deadline_ns == 0 || clock_now_ns() < call->deadline_ns)
+        return false;
+
+    struct error err;
+    error_set(&err, "the deadline has passed (grpc-timeout %s)",
+              stream_header(stream, "grpc-timeout"));
+    call->deadline_ns = 0;
+    stream_drop_turns(stream);
+    stream_fail(stream, ST_EXPIRED, &err);
+    return true;
+}
+
+static enum status frame_reply(struct turn *turn, const struct buffer *body, struct error *err)
+{
+    TRY(buffer_status(body, err));
+    if (body->size_bytes > UINT32_MAX)
+        return fail(err, ST_TOO_LARGE, "the reply has %zu bytes, and a gRPC message holds 4 GiB",
+                    body->size_bytes);
+
+    for (int i = 1; i < GRPC_PREFIX_BYTES; i++)
+        turn->prefix[i] = (char)(body->size_bytes >> 8 * (GRPC_PREFIX_BYTES - 1 - i));
+    turn->piece = (struct piece){body->first, turn->prefix, GRPC_PREFIX_BYTES};
+    turn->unsent_bytes = GRPC_PREFIX_BYTES + body->size_bytes;
+    return ST_OK;
+}
+
+static void answer(struct turn *turn, const struct reply *reply)
+{
+    struct stream *stream = turn->stream;
+    struct error err;
+    bool is_failure = reply->failure != ST_OK;
+    turn->failure = is_failure ? reply->failure : frame_reply(turn, reply->body, &err);
+    if (turn->failure != ST_OK)
+        turn->failure_text =
+            arena_strdup(&turn->exchange.spare, is_failure ? reply->failure_text : err.text);
+
+    if (!expire(stream))
+        advance(stream);
+}
+
+/* Reading. */
+
+static enum status open_call(struct stream *stream, struct error *err)
+{
+    struct grpc_state *call = &stream->grpc;
+    const char *method = stream_header(stream, ":method");
+    if (strcmp(method, "POST") != 0)
+        return fail(err, ST_INVALID, "a gRPC call is a POST, not a %.20s", method);
+
+    const char *timeout = stream_header(stream, "grpc-timeout");
+    int64_t timeout_ns;
+    if (timeout && !grpc_parse_timeout(timeout, &timeout_ns))
+        return fail(err, ST_INVALID,
+                    "grpc-timeout must be up to 8 digits and one of H M S m u n, not '%.40s'",
+                    timeout);
+    if (timeout)
+        call->deadline_ns = clock_now_ns() + (uint64_t)timeout_ns;
+
+    const struct handler *handler = &session_net(stream->session)->handler;
+    TRY(handler->open_call(stream_header(stream, ":path"), &call->is_streaming, err));
+
+    /* The one message of a unary call is due from the start, under the body's time-out. */
+    return call->is_streaming ? ST_OK : stream_begin_turn(stream, err);
+}
+
+static void begin(struct stream *stream)
+{
+    struct error err;
+    enum status status = open_call(stream, &err);
+    if (status != ST_OK)
+        stream_fail(stream, status, &err);
+}
+
+static enum status fail_stopping(struct error *err)
+{
+    return fail(err, ST_UNAVAILABLE, "the server is stopping; open a new stream");
+}
+
+/* The message's first byte has come. */
+static enum status begin_message(struct stream *stream, struct error *err)
+{
+    if (!stream->grpc.is_streaming)
+        return stream->arriving->body.bytes
+                   ? fail(err, ST_INVALID, "this RPC takes one message, and a second has come")
+                   : ST_OK;
+    if (session_net(stream->session)->is_draining)
+        return fail_stopping(err);
+
+    stream->heard_ms = session_now_ms(stream->session);
+    return stream_begin_turn(stream, err);
+}
+
+/* Its prefix has come. A large tensor is the last field of its message, so aligning the message's
+ * end aligns the tensor, which can then be used where it lies. */
+static enum status reserve_message(struct stream *stream, struct error *err)
+{
+    const uint8_t *prefix = stream->grpc.prefix;
+    size_t size_bytes = 0;
+    for (int i = 1; i < GRPC_PREFIX_BYTES; i++)
+        size_bytes = size_bytes << 8 | prefix[i];
+
+    if (prefix[0] > 1)
+        return fail(err, ST_INVALID, "a message starts with a flag of 0 or 1, not %d", prefix[0]);
+    TRY(limits_check_body(stream_limits(stream), size_bytes, false, err));
+
+    struct exchange *exchange = &stream->arriving->exchange;
+    struct arena *arena = size_bytes <= SMALL_MESSAGE_BYTES ? &exchange->spare : &exchange->arena;
+    size_t end = ROUND_UP(size_bytes, alignof(max_align_t));
+    char *bytes = arena_alloc(arena, end + 1);
+    if (!bytes)
+        return arena_fail(arena, err);
+
+    exchange->is_compressed = prefix[0];
+    stream->arriving->body = (struct gathering){bytes + end - size_bytes, 0, size_bytes};
+    return ST_OK;
+}
+
+static void serve(struct stream *stream)
+{
+    const struct handler *handler = &session_net(stream->session)->handler;
+    if (!expire(stream))
+        handler->serve_message(handler->context, stream_hand_over(stream));
+}
+
+/* Takes input up to the end of a prefix or of a message, and adds how much to `used`. */
+static enum status read_part(struct stream *stream, const char *bytes, size_t size_bytes,
+                             size_t *used, struct error *err)
+{
+    struct grpc_state *call = &stream->grpc;
+    if (call->prefix_bytes == 0)
+        TRY(begin_message(stream, err));
+
+    struct gathering *body = &stream->arriving->body;
+    if (call->prefix_bytes < GRPC_PREFIX_BYTES) {
+        size_bytes = MIN(size_bytes, GRPC_PREFIX_BYTES - call->prefix_bytes);
+        memcpy(call->prefix + call->prefix_bytes, bytes, size_bytes);
+        call->prefix_bytes += size_bytes;
+        if (call->prefix_bytes == GRPC_PREFIX_BYTES)
+            TRY(reserve_message(stream, err));
+    } else {
+        size_bytes = MIN(size_bytes, body->capacity - body->size_bytes);
+        if (gathering_makes_headway(body, size_bytes))
+            stream->heard_ms = session_now_ms(stream->session);
+        memcpy(body->bytes + body->size_bytes, bytes, size_bytes);
+        body->size_bytes += size_bytes;
+    }
+    *used += size_bytes;
+
+    if (call->prefix_bytes == GRPC_PREFIX_BYTES && body->size_bytes == body->capacity) {
+        call->prefix_bytes = 0;
+        if (call->is_streaming)
+            serve(stream);
+    }
+    return ST_OK;
+}
+
+static bool takes_input(const struct stream *stream)
+{
+    bool has_room = stream->turn_count < MAX_TURNS && stream->turn_body_bytes < MAX_TURN_BODY_BYTES;
+    return stream->phase == STREAM_BODY && has_room;
+}
+
+/* Returns how many of the bytes it has taken. */
+static size_t read_messages(struct stream *stream, const char *bytes, size_t size_bytes)
+{
+    size_t used = 0;
+    while (used < size_bytes && takes_input(stream)) {
+        struct error err;
+        enum status status = read_part(stream, bytes + used, size_bytes - used, &used, &err);
+        if (status != ST_OK)
+            stream_fail(stream, status, &err);
+    }
+    return used;
+}
+
+static void take(struct stream *stream, const char *bytes, size_t size_bytes)
+{
+    struct grpc_state *call = &stream->grpc;
+    size_t used = call->backlog.bytes ? 0 : read_messages(stream, bytes, size_bytes);
+    stream_make_room(stream, used);
+    if (used == size_bytes || stream->phase != STREAM_BODY)
+        return;
+
+    struct error err;
+    enum status status = gathering_append(&call->backlog, &call->backlog_arena, bytes + used,
+                                          size_bytes - used, STREAM_WINDOW_BYTES, &err);
+    if (status != ST_OK)
+        stream_fail(stream, status, &err);
+}
+
+static void end(struct stream *stream)
+{
+    const struct grpc_state *call = &stream->grpc;
+    if (call->backlog.bytes)
+        return;
+
+    if (call->prefix_bytes > 0 || (stream->arriving && !stream->arriving->body.bytes)) {
+        struct error err;
+        error_set(&err, "the call ended %s a message", call->prefix_bytes ? "within" : "without");
+        stream_fail(stream, ST_INVALID, &err);
+        return;
+    }
+
+    stream->phase = STREAM_DONE;
+    if (stream->arriving)
+        serve(stream);
+    else
+        advance(stream);
+}
+
+static void replay_backlog(struct stream *stream)
+{
+    struct grpc_state *call = &stream->grpc;
+    size_t offset = call->backlog_offset;
+    call->backlog_offset +=
+        read_messages(stream, call->backlog.bytes + offset, call->backlog.size_bytes - offset);
+    if (call->backlog_offset < call->backlog.size_bytes)
+        return;
+
+    stream_make_room(stream, call->backlog.size_bytes);
+    arena_fini(&call->backlog_arena);
+    call->backlog = (struct gathering){0};
+    call->backlog_offset = 0;
+    if (stream->has_input_ended && stream->phase == STREAM_BODY)
+        end(stream);
+}
+
+static void resume(struct stream *stream)
+{
+    if (stream->grpc.backlog.bytes)
+        replay_backlog(stream);
+    advance(stream);
+}
+
+/* Time-outs. A streaming call that is between messages would otherwise stay for ever. */
+static void check(struct stream *stream)
+{
+    if (expire(stream) || stream->phase != STREAM_BODY || stream->arriving || stream->first)
+        return;
+
+    struct error err;
+    size_t timeout_ms = stream_limits(stream)->idle_timeout_ms;
+    uint64_t idle_ms = session_now_ms(stream->session) - MAX(stream->heard_ms, stream->sent_ms);
+    if (session_net(stream->session)->is_draining) {
+        stream_fail(stream, fail_stopping(&err), &err);
+    } else if (idle_ms > timeout_ms) {
+        error_set(&err, "the stream had no message for over %zu ms (--idle-timeout)", timeout_ms);
+        stream_fail(stream, ST_UNAVAILABLE, &err);
+    }
+}
+
+const struct stream_ops grpc_stream_ops = {begin, take, end, refuse, answer, resume, check};

@@ -1,0 +1,107 @@
+/* plain_stream.c: an HTTP/2 stream that carries one request and its reply. */
+#include <stdlib.h>
+#include <strings.h>
+
+#include "server/net/stream.h"
+#include "server/number.h"
+
+static void refuse(struct stream *stream, enum status status, int code, const struct error *err)
+{
+    (void)status;
+    struct error unused;
+    if (!stream->arriving && stream_begin_turn(stream, &unused) != ST_OK) {
+        stream_reset(stream, NGHTTP2_REFUSED_STREAM);
+        return;
+    }
+
+    const struct handler *handler = &session_net(stream->session)->handler;
+    stream->phase = STREAM_DONE;
+    stream->arriving->body = (struct gathering){0};
+    handler->refuse(handler->context, stream_hand_over(stream), code, err->text);
+}
+
+/* A body of known length is reserved whole. nghttp2 checks that it is a number, and true. */
+static enum status admit(struct stream *stream, struct error *err)
+{
+    TRY(stream_begin_turn(stream, err));
+
+    const char *length = stream_header(stream, "content-length");
+    uint64_t size_bytes = length ? strtoull(length, NULL, 10) : 0;
+    TRY(limits_check_body(stream_limits(stream), size_bytes, false, err));
+    if (size_bytes == 0)
+        return ST_OK;
+
+    struct turn *turn = stream->arriving;
+    return gathering_reserve(&turn->body, &turn->exchange.arena, (size_t)size_bytes, err);
+}
+
+static void begin(struct stream *stream)
+{
+    struct error err;
+    enum status status = admit(stream, &err);
+    const char *expectation = stream_header(stream, "expect");
+
+    if (status != ST_OK)
+        stream_fail(stream, status, &err);
+    else if (expectation && strcasecmp(expectation, "100-continue") == 0)
+        stream_send_headers(stream, &(struct header){":status", "100"}, 1, false);
+}
+
+static enum status gather(struct stream *stream, const char *bytes, size_t size_bytes,
+                          struct error *err)
+{
+    struct turn *turn = stream->arriving;
+    const struct net_limits *limits = stream_limits(stream);
+    TRY(limits_check_body(limits, turn->body.size_bytes + size_bytes, true, err));
+
+    if (gathering_makes_headway(&turn->body, size_bytes))
+        stream->heard_ms = session_now_ms(stream->session);
+    return gathering_append(&turn->body, &turn->exchange.arena, bytes, size_bytes,
+                            limits->max_body_bytes, err);
+}
+
+static void take(struct stream *stream, const char *bytes, size_t size_bytes)
+{
+    struct error err;
+    enum status status = gather(stream, bytes, size_bytes, &err);
+    if (status == ST_OK)
+        stream_make_room(stream, size_bytes);
+    else
+        stream_fail(stream, status, &err);
+}
+
+static void end(struct stream *stream)
+{
+    const struct handler *handler = &session_net(stream->session)->handler;
+    stream->phase = STREAM_DONE;
+    handler->serve(handler->context, stream_hand_over(stream));
+}
+
+static void answer(struct turn *turn, const struct reply *reply)
+{
+    const struct buffer *body = reply->body;
+    if (body->has_failed) {
+        stream_reset(turn->stream, NGHTTP2_INTERNAL_ERROR);
+        return;
+    }
+
+    char code[NUMBER_MAX_BYTES + 1];
+    char length[NUMBER_MAX_BYTES + 1];
+    code[number_format_unsigned(code, (uint64_t)reply->status)] = '\0';
+    length[number_format_unsigned(length, body->size_bytes)] = '\0';
+
+    struct header headers[REPLY_MAX_HEADERS + 2] = {{":status", code}, {"content-length", length}};
+    size_t count = 2;
+    for (size_t i = 0; i < REPLY_MAX_HEADERS && reply->headers[i].name; i++)
+        headers[count++] = reply->headers[i];
+
+    bool has_body = body->size_bytes > 0 && strcmp(turn->exchange.method, "HEAD") != 0;
+    stream_send_headers(turn->stream, headers, count, !has_body);
+    if (has_body) {
+        turn->piece = *body->first;
+        turn->unsent_bytes = body->size_bytes;
+        stream_send_reply(turn->stream, true);
+    }
+}
+
+const struct stream_ops plain_stream_ops = {begin, take, end, refuse, answer, NULL, NULL};
