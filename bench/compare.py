@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import embeddings
+import grpc_rate
 import minilm
 import small_requests
 from harness import Row
@@ -17,6 +18,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "onnx": minilm.speed,
     "start": minilm.start,
     "rate": small_requests.rate,
+    "grpc": grpc_rate.rate,
 }
 
 

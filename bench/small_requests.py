@@ -18,12 +18,13 @@ http {{
 }}
 """
 
+X = {"name": "x", "shape": [128], "datatype": "FP32", "parameters": {"binary_data_size": 512}}
+JSON_HEADER = json.dumps({"inputs": [X], "parameters": {"binary_data_output": True}}).encode()
+FLOATS = np.linspace(-1, 1, 128, dtype=np.float32).tobytes()
+
 
 def rate() -> Iterator[Row]:
-    x = {"name": "x", "shape": [128], "datatype": "FP32", "parameters": {"binary_data_size": 512}}
-    header = json.dumps({"inputs": [x], "parameters": {"binary_data_output": True}}).encode()
-    body = header + np.linspace(-1, 1, 128, dtype=np.float32).tobytes()
-
+    body = JSON_HEADER + FLOATS
     with tempfile.TemporaryDirectory() as name:
         folder, port = Path(name), free_port()
         config = folder / "nginx.conf"
@@ -33,7 +34,7 @@ def rate() -> Iterator[Row]:
         with tensord() as server, peer_server(command, port) as nginx:
             url = f"http://{server.address}/v2/models/softmax/infer"
             figures = alternate(
-                lambda: wrk(url, folder, body, Inference_Header_Content_Length=len(header)),
+                lambda: wrk(url, folder, body, Inference_Header_Content_Length=len(JSON_HEADER)),
                 lambda: wrk(f"http://{nginx.address}/", folder),
                 7,
             )
