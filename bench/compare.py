@@ -10,6 +10,7 @@ import embeddings
 import grpc_rate
 import minilm
 import small_requests
+import tokenizers_speed
 from harness import Row
 
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
@@ -19,6 +20,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "start": minilm.start,
     "rate": small_requests.rate,
     "grpc": grpc_rate.rate,
+    "tokenizers": tokenizers_speed.speed,
 }
 
 

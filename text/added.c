@@ -50,6 +50,17 @@ bool added_set_passes_cut(const struct added_set *set, const struct cut *cut)
     return !(set->forbids_cut[(uint8_t)cut->left][(uint8_t)cut->right / 8] >> (cut->right % 8) & 1);
 }
 
+static void note_start(struct added_set *set, struct text sought)
+{
+    set->any_first = sought.bytes[0];
+    set->first_count += !set->firsts[(uint8_t)sought.bytes[0]];
+    set->firsts[(uint8_t)sought.bytes[0]] = true;
+    if (sought.length > 1)
+        set->seconds[(uint8_t)sought.bytes[1]] = true;
+    else
+        memset(set->seconds, true, sizeof set->seconds);
+}
+
 /* With a normalizer, this indexes the tokens that are normalized, and without one the others. */
 static enum status index_tokens(struct loader *loader, struct scratch *scratch,
                                 const struct added_tokens *added,
@@ -72,7 +83,7 @@ static enum status index_tokens(struct loader *loader, struct scratch *scratch,
             continue;
 
         keys[count++] = (struct trie_key){sought.text, (int32_t)i};
-        set->starts[(uint8_t)sought.text.bytes[0]] = true;
+        note_start(set, sought.text);
         forbid_cuts(set, token, sought.text);
     }
 
@@ -154,12 +165,28 @@ static bool touches_word(struct text text, size_t begin, size_t end)
            (end < text.length && unicode_is(utf8_at(text.bytes, end), IS_WORD));
 }
 
+/* The next place from `position` on where a token may start, or the end. */
+static size_t next_start(const struct added_set *set, struct text text, size_t position)
+{
+    if (set->first_count == 0 || position >= text.length)
+        return text.length;
+    if (set->first_count == 1) {
+        const char *first = memchr(text.bytes + position, set->any_first, text.length - position);
+        return first ? (size_t)(first - text.bytes) : text.length;
+    }
+
+    /* One branch for both bytes, since the first alone may be as common as a space. */
+    const uint8_t *bytes = (const uint8_t *)text.bytes;
+    while (position + 1 < text.length &&
+           !(set->firsts[bytes[position]] & set->seconds[bytes[position + 1]]))
+        position++;
+    return position;
+}
+
 bool added_set_find(const struct added_set *set, struct text text, struct added_search *search)
 {
-    for (size_t begin = search->resume; begin < text.length; begin++) {
-        if (!set->starts[(uint8_t)text.bytes[begin]])
-            continue;
-
+    for (size_t begin = next_start(set, text, search->resume); begin < text.length;
+         begin = next_start(set, text, begin + 1)) {
         size_t end = begin;
         int32_t index = trie_longest(&set->indexes, TRIE_ROOT, text, &end);
         if (index == TRIE_NO_VALUE)

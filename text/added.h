@@ -16,8 +16,10 @@ struct added_token {
 /* The tokens of one of the two kinds. */
 struct added_set {
     const struct added_token *tokens;
-    struct trie indexes; /* into `tokens`, by what is looked for */
-    bool starts[BYTE_VALUES];
+    struct trie indexes;                            /* into `tokens`, by what is looked for */
+    bool firsts[BYTE_VALUES], seconds[BYTE_VALUES]; /* the bytes that a token can start with */
+    size_t first_count;                             /* of those that are true */
+    char any_first;
     bool strips;
 
     /* A bit for the low bytes of each two characters between which a cut could harm a token. */

@@ -6,6 +6,12 @@
 #define NO_RANK UINT32_MAX
 #define NO_SYMBOL UINT32_MAX
 
+/* In a word of up to this many characters, searching for the next merge beats a queue. */
+#define SHORT_WORD 24
+
+/* Those of one or two bytes, which include all of a byte-level alphabet. */
+#define LISTED_CHARACTERS 0x800
+
 struct merge {
     int32_t left, right, result;
     uint32_t rank; /* NO_RANK in a free slot */
@@ -15,18 +21,24 @@ struct bpe {
     struct merge *merges; /* a hash table, at most half full */
     size_t slot_mask;
     struct text prefix, suffix; /* of a word's later characters, and of its last */
-    bool fuses_unknown;
+    bool fuses_unknown, ignores_merges;
+    int32_t character_ids[LISTED_CHARACTERS]; /* all NO_TOKEN if there is a prefix or a suffix */
 
     /* By id: whether a word with this spelling comes out as this one token. Most words do, and
      * so skip the merging. */
     bool *is_whole_word;
 };
 
+static size_t home_slot(const struct bpe *rules, int32_t left, int32_t right)
+{
+    uint64_t pair = (uint64_t)left << 32 | (uint32_t)right;
+    return (size_t)(pair * UINT64_C(0x9E3779B97F4A7C15) >> 36) & rules->slot_mask;
+}
+
 /* The pair's slot, or the free one where it belongs. */
 static struct merge *find_merge(const struct bpe *rules, int32_t left, int32_t right)
 {
-    uint64_t pair = (uint64_t)left << 32 | (uint32_t)right;
-    for (size_t slot = (size_t)(pair * UINT64_C(0x9E3779B97F4A7C15) >> 36);; slot++) {
+    for (size_t slot = home_slot(rules, left, right);; slot++) {
         struct merge *merge = &rules->merges[slot & rules->slot_mask];
         if (merge->rank == NO_RANK || (merge->left == left && merge->right == right))
             return merge;
@@ -79,8 +91,35 @@ static uint64_t queue_pop(struct merging *merging)
     return least;
 }
 
-/* Looks up, and queues, the merge of the subword at `place` with the next. */
-static enum status consider(struct merging *merging, uint32_t place)
+/* The place of the merge that is due, or NO_SYMBOL. */
+static uint32_t next_merge(struct merging *merging)
+{
+    size_t count = merging->division->count;
+    if (count <= SHORT_WORD) {
+        uint64_t least = UINT64_MAX;
+        for (size_t place = 0; place + 1 < count; place++)
+            least = MIN(least, (uint64_t)merging->links[place].rank << 32 | place);
+        return least >> 32 == NO_RANK ? NO_SYMBOL : (uint32_t)least;
+    }
+
+    while (merging->queued > 0) {
+        uint64_t key = queue_pop(merging);
+        if (merging->links[(uint32_t)key].rank == key >> 32)
+            return (uint32_t)key;
+    }
+    return NO_SYMBOL;
+}
+
+/* The table is too large for the nearest caches, so the lookups of one step start together. */
+static inline void prefetch_merge(const struct merging *merging, uint32_t left, uint32_t right)
+{
+    const struct subword *subwords = merging->subwords;
+    size_t slot = home_slot(merging->rules, subwords[left].id, subwords[right].id);
+    __builtin_prefetch(&merging->rules->merges[slot]);
+}
+
+/* Looks up the merge of the subword at `place` with the next, and in a long word queues it. */
+static inline enum status consider(struct merging *merging, uint32_t place)
 {
     struct link *link = &merging->links[place];
     link->rank = NO_RANK;
@@ -91,8 +130,9 @@ static enum status consider(struct merging *merging, uint32_t place)
         find_merge(merging->rules, merging->subwords[place].id, merging->subwords[link->next].id);
     link->rank = merge->rank;
     link->result = merge->result;
-    return merge->rank == NO_RANK ? ST_OK
-                                  : queue_push(merging, (uint64_t)merge->rank << 32 | place);
+    if (merging->division->count <= SHORT_WORD || merge->rank == NO_RANK)
+        return ST_OK;
+    return queue_push(merging, (uint64_t)merge->rank << 32 | place);
 }
 
 static enum status merge_at(struct merging *merging, uint32_t place)
@@ -104,8 +144,10 @@ static enum status merge_at(struct merging *merging, uint32_t place)
     absorbed->rank = NO_RANK;
     link->next = absorbed->next;
 
-    if (link->next != NO_SYMBOL)
+    if (link->next != NO_SYMBOL) {
         merging->links[link->next].previous = place;
+        prefetch_merge(merging, place, link->next);
+    }
     if (link->previous != NO_SYMBOL)
         TRY(consider(merging, link->previous));
     return consider(merging, place);
@@ -119,17 +161,16 @@ static enum status merge_all(const struct bpe *rules, struct division *division)
 
     TRY(scratch_reserve(division->scratch, &division->nodes, count, sizeof(struct link)));
     struct merging merging = {rules, division, division->subwords.items, division->nodes.items, 0};
+    for (uint32_t place = 1; place < MIN(count, SHORT_WORD); place++)
+        prefetch_merge(&merging, place - 1, place);
     for (uint32_t place = 0; place < count; place++) {
         merging.links[place].previous = place > 0 ? place - 1 : NO_SYMBOL;
         merging.links[place].next = place + 1 < count ? place + 1 : NO_SYMBOL;
         TRY(consider(&merging, place));
     }
 
-    while (merging.queued > 0) {
-        uint64_t key = queue_pop(&merging);
-        if (merging.links[(uint32_t)key].rank == key >> 32)
-            TRY(merge_at(&merging, (uint32_t)key));
-    }
+    for (uint32_t place; (place = next_merge(&merging)) != NO_SYMBOL;)
+        TRY(merge_at(&merging, place));
 
     division->count = 0;
     for (uint32_t place = 0; place != NO_SYMBOL; place = merging.links[place].next)
@@ -155,6 +196,28 @@ static enum status append_bytes(const struct subword_model *model, struct text w
     return ST_OK;
 }
 
+/* Starts the division with the word's leading characters that are listed. `*end` is their end. */
+static enum status split_listed(const struct bpe *rules, struct text word,
+                                struct division *division, size_t *end)
+{
+    TRY(scratch_reserve(division->scratch, &division->subwords, word.length,
+                        sizeof(struct subword)));
+
+    struct subword *subwords = division->subwords.items;
+    size_t count = 0;
+    size_t begin = 0;
+    for (size_t next = 0; begin < word.length; begin = next) {
+        int32_t character = utf8_next(word.bytes, &next);
+        if (character >= LISTED_CHARACTERS || rules->character_ids[character] == NO_TOKEN)
+            break;
+        subwords[count++] =
+            (struct subword){rules->character_ids[character], (uint32_t)begin, (uint32_t)next};
+    }
+    division->count = count;
+    *end = begin;
+    return ST_OK;
+}
+
 static enum status split_characters(const struct subword_model *model, struct text word,
                                     struct division *division)
 {
@@ -162,7 +225,9 @@ static enum status split_characters(const struct subword_model *model, struct te
     const struct trie *trie = &model->vocabulary.ids;
     size_t unknown_bytes = 0; /* not appended yet, since more may fuse with them */
 
-    for (size_t begin = 0, end; begin < word.length; begin = end) {
+    size_t begin;
+    TRY(split_listed(rules, word, division, &begin));
+    for (size_t end; begin < word.length; begin = end) {
         end = begin + utf8_width(word.bytes[begin]);
         struct text character = {word.bytes + begin, end - begin};
         uint32_t node = begin > 0 ? trie_walk(trie, TRIE_ROOT, rules->prefix) : TRIE_ROOT;
@@ -191,7 +256,8 @@ static enum status divide(const struct subword_model *model, struct text word,
                           struct division *division)
 {
     const struct bpe *rules = model->rules;
-    int32_t id = trie_find(&model->vocabulary.ids, word);
+    bool may_be_whole = rules->ignores_merges || word.length > division->listed_bytes;
+    int32_t id = may_be_whole ? trie_find(&model->vocabulary.ids, word) : NO_TOKEN;
     if (id != NO_TOKEN && rules->is_whole_word[id])
         return division_add(division, id, 0, word.length);
 
@@ -268,6 +334,17 @@ static enum status load_merges(struct loader *loader, const json_t *spec,
     return ST_OK;
 }
 
+static void list_characters(const struct vocabulary *vocabulary, struct bpe *rules)
+{
+    bool has_affixes = rules->prefix.length + rules->suffix.length > 0;
+    for (int32_t character = 0; character < LISTED_CHARACTERS; character++) {
+        char bytes[UTF8_MAX_BYTES];
+        struct text spelling = {bytes, utf8_encode(character, bytes)};
+        rules->character_ids[character] =
+            has_affixes ? NO_TOKEN : trie_find(&vocabulary->ids, spelling);
+    }
+}
+
 static enum status find_whole_words(const struct subword_model *model, struct bpe *rules,
                                     struct error *err)
 {
@@ -326,11 +403,11 @@ enum status bpe_load(struct loader *loader, const json_t *spec, void *target)
     model->divide = divide;
     model->rules = rules;
 
-    bool ignores_merges = false;
-    TRY(spec_bool(loader, spec, "ignore_merges", &ignores_merges));
+    TRY(spec_bool(loader, spec, "ignore_merges", &rules->ignores_merges));
     TRY(load_options(loader, spec, model, rules));
     TRY(load_merges(loader, spec, &model->vocabulary, rules));
-    if (!ignores_merges)
+    list_characters(&model->vocabulary, rules);
+    if (!rules->ignores_merges)
         return find_whole_words(model, rules, loader->err);
 
     memset(is_whole_word, true, model->vocabulary.id_count);

@@ -266,10 +266,31 @@ static enum status load_sequence(struct loader *loader, const json_t *spec, void
     return spec_load_each(loader, normalizer_types, spec, "normalizers", normalizer);
 }
 
+static void join_ascii_maps(struct normalizer *normalizer)
+{
+    struct normalizer_step joined = {.run = run_map, .keeps_ascii = true};
+    for (int character = 0; character < ASCII_COUNT; character++) {
+        int8_t *mapped = &joined.ascii_map[character];
+        *mapped = (int8_t)character;
+        for (size_t i = 0; i < normalizer->count; i++) {
+            const struct normalizer_step *step = &normalizer->steps[i];
+            if (!step->map && !step->keeps_ascii)
+                return;
+            if (step->map && *mapped != NO_CHARACTER)
+                *mapped = step->ascii_map[*mapped];
+        }
+        joined.keeps_ascii &= *mapped == character;
+    }
+    normalizer->for_ascii = joined;
+}
+
 enum status normalizer_load(struct loader *loader, const json_t *spec,
                             struct normalizer *normalizer)
 {
-    return spec_load(loader, normalizer_types, spec, normalizer);
+    TRY(spec_load(loader, normalizer_types, spec, normalizer));
+    if (normalizer->count > 1)
+        join_ascii_maps(normalizer);
+    return ST_OK;
 }
 
 void normalizer_fini(struct normalizer *normalizer)
@@ -278,14 +299,21 @@ void normalizer_fini(struct normalizer *normalizer)
         pattern_fini(&normalizer->steps[i].pattern);
 }
 
+static bool is_ascii(struct text text)
+{
+    return utf8_ascii_length(text.bytes, text.length) == text.length;
+}
+
 enum status normalizer_run(const struct normalizer *normalizer, struct scratch *scratch,
                            struct normalizer_state *state, struct piece *piece)
 {
-    size_t turn = 0;
-    for (size_t i = 0; i < normalizer->count && piece->text.length > 0; i++) {
-        const struct normalizer_step *step = &normalizer->steps[i];
+    bool is_one_map = normalizer->for_ascii.run && is_ascii(piece->text);
+    const struct normalizer_step *step = is_one_map ? &normalizer->for_ascii : normalizer->steps;
+    const struct normalizer_step *end = step + (is_one_map ? 1 : normalizer->count);
+
+    for (size_t turn = 0; step < end && piece->text.length > 0; step++) {
         struct text text = piece->text;
-        if (step->keeps_ascii && utf8_ascii_length(text.bytes, text.length) == text.length)
+        if (step->keeps_ascii && is_ascii(text))
             continue;
 
         struct piece_builder *output = &state->outputs[turn++ % 2];

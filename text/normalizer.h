@@ -43,6 +43,9 @@ struct normalizer_step {
 struct normalizer {
     struct normalizer_step steps[MAX_STEPS];
     size_t count;
+
+    /* All the steps as one map, for text that is all ASCII. `run` is NULL if they are not one. */
+    struct normalizer_step for_ascii;
 };
 
 /* `normalizer` starts zeroed, and needs normalizer_fini() even after a failure. */

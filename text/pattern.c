@@ -53,9 +53,10 @@ static struct match scan_repeated_space(const struct pattern *pattern, struct te
 }
 
 /* After any whitespace, a run of characters that agree in the classes of `mask`. */
-static struct match scan_run(struct text text, size_t position, unsigned mask)
+static inline struct match scan_run(struct text text, size_t position, unsigned mask)
 {
-    size_t begin = unicode_skip_whitespace(text, position);
+    /* Mostly there is one space or none, and this takes no branch to tell which. */
+    size_t begin = unicode_skip_whitespace(text, position + (text.bytes[position] == ' '));
     if (begin == text.length)
         return no_match(text);
 
@@ -100,7 +101,7 @@ const struct pattern pattern_words = {.scan = scan_word, .separates = whitespace
 const struct pattern pattern_nonwhitespace = {.scan = scan_nonwhitespace,
                                               .separates = whitespace_separates};
 
-static unsigned kind_at(struct text text, size_t position)
+static inline unsigned kind_at(struct text text, size_t position)
 {
     return unicode_classes(utf8_at(text.bytes, position)) & KINDS;
 }
@@ -113,13 +114,10 @@ static int32_t fold_case(int32_t character)
     return character == long_s ? 's' : character;
 }
 
-/* The end of 's|'t|'re|'ve|'m|'ll|'d at `position`, or 0. */
+/* The end of 's|'t|'re|'ve|'m|'ll|'d at an apostrophe, or 0. */
 static size_t contraction_end(struct text text, size_t position, bool ignore_case)
 {
     static const char *const endings[] = {"s", "t", "re", "ve", "m", "ll", "d"};
-    if (text.bytes[position] != '\'')
-        return 0;
-
     for (size_t i = 0; i < COUNT_OF(endings); i++) {
         const char *wanted = endings[i];
         size_t end = position + 1;
@@ -151,7 +149,7 @@ static size_t skip_optional_space(struct text text, size_t position)
 static struct match scan_gpt2(const struct pattern *pattern, struct text text, size_t position)
 {
     (void)pattern;
-    size_t end = contraction_end(text, position, false);
+    size_t end = text.bytes[position] == '\'' ? contraction_end(text, position, false) : 0;
     if (end > 0)
         return (struct match){position, end};
 
@@ -174,7 +172,7 @@ static bool is_line_break(char byte)
 /* The alternatives of GPT4_EXPRESSION, in their order. */
 static struct match scan_gpt4(const struct pattern *pattern, struct text text, size_t position)
 {
-    size_t end = contraction_end(text, position, true);
+    size_t end = text.bytes[position] == '\'' ? contraction_end(text, position, true) : 0;
     if (end > 0)
         return (struct match){position, end};
 
@@ -214,17 +212,19 @@ static bool gpt_separates(int32_t left, int32_t right)
     return right == ' ' || (kind != 0 && !unicode_is(right, kind));
 }
 
-const struct pattern pattern_gpt2 = {.scan = scan_gpt2, .separates = gpt_separates};
+const struct pattern pattern_gpt2 = {
+    .scan = scan_gpt2, .separates = gpt_separates, .leaves_no_gaps = true};
 
 static const struct {
     const char *expression;
     struct pattern pattern;
 } known_expressions[] = {
     /* Qwen */
-    {GPT4_EXPRESSION("\\p{N}"), {.scan = scan_gpt4, .separates = gpt_separates, .max_digits = 1}},
+    {GPT4_EXPRESSION("\\p{N}"),
+     {.scan = scan_gpt4, .separates = gpt_separates, .leaves_no_gaps = true, .max_digits = 1}},
     /* Llama 3 */
     {GPT4_EXPRESSION("\\p{N}{1,3}"),
-     {.scan = scan_gpt4, .separates = gpt_separates, .max_digits = 3}},
+     {.scan = scan_gpt4, .separates = gpt_separates, .leaves_no_gaps = true, .max_digits = 3}},
     /* conversions from SentencePiece */
     {" {2,}", {.scan = scan_repeated_space}},
 };

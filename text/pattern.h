@@ -16,6 +16,7 @@ struct pattern {
      * side of them do not depend on the other side. */
     bool (*separates)(int32_t left, int32_t right);
 
+    bool leaves_no_gaps; /* each match begins where the search does */
     struct text literal; /* if it is one */
     unsigned classes;    /* if it matches any one character of these classes */
     size_t max_digits;   /* in one match, for scanners that limit them */

@@ -21,15 +21,12 @@ static inline enum status add_token(struct pipeline *pipeline, int32_t id,
                                     const struct text *spelling, const struct piece *piece,
                                     size_t begin, size_t end)
 {
-    struct token_list *output = pipeline->output;
-    TRY(scratch_reserve(&pipeline->scratch, &output->tokens, output->count + 1,
-                        sizeof(struct token)));
-
-    struct token *token = (struct token *)output->tokens.items + output->count++;
-    *token = (struct token){.id = id};
+    struct token_list *output = pipeline->splitting.output;
+    TRY(token_list_add(&pipeline->scratch, output, id));
     if (!pipeline->request->want_offsets)
         return ST_OK;
 
+    struct token *token = (struct token *)output->tokens.items + output->count - 1;
     token->origin =
         (struct text_range){piece_origin(piece, begin).begin, piece_origin(piece, end - 1).end};
     if (pipeline->tokenizer->post_processor.trim_count > 0)
@@ -130,7 +127,7 @@ enum status pipeline_run(struct pipeline *pipeline, struct text text, size_t beg
     TRY((pipeline->request->lowercase ? lowercase : take_as_is)(pipeline, text, begin, end,
                                                                 &piece));
 
-    pipeline->output = output;
+    pipeline->splitting.output = output;
     return split_added(pipeline, &pipeline->tokenizer->added.raw, &piece, take_raw);
 }
 
@@ -183,12 +180,63 @@ void pipeline_init(struct pipeline *pipeline, const struct tokenizer *tokenizer,
                         request->want_offsets || tokenizer->pre_tokenizer.needs_origins},
         .splitting = {.pre_tokenizer = &tokenizer->pre_tokenizer,
                       .scratch = &pipeline->scratch,
+                      .words = request->want_offsets ? NULL : &tokenizer->words,
                       .take_word = take_word},
         .division.scratch = &pipeline->scratch,
     };
+    if (pipeline->splitting.words && tokenizer->pre_tokenizer.first_word_step > 0)
+        pipeline->division.listed_bytes = WORD_TABLE_MAX_BYTES;
 }
 
 void pipeline_fini(struct pipeline *pipeline)
 {
     arena_fini(&pipeline->scratch.arena);
+}
+
+/* The word, short enough for the table, that a token is likely to stand for. Empty if none is. */
+static struct text guess_word(const struct tokenizer *tokenizer, size_t id,
+                              char bytes[MAX_UNSPELLED_BYTES])
+{
+    struct text word = pre_tokenizer_unspell(&tokenizer->pre_tokenizer,
+                                             tokenizer->model.vocabulary.spellings[id], bytes);
+    return word.length <= WORD_TABLE_MAX_BYTES ? word : (struct text){0};
+}
+
+static enum status list_word(struct pipeline *pipeline, struct word_table *table, struct text word)
+{
+    struct token_list *output = pipeline->splitting.output;
+    output->count = 0;
+    enum status status = pre_tokenizer_run_word(&pipeline->splitting, &(struct piece){word, NULL});
+    if (status == ST_OK && output->count == 1)
+        word_table_add(table, word, ((const struct token *)output->tokens.items)->id);
+
+    /* A word that cannot be tokenized fails the text that holds it, and not the load. */
+    return status == ST_UNAVAILABLE ? status : ST_OK;
+}
+
+enum status pipeline_list_words(struct tokenizer *tokenizer, struct error *err)
+{
+    char bytes[MAX_UNSPELLED_BYTES];
+    size_t id_count = tokenizer->model.vocabulary.id_count;
+    size_t word_count = 0;
+    for (size_t id = 0; id < id_count; id++)
+        word_count += guess_word(tokenizer, id, bytes).length > 0;
+    TRY(word_table_init(&tokenizer->words, word_count, &tokenizer->arena, err));
+
+    struct encode_request request = {0};
+    struct token_list output = {0};
+    struct pipeline pipeline;
+    pipeline_init(&pipeline, tokenizer, &request, NULL, err);
+    pipeline.scratch.tracks_origins = false;
+    pipeline.splitting.output = &output;
+    pipeline.division.listed_bytes = 0;
+
+    enum status status = ST_OK;
+    for (size_t id = 0; id < id_count && status == ST_OK; id++) {
+        struct text word = guess_word(tokenizer, id, bytes);
+        if (word.length > 0)
+            status = list_word(&pipeline, &tokenizer->words, word);
+    }
+    pipeline_fini(&pipeline);
+    return status;
 }

@@ -16,19 +16,9 @@ struct tokenizer {
     struct normalizer normalizer;
     struct pre_tokenizer pre_tokenizer;
     struct subword_model model;
+    struct word_table words;
     struct post_processor post_processor;
     size_t vocabulary_size;
-};
-
-struct token {
-    int32_t id;
-    struct text_range origin;
-    uint32_t leading_spaces, trailing_spaces; /* counted only if offsets are to be trimmed */
-};
-
-struct token_list {
-    struct scratch_array tokens;
-    size_t count;
 };
 
 /* The state of one call. Nothing in it grows with a text, only with the longest stretch. */
@@ -41,13 +31,15 @@ struct pipeline {
     struct normalizer_state normalizing;
     struct splitting splitting;
     struct division division;
-    struct token_list *output;
 };
 
 /* The scratch memory is charged to `quota`, which may be NULL, until pipeline_fini(). */
 void pipeline_init(struct pipeline *pipeline, const struct tokenizer *tokenizer,
                    const struct encode_request *request, struct quota *quota, struct error *err);
 void pipeline_fini(struct pipeline *pipeline);
+
+/* Fills the word table of a tokenizer that has all its stages. */
+MUST_CHECK enum status pipeline_list_words(struct tokenizer *tokenizer, struct error *err);
 
 /* Whether the text may be cut before this byte, which is inside it. */
 bool pipeline_may_cut(const struct pipeline *pipeline, struct text text, size_t position);

@@ -2,6 +2,9 @@
 
 #include "text/unicode.h"
 
+/* How many searches of the word table are under way at once. */
+#define BATCH_WORDS 32
+
 enum behavior {
     REMOVED,
     ISOLATED,
@@ -40,6 +43,25 @@ static enum status run_from(struct splitting *splitting, size_t index, const str
     return pre_tokenizer->steps[index].run(splitting, index, piece);
 }
 
+/* The table in which the parts that a step makes are looked up, or NULL. */
+static const struct word_table *words_after(const struct splitting *splitting, size_t index)
+{
+    return index + 1 == splitting->pre_tokenizer->first_word_step ? splitting->words : NULL;
+}
+
+/* Hands on a part of the piece that a step splits, unless the search finds its token. */
+static inline enum status pass_on(struct splitting *splitting, size_t index,
+                                  const struct piece *piece, struct match range,
+                                  const struct word_search *search)
+{
+    int32_t id = word_search_finish(search);
+    if (id != UNLISTED_WORD)
+        return token_list_add(splitting->scratch, splitting->output, id);
+
+    struct piece part = piece_slice(piece, range.begin, range.end);
+    return run_from(splitting, index + 1, &part);
+}
+
 /* A piece being split. The stretches in [begin, end) wait for any that join them. */
 struct split {
     struct splitting *splitting;
@@ -52,11 +74,14 @@ struct split {
 
 static enum status split_flush(struct split *split)
 {
-    struct piece part = piece_slice(split->piece, split->begin, split->end);
+    struct match range = {split->begin, split->end};
     split->begin = split->end;
-    if (part.text.length == 0 || (split->behavior == REMOVED && split->ends_in_delimiter))
+    if (range.begin == range.end || (split->behavior == REMOVED && split->ends_in_delimiter))
         return ST_OK;
-    return run_from(split->splitting, split->index + 1, &part);
+
+    struct word_search search = word_search_begin(words_after(split->splitting, split->index),
+                                                  split->piece->text, range.begin, range.end);
+    return pass_on(split->splitting, split->index, split->piece, range, &search);
 }
 
 static inline enum status split_extend(struct split *split, size_t end, bool is_delimiter)
@@ -82,6 +107,30 @@ static enum status run_split(struct splitting *splitting, size_t index, const st
         TRY(split_extend(&split, match.end, !step->invert));
     }
     return split_flush(&split);
+}
+
+/* The common split, whose parts are just a scanner's matches. */
+static enum status run_matches(struct splitting *splitting, size_t index, const struct piece *piece)
+{
+    const struct pattern *pattern = &splitting->pre_tokenizer->steps[index].pattern;
+    const struct word_table *words = words_after(splitting, index);
+    struct text text = piece->text;
+
+    for (size_t position = 0; position < text.length;) {
+        struct match matches[BATCH_WORDS];
+        struct word_search searches[BATCH_WORDS];
+        size_t count = 0;
+        while (count < BATCH_WORDS && position < text.length) {
+            struct match match = matches[count] = pattern->scan(pattern, text, position);
+            if (match.begin < match.end)
+                searches[count++] = word_search_begin(words, text, match.begin, match.end);
+            position = match.end;
+        }
+
+        for (size_t i = 0; i < count; i++)
+            TRY(pass_on(splitting, index, piece, matches[i], &searches[i]));
+    }
+    return ST_OK;
 }
 
 static enum cut_verdict judge_split(const struct pre_tokenizer_step *step, struct cut *cut)
@@ -135,6 +184,18 @@ static enum status run_spaces(struct splitting *splitting, size_t index, const s
     return run_from(splitting, index + 1, &respelled);
 }
 
+/* Takes off the space that the scheme puts before a word. */
+static size_t unspell_spaces(const struct pre_tokenizer_step *step, char *bytes, size_t length)
+{
+    if (step->prepend_scheme == PREPEND_NEVER)
+        return length;
+    if (!text_starts_with((struct text){bytes, length}, step->space))
+        return 0;
+
+    memmove(bytes, bytes + step->space.length, length - step->space.length);
+    return length - step->space.length;
+}
+
 static enum cut_verdict judge_spaces(const struct pre_tokenizer_step *step, struct cut *cut)
 {
     int32_t space = utf8_at(step->space.bytes, 0);
@@ -163,6 +224,20 @@ static enum status run_bytes(struct splitting *splitting, size_t index, const st
     return run_from(splitting, index + 1, &respelled);
 }
 
+static size_t unspell_bytes(const struct pre_tokenizer_step *step, char *bytes, size_t length)
+{
+    (void)step;
+    size_t count = 0;
+    for (size_t position = 0; position < length;) {
+        int32_t character = utf8_next(bytes, &position);
+        uint8_t byte = byte_level_byte(character);
+        if (byte_level_character(byte) != character)
+            return 0;
+        bytes[count++] = (char)byte;
+    }
+    return utf8_valid_length(bytes, count) == count ? count : 0;
+}
+
 /* Takes over the step, also if it fails. */
 static enum status add_step(struct loader *loader, struct pre_tokenizer *pre_tokenizer,
                             struct pre_tokenizer_step step)
@@ -173,17 +248,32 @@ static enum status add_step(struct loader *loader, struct pre_tokenizer *pre_tok
     }
     pre_tokenizer->steps[pre_tokenizer->count++] = step;
     pre_tokenizer->needs_origins |= step.prepend_scheme == PREPEND_FIRST;
+
+    /* Words are looked up after the last scanner of words, or else after the first split. What a
+     * word becomes after that must not depend on where it stands. */
+    if (step.prepend_scheme == PREPEND_FIRST)
+        pre_tokenizer->first_word_step = 0;
+    if (step.run == run_matches || (step.run == run_split && pre_tokenizer->first_word_step == 0))
+        pre_tokenizer->first_word_step = pre_tokenizer->count;
     return ST_OK;
 }
 
 static struct pre_tokenizer_step split_step(struct pattern pattern, int behavior, bool invert)
 {
-    return (struct pre_tokenizer_step){run_split, judge_split, pattern, behavior, .invert = invert};
+    bool keeps_matches = behavior == ISOLATED || (behavior == REMOVED && invert);
+    bool keeps_gaps = behavior != REMOVED && !pattern.leaves_no_gaps;
+    return (struct pre_tokenizer_step){
+        .run = pattern.scan && keeps_matches && !keeps_gaps ? run_matches : run_split,
+        .judge_cut = judge_split,
+        .pattern = pattern,
+        .behavior = behavior,
+        .invert = invert,
+    };
 }
 
 static struct pre_tokenizer_step spaces_step(struct text space, int prepend_scheme)
 {
-    return (struct pre_tokenizer_step){run_spaces, judge_spaces, .space = space,
+    return (struct pre_tokenizer_step){run_spaces, judge_spaces, unspell_spaces, .space = space,
                                        .prepend_scheme = prepend_scheme};
 }
 
@@ -216,7 +306,8 @@ static enum status load_byte_level(struct loader *loader, const json_t *spec, vo
         TRY(add_step(loader, target, spaces_step(TEXT(" "), PREPEND_ALWAYS)));
     if (uses_regex)
         TRY(add_step(loader, target, split_step(pattern_gpt2, ISOLATED, false)));
-    return add_step(loader, target, (struct pre_tokenizer_step){.run = run_bytes});
+    return add_step(loader, target,
+                    (struct pre_tokenizer_step){.run = run_bytes, .unspell = unspell_bytes});
 }
 
 static enum status load_metaspace(struct loader *loader, const json_t *spec, void *target)
@@ -247,11 +338,13 @@ static enum status load_split(struct loader *loader, const json_t *spec, void *t
     const json_t *behavior;
     TRY(spec_require(loader, spec, "behavior", JSON_STRING, &behavior));
 
-    struct pre_tokenizer_step step = split_step((struct pattern){0}, REMOVED, false);
-    TRY(spec_choice(loader, spec, "behavior", behavior_names, &step.behavior));
-    TRY(spec_bool(loader, spec, "invert", &step.invert));
-    TRY(pattern_load(loader, spec, &step.pattern));
-    return add_step(loader, target, step);
+    int choice = REMOVED;
+    bool invert = false;
+    struct pattern pattern = {0};
+    TRY(spec_choice(loader, spec, "behavior", behavior_names, &choice));
+    TRY(spec_bool(loader, spec, "invert", &invert));
+    TRY(pattern_load(loader, spec, &pattern));
+    return add_step(loader, target, split_step(pattern, choice, invert));
 }
 
 static enum status load_digits(struct loader *loader, const json_t *spec, void *target)
@@ -307,6 +400,27 @@ void pre_tokenizer_fini(struct pre_tokenizer *pre_tokenizer)
 enum status pre_tokenizer_run(struct splitting *splitting, const struct piece *piece)
 {
     return run_from(splitting, 0, piece);
+}
+
+enum status pre_tokenizer_run_word(struct splitting *splitting, const struct piece *word)
+{
+    return run_from(splitting, splitting->pre_tokenizer->first_word_step, word);
+}
+
+struct text pre_tokenizer_unspell(const struct pre_tokenizer *pre_tokenizer, struct text spelling,
+                                  char bytes[MAX_UNSPELLED_BYTES])
+{
+    size_t length = spelling.length;
+    if (pre_tokenizer->first_word_step == 0 || length == 0 || length > MAX_UNSPELLED_BYTES)
+        return (struct text){0};
+
+    memcpy(bytes, spelling.bytes, length);
+    for (size_t i = pre_tokenizer->count; i > pre_tokenizer->first_word_step; i--) {
+        const struct pre_tokenizer_step *step = &pre_tokenizer->steps[i - 1];
+        if (step->unspell)
+            length = step->unspell(step, bytes, length);
+    }
+    return (struct text){bytes, length};
 }
 
 bool pre_tokenizer_splits_at(const struct pre_tokenizer *pre_tokenizer, struct cut cut)

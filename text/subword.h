@@ -12,9 +12,10 @@ struct subword {
     uint32_t begin, end;
 };
 
-/* The state of one call. The caller sets `scratch`, and zeroes the rest. */
+/* The state of one call. The caller sets the first two, and zeroes the rest. */
 struct division {
     struct scratch *scratch;
+    size_t listed_bytes; /* a word this short that is one token hardly ever reaches the model */
     struct scratch_array subwords; /* the result, which the caller empties by zeroing `count` */
     size_t count;
     struct scratch_array nodes, queue; /* the model's own */

@@ -39,7 +39,9 @@ static enum status load_parts(struct loader *loader, const json_t *spec,
     TRY(added_tokens_load(loader, spec_get(spec, *part), &tokenizer->model.vocabulary,
                           &tokenizer->normalizer, &tokenizer->added));
     *part = "post_processor";
-    return post_processor_load(loader, spec_get(spec, *part), &tokenizer->post_processor);
+    TRY(post_processor_load(loader, spec_get(spec, *part), &tokenizer->post_processor));
+    *part = "model";
+    return pipeline_list_words(tokenizer, loader->err);
 }
 
 static enum status build(struct tokenizer *tokenizer, const char *folder, struct error *err)

@@ -37,6 +37,8 @@ static inline bool unicode_is(int32_t character, unsigned classes)
 /* From `position`, the end of the run of characters whose classes, under `mask`, are `wanted`. */
 static inline size_t unicode_skip(struct text text, size_t position, unsigned mask, unsigned wanted)
 {
+    if (((IS_LETTER | IS_WORD) & mask) == wanted)
+        position = utf8_skip_ascii_letters(text.bytes, text.length, position);
     for (size_t next = position; position < text.length; position = next)
         if ((unicode_classes(utf8_next(text.bytes, &next)) & mask) != wanted)
             break;

@@ -1,9 +1,11 @@
 /* utf8.h: steps through UTF-8. All but utf8_valid_length() trust the text to be valid. */
 #pragma once
 
+#include <endian.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define UTF8_MAX_BYTES 4
 #define ASCII_COUNT 128
@@ -17,6 +19,25 @@ size_t utf8_ascii_length(const char *bytes, size_t length);
 static inline bool utf8_is_ascii(char byte)
 {
     return (uint8_t)byte < ASCII_COUNT;
+}
+
+/* Moves past ASCII letters, eight bytes at a time. It may stop early near the end. */
+static inline size_t utf8_skip_ascii_letters(const char *bytes, size_t length, size_t position)
+{
+    const uint64_t each = UINT64_C(0x0101010101010101);
+    for (uint64_t word; length - position >= sizeof word; position += sizeof word) {
+        memcpy(&word, bytes + position, sizeof word);
+        word = le64toh(word);
+
+        /* Each sum sets a byte's top bit if the byte has reached a bound. */
+        uint64_t lower = (word | 0x20 * each) & 0x7F * each;
+        uint64_t from_a = lower + (0x80 - 'a') * each;
+        uint64_t past_z = lower + (0x7F - 'z') * each;
+        uint64_t others = (word | ~from_a | past_z) & 0x80 * each;
+        if (others)
+            return position + (size_t)__builtin_ctzll(others) / 8;
+    }
+    return position;
 }
 
 static inline bool utf8_is_continuation(char byte)

@@ -500,6 +500,15 @@ def test_long_runs_equal_the_library(name, tmp_path):
     assert_same(tmp_path, library, ({"first": "e" + run * 3000 + "x"} for run in runs))
 
 
+@pytest.mark.parametrize("name", ["bert", "roberta", "llama3", "unigram", "unigram-bytes"])
+def test_words_that_are_nearly_one_token_equal_the_library(name, tmp_path):
+    """Each start of a word, at a text's end and inside it, before the bytes next to the letters."""
+    library = save(train(**TINY[name]), tmp_path)
+    starts = sorted({word[:end] for word in WORDS for end in range(1, len(word) + 1)})
+    texts = (f"{start}{after} {start} {start}" for start in starts for after in "\0@[`{z")
+    assert_same(tmp_path, library, ({"first": text} for text in texts))
+
+
 @pytest.mark.full
 def test_a_precompiled_map_lets_a_text_be_cut_without_harm(tmp_path):
     """Newer conversions from SentencePiece keep the spaces for Metaspace."""
