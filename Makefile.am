@@ -26,10 +26,15 @@ unit_test_sources =
 BUILT_SOURCES =
 CLEANFILES =
 
-# Whole folders, so that a new page, script or test needs no line here.
-EXTRA_DIST = LICENSE pyproject.toml requirements-dev.txt bench docs scripts tests/e2e tests/fixtures
+EXTRA_DIST = LICENSE pyproject.toml requirements-dev.txt
+
+# Whole folders, so that a new page, script or test needs no line here. EXTRA_DIST would add the
+# objects of a build folder that has the same name.
+dist_folders = bench docs scripts tests/e2e tests/fixtures
 dist-hook:
-	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
+	chmod -R u+w $(distdir)
+	tar -C $(srcdir) --exclude=__pycache__ --exclude='*.o' --exclude='.d*' -cf - $(dist_folders) | \
+		tar -C $(distdir) -xf -
 
 include base/module.am
 include proto/module.am

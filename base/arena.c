@@ -31,7 +31,7 @@ void arena_fini(struct arena *arena)
     }
     if (arena->quota)
         quota_return(arena->quota, arena->held_bytes);
-    *arena = (struct arena){.quota = arena->quota};
+    *arena = (struct arena){.quota = arena->quota, .parent = arena->parent};
 }
 
 static char *add_block(struct arena *arena, size_t size_bytes)
@@ -123,7 +123,11 @@ enum status arena_fail(const struct arena *arena, struct error *err)
     if (arena->refused_bytes == 0)
         return fail_no_memory(err);
 
-    if (arena->refused_bytes > quota->limit_bytes - arena->held_bytes)
+    size_t room_bytes = quota->limit_bytes;
+    for (const struct arena *own = arena; own; own = own->parent)
+        room_bytes -= own->held_bytes;
+
+    if (arena->refused_bytes > room_bytes)
         return fail(err, ST_TOO_LARGE, "this needs more memory than the limit of %zu bytes (%s)",
                     quota->limit_bytes, quota->flag);
     return fail(err, ST_UNAVAILABLE, "the memory limit of %zu bytes (%s) is taken up by other work",

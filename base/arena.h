@@ -12,14 +12,21 @@
 struct quota;
 
 struct arena {
-    struct quota *quota; /* optional, set before first use: every block is charged to it */
+    struct quota *quota;        /* optional, set before first use: every block is charged to it */
+    const struct arena *parent; /* from arena_child(): it counts toward the same owner */
     struct arena_block *blocks;
     char *next, *end;
     size_t held_bytes;
     size_t refused_bytes; /* what the quota refused last, or 0 if the system did */
 };
 
-/* Frees everything. The arena is empty again, and keeps its quota. */
+/* An empty arena for the parent's owner, to be freed sooner than the parent. */
+static inline struct arena arena_child(const struct arena *parent)
+{
+    return (struct arena){.quota = parent->quota, .parent = parent};
+}
+
+/* Frees everything. The arena is empty again, and keeps its quota and its parent. */
 void arena_fini(struct arena *arena);
 
 /* Uninitialised bytes, aligned for any type. */
@@ -37,6 +44,6 @@ char *arena_strdup(struct arena *arena, const char *text);
  * capacity follows from the count, so the array must have come from this function alone. */
 void *arena_grow(struct arena *arena, void *array, size_t count, size_t element_bytes);
 
-/* Explains the last failure: ST_TOO_LARGE if this arena alone would pass its quota, so that a
- * retry is useless, and otherwise ST_UNAVAILABLE. */
+/* Explains the last failure: ST_TOO_LARGE if this arena and its parents would pass its quota, so
+ * that a retry is useless, and otherwise ST_UNAVAILABLE. */
 MUST_CHECK enum status arena_fail(const struct arena *arena, struct error *err);

@@ -41,8 +41,9 @@ struct binding {
     size_t output_count;
 
     /* For a text model. */
-    size_t token_count;     /* after truncation */
-    size_t truncated_count; /* of texts */
+    struct text_order *unbound; /* while there are texts left for model_bind_more() */
+    size_t token_count;         /* after truncation */
+    size_t truncated_count;     /* of texts */
     int64_t kept_dimensions;
     int64_t normalized_dimensions; /* how many of the first are scaled to length 1; may be 0 */
 };
@@ -69,6 +70,10 @@ void model_destroy(struct model *model);
 MUST_CHECK enum status model_bind(struct model *model, const struct request *request,
                                   bool may_block, struct arena *arena, struct binding *out,
                                   struct error *err);
+
+/* Tokenizing stops after a slice of time, so that a long request does not hold a thread and can be
+ * dropped midway. While the binding has `unbound` texts, this does the next slice. Blocks. */
+MUST_CHECK enum status model_bind_more(struct binding *binding, struct error *err);
 
 /* Completes the outputs once the tasks have run, in time proportional to their size. */
 MUST_CHECK enum status model_finish(const struct model *model, struct binding *binding,

@@ -3,10 +3,14 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/macros.h"
 #include "models/model_ops.h"
 #include "models/parameters.h"
 #include "models/text_draft.h"
+
+/* Each slice of tokenizing takes this long, or as long as its last text does. */
+#define SLICE_NS 2000000
 
 /* What one of the program's inputs is fed. */
 enum feed {
@@ -35,14 +39,15 @@ struct text_model {
 };
 
 /* One request while it is being bound. */
-struct order {
+struct text_order {
     const struct text_model *self;
-    const struct selection *selection;
-    size_t count;
+    struct selection selection;
+    size_t count, bound_count;
     bool truncates;
     int side;
     struct text prompt;
     int64_t prompt_tokens;
+    struct encode_memo query; /* a reranker pairs one text with many */
 };
 
 const struct prompt *text_find_prompt(const struct text_info *info, const char *name)
@@ -61,10 +66,10 @@ static int64_t usual_width(const struct text_info *info)
 
 /* Reading the request */
 
-static enum status count_texts(struct order *order, struct error *err)
+static enum status count_texts(struct text_order *order, struct error *err)
 {
-    const struct request *request = order->selection->request;
-    const struct tensor *inputs = order->selection->inputs;
+    const struct request *request = order->selection.request;
+    const struct tensor *inputs = order->selection.inputs;
 
     for (size_t i = 0; i < COUNT_OF(text_inputs); i++) {
         /* Triton's clients send a batch of texts as [N,1]. */
@@ -84,11 +89,11 @@ static enum status count_texts(struct order *order, struct error *err)
     return ST_OK;
 }
 
-static enum status read_prompt(struct order *order, struct error *err)
+static enum status read_prompt(struct text_order *order, struct error *err)
 {
     const struct text_info *info = order->self->model.text;
     const char *name = NULL;
-    TRY(parameter_string(order->selection->request, "prompt_name", &name, err));
+    TRY(parameter_string(order->selection.request, "prompt_name", &name, err));
 
     const struct prompt *prompt = name ? text_find_prompt(info, name) : info->default_prompt;
     if (prompt)
@@ -124,10 +129,11 @@ static enum status read_vector_options(const struct request *request, const stru
     return ST_OK;
 }
 
-static enum status read_options(struct order *order, struct binding *binding, struct error *err)
+static enum status read_options(struct text_order *order, struct binding *binding,
+                                struct error *err)
 {
     static const struct choice sides[] = {{"right", TRUNCATE_RIGHT}, {"left", TRUNCATE_LEFT}, {0}};
-    const struct request *request = order->selection->request;
+    const struct request *request = order->selection.request;
     const struct text_info *info = order->self->model.text;
 
     order->truncates = true;
@@ -143,7 +149,7 @@ static enum status read_options(struct order *order, struct binding *binding, st
 
 /* Tokens */
 
-static struct encode_request encode_request_for(const struct order *order, struct text first)
+static struct encode_request encode_request_for(const struct text_order *order, struct text first)
 {
     const struct text_info *info = order->self->model.text;
     return (struct encode_request){
@@ -157,7 +163,7 @@ static struct encode_request encode_request_for(const struct order *order, struc
 
 /* As sentence-transformers counts them: with the token that opens a text, not the one that ends it.
  */
-static enum status count_prompt_tokens(struct order *order, struct arena *scratch,
+static enum status count_prompt_tokens(struct text_order *order, struct arena *scratch,
                                        struct error *err)
 {
     if (order->prompt.length == 0)
@@ -178,14 +184,16 @@ static struct text text_at(const struct tensor *texts, size_t index)
     return text.bytes ? text : (struct text){"", 0};
 }
 
-static enum status tokenize(const struct order *order, size_t index, struct arena *scratch,
+static enum status tokenize(struct text_order *order, size_t index, struct arena *scratch,
                             struct encoding *tokens, struct error *err)
 {
-    const struct tensor *inputs = order->selection->inputs;
+    const struct tensor *inputs = order->selection.inputs;
     struct encode_request request = encode_request_for(order, text_at(&inputs[0], index));
     if (tensor_is_present(&inputs[1]))
         request.second = text_at(&inputs[1], index);
 
+    if (order->prompt.length == 0 && request.second.bytes)
+        request.memo = &order->query;
     if (order->prompt.length > 0) {
         char *joined = arena_alloc(scratch, order->prompt.length + request.first.length);
         if (!joined)
@@ -197,34 +205,54 @@ static enum status tokenize(const struct order *order, size_t index, struct aren
     return tokenizer_encode(order->self->model.text->tokenizer, &request, scratch, tokens, err);
 }
 
-/* The client's ids are taken as they are, with no prompt and no special tokens added. */
-static enum status take_ids(const struct order *order, size_t index, struct arena *scratch,
+/* How many of the special tokens that the tokenizer puts around a text stand at the list's start
+ * (`step` 1) or end (-1). `framed` is some text with those tokens. */
+static size_t count_frame(const struct id_list *list, const struct encoding *framed, int step)
+{
+    size_t count = 0;
+    for (; count < MIN(list->count, framed->count); count++) {
+        size_t at = step > 0 ? count : framed->count - 1 - count;
+        if (!framed->special[at] ||
+            framed->ids[at] != list->ids[step > 0 ? count : list->count - 1 - count])
+            break;
+    }
+    return count;
+}
+
+/* The client's ids get no prompt and no special tokens, but a cut spares those that they have. */
+static enum status take_ids(struct text_order *order, size_t index, struct arena *scratch,
                             struct encoding *tokens, struct error *err)
 {
     const struct text_info *info = order->self->model.text;
-    const struct id_list *list = &order->selection->request->id_lists[index];
+    const struct id_list *list = &order->selection.request->id_lists[index];
     size_t vocabulary = tokenizer_vocabulary_size(info->tokenizer);
 
+    struct encoding framed;
+    struct encode_request request = encode_request_for(order, (struct text){"a", 1});
+    TRY(tokenizer_encode(info->tokenizer, &request, scratch, &framed, err));
+
     size_t count = MIN(list->count, info->max_tokens);
+    size_t cut_at = order->side == TRUNCATE_LEFT ? count_frame(list, &framed, 1)
+                                                 : count - count_frame(list, &framed, -1);
     *tokens = (struct encoding){.count = count, .truncated = count < list->count};
     tokens->ids = ARENA_NEW(scratch, int32_t, count);
     tokens->type_ids = ARENA_NEW(scratch, int32_t, count);
     if (!tokens->ids || !tokens->type_ids)
         return arena_fail(scratch, err);
 
-    const int64_t *ids = list->ids + (order->side == TRUNCATE_LEFT ? list->count - count : 0);
     for (size_t i = 0; i < count; i++) {
-        if ((uint64_t)ids[i] >= vocabulary)
+        int64_t id = list->ids[i < cut_at ? i : i + list->count - count];
+        if ((uint64_t)id >= vocabulary)
             return fail(err, ST_INVALID, "token id %" PRId64 " is outside the vocabulary of %zu",
-                        ids[i], vocabulary);
-        tokens->ids[i] = (int32_t)ids[i];
+                        id, vocabulary);
+        tokens->ids[i] = (int32_t)id;
     }
     return ST_OK;
 }
 
 /* Tasks */
 
-static int64_t feed_element(const struct order *order, enum feed feed,
+static int64_t feed_element(const struct text_order *order, enum feed feed,
                             const struct encoding *tokens, int64_t at)
 {
     switch (feed) {
@@ -241,11 +269,11 @@ static int64_t feed_element(const struct order *order, enum feed feed,
     }
 }
 
-static enum status make_inputs(const struct order *order, const struct encoding *tokens,
+static enum status make_inputs(const struct text_order *order, const struct encoding *tokens,
                                struct task *task, struct error *err)
 {
     const struct contract *contract = order->self->parts.program->contract;
-    struct arena *arena = order->selection->arena;
+    struct arena *arena = order->selection.arena;
     if (!(task->inputs = ARENA_NEW(arena, struct tensor, contract->input_count)))
         return arena_fail(arena, err);
 
@@ -263,13 +291,13 @@ static enum status make_inputs(const struct order *order, const struct encoding 
     return ST_OK;
 }
 
-static enum status bind_text(const struct order *order, size_t index, struct arena *scratch,
+static enum status bind_text(struct text_order *order, size_t index, struct arena *scratch,
                              struct binding *binding, struct error *err)
 {
     const struct text_model *self = order->self;
     struct encoding tokens = {0};
-    TRY((order->selection->request->id_lists ? take_ids : tokenize)(order, index, scratch, &tokens,
-                                                                    err));
+    TRY((order->selection.request->id_lists ? take_ids : tokenize)(order, index, scratch, &tokens,
+                                                                   err));
 
     if (tokens.count == 0)
         return fail(err, ST_INVALID, "it has no tokens");
@@ -282,14 +310,15 @@ static enum status bind_text(const struct order *order, size_t index, struct are
 
     struct task *task = &binding->tasks[index];
     TRY(make_inputs(order, &tokens, task, err));
-    return program_bind(self->parts.program, self->model.config.limits, order->selection->arena,
+    return program_bind(self->parts.program, self->model.config.limits, order->selection.arena,
                         task, err);
 }
 
 /* Each task writes its own row of the one output. */
-static enum status make_tasks(const struct order *order, struct binding *binding, struct error *err)
+static enum status make_tasks(const struct text_order *order, struct binding *binding,
+                              struct error *err)
 {
-    struct arena *arena = order->selection->arena;
+    struct arena *arena = order->selection.arena;
     int64_t width = order->self->model.text->width;
     size_t limit_bytes = order->self->model.config.limits.output_bytes;
 
@@ -314,27 +343,48 @@ static enum status make_tasks(const struct order *order, struct binding *binding
     return ST_OK;
 }
 
+enum status model_bind_more(struct binding *binding, struct error *err)
+{
+    struct text_order *order = binding->unbound;
+    uint64_t end_ns = clock_now_ns() + SLICE_NS;
+    do {
+        struct arena scratch = arena_child(order->selection.arena);
+        enum status status = bind_text(order, order->bound_count, &scratch, binding, err);
+        arena_fini(&scratch);
+        if (status != ST_OK) {
+            error_prefix(err, "input %zu", order->bound_count);
+            return status;
+        }
+    } while (++order->bound_count < order->count && clock_now_ns() < end_ns);
+
+    if (order->bound_count == order->count)
+        binding->unbound = NULL;
+    return ST_OK;
+}
+
 static enum status text_bind(struct model *model, const struct selection *selection,
                              struct binding *binding, struct error *err)
 {
-    struct order order = {.self = (struct text_model *)model, .selection = selection};
-    TRY(count_texts(&order, err));
-    TRY(read_options(&order, binding, err));
+    struct text_order *order = ARENA_NEW(selection->arena, struct text_order, 1);
+    if (!order)
+        return arena_fail(selection->arena, err);
+    order->self = (struct text_model *)model;
+    order->selection = *selection;
+    order->query.arena = selection->arena;
+
+    TRY(count_texts(order, err));
+    TRY(read_options(order, binding, err));
     if (!selection->may_block)
         return fail(err, ST_WOULD_BLOCK, "%s: the texts must be tokenized first", model->name);
-    TRY(make_tasks(&order, binding, err));
+    TRY(make_tasks(order, binding, err));
 
-    struct arena scratch = {.quota = selection->arena->quota};
-    enum status status = count_prompt_tokens(&order, &scratch, err);
+    struct arena scratch = arena_child(selection->arena);
+    enum status status = count_prompt_tokens(order, &scratch, err);
     arena_fini(&scratch);
+    TRY(status);
 
-    for (size_t i = 0; i < order.count && status == ST_OK; i++) {
-        status = bind_text(&order, i, &scratch, binding, err);
-        arena_fini(&scratch);
-        if (status != ST_OK)
-            error_prefix(err, "input %zu", i);
-    }
-    return status;
+    binding->unbound = order;
+    return model_bind_more(binding, err);
 }
 
 /* Results */

@@ -157,6 +157,9 @@ static enum status admit_texts(const struct inference *inference, struct error *
 static enum status prepare(struct inference *inference, bool may_block)
 {
     struct error *err = &inference->job.error;
+    if (inference->binding.unbound)
+        return model_bind_more(&inference->binding, err);
+
     if (!inference->is_decoded)
         TRY(inference->ops->decode(inference, err));
     inference->is_decoded = true;
@@ -181,7 +184,13 @@ static void prepare_off_loop(uv_work_t *work)
 static void after_prepare(uv_work_t *work, int result)
 {
     (void)result;
-    submit(of_work(work));
+    struct inference *inference = of_work(work);
+
+    /* To the back of the pool's queue, so that requests take turns. */
+    if (should_go_on(inference) && inference->binding.unbound)
+        run_off_loop(inference, prepare_off_loop, after_prepare);
+    else
+        submit(inference);
 }
 
 void inference_start(struct inference *inference)

@@ -2,6 +2,8 @@
  *
  * A text is read a stretch at a time, from the end that truncation keeps. The stretches end at
  * cuts (cut.h), so the tokens are those of the whole text. */
+#include <string.h>
+
 #include "base/macros.h"
 #include "text/pipeline.h"
 
@@ -83,15 +85,56 @@ static enum status read_until_ranked(struct pipeline *pipeline, struct reader re
     }
 }
 
+static bool is_remembered(const struct encode_request *request)
+{
+    const struct encode_memo *memo = request->memo;
+    return memo && memo->kept && memo->text.bytes == request->first.bytes &&
+           memo->text.length == request->first.length;
+}
+
+static enum status recall(struct pipeline *pipeline, struct reader *reader)
+{
+    const struct encode_memo *memo = pipeline->request->memo;
+    TRY(scratch_reserve(&pipeline->scratch, &reader->kept.tokens, memo->kept_count + 1,
+                        sizeof *memo->kept));
+    memcpy(reader->kept.tokens.items, memo->kept, memo->kept_count * sizeof *memo->kept);
+
+    reader->read_bytes = memo->read_bytes;
+    reader->token_count = memo->token_count;
+    reader->kept.count = memo->kept_count;
+    return ST_OK;
+}
+
+static enum status remember(struct pipeline *pipeline, const struct reader *reader)
+{
+    struct encode_memo *memo = pipeline->request->memo;
+    if (!memo->kept &&
+        !(memo->kept = ARENA_NEW(memo->arena, struct token, pipeline->request->max_tokens)))
+        return arena_fail(memo->arena, pipeline->scratch.err);
+
+    if (reader->kept.count > 0)
+        memcpy(memo->kept, reader->kept.tokens.items, reader->kept.count * sizeof *memo->kept);
+    memo->text = reader->text;
+    memo->read_bytes = reader->read_bytes;
+    memo->token_count = reader->token_count;
+    memo->kept_count = reader->kept.count;
+    return ST_OK;
+}
+
 /* Keeps `limit` tokens of both texts together, by the library's longest_first. */
 static enum status read_texts(struct pipeline *pipeline, struct reader readers[2], size_t limit)
 {
+    if (is_remembered(pipeline->request))
+        TRY(recall(pipeline, &readers[0]));
+
     for (struct reader *reader = readers; reader < readers + 2; reader++)
         while (!is_finished(reader) && reader->token_count <= limit)
             TRY(read_stretch(pipeline, reader, limit));
 
     if (limit % 2 == 1 && MIN(readers[0].token_count, readers[1].token_count) > limit / 2)
         TRY(read_until_ranked(pipeline, readers, limit));
+    if (pipeline->request->memo)
+        TRY(remember(pipeline, &readers[0]));
 
     bool first_is_longer = readers[0].token_count > readers[1].token_count;
     struct token_list *shorter = &readers[first_is_longer].kept;
@@ -208,11 +251,12 @@ enum status tokenizer_encode(const struct tokenizer *tokenizer,
                              const struct encode_request *request, struct arena *arena,
                              struct encoding *encoding, struct error *err)
 {
-    TRY(check_text(request->first, "the text", err));
+    if (!is_remembered(request))
+        TRY(check_text(request->first, "the text", err));
     TRY(check_text(request->second, "the second text", err));
 
     struct pipeline pipeline;
-    pipeline_init(&pipeline, tokenizer, request, arena->quota, err);
+    pipeline_init(&pipeline, tokenizer, request, arena, err);
     enum status status = encode(&pipeline, arena, encoding, err);
     pipeline_fini(&pipeline);
     return status;

@@ -169,12 +169,13 @@ bool pipeline_may_cut(const struct pipeline *pipeline, struct text text, size_t 
 }
 
 void pipeline_init(struct pipeline *pipeline, const struct tokenizer *tokenizer,
-                   const struct encode_request *request, struct quota *quota, struct error *err)
+                   const struct encode_request *request, const struct arena *parent,
+                   struct error *err)
 {
     *pipeline = (struct pipeline){
         .tokenizer = tokenizer,
         .request = request,
-        .scratch = {.arena.quota = quota,
+        .scratch = {.arena = arena_child(parent),
                     .err = err,
                     .tracks_origins =
                         request->want_offsets || tokenizer->pre_tokenizer.needs_origins},
@@ -226,7 +227,7 @@ enum status pipeline_list_words(struct tokenizer *tokenizer, struct error *err)
     struct encode_request request = {0};
     struct token_list output = {0};
     struct pipeline pipeline;
-    pipeline_init(&pipeline, tokenizer, &request, NULL, err);
+    pipeline_init(&pipeline, tokenizer, &request, &tokenizer->arena, err);
     pipeline.scratch.tracks_origins = false;
     pipeline.splitting.output = &output;
     pipeline.division.listed_bytes = 0;

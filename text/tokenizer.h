@@ -24,6 +24,16 @@ enum truncation_side {
     TRUNCATE_LEFT,
 };
 
+/* What was read of a first text, so that pairing it with many others reads it once. Zeroed but for
+ * the arena, it is empty. It serves one tokenizer and one set of options, and knows a text by its
+ * address, so the texts must stay where they are. */
+struct encode_memo {
+    struct arena *arena;
+    struct text text;
+    size_t read_bytes, token_count, kept_count;
+    struct token *kept; /* room for max_tokens */
+};
+
 struct encode_request {
     struct text first;
     struct text second; /* the other text of a pair; `bytes` is NULL if there is none */
@@ -35,6 +45,8 @@ struct encode_request {
      * and padding settings in the tokenizer's own files are never applied. */
     size_t max_tokens;
     enum truncation_side side;
+
+    struct encode_memo *memo; /* optional, and only with max_tokens */
 };
 
 /* Arrays of `count` elements, in the caller's arena. */

@@ -3,12 +3,48 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/macros.h"
 #include "server/json/utf8.h"
 
 #define MAX_LINE_BYTES (64 * MIB) /* a server's default limit for a whole request */
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
+/* Takes what has come, and waits only for a mark's two bytes, since a pipe may be slow. The stream
+ * meets any error again. */
+static void read_ahead(struct lines *lines)
+{
+    ssize_t count = 1;
+    while (lines->ahead_bytes < 2 && count > 0) {
+        count = read(fileno(lines->stream), lines->ahead + lines->ahead_bytes,
+                     sizeof lines->ahead - lines->ahead_bytes);
+        lines->ahead_bytes += count > 0 ? (size_t)count : 0;
+    }
+}
+
+/* Without a mark, UTF-16 shows by the zero half of its line ends, or if it is one line, of all its
+ * characters but a few. Anything else is read as UTF-8, where a zero is refused. */
+static void tell_encoding(struct lines *lines)
+{
+    size_t ends[2] = {0}; /* by which byte of a pair is the zero */
+    size_t zeros[2] = {0};
+    for (size_t i = 0; i + 1 < lines->ahead_bytes; i += 2) {
+        for (size_t half = 0; half < 2; half++) {
+            int other = lines->ahead[i + 1 - half];
+            zeros[half] += lines->ahead[i + half] == 0 && other != 0;
+            ends[half] += lines->ahead[i + half] == 0 && (other == '\n' || other == '\r');
+        }
+    }
+
+    size_t most = lines->ahead_bytes * 3 / 8;
+    int mark = lines->ahead_bytes >= 2 ? lines->ahead[0] << 8 | lines->ahead[1] : 0;
+    bool has_zeros = zeros[0] + zeros[1] > 1 || lines->ahead_bytes == 2;
+    if (mark == 0xFFFE || (mark != 0xFEFF && has_zeros && (ends[1] > ends[0] || zeros[1] > most)))
+        lines->encoding = LINES_UTF16_LITTLE;
+    else if (mark == 0xFEFF || (has_zeros && (ends[0] > ends[1] || zeros[0] > most)))
+        lines->encoding = LINES_UTF16_BIG;
+}
 
 enum status lines_open(struct lines *lines, const char *path, struct error *err)
 {
@@ -19,13 +55,8 @@ enum status lines_open(struct lines *lines, const char *path, struct error *err)
     if (!lines->stream)
         return fail(err, ST_NOT_FOUND, "cannot open %s: %s", path, strerror(errno));
 
-    /* Without a mark, UTF-16 shows by the zero half of its first character. */
-    int first = lines->first_bytes[0] = getc(lines->stream);
-    int second = lines->first_bytes[1] = getc(lines->stream);
-    if ((first == 0xFF && second == 0xFE) || (first > 0 && second == 0))
-        lines->encoding = LINES_UTF16_LITTLE;
-    if ((first == 0xFE && second == 0xFF) || (first == 0 && second > 0))
-        lines->encoding = LINES_UTF16_BIG;
+    read_ahead(lines);
+    tell_encoding(lines);
     return ST_OK;
 }
 
@@ -39,8 +70,8 @@ void lines_close(struct lines *lines)
 
 static int next_byte(struct lines *lines)
 {
-    if (lines->first_bytes_used < (int)COUNT_OF(lines->first_bytes))
-        return lines->first_bytes[lines->first_bytes_used++];
+    if (lines->ahead_used < lines->ahead_bytes)
+        return lines->ahead[lines->ahead_used++];
     return getc_unlocked(lines->stream);
 }
 

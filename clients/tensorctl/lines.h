@@ -22,7 +22,8 @@ struct lines {
         LINES_UTF16_LITTLE,
         LINES_UTF16_BIG,
     } encoding;
-    int first_bytes[2], first_bytes_used; /* read ahead to tell the encoding */
+    unsigned char ahead[4096]; /* read first, to tell the encoding */
+    size_t ahead_bytes, ahead_used;
     bool is_after_cr;
 };
 

@@ -1,3 +1,4 @@
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -40,6 +41,9 @@ static enum status read_options(const struct request *request, struct attention_
     TRY(parameter_uint(request, "offset", &options->offset, err));
     TRY(parameter_real(request, "dropout_p", &options->dropout_p, err));
 
+    if (isfinite(options->scale) && fabs(options->scale) > FLT_MAX)
+        return fail(err, ST_INVALID, "parameter 'scale' is %g, but must fit in FP32",
+                    options->scale);
     if (options->dropout_p < 0 || options->dropout_p >= 1)
         return fail(err, ST_INVALID, "parameter 'dropout_p' is %g, but must be in [0,1)",
                     options->dropout_p);

@@ -248,6 +248,7 @@ QKV = {"q": (1, 4, 5, 8), "k": (1, 2, 6, 8), "v": (1, 2, 6, 8)}
         ("attention", QKV, {"dropout_p": 1}, "must be in [0,1)"),
         ("attention", QKV, {"seed": -1}, "from 0 to 2^64 - 1"),
         ("attention", QKV, {"scale": "nan"}, "a finite number"),
+        ("attention", QKV, {"scale": 1e300}, "must fit in FP32"),
         ("attention", QKV, {"window_left": -2}, "-1 for no bound"),
         ("attention", QKV, {"causal": "yes"}, "top_left, bottom_right"),
     ],

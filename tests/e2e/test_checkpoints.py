@@ -3,14 +3,15 @@ tests/fixtures: tiny random ones of every architecture, and public ones."""
 
 import json
 import shutil
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from daemon import Daemon
+from daemon import Daemon, wait_until
 from serving import hub_file, infer, plan_of, queued_together, refusal, same_bits, texts
-from wire import one_stream_flags
+from wire import Peer, one_stream_flags, post
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TINY = sorted(folder.name for folder in (FIXTURES / "checkpoints").iterdir())
@@ -128,3 +129,45 @@ def test_the_files_are_never_read_again(tmp_path):
         (folder / "model.safetensors").write_bytes(b"")
         shutil.rmtree(folder)
         assert_matches(daemon, "m", cases, {"embedding": 1e-4})
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_cut_spares_the_special_tokens_of_a_list_of_ids(tiny, side):
+    def ask(path, **fields):
+        return tiny.request("POST", path, {"model": "mpnet-embedder"} | fields).json()
+
+    text = "the quick dog " * 90
+    ids = [token["id"] for token in ask("/tokenize", inputs=text)[0]]
+    vectors = [ask("/embed", inputs=inputs, truncation_direction=side) for inputs in (text, ids)]
+    assert vectors[0] == vectors[1]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_query_that_is_read_once_pairs_like_one_that_is_read_each_time(tiny, side):
+    query, documents = (
+        "quick fox " * 200,
+        ["dog", "lazy " * 900, "", "the cafés " * 30, "over " * 900],
+    )
+    body = {"model": "bert-reranker", "query": query, "texts": documents, "raw_scores": True}
+    ranks = tiny.request("POST", "/rerank", body | {"truncation_direction": side}).json()
+
+    inputs = {"text": texts([query] * len(documents)), "text_pair": texts(documents)}
+    logits = infer(tiny.client(), "bert-reranker", inputs, truncation_direction=side)["logits"]
+    assert [np.float32(rank["score"]) for rank in ranks] == [logits[r["index"], 0] for r in ranks]
+
+
+@pytest.mark.threads
+def test_requests_that_are_slow_to_tokenize_take_turns(tiny):
+    # More requests than there are threads to tokenize on, of texts that cannot be cut short.
+    body = json.dumps({"model": "qwen3-embedder", "inputs": ["ab" * 2000] * 1500}).encode()
+    before = tiny.metric("nv_inference_exec_count", model="qwen3-embedder")
+    with ExitStack() as stack:
+        for _ in range(5):
+            stack.enter_context(Peer(tiny, post("/embed", body)))
+        wait_until(lambda: tiny.metric("tensord_inflight_bytes") > 5 * len(body), "the bodies")
+
+        assert (
+            tiny.request("POST", "/embed", {"model": "bert-embedder", "inputs": "a"}).status == 200
+        )
+        assert tiny.metric("nv_inference_exec_count", model="qwen3-embedder") == before
+    wait_until(lambda: tiny.metric("tensord_inflight_bytes") < len(body), "them to be dropped")

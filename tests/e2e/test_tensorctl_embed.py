@@ -102,6 +102,8 @@ def test_encodings_and_line_endings(embed, name, content, mark, encoding, ending
         ("-", ["--input-format=text"], '"a"', ['"a"']),
         ("-", ["--input-format=jsonl"], '"a\\n\\u0000"\n""', ["a\n\0", ""]),
         ("in.txt", [], '"a"', ['"a"']),
+        ("in.txt", [], "一个人\n两个人\n".encode("utf-16-le"), ["一个人", "两个人"]),
+        ("in.txt", [], "一个人\n两个人\n".encode("utf-16-be"), ["一个人", "两个人"]),
         ("in.txt", ["--field=body"], '{"body":"a","text":"b"}', ["a"]),
     ],
 )

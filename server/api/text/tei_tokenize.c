@@ -72,7 +72,7 @@ static enum status encode(struct text_call *call, struct error *err)
     for (size_t i = 0; i < call->count; i++) {
         buffer_append_text(&call->reply, i > 0 ? "," : "[");
 
-        struct arena scratch = {.quota = call->inference.arena->quota};
+        struct arena scratch = arena_child(call->inference.arena);
         enum status status = write_tokens(call, call->texts[i], &scratch, err);
         arena_fini(&scratch);
         TRY(status);

@@ -39,6 +39,10 @@ TEST(a_refusal_tells_a_busy_quota_from_a_hopeless_size)
     ck_assert_ptr_null(arena_alloc(&first, 700 * KIB));
     ASSERT_FAILS(arena_fail(&first, &err), ST_TOO_LARGE, "1048576 bytes (--cap)");
 
+    struct arena child = arena_child(&first);
+    ck_assert_ptr_null(arena_alloc(&child, 700 * KIB));
+    ASSERT_FAILS(arena_fail(&child, &err), ST_TOO_LARGE, "1048576 bytes (--cap)");
+
     arena_fini(&first);
     ck_assert_ptr_nonnull(arena_alloc(&second, 700 * KIB));
     arena_fini(&second);
