@@ -36,7 +36,7 @@ def rate() -> Iterator[Row]:
             figures = alternate(
                 lambda: wrk(url, folder, body, Inference_Header_Content_Length=len(JSON_HEADER)),
                 lambda: wrk(f"http://{nginx.address}/", folder),
-                7,
+                11,
             )
     yield rate_row(
         "softmax of 128 floats, 64 connections", "one nginx worker's fixed reply", figures
