@@ -101,6 +101,20 @@ static bool accepts_outer_product(const struct call *signature)
            (a->dims[a->rank - 1] == 1 || b->dims[b->rank - 2] == 1);
 }
 
+static bool accepts_function(const struct call *signature)
+{
+    static const enum function functions[] = {
+        FN_COPY, FN_ABS,        FN_NEG,  FN_RELU,    FN_SQRT,  FN_EXP,       FN_LOG,    FN_SIN,
+        FN_COS,  FN_ERF,        FN_TANH, FN_SIGMOID, FN_GELU,  FN_GELU_TANH, FN_IS_NAN, FN_NOT,
+        FN_ADD,  FN_SUB,        FN_MUL,  FN_DIV,     FN_MIN,   FN_MAX,       FN_POW,    FN_EQUAL,
+        FN_LESS, FN_LESS_EQUAL, FN_AND,  FN_OR,      FN_WHERE,
+    };
+    for (size_t i = 0; i < COUNT_OF(functions); i++)
+        if (signature->attrs->function == functions[i])
+            return true;
+    return false;
+}
+
 const struct kernel gpu_kernels[] = {
     {"matmul", "outer", .accepts = accepts_outer_product, .run = run_outer_product},
     {"matmul", "blas", GPU_HAS_BLAS, accepts_narrow_float, .run = run_blas_product},
@@ -112,7 +126,7 @@ const struct kernel gpu_kernels[] = {
     {"layer_norm", "rows", .accepts = accepts_narrow_float, .run = run_layer_norm},
     {"reduce", "rows", .run = run_reduce},
     {"cumsum", "rows", .run = run_cumsum},
-    {"elementwise", "strided", .run = run_elementwise},
+    {"elementwise", "strided", .accepts = accepts_function, .run = run_elementwise},
     {"concat", "strided", .run = run_concat},
     {"range", "strided", .run = run_range},
     {"gather", "strided", .run = run_gather},
