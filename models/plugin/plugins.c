@@ -123,8 +123,10 @@ static enum status add_op(struct plugin_set *plugins, const char *path,
     memcpy(&op.definition, given, MIN(given->struct_bytes, sizeof op.definition));
 
     const struct plugin_op *twin = plugins_find(plugins, given->domain, given->name);
-    enum status status = twin ? fail(err, ST_INVALID, "%s has defined it already", twin->path)
-                              : check_op(&op.definition, err);
+    if (twin)
+        return fail(err, ST_INVALID, "op %s: %s has defined it already", op.label, twin->path);
+
+    enum status status = check_op(&op.definition, err);
     if (status == ST_OK)
         ops[plugins->op_count++] = op;
     else
