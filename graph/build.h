@@ -30,6 +30,10 @@ struct value *build_where(struct graph *graph, struct value *condition, struct v
                           struct value *otherwise);
 struct value *build_cast(struct graph *graph, struct value *x, enum dtype dtype);
 
+/* `inputs` has CHAIN_MAX_INPUTS entries, of which the last may be NULL. */
+struct value *build_chain(struct graph *graph, struct value *const *inputs,
+                          const struct chain_attrs *attrs);
+
 /* The node that computes the value, if it applies this function; else NULL. */
 const struct node *value_function(const struct value *value, enum function function);
 
@@ -49,6 +53,15 @@ struct value *build_range(struct graph *graph, struct value *start, struct value
 /* `op` is op_matmul or op_linear. */
 struct value *build_product(struct graph *graph, const struct op *op, struct value *a,
                             struct value *b, struct value *bias, enum function activation);
+
+struct value *build_integer_matmul(struct graph *graph, struct value *a, struct value *b,
+                                   struct value *a_zero, struct value *b_zero);
+
+/* `op` is op_conv or op_conv_transpose. */
+struct value *build_conv(struct graph *graph, const struct op *op, struct value *x, struct value *w,
+                         struct value *bias, struct value *residual,
+                         const struct conv_attrs *attrs);
+struct value *build_pool(struct graph *graph, struct value *x, const struct pool_attrs *attrs);
 
 struct value *build_reduce(struct graph *graph, struct value *x, struct reduce_attrs attrs);
 struct value *build_cumsum(struct graph *graph, struct value *x, struct cumsum_attrs attrs);

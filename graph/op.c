@@ -60,6 +60,16 @@ bool require_floats(struct graph *graph, const struct node *node)
     return require_same_dtype(graph, node);
 }
 
+void require_vector(struct graph *graph, const struct value *owner, const struct value *vector,
+                    const struct dim *length, const char *rule)
+{
+    if (vector)
+        graph_require(graph,
+                      vector->shape.rank == 1 ? dim_equal(graph->dims, vector->shape.at[0], length)
+                                              : &dim_zero,
+                      owner, vector, rule);
+}
+
 /* If `clipped` is min(symbol, c), it broadcasts with the symbol only where they are equal. */
 static bool learn_limit(struct graph *graph, const struct dim *symbol, const struct dim *clipped)
 {

@@ -37,17 +37,22 @@ struct op {
     /* Without it, a plan shows the op's name. */
     const char *(*label)(const struct node *node);
 
+    /* Without it, kernel_find() looks the op's name up in the device's table. */
+    const struct kernel *(*find_kernel)(const struct device *device, const struct call *signature);
+
     unsigned moved_inputs;    /* bit i: the result only holds elements of such inputs */
     bool broadcasts;          /* an input's axis of size 1 stands for any size */
     bool in_place;            /* its output may be one of its inputs */
     bool may_fault;           /* an input's values can be wrong, so it runs per item */
     bool needs_packing;       /* worth a copy of its input to run once over all rows */
+    bool needs_dense_inputs;  /* its kernels know no strides */
     bool writes_in_any_order; /* no slower if its output is stored transposed */
 };
 
-extern const struct op op_attention, op_concat, op_cumsum, op_elementwise, op_expand, op_gather,
-    op_gather_elements, op_gather_nd, op_layer_norm, op_linear, op_matmul, op_range, op_reduce,
-    op_reshape, op_slice, op_softmax, op_transpose;
+extern const struct op op_attention, op_chain, op_concat, op_conv, op_conv_transpose, op_cumsum,
+    op_elementwise, op_expand, op_gather, op_gather_elements, op_gather_nd, op_integer_matmul,
+    op_layer_norm, op_linear, op_matmul, op_pool, op_range, op_reduce, op_reshape, op_slice,
+    op_softmax, op_transpose;
 
 /* For `infer`. */
 
@@ -59,6 +64,10 @@ bool require_sane_shape(struct graph *graph, const struct dims *shape);
 bool require_axis(struct graph *graph, const struct value *value, int axis);
 bool require_same_dtype(struct graph *graph, const struct node *node);
 bool require_floats(struct graph *graph, const struct node *node);
+
+/* Requires that `vector`, unless it is NULL, is [length]. A guard for it would show `owner`. */
+void require_vector(struct graph *graph, const struct value *owner, const struct value *vector,
+                    const struct dim *length, const char *rule);
 
 /* The shape that both broadcast to. A guard for it would show `a` and `b`. */
 struct dims broadcast_dims(struct graph *graph, const struct dims *x, const struct dims *y,

@@ -25,6 +25,7 @@ struct fault {
     int64_t index; /* is not in [-limit, limit) */
     int64_t limit;
     int32_t raised;
+    char reason[172]; /* if not empty, this is what is wrong, and not an index */
 };
 
 struct call {

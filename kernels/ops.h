@@ -14,47 +14,71 @@
 /* elementwise(a, b?, c?) -> y, in place. The inputs broadcast to y.
  *
  * The last column below gives the types. Integers wrap, an integer quotient truncates, and
- * dividing an integer by 0 gives 0. min, max and relu pass NaN on. */
+ * such a quotient or remainder by 0 is 0. min, max, relu and sign pass NaN on. A shift by a
+ * negative count, or by the type's width or more, moves every bit out. */
 enum function_types {
     TYPES_CONVERT, /* any to any, as element_store_*() converts; bit for bit if they are equal */
     TYPES_NUMBER,  /* one type, float or integer, for all operands */
     TYPES_FLOAT,   /* one float type for all operands */
+    TYPES_INTEGER, /* one integer type for all operands */
     TYPES_POWER,   /* y has a's type, and b any number type */
     TYPES_COMPARE, /* one type for the inputs, and BOOL for y */
     TYPES_LOGIC,   /* BOOL for all operands */
     TYPES_SELECT,  /* BOOL for a, and one type for b, c and y */
 };
 
-#define FUNCTION_LIST(X)                                                   \
-    /* name, in plans, inputs, types */                                    \
-    X(COPY, "copy", 1, TYPES_CONVERT)                                      \
-    X(ABS, "abs", 1, TYPES_NUMBER)                                         \
-    X(NEG, "neg", 1, TYPES_NUMBER)                                         \
-    X(RELU, "relu", 1, TYPES_NUMBER)                                       \
-    X(SQRT, "sqrt", 1, TYPES_FLOAT)                                        \
-    X(EXP, "exp", 1, TYPES_FLOAT)                                          \
-    X(LOG, "log", 1, TYPES_FLOAT)                                          \
-    X(SIN, "sin", 1, TYPES_FLOAT)                                          \
-    X(COS, "cos", 1, TYPES_FLOAT)                                          \
-    X(ERF, "erf", 1, TYPES_FLOAT)                                          \
-    X(TANH, "tanh", 1, TYPES_FLOAT)                                        \
-    X(SIGMOID, "sigmoid", 1, TYPES_FLOAT)                                  \
-    X(GELU, "gelu", 1, TYPES_FLOAT)           /* the erf form */           \
-    X(GELU_TANH, "gelu_tanh", 1, TYPES_FLOAT) /* the tanh approximation */ \
-    X(IS_NAN, "is_nan", 1, TYPES_COMPARE)                                  \
-    X(NOT, "not", 1, TYPES_LOGIC)                                          \
-    X(ADD, "add", 2, TYPES_NUMBER)                                         \
-    X(SUB, "sub", 2, TYPES_NUMBER)                                         \
-    X(MUL, "mul", 2, TYPES_NUMBER)                                         \
-    X(DIV, "div", 2, TYPES_NUMBER)                                         \
-    X(MIN, "min", 2, TYPES_NUMBER)                                         \
-    X(MAX, "max", 2, TYPES_NUMBER)                                         \
-    X(POW, "pow", 2, TYPES_POWER)                                          \
-    X(EQUAL, "equal", 2, TYPES_COMPARE)                                    \
-    X(LESS, "less", 2, TYPES_COMPARE)                                      \
-    X(LESS_EQUAL, "less_equal", 2, TYPES_COMPARE)                          \
-    X(AND, "and", 2, TYPES_LOGIC)                                          \
-    X(OR, "or", 2, TYPES_LOGIC)                                            \
+#define FUNCTION_LIST(X)                                                           \
+    /* name, in plans, inputs, types */                                            \
+    X(COPY, "copy", 1, TYPES_CONVERT)                                              \
+    X(ABS, "abs", 1, TYPES_NUMBER)                                                 \
+    X(NEG, "neg", 1, TYPES_NUMBER)                                                 \
+    X(SIGN, "sign", 1, TYPES_NUMBER)                                               \
+    X(RELU, "relu", 1, TYPES_NUMBER)                                               \
+    X(FLOOR, "floor", 1, TYPES_FLOAT)                                              \
+    X(ROUND, "round", 1, TYPES_FLOAT) /* halves go to the even side */             \
+    X(SQRT, "sqrt", 1, TYPES_FLOAT)                                                \
+    X(EXP, "exp", 1, TYPES_FLOAT)                                                  \
+    X(EXPM1, "expm1", 1, TYPES_FLOAT) /* exp(a) - 1 */                             \
+    X(LOG, "log", 1, TYPES_FLOAT)                                                  \
+    X(SIN, "sin", 1, TYPES_FLOAT)                                                  \
+    X(COS, "cos", 1, TYPES_FLOAT)                                                  \
+    X(TAN, "tan", 1, TYPES_FLOAT)                                                  \
+    X(ASIN, "asin", 1, TYPES_FLOAT)                                                \
+    X(ACOS, "acos", 1, TYPES_FLOAT)                                                \
+    X(ATAN, "atan", 1, TYPES_FLOAT)                                                \
+    X(SINH, "sinh", 1, TYPES_FLOAT)                                                \
+    X(COSH, "cosh", 1, TYPES_FLOAT)                                                \
+    X(ASINH, "asinh", 1, TYPES_FLOAT)                                              \
+    X(ACOSH, "acosh", 1, TYPES_FLOAT)                                              \
+    X(ATANH, "atanh", 1, TYPES_FLOAT)                                              \
+    X(ERF, "erf", 1, TYPES_FLOAT)                                                  \
+    X(TANH, "tanh", 1, TYPES_FLOAT)                                                \
+    X(SIGMOID, "sigmoid", 1, TYPES_FLOAT)                                          \
+    X(SOFTPLUS, "softplus", 1, TYPES_FLOAT)     /* log(1 + exp(a)) */              \
+    X(HARD_SWISH, "hard_swish", 1, TYPES_FLOAT) /* a * clamp(a / 6 + 1/2, 0, 1) */ \
+    X(GELU, "gelu", 1, TYPES_FLOAT)             /* the erf form */                 \
+    X(GELU_TANH, "gelu_tanh", 1, TYPES_FLOAT)   /* the tanh approximation */       \
+    X(IS_NAN, "is_nan", 1, TYPES_COMPARE)                                          \
+    X(NOT, "not", 1, TYPES_LOGIC)                                                  \
+    X(ADD, "add", 2, TYPES_NUMBER)                                                 \
+    X(SUB, "sub", 2, TYPES_NUMBER)                                                 \
+    X(MUL, "mul", 2, TYPES_NUMBER)                                                 \
+    X(DIV, "div", 2, TYPES_NUMBER)                                                 \
+    X(MOD, "mod", 2, TYPES_NUMBER)   /* the remainder with b's sign */             \
+    X(FMOD, "fmod", 2, TYPES_NUMBER) /* the remainder with a's sign */             \
+    X(MIN, "min", 2, TYPES_NUMBER)                                                 \
+    X(MAX, "max", 2, TYPES_NUMBER)                                                 \
+    X(POW, "pow", 2, TYPES_POWER)                                                  \
+    X(BIT_AND, "bit_and", 2, TYPES_INTEGER)                                        \
+    X(BIT_OR, "bit_or", 2, TYPES_INTEGER)                                          \
+    X(BIT_XOR, "bit_xor", 2, TYPES_INTEGER)                                        \
+    X(SHIFT_LEFT, "shift_left", 2, TYPES_INTEGER)                                  \
+    X(SHIFT_RIGHT, "shift_right", 2, TYPES_INTEGER)                                \
+    X(EQUAL, "equal", 2, TYPES_COMPARE)                                            \
+    X(LESS, "less", 2, TYPES_COMPARE)                                              \
+    X(LESS_EQUAL, "less_equal", 2, TYPES_COMPARE)                                  \
+    X(AND, "and", 2, TYPES_LOGIC)                                                  \
+    X(OR, "or", 2, TYPES_LOGIC)                                                    \
     X(WHERE, "where", 3, TYPES_SELECT) /* a ? b : c, moved bit for bit */
 
 #define FUNCTION_ENUM(name, text, inputs, types) FN_##name,
@@ -70,6 +94,32 @@ struct function_info {
 
 extern const struct function_info function_table[FN_COUNT];
 
+/* chain(a, b?, c?, d?) -> y, in place, runs a short program for each element. The inputs broadcast
+ * to y, those that are present come first, and all operands have one float type.
+ *
+ * An instruction applies a function of TYPES_NUMBER, TYPES_FLOAT or TYPES_POWER to registers, and
+ * writes a register of its own. y is the last one's result. Registers hold at least f32, so a
+ * narrower type is rounded only once. What a program does not use is 0. */
+#define CHAIN_MAX_INPUTS 4
+#define CHAIN_MAX_NUMBERS 8
+#define CHAIN_MAX_LENGTH 16
+
+enum chain_register {
+    CHAIN_INPUT = 0,                                 /* + i: input i */
+    CHAIN_NUMBER = CHAIN_INPUT + CHAIN_MAX_INPUTS,   /* + i: numbers[i] */
+    CHAIN_RESULT = CHAIN_NUMBER + CHAIN_MAX_NUMBERS, /* + i: the result of instruction i */
+    CHAIN_REGISTERS = CHAIN_RESULT + CHAIN_MAX_LENGTH,
+};
+
+struct chain_attrs {
+    double numbers[CHAIN_MAX_NUMBERS];
+    struct instruction {
+        uint8_t function; /* an enum function */
+        uint8_t a, b;     /* registers; b is 0 for a function of one input */
+    } code[CHAIN_MAX_LENGTH];
+    int length; /* at least 1 */
+};
+
 /* matmul(a [..,M,K], b [..,K,N], bias [N]?) -> c [..,M,N], with c = activation(a @ b + bias).
  * The leading dimensions broadcast. One float type for all, with sums in at least f32.
  *
@@ -77,6 +127,90 @@ extern const struct function_info function_table[FN_COUNT];
  * and x has rank 1 or more. On the CPU, a row's result depends on that row alone, bit for bit. */
 struct product_attrs {
     enum function activation; /* FN_COPY for none, FN_RELU, FN_GELU, FN_GELU_TANH or FN_TANH */
+};
+
+/* integer_matmul(a [..,M,K], b [..,K,N], a_zero [M]?, b_zero [N]?) -> c [..,M,N] has no attributes:
+ * c = (a - a_zero) @ (b - b_zero), with a zero point for each row of a and each column of b, or of
+ * rank 0 for all. a and b are each INT8 or UINT8, and a zero point has its operand's type. c is
+ * INT32, and wraps. The leading dimensions broadcast. In most models b is a constant of rank 2. */
+
+/* A window slides over 1 to 3 spatial axes, which lie between the batch and the channels. Along
+ * each, tap t of output position o is input position o * stride + t * dilation - window_padding().
+ * The output's shape says how many positions there are. Entries past the last axis are 0. */
+#define WINDOW_MAX_AXES 3
+#define WINDOW_MAX_SIZE (1 << 20) /* bounds each number of a window_axis */
+
+enum padding {
+    PADDING_EXPLICIT,
+    PADDING_SAME_UPPER, /* as much as the output needs, with an odd one after the input */
+    PADDING_SAME_LOWER, /* or before it */
+};
+
+struct window {
+    enum padding padding;
+    struct window_axis {
+        int32_t taps, stride, dilation; /* at least 1 */
+        int32_t before, after;          /* the padding, if it is explicit */
+    } axes[WINDOW_MAX_AXES];
+};
+
+struct window_padding {
+    int64_t before, after;
+};
+
+/* The padding of spatial axis `axis`, along which the input has `size` positions. */
+static inline struct window_padding window_padding(const struct window *window, int axis,
+                                                   int64_t size)
+{
+    const struct window_axis *along = &window->axes[axis];
+    struct window_padding padding = {along->before, along->after};
+    if (window->padding != PADDING_EXPLICIT) {
+        int64_t last_start = (size - 1) / along->stride * along->stride;
+        int64_t total = last_start + (int64_t)(along->taps - 1) * along->dilation + 1 - size;
+        total = total > 0 ? total : 0;
+        padding.before = (total + (window->padding == PADDING_SAME_LOWER)) / 2;
+        padding.after = total - padding.before;
+    }
+    return padding;
+}
+
+/* conv(x [N,spatial..,C], w [taps..,C/groups,M], bias [M]?, residual?) -> y [N,out..,M], with
+ * y = activation(conv + bias + residual). The residual has y's shape, and padding holds zeros.
+ * Output channel m reads the input channels of group m / (M/groups). One float type for all, with
+ * sums in at least f32. On the CPU, an image's result depends on that image alone, bit for bit.
+ *
+ * conv_transpose has the same operands, and its window slides over y: tap t of input position i
+ * adds to output position i * stride + t * dilation - before. Its padding is explicit, and may be
+ * negative. */
+enum activation {
+    ACTIVATION_NONE,
+    ACTIVATION_RELU,
+    ACTIVATION_CLAMP, /* min(max(y, low), high) */
+    ACTIVATION_HARD_SWISH,
+};
+
+struct conv_attrs {
+    struct window window;
+    int32_t groups;
+    enum activation activation;
+    double low, high; /* 0 unless it clamps */
+};
+
+/* pool(x [N,spatial..,C]) -> y [N,out..,C] folds the taps that lie inside x, for each channel. One
+ * float type for both, or for a maximum also INT8 or UINT8. A maximum passes NaN on, and is the
+ * type's lowest value over no taps. */
+enum pool_kind {
+    POOL_MAX,
+    POOL_AVERAGE,        /* divides by the taps inside x */
+    POOL_AVERAGE_PADDED, /* divides by the taps inside x and its padding */
+    POOL_LP,             /* the sum of |x|^power, to the power of 1/power */
+};
+
+struct pool_attrs {
+    struct window window;
+    enum pool_kind kind;
+    int32_t power;  /* 0 unless it is POOL_LP */
+    bool rounds_up; /* a last window may reach past the padding; y's shape shows that already */
 };
 
 /* layer_norm(x [..,N], scale [N], bias [N]?, residual [..,N]?) -> y, in place.
@@ -108,18 +242,24 @@ struct attention_attrs {
     double dropout_p;
     uint64_t seed, offset;
     int64_t window_left, window_right; /* -1 for no bound, else 0 to MAX_TENSOR_ELEMENTS */
+
+    /* If not 0: what a key outside `causal` and the window scores in place of -inf, whatever its
+     * dot product and bias. At most -1e30, and never set with dropout. */
+    double hidden_score;
+
     enum causal causal;
     bool empty_rows_are_nan; /* `out` is NaN, not 0, where there are keys and all score -inf */
 };
 
 /* reduce(x) -> y, which has x's rank and type, and size 1 on the reduced axes.
- * Over no elements: 0 for a sum, NaN for a mean (0 for integers), the type's extreme for the rest.
- */
+ * Over no elements: 0 for a sum, 1 for a product, NaN for a mean (0 for integers), and the type's
+ * extreme for the rest. */
 enum reduction {
     REDUCE_SUM,
     REDUCE_MEAN,
     REDUCE_MIN,
     REDUCE_MAX,
+    REDUCE_PRODUCT,
 };
 
 struct reduce_attrs {
@@ -145,10 +285,20 @@ struct cumsum_attrs {
  *
  * range(start [], step []) -> y [N] has no attributes: y[i] = start + i * step, in one type. */
 
+/* custom(inputs..) -> outputs.. is an op of a plugin, and include/tensord/op.h is its contract. */
+struct custom_attrs {
+    const struct custom_op *op;
+    const void *parameters;
+};
+
 union op_attrs {
     enum function function;
+    struct custom_attrs custom;
     int axis;
+    struct chain_attrs chain;
     struct product_attrs product;
+    struct conv_attrs conv;
+    struct pool_attrs pool;
     struct norm_attrs norm;
     struct attention_attrs attention;
     struct reduce_attrs reduce;

@@ -19,6 +19,8 @@ static enum dtype result_dtype(const struct node *node)
         return a == b && a != DT_BOOL ? a : DT_NONE;
     case TYPES_FLOAT:
         return dtype_is_float(a) ? a : DT_NONE;
+    case TYPES_INTEGER:
+        return a == b && dtype_is_integer(a) ? a : DT_NONE;
     case TYPES_POWER:
         return a != DT_BOOL && b != DT_BOOL ? a : DT_NONE;
     case TYPES_COMPARE:
@@ -116,6 +118,8 @@ static const struct dim *elementwise_apply(struct dim_table *dims, const struct 
         return dim_sub(dims, &dim_one, a);
     case FN_DIV:
         return b->low >= 0 ? divide_toward_zero(dims, a, b) : NULL;
+    case FN_MOD:
+        return b->low > 0 ? dim_sub(dims, a, dim_mul(dims, dim_div(dims, a, b), b)) : NULL;
     case FN_WHERE:
         return dim_select(dims, a, b, elements[2]);
     default:

@@ -29,15 +29,9 @@ static void layer_norm_infer(struct graph *graph, struct node *node)
     if (!require_floats(graph, node) || !require_axis(graph, x, 0))
         return;
 
-    for (int i = 1; i <= 2; i++) {
-        const struct value *vector = node->in[i];
-        if (vector)
-            graph_require(graph,
-                          vector->shape.rank == 1 ? dim_equal(graph->dims, vector->shape.at[0],
-                                                              dims_from_end(&x->shape, -1))
-                                                  : &dim_zero,
-                          x, vector, "a scale or bias must be as long as a row");
-    }
+    for (int i = 1; i <= 2; i++)
+        require_vector(graph, x, node->in[i], dims_from_end(&x->shape, -1),
+                       "a scale or bias must be as long as a row");
     if (node->in[3])
         graph_require(graph, dim_constant(graph->dims, dims_equal(&x->shape, &node->in[3]->shape)),
                       x, node->in[3], "the residual must have the same shape");

@@ -1,23 +1,19 @@
-/* product.c: matmul of two tensors, and linear, its form for a weight. */
+/* product.c: matmul of two tensors, and its forms for a weight and for bytes. */
 #include "graph/build.h"
+
+static void require_inner_sizes(struct graph *graph, const struct value *a, const struct value *b)
+{
+    graph_require(
+        graph, dim_equal(graph->dims, dims_from_end(&a->shape, -1), dims_from_end(&b->shape, -2)),
+        a, b, "the first must have as many columns as the second has rows");
+}
 
 static void finish_product(struct graph *graph, struct node *node, const struct dims *shape)
 {
-    struct dim_table *dims = graph->dims;
-    const struct value *a = node->in[0];
-    const struct value *b = node->in[1];
-    const struct value *bias = node->in[2];
-
-    graph_require(graph,
-                  dim_equal(dims, dims_from_end(&a->shape, -1), dims_from_end(&b->shape, -2)), a, b,
-                  "the first must have as many columns as the second has rows");
-    if (bias)
-        graph_require(graph,
-                      bias->shape.rank == 1
-                          ? dim_equal(dims, bias->shape.at[0], dims_from_end(shape, -1))
-                          : &dim_zero,
-                      b, bias, "the bias must be [N], one number for each column of the product");
-    node_set_output(graph, node, 0, a->dtype, shape);
+    require_inner_sizes(graph, node->in[0], node->in[1]);
+    require_vector(graph, node->in[1], node->in[2], dims_from_end(shape, -1),
+                   "the bias must be [N], one number for each column of the product");
+    node_set_output(graph, node, 0, node->in[0]->dtype, shape);
 }
 
 static const struct dim *product_flops(struct dim_table *dims, const struct node *node)
@@ -26,14 +22,12 @@ static const struct dim *product_flops(struct dim_table *dims, const struct node
     return dim_mul(dims, dims_elements(dims, &node->out[0]->shape), dim_add(dims, k, k));
 }
 
-static void matmul_infer(struct graph *graph, struct node *node)
+static struct dims matmul_shape(struct graph *graph, const struct value *a, const struct value *b)
 {
-    const struct value *a = node->in[0];
-    const struct value *b = node->in[1];
     graph_require(graph, dim_constant(graph->dims, a->shape.rank >= 2 && b->shape.rank >= 2), a, b,
                   "both must have rank 2 or more");
-    if (!require_floats(graph, node))
-        return;
+    if (!graph_is_ok(graph))
+        return (struct dims){0};
 
     struct dims a_stack = a->shape;
     struct dims b_stack = b->shape;
@@ -43,7 +37,14 @@ static void matmul_infer(struct graph *graph, struct node *node)
     struct dims shape = broadcast_dims(graph, &a_stack, &b_stack, a, b);
     shape.at[shape.rank++] = dims_from_end(&a->shape, -2);
     shape.at[shape.rank++] = dims_from_end(&b->shape, -1);
-    finish_product(graph, node, &shape);
+    return shape;
+}
+
+static void matmul_infer(struct graph *graph, struct node *node)
+{
+    struct dims shape = matmul_shape(graph, node->in[0], node->in[1]);
+    if (require_floats(graph, node))
+        finish_product(graph, node, &shape);
 }
 
 /* Rows are not followed: a library may round a row by the size of the matrix that it is in. */
@@ -94,4 +95,42 @@ struct value *build_product(struct graph *graph, const struct op *op, struct val
 {
     return graph_add(
         graph, &(struct node){.op = op, .in = {a, b, bias}, .attrs.kernel.product = {activation}});
+}
+
+static void require_bytes(struct graph *graph, const struct value *x, const struct value *zero,
+                          const struct dim *zeros)
+{
+    if (x->dtype != DT_I8 && x->dtype != DT_U8)
+        graph_fail(graph, ST_UNSUPPORTED, "%s is %s, but only INT8 and UINT8 are supported",
+                   value_name(x), dtype_name(x->dtype));
+    if (zero && zero->dtype != x->dtype)
+        graph_fail(graph, ST_INVALID, "%s is %s, but its zero point is %s", value_name(x),
+                   dtype_name(x->dtype), dtype_name(zero->dtype));
+    if (zero && zero->shape.rank > 0)
+        require_vector(
+            graph, x, zero, zeros,
+            "there must be one zero point, or one for each row or column of the product");
+}
+
+static void integer_matmul_infer(struct graph *graph, struct node *node)
+{
+    struct dims shape = matmul_shape(graph, node->in[0], node->in[1]);
+    require_inner_sizes(graph, node->in[0], node->in[1]);
+    require_bytes(graph, node->in[0], node->in[2], dims_from_end(&shape, -2));
+    require_bytes(graph, node->in[1], node->in[3], dims_from_end(&shape, -1));
+    node_set_output(graph, node, 0, DT_I32, &shape);
+}
+
+const struct op op_integer_matmul = {
+    .name = "integer_matmul",
+    .infer = integer_matmul_infer,
+    .follow = matmul_follow,
+    .flops = product_flops,
+    .broadcasts = true,
+};
+
+struct value *build_integer_matmul(struct graph *graph, struct value *a, struct value *b,
+                                   struct value *a_zero, struct value *b_zero)
+{
+    return graph_add(graph, &(struct node){.op = &op_integer_matmul, .in = {a, b, a_zero, b_zero}});
 }

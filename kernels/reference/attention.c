@@ -10,7 +10,7 @@ struct query {
     int64_t number; /* (b * Hq + h) * Sq + i */
     struct row q, bias;
     int64_t k_offset, v_offset; /* of its key head */
-    struct key_range visible;
+    struct key_range visible, scored;
 };
 
 struct key_range visible_keys(const struct attention_attrs *attrs, int64_t query, int64_t queries,
@@ -24,8 +24,16 @@ struct key_range visible_keys(const struct attention_attrs *attrs, int64_t query
     return (struct key_range){MIN(MAX(begin, 0), keys), MIN(MAX(end, 0), keys)};
 }
 
+static double rounded_score(const struct query *query, double score)
+{
+    return query->q.dtype == DT_F64 ? score : (float)score;
+}
+
 static double score(const struct query *query, int64_t key)
 {
+    if (key < query->visible.begin || key >= query->visible.end)
+        return rounded_score(query, query->call->attrs->attention.hidden_score);
+
     const struct tensor *keys = &query->call->in[1];
     struct row k = row_at(keys, query->k_offset + key * keys->strides[2]);
 
@@ -36,7 +44,7 @@ static double score(const struct query *query, int64_t key)
     double result = query->call->attrs->attention.scale * dot;
     if (query->bias.dtype != DT_NONE)
         result += row_load(&query->bias, key);
-    return keys->dtype == DT_F64 ? result : (float)result;
+    return rounded_score(query, result);
 }
 
 static bool is_kept(const struct query *query, int64_t key)
@@ -58,7 +66,7 @@ static double attend(const struct query *query, const struct row *out)
     int64_t width = values->shape.dims[3];
 
     double largest = -INFINITY;
-    for (int64_t key = query->visible.begin; key < query->visible.end; key++)
+    for (int64_t key = query->scored.begin; key < query->scored.end; key++)
         largest = apply_real(FN_MAX, largest, score(query, key));
 
     if (largest == -INFINITY) {
@@ -69,7 +77,7 @@ static double attend(const struct query *query, const struct row *out)
 
     double total = 0;
     double sums[ATTENTION_MAX_HEAD_SIZE] = {0};
-    for (int64_t key = query->visible.begin; key < query->visible.end; key++) {
+    for (int64_t key = query->scored.begin; key < query->scored.end; key++) {
         double weight = exp(score(query, key) - largest);
         total += weight;
         weight *= is_kept(query, key);
@@ -108,6 +116,9 @@ void reference_attention(const struct call *call)
             .v_offset = tensor_offset(&call->in[2], 2, key_head),
             .visible = visible_keys(&call->attrs->attention, number % dims[2], dims[2], keys),
         };
+        query.scored =
+            call->attrs->attention.hidden_score != 0 ? (struct key_range){0, keys} : query.visible;
+
         struct row out = query_row(&call->out[0], number);
         struct row lse = query_row(&call->out[1], number);
         struct row mask = query_row(&call->out[2], number);

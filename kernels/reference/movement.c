@@ -60,7 +60,7 @@ static bool locate(const struct call *call, const struct row *tuple, int64_t len
         int64_t limit = data->shape.dims[call->attrs->axis + i];
         if (index < -limit || index >= limit) {
             if (call->fault && !call->fault->raised)
-                *call->fault = (struct fault){index, limit, true};
+                *call->fault = (struct fault){.index = index, .limit = limit, .raised = true};
             return false;
         }
         *offset += (index < 0 ? index + limit : index) * data->strides[call->attrs->axis + i];

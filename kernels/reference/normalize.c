@@ -26,14 +26,9 @@ void reference_softmax(const struct call *call)
         softmax_row(&walk.row[0], &walk.row[1], walk.length);
 }
 
-static double load_or_zero(const struct row *row, int64_t i)
-{
-    return row->dtype == DT_NONE ? 0 : row_load(row, i);
-}
-
 static double with_residual(const struct walk *walk, int64_t i)
 {
-    return row_load(&walk->row[1], i) + load_or_zero(&walk->row[2], i);
+    return row_load(&walk->row[1], i) + row_load_or_zero(&walk->row[2], i);
 }
 
 static void layer_norm_row(const struct call *call, const struct walk *walk)
@@ -52,7 +47,7 @@ static void layer_norm_row(const struct call *call, const struct walk *walk)
     struct row bias = row_at(&call->in[2], 0);
     for (int64_t i = 0; i < walk->length; i++) {
         double normal = (with_residual(walk, i) - mean) / deviation;
-        row_store(&walk->row[0], i, normal * row_load(&scale, i) + load_or_zero(&bias, i));
+        row_store(&walk->row[0], i, normal * row_load(&scale, i) + row_load_or_zero(&bias, i));
     }
 }
 

@@ -1,4 +1,4 @@
-/* product.c: matmul and linear. */
+/* product.c: matmul, linear and integer_matmul. */
 #include "kernels/reference/reference.h"
 
 /* y [N] = activation(x [K] @ w [K,N] + bias), where w is the matrix at `offset` in input 1. */
@@ -30,15 +30,20 @@ struct tensor broadcast_batches(const struct tensor *operand, const struct tenso
     return tensor_broadcast(operand, &shape);
 }
 
-void reference_matmul(const struct call *call)
+/* Visits each row of the product, with its row of a and its matrix of b. */
+static void walk_product(struct walk *walk, const struct call *call)
 {
     const struct tensor *c = &call->out[0];
     struct tensor views[] = {*c, broadcast_batches(&call->in[0], c),
                              broadcast_batches(&call->in[1], c)};
     views[2].strides[c->shape.rank - 2] = 0; /* every row of a meets the same matrix of b */
+    walk_along(walk, views, 3, c->shape.rank - 1);
+}
 
+void reference_matmul(const struct call *call)
+{
     struct walk walk;
-    for (walk_along(&walk, views, 3, c->shape.rank - 1); walk.left > 0; walk_next(&walk))
+    for (walk_product(&walk, call); walk.left > 0; walk_next(&walk))
         multiply_row(call, &walk.row[0], &walk.row[1], walk.row[2].offset);
 }
 
@@ -49,4 +54,38 @@ void reference_linear(const struct call *call)
     struct walk walk;
     for (walk_along(&walk, views, 2, views[0].shape.rank - 1); walk.left > 0; walk_next(&walk))
         multiply_row(call, &walk.row[0], &walk.row[1], 0);
+}
+
+static int64_t zero_point(const struct tensor *zeros, int64_t i)
+{
+    struct row row = row_at(zeros, 0);
+    return tensor_is_present(zeros) ? row_load_int(&row, i) : 0;
+}
+
+static int64_t load_byte(const struct row *row, int64_t i)
+{
+    int64_t index = row->offset + i * row->stride;
+    return row->dtype == DT_I8 ? ((const int8_t *)row->array)[index]
+                               : ((const uint8_t *)row->array)[index];
+}
+
+void reference_integer_matmul(const struct call *call)
+{
+    const struct tensor *b = &call->in[1];
+    int k_axis = b->shape.rank - 2;
+    int64_t rows = call->out[0].shape.dims[call->out[0].shape.rank - 2];
+
+    struct walk walk;
+    for (walk_product(&walk, call); walk.left > 0; walk_next(&walk)) {
+        int64_t a_zero = zero_point(&call->in[2], (walk.rows - walk.left) % rows);
+        struct row column = {b->data, b->dtype, walk.row[2].offset, b->strides[k_axis]};
+
+        for (int64_t n = 0; n < walk.length; n++, column.offset += b->strides[k_axis + 1]) {
+            int64_t b_zero = zero_point(&call->in[3], n);
+            int64_t sum = 0;
+            for (int64_t k = 0; k < b->shape.dims[k_axis]; k++)
+                sum += (load_byte(&walk.row[1], k) - a_zero) * (load_byte(&column, k) - b_zero);
+            row_store_int(&walk.row[0], n, sum);
+        }
+    }
 }

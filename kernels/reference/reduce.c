@@ -19,6 +19,8 @@ static struct fold fold_start(enum reduction kind, enum dtype dtype)
         return (struct fold){FN_MIN, INFINITY, largest};
     if (kind == REDUCE_MAX)
         return (struct fold){FN_MAX, -INFINITY, is_signed ? -largest - 1 : 0};
+    if (kind == REDUCE_PRODUCT)
+        return (struct fold){FN_MUL, 1, 1};
     return (struct fold){FN_ADD, 0, 0};
 }
 

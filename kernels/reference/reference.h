@@ -6,19 +6,29 @@
 #include "kernels/kernel.h"
 #include "kernels/reference/walk.h"
 
-void reference_attention(const struct call *call);
-void reference_concat(const struct call *call);
-void reference_cumsum(const struct call *call);
-void reference_elementwise(const struct call *call);
-void reference_gather(const struct call *call);
-void reference_gather_elements(const struct call *call);
-void reference_gather_nd(const struct call *call);
-void reference_layer_norm(const struct call *call);
-void reference_linear(const struct call *call);
-void reference_matmul(const struct call *call);
-void reference_range(const struct call *call);
-void reference_reduce(const struct call *call);
-void reference_softmax(const struct call *call);
+#define REFERENCE_OP_LIST(X) \
+    X(attention)             \
+    X(chain)                 \
+    X(concat)                \
+    X(conv)                  \
+    X(conv_transpose)        \
+    X(cumsum)                \
+    X(elementwise)           \
+    X(gather)                \
+    X(gather_elements)       \
+    X(gather_nd)             \
+    X(integer_matmul)        \
+    X(layer_norm)            \
+    X(linear)                \
+    X(matmul)                \
+    X(pool)                  \
+    X(range)                 \
+    X(reduce)                \
+    X(softmax)
+
+/* Declares reference_attention(), and so on. */
+#define REFERENCE_DECLARATION(op) void reference_##op(const struct call *call);
+REFERENCE_OP_LIST(REFERENCE_DECLARATION)
 
 /* A function of one or two values. A truth is 0 or 1. */
 double apply_real(enum function function, double a, double b);

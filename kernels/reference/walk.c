@@ -56,7 +56,7 @@ void walk_along(struct walk *walk, const struct tensor *views, int count, int ax
 
 void walk_elements(struct walk *walk, const struct tensor *views, int count)
 {
-    static const struct walk_axis scalar = {.size = 1, .strides = {1, 1, 1, 1}};
+    static const struct walk_axis scalar = {.size = 1, .strides = {1, 1, 1, 1, 1}};
 
     collect_axes(walk, views, count, -1);
     start(walk, views, walk->axis_count > 0 ? walk->axes[--walk->axis_count] : scalar);

@@ -8,7 +8,7 @@
 
 #include "base/tensor.h"
 
-#define WALK_MAX_VIEWS 4
+#define WALK_MAX_VIEWS 5
 
 /* Element i is array[offset + i * stride]. */
 struct row {
@@ -55,6 +55,12 @@ static inline double row_load(const struct row *row, int64_t i)
     if (row->dtype == DT_F64)
         return ((const double *)row->array)[index];
     return element_load_double(row->array, row->dtype, index);
+}
+
+/* For the rows of an optional operand. */
+static inline double row_load_or_zero(const struct row *row, int64_t i)
+{
+    return row->dtype == DT_NONE ? 0 : row_load(row, i);
 }
 
 static inline void row_store(const struct row *row, int64_t i, double value)

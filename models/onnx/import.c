@@ -18,7 +18,7 @@ bool onnx_is_standard_domain(const char *domain)
 const struct onnx_op *onnx_find_op(const Onnx__Node *node)
 {
     static const struct onnx_op *const tables[] = {onnx_math_ops, onnx_shape_ops, onnx_index_ops,
-                                                   onnx_layer_ops};
+                                                   onnx_layer_ops, onnx_window_ops};
     if (!onnx_is_standard_domain(node->domain))
         return NULL;
 
@@ -101,6 +101,21 @@ const char *attribute_string(struct import *import, const char *name, const char
 {
     const Onnx__Attribute *attribute = attribute_find(import, name, ONNX__ATTRIBUTE__TYPE__STRING);
     return attribute ? attribute->s : fallback;
+}
+
+int attribute_choice(struct import *import, const char *name, const char *const *choices)
+{
+    const char *value = attribute_string(import, name, choices[0]);
+    struct error list = {""};
+    for (int i = 0; choices[i]; i++) {
+        if (strcmp(value, choices[i]) == 0)
+            return i;
+        error_append(&list, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+    }
+
+    graph_fail(import->graph, ST_UNSUPPORTED, "attribute '%s' is '%.40s', not %s", name, value,
+               list.text);
+    return 0;
 }
 
 enum dtype attribute_dtype(struct import *import, const char *name)
@@ -216,30 +231,4 @@ struct value *import_tensor(struct import *import, const Onnx__Tensor *tensor)
     struct value *value = graph_constant(import->graph, weight.dtype, &weight.shape, weight.blob);
     blob_release(&weight.blob);
     return value;
-}
-
-/* Shared pieces */
-
-struct value *drop_axes(struct graph *graph, struct value *x, unsigned axes)
-{
-    struct dims shape = {0};
-    for (int i = 0; i < x->shape.rank; i++)
-        if (!(axes >> i & 1))
-            shape.at[shape.rank++] = x->shape.at[i];
-    return build_reshape(graph, x, &shape);
-}
-
-struct value *flatten_at(struct graph *graph, struct value *x, int axis)
-{
-    if (!graph_is_ok(graph))
-        return &graph->dummy;
-
-    const struct dim *rows = dims_product(graph->dims, &x->shape, 0, axis);
-    const struct dim *columns = dims_product(graph->dims, &x->shape, axis, x->shape.rank);
-    return build_reshape(graph, x, &(struct dims){2, {rows, columns}});
-}
-
-struct value *scale_by(struct graph *graph, struct value *x, double factor)
-{
-    return factor == 1 ? x : build_binary(graph, FN_MUL, x, graph_scalar(graph, x->dtype, factor));
 }

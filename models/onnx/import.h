@@ -4,7 +4,7 @@
  * An attribute that it never asks for fails the load, so that none is silently ignored. */
 #pragma once
 
-#include "graph/build.h"
+#include "models/onnx/compose.h"
 #include "models/onnx/reader.h"
 
 struct import {
@@ -30,7 +30,8 @@ struct onnx_op {
     int variant;
 };
 
-extern const struct onnx_op onnx_math_ops[], onnx_shape_ops[], onnx_index_ops[], onnx_layer_ops[];
+extern const struct onnx_op onnx_math_ops[], onnx_shape_ops[], onnx_index_ops[], onnx_layer_ops[],
+    onnx_window_ops[];
 
 bool onnx_is_standard_domain(const char *domain);
 
@@ -49,6 +50,9 @@ int64_t attribute_int(struct import *import, const char *name, int64_t fallback)
 double attribute_float(struct import *import, const char *name, double fallback);
 const char *attribute_string(struct import *import, const char *name, const char *fallback);
 enum dtype attribute_dtype(struct import *import, const char *name);
+
+/* The index of a string among `choices`, which end with NULL. The first is the default. */
+int attribute_choice(struct import *import, const char *name, const char *const *choices);
 
 /* For attributes that cannot change a result here. */
 void attribute_ignore(struct import *import, const char *name);
@@ -84,12 +88,8 @@ unsigned import_axes(struct import *import, const struct integers *axes, int ran
 
 struct value *import_tensor(struct import *import, const Onnx__Tensor *tensor);
 
-/* Shared pieces */
+/* Importers that others build on */
 
-/* x without the axes whose bits are set, all of size 1. */
-struct value *drop_axes(struct graph *graph, struct value *x, unsigned axes);
-
-/* x as a matrix whose rows start at `axis`. */
-struct value *flatten_at(struct graph *graph, struct value *x, int axis);
-
-struct value *scale_by(struct graph *graph, struct value *x, double factor);
+/* Conv of these operands, in ONNX's layout, with the node's attributes. */
+struct value *import_convolution(struct import *import, struct value *x, struct value *w,
+                                 struct value *bias);

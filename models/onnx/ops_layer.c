@@ -92,6 +92,38 @@ static void import_layer_norm(struct import *import)
     import->out[0] = build_reshape(graph, y, &x->shape);
 }
 
+/* A product and a sum with constants for each channel, which a convolution can absorb. */
+static void import_batch_norm(struct import *import)
+{
+    struct graph *graph = import->graph;
+    struct value *x = import->in[0];
+    attribute_require(import, "training_mode", 0);
+    attribute_require(import, "spatial", 1);
+    attribute_ignore(import, "momentum");
+    if (!require_axis(graph, x, 1))
+        return;
+
+    struct value *stats[4]; /* scale, bias, mean and variance */
+    for (int i = 0; i < 4; i++) {
+        require_vector(graph, x, import->in[1 + i], x->shape.at[1],
+                       "it needs one for each channel");
+        stats[i] = build_cast(graph, import->in[1 + i], x->dtype == DT_F64 ? DT_F64 : DT_F32);
+    }
+
+    struct value *variance =
+        with_number(graph, FN_ADD, stats[3], attribute_float(import, "epsilon", 1e-5));
+    struct value *scale =
+        build_binary(graph, FN_DIV, stats[0], build_unary(graph, FN_SQRT, variance));
+    struct value *shift =
+        build_binary(graph, FN_SUB, stats[1], build_binary(graph, FN_MUL, stats[2], scale));
+
+    int rank = x->shape.rank;
+    x = build_binary(graph, FN_MUL, x,
+                     align_at(graph, build_cast(graph, scale, x->dtype), 1, rank));
+    import->out[0] = build_binary(graph, FN_ADD, x,
+                                  align_at(graph, build_cast(graph, shift, x->dtype), 1, rank));
+}
+
 /* [B,S,H*D] as [B,H,S,D]. */
 static struct value *split_heads(struct graph *graph, struct value *x, int64_t heads)
 {
@@ -146,6 +178,7 @@ static void import_attention(struct import *import)
 
 const struct onnx_op onnx_layer_ops[] = {
     {"Attention", 3, 7, import_attention, 0},
+    {"BatchNormalization", 5, 5, import_batch_norm, 0},
     {"Gemm", 2, 3, import_gemm, 0},
     {"LayerNormalization", 2, 3, import_layer_norm, 0},
     {"MatMul", 2, 2, import_matmul, 0},

@@ -136,6 +136,7 @@ const struct onnx_op onnx_math_ops[] = {
     {"Gelu", 1, 1, import_gelu, 0},
     {"Greater", 2, 2, import_mirrored, FN_LESS},
     {"GreaterOrEqual", 2, 2, import_mirrored, FN_LESS_EQUAL},
+    {"HardSwish", 1, 1, import_unary, FN_HARD_SWISH},
     {"IsNaN", 1, 1, import_unary, FN_IS_NAN},
     {"Less", 2, 2, import_binary, FN_LESS},
     {"LessOrEqual", 2, 2, import_binary, FN_LESS_EQUAL},

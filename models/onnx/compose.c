@@ -1,0 +1,111 @@
+#include "models/onnx/compose.h"
+
+/* Shapes */
+
+/* x with the axes in [first, end) replaced by `sizes`. */
+static struct value *replace_axes(struct graph *graph, struct value *x, int first, int end,
+                                  const struct dims *sizes)
+{
+    int rank = x->shape.rank - (end - first) + sizes->rank;
+    if (first < 0 || first > end || end > x->shape.rank)
+        graph_fail(graph, ST_INVALID, "%s is %s, which has too few axes", value_name(x),
+                   dims_text(&x->shape).text);
+    if (rank > MAX_RANK)
+        graph_fail(graph, ST_UNSUPPORTED, "it needs rank %d, and the limit is %d", rank, MAX_RANK);
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+
+    struct dims shape = x->shape;
+    shape.rank = first;
+    for (int i = 0; i < sizes->rank; i++)
+        shape.at[shape.rank++] = sizes->at[i];
+    for (int i = end; i < x->shape.rank; i++)
+        shape.at[shape.rank++] = x->shape.at[i];
+    return build_reshape(graph, x, &shape);
+}
+
+struct value *drop_axes(struct graph *graph, struct value *x, unsigned axes)
+{
+    struct dims shape = {0};
+    for (int i = 0; i < x->shape.rank; i++)
+        if (!(axes >> i & 1))
+            shape.at[shape.rank++] = x->shape.at[i];
+    return build_reshape(graph, x, &shape);
+}
+
+struct value *insert_axis(struct graph *graph, struct value *x, int axis)
+{
+    return replace_axes(graph, x, axis, axis, &(struct dims){1, {&dim_one}});
+}
+
+struct value *move_axis(struct graph *graph, struct value *x, int from, int to)
+{
+    if (!require_axis(graph, x, from) || !require_axis(graph, x, to))
+        return &graph->dummy;
+
+    int permutation[MAX_RANK];
+    for (int i = 0; i < MAX_RANK; i++) {
+        int among_others = i - (i > to);
+        permutation[i] = i == to ? from : among_others + (among_others >= from);
+    }
+    return build_transpose(graph, x, permutation);
+}
+
+struct value *split_axis(struct graph *graph, struct value *x, int axis, const struct dim *outer,
+                         const struct dim *inner)
+{
+    if (!require_axis(graph, x, axis))
+        return &graph->dummy;
+
+    const struct dim *rest = dim_div(graph->dims, x->shape.at[axis], outer ? outer : inner);
+    struct dims sizes = {2, {outer ? outer : rest, inner ? inner : rest}};
+    return replace_axes(graph, x, axis, axis + 1, &sizes);
+}
+
+struct value *join_axes(struct graph *graph, struct value *x, int first, int end)
+{
+    struct dims sizes = {1, {&dim_one}};
+    if (first >= 0 && end <= x->shape.rank)
+        sizes.at[0] = dims_product(graph->dims, &x->shape, first, end);
+    return replace_axes(graph, x, first, end, &sizes);
+}
+
+struct value *flatten_at(struct graph *graph, struct value *x, int axis)
+{
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+
+    const struct dim *rows = dims_product(graph->dims, &x->shape, 0, axis);
+    const struct dim *columns = dims_product(graph->dims, &x->shape, axis, x->shape.rank);
+    return build_reshape(graph, x, &(struct dims){2, {rows, columns}});
+}
+
+struct value *align_at(struct graph *graph, struct value *x, int axis, int rank)
+{
+    while (axis + x->shape.rank < rank && graph_is_ok(graph))
+        x = insert_axis(graph, x, x->shape.rank);
+    return x;
+}
+
+/* Arithmetic */
+
+struct value *with_number(struct graph *graph, enum function function, struct value *x,
+                          double number)
+{
+    return build_binary(graph, function, x, graph_scalar(graph, x->dtype, number));
+}
+
+struct value *scale_by(struct graph *graph, struct value *x, double factor)
+{
+    return factor == 1 ? x : with_number(graph, FN_MUL, x, factor);
+}
+
+struct value *add_optional(struct graph *graph, struct value *a, struct value *b)
+{
+    return b ? build_binary(graph, FN_ADD, a, b) : a;
+}
+
+struct value *widen(struct graph *graph, struct value *x)
+{
+    return x->dtype == DT_F16 || x->dtype == DT_BF16 ? build_cast(graph, x, DT_F32) : x;
+}
