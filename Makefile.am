@@ -45,6 +45,7 @@ include kernels/cuda/module.am
 include graph/module.am
 include text/module.am
 include models/module.am
+include models/plugin/module.am
 include scheduler/module.am
 include server/module.am
 include clients/module.am

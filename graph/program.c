@@ -29,7 +29,11 @@ static void count_flops(struct program *program, struct graph *graph)
 static enum status lower_plans(struct program *program, struct graph *graph,
                                const struct device_set *devices, struct error *err)
 {
-    graph_optimize(graph);
+    /* A host with only the reference kernels is there to judge the passes too. */
+    if (devices->host->kernel_count > 0)
+        graph_optimize(graph);
+    else
+        graph_sweep(graph);
     TRY(graph_status(graph, err));
 
     program->item_symbol = graph_item_symbol(graph);
@@ -86,6 +90,12 @@ void program_release(struct program *program)
         plan_destroy(&program->plans[i]);
     contract_destroy(program->contract);
     free(program);
+}
+
+void program_log_plans(const struct program *program, const char *model)
+{
+    for (size_t i = 0; i < program->plan_count; i++)
+        plan_log(&program->plans[i], model);
 }
 
 /* Binding */

@@ -28,6 +28,9 @@ MUST_CHECK enum status program_compile(struct graph *graph, const struct device_
 struct program *program_retain(struct program *program);
 void program_release(struct program *program); /* accepts NULL */
 
+/* Logs the steps of each plan, a line each, at LOG_LEVEL_DEBUG. */
+void program_log_plans(const struct program *program, const char *model);
+
 /* Checks the task's `inputs`, and fills in the rest of it but for its `attrs`. It allocates the
  * outputs unless the task has them already. On success the task must end with
  * task_fini(). */

@@ -14,9 +14,9 @@ static enum status compiled_bind(struct model *model, const struct selection *se
     return model_bind_program(model, program, selection, binding, err);
 }
 
-static void compiled_log_plans(struct model *model)
+static struct program *compiled_program(struct model *model)
 {
-    program_log_plans(((struct compiled_model *)model)->program, model->name);
+    return program_retain(((struct compiled_model *)model)->program);
 }
 
 static void compiled_destroy(struct model *model)
@@ -29,7 +29,7 @@ static void compiled_destroy(struct model *model)
 
 static const struct model_ops compiled_ops = {
     .bind = compiled_bind,
-    .log_plans = compiled_log_plans,
+    .program = compiled_program,
     .destroy = compiled_destroy,
 };
 

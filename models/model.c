@@ -9,15 +9,9 @@ void model_destroy(struct model *model)
         model->ops->destroy(model);
 }
 
-void model_log_plans(struct model *model)
+struct program *model_program(struct model *model)
 {
-    model->ops->log_plans(model);
-}
-
-void program_log_plans(const struct program *program, const char *model)
-{
-    for (size_t i = 0; i < program->plan_count; i++)
-        plan_log(&program->plans[i], model);
+    return model->ops->program(model);
 }
 
 static enum status find_port(const struct model *model, const char *kind, const struct port *ports,

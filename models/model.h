@@ -8,10 +8,14 @@
 #include "kernels/devices.h"
 #include "models/request.h"
 
-/* Copied into each model. The devices outlive the model. */
+struct plugin_set;
+
+/* Copied into each model. The devices and the plugins outlive the model. */
 struct model_config {
     const struct device_set *devices;
+    const struct plugin_set *plugins; /* may be NULL */
     struct task_limits limits;
+    bool refuses_external_data; /* the ONNX file came alone, and its folder means nothing */
 };
 
 struct port {
@@ -82,5 +86,5 @@ MUST_CHECK enum status model_finish(const struct model *model, struct binding *b
 /* Safe on a zeroed binding, and twice. */
 void binding_fini(struct binding *binding);
 
-/* Logs the steps of each compiled plan, a line each, at LOG_LEVEL_DEBUG. */
-void model_log_plans(struct model *model);
+/* The model's program, retained. A built-in has many: this is the one used last, or NULL. */
+struct program *model_program(struct model *model);

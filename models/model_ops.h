@@ -18,7 +18,7 @@ struct model_ops {
     enum status (*bind)(struct model *model, const struct selection *selection,
                         struct binding *binding, struct error *err);
     enum status (*finish)(struct binding *binding, struct error *err); /* optional */
-    void (*log_plans)(struct model *model);
+    struct program *(*program)(struct model *model);
     void (*destroy)(struct model *model);
 };
 
@@ -36,5 +36,3 @@ MUST_CHECK enum status model_from_program(const char *name, const char *platform
 
 /* The graph of an ONNX file, not yet compiled. */
 MUST_CHECK enum status onnx_import(const char *path, struct graph **out, struct error *err);
-
-void program_log_plans(const struct program *program, const char *model);

@@ -71,10 +71,13 @@ struct program *plan_cache_add(struct plan_cache *cache, const struct plan_key *
     return earlier ? earlier : program;
 }
 
-void plan_cache_log(struct plan_cache *cache, const char *model)
+struct program *plan_cache_latest(struct plan_cache *cache)
 {
+    struct program *program = NULL;
     pthread_mutex_lock(&cache->lock);
     for (size_t i = 0; i < cache->count; i++)
-        program_log_plans(cache->entries[i].program, model);
+        if (cache->entries[i].used_at == cache->clock)
+            program = program_retain(cache->entries[i].program);
     pthread_mutex_unlock(&cache->lock);
+    return program;
 }

@@ -42,4 +42,5 @@ struct program *plan_cache_find(struct plan_cache *cache, const struct plan_key 
 struct program *plan_cache_add(struct plan_cache *cache, const struct plan_key *key,
                                struct program *program);
 
-void plan_cache_log(struct plan_cache *cache, const char *model);
+/* The program that was used last, retained, or NULL. */
+struct program *plan_cache_latest(struct plan_cache *cache);

@@ -423,9 +423,9 @@ void text_draft_fini(struct text_draft *draft)
     arena_fini(&draft->arena);
 }
 
-static void text_log_plans(struct model *model)
+static struct program *text_program(struct model *model)
 {
-    program_log_plans(((struct text_model *)model)->parts.program, model->name);
+    return program_retain(((struct text_model *)model)->parts.program);
 }
 
 static void text_destroy(struct model *model)
@@ -437,7 +437,7 @@ static void text_destroy(struct model *model)
 static const struct model_ops text_ops = {
     .bind = text_bind,
     .finish = text_finish,
-    .log_plans = text_log_plans,
+    .program = text_program,
     .destroy = text_destroy,
 };
 

@@ -7,8 +7,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "models/hub.h"
-#include "models/text_model.h"
+#include "graph/program.h"
+#include "models/source.h"
 #include "server/json/utf8.h"
 
 void catalog_fini(struct catalog *catalog)
@@ -64,51 +64,13 @@ static bool is_printable(const char *text)
     return true;
 }
 
-enum source_kind {
-    SOURCE_FILE,
-    SOURCE_FOLDER,
-    SOURCE_HUB,
-};
-
-/* What exists here wins over the hub, and a mistyped file is not looked for there. */
-static enum source_kind kind_of(const char *source)
-{
-    struct stat facts;
-    if (stat(source, &facts) == 0)
-        return S_ISDIR(facts.st_mode) ? SOURCE_FOLDER : SOURCE_FILE;
-
-    const char *dot = strrchr(source, '.');
-    return hub_is_id(source) && !(dot && strcmp(dot, ".onnx") == 0) ? SOURCE_HUB : SOURCE_FILE;
-}
-
-/* A file's stem, a folder's name, or an id without its revision. */
-static char *default_name(struct arena *arena, const char *source)
-{
-    enum source_kind kind = kind_of(source);
-    if (kind == SOURCE_HUB)
-        return arena_strndup(arena, source, strcspn(source, "@"));
-
-    /* "." and a slash at the end do not name a folder. A link keeps its own name. */
-    char resolved[PATH_MAX];
-    size_t length = strlen(source);
-    if (kind == SOURCE_FOLDER && source[length - 1] == '.' && realpath(source, resolved))
-        length = strlen(source = resolved);
-    while (length > 1 && source[length - 1] == '/')
-        length--;
-
-    const char *slash = memrchr(source, '/', length);
-    const char *name = slash ? slash + 1 : source;
-    const char *dot = kind == SOURCE_FILE ? strrchr(name, '.') : NULL;
-    return arena_strndup(arena, name, (size_t)((dot && dot > name ? dot : source + length) - name));
-}
-
 enum status catalog_add_source(struct catalog *catalog, const char *source, struct error *err)
 {
     /* What starts like a path is all path, so that a folder's name may hold '='. */
     const char *equals = *source == '/' || *source == '.' ? NULL : strchr(source, '=');
     const char *path = arena_strdup(&catalog->arena, equals ? equals + 1 : source);
     const char *name = equals ? arena_strndup(&catalog->arena, source, (size_t)(equals - source))
-                              : default_name(&catalog->arena, source);
+                              : source_default_name(&catalog->arena, source);
     if (!name || !path)
         return fail_no_memory(err);
 
@@ -119,20 +81,6 @@ enum status catalog_add_source(struct catalog *catalog, const char *source, stru
     return add(catalog, name, path, NULL, err);
 }
 
-static enum status load_source(const struct catalog *catalog, const struct served_model *served,
-                               const atomic_bool *stop, struct model **out, struct error *err)
-{
-    enum source_kind kind = kind_of(served->path);
-    if (kind == SOURCE_FILE)
-        return model_load_onnx(served->name, served->path, &catalog->config, out, err);
-
-    char snapshot[PATH_MAX];
-    if (kind == SOURCE_HUB)
-        TRY(hub_resolve(served->path, stop, snapshot, sizeof snapshot, err));
-    return model_load_checkpoint(served->name, kind == SOURCE_HUB ? snapshot : served->path,
-                                 &catalog->config, out, err);
-}
-
 enum status catalog_load(const struct catalog *catalog, struct served_model *served,
                          const atomic_bool *stop, struct error *err)
 {
@@ -141,7 +89,8 @@ enum status catalog_load(const struct catalog *catalog, struct served_model *ser
 
     uint64_t started_ns = clock_now_ns();
     struct model *model;
-    enum status status = load_source(catalog, served, stop, &model, err);
+    enum status status =
+        model_load(served->name, served->path, &catalog->config, stop, &model, err);
     if (status == ST_CANCELLED)
         return ST_OK;
     if (status != ST_OK) {
@@ -154,7 +103,9 @@ enum status catalog_load(const struct catalog *catalog, struct served_model *ser
 
     log_info("loaded model '%s' from %s in %.0f ms", served->name, served->path,
              (double)(clock_now_ns() - started_ns) / 1e6);
-    model_log_plans(model);
+    struct program *program = model_program(model);
+    program_log_plans(program, served->name);
+    program_release(program);
     served->model = model;
     return ST_OK;
 }

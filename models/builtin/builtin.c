@@ -110,9 +110,9 @@ static enum status builtin_bind(struct model *model, const struct selection *sel
     return status;
 }
 
-static void builtin_log_plans(struct model *model)
+static struct program *builtin_program(struct model *model)
 {
-    plan_cache_log(&((struct builtin_model *)model)->cache, model->name);
+    return plan_cache_latest(&((struct builtin_model *)model)->cache);
 }
 
 static void builtin_destroy(struct model *model)
@@ -123,7 +123,7 @@ static void builtin_destroy(struct model *model)
 
 static const struct model_ops builtin_ops = {
     .bind = builtin_bind,
-    .log_plans = builtin_log_plans,
+    .program = builtin_program,
     .destroy = builtin_destroy,
 };
 

@@ -64,8 +64,8 @@ def test_public_checkpoints_by_id(name):
 
 
 def test_a_folder_with_onnx_and_a_tokenizer(tmp_path):
-    for name in ["config.json", "tokenizer.json", "tokenizer_config.json", "modules.json",
-                 "sentence_bert_config.json", "1_Pooling/config.json", "onnx/model.onnx"]:  # fmt: skip
+    names = ["config.json", "tokenizer.json", "tokenizer_config.json", "modules.json"]
+    for name in [*names, "sentence_bert_config.json", "1_Pooling/config.json", "onnx/model.onnx"]:
         source = hub_file("Xenova/all-MiniLM-L6-v2" if name.endswith(".onnx") else MINILM, name)
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).symlink_to(source)

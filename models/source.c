@@ -1,0 +1,59 @@
+#include "models/source.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "models/hub.h"
+#include "models/text_model.h"
+
+enum source_kind {
+    SOURCE_FILE,
+    SOURCE_FOLDER,
+    SOURCE_HUB,
+};
+
+/* What exists here wins over the hub, and a mistyped file is not looked for there. */
+static enum source_kind kind_of(const char *source)
+{
+    struct stat facts;
+    if (stat(source, &facts) == 0)
+        return S_ISDIR(facts.st_mode) ? SOURCE_FOLDER : SOURCE_FILE;
+
+    const char *dot = strrchr(source, '.');
+    return hub_is_id(source) && !(dot && strcmp(dot, ".onnx") == 0) ? SOURCE_HUB : SOURCE_FILE;
+}
+
+char *source_default_name(struct arena *arena, const char *source)
+{
+    enum source_kind kind = kind_of(source);
+    if (kind == SOURCE_HUB)
+        return arena_strndup(arena, source, strcspn(source, "@"));
+
+    /* "." and a slash at the end do not name a folder. A link keeps its own name. */
+    char resolved[PATH_MAX];
+    size_t length = strlen(source);
+    if (kind == SOURCE_FOLDER && source[length - 1] == '.' && realpath(source, resolved))
+        length = strlen(source = resolved);
+    while (length > 1 && source[length - 1] == '/')
+        length--;
+
+    const char *slash = memrchr(source, '/', length);
+    const char *name = slash ? slash + 1 : source;
+    const char *dot = kind == SOURCE_FILE ? strrchr(name, '.') : NULL;
+    return arena_strndup(arena, name, (size_t)((dot && dot > name ? dot : source + length) - name));
+}
+
+enum status model_load(const char *name, const char *source, const struct model_config *config,
+                       const atomic_bool *stop, struct model **out, struct error *err)
+{
+    enum source_kind kind = kind_of(source);
+    if (kind == SOURCE_FILE)
+        return model_load_onnx(name, source, config, out, err);
+
+    char snapshot[PATH_MAX];
+    if (kind == SOURCE_HUB)
+        TRY(hub_resolve(source, stop, snapshot, sizeof snapshot, err));
+    return model_load_checkpoint(name, kind == SOURCE_HUB ? snapshot : source, config, out, err);
+}
