@@ -1,0 +1,5 @@
+/* check.h: `tensord check MODEL`, which loads, describes and runs a model with no server. */
+#pragma once
+
+/* argv[0] is "check". Returns the exit status: 0, 1 if the model fails, or 2 for wrong usage. */
+int check_main(int argc, char **argv);

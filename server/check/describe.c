@@ -1,0 +1,177 @@
+#include "server/check/describe.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "graph/program.h"
+#include "models/text_model.h"
+
+struct amount_text {
+    char text[32];
+};
+
+static struct amount_text bytes_text(int64_t size_bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
+    double amount = (double)size_bytes;
+    size_t unit = 0;
+    for (; amount >= 1024 && unit + 1 < COUNT_OF(units); unit++)
+        amount /= 1024;
+
+    struct amount_text out;
+    snprintf(out.text, sizeof out.text, "%.*f %s", unit > 0, amount, units[unit]);
+    return out;
+}
+
+/* Inputs and outputs */
+
+/* A text model's ports are not its program's, and have no named dimensions. */
+static void describe_ports(const char *heading, const struct port *ports, size_t count,
+                           const struct terminal *terminals)
+{
+    int width = 0;
+    for (size_t i = 0; i < count; i++)
+        width = MAX(width, (int)strlen(ports[i].name));
+
+    printf("\n%s\n", heading);
+    for (size_t i = 0; i < count; i++)
+        printf("  %-*s  %-6s %s%s\n", width, ports[i].name, dtype_name(ports[i].dtype),
+               terminals ? dims_text(&terminals[i].shape).text : shape_text(&ports[i].shape).text,
+               ports[i].optional ? ", optional" : "");
+}
+
+static void describe_limits(const struct model *model, const struct program *program)
+{
+    printf("\nRequests\n");
+    if (model->text) {
+        printf("  each text is an item, of at most %zu tokens\n", model->text->max_tokens);
+        return;
+    }
+
+    if (program->item_symbol)
+        printf("  each position along '%s' is an item\n", program->item_symbol->name);
+    else
+        printf("  each request is one item, and is never cut\n");
+
+    const struct dim_table *dims = &program->contract->dims;
+    for (size_t i = 0; i < dims->count; i++) {
+        const struct dim *dim = dims->variables[i];
+        if (dim->kind == DIM_SYMBOL && dim->high < MAX_TENSOR_ELEMENTS)
+            printf("  '%s' is at most %" PRId64 "\n", dim->name, dim->high);
+    }
+}
+
+/* Plans */
+
+enum column {
+    COLUMN_OP,
+    COLUMN_KERNEL,
+    COLUMN_DEVICE,
+    COLUMN_LAYOUT,
+    COLUMN_SHAPE,
+    COLUMN_COUNT,
+};
+
+struct row {
+    const char *cells[COLUMN_COUNT];
+    struct shape_text shape;
+};
+
+static void fill_row(struct row *row, const struct step *step)
+{
+    row->shape = dims_text(&step->out[0].view.shape);
+    row->cells[COLUMN_OP] = step->label;
+    row->cells[COLUMN_KERNEL] = step->kernel ? step->kernel->name : "-";
+    row->cells[COLUMN_DEVICE] = step->device->name;
+    row->cells[COLUMN_LAYOUT] =
+        step->kind == STEP_TRANSFER || step->row_axes > 0 ? "packed" : "per_item";
+    row->cells[COLUMN_SHAPE] = row->shape.text;
+}
+
+static void widen(int *widths, const struct row *row)
+{
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        widths[i] = MAX(widths[i], (int)strlen(row->cells[i]));
+}
+
+static void print_row(const int *widths, const struct row *row, const char *node)
+{
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        printf("  %-*s", widths[i], row->cells[i]);
+    printf("  %s\n", node);
+}
+
+static int64_t weight_bytes(const struct plan *plan)
+{
+    int64_t total = 0;
+    for (size_t i = 0; i < plan->buffer_count; i++) {
+        const struct buffer *buffer = plan->buffers[i];
+
+        /* One that has a copy on the device is no longer on the host, unless that reads it. */
+        bool has_moved = buffer->twin && !buffer->on_device && !buffer->data;
+        if (buffer->kind == BUFFER_CONSTANT && !has_moved)
+            total += buffer->elements->low * (int64_t)dtype_size(buffer->dtype);
+    }
+    return total;
+}
+
+static void describe_plan(const struct plan *plan)
+{
+    static const struct row heading = {.cells = {"op", "kernel", "device", "layout", "shape"}};
+    int widths[COLUMN_COUNT] = {0};
+    struct row row;
+
+    widen(widths, &heading);
+    for (size_t i = 0; i < plan->step_count; i++) {
+        fill_row(&row, plan->steps[i]);
+        widen(widths, &row);
+    }
+
+    printf("\nPlan on %s, %s: %zu steps, %zu memory slots, %s of weights\n", plan->device->name,
+           plan->device->description, plan->step_count, plan->slot_count,
+           bytes_text(weight_bytes(plan)).text);
+    printf("%6s", "step");
+    print_row(widths, &heading, "node");
+    for (size_t i = 0; i < plan->step_count; i++) {
+        fill_row(&row, plan->steps[i]);
+        printf("%6zu", i);
+        print_row(widths, &row, plan->steps[i]->name);
+    }
+}
+
+void describe_model(const struct model *model, const struct program *program)
+{
+    const struct contract *contract = program->contract;
+    describe_ports("Inputs", model->inputs, model->input_count,
+                   model->text ? NULL : contract->inputs);
+    describe_ports("Outputs", model->outputs, model->output_count,
+                   model->text ? NULL : contract->outputs);
+    describe_limits(model, program);
+
+    for (size_t i = 0; i < program->plan_count; i++)
+        describe_plan(&program->plans[i]);
+}
+
+void describe_request(const struct request *request, const struct binding *binding)
+{
+    for (size_t i = 0; i < request->input_count; i++)
+        printf("  %s %s\n", request->inputs[i].name,
+               shape_text(&request->inputs[i].tensor.shape).text);
+
+    int64_t output_bytes = 0;
+    for (size_t i = 0; i < binding->output_count; i++)
+        output_bytes += (int64_t)binding->outputs[i].tensor.size_bytes;
+
+    int64_t workspace_bytes = 0;
+    double flops = 0;
+    for (const struct task *task = binding->tasks; task < binding->tasks + binding->task_count;
+         task++) {
+        workspace_bytes = saturating_add(
+            workspace_bytes, saturating_mul(task->item_count, task->item_workspace_bytes));
+        flops += (double)task->item_count * (double)task->item_flops;
+    }
+    printf("  needs %s of workspace, %s of outputs and %.3g operations\n",
+           bytes_text(workspace_bytes).text, bytes_text(output_bytes).text, flops);
+}
