@@ -5,17 +5,11 @@
  * under a mask of -FLT_MAX, NaN under -inf, and zeros where the export clears NaN. */
 #include <math.h>
 
+#include "graph/passes/known.h"
 #include "graph/passes/passes.h"
 
 /* A mask and a position bias, with room to spare. */
 #define MAX_BIAS_TERMS 3
-
-/* Adding this to any score that a model makes gives this again, in f32 and in f64. */
-#define SWALLOWS_SCORES (-1e30)
-
-/* A fill of this or less leaves a key no weight beside any score that a model makes. As the last
- * thing before the softmax, it therefore does just what a lower one does. */
-#define HIDES_KEYS (-1e9)
 
 /* The way from the softmax back to the product of q and k. */
 struct scores {
@@ -31,7 +25,8 @@ static bool is_plain_product(const struct node *node)
     return node && !node->in[2] && node->attrs.kernel.product.activation == FN_COPY;
 }
 
-/* Whether the value adds something to input `side` of its node, or overwrites parts of it. */
+/* Whether the value adds something to input `side` of its node, or overwrites parts of it. As the
+ * last thing before the softmax, a fill that hides keys does just what one that swallows them does. */
 static bool is_bias_term(const struct value *value, int side, bool is_last)
 {
     double fill;

@@ -7,12 +7,20 @@
 
 #include "graph/build.h"
 
-/* Runs all the passes. Failures go to the graph. */
+/* Runs all the passes but the next. Failures go to the graph, which is left swept. */
 void graph_optimize(struct graph *graph);
+
+/* The last pass, since no rule or proof sees into a chain. */
+void graph_fuse_chains(struct graph *graph);
 
 /* The symbol of the inputs' and outputs' leading axis, if every position along it is proven to be
  * computed apart from the others; else NULL. The graph has been swept. */
 const struct dim *graph_item_symbol(struct graph *graph);
+
+/* An input [items, length] for which this is proven: where one of its rows is ones and then zeros,
+ * that row's inputs may be cut off after the last one, and each output with no axis of size `length`
+ * stays the same. Else NULL. The graph has been swept. */
+const struct value *graph_padding_mask(struct graph *graph, const struct dim *item_symbol);
 
 /* `original` is the node as it was before its inputs were rewritten; only its values have
  * `readers`. */
@@ -23,11 +31,18 @@ rule rule_resolve_positions;
 rule rule_fuse_gelu;
 rule rule_fuse_layer_norm;
 rule rule_fuse_attention;
+rule rule_classify_mask;
 rule rule_use_weights;
 rule rule_fuse_bias;
+rule rule_unflatten_rows;
 rule rule_fuse_activation;
 rule rule_fuse_residual;
 rule rule_merge_projections;
+rule rule_keep_channels_last;
+rule rule_fold_channel_constants;
+rule rule_fuse_conv_residual;
+rule rule_fuse_conv_activation;
+rule rule_fuse_chain;
 
 /* For rules. */
 

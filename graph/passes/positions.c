@@ -6,6 +6,8 @@
  * along as they carry addresses. A comparison that always holds then becomes a constant, and a
  * look-up that takes everything in order becomes a reshape. What is left of the mask has no query
  * axis, and attention reads it as one number for each key. */
+#include "graph/passes/positions.h"
+
 #include "graph/passes/passes.h"
 
 /* Real masks need 6. Each level may branch in two, so this also bounds the work. */
@@ -96,6 +98,11 @@ static bool read_affine(struct graph *graph, const struct value *value, int dept
         return true;
     }
     return read_arithmetic(graph, value, depth, out);
+}
+
+bool read_positions(struct graph *graph, const struct value *value, struct view *out)
+{
+    return read_affine(graph, value, 0, out);
 }
 
 /* Whether no element is below `low`. */

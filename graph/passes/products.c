@@ -44,6 +44,31 @@ struct value *rule_fuse_bias(struct graph *graph, const struct node *node,
     return NULL;
 }
 
+/* Gemm takes matrices only, so exporters flatten [B,S,K] before it and restore the rows after it.
+ * With the rows kept, the product meets its activation, and positions keep an axis of their own. */
+struct value *rule_unflatten_rows(struct graph *graph, const struct node *node,
+                                  const struct node *original)
+{
+    (void)original;
+    const struct node *product = node->op == &op_reshape ? open_product(node->in[0]) : NULL;
+    if (!product || product->op != &op_linear || product->in[0]->shape.rank != 2)
+        return NULL;
+
+    struct value *flat = product->in[0];
+    for (int axes = 2; axes < node->shape.rank; axes++) {
+        if (dims_product(graph->dims, &node->shape, 0, axes) != flat->shape.at[0])
+            continue;
+
+        struct dims rows = node->shape;
+        rows.rank = axes + 1;
+        rows.at[axes] = flat->shape.at[1];
+        struct node draft = *product;
+        draft.in[0] = build_reshape(graph, flat, &rows);
+        return build_reshape(graph, graph_add(graph, &draft), &node->shape);
+    }
+    return NULL;
+}
+
 struct value *rule_fuse_activation(struct graph *graph, const struct node *node,
                                    const struct node *original)
 {

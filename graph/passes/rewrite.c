@@ -2,14 +2,17 @@
 #include "base/macros.h"
 #include "graph/passes/passes.h"
 
-#define MAX_RULES 4
+#define MAX_RULES 8
 
 /* Use counts are exact only at the start of a pass, so a rule that needs an earlier one's leftovers
  * gone stands in a later pass. */
 static rule *const passes[][MAX_RULES] = {
     {rule_resolve_positions, rule_fuse_gelu, rule_fuse_layer_norm},
     {rule_fuse_attention},
-    {rule_use_weights, rule_fuse_bias, rule_fuse_activation, rule_fuse_residual},
+    {rule_keep_channels_last},
+    {rule_fold_channel_constants, rule_fuse_conv_residual, rule_fuse_conv_activation},
+    {rule_classify_mask, rule_use_weights, rule_fuse_bias, rule_unflatten_rows,
+     rule_fuse_activation, rule_fuse_residual},
     {rule_merge_projections},
 };
 
@@ -56,17 +59,27 @@ static void rewrite_node(struct graph *graph, const struct node *original, rule 
     replace(original->out[0], result);
 }
 
+static void run_pass(struct graph *graph, rule *const rules[MAX_RULES])
+{
+    size_t count = graph->node_count;
+    for (size_t i = 0; i < count && graph_is_ok(graph); i++)
+        rewrite_node(graph, graph->nodes[i], rules);
+
+    for (size_t i = 0; i < graph->contract->output_count; i++)
+        graph->outputs[i] = current(graph->outputs[i]);
+    graph_sweep(graph);
+    graph->scope = NULL;
+}
+
 void graph_optimize(struct graph *graph)
 {
     graph_sweep(graph);
-    for (size_t pass = 0; pass < COUNT_OF(passes); pass++) {
-        size_t count = graph->node_count;
-        for (size_t i = 0; i < count && graph_is_ok(graph); i++)
-            rewrite_node(graph, graph->nodes[i], passes[pass]);
+    for (size_t pass = 0; pass < COUNT_OF(passes); pass++)
+        run_pass(graph, passes[pass]);
+}
 
-        for (size_t i = 0; i < graph->contract->output_count; i++)
-            graph->outputs[i] = current(graph->outputs[i]);
-        graph_sweep(graph);
-    }
-    graph->scope = NULL;
+void graph_fuse_chains(struct graph *graph)
+{
+    graph_sweep(graph);
+    run_pass(graph, (rule *const[MAX_RULES]){rule_fuse_chain});
 }

@@ -1,0 +1,94 @@
+/* channels.c: keeps images channels-last from one convolution to the next.
+ *
+ * A file holds images as [N,C,spatial..], so each window op is imported between two transposes.
+ * Here the one after it moves down through the ops that can work in either order, until it meets
+ * the next one's and they cancel. A transpose is only a view, so one that is left costs nothing. */
+#include "graph/passes/passes.h"
+
+/* Where channels-last keeps an axis of channels-first. */
+static int stored_axis(int axis, int rank)
+{
+    return axis == 0 ? 0 : axis == 1 ? rank - 1 : axis - 1;
+}
+
+static bool is_stored_channels_last(const struct value *value, int rank)
+{
+    const struct node *transpose = value ? value_producer(value, &op_transpose) : NULL;
+    if (!transpose || value->shape.rank != rank || rank < 3)
+        return false;
+
+    for (int i = 0; i < rank; i++)
+        if (transpose->attrs.permutation[i] != stored_axis(i, rank))
+            return false;
+    return true;
+}
+
+static struct value *to_channels_last(struct graph *graph, struct value *x, int rank)
+{
+    struct dims shape = {.rank = rank};
+    int permutation[MAX_RANK] = {0};
+    for (int i = 0; i < rank; i++) {
+        shape.at[i] = dims_from_end(&x->shape, i - rank);
+        permutation[stored_axis(i, rank)] = i;
+    }
+    return build_transpose(graph, build_reshape(graph, x, &shape), permutation);
+}
+
+static struct value *to_channels_first(struct graph *graph, struct value *x)
+{
+    int permutation[MAX_RANK] = {0};
+    for (int i = 0; i < x->shape.rank; i++)
+        permutation[i] = stored_axis(i, x->shape.rank);
+    return build_transpose(graph, x, permutation);
+}
+
+/* Renumbers the axes that the draft names. Returns a bit for each input that is an image, and 0 if
+ * the op cannot work in another order. */
+static unsigned renumber_axes(struct node *draft, int rank)
+{
+    const unsigned all_inputs = (1U << MAX_INPUTS) - 1;
+    const struct op *op = draft->op;
+    union op_attrs *attrs = &draft->attrs.kernel;
+
+    if (op == &op_concat || (op == &op_gather && draft->in[1]->shape.rank == 1)) {
+        attrs->axis = stored_axis(attrs->axis, rank);
+        return op->moved_inputs;
+    }
+
+    if (op == &op_reduce) {
+        unsigned axes = attrs->reduce.axes;
+        attrs->reduce.axes = 0;
+        for (int i = 0; i < rank; i++)
+            attrs->reduce.axes |= (axes >> i & 1) << stored_axis(i, rank);
+        return 1;
+    }
+
+    if (op == &op_slice) {
+        const struct dims shape = draft->shape;
+        for (int i = 0; i < rank; i++)
+            draft->shape.at[stored_axis(i, rank)] = shape.at[i];
+        draft->attrs.slice.axis = stored_axis((int)draft->attrs.slice.axis, rank);
+        return 1;
+    }
+    return op == &op_elementwise ? all_inputs : 0;
+}
+
+struct value *rule_keep_channels_last(struct graph *graph, const struct node *node,
+                                      const struct node *original)
+{
+    (void)original;
+    int rank = node->out[0]->shape.rank;
+    struct node draft = *node;
+    unsigned images = renumber_axes(&draft, rank);
+
+    bool has_transpose = false;
+    for (int i = 0; i < MAX_INPUTS; i++)
+        has_transpose |= images >> i & 1 && is_stored_channels_last(node->in[i], rank);
+    if (!has_transpose)
+        return NULL;
+
+    for (int i = 0; i < MAX_INPUTS; i++)
+        if (images >> i & 1 && node->in[i])
+            draft.in[i] = to_channels_last(graph, node->in[i], rank);
+    return to_channels_first(graph, graph_add(graph, &draft));
+}

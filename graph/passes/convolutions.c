@@ -1,0 +1,151 @@
+/* convolutions.c: makes each convolution do as much as it can. Images are channels-last by now. */
+#include <math.h>
+
+#include "graph/passes/passes.h"
+
+/* The convolution that gives this value, if nothing else reads it. */
+static const struct node *own_conv(const struct value *value)
+{
+    const struct node *node = value->producer;
+    bool is_conv = node && (node->op == &op_conv || node->op == &op_conv_transpose);
+    return is_conv && is_used_once(value) ? node : NULL;
+}
+
+/* The same, if it has no activation yet and its result has the shape of the node that reads it. */
+static const struct node *open_conv(const struct node *reader, int input)
+{
+    const struct value *value = reader->in[input];
+    const struct node *conv = own_conv(value);
+    bool is_open = conv && conv->attrs.kernel.conv.activation == ACTIVATION_NONE &&
+                   dims_equal(&value->shape, &reader->out[0]->shape);
+    return is_open ? conv : NULL;
+}
+
+static struct value *as_channel_vector(struct graph *graph, struct value *constant,
+                                       const struct value *image)
+{
+    const struct dim *channels = dims_from_end(&image->shape, -1);
+    if (!dim_is_constant(channels))
+        return NULL;
+    if (constant->kind != VALUE_CONSTANT || value_elements(constant) != 1)
+        return as_row_vector(graph, constant, image);
+
+    struct value *scalar = build_reshape(graph, constant, &(struct dims){0});
+    return build_expand(graph, scalar, &(struct dims){1, {channels}});
+}
+
+static bool is_constant_or_absent(const struct value *value)
+{
+    return !value || value->kind == VALUE_CONSTANT;
+}
+
+/* A shift moves into the bias, and a scale into the filters too. */
+static struct value *fold_into(struct graph *graph, const struct node *conv, enum function function,
+                               struct value *vector)
+{
+    struct node draft = *conv;
+    bool scales = function == FN_MUL || function == FN_DIV;
+    if (!is_constant_or_absent(conv->in[2]) ||
+        (scales && (conv->in[3] || conv->in[1]->kind != VALUE_CONSTANT)))
+        return NULL;
+
+    if (scales)
+        draft.in[1] = build_binary(graph, function, conv->in[1], vector);
+    if (conv->in[2] || !scales) {
+        struct value *bias = conv->in[2] ? conv->in[2] : graph_scalar(graph, vector->dtype, 0);
+        draft.in[2] = build_binary(graph, function, bias, vector);
+    }
+
+    /* Folding may have used up its allowance. */
+    bool is_folded = draft.in[1]->kind == conv->in[1]->kind && is_constant_or_absent(draft.in[2]);
+    return is_folded ? graph_add(graph, &draft) : NULL;
+}
+
+struct value *rule_fold_channel_constants(struct graph *graph, const struct node *node,
+                                          const struct node *original)
+{
+    (void)original;
+    if (node->op != &op_elementwise)
+        return NULL;
+
+    enum function function = node->attrs.kernel.function;
+    int sides = function == FN_ADD || function == FN_MUL   ? 2
+                : function == FN_SUB || function == FN_DIV ? 1
+                                                           : 0;
+    for (int i = 0; i < sides; i++) {
+        const struct node *conv = open_conv(node, i);
+        struct value *vector = conv ? as_channel_vector(graph, node->in[1 - i], node->in[i]) : NULL;
+        if (vector)
+            return fold_into(graph, conv, function, vector);
+    }
+    return NULL;
+}
+
+struct value *rule_fuse_conv_residual(struct graph *graph, const struct node *node,
+                                      const struct node *original)
+{
+    (void)original;
+    for (int i = 0; i < 2 && value_function(node->out[0], FN_ADD); i++) {
+        const struct node *conv = open_conv(node, i);
+        if (!conv || conv->in[3] || !dims_equal(&node->in[1 - i]->shape, &node->in[i]->shape))
+            continue;
+
+        struct node draft = *conv;
+        draft.in[3] = node->in[1 - i];
+        return graph_add(graph, &draft);
+    }
+    return NULL;
+}
+
+/* Bounds what the convolution gives on one side, if it is still a clamp then. */
+static bool add_bound(struct conv_attrs *attrs, enum function function, double bound)
+{
+    if (attrs->activation == ACTIVATION_HARD_SWISH || isnan(bound))
+        return false;
+
+    if (attrs->activation != ACTIVATION_CLAMP) {
+        attrs->low = attrs->activation == ACTIVATION_RELU ? 0 : -INFINITY;
+        attrs->high = INFINITY;
+        attrs->activation = ACTIVATION_CLAMP;
+    }
+    if (function == FN_MAX)
+        attrs->low = fmax(attrs->low, bound);
+    else
+        attrs->high = fmin(attrs->high, bound);
+    return attrs->low <= attrs->high;
+}
+
+static struct value *fuse_bound(struct graph *graph, const struct node *node)
+{
+    for (int i = 0; i < 2; i++) {
+        double bound;
+        const struct node *conv = own_conv(node->in[i]);
+        if (!conv || !value_is_scalar(node->in[1 - i], &bound) ||
+            !dims_equal(&node->in[i]->shape, &node->out[0]->shape))
+            continue;
+
+        struct node draft = *conv;
+        if (add_bound(&draft.attrs.kernel.conv, node->attrs.kernel.function, bound))
+            return graph_add(graph, &draft);
+    }
+    return NULL;
+}
+
+struct value *rule_fuse_conv_activation(struct graph *graph, const struct node *node,
+                                        const struct node *original)
+{
+    (void)original;
+    const struct value *result = node->out[0];
+    if (value_function(result, FN_MAX) || value_function(result, FN_MIN))
+        return fuse_bound(graph, node);
+
+    enum activation activation = value_function(result, FN_RELU)         ? ACTIVATION_RELU
+                                 : value_function(result, FN_HARD_SWISH) ? ACTIVATION_HARD_SWISH
+                                                                         : ACTIVATION_NONE;
+    if (activation == ACTIVATION_NONE || !open_conv(node, 0))
+        return NULL;
+
+    struct node draft = *node->in[0]->producer;
+    draft.attrs.kernel.conv.activation = activation;
+    return graph_add(graph, &draft);
+}
