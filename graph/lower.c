@@ -100,15 +100,16 @@ static void move_operand(struct lowering *lowering, struct operand *operand, boo
     operand->buffer = from->twin;
 }
 
-static const struct kernel *find_kernel(const struct device *device, const char *op,
+static const struct kernel *find_kernel(const struct device *device, const struct op *op,
                                         const struct step *step)
 {
     struct call signature = step_signature(step);
-    return kernel_find(device, op, &signature);
+    return op->find_kernel ? op->find_kernel(device, &signature)
+                           : kernel_find(device, op->name, &signature);
 }
 
 /* Completes a step whose outputs are fresh buffers, on `device` if that has a kernel for it. */
-static void add_kernel_step(struct lowering *lowering, struct step *step, const char *op,
+static void add_kernel_step(struct lowering *lowering, struct step *step, const struct op *op,
                             int row_axes, struct device *device)
 {
     layout_assign(lowering->dims, step, 0);
@@ -144,7 +145,7 @@ static struct operand add_copy(struct lowering *lowering, const char *label, str
     };
 
     struct plan *plan = lowering->plan;
-    add_kernel_step(lowering, &step, op_elementwise.name, 0,
+    add_kernel_step(lowering, &step, &op_elementwise, 0,
                     from.buffer->on_device ? plan->device : plan->host);
     return step.out[0];
 }
@@ -274,6 +275,9 @@ static void lower_kernel(struct lowering *lowering, const struct node *node)
     for (int i = 0; i < MAX_INPUTS; i++)
         if (node->in[i])
             step.in[i] = operand_of(node->in[i]);
+    for (int i = 0; i < MAX_INPUTS && op->needs_dense_inputs; i++)
+        if (node->in[i] && !view_is_dense(lowering->dims, &step.in[i].view))
+            step.in[i] = add_copy(lowering, "copy", step.in[i], (struct buffer){0});
 
     int64_t row_stride;
     int row_axes = layout_row_axes(lowering->dims, node);
@@ -285,7 +289,7 @@ static void lower_kernel(struct lowering *lowering, const struct node *node)
         if (node->out[i])
             step.out[i] = new_result(lowering, node, node->out[i]);
 
-    add_kernel_step(lowering, &step, op->name, row_axes, lowering->plan->device);
+    add_kernel_step(lowering, &step, op, row_axes, lowering->plan->device);
     for (int i = 0; i < MAX_OUTPUTS; i++)
         if (node->out[i])
             set_operand(lowering, node->out[i], step.out[i]);

@@ -26,17 +26,30 @@ static void count_flops(struct program *program, struct graph *graph)
     }
 }
 
+static void optimize(struct program *program, struct graph *graph)
+{
+    graph_optimize(graph);
+    if (!graph_is_ok(graph))
+        return;
+
+    program->item_symbol = graph_item_symbol(graph);
+    const struct value *mask = graph_padding_mask(graph, program->item_symbol);
+    if (mask) {
+        program->padded_length = mask->shape.at[1];
+        program->mask_index = mask->input_index;
+    }
+    graph_fuse_chains(graph);
+}
+
 static enum status lower_plans(struct program *program, struct graph *graph,
                                const struct device_set *devices, struct error *err)
 {
     /* A host with only the reference kernels is there to judge the passes too. */
     if (devices->host->kernel_count > 0)
-        graph_optimize(graph);
+        optimize(program, graph);
     else
         graph_sweep(graph);
     TRY(graph_status(graph, err));
-
-    program->item_symbol = graph_item_symbol(graph);
     count_flops(program, graph);
 
     for (size_t i = 0; i < devices->count; i++) {

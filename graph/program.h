@@ -17,6 +17,10 @@ struct program {
     const struct dim *flops;       /* of a request */
     int64_t token_flops;           /* of one row's way through all the weights */
 
+    /* If the graph is proven to ignore what a mask's zeros pad its rows with; see rows.h. */
+    const struct dim *padded_length; /* else NULL */
+    size_t mask_index;
+
     struct plan plans[MAX_DEVICES];
     size_t plan_count;
 };

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/macros.h"
 #include "graph/batch.h"
 
@@ -11,6 +12,8 @@ struct runner {
     struct device *device;
     struct stream *stream, *host_stream;
     struct batch_memory memory;
+    struct trace *trace; /* may be NULL */
+    uint32_t track;
 };
 
 enum status runner_create(struct device *device, struct device *host, struct runner **out,
@@ -46,6 +49,12 @@ void runner_destroy(struct runner *runner)
 
     batch_memory_fini(&runner->memory);
     free(runner);
+}
+
+void runner_trace(struct runner *runner, struct trace *trace, uint32_t track)
+{
+    runner->trace = trace;
+    runner->track = track;
 }
 
 /* Running steps */
@@ -127,6 +136,12 @@ static enum status run_transfer(struct batch *batch, const struct step *step, st
 
 static void report_fault(const struct step *step, const struct fault *fault, struct piece *piece)
 {
+    if (*fault->reason) {
+        piece->status = fail(&piece->error, ST_INVALID, "%s: %.*s", step->name,
+                             (int)sizeof fault->reason, fault->reason);
+        return;
+    }
+
     const struct operand *indices = &step->in[1];
     piece->status =
         fail(&piece->error, ST_INVALID,
@@ -165,7 +180,7 @@ static bool is_still_wanted(struct batch *batch)
     return is_wanted;
 }
 
-static enum status run_steps(struct batch *batch, size_t *done, struct error *err)
+static enum status run_step(struct batch *batch, const struct step *step, struct error *err)
 {
     static enum status (*const run[])(struct batch *, const struct step *, struct error *) = {
         [STEP_KERNEL] = run_kernel,
@@ -173,13 +188,26 @@ static enum status run_steps(struct batch *batch, size_t *done, struct error *er
         [STEP_TRANSFER] = run_transfer,
     };
 
+    const struct runner *runner = batch->runner;
+    if (!trace_is_on(runner->trace))
+        return run[step->kind](batch, step, err);
+
+    struct span span = {.kind = SPAN_STEP, .track = runner->track, .start_ns = clock_now_ns()};
+    enum status status = run[step->kind](batch, step, err);
+    span.end_ns = clock_now_ns();
+    trace_add(runner->trace, span, step->label, step->name);
+    return status;
+}
+
+static enum status run_steps(struct batch *batch, size_t *done, struct error *err)
+{
     /* Asked after the last step too, which may have been left unfinished. */
     for (; is_still_wanted(batch) && *done < batch->plan->step_count; ++*done) {
         const struct step *step = batch->plan->steps[*done];
         if (step->needs_fence)
             TRY(batch->runner->device->ops->stream_wait(batch->runner->stream, err));
 
-        TRY(run[step->kind](batch, step, err));
+        TRY(run_step(batch, step, err));
         if (step->device->is_host)
             collect_faults(batch, *done + 1);
     }

@@ -8,6 +8,7 @@
 
 #include <stdatomic.h>
 
+#include "base/trace.h"
 #include "graph/task.h"
 #include "kernels/device.h"
 
@@ -26,6 +27,10 @@ struct piece {
 MUST_CHECK enum status runner_create(struct device *device, struct device *host,
                                      struct runner **out, struct error *err);
 void runner_destroy(struct runner *runner); /* accepts NULL */
+
+/* From now on, each step is a span on that track while the trace is on. On a GPU, a span covers
+ * only the launch. */
+void runner_trace(struct runner *runner, struct trace *trace, uint32_t track);
 
 /* Computes the pieces, which share a program that is placed on the runner's device, and sets each
  * one's outcome. A piece's bad data fails that piece alone. The run stops early once

@@ -1,4 +1,5 @@
 /* compiled.c: the ordinary kind of model, which has one program, compiled at load. */
+#include "graph/rows.h"
 #include "models/model_ops.h"
 
 struct compiled_model {
@@ -11,7 +12,15 @@ static enum status compiled_bind(struct model *model, const struct selection *se
                                  struct binding *binding, struct error *err)
 {
     struct program *program = ((struct compiled_model *)model)->program;
-    return model_bind_program(model, program, selection, binding, err);
+    bool cuts_rows = rows_may_be_cut(program, selection->is_wanted);
+    if (cuts_rows && !selection->may_block && rows_are_slow_to_cut(program, selection->inputs))
+        return ST_WOULD_BLOCK;
+
+    TRY(model_bind_program(model, program, selection, binding, err));
+    if (!cuts_rows)
+        return ST_OK;
+    return rows_cut(model->config.limits, selection->arena, &binding->tasks, &binding->task_count,
+                    err);
 }
 
 static struct program *compiled_program(struct model *model)

@@ -11,6 +11,9 @@
 /* A mask and a position bias, with room to spare. */
 #define MAX_BIAS_TERMS 3
 
+/* Between a projection and its heads. */
+#define MAX_VIEWS 4
+
 /* The way from the softmax back to the product of q and k. */
 struct scores {
     const struct node *terms[MAX_BIAS_TERMS]; /* sums and fills, outermost first */
@@ -26,7 +29,8 @@ static bool is_plain_product(const struct node *node)
 }
 
 /* Whether the value adds something to input `side` of its node, or overwrites parts of it. As the
- * last thing before the softmax, a fill that hides keys does just what one that swallows them does. */
+ * last thing before the softmax, a fill that hides keys does just what one that swallows them does.
+ */
 static bool is_bias_term(const struct value *value, int side, bool is_last)
 {
     double fill;
@@ -110,6 +114,20 @@ static bool fits_kernel(const struct dims *q, const struct dims *k_transposed, c
     return is_head_size(dims_from_end(q, -1)) && is_head_size(dims_from_end(v, -1));
 }
 
+/* Some models scale q before they split it into heads. */
+static double strip_factor_behind(struct graph *graph, struct value **value, int views)
+{
+    double factor = strip_factor(value);
+    const struct node *view = (*value)->producer;
+    if (views == 0 || !view || (view->op != &op_reshape && view->op != &op_transpose))
+        return factor;
+
+    struct node draft = *view;
+    factor *= strip_factor_behind(graph, &draft.in[0], views - 1);
+    *value = graph_add(graph, &draft);
+    return factor;
+}
+
 /* [B,S,D] becomes [B,1,S,D]. */
 static struct value *with_heads(struct graph *graph, struct value *x, int rank)
 {
@@ -138,7 +156,8 @@ struct value *rule_fuse_attention(struct graph *graph, const struct node *node,
     struct value *k = scores.product->in[1];
     struct value *v = node->in[1];
     struct attention_attrs attrs = ATTENTION_OVER_ALL;
-    attrs.scale = scores.scale * strip_factor(&q) * strip_factor(&k);
+    attrs.scale = scores.scale * strip_factor_behind(graph, &q, MAX_VIEWS);
+    attrs.scale *= strip_factor_behind(graph, &k, MAX_VIEWS);
     attrs.empty_rows_are_nan = weights == node->in[0];
     if (!fits_kernel(&q->shape, &k->shape, &v->shape) || !isfinite(attrs.scale))
         return NULL;

@@ -117,8 +117,8 @@ static bool read_constant(struct graph *graph, const struct value *constant, str
     while (above < columns && element_at(&matrix, 0, above) == inside)
         above++;
 
-    double outside = below < rows ? element_at(&matrix, rows - 1, 0)
-                                  : element_at(&matrix, 0, columns - 1);
+    double outside =
+        below < rows ? element_at(&matrix, rows - 1, 0) : element_at(&matrix, 0, columns - 1);
     for (int64_t i = 0; i < rows; i++)
         for (int64_t j = 0; j < columns; j++)
             if (element_at(&matrix, i, j) != (i - j < below && j - i < above ? inside : outside))

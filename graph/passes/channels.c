@@ -5,10 +5,33 @@
  * the next one's and they cancel. A transpose is only a view, so one that is left costs nothing. */
 #include "graph/passes/passes.h"
 
+/* How many values to look back through for a window op. It keeps the work for a node constant. */
+#define MAX_ANCESTORS 32
+
 /* Where channels-last keeps an axis of channels-first. */
 static int stored_axis(int axis, int rank)
 {
     return axis == 0 ? 0 : axis == 1 ? rank - 1 : axis - 1;
+}
+
+/* Other tensors are transposed for reasons of their own, and are left as they are. */
+static bool comes_from_window(const struct value *value)
+{
+    const struct node *ancestors[MAX_ANCESTORS] = {value->producer};
+    int count = value->producer != NULL;
+
+    for (int i = 0; i < count; i++) {
+        const struct node *node = ancestors[i];
+        if (node->op == &op_conv || node->op == &op_conv_transpose || node->op == &op_pool)
+            return true;
+        if (node->op == &op_transpose || node->op == &op_reshape)
+            continue;
+
+        for (int j = 0; j < MAX_INPUTS && count < MAX_ANCESTORS; j++)
+            if (node->in[j] && node->in[j]->producer)
+                ancestors[count++] = node->in[j]->producer;
+    }
+    return false;
 }
 
 static bool is_stored_channels_last(const struct value *value, int rank)
@@ -20,7 +43,7 @@ static bool is_stored_channels_last(const struct value *value, int rank)
     for (int i = 0; i < rank; i++)
         if (transpose->attrs.permutation[i] != stored_axis(i, rank))
             return false;
-    return true;
+    return comes_from_window(transpose->in[0]);
 }
 
 static struct value *to_channels_last(struct graph *graph, struct value *x, int rank)

@@ -18,8 +18,8 @@ void graph_fuse_chains(struct graph *graph);
 const struct dim *graph_item_symbol(struct graph *graph);
 
 /* An input [items, length] for which this is proven: where one of its rows is ones and then zeros,
- * that row's inputs may be cut off after the last one, and each output with no axis of size `length`
- * stays the same. Else NULL. The graph has been swept. */
+ * that row's inputs may be cut off after the last one, and each output with no axis of size
+ * `length` stays the same. Else NULL. The graph has been swept. */
 const struct value *graph_padding_mask(struct graph *graph, const struct dim *item_symbol);
 
 /* `original` is the node as it was before its inputs were rewritten; only its values have
