@@ -24,7 +24,7 @@ static struct value *current(struct value *value)
 
 static void replace(struct value *old, struct value *replacement)
 {
-    if (!old || old == replacement)
+    if (!old)
         return;
 
     old->note = replacement;
@@ -36,14 +36,11 @@ static void replace(struct value *old, struct value *replacement)
 static void rewrite_node(struct graph *graph, const struct node *original, rule *const *rules)
 {
     struct node draft = *original;
-    bool has_changed = false;
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (int i = 0; i < MAX_INPUTS; i++)
         draft.in[i] = current(original->in[i]);
-        has_changed |= draft.in[i] != original->in[i];
-    }
 
     graph->scope = original->name;
-    struct value *result = has_changed ? graph_add(graph, &draft) : original->out[0];
+    struct value *result = graph_add(graph, &draft);
     if (original->optional_outputs) {
         for (int i = 0; i < MAX_OUTPUTS && result->producer; i++)
             replace(original->out[i], result->producer->out[i]);
@@ -59,11 +56,18 @@ static void rewrite_node(struct graph *graph, const struct node *original, rule 
     replace(original->out[0], result);
 }
 
+/* Every node is added anew, changed or not, so that steps keep the order of the model's own code:
+ * the one in which few values are alive at once. */
 static void run_pass(struct graph *graph, rule *const rules[MAX_RULES])
 {
+    struct node **originals = graph->nodes;
     size_t count = graph->node_count;
+    graph->nodes = NULL;
+    graph->node_count = 0;
+    table_clear(&graph->unique_nodes);
+
     for (size_t i = 0; i < count && graph_is_ok(graph); i++)
-        rewrite_node(graph, graph->nodes[i], rules);
+        rewrite_node(graph, originals[i], rules);
 
     for (size_t i = 0; i < graph->contract->output_count; i++)
         graph->outputs[i] = current(graph->outputs[i]);

@@ -39,7 +39,7 @@ def test_results_match_under_any_mask(exports, path, length):
 
 
 def test_every_form_reaches_the_same_plan(exports, path):
-    ops = [step["op"] for step in plan_of(exports, path.stem)]
+    ops = [step["op"] for step in plan_of(exports, path.stem) if step["op"] != "where"]
     layer = ["linear", "attention", "linear", "layer_norm", "linear", "linear", "layer_norm"]
     head = ["gather", "linear", "linear", "unpack", "unpack"]
     assert ops[-19:] == [*layer, *layer, *head]
