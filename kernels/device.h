@@ -25,6 +25,10 @@ struct device_ops {
                                  void **out, struct error *err);
     void (*memory_destroy)(struct device *device, enum memory_kind kind, void *memory);
 
+    /* Quick: the device's memory in use, and its size. On a GPU that is anyone's use, and on the
+     * CPU this process's. Optional, and false if it cannot be told. */
+    bool (*memory_usage)(struct device *device, uint64_t *used_bytes, uint64_t *total_bytes);
+
     enum status (*stream_create)(struct device *device, struct stream **out, struct error *err);
     void (*stream_destroy)(struct stream *stream);
 
@@ -35,6 +39,10 @@ struct device_ops {
 
     /* A fence: blocks until all that was enqueued is done, and reports any fault in it. */
     enum status (*stream_wait)(struct stream *stream, struct error *err);
+
+    /* For a plugin's kernel, and only on a GPU: makes the device the calling thread's current one,
+     * and gives the vendor's own handle of the stream. */
+    enum status (*stream_lend)(struct stream *stream, void **handle, struct error *err);
 };
 
 /* Back ends embed these two structs in their own. */

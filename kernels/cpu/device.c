@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -57,6 +58,26 @@ static void memory_destroy(struct device *device, enum memory_kind kind, void *m
     free(memory);
 }
 
+/* The second number in statm is the resident pages. */
+static bool memory_usage(struct device *device, uint64_t *used_bytes, uint64_t *total_bytes)
+{
+    (void)device;
+    FILE *file = fopen("/proc/self/statm", "re");
+    if (!file)
+        return false;
+
+    char line[256];
+    const char *resident = fgets(line, sizeof line, file) ? strchr(line, ' ') : NULL;
+    fclose(file);
+    if (!resident)
+        return false;
+
+    uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
+    *used_bytes = strtoull(resident, NULL, 10) * page_bytes;
+    *total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * page_bytes;
+    return true;
+}
+
 static enum status stream_create(struct device *device, struct stream **out, struct error *err)
 {
     struct cpu *cpu = CONTAINER_OF(device, struct cpu, device);
@@ -99,6 +120,7 @@ static const struct device_ops cpu_ops = {
     .close = cpu_close,
     .memory_create = memory_create,
     .memory_destroy = memory_destroy,
+    .memory_usage = memory_usage,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .copy = copy,

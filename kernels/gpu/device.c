@@ -50,6 +50,26 @@ static void memory_destroy(struct device *device, enum memory_kind kind, void *m
         GPU(Free)(memory);
 }
 
+static bool memory_usage(struct device *device, uint64_t *used_bytes, uint64_t *total_bytes)
+{
+    struct error err;
+    size_t free_bytes;
+    size_t all_bytes;
+    if (gpu_select(device, &err) != ST_OK ||
+        GPU(MemGetInfo)(&free_bytes, &all_bytes) != GPU(Success))
+        return false;
+
+    *used_bytes = all_bytes - free_bytes;
+    *total_bytes = all_bytes;
+    return true;
+}
+
+static enum status stream_lend(struct stream *stream, void **handle, struct error *err)
+{
+    *handle = gpu_stream_of(stream)->handle;
+    return gpu_select(stream->device, err);
+}
+
 static void gpu_close(struct device *device)
 {
     struct gpu_device *gpu = gpu_device_of(device);
@@ -63,10 +83,12 @@ static const struct device_ops gpu_ops = {
     .close = gpu_close,
     .memory_create = memory_create,
     .memory_destroy = memory_destroy,
+    .memory_usage = memory_usage,
     .stream_create = gpu_stream_create,
     .stream_destroy = gpu_stream_destroy,
     .copy = gpu_stream_copy,
     .stream_wait = gpu_stream_wait,
+    .stream_lend = stream_lend,
 };
 
 static enum status examine(struct gpu_device *gpu, struct error *err)

@@ -14,6 +14,9 @@
 /* One allocation may be this large, so that a test can run out of memory. */
 #define MAX_ALLOCATION_BYTES (4 * GIB)
 
+/* The size that a card reports. */
+#define CARD_BYTES (16 * GIB)
+
 /* Only so much of new memory is filled with NaNs, so that an unused workspace stays unmapped. */
 #define POISONED_BYTES MIB
 
@@ -123,6 +126,16 @@ cudaError_t cudaMalloc(void **out, size_t size_bytes)
     pthread_mutex_lock(&allocations_lock);
     *allocation = (struct allocation){allocations, current_card, *out, size_bytes};
     allocations = allocation;
+    pthread_mutex_unlock(&allocations_lock);
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes)
+{
+    *free_bytes = *total_bytes = CARD_BYTES;
+    pthread_mutex_lock(&allocations_lock);
+    for (const struct allocation *at = allocations; at; at = at->next)
+        *free_bytes -= at->card == current_card ? MIN(at->size_bytes, *free_bytes) : 0;
     pthread_mutex_unlock(&allocations_lock);
     return cudaSuccess;
 }
