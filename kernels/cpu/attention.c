@@ -140,12 +140,13 @@ static void hide_unseen_keys(const struct panel *panel, struct key_range keys)
         return;
 
     int64_t width = panel->isa->panel_columns;
+    float hidden = panel->attrs->hidden_score != 0 ? (float)panel->attrs->hidden_score : -INFINITY;
     for (int64_t i = 0; i < panel->count; i++) {
         struct key_range seen = keys_of(panel, i);
         for (int64_t j = keys.begin; j < MIN(seen.begin, keys.end); j++)
-            panel->scratch->scores[(j - keys.begin) * width + i] = -INFINITY;
+            panel->scratch->scores[(j - keys.begin) * width + i] = hidden;
         for (int64_t j = MAX(seen.end, keys.begin); j < keys.end; j++)
-            panel->scratch->scores[(j - keys.begin) * width + i] = -INFINITY;
+            panel->scratch->scores[(j - keys.begin) * width + i] = hidden;
     }
 }
 
@@ -193,6 +194,21 @@ static void attend_to(struct panel *panel, struct key_range keys)
     softmax->sum_rows = panel->v.columns;
 }
 
+static void attend_to_all(struct panel *panel, int64_t begin, int64_t end)
+{
+    for (int64_t key = begin; key < end; key += BLOCK_KEYS)
+        attend_to(panel, (struct key_range){key, MIN(key + BLOCK_KEYS, end)});
+}
+
+/* Beside any higher score, a hidden key's weight is exactly 0. */
+static bool hidden_keys_have_weight(const struct panel *panel)
+{
+    for (int64_t i = 0; panel->attrs->hidden_score != 0 && i < panel->count; i++)
+        if (panel->softmax.largest[i] <= (float)panel->attrs->hidden_score)
+            return true;
+    return false;
+}
+
 static void store_out(const struct panel *panel)
 {
     const struct online_softmax *softmax = &panel->softmax;
@@ -235,9 +251,12 @@ static void compute_panel(struct panel *panel)
         panel->softmax.largest[i] = -INFINITY;
     load_queries(panel);
 
-    int64_t end = keys_of(panel, panel->count - 1).end;
-    for (int64_t key = keys_of(panel, 0).begin; key < end; key += BLOCK_KEYS)
-        attend_to(panel, (struct key_range){key, MIN(key + BLOCK_KEYS, end)});
+    struct key_range band = {keys_of(panel, 0).begin, keys_of(panel, panel->count - 1).end};
+    attend_to_all(panel, band.begin, band.end);
+    if (hidden_keys_have_weight(panel)) {
+        attend_to_all(panel, 0, band.begin);
+        attend_to_all(panel, band.end, panel->k.rows);
+    }
 
     store_out(panel);
     if (tensor_is_present(&panel->call->out[1]))

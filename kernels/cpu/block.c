@@ -5,12 +5,15 @@
 #include "base/macros.h"
 #include "kernels/cpu/drivers.h"
 
-/* Strided 16-bit elements are converted by way of a contiguous run of this many. */
+/* Strided elements are converted by way of a contiguous run of this many. */
 #define RUN_LENGTH 256
+
+/* Shorter rows cost more in overhead than in moves, so such a block goes column by column. */
+#define LEAST_ROW_LENGTH 8
 
 bool accepts_narrow_floats(const struct call *signature)
 {
-    return dtype_is_float(signature->out[0].dtype) && signature->out[0].dtype != DT_F64;
+    return is_narrow_float(signature->out[0].dtype);
 }
 
 static void *address_of(const struct block *block, int64_t row, int64_t column)
@@ -55,29 +58,50 @@ static inline void move_elements(struct block to, struct block from, int64_t siz
     }
 }
 
-static void move_block(const struct isa *isa, struct block to, struct block from)
+static void move_floats(const struct isa *isa, struct block to, struct block from)
 {
-    if (to.dtype != DT_F32)
-        move_elements(to, from, sizeof(uint16_t));
+    if (to.step == 1 && from.step == 0)
+        for (int64_t i = 0; i < to.rows; i++)
+            isa->fill(address_of(&to, i, 0), address_of(&from, i, 0), to.columns);
     else if (to.step == 1 && from.step != 1 && from.stride == 1)
         isa->transpose(to.data, to.stride, from.data, from.step, to.rows, to.columns);
     else if (from.step == 1 && to.step != 1 && to.stride == 1)
         isa->transpose(to.data, to.step, from.data, from.stride, to.columns, to.rows);
+    else if (to.columns < LEAST_ROW_LENGTH && to.rows > to.columns)
+        move_elements(block_transposed(to), block_transposed(from), sizeof(float));
     else
         move_elements(to, from, sizeof(float));
 }
 
+static void move_block(const struct isa *isa, struct block to, struct block from)
+{
+    size_t size_bytes = dtype_size(to.dtype);
+    if (to.dtype == DT_F32)
+        move_floats(isa, to, from);
+    else if (size_bytes == 1)
+        move_elements(to, from, 1);
+    else if (size_bytes == 2)
+        move_elements(to, from, 2);
+    else if (size_bytes == 4)
+        move_elements(to, from, 4);
+    else
+        move_elements(to, from, 8);
+}
+
 static void convert_run(const struct isa *isa, struct block to, struct block from)
 {
-    uint16_t halves[RUN_LENGTH];
-    struct block run = {halves, DT_F16, 1, to.columns, 0, 1};
+    union {
+        uint16_t halves[RUN_LENGTH];
+        uint64_t widest[RUN_LENGTH];
+    } staged;
+    struct block run = {&staged, to.dtype == DT_F32 ? from.dtype : to.dtype, 1, to.columns, 0, 1};
 
     if (to.dtype == DT_F32) {
         if (from.step != 1)
             move_block(isa, run, from);
-        isa->widen(to.data, from.step == 1 ? from.data : halves, from.dtype, to.columns);
+        isa->widen(to.data, from.step == 1 ? from.data : run.data, from.dtype, to.columns);
     } else {
-        isa->narrow(to.step == 1 ? to.data : halves, from.data, to.dtype, to.columns);
+        isa->narrow(to.step == 1 ? to.data : staged.halves, from.data, to.dtype, to.columns);
         if (to.step != 1)
             move_block(isa, to, run);
     }
@@ -87,6 +111,10 @@ void block_copy(const struct isa *isa, struct block to, struct block from)
 {
     if (to.data == from.data || to.columns == 0)
         return;
+    if (block_is_dense(&to) && block_is_dense(&from)) {
+        to = block_flattened(to);
+        from = block_flattened(from);
+    }
     if (to.dtype == from.dtype) {
         move_block(isa, to, from);
         return;
@@ -96,4 +124,27 @@ void block_copy(const struct isa *isa, struct block to, struct block from)
         for (int64_t j = 0; j < to.columns; j += RUN_LENGTH)
             convert_run(isa, block_part(to, i, j, 1, RUN_LENGTH),
                         block_part(from, i, j, 1, RUN_LENGTH));
+}
+
+void block_map(const struct isa *isa, struct block block, enum function function, const float *b,
+               float factor)
+{
+    if (!b && block_is_dense(&block))
+        block = block_flattened(block);
+    for (int64_t i = 0; i < block.rows; i++) {
+        float *row = address_of(&block, i, 0);
+        isa->map(&(struct row_map){function, row, row, b, factor}, block.columns);
+    }
+}
+
+struct row row_widened(const struct isa *isa, const struct tensor *vector, float *floats)
+{
+    if (!tensor_is_present(vector))
+        return (struct row){0};
+
+    struct row from = row_at(vector, 0);
+    struct row to = {floats, DT_F32, 0, 1};
+    int64_t length = vector->shape.dims[0];
+    block_copy(isa, block_of_row(&to, 0, length), block_of_row(&from, 0, length));
+    return to;
 }

@@ -1,9 +1,14 @@
-/* block.h: between tensors of any narrow float type and strides, and the contiguous f32 rows that
+/* block.h: between tensors of any type and strides, and the contiguous f32 rows that
  * micro-kernels take. Data that is already in that form is used where it lies. */
 #pragma once
 
 #include "kernels/cpu/isa.h"
 #include "kernels/reference/walk.h"
+
+static inline bool is_narrow_float(enum dtype dtype)
+{
+    return dtype_is_float(dtype) && dtype != DT_F64;
+}
 
 /* A matrix: element (i, j) is at data[i * stride + j * step]. */
 struct block {
@@ -43,8 +48,19 @@ static inline bool block_has_float_rows(const struct block *block)
     return block->dtype == DT_F32 && (block->step == 1 || block->columns == 1);
 }
 
-/* Copies between blocks of one size, of which one is FP32 with contiguous rows unless both have the
- * same type. Does nothing if they start at the same address. */
+static inline bool block_is_dense(const struct block *block)
+{
+    return block->step == 1 && (block->stride == block->columns || block->rows == 1);
+}
+
+/* A dense block as one row. */
+static inline struct block block_flattened(struct block block)
+{
+    return (struct block){block.data, block.dtype, 1, block.rows * block.columns, 0, 1};
+}
+
+/* Copies between blocks of one size. Unless both have the same type, it is from any type to FP32
+ * with contiguous rows, or from that to FP16 or BF16. Does nothing if they start at one address. */
 void block_copy(const struct isa *isa, struct block to, struct block from);
 
 /* The block itself if it has contiguous f32 rows, and otherwise a dense block in `scratch`. */
@@ -72,3 +88,10 @@ static inline const float *row_read(const struct isa *isa, const struct row *row
         return NULL;
     return block_read(isa, block_of_row(row, first, length), scratch).data;
 }
+
+/* Each of the block's contiguous f32 rows becomes function(factor * row, b), as in `row_map`. */
+void block_map(const struct isa *isa, struct block block, enum function function, const float *b,
+               float factor);
+
+/* A copy in `floats` of a tensor of rank 1, or an absent row if the tensor is absent. */
+struct row row_widened(const struct isa *isa, const struct tensor *vector, float *floats);

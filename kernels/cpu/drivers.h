@@ -23,11 +23,34 @@ bool outer_product_accepts(const struct call *signature);
 enum status outer_product_run(const struct isa *isa, const struct launch *launch,
                               struct error *err);
 
+/* conv packs w and the bias, which must be constants. */
+bool conv_accepts(const struct call *signature);
+MUST_CHECK enum status conv_prepare(const struct isa *isa, const struct call *signature,
+                                    void **state, struct error *err);
+void conv_release(struct device *device, void *state);
+enum status conv_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
+/* The same where each channel is a group, with one filter. */
+bool depthwise_accepts(const struct call *signature);
+MUST_CHECK enum status depthwise_prepare(const struct isa *isa, const struct call *signature,
+                                         void **state, struct error *err);
+void depthwise_release(struct device *device, void *state);
+enum status depthwise_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
+bool pooling_accepts(const struct call *signature);
+enum status pooling_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
+bool reduce_accepts(const struct call *signature);
+enum status reduce_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
 bool layer_norm_accepts(const struct call *signature);
 enum status layer_norm_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
+/* elementwise also copies any type, to itself or to FP32. concat takes any type. */
 bool elementwise_accepts(const struct call *signature);
 enum status elementwise_run(const struct isa *isa, const struct launch *launch, struct error *err);
+enum status concat_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
+enum status chain_run(const struct isa *isa, const struct launch *launch, struct error *err);
 enum status attention_run(const struct isa *isa, const struct launch *launch, struct error *err);
 enum status softmax_run(const struct isa *isa, const struct launch *launch, struct error *err);

@@ -1,80 +1,196 @@
-/* elementwise.c: the common functions of narrow floats, a run at a time. A unit is an element. */
-#include "kernels/cpu/block.h"
+/* elementwise.c: chains, and single functions as chains of one. A unit is a tile.
+ *
+ * A chain is interpreted a tile at a time: a register is a tile of floats in L1, and an instruction
+ * is one call of a micro-kernel. So memory is passed over once, however long the chain is. */
 #include "kernels/cpu/drivers.h"
 #include "kernels/cpu/stream.h"
-
-/* Both staged operands stay in L1. */
-#define RUN_LENGTH 2048
+#include "kernels/cpu/tiles.h"
+#include "kernels/reference/reference.h"
 
 struct scratch {
-    float a[RUN_LENGTH], b[RUN_LENGTH];
+    float registers[CHAIN_REGISTERS][TILE_ELEMENTS];
+};
+_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the registers must fit");
+
+struct machine {
+    const struct isa *isa;
+    struct scratch *scratch;
+    struct tiles tiles; /* of y, and then of each input */
+    const float *registers[CHAIN_REGISTERS];
+    struct block loaded[CHAIN_MAX_INPUTS]; /* what the inputs' registers hold */
 };
 
 bool elementwise_accepts(const struct call *signature)
 {
-    enum dtype from = signature->in[0].dtype;
-    if (!accepts_narrow_floats(signature) || !dtype_is_float(from) || from == DT_F64)
-        return false;
+    enum function function = signature->attrs->function;
+    enum dtype y = signature->out[0].dtype;
+    if (function == FN_COPY && (y == signature->in[0].dtype || y == DT_F32))
+        return true;
+    if (function == FN_WHERE)
+        return y == DT_F32;
 
+    bool is_narrow = is_narrow_float(y);
+    for (int i = 0; i < function_table[function].inputs; i++)
+        is_narrow &= is_narrow_float(signature->in[i].dtype);
+    return is_narrow;
+}
+
+static void cut_call(struct tiles *tiles, const struct call *call)
+{
+    struct tensor views[1 + CHAIN_MAX_INPUTS] = {call->out[0]};
+    int inputs = 0;
+    for (; inputs < CHAIN_MAX_INPUTS && tensor_is_present(&call->in[inputs]); inputs++)
+        views[1 + inputs] = tensor_broadcast(&call->in[inputs], &call->out[0].shape);
+    tiles_init(tiles, views, 1 + inputs);
+}
+
+static void machine_init(struct machine *machine, const struct share *share)
+{
+    *machine = (struct machine){.isa = share->isa, .scratch = share->scratch};
+    cut_call(&machine->tiles, share->call);
+    tiles_seek(&machine->tiles, share->begin);
+}
+
+/* The tile itself if it is dense floats, and otherwise a register's scratch in its shape. */
+static struct block stage(const struct machine *machine, struct block tile, int index)
+{
+    if (tile.dtype == DT_F32 && block_is_dense(&tile))
+        return tile;
+    return block_of_floats(machine->scratch->registers[index], tile.rows, tile.columns,
+                           tile.columns);
+}
+
+/* An input that broadcasts is often the same in the next tile, and then stays where it is. */
+static void load_inputs(struct machine *machine)
+{
+    for (int i = 0; i < machine->tiles.walk.view_count - 1; i++) {
+        struct block tile = tiles_block(&machine->tiles, 1 + i);
+        struct block *loaded = &machine->loaded[i];
+        if (tile.data == loaded->data && tile.rows <= loaded->rows &&
+            tile.columns == loaded->columns)
+            continue;
+
+        struct block staged = stage(machine, tile, CHAIN_INPUT + i);
+        block_copy(machine->isa, staged, tile);
+        machine->registers[CHAIN_INPUT + i] = staged.data;
+        *loaded = tile;
+    }
+}
+
+static void load_number(struct machine *machine, const struct chain_attrs *chain, int index)
+{
+    if (index < CHAIN_NUMBER || index >= CHAIN_RESULT)
+        return;
+
+    float number = (float)chain->numbers[index - CHAIN_NUMBER];
+    float *tile = machine->scratch->registers[index];
+    machine->isa->fill(tile, &number, machine->tiles.height * machine->tiles.width);
+    machine->registers[index] = tile;
+}
+
+static bool is_mapped(enum function function)
+{
     for (size_t i = 0; i < COUNT_OF(mapped_functions); i++)
-        if (signature->attrs->function == mapped_functions[i])
+        if (function == mapped_functions[i])
             return true;
     return false;
 }
 
-static struct workload measure(const struct share *whole)
+static void execute(const struct machine *machine, struct instruction at, float *y, int64_t length)
 {
-    return (struct workload){shape_elements(&whole->call->out[0].shape), ELEMENT_COST};
-}
+    const float *const *registers = machine->registers;
+    const float *a = registers[at.a];
+    const float *b = function_table[at.function].inputs > 1 ? registers[at.b] : NULL;
 
-static void compute_run(const struct share *share, const struct walk *walk, int64_t first,
-                        int64_t length)
-{
-    const struct isa *isa = share->isa;
-    struct scratch *scratch = share->scratch;
-    enum function function = share->call->attrs->function;
-    struct block target = block_of_row(&walk->row[0], first, length);
-    struct block a = block_of_row(&walk->row[1], first, length);
-
-    if (function == FN_COPY) {
-        block_copy(isa, target, a.dtype == target.dtype ? a : block_read(isa, a, scratch->a));
-        return;
-    }
-
-    struct block y = block_stage(target, scratch->a);
-    isa->map(&(struct row_map){function, y.data, block_read(isa, a, scratch->a).data,
-                               row_read(isa, &walk->row[2], first, length, scratch->b), 1},
-             length);
-    block_copy(isa, target, y);
-}
-
-static void compute(const struct share *share)
-{
-    const struct call *call = share->call;
-    int inputs = function_table[call->attrs->function].inputs;
-    struct tensor views[WALK_MAX_VIEWS] = {call->out[0]};
-    for (int i = 0; i < inputs; i++)
-        views[1 + i] = tensor_broadcast(&call->in[i], &call->out[0].shape);
-
-    struct walk walk;
-    walk_elements(&walk, views, 1 + inputs);
-    walk_seek(&walk, share->begin / walk.length);
-
-    int64_t first = share->begin % walk.length;
-    for (int64_t left = share->end - share->begin; left > 0;) {
-        int64_t length = MIN(MIN(walk.length - first, left), RUN_LENGTH);
-        compute_run(share, &walk, first, length);
-
-        left -= length;
-        first += length;
-        if (first == walk.length) {
-            first = 0;
-            walk_next(&walk);
+    if (at.function == FN_WHERE) {
+        machine->isa->choose(y, a, b, registers[CHAIN_INPUT + 2], length);
+    } else if (is_mapped(at.function)) {
+        machine->isa->map(&(struct row_map){at.function, y, a, b, 1}, length);
+    } else {
+        /* The rest are rare in models, but for the squares in norms. */
+        for (int64_t i = 0; i < length; i++) {
+            float second = b ? b[i] : 0;
+            y[i] = at.function == FN_POW && second == 2
+                       ? a[i] * a[i]
+                       : (float)apply_real(at.function, a[i], second);
         }
     }
 }
 
+static void interpret(const struct share *share, const struct chain_attrs *chain)
+{
+    struct machine machine;
+    machine_init(&machine, share);
+    for (int i = 0; i < chain->length; i++) {
+        load_number(&machine, chain, chain->code[i].a);
+        load_number(&machine, chain, chain->code[i].b);
+    }
+
+    int last = chain->length - 1;
+    for (int64_t unit = share->begin; unit < share->end; unit++, tiles_next(&machine.tiles)) {
+        struct block target = tiles_block(&machine.tiles, 0);
+        struct block y = stage(&machine, target, CHAIN_RESULT + last);
+        load_inputs(&machine);
+
+        for (int i = 0; i <= last; i++) {
+            float *result = i < last ? machine.scratch->registers[CHAIN_RESULT + i] : y.data;
+            execute(&machine, chain->code[i], result, y.rows * y.columns);
+            machine.registers[CHAIN_RESULT + i] = result;
+        }
+        block_copy(share->isa, target, y);
+    }
+}
+
+/* Within one type, elements move bit for bit. Between two, they pass through floats. */
+static void copy(const struct share *share)
+{
+    struct machine machine;
+    machine_init(&machine, share);
+
+    for (int64_t unit = share->begin; unit < share->end; unit++, tiles_next(&machine.tiles)) {
+        struct block y = tiles_block(&machine.tiles, 0);
+        struct block x = tiles_block(&machine.tiles, 1);
+        if (x.dtype != y.dtype && !block_has_float_rows(&y))
+            x = block_read(share->isa, x, machine.scratch->registers[CHAIN_INPUT]);
+        block_copy(share->isa, y, x);
+    }
+}
+
+static struct workload measure_function(const struct share *whole)
+{
+    struct tiles tiles;
+    cut_call(&tiles, whole->call);
+    return workload_of_elements(tiles.count, shape_elements(&whole->call->out[0].shape));
+}
+
+static void compute_function(const struct share *share)
+{
+    enum function function = share->call->attrs->function;
+    struct instruction only = {(uint8_t)function, CHAIN_INPUT, CHAIN_INPUT + 1};
+    if (function == FN_COPY)
+        copy(share);
+    else
+        interpret(share, &(struct chain_attrs){.code = {only}, .length = 1});
+}
+
+static struct workload measure_chain(const struct share *whole)
+{
+    struct workload load = measure_function(whole);
+    load.unit_cost *= (1 + whole->call->attrs->chain.length) / 2.0;
+    return load;
+}
+
+static void compute_chain(const struct share *share)
+{
+    interpret(share, &share->call->attrs->chain);
+}
+
 enum status elementwise_run(const struct isa *isa, const struct launch *launch, struct error *err)
 {
-    return stream_run(&(struct driver){measure, compute}, isa, launch, err);
+    return stream_run(&(struct driver){measure_function, compute_function}, isa, launch, err);
+}
+
+enum status chain_run(const struct isa *isa, const struct launch *launch, struct error *err)
+{
+    return stream_run(&(struct driver){measure_chain, compute_chain}, isa, launch, err);
 }

@@ -27,11 +27,10 @@ struct region {
     int64_t column, columns;
 };
 
-static struct block packed_panel(const struct isa *isa, const struct block *b, void *packed,
-                                 int64_t column)
+static struct block packed_panel(const struct isa *isa, const struct block *b, int64_t column)
 {
     int64_t columns = MIN(isa->panel_columns, b->columns - column);
-    char *data = (char *)packed + (size_t)(column * b->rows) * dtype_size(b->dtype);
+    char *data = (char *)b->data + (size_t)(column * b->rows) * dtype_size(b->dtype);
     return (struct block){data, b->dtype, b->rows, columns, columns, 1};
 }
 
@@ -40,19 +39,33 @@ size_t gemm_packed_bytes(const struct block *b)
     return (size_t)(b->rows * b->columns) * dtype_size(b->dtype) + PANEL_SLACK_BYTES;
 }
 
-void gemm_pack(const struct isa *isa, void *packed, const struct block *b)
+void gemm_pack(const struct isa *isa, const struct block *b, int64_t first, struct block rows)
 {
     /* Few rows at a time, so that a row-major b is read nearly in order. */
-    const int64_t rows = b->step == 1 ? 16 : BLOCK_DEPTH;
+    const int64_t height = rows.step == 1 ? 16 : BLOCK_DEPTH;
 
-    for (int64_t k = 0; k < b->rows; k += rows) {
+    for (int64_t k = 0; k < rows.rows; k += height) {
         for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
-            struct block panel = packed_panel(isa, b, packed, column);
-            block_copy(isa, block_part(panel, k, 0, rows, panel.columns),
-                       block_part(*b, k, column, rows, panel.columns));
+            struct block part = block_part(rows, k, column, height, isa->panel_columns);
+            struct block panel = packed_panel(isa, b, column);
+            block_copy(isa, block_part(panel, first + k, 0, part.rows, part.columns), part);
         }
     }
-    memset((char *)packed + gemm_packed_bytes(b) - PANEL_SLACK_BYTES, 0, PANEL_SLACK_BYTES);
+    memset((char *)b->data + gemm_packed_bytes(b) - PANEL_SLACK_BYTES, 0, PANEL_SLACK_BYTES);
+}
+
+void walk_matrices(struct walk *walk, struct tensor *views, int count)
+{
+    views[0].shape.rank--;
+    walk_elements(walk, views, count);
+}
+
+struct block walk_matrix(const struct walk *walk, int view, const struct tensor *tensor)
+{
+    int last = tensor->shape.rank - 1;
+    return (struct block){
+        row_address(&walk->row[view], 0), tensor->dtype,          walk->length,
+        tensor->shape.dims[last],         walk->row[view].stride, tensor->strides[last]};
 }
 
 static struct block panel_at(const struct isa *isa, const struct gemm *gemm, int64_t k,
@@ -60,8 +73,7 @@ static struct block panel_at(const struct isa *isa, const struct gemm *gemm, int
 {
     if (!gemm->is_packed)
         return block_part(gemm->b, k, column, BLOCK_DEPTH, isa->panel_columns);
-    return block_part(packed_panel(isa, &gemm->b, gemm->b.data, column), k, 0, BLOCK_DEPTH,
-                      isa->panel_columns);
+    return block_part(packed_panel(isa, &gemm->b, column), k, 0, BLOCK_DEPTH, isa->panel_columns);
 }
 
 static struct block read_panel(const struct isa *isa, const struct gemm *gemm, struct block panel,
@@ -92,38 +104,76 @@ static const void *next_panel(const struct isa *isa, const struct gemm *gemm,
     return panel_at(isa, gemm, 0, column < gemm->b.columns ? column : 0).data;
 }
 
-/* Adds the part of the sums from depth k on to `c`. The first part starts from the bias. */
+static struct block read_a(const struct share *share, const struct gemm *gemm,
+                           const struct region *region, int64_t k)
+{
+    struct scratch *scratch = share->scratch;
+    if (!gemm->gather)
+        return block_read(
+            share->isa, block_part(gemm->a, region->row, k, region->rows, BLOCK_DEPTH), scratch->a);
+
+    int64_t depth = MIN(gemm->a.columns - k, BLOCK_DEPTH);
+    struct block a = block_of_floats(scratch->a, region->rows, depth, depth);
+    gemm->gather(share, gemm, a, region->row, k);
+    return a;
+}
+
+static struct block region_of(struct block whole, const struct region *region)
+{
+    return block_part(whole, region->row, region->column, region->rows, region->columns);
+}
+
+/* The first part of the sums starts from the bias and the residual, and the last is clamped. */
+static struct panel_product plan_part(const struct share *share, const struct gemm *gemm,
+                                      const struct region *region, int64_t k, const struct block *c)
+{
+    struct scratch *scratch = share->scratch;
+    struct block a = read_a(share, gemm, region, k);
+    struct panel_product product = {
+        .m = a.rows,
+        .k = a.columns,
+        .a = a.data,
+        .a_stride = a.stride,
+        .a_step = 1,
+        .addend_step = 1,
+        .c = c->data,
+        .c_stride = c->stride,
+        .bounds = k + a.columns == gemm->a.columns ? gemm->bounds : NULL,
+    };
+
+    struct block residual = k > 0 ? *c : (struct block){0};
+    if (k == 0 && gemm->residual.dtype != DT_NONE)
+        residual = block_read(share->isa, region_of(gemm->residual, region), scratch->c);
+    product.residual = residual.data;
+    product.residual_stride = residual.stride;
+
+    if (k == 0)
+        product.addend =
+            row_read(share->isa, &gemm->bias, region->column, region->columns, scratch->bias);
+    return product;
+}
+
+/* Adds the part of the sums from depth k on to `c`. */
 static void multiply_blocks(const struct share *share, const struct gemm *gemm,
                             const struct region *region, int64_t k, const struct block *c)
 {
     const struct isa *isa = share->isa;
     struct scratch *scratch = share->scratch;
-    struct block a = block_part(gemm->a, region->row, k, region->rows, BLOCK_DEPTH);
-    a = block_read(isa, a, scratch->a);
-
-    const float *addend = c->data;
-    if (k == 0)
-        addend = row_read(isa, &gemm->bias, region->column, region->columns, scratch->bias);
+    const struct panel_product first = plan_part(share, gemm, region, k, c);
 
     for (int64_t j = 0; j < region->columns; j += isa->panel_columns) {
         int64_t column = region->column + j;
         struct block b = read_panel(isa, gemm, panel_at(isa, gemm, k, column), scratch->b);
-        isa->multiply(&(struct panel_product){
-            .m = a.rows,
-            .n = b.columns,
-            .k = a.columns,
-            .a = a.data,
-            .a_stride = a.stride,
-            .a_step = 1,
-            .b = b.data,
-            .b_stride = b.stride,
-            .addend = addend ? addend + j : NULL,
-            .addend_stride = k == 0 ? 0 : c->stride,
-            .addend_step = 1,
-            .c = (float *)c->data + j,
-            .c_stride = c->stride,
-            .next = next_panel(isa, gemm, region, k, column),
-        });
+
+        struct panel_product product = first;
+        product.n = b.columns;
+        product.b = b.data;
+        product.b_stride = b.stride;
+        product.addend = first.addend ? first.addend + j : NULL;
+        product.residual = first.residual ? first.residual + j : NULL;
+        product.c += j;
+        product.next = next_panel(isa, gemm, region, k, column);
+        isa->multiply(&product);
     }
 }
 
@@ -131,17 +181,14 @@ static void compute_region(const struct share *share, const struct gemm *gemm,
                            const struct region *region)
 {
     struct scratch *scratch = share->scratch;
-    struct block target =
-        block_part(gemm->c, region->row, region->column, region->rows, region->columns);
+    struct block target = region_of(gemm->c, region);
     struct block c = block_stage(target, scratch->c);
 
     for (int64_t k = 0; k == 0 || k < gemm->a.columns; k += BLOCK_DEPTH)
         multiply_blocks(share, gemm, region, k, &c);
 
-    for (int64_t i = 0; gemm->activation != FN_COPY && i < c.rows; i++) {
-        float *row = (float *)c.data + i * c.stride;
-        share->isa->map(&(struct row_map){gemm->activation, row, row, .factor = 1}, c.columns);
-    }
+    if (gemm->activation != FN_COPY)
+        block_map(share->isa, c, gemm->activation, NULL, 1);
     block_copy(share->isa, target, c);
 }
 
@@ -170,8 +217,9 @@ static int64_t compute_units(const struct share *share, const struct gemm *gemm,
     int64_t rows = block_height(gemm->c.rows);
 
     do {
-        struct region region = {unit % units / panels * rows, rows,
+        struct region region = {.row = unit % units / panels * rows,
                                 .column = unit % panels * width};
+        region.rows = MIN(gemm->c.rows - region.row, rows);
         region.columns = MIN(gemm->c.columns - region.column, BLOCK_COLUMNS);
         region.columns = MIN(region.columns, (share->end - unit) * width);
 

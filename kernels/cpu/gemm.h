@@ -1,4 +1,4 @@
-/* gemm.h: the blocked product behind linear and matmul.
+/* gemm.h: the blocked product behind linear, matmul and conv.
  *
  * c is cut into blocks of rows, and each of those into panels as wide as the register tile. The
  * sum for an element runs in order of k, in parts of a fixed depth. Its bits therefore depend on
@@ -8,12 +8,21 @@
 #include "kernels/cpu/block.h"
 #include "kernels/cpu/stream.h"
 
-/* c = activation(a @ b + bias), for one matrix of a batch. */
+/* c = activation(clamp(a @ b + bias + residual)), for one matrix of a batch. */
 struct gemm {
     struct block a, b, c;
     struct row bias; /* may be absent */
     enum function activation;
     bool is_packed; /* b's data is as gemm_pack() leaves it, and its strides mean nothing */
+
+    /* The rest is optional. */
+    struct block residual;
+    const struct bounds *bounds;
+
+    /* For an `a` that has only a size: fills `to` with its part from (row, column) on. */
+    void (*gather)(const struct share *share, const struct gemm *gemm, struct block to, int64_t row,
+                   int64_t column);
+    int64_t position; /* for its use */
 };
 
 /* The units of one [m,k] @ [k,n]. */
@@ -25,4 +34,11 @@ void gemm_compute(const struct share *share,
 
 /* Packed, b is its panels one after the other, each a dense [k, columns] of b's own type. */
 size_t gemm_packed_bytes(const struct block *b);
-void gemm_pack(const struct isa *isa, void *packed, const struct block *b);
+
+/* Makes `rows` the rows of a packed b from `first` on. */
+void gemm_pack(const struct isa *isa, const struct block *b, int64_t first, struct block rows);
+
+/* Walks views as matrices, whose columns are their last axis: each "row" of the walk is a run of
+ * rows that are evenly spaced. The first view loses that axis. */
+void walk_matrices(struct walk *walk, struct tensor *views, int count);
+struct block walk_matrix(const struct walk *walk, int view, const struct tensor *tensor);

@@ -1,6 +1,6 @@
 /* isa.h: the micro-kernels, which are all that differs between instruction sets.
  *
- * A driver (product.c, attention.c, ...) deals with shapes, strides, types, blocking and threads,
+ * A driver (gemm.c, attention.c, ...) deals with shapes, strides, types, blocking and threads,
  * and calls these on f32 data with contiguous rows. They are written once, in micro/, against a
  * small vector interface. isa_portable.c, isa_avx2.c and isa_avx512.c each define that interface
  * and then include micro/variant.h.
@@ -8,6 +8,8 @@
  * A micro-kernel touches only the elements that it is given, but for the one exception noted, and
  * computes an element in the same way wherever it lies in a vector or a tile. */
 #pragma once
+
+#include <math.h>
 
 #include "kernels/kernel.h"
 
@@ -20,8 +22,15 @@ enum cpu_feature {
 /* Every instruction set's `panel_columns` divides this. */
 #define MAX_PANEL_COLUMNS 48
 
-/* c [m,n] = a [m,k] @ b [k,n] + addend, for n up to `panel_columns`. Each sum runs in order of k,
- * and the addend comes last. */
+/* A result is clamped to these, and NaN passes. */
+struct bounds {
+    float low, high;
+};
+
+#define UNBOUNDED ((struct bounds){-INFINITY, INFINITY})
+
+/* c [m,n] = a [m,k] @ b [k,n] + addend + residual, for n up to `panel_columns`. Each sum runs in
+ * order of k, and the other terms come last. */
 struct panel_product {
     int64_t m, n, k;
 
@@ -34,10 +43,26 @@ struct panel_product {
     const float *addend;                /* optional; may be c */
     int64_t addend_stride, addend_step; /* the step is 0 or 1 */
 
+    const float *residual; /* optional; may be c */
+    int64_t residual_stride;
+
     float *c;
     int64_t c_stride;
+    const struct bounds *bounds; /* optional */
 
     const void *next; /* optional: memory of b's size, to fetch into the cache meanwhile */
+};
+
+/* y [pixels, channels] = start, with each tap's x [pixels, channels] folded into it in turn. */
+struct window_fold {
+    enum function function; /* FN_ADD, FN_MAX, or FN_MUL for a sum of x * weight */
+    int64_t pixels, channels, taps;
+
+    const float *const *x, *const *weights; /* for each tap; a weight is a row of channels */
+    const float *start;                     /* may be y */
+    float *y;
+    int64_t x_stride, start_stride, y_stride; /* from pixel to pixel */
+    struct bounds bounds;
 };
 
 /* y = function(factor * a, b), where a product's activations, FN_COPY among them, take the sum of
@@ -66,7 +91,7 @@ struct online_softmax {
     int64_t queries; /* rounded up to whole vectors */
 };
 
-#define ISA_KERNEL_COUNT 7
+#define ISA_KERNEL_COUNT 13
 
 struct isa {
     const char *name;
@@ -75,8 +100,16 @@ struct isa {
     int64_t panel_columns; /* of the register tile */
 
     void (*multiply)(const struct panel_product *product);
+    void (*slide)(const struct window_fold *fold);
     void (*map)(const struct row_map *map, int64_t length);
     void (*normalize)(const struct row_norm *norm, int64_t length);
+
+    /* y = condition != 0 ? a : b, bit for bit. y may be any of them. */
+    void (*choose)(float *y, const float *condition, const float *a, const float *b,
+                   int64_t length);
+
+    /* Adds each row of x in turn to `sums`, which has room for whole vectors. */
+    void (*accumulate)(double *sums, const float *x, int64_t stride, int64_t rows, int64_t columns);
 
     /* The largest element, NaN aside. */
     float (*largest)(const float *x, int64_t length);
@@ -94,8 +127,11 @@ struct isa {
     void (*transpose)(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                       int64_t rows, int64_t columns);
 
-    /* From and to FP16 or BF16. */
-    void (*widen)(float *to, const uint16_t *from, enum dtype dtype, int64_t length);
+    /* Repeats *from, bit for bit. */
+    void (*fill)(float *to, const float *from, int64_t length);
+
+    /* From any type, and to FP16 or BF16. */
+    void (*widen)(float *to, const void *from, enum dtype dtype, int64_t length);
     void (*narrow)(uint16_t *to, const float *from, enum dtype dtype, int64_t length);
 
     /* The drivers, bound to these micro-kernels. Best first. */
@@ -106,6 +142,7 @@ extern const struct isa isa_portable, isa_avx2, isa_avx512;
 
 /* The functions that `map` has. */
 static const enum function mapped_functions[] = {
-    FN_COPY, FN_GELU, FN_GELU_TANH, FN_TANH, FN_RELU, FN_ADD, FN_SUB,
-    FN_MUL,  FN_DIV,  FN_NEG,       FN_ABS,  FN_EXP,  FN_ERF, FN_SIGMOID,
+    FN_COPY, FN_GELU, FN_GELU_TANH, FN_TANH,  FN_RELU,       FN_ADD, FN_SUB,
+    FN_MUL,  FN_DIV,  FN_NEG,       FN_ABS,   FN_EXP,        FN_ERF, FN_SIGMOID,
+    FN_MIN,  FN_MAX,  FN_SQRT,      FN_ROUND, FN_HARD_SWISH,
 };

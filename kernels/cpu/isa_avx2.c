@@ -31,6 +31,11 @@ VECTOR_INLINE vec vec_min(vec a, vec b)
     return _mm256_min_ps(a, b);
 }
 
+VECTOR_INLINE vec vec_sqrt(vec value)
+{
+    return _mm256_sqrt_ps(value);
+}
+
 VECTOR_INLINE vec vec_load_part(const float *from, int64_t count)
 {
     return _mm256_maskload_ps(from, (__m256i)vec_first_lanes(count));
@@ -49,6 +54,11 @@ VECTOR_INLINE vec vec_zip_low(vec a, vec b)
 VECTOR_INLINE vec vec_zip_high(vec a, vec b)
 {
     return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
+}
+
+VECTOR_INLINE vec_mask vec_from_bytes(const uint8_t bytes[LANES])
+{
+    return (vec_mask)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
 }
 
 VECTOR_INLINE vec vec_from_f16(vec_halves halves)

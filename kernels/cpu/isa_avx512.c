@@ -31,6 +31,11 @@ VECTOR_INLINE vec vec_min(vec a, vec b)
     return _mm512_min_ps(a, b);
 }
 
+VECTOR_INLINE vec vec_sqrt(vec value)
+{
+    return _mm512_sqrt_ps(value);
+}
+
 VECTOR_INLINE vec vec_load_part(const float *from, int64_t count)
 {
     return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
@@ -51,6 +56,11 @@ VECTOR_INLINE vec vec_zip_high(vec a, vec b)
 {
     const vec_mask order = {8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
     return _mm512_permutex2var_ps(a, (__m512i)order, b);
+}
+
+VECTOR_INLINE vec_mask vec_from_bytes(const uint8_t bytes[LANES])
+{
+    return (vec_mask)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)bytes));
 }
 
 VECTOR_INLINE vec vec_from_f16(vec_halves halves)

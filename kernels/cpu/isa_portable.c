@@ -35,6 +35,11 @@ VECTOR_INLINE vec vec_min(vec a, vec b)
     return vec_select(a < b, a, b);
 }
 
+VECTOR_INLINE vec vec_sqrt(vec value)
+{
+    return (vec){sqrtf(value[0]), sqrtf(value[1]), sqrtf(value[2]), sqrtf(value[3])};
+}
+
 VECTOR_INLINE vec vec_load_part(const float *from, int64_t count)
 {
     return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
@@ -54,6 +59,11 @@ VECTOR_INLINE vec vec_zip_low(vec a, vec b)
 VECTOR_INLINE vec vec_zip_high(vec a, vec b)
 {
     return (vec){a[2], b[2], a[3], b[3]};
+}
+
+VECTOR_INLINE vec_mask vec_from_bytes(const uint8_t bytes[LANES])
+{
+    return (vec_mask){bytes[0], bytes[1], bytes[2], bytes[3]};
 }
 
 VECTOR_INLINE vec vec_from_f16(vec_halves halves)

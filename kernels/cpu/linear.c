@@ -23,16 +23,11 @@ enum status linear_prepare(const struct isa *isa, const struct call *signature, 
         return fail_no_memory(err);
 
     struct linear *linear = (struct linear *)(memory + weight_bytes + bias_bytes);
-    *linear = (struct linear){.weight = weight};
+    *linear = (struct linear){
+        weight, row_widened(isa, &signature->in[2], (float *)(memory + weight_bytes))};
     linear->weight.data = memory;
-    gemm_pack(isa, memory, &weight);
+    gemm_pack(isa, &linear->weight, 0, weight);
 
-    if (tensor_is_present(&signature->in[2])) {
-        struct row bias = row_at(&signature->in[2], 0);
-        linear->bias = (struct row){memory + weight_bytes, DT_F32, 0, 1};
-        block_copy(isa, block_of_row(&linear->bias, 0, weight.columns),
-                   block_of_row(&bias, 0, weight.columns));
-    }
     *state = linear;
     return ST_OK;
 }
@@ -43,20 +38,9 @@ void linear_release(struct device *device, void *state)
     free(((struct linear *)state)->weight.data);
 }
 
-/* Walks y and x as matrices: each "row" of the walk is a run of rows that are evenly spaced. */
-static void walk_matrices(struct walk *walk, const struct call *call)
+static void walk_call(struct walk *walk, const struct call *call)
 {
-    struct tensor views[] = {call->out[0], call->in[0]};
-    views[0].shape.rank--;
-    walk_elements(walk, views, 2);
-}
-
-static struct block matrix_of(const struct walk *walk, int view, const struct tensor *tensor)
-{
-    int last = tensor->shape.rank - 1;
-    return (struct block){
-        row_address(&walk->row[view], 0), tensor->dtype,          walk->length,
-        tensor->shape.dims[last],         walk->row[view].stride, tensor->strides[last]};
+    walk_matrices(walk, (struct tensor[]){call->out[0], call->in[0]}, 2);
 }
 
 static struct gemm describe(const struct share *share, int64_t position)
@@ -65,18 +49,18 @@ static struct gemm describe(const struct share *share, int64_t position)
     const struct call *call = share->call;
 
     struct walk walk;
-    walk_matrices(&walk, call);
+    walk_call(&walk, call);
     walk_seek(&walk, position);
-    return (struct gemm){matrix_of(&walk, 1, &call->in[0]),  linear->weight,
-                         matrix_of(&walk, 0, &call->out[0]), linear->bias,
-                         call->attrs->product.activation,    .is_packed = true};
+    return (struct gemm){walk_matrix(&walk, 1, &call->in[0]),  linear->weight,
+                         walk_matrix(&walk, 0, &call->out[0]), linear->bias,
+                         call->attrs->product.activation,      .is_packed = true};
 }
 
 static struct workload measure(const struct share *whole)
 {
     const struct block *weight = &((const struct linear *)whole->state)->weight;
     struct walk walk;
-    walk_matrices(&walk, whole->call);
+    walk_call(&walk, whole->call);
 
     struct workload load = gemm_measure(whole->isa, walk.length, weight->rows, weight->columns);
     load.units *= walk.rows;

@@ -26,6 +26,12 @@ struct workload {
 /* What reading and writing one element costs beside them. */
 #define ELEMENT_COST 16.0
 
+/* Units that share the reading and writing of so many elements evenly. */
+static inline struct workload workload_of_elements(int64_t units, int64_t elements)
+{
+    return (struct workload){units, (double)elements * ELEMENT_COST / (double)units};
+}
+
 /* Units [begin, end) of a call. */
 struct share {
     const struct isa *isa;

@@ -20,6 +20,14 @@ VECTOR_INLINE vec vec_polynomial(vec x, const float *terms, int count)
 
 #define POLYNOMIAL(x, terms) vec_polynomial(x, terms, (int)COUNT_OF(terms))
 
+/* Adding 2^23 pushes the fraction out, to the even side. Larger floats have none. */
+VECTOR_INLINE vec vec_round(vec x)
+{
+    vec size = vec_abs(x);
+    vec rounded = vec_select(size < 0x1p23F, size + 0x1p23F - 0x1p23F, size);
+    return (vec)((vec_mask)rounded | ((vec_mask)x & INT32_MIN));
+}
+
 /* exp(x) * 2^shift, where that is a normal number. With x = n ln 2 + r, it is exp(r) * 2^(n+shift).
  */
 VECTOR_INLINE vec vec_exp_shifted(vec x, vec shift)
@@ -48,7 +56,7 @@ VECTOR_INLINE vec vec_exp_weight(vec x)
 VECTOR_INLINE vec vec_exp(vec x)
 {
     vec_mask is_negative = x < 0;
-    vec clamped = vec_min(vec_all(89), vec_max(vec_all(-105), x));
+    vec clamped = vec_clamp(x, -105, 89);
     vec shifted = vec_exp_shifted(clamped, vec_select(is_negative, vec_all(64), vec_all(-64)));
     return shifted * vec_select(is_negative, vec_all(0x1p-64F), vec_all(0x1p64F));
 }
@@ -65,9 +73,9 @@ VECTOR_INLINE vec vec_tanh(vec x)
     static const float above[] = {1, 0.133839712F, 0.0034989845F, 2.06610694e-05F, 1.3419549e-08F};
     static const float below[] = {1, 0.467172921F, 0.0258901622F, 0.000329101953F, 7.80461903e-07F};
 
-    x = vec_min(vec_all(9.5F), vec_max(vec_all(-9.5F), x));
+    x = vec_clamp(x, -9.5F, 9.5F);
     vec ratio = x * POLYNOMIAL(x * x, above) / POLYNOMIAL(x * x, below);
-    return vec_min(vec_all(1), vec_max(vec_all(-1), ratio));
+    return vec_clamp(ratio, -1, 1);
 }
 
 /* Past this, even x times the normal distribution's tail rounds to 0. */

@@ -43,21 +43,63 @@ VECTOR_FUNCTION void transpose(float *to, int64_t to_stride, const float *from, 
                            from_stride, rows - i, columns - j);
 }
 
-VECTOR_INLINE void widen_vector(float *to, const uint16_t *from, enum dtype dtype, int64_t count)
+VECTOR_FUNCTION void fill(float *to, const float *from, int64_t length)
 {
-    vec_halves halves = {0};
-    memcpy(&halves, from, (size_t)count * sizeof *from);
-    vec brain = (vec)(__builtin_convertvector(halves, vec_bits) << 16);
-    vec_store(to, dtype == DT_F16 ? vec_from_f16(halves) : brain, count);
+    uint32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    for (int64_t i = 0; i < length; i += LANES)
+        vec_store(to + i, (vec)(bits | (vec_bits){0}), length - i);
 }
 
-VECTOR_FUNCTION void widen(float *to, const uint16_t *from, enum dtype dtype, int64_t length)
+/* `dtype` is a constant, so that one case remains. */
+VECTOR_INLINE vec vec_widen(const char *from, enum dtype dtype, size_t size_bytes)
 {
-    int64_t i = 0;
-    for (; i + LANES <= length; i += LANES)
-        widen_vector(to + i, from + i, dtype, LANES);
-    if (i < length)
-        widen_vector(to + i, from + i, dtype, length - i);
+    vec_halves halves = {0};
+    vec_mask integers = {0};
+    uint8_t bytes[LANES] = {0};
+
+    if (dtype == DT_F16 || dtype == DT_BF16) {
+        memcpy(&halves, from, size_bytes);
+        return dtype == DT_F16 ? vec_from_f16(halves)
+                               : (vec)(__builtin_convertvector(halves, vec_bits) << 16);
+    }
+
+    if (dtype == DT_I32) {
+        memcpy(&integers, from, size_bytes);
+    } else {
+        memcpy(bytes, from, size_bytes);
+        integers = vec_from_bytes(bytes);
+    }
+    if (dtype == DT_I8)
+        integers = (integers ^ 128) - 128;
+    return __builtin_convertvector(dtype == DT_BOOL ? -(integers != 0) : integers, vec);
+}
+
+VECTOR_INLINE void widen_from(enum dtype dtype, size_t size_bytes, float *to, const char *from,
+                              int64_t length)
+{
+    for (; length >= LANES; length -= LANES, to += LANES, from += LANES * size_bytes)
+        vec_store(to, vec_widen(from, dtype, LANES * size_bytes), LANES);
+    if (length > 0)
+        vec_store(to, vec_widen(from, dtype, (size_t)length * size_bytes), length);
+}
+
+VECTOR_FUNCTION void widen(float *to, const void *from, enum dtype dtype, int64_t length)
+{
+    static const struct {
+        enum dtype dtype;
+        size_t size_bytes;
+    } common[] = {{DT_F16, 2}, {DT_BF16, 2}, {DT_BOOL, 1}, {DT_U8, 1}, {DT_I8, 1}, {DT_I32, 4}};
+
+    UNROLLED
+    for (size_t i = 0; i < COUNT_OF(common); i++) {
+        if (dtype == common[i].dtype) {
+            widen_from(common[i].dtype, common[i].size_bytes, to, from, length);
+            return;
+        }
+    }
+    for (int64_t i = 0; i < length; i++)
+        to[i] = (float)element_load_double(from, dtype, i);
 }
 
 /* Rounds to nearest even. A NaN is replaced first, since rounding could carry out of it. */

@@ -20,6 +20,7 @@ VECTOR_INLINE void finish_tile(const struct panel_product *p, int64_t first_row,
 {
     /* Copies, since the compiler must assume that a store to c changes `p`. */
     const struct panel_product q = *p;
+    const struct bounds bounds = q.bounds ? *q.bounds : UNBOUNDED;
 
     UNROLLED
     for (int i = 0; i < rows; i++) {
@@ -33,6 +34,10 @@ VECTOR_INLINE void finish_tile(const struct panel_product *p, int64_t first_row,
                 sum += vec_load(q.addend + row * q.addend_stride + j * LANES, count);
             else if (q.addend)
                 sum += q.addend[row * q.addend_stride];
+            if (q.residual)
+                sum += vec_load(q.residual + row * q.residual_stride + j * LANES, count);
+            if (q.bounds)
+                sum = vec_clamp(sum, bounds.low, bounds.high);
             vec_store(q.c + row * q.c_stride + j * LANES, sum, count);
         }
     }
@@ -48,6 +53,9 @@ VECTOR_INLINE void multiply_tile(const struct panel_product *p, const struct til
         for (int j = 0; j < vectors; j++) {
             sums[i][j] = vec_all(0);
             __builtin_prefetch(p->c + (tile->first_row + i) * p->c_stride + j * LANES, 1);
+            if (p->residual)
+                __builtin_prefetch(p->residual + (tile->first_row + i) * p->residual_stride +
+                                   j * LANES);
         }
     }
 

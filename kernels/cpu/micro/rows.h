@@ -34,6 +34,16 @@ VECTOR_INLINE vec vec_apply(enum function function, vec a, vec b)
         return a * b;
     case FN_DIV:
         return a / b;
+    case FN_MIN:
+        return -vec_max_or_nan(-a, -b);
+    case FN_MAX:
+        return vec_max_or_nan(a, b);
+    case FN_ROUND:
+        return vec_round(a);
+    case FN_HARD_SWISH:
+        return a * (vec_clamp(a + 3, 0, 6) * (1.0F / 6));
+    case FN_SQRT:
+        return vec_sqrt(a);
     default:
         return a + b;
     }
@@ -54,6 +64,30 @@ VECTOR_FUNCTION void map(const struct row_map *map, int64_t length)
     for (size_t i = 0; i < COUNT_OF(mapped_functions); i++)
         if (map->function == mapped_functions[i])
             map_with(mapped_functions[i], *map, length);
+}
+
+VECTOR_FUNCTION void choose(float *y, const float *condition, const float *a, const float *b,
+                            int64_t length)
+{
+    for (int64_t i = 0; i < length; i += LANES) {
+        vec_mask is_true = vec_load(condition + i, length - i) != 0;
+        vec chosen = vec_select(is_true, vec_load(a + i, length - i), vec_load(b + i, length - i));
+        vec_store(y + i, chosen, length - i);
+    }
+}
+
+VECTOR_FUNCTION void accumulate(double *sums, const float *x, int64_t stride, int64_t rows,
+                                int64_t columns)
+{
+    typedef double vec_wide __attribute__((vector_size(8 * LANES)));
+
+    for (int64_t j = 0; j < columns; j += LANES) {
+        vec_wide sum;
+        memcpy(&sum, sums + j, sizeof sum);
+        for (int64_t i = 0; i < rows; i++)
+            sum += __builtin_convertvector(vec_load(x + i * stride + j, columns - j), vec_wide);
+        memcpy(sums + j, &sum, sizeof sum);
+    }
 }
 
 VECTOR_FUNCTION void normalize(const struct row_norm *row, int64_t length)

@@ -5,6 +5,7 @@
  * declared here after. */
 #pragma once
 
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -30,6 +31,8 @@ VECTOR_INLINE vec vec_fma(vec a, vec b, vec c);
 VECTOR_INLINE vec vec_max(vec a, vec b);
 VECTOR_INLINE vec vec_min(vec a, vec b);
 
+VECTOR_INLINE vec vec_sqrt(vec value);
+
 /* For 0 < count < LANES. The other lanes load as 0. */
 VECTOR_INLINE vec vec_load_part(const float *from, int64_t count);
 VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count);
@@ -38,6 +41,7 @@ VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count);
 VECTOR_INLINE vec vec_zip_low(vec a, vec b);
 VECTOR_INLINE vec vec_zip_high(vec a, vec b);
 
+VECTOR_INLINE vec_mask vec_from_bytes(const uint8_t bytes[LANES]);
 VECTOR_INLINE vec vec_from_f16(vec_halves halves);
 VECTOR_INLINE vec_halves vec_to_f16(vec value);
 
@@ -54,6 +58,18 @@ VECTOR_INLINE vec vec_select(vec_mask mask, vec a, vec b)
 VECTOR_INLINE vec vec_abs(vec value)
 {
     return (vec)((vec_mask)value & INT32_MAX);
+}
+
+/* NaN if either is. */
+VECTOR_INLINE vec vec_max_or_nan(vec a, vec b)
+{
+    return vec_select(vec_abs(a) <= INFINITY, vec_max(a, b), a);
+}
+
+/* Passes NaN on. */
+VECTOR_INLINE vec vec_clamp(vec value, float low, float high)
+{
+    return vec_min(vec_all(high), vec_max(vec_all(low), value));
 }
 
 VECTOR_INLINE vec_mask vec_first_lanes(int64_t count)

@@ -211,6 +211,30 @@ TEST_EACH(a_bias_may_hide_whole_rows_or_poison_them, FLOAT_TYPE_COUNT)
     rig_fini(&rig);
 }
 
+TEST(a_row_whose_visible_keys_are_masked_attends_to_those_with_a_hidden_score)
+{
+    static const struct sizes sizes[] = {{1, 2, 1, 130, 130, 8, 8}, {1, 1, 1, 140, 110, 8, 8}};
+    struct rig rig;
+    rig_init(&rig, "attention");
+
+    for (int i = 0; i < 8; i++) {
+        const struct sizes *size = &sizes[i % 2];
+        struct attention_attrs attrs = plain_attrs(size);
+        attrs.causal = CAUSAL_BOTTOM_RIGHT;
+        attrs.window_left = i & 2 ? 9 : -1;
+        attrs.hidden_score = i & 4 ? -FLT_MAX : -1e31;
+
+        /* Padded on the left, and with a hole that is wider than the window. */
+        struct call call = attention_call(&rig, DT_F32, size, attrs, DENSE);
+        call.in[3] = rig_input(&rig, DT_F32, SHAPE(size->keys), DENSE, 0);
+        for (int64_t key = 0; key < size->keys; key++)
+            if (key < 20 || (key > 85 && key < 105))
+                value_set(&call.in[3], key, -FLT_MAX);
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
 /* The known answers that Random123 publishes for philox4x32 with 10 rounds. */
 TEST(philox_gives_its_published_answers)
 {

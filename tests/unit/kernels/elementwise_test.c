@@ -9,6 +9,8 @@ static bool takes_type(enum function function, enum dtype dtype)
     switch (function_table[function].types) {
     case TYPES_FLOAT:
         return dtype_is_float(dtype);
+    case TYPES_INTEGER:
+        return dtype_is_integer(dtype);
     case TYPES_NUMBER:
     case TYPES_POWER:
         return dtype != DT_BOOL;
@@ -110,9 +112,11 @@ TEST(inputs_of_lower_rank_broadcast_over_large_and_scalar_outputs)
 
 TEST(each_value_is_within_the_bound_from_tiny_to_infinite_inputs)
 {
-    static const enum function functions[] = {FN_RELU, FN_SQRT,    FN_EXP,  FN_LOG,      FN_ERF,
-                                              FN_TANH, FN_SIGMOID, FN_GELU, FN_GELU_TANH};
-    static const double specials[] = {0, -0.0, INFINITY, -INFINITY, NAN, 3e38, -3e38, 88.7, 88.8};
+    static const enum function functions[] = {FN_RELU,      FN_SQRT,  FN_EXP,       FN_LOG,
+                                              FN_ERF,       FN_TANH,  FN_SIGMOID,   FN_GELU,
+                                              FN_GELU_TANH, FN_ROUND, FN_HARD_SWISH};
+    static const double specials[] = {0,    -0.0, INFINITY, -INFINITY, NAN, 3e38,     -3e38,
+                                      88.7, 88.8, 0.5,      -2.5,      3.5, 8388607.5};
     struct rig rig;
     rig_init(&rig, "elementwise");
     rig.judges_each_value = true;
@@ -126,6 +130,44 @@ TEST(each_value_is_within_the_bound_from_tiny_to_infinite_inputs)
         }
         for (size_t i = 0; i < COUNT_OF(specials); i++)
             value_set(&call.in[0], 4000 + (int64_t)i, specials[i]);
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
+TEST(shifts_and_remainders_are_right_for_small_and_extreme_operands)
+{
+    static const enum function functions[] = {FN_SHIFT_LEFT, FN_SHIFT_RIGHT, FN_MOD, FN_FMOD};
+    static const enum dtype types[] = {DT_I8, DT_U32, DT_I64, DT_U64};
+    struct rig rig;
+    rig_init(&rig, "elementwise");
+
+    for (size_t i = 0; i < COUNT_OF(functions) * COUNT_OF(types); i++) {
+        union op_attrs attrs = {.function = functions[i / COUNT_OF(types)]};
+        enum dtype dtype = types[i % COUNT_OF(types)];
+        struct call call = elementwise_call(&rig, &attrs, dtype, SHAPE(80), false);
+        for (int64_t j = 0; j < 80; j++)
+            element_store_int(call.in[1].data, dtype, j, j - 9);
+        element_store_int(call.in[0].data, dtype, 8, INT64_MIN);
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
+TEST(copies_transpose_across_tiles_in_any_type)
+{
+    static const enum dtype types[][2] = {
+        {DT_F32, DT_F32}, {DT_I64, DT_I64}, {DT_F16, DT_F16}, {DT_U8, DT_F32}, {DT_F32, DT_BF16}};
+    struct rig rig;
+    rig_init(&rig, "elementwise");
+    rig.is_exact = true;
+
+    for (size_t i = 0; i < 3 * COUNT_OF(types); i++) {
+        int axis = (int)(i % 3);
+        struct call call = {.attrs = &(union op_attrs){.function = FN_COPY}};
+        struct tensor x = rig_input(&rig, types[i / 3][0], SHAPE(35, 3, 70), DENSE, 1);
+        call.in[0] = swap_axes(x, axis, (axis + 1) % 3);
+        call.out[0] = rig_output(&rig, types[i / 3][1], call.in[0].shape, rig_spacing(&rig));
         rig_check(&rig, &call, 1);
     }
     rig_fini(&rig);

@@ -24,6 +24,13 @@ TEST(concat_joins_up_to_four_inputs_even_empty_ones)
         }
     }
 
+    /* Enough tiles in each input that the threads' shares start within them. */
+    struct call large = {.attrs = &(union op_attrs){.axis = 1}};
+    for (int part = 0; part < 3; part++)
+        large.in[part] = rig_input(&rig, DT_F32, SHAPE(300, 99 + part), (enum spacing)part, 1);
+    large.out[0] = rig_output(&rig, DT_F32, SHAPE(300, 300), DENSE);
+    rig_check(&rig, &large, 1);
+
     rig_assert_all_exercised(&rig);
     rig_fini(&rig);
 }

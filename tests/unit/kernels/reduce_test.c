@@ -23,7 +23,7 @@ TEST(reduce_is_right_over_any_axes_even_empty_ones)
     rig_init(&rig, "reduce");
 
     for (enum dtype dtype = DT_U8; dtype < DT_COUNT; dtype++) {
-        for (unsigned i = 0; i < 4 * 8; i++) {
+        for (unsigned i = 0; i < 5 * 8; i++) {
             union op_attrs attrs = {.reduce = {(enum reduction)(i / 8), i % 8}};
             struct call calls[] = {
                 reduce_call(&rig, &attrs, dtype, SHAPE(3, 5, 70)),
@@ -36,6 +36,20 @@ TEST(reduce_is_right_over_any_axes_even_empty_ones)
     }
 
     rig_assert_all_exercised(&rig);
+    rig_fini(&rig);
+}
+
+TEST(reduce_is_right_across_runs_and_over_a_million_terms)
+{
+    const struct shape shapes[] = {SHAPE(2, 49, 300), SHAPE(300, 2, 70), SHAPE(1, 1, 1000000)};
+    struct rig rig;
+    rig_init(&rig, "reduce");
+
+    for (unsigned i = 0; i < 5; i++) {
+        union op_attrs attrs = {.reduce = {i % 2 ? REDUCE_MAX : REDUCE_MEAN, i < 2 ? 2 : 4}};
+        struct call call = reduce_call(&rig, &attrs, DT_F32, shapes[i / 2]);
+        rig_check(&rig, &call, 1);
+    }
     rig_fini(&rig);
 }
 

@@ -80,14 +80,16 @@ static void generalize(struct tensor *signature, const struct tensor *view)
     }
 }
 
-/* Whatever differs between the calls is dynamic. Only linear has constants. */
+/* Whatever differs between the calls is dynamic. The weights of linear and conv are constants. */
 static struct call signature_of(const struct trial *trial)
 {
-    int variable_inputs = strcmp(trial->rig->op, "linear") == 0 ? 1 : MAX_INPUTS;
+    const char *op = trial->rig->op;
+    bool has_weights = strcmp(op, "linear") == 0 || strcmp(op, "conv") == 0;
     struct call signature = trial->calls[0];
     for (size_t c = 0; c < trial->count; c++) {
-        for (int i = 0; i < variable_inputs; i++)
-            generalize(&signature.in[i], &trial->calls[c].in[i]);
+        for (int i = 0; i < MAX_INPUTS; i++)
+            if (!has_weights || (i != 1 && i != 2))
+                generalize(&signature.in[i], &trial->calls[c].in[i]);
         for (int i = 0; i < MAX_OUTPUTS; i++)
             generalize(&signature.out[i], &trial->calls[c].out[i]);
     }

@@ -1,0 +1,299 @@
+/* channelwise.c: depthwise conv and pool, in which a channel of y folds the taps of that channel of
+ * x. A unit is a run of pixels of one line.
+ *
+ * The padding is never read or stored. A run is cut into pieces whose pixels all have the same taps
+ * inside x, and the micro-kernel gets the list of those. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "kernels/cpu/drivers.h"
+#include "kernels/cpu/sliding.h"
+#include "kernels/cpu/stream.h"
+
+#define RUN_PIXELS 256
+
+/* The most of each that the micro-kernel gets at once, so that the scratch can stage any piece. */
+#define PIECE_TAPS 32
+#define PIECE_ELEMENTS 3072
+#define PIECE_CHANNELS (PIECE_ELEMENTS / 4)
+
+/* A tap's cost, in multiply-adds of a product: it has a load of its own. */
+#define TAP_COST 2.0
+
+struct scratch {
+    float start[PIECE_CHANNELS];
+    float y[PIECE_ELEMENTS];
+    float x[PIECE_TAPS][PIECE_ELEMENTS];
+};
+_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "a piece must fit");
+
+/* What tells the ops apart. */
+struct recipe {
+    struct sliding sliding;
+    enum function function;
+    const float *bias, *weights; /* [channels] and [taps, channels], if it is FN_MUL */
+    struct bounds bounds;
+    enum function activation;
+    const struct pool_attrs *average; /* if the sums are to be divided */
+};
+
+struct piece {
+    struct origin origin;              /* of its first pixel */
+    struct span taps[WINDOW_MAX_AXES]; /* those inside x */
+    int64_t channel;
+    struct block y, residual;
+};
+
+/* Folding one piece */
+
+static int64_t count_taps(const struct span taps[WINDOW_MAX_AXES])
+{
+    int64_t count = 1;
+    for (int axis = 0; axis < WINDOW_MAX_AXES; axis++)
+        count *= taps[axis].end - taps[axis].begin;
+    return count;
+}
+
+static void next_tap(int64_t tap[WINDOW_MAX_AXES], const struct span taps[WINDOW_MAX_AXES])
+{
+    for (int axis = LINE_AXIS; axis >= 0 && ++tap[axis] == taps[axis].end; axis--)
+        tap[axis] = taps[axis].begin;
+}
+
+/* `fold` comes with its sizes, start and y. */
+static void fold_taps(const struct share *share, const struct recipe *recipe,
+                      const struct piece *piece, struct window_fold fold)
+{
+    const struct sliding_axis *axes = recipe->sliding.axes;
+    const struct shape *shape = &share->call->in[0].shape;
+    struct scratch *scratch = share->scratch;
+    const float *x[PIECE_TAPS];
+    const float *weights[PIECE_TAPS];
+    fold.x = x;
+    fold.weights = weights;
+
+    int64_t tap[] = {piece->taps[0].begin, piece->taps[1].begin, piece->taps[2].begin};
+    int64_t left = count_taps(piece->taps);
+    do {
+        fold.taps = MIN(left, PIECE_TAPS);
+        for (int64_t i = 0; i < fold.taps; i++, next_tap(tap, piece->taps)) {
+            struct origin at = piece->origin;
+            int64_t number = 0;
+            for (int axis = 0; axis < WINDOW_MAX_AXES; axis++) {
+                at.at[axis] += tap[axis] * axes[axis].dilation;
+                number = number * axes[axis].taps + tap[axis];
+            }
+
+            struct block block =
+                sliding_block(&recipe->sliding, &at, fold.pixels, piece->channel, fold.channels);
+            block = block_read(share->isa, block, scratch->x[i]);
+            x[i] = block.data;
+            fold.x_stride = block.stride;
+            if (recipe->weights)
+                weights[i] =
+                    recipe->weights + number * shape->dims[shape->rank - 1] + piece->channel;
+        }
+
+        left -= fold.taps;
+        fold.bounds = left > 0 ? UNBOUNDED : recipe->bounds;
+        share->isa->slide(&fold);
+        fold.start = fold.y;
+        fold.start_stride = fold.y_stride;
+    } while (left > 0);
+}
+
+static float average_factor(const struct recipe *recipe, const struct piece *piece)
+{
+    double count = 1;
+    for (int axis = 0; axis < WINDOW_MAX_AXES; axis++) {
+        const struct sliding_axis *along = &recipe->sliding.axes[axis];
+        struct span taps = piece->taps[axis];
+        if (recipe->average->kind == POOL_AVERAGE_PADDED)
+            taps = span_inside(piece->origin.at[axis] + along->padding.before, along->dilation,
+                               along->taps,
+                               along->padding.before + along->size + along->padding.after);
+        count *= (double)(taps.end - taps.begin);
+    }
+    return (float)(1 / count);
+}
+
+static void compute_piece(const struct share *share, const struct recipe *recipe,
+                          const struct piece *piece)
+{
+    const struct isa *isa = share->isa;
+    struct scratch *scratch = share->scratch;
+    struct block y = block_stage(piece->y, scratch->y);
+    struct window_fold fold = {
+        .function = recipe->function,
+        .pixels = y.rows,
+        .channels = y.columns,
+        .start = recipe->bias ? recipe->bias + piece->channel : scratch->start,
+        .y = y.data,
+        .y_stride = y.stride,
+    };
+
+    if (piece->residual.dtype != DT_NONE) {
+        block_copy(isa, y, piece->residual);
+        block_map(isa, y, FN_ADD, fold.start, 1);
+        fold.start = y.data;
+        fold.start_stride = y.stride;
+    }
+    fold_taps(share, recipe, piece, fold);
+
+    if (recipe->average)
+        block_map(isa, y, FN_COPY, NULL, average_factor(recipe, piece));
+    if (recipe->activation != FN_COPY)
+        block_map(isa, y, recipe->activation, NULL, 1);
+    block_copy(isa, piece->y, y);
+}
+
+/* Cutting lines into pieces */
+
+/* Sets the piece's taps, and returns how many of the next `most` pixels have the same. */
+static int64_t find_taps(const struct sliding *sliding, struct piece *piece, int64_t most)
+{
+    for (int axis = 0; axis < WINDOW_MAX_AXES; axis++) {
+        const struct sliding_axis *along = &sliding->axes[axis];
+        piece->taps[axis] =
+            span_inside(piece->origin.at[axis], along->dilation, along->taps, along->size);
+    }
+
+    const struct sliding_axis *line = &sliding->axes[LINE_AXIS];
+    if (piece->taps[LINE_AXIS].begin > 0 || piece->taps[LINE_AXIS].end < line->taps)
+        return 1;
+    int64_t last_tap = piece->origin.at[LINE_AXIS] + (line->taps - 1) * line->dilation;
+    return span_inside(last_tap, line->stride, most, line->size).end;
+}
+
+static void compute_run(const struct share *share, const struct recipe *recipe, int64_t line,
+                        struct span pixels)
+{
+    const struct sliding_axis *along = &recipe->sliding.axes[LINE_AXIS];
+    const struct tensor *residual = &share->call->in[3];
+    struct block y = block_of_tensor(&share->call->out[0], line);
+    int64_t most_pixels = PIECE_ELEMENTS / MIN(y.columns, PIECE_CHANNELS) / 4 * 4;
+
+    struct piece piece = {
+        .origin = sliding_origin(&recipe->sliding, line * along->positions + pixels.begin)};
+    for (int64_t pixel = pixels.begin, count; pixel < pixels.end; pixel += count) {
+        count = find_taps(&recipe->sliding, &piece, MIN(pixels.end - pixel, most_pixels));
+
+        for (piece.channel = 0; piece.channel < y.columns; piece.channel += PIECE_CHANNELS) {
+            piece.y = block_part(y, pixel, piece.channel, count, PIECE_CHANNELS);
+            if (tensor_is_present(residual))
+                piece.residual = block_part(block_of_tensor(residual, line), pixel, piece.channel,
+                                            count, PIECE_CHANNELS);
+            compute_piece(share, recipe, &piece);
+        }
+        piece.origin.at[LINE_AXIS] += count * along->stride;
+    }
+}
+
+static void compute(const struct share *share, const struct recipe *recipe)
+{
+    float start = recipe->function == FN_MAX ? -INFINITY : 0;
+    share->isa->fill(((struct scratch *)share->scratch)->start, &start, PIECE_CHANNELS);
+
+    int64_t length = recipe->sliding.axes[LINE_AXIS].positions;
+    int64_t runs = DIV_CEIL(length, RUN_PIXELS);
+    for (int64_t unit = share->begin; unit < share->end; unit++) {
+        int64_t first = unit % runs * RUN_PIXELS;
+        compute_run(share, recipe, unit / runs,
+                    (struct span){first, MIN(first + RUN_PIXELS, length)});
+    }
+}
+
+static struct workload measure(const struct call *call, const struct window *window)
+{
+    const struct shape *y = &call->out[0].shape;
+    int64_t length = y->dims[y->rank - 2];
+    int64_t channels = y->dims[y->rank - 1];
+
+    double taps = 1;
+    for (int i = 0; i < y->rank - 2; i++)
+        taps *= window->axes[i].taps;
+    return (struct workload){shape_elements(y) / channels / length * DIV_CEIL(length, RUN_PIXELS),
+                             (double)(MIN(length, RUN_PIXELS) * channels) *
+                                 (taps * TAP_COST + ELEMENT_COST)};
+}
+
+/* Depthwise conv. Its state is floats: the bias, and then each tap's weights. */
+
+bool depthwise_accepts(const struct call *signature)
+{
+    const struct shape *w = &signature->in[1].shape;
+    return conv_accepts(signature) && w->dims[w->rank - 2] == 1 &&
+           w->dims[w->rank - 1] == signature->attrs->conv.groups;
+}
+
+enum status depthwise_prepare(const struct isa *isa, const struct call *signature, void **state,
+                              struct error *err)
+{
+    const struct tensor *w = &signature->in[1];
+    int64_t channels = signature->attrs->conv.groups;
+    int64_t taps = shape_elements(&w->shape) / channels;
+    float *floats = memory_alloc((size_t)((1 + taps) * channels) * sizeof *floats);
+    if (!floats)
+        return fail_no_memory(err);
+
+    if (row_widened(isa, &signature->in[2], floats).dtype == DT_NONE)
+        memset(floats, 0, (size_t)channels * sizeof *floats);
+    for (int64_t tap = 0; tap < taps; tap++)
+        block_copy(isa, block_of_floats(floats + (1 + tap) * channels, 1, channels, channels),
+                   block_of_tensor(w, tap));
+
+    *state = floats;
+    return ST_OK;
+}
+
+void depthwise_release(struct device *device, void *state)
+{
+    (void)device;
+    free(state);
+}
+
+static struct workload measure_depthwise(const struct share *whole)
+{
+    return measure(whole->call, &whole->call->attrs->conv.window);
+}
+
+static void compute_depthwise(const struct share *share)
+{
+    const struct conv_attrs *attrs = &share->call->attrs->conv;
+    const float *floats = share->state;
+    compute(share, &(struct recipe){sliding_of(share->call, &attrs->window), FN_MUL, floats,
+                                    floats + attrs->groups, activation_bounds(attrs),
+                                    .activation = activation_function(attrs)});
+}
+
+enum status depthwise_run(const struct isa *isa, const struct launch *launch, struct error *err)
+{
+    return stream_run(&(struct driver){measure_depthwise, compute_depthwise}, isa, launch, err);
+}
+
+/* pool */
+
+bool pooling_accepts(const struct call *signature)
+{
+    return accepts_narrow_floats(signature) && signature->attrs->pool.kind != POOL_LP;
+}
+
+static struct workload measure_pooling(const struct share *whole)
+{
+    return measure(whole->call, &whole->call->attrs->pool.window);
+}
+
+static void compute_pooling(const struct share *share)
+{
+    const struct pool_attrs *attrs = &share->call->attrs->pool;
+    bool is_max = attrs->kind == POOL_MAX;
+    compute(share, &(struct recipe){sliding_of(share->call, &attrs->window),
+                                    is_max ? FN_MAX : FN_ADD, .bounds = UNBOUNDED,
+                                    .activation = FN_COPY, .average = is_max ? NULL : attrs});
+}
+
+enum status pooling_run(const struct isa *isa, const struct launch *launch, struct error *err)
+{
+    return stream_run(&(struct driver){measure_pooling, compute_pooling}, isa, launch, err);
+}
