@@ -1,5 +1,7 @@
 #include "kernels/gpu/describe.h"
 
+#include <string.h>
+
 #include "base/macros.h"
 
 /* Up to this length a small team takes a row, and needs no barrier. */
@@ -283,6 +285,69 @@ void describe_epilogue(struct gpu_task *task, const struct gpu_operand *sums)
     task->operands[SLOT_IN0] = *sums;
     task->operands[SLOT_IN1] = (struct gpu_operand){0};
     share_pointwise(task);
+}
+
+/* A position is a pixel of y. Of x's axes, only the batch follows it. */
+static void begin_window(struct gpu_task *task, const struct call *call,
+                         const struct window *window)
+{
+    const struct tensor *x = &call->in[0];
+    int axes = x->shape.rank - 2;
+    task_begin(task, call, leading_axes(&call->out[0].shape, 1));
+    task_bind_call(task, call, 1);
+
+    task->taps = 1;
+    for (int i = 0; i < WINDOW_MAX_AXES; i++)
+        task->window[i] = (struct gpu_window_axis){1, 1, 1, 1, .dilation = 1};
+    for (int i = 0; i < axes; i++) {
+        const struct window_axis *along = &window->axes[i];
+        task->window[i] = (struct gpu_window_axis){
+            .size = x->shape.dims[1 + i],
+            .positions = task->outer.dims[1 + i],
+            .taps = along->taps,
+            .stride = along->stride,
+            .dilation = along->dilation,
+            .padding = window_padding(window, i, x->shape.dims[1 + i]),
+            .x_stride = task->operands[SLOT_IN0].strides[1 + i],
+            .w_stride = stride_from_end(&call->in[1], axes + 2 - i),
+        };
+        task->operands[SLOT_IN0].strides[1 + i] = 0;
+        task->taps *= along->taps;
+    }
+}
+
+static void begin_conv(struct gpu_task *task, const struct call *call)
+{
+    const struct tensor *w = &call->in[1];
+    begin_window(task, call, &call->attrs->conv.window);
+    task_bind(task, SLOT_IN1, w, 2);
+    memset(task->operands[SLOT_IN1].strides, 0, sizeof task->operands[SLOT_IN1].strides);
+    task_join_axes(task);
+
+    task->depth = w->shape.dims[w->shape.rank - 2];
+    task->columns = w->shape.dims[w->shape.rank - 1] / call->attrs->conv.groups;
+}
+
+void describe_conv(struct gpu_task *task, const struct call *call)
+{
+    begin_conv(task, call);
+    task->block_count = call->attrs->conv.groups * DIV_CEIL(task->positions, PRODUCT_TILE) *
+                        DIV_CEIL(task->columns, PRODUCT_TILE);
+}
+
+void describe_depthwise_conv(struct gpu_task *task, const struct call *call)
+{
+    begin_conv(task, call);
+    task->block_count = DIV_CEIL(shape_elements(&call->out[0].shape), BLOCK_ELEMENTS);
+}
+
+void describe_pool(struct gpu_task *task, const struct call *call)
+{
+    const struct shape *y = &call->out[0].shape;
+    begin_window(task, call, &call->attrs->pool.window);
+    task_join_axes(task);
+    task->columns = y->dims[y->rank - 1];
+    task->block_count = DIV_CEIL(shape_elements(y), BLOCK_ELEMENTS);
 }
 
 /* Splits the axis of heads into [key heads, group]. Keys and values repeat within a group. */

@@ -7,13 +7,16 @@
 typedef void describe_function(struct gpu_task *task, const struct call *call);
 
 describe_function describe_attention;
+describe_function describe_conv;
 describe_function describe_cumsum;
-describe_function describe_elementwise; /* and range */
+describe_function describe_depthwise_conv;
+describe_function describe_elementwise; /* and chain and range */
 describe_function describe_gather;
 describe_function describe_gather_elements;
 describe_function describe_gather_nd;
 describe_function describe_layer_norm;
 describe_function describe_outer_product;
+describe_function describe_pool;
 describe_function describe_product;
 describe_function describe_reduce;
 describe_function describe_softmax;

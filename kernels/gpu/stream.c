@@ -8,7 +8,7 @@
 #include "base/macros.h"
 #include "kernels/gpu/gpu.h"
 
-/* A full ring doubles up to this many tasks, about 16 MiB. From then on it wraps around. */
+/* A full ring doubles up to this many tasks, about 24 MiB. From then on it wraps around. */
 #define RING_GROWTH_LIMIT 16384
 #define RING_LEAST_CAPACITY 64
 

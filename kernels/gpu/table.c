@@ -32,9 +32,19 @@ static enum status run_attention(const struct launch *launch, struct error *err)
     return run_tasks(launch, PROGRAM_ATTENTION, describe_attention, err);
 }
 
+static enum status run_chain(const struct launch *launch, struct error *err)
+{
+    return run_tasks(launch, PROGRAM_CHAIN, describe_elementwise, err);
+}
+
 static enum status run_cumsum(const struct launch *launch, struct error *err)
 {
     return run_tasks(launch, PROGRAM_CUMSUM, describe_cumsum, err);
+}
+
+static enum status run_depthwise_conv(const struct launch *launch, struct error *err)
+{
+    return run_tasks(launch, PROGRAM_DEPTHWISE_CONV, describe_depthwise_conv, err);
 }
 
 static enum status run_elementwise(const struct launch *launch, struct error *err)
@@ -67,6 +77,11 @@ static enum status run_outer_product(const struct launch *launch, struct error *
     return run_tasks(launch, PROGRAM_POINTWISE_PRODUCT, describe_outer_product, err);
 }
 
+static enum status run_pool(const struct launch *launch, struct error *err)
+{
+    return run_tasks(launch, PROGRAM_POOL, describe_pool, err);
+}
+
 static enum status run_range(const struct launch *launch, struct error *err)
 {
     return run_tasks(launch, PROGRAM_RANGE, describe_elementwise, err);
@@ -82,6 +97,11 @@ static enum status run_softmax(const struct launch *launch, struct error *err)
     return run_tasks(launch, PROGRAM_SOFTMAX, describe_softmax, err);
 }
 
+static enum status run_tiled_conv(const struct launch *launch, struct error *err)
+{
+    return run_tasks(launch, PROGRAM_TILED_CONV, describe_conv, err);
+}
+
 static enum status run_tiled_product(const struct launch *launch, struct error *err)
 {
     return run_tasks(launch, PROGRAM_TILED_PRODUCT, describe_product, err);
@@ -90,7 +110,7 @@ static enum status run_tiled_product(const struct launch *launch, struct error *
 /* These kernels compute in f32, so FP64 is left to the CPU. */
 static bool accepts_narrow_float(const struct call *signature)
 {
-    return signature->in[0].dtype != DT_F64;
+    return dtype_is_float(signature->in[0].dtype) && signature->in[0].dtype != DT_F64;
 }
 
 static bool accepts_outer_product(const struct call *signature)
@@ -101,18 +121,19 @@ static bool accepts_outer_product(const struct call *signature)
            (a->dims[a->rank - 1] == 1 || b->dims[b->rank - 2] == 1);
 }
 
-static bool accepts_function(const struct call *signature)
+static bool accepts_depthwise(const struct call *signature)
 {
-    static const enum function functions[] = {
-        FN_COPY, FN_ABS,        FN_NEG,  FN_RELU,    FN_SQRT,  FN_EXP,       FN_LOG,    FN_SIN,
-        FN_COS,  FN_ERF,        FN_TANH, FN_SIGMOID, FN_GELU,  FN_GELU_TANH, FN_IS_NAN, FN_NOT,
-        FN_ADD,  FN_SUB,        FN_MUL,  FN_DIV,     FN_MIN,   FN_MAX,       FN_POW,    FN_EQUAL,
-        FN_LESS, FN_LESS_EQUAL, FN_AND,  FN_OR,      FN_WHERE,
-    };
-    for (size_t i = 0; i < COUNT_OF(functions); i++)
-        if (signature->attrs->function == functions[i])
-            return true;
-    return false;
+    const struct shape *w = &signature->in[1].shape;
+    return accepts_narrow_float(signature) && w->dims[w->rank - 2] == 1;
+}
+
+/* A thread visits every tap, those in the padding too, so a vast window is left to the CPU. */
+static bool accepts_pool(const struct call *signature)
+{
+    double taps = 1;
+    for (int i = 0; i < signature->in[0].shape.rank - 2; i++)
+        taps *= signature->attrs->pool.window.axes[i].taps;
+    return accepts_narrow_float(signature) && taps <= WINDOW_MAX_SIZE;
 }
 
 const struct kernel gpu_kernels[] = {
@@ -121,12 +142,16 @@ const struct kernel gpu_kernels[] = {
     {"matmul", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_product},
     {"linear", "blas", GPU_HAS_BLAS, accepts_narrow_float, .run = run_blas_product},
     {"linear", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_product},
+    {"conv", "depthwise", .accepts = accepts_depthwise, .run = run_depthwise_conv},
+    {"conv", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_conv},
+    {"pool", "strided", .accepts = accepts_pool, .run = run_pool},
     {"attention", "tiled", .accepts = accepts_narrow_float, .run = run_attention},
     {"softmax", "rows", .accepts = accepts_narrow_float, .run = run_softmax},
     {"layer_norm", "rows", .accepts = accepts_narrow_float, .run = run_layer_norm},
     {"reduce", "rows", .run = run_reduce},
     {"cumsum", "rows", .run = run_cumsum},
-    {"elementwise", "strided", .accepts = accepts_function, .run = run_elementwise},
+    {"elementwise", "strided", .run = run_elementwise},
+    {"chain", "strided", .accepts = accepts_narrow_float, .run = run_chain},
     {"concat", "strided", .run = run_concat},
     {"range", "strided", .run = run_range},
     {"gather", "strided", .run = run_gather},

@@ -32,14 +32,18 @@ extern "C" {
 
 enum gpu_program {
     PROGRAM_ATTENTION,
+    PROGRAM_CHAIN,
     PROGRAM_CUMSUM,
+    PROGRAM_DEPTHWISE_CONV,
     PROGRAM_ELEMENTWISE,
     PROGRAM_GATHER,
     PROGRAM_LAYER_NORM,
     PROGRAM_POINTWISE_PRODUCT,
+    PROGRAM_POOL,
     PROGRAM_RANGE,
     PROGRAM_REDUCE,
     PROGRAM_SOFTMAX,
+    PROGRAM_TILED_CONV,
     PROGRAM_TILED_PRODUCT,
     PROGRAM_COUNT,
 };
@@ -73,6 +77,14 @@ struct gpu_operand {
     int64_t strides[MAX_RANK];
 };
 
+/* One spatial axis of conv or pool. Those that a call lacks have one position and one tap. */
+struct gpu_window_axis {
+    int64_t size, positions; /* of x, and of y */
+    int32_t taps, stride, dilation;
+    struct window_padding padding;
+    int64_t x_stride, w_stride;
+};
+
 struct gpu_task {
     int64_t first_block, block_count;
 
@@ -89,6 +101,10 @@ struct gpu_task {
     /* The axes of input 0 that a gather indexes or that reduce folds. */
     struct shape picked;
     int64_t picked_strides[MAX_RANK];
+
+    /* A conv has `depth` channels and `columns` filters in each group. */
+    struct gpu_window_axis window[WINDOW_MAX_AXES];
+    int64_t taps; /* along all axes */
 
     union op_attrs attrs;
     struct fault *fault;

@@ -27,7 +27,7 @@ struct query {
     int64_t position, top; /* the block's head, and its first query */
     int row, column;       /* in a tile */
     gpu_view views[SLOT_COUNT];
-    key_range visible;
+    key_range visible, scored;
 
     /* Over the keys so far. The weights in the two sums are exp(score - largest). */
     float largest, total;
@@ -46,9 +46,16 @@ DEVICE key_range visible_keys(const gpu_task &task, int64_t query)
     return {begin < 0 ? 0 : begin, end < task.columns ? end : task.columns};
 }
 
-DEVICE bool sees(const query &query, int64_t key)
+/* Those that score more than -inf for their place alone. */
+DEVICE key_range scored_keys(const gpu_task &task, int64_t query)
 {
-    return query.visible.begin <= key && key < query.visible.end;
+    return task.attrs.attention.hidden_score != 0 ? key_range{0, task.columns}
+                                                  : visible_keys(task, query);
+}
+
+DEVICE bool holds(const key_range &range, int64_t key)
+{
+    return range.begin <= key && key < range.end;
 }
 
 DEVICE void score_keys(lane_values &scores, const query &query, int64_t first_key,
@@ -70,8 +77,8 @@ DEVICE void score_keys(lane_values &scores, const query &query, int64_t first_ke
     UNROLL for (int j = 0; j < lane_columns; j++)
     {
         int64_t key = first_key + query.column + j;
-        scores[j] = -INFINITY;
-        if (sees(query, key)) {
+        scores[j] = holds(query.scored, key) ? (float)task.attrs.attention.hidden_score : -INFINITY;
+        if (holds(query.visible, key)) {
             float bias = load_or(at(query.views[SLOT_IN3], query.top + query.row, key), 0.0F);
             scores[j] = fmaf((float)task.attrs.attention.scale, dots[j], bias);
         }
@@ -129,8 +136,8 @@ DEVICE void add_values(query &query, int64_t first_key, const attention_tile &we
         int64_t j = key - first_key;
         return (int)(j < 0 ? 0 : j < ATTENTION_TILE ? j : ATTENTION_TILE);
     };
-    int begin = within_tile(query.visible.begin);
-    int end = within_tile(query.visible.end);
+    int begin = within_tile(query.scored.begin);
+    int end = within_tile(query.scored.end);
 
     UNROLL for (int part = 0; part < head_parts; part++)
     {
@@ -211,16 +218,19 @@ DEVICE void attention(const block &block)
                    thread % query_lanes * lane_columns,
                    {},
                    {},
+                   {},
                    -INFINITY,
                    0,
                    {}};
     locate(query.views, task, query.position);
     bool exists = query.top + query.row < task.rows;
-    if (exists)
+    if (exists) {
         query.visible = visible_keys(task, query.top + query.row);
+        query.scored = scored_keys(task, query.top + query.row);
+    }
 
-    int64_t begin = visible_keys(task, query.top).begin / ATTENTION_TILE * ATTENTION_TILE;
-    int64_t end = visible_keys(task, query.top + ATTENTION_TILE - 1).end;
+    int64_t begin = scored_keys(task, query.top).begin / ATTENTION_TILE * ATTENTION_TILE;
+    int64_t end = scored_keys(task, query.top + ATTENTION_TILE - 1).end;
     for (int64_t first_key = begin; first_key < end; first_key += ATTENTION_TILE)
         attend_to_tile(query, first_key);
 

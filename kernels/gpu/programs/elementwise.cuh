@@ -50,6 +50,31 @@ DEVICE void elementwise(const block &block)
     });
 }
 
+DEVICE void run_chain(const chain_attrs &chain, const gpu_view (&views)[1 + CHAIN_MAX_INPUTS])
+{
+    float registers[CHAIN_REGISTERS];
+    UNROLL for (int i = 0; i < CHAIN_MAX_INPUTS; i++) registers[CHAIN_INPUT + i] =
+        load_or<float>(views[SLOT_IN0 + i], 0);
+    UNROLL for (int i = 0; i < CHAIN_MAX_NUMBERS; i++) registers[CHAIN_NUMBER + i] =
+        (float)chain.numbers[i];
+
+    float result = 0;
+    for (int i = 0; i < chain.length; i++) {
+        auto [code, a, b] = chain.code[i];
+        result = registers[CHAIN_RESULT + i] = apply((function)code, registers[a], registers[b]);
+    }
+    store(views[SLOT_OUT], result);
+}
+
+DEVICE void chain(const block &block)
+{
+    for_each_element(block.number, block.task.positions, [&](int64_t position) {
+        gpu_view views[1 + CHAIN_MAX_INPUTS];
+        locate(views, block.task, position);
+        run_chain(block.task.attrs.chain, views);
+    });
+}
+
 DEVICE void range(const block &block)
 {
     for_each_element(block.number, block.task.positions, [&](int64_t position) {

@@ -10,6 +10,8 @@ static_assert(product_side * product_side == BLOCK_THREADS);
 
 using product_views = gpu_view[4]; /* c, a, b, bias */
 using product_sums = float[product_share][product_share];
+using left_tile = float[PRODUCT_TILE][product_depth + 1];
+using right_tile = float[product_depth][PRODUCT_TILE + 1];
 
 DEVICE void store_product(const gpu_task &task, const product_views &views, int64_t m, int64_t n,
                           float sum)
@@ -18,10 +20,36 @@ DEVICE void store_product(const gpu_task &task, const product_views &views, int6
     store(at(views[SLOT_OUT], m, n), activate(task.attrs.product.activation, biased));
 }
 
-/* Thread (y, x) has the rows y, y + product_side, ... and the columns likewise. A tile's terms are
- * summed apart before they join the total, which slows the growth of rounding error with K. */
-DEVICE void add_tile_product(product_sums &sums, const float (&a)[PRODUCT_TILE][product_depth + 1],
-                             const float (&b)[product_depth][PRODUCT_TILE + 1], int y, int x)
+/* A block has the tile at (top, left) of one matrix. Its thread (y, x) has the rows y,
+ * y + product_side, ... of that tile, and the columns likewise. */
+struct product_place {
+    int64_t matrix, top, left;
+    int y, x;
+
+    DEVICE int64_t row(int i) const
+    {
+        return top + y + i * product_side;
+    }
+
+    DEVICE int64_t column(int j) const
+    {
+        return left + x + j * product_side;
+    }
+};
+
+DEVICE product_place find_product_place(const block &block, int64_t rows)
+{
+    int64_t across = divide_up(block.task.columns, PRODUCT_TILE);
+    int64_t down = divide_up(rows, PRODUCT_TILE);
+    return {block.number / across / down, block.number / across % down * PRODUCT_TILE,
+            block.number % across * PRODUCT_TILE, (int)threadIdx.x / product_side,
+            (int)threadIdx.x % product_side};
+}
+
+/* A tile's terms are summed apart before they join the total, which slows the growth of rounding
+ * error with K. */
+DEVICE void add_tile_product(product_sums &sums, const left_tile &a, const right_tile &b, int y,
+                             int x)
 {
     UNROLL for (int i = 0; i < product_share; i++)
     {
@@ -35,40 +63,51 @@ DEVICE void add_tile_product(product_sums &sums, const float (&a)[PRODUCT_TILE][
     }
 }
 
-DEVICE void tiled_product(const block &block)
+/* The whole block calls `fill` to load the two tiles from depth k on, with zeros past any edge. */
+template <class Loader>
+DEVICE void multiply_tiles(product_sums &sums, const product_place &place, int64_t depth,
+                           Loader fill)
 {
-    const gpu_task &task = block.task;
-    int64_t across = divide_up(task.columns, PRODUCT_TILE);
-    int64_t down = divide_up(task.rows, PRODUCT_TILE);
-    int64_t left = block.number % across * PRODUCT_TILE;
-    int64_t top = block.number / across % down * PRODUCT_TILE;
-    int y = (int)threadIdx.x / product_side;
-    int x = (int)threadIdx.x % product_side;
-
-    product_views views;
-    locate(views, task, block.number / across / down);
-
-    __shared__ float a[PRODUCT_TILE][product_depth + 1];
-    __shared__ float b[product_depth][PRODUCT_TILE + 1];
-    product_sums sums = {};
-    for (int64_t k = 0; k < task.depth; k += product_depth) {
-        load_tile(a, views[SLOT_IN0], task.rows, task.depth, top, k);
-        load_tile(b, views[SLOT_IN1], task.depth, task.columns, k, left);
+    __shared__ left_tile a;
+    __shared__ right_tile b;
+    for (int64_t k = 0; k < depth; k += product_depth) {
+        fill(a, b, k);
         __syncthreads();
-        add_tile_product(sums, a, b, y, x);
+        add_tile_product(sums, a, b, place.y, place.x);
         __syncthreads();
     }
+}
 
+/* Calls `visit` with the indices of those of the thread's sums that lie in the matrix. */
+template <class Visitor>
+DEVICE void for_each_sum(const product_place &place, int64_t rows, int64_t columns, Visitor visit)
+{
     UNROLL for (int i = 0; i < product_share; i++)
     {
         UNROLL for (int j = 0; j < product_share; j++)
         {
-            int64_t m = top + y + i * product_side;
-            int64_t n = left + x + j * product_side;
-            if (m < task.rows && n < task.columns)
-                store_product(task, views, m, n, sums[i][j]);
+            if (place.row(i) < rows && place.column(j) < columns)
+                visit(i, j);
         }
     }
+}
+
+DEVICE void tiled_product(const block &block)
+{
+    const gpu_task &task = block.task;
+    product_place place = find_product_place(block, task.rows);
+    product_views views;
+    locate(views, task, place.matrix);
+
+    product_sums sums = {};
+    multiply_tiles(sums, place, task.depth, [&](left_tile &a, right_tile &b, int64_t k) {
+        load_tile(a, views[SLOT_IN0], task.rows, task.depth, place.top, k);
+        load_tile(b, views[SLOT_IN1], task.depth, task.columns, k, place.left);
+    });
+
+    for_each_sum(place, task.rows, task.columns, [&](int i, int j) {
+        store_product(task, views, place.row(i), place.column(j), sums[i][j]);
+    });
 }
 
 /* c[m,n] = activation(a[m,n] * b[m,n] + bias[n]), in one pass. With a column for a and a row for b,

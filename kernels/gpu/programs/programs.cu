@@ -3,6 +3,7 @@
 #include "kernels/gpu/programs/elementwise.cuh"
 #include "kernels/gpu/programs/product.cuh"
 #include "kernels/gpu/programs/rows.cuh"
+#include "kernels/gpu/programs/window.cuh"
 
 template <void program(const block &)>
 __global__ void __launch_bounds__(BLOCK_THREADS) run(const GPU_GRID_CONSTANT gpu_work work)
@@ -14,8 +15,10 @@ const void *gpu_program_entry(gpu_program program)
 {
     /* In the order of the enum. */
     static void (*const entries[])(gpu_work) = {
-        run<attention>,         run<cumsum>, run<elementwise>, run<gather>,  run<layer_norm>,
-        run<pointwise_product>, run<range>,  run<reduce>,      run<softmax>, run<tiled_product>,
+        run<attention>,   run<chain>,         run<cumsum>,     run<depthwise_conv>,
+        run<elementwise>, run<gather>,        run<layer_norm>, run<pointwise_product>,
+        run<pool>,        run<range>,         run<reduce>,     run<softmax>,
+        run<tiled_conv>,  run<tiled_product>,
     };
     static_assert(sizeof entries / sizeof *entries == PROGRAM_COUNT);
     return (const void *)entries[program];

@@ -71,15 +71,14 @@ DEVICE void layer_norm(const block &block)
 /* What a fold over no elements gives. */
 template <class T> DEVICE T fold_start(function function, const gpu_view &view)
 {
-    if (function == FN_ADD)
-        return 0;
+    if (function == FN_ADD || function == FN_MUL)
+        return function == FN_MUL;
 
     if constexpr (is_real<T>) {
         return function == FN_MIN ? INFINITY : -INFINITY;
     } else {
-        bool is_signed = view.kind == CLASS_SIGNED;
-        T largest = (T)(UINT64_MAX >> (64 - 8 * view.element_bytes + is_signed));
-        return function == FN_MIN ? largest : is_signed ? ~largest : 0;
+        T largest = (T)(UINT64_MAX >> (64 - 8 * view.element_bytes + is_signed<T>));
+        return function == FN_MIN ? largest : is_signed<T> ? ~largest : 0;
     }
 }
 
@@ -103,7 +102,10 @@ DEVICE void reduce(const block &block)
     gpu_view views[2];
     locate(views, task, team.position);
     reduction kind = task.attrs.reduce.kind;
-    function function = kind == REDUCE_MIN ? FN_MIN : kind == REDUCE_MAX ? FN_MAX : FN_ADD;
+    function function = kind == REDUCE_MIN       ? FN_MIN
+                        : kind == REDUCE_MAX     ? FN_MAX
+                        : kind == REDUCE_PRODUCT ? FN_MUL
+                                                 : FN_ADD;
 
     with_wide_type(views[SLOT_OUT].kind, [&](auto zero) {
         using T = decltype(zero);

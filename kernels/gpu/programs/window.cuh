@@ -1,0 +1,190 @@
+/* window.cuh: conv and pool. A position is a pixel of y, where an operand is a row of channels.
+ *
+ * x's view stays at the start of the pixel's image, and w's at its first tap, until a tap is
+ * chosen. */
+#pragma once
+
+#include "kernels/gpu/programs/product.cuh"
+
+struct pixel {
+    gpu_view views[5];               /* y, x, w, bias, residual */
+    int64_t origin[WINDOW_MAX_AXES]; /* of its first tap in x, which may lie in the padding */
+};
+
+struct tap {
+    int64_t at[WINDOW_MAX_AXES];
+};
+
+DEVICE pixel pixel_at(const gpu_task &task, int64_t position)
+{
+    pixel pixel;
+    locate(pixel.views, task, position);
+    UNROLL for (int axis = WINDOW_MAX_AXES - 1; axis >= 0; axis--)
+    {
+        const gpu_window_axis &along = task.window[axis];
+        pixel.origin[axis] = position % along.positions * along.stride - along.padding.before;
+        position /= along.positions;
+    }
+    return pixel;
+}
+
+/* Taps are numbered in row-major order. */
+DEVICE tap tap_at(const gpu_task &task, int64_t number)
+{
+    tap tap;
+    UNROLL for (int axis = WINDOW_MAX_AXES - 1; axis >= 0; axis--)
+    {
+        tap.at[axis] = number % task.window[axis].taps;
+        number /= task.window[axis].taps;
+    }
+    return tap;
+}
+
+enum place {
+    INSIDE,
+    IN_PADDING,
+    PAST_PADDING,
+};
+
+/* Gives x at one tap of a pixel, which may be read only if it is INSIDE. */
+DEVICE place find_tap(gpu_view &x, const gpu_task &task, const pixel &pixel, const tap &tap)
+{
+    x = pixel.views[SLOT_IN0];
+    place place = INSIDE;
+    UNROLL for (int axis = 0; axis < WINDOW_MAX_AXES; axis++)
+    {
+        const gpu_window_axis &along = task.window[axis];
+        int64_t position = pixel.origin[axis] + tap.at[axis] * along.dilation;
+        if (position >= along.size + along.padding.after)
+            return PAST_PADDING;
+        if (position < 0 || position >= along.size)
+            place = IN_PADDING;
+        else
+            x.data += position * along.x_stride;
+    }
+    return place;
+}
+
+DEVICE float load_input(const gpu_task &task, const pixel &pixel, const tap &tap, int64_t channel)
+{
+    gpu_view x;
+    return find_tap(x, task, pixel, tap) == INSIDE ? load<float>(at(x, channel)) : 0;
+}
+
+DEVICE float load_weight(const gpu_task &task, const tap &tap, int64_t channel, int64_t filter)
+{
+    gpu_view w = task.operands[SLOT_IN1].first;
+    UNROLL for (int axis = 0; axis < WINDOW_MAX_AXES; axis++) w.data +=
+        tap.at[axis] * task.window[axis].w_stride;
+    return load<float>(at(w, channel, filter));
+}
+
+DEVICE void store_conv(const gpu_task &task, const pixel &pixel, int64_t filter, float sum)
+{
+    const conv_attrs &attrs = task.attrs.conv;
+    float y = sum + load_or(at(pixel.views[SLOT_IN2], filter), 0.0F) +
+              load_or(at(pixel.views[SLOT_IN3], filter), 0.0F);
+
+    if (attrs.activation == ACTIVATION_RELU)
+        y = apply(FN_RELU, y, y);
+    else if (attrs.activation == ACTIVATION_CLAMP)
+        y = apply(FN_MIN, apply(FN_MAX, y, (float)attrs.low), (float)attrs.high);
+    else if (attrs.activation == ACTIVATION_HARD_SWISH)
+        y = apply(FN_HARD_SWISH, y, y);
+    store(at(pixel.views[SLOT_OUT], filter), y);
+}
+
+/* For each group, [positions, taps * depth] @ [taps * depth, columns]. The patches on the left
+ * exist only as tiles in shared memory. A thread gathers one column of such a tile, for the pixels
+ * that it will store, so it finds those once and one tap for each tile. */
+DEVICE void tiled_conv(const block &block)
+{
+    static_assert(product_depth == product_side);
+    const gpu_task &task = block.task;
+    product_place place = find_product_place(block, task.positions);
+    int64_t group = place.matrix;
+    int64_t depth = task.taps * task.depth;
+
+    /* Past the last pixel, a thread repeats it and stores nothing. */
+    pixel pixels[product_share];
+    UNROLL for (int i = 0; i < product_share; i++) pixels[i] =
+        pixel_at(task, apply(FN_MIN, place.row(i), task.positions - 1));
+
+    product_sums sums = {};
+    multiply_tiles(sums, place, depth, [&](left_tile &a, right_tile &b, int64_t first) {
+        int64_t k = first + place.x;
+        tap tap = tap_at(task, k / task.depth);
+        int64_t channel = group * task.depth + k % task.depth;
+        UNROLL for (int i = 0; i < product_share; i++) a[place.y + i * product_side][place.x] =
+            k < depth ? load_input(task, pixels[i], tap, channel) : 0;
+
+        k = first + place.y;
+        tap = tap_at(task, k / task.depth);
+        UNROLL for (int j = 0; j < product_share; j++)
+        {
+            int64_t filter = group * task.columns + place.column(j);
+            bool is_inside = k < depth && place.column(j) < task.columns;
+            b[place.y][place.x + j * product_side] =
+                is_inside ? load_weight(task, tap, k % task.depth, filter) : 0;
+        }
+    });
+
+    for_each_sum(place, task.positions, task.columns, [&](int i, int j) {
+        store_conv(task, pixels[i], group * task.columns + place.column(j), sums[i][j]);
+    });
+}
+
+/* Each group has one channel, and `columns` filters. A thread computes an element. */
+DEVICE void depthwise_conv(const block &block)
+{
+    const gpu_task &task = block.task;
+    int64_t filters = task.attrs.conv.groups * task.columns;
+
+    for_each_element(block.number, task.positions * filters, [&](int64_t element) {
+        pixel pixel = pixel_at(task, element / filters);
+        int64_t filter = element % filters;
+
+        float sum = 0;
+        for (int64_t i = 0; i < task.taps; i++) {
+            tap tap = tap_at(task, i);
+            sum += load_input(task, pixel, tap, filter / task.columns) *
+                   load_weight(task, tap, 0, filter);
+        }
+        store_conv(task, pixel, filter, sum);
+    });
+}
+
+DEVICE float pool_channel(const gpu_task &task, const pixel &pixel, int64_t channel)
+{
+    const pool_attrs &attrs = task.attrs.pool;
+    float largest = -INFINITY;
+    double sum = 0;
+    int64_t count = 0;
+
+    for (int64_t i = 0; i < task.taps; i++) {
+        gpu_view x;
+        place place = find_tap(x, task, pixel, tap_at(task, i));
+        count += place == INSIDE || (place == IN_PADDING && attrs.kind == POOL_AVERAGE_PADDED);
+        if (place != INSIDE)
+            continue;
+
+        float value = load<float>(at(x, channel));
+        largest = apply(FN_MAX, largest, value);
+        sum += attrs.kind == POOL_LP ? pow(fabs((double)value), (double)attrs.power) : value;
+    }
+
+    if (attrs.kind == POOL_MAX)
+        return largest;
+    return (float)(attrs.kind == POOL_LP ? pow(sum, 1.0 / attrs.power) : sum / (double)count);
+}
+
+/* y has `columns` channels. A thread computes an element. */
+DEVICE void pool(const block &block)
+{
+    const gpu_task &task = block.task;
+    for_each_element(block.number, task.positions * task.columns, [&](int64_t element) {
+        pixel pixel = pixel_at(task, element / task.columns);
+        int64_t channel = element % task.columns;
+        store(at(pixel.views[SLOT_OUT], channel), pool_channel(task, pixel, channel));
+    });
+}
