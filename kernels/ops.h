@@ -146,12 +146,14 @@ enum padding {
     PADDING_SAME_LOWER, /* or before it */
 };
 
+struct window_axis {
+    int32_t taps, stride, dilation; /* at least 1 */
+    int32_t before, after;          /* the padding, if it is explicit */
+};
+
 struct window {
     enum padding padding;
-    struct window_axis {
-        int32_t taps, stride, dilation; /* at least 1 */
-        int32_t before, after;          /* the padding, if it is explicit */
-    } axes[WINDOW_MAX_AXES];
+    struct window_axis axes[WINDOW_MAX_AXES];
 };
 
 struct window_padding {
