@@ -58,6 +58,13 @@ static struct operand new_operand(struct lowering *lowering, struct buffer draft
                             .name = draft.name};
 }
 
+static void keep_in_scratch(struct operand *operands, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (operands[i].buffer)
+            operands[i].buffer->must_be_scratch = true;
+}
+
 static void add_step(struct lowering *lowering, const struct step *draft)
 {
     struct plan *plan = lowering->plan;
@@ -71,6 +78,11 @@ static void add_step(struct lowering *lowering, const struct step *draft)
     step->name = keep_text(lowering, lowering->graph->scope);
     step->needs_fence = step->device->is_host && lowering->is_device_busy;
     lowering->is_device_busy = !step->device->is_host;
+
+    if (step->kind != STEP_KERNEL || step->row_axes > 0) {
+        keep_in_scratch(step->in, MAX_INPUTS);
+        keep_in_scratch(step->out, MAX_OUTPUTS);
+    }
 
     plan->steps = steps;
     steps[plan->step_count++] = step;
@@ -297,32 +309,15 @@ static void lower_kernel(struct lowering *lowering, const struct node *node)
 
 /* Outputs */
 
-static bool touches(const struct step *step, const struct buffer *buffer)
-{
-    bool found = false;
-    for (int i = 0; i < MAX_INPUTS; i++)
-        found |= step->in[i].buffer == buffer;
-    for (int i = 0; i < MAX_OUTPUTS; i++)
-        found |= step->out[i].buffer == buffer;
-    return found;
-}
-
 /* A buffer can be the reply itself if it holds just the output, and only per-item kernels use it.
  */
 static bool can_be_reply(struct lowering *lowering, const struct operand *operand)
 {
     const struct buffer *buffer = operand->buffer;
-    if (buffer->kind != BUFFER_SCRATCH || operand->view.offset != &dim_zero ||
-        buffer->elements != dims_elements(lowering->dims, &operand->view.shape) ||
-        !view_is_dense(lowering->dims, &operand->view))
-        return false;
-
-    for (size_t i = 0; i < lowering->plan->step_count; i++) {
-        const struct step *step = lowering->plan->steps[i];
-        if (touches(step, buffer) && (step->kind != STEP_KERNEL || step->row_axes > 0))
-            return false;
-    }
-    return true;
+    return buffer->kind == BUFFER_SCRATCH && !buffer->must_be_scratch &&
+           operand->view.offset == &dim_zero &&
+           buffer->elements == dims_elements(lowering->dims, &operand->view.shape) &&
+           view_is_dense(lowering->dims, &operand->view);
 }
 
 static void lower_output(struct lowering *lowering, size_t index)

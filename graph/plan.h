@@ -30,9 +30,10 @@ struct buffer {
     bool on_device;             /* else in host memory */
     const struct dim *elements; /* for one piece */
     const char *name;
-    bool holds_input; /* is an input, or a copy of one */
-    size_t id;        /* its place in the plan's list */
-    size_t index;     /* of its slot, input or output */
+    bool holds_input;     /* is an input, or a copy of one */
+    bool must_be_scratch; /* a step takes all pieces of it as one */
+    size_t id;            /* its place in the plan's list */
+    size_t index;         /* of its slot, input or output */
     struct buffer *next_in_slot;
 
     struct blob *blob; /* of a constant, for as long as something reads it on the host */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/macros.h"
 #include "graph/passes/passes.h"
 
@@ -107,6 +108,10 @@ void program_release(struct program *program)
 
 void program_log_plans(const struct program *program, const char *model)
 {
+    if (program->padded_length)
+        log_debug("model '%s': outputs with no axis '%s' skip the padding that '%s' marks", model,
+                  program->padded_length->name,
+                  program->contract->inputs[program->mask_index].name);
     for (size_t i = 0; i < program->plan_count; i++)
         plan_log(&program->plans[i], model);
 }

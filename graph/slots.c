@@ -2,15 +2,26 @@
  *
  * Which buffers share is decided once, for all sizes. Only the sizes of the slots are left to each
  * batch, so a guess at typical sizes affects how tight the result is, never whether it is right. */
+#include <string.h>
+
 #include "base/macros.h"
 #include "graph/plan.h"
 
 #define TYPICAL_SIZE 64
 #define NO_SLOT SIZE_MAX
 
+/* A buffer chooses among this many of the slots that were freed last, which keeps the work for it
+ * constant in a wide graph. Real models have about ten in all. */
+#define MAX_CHOICES 32
+
 struct slot_state {
     int64_t typical_bytes;
-    size_t free_from; /* the first step that may write it again */
+    bool is_free;
+};
+
+struct free_slots {
+    size_t *indices; /* in the order in which they were freed */
+    size_t count;
 };
 
 struct planner {
@@ -18,6 +29,7 @@ struct planner {
     int64_t *typical_values;
     size_t *last_step; /* for each buffer */
     struct slot_state *states;
+    struct free_slots free[2]; /* by `on_device` */
 };
 
 static void find_last_steps(struct planner *planner)
@@ -56,20 +68,37 @@ static size_t slot_to_overwrite(const struct planner *planner, size_t at)
 }
 
 /* The smallest that is large enough, or else the largest. */
-static size_t best_free_slot(const struct planner *planner, size_t at, bool on_device,
-                             int64_t size_bytes)
+static size_t take_free_slot(struct planner *planner, bool on_device, int64_t size_bytes)
 {
-    size_t best = NO_SLOT;
-    for (size_t i = 0; i < planner->plan->slot_count; i++) {
-        if (planner->states[i].free_from > at || planner->plan->slots[i].on_device != on_device)
-            continue;
+    struct free_slots *list = &planner->free[on_device];
+    if (list->count == 0)
+        return NO_SLOT;
 
-        int64_t size = planner->states[i].typical_bytes;
-        int64_t best_size = best == NO_SLOT ? -1 : planner->states[best].typical_bytes;
+    size_t best = list->count - MIN(list->count, MAX_CHOICES);
+    for (size_t i = best + 1; i < list->count; i++) {
+        int64_t size = planner->states[list->indices[i]].typical_bytes;
+        int64_t best_size = planner->states[list->indices[best]].typical_bytes;
         if (best_size < size_bytes ? size > best_size : size >= size_bytes && size < best_size)
             best = i;
     }
-    return best;
+
+    size_t index = list->indices[best];
+    memmove(&list->indices[best], &list->indices[best + 1], (--list->count - best) * sizeof index);
+    return index;
+}
+
+/* Frees the buffer's slot after its last step, unless that step has stored over it. */
+static void release(struct planner *planner, size_t at, const struct buffer *buffer)
+{
+    if (!buffer || buffer->kind != BUFFER_SCRATCH || planner->last_step[buffer->id] != at)
+        return;
+
+    struct slot_state *state = &planner->states[buffer->index];
+    if (planner->plan->slots[buffer->index].buffers == buffer && !state->is_free) {
+        struct free_slots *list = &planner->free[buffer->on_device];
+        list->indices[list->count++] = buffer->index;
+        state->is_free = true;
+    }
 }
 
 static void place(struct planner *planner, size_t at, struct buffer *buffer)
@@ -80,13 +109,13 @@ static void place(struct planner *planner, size_t at, struct buffer *buffer)
 
     size_t index = slot_to_overwrite(planner, at);
     if (index == NO_SLOT)
-        index = best_free_slot(planner, at, buffer->on_device, size_bytes);
+        index = take_free_slot(planner, buffer->on_device, size_bytes);
     if (index == NO_SLOT)
         index = plan->slot_count++;
 
     struct slot_state *state = &planner->states[index];
     state->typical_bytes = MAX(state->typical_bytes, size_bytes);
-    state->free_from = planner->last_step[buffer->id] + 1;
+    state->is_free = false;
 
     buffer->index = index;
     buffer->next_in_slot = plan->slots[index].buffers;
@@ -101,11 +130,15 @@ static void assign(struct planner *planner, const struct dim_table *dims)
     find_last_steps(planner);
 
     for (size_t i = 0; i < planner->plan->step_count; i++) {
-        for (int j = 0; j < MAX_OUTPUTS; j++) {
-            struct buffer *buffer = planner->plan->steps[i]->out[j].buffer;
-            if (buffer && buffer->kind == BUFFER_SCRATCH)
-                place(planner, i, buffer);
-        }
+        const struct step *step = planner->plan->steps[i];
+        for (int j = 0; j < MAX_OUTPUTS; j++)
+            if (step->out[j].buffer && step->out[j].buffer->kind == BUFFER_SCRATCH)
+                place(planner, i, step->out[j].buffer);
+
+        for (int j = 0; j < MAX_INPUTS; j++)
+            release(planner, i, step->in[j].buffer);
+        for (int j = 0; j < MAX_OUTPUTS; j++)
+            release(planner, i, step->out[j].buffer);
     }
 }
 
@@ -117,10 +150,13 @@ enum status plan_assign_slots(struct plan *plan, const struct dim_table *dims, s
         .typical_values = ARENA_NEW(&arena, int64_t, dims->count),
         .last_step = ARENA_NEW(&arena, size_t, plan->buffer_count),
         .states = ARENA_NEW(&arena, struct slot_state, plan->buffer_count),
+        .free = {{.indices = ARENA_NEW(&arena, size_t, plan->buffer_count)},
+                 {.indices = ARENA_NEW(&arena, size_t, plan->buffer_count)}},
     };
     plan->slots = ARENA_NEW(&plan->arena, struct slot, plan->buffer_count);
 
-    bool has_memory = planner.typical_values && planner.last_step && planner.states && plan->slots;
+    bool has_memory = planner.typical_values && planner.last_step && planner.states &&
+                      planner.free[0].indices && planner.free[1].indices && plan->slots;
     if (has_memory)
         assign(&planner, dims);
 

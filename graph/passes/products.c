@@ -1,6 +1,9 @@
 /* products.c: makes each product do as much as it can. */
 #include "graph/passes/passes.h"
 
+/* How many readers of a value to search for projections. It keeps the work for each constant. */
+#define MAX_READERS 32
+
 struct value *rule_use_weights(struct graph *graph, const struct node *node,
                                const struct node *original)
 {
@@ -129,7 +132,8 @@ static void join_weights(struct graph *graph, struct projections *group)
 static const struct projections *find_group(struct graph *graph, const struct value *x)
 {
     struct projections found = {0};
-    for (const struct use *use = x->readers; use && found.count < MAX_INPUTS; use = use->next)
+    const struct use *use = x->readers;
+    for (int i = 0; i < MAX_READERS && use && found.count < MAX_INPUTS; i++, use = use->next)
         if (is_projection(use->node, x))
             found.members[found.count++] = use->node;
     if (found.count < 2)
