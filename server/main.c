@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "server/check/check.h"
 #include "server/daemon.h"
 
 #define EXIT_USAGE 2
@@ -30,6 +31,9 @@ static int run(const struct options *options)
 
 int main(int argc, char **argv)
 {
+    if (argc > 1 && strcmp(argv[1], "check") == 0)
+        return check_main(argc - 1, argv + 1);
+
     struct options options;
     struct error err;
     int exit_status = EXIT_USAGE;

@@ -20,7 +20,7 @@ static struct error err;
 static void start(size_t builtin)
 {
     fake_device_init(&fake, 1);
-    struct model_config config = {&fake.devices, {GIB, GIB}};
+    struct model_config config = {.devices = &fake.devices, .limits = {GIB, GIB}};
     ASSERT_OK(model_create_builtin(builtin, &config, &model, &err));
 }
 
