@@ -45,6 +45,15 @@ struct value *build_concat(struct graph *graph, struct value *const *parts, size
 struct value *build_gather(struct graph *graph, const struct op *op, struct value *data,
                            struct value *indices, int axis);
 
+/* `op` is op_scatter_elements or op_scatter_nd. */
+struct value *build_scatter(struct graph *graph, const struct op *op, struct value *data,
+                            struct value *indices, struct value *updates,
+                            struct scatter_attrs attrs);
+
+/* x within a tensor of `shape`, from position `before` on. What does not fit is cut off. */
+struct value *build_pad(struct graph *graph, struct value *x, enum pad_mode mode,
+                        struct value *fill, const struct dims *before, const struct dims *shape);
+
 struct value *build_range(struct graph *graph, struct value *start, struct value *step,
                           const struct dim *count);
 
@@ -65,7 +74,10 @@ struct value *build_pool(struct graph *graph, struct value *x, const struct pool
 
 struct value *build_reduce(struct graph *graph, struct value *x, struct reduce_attrs attrs);
 struct value *build_cumsum(struct graph *graph, struct value *x, struct cumsum_attrs attrs);
+struct value *build_top_k(struct graph *graph, struct value *x, const struct dim *count,
+                          struct top_k_attrs attrs);
 struct value *build_softmax(struct graph *graph, struct value *x, int axis);
+struct value *build_log_softmax(struct graph *graph, struct value *x, int axis);
 struct value *build_layer_norm(struct graph *graph, struct value *x, struct value *scale,
                                struct value *bias, struct value *residual, double epsilon);
 

@@ -40,6 +40,7 @@ enum function_types {
     X(EXP, "exp", 1, TYPES_FLOAT)                                                  \
     X(EXPM1, "expm1", 1, TYPES_FLOAT) /* exp(a) - 1 */                             \
     X(LOG, "log", 1, TYPES_FLOAT)                                                  \
+    X(LOG1P, "log1p", 1, TYPES_FLOAT) /* log(1 + a) */                             \
     X(SIN, "sin", 1, TYPES_FLOAT)                                                  \
     X(COS, "cos", 1, TYPES_FLOAT)                                                  \
     X(TAN, "tan", 1, TYPES_FLOAT)                                                  \
@@ -275,9 +276,40 @@ struct cumsum_attrs {
     bool exclusive, reverse;
 };
 
+/* top_k(x) -> y holds the INT64 positions of the best numbers along the axis, best first, and as
+ * many as y's size there, which is at most x's. NaN counts as the largest. */
+struct top_k_attrs {
+    int axis;
+    bool picks_largest;
+    bool prefers_last; /* of equal numbers */
+};
+
+/* pad(x, fill [], before [rank]) -> y, of any one type and x's rank. `before` is INT64, and y's
+ * element at position p is x's at p - before, or where x has none, what the mode says. x is empty
+ * only for PAD_CONSTANT. */
+enum pad_mode {
+    PAD_CONSTANT, /* fill */
+    PAD_EDGE,
+    PAD_REFLECT, /* about the edge, which is not repeated */
+    PAD_WRAP,
+};
+
+struct pad_attrs {
+    enum pad_mode mode;
+    unsigned axes; /* bit i is set unless axis i stays as it is */
+};
+
+/* scatter_elements(data, indices, updates) -> y and scatter_nd(data, indices, updates) -> y are
+ * ONNX's, with updates applied in row-major order. Indices and faults are those of the gathers. */
+struct scatter_attrs {
+    int axis;               /* 0 for scatter_nd */
+    enum function function; /* FN_COPY replaces; FN_ADD, FN_MUL, FN_MIN and FN_MAX combine */
+};
+
 /* The ops whose one attribute is `axis`:
  *
  * softmax(x) -> y, in place, of one float type. docs/kernels.md defines it.
+ * log_softmax(x) -> y is its logarithm, likewise.
  * concat(a, b, c?, d?) -> y, of any one type, joins its inputs along the axis.
  * gather(data, indices) -> y and gather_elements(data, indices) -> y are ONNX's.
  * gather_nd(data, indices) -> y is ONNX's, and the axis is its `batch_dims`.
@@ -305,4 +337,7 @@ union op_attrs {
     struct attention_attrs attention;
     struct reduce_attrs reduce;
     struct cumsum_attrs cumsum;
+    struct top_k_attrs top_k;
+    struct pad_attrs pad;
+    struct scatter_attrs scatter;
 };

@@ -1,4 +1,4 @@
-/* gather.c: the look-ups, each with the inputs (data, indices). */
+/* gather.c: the look-ups, each with the inputs (data, indices), and the scatters that undo them. */
 #include "graph/build.h"
 #include "graph/ops/along_axis.h"
 
@@ -142,4 +142,78 @@ struct value *build_gather(struct graph *graph, const struct op *op, struct valu
 {
     return graph_add(graph,
                      &(struct node){.op = op, .in = {data, indices}, .attrs.kernel.axis = axis});
+}
+
+/* The updates are what the gather with these indices would give. */
+static void scatter_infer(struct graph *graph, struct node *node)
+{
+    const struct scatter_attrs *attrs = &node->attrs.kernel.scatter;
+    const struct value *data = node->in[0];
+    const struct value *updates = node->in[2];
+
+    struct node gather = {.in = {node->in[0], node->in[1]}, .attrs.kernel.axis = attrs->axis};
+    (node->op == &op_scatter_nd ? gather_nd_infer : gather_elements_infer)(graph, &gather);
+    if (!graph_is_ok(graph) ||
+        !require_same_dtype(graph, &(struct node){.in = {node->in[0], node->in[2]}}))
+        return;
+    if (attrs->function != FN_COPY && data->dtype == DT_BOOL)
+        graph_fail(graph, ST_UNSUPPORTED, "BOOL updates can only replace");
+
+    const struct dims *picked = &gather.out[0]->shape;
+    const struct dim *fits = dim_constant(graph->dims, picked->rank == updates->shape.rank);
+    for (int axis = -picked->rank; axis < 0; axis++)
+        fits = dim_min(graph->dims, fits,
+                       dim_equal(graph->dims, dims_from_end(picked, axis),
+                                 dims_from_end(&updates->shape, axis)));
+    graph_require(graph, fits, node->in[1], updates,
+                  "the updates must have the shape of what the indices pick");
+    node_set_output(graph, node, 0, data->dtype, &data->shape);
+}
+
+static int scatter_elements_follow(struct dim_table *dims, const struct node *node, int input,
+                                   int axis)
+{
+    (void)dims, (void)input;
+    bool is_whole = node->in[1]->shape.at[axis] == node->in[0]->shape.at[axis];
+    return is_whole && axis != node->attrs.kernel.scatter.axis ? axis : AXIS_MIXED;
+}
+
+static int scatter_nd_follow(struct dim_table *dims, const struct node *node, int input, int axis)
+{
+    const struct dims *indices = &node->in[1]->shape;
+    int64_t first_free = input == 0 ? dims_from_end(indices, -1)->low : indices->rank - 1;
+    return input != 1 && axis >= first_free ? follow_from_end(dims, node, input, axis) : AXIS_MIXED;
+}
+
+static const struct dim *scatter_flops(struct dim_table *dims, const struct node *node)
+{
+    return dim_add(dims, dims_elements(dims, &node->in[0]->shape),
+                   dims_elements(dims, &node->in[2]->shape));
+}
+
+const struct op op_scatter_elements = {
+    .name = "scatter_elements",
+    .attrs_bytes = sizeof(struct scatter_attrs),
+    .infer = scatter_infer,
+    .follow = scatter_elements_follow,
+    .flops = scatter_flops,
+    .may_fault = true,
+};
+
+const struct op op_scatter_nd = {
+    .name = "scatter_nd",
+    .attrs_bytes = sizeof(struct scatter_attrs),
+    .infer = scatter_infer,
+    .follow = scatter_nd_follow,
+    .flops = scatter_flops,
+    .may_fault = true,
+};
+
+struct value *build_scatter(struct graph *graph, const struct op *op, struct value *data,
+                            struct value *indices, struct value *updates,
+                            struct scatter_attrs attrs)
+{
+    return graph_add(
+        graph,
+        &(struct node){.op = op, .in = {data, indices, updates}, .attrs.kernel.scatter = attrs});
 }

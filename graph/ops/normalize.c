@@ -23,6 +23,20 @@ struct value *build_softmax(struct graph *graph, struct value *x, int axis)
                      &(struct node){.op = &op_softmax, .in = {x}, .attrs.kernel.axis = axis});
 }
 
+const struct op op_log_softmax = {
+    .name = "log_softmax",
+    .attrs_bytes = sizeof(int),
+    .infer = softmax_infer,
+    .follow = follow_other_axes,
+    .in_place = true,
+};
+
+struct value *build_log_softmax(struct graph *graph, struct value *x, int axis)
+{
+    return graph_add(graph,
+                     &(struct node){.op = &op_log_softmax, .in = {x}, .attrs.kernel.axis = axis});
+}
+
 static void layer_norm_infer(struct graph *graph, struct node *node)
 {
     const struct value *x = node->in[0];

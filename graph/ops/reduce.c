@@ -1,4 +1,4 @@
-/* reduce.c: sums and extremes along axes, and running sums. */
+/* reduce.c: sums and extremes along axes, running sums, and where the extremes lie. */
 #include "graph/build.h"
 
 static bool require_number(struct graph *graph, const struct value *x)
@@ -70,4 +70,46 @@ struct value *build_cumsum(struct graph *graph, struct value *x, struct cumsum_a
 {
     return graph_add(graph,
                      &(struct node){.op = &op_cumsum, .in = {x}, .attrs.kernel.cumsum = attrs});
+}
+
+static void top_k_infer(struct graph *graph, struct node *node)
+{
+    struct dim_table *dims = graph->dims;
+    const struct value *x = node->in[0];
+    int axis = node->attrs.kernel.top_k.axis;
+    const struct dim *count = node->shape.at[axis];
+
+    graph_require(graph,
+                  dim_min(dims, dim_less_equal(dims, &dim_zero, count),
+                          dim_less_equal(dims, count, x->shape.at[axis])),
+                  x, &(struct value){.name = "the result", .shape = node->shape},
+                  "the axis must hold as many elements as are picked from it");
+    if (require_number(graph, x))
+        node_set_output(graph, node, 0, DT_I64, &node->shape);
+}
+
+static int top_k_follow(struct dim_table *dims, const struct node *node, int input, int axis)
+{
+    (void)dims, (void)input;
+    return axis == node->attrs.kernel.top_k.axis ? AXIS_MIXED : axis;
+}
+
+const struct op op_top_k = {
+    .name = "top_k",
+    .attrs_bytes = offsetof(struct top_k_attrs, prefers_last) + sizeof(bool),
+    .infer = top_k_infer,
+    .follow = top_k_follow,
+    .flops = reduce_flops,
+};
+
+struct value *build_top_k(struct graph *graph, struct value *x, const struct dim *count,
+                          struct top_k_attrs attrs)
+{
+    if (!require_axis(graph, x, attrs.axis))
+        return &graph->dummy;
+
+    struct node draft = {
+        .op = &op_top_k, .in = {x}, .attrs.kernel.top_k = attrs, .shape = x->shape};
+    draft.shape.at[attrs.axis] = count;
+    return graph_add(graph, &draft);
 }

@@ -47,19 +47,33 @@ static double floored_remainder(double a, double b)
 double apply_real(enum function function, double a, double b)
 {
     static double (*const unary[FN_COUNT])(double) = {
-        [FN_ABS] = fabs,          [FN_SIGN] = sign,
-        [FN_FLOOR] = floor,       [FN_ROUND] = nearbyint,
-        [FN_SQRT] = sqrt,         [FN_EXP] = exp,
-        [FN_EXPM1] = expm1,       [FN_LOG] = log,
-        [FN_SIN] = sin,           [FN_COS] = cos,
-        [FN_TAN] = tan,           [FN_ASIN] = asin,
-        [FN_ACOS] = acos,         [FN_ATAN] = atan,
-        [FN_SINH] = sinh,         [FN_COSH] = cosh,
-        [FN_ASINH] = asinh,       [FN_ACOSH] = acosh,
-        [FN_ATANH] = atanh,       [FN_ERF] = erf,
-        [FN_TANH] = tanh,         [FN_SIGMOID] = sigmoid,
-        [FN_SOFTPLUS] = softplus, [FN_HARD_SWISH] = hard_swish,
-        [FN_GELU] = gelu,         [FN_GELU_TANH] = gelu_tanh,
+        [FN_ABS] = fabs,
+        [FN_SIGN] = sign,
+        [FN_FLOOR] = floor,
+        [FN_ROUND] = nearbyint,
+        [FN_SQRT] = sqrt,
+        [FN_EXP] = exp,
+        [FN_EXPM1] = expm1,
+        [FN_LOG] = log,
+        [FN_LOG1P] = log1p,
+        [FN_SIN] = sin,
+        [FN_COS] = cos,
+        [FN_TAN] = tan,
+        [FN_ASIN] = asin,
+        [FN_ACOS] = acos,
+        [FN_ATAN] = atan,
+        [FN_SINH] = sinh,
+        [FN_COSH] = cosh,
+        [FN_ASINH] = asinh,
+        [FN_ACOSH] = acosh,
+        [FN_ATANH] = atanh,
+        [FN_ERF] = erf,
+        [FN_TANH] = tanh,
+        [FN_SIGMOID] = sigmoid,
+        [FN_SOFTPLUS] = softplus,
+        [FN_HARD_SWISH] = hard_swish,
+        [FN_GELU] = gelu,
+        [FN_GELU_TANH] = gelu_tanh,
     };
 
     switch (function) {
@@ -219,14 +233,12 @@ static void select_row(const struct walk *walk)
     }
 }
 
-static void compute_row(enum function function, const struct walk *walk)
+void row_apply(enum function function, const struct row *y, const struct row *a,
+               const struct row *b, int64_t length)
 {
-    const struct row *y = &walk->row[0];
-    const struct row *a = &walk->row[1];
-    const struct row *b = &walk->row[function_table[function].inputs];
     bool is_real = dtype_is_float(y->dtype) || dtype_is_float(a->dtype) || dtype_is_float(b->dtype);
 
-    for (int64_t i = 0; i < walk->length; i++) {
+    for (int64_t i = 0; i < length; i++) {
         if (is_real)
             row_store(y, i, apply_real(function, row_load(a, i), row_load(b, i)));
         else if (function == FN_POW)
@@ -253,7 +265,7 @@ void reference_elementwise(const struct call *call)
         else if (function == FN_COPY && views[0].dtype == views[1].dtype)
             row_move(&walk.row[0], &walk.row[1], walk.length);
         else
-            compute_row(function, &walk);
+            row_apply(function, &walk.row[0], &walk.row[1], &walk.row[inputs], walk.length);
     }
 }
 

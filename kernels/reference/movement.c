@@ -1,7 +1,8 @@
-/* movement.c: concat and the gathers, which move elements bit for bit.
+/* movement.c: concat, the gathers and the scatters, which move elements bit for bit.
  *
  * The three gathers are one operation. The leading axes of y count positions. Each position has a
- * tuple of indices into consecutive axes of data, and receives the slice that the tuple picks. */
+ * tuple of indices into consecutive axes of data, and receives the slice that the tuple picks. A
+ * scatter is the same the other way, from its updates into y. */
 #include <string.h>
 
 #include "kernels/reference/reference.h"
@@ -28,6 +29,23 @@ static void zero_slice(struct walk *slice, int64_t offset)
     }
 }
 
+/* The walk's first view is the updates, and its second what they change. */
+static void update_slice(struct walk *slice, enum function function, int64_t from_offset,
+                         int64_t to_offset)
+{
+    for (walk_seek(slice, 0); slice->left > 0; walk_next(slice)) {
+        struct row from = slice->row[0];
+        struct row to = slice->row[1];
+        from.offset += from_offset;
+        to.offset += to_offset;
+
+        if (function == FN_COPY)
+            row_move(&to, &from, slice->length);
+        else
+            row_apply(function, &to, &to, &from, slice->length);
+    }
+}
+
 void reference_concat(const struct call *call)
 {
     int axis = call->attrs->axis;
@@ -44,26 +62,30 @@ void reference_concat(const struct call *call)
     }
 }
 
-struct gather {
+struct lookup {
+    const struct tensor *table;          /* what the indices point into */
+    const struct tensor *slices;         /* one for each position */
+    int axis;                            /* the first that a tuple indexes */
+    const struct scatter_attrs *scatter; /* NULL for a gather */
+
     int position_rank;
-    int64_t data_strides[MAX_RANK], index_strides[MAX_RANK]; /* along the positions' axes */
+    int64_t table_strides[MAX_RANK], index_strides[MAX_RANK]; /* along the positions' axes */
     int64_t tuple_length, tuple_stride;
 };
 
-/* Adds to `offset` what the tuple picks in data, or raises the call's fault and returns false. */
-static bool locate(const struct call *call, const struct row *tuple, int64_t length,
+/* Adds to `offset` what the tuple picks, or raises the call's fault and returns false. */
+static bool locate(const struct call *call, const struct lookup *lookup, const struct row *tuple,
                    int64_t *offset)
 {
-    const struct tensor *data = &call->in[0];
-    for (int64_t i = 0; i < length; i++) {
+    for (int64_t i = 0; i < lookup->tuple_length; i++) {
         int64_t index = row_load_int(tuple, i);
-        int64_t limit = data->shape.dims[call->attrs->axis + i];
+        int64_t limit = lookup->table->shape.dims[lookup->axis + i];
         if (index < -limit || index >= limit) {
             if (call->fault && !call->fault->raised)
                 *call->fault = (struct fault){.index = index, .limit = limit, .raised = true};
             return false;
         }
-        *offset += (index < 0 ? index + limit : index) * data->strides[call->attrs->axis + i];
+        *offset += (index < 0 ? index + limit : index) * lookup->table->strides[lookup->axis + i];
     }
     return true;
 }
@@ -79,70 +101,113 @@ static struct tensor last_axes(const struct tensor *view, int count)
     return result;
 }
 
-static void gather_slices(const struct call *call, const struct gather *gather)
+static void look_up(const struct call *call, const struct lookup *lookup)
 {
-    int slice_rank = call->out[0].shape.rank - gather->position_rank;
-    struct tensor slices[] = {last_axes(&call->out[0], slice_rank),
-                              last_axes(&call->in[0], slice_rank)};
+    int slice_rank = lookup->slices->shape.rank - lookup->position_rank;
+    struct tensor slices[] = {last_axes(lookup->slices, slice_rank),
+                              last_axes(lookup->table, slice_rank)};
     struct walk slice;
     walk_elements(&slice, slices, 2);
 
-    struct tensor views[] = {call->out[0], call->in[0], call->in[1]};
-    views[0].shape.rank = gather->position_rank;
-    memcpy(views[1].strides, gather->data_strides, sizeof gather->data_strides);
-    memcpy(views[2].strides, gather->index_strides, sizeof gather->index_strides);
+    struct tensor views[] = {*lookup->slices, *lookup->table, call->in[1]};
+    views[0].shape.rank = lookup->position_rank;
+    memcpy(views[1].strides, lookup->table_strides, sizeof lookup->table_strides);
+    memcpy(views[2].strides, lookup->index_strides, sizeof lookup->index_strides);
 
     struct walk walk;
     for (walk_elements(&walk, views, 3); walk.left > 0; walk_next(&walk)) {
         for (int64_t i = 0; i < walk.length; i++) {
-            int64_t to = walk.row[0].offset + i * walk.row[0].stride;
-            int64_t from = walk.row[1].offset + i * walk.row[1].stride;
+            int64_t own = walk.row[0].offset + i * walk.row[0].stride;
+            int64_t picked = walk.row[1].offset + i * walk.row[1].stride;
             struct row tuple = walk.row[2];
             tuple.offset += i * tuple.stride;
-            tuple.stride = gather->tuple_stride;
+            tuple.stride = lookup->tuple_stride;
 
-            if (locate(call, &tuple, gather->tuple_length, &from))
-                move_slice(&slice, to, from);
-            else
-                zero_slice(&slice, to);
+            bool is_found = locate(call, lookup, &tuple, &picked);
+            if (is_found && lookup->scatter)
+                update_slice(&slice, lookup->scatter->function, own, picked);
+            else if (is_found)
+                move_slice(&slice, own, picked);
+            else if (!lookup->scatter)
+                zero_slice(&slice, own);
         }
     }
+}
+
+/* Each index picks one element, along the axis. */
+static void look_up_elements(const struct call *call, struct lookup lookup)
+{
+    lookup.position_rank = call->in[1].shape.rank;
+    lookup.tuple_length = 1;
+    for (int i = 0; i < lookup.position_rank; i++) {
+        lookup.table_strides[i] = i == lookup.axis ? 0 : lookup.table->strides[i];
+        lookup.index_strides[i] = call->in[1].strides[i];
+    }
+    look_up(call, &lookup);
+}
+
+/* The last axis of the indices holds the tuples. */
+static void look_up_tuples(const struct call *call, struct lookup lookup)
+{
+    const struct tensor *indices = &call->in[1];
+    lookup.position_rank = indices->shape.rank - 1;
+    lookup.tuple_length = indices->shape.dims[lookup.position_rank];
+    lookup.tuple_stride = indices->strides[lookup.position_rank];
+    for (int i = 0; i < lookup.position_rank; i++) {
+        lookup.table_strides[i] = i < lookup.axis ? lookup.table->strides[i] : 0;
+        lookup.index_strides[i] = indices->strides[i];
+    }
+    look_up(call, &lookup);
+}
+
+static struct lookup start_gather(const struct call *call)
+{
+    return (struct lookup){
+        .table = &call->in[0], .slices = &call->out[0], .axis = call->attrs->axis};
 }
 
 void reference_gather(const struct call *call)
 {
     const struct tensor *indices = &call->in[1];
-    int axis = call->attrs->axis;
-
-    struct gather gather = {.position_rank = axis + indices->shape.rank, .tuple_length = 1};
-    for (int i = 0; i < axis; i++)
-        gather.data_strides[i] = call->in[0].strides[i];
+    struct lookup lookup = start_gather(call);
+    lookup.position_rank = lookup.axis + indices->shape.rank;
+    lookup.tuple_length = 1;
+    for (int i = 0; i < lookup.axis; i++)
+        lookup.table_strides[i] = call->in[0].strides[i];
     for (int i = 0; i < indices->shape.rank; i++)
-        gather.index_strides[axis + i] = indices->strides[i];
-    gather_slices(call, &gather);
+        lookup.index_strides[lookup.axis + i] = indices->strides[i];
+    look_up(call, &lookup);
 }
 
 void reference_gather_elements(const struct call *call)
 {
-    struct gather gather = {.position_rank = call->in[1].shape.rank, .tuple_length = 1};
-    for (int i = 0; i < gather.position_rank; i++) {
-        gather.data_strides[i] = i == call->attrs->axis ? 0 : call->in[0].strides[i];
-        gather.index_strides[i] = call->in[1].strides[i];
-    }
-    gather_slices(call, &gather);
+    look_up_elements(call, start_gather(call));
 }
 
 void reference_gather_nd(const struct call *call)
 {
-    const struct tensor *indices = &call->in[1];
-    int last = indices->shape.rank - 1;
+    look_up_tuples(call, start_gather(call));
+}
 
-    struct gather gather = {.position_rank = last,
-                            .tuple_length = indices->shape.dims[last],
-                            .tuple_stride = indices->strides[last]};
-    for (int i = 0; i < last; i++) {
-        gather.data_strides[i] = i < call->attrs->axis ? call->in[0].strides[i] : 0;
-        gather.index_strides[i] = indices->strides[i];
-    }
-    gather_slices(call, &gather);
+/* Copies the data to y. */
+static struct lookup start_scatter(const struct call *call)
+{
+    struct tensor views[] = {call->out[0], call->in[0]};
+    struct walk all;
+    walk_elements(&all, views, 2);
+    move_slice(&all, 0, 0);
+
+    const struct scatter_attrs *attrs = &call->attrs->scatter;
+    return (struct lookup){
+        .table = &call->out[0], .slices = &call->in[2], .axis = attrs->axis, .scatter = attrs};
+}
+
+void reference_scatter_elements(const struct call *call)
+{
+    look_up_elements(call, start_scatter(call));
+}
+
+void reference_scatter_nd(const struct call *call)
+{
+    look_up_tuples(call, start_scatter(call));
 }

@@ -1,4 +1,4 @@
-/* normalize.c: softmax and layer_norm. Each reads an element for the last time as it writes it. */
+/* normalize.c: the softmaxes and layer_norm. Each last reads an element as it writes it. */
 #include <math.h>
 
 #include "kernels/reference/reference.h"
@@ -24,6 +24,32 @@ void reference_softmax(const struct call *call)
     struct walk walk;
     for (walk_along(&walk, views, 2, call->attrs->axis); walk.left > 0; walk_next(&walk))
         softmax_row(&walk.row[0], &walk.row[1], walk.length);
+}
+
+static void log_softmax_row(const struct row *y, const struct row *x, int64_t length)
+{
+    int64_t top = 0;
+    for (int64_t i = 0; i < length; i++)
+        top = row_load(x, i) > row_load(x, top) ? i : top;
+    double largest = row_load(x, top);
+
+    /* The largest term is 1, and would swallow the others. */
+    double rest = 0;
+    for (int64_t i = 0; i < length; i++)
+        rest += (i == top ? expm1 : exp)(row_load(x, i) - largest);
+
+    double log_sum = log1p(rest);
+    for (int64_t i = 0; i < length; i++)
+        row_store(y, i, row_load(x, i) - largest - log_sum);
+}
+
+void reference_log_softmax(const struct call *call)
+{
+    struct tensor views[] = {call->out[0], call->in[0]};
+
+    struct walk walk;
+    for (walk_along(&walk, views, 2, call->attrs->axis); walk.left > 0; walk_next(&walk))
+        log_softmax_row(&walk.row[0], &walk.row[1], walk.length);
 }
 
 static double with_residual(const struct walk *walk, int64_t i)

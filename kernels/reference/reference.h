@@ -20,11 +20,16 @@
     X(integer_matmul)        \
     X(layer_norm)            \
     X(linear)                \
+    X(log_softmax)           \
     X(matmul)                \
+    X(pad)                   \
     X(pool)                  \
     X(range)                 \
     X(reduce)                \
-    X(softmax)
+    X(scatter_elements)      \
+    X(scatter_nd)            \
+    X(softmax)               \
+    X(top_k)
 
 /* Declares reference_attention(), and so on. */
 #define REFERENCE_DECLARATION(op) void reference_##op(const struct call *call);
@@ -35,6 +40,10 @@ double apply_real(enum function function, double a, double b);
 
 /* The same for integers and BOOL, as element_load_int() gives them. */
 int64_t apply_integer(enum function function, enum dtype dtype, int64_t a, int64_t b);
+
+/* y = function(a, b) along rows of any types. For a function of one value, b is a. */
+void row_apply(enum function function, const struct row *y, const struct row *a,
+               const struct row *b, int64_t length);
 
 /* An operand of a product, with its leading dimensions broadcast to those of the result. */
 struct tensor broadcast_batches(const struct tensor *operand, const struct tensor *result);
