@@ -35,4 +35,5 @@ MUST_CHECK enum status model_from_program(const char *name, const char *platform
                                           struct error *err);
 
 /* The graph of an ONNX file, not yet compiled. */
-MUST_CHECK enum status onnx_import(const char *path, struct graph **out, struct error *err);
+MUST_CHECK enum status onnx_import(const char *path, const struct model_config *config,
+                                   struct graph **out, struct error *err);

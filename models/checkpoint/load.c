@@ -17,6 +17,7 @@ static const struct architecture *const architectures[] = {
 };
 
 struct loader {
+    const struct model_config *model_config;
     const char *folder;
     const char *transformer_folder;
     struct graph *graph;
@@ -253,7 +254,7 @@ static enum status import_onnx(struct loader *loader, struct error *err)
                     loader->transformer_folder);
 
     const char *path = graph_text(loader->graph, "%s/%s", loader->transformer_folder, name);
-    TRY(onnx_import(path, &loader->graph, err));
+    TRY(onnx_import(path, loader->model_config, &loader->graph, err));
     loader->graph->scope = NULL;
     loader->modules.graph = loader->config.graph = loader->graph;
     return ST_OK;
@@ -328,7 +329,7 @@ enum status model_load_checkpoint(const char *name, const char *folder,
 
     /* The tokenizer comes before the weights are read, so the memory that parsing it takes is free
      * again by then. */
-    struct loader loader = {.folder = folder, .graph = first_graph};
+    struct loader loader = {.model_config = config, .folder = folder, .graph = first_graph};
     enum status status = open_files(&loader, err);
     if (status == ST_OK)
         status = tokenizer_load(loader.transformer_folder, &loader.draft.info.tokenizer, err);

@@ -5,6 +5,7 @@
 
 #include "base/macros.h"
 #include "models/onnx/weights.h"
+#include "models/plugin/onnx_op.h"
 
 #define MAX_ATTRIBUTES 64
 
@@ -15,10 +16,12 @@ bool onnx_is_standard_domain(const char *domain)
     return !*domain || strcmp(domain, "ai.onnx") == 0;
 }
 
-const struct onnx_op *onnx_find_op(const Onnx__Node *node)
+const struct onnx_op *onnx_find_op(const Onnx__Node *node, const struct plugin_set *plugins)
 {
     static const struct onnx_op *const tables[] = {onnx_math_ops, onnx_shape_ops, onnx_index_ops,
                                                    onnx_layer_ops, onnx_window_ops};
+    if (plugins_find(plugins, node->domain, node->op_type))
+        return &onnx_plugin_op;
     if (!onnx_is_standard_domain(node->domain))
         return NULL;
 
@@ -30,11 +33,12 @@ const struct onnx_op *onnx_find_op(const Onnx__Node *node)
 }
 
 /* Adds " NAME," for each op that is not in the list yet. The reader has bounded the depth. */
-static void list_missing_ops(const Onnx__Graph *graph, struct error *list)
+static void list_missing_ops(const Onnx__Graph *graph, const struct plugin_set *plugins,
+                             struct error *list)
 {
     for (size_t i = 0; i < graph->n_node; i++) {
         const Onnx__Node *node = graph->node[i];
-        if (!onnx_find_op(node)) {
+        if (!onnx_find_op(node, plugins)) {
             struct error entry;
             error_set(&entry, " %.60s%s%.60s,", node->domain, *node->domain ? "." : "",
                       node->op_type);
@@ -44,14 +48,15 @@ static void list_missing_ops(const Onnx__Graph *graph, struct error *list)
 
         for (size_t j = 0; j < node->n_attribute; j++)
             if (node->attribute[j]->g)
-                list_missing_ops(node->attribute[j]->g, list);
+                list_missing_ops(node->attribute[j]->g, plugins, list);
     }
 }
 
-enum status onnx_check_ops(const Onnx__Graph *graph, struct error *err)
+enum status onnx_check_ops(const Onnx__Graph *graph, const struct plugin_set *plugins,
+                           struct error *err)
 {
     struct error list = {""};
-    list_missing_ops(graph, &list);
+    list_missing_ops(graph, plugins, &list);
     if (!*list.text)
         return ST_OK;
     return fail(err, ST_UNSUPPORTED, "it uses ops that tensord lacks:%.*s",

@@ -6,11 +6,13 @@
 
 #include "models/onnx/compose.h"
 #include "models/onnx/reader.h"
+#include "models/plugin/plugins.h"
 
 struct import {
     struct graph *graph;
     struct dim_table *dims;
     const struct onnx_file *onnx;
+    const struct plugin_set *plugins;
     const Onnx__Node *node;
     int64_t opset;
     int variant; /* from the op's table entry */
@@ -36,10 +38,11 @@ extern const struct onnx_op onnx_math_ops[], onnx_shape_ops[], onnx_index_ops[],
 bool onnx_is_standard_domain(const char *domain);
 
 /* NULL if the op is not supported. */
-const struct onnx_op *onnx_find_op(const Onnx__Node *node);
+const struct onnx_op *onnx_find_op(const Onnx__Node *node, const struct plugin_set *plugins);
 
 /* Refuses a graph that has unsupported ops, and lists them all. */
-MUST_CHECK enum status onnx_check_ops(const Onnx__Graph *graph, struct error *err);
+MUST_CHECK enum status onnx_check_ops(const Onnx__Graph *graph, const struct plugin_set *plugins,
+                                      struct error *err);
 
 /* Attributes */
 

@@ -16,6 +16,7 @@
 
 struct loader {
     struct onnx_file onnx;
+    const struct model_config *config;
     struct names names;
     int64_t opset;
     struct graph *graph;
@@ -130,7 +131,7 @@ static void collect_inputs(struct loader *loader, const struct onnx_op *op, stru
 static void add_node(struct loader *loader, const Onnx__Node *node)
 {
     struct graph *graph = loader->graph;
-    const struct onnx_op *op = onnx_find_op(node);
+    const struct onnx_op *op = onnx_find_op(node, loader->config->plugins);
     graph->scope = graph_text(graph, "%s '%.200s'", node->op_type, onnx_node_name(node));
 
     size_t room = op->most_inputs == ANY_NUMBER ? node->n_input : op->most_inputs;
@@ -138,6 +139,7 @@ static void add_node(struct loader *loader, const Onnx__Node *node)
         .graph = graph,
         .dims = graph->dims,
         .onnx = &loader->onnx,
+        .plugins = loader->config->plugins,
         .node = node,
         .opset = loader->opset,
         .variant = op->variant,
@@ -214,7 +216,7 @@ static enum status read_opset(const Onnx__Model *model, int64_t *opset, struct e
 static enum status import_model(struct loader *loader, struct error *err)
 {
     const Onnx__Model *model = loader->onnx.model;
-    TRY(onnx_check_ops(model->graph, err));
+    TRY(onnx_check_ops(model->graph, loader->config->plugins, err));
     TRY(read_opset(model, &loader->opset, err));
     if (model->graph->n_output == 0)
         return fail(err, ST_INVALID, "the graph has no outputs");
@@ -227,9 +229,10 @@ static enum status import_model(struct loader *loader, struct error *err)
     return ST_OK;
 }
 
-enum status onnx_import(const char *path, struct graph **out, struct error *err)
+enum status onnx_import(const char *path, const struct model_config *config, struct graph **out,
+                        struct error *err)
 {
-    struct loader loader = {0};
+    struct loader loader = {.config = config};
     TRY(onnx_file_open(&loader.onnx, path, err));
     enum status status = import_model(&loader, err);
     names_fini(&loader.names);
@@ -247,7 +250,7 @@ enum status model_load_onnx(const char *name, const char *path, const struct mod
 {
     struct graph *graph;
     struct program *program;
-    TRY(onnx_import(path, &graph, err));
+    TRY(onnx_import(path, config, &graph, err));
     TRY(program_compile(graph, config->devices, &program, err));
     return model_from_program(name, "onnx_onnxv1", program, config, out, err);
 }
