@@ -227,6 +227,11 @@ static struct terminal describe_operand(struct graph *graph, const struct value 
     return (struct terminal){.name = keep_text(graph, value_name(value)), .shape = value->shape};
 }
 
+static uint64_t hash_pointer(const void *pointer)
+{
+    return hash_bytes(0, &pointer, sizeof pointer);
+}
+
 static bool is_same_pointer(const void *entry, const void *key)
 {
     return entry == key;
@@ -236,7 +241,7 @@ void graph_require(struct graph *graph, const struct dim *holds, const struct va
                    const struct value *b, const char *rule)
 {
     struct contract *contract = graph->contract;
-    uint64_t hash = hash_bytes(0, &holds, sizeof holds);
+    uint64_t hash = hash_pointer(holds);
     if (holds == &dim_one || table_find(&graph->unique_guards, hash, is_same_pointer, holds))
         return;
 
@@ -258,6 +263,39 @@ void graph_require(struct graph *graph, const struct dim *holds, const struct va
     contract->guards = guards;
     guards[contract->guard_count++] = guard;
     remember(graph, &graph->unique_guards, hash, (void *)holds);
+}
+
+struct graph_mark graph_mark(struct graph *graph)
+{
+    struct graph_mark mark = {
+        .guard_count = graph->contract->guard_count,
+        .fault_count = graph->fault_count,
+        .limit_count = graph->limit_count,
+        .limits = graph_alloc(graph, graph->limit_count, sizeof *mark.limits),
+        .has_new_limits = graph->has_new_limits,
+    };
+    for (size_t i = 0; mark.limits && i < mark.limit_count; i++)
+        mark.limits[i] = graph->limits[i];
+    return mark;
+}
+
+void graph_rewind(struct graph *graph, const struct graph_mark *mark)
+{
+    struct contract *contract = graph->contract;
+    graph->status = ST_OK;
+    graph->fault_count = mark->fault_count;
+    graph->has_new_limits = mark->has_new_limits;
+    graph->limit_count = mark->limit_count;
+    for (size_t i = 0; i < mark->limit_count; i++)
+        graph->limits[i] = mark->limits[i];
+
+    if (contract->guard_count == mark->guard_count)
+        return;
+    contract->guard_count = mark->guard_count;
+    table_clear(&graph->unique_guards);
+    for (size_t i = 0; i < contract->guard_count; i++)
+        remember(graph, &graph->unique_guards, hash_pointer(contract->guards[i].holds),
+                 (void *)contract->guards[i].holds);
 }
 
 /* Nodes */
@@ -298,6 +336,7 @@ struct value *graph_add(struct graph *graph, const struct node *draft)
         known = fold(graph, node);
     if (known)
         return known;
+    graph->fault_count += node->op->may_fault;
 
     uint64_t hash = hash_node(node);
     const struct node *twin = table_find(&graph->unique_nodes, hash, is_same_node, node);

@@ -85,6 +85,7 @@ struct graph {
 
     struct node **nodes;
     size_t node_count;
+    size_t fault_count;     /* how often a node that may fault has been asked for */
     struct value **sources; /* the values that are not computed */
     size_t source_count;
     struct value **outputs; /* as many as the contract has */
@@ -137,6 +138,16 @@ void graph_require(struct graph *graph, const struct dim *holds, const struct va
 
 /* Notes that no request can run with the symbol of that name above `high`. */
 void graph_limit(struct graph *graph, const char *symbol, int64_t high);
+
+/* For trying a part of a graph that may not be used. Rewinding forgets the failure, the guards and
+ * the limits since the mark. The values made meanwhile may be used only if there were none. */
+struct graph_mark {
+    size_t guard_count, fault_count, limit_count;
+    struct size_limit *limits;
+    bool has_new_limits;
+};
+struct graph_mark graph_mark(struct graph *graph);
+void graph_rewind(struct graph *graph, const struct graph_mark *mark);
 
 /* Drops what no output needs, and counts the uses of the rest. */
 void graph_sweep(struct graph *graph);

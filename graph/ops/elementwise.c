@@ -66,6 +66,19 @@ static struct value *apply_before_expanding(struct graph *graph, const struct no
                        : NULL;
 }
 
+/* Spelled out, x - log(sum(exp(x))) loses the terms that are small beside the largest. */
+static struct value *as_log_softmax(struct graph *graph, struct value *x, const struct value *shift)
+{
+    const struct node *log = value_function(shift, FN_LOG);
+    const struct node *sum = log ? value_producer(log->in[0], &op_reduce) : NULL;
+    const struct node *exp = sum ? value_function(sum->in[0], FN_EXP) : NULL;
+    if (!exp || exp->in[0] != x || sum->attrs.kernel.reduce.kind != REDUCE_SUM)
+        return NULL;
+
+    unsigned axes = sum->attrs.kernel.reduce.axes;
+    return __builtin_popcount(axes) == 1 ? build_log_softmax(graph, x, __builtin_ctz(axes)) : NULL;
+}
+
 static struct value *elementwise_simplify(struct graph *graph, const struct node *node)
 {
     enum function function = node->attrs.kernel.function;
@@ -77,7 +90,9 @@ static struct value *elementwise_simplify(struct graph *graph, const struct node
         if (value_is_scalar(node->in[i], &truth) && truth != 0)
             return build_expand(graph, node->in[1 - i], &node->out[0]->shape);
 
-    return apply_before_expanding(graph, node);
+    struct value *fused =
+        function == FN_SUB ? as_log_softmax(graph, node->in[0], node->in[1]) : NULL;
+    return fused ? fused : apply_before_expanding(graph, node);
 }
 
 static const struct dim *cast_size(struct dim_table *dims, enum dtype dtype, const struct dim *size)

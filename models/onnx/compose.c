@@ -2,6 +2,14 @@
 
 /* Shapes */
 
+struct dims dims_filled(int rank, const struct dim *size)
+{
+    struct dims dims = {.rank = rank};
+    for (int i = 0; i < rank; i++)
+        dims.at[i] = size;
+    return dims;
+}
+
 /* x with the axes in [first, end) replaced by `sizes`. */
 static struct value *replace_axes(struct graph *graph, struct value *x, int first, int end,
                                   const struct dims *sizes)
@@ -87,6 +95,46 @@ struct value *align_at(struct graph *graph, struct value *x, int axis, int rank)
     return x;
 }
 
+struct value *take_at(struct graph *graph, struct value *x, int axis, int64_t position)
+{
+    if (!require_axis(graph, x, axis))
+        return &graph->dummy;
+
+    const struct dim *start = dim_constant(graph->dims, position);
+    graph_require(graph, dim_less(graph->dims, start, x->shape.at[axis]), x, NULL,
+                  "it is too short");
+    return drop_axes(graph, build_slice(graph, x, axis, start, &dim_one, 1), 1U << axis);
+}
+
+struct value *repeat_axis(struct graph *graph, struct value *x, int axis, const struct dim *times,
+                          enum repetition how)
+{
+    if (!require_axis(graph, x, axis) || times == &dim_one)
+        return x;
+
+    int copies = how == REPEAT_EACH ? axis + 1 : axis;
+    x = insert_axis(graph, x, copies);
+    struct dims shape = x->shape;
+    if (graph_is_ok(graph))
+        shape.at[copies] = times;
+    return join_axes(graph, build_expand(graph, x, &shape), axis, axis + 2);
+}
+
+/* Positions */
+
+struct value *count_up(struct graph *graph, enum dtype dtype, const struct dim *count)
+{
+    return build_range(graph, graph_scalar(graph, dtype, 0), graph_scalar(graph, dtype, 1),
+                       dim_max(graph->dims, count, &dim_zero));
+}
+
+struct value *positions_along(struct graph *graph, const struct value *x, int axis)
+{
+    if (!require_axis(graph, x, axis))
+        return &graph->dummy;
+    return align_at(graph, count_up(graph, DT_I64, x->shape.at[axis]), axis, x->shape.rank);
+}
+
 /* Arithmetic */
 
 struct value *with_number(struct graph *graph, enum function function, struct value *x,
@@ -98,6 +146,27 @@ struct value *with_number(struct graph *graph, enum function function, struct va
 struct value *scale_by(struct graph *graph, struct value *x, double factor)
 {
     return factor == 1 ? x : with_number(graph, FN_MUL, x, factor);
+}
+
+struct value *clamp(struct graph *graph, struct value *x, double low, double high)
+{
+    return with_number(graph, FN_MIN, with_number(graph, FN_MAX, x, low), high);
+}
+
+struct value *round_up(struct graph *graph, struct value *x)
+{
+    return build_unary(graph, FN_NEG, build_unary(graph, FN_FLOOR, build_unary(graph, FN_NEG, x)));
+}
+
+struct value *swish_of(struct graph *graph, struct value *x, double alpha)
+{
+    return build_binary(graph, FN_MUL, x,
+                        build_unary(graph, FN_SIGMOID, scale_by(graph, x, alpha)));
+}
+
+struct value *reduce_axes(struct graph *graph, struct value *x, enum reduction kind, unsigned axes)
+{
+    return build_reduce(graph, x, (struct reduce_attrs){kind, axes});
 }
 
 struct value *add_optional(struct graph *graph, struct value *a, struct value *b)

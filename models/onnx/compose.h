@@ -13,6 +13,8 @@ static inline unsigned axis_bits(int first, int end)
     return first >= 0 && first < end ? (1U << end) - (1U << first) : 0;
 }
 
+struct dims dims_filled(int rank, const struct dim *size);
+
 /* x without the axes whose bits are set, all of size 1. */
 struct value *drop_axes(struct graph *graph, struct value *x, unsigned axes);
 
@@ -35,6 +37,24 @@ struct value *flatten_at(struct graph *graph, struct value *x, int axis);
 /* x with axes of size 1 after its own, so that it broadcasts from `axis` on in that rank. */
 struct value *align_at(struct graph *graph, struct value *x, int axis, int rank);
 
+/* What x holds at one position of an axis, without that axis. */
+struct value *take_at(struct graph *graph, struct value *x, int axis, int64_t position);
+
+enum repetition {
+    REPEAT_WHOLE, /* a b a b */
+    REPEAT_EACH,  /* a a b b */
+};
+struct value *repeat_axis(struct graph *graph, struct value *x, int axis, const struct dim *times,
+                          enum repetition how);
+
+/* Positions */
+
+/* 0, 1, .. count - 1 */
+struct value *count_up(struct graph *graph, enum dtype dtype, const struct dim *count);
+
+/* The INT64 positions along one of x's axes, shaped to broadcast with x. */
+struct value *positions_along(struct graph *graph, const struct value *x, int axis);
+
 /* Arithmetic */
 
 /* function(x, number) */
@@ -42,6 +62,13 @@ struct value *with_number(struct graph *graph, enum function function, struct va
                           double number);
 
 struct value *scale_by(struct graph *graph, struct value *x, double factor);
+struct value *clamp(struct graph *graph, struct value *x, double low, double high);
+struct value *round_up(struct graph *graph, struct value *x);
+
+/* x * sigmoid(alpha * x) */
+struct value *swish_of(struct graph *graph, struct value *x, double alpha);
+
+struct value *reduce_axes(struct graph *graph, struct value *x, enum reduction kind, unsigned axes);
 
 /* a + b, or a if b is NULL. */
 struct value *add_optional(struct graph *graph, struct value *a, struct value *b);

@@ -5,63 +5,8 @@
 
 #include "base/macros.h"
 #include "models/onnx/weights.h"
-#include "models/plugin/onnx_op.h"
 
 #define MAX_ATTRIBUTES 64
-
-/* The table of ops */
-
-bool onnx_is_standard_domain(const char *domain)
-{
-    return !*domain || strcmp(domain, "ai.onnx") == 0;
-}
-
-const struct onnx_op *onnx_find_op(const Onnx__Node *node, const struct plugin_set *plugins)
-{
-    static const struct onnx_op *const tables[] = {onnx_math_ops, onnx_shape_ops, onnx_index_ops,
-                                                   onnx_layer_ops, onnx_window_ops};
-    if (plugins_find(plugins, node->domain, node->op_type))
-        return &onnx_plugin_op;
-    if (!onnx_is_standard_domain(node->domain))
-        return NULL;
-
-    for (size_t i = 0; i < COUNT_OF(tables); i++)
-        for (const struct onnx_op *op = tables[i]; op->name; op++)
-            if (strcmp(op->name, node->op_type) == 0)
-                return op;
-    return NULL;
-}
-
-/* Adds " NAME," for each op that is not in the list yet. The reader has bounded the depth. */
-static void list_missing_ops(const Onnx__Graph *graph, const struct plugin_set *plugins,
-                             struct error *list)
-{
-    for (size_t i = 0; i < graph->n_node; i++) {
-        const Onnx__Node *node = graph->node[i];
-        if (!onnx_find_op(node, plugins)) {
-            struct error entry;
-            error_set(&entry, " %.60s%s%.60s,", node->domain, *node->domain ? "." : "",
-                      node->op_type);
-            if (!strstr(list->text, entry.text))
-                error_append(list, "%s", entry.text);
-        }
-
-        for (size_t j = 0; j < node->n_attribute; j++)
-            if (node->attribute[j]->g)
-                list_missing_ops(node->attribute[j]->g, plugins, list);
-    }
-}
-
-enum status onnx_check_ops(const Onnx__Graph *graph, const struct plugin_set *plugins,
-                           struct error *err)
-{
-    struct error list = {""};
-    list_missing_ops(graph, plugins, &list);
-    if (!*list.text)
-        return ST_OK;
-    return fail(err, ST_UNSUPPORTED, "it uses ops that tensord lacks:%.*s",
-                (int)strlen(list.text) - 1, list.text);
-}
 
 /* Attributes */
 
@@ -123,11 +68,20 @@ int attribute_choice(struct import *import, const char *name, const char *const 
     return 0;
 }
 
-enum dtype attribute_dtype(struct import *import, const char *name)
+int attribute_axis(struct import *import, const char *name, int64_t fallback)
 {
+    return import_axis(import, attribute_int(import, name, fallback), import->in[0]->shape.rank);
+}
+
+enum dtype attribute_dtype(struct import *import, const char *name, enum dtype fallback)
+{
+    int64_t number = attribute_int(import, name, 0);
+    if (number == 0 && fallback != DT_NONE)
+        return fallback;
+
     struct error cause;
     enum dtype dtype;
-    enum status status = onnx_dtype(attribute_int(import, name, 0), &dtype, &cause);
+    enum status status = onnx_dtype(number, &dtype, &cause);
     if (status == ST_OK)
         return dtype;
     return graph_fail(import->graph, status, "attribute '%s': %s", name, cause.text)->dtype;
@@ -196,6 +150,19 @@ struct dims import_dims(struct import *import, size_t input, const char *name)
     return dims;
 }
 
+const struct dim *import_integer(struct import *import, size_t input, const char *name)
+{
+    const struct value *value = import->in[input];
+    if (value_elements(value) != 1)
+        graph_fail(import->graph, ST_INVALID, "its %s must be one number", name);
+    else if (!value->contents)
+        graph_fail(import->graph, ST_UNSUPPORTED,
+                   "its %s must follow from constants, shapes or integer inputs", name);
+    else
+        return value->contents[0];
+    return &dim_zero;
+}
+
 int64_t import_fixed(struct import *import, const struct dim *dim, const char *name)
 {
     if (dim_is_constant(dim))
@@ -223,6 +190,19 @@ unsigned import_axes(struct import *import, const struct integers *axes, int ran
         bits |= 1U << axis;
     }
     return bits;
+}
+
+struct integers import_axis_list(struct import *import, size_t input, int rank)
+{
+    struct integers axes = import_integers(import, input, "axes");
+    import_axes(import, &axes, rank);
+    if (!axes.is_given)
+        axes.count = rank;
+
+    for (int i = 0; i < axes.count; i++)
+        axes.at[i] = dim_constant(import->dims,
+                                  axes.is_given ? import_axis(import, axes.at[i]->low, rank) : i);
+    return axes;
 }
 
 struct value *import_tensor(struct import *import, const Onnx__Tensor *tensor)

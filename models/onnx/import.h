@@ -8,6 +8,9 @@
 #include "models/onnx/reader.h"
 #include "models/plugin/plugins.h"
 
+/* So many outputs may be set without asking whether the node has them. */
+#define ALWAYS_OUTPUTS 4
+
 struct import {
     struct graph *graph;
     struct dim_table *dims;
@@ -19,8 +22,12 @@ struct import {
 
     struct value **in; /* as many as the op may have; NULL where one is left out */
     size_t in_count;
-    struct value **out; /* the importer sets the first, or as many as it can give */
+    struct value **out; /* at least ALWAYS_OUTPUTS; the importer sets those that it can give */
     uint64_t read_attributes;
+
+    /* For ops with graphs of their own. */
+    struct loader *loader;
+    const struct listed_node *listed;
 };
 
 #define ANY_NUMBER SIZE_MAX
@@ -32,7 +39,16 @@ struct onnx_op {
     int variant;
 };
 
-extern const struct onnx_op onnx_math_ops[], onnx_shape_ops[], onnx_index_ops[], onnx_layer_ops[],
+struct onnx_family {
+    const char *title; /* NULL ends the list */
+    const char *domain;
+    const struct onnx_op *ops;
+};
+
+extern const struct onnx_family onnx_families[];
+extern const struct onnx_op onnx_activation_ops[], onnx_arrange_ops[], onnx_attention_ops[],
+    onnx_branch_ops[], onnx_index_ops[], onnx_math_ops[], onnx_microsoft_ops[], onnx_norm_ops[],
+    onnx_product_ops[], onnx_quantize_ops[], onnx_reduce_ops[], onnx_resize_ops[], onnx_shape_ops[],
     onnx_window_ops[];
 
 bool onnx_is_standard_domain(const char *domain);
@@ -52,7 +68,12 @@ const Onnx__Attribute *attribute_find(struct import *import, const char *name,
 int64_t attribute_int(struct import *import, const char *name, int64_t fallback);
 double attribute_float(struct import *import, const char *name, double fallback);
 const char *attribute_string(struct import *import, const char *name, const char *fallback);
-enum dtype attribute_dtype(struct import *import, const char *name);
+
+/* An axis of the first input, counted from 0. */
+int attribute_axis(struct import *import, const char *name, int64_t fallback);
+
+/* With a fallback of DT_NONE, the attribute is required. */
+enum dtype attribute_dtype(struct import *import, const char *name, enum dtype fallback);
 
 /* The index of a string among `choices`, which end with NULL. The first is the default. */
 int attribute_choice(struct import *import, const char *name, const char *const *choices);
@@ -80,6 +101,9 @@ struct integers import_integers(struct import *import, size_t input, const char 
 /* The same, as a shape. */
 struct dims import_dims(struct import *import, size_t input, const char *name);
 
+/* An input that is one such integer. */
+const struct dim *import_integer(struct import *import, size_t input, const char *name);
+
 /* A member of such a list that must be fixed at load. */
 int64_t import_fixed(struct import *import, const struct dim *dim, const char *name);
 
@@ -89,6 +113,9 @@ int import_axis(struct import *import, int64_t axis, int rank);
 /* A list of axes, as a bit for each. */
 unsigned import_axes(struct import *import, const struct integers *axes, int rank);
 
+/* The list `axes` in its order, as constants counted from 0. If it is not given, all axes. */
+struct integers import_axis_list(struct import *import, size_t input, int rank);
+
 struct value *import_tensor(struct import *import, const Onnx__Tensor *tensor);
 
 /* Importers that others build on */
@@ -96,3 +123,15 @@ struct value *import_tensor(struct import *import, const Onnx__Tensor *tensor);
 /* Conv of these operands, in ONNX's layout, with the node's attributes. */
 struct value *import_convolution(struct import *import, struct value *x, struct value *w,
                                  struct value *bias);
+
+/* alpha times the product of the first two inputs, each transposed if the node asks for that. */
+struct value *import_scaled_product(struct import *import);
+
+/* Divides x by its root mean square over the axes from `axis` on, and scales it. */
+struct value *rms_norm(struct graph *graph, struct value *x, struct value *scale, int axis,
+                       double epsilon);
+
+void import_einsum(struct import *import);
+
+/* Applies the function that is the op's variant. */
+void import_unary(struct import *import);

@@ -4,8 +4,7 @@
 
 #include "base/macros.h"
 #include "models/model_ops.h"
-#include "models/onnx/import.h"
-#include "models/onnx/names.h"
+#include "models/onnx/loader.h"
 
 /* Earlier opsets broadcast by other rules, and later ones may change what an op means. */
 #define OLDEST_OPSET 7
@@ -13,46 +12,6 @@
 
 /* A second build uses the limits that the first learned, and rarely shows more. */
 #define MOST_BUILDS 3
-
-struct loader {
-    struct onnx_file onnx;
-    const struct model_config *config;
-    struct names names;
-    int64_t opset;
-    struct graph *graph;
-};
-
-static void name_value(struct graph *graph, struct name *name, struct value *value)
-{
-    name->value = value;
-    if (!value->name)
-        value->name = graph_text(graph, "%s", name->text);
-}
-
-static struct value *find_value(struct loader *loader, const char *text)
-{
-    struct graph *graph = loader->graph;
-    struct name *name = names_find(&loader->names, text);
-    if (name->value)
-        return name->value;
-
-    if (!name->initializer) {
-        const Onnx__Node *producer = loader->onnx.model->graph->node[name->producer];
-        return graph_fail(graph, ST_UNSUPPORTED,
-                          "'%.200s' is an optional output of %s, and that one is not supported",
-                          text, producer->op_type);
-    }
-
-    struct error cause;
-    struct weight *weight = &name->weight;
-    enum status status =
-        weight->blob ? ST_OK : onnx_read_weight(&loader->onnx, name->initializer, weight, &cause);
-    if (status != ST_OK)
-        return graph_fail(graph, status, "%s", cause.text);
-
-    name_value(graph, name, graph_constant(graph, weight->dtype, &weight->shape, weight->blob));
-    return name->value;
-}
 
 /* Inputs */
 
@@ -110,67 +69,30 @@ static void add_input(struct loader *loader, const Onnx__ValueInfo *input)
         name_value(graph, name, graph_input(graph, input->name, dtype, &shape));
 }
 
-/* Nodes */
-
-static void collect_inputs(struct loader *loader, const struct onnx_op *op, struct import *import)
-{
-    const Onnx__Node *node = import->node;
-    if (node->n_input < op->least_inputs || node->n_input > op->most_inputs) {
-        graph_fail(loader->graph, ST_INVALID, "it cannot have %zu inputs", node->n_input);
-        return;
-    }
-
-    for (size_t i = 0; i < node->n_input; i++) {
-        if (*node->input[i])
-            import->in[i] = find_value(loader, node->input[i]);
-        else if (i < op->least_inputs || op->most_inputs == ANY_NUMBER)
-            graph_fail(loader->graph, ST_INVALID, "its input %zu is missing", i);
-    }
-}
-
-static void add_node(struct loader *loader, const Onnx__Node *node)
-{
-    struct graph *graph = loader->graph;
-    const struct onnx_op *op = onnx_find_op(node, loader->config->plugins);
-    graph->scope = graph_text(graph, "%s '%.200s'", node->op_type, onnx_node_name(node));
-
-    size_t room = op->most_inputs == ANY_NUMBER ? node->n_input : op->most_inputs;
-    struct import import = {
-        .graph = graph,
-        .dims = graph->dims,
-        .onnx = &loader->onnx,
-        .plugins = loader->config->plugins,
-        .node = node,
-        .opset = loader->opset,
-        .variant = op->variant,
-        .in = graph_alloc(graph, room, sizeof *import.in),
-        .in_count = node->n_input,
-        .out = graph_alloc(graph, node->n_output, sizeof *import.out),
-    };
-    if (import.in && import.out)
-        collect_inputs(loader, op, &import);
-    if (!import.out || !graph_is_ok(graph))
-        return;
-
-    op->import(&import);
-    attributes_check_all_read(&import);
-    if (!import.out[0])
-        graph_fail(graph, ST_INVALID, "it has no value");
-
-    for (size_t i = 0; i < node->n_output; i++)
-        if (import.out[i] && *node->output[i])
-            name_value(graph, names_find(&loader->names, node->output[i]), import.out[i]);
-}
+/* Outputs */
 
 static void add_output(struct loader *loader, const Onnx__ValueInfo *output)
 {
     struct graph *graph = loader->graph;
     graph->scope = graph_text(graph, "output '%.200s'", output->name);
 
-    for (size_t i = 0; i < graph->contract->output_count; i++)
-        if (strcmp(graph->contract->outputs[i].name, output->name) == 0)
-            graph_fail(graph, ST_INVALID, "the graph lists it twice");
-    graph_output(graph, output->name, find_value(loader, output->name));
+    struct name *name = names_find(&loader->names, output->name);
+    if (name->is_output)
+        graph_fail(graph, ST_INVALID, "the graph lists it twice");
+    name->is_output = true;
+    graph_output(graph, output->name, find_value(loader, &loader->names, output->name));
+}
+
+static bool has_declared_ranks(const struct loader *loader)
+{
+    const Onnx__Graph *source = loader->onnx.model->graph;
+    for (size_t i = 0; i < source->n_output; i++) {
+        const Onnx__Type *type = source->output[i]->type;
+        const Onnx__Shape *shape = type && type->tensor_type ? type->tensor_type->shape : NULL;
+        if (shape && shape->n_dim != (size_t)loader->graph->outputs[i]->shape.rank)
+            return false;
+    }
+    return true;
 }
 
 /* The model */
@@ -184,17 +106,29 @@ static enum status build_graph(struct loader *loader, struct error *err)
     if (!graph)
         return fail_no_memory(err);
 
-    for (struct name *name = loader->names.all; name; name = name->next)
-        name->value = NULL;
-
+    forget_values(&loader->names);
     const Onnx__Graph *source = loader->onnx.model->graph;
     for (size_t i = 0; i < source->n_input && graph_is_ok(graph); i++)
         add_input(loader, source->input[i]);
-    for (size_t i = 0; i < loader->names.order_count && graph_is_ok(graph); i++)
-        add_node(loader, loader->names.order[i]);
+    add_nodes(loader, &loader->names);
     for (size_t i = 0; i < source->n_output && graph_is_ok(graph); i++)
         add_output(loader, source->output[i]);
     return graph_status(graph, err);
+}
+
+/* Where an If made us choose, the branch that the rest of the file fits is the one that is meant.
+ */
+static enum status build_first_graph(struct loader *loader, struct error *err)
+{
+    for (int attempt = 0;; attempt++) {
+        loader->prefers_else = attempt == 1;
+        enum status status = build_graph(loader, err);
+        if (!loader->has_chosen || attempt == 2 || (status == ST_OK && has_declared_ranks(loader)))
+            return status;
+
+        graph_destroy(loader->graph);
+        loader->graph = NULL;
+    }
 }
 
 static enum status read_opset(const Onnx__Model *model, int64_t *opset, struct error *err)
@@ -220,12 +154,11 @@ static enum status import_model(struct loader *loader, struct error *err)
     TRY(read_opset(model, &loader->opset, err));
     if (model->graph->n_output == 0)
         return fail(err, ST_INVALID, "the graph has no outputs");
-    TRY(names_init(&loader->names, model->graph, err));
+    TRY(names_init(&loader->names, model->graph, &loader->arena, err));
 
-    int builds = 0;
-    do
+    TRY(build_first_graph(loader, err));
+    for (int builds = 1; loader->graph->has_new_limits && builds < MOST_BUILDS; builds++)
         TRY(build_graph(loader, err));
-    while (loader->graph->has_new_limits && ++builds < MOST_BUILDS);
     return ST_OK;
 }
 
@@ -234,8 +167,11 @@ enum status onnx_import(const char *path, const struct model_config *config, str
 {
     struct loader loader = {.config = config};
     TRY(onnx_file_open(&loader.onnx, path, err));
+    loader.onnx.refuses_external_data = config->refuses_external_data;
+
     enum status status = import_model(&loader, err);
     names_fini(&loader.names);
+    arena_fini(&loader.arena);
     onnx_file_close(&loader.onnx);
 
     if (status == ST_OK)

@@ -10,10 +10,11 @@ enum visit {
 
 /* A depth-first walk with its own stack, since graphs are deeper than a thread's. */
 struct walk {
-    const Onnx__Graph *graph;
+    struct names *names;
+    struct arena *arena;
     enum visit *visits; /* for each node */
     struct frame {
-        size_t node, next_input;
+        size_t node, next_read;
     } * stack;
     size_t depth;
 };
@@ -33,14 +34,15 @@ struct name *names_find(const struct names *names, const char *text)
     return table_find(&names->table, hash_bytes(0, text, strlen(text)), has_text, text);
 }
 
-static enum status define(struct names *names, struct name draft, struct error *err)
+static enum status define(struct names *names, struct arena *arena, struct name draft,
+                          struct error *err)
 {
     if (names_find(names, draft.text))
         return fail(err, ST_INVALID, "the graph defines '%.200s' twice", draft.text);
 
-    struct name *name = ARENA_NEW(&names->arena, struct name, 1);
-    if (!name || !table_add(&names->table, &names->arena,
-                            hash_bytes(0, draft.text, strlen(draft.text)), name))
+    struct name *name = ARENA_NEW(arena, struct name, 1);
+    if (!name ||
+        !table_add(&names->table, arena, hash_bytes(0, draft.text, strlen(draft.text)), name))
         return fail_no_memory(err);
 
     *name = draft;
@@ -49,24 +51,27 @@ static enum status define(struct names *names, struct name draft, struct error *
     return ST_OK;
 }
 
-static enum status define_all(struct names *names, const Onnx__Graph *graph, struct error *err)
+static enum status define_all(struct names *names, struct arena *arena, struct error *err)
 {
+    const Onnx__Graph *graph = names->graph;
     for (size_t i = 0; i < graph->n_initializer; i++) {
         const Onnx__Tensor *tensor = graph->initializer[i];
-        TRY(define(names, (struct name){tensor->name, tensor, .producer = NO_NODE}, err));
+        TRY(define(names, arena, (struct name){tensor->name, tensor, .producer = NO_NODE}, err));
     }
 
     /* Old files list their weights as inputs too. */
     for (size_t i = 0; i < graph->n_input; i++) {
         const struct name *known = names_find(names, graph->input[i]->name);
         if (!known || !known->initializer)
-            TRY(define(names, (struct name){graph->input[i]->name, .producer = NO_NODE}, err));
+            TRY(define(names, arena, (struct name){graph->input[i]->name, .producer = NO_NODE},
+                       err));
     }
 
     for (size_t i = 0; i < graph->n_node; i++)
         for (size_t j = 0; j < graph->node[i]->n_output; j++)
             if (*graph->node[i]->output[j])
-                TRY(define(names, (struct name){graph->node[i]->output[j], .producer = i}, err));
+                TRY(define(names, arena, (struct name){graph->node[i]->output[j], .producer = i},
+                           err));
     return ST_OK;
 }
 
@@ -78,15 +83,29 @@ static enum status refuse_cycle(const struct walk *walk, size_t node, struct err
 
     error_set(err, "the graph has a cycle:");
     for (size_t i = first; i < walk->depth; i++)
-        error_append(err, " '%.80s' reads", onnx_node_name(walk->graph->node[walk->stack[i].node]));
-    error_append(err, " '%.80s'", onnx_node_name(walk->graph->node[node]));
+        error_append(err, " '%.80s' reads",
+                     onnx_node_name(walk->names->graph->node[walk->stack[i].node]));
+    error_append(err, " '%.80s'", onnx_node_name(walk->names->graph->node[node]));
     return ST_INVALID;
 }
 
-static enum status enter(const struct names *names, struct walk *walk, const char *text,
-                         struct error *err)
+static enum status append(struct arena *arena, const char ***list, size_t *count, const char *text,
+                          struct error *err)
 {
+    const char **longer = arena_grow(arena, *list, *count, sizeof *longer);
+    if (!longer)
+        return fail_no_memory(err);
+    longer[(*count)++] = text;
+    *list = longer;
+    return ST_OK;
+}
+
+static enum status enter(struct walk *walk, const char *text, struct error *err)
+{
+    struct names *names = walk->names;
     const struct name *name = names_find(names, text);
+    if (!name && names->outer)
+        return append(walk->arena, &names->captures, &names->capture_count, text, err);
     if (!name)
         return fail(err, ST_INVALID, "the graph uses '%.200s', which nothing defines", text);
     if (name->producer == NO_NODE || walk->visits[name->producer] == DONE)
@@ -99,20 +118,20 @@ static enum status enter(const struct names *names, struct walk *walk, const cha
     return ST_OK;
 }
 
-static enum status visit(struct names *names, struct walk *walk, const char *text,
-                         struct error *err)
+static enum status visit(struct walk *walk, const char *text, struct error *err)
 {
-    TRY(enter(names, walk, text, err));
+    struct names *names = walk->names;
+    TRY(enter(walk, text, err));
     while (walk->depth > 0) {
         struct frame *frame = &walk->stack[walk->depth - 1];
-        const Onnx__Node *node = walk->graph->node[frame->node];
+        const struct listed_node *listed = &names->nodes[frame->node];
 
-        if (frame->next_input == node->n_input) {
+        if (frame->next_read < listed->read_count) {
+            TRY(enter(walk, listed->reads[frame->next_read++], err));
+        } else {
             walk->visits[frame->node] = DONE;
-            names->order[names->order_count++] = node;
+            names->order[names->order_count++] = listed;
             walk->depth--;
-        } else if (*node->input[frame->next_input++]) {
-            TRY(enter(names, walk, node->input[frame->next_input - 1], err));
         }
     }
     return ST_OK;
@@ -122,42 +141,84 @@ static enum status visit(struct names *names, struct walk *walk, const char *tex
  * lifetimes short that the exporter kept short. */
 static void restore_file_order(struct names *names, const struct walk *walk)
 {
-    const Onnx__Graph *graph = walk->graph;
-    for (size_t i = 0; i < graph->n_node; i++) {
-        for (size_t j = 0; walk->visits[i] == DONE && j < graph->node[i]->n_input; j++) {
-            const struct name *name = names_find(names, graph->node[i]->input[j]);
+    for (size_t i = 0; i < names->graph->n_node; i++) {
+        for (size_t j = 0; walk->visits[i] == DONE && j < names->nodes[i].read_count; j++) {
+            const struct name *name = names_find(names, names->nodes[i].reads[j]);
             if (name && name->producer != NO_NODE && name->producer > i)
                 return;
         }
     }
 
     names->order_count = 0;
-    for (size_t i = 0; i < graph->n_node; i++)
+    for (size_t i = 0; i < names->graph->n_node; i++)
         if (walk->visits[i] == DONE)
-            names->order[names->order_count++] = graph->node[i];
+            names->order[names->order_count++] = &names->nodes[i];
 }
 
-enum status names_init(struct names *names, const Onnx__Graph *graph, struct error *err)
-{
-    *names = (struct names){0};
-    TRY(define_all(names, graph, err));
+static enum status list_graph(struct names *names, struct arena *arena, struct error *err);
 
-    struct walk walk = {.graph = graph};
-    walk.visits = ARENA_NEW(&names->arena, enum visit, graph->n_node);
-    walk.stack = ARENA_NEW(&names->arena, struct frame, graph->n_node);
-    names->order = ARENA_NEW(&names->arena, const Onnx__Node *, graph->n_node);
-    if (!walk.visits || !walk.stack || !names->order)
+/* The reader has bounded the depth. */
+static enum status list_node(const struct names *names, struct listed_node *listed,
+                             struct arena *arena, struct error *err)
+{
+    const Onnx__Node *node = listed->node;
+    for (size_t i = 0; i < node->n_input; i++)
+        if (*node->input[i])
+            TRY(append(arena, &listed->reads, &listed->read_count, node->input[i], err));
+
+    for (size_t i = 0; i < node->n_attribute; i++) {
+        if (!node->attribute[i]->g)
+            continue;
+
+        struct names *branch = ARENA_NEW(arena, struct names, 1);
+        if (!branch)
+            return fail_no_memory(err);
+        *branch = (struct names){
+            .graph = node->attribute[i]->g, .outer = names, .next = listed->branches};
+        listed->branches = branch;
+
+        TRY(list_graph(branch, arena, err));
+        for (size_t j = 0; j < branch->capture_count; j++)
+            TRY(append(arena, &listed->reads, &listed->read_count, branch->captures[j], err));
+    }
+    return ST_OK;
+}
+
+static enum status list_graph(struct names *names, struct arena *arena, struct error *err)
+{
+    const Onnx__Graph *graph = names->graph;
+    TRY(define_all(names, arena, err));
+
+    struct walk walk = {.names = names, .arena = arena};
+    walk.visits = ARENA_NEW(arena, enum visit, graph->n_node);
+    walk.stack = ARENA_NEW(arena, struct frame, graph->n_node);
+    names->nodes = ARENA_NEW(arena, struct listed_node, graph->n_node);
+    names->order = ARENA_NEW(arena, const struct listed_node *, graph->n_node);
+    if (!walk.visits || !walk.stack || !names->nodes || !names->order)
         return fail_no_memory(err);
 
+    for (size_t i = 0; i < graph->n_node; i++) {
+        names->nodes[i].node = graph->node[i];
+        TRY(list_node(names, &names->nodes[i], arena, err));
+    }
     for (size_t i = 0; i < graph->n_output; i++)
-        TRY(visit(names, &walk, graph->output[i]->name, err));
+        TRY(visit(&walk, graph->output[i]->name, err));
     restore_file_order(names, &walk);
     return ST_OK;
+}
+
+enum status names_init(struct names *names, const Onnx__Graph *graph, struct arena *arena,
+                       struct error *err)
+{
+    *names = (struct names){.graph = graph};
+    return list_graph(names, arena, err);
 }
 
 void names_fini(struct names *names)
 {
     for (struct name *name = names->all; name; name = name->next)
         blob_release(&name->weight.blob);
-    arena_fini(&names->arena);
+    for (size_t i = 0; names->nodes && i < names->graph->n_node; i++)
+        for (struct names *branch = names->nodes[i].branches; branch; branch = branch->next)
+            names_fini(branch);
 }

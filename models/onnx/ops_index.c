@@ -4,7 +4,7 @@
 
 static void import_concat(struct import *import)
 {
-    int axis = import_axis(import, attribute_int(import, "axis", 0), import->in[0]->shape.rank);
+    int axis = attribute_axis(import, "axis", 0);
     import->out[0] = build_concat(import->graph, import->in, import->in_count, axis);
 }
 
@@ -16,6 +16,23 @@ static void import_gather(struct import *import)
     int64_t axis = attribute_int(import, op == &op_gather_nd ? "batch_dims" : "axis", 0);
     import->out[0] = build_gather(import->graph, op, import->in[0], import->in[1],
                                   import_axis(import, axis, import->in[0]->shape.rank));
+}
+
+enum scatter {
+    SCATTER_ELEMENTS,
+    SCATTER_ND,
+};
+
+static void import_scatter(struct import *import)
+{
+    static const char *const reductions[] = {"none", "add", "mul", "min", "max", NULL};
+    static const enum function functions[] = {FN_COPY, FN_ADD, FN_MUL, FN_MIN, FN_MAX};
+
+    bool is_nd = import->variant == SCATTER_ND;
+    struct scatter_attrs attrs = {is_nd ? 0 : attribute_axis(import, "axis", 0),
+                                  functions[attribute_choice(import, "reduction", reductions)]};
+    import->out[0] = build_scatter(import->graph, is_nd ? &op_scatter_nd : &op_scatter_elements,
+                                   import->in[0], import->in[1], import->in[2], attrs);
 }
 
 /* A position that may count from the end, counted from 0 and clamped to [low, high]. */
@@ -84,7 +101,7 @@ static void import_split(struct import *import)
     struct value *x = import->in[0];
     int64_t parts = (int64_t)import->node->n_output;
 
-    int axis = import_axis(import, attribute_int(import, "axis", 0), x->shape.rank);
+    int axis = attribute_axis(import, "axis", 0);
     struct integers sizes = import_integers(import, 1, "split");
     attribute_require(import, "num_outputs", parts);
     if (sizes.is_given && sizes.count != parts)
@@ -114,6 +131,9 @@ const struct onnx_op onnx_index_ops[] = {
     {"Gather", 2, 2, import_gather, 0},
     {"GatherElements", 2, 2, import_gather, 1},
     {"GatherND", 2, 2, import_gather, 2},
+    {"Scatter", 3, 3, import_scatter, SCATTER_ELEMENTS},
+    {"ScatterElements", 3, 3, import_scatter, SCATTER_ELEMENTS},
+    {"ScatterND", 3, 3, import_scatter, SCATTER_ND},
     {"Slice", 1, 5, import_slice, 0},
     {"Split", 1, 2, import_split, 0},
     {0},

@@ -1,10 +1,9 @@
-/* ops_math.c: ONNX's elementwise ops and reductions. */
+/* ops_math.c: ONNX's elementwise ops. */
 #include <math.h>
-#include <string.h>
 
 #include "models/onnx/import.h"
 
-static void import_unary(struct import *import)
+void import_unary(struct import *import)
 {
     import->out[0] = build_unary(import->graph, (enum function)import->variant, import->in[0]);
 }
@@ -35,7 +34,8 @@ static void import_cast(struct import *import)
     attribute_ignore(import, "saturate");
     attribute_ignore(import, "round_mode");
 
-    enum dtype dtype = import->in_count > 1 ? import->in[1]->dtype : attribute_dtype(import, "to");
+    enum dtype dtype =
+        import->in_count > 1 ? import->in[1]->dtype : attribute_dtype(import, "to", DT_NONE);
     import->out[0] = build_cast(import->graph, import->in[0], dtype);
 }
 
@@ -45,13 +45,60 @@ static void import_reciprocal(struct import *import)
     import->out[0] = build_binary(import->graph, FN_DIV, one, import->in[0]);
 }
 
-static void import_gelu(struct import *import)
+static void import_ceil(struct import *import)
 {
-    const char *form = attribute_string(import, "approximate", "none");
-    bool is_tanh = strcmp(form, "tanh") == 0;
-    if (!is_tanh && strcmp(form, "none") != 0)
-        graph_fail(import->graph, ST_INVALID, "'approximate' is '%.20s', not none or tanh", form);
-    import->out[0] = build_unary(import->graph, is_tanh ? FN_GELU_TANH : FN_GELU, import->in[0]);
+    import->out[0] = round_up(import->graph, import->in[0]);
+}
+
+static void import_mean(struct import *import)
+{
+    import_binary(import);
+    import->out[0] = with_number(import->graph, FN_DIV, import->out[0], (double)import->in_count);
+}
+
+static void import_mod(struct import *import)
+{
+    enum function function = attribute_int(import, "fmod", 0) ? FN_FMOD : FN_MOD;
+    import->out[0] = build_binary(import->graph, function, import->in[0], import->in[1]);
+}
+
+static void import_xor(struct import *import)
+{
+    struct graph *graph = import->graph;
+    import->out[0] =
+        build_binary(graph, FN_EQUAL, build_unary(graph, FN_NOT, import->in[0]), import->in[1]);
+}
+
+static void import_bitwise_not(struct import *import)
+{
+    struct graph *graph = import->graph;
+    struct value *ones = build_cast(graph, graph_scalar(graph, DT_I64, -1), import->in[0]->dtype);
+    import->out[0] = build_binary(graph, FN_BIT_XOR, import->in[0], ones);
+}
+
+static void import_bit_shift(struct import *import)
+{
+    static const char *const directions[] = {"LEFT", "RIGHT", NULL};
+    if (!attribute_string(import, "direction", NULL))
+        graph_fail(import->graph, ST_INVALID, "it needs the attribute 'direction'");
+
+    enum function function =
+        attribute_choice(import, "direction", directions) ? FN_SHIFT_RIGHT : FN_SHIFT_LEFT;
+    import->out[0] = build_binary(import->graph, function, import->in[0], import->in[1]);
+}
+
+static void import_is_inf(struct import *import)
+{
+    struct graph *graph = import->graph;
+    struct value *x = import->in[0];
+    if (!require_floats(graph, &(struct node){.in = {x}}))
+        return;
+
+    /* Nothing equals NaN. */
+    double low = attribute_int(import, "detect_negative", 1) ? -INFINITY : NAN;
+    double high = attribute_int(import, "detect_positive", 1) ? INFINITY : NAN;
+    import->out[0] = build_binary(graph, FN_OR, with_number(graph, FN_EQUAL, x, low),
+                                  with_number(graph, FN_EQUAL, x, high));
 }
 
 static void import_clip(struct import *import)
@@ -71,96 +118,61 @@ static void import_clip(struct import *import)
     import->out[0] = x;
 }
 
-/* Reduces `x`, which has the input's shape, as the node asks. */
-static struct value *reduce(struct import *import, struct value *x, enum reduction kind)
-{
-    struct integers list = import_integers(import, 1, "axes");
-    bool keeps_axes = attribute_int(import, "keepdims", 1);
-    bool means_none = attribute_int(import, "noop_with_empty_axes", 0);
-
-    unsigned axes = import_axes(import, &list, x->shape.rank);
-    if (list.count == 0 && !means_none)
-        axes = (1U << x->shape.rank) - 1;
-
-    struct value *result = build_reduce(import->graph, x, (struct reduce_attrs){kind, axes});
-    return keeps_axes ? result : drop_axes(import->graph, result, axes);
-}
-
-static void import_reduce(struct import *import)
-{
-    import->out[0] = reduce(import, import->in[0], (enum reduction)import->variant);
-}
-
-static void import_reduce_l2(struct import *import)
-{
-    /* The squares of 16-bit floats overflow long before their root does. */
-    struct graph *graph = import->graph;
-    enum dtype dtype = import->in[0]->dtype;
-    struct value *x = build_cast(graph, import->in[0],
-                                 dtype_is_float(dtype) && dtype != DT_F64 ? DT_F32 : DT_F64);
-
-    struct value *sum = reduce(import, build_binary(graph, FN_MUL, x, x), REDUCE_SUM);
-    import->out[0] = build_cast(graph, build_unary(graph, FN_SQRT, sum), dtype);
-}
-
-static void import_cumsum(struct import *import)
-{
-    struct integers axis = import_integers(import, 1, "axes");
-    if (axis.count != 1) {
-        graph_fail(import->graph, ST_INVALID, "it needs one axis");
-        return;
-    }
-
-    struct cumsum_attrs attrs = {
-        .axis = import_axis(import, import_fixed(import, axis.at[0], "axis"),
-                            import->in[0]->shape.rank),
-        .exclusive = attribute_int(import, "exclusive", 0),
-        .reverse = attribute_int(import, "reverse", 0),
-    };
-    import->out[0] = build_cumsum(import->graph, import->in[0], attrs);
-}
-
 const struct onnx_op onnx_math_ops[] = {
     {"Abs", 1, 1, import_unary, FN_ABS},
+    {"Acos", 1, 1, import_unary, FN_ACOS},
+    {"Acosh", 1, 1, import_unary, FN_ACOSH},
     {"Add", 2, 2, import_binary, FN_ADD},
     {"And", 2, 2, import_binary, FN_AND},
+    {"Asin", 1, 1, import_unary, FN_ASIN},
+    {"Asinh", 1, 1, import_unary, FN_ASINH},
+    {"Atan", 1, 1, import_unary, FN_ATAN},
+    {"Atanh", 1, 1, import_unary, FN_ATANH},
+    {"BitShift", 2, 2, import_bit_shift, 0},
+    {"BitwiseAnd", 2, 2, import_binary, FN_BIT_AND},
+    {"BitwiseNot", 1, 1, import_bitwise_not, 0},
+    {"BitwiseOr", 2, 2, import_binary, FN_BIT_OR},
+    {"BitwiseXor", 2, 2, import_binary, FN_BIT_XOR},
     {"Cast", 1, 1, import_cast, 0},
     {"CastLike", 2, 2, import_cast, 0},
+    {"Ceil", 1, 1, import_ceil, 0},
     {"Clip", 1, 3, import_clip, 0},
     {"Cos", 1, 1, import_unary, FN_COS},
-    {"CumSum", 2, 2, import_cumsum, 0},
+    {"Cosh", 1, 1, import_unary, FN_COSH},
     {"Div", 2, 2, import_binary, FN_DIV},
     {"Equal", 2, 2, import_binary, FN_EQUAL},
     {"Erf", 1, 1, import_unary, FN_ERF},
     {"Exp", 1, 1, import_unary, FN_EXP},
-    {"Gelu", 1, 1, import_gelu, 0},
+    {"Expm1", 1, 1, import_unary, FN_EXPM1},
+    {"Floor", 1, 1, import_unary, FN_FLOOR},
     {"Greater", 2, 2, import_mirrored, FN_LESS},
     {"GreaterOrEqual", 2, 2, import_mirrored, FN_LESS_EQUAL},
-    {"HardSwish", 1, 1, import_unary, FN_HARD_SWISH},
+    {"IsInf", 1, 1, import_is_inf, 0},
     {"IsNaN", 1, 1, import_unary, FN_IS_NAN},
     {"Less", 2, 2, import_binary, FN_LESS},
     {"LessOrEqual", 2, 2, import_binary, FN_LESS_EQUAL},
     {"Log", 1, 1, import_unary, FN_LOG},
+    {"Log1p", 1, 1, import_unary, FN_LOG1P},
     {"Max", 1, ANY_NUMBER, import_binary, FN_MAX},
+    {"Mean", 1, ANY_NUMBER, import_mean, FN_ADD},
     {"Min", 1, ANY_NUMBER, import_binary, FN_MIN},
+    {"Mod", 2, 2, import_mod, 0},
     {"Mul", 2, 2, import_binary, FN_MUL},
     {"Neg", 1, 1, import_unary, FN_NEG},
     {"Not", 1, 1, import_unary, FN_NOT},
     {"Or", 2, 2, import_binary, FN_OR},
     {"Pow", 2, 2, import_binary, FN_POW},
     {"Reciprocal", 1, 1, import_reciprocal, 0},
-    {"ReduceL2", 1, 2, import_reduce_l2, 0},
-    {"ReduceMax", 1, 2, import_reduce, REDUCE_MAX},
-    {"ReduceMean", 1, 2, import_reduce, REDUCE_MEAN},
-    {"ReduceMin", 1, 2, import_reduce, REDUCE_MIN},
-    {"ReduceSum", 1, 2, import_reduce, REDUCE_SUM},
-    {"Relu", 1, 1, import_unary, FN_RELU},
-    {"Sigmoid", 1, 1, import_unary, FN_SIGMOID},
+    {"Round", 1, 1, import_unary, FN_ROUND},
+    {"Sign", 1, 1, import_unary, FN_SIGN},
     {"Sin", 1, 1, import_unary, FN_SIN},
+    {"Sinh", 1, 1, import_unary, FN_SINH},
     {"Sqrt", 1, 1, import_unary, FN_SQRT},
     {"Sub", 2, 2, import_binary, FN_SUB},
     {"Sum", 1, ANY_NUMBER, import_binary, FN_ADD},
+    {"Tan", 1, 1, import_unary, FN_TAN},
     {"Tanh", 1, 1, import_unary, FN_TANH},
     {"Where", 3, 3, import_where, 0},
+    {"Xor", 2, 2, import_xor, 0},
     {0},
 };

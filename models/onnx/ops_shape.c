@@ -221,6 +221,8 @@ static const struct dim *count_constants(struct import *import)
 
 static void import_range(struct import *import)
 {
+    attribute_ignore(import, "stash_type"); /* ours is never below FP32 */
+
     const struct dim *count = count_integers(import);
     if (count || (count = count_constants(import)))
         import->out[0] = build_range(import->graph, import->in[0], import->in[2], count);

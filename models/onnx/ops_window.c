@@ -176,6 +176,13 @@ static void import_pool(struct import *import)
     else if (attribute_int(import, "count_include_pad", 0))
         attrs.kind = POOL_AVERAGE_PADDED;
 
+    if (attrs.kind == POOL_AVERAGE_PADDED && attrs.rounds_up &&
+        attrs.window.padding == PADDING_EXPLICIT &&
+        !attribute_find(import, "pads", ONNX__ATTRIBUTE__TYPE__INTS))
+        graph_fail(graph, ST_UNSUPPORTED,
+                   "'ceil_mode' with 'count_include_pad' is supported only with 'pads'; without "
+                   "them, ONNX and ONNX Runtime divide by different counts");
+
     import->out[0] =
         channels_first(graph, build_pool(graph, channels_last(graph, import->in[0]), &attrs));
 }
@@ -195,7 +202,7 @@ static void import_global_pool(struct import *import)
 static void import_lrn(struct import *import)
 {
     struct graph *graph = import->graph;
-    struct value *x = channels_last(graph, import->in[0]);
+    struct value *x = widen(graph, channels_last(graph, import->in[0]));
     int32_t size = bounded(import, "size", attribute_int(import, "size", 0), 1);
     struct pool_attrs attrs = {
         .window.axes = {{size, 1, 1, (size - 1) / 2, size / 2}},
@@ -208,7 +215,8 @@ static void import_lrn(struct import *import)
                     attribute_float(import, "alpha", 1e-4));
     mean = with_number(graph, FN_ADD, mean, attribute_float(import, "bias", 1));
     mean = with_number(graph, FN_POW, mean, attribute_float(import, "beta", 0.75));
-    import->out[0] = channels_first(graph, build_binary(graph, FN_DIV, x, mean));
+    import->out[0] = channels_first(
+        graph, build_cast(graph, build_binary(graph, FN_DIV, x, mean), import->in[0]->dtype));
 }
 
 const struct onnx_op onnx_window_ops[] = {

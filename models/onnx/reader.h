@@ -13,6 +13,7 @@
 struct onnx_file {
     struct file file;
     Onnx__Model *model; /* has a graph */
+    bool refuses_external_data;
     struct arena arena;
     struct quota quota;
 };

@@ -4,7 +4,9 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/macros.h"
 
@@ -74,25 +76,71 @@ static enum status read_count(const Onnx__Tensor *tensor, const char *key, uint6
     return ST_OK;
 }
 
+static int folder_length(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash + 1 - path) : 0;
+}
+
+/* Whether a path with no links lies under the folder that holds `member`, once that is followed. */
+static bool lies_beside(const char *real_path, const char *member)
+{
+    char real_member[PATH_MAX];
+    return realpath(member, real_member) &&
+           strncmp(real_path, real_member, (size_t)folder_length(real_member)) == 0;
+}
+
+static bool lies_under(const char *real_path, const char *folder)
+{
+    char real_folder[PATH_MAX];
+    if (!realpath(folder, real_folder))
+        return false;
+
+    size_t length = strlen(real_folder);
+    return strncmp(real_path, real_folder, length) == 0 &&
+           (length == 1 || real_path[length] == '/' || !real_path[length]);
+}
+
+/* Links may lead anywhere under the model's folder, as those of a Kubernetes volume do, or under
+ * the folder that the model's own link leads to, as those of a hub's cache do. */
+static enum status locate_external(const char *model, const char *location, char *path,
+                                   struct error *err)
+{
+    char folder[PATH_MAX];
+    if (snprintf(path, PATH_MAX, "%.*s%s", folder_length(model), model, location) >= PATH_MAX ||
+        snprintf(folder, PATH_MAX, "%.*s.", folder_length(model), model) >= PATH_MAX)
+        return fail(err, ST_INVALID, "the path of its external data is too long");
+
+    /* What cannot be followed cannot be opened either, and that says why. */
+    char real_path[PATH_MAX];
+    bool is_inside =
+        !path_leaves_folder(location) &&
+        (realpath(path, real_path) ? lies_under(real_path, folder) || lies_beside(real_path, model)
+                                   : access(path, F_OK) != 0);
+    if (!is_inside)
+        return fail(err, ST_INVALID, "its external data, %.200s, is outside the model's folder",
+                    location);
+    return ST_OK;
+}
+
 static enum status read_external(const struct onnx_file *onnx, const Onnx__Tensor *tensor,
                                  struct weight *weight, struct error *err)
 {
+    if (onnx->refuses_external_data)
+        return fail(err, ST_INVALID,
+                    "the file needs external data, which an upload cannot bring; put it, with its "
+                    "data files, in a --model-repository folder");
+
     const char *location = find_entry(tensor, "location");
     if (!location || !*location)
         return fail(err, ST_INVALID, "its data is external, but it names no file");
-    if (path_leaves_folder(location))
-        return fail(err, ST_INVALID, "its external data, %.200s, is outside the model's folder",
-                    location);
 
     struct file_range range = {0, weight_bytes(weight)};
     TRY(read_count(tensor, "offset", &range.offset, err));
     TRY(read_count(tensor, "length", &range.size_bytes, err));
 
     char path[PATH_MAX];
-    const char *slash = strrchr(onnx->file.path, '/');
-    int folder_length = slash ? (int)(slash + 1 - onnx->file.path) : 0;
-    if (snprintf(path, sizeof path, "%.*s%s", folder_length, onnx->file.path, location) >= PATH_MAX)
-        return fail(err, ST_INVALID, "the path of its external data is too long");
+    TRY(locate_external(onnx->file.path, location, path, err));
 
     struct file file;
     enum status status = file_open(&file, path, err);

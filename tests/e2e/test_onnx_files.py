@@ -80,12 +80,12 @@ def test_typed_fields_weights_listed_as_inputs_and_unsorted_nodes(tmp_path):
 def test_every_missing_op_is_listed_once(tmp_path):
     model = parse_model(
         """g (float[1] x, bool c) => (float[1] y) {
-            a = Hardmax(x) b = Hardmax(a) d = com.example.Twist(b)
+            a = Unique(x) b = Unique(a) d = com.example.Twist(b)
             y = Loop(, c, d) <body = h (int64 i, bool k) => (bool k, float[1] z) { z = Det(d) }>
         }"""
     )
     message = (
-        "is not supported: it uses ops that tensord lacks: Hardmax, com.example.Twist, Loop, Det\n"
+        "is not supported: it uses ops that tensord lacks: Unique, com.example.Twist, Loop, Det\n"
     )
     assert message in load_error(tmp_path, model)
 

@@ -1,0 +1,110 @@
+/* nodes.c: hands each node of a graph its inputs, runs its importer, and names its outputs. */
+#include "base/macros.h"
+#include "models/onnx/loader.h"
+
+void forget_values(struct names *names)
+{
+    for (struct name *name = names->all; name; name = name->next) {
+        name->value = NULL;
+        name->is_output = false;
+    }
+}
+
+void name_value(struct graph *graph, struct name *name, struct value *value)
+{
+    if (!graph_is_ok(graph))
+        return;
+
+    name->value = value;
+    if (!value->name)
+        value->name = graph_text(graph, "%s", name->text);
+}
+
+struct value *find_value(struct loader *loader, const struct names *names, const char *text)
+{
+    struct graph *graph = loader->graph;
+    struct name *name = names_find(names, text);
+    if (!name)
+        return find_value(loader, names->outer, text);
+    if (name->value)
+        return name->value;
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+
+    if (!name->initializer)
+        return graph_fail(graph, ST_UNSUPPORTED,
+                          "'%.200s' is an optional output of %s, and that one is not supported",
+                          text, names->nodes[name->producer].node->op_type);
+
+    struct error cause;
+    struct weight *weight = &name->weight;
+    enum status status =
+        weight->blob ? ST_OK : onnx_read_weight(&loader->onnx, name->initializer, weight, &cause);
+    if (status != ST_OK)
+        return graph_fail(graph, status, "%s", cause.text);
+
+    struct value *value = graph_constant(graph, weight->dtype, &weight->shape, weight->blob);
+    name_value(graph, name, value);
+    return value;
+}
+
+static void collect_inputs(const struct names *names, const struct onnx_op *op,
+                           struct import *import)
+{
+    const Onnx__Node *node = import->node;
+    if (node->n_input < op->least_inputs || node->n_input > op->most_inputs) {
+        graph_fail(import->graph, ST_INVALID, "it cannot have %zu inputs", node->n_input);
+        return;
+    }
+
+    for (size_t i = 0; i < node->n_input; i++) {
+        if (*node->input[i])
+            import->in[i] = find_value(import->loader, names, node->input[i]);
+        else if (i < op->least_inputs || op->most_inputs == ANY_NUMBER)
+            graph_fail(import->graph, ST_INVALID, "its input %zu is missing", i);
+    }
+}
+
+static void add_node(struct loader *loader, const struct names *names,
+                     const struct listed_node *listed)
+{
+    const Onnx__Node *node = listed->node;
+    struct graph *graph = loader->graph;
+    const struct onnx_op *op = onnx_find_op(node, loader->config->plugins);
+    graph->scope = graph_text(graph, "%s '%.200s'", node->op_type, onnx_node_name(node));
+
+    size_t room = op->most_inputs == ANY_NUMBER ? node->n_input : op->most_inputs;
+    struct import import = {
+        .graph = graph,
+        .dims = graph->dims,
+        .onnx = &loader->onnx,
+        .plugins = loader->config->plugins,
+        .node = node,
+        .opset = loader->opset,
+        .variant = op->variant,
+        .in = graph_alloc(graph, room, sizeof *import.in),
+        .in_count = node->n_input,
+        .out = graph_alloc(graph, MAX(node->n_output, ALWAYS_OUTPUTS), sizeof *import.out),
+        .loader = loader,
+        .listed = listed,
+    };
+    if (import.in && import.out)
+        collect_inputs(names, op, &import);
+    if (!import.out || !graph_is_ok(graph))
+        return;
+
+    op->import(&import);
+    attributes_check_all_read(&import);
+    if (!import.out[0])
+        graph_fail(graph, ST_INVALID, "it has no value");
+
+    for (size_t i = 0; i < node->n_output; i++)
+        if (import.out[i] && *node->output[i])
+            name_value(graph, names_find(names, node->output[i]), import.out[i]);
+}
+
+void add_nodes(struct loader *loader, const struct names *names)
+{
+    for (size_t i = 0; i < names->order_count && graph_is_ok(loader->graph); i++)
+        add_node(loader, names, names->order[i]);
+}

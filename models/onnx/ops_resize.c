@@ -1,0 +1,335 @@
+/* ops_resize.c: ONNX's Resize, one axis at a time.
+ *
+ * Each output position has a coordinate in the input, and is a weighted sum of the taps around it.
+ * Coordinates and weights are FP64 values of the graph, so they fold where the sizes are fixed. */
+#include <math.h>
+
+#include "models/onnx/import.h"
+
+#define MAX_SCALE 65536
+#define MAX_SIMPLE_DENOMINATOR 1000
+
+enum mode {
+    NEAREST,
+    LINEAR,
+    CUBIC
+};
+enum mapping {
+    HALF_PIXEL,
+    HALF_PIXEL_SYMMETRIC,
+    PYTORCH_HALF_PIXEL,
+    ALIGN_CORNERS,
+    ASYMMETRIC
+};
+enum rounding {
+    ROUND_PREFER_FLOOR,
+    ROUND_PREFER_CEIL,
+    FLOOR,
+    CEIL
+};
+enum policy {
+    STRETCH,
+    NOT_LARGER,
+    NOT_SMALLER
+};
+
+struct resize {
+    struct graph *graph;
+    enum mode mode;
+    enum mapping mapping;
+    enum rounding rounding;
+    double cubic_a;
+    bool antialiases, excludes_outside;
+};
+
+/* The scale is a fraction, so that a coordinate which should be whole is. */
+struct scale {
+    const struct dim *over, *under;
+};
+
+struct stretch {
+    const struct dim *from, *to;
+    struct scale scale;
+};
+
+static struct value *real(struct graph *graph, const struct dim *size)
+{
+    return build_cast(graph, graph_size(graph, size), DT_F64);
+}
+
+static struct value *times_fraction(struct graph *graph, struct value *x, const struct dim *over,
+                                    const struct dim *under)
+{
+    return build_binary(graph, FN_DIV, build_binary(graph, FN_MUL, x, real(graph, over)),
+                        real(graph, under));
+}
+
+/* [to]: where each output position lies in the input. */
+static struct value *coordinates(const struct resize *resize, const struct stretch *stretch)
+{
+    struct graph *graph = resize->graph;
+    struct dim_table *dims = graph->dims;
+    const struct dim *last = dim_sub(dims, stretch->to, &dim_one);
+    struct scale scale = stretch->scale;
+    struct value *x = count_up(graph, DT_F64, stretch->to);
+
+    if (resize->mapping == ALIGN_CORNERS)
+        return times_fraction(graph, x, dim_sub(dims, stretch->from, &dim_one),
+                              dim_max(dims, last, &dim_one));
+    if (resize->mapping == ASYMMETRIC)
+        return times_fraction(graph, x, scale.under, scale.over);
+
+    x = times_fraction(graph, with_number(graph, FN_ADD, x, 0.5), scale.under, scale.over);
+    x = with_number(graph, FN_SUB, x, 0.5);
+    if (resize->mapping == PYTORCH_HALF_PIXEL)
+        return build_binary(graph, FN_MUL, x, real(graph, dim_less(dims, &dim_zero, last)));
+    if (resize->mapping == HALF_PIXEL)
+        return x;
+
+    struct value *covered =
+        times_fraction(graph, real(graph, stretch->to), scale.under, scale.over);
+    struct value *margin = build_binary(graph, FN_SUB, real(graph, stretch->from), covered);
+    return build_binary(graph, FN_ADD, x, scale_by(graph, margin, 0.5));
+}
+
+static struct value *nearest(const struct resize *resize, struct value *x)
+{
+    static const double shifts[] = {
+        [ROUND_PREFER_FLOOR] = -0.5, [ROUND_PREFER_CEIL] = 0.5, [FLOOR] = 0, [CEIL] = 0};
+    x = with_number(resize->graph, FN_ADD, x, shifts[resize->rounding]);
+    if (resize->rounding == CEIL || resize->rounding == ROUND_PREFER_FLOOR)
+        return round_up(resize->graph, x);
+    return build_unary(resize->graph, FN_FLOOR, x);
+}
+
+/* The weight of a tap at that distance. */
+static struct value *filter(const struct resize *resize, struct value *distance)
+{
+    struct graph *graph = resize->graph;
+    struct value *less_one = with_number(graph, FN_SUB, distance, 1);
+    if (resize->mode == LINEAR)
+        return build_unary(graph, FN_RELU, build_unary(graph, FN_NEG, less_one));
+
+    /* (d - 1) ((a + 2) d^2 - d - 1) up to 1, and (d - 1) a (d - 2)^2 up to 2. */
+    struct value *near =
+        with_number(graph, FN_SUB, scale_by(graph, distance, resize->cubic_a + 2), 1);
+    near = with_number(graph, FN_SUB, build_binary(graph, FN_MUL, near, distance), 1);
+    struct value *far = with_number(graph, FN_MIN, with_number(graph, FN_SUB, distance, 2), 0);
+    far = scale_by(graph, build_binary(graph, FN_MUL, far, far), resize->cubic_a);
+    return build_binary(graph, FN_MUL, less_one,
+                        build_where(graph, with_number(graph, FN_LESS, distance, 1), near, far));
+}
+
+static struct value *keep_inside(struct graph *graph, struct value *positions,
+                                 const struct dim *size)
+{
+    struct value *last = real(graph, dim_sub(graph->dims, size, &dim_one));
+    return build_binary(graph, FN_MIN, with_number(graph, FN_MAX, positions, 0), last);
+}
+
+static struct value *pick(struct graph *graph, struct value *x, int axis, struct value *positions)
+{
+    return build_gather(graph, &op_gather, x, build_cast(graph, positions, DT_I64), axis);
+}
+
+static struct value *interpolate(const struct resize *resize, struct value *x, int axis,
+                                 const struct stretch *stretch)
+{
+    /* Against aliasing, the filter is as much wider as the result is smaller. */
+    struct graph *graph = resize->graph;
+    struct dim_table *dims = graph->dims;
+    const struct dim *over = stretch->scale.over;
+    const struct dim *under =
+        resize->antialiases ? dim_max(dims, over, stretch->scale.under) : over;
+    const struct dim *radius = dim_constant(dims, resize->mode == CUBIC ? 2 : 1);
+    if (resize->antialiases)
+        radius = dim_div(
+            dims, dim_add(dims, dim_mul(dims, radius, under), dim_sub(dims, over, &dim_one)), over);
+
+    /* [to,taps] */
+    struct value *center = insert_axis(graph, coordinates(resize, stretch), 1);
+    struct value *offsets =
+        build_binary(graph, FN_SUB, count_up(graph, DT_F64, dim_add(dims, radius, radius)),
+                     real(graph, dim_sub(dims, radius, &dim_one)));
+    struct value *taps = build_binary(graph, FN_ADD, build_unary(graph, FN_FLOOR, center), offsets);
+    struct value *inside = keep_inside(graph, taps, stretch->from);
+
+    struct value *distance = build_unary(graph, FN_ABS, build_binary(graph, FN_SUB, taps, center));
+    struct value *weights = filter(
+        resize, resize->antialiases ? times_fraction(graph, distance, over, under) : distance);
+    if (resize->excludes_outside)
+        weights = build_where(graph, build_binary(graph, FN_EQUAL, taps, inside), weights,
+                              graph_scalar(graph, DT_F64, 0));
+    if (resize->excludes_outside || resize->antialiases)
+        weights =
+            build_binary(graph, FN_DIV, weights, reduce_axes(graph, weights, REDUCE_SUM, 1U << 1));
+
+    x = pick(graph, x, axis, inside);
+    weights = align_at(graph, build_cast(graph, weights, x->dtype), axis, x->shape.rank);
+    x = reduce_axes(graph, build_binary(graph, FN_MUL, x, weights), REDUCE_SUM, 1U << (axis + 1));
+    return drop_axes(graph, x, 1U << (axis + 1));
+}
+
+static bool changes(const struct stretch *stretch)
+{
+    return stretch->scale.over != stretch->scale.under;
+}
+
+static struct value *resize_axis(const struct resize *resize, struct value *x, int axis,
+                                 const struct stretch *stretch)
+{
+    struct graph *graph = resize->graph;
+    graph_require(graph, dim_less_equal(graph->dims, &dim_zero, stretch->to), x, NULL,
+                  "no new size may be negative");
+    if (resize->mode != NEAREST)
+        return interpolate(resize, x, axis, stretch);
+    return pick(graph, x, axis,
+                keep_inside(graph, nearest(resize, coordinates(resize, stretch)), stretch->from));
+}
+
+/* `stretches` has an entry for each axis, zeroed where that stays. */
+static struct value *resize_all(const struct resize *resize, struct value *x,
+                                const struct stretch *stretches)
+{
+    struct graph *graph = resize->graph;
+    enum dtype dtype = x->dtype;
+    int rank = x->shape.rank;
+    if (resize->mode != NEAREST && require_floats(graph, &(struct node){.in = {x}}))
+        x = widen(graph, x);
+
+    /* With the channels last, as convolutions have them, a look-up moves whole pixels. */
+    bool moves_channels = rank > 2 && !changes(&stretches[1]);
+    x = moves_channels ? move_axis(graph, x, 1, rank - 1) : x;
+    for (int axis = rank - 1; axis >= 0; axis--)
+        if (changes(&stretches[axis]))
+            x = resize_axis(resize, x, axis - (moves_channels && axis > 1), &stretches[axis]);
+    return build_cast(graph, moves_channels ? move_axis(graph, x, rank - 1, 1) : x, dtype);
+}
+
+/* Sizes */
+
+/* The fraction that was rounded to this float: 0.7 is meant to make 7 of 10, not 6. */
+static struct scale as_fraction(struct dim_table *dims, float scale)
+{
+    int64_t under = 1;
+    while (under <= MAX_SIMPLE_DENOMINATOR &&
+           (float)(round(scale * (double)under) / (double)under) != scale)
+        under++;
+    if (under > MAX_SIMPLE_DENOMINATOR)
+        under = INT64_C(1) << (23 - ilogbf(scale));
+    return (struct scale){dim_constant(dims, llround(scale * (double)under)),
+                          dim_constant(dims, under)};
+}
+
+static void read_scales(struct import *import, const struct value *scales,
+                        const struct integers *axes, struct stretch *stretches)
+{
+    struct graph *graph = import->graph;
+    struct dim_table *dims = import->dims;
+    if (scales->kind != VALUE_CONSTANT)
+        graph_fail(graph, ST_UNSUPPORTED, "its scales must be constant");
+    require_vector(graph, import->in[0], scales, dim_constant(dims, axes->count),
+                   "it needs one scale for each axis");
+
+    for (int i = 0; i < axes->count && graph_is_ok(graph); i++) {
+        struct tensor numbers = value_tensor(scales);
+        double number = element_load_double(numbers.data, numbers.dtype, i * numbers.strides[0]);
+        if (!(number >= 1.0 / MAX_SCALE && number <= MAX_SCALE) ||
+            (import->opset < 11 && number < 1)) {
+            graph_fail(graph, ST_UNSUPPORTED, "a scale of %g is not supported", number);
+            return;
+        }
+
+        struct scale scale = as_fraction(dims, (float)number);
+        const struct dim *from = import->in[0]->shape.at[axes->at[i]->low];
+        stretches[axes->at[i]->low] = (struct stretch){
+            from, dim_div(dims, dim_mul(dims, from, scale.over), scale.under), scale};
+    }
+}
+
+/* Gives every axis the smallest of their scales, or the largest. */
+static void keep_aspect(struct dim_table *dims, enum policy policy, const struct integers *axes,
+                        struct stretch *stretches)
+{
+    struct scale best = stretches[axes->at[0]->low].scale;
+    for (int i = 1; i < axes->count; i++) {
+        struct scale scale = stretches[axes->at[i]->low].scale;
+        const struct dim *own = dim_mul(dims, scale.over, best.under);
+        const struct dim *other = dim_mul(dims, best.over, scale.under);
+        const struct dim *wins =
+            policy == NOT_LARGER ? dim_less(dims, own, other) : dim_less(dims, other, own);
+        best = (struct scale){dim_select(dims, wins, scale.over, best.over),
+                              dim_select(dims, wins, scale.under, best.under)};
+    }
+
+    for (int i = 0; i < axes->count; i++) {
+        struct stretch *stretch = &stretches[axes->at[i]->low];
+        const struct dim *scaled =
+            dim_mul(dims, stretch->from, dim_add(dims, best.over, best.over));
+        stretch->to =
+            dim_div(dims, dim_add(dims, scaled, best.under), dim_add(dims, best.under, best.under));
+        stretch->scale = best;
+    }
+}
+
+static void read_sizes(struct import *import, const struct integers *axes, enum policy policy,
+                       struct stretch *stretches)
+{
+    struct integers sizes = import_integers(import, 3, "sizes");
+    if (sizes.count != axes->count || sizes.count == 0)
+        graph_fail(import->graph, ST_INVALID, "it has %d sizes for %d axes", sizes.count,
+                   axes->count);
+    if (!graph_is_ok(import->graph))
+        return;
+
+    for (int i = 0; i < axes->count; i++) {
+        const struct dim *from = import->in[0]->shape.at[axes->at[i]->low];
+        stretches[axes->at[i]->low] = (struct stretch){from, sizes.at[i], {sizes.at[i], from}};
+    }
+    if (policy != STRETCH)
+        keep_aspect(import->dims, policy, axes, stretches);
+}
+
+/* Before opset 11, and in Upsample, the scales are input 1 and there is little to choose. */
+static void import_resize(struct import *import)
+{
+    static const char *const modes[] = {"nearest", "linear", "cubic", NULL};
+    static const char *const mappings[] = {"half_pixel",         "half_pixel_symmetric",
+                                           "pytorch_half_pixel", "align_corners",
+                                           "asymmetric",         NULL};
+    static const char *const roundings[] = {"round_prefer_floor", "round_prefer_ceil", "floor",
+                                            "ceil", NULL};
+    static const char *const policies[] = {"stretch", "not_larger", "not_smaller", NULL};
+
+    bool is_old = import->opset < 11;
+    struct resize resize = {
+        .graph = import->graph,
+        .mode = (enum mode)attribute_choice(import, "mode", modes),
+        .mapping = is_old ? ASYMMETRIC
+                          : (enum mapping)attribute_choice(import, "coordinate_transformation_mode",
+                                                           mappings),
+        .rounding =
+            is_old ? FLOOR : (enum rounding)attribute_choice(import, "nearest_mode", roundings),
+        .cubic_a = attribute_float(import, "cubic_coeff_a", -0.75),
+        .antialiases = attribute_int(import, "antialias", 0),
+        .excludes_outside = attribute_int(import, "exclude_outside", 0),
+    };
+    attribute_ignore(import, "extrapolation_value"); /* like `roi`, for a mapping that is refused */
+    enum policy policy =
+        (enum policy)attribute_choice(import, "keep_aspect_ratio_policy", policies);
+
+    struct stretch stretches[MAX_RANK] = {0};
+    struct integers axes = import_axis_list(import, 4, import->in[0]->shape.rank);
+    const struct value *scales = import->in[is_old ? 1 : 2];
+    if (scales && value_elements(scales) != 0)
+        read_scales(import, scales, &axes, stretches);
+    else
+        read_sizes(import, &axes, policy, stretches);
+    import->out[0] = resize_all(&resize, import->in[0], stretches);
+}
+
+const struct onnx_op onnx_resize_ops[] = {
+    {"Resize", 1, 4, import_resize, 0},
+    {"Upsample", 1, 4, import_resize, 0},
+    {0},
+};
