@@ -91,6 +91,33 @@ static enum status assign(struct search *search, const char *word, struct error 
     return ST_INVALID;
 }
 
+/* The length of the first input that has the word in its name: its last axis that may vary, but
+ * for the leading one. NULL if there is none. */
+static const struct dim *length_of(const struct contract *contract, const char *word)
+{
+    for (size_t i = 0; i < contract->input_count; i++) {
+        const struct terminal *input = &contract->inputs[i];
+        for (int axis = input->shape.rank - 1; axis > 0 && strcasestr(input->name, word); axis--)
+            if (input->shape.at[axis]->kind == DIM_SYMBOL)
+                return input->shape.at[axis];
+    }
+    return NULL;
+}
+
+/* A decoder's mask covers its past keys and its new tokens. No guard says so where the model only
+ * looks positions up in it. */
+static void guess_mask_length(struct search *search)
+{
+    const struct dim *mask = length_of(search->contract, "mask");
+    const struct dim *past = length_of(search->contract, "past");
+    const struct dim *tokens = length_of(search->contract, "input");
+    if (!mask || !past || mask == past || mask == tokens || !search->is_free[mask->index])
+        return;
+
+    int64_t new_count = tokens ? search->values[tokens->index] : 1;
+    set_symbol(search, mask, search->values[past->index] + new_count, true);
+}
+
 /* Also brings the values that follow from the symbols up to date. */
 static size_t count_broken_guards(struct search *search)
 {
@@ -155,6 +182,7 @@ enum status choose_sizes(const struct contract *contract, const struct tensor *i
         if (tensor_is_present(&inputs[i]))
             learn_from_input(&search, &contract->inputs[i], &inputs[i]);
 
+    guess_mask_length(&search);
     satisfy_guards(&search);
     *out = search.values;
     return ST_OK;
