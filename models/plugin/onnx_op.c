@@ -75,6 +75,7 @@ static void import_custom(struct import *import)
     const struct plugin_op *op = plugins_find(import->plugins, node->domain, node->op_type);
     check_counts(import, &op->definition);
     const void *parameters = read_parameters(import, &op->definition);
+    attributes_check_all_read(import); /* a misspelt one is why inference would fail */
     if (!graph_is_ok(import->graph))
         return;
 
