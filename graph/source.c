@@ -77,6 +77,10 @@ static struct value *make_unique(struct graph *graph, struct value *value)
     struct value *twin = table_find(&graph->unique_sources, hash, is_same_source, value);
     if (twin)
         return twin;
+
+    /* A strided constant must not stand in for the dense copy that a reshape makes of it. */
+    if (value->view && !view_is_dense(graph->dims, value->view))
+        return value;
     if (!table_add(&graph->unique_sources, &graph->arena, hash, value))
         return graph_fail(graph, ST_UNAVAILABLE, "out of memory");
     return value;

@@ -65,35 +65,49 @@ static struct value *to_channels_first(struct graph *graph, struct value *x)
     return build_transpose(graph, x, permutation);
 }
 
-/* Renumbers the axes that the draft names. Returns a bit for each input that is an image, and 0 if
- * the op cannot work in another order. */
-static unsigned renumber_axes(struct node *draft, int rank)
+static unsigned stored_axes(unsigned axes, int rank)
 {
-    const unsigned all_inputs = (1U << MAX_INPUTS) - 1;
-    const struct op *op = draft->op;
+    unsigned stored = 0;
+    for (int i = 0; i < rank; i++)
+        stored |= (axes >> i & 1) << stored_axis(i, rank);
+    return stored;
+}
+
+static struct dims stored_order(const struct dim *const *list, int rank)
+{
+    struct dims stored = {.rank = rank};
+    for (int i = 0; i < rank; i++)
+        stored.at[stored_axis(i, rank)] = list[i];
+    return stored;
+}
+
+/* A bit for each input that is an image; 0 if the op cannot work in another order. */
+static unsigned image_inputs(const struct node *node)
+{
+    const struct op *op = node->op;
+    if (op == &op_elementwise || op == &op_concat)
+        return (1U << MAX_INPUTS) - 1;
+    if (op == &op_gather)
+        return node->in[1]->shape.rank == 1;
+    return op == &op_reduce || op == &op_slice || op == &op_pad;
+}
+
+static void renumber_axes(struct graph *graph, struct node *draft, int rank)
+{
     union op_attrs *attrs = &draft->attrs.kernel;
+    draft->shape = stored_order(draft->out[0]->shape.at, rank);
 
-    if (op == &op_concat || (op == &op_gather && draft->in[1]->shape.rank == 1)) {
+    if (draft->op == &op_concat || draft->op == &op_gather) {
         attrs->axis = stored_axis(attrs->axis, rank);
-        return op->moved_inputs;
-    }
-
-    if (op == &op_reduce) {
-        unsigned axes = attrs->reduce.axes;
-        attrs->reduce.axes = 0;
-        for (int i = 0; i < rank; i++)
-            attrs->reduce.axes |= (axes >> i & 1) << stored_axis(i, rank);
-        return 1;
-    }
-
-    if (op == &op_slice) {
-        const struct dims shape = draft->shape;
-        for (int i = 0; i < rank; i++)
-            draft->shape.at[stored_axis(i, rank)] = shape.at[i];
+    } else if (draft->op == &op_reduce) {
+        attrs->reduce.axes = stored_axes(attrs->reduce.axes, rank);
+    } else if (draft->op == &op_slice) {
         draft->attrs.slice.axis = stored_axis((int)draft->attrs.slice.axis, rank);
-        return 1;
+    } else if (draft->op == &op_pad) {
+        struct dims before = stored_order(draft->in[2]->contents, rank);
+        draft->in[2] = graph_sizes(graph, DT_I64, &(struct shape){1, {rank}}, before.at);
+        attrs->pad.axes = stored_axes(attrs->pad.axes, rank);
     }
-    return op == &op_elementwise ? all_inputs : 0;
 }
 
 struct value *rule_keep_channels_last(struct graph *graph, const struct node *node,
@@ -101,8 +115,7 @@ struct value *rule_keep_channels_last(struct graph *graph, const struct node *no
 {
     (void)original;
     int rank = node->out[0]->shape.rank;
-    struct node draft = *node;
-    unsigned images = renumber_axes(&draft, rank);
+    unsigned images = image_inputs(node);
 
     bool has_transpose = false;
     for (int i = 0; i < MAX_INPUTS; i++)
@@ -110,6 +123,8 @@ struct value *rule_keep_channels_last(struct graph *graph, const struct node *no
     if (!has_transpose)
         return NULL;
 
+    struct node draft = *node;
+    renumber_axes(graph, &draft, rank);
     for (int i = 0; i < MAX_INPUTS; i++)
         if (images >> i & 1 && node->in[i])
             draft.in[i] = to_channels_last(graph, node->in[i], rank);

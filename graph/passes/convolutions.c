@@ -21,6 +21,55 @@ static const struct node *open_conv(const struct node *reader, int input)
     return is_open ? conv : NULL;
 }
 
+static bool widen(int32_t *padding, const struct dim *more)
+{
+    if (!dim_is_constant(more) || more->low < 0 || more->low > WINDOW_MAX_SIZE - *padding)
+        return false;
+    *padding += (int32_t)more->low;
+    return true;
+}
+
+/* Axis i of the window's image is axis order[i] of the pad's, or axis i if there is no order. */
+static bool add_padding(struct dim_table *dims, const struct node *pad, const int *order,
+                        struct window *window)
+{
+    int rank = pad->shape.rank;
+    for (int i = 0; i < rank; i++) {
+        int axis = order ? order[i] : i;
+        if (!(pad->attrs.kernel.pad.axes >> axis & 1))
+            continue;
+
+        const struct dim *before = pad->in[2]->contents[axis];
+        const struct dim *both = dim_sub(dims, pad->shape.at[axis], pad->in[0]->shape.at[axis]);
+        if (i == 0 || i == rank - 1 || !widen(&window->axes[i - 1].before, before) ||
+            !widen(&window->axes[i - 1].after, dim_sub(dims, both, before)))
+            return false;
+    }
+    return true;
+}
+
+struct value *rule_fold_padding(struct graph *graph, const struct node *node,
+                                const struct node *original)
+{
+    (void)original;
+    if (node->op != &op_conv || node->attrs.kernel.conv.window.padding != PADDING_EXPLICIT)
+        return NULL;
+
+    /* A model's first layer pads the image before it is channels-last. */
+    const struct node *transpose = value_producer(node->in[0], &op_transpose);
+    const struct node *pad = value_producer((transpose ? transpose : node)->in[0], &op_pad);
+    const int *order = transpose ? transpose->attrs.permutation : NULL;
+
+    double fill;
+    struct node draft = *node;
+    if (!pad || pad->attrs.kernel.pad.mode != PAD_CONSTANT || !value_is_scalar(pad->in[1], &fill) ||
+        fill != 0 || !add_padding(graph->dims, pad, order, &draft.attrs.kernel.conv.window))
+        return NULL;
+
+    draft.in[0] = order ? build_transpose(graph, pad->in[0], order) : pad->in[0];
+    return graph_add(graph, &draft);
+}
+
 static struct value *as_channel_vector(struct graph *graph, struct value *constant,
                                        const struct value *image)
 {

@@ -39,6 +39,7 @@ rule rule_fuse_activation;
 rule rule_fuse_residual;
 rule rule_merge_projections;
 rule rule_keep_channels_last;
+rule rule_fold_padding;
 rule rule_fold_channel_constants;
 rule rule_fuse_conv_residual;
 rule rule_fuse_conv_activation;

@@ -114,15 +114,16 @@ static bool is_at_least(const struct view *function, int64_t low)
     return function->offset->low >= low;
 }
 
-/* Whether every element is in [0, limit). */
-static bool is_within(struct dim_table *dims, const struct view *function, const struct dim *limit)
+/* 1 where the last element is below `limit`, else 0. */
+static const struct dim *ends_below(struct dim_table *dims, const struct view *function,
+                                    const struct dim *limit)
 {
     const struct dim *last = function->offset;
     for (int i = 0; i < function->shape.rank; i++) {
         const struct dim *steps = dim_sub(dims, function->shape.at[i], &dim_one);
         last = dim_add(dims, last, dim_mul(dims, steps, function->strides[i]));
     }
-    return is_at_least(function, 0) && dim_less(dims, last, limit) == &dim_one;
+    return dim_less(dims, last, limit);
 }
 
 static struct value *resolve_comparison(struct graph *graph, const struct node *node)
@@ -140,28 +141,51 @@ static struct value *resolve_comparison(struct graph *graph, const struct node *
     return build_expand(graph, graph_scalar(graph, DT_BOOL, 1), &result->shape);
 }
 
-/* `place` says which position of the data's first `axes` axes, taken as one, each index picks. */
+/* Takes over from a look-up the check of its indices. */
+static void require_in_range(struct graph *graph, const struct node *node, const struct dim *holds)
+{
+    graph_require(graph, holds, node->in[0], node->out[0],
+                  "the first is too short for the positions that the second takes from it");
+}
+
+/* `place` says which position of the data's first `axes` axes, taken as one, each index picks. It
+ * must take every row in order, but may take only the start of each: with past keys, the length of
+ * a mask is a size of its own. */
 static struct value *resolve_lookup(struct graph *graph, const struct node *node, int axes,
                                     const struct view *place)
 {
     struct dim_table *dims = graph->dims;
     struct value *data = node->in[0];
+    const struct dims *result = &node->out[0]->shape;
 
-    /* The result's shape, with 1 wherever the place does not move. */
-    struct dims narrow = node->out[0]->shape;
+    /* The data in the result's shape, with 1 wherever the place does not move. */
+    struct dims narrow = *result;
     const struct dim *covered = &dim_one;
+    int moving[MAX_RANK];
+    int count = 0;
     for (int i = place->shape.rank - 1; i >= 0; i--) {
-        if (place->strides[i] == &dim_zero || place->shape.at[i] == &dim_one)
+        if (place->strides[i] == &dim_zero || place->shape.at[i] == &dim_one) {
             narrow.at[i] = &dim_one;
-        else if (place->strides[i] == covered)
-            covered = dim_mul(dims, covered, place->shape.at[i]);
-        else
-            return NULL;
-    }
+            continue;
+        }
 
+        if (count == 1 && place->strides[i]->kind == DIM_SYMBOL)
+            covered = narrow.at[moving[0]] = place->strides[i];
+        if (place->strides[i] != covered)
+            return NULL;
+        covered = dim_mul(dims, covered, place->shape.at[i]);
+        moving[count++] = i;
+    }
     if (place->offset != &dim_zero || covered != dims_product(dims, &data->shape, 0, axes))
         return NULL;
-    return build_expand(graph, build_reshape(graph, data, &narrow), &node->out[0]->shape);
+
+    data = build_reshape(graph, data, &narrow);
+    if (count > 0) {
+        const struct dim *taken = result->at[moving[0]];
+        require_in_range(graph, node, dim_less_equal(dims, taken, narrow.at[moving[0]]));
+        data = build_slice(graph, data, moving[0], &dim_zero, taken, 1);
+    }
+    return build_expand(graph, data, result);
 }
 
 /* Its indices are a stack of one function for each axis. */
@@ -177,15 +201,22 @@ static struct value *resolve_gather_nd(struct graph *graph, const struct node *n
     struct dims shape = node->in[1]->shape;
     shape.rank--;
     struct view place = uniform(&shape, &dim_zero);
+    const struct dim *is_in_range = &dim_one;
     for (int i = 0; i < axes; i++) {
         struct view index;
         if (!stack->in[i] || !read_affine(graph, stack->in[i], 0, &index) ||
             index.shape.at[--index.shape.rank] != &dim_one || !dims_equal(&index.shape, &shape) ||
-            !is_within(dims, &index, data->at[i]))
+            !is_at_least(&index, 0))
             return NULL;
+        is_in_range = dim_min(dims, is_in_range, ends_below(dims, &index, data->at[i]));
         accumulate(dims, &place, &index, dims_product(dims, data, i + 1, axes));
     }
-    return resolve_lookup(graph, node, axes, &place);
+
+    struct value *result =
+        is_in_range == &dim_zero ? NULL : resolve_lookup(graph, node, axes, &place);
+    if (result)
+        require_in_range(graph, node, is_in_range);
+    return result;
 }
 
 struct value *rule_resolve_positions(struct graph *graph, const struct node *node,

@@ -151,9 +151,9 @@ def test_padding_is_never_read_unless_an_output_depends_on_it(exports, path):
     assert same_bits(short, {name: y[1:2] for name, y in expected.items()})
 
 
-@exports_of(*ENCODERS, *CONVOLUTIONAL, "dinov2", "gpt2", "vit", "whisper")
+@exports_of(*TRANSFORMERS, *CONVOLUTIONAL)
 def test_rows_are_items_and_keep_their_bits_alone(exports, path):
-    inputs = sample_inputs(runtime_session(path), batch=3, sequence=9, height=20, width=12)
+    inputs = sample_inputs(runtime_session(path), batch=3, sequence=9, past=2, height=20, width=12)
     before = exports.metric("nv_inference_count", model=path.stem)
     together = infer(exports.client(), path.stem, inputs)
     assert exports.metric("nv_inference_count", model=path.stem) == before + 3
@@ -165,6 +165,17 @@ def test_rows_are_items_and_keep_their_bits_alone(exports, path):
 @exports_of(*ENCODERS, "gpt2")
 def test_a_sequence_past_the_last_position_is_refused(exports, path):
     assert "too long" in refusal(exports.client(), path.stem, tokens(1, 41))
+
+
+@exports_of("gpt2past")
+def test_a_mask_must_cover_the_past_too(exports, path):
+    session = runtime_session(path)
+    inputs = sample_inputs(session, sequence=4, past=3)
+    mask = inputs["attention_mask"]
+    assert "too short" in refusal(
+        exports.client(), path.stem, inputs | {"attention_mask": mask[:, :6]}
+    )
+    assert_matches(exports, path, session, inputs | {"attention_mask": np.tile(mask, 2)})
 
 
 def export_checkpoint(architecture, hub_id):

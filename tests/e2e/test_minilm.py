@@ -5,18 +5,21 @@ import shutil
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 from daemon import Daemon
 from serving import (
     concurrently,
     hub_file,
     infer,
+    parse_model,
     plan_of,
     queued_together,
     refusal,
     run_session,
     runtime_session,
     same_bits,
+    save_model,
 )
 from wire import one_stream_flags
 
@@ -101,6 +104,36 @@ def test_each_layer_is_seven_steps(minilm):
     assert all(step["layout"] == "packed" for step in steps[-43:] if step["op"] == "linear")
     assert all(step["kernel"] != "reference" for step in steps[-43:])
     assert len(steps) <= 43 + 9
+
+
+MEAN_POOLING = """
+g () => (float[batch_size, 384] mean) {
+    column = Unsqueeze<axes = [2]>(attention_mask)
+    weights = Cast<to = 1>(column)
+    kept = Mul(last_hidden_state, weights)
+    sum = ReduceSum<axes = [1], keepdims = 0>(kept)
+    count = ReduceSum<axes = [1], keepdims = 0>(weights)
+    mean = Div(sum, count)
+}"""
+
+
+def test_pooled_rows_cost_only_their_real_tokens(path, tmp_path):
+    model, head = onnx.load(path), parse_model(MEAN_POOLING, opset=11).graph
+    model.graph.node.extend(head.node)
+    model.graph.output.extend(head.output)
+    pooled = save_model(tmp_path, "pooled", model)
+
+    lengths = np.array([[48], [3], [17], [1], [9], [30], [5], [12]])
+    inputs = tokens(8, 48) | {"attention_mask": (np.arange(48) < lengths).astype(np.int64)}
+    with Daemon("--model", pooled, "--device", "cpu", "--max-batch-tokens", 150) as daemon:
+        got = infer(daemon.client(), "pooled", inputs, ["mean"])["mean"]
+        assert daemon.metric("nv_inference_exec_count", model="pooled") == 1
+
+        infer(daemon.client(), "pooled", inputs, ["last_hidden_state"])
+        assert daemon.metric("nv_inference_exec_count", model="pooled") >= 1 + 3
+
+    expected = run_session(runtime_session(pooled), inputs)["mean"]
+    np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5, strict=True)
 
 
 def test_the_file_is_never_read_again(path, tmp_path):
