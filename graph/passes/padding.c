@@ -302,6 +302,11 @@ static bool prove_graph(const struct proof *proof, const struct value *mask)
     for (size_t i = 0; i < graph->node_count; i++)
         if (!prove_node(proof, graph->nodes[i]))
             return false;
+
+    /* Rows are cut by the shapes that the contract states. */
+    for (size_t i = 0; i < graph->contract->output_count; i++)
+        if (!dims_equal(&graph->outputs[i]->shape, &graph->contract->outputs[i].shape))
+            return false;
     return true;
 }
 

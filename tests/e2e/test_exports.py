@@ -160,6 +160,7 @@ def test_rows_are_items_and_keep_their_bits_alone(exports, path):
 
     alone = infer(exports.client(), path.stem, {name: x[1:2] for name, x in inputs.items()})
     assert same_bits(alone, {name: y[1:2] for name, y in together.items()})
+    assert all(np.abs(y[0] - y[1]).max() > 1e-2 for y in together.values()), "the input is ignored"
 
 
 @exports_of(*ENCODERS, "gpt2")
