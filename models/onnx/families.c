@@ -1,7 +1,7 @@
 /* families.c: finds an ONNX op among the tables of importers. */
 #include <string.h>
 
-#include "models/onnx/import.h"
+#include "models/onnx/loader.h"
 #include "models/plugin/onnx_op.h"
 
 const struct onnx_family onnx_families[] = {
@@ -27,10 +27,12 @@ bool onnx_is_standard_domain(const char *domain)
     return !*domain || strcmp(domain, "ai.onnx") == 0;
 }
 
-const struct onnx_op *onnx_find_op(const Onnx__Node *node, const struct plugin_set *plugins)
+const struct onnx_op *onnx_find_op(const struct loader *loader, const Onnx__Node *node)
 {
-    if (plugins_find(plugins, node->domain, node->op_type))
+    if (plugins_find(loader->config->plugins, node->domain, node->op_type))
         return &onnx_plugin_op;
+    if (function_find(loader, node))
+        return &onnx_call_op;
 
     const char *domain = onnx_is_standard_domain(node->domain) ? "" : node->domain;
     for (const struct onnx_family *family = onnx_families; family->title; family++)
@@ -40,13 +42,20 @@ const struct onnx_op *onnx_find_op(const Onnx__Node *node, const struct plugin_s
     return NULL;
 }
 
-/* Adds " NAME," for each op that is not in the list yet. The reader has bounded the depth. */
-static void list_missing_ops(const Onnx__Graph *graph, const struct plugin_set *plugins,
+/* Adds " NAME," for each op that is not in the list yet. The reader has bounded how deep graphs
+ * nest, and calls that go too deep fail when they are imported. */
+static void list_missing_ops(const struct loader *loader, const Onnx__Graph *graph, int depth,
                              struct error *list)
 {
     for (size_t i = 0; i < graph->n_node; i++) {
         const Onnx__Node *node = graph->node[i];
-        if (!onnx_find_op(node, plugins)) {
+        const struct onnx_op *op = onnx_find_op(loader, node);
+        struct local_function *function = op == &onnx_call_op ? function_find(loader, node) : NULL;
+
+        if (function && !function->is_checked && depth < MAX_CALL_DEPTH) {
+            function->is_checked = true;
+            list_missing_ops(loader, &function->body, depth + 1, list);
+        } else if (!op) {
             struct error entry;
             error_set(&entry, " %.60s%s%.60s,", node->domain, *node->domain ? "." : "",
                       node->op_type);
@@ -56,15 +65,14 @@ static void list_missing_ops(const Onnx__Graph *graph, const struct plugin_set *
 
         for (size_t j = 0; j < node->n_attribute; j++)
             if (node->attribute[j]->g)
-                list_missing_ops(node->attribute[j]->g, plugins, list);
+                list_missing_ops(loader, node->attribute[j]->g, depth, list);
     }
 }
 
-enum status onnx_check_ops(const Onnx__Graph *graph, const struct plugin_set *plugins,
-                           struct error *err)
+enum status onnx_check_ops(const struct loader *loader, struct error *err)
 {
     struct error list = {""};
-    list_missing_ops(graph, plugins, &list);
+    list_missing_ops(loader, loader->onnx.model->graph, 0, &list);
     if (!*list.text)
         return ST_OK;
     return fail(err, ST_UNSUPPORTED, "it uses ops that tensord lacks:%.*s",

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "models/onnx/weights.h"
+#include "models/onnx/loader.h"
 
 #define MAX_ATTRIBUTES 64
 
@@ -15,7 +15,7 @@ static const Onnx__Attribute *mark_read(struct import *import, const char *name)
     for (size_t i = 0; i < MIN(import->node->n_attribute, MAX_ATTRIBUTES); i++) {
         if (strcmp(import->node->attribute[i]->name, name) == 0) {
             import->read_attributes |= UINT64_C(1) << i;
-            return import->node->attribute[i];
+            return resolve_attribute(import->loader->call, import->node->attribute[i]);
         }
     }
     return NULL;

@@ -30,6 +30,7 @@ struct import {
     const struct listed_node *listed;
 };
 
+/* As `most_inputs`: none may be left out, unless `least_inputs` is 0. */
 #define ANY_NUMBER SIZE_MAX
 
 struct onnx_op {
@@ -52,13 +53,6 @@ extern const struct onnx_op onnx_activation_ops[], onnx_arrange_ops[], onnx_atte
     onnx_window_ops[];
 
 bool onnx_is_standard_domain(const char *domain);
-
-/* NULL if the op is not supported. */
-const struct onnx_op *onnx_find_op(const Onnx__Node *node, const struct plugin_set *plugins);
-
-/* Refuses a graph that has unsupported ops, and lists them all. */
-MUST_CHECK enum status onnx_check_ops(const Onnx__Graph *graph, const struct plugin_set *plugins,
-                                      struct error *err);
 
 /* Attributes */
 

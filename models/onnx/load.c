@@ -106,6 +106,7 @@ static enum status build_graph(struct loader *loader, struct error *err)
     if (!graph)
         return fail_no_memory(err);
 
+    loader->imported_nodes = 0;
     forget_values(&loader->names);
     const Onnx__Graph *source = loader->onnx.model->graph;
     for (size_t i = 0; i < source->n_input && graph_is_ok(graph); i++)
@@ -150,7 +151,8 @@ static enum status read_opset(const Onnx__Model *model, int64_t *opset, struct e
 static enum status import_model(struct loader *loader, struct error *err)
 {
     const Onnx__Model *model = loader->onnx.model;
-    TRY(onnx_check_ops(model->graph, loader->config->plugins, err));
+    TRY(functions_init(loader, err));
+    TRY(onnx_check_ops(loader, err));
     TRY(read_opset(model, &loader->opset, err));
     if (model->graph->n_output == 0)
         return fail(err, ST_INVALID, "the graph has no outputs");
@@ -171,6 +173,7 @@ enum status onnx_import(const char *path, const struct model_config *config, str
 
     enum status status = import_model(&loader, err);
     names_fini(&loader.names);
+    functions_fini(&loader);
     arena_fini(&loader.arena);
     onnx_file_close(&loader.onnx);
 

@@ -2,6 +2,11 @@
 #include "base/macros.h"
 #include "models/onnx/loader.h"
 
+/* Calls and branches import a node many times over, so a small file could ask for any number. No
+ * node that is imported once takes fewer bytes than this. */
+#define FREE_NODES (1 << 18)
+#define BYTES_PER_NODE 8
+
 void forget_values(struct names *names)
 {
     for (struct name *name = names->all; name; name = name->next) {
@@ -31,6 +36,8 @@ struct value *find_value(struct loader *loader, const struct names *names, const
     if (!graph_is_ok(graph))
         return &graph->dummy;
 
+    if (!name->initializer && name->producer == NO_NODE)
+        return NULL;
     if (!name->initializer)
         return graph_fail(graph, ST_UNSUPPORTED,
                           "'%.200s' is an optional output of %s, and that one is not supported",
@@ -48,6 +55,14 @@ struct value *find_value(struct loader *loader, const struct names *names, const
     return value;
 }
 
+struct value *find_output(struct loader *loader, const struct names *names, size_t output)
+{
+    const char *text = names->graph->output[output]->name;
+    struct value *value = find_value(loader, names, text);
+    return value ? value
+                 : graph_fail(loader->graph, ST_INVALID, "its output '%.200s' has no value", text);
+}
+
 static void collect_inputs(const struct names *names, const struct onnx_op *op,
                            struct import *import)
 {
@@ -57,10 +72,11 @@ static void collect_inputs(const struct names *names, const struct onnx_op *op,
         return;
     }
 
+    bool needs_all = op->most_inputs == ANY_NUMBER && op->least_inputs > 0;
     for (size_t i = 0; i < node->n_input; i++) {
         if (*node->input[i])
             import->in[i] = find_value(import->loader, names, node->input[i]);
-        else if (i < op->least_inputs || op->most_inputs == ANY_NUMBER)
+        if (!import->in[i] && (i < op->least_inputs || needs_all))
             graph_fail(import->graph, ST_INVALID, "its input %zu is missing", i);
     }
 }
@@ -70,8 +86,14 @@ static void add_node(struct loader *loader, const struct names *names,
 {
     const Onnx__Node *node = listed->node;
     struct graph *graph = loader->graph;
-    const struct onnx_op *op = onnx_find_op(node, loader->config->plugins);
+    const struct onnx_op *op = onnx_find_op(loader, node);
     graph->scope = graph_text(graph, "%s '%.200s'", node->op_type, onnx_node_name(node));
+    if (++loader->imported_nodes > FREE_NODES + loader->onnx.file.size_bytes / BYTES_PER_NODE)
+        graph_fail(graph, ST_TOO_LARGE, "the file's calls and branches unfold into too many nodes");
+    if (!op) {
+        graph_fail(graph, ST_UNSUPPORTED, "tensord lacks this op");
+        return;
+    }
 
     size_t room = op->most_inputs == ANY_NUMBER ? node->n_input : op->most_inputs;
     struct import import = {

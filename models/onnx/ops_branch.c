@@ -40,7 +40,7 @@ static void add_branch(struct import *import, const struct branch *branch, struc
 
     import->graph->scope = scope;
     for (size_t i = 0; i < import->node->n_output && graph_is_ok(import->graph); i++)
-        out[i] = find_value(import->loader, branch->names, branch->names->graph->output[i]->name);
+        out[i] = find_output(import->loader, branch->names, i);
 }
 
 /* Imports a branch to see what it gives, and takes back all that it asks of requests. */

@@ -74,21 +74,21 @@ static void import_skip_norm(struct import *import)
     import->out[3] = sum;
 }
 
-static void import_embed_layer_norm(struct import *import)
+enum {
+    WORDS,
+    SEGMENTS,
+    WORD_TABLE,
+    POSITION_TABLE,
+    SEGMENT_TABLE,
+    SCALE,
+    BIAS,
+    TOKEN_MASK,
+    POSITIONS
+};
+
+static void embed(struct import *import, struct value *const *in)
 {
-    enum {
-        WORDS,
-        SEGMENTS,
-        WORD_TABLE,
-        POSITION_TABLE,
-        SEGMENT_TABLE,
-        SCALE,
-        BIAS,
-        MASK,
-        POSITIONS
-    };
     struct graph *graph = import->graph;
-    struct value *const *in = import->in;
     attribute_ignore(import, "mask_index_type"); /* says whether output 1 is read */
     if (!in[WORD_TABLE] || !in[POSITION_TABLE] || !in[SCALE] ||
         !in[SEGMENTS] != !in[SEGMENT_TABLE] || in[WORDS]->shape.rank != 2) {
@@ -105,8 +105,8 @@ static void import_embed_layer_norm(struct import *import)
                            build_gather(graph, &op_gather, in[SEGMENT_TABLE], in[SEGMENTS], 0));
 
     struct value *is_token =
-        in[MASK] ? with_number(graph, FN_EQUAL, in[MASK], 1)
-                 : build_expand(graph, graph_scalar(graph, DT_BOOL, 0), &in[WORDS]->shape);
+        in[TOKEN_MASK] ? with_number(graph, FN_EQUAL, in[TOKEN_MASK], 1)
+                       : build_expand(graph, graph_scalar(graph, DT_BOOL, 0), &in[WORDS]->shape);
     struct value *lengths =
         reduce_axes(graph, build_cast(graph, is_token, DT_I32), REDUCE_SUM, 1U << 1);
 
@@ -114,6 +114,31 @@ static void import_embed_layer_norm(struct import *import)
                                       attribute_float(import, "epsilon", DEFAULT_EPSILON));
     import->out[1] = drop_axes(graph, lengths, 1U << 1);
     import->out[2] = sum;
+}
+
+static void import_embed_layer_norm(struct import *import)
+{
+    embed(import, import->in);
+}
+
+/* After the mask come the scales of the five weights, and then their zero points. */
+static void import_quantized_embed_layer_norm(struct import *import)
+{
+    enum {
+        WEIGHTS = TOKEN_MASK - WORD_TABLE
+    };
+    struct value *const *scales = import->in + TOKEN_MASK + 1;
+    struct value *in[POSITIONS + 1] = {import->in[WORDS],
+                                       import->in[SEGMENTS], [TOKEN_MASK] = import->in[TOKEN_MASK]};
+
+    for (int i = 0; i < WEIGHTS; i++) {
+        struct quantized weight = {import->in[WORD_TABLE + i], scales[i], scales[WEIGHTS + i]};
+        if (weight.numbers && !weight.scale)
+            graph_fail(import->graph, ST_INVALID, "its input %d has no scale", WORD_TABLE + i);
+        else if (weight.numbers)
+            in[WORD_TABLE + i] = dequantize(import->graph, weight);
+    }
+    embed(import, in);
 }
 
 /* Attention */
@@ -284,6 +309,7 @@ const struct onnx_op onnx_microsoft_ops[] = {
     {"MatMulIntegerToFloat", 4, 7, import_matmul_integer_to_float, 0},
     {"MultiHeadAttention", 1, 10, import_multi_head_attention, 0},
     {"QAttention", 5, 9, import_quantized_attention, 0},
+    {"QEmbedLayerNormalization", 1, 18, import_quantized_embed_layer_norm, 0},
     {"QuickGelu", 1, 1, import_quick_gelu, 0},
     {"SkipLayerNormalization", 3, 5, import_skip_norm, LAYER_NORM},
     {"SkipSimplifiedLayerNormalization", 3, 4, import_skip_norm, RMS_NORM},

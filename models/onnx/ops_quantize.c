@@ -85,13 +85,17 @@ static void import_quantize(struct import *import)
         graph, x, zero, attribute_dtype(import, "output_dtype", zero ? zero->dtype : DT_U8));
 }
 
+struct value *dequantize(struct graph *graph, struct quantized x)
+{
+    return build_binary(graph, FN_MUL, less_zero(graph, x.numbers, x.zero, DT_F32),
+                        as_f32(graph, x.scale));
+}
+
 static void import_dequantize(struct import *import)
 {
-    struct graph *graph = import->graph;
-    struct value *scale = read_parameter(import, 1);
-    struct value *x = less_zero(graph, import->in[0], read_parameter(import, 2), DT_F32);
-    import->out[0] = build_cast(graph, build_binary(graph, FN_MUL, x, as_f32(graph, scale)),
-                                attribute_dtype(import, "output_dtype", scale->dtype));
+    struct quantized x = {import->in[0], read_parameter(import, 1), read_parameter(import, 2)};
+    import->out[0] = build_cast(import->graph, dequantize(import->graph, x),
+                                attribute_dtype(import, "output_dtype", x.scale->dtype));
 }
 
 struct quantized quantize_dynamically(struct graph *graph, struct value *x)

@@ -9,6 +9,9 @@ struct quantized {
     struct value *numbers, *scale, *zero;
 };
 
+/* As FP32. The scale and the zero point broadcast to the numbers. */
+struct value *dequantize(struct graph *graph, struct quantized x);
+
 /* FP32 x as UINT8, with the scale and zero point that span its values and 0. */
 struct quantized quantize_dynamically(struct graph *graph, struct value *x);
 

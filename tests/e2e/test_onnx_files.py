@@ -1,6 +1,7 @@
 """ONNX files as people have them, and as they break."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -42,13 +43,78 @@ def with_external_data(folder, **entries):
     return model
 
 
-def test_external_data_behind_the_links_of_a_hub_cache(tmp_path):
-    (tmp_path / "blob").write_bytes(with_external_data(tmp_path).SerializeToString())
-    snapshot = tmp_path / "snapshot"
-    snapshot.mkdir()
-    (snapshot / "model.onnx").symlink_to("../blob")
-    (snapshot / "weights.bin").symlink_to("../weights.bin")
-    assert_computes_product(snapshot / "model.onnx")
+@pytest.mark.parametrize(
+    ("store", "links"),
+    [
+        (
+            "blobs",
+            {
+                "served/model.onnx": "../blobs/model.onnx",
+                "served/weights.bin": "../blobs/weights.bin",
+            },
+        ),
+        (
+            "served/..2026_01_01",
+            {
+                "served/..data": "..2026_01_01",
+                "served/model.onnx": "..data/model.onnx",
+                "served/weights.bin": "..data/weights.bin",
+            },
+        ),
+        ("..2026_01_01/served", {"..data": "..2026_01_01", "served": "..data/served"}),
+    ],
+    ids=["hub cache", "volume", "folder in a volume"],
+)
+def test_external_data_behind_links(tmp_path, store, links):
+    (tmp_path / store).mkdir(parents=True)
+    save_model(tmp_path / store, "model", with_external_data(tmp_path / store))
+    for link, target in links.items():
+        (tmp_path / link).parent.mkdir(exist_ok=True)
+        (tmp_path / link).symlink_to(target)
+    assert_computes_product(tmp_path / "served" / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("location", "target"),
+    [("weights.bin", "../served-not/weights.bin"), ("up/weights.bin", "../served-not")],
+)
+def test_a_link_cannot_lead_out_of_the_folder(tmp_path, location, target):
+    for folder in ("served", "served-not"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "served" / Path(location).parts[0]).symlink_to(target)
+    model = with_external_data(tmp_path / "served-not", location=location)
+    assert "outside the model's folder" in load_error(tmp_path / "served", model)
+
+
+@pytest.mark.full
+@pytest.mark.unsanitized
+def test_a_model_of_over_2_gb_takes_little_more_to_load(tmp_path):
+    width, layers = 4096, 34
+    body = " ".join(f"v{i + 1} = Gemm<transB={i % 2}>(v{i}, w{i})" for i in range(layers))
+    model = parse_model(f"g (float[n,{width}] v0) => (float[n,{width}] v{layers}) {{ {body} }}")
+
+    # Each layer turns a row by its own number of places, one way or the other.
+    with open(tmp_path / "weights.bin", "wb") as data:
+        for i in range(layers):
+            weight = model.graph.initializer.add(
+                name=f"w{i}",
+                dims=[width, width],
+                data_type=TensorProto.FLOAT,
+                data_location=TensorProto.EXTERNAL,
+            )
+            weight.external_data.add(key="location", value="weights.bin")
+            weight.external_data.add(key="offset", value=str(data.tell()))
+            np.eye(width, dtype=np.float32)[(np.arange(width) + i) % width].tofile(data)
+        size_bytes = data.tell()
+    assert size_bytes > 2**31
+
+    x = np.arange(width, dtype=np.float32)[None]
+    with Daemon("--model", save_model(tmp_path, "m", model), "--device", "cpu") as daemon:
+        (tmp_path / "weights.bin").unlink()
+        y = infer(daemon.client(), "m", {"v0": x})[f"v{layers}"]
+        peak_kib = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())[1]
+    np.testing.assert_array_equal(y, np.roll(x, sum((-1) ** i * i for i in range(layers))))
+    assert int(peak_kib) * 1024 < 1.2 * size_bytes
 
 
 @pytest.mark.parametrize(
@@ -90,6 +156,10 @@ def test_every_missing_op_is_listed_once(tmp_path):
     assert message in load_error(tmp_path, model)
 
 
+IF = "s = ReduceSum(x) c = Cast<to=9>(s) y = If(c) <then_branch = t () => (float[] a) "
+ELSE = "else_branch = e () => (float[] b) "
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -105,11 +175,57 @@ def test_every_missing_op_is_listed_once(tmp_path):
         ("i = Cast<to=7>(x) y = Add(x, i)", "add does not take FP32 and INT64"),
         ("i = Cast<to=7>(x) y = Reshape(w, i)", "its sizes come from 'i'"),
         ("a, y = Dropout(x)", "'y' is an optional output of Dropout"),
+        ('y = Pad<mode="mirror">(x, w)', "'mode' is 'mirror', not constant, edge, reflect or wrap"),
+        ("y = MaxPool<kernel_shape=[2]>(x)", "only 1 to 3 spatial axes are supported"),
+        ('y = Einsum<equation="ij,jk->iz">(x, w)', "'ij,jk->iz', does not fit its inputs"),
+        ('y = Einsum<equation="ij">(x, w)', "'ij', does not fit its inputs"),
+        ("y = Resize(x, , x)", "its scales must be constant"),
+        ("y = com.microsoft.FusedMatMul<transBatchA=1>(x, w)", "only 0 is supported"),
+        (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = Neg(y) }}>", "cycle: 'y' reads 'y'"),
+        (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = Neg(ghost) }}>", "'ghost', which nothing defines"),
+        (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = Neg(w) }}>", "a shape cannot depend on data"),
+        (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = MatMul(x, x) }}>", "does not accept every request"),
+        (f"{IF}{{ a = Neg(x) }}>", "'else_branch' must be a graph"),
     ],
 )
 def test_wrong_graphs(tmp_path, body, message):
     model = parse_model(f"g (float[n,2] x) => (float[n,2] y) {{ {body} }}", w=WEIGHT)
     assert message in load_error(tmp_path, model)
+
+
+def with_functions(body, *functions):
+    model = parse_model(f"g (float[n,2] x) => (float[n,2] y) {{ {body} }}")
+    for text in functions:
+        model.functions.append(onnx.parser.parse_function(f'<domain: "own"> {text}'))
+    return model
+
+
+def test_the_files_own_functions(tmp_path):
+    model = with_functions(
+        "a = own.Twice<slope=0.5>(x) top = Constant<value_float=0.5>() y = own.Leak(a, top)",
+        "Twice<slope>(x) => (y) { a = own.Leak<alpha: float = @slope>(x) y = own.Leak(a) }",
+        "Leak<alpha: float = 0.25>(x, top) => (y) "
+        "{ a = LeakyRelu<alpha: float = @alpha>(x) y = Clip(a, , top) }",
+    )
+    with Daemon("--model", save_model(tmp_path, "m", model)) as daemon:
+        assert infer(daemon.client(), "m", {"x": X})["y"].tolist() == [[0.5, -2 / 2 / 4 / 4]]
+
+
+@pytest.mark.parametrize(
+    ("functions", "message"),
+    [
+        (["F0(x) => (y) { y = Det(x) }"], "ops that tensord lacks: Det"),
+        (["F0(x) => (y) { y = own.F0(x) }"], "calls itself"),
+        (["F0(x, z) => (y) { y = Add(x, z) }"], "its input 1 is missing"),
+        (
+            [f"F{i}(x) => (y) {{ a = own.F{i + 1}(x) y = own.F{i + 1}(a) }}" for i in range(30)]
+            + ["F30(x) => (y) { y = Identity(x) }"],
+            "unfold into too many nodes",
+        ),
+    ],
+)
+def test_wrong_functions(tmp_path, functions, message):
+    assert message in load_error(tmp_path, with_functions("y = own.F0(x)", *functions))
 
 
 def test_a_weight_that_lies_about_its_size(tmp_path):
