@@ -80,13 +80,17 @@ def branches(graph: Graph, nodes: int) -> list[str]:
     return [total]
 
 
-GRAPHS = {
+def outputs(graph: Graph, nodes: int) -> list[str]:
+    return [graph.add("Add", "x", graph.weight(WIDTH)) for _ in range(nodes)]
+
+
+GRAPHS: dict[str, Callable[[Graph, int], list[str]]] = {
     "attention layers": deep(attention),
     "convolutions": deep(convolution),
     "elementwise chain": deep(lambda graph, x: graph.add("Mul", x, graph.weight())),
     "transposes": deep(lambda graph, x: graph.add("Transpose", x, perm=[1, 2, 0])),
     "branches": branches,
-    "outputs": lambda graph, n: [graph.add("Add", "x", graph.weight(WIDTH)) for _ in range(n)],
+    "outputs": outputs,
 }
 
 

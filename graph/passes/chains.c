@@ -2,7 +2,7 @@
  *
  * A node takes in the programs of its inputs where it is their only reader and they have its shape,
  * so nothing is computed twice. A chain is packed wherever all its parts were. */
-#include <string.h>
+#include <math.h>
 
 #include "graph/passes/passes.h"
 
@@ -27,13 +27,18 @@ static bool is_link(const struct node *node)
     return dtype_is_float(dtype) && (types == TYPES_NUMBER || types == TYPES_FLOAT);
 }
 
+static bool is_same_number(double a, double b)
+{
+    return a == b && !signbit(a) == !signbit(b);
+}
+
 /* These add something to the chain and return its register, or NO_REGISTER if it does not fit. */
 
 static int add_number(struct chain *chain, double number)
 {
     double *numbers = chain->attrs.numbers;
     int at = 0;
-    while (at < chain->number_count && memcmp(&numbers[at], &number, sizeof number) != 0)
+    while (at < chain->number_count && !is_same_number(numbers[at], number))
         at++;
     if (at == CHAIN_MAX_NUMBERS)
         return NO_REGISTER;

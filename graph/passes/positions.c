@@ -19,7 +19,7 @@ static bool read_affine(struct graph *graph, const struct value *value, int dept
 static struct view uniform(const struct dims *shape, const struct dim *number)
 {
     struct view view = {.shape = *shape, .offset = number};
-    for (int i = 0; i < shape->rank; i++)
+    for (int i = 0; i < MAX_RANK; i++)
         view.strides[i] = &dim_zero;
     return view;
 }
