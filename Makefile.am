@@ -46,6 +46,7 @@ include graph/module.am
 include text/module.am
 include models/module.am
 include models/plugin/module.am
+include models/repository/module.am
 include scheduler/module.am
 include server/module.am
 include server/check/module.am

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -145,4 +146,69 @@ bool path_leaves_folder(const char *path)
         part += length;
     }
     return path[0] == '/';
+}
+
+const char *path_join(struct arena *arena, const char *folder, const char *name)
+{
+    char *path = arena_alloc(arena, strlen(folder) + strlen(name) + 2);
+    if (path)
+        stpcpy(stpcpy(stpcpy(path, folder), "/"), name);
+    return path;
+}
+
+enum status path_write(char path[PATH_MAX], const char *folder, const char *name, struct error *err)
+{
+    bool has_slash = *folder && folder[strlen(folder) - 1] == '/';
+    if (snprintf(path, PATH_MAX, "%s%s%s", folder, has_slash ? "" : "/", name) < PATH_MAX)
+        return ST_OK;
+
+    *path = '\0';
+    return fail(err, ST_INVALID, "the path of '%.200s' in %.200s is too long", name, folder);
+}
+
+/* Writing */
+
+enum status file_create_unnamed(const char *folder, int *descriptor, struct error *err)
+{
+    if (!folder)
+        folder = getenv("TMPDIR");
+    if (!folder || !*folder)
+        folder = P_tmpdir;
+
+    *descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+    if (*descriptor >= 0)
+        return ST_OK;
+
+    /* Network file systems need a name, if only for a moment. */
+    char path[PATH_MAX];
+    TRY(path_write(path, folder, ".upload-XXXXXX", err));
+    if ((*descriptor = mkostemp(path, O_CLOEXEC)) < 0)
+        return file_fail_writing(folder, errno, err);
+    unlink(path);
+    return ST_OK;
+}
+
+int file_write(int descriptor, const void *bytes, size_t size_bytes)
+{
+    for (size_t done = 0; done < size_bytes;) {
+        ssize_t count = write(descriptor, (const char *)bytes + done, size_bytes - done);
+        if (count < 0 && errno != EINTR)
+            return errno;
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return 0;
+}
+
+enum status file_fail_writing(const char *path, int cause, struct error *err)
+{
+    bool is_denied = cause == EACCES || cause == EPERM || cause == EROFS;
+    return fail(err, is_denied ? ST_FORBIDDEN : ST_UNAVAILABLE, "cannot write to %s: %s", path,
+                strerror(cause));
+}
+
+struct descriptor_path descriptor_path(int descriptor)
+{
+    struct descriptor_path path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", descriptor);
+    return path;
 }

@@ -4,11 +4,12 @@
  * signal. Messages name the file. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/status.h"
+#include "base/arena.h"
 
 struct file {
     int descriptor;
@@ -38,3 +39,26 @@ MUST_CHECK enum status file_refuse_lookalikes(const struct file *file, const cha
 /* Whether a path that a file gives is absolute or goes up. Links are not followed to find out, as
  * those of a hub's cache do leave their folder. */
 bool path_leaves_folder(const char *path);
+
+/* "FOLDER/NAME", in an arena (NULL if that fails) or in a buffer. */
+const char *path_join(struct arena *arena, const char *folder, const char *name);
+MUST_CHECK enum status path_write(char path[PATH_MAX], const char *folder, const char *name,
+                                  struct error *err);
+
+/* Writing */
+
+/* A file with no name, so that nothing is left of it once it is closed or the process is killed.
+ * With no folder, it is in $TMPDIR. */
+MUST_CHECK enum status file_create_unnamed(const char *folder, int *descriptor, struct error *err);
+
+/* Returns 0, or an errno. */
+int file_write(int descriptor, const void *bytes, size_t size_bytes);
+
+/* Words an errno from writing at `path`. */
+MUST_CHECK enum status file_fail_writing(const char *path, int cause, struct error *err);
+
+/* The path by which this process can open a descriptor's file again. */
+struct descriptor_path {
+    char text[32];
+};
+struct descriptor_path descriptor_path(int descriptor);

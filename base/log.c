@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <strings.h>
 #include <time.h>
 
 const char *const log_level_names[LOG_LEVEL_COUNT] = {"error", "warning", "info", "debug"};
@@ -12,6 +13,19 @@ static atomic_int threshold = LOG_LEVEL_INFO;
 void log_set_level(enum log_level level)
 {
     atomic_store(&threshold, (int)level);
+}
+
+enum log_level log_get_level(void)
+{
+    return (enum log_level)atomic_load(&threshold);
+}
+
+enum status log_level_parse(const char *name, enum log_level *out, struct error *err)
+{
+    for (*out = 0; *out < LOG_LEVEL_COUNT; ++*out)
+        if (strcasecmp(name, log_level_names[*out]) == 0)
+            return ST_OK;
+    return fail(err, ST_INVALID, "expected error, warning, info or debug, found '%.40s'", name);
 }
 
 void log_write(enum log_level level, const char *format, ...)

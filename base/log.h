@@ -15,6 +15,10 @@ extern const char *const log_level_names[LOG_LEVEL_COUNT];
 
 /* The default is LOG_LEVEL_INFO. */
 void log_set_level(enum log_level level);
+enum log_level log_get_level(void);
+
+/* From its name, in any case. */
+MUST_CHECK enum status log_level_parse(const char *name, enum log_level *out, struct error *err);
 
 /* Control characters in the message become '?', so that no input can forge a line. */
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);

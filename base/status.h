@@ -5,17 +5,19 @@
 #pragma once
 
 /* One row per status: the enum and both wire mappings cannot drift apart. */
-#define STATUS_LIST(X)                                                                     \
-    /* name, HTTP, gRPC */                                                                 \
-    X(OK, 200, 0)                                                                          \
-    X(INVALID, 400, 3)      /* the input is wrong */                                       \
-    X(UNSUPPORTED, 400, 12) /* the input may be right, but needs something that we lack */ \
-    X(NOT_FOUND, 404, 5)                                                                   \
-    X(TOO_LARGE, 413, 8)                                                                   \
-    X(CANCELLED, 499, 1)                                                                   \
-    X(UNAVAILABLE, 503, 14) /* busy, loading, draining or out of memory: worth a retry */  \
-    X(EXPIRED, 503, 4)      /* the client's deadline has passed */                         \
-    X(WOULD_BLOCK, 500, 13) /* call again off the event loop; never reaches a client */    \
+#define STATUS_LIST(X)                                                                         \
+    /* name, HTTP, gRPC */                                                                     \
+    X(OK, 200, 0)                                                                              \
+    X(INVALID, 400, 3)          /* the input is wrong */                                       \
+    X(UNSUPPORTED, 400, 12)     /* the input may be right, but needs something that we lack */ \
+    X(UNAUTHENTICATED, 401, 16) /* no key, or a wrong one */                                   \
+    X(FORBIDDEN, 403, 7)                                                                       \
+    X(NOT_FOUND, 404, 5)                                                                       \
+    X(TOO_LARGE, 413, 8)                                                                       \
+    X(CANCELLED, 499, 1)                                                                       \
+    X(UNAVAILABLE, 503, 14) /* busy, loading, draining or out of memory: worth a retry */      \
+    X(EXPIRED, 503, 4)      /* the client's deadline has passed */                             \
+    X(WOULD_BLOCK, 500, 13) /* call again off the event loop; never reaches a client */        \
     X(INTERNAL, 500, 13)
 
 #define STATUS_ENUM(name, http, grpc) ST_##name,

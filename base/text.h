@@ -7,3 +7,9 @@ struct text {
     const char *bytes;
     size_t length;
 };
+
+/* Likewise someone else's. Each string ends with a NUL. */
+struct string_list {
+    const char **items;
+    size_t count;
+};

@@ -55,7 +55,7 @@ static enum status choose_outputs(const struct model *model, const struct reques
                                   bool *is_wanted, struct binding *binding, struct error *err)
 {
     for (size_t i = 0; i < request->output_count; i++) {
-        const char *name = request->output_names[i];
+        const char *name = request->outputs[i].name;
         size_t port;
         TRY(find_port(model, "output", model->outputs, model->output_count, name, &port, err));
 

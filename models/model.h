@@ -52,10 +52,11 @@ struct binding {
     int64_t normalized_dimensions; /* how many of the first are scaled to length 1; may be 0 */
 };
 
-#define BUILTIN_MODEL_COUNT 4
+/* They count from 0. NULL after the last. */
+const char *builtin_name(size_t index);
 
 /* Quick: built-in models compile on first use. */
-MUST_CHECK enum status model_create_builtin(size_t index, const struct model_config *config,
+MUST_CHECK enum status model_create_builtin(const char *name, const struct model_config *config,
                                             struct model **out, struct error *err);
 
 /* Reads and compiles an ONNX file, and never touches it again. Blocks. */

@@ -34,13 +34,18 @@ struct id_list {
     size_t count;
 };
 
+struct wanted_output {
+    const char *name;
+    uint64_t class_count; /* its best few classes in its place; 0 for the output itself */
+};
+
 /* Names are as the client sent them: model_bind() checks them. */
 struct request {
     const struct named_tensor *inputs;
     size_t input_count;
     const struct parameter *parameters; /* those that the model does not know are ignored */
     size_t parameter_count;
-    const char *const *output_names; /* none: the model's usual outputs */
+    const struct wanted_output *outputs; /* none: the model's usual outputs */
     size_t output_count;
     const struct id_list *id_lists; /* for a text model, instead of its `text` */
     size_t id_list_count;

@@ -8,11 +8,13 @@
  *
  * Invariants:
  *   - A job waits here until its last item is taken, or until it is removed.
- *   - Jobs take turns: a batch shares its budget among them evenly, and a job with items left goes
- *     to the back. So a short query never waits behind all of a bulk request.
+ *   - Jobs of equal priority take turns: a batch shares its budget among them evenly, and a job
+ *     with items left goes to the back. So a short query never waits behind all of a bulk request.
+ *   - A batch is of the most urgent priority, unless the job in front has been passed over
+ *     MAX_PASSES times. So none starves.
  *   - A batch holds at least one item, however large.
  *
- * Not here: choosing a queue (scheduler.c), running a batch (graph/runner.c). */
+ * Not here: choosing a queue (worker.c), running a batch (graph/runner.c). */
 #pragma once
 
 #include "graph/runner.h"
@@ -21,15 +23,20 @@
 /* More pieces than this gain nothing from sharing a launch. */
 #define MAX_PIECES 256
 
+/* Under a flood of urgent work, the rest still get one batch in eight. */
+#define MAX_PASSES 7
+
 /* A zeroed struct is empty. */
 struct batcher {
     struct job *head, *tail;
     size_t count;
+    int passes; /* batches in a row that the job in front was not urgent enough for */
 };
 
 struct batch_limits {
     int64_t tokens;
     int64_t workspace_bytes;
+    int64_t items;
 };
 
 /* jobs[i] owns pieces[i]. A job has a piece for each of its tasks in the batch. */
@@ -37,11 +44,19 @@ struct job_batch {
     struct job *jobs[MAX_PIECES];
     struct piece pieces[MAX_PIECES];
     size_t count;
+    int64_t items, workspace_bytes; /* in all */
 };
 
 void batcher_add(struct batcher *batcher, struct job *job);
 void batcher_remove(struct batcher *batcher, struct job *job);
 
-/* Takes items from the first job and from others with the same program. The batcher is not empty.
- */
+/* How many jobs of this one's priority have yet to start. */
+size_t batcher_count_peers(const struct batcher *batcher, const struct job *job);
+
+/* For these two, the batcher is not empty. */
+
+/* Whether to wait no longer: what is here would fill a batch, or some of it has started. */
+bool batcher_has_enough(const struct batcher *batcher, struct batch_limits limits);
+
+/* Takes items from one job, and from others with the same priority and program. */
 void batcher_take(struct batcher *batcher, struct batch_limits limits, struct job_batch *batch);

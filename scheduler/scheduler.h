@@ -1,16 +1,24 @@
 /* scheduler.h: runs tasks in batches, on one worker thread for each device stream.
  *
  * Each model has a bounded queue. A free worker takes a batch from the queue that has had the
- * least service, so batches grow with load and nobody waits on an idle stream.
+ * least service, so batches grow with load and, unless a queue asks for a delay, nobody waits on an
+ * idle stream.
  *
  * Threads: any thread may call these functions, and none of them blocks for long, except
- * scheduler_destroy(). */
+ * scheduler_add_queue(), which may start workers, and scheduler_destroy(). */
 #pragma once
 
 #include <stdatomic.h>
 
+#include "base/trace.h"
 #include "graph/task.h"
 #include "kernels/devices.h"
+#include "scheduler/statistics.h"
+
+/* Of one device. More would only take turns. */
+#define MAX_STREAMS 16
+
+#define NO_DEADLINE UINT64_MAX
 
 struct scheduler;
 struct queue;
@@ -20,12 +28,26 @@ struct scheduler_config {
     size_t max_queue_requests;        /* waiting jobs, for each model */
     int64_t max_batch_tokens;         /* 0: each device's own choice */
     size_t max_workspace_bytes;
+    struct trace *trace; /* optional */
+};
+
+/* Zeroed but for its devices, it asks for nothing special. */
+struct queue_policy {
+    struct device_set devices; /* those that its programs have plans for */
+    int streams[MAX_DEVICES];  /* the most batches at once on each; 0 is the device's own choice */
+
+    int64_t max_batch_items; /* 0: no limit */
+    uint64_t max_delay_ns;   /* how long a job may wait for others while a stream is idle... */
+    int64_t enough_items;    /* ...unless a batch would be full, or this many items are waiting */
 };
 
 struct job {
     /* Set by the submitter, in an otherwise zeroed job. */
     const struct task *tasks; /* at least one, all of one program */
     size_t task_count;
+    uint64_t priority;    /* lower goes first */
+    uint64_t deadline_ns; /* if it has not started by then, it ends with ST_EXPIRED; 0 for none */
+    size_t max_peers;     /* it is refused if this many of its priority wait; 0 for no limit */
 
     /* Runs exactly once for an accepted job, on any thread, with no lock held. The scheduler does
      * not touch the job afterwards. */
@@ -34,6 +56,7 @@ struct job {
     /* The outcome, for `done`. */
     enum status status;
     struct error error;
+    uint64_t submitted_ns, started_ns; /* the second is 0 if it never did */
 
     /* The scheduler's own, guarded by its lock. */
     struct queue *queue;
@@ -42,18 +65,7 @@ struct job {
     size_t next_task; /* with next_item: the first item that no batch has taken */
     int64_t next_item;
     int64_t items_taken, items_running;
-    uint64_t submitted_ns, started_ns;
     atomic_bool abandoned; /* cancelled or failed; read by workers between steps, with no lock */
-};
-
-/* Totals since the queue was made, and `pending`. */
-struct queue_stats {
-    uint64_t successes, failures, cancellations; /* accepted jobs, by outcome */
-    uint64_t items;                              /* of the jobs that succeeded */
-    uint64_t batches;
-    uint64_t pending;    /* jobs that have not started, now */
-    uint64_t queue_ns;   /* from submission to start, summed over the jobs that succeeded */
-    uint64_t compute_ns; /* from start to end, likewise */
 };
 
 MUST_CHECK enum status scheduler_create(const struct scheduler_config *config,
@@ -62,11 +74,13 @@ MUST_CHECK enum status scheduler_create(const struct scheduler_config *config,
 /* Runs what is still queued, ends the workers and frees the queues. Accepts NULL. */
 void scheduler_destroy(struct scheduler *scheduler);
 
-/* The size at which a batch is full, on the device that takes the largest. */
-int64_t scheduler_batch_tokens(const struct scheduler *scheduler);
-
-MUST_CHECK enum status scheduler_add_queue(struct scheduler *scheduler, struct queue **out,
+/* The name, which is for traces, must outlast the queue. */
+MUST_CHECK enum status scheduler_add_queue(struct scheduler *scheduler, const char *name,
+                                           const struct queue_policy *policy, struct queue **out,
                                            struct error *err);
+
+/* Once all its jobs have ended. Accepts NULL. */
+void scheduler_remove_queue(struct queue *queue);
 
 /* Takes the job, or refuses it with ST_UNAVAILABLE if the queue is full. It wakes no worker: call
  * scheduler_flush() after a round of submissions, which then costs one wake-up, not one each. */
@@ -77,4 +91,19 @@ void scheduler_flush(struct scheduler *scheduler);
  * call. Harmless if the job has ended, so long as its memory and its queue remain. */
 void scheduler_cancel(struct job *job);
 
+/* Ends the jobs whose deadline has passed, and returns the next one, or NO_DEADLINE. Workers do so
+ * before each batch; this is for answering promptly while they are all busy. */
+uint64_t scheduler_expire(struct scheduler *scheduler);
+
+/* Questions */
+
+/* The size at which a batch is full, on the device that takes the largest. */
+int64_t scheduler_batch_tokens(const struct scheduler *scheduler);
+
 struct queue_stats scheduler_stats(struct queue *queue);
+void scheduler_tally(struct queue *queue, struct batch_tally *out);
+struct device_stats scheduler_device_stats(struct scheduler *scheduler,
+                                           const struct device *device);
+
+/* The device of the stream with this number, as traces give it, or NULL. They count from 0. */
+const struct device *scheduler_stream_device(struct scheduler *scheduler, uint32_t number);

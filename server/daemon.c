@@ -1,37 +1,42 @@
 #include "server/daemon.h"
 
-#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "base/clock.h"
+#include "base/cpu_count.h"
+#include "models/plugin/plugins.h"
 #include "server/api/api.h"
 
 /* For listeners, model files, devices and libuv. */
 #define RESERVED_DESCRIPTORS 128
 
-static const int stop_signals[] = {SIGTERM, SIGINT};
+static const int watched_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
 struct daemon {
     const struct options *options;
 
     /* What all loops would share. */
     struct quota quota;
+    struct guard guard;
+    struct plugin_set *plugins;
     struct device_set devices;
+    struct trace trace;
     struct catalog catalog;
 
     uv_loop_t loop;
-    uv_signal_t signals[COUNT_OF(stop_signals)];
+    uv_signal_t signals[COUNT_OF(watched_signals)];
     size_t signal_count;
+    uv_timer_t poll;
     struct net net;
     struct dispatcher dispatcher;
+    struct steward steward;
     struct api api;
 
-    /* Loading. The status and the error are the loading thread's until its work is done. */
-    uv_work_t loader;
-    atomic_bool is_stopping;
-    enum status load_status;
-    struct error *err;
+    /* The changes that no client asks for. */
+    struct change start, rescan;
+    bool is_rescanning, needs_rescan;
 };
 
 static enum status check_uv(int result, const char *what, struct error *err)
@@ -60,13 +65,49 @@ static size_t make_room_for(size_t connections)
     return fitting;
 }
 
-/* Stopping. */
+/* Following the repositories. */
+
+static void after_rescan(struct change *change);
+
+static void rescan(struct daemon *daemon, change_fn *run)
+{
+    if (daemon->catalog.serving.is_stopping)
+        return;
+
+    /* The one under way may have passed the file that this one is about. */
+    daemon->needs_rescan |= daemon->is_rescanning && run == change_rescan;
+    if (daemon->is_rescanning)
+        return;
+
+    daemon->is_rescanning = true;
+    daemon->rescan = (struct change){.run = run, .done = after_rescan, .context = daemon};
+    steward_submit(&daemon->steward, &daemon->rescan);
+}
+
+static void after_rescan(struct change *change)
+{
+    struct daemon *daemon = change->context;
+    daemon->is_rescanning = false;
+    if (daemon->needs_rescan) {
+        daemon->needs_rescan = false;
+        rescan(daemon, change_rescan);
+    }
+}
+
+static void on_poll(uv_timer_t *poll)
+{
+    rescan(CONTAINER_OF(poll, struct daemon, poll), change_poll);
+}
+
+/* Signals. */
 
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct daemon *daemon = handle->data;
     const char *name = number == SIGINT ? "SIGINT" : "SIGTERM";
-    if (atomic_exchange(&daemon->is_stopping, true)) {
+    if (number == SIGHUP) {
+        rescan(daemon, change_rescan);
+    } else if (atomic_exchange(&daemon->catalog.serving.is_stopping, true)) {
         net_abort(&daemon->net);
         log_info("%s again: dropping the remaining requests", name);
     } else {
@@ -78,92 +119,92 @@ static void on_signal(uv_signal_t *handle, int number)
 static enum status watch_signals(struct daemon *daemon, struct error *err)
 {
     signal(SIGPIPE, SIG_IGN);
-    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+    for (size_t i = 0; i < COUNT_OF(watched_signals); i++) {
         uv_signal_t *handle = &daemon->signals[i];
         TRY(check_uv(uv_signal_init(&daemon->loop, handle), "watch for signals", err));
         daemon->signal_count++;
 
         handle->data = daemon;
         uv_unref((uv_handle_t *)handle);
-        TRY(check_uv(uv_signal_start(handle, on_signal, stop_signals[i]), "watch for signals",
+        TRY(check_uv(uv_signal_start(handle, on_signal, watched_signals[i]), "watch for signals",
                      err));
     }
     return ST_OK;
 }
 
-/* Loading. */
-
-/* Returns what loading has freed, and from then on keeps what requests free. Left to itself, glibc
- * shrinks the heap after each round of replies, and a small request pays three page faults. */
-static void settle_heap(void)
-{
-#ifdef __GLIBC__
-    malloc_trim(0);
-    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
-    mallopt(M_TRIM_THRESHOLD, 32 * MIB);
-#endif
-}
-
-/* Off the loop. A stop takes effect between two models. */
-static void load_models(uv_work_t *loader)
-{
-    struct daemon *daemon = CONTAINER_OF(loader, struct daemon, loader);
-    for (struct served_model *served = daemon->catalog.models;
-         served && daemon->load_status == ST_OK && !daemon->is_stopping; served = served->next)
-        daemon->load_status =
-            catalog_load(&daemon->catalog, served, &daemon->is_stopping, daemon->err);
-    settle_heap();
-}
-
-static void after_loading(uv_work_t *loader, int result)
-{
-    (void)result;
-    struct daemon *daemon = CONTAINER_OF(loader, struct daemon, loader);
-    if (daemon->load_status != ST_OK)
-        net_abort(&daemon->net);
-    else if (!daemon->is_stopping)
-        log_info("ready");
-}
-
 /* Starting. Each stage sets up one thing, runs the next stage, and takes that thing down. */
+
+static void after_start(struct change *change)
+{
+    struct daemon *daemon = change->context;
+    const struct options *options = daemon->options;
+    if (change->status != ST_OK) {
+        daemon->catalog.serving.is_stopping = true;
+        net_abort(&daemon->net);
+    }
+    if (daemon->catalog.serving.is_stopping)
+        return;
+
+    daemon->catalog.has_started = true;
+    net_announce(&daemon->net);
+    log_info("ready");
+    if (options->control_mode == CONTROL_POLL)
+        uv_timer_start(&daemon->poll, on_poll, options->poll_ms, options->poll_ms);
+}
 
 static enum status serve(struct daemon *daemon, struct error *err)
 {
-    const struct string_list *sources = &daemon->options->models;
-    TRY(catalog_add_builtins(&daemon->catalog, err));
-    for (size_t i = 0; i < sources->count; i++)
-        TRY(catalog_add_source(&daemon->catalog, sources->items[i], err));
-    TRY(dispatcher_init(&daemon->dispatcher, &daemon->loop, daemon->catalog.scheduler,
-                        daemon->options->max_request_texts, err));
+    TRY(catalog_enter(&daemon->catalog, &daemon->options->models, err));
+    TRY(dispatcher_init(&daemon->dispatcher, err));
 
-    log_info("loading %zu model%s besides the built-ins", sources->count,
-             sources->count == 1 ? "" : "s");
-    (void)uv_queue_work(&daemon->loop, &daemon->loader, load_models, after_loading);
+    log_info("loading the models");
+    daemon->start = (struct change){.run = change_start, .done = after_start, .context = daemon};
+    steward_submit(&daemon->steward, &daemon->start);
     uv_run(&daemon->loop, UV_RUN_DEFAULT);
 
     dispatcher_fini(&daemon->dispatcher);
-    return daemon->load_status;
+    *err = daemon->start.error;
+    return daemon->start.status;
 }
 
 static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
 {
     const struct options *options = daemon->options;
+    struct catalog *catalog = &daemon->catalog;
     struct scheduler_config config = {
         .devices = &daemon->devices,
         .max_queue_requests = options->max_queue_requests,
         .max_batch_tokens = (int64_t)options->max_batch_tokens,
         .max_workspace_bytes = options->max_workspace_bytes,
+        .trace = &daemon->trace,
     };
-    TRY(scheduler_create(&config, &daemon->catalog.scheduler, err));
-    daemon->catalog.config = (struct model_config){
+    TRY(scheduler_create(&config, &catalog->serving.scheduler, err));
+
+    catalog->serving.config = (struct model_config){
         .devices = &daemon->devices,
+        .plugins = daemon->plugins,
         .limits = {options->max_output_bytes, options->max_workspace_bytes},
     };
+    catalog->serving.cpu_threads = options->threads ? (int)options->threads : cpu_count();
+    catalog->repositories = options->repositories;
+    catalog->chosen = options->control_mode == CONTROL_EXPLICIT ? &options->chosen_models : NULL;
+    catalog_init(catalog);
 
     enum status status = serve(daemon, err);
-    scheduler_destroy(daemon->catalog.scheduler);
-    catalog_fini(&daemon->catalog);
+    catalog_fini(catalog);
+    scheduler_destroy(catalog->serving.scheduler);
     return status;
+}
+
+static enum status open_listeners(struct daemon *daemon, struct error *err)
+{
+    const struct options *options = daemon->options;
+    enum listener_kind admin = options->admin_key_file ? LISTENER_ADMIN : LISTENER_LOCAL_ADMIN;
+    for (size_t i = 0; i < options->listeners.count; i++)
+        TRY(net_listen(&daemon->net, options->listeners.items[i], LISTENER_ORDINARY, err));
+    for (size_t i = 0; i < options->admin_listeners.count; i++)
+        TRY(net_listen(&daemon->net, options->admin_listeners.items[i], admin, err));
+    return ST_OK;
 }
 
 /* Clients that connect while the devices open wait in the listeners' backlogs. */
@@ -171,8 +212,7 @@ static enum status run_with_devices(struct daemon *daemon, struct error *err)
 {
     const struct options *options = daemon->options;
     TRY(watch_signals(daemon, err));
-    for (size_t i = 0; i < options->listeners.count; i++)
-        TRY(net_listen(&daemon->net, options->listeners.items[i], err));
+    TRY(open_listeners(daemon, err));
 
     TRY(device_set_open(&daemon->devices, options->devices.items, options->devices.count,
                         (int)options->threads, err));
@@ -181,20 +221,26 @@ static enum status run_with_devices(struct daemon *daemon, struct error *err)
     return status;
 }
 
-static enum status run_with_loop(struct daemon *daemon, struct error *err)
+static void connect_parts(struct daemon *daemon)
 {
     const struct options *options = daemon->options;
-    TRY(check_uv(uv_loop_init(&daemon->loop), "start the event loop", err));
-
+    daemon->steward = (struct steward){.loop = &daemon->loop, .catalog = &daemon->catalog};
+    daemon->dispatcher = (struct dispatcher){
+        .loop = &daemon->loop,
+        .catalog = &daemon->catalog,
+        .trace = &daemon->trace,
+        .max_request_texts = options->max_request_texts,
+    };
     daemon->api = (struct api){
         .catalog = &daemon->catalog,
+        .steward = &daemon->steward,
         .dispatcher = &daemon->dispatcher,
+        .net = &daemon->net,
+        .guard = &daemon->guard,
+        .started_ns = clock_now_ns(),
         .max_json_depth = (int)options->max_json_depth,
         .max_protobuf_fields = options->max_protobuf_fields,
-        .max_body_bytes = options->net.max_body_bytes,
         .allows_token_ids = options->allows_token_ids,
-        .quota = &daemon->quota,
-        .connection_count = &daemon->net.connection_count,
     };
 
     struct net *net = &daemon->net;
@@ -203,18 +249,36 @@ static enum status run_with_loop(struct daemon *daemon, struct error *err)
     net->limits.max_connections = make_room_for(options->net.max_connections);
     net->quota = &daemon->quota;
     net->handler = api_handler(&daemon->api);
-    net_init(net);
+}
+
+static enum status run_with_loop(struct daemon *daemon, struct error *err)
+{
+    TRY(check_uv(uv_loop_init(&daemon->loop), "start the event loop", err));
+    connect_parts(daemon);
+    net_init(&daemon->net);
+    uv_timer_init(&daemon->loop, &daemon->poll);
+    uv_unref((uv_handle_t *)&daemon->poll);
 
     enum status status = run_with_devices(daemon, err);
 
-    net_drain(net);
-    net_fini(net);
+    net_drain(&daemon->net);
+    net_fini(&daemon->net);
+    uv_close((uv_handle_t *)&daemon->poll, NULL);
     for (size_t i = 0; i < daemon->signal_count; i++)
         uv_close((uv_handle_t *)&daemon->signals[i], NULL);
     uv_run(&daemon->loop, UV_RUN_DEFAULT);
 
     int result = uv_loop_close(&daemon->loop);
     return status != ST_OK ? status : check_uv(result, "close the event loop", err);
+}
+
+static enum status read_files(struct daemon *daemon, struct error *err)
+{
+    const struct options *options = daemon->options;
+    TRY(key_ring_read(&daemon->guard.api_keys, options->api_key_file, err));
+    TRY(key_ring_read(&daemon->guard.admin_keys, options->admin_key_file, err));
+    return plugins_open(options->op_plugins.items, options->op_plugins.count, &daemon->plugins,
+                        err);
 }
 
 enum status daemon_run(const struct options *options, struct error *err)
@@ -224,11 +288,18 @@ enum status daemon_run(const struct options *options, struct error *err)
         return fail_no_memory(err);
 
     daemon->options = options;
-    daemon->err = err;
     daemon->quota.limit_bytes = options->max_inflight_bytes;
     daemon->quota.flag = "--max-inflight-bytes";
+    daemon->guard.clients_have_control = options->control_mode == CONTROL_EXPLICIT;
+    daemon->trace = (struct trace)TRACE_INITIALIZER;
 
-    enum status status = run_with_loop(daemon, err);
+    enum status status = read_files(daemon, err);
+    if (status == ST_OK)
+        status = run_with_loop(daemon, err);
+
+    plugins_close(daemon->plugins);
+    key_ring_fini(&daemon->guard.api_keys);
+    key_ring_fini(&daemon->guard.admin_keys);
     free(daemon);
     return status;
 }

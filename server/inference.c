@@ -3,15 +3,19 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/macros.h"
+#include "server/catalog/policy.h"
+#include "server/classify.h"
 
-enum status dispatcher_init(struct dispatcher *dispatcher, uv_loop_t *loop,
-                            struct scheduler *scheduler, size_t max_request_texts,
-                            struct error *err)
+/* Sorting or compressing this many takes about 0.1 ms. */
+#define QUICK_REWORKED_ELEMENTS 512
+
+enum status dispatcher_init(struct dispatcher *dispatcher, struct error *err)
 {
-    *dispatcher = (struct dispatcher){
-        .loop = loop, .scheduler = scheduler, .max_request_texts = max_request_texts};
-    TRY(mailbox_init(&dispatcher->mailbox, loop, err));
-    uv_prepare_init(loop, &dispatcher->flush);
+    TRY(mailbox_init(&dispatcher->mailbox, dispatcher->loop, err));
+    uv_prepare_init(dispatcher->loop, &dispatcher->flush);
+    uv_timer_init(dispatcher->loop, &dispatcher->expiry);
+    uv_unref((uv_handle_t *)&dispatcher->expiry);
+    dispatcher->expiry_ns = NO_DEADLINE;
     return ST_OK;
 }
 
@@ -19,6 +23,7 @@ void dispatcher_fini(struct dispatcher *dispatcher)
 {
     mailbox_fini(&dispatcher->mailbox);
     uv_close((uv_handle_t *)&dispatcher->flush, NULL);
+    uv_close((uv_handle_t *)&dispatcher->expiry, NULL);
 }
 
 enum status dispatcher_admit_texts(const struct dispatcher *dispatcher, size_t count,
@@ -33,8 +38,28 @@ enum status dispatcher_admit_texts(const struct dispatcher *dispatcher, size_t c
 
 static void on_flush(uv_prepare_t *flush)
 {
-    scheduler_flush(CONTAINER_OF(flush, struct dispatcher, flush)->scheduler);
+    scheduler_flush(CONTAINER_OF(flush, struct dispatcher, flush)->catalog->serving.scheduler);
     uv_prepare_stop(flush);
+}
+
+static void on_expiry(uv_timer_t *expiry);
+
+static void watch_deadline(struct dispatcher *dispatcher, uint64_t deadline_ns)
+{
+    if (deadline_ns == 0 || deadline_ns >= dispatcher->expiry_ns)
+        return;
+
+    uint64_t now_ns = clock_now_ns();
+    uint64_t wait_ms = deadline_ns > now_ns ? (deadline_ns - now_ns) / NS_PER_MS : 0;
+    dispatcher->expiry_ns = deadline_ns;
+    uv_timer_start(&dispatcher->expiry, on_expiry, wait_ms + 1, 0);
+}
+
+static void on_expiry(uv_timer_t *expiry)
+{
+    struct dispatcher *dispatcher = CONTAINER_OF(expiry, struct dispatcher, expiry);
+    dispatcher->expiry_ns = NO_DEADLINE;
+    watch_deadline(dispatcher, scheduler_expire(dispatcher->catalog->serving.scheduler));
 }
 
 static struct inference *of_work(uv_work_t *work)
@@ -48,19 +73,44 @@ static void run_off_loop(struct inference *inference, uv_work_cb step, uv_after_
     (void)uv_queue_work(inference->dispatcher->loop, &inference->work, step, next);
 }
 
+static void trace_request(const struct inference *inference, uint64_t now_ns)
+{
+    struct dispatcher *dispatcher = inference->dispatcher;
+    const struct job *job = &inference->job;
+    uint32_t track = dispatcher->traced_count++;
+
+    /* An error's text may quote the request, so it stays out. */
+    const char *outcome = job->status == ST_OK      ? "succeeded"
+                          : inference->is_cancelled ? "cancelled"
+                                                    : "failed";
+    struct span whole = {SPAN_REQUEST, track, inference->started_ns, .end_ns = now_ns};
+    struct span queued = {SPAN_QUEUE, track, job->submitted_ns, .end_ns = job->started_ns};
+    trace_add(dispatcher->trace, whole, inference->served->name, outcome);
+    if (job->started_ns != 0)
+        trace_add(dispatcher->trace, queued, "queued", "");
+}
+
 static void count_outcome(const struct inference *inference)
 {
     struct served_model *served = inference->served;
     const struct job *job = &inference->job;
+    uint64_t now_ns = clock_now_ns();
+    served->last_request_ns = now_ns;
+
     if (inference->is_cancelled) {
         served->cancellations++;
     } else if (job->status == ST_OK) {
-        served->request_ns += clock_now_ns() - inference->started_ns;
+        served->success_ns += now_ns - inference->started_ns;
+        served->decode_ns += job->submitted_ns - inference->started_ns;
+        served->encode_ns += now_ns - inference->encoding_since_ns;
         served->successes++;
     } else {
+        served->failure_ns += now_ns - inference->started_ns;
         served->failures++;
     }
 
+    if (trace_is_on(inference->dispatcher->trace))
+        trace_request(inference, now_ns);
     if (job->status == ST_INTERNAL)
         log_error("model '%s': %s", served->name, job->error.text);
 }
@@ -70,13 +120,15 @@ static void count_outcome(const struct inference *inference)
 static void finish(struct inference *inference)
 {
     struct job *job = &inference->job;
+    struct served_model *served = inference->served;
     binding_fini(&inference->binding);
 
     if (inference->is_cancelled)
         job->status = fail(&job->error, ST_CANCELLED, "the request was cancelled");
-    if (inference->served)
+    if (served)
         count_outcome(inference);
     inference->ops->finish(inference, job->status, &job->error);
+    served_release(served);
 }
 
 static bool should_go_on(const struct inference *inference)
@@ -84,13 +136,29 @@ static bool should_go_on(const struct inference *inference)
     return inference->job.status == ST_OK && !inference->is_cancelled;
 }
 
+static enum status word_results(struct inference *inference, struct error *err)
+{
+    TRY(model_finish(inference->served->model, &inference->binding, err));
+    TRY(classify_outputs(inference->served, &inference->request, &inference->binding,
+                         inference->arena, err));
+    return inference->ops->encode(inference, err);
+}
+
 static void encode(uv_work_t *work)
 {
     struct inference *inference = of_work(work);
-    struct job *job = &inference->job;
-    job->status = model_finish(inference->model, &inference->binding, &job->error);
-    if (job->status == ST_OK)
-        job->status = inference->ops->encode(inference, &job->error);
+    inference->job.status = word_results(inference, &inference->job.error);
+}
+
+static bool is_slow_to_encode(const struct inference *inference)
+{
+    const struct request *request = &inference->request;
+    int64_t reworked = 0;
+    for (size_t i = 0; i < inference->binding.output_count; i++)
+        if (inference->reply_encoding ||
+            (i < request->output_count && request->outputs[i].class_count))
+            reworked += shape_elements(&inference->binding.outputs[i].tensor.shape);
+    return reworked > QUICK_REWORKED_ELEMENTS || inference->ops->is_slow_to_encode(inference);
 }
 
 static void after_encode(uv_work_t *work, int result)
@@ -103,9 +171,11 @@ static void after_run(struct letter *letter)
 {
     struct inference *inference = CONTAINER_OF(letter, struct inference, letter);
     inference->is_submitted = false;
+    inference->dispatcher->inference_count--;
+    inference->encoding_since_ns = clock_now_ns();
 
     if (should_go_on(inference)) {
-        if (inference->ops->is_slow_to_encode(inference)) {
+        if (is_slow_to_encode(inference)) {
             run_off_loop(inference, encode, after_encode);
             return;
         }
@@ -133,7 +203,10 @@ static void submit(struct inference *inference)
     job->tasks = inference->binding.tasks;
     job->task_count = inference->binding.task_count;
     job->done = on_job_done;
-    enum status status = scheduler_submit(inference->served->queue, job, &job->error);
+    enum status status =
+        policy_for_job(&inference->served->config, &inference->request, job, &job->error);
+    if (status == ST_OK)
+        status = scheduler_submit(inference->served->queue, job, &job->error);
     if (status != ST_OK) {
         job->status = status;
         finish(inference);
@@ -141,6 +214,8 @@ static void submit(struct inference *inference)
     }
 
     inference->is_submitted = true;
+    inference->dispatcher->inference_count++;
+    watch_deadline(inference->dispatcher, job->deadline_ns);
     uv_prepare_start(&inference->dispatcher->flush, on_flush);
 }
 
@@ -165,12 +240,15 @@ static enum status prepare(struct inference *inference, bool may_block)
     inference->is_decoded = true;
     if (!inference->served)
         return ST_OK;
-    if (inference->model->text)
+    if (inference->came_while_draining)
+        return fail(err, ST_UNAVAILABLE, "the server is draining, and takes no new requests");
+
+    struct model *model = inference->served->model;
+    if (model->text)
         TRY(admit_texts(inference, err));
 
     struct binding binding;
-    TRY(model_bind(inference->model, &inference->request, may_block, inference->arena, &binding,
-                   err));
+    TRY(model_bind(model, &inference->request, may_block, inference->arena, &binding, err));
     inference->binding = binding;
     return ST_OK;
 }
@@ -197,11 +275,8 @@ void inference_start(struct inference *inference)
 {
     struct job *job = &inference->job;
     inference->started_ns = clock_now_ns();
-
-    if (inference->served)
-        job->status = served_model_get(inference->served, &inference->model, &job->error);
-    if (job->status == ST_OK)
-        job->status = inference->is_slow_to_decode ? ST_WOULD_BLOCK : prepare(inference, false);
+    inference->came_while_draining = inference->dispatcher->catalog->is_draining;
+    job->status = inference->is_slow_to_decode ? ST_WOULD_BLOCK : prepare(inference, false);
 
     if (job->status == ST_WOULD_BLOCK)
         run_off_loop(inference, prepare_off_loop, after_prepare);

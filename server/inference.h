@@ -10,23 +10,30 @@
  *   - Each inference adds to exactly one of its model's counters, if it finds a model. */
 #pragma once
 
-#include "server/catalog.h"
+#include "server/catalog/catalog.h"
 #include "server/mailbox.h"
 
 /* What the inferences of one loop share. */
 struct dispatcher {
+    /* Set before dispatcher_init(), in an otherwise zeroed struct. */
     uv_loop_t *loop;
-    struct scheduler *scheduler;
+    const struct catalog *catalog;
+    struct trace *trace;
     size_t max_request_texts;
+
+    size_t inference_count; /* those that the scheduler has */
+    uint32_t traced_count;
     struct mailbox mailbox;
     uv_prepare_t flush; /* active from a submission until the loop is about to wait */
+    uv_timer_t expiry;  /* for the earliest deadline */
+    uint64_t expiry_ns;
 };
 
 struct inference;
 
 struct inference_ops {
-    /* Any thread. Fills in `request`, and `served` and `model` if the body names the model. If it
-     * leaves no model, it has worded the reply too, and `finish` is next. */
+    /* Any thread. Fills in `request`, and `served` if the body names the model. If it leaves
+     * no model, it has worded the reply too, and `finish` is next. */
     enum status (*decode)(struct inference *inference, struct error *err);
 
     /* Any thread. Words the reply from `binding`, which holds the results. */
@@ -41,25 +48,24 @@ struct inference {
     /* Set by the API, in an otherwise zeroed inference. */
     const struct inference_ops *ops;
     struct dispatcher *dispatcher;
-    struct served_model *served; /* or NULL, for `decode` to choose */
+    struct served_model *served; /* a reference, or NULL for `decode` to acquire one */
     struct arena *arena;
     bool is_slow_to_decode;
+    const char *reply_encoding; /* if `encode` will compress */
 
-    struct model *model; /* from `decode` on */
     struct request request;
     struct binding binding;
 
-    /* This module's own. The job's status and error are those of every step. */
+    /* This module's own, but the API may give the job a deadline. The job's status and error are
+     * those of every step. */
     struct job job;
     struct letter letter;
     uv_work_t work;
-    uint64_t started_ns;
-    bool is_decoded, is_submitted, is_cancelled;
+    uint64_t started_ns, encoding_since_ns;
+    bool came_while_draining, is_decoded, is_submitted, is_cancelled;
 };
 
-MUST_CHECK enum status dispatcher_init(struct dispatcher *dispatcher, uv_loop_t *loop,
-                                       struct scheduler *scheduler, size_t max_request_texts,
-                                       struct error *err);
+MUST_CHECK enum status dispatcher_init(struct dispatcher *dispatcher, struct error *err);
 
 /* Once its inferences have finished. The loop must then run once more. */
 void dispatcher_fini(struct dispatcher *dispatcher);

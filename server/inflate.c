@@ -2,7 +2,7 @@
 
 #define ZLIB_CONST
 #include <limits.h>
-#include <string.h>
+#include <strings.h>
 #include <zlib.h>
 
 #include "base/macros.h"
@@ -54,6 +54,7 @@ static enum status expand(z_stream *stream, struct text compressed, struct arena
     if (run(stream, compressed, bytes, size_bytes) != Z_STREAM_END)
         return fail_no_memory(err);
 
+    bytes[size_bytes] = '\0';
     *out = (struct text){bytes, size_bytes};
     return ST_OK;
 }
@@ -61,8 +62,8 @@ static enum status expand(z_stream *stream, struct text compressed, struct arena
 enum status inflate_body(const char *encoding, struct text compressed, size_t limit_bytes,
                          struct arena *arena, struct text *out, struct error *err)
 {
-    bool is_gzip = strcmp(encoding, "gzip") == 0;
-    if (!is_gzip && strcmp(encoding, "deflate") != 0)
+    bool is_gzip = strcasecmp(encoding, "gzip") == 0;
+    if (!is_gzip && strcasecmp(encoding, "deflate") != 0)
         return fail(err, ST_UNSUPPORTED, "the encoding '%.40s' is not one of gzip, deflate",
                     encoding);
 

@@ -8,6 +8,10 @@
 
 #define VARIABLE_PREFIX "TENSORD_"
 
+#define USUAL_HTTP "127.0.0.1:8000"
+#define USUAL_GRPC "127.0.0.1:8001"
+#define USUAL_ADMIN "127.0.0.1:8002"
+
 /* More than any machine has, and small enough that sums of such amounts cannot overflow. */
 #define MAX_AMOUNT (SIZE_MAX >> 8)
 
@@ -61,12 +65,21 @@ static enum status set_truth(const struct option *option, const char *text, stru
     return fail(err, ST_INVALID, "expected true or false, found '%s'", text);
 }
 
-static enum status add_string(const struct option *option, const char *text,
+static enum status set_string(const struct option *option, const char *text,
                               struct options *options, struct error *err)
 {
-    struct string_list *list = field(options, option);
-    const char *copy = arena_strdup(&options->arena, text);
-    list->items = arena_grow(&options->arena, list->items, list->count, sizeof *list->items);
+    const char **string = field(options, option);
+    if (!*text)
+        return fail(err, ST_INVALID, "the value is empty");
+    *string = arena_strdup(&options->arena, text);
+    return *string ? ST_OK : fail_no_memory(err);
+}
+
+static enum status append(struct string_list *list, const char *text, struct arena *arena,
+                          struct error *err)
+{
+    const char *copy = arena_strdup(arena, text);
+    list->items = arena_grow(arena, list->items, list->count, sizeof *list->items);
     if (!copy || !list->items)
         return fail_no_memory(err);
 
@@ -74,16 +87,27 @@ static enum status add_string(const struct option *option, const char *text,
     return ST_OK;
 }
 
+static enum status add_string(const struct option *option, const char *text,
+                              struct options *options, struct error *err)
+{
+    return append(field(options, option), text, &options->arena, err);
+}
+
 static enum status set_level(const struct option *option, const char *text, struct options *options,
                              struct error *err)
 {
-    for (int level = 0; level < LOG_LEVEL_COUNT; level++) {
-        if (strcasecmp(text, log_level_names[level]) == 0) {
-            *(enum log_level *)field(options, option) = (enum log_level)level;
+    return log_level_parse(text, field(options, option), err);
+}
+
+static enum status set_mode(const struct option *option, const char *text, struct options *options,
+                            struct error *err)
+{
+    static const char *const names[] = {"none", "explicit", "poll"};
+    enum control_mode *mode = field(options, option);
+    for (*mode = 0; *mode < COUNT_OF(names); ++*mode)
+        if (strcasecmp(text, names[*mode]) == 0)
             return ST_OK;
-        }
-    }
-    return fail(err, ST_INVALID, "expected error, warning, info or debug, found '%s'", text);
+    return fail(err, ST_INVALID, "expected none, explicit or poll, found '%s'", text);
 }
 
 static const struct unit *find_unit(const struct unit *units, const char *suffix)
@@ -128,6 +152,8 @@ static const struct unit size_units[] = {
 static const struct option_type switch_type = {set_switch, .is_switch = true};
 static const struct option_type truth_type = {set_truth, .is_switch = true};
 static const struct option_type list_type = {add_string, .repeats = true};
+static const struct option_type string_type = {.set = set_string};
+static const struct option_type mode_type = {.set = set_mode};
 static const struct option_type level_type = {.set = set_level};
 static const struct option_type count_type = {set_amount, .units = no_units,
                                               .description = "a whole number"};
@@ -138,10 +164,21 @@ static const struct option_type time_type = {set_amount, .units = time_units,
 
 #define AT(member) offsetof(struct options, member)
 static const struct option table[] = {
-    {"listen", "ADDRESS", &list_type, AT(listeners), "127.0.0.1:8000,127.0.0.1:8001",
-     .help = "Listen on HOST:PORT or unix:PATH. Port 0 picks a free one."},
+    {"listen", "ADDRESS", &list_type, AT(listeners),
+     .help = "Listen on HOST:PORT or unix:PATH; port 0 picks a free one. With no listener at all:\n"
+             "        " USUAL_HTTP " and " USUAL_GRPC ", and admin on " USUAL_ADMIN "."},
+    {"admin-listen", "ADDRESS", &list_type, AT(admin_listeners),
+     .help = "The same, and serve the admin routes there too."},
+    {"api-key-file", "FILE", &string_type, AT(api_key_file),
+     .help = "Take inference only with one of these keys, which stand one on a line."},
+    {"admin-key-file", "FILE", &string_type, AT(admin_key_file),
+     .help = "Serve the admin routes on every listener, and only with one of these keys."},
     {"model", "[NAME=]SOURCE", &list_type, AT(models),
      .help = "Serve an ONNX file, a checkpoint's folder or a Hugging Face id."},
+    {"model-repository", "FOLDER", &list_type, AT(repositories),
+     .help = "Serve NAME/VERSION/model.onnx and NAME/ checkpoints in it. SIGHUP rescans it."},
+    {"op-plugin", "FILE", &list_type, AT(op_plugins),
+     .help = "Load custom ONNX ops from a shared library."},
     {"device", "DEVICE", &list_type, AT(devices), "auto",
      .help = "Compute on cpu, cuda:N, or auto: the GPUs that work, else the CPU."},
     {"threads", "N", &count_type, AT(threads), "0",
@@ -153,6 +190,8 @@ static const struct option table[] = {
 
     {"max-body-bytes", "SIZE", &size_type, AT(net.max_body_bytes), "64MiB",
      "The largest request body.", .least = 1},
+    {"max-upload-bytes", "SIZE", &size_type, AT(net.max_upload_bytes), "8GiB",
+     "The largest model that an admin may upload.", .least = 1},
     {"max-header-bytes", "SIZE", &size_type, AT(net.max_header_bytes), "64KiB",
      "The largest request line and headers, together.", .least = 1},
     {"max-json-depth", "N", &count_type, AT(max_json_depth), "64", "The deepest nesting of JSON.",
@@ -182,6 +221,22 @@ static const struct option table[] = {
      "How long a client may leave its reply unread.", .least = 1},
     {"idle-timeout", "TIME", &time_type, AT(net.idle_timeout_ms), "5m",
      "How long a connection stays open with no request.", .least = 1},
+
+    {"model-control-mode", "MODE", &mode_type, AT(control_mode), "none",
+     .help = "As in Triton. explicit: clients load and unload. poll: changes load by themselves."},
+    {"load-model", "NAME", &list_type, AT(chosen_models),
+     .help = "In explicit mode, load this model of the repository at start; * is all."},
+    {"repository-poll-secs", "TIME", &time_type, AT(poll_ms), "15s",
+     "In poll mode, the time between two looks.", .least = 1},
+    {"model-store", "FOLDER", &list_type, AT(stores),
+     .help = "Triton's other name for --model-repository."},
+    {"http-port", "PORT", &string_type, AT(http.port), .help = "Triton's --listen 0.0.0.0:PORT."},
+    {"grpc-port", "PORT", &string_type, AT(grpc.port), .help = "The same."},
+    {"metrics-port", "PORT", &string_type, AT(metrics.port), .help = "The same."},
+    {"allow-http", NULL, &truth_type, AT(http.is_allowed), "true",
+     .help = "With =false, ignore --http-port."},
+    {"allow-grpc", NULL, &truth_type, AT(grpc.is_allowed), "true", .help = "Likewise."},
+    {"allow-metrics", NULL, &truth_type, AT(metrics.is_allowed), "true", .help = "Likewise."},
 
     {"version", NULL, &switch_type, AT(wants_version), .help = "Print the version and exit."},
     {"help", NULL, &switch_type, AT(wants_help), .help = "Print this text and exit."},
@@ -261,6 +316,37 @@ static enum status set_from_variable(const struct option *option, char *const *e
     return status;
 }
 
+/* What follows from several options together. */
+
+static enum status settle_listeners(struct options *options, struct error *err)
+{
+    struct arena *arena = &options->arena;
+    const struct port_alias *aliases[] = {&options->http, &options->grpc, &options->metrics};
+    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+        if (!aliases[i]->port || !aliases[i]->is_allowed)
+            continue;
+
+        char address[64];
+        snprintf(address, sizeof address, "0.0.0.0:%s", aliases[i]->port);
+        TRY(append(&options->listeners, address, arena, err));
+    }
+    if (options->listeners.count > 0 || options->admin_listeners.count > 0)
+        return ST_OK;
+
+    TRY(append(&options->listeners, USUAL_HTTP, arena, err));
+    TRY(append(&options->listeners, USUAL_GRPC, arena, err));
+    return append(&options->admin_listeners, USUAL_ADMIN, arena, err);
+}
+
+static enum status settle(struct options *options, struct error *err)
+{
+    for (size_t i = 0; i < options->stores.count; i++)
+        TRY(append(&options->repositories, options->stores.items[i], &options->arena, err));
+    if (options->chosen_models.count > 0 && options->control_mode != CONTROL_EXPLICIT)
+        return fail(err, ST_INVALID, "--load-model needs --model-control-mode=explicit");
+    return settle_listeners(options, err);
+}
+
 enum status options_parse(struct options *options, char *const *arguments, char *const *environment,
                           struct error *err)
 {
@@ -275,7 +361,7 @@ enum status options_parse(struct options *options, char *const *arguments, char 
     for (size_t i = 0; i < COUNT_OF(table); i++)
         if (!is_given[i] && (!table[i].type->is_switch || table[i].default_text))
             TRY(set_from_variable(&table[i], environment, options, err));
-    return ST_OK;
+    return settle(options, err);
 }
 
 void options_fini(struct options *options)
@@ -286,7 +372,8 @@ void options_fini(struct options *options)
 void options_print_help(FILE *out)
 {
     fputs("Usage: tensord [OPTION]...\n"
-          "Serves ONNX models and built-in tensor kernels over the Open Inference Protocol.\n\n",
+          "       tensord check MODEL [OPTION]...   (see tensord check --help)\n"
+          "Serves checkpoints, ONNX models and tensor kernels over HTTP and gRPC.\n\n",
           out);
 
     for (const struct option *option = table; option < table + COUNT_OF(table); option++) {

@@ -8,17 +8,36 @@
 
 #include "base/arena.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "server/net/net.h"
 
-struct string_list {
-    const char **items;
-    size_t count;
+/* Triton's --model-control-mode. */
+enum control_mode {
+    CONTROL_NONE,
+    CONTROL_EXPLICIT,
+    CONTROL_POLL,
+};
+
+/* One of Triton's --X-port flags, and its --allow-X. */
+struct port_alias {
+    const char *port;
+    bool is_allowed;
 };
 
 struct options {
     bool wants_help, wants_version;
 
-    struct string_list listeners, models, devices;
+    /* Once parsed, these two hold the defaults and the aliases' addresses too. */
+    struct string_list listeners, admin_listeners;
+    struct port_alias http, grpc, metrics;
+    const char *api_key_file, *admin_key_file;
+
+    struct string_list models, repositories, chosen_models, op_plugins;
+    struct string_list stores; /* once parsed, they are among the repositories */
+    enum control_mode control_mode;
+    size_t poll_ms;
+
+    struct string_list devices;
     size_t threads;
     enum log_level log_level;
     bool allows_token_ids;

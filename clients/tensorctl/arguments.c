@@ -16,6 +16,9 @@ static const struct flag_info {
 } flags[FLAG_COUNT] = {
     [FLAG_URL] = {"url", "URL", "the server, or unix:PATH", .variable = "TENSORD_URL",
                   .fallback = "http://127.0.0.1:8000"},
+    [FLAG_ADMIN_URL] = {"admin-url", "URL", "its admin listener; --url overrides it",
+                        .variable = "TENSORD_ADMIN_URL", .fallback = "http://127.0.0.1:8002"},
+    [FLAG_KEY_FILE] = {"key-file", "FILE", "holds the key to send", .variable = "TENSORD_KEY_FILE"},
     [FLAG_MODEL] = {"model", "NAME", "the model; for text, the server can choose", .letter = 'm'},
     [FLAG_OUTPUT] = {"output", "FILE", "a .npy or .jsonl file; - is standard output",
                      .fallback = "-", .letter = 'o'},
@@ -31,6 +34,7 @@ static const struct flag_info {
     [FLAG_DOCUMENTS] = {"documents", "FILE", .help = "documents, one a line; - is standard input"},
     [FLAG_TOP] = {"top", "N", "shows only the best N", .least = 1, .most = INT_MAX},
     [FLAG_JSON] = {"json", .help = "prints the server's reply as it is"},
+    [FLAG_DOT] = {"dot", .help = "prints a graph for Graphviz"},
     [FLAG_RETRIES] = {"retries", "N", "after a busy reply or a lost connection", .fallback = "10",
                       .most = INT_MAX},
     [FLAG_QUIET] = {"quiet", .help = "shows no progress", .letter = 'q'},
@@ -155,7 +159,9 @@ void arguments_print_help(unsigned set)
         int width = info->letter ? printf("  -%c, ", info->letter) : printf("      ");
         width += printf("--%s %s", info->name, info->value ? info->value : "");
         printf("%*s%s", 33 - width, "", info->help);
-        if (info->variable)
+        if (info->variable && !info->fallback)
+            printf(" (default: $%s)", info->variable);
+        else if (info->variable)
             printf(" (default: $%s, else %s)", info->variable, info->fallback);
         else if (info->fallback)
             printf(" (default: %s)", info->fallback);

@@ -7,6 +7,8 @@
 
 enum flag {
     FLAG_URL,
+    FLAG_ADMIN_URL,
+    FLAG_KEY_FILE,
     FLAG_MODEL,
     FLAG_OUTPUT,
     FLAG_INPUT_FORMAT,
@@ -18,6 +20,7 @@ enum flag {
     FLAG_DOCUMENTS,
     FLAG_TOP,
     FLAG_JSON,
+    FLAG_DOT,
     FLAG_RETRIES,
     FLAG_QUIET,
     FLAG_ERRORS_TO_STDOUT,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/keys.h"
 #include "base/macros.h"
 
 #define UNIX_PREFIX "unix:"
@@ -20,6 +21,19 @@ static int base_length(const char *url)
     return (int)length;
 }
 
+static enum status add_key(struct http *http, const char *path, struct error *err)
+{
+    struct key_ring ring = {0};
+    enum status status = key_ring_read(&ring, path, err);
+    if (status == ST_OK && ring.count > 0) {
+        char line[MAX_KEY_BYTES + 32];
+        snprintf(line, sizeof line, "Authorization: Bearer %s", ring.keys->bytes);
+        status = http_add_header(http, line, err);
+    }
+    key_ring_fini(&ring);
+    return status;
+}
+
 enum status call_init(struct call *call, const struct arguments *arguments, const char *route,
                       struct error *err)
 {
@@ -34,6 +48,7 @@ enum status call_init(struct call *call, const struct arguments *arguments, cons
     TRY(http_set_text(&call->http, CURLOPT_UNIX_SOCKET_PATH, socket, err));
     TRY(http_add_header(&call->http, "Content-Type: application/json", err));
     TRY(http_add_header(&call->http, "Expect:", err)); /* saves a round trip on a large body */
+    TRY(add_key(&call->http, arguments->values[FLAG_KEY_FILE], err));
     return http_set_url(&call->http, err, "%.*s%s", base_length(url), url, route);
 }
 
@@ -101,6 +116,8 @@ enum status call_check(const struct call *call, struct error *err)
 
     error_set(err, "the server answered %ld", http->code);
     append_refusal(&http->reply, err);
+    if (http->code == 401 && !call->arguments->values[FLAG_KEY_FILE])
+        error_append(err, "; give it with --key-file");
     return ST_INVALID;
 }
 

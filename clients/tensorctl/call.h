@@ -1,4 +1,4 @@
-/* call.h: a POST to the tensord at --url. */
+/* call.h: a request to the tensord at --url. */
 #pragma once
 
 #include <jansson.h>

@@ -4,7 +4,7 @@
 
 #include "clients/tensorctl/arguments.h"
 
-MUST_CHECK enum status command_pull(const struct arguments *arguments, struct error *err);
-MUST_CHECK enum status command_embed(const struct arguments *arguments, struct error *err);
-MUST_CHECK enum status command_rerank(const struct arguments *arguments, struct error *err);
-MUST_CHECK enum status command_infer(const struct arguments *arguments, struct error *err);
+typedef enum status command_fn(const struct arguments *arguments, struct error *err);
+
+command_fn command_pull, command_embed, command_rerank, command_infer;
+command_fn command_status, command_models, command_load, command_unload, command_plan;

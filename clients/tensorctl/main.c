@@ -15,14 +15,16 @@
 #define EXIT_USAGE 2
 
 #define COMMON_FLAGS (FLAG_BIT(RETRIES) | FLAG_BIT(HELP))
-#define SERVER_FLAGS (COMMON_FLAGS | FLAG_BIT(URL) | FLAG_BIT(MODEL))
+#define SERVER_FLAGS (COMMON_FLAGS | FLAG_BIT(URL) | FLAG_BIT(KEY_FILE) | FLAG_BIT(MODEL))
+#define ADMIN_FLAGS \
+    (COMMON_FLAGS | FLAG_BIT(URL) | FLAG_BIT(ADMIN_URL) | FLAG_BIT(KEY_FILE) | FLAG_BIT(JSON))
 #define TEXT_FLAGS (FLAG_BIT(INPUT_FORMAT) | FLAG_BIT(FIELD))
 
 static const struct command {
     const char *name, *operands, *summary;
     int least_operands, most_operands;
     unsigned flags;
-    enum status (*run)(const struct arguments *arguments, struct error *err);
+    command_fn *run;
 } commands[] = {
     {"pull", "ID[@REVISION]", "Downloads a model into the Hugging Face cache", 1, 1,
      COMMON_FLAGS | FLAG_BIT(QUIET) | FLAG_BIT(ERRORS_TO_STDOUT), command_pull},
@@ -35,6 +37,13 @@ static const struct command {
      command_rerank},
     {"infer", "[FILE]", "Sends an Open Inference request from a JSON file or standard input", 0, 1,
      SERVER_FLAGS, command_infer},
+    {"status", "", "Shows the server's state", 0, 0, ADMIN_FLAGS, command_status},
+    {"models", "[NAME]", "Lists the models, or shows one", 0, 1, ADMIN_FLAGS, command_models},
+    {"load", "NAME [FILE]", "Loads a model anew, or uploads an ONNX file as that model", 1, 2,
+     ADMIN_FLAGS, command_load},
+    {"unload", "NAME", "Unloads a model, and deletes no file", 1, 1, ADMIN_FLAGS, command_unload},
+    {"plan", "NAME", "Shows the steps that a model runs", 1, 1, ADMIN_FLAGS | FLAG_BIT(DOT),
+     command_plan},
 };
 
 static void print_help(const struct command *command)
@@ -73,8 +82,8 @@ static enum status choose(struct arguments *arguments, const struct command **ch
     if (only_asks)
         return ST_OK;
     if (count < command->least_operands || count > command->most_operands)
-        return fail(err, ST_INVALID, "%s takes %s, but has %d arguments", name, command->operands,
-                    count);
+        return fail(err, ST_INVALID, "%s takes %s, but has %d arguments", name,
+                    *command->operands ? command->operands : "none", count);
     return arguments_allow(arguments, command->flags, name, err);
 }
 

@@ -1,6 +1,10 @@
 #include "models/builtin/builtin.h"
 
-static const struct builtin *const builtins[BUILTIN_MODEL_COUNT] = {
+#include <string.h>
+
+#include "base/macros.h"
+
+static const struct builtin *const builtins[] = {
     &builtin_matmul,
     &builtin_outer_tanh,
     &builtin_softmax,
@@ -135,9 +139,19 @@ static size_t count_ports(const struct port *ports, size_t most)
     return count;
 }
 
-enum status model_create_builtin(size_t index, const struct model_config *config,
+const char *builtin_name(size_t index)
+{
+    return index < COUNT_OF(builtins) ? builtins[index]->name : NULL;
+}
+
+enum status model_create_builtin(const char *name, const struct model_config *config,
                                  struct model **out, struct error *err)
 {
+    size_t index = 0;
+    while (strcmp(builtins[index]->name, name) != 0)
+        if (++index == COUNT_OF(builtins))
+            return fail(err, ST_NOT_FOUND, "no built-in model is named '%s'", name);
+
     struct builtin_model *self = malloc(sizeof *self);
     if (!self)
         return fail_no_memory(err);

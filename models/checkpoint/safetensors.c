@@ -23,14 +23,6 @@ struct entry {
     uint64_t begin, end; /* within the shard's data */
 };
 
-const char *path_join(struct arena *arena, const char *folder, const char *name)
-{
-    char *path = arena_alloc(arena, strlen(folder) + strlen(name) + 2);
-    if (path)
-        stpcpy(stpcpy(stpcpy(path, folder), "/"), name);
-    return path;
-}
-
 static enum dtype float_type(const char *name)
 {
     static const char *const names[DT_COUNT] = {

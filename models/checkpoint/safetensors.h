@@ -24,6 +24,3 @@ bool safetensors_has(const struct safetensors *weights, const char *name);
 /* Reads a tensor of any float type as FP32, into a blob that the caller releases. */
 MUST_CHECK enum status safetensors_read(const struct safetensors *weights, const char *name,
                                         struct shape *shape, struct blob **blob, struct error *err);
-
-/* "FOLDER/NAME" in the arena, or NULL. */
-const char *path_join(struct arena *arena, const char *folder, const char *name);

@@ -5,66 +5,105 @@
 #include "server/api/grpc/service.h"
 #include "server/api/reply.h"
 #include "server/api/router.h"
-#include "server/api/text/routes.h"
+#include "server/inflate.h"
+#include "server/net/spool.h"
 
-/* The first pattern that fits a path is the one that counts. */
-static const struct route routes[] = {
-    {"POST", "/v2/models/{model}/infer", serve_infer, NULL},
-    {"GET", "/v2/models/{model}/ready", serve_model_ready, NULL},
-    {"GET", "/v2/models/{model}", serve_model_metadata, NULL},
-    {"GET", "/v2/health/live", serve_live, NULL},
-    {"GET", "/v2/health/ready", serve_ready, NULL},
-    {"GET", "/v2", serve_server_metadata, NULL},
-    {"GET", "/metrics", serve_metrics, NULL},
-
-    {"POST", "/v1/embeddings", serve_openai_embeddings, openai_write_error},
-    {"GET", "/v1/models", serve_openai_models, openai_write_error},
-    {"GET", "/v1/models/{model}", serve_openai_model, openai_write_error},
-    {"POST", "/v1/rerank", serve_cohere_rerank, cohere_write_error},
-    {"POST", "/v2/rerank", serve_cohere_rerank, cohere_write_error},
-    {"POST", "/embed", serve_tei_embed, tei_write_error},
-    {"POST", "/rerank", serve_tei_rerank, tei_write_error},
-    {"POST", "/predict", serve_tei_predict, tei_write_error},
-    {"POST", "/tokenize", serve_tei_tokenize, tei_write_error},
-    {"GET", "/info", serve_tei_info, tei_write_error},
-    {"GET", "/health", serve_tei_health, tei_write_error},
-    {0},
+/* What routing made of a request's head. */
+struct routing {
+    struct match match; /* with ST_OK and no route, the path is right and the method is not */
+    enum status status;
+    const char *problem;
 };
 
-/* With ST_OK and no route in the match, the path is right and the method is not. */
-static enum status resolve(struct api_call *call, struct match *match, struct error *err)
+static enum status route(struct exchange *exchange, struct match *match, struct error *err)
 {
-    struct exchange *exchange = call->exchange;
-    TRY(router_match(routes, exchange->method, exchange->path, &exchange->spare, match, err));
-    if (!match->route || !match->model)
+    TRY(router_match(api_routes, exchange->method, exchange->path, &exchange->spare, match, err));
+    if (match->route && match->version && match->route->model_use == MODEL_NAMED)
+        return fail(err, ST_INVALID, "this route is about a whole model, and takes no version");
+    return ST_OK;
+}
+
+static enum status prepare_upload(const struct api *api, struct exchange *exchange,
+                                  const char *name, struct error *err)
+{
+    TRY(upload_check_name(api->catalog, name, err));
+    TRY(steward_admit(api->steward, err));
+    if (api_body_encoding(exchange))
+        return fail(err, ST_INVALID, "an upload may not have a Content-Encoding");
+
+    /* On the repository's own disk, the file needs no copying. */
+    const struct string_list *repositories = &api->catalog->repositories;
+    exchange->spool = spool_create(api->net->loop, api->net->quota,
+                                   repositories->count > 0 ? repositories->items[0] : NULL);
+    return exchange->spool ? ST_OK : fail_no_memory(err);
+}
+
+/* A caller with no right to the route gets no memory for a body. A wrong path is refused later,
+ * which keeps the connection. */
+static enum status admit(void *context, struct exchange *exchange, struct error *err)
+{
+    const struct api *api = context;
+    struct routing *routing = exchange->context = ARENA_NEW(&exchange->spare, struct routing, 1);
+    if (!routing)
+        return fail_no_memory(err);
+
+    const struct match *match = &routing->match;
+    routing->status = route(exchange, &routing->match, err);
+    if (routing->status != ST_OK && !(routing->problem = arena_strdup(&exchange->spare, err->text)))
+        return fail_no_memory(err);
+    if (!match->route)
         return ST_OK;
-    return catalog_find(call->api->catalog, match->model, match->version, &call->served, err);
+
+    TRY(guard_check(api->guard, match->route->access, exchange->caller, err));
+    if (routing->status != ST_OK || !match->route->takes_file)
+        return ST_OK;
+    return prepare_upload(api, exchange, match->model, err);
+}
+
+static void serve_route(struct api *api, struct exchange *exchange, const struct match *match)
+{
+    struct api_call call = {api, exchange, match->model, .version = match->version};
+    struct error err;
+    enum status status = ST_OK;
+    if (match->route->model_use == MODEL_SERVED)
+        status = catalog_acquire(api->catalog, call.model, call.version, &call.served, &err);
+
+    if (status == ST_OK)
+        match->route->serve(&call);
+    else
+        reply_refusal(exchange, match->write_error,
+                      (struct refusal){.status = status_http(status), .message = err.text});
+    served_release(call.served);
 }
 
 static void serve(void *context, struct exchange *exchange)
 {
-    struct api_call call = {.api = context, .exchange = exchange};
-    struct match match;
-    struct error err;
-
-    enum status status = resolve(&call, &match, &err);
-    if (status != ST_OK)
-        reply_refusal(exchange, match.write_error,
-                      (struct refusal){.status = status_http(status), .message = err.text});
-    else if (!match.route)
-        reply_wrong_method(exchange, match.write_error, match.allowed);
+    const struct routing *routing = exchange->context;
+    const struct match *match = &routing->match;
+    if (routing->status != ST_OK)
+        reply_refusal(
+            exchange, match->write_error,
+            (struct refusal){.status = status_http(routing->status), .message = routing->problem});
+    else if (!match->route)
+        reply_wrong_method(exchange, match->write_error, match->allowed);
     else
-        match.route->serve(&call);
+        serve_route(context, exchange, match);
 }
 
 static void refuse(void *context, struct exchange *exchange, int status, const char *message)
 {
-    struct api_call call = {.api = context, .exchange = exchange};
+    const struct api *api = context;
     struct match match;
     struct error err;
+    struct served_model *served;
 
-    if (resolve(&call, &match, &err) == ST_OK && call.served && match.route->serve == serve_infer)
-        call.served->failures++;
+    bool is_inference = route(exchange, &match, &err) == ST_OK && match.route &&
+                        match.route->serve == serve_infer && status != CODE_UNAUTHORIZED;
+    if (is_inference &&
+        catalog_acquire(api->catalog, match.model, match.version, &served, &err) == ST_OK) {
+        served->failures++;
+        served_release(served);
+    }
     reply_refusal(exchange, match.write_error,
                   (struct refusal){.status = status, .message = message});
 }
@@ -72,6 +111,7 @@ static void refuse(void *context, struct exchange *exchange, int status, const c
 struct handler api_handler(struct api *api)
 {
     return (struct handler){
+        .admit = admit,
         .serve = serve,
         .refuse = refuse,
         .open_call = grpc_open_call,
@@ -88,12 +128,28 @@ static void on_cancel(void *inference)
 void api_start_inference(const struct api_call *call, struct inference *inference)
 {
     inference->dispatcher = call->api->dispatcher;
-    inference->served = call->served;
+    inference->served = call->served ? served_retain(call->served) : NULL;
     inference->arena = &call->exchange->arena;
+    inference->job.deadline_ns = call->exchange->deadline_ns;
+    inference->is_slow_to_decode |= api_body_encoding(call->exchange) != NULL;
 
     call->exchange->on_cancel = on_cancel;
     call->exchange->cancel_context = inference;
     inference_start(inference);
+}
+
+void api_submit_change(const struct api *api, struct exchange *exchange, struct change *change,
+                       void (*done)(struct change *change), void *context)
+{
+    exchange->on_cancel = NULL;
+    change->done = done;
+    change->context = context;
+
+    change->status = steward_admit(api->steward, &change->error);
+    if (change->status == ST_OK)
+        steward_submit(api->steward, change);
+    else
+        done(change);
 }
 
 bool api_has_protobuf(const struct exchange *exchange)
@@ -102,12 +158,32 @@ bool api_has_protobuf(const struct exchange *exchange)
     return type && strstr(type, PROTOBUF_TYPE);
 }
 
-int api_check_format(const struct exchange *exchange, bool takes_protobuf, struct error *err)
+const char *api_body_encoding(const struct exchange *exchange)
 {
     const char *encoding = exchange_header(exchange, "Content-Encoding");
-    if (encoding && *encoding && strcasecmp(encoding, "identity") != 0)
+    return encoding && *encoding && strcasecmp(encoding, "identity") != 0 ? encoding : NULL;
+}
+
+enum status api_inflate(const struct api *api, struct exchange *exchange, struct error *err)
+{
+    const char *encoding = api_body_encoding(exchange);
+    if (!encoding)
+        return ST_OK;
+
+    struct text body = {exchange->body, exchange->body_bytes};
+    TRY(inflate_body(encoding, body, api->net->limits.max_body_bytes, &exchange->arena, &body,
+                     err));
+    exchange->body = (char *)body.bytes;
+    exchange->body_bytes = body.length;
+    return ST_OK;
+}
+
+int api_check_format(const struct exchange *exchange, bool takes_protobuf, struct error *err)
+{
+    const char *encoding = api_body_encoding(exchange);
+    if (encoding && strcasecmp(encoding, "gzip") != 0 && strcasecmp(encoding, "deflate") != 0)
         return fail(err, CODE_UNSUPPORTED_MEDIA,
-                    "Content-Encoding '%.40s' is not supported; send the body uncompressed",
+                    "Content-Encoding '%.40s' is not supported; use gzip, deflate or none",
                     encoding);
 
     const char *type = exchange_header(exchange, "Content-Type");

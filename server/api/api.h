@@ -1,10 +1,12 @@
-/* api.h: the HTTP routes. They see exchanges, and nothing of the transport but its gauges. */
+/* api.h: the HTTP routes. They see exchanges, and of the transport only what it shows of itself. */
 #pragma once
 
 #include "base/macros.h"
 #include "base/quota.h"
+#include "server/api/access.h"
+#include "server/catalog/steward.h"
 #include "server/inference.h"
-#include "server/net/exchange.h"
+#include "server/net/net.h"
 
 /* Each is about 0.1 ms of work, which is when a trip to another thread starts to pay. */
 #define QUICK_JSON_BYTES (32 * KIB)
@@ -13,16 +15,16 @@
 
 /* One for each loop. */
 struct api {
-    const struct catalog *catalog;
+    struct catalog *catalog;
+    struct steward *steward;
     struct dispatcher *dispatcher;
+    struct net *net;
+    const struct guard *guard;
+    uint64_t started_ns;
+
     int max_json_depth;
     size_t max_protobuf_fields;
-    size_t max_body_bytes; /* after inflating */
     bool allows_token_ids; /* on OpenAI's route */
-
-    /* For /metrics. */
-    const struct quota *quota;
-    const size_t *connection_count;
 };
 
 struct handler api_handler(struct api *api);
@@ -34,7 +36,9 @@ extern const char *const api_extensions[];
 struct api_call {
     struct api *api;
     struct exchange *exchange;
-    struct served_model *served; /* if the route names a model */
+    const char *model, *version; /* as the path names them, or NULL */
+    struct served_model *served; /* if the route asks for it; retain it to keep it */
+    void *context;               /* the route's own */
 };
 
 bool api_has_protobuf(const struct exchange *exchange);
@@ -42,14 +46,24 @@ bool api_has_protobuf(const struct exchange *exchange);
 /* Whether the body is in a form that we read. Returns 0, or the HTTP status of a refusal. */
 int api_check_format(const struct exchange *exchange, bool takes_protobuf, struct error *err);
 
+/* NULL if the body is not compressed. */
+const char *api_body_encoding(const struct exchange *exchange);
+
+/* Replaces a compressed body with its bytes. Off the loop, unless it has no encoding. */
+MUST_CHECK enum status api_inflate(const struct api *api, struct exchange *exchange,
+                                   struct error *err);
+
 /* Ties an inference, which has its `ops`, to the call's exchange, and starts it. */
 void api_start_inference(const struct api_call *call, struct inference *inference);
 
+/* Has the steward make the change, which goes on if the client leaves. `done` runs on the loop,
+ * perhaps inside this call. */
+void api_submit_change(const struct api *api, struct exchange *exchange, struct change *change,
+                       void (*done)(struct change *change), void *context);
+
 /* Each route's function sees to it that the exchange gets its reply. */
-void serve_live(const struct api_call *call);
-void serve_ready(const struct api_call *call);
-void serve_server_metadata(const struct api_call *call);
-void serve_model_ready(const struct api_call *call);
-void serve_model_metadata(const struct api_call *call);
-void serve_infer(const struct api_call *call);
-void serve_metrics(const struct api_call *call);
+typedef void route_fn(const struct api_call *call);
+
+route_fn serve_live, serve_ready, serve_server_metadata, serve_model_ready, serve_model_metadata,
+    serve_infer, serve_model_config, serve_statistics, serve_metrics, serve_openapi;
+route_fn serve_repository_index, serve_repository_load, serve_repository_unload;

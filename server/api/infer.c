@@ -1,16 +1,19 @@
 /* infer.c: the infer route, which ties an exchange to an inference. */
 #include "server/api/infer.h"
 
+#include <stdlib.h>
+
 #include "base/macros.h"
 #include "server/api/api.h"
 #include "server/api/grpc/service.h"
 #include "server/api/reply.h"
+#include "server/deflate.h"
 #include "server/number.h"
 
 struct infer_call {
     struct inference inference;
     struct exchange *exchange;
-    int max_json_depth;
+    const struct api *api;
 
     struct infer_body body;
     struct infer_wishes wishes;
@@ -21,8 +24,12 @@ struct infer_call {
 static enum status decode(struct inference *inference, struct error *err)
 {
     struct infer_call *call = CONTAINER_OF(inference, struct infer_call, inference);
-    return infer_decode(&call->body, inference->model, call->max_json_depth, inference->arena,
-                        &inference->request, &call->wishes, err);
+    struct exchange *exchange = call->exchange;
+    TRY(api_inflate(call->api, exchange, err));
+    TRY(infer_body_split(exchange->body, exchange->body_bytes,
+                         exchange_header(exchange, JSON_LENGTH_HEADER), &call->body, err));
+    return infer_decode(&call->body, inference->served->model, call->api->max_json_depth,
+                        inference->arena, &inference->request, &call->wishes, err);
 }
 
 static bool is_slow_to_encode(const struct inference *inference)
@@ -45,7 +52,10 @@ static enum status encode(struct inference *inference, struct error *err)
     struct infer_call *call = CONTAINER_OF(inference, struct infer_call, inference);
     call->reply.arena = inference->arena;
     call->reply_json_bytes =
-        infer_encode(&call->reply, inference->served->name, &inference->binding, &call->wishes);
+        infer_encode(&call->reply, inference->served->name, inference->served->version_text,
+                     &inference->binding, &call->wishes);
+    if (inference->reply_encoding)
+        deflate_buffer(&call->reply, inference->reply_encoding);
     return buffer_status(&call->reply, err);
 }
 
@@ -83,14 +93,17 @@ static enum status start(const struct api_call *routed, struct error *err)
     if (!call)
         return arena_fail(&exchange->arena, err);
     call->exchange = exchange;
-    call->max_json_depth = routed->api->max_json_depth;
-    TRY(infer_body_split(exchange->body, exchange->body_bytes,
-                         exchange_header(exchange, JSON_LENGTH_HEADER), &call->body, err));
+    call->api = routed->api;
+
+    /* A wrong length is refused when the body is decoded. */
+    const char *json_length = exchange_header(exchange, JSON_LENGTH_HEADER);
+    size_t json_bytes = json_length ? strtoull(json_length, NULL, 10) : exchange->body_bytes;
 
     struct inference *inference = &call->inference;
     inference->ops = &ops;
+    inference->reply_encoding = encoding_choose(exchange_header(exchange, "Accept-Encoding"));
     inference->is_slow_to_decode =
-        call->body.json_bytes > QUICK_JSON_BYTES || call->body.size_bytes > QUICK_BODY_BYTES;
+        json_bytes > QUICK_JSON_BYTES || exchange->body_bytes > QUICK_BODY_BYTES;
     api_start_inference(routed, inference);
     return ST_OK;
 }

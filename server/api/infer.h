@@ -44,8 +44,8 @@ static inline bool infer_output_is_binary(const struct infer_wishes *wishes, siz
 
 /* Binary outputs are attached, not copied. Returns the length of the JSON if any output is binary,
  * and otherwise 0. */
-size_t infer_encode(struct buffer *body, const char *model_name, const struct binding *binding,
-                    const struct infer_wishes *wishes);
+size_t infer_encode(struct buffer *body, const char *model_name, const char *version,
+                    const struct binding *binding, const struct infer_wishes *wishes);
 
 /* The members "name", "datatype" and "shape", without braces. */
 void write_tensor_metadata(struct buffer *body, const char *name, enum dtype dtype,

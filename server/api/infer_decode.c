@@ -14,7 +14,7 @@ struct decoder {
     struct request *request; /* its arrays are the three below, and its counts are theirs */
     struct named_tensor *inputs;
     struct parameter *parameters;
-    const char **output_names;
+    struct wanted_output *outputs;
     struct infer_wishes *wishes;
 };
 
@@ -35,7 +35,7 @@ struct input {
 
 /* An entry of "outputs". */
 struct output {
-    const char *name;
+    struct wanted_output wanted;
     enum output_form form;
 };
 
@@ -247,12 +247,14 @@ static enum status read_input(struct json_reader *reader, void *target)
 static enum status read_output_name(struct json_reader *reader, void *target)
 {
     struct output *output = target;
-    return json_read_string(reader, &output->name);
+    return json_read_string(reader, &output->wanted.name);
 }
 
 static enum status read_output_parameter(struct json_reader *reader, const char *key, void *target)
 {
     struct output *output = target;
+    if (strcmp(key, "classification") == 0)
+        return json_read_element(reader, &output->wanted.class_count, DT_U64, 0);
     if (strcmp(key, "binary_data") != 0)
         return skip_tensor_parameter(reader, key);
 
@@ -281,15 +283,15 @@ static enum status read_output(struct json_reader *reader, void *target)
     struct request *request = decoder->request;
     struct infer_wishes *wishes = decoder->wishes;
     size_t count = request->output_count;
-    request->output_names = decoder->output_names =
-        arena_grow(reader->arena, decoder->output_names, count, sizeof *decoder->output_names);
-    if (!decoder->output_names)
+    request->outputs = decoder->outputs =
+        arena_grow(reader->arena, decoder->outputs, count, sizeof *decoder->outputs);
+    if (!decoder->outputs)
         return arena_fail(reader->arena, reader->err);
     wishes->forms = arena_grow(reader->arena, wishes->forms, count, sizeof *wishes->forms);
     if (!wishes->forms)
         return arena_fail(reader->arena, reader->err);
 
-    decoder->output_names[count] = output.name;
+    decoder->outputs[count] = output.wanted;
     wishes->forms[count] = output.form;
     request->output_count++;
     return ST_OK;

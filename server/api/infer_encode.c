@@ -1,6 +1,5 @@
 #include "server/api/infer.h"
 #include "server/api/tensors.h"
-#include "server/catalog.h"
 #include "server/json/writer.h"
 
 void write_tensor_metadata(struct buffer *body, const char *name, enum dtype dtype,
@@ -21,7 +20,7 @@ static void write_output(struct buffer *body, const struct named_tensor *output,
 
     if (is_binary) {
         buffer_append_text(body, ",\"parameters\":{\"binary_data_size\":");
-        buffer_append_decimal(body, dense_bytes(tensor));
+        buffer_append_decimal(body, binary_bytes(tensor));
         buffer_append_text(body, "}");
     } else {
         buffer_append_text(body, ",\"data\":");
@@ -29,12 +28,13 @@ static void write_output(struct buffer *body, const struct named_tensor *output,
     }
 }
 
-size_t infer_encode(struct buffer *body, const char *model_name, const struct binding *binding,
-                    const struct infer_wishes *wishes)
+size_t infer_encode(struct buffer *body, const char *model_name, const char *version,
+                    const struct binding *binding, const struct infer_wishes *wishes)
 {
     buffer_append_text(body, "{\"model_name\":");
     json_write_string(body, model_name);
-    buffer_append_text(body, ",\"model_version\":\"" MODEL_VERSION "\"");
+    buffer_append_text(body, ",\"model_version\":");
+    json_write_string(body, version);
     if (wishes->id) {
         buffer_append_text(body, ",\"id\":");
         json_write_string(body, wishes->id);
@@ -53,7 +53,7 @@ size_t infer_encode(struct buffer *body, const char *model_name, const struct bi
     for (size_t i = 0; i < binding->output_count; i++) {
         const struct tensor *tensor = &binding->outputs[i].tensor;
         if (infer_output_is_binary(wishes, i)) {
-            buffer_attach(body, tensor->data, dense_bytes(tensor));
+            binary_pack(body, tensor);
             has_binary = true;
         }
     }

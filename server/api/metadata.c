@@ -1,12 +1,16 @@
-/* metadata.c: the Open Inference Protocol's health and metadata routes. */
+/* metadata.c: the Open Inference Protocol's health, metadata and configuration routes. */
 #include "config.h"
 
 #include "server/api/api.h"
 #include "server/api/infer.h"
 #include "server/api/reply.h"
+#include "server/json/message.h"
 #include "server/json/writer.h"
 
-const char *const api_extensions[] = {"binary_tensor_data", "parameters", NULL};
+const char *const api_extensions[] = {
+    "binary_tensor_data", "classification",  "model_configuration", "model_repository",
+    "parameters",         "schedule_policy", "statistics",          NULL,
+};
 
 static void reply_readiness(struct exchange *exchange, bool is_ready)
 {
@@ -26,9 +30,22 @@ void serve_ready(const struct api_call *call)
     reply_readiness(call->exchange, catalog_is_ready(call->api->catalog));
 }
 
+/* It needs no key, so it tells no reason and no other model's name. */
 void serve_model_ready(const struct api_call *call)
 {
-    reply_readiness(call->exchange, call->served->model != NULL);
+    struct catalog *catalog = call->api->catalog;
+    struct served_model *served;
+    struct error err;
+    enum status status = catalog_acquire(catalog, call->model, call->version, &served, &err);
+    served_release(served);
+
+    if (status == ST_NOT_FOUND) {
+        error_set(&err, "model '%.200s' is not loaded%s", call->model,
+                  call->version ? " in that version" : "");
+        reply_error(call->exchange, CODE_NOT_FOUND, err.text);
+    } else {
+        reply_readiness(call->exchange, status == ST_OK && !catalog->is_draining);
+    }
 }
 
 void serve_server_metadata(const struct api_call *call)
@@ -53,23 +70,31 @@ static void write_ports(struct buffer *body, const struct port *ports, size_t co
 
 void serve_model_metadata(const struct api_call *call)
 {
-    struct model *model;
-    struct error err;
-    enum status status = served_model_get(call->served, &model, &err);
-    if (status != ST_OK) {
-        reply_error(call->exchange, status_http(status), err.text);
-        return;
-    }
-
+    const struct model *model = call->served->model;
     struct buffer body = {.arena = &call->exchange->spare};
+    struct string_list versions;
+    struct error err;
+    body.has_failed = catalog_versions(call->api->catalog, call->served, !call->version, body.arena,
+                                       &versions, &err) != ST_OK;
+
     buffer_append_text(&body, "{\"name\":");
-    json_write_string(&body, call->served->name);
-    buffer_append_text(&body, ",\"versions\":[\"" MODEL_VERSION "\"],\"platform\":");
-    json_write_string(&body, model->platform);
+    json_write_string(&body, model->name);
+    buffer_append_text(&body, ",\"versions\":[");
+    for (size_t i = 0; i < versions.count; i++)
+        buffer_printf(&body, "%s\"%s\"", i > 0 ? "," : "", versions.items[i]);
+    buffer_append_text(&body, "],\"platform\":");
+    json_write_string(&body, call->served->config.message.platform);
     buffer_append_text(&body, ",\"inputs\":[");
     write_ports(&body, model->inputs, model->input_count);
     buffer_append_text(&body, "],\"outputs\":[");
     write_ports(&body, model->outputs, model->output_count);
     buffer_append_text(&body, "]}");
+    reply_json(call->exchange, CODE_OK, &body);
+}
+
+void serve_model_config(const struct api_call *call)
+{
+    struct buffer body = {.arena = &call->exchange->spare};
+    json_write_message(&body, &call->served->config.message.base);
     reply_json(call->exchange, CODE_OK, &body);
 }

@@ -7,7 +7,7 @@
 #include "server/json/writer.h"
 #include "server/number.h"
 
-static void add_header(struct reply *reply, const char *name, const char *value)
+void reply_add_header(struct reply *reply, const char *name, const char *value)
 {
     size_t count = 0;
     while (count < REPLY_MAX_HEADERS && reply->headers[count].name)
@@ -21,7 +21,9 @@ struct reply reply_make_json(int status, const struct buffer *body)
 {
     struct reply reply = {status, {{"Content-Type", "application/json"}}, .body = body};
     if (status == CODE_UNAVAILABLE || status == CODE_TOO_MANY_REQUESTS)
-        add_header(&reply, "Retry-After", "1");
+        reply_add_header(&reply, "Retry-After", "1");
+    if (status == CODE_UNAUTHORIZED)
+        reply_add_header(&reply, "WWW-Authenticate", "Bearer");
     return reply;
 }
 
@@ -41,10 +43,12 @@ void reply_json_text(struct exchange *exchange, int status, const char *body)
 void reply_results(struct exchange *exchange, struct reply reply, const struct inference *inference)
 {
     char count[NUMBER_MAX_BYTES + 1];
-    if (inference->model && inference->model->text) {
+    if (inference->served && inference->served->model->text) {
         count[number_format_unsigned(count, inference->binding.truncated_count)] = '\0';
-        add_header(&reply, "Tensord-Truncated-Inputs", count);
+        reply_add_header(&reply, "Tensord-Truncated-Inputs", count);
     }
+    if (inference->reply_encoding)
+        reply_add_header(&reply, "Content-Encoding", inference->reply_encoding);
     exchange_reply(exchange, &reply);
 }
 
@@ -65,7 +69,7 @@ static void refuse(struct exchange *exchange, error_writer *write, const struct 
     int status = (write ? write : write_plain_error)(&body, refusal);
     struct reply reply = reply_make_json(status, &body);
     if (allowed)
-        add_header(&reply, "Allow", allowed);
+        reply_add_header(&reply, "Allow", allowed);
     exchange_reply(exchange, &reply);
 }
 

@@ -6,7 +6,9 @@
 
 struct inference;
 
-/* A 429 or a 503 also tells the client when to retry. */
+void reply_add_header(struct reply *reply, const char *name, const char *value);
+
+/* A 429 or a 503 also tells the client when to retry, and a 401 how to give a key. */
 struct reply reply_make_json(int status, const struct buffer *body);
 void reply_json(struct exchange *exchange, int status, const struct buffer *body);
 void reply_json_text(struct exchange *exchange, int status, const char *body);

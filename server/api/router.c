@@ -114,3 +114,24 @@ enum status router_match(const struct route *routes, const char *method, const c
     choose_method(routes, method, out);
     return model.text ? read_model(model, arena, out, err) : ST_OK;
 }
+
+enum status query_find(const char *query, const char *name, struct arena *arena, const char **out,
+                       struct error *err)
+{
+    size_t length = strlen(name);
+    *out = NULL;
+    while (*query && (strncmp(query, name, length) != 0 || query[length] != '=')) {
+        query += strcspn(query, "&");
+        query += *query == '&';
+    }
+    if (!*query)
+        return ST_OK;
+
+    char *value = arena_strndup(arena, query + length + 1, strcspn(query + length + 1, "&"));
+    if (!value)
+        return arena_fail(arena, err);
+    if (!percent_decode(value))
+        return fail(err, ST_INVALID, "the query's %s has a bad percent-encoding", name);
+    *out = value;
+    return ST_OK;
+}

@@ -2,9 +2,16 @@
 #pragma once
 
 #include "base/arena.h"
+#include "server/api/access.h"
 #include "server/api/reply.h"
 
 struct api_call;
+
+enum model_use {
+    MODEL_NAMED,     /* if the pattern has a model at all */
+    MODEL_VERSIONED, /* the path may name a version */
+    MODEL_SERVED,    /* likewise, and it is refused unless that serves */
+};
 
 struct route {
     const char *method; /* GET also answers HEAD */
@@ -14,8 +21,20 @@ struct route {
     const char *pattern;
 
     void (*serve)(const struct api_call *call);
+    enum access access;
+    const char *summary;
     error_writer *write_error; /* NULL: the Open Inference Protocol's form */
+    enum model_use model_use;
+    bool takes_file; /* its body goes to disk */
+
+    /* For its description. */
+    const char *example;    /* of its body, if that is JSON */
+    const char *query[2];   /* the parameters that it reads */
+    const char *reply_type; /* NULL for JSON */
 };
+
+/* It ends with a zeroed entry. */
+extern const struct route api_routes[];
 
 struct match {
     const struct route *route; /* NULL if the path takes only other methods, which are... */
@@ -29,3 +48,7 @@ struct match {
 MUST_CHECK enum status router_match(const struct route *routes, const char *method,
                                     const char *path, struct arena *arena, struct match *out,
                                     struct error *err);
+
+/* The decoded value of a parameter in a query, or NULL if it is absent. */
+MUST_CHECK enum status query_find(const char *query, const char *name, struct arena *arena,
+                                  const char **out, struct error *err);

@@ -15,12 +15,39 @@ enum status datatype_parse(const char *name, enum dtype *out, struct error *err)
     return ST_INVALID;
 }
 
-/* To skip one of these would be to answer another question than the one asked. */
+/* To skip this would be to answer another question than the one asked. */
 enum status check_tensor_parameter(const char *key, struct error *err)
 {
-    if (strcmp(key, "classification") == 0 || strcmp(key, "shared_memory_region") == 0)
+    if (strcmp(key, "shared_memory_region") == 0)
         return fail(err, ST_UNSUPPORTED, "the parameter '%s' is not supported", key);
     return ST_OK;
+}
+
+size_t binary_bytes(const struct tensor *tensor)
+{
+    size_t count = (size_t)shape_elements(&tensor->shape);
+    if (tensor->dtype != DT_BYTES)
+        return count * dtype_size(tensor->dtype);
+
+    size_t size_bytes = count * sizeof(uint32_t);
+    for (size_t i = 0; i < count; i++)
+        size_bytes += ((const struct text *)tensor->data)[i].length;
+    return size_bytes;
+}
+
+void binary_pack(struct buffer *buffer, const struct tensor *tensor)
+{
+    if (tensor->dtype != DT_BYTES) {
+        buffer_attach(buffer, tensor->data, binary_bytes(tensor));
+        return;
+    }
+
+    for (int64_t i = 0, count = shape_elements(&tensor->shape); i < count; i++) {
+        struct text element = ((const struct text *)tensor->data)[i];
+        uint32_t length = (uint32_t)element.length;
+        buffer_append(buffer, &length, sizeof length);
+        buffer_append(buffer, element.bytes, element.length);
+    }
 }
 
 /* Moves the first element of `rest` into `out`. Returns false if it is cut short. */

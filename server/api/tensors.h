@@ -1,19 +1,18 @@
 /* tensors.h: what the Open Inference Protocol says of tensors, in JSON and protobuf alike. */
 #pragma once
 
-#include "base/arena.h"
 #include "base/tensor.h"
 #include "base/text.h"
+#include "server/buffer.h"
 
 MUST_CHECK enum status datatype_parse(const char *name, enum dtype *out, struct error *err);
 
 /* Refuses a parameter of an input or an output that cannot be ignored. */
 MUST_CHECK enum status check_tensor_parameter(const char *key, struct error *err);
 
-static inline size_t dense_bytes(const struct tensor *tensor)
-{
-    return (size_t)shape_elements(&tensor->shape) * dtype_size(tensor->dtype);
-}
+/* The size of a dense tensor's binary form, and that form. Numbers are attached, not copied. */
+size_t binary_bytes(const struct tensor *tensor);
+void binary_pack(struct buffer *buffer, const struct tensor *tensor);
 
 /* Whether that many bytes can be the binary form of a tensor with this checked shape. */
 MUST_CHECK enum status binary_check_size(uint64_t size_bytes, enum dtype dtype,

@@ -58,6 +58,9 @@ MUST_CHECK enum status json_read_text(struct json_reader *reader, struct text *o
 /* Valid UTF-8, with no NUL inside. */
 MUST_CHECK enum status json_read_string(struct json_reader *reader, const char **out);
 
+/* A string of base64, decoded into the arena. Line breaks in it are passed over. */
+MUST_CHECK enum status json_read_base64(struct json_reader *reader, struct text *out);
+
 /* `read` consumes each element, or each member's value. A member that is null counts as absent. */
 MUST_CHECK enum status json_read_array(struct json_reader *reader, json_value_fn *read,
                                        void *target);

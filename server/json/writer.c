@@ -96,7 +96,11 @@ static size_t format_element(char *out, const void *array, enum dtype dtype, int
 void json_write_elements(struct buffer *buffer, const void *array, enum dtype dtype, int64_t count)
 {
     buffer_append_text(buffer, "[");
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < count && dtype == DT_BYTES; i++) {
+        buffer_append_text(buffer, i > 0 ? "," : "");
+        json_write_text(buffer, ((const struct text *)array)[i]);
+    }
+    for (int64_t i = 0; i < count && dtype != DT_BYTES; i++) {
         char *room = buffer_reserve(buffer, 1 + NUMBER_MAX_BYTES);
         if (!room)
             return;

@@ -96,6 +96,20 @@ static void start_reading(struct connection *connection)
         connection_close(connection);
 }
 
+void connection_pause(struct connection *connection)
+{
+    connection->is_throttled = true;
+    uv_read_stop(&connection->socket.stream);
+}
+
+void connection_resume(struct connection *connection)
+{
+    if (!connection->is_throttled || connection->has_ended)
+        return;
+    connection_enter(connection, connection->phase);
+    start_reading(connection);
+}
+
 /* Reading goes on while the backlog is small, because that is how a client's leaving shows. */
 static void backlog_append(struct connection *connection, const char *bytes, size_t size_bytes)
 {
@@ -115,10 +129,8 @@ static void backlog_append(struct connection *connection, const char *bytes, siz
     memcpy(backlog + connection->backlog_bytes, bytes, size_bytes);
     connection->backlog = backlog;
     connection->backlog_bytes += size_bytes;
-    if (connection->backlog_bytes >= READ_BUFFER_BYTES) {
-        connection->is_throttled = true;
-        uv_read_stop(&connection->socket.stream);
-    }
+    if (connection->backlog_bytes >= READ_BUFFER_BYTES)
+        connection_pause(connection);
 }
 
 /* Returns how many of the bytes the protocol has taken. */
@@ -296,13 +308,14 @@ void connection_check(struct connection *connection)
 
 /* Opening. */
 
-bool connection_accept(struct net *net, union socket *listener)
+bool connection_accept(struct net *net, union socket *listener, bool is_admin)
 {
     struct connection *connection = calloc(1, sizeof *connection);
     if (!connection)
         return false;
 
     connection->net = net;
+    connection->is_on_admin_listener = is_admin;
     socket_init(&connection->socket, net->loop, listener->handle.type, connection);
     connection_enter(connection, PHASE_IDLE);
     net_add(net, connection);

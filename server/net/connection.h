@@ -41,9 +41,10 @@ struct connection {
     char *backlog; /* charged to the quota */
     size_t backlog_bytes, backlog_offset;
 
+    bool is_on_admin_listener;
     bool is_excess;      /* over --max-connections */
     bool is_feeding;     /* the protocol's read is on the stack */
-    bool is_throttled;   /* not reading, because the backlog is full */
+    bool is_throttled;   /* not reading, because the backlog is full or the disk is slow */
     bool has_lost_input; /* the backlog could not grow, so this exchange is the last */
     bool has_ended;      /* the client will send no more, though it may still read */
 };
@@ -51,7 +52,7 @@ struct connection {
 /* For the net. */
 
 /* Takes the listener's waiting connection. Returns false if memory is short. */
-bool connection_accept(struct net *net, union socket *listener);
+bool connection_accept(struct net *net, union socket *listener, bool is_admin);
 
 /* Enforces the phase's time-out. */
 void connection_check(struct connection *connection);
@@ -71,6 +72,10 @@ static inline bool connection_is_open(const struct connection *connection)
 {
     return connection->phase < PHASE_CLOSING;
 }
+
+/* Stops reading a body, and goes on with it. */
+void connection_pause(struct connection *connection);
+void connection_resume(struct connection *connection);
 
 /* Sends a few bytes ahead of the reply, if there is room for them. */
 bool connection_send_ahead(struct connection *connection, const char *bytes, size_t size_bytes);

@@ -22,6 +22,8 @@
 enum {
     CODE_OK = 200,
     CODE_BAD_REQUEST = 400,
+    CODE_UNAUTHORIZED = 401,
+    CODE_FORBIDDEN = 403,
     CODE_NOT_FOUND = 404,
     CODE_WRONG_METHOD = 405,
     CODE_TIMEOUT = 408,
@@ -48,17 +50,30 @@ struct reply {
     const char *failure_text;
 };
 
+/* What says who is asking. The peer's address does not: a proxy makes every caller look local. */
+struct caller {
+    const char *headers; /* a name, its value, the next name..., each with a NUL; then one more */
+    bool is_on_admin_listener;
+};
+
 struct exchange {
     struct arena arena; /* charged to the quota that all requests share */
     struct arena
         spare; /* uncharged, so that health and refusals work with none left: take little */
 
     const char *method;
-    const char *path;    /* still percent-encoded, without the query */
-    const char *headers; /* a name, its value, the next name..., each with a NUL; then one more */
-    char *body;          /* with a NUL after it; its start is aligned, or a message's end */
+    const char *path;  /* still percent-encoded, without the query */
+    const char *query; /* likewise, without the '?' */
+    struct caller caller;
+    char *body; /* with a NUL after it; its start is aligned, or a message's end */
     size_t body_bytes;
-    bool is_compressed; /* a gRPC message, by its flag */
+    bool is_compressed;   /* a gRPC message, by its flag */
+    uint64_t deadline_ns; /* of a gRPC call; 0 if there is none */
+
+    /* The handler's, from `admit` on. With a spool, which the exchange owns, the body goes there.
+     */
+    void *context;
+    struct spool *spool;
 
     /* The handler's, optional. Runs at most once, if the client leaves before the reply. */
     void (*on_cancel)(void *context);
@@ -68,7 +83,16 @@ struct exchange {
     void (*send)(struct exchange *exchange, const struct reply *reply);
 };
 
+enum call_kind {
+    CALL_UNARY,
+    CALL_STREAMING, /* a reply for each of many messages */
+    CALL_WATCHING,  /* one message, which is served again after each net_announce() */
+};
+
 struct handler {
+    /* The head has come. Unless this fails, the body is read. */
+    enum status (*admit)(void *context, struct exchange *exchange, struct error *err);
+
     /* The request is complete. */
     void (*serve)(void *context, struct exchange *exchange);
 
@@ -76,8 +100,9 @@ struct handler {
      * no body, and the method, the path and the headers are empty unless they have all come. */
     void (*refuse)(void *context, struct exchange *exchange, int status, const char *message);
 
-    /* A gRPC call begins. Fails if there is no such RPC, or says whether it takes many messages. */
-    enum status (*open_call)(const char *path, bool *is_streaming, struct error *err);
+    /* A gRPC call begins. Fails if there is no such RPC, or none for this caller. */
+    enum status (*open_call)(void *context, const char *path, struct caller caller,
+                             enum call_kind *kind, struct error *err);
 
     /* One message of a call that has opened is complete. */
     void (*serve_message)(void *context, struct exchange *exchange);
@@ -90,8 +115,14 @@ const char *headers_find(const char *headers, const char *name);
 
 static inline const char *exchange_header(const struct exchange *exchange, const char *name)
 {
-    return headers_find(exchange->headers, name);
+    return headers_find(exchange->caller.headers, name);
 }
+
+/* For a transport. Cuts the query off a target, and sets both. */
+void exchange_set_target(struct exchange *exchange, char *target);
+
+/* For a transport. This may free the memory that holds the exchange. */
+void exchange_fini(struct exchange *exchange);
 
 /* If the body has failed to allocate, the connection or the stream is closed instead. */
 static inline void exchange_reply(struct exchange *exchange, const struct reply *reply)

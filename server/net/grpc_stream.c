@@ -47,6 +47,7 @@ static void send_status(struct stream *stream, enum status status, const char *t
     stream_send_headers(stream, headers, count, true);
 
     stream->grpc.has_sent_status = true;
+    stream->grpc.is_watching = false;
     stream->phase = STREAM_DONE;
     stream_drop_arriving(stream);
     stream_drop_turns(stream);
@@ -61,7 +62,7 @@ static void advance(struct stream *stream)
         return;
 
     if (!turn) {
-        if (stream->phase == STREAM_DONE)
+        if (stream->phase == STREAM_DONE && !call->is_watching)
             send_status(stream, call->status, call->status_text);
     } else if (turn->failure != ST_OK) {
         send_status(stream, turn->failure, turn->failure_text);
@@ -79,6 +80,7 @@ static void refuse(struct stream *stream, enum status status, int code, const st
     (void)code;
     struct grpc_state *call = &stream->grpc;
     free(call->status_text);
+    call->is_watching = false;
     call->status = status;
     call->status_text = strdup(err->text);
 
@@ -150,10 +152,11 @@ static enum status open_call(struct stream *stream, struct error *err)
         call->deadline_ns = clock_now_ns() + (uint64_t)timeout_ns;
 
     const struct handler *handler = &session_net(stream->session)->handler;
-    TRY(handler->open_call(stream_header(stream, ":path"), &call->is_streaming, err));
+    TRY(handler->open_call(handler->context, stream_header(stream, ":path"), stream_caller(stream),
+                           &call->kind, err));
 
     /* The one message of a unary call is due from the start, under the body's time-out. */
-    return call->is_streaming ? ST_OK : stream_begin_turn(stream, err);
+    return call->kind == CALL_STREAMING ? ST_OK : stream_begin_turn(stream, err);
 }
 
 static void begin(struct stream *stream)
@@ -172,7 +175,7 @@ static enum status fail_stopping(struct error *err)
 /* The message's first byte has come. */
 static enum status begin_message(struct stream *stream, struct error *err)
 {
-    if (!stream->grpc.is_streaming)
+    if (stream->grpc.kind != CALL_STREAMING)
         return stream->arriving->body.bytes
                    ? fail(err, ST_INVALID, "this RPC takes one message, and a second has come")
                    : ST_OK;
@@ -211,8 +214,22 @@ static enum status reserve_message(struct stream *stream, struct error *err)
 static void serve(struct stream *stream)
 {
     const struct handler *handler = &session_net(stream->session)->handler;
+    stream->arriving->exchange.deadline_ns = stream->grpc.deadline_ns;
+    stream->grpc.announcement_count = session_net(stream->session)->announcement_count;
     if (!expire(stream))
         handler->serve_message(handler->context, stream_hand_over(stream));
+}
+
+/* A watching call keeps its one message, for as long as it lasts. */
+static enum status start_watching(struct stream *stream, struct error *err)
+{
+    const struct gathering *body = &stream->arriving->body;
+    struct gathering *kept = &stream->grpc.watched;
+    TRY(gathering_reserve(kept, &stream->arena, body->size_bytes, err));
+    TRY(gathering_append(kept, &stream->arena, body->bytes, body->size_bytes, body->size_bytes,
+                         err));
+    stream->grpc.is_watching = true;
+    return ST_OK;
 }
 
 /* Takes input up to the end of a prefix or of a message, and adds how much to `used`. */
@@ -241,7 +258,7 @@ static enum status read_part(struct stream *stream, const char *bytes, size_t si
 
     if (call->prefix_bytes == GRPC_PREFIX_BYTES && body->size_bytes == body->capacity) {
         call->prefix_bytes = 0;
-        if (call->is_streaming)
+        if (call->kind == CALL_STREAMING)
             serve(stream);
     }
     return ST_OK;
@@ -287,15 +304,18 @@ static void end(struct stream *stream)
     if (call->backlog.bytes)
         return;
 
+    struct error err;
     if (call->prefix_bytes > 0 || (stream->arriving && !stream->arriving->body.bytes)) {
-        struct error err;
         error_set(&err, "the call ended %s a message", call->prefix_bytes ? "within" : "without");
         stream_fail(stream, ST_INVALID, &err);
         return;
     }
 
+    enum status status = call->kind == CALL_WATCHING ? start_watching(stream, &err) : ST_OK;
     stream->phase = STREAM_DONE;
-    if (stream->arriving)
+    if (status != ST_OK)
+        stream_fail(stream, status, &err);
+    else if (stream->arriving)
         serve(stream);
     else
         advance(stream);
@@ -325,10 +345,29 @@ static void resume(struct stream *stream)
     advance(stream);
 }
 
-/* Time-outs. A streaming call that is between messages would otherwise stay for ever. */
+/* Time-outs. A call that is between messages would otherwise stay for ever. */
+
+static void check_watch(struct stream *stream)
+{
+    const struct net *net = session_net(stream->session);
+    struct error err;
+    if (stream->grpc.announcement_count == net->announcement_count) {
+        if (net->is_draining)
+            stream_fail(stream, fail_stopping(&err), &err);
+    } else if (stream_begin_turn(stream, &err) == ST_OK) {
+        stream->arriving->body = stream->grpc.watched;
+        stream->arriving->exchange.is_compressed = stream->grpc.prefix[0];
+        serve(stream);
+    }
+}
+
 static void check(struct stream *stream)
 {
-    if (expire(stream) || stream->phase != STREAM_BODY || stream->arriving || stream->first)
+    if (expire(stream) || stream->arriving || stream->first)
+        return;
+    if (stream->grpc.is_watching)
+        check_watch(stream);
+    if (stream->phase != STREAM_BODY)
         return;
 
     struct error err;

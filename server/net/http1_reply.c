@@ -12,6 +12,8 @@ static const char *reason_phrase(int status)
     } phrases[] = {
         {200, "OK"},
         {400, "Bad Request"},
+        {401, "Unauthorized"},
+        {403, "Forbidden"},
         {404, "Not Found"},
         {405, "Method Not Allowed"},
         {408, "Request Timeout"},
@@ -112,10 +114,7 @@ void http1_sent(struct connection *connection)
 
     /* Input may have been lost while the reply was on its way. */
     enum sequel sequel = connection->has_lost_input ? SEQUEL_LINGER : message->sequel;
-    struct arena spare = message->exchange.spare;
-    arena_fini(&message->exchange.arena);
-    arena_fini(&spare);
-
+    exchange_fini(&message->exchange);
     connection_continue(connection, sequel);
 }
 

@@ -4,8 +4,10 @@
  * every decision is made out here, where the message is free to end. */
 #include <strings.h>
 
+#include "server/net/body.h"
 #include "server/net/http2.h"
 #include "server/net/message.h"
+#include "server/net/spool.h"
 
 /* An ordinary head fits in this, which is not charged to the quota. */
 #define FREE_HEAD_BYTES (2 * KIB)
@@ -18,15 +20,6 @@ static const struct net_limits *limits_of(const struct message *message)
     return &message->connection->net->limits;
 }
 
-/* Returns what a parser callback should. The caller keeps the total within `limit_bytes`. */
-static int gather(struct message *message, struct gathering *gathering, const char *bytes,
-                  size_t size_bytes, size_t limit_bytes)
-{
-    message->status = gathering_append(gathering, &message->exchange.arena, bytes, size_bytes,
-                                       limit_bytes, message->err);
-    return message->status == ST_OK ? 0 : -1;
-}
-
 /* The parser's callbacks. */
 
 static int on_head_text(llhttp_t *parser, const char *bytes, size_t size_bytes)
@@ -35,7 +28,10 @@ static int on_head_text(llhttp_t *parser, const char *bytes, size_t size_bytes)
     bool is_trailer = message->connection->phase != PHASE_HEAD;
     if (is_trailer)
         return 0;
-    return gather(message, &message->head, bytes, size_bytes, limits_of(message)->max_header_bytes);
+
+    message->status = gathering_append(&message->head, &message->exchange.arena, bytes, size_bytes,
+                                       limits_of(message)->max_header_bytes, message->err);
+    return message->status == ST_OK ? 0 : -1;
 }
 
 static int on_head_text_end(llhttp_t *parser)
@@ -51,17 +47,12 @@ static int on_head_text_end(llhttp_t *parser)
 static int on_body(llhttp_t *parser, const char *bytes, size_t size_bytes)
 {
     struct message *message = parser->data;
-    const struct net_limits *limits = limits_of(message);
-    message->status =
-        limits_check_body(limits, message->body.size_bytes + size_bytes, true, message->err);
-    if (message->status != ST_OK)
-        return -1;
-
     if (gathering_makes_headway(&message->body, size_bytes))
         connection_enter(message->connection, PHASE_BODY);
-    return size_bytes > 0
-               ? gather(message, &message->body, bytes, size_bytes, limits->max_body_bytes)
-               : 0;
+
+    message->status = body_take(&message->body, &message->exchange, limits_of(message), bytes,
+                                size_bytes, message->err);
+    return message->status == ST_OK ? 0 : -1;
 }
 
 static int on_part_end(llhttp_t *parser)
@@ -99,7 +90,8 @@ static struct message *begin(struct connection *connection)
                      .spare = spare,
                      .method = "",
                      .path = "",
-                     .headers = "",
+                     .query = "",
+                     .caller = {"", connection->is_on_admin_listener},
                      .body = "",
                      .send = message_send},
         .connection = connection,
@@ -131,15 +123,16 @@ static void refuse(struct message *message, int status, const struct error *err)
 
 static void serve(struct message *message)
 {
-    struct exchange *exchange = &message->exchange;
-    if (message->body.bytes) {
-        exchange->body = message->body.bytes;
-        exchange->body_bytes = message->body.size_bytes;
-        exchange->body[exchange->body_bytes] = '\0';
-    }
-
+    body_publish(&message->body, &message->exchange);
     const struct handler *handler = hand_over(message);
-    handler->serve(handler->context, exchange);
+    handler->serve(handler->context, &message->exchange);
+}
+
+static void on_spooled(void *context)
+{
+    struct message *message = context;
+    if (message->connection->phase == PHASE_BODY && !body_is_congested(&message->exchange))
+        connection_resume(message->connection);
 }
 
 /* The steps of reading. Each returns 0, or the HTTP status of a refusal. */
@@ -186,18 +179,6 @@ static bool has_nameless_line(struct message *message, const char *bytes, size_t
     return false;
 }
 
-/* Also from the absolute form, "http://host/path?query". */
-static const char *path_of(char *target)
-{
-    target[strcspn(target, "?#")] = '\0';
-
-    const char *scheme_end = *target == '/' ? NULL : strstr(target, "://");
-    if (!scheme_end)
-        return target;
-    const char *path = strchr(scheme_end + 3, '/');
-    return path ? path : "/";
-}
-
 static void publish_head(struct message *message)
 {
     struct exchange *exchange = &message->exchange;
@@ -205,28 +186,27 @@ static void publish_head(struct message *message)
     target[message->head.size_bytes] = '\0';
 
     exchange->method = llhttp_method_name(message->parser.method);
-    exchange->headers = target + strlen(target) + 1;
-    exchange->path = path_of(target);
+    exchange->caller.headers = target + strlen(target) + 1;
+    exchange_set_target(exchange, target);
     message->sequel =
         llhttp_should_keep_alive(&message->parser) ? SEQUEL_NEXT_REQUEST : SEQUEL_CLOSE;
 }
 
-/* A body of known length is reserved whole: better to refuse some now than all halfway. */
-static enum status admit_body(struct message *message, struct error *err)
+static enum status admit(struct message *message, struct error *err)
 {
     const llhttp_t *parser = &message->parser;
-    if (parser->flags & F_TRANSFER_ENCODING) {
-        const char *coding = exchange_header(&message->exchange, "Transfer-Encoding");
-        if (!coding || strcasecmp(coding, "chunked") != 0 || parser->http_minor == 0)
-            return fail(err, ST_INVALID, "the only Transfer-Encoding is chunked, in HTTP/1.1");
-        return ST_OK;
-    }
+    struct exchange *exchange = &message->exchange;
+    bool is_chunked = parser->flags & F_TRANSFER_ENCODING;
+    const char *coding = is_chunked ? exchange_header(exchange, "Transfer-Encoding") : NULL;
+    if (is_chunked && (!coding || strcasecmp(coding, "chunked") != 0 || parser->http_minor == 0))
+        return fail(err, ST_INVALID, "the only Transfer-Encoding is chunked, in HTTP/1.1");
 
-    TRY(limits_check_body(limits_of(message), parser->content_length, false, err));
-    if (parser->content_length == 0)
-        return ST_OK;
-    return gathering_reserve(&message->body, &message->exchange.arena,
-                             (size_t)parser->content_length, err);
+    const struct handler *handler = &message->connection->net->handler;
+    TRY(handler->admit(handler->context, exchange, err));
+    if (exchange->spool)
+        spool_watch(exchange->spool, on_spooled, message);
+    return body_expect(&message->body, exchange, limits_of(message),
+                       is_chunked ? 0 : parser->content_length, err);
 }
 
 static int accept_head(struct message *message, struct error *err)
@@ -242,7 +222,7 @@ static int accept_head(struct message *message, struct error *err)
     if (expectation && strcasecmp(expectation, "100-continue") != 0)
         return fail(err, CODE_EXPECTATION_FAILED, "the only Expect is 100-continue");
 
-    enum status status = admit_body(message, err);
+    enum status status = admit(message, err);
     if (status != ST_OK)
         return status_http(status);
 
@@ -315,6 +295,8 @@ size_t http1_read(struct connection *connection, const char *bytes, size_t size_
         refuse(message, refusal, &err);
     else if (is_complete)
         serve(message);
+    else if (body_is_congested(&message->exchange))
+        connection_pause(connection);
     return head_bytes + body_bytes;
 }
 

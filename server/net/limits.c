@@ -2,14 +2,25 @@
 
 #include <inttypes.h>
 
+static enum status check_size(uint64_t size_bytes, bool is_partial, size_t limit_bytes,
+                              const char *flag, struct error *err)
+{
+    if (size_bytes <= limit_bytes)
+        return ST_OK;
+    return fail(err, ST_TOO_LARGE, "the body has %s%" PRIu64 " bytes, over the limit of %zu (%s)",
+                is_partial ? "at least " : "", size_bytes, limit_bytes, flag);
+}
+
 enum status limits_check_body(const struct net_limits *limits, uint64_t size_bytes, bool is_partial,
                               struct error *err)
 {
-    if (size_bytes <= limits->max_body_bytes)
-        return ST_OK;
-    return fail(err, ST_TOO_LARGE,
-                "the body has %s%" PRIu64 " bytes, over the limit of %zu (--max-body-bytes)",
-                is_partial ? "at least " : "", size_bytes, limits->max_body_bytes);
+    return check_size(size_bytes, is_partial, limits->max_body_bytes, "--max-body-bytes", err);
+}
+
+enum status limits_check_upload(const struct net_limits *limits, uint64_t size_bytes,
+                                bool is_partial, struct error *err)
+{
+    return check_size(size_bytes, is_partial, limits->max_upload_bytes, "--max-upload-bytes", err);
 }
 
 void limits_word_large_head(const struct net_limits *limits, struct error *err)

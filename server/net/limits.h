@@ -12,6 +12,7 @@ struct net_limits {
     size_t max_connections;
     size_t max_header_bytes;
     size_t max_body_bytes;
+    size_t max_upload_bytes; /* of a body that goes to disk */
     size_t header_timeout_ms;
     size_t body_timeout_ms;
     size_t send_timeout_ms;
@@ -21,6 +22,8 @@ struct net_limits {
 /* `is_partial` says that more of the body may follow. */
 MUST_CHECK enum status limits_check_body(const struct net_limits *limits, uint64_t size_bytes,
                                          bool is_partial, struct error *err);
+MUST_CHECK enum status limits_check_upload(const struct net_limits *limits, uint64_t size_bytes,
+                                           bool is_partial, struct error *err);
 
 void limits_word_large_head(const struct net_limits *limits, struct error *err);
 void limits_word_slow_head(const struct net_limits *limits, struct error *err);

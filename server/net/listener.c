@@ -19,6 +19,7 @@ struct listener {
     union socket socket;
     struct net *net;
     struct listener *next;
+    enum listener_kind kind;
     uv_timer_t retry;
 };
 
@@ -32,7 +33,7 @@ static void accept_waiting(uv_timer_t *retry)
 {
     const uint64_t retry_ms = 100;
     struct listener *listener = CONTAINER_OF(retry, struct listener, retry);
-    if (!connection_accept(listener->net, &listener->socket))
+    if (!connection_accept(listener->net, &listener->socket, listener->kind != LISTENER_ORDINARY))
         uv_timer_start(retry, accept_waiting, retry_ms, 0);
 }
 
@@ -48,6 +49,11 @@ static void on_connection(uv_stream_t *stream, int result)
 static enum status start(struct listener *listener, struct error *err)
 {
     return check_uv(uv_listen(&listener->socket.stream, BACKLOG, on_connection), err);
+}
+
+static const char *activity(const struct listener *listener)
+{
+    return listener->kind == LISTENER_ORDINARY ? "listening" : "admin listening";
 }
 
 /* Removes a socket that a killed process has left behind, and nothing else. */
@@ -88,7 +94,7 @@ static enum status listen_unix(struct listener *listener, const char *path, stru
     TRY(check_uv(result, err));
     TRY(start(listener, err));
 
-    log_info("listening on " UNIX_PREFIX "%s", path);
+    log_info("%s on " UNIX_PREFIX "%s", activity(listener), path);
     return ST_OK;
 }
 
@@ -115,7 +121,7 @@ static enum status resolve(const char *address, struct addrinfo **out, struct er
     return result == 0 ? ST_OK : fail(err, ST_INVALID, "%s", gai_strerror(result));
 }
 
-static enum status log_bound_address(const uv_tcp_t *tcp, struct error *err)
+static enum status log_bound_address(const struct listener *listener, struct error *err)
 {
     union {
         struct sockaddr any;
@@ -123,20 +129,32 @@ static enum status log_bound_address(const uv_tcp_t *tcp, struct error *err)
         struct sockaddr_in6 v6;
     } bound;
     char host[INET6_ADDRSTRLEN];
-    TRY(check_uv(uv_tcp_getsockname(tcp, &bound.any, &(int){sizeof bound}), err));
+    TRY(check_uv(uv_tcp_getsockname(&listener->socket.tcp, &bound.any, &(int){sizeof bound}), err));
     TRY(check_uv(uv_ip_name(&bound.any, host, sizeof host), err));
 
     if (bound.any.sa_family == AF_INET6)
-        log_info("listening on [%s]:%u", host, ntohs(bound.v6.sin6_port));
+        log_info("%s on [%s]:%u", activity(listener), host, ntohs(bound.v6.sin6_port));
     else
-        log_info("listening on %s:%u", host, ntohs(bound.v4.sin_port));
+        log_info("%s on %s:%u", activity(listener), host, ntohs(bound.v4.sin_port));
     return ST_OK;
+}
+
+static bool is_loopback(const struct sockaddr *address)
+{
+    if (address->sa_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+    return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
 static enum status listen_tcp(struct listener *listener, const char *address, struct error *err)
 {
     struct addrinfo *found;
     TRY(resolve(address, &found, err));
+    if (listener->kind == LISTENER_LOCAL_ADMIN && !is_loopback(found->ai_addr)) {
+        freeaddrinfo(found);
+        return fail(err, ST_INVALID,
+                    "without --admin-key-file, --admin-listen must be loopback or a Unix socket");
+    }
 
     /* IPv6 only, so that [::] and 0.0.0.0 can share a port. */
     unsigned flags = found->ai_family == AF_INET6 ? UV_TCP_IPV6ONLY : 0;
@@ -145,15 +163,16 @@ static enum status listen_tcp(struct listener *listener, const char *address, st
 
     TRY(check_uv(result, err));
     TRY(start(listener, err));
-    return log_bound_address(&listener->socket.tcp, err);
+    return log_bound_address(listener, err);
 }
 
-enum status listener_open(struct net *net, const char *address, struct error *err)
+enum status listener_open(struct net *net, const char *address, enum listener_kind kind,
+                          struct error *err)
 {
     struct listener *listener = malloc(sizeof *listener);
     if (!listener)
         return fail_no_memory(err);
-    *listener = (struct listener){.net = net, .next = net->listeners};
+    *listener = (struct listener){.net = net, .next = net->listeners, .kind = kind};
     net->listeners = listener;
 
     bool is_unix = strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0;

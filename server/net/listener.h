@@ -4,7 +4,8 @@
 #include "server/net/net.h"
 
 /* Adds a listener to the net's. Even one that fails to open stays there until they are closed. */
-MUST_CHECK enum status listener_open(struct net *net, const char *address, struct error *err);
+MUST_CHECK enum status listener_open(struct net *net, const char *address, enum listener_kind kind,
+                                     struct error *err);
 
 /* Also removes the files of Unix sockets. */
 void listener_close_all(struct net *net);

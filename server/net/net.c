@@ -32,9 +32,10 @@ void net_fini(struct net *net)
     uv_close((uv_handle_t *)&net->flush, NULL);
 }
 
-enum status net_listen(struct net *net, const char *address, struct error *err)
+enum status net_listen(struct net *net, const char *address, enum listener_kind kind,
+                       struct error *err)
 {
-    enum status status = listener_open(net, address, err);
+    enum status status = listener_open(net, address, kind, err);
     if (status != ST_OK)
         error_prefix(err, "cannot listen on %s", address);
     return status;

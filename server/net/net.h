@@ -44,6 +44,7 @@ struct net {
     size_t connection_count; /* those within the limit */
     size_t excess_count;     /* those past it, which are being told so */
     bool is_draining;
+    uint64_t announcement_count;
 
     /* One timer serves all time-outs, so that a request sets none. It runs while there are
      * connections, and keeps the loop alive until the last of their exchanges has ended. */
@@ -63,8 +64,21 @@ void net_init(struct net *net);
 /* Once it has drained. The loop must then run once more. */
 void net_fini(struct net *net);
 
+enum listener_kind {
+    LISTENER_ORDINARY,
+    LISTENER_ADMIN,
+    LISTENER_LOCAL_ADMIN, /* which must be on loopback or a Unix socket */
+};
+
 /* Listens on "HOST:PORT" or "unix:PATH", and logs the address, with the port that 0 became. */
-MUST_CHECK enum status net_listen(struct net *net, const char *address, struct error *err);
+MUST_CHECK enum status net_listen(struct net *net, const char *address, enum listener_kind kind,
+                                  struct error *err);
+
+/* What watching calls were told has changed. They hear of it with the next check of time-outs. */
+static inline void net_announce(struct net *net)
+{
+    net->announcement_count++;
+}
 
 /* Stops accepting, closes idle connections, and closes each other one after its reply. The loop
  * then runs out of work. */

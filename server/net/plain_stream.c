@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "server/net/body.h"
+#include "server/net/spool.h"
 #include "server/net/stream.h"
 #include "server/number.h"
 
@@ -20,19 +22,32 @@ static void refuse(struct stream *stream, enum status status, int code, const st
     handler->refuse(handler->context, stream_hand_over(stream), code, err->text);
 }
 
-/* A body of known length is reserved whole. nghttp2 checks that it is a number, and true. */
+/* Lets the client go on, unless the body's spool is behind. */
+static void open_window(void *context)
+{
+    struct stream *stream = context;
+    struct turn *turn = stream->arriving;
+    if (body_is_congested(&turn->exchange))
+        return;
+
+    stream_make_room(stream, turn->withheld_bytes);
+    turn->withheld_bytes = 0;
+}
+
 static enum status admit(struct stream *stream, struct error *err)
 {
     TRY(stream_begin_turn(stream, err));
 
-    const char *length = stream_header(stream, "content-length");
-    uint64_t size_bytes = length ? strtoull(length, NULL, 10) : 0;
-    TRY(limits_check_body(stream_limits(stream), size_bytes, false, err));
-    if (size_bytes == 0)
-        return ST_OK;
-
     struct turn *turn = stream->arriving;
-    return gathering_reserve(&turn->body, &turn->exchange.arena, (size_t)size_bytes, err);
+    const struct handler *handler = &session_net(stream->session)->handler;
+    TRY(handler->admit(handler->context, &turn->exchange, err));
+    if (turn->exchange.spool)
+        spool_watch(turn->exchange.spool, open_window, stream);
+
+    /* nghttp2 checks that it is a number, and true. */
+    const char *length = stream_header(stream, "content-length");
+    return body_expect(&turn->body, &turn->exchange, stream_limits(stream),
+                       length ? strtoull(length, NULL, 10) : 0, err);
 }
 
 static void begin(struct stream *stream)
@@ -47,25 +62,18 @@ static void begin(struct stream *stream)
         stream_send_headers(stream, &(struct header){":status", "100"}, 1, false);
 }
 
-static enum status gather(struct stream *stream, const char *bytes, size_t size_bytes,
-                          struct error *err)
-{
-    struct turn *turn = stream->arriving;
-    const struct net_limits *limits = stream_limits(stream);
-    TRY(limits_check_body(limits, turn->body.size_bytes + size_bytes, true, err));
-
-    if (gathering_makes_headway(&turn->body, size_bytes))
-        stream->heard_ms = session_now_ms(stream->session);
-    return gathering_append(&turn->body, &turn->exchange.arena, bytes, size_bytes,
-                            limits->max_body_bytes, err);
-}
-
 static void take(struct stream *stream, const char *bytes, size_t size_bytes)
 {
+    struct turn *turn = stream->arriving;
+    if (gathering_makes_headway(&turn->body, size_bytes))
+        stream->heard_ms = session_now_ms(stream->session);
+
     struct error err;
-    enum status status = gather(stream, bytes, size_bytes, &err);
+    enum status status =
+        body_take(&turn->body, &turn->exchange, stream_limits(stream), bytes, size_bytes, &err);
+    turn->withheld_bytes += size_bytes;
     if (status == ST_OK)
-        stream_make_room(stream, size_bytes);
+        open_window(stream);
     else
         stream_fail(stream, status, &err);
 }

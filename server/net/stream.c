@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "server/net/body.h"
+
 /* About what each takes outside the quota's sight: a stream with nghttp2's record of it, and the
  * first block of a turn's spare arena. */
 #define STREAM_UPKEEP_BYTES (2 * KIB)
@@ -64,9 +66,7 @@ static void release(struct stream *stream)
 static void free_turn(struct turn *turn)
 {
     session_release(turn->stream->session, TURN_UPKEEP_BYTES);
-    struct arena spare = turn->exchange.spare;
-    arena_fini(&turn->exchange.arena);
-    arena_fini(&spare);
+    exchange_fini(&turn->exchange);
 }
 
 /* While the stream still holds its own reference. */
@@ -96,22 +96,13 @@ static void on_reply(struct exchange *exchange, const struct reply *reply)
     }
 }
 
-static const char *path_of(const struct stream *stream, struct arena *arena)
-{
-    const char *target = stream_header(stream, ":path");
-    if (!target)
-        return "";
-
-    size_t length = strcspn(target, "?#");
-    return target[length] ? arena_strndup(arena, target, length) : target;
-}
-
 enum status stream_begin_turn(struct stream *stream, struct error *err)
 {
     struct quota *quota = session_net(stream->session)->quota;
     struct arena spare = {0};
     struct turn *turn = arena_alloc(&spare, sizeof *turn);
-    const char *path = path_of(stream, &spare);
+    const char *target = stream_header(stream, ":path");
+    char *path = arena_strdup(&spare, target ? target : "");
     if (!turn || !path || !session_hold(stream->session, TURN_UPKEEP_BYTES)) {
         struct arena refused = {quota, .refused_bytes = turn && path ? TURN_UPKEEP_BYTES : 0};
         arena_fini(&spare);
@@ -123,12 +114,12 @@ enum status stream_begin_turn(struct stream *stream, struct error *err)
         .exchange = {.arena = {.quota = quota},
                      .spare = spare,
                      .method = method ? method : "",
-                     .path = path,
-                     .headers = stream->head.bytes,
+                     .caller = stream_caller(stream),
                      .body = "",
                      .send = on_reply},
         .stream = stream,
     };
+    exchange_set_target(&turn->exchange, path);
     stream->references++;
     stream->arriving = turn;
     return ST_OK;
@@ -138,11 +129,7 @@ struct exchange *stream_hand_over(struct stream *stream)
 {
     struct turn *turn = stream->arriving;
     struct exchange *exchange = &turn->exchange;
-    if (turn->body.bytes) {
-        exchange->body = turn->body.bytes;
-        exchange->body_bytes = turn->body.size_bytes;
-        exchange->body[exchange->body_bytes] = '\0';
-    }
+    body_publish(&turn->body, exchange);
 
     turn->state = TURN_HANDLING;
     stream->arriving = NULL;

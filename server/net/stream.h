@@ -31,6 +31,7 @@ struct turn {
     struct turn *next;
     enum turn_state state;
     struct gathering body;
+    size_t withheld_bytes; /* of the client's window, while the body's spool is behind */
 
     /* What is left of the reply's body. */
     struct piece piece;
@@ -49,7 +50,7 @@ enum stream_phase {
 };
 
 struct grpc_state {
-    bool is_streaming;
+    enum call_kind kind;
     uint64_t deadline_ns; /* 0 if there is none */
 
     uint8_t prefix[GRPC_PREFIX_BYTES]; /* of the message that is arriving */
@@ -59,6 +60,11 @@ struct grpc_state {
     struct arena backlog_arena;
     struct gathering backlog;
     size_t backlog_offset;
+
+    /* Of a watching call, once it has its message. */
+    bool is_watching;
+    struct gathering watched;
+    uint64_t announcement_count; /* the net's, when that was last served */
 
     bool has_sent_headers, has_sent_status;
     enum status status; /* what the call ends with, after its turns */
@@ -79,7 +85,7 @@ struct stream {
     uint64_t heard_ms, sent_ms; /* when each direction last made headway */
 
     struct arena arena;
-    struct gathering head;   /* as the exchange's `headers` */
+    struct gathering head;   /* as a caller's `headers` */
     enum status head_status; /* a refusal, which waits until the kind of stream is known */
     bool is_head_too_large;
 
@@ -142,6 +148,11 @@ static inline const struct net_limits *stream_limits(const struct stream *stream
 static inline const char *stream_header(const struct stream *stream, const char *name)
 {
     return headers_find(stream->head.bytes, name);
+}
+
+static inline struct caller stream_caller(const struct stream *stream)
+{
+    return (struct caller){stream->head.bytes, stream->session->connection->is_on_admin_listener};
 }
 
 static inline void stream_fail(struct stream *stream, enum status status, const struct error *err)

@@ -93,7 +93,9 @@ class Daemon:
             self._end()
             raise
         self.addresses = re.findall(r"info: listening on (.+)", self.log())
-        self.address = self.addresses[0]
+        admin = re.findall(r"info: admin listening on (.+)", self.log())
+        self.address = (self.addresses or admin)[0]
+        self.admin_address = admin[0] if admin else None
         return self
 
     def __exit__(self, *exception):
@@ -150,6 +152,10 @@ class Daemon:
             return Reply(response.status, response.headers, response.read())
         finally:
             connection.close()
+
+    def admin(self, method, path, body=None, headers=None):
+        """The same, to /admin/PATH on the first `--admin-listen`."""
+        return self.request(method, f"/admin/{path}", body, headers, self.admin_address)
 
     def metric(self, name, **labels):
         """The sum of the samples of `name` that have these labels. There must be one."""

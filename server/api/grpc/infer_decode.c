@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "models/parameters.h"
 #include "proto/inference.pb-c.h"
 #include "server/api/grpc/rpc.h"
 #include "server/api/tensors.h"
@@ -172,24 +173,6 @@ static enum status read_inputs(struct rpc_call *call, const request_message *mes
 
 /* The rest of the request. */
 
-static enum status read_outputs(struct inference *inference, const request_message *message,
-                                struct error *err)
-{
-    const char **names = ARENA_NEW(inference->arena, const char *, message->n_outputs);
-    if (!names)
-        return arena_fail(inference->arena, err);
-
-    for (size_t i = 0; i < message->n_outputs; i++) {
-        names[i] = message->outputs[i]->name;
-        for (size_t j = 0; j < message->outputs[i]->n_parameters; j++)
-            TRY(check_tensor_parameter(message->outputs[i]->parameters[j]->key, err));
-    }
-
-    inference->request.output_names = names;
-    inference->request.output_count = message->n_outputs;
-    return ST_OK;
-}
-
 /* Returns false if it holds nothing. */
 static bool read_value(const Inference__InferParameter *value, struct parameter *out)
 {
@@ -212,6 +195,39 @@ static bool read_value(const Inference__InferParameter *value, struct parameter 
     default:
         return false;
     }
+}
+
+static enum status
+read_output(const Inference__ModelInferRequest__InferRequestedOutputTensor *output,
+            struct wanted_output *out, struct error *err)
+{
+    out->name = output->name;
+    for (size_t i = 0; i < output->n_parameters; i++) {
+        struct parameter parameter;
+        TRY(check_tensor_parameter(output->parameters[i]->key, err));
+        if (!read_value(output->parameters[i]->value, &parameter))
+            continue;
+
+        parameter.name = output->parameters[i]->key;
+        struct request alone = {.parameters = &parameter, .parameter_count = 1};
+        TRY(parameter_uint(&alone, "classification", &out->class_count, err));
+    }
+    return ST_OK;
+}
+
+static enum status read_outputs(struct inference *inference, const request_message *message,
+                                struct error *err)
+{
+    struct wanted_output *outputs =
+        ARENA_NEW(inference->arena, struct wanted_output, message->n_outputs);
+    if (!outputs)
+        return arena_fail(inference->arena, err);
+
+    for (size_t i = 0; i < message->n_outputs; i++)
+        TRY(read_output(message->outputs[i], &outputs[i], err));
+    inference->request.outputs = outputs;
+    inference->request.output_count = message->n_outputs;
+    return ST_OK;
 }
 
 static enum status read_parameters(struct inference *inference, const request_message *message,
@@ -242,9 +258,7 @@ static enum status choose_model(struct rpc_call *call, const request_message *me
                     inference->served->name, name);
     if (inference->served)
         return ST_OK;
-
-    TRY(rpc_find_model(call, name, message->model_version, &inference->served, err));
-    return served_model_get(inference->served, &inference->model, err);
+    return rpc_find_model(call, name, message->model_version, &inference->served, err);
 }
 
 enum status rpc_decode_infer(struct rpc_call *call, struct error *err)

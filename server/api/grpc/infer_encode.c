@@ -37,7 +37,7 @@ static size_t raw_fields_bytes(const struct binding *binding)
 {
     size_t total_bytes = 0;
     for (size_t i = 0; i < binding->output_count; i++) {
-        size_t size_bytes = dense_bytes(&binding->outputs[i].tensor);
+        size_t size_bytes = binary_bytes(&binding->outputs[i].tensor);
         total_bytes += protobuf_header_bytes(FIELD_RAW_OUTPUT_CONTENTS, size_bytes) + size_bytes;
     }
     return total_bytes;
@@ -50,7 +50,7 @@ enum status rpc_encode_infer(struct rpc_call *call, bool is_for_stream, struct e
 
     Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
     response.model_name = (char *)call->inference.served->name;
-    response.model_version = MODEL_VERSION;
+    response.model_version = call->inference.served->version_text;
     response.id = (char *)call->id;
     TRY(describe_outputs(reply->arena, binding, &response, err));
 
@@ -62,8 +62,8 @@ enum status rpc_encode_infer(struct rpc_call *call, bool is_for_stream, struct e
 
     for (size_t i = 0; i < binding->output_count; i++) {
         const struct tensor *tensor = &binding->outputs[i].tensor;
-        protobuf_write_header(reply, FIELD_RAW_OUTPUT_CONTENTS, dense_bytes(tensor));
-        buffer_attach(reply, tensor->data, dense_bytes(tensor));
+        protobuf_write_header(reply, FIELD_RAW_OUTPUT_CONTENTS, binary_bytes(tensor));
+        binary_pack(reply, tensor);
     }
     return buffer_status(reply, err);
 }

@@ -13,35 +13,37 @@ struct rpc_call {
     const struct api *api;
     struct exchange *exchange;
 
-    struct text message; /* inflated */
-    const char *id;      /* of an inference, once that is known */
-    struct buffer reply; /* its arena also holds the unpacked message */
+    struct text message;   /* inflated */
+    const char *id;        /* of an inference, once that is known */
+    struct change *change; /* to the catalog, which the reply waits for */
+    struct buffer reply;   /* its arena also holds the unpacked message */
 };
 
 /* Scans and unpacks the whole message. */
 MUST_CHECK enum status rpc_unpack(struct rpc_call *call, const ProtobufCMessageDescriptor *type,
                                   void **out, struct error *err);
 
-/* To protobuf, an absent version is an empty one. */
+/* Gives a reference. To protobuf, an absent version is an empty one. */
 static inline enum status rpc_find_model(const struct rpc_call *call, const char *name,
                                          const char *version, struct served_model **out,
                                          struct error *err)
 {
-    return catalog_find(call->api->catalog, name, *version ? version : NULL, out, err);
+    return catalog_acquire(call->api->catalog, name, *version ? version : NULL, out, err);
 }
 
 /* Any thread. Each reads the message and writes the reply. */
-enum status rpc_server_live(struct rpc_call *call, struct error *err);
-enum status rpc_server_ready(struct rpc_call *call, struct error *err);
-enum status rpc_server_metadata(struct rpc_call *call, struct error *err);
-enum status rpc_model_ready(struct rpc_call *call, struct error *err);
-enum status rpc_model_metadata(struct rpc_call *call, struct error *err);
-enum status rpc_health_check(struct rpc_call *call, struct error *err);
-enum status rpc_reflect(struct rpc_call *call, struct error *err);
+typedef enum status rpc_fn(struct rpc_call *call, struct error *err);
+
+rpc_fn rpc_server_live, rpc_server_ready, rpc_server_metadata, rpc_model_ready, rpc_model_metadata,
+    rpc_model_config, rpc_model_statistics, rpc_health_check, rpc_health_watch, rpc_reflect,
+    rpc_repository_index;
+
+/* Any thread. Each reads the message into the call's `change`. */
+rpc_fn rpc_repository_load, rpc_repository_unload;
 
 /* Any thread. Reads a ModelInferRequest into the inference, and finds its model if the route has
  * not. Tensors may point into the message. */
-enum status rpc_decode_infer(struct rpc_call *call, struct error *err);
+rpc_fn rpc_decode_infer;
 
 /* Any thread. Writes a ModelInferResponse, for a stream inside a ModelStreamInferResponse. The
  * outputs are attached, not copied. */

@@ -3,6 +3,7 @@
 
 #include "server/api/grpc/rpc.h"
 #include "server/api/reply.h"
+#include "server/deflate.h"
 #include "server/inflate.h"
 
 /* Packed numbers take about 0.2 ms at this size, and raw tensors far less. */
@@ -10,9 +11,11 @@
 
 struct rpc {
     const char *path;
-    enum status (*decode)(struct rpc_call *call, struct error *err);
+    rpc_fn *decode;
     void (*finish)(struct rpc_call *call, enum status status, const struct error *err);
-    bool is_streaming;
+    enum access access;
+    enum call_kind kind;
+    bool blocks; /* so that it is decoded off the loop, whatever its size */
 };
 
 /* The ways to finish. */
@@ -31,6 +34,19 @@ static void finish_stream_infer(struct rpc_call *call, enum status status, const
     finish_message(call, ST_OK, err);
 }
 
+static void after_change(struct change *change)
+{
+    finish_message(change->context, change->status, &change->error);
+}
+
+static void finish_change(struct rpc_call *call, enum status status, const struct error *err)
+{
+    if (status == ST_OK)
+        api_submit_change(call->api, call->exchange, call->change, after_change, call);
+    else
+        finish_message(call, status, err);
+}
+
 static void finish_http(struct rpc_call *call, enum status status, const struct error *err)
 {
     struct reply reply = {CODE_OK, {{"Content-Type", PROTOBUF_TYPE}}, .body = &call->reply};
@@ -41,19 +57,29 @@ static void finish_http(struct rpc_call *call, enum status status, const struct 
 }
 
 #define INFERENCE "/inference.GRPCInferenceService/"
+#define HEALTH "/grpc.health.v1.Health/"
 #define REFLECTION(version) "/grpc.reflection." version ".ServerReflection/ServerReflectionInfo"
 
 static const struct rpc rpcs[] = {
-    {INFERENCE "ModelInfer", rpc_decode_infer, finish_message, false},
-    {INFERENCE "ModelStreamInfer", rpc_decode_infer, finish_stream_infer, true},
-    {INFERENCE "ServerLive", rpc_server_live, finish_message, false},
-    {INFERENCE "ServerReady", rpc_server_ready, finish_message, false},
-    {INFERENCE "ServerMetadata", rpc_server_metadata, finish_message, false},
-    {INFERENCE "ModelReady", rpc_model_ready, finish_message, false},
-    {INFERENCE "ModelMetadata", rpc_model_metadata, finish_message, false},
-    {"/grpc.health.v1.Health/Check", rpc_health_check, finish_message, false},
-    {REFLECTION("v1"), rpc_reflect, finish_message, true},
-    {REFLECTION("v1alpha"), rpc_reflect, finish_message, true},
+    {INFERENCE "ModelInfer", rpc_decode_infer, finish_message, .access = ACCESS_CLIENT},
+    {INFERENCE "ModelStreamInfer", rpc_decode_infer, finish_stream_infer, ACCESS_CLIENT,
+     .kind = CALL_STREAMING},
+    {INFERENCE "ServerLive", rpc_server_live, finish_message, .access = ACCESS_OPEN},
+    {INFERENCE "ServerReady", rpc_server_ready, finish_message, .access = ACCESS_OPEN},
+    {INFERENCE "ModelReady", rpc_model_ready, finish_message, .access = ACCESS_OPEN},
+    {INFERENCE "ServerMetadata", rpc_server_metadata, finish_message, .access = ACCESS_CLIENT},
+    {INFERENCE "ModelMetadata", rpc_model_metadata, finish_message, .access = ACCESS_CLIENT},
+    {INFERENCE "ModelConfig", rpc_model_config, finish_message, .access = ACCESS_CLIENT},
+    {INFERENCE "ModelStatistics", rpc_model_statistics, finish_message, .access = ACCESS_CLIENT},
+    {INFERENCE "RepositoryIndex", rpc_repository_index, finish_message, ACCESS_CLIENT,
+     .blocks = true},
+    {INFERENCE "RepositoryModelLoad", rpc_repository_load, finish_change, .access = ACCESS_CONTROL},
+    {INFERENCE "RepositoryModelUnload", rpc_repository_unload, finish_change,
+     .access = ACCESS_CONTROL},
+    {HEALTH "Check", rpc_health_check, finish_message, .access = ACCESS_OPEN},
+    {HEALTH "Watch", rpc_health_watch, finish_message, ACCESS_OPEN, .kind = CALL_WATCHING},
+    {REFLECTION("v1"), rpc_reflect, finish_message, ACCESS_CLIENT, .kind = CALL_STREAMING},
+    {REFLECTION("v1alpha"), rpc_reflect, finish_message, ACCESS_CLIENT, .kind = CALL_STREAMING},
 };
 
 static const struct rpc *find_rpc(const char *path)
@@ -64,12 +90,13 @@ static const struct rpc *find_rpc(const char *path)
     return NULL;
 }
 
-enum status grpc_open_call(const char *path, bool *is_streaming, struct error *err)
+enum status grpc_open_call(void *api, const char *path, struct caller caller, enum call_kind *kind,
+                           struct error *err)
 {
     const struct rpc *rpc = find_rpc(path);
     if (rpc) {
-        *is_streaming = rpc->is_streaming;
-        return ST_OK;
+        *kind = rpc->kind;
+        return guard_check(((struct api *)api)->guard, rpc->access, caller, err);
     }
 
     const char *slash = strrchr(path, '/');
@@ -99,14 +126,16 @@ static enum status inflate_message(struct rpc_call *call, struct error *err)
     const char *encoding = exchange_header(call->exchange, "grpc-encoding");
     if (!encoding || strcmp(encoding, "identity") == 0)
         return fail(err, ST_INVALID, "the message is compressed, but grpc-encoding names no way");
-    return inflate_body(encoding, call->message, call->api->max_body_bytes, &call->exchange->arena,
-                        &call->message, err);
+    return inflate_body(encoding, call->message, call->api->net->limits.max_body_bytes,
+                        &call->exchange->arena, &call->message, err);
 }
 
 static enum status decode(struct inference *inference, struct error *err)
 {
     struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
     struct exchange *exchange = call->exchange;
+    TRY(api_inflate(call->api, exchange, err));
+    call->message = (struct text){exchange->body, exchange->body_bytes};
     if (exchange->is_compressed)
         TRY(inflate_message(call, err));
 
@@ -120,7 +149,10 @@ static enum status decode(struct inference *inference, struct error *err)
 static enum status encode(struct inference *inference, struct error *err)
 {
     struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
-    return rpc_encode_infer(call, call->rpc->is_streaming, err);
+    TRY(rpc_encode_infer(call, call->rpc->kind == CALL_STREAMING, err));
+    if (inference->reply_encoding)
+        deflate_buffer(&call->reply, inference->reply_encoding);
+    return buffer_status(&call->reply, err);
 }
 
 /* Only the id is copied. */
@@ -146,17 +178,19 @@ static void start(const struct api_call *routed, const struct rpc *rpc)
         struct error err;
         struct rpc_call failed = {.exchange = exchange};
         enum status status = fail_no_memory(&err);
-        (rpc->is_streaming ? finish_message : rpc->finish)(&failed, status, &err);
+        (rpc->kind == CALL_STREAMING ? finish_message : rpc->finish)(&failed, status, &err);
         return;
     }
 
     call->rpc = rpc;
     call->api = routed->api;
     call->exchange = exchange;
-    call->message = (struct text){exchange->body, exchange->body_bytes};
     call->inference.ops = &ops;
     call->inference.is_slow_to_decode =
-        exchange->is_compressed || exchange->body_bytes > QUICK_MESSAGE_BYTES;
+        rpc->blocks || exchange->is_compressed || exchange->body_bytes > QUICK_MESSAGE_BYTES;
+    if (rpc->finish == finish_http)
+        call->inference.reply_encoding =
+            encoding_choose(exchange_header(exchange, "Accept-Encoding"));
     api_start_inference(routed, &call->inference);
 }
 

@@ -4,7 +4,8 @@
 #include "server/api/api.h"
 
 /* The handler's `open_call` and `serve_message`. */
-MUST_CHECK enum status grpc_open_call(const char *path, bool *is_streaming, struct error *err);
+MUST_CHECK enum status grpc_open_call(void *api, const char *path, struct caller caller,
+                                      enum call_kind *kind, struct error *err);
 void grpc_serve_message(void *api, struct exchange *exchange);
 
 #define PROTOBUF_TYPE "application/x-protobuf"

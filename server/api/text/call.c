@@ -36,6 +36,7 @@ const float *text_result(const struct text_call *call, size_t index)
 static enum status read_body(struct text_call *call, struct error *err)
 {
     const struct exchange *exchange = call->exchange;
+    TRY(api_inflate(call->api, call->exchange, err));
     struct json_reader reader =
         json_reader_make(exchange->body, exchange->body_bytes, call->api->max_json_depth,
                          call->inference.arena, err);
@@ -96,11 +97,13 @@ static enum status decode(struct inference *inference, struct error *err)
     TRY(text_choose_model(call->api->catalog, call->model_name, call->route->role, &served, err));
     call->faulty_key = NULL;
     call->model = served->model;
-    if (call->route->skips_model)
-        return encode(inference, err);
+    if (call->route->skips_model) {
+        enum status status = encode(inference, err);
+        served_release(served);
+        return status;
+    }
 
     inference->served = served;
-    inference->model = served->model;
     if (call->route->prepare)
         TRY(call->route->prepare(call, err));
     make_request(call);

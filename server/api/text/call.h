@@ -84,8 +84,8 @@ size_t text_result_width(const struct text_call *call);
 
 bool text_model_has_role(const struct model *model, enum text_role role);
 
-/* The model with this name, or with no name the first loaded one that has the role. A refusal
- * lists those that have it. */
-MUST_CHECK enum status text_choose_model(const struct catalog *catalog, const char *name,
+/* A reference to the model with this name, or with no name to the first that has the role. A
+ * refusal lists those that have it. */
+MUST_CHECK enum status text_choose_model(struct catalog *catalog, const char *name,
                                          enum text_role role, struct served_model **out,
                                          struct error *err);

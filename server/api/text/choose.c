@@ -19,64 +19,62 @@ static enum text_role role_of(const struct text_info *info)
 
 bool text_model_has_role(const struct model *model, enum text_role role)
 {
-    if (!model || !model->text)
+    if (!model->text)
         return false;
     if (role == ROLE_CLASSIFIER)
         return model->text->kind == TEXT_CLASSIFIER;
     return role == ROLE_ANY || role == role_of(model->text);
 }
 
-static struct served_model *next_with_role(struct served_model *served, enum text_role role)
+static bool has_role(const struct model *model, int role)
 {
-    while (served && !text_model_has_role(served->model, role))
-        served = served->next;
-    return served;
+    return text_model_has_role(model, (enum text_role)role);
 }
 
 /* Ends a refusal with the models that would do. */
-static void append_choices(const struct catalog *catalog, enum text_role role, struct error *err)
+static void append_choices(struct catalog *catalog, enum text_role role, struct error *err)
 {
-    const struct served_model *first = next_with_role(catalog->models, role);
-    error_append(err, first ? "; the %s are" : "; no %s are loaded", role_names[role].several);
-    for (const struct served_model *at = first; at; at = next_with_role(at->next, role))
-        error_append(err, "%s '%s'", at == first ? "" : ",", at->name);
+    struct error names = {""};
+    catalog_append_names(catalog, (struct model_filter){has_role, (int)role}, &names);
+    if (*names.text)
+        error_append(err, "; the %s are%s", role_names[role].several, names.text);
+    else
+        error_append(err, "; no %s are loaded", role_names[role].several);
 }
 
-static enum status choose_first(const struct catalog *catalog, enum text_role role,
+static enum status choose_first(struct catalog *catalog, enum text_role role,
                                 struct served_model **out, struct error *err)
 {
     /* Asked first, so that a model which loads during the search is not taken for absent. */
-    bool is_ready = catalog_is_ready(catalog);
-    *out = next_with_role(catalog->models, role);
+    bool has_started = catalog->has_started;
+    *out = catalog_acquire_first(catalog, (struct model_filter){has_role, (int)role});
     if (*out)
         return ST_OK;
 
-    if (!is_ready)
+    if (!has_started)
         return fail(err, ST_UNAVAILABLE, "the models are still loading");
     return fail(err, ST_NOT_FOUND, "this route needs %s, and none is loaded; name one with --model",
                 role_names[role].one);
 }
 
-enum status text_choose_model(const struct catalog *catalog, const char *name, enum text_role role,
+enum status text_choose_model(struct catalog *catalog, const char *name, enum text_role role,
                               struct served_model **out, struct error *err)
 {
     if (!name || !*name)
         return choose_first(catalog, role, out, err);
 
-    if (catalog_find(catalog, name, NULL, out, err) != ST_OK) {
+    enum status status = catalog_acquire(catalog, name, NULL, out, err);
+    if (status != ST_OK && !catalog_knows(catalog, name)) {
         error_set(err, "unknown model '%.200s'", name);
         append_choices(catalog, role, err);
-        return ST_NOT_FOUND;
     }
+    if (status != ST_OK || text_model_has_role((*out)->model, role))
+        return status;
 
-    struct model *model;
-    TRY(served_model_get(*out, &model, err));
-    if (text_model_has_role(model, role))
-        return ST_OK;
-
+    const struct text_info *info = (*out)->model->text;
     error_set(err, "model '%s' is %s, and this route needs %s", name,
-              model->text ? role_names[role_of(model->text)].one : "a model of tensors",
-              role_names[role].one);
+              info ? role_names[role_of(info)].one : "a model of tensors", role_names[role].one);
     append_choices(catalog, role, err);
+    served_release(*out);
     return ST_INVALID;
 }

@@ -106,16 +106,22 @@ static void write_model(struct buffer *body, const struct served_model *served)
 void serve_openai_models(const struct api_call *call)
 {
     struct buffer body = {.arena = &call->exchange->spare};
+    struct survey survey;
+    struct error err;
+    body.has_failed = catalog_survey(call->api->catalog, NULL, body.arena, &survey, &err) != ST_OK;
     buffer_append_text(&body, "{\"object\":\"list\",\"data\":[");
 
-    const char *separator = "";
-    for (const struct served_model *at = call->api->catalog->models; at; at = at->next) {
-        if (text_model_has_role(at->model, ROLE_ANY)) {
-            buffer_append_text(&body, separator);
-            write_model(&body, at);
-            separator = ",";
+    const char *listed = NULL;
+    for (size_t i = 0; i < survey.count; i++) {
+        const struct served_model *served = survey.rows[i].served;
+        if (served && served->model->text && (!listed || strcmp(listed, served->name) != 0)) {
+            buffer_append_text(&body, listed ? "," : "");
+            write_model(&body, served);
+            listed = served->name;
         }
     }
+    survey_fini(&survey);
+
     buffer_append_text(&body, "]}");
     reply_json(call->exchange, CODE_OK, &body);
 }
@@ -125,7 +131,7 @@ void serve_openai_model(const struct api_call *call)
     struct served_model *served;
     struct error err;
     enum status status =
-        text_choose_model(call->api->catalog, call->served->name, ROLE_ANY, &served, &err);
+        text_choose_model(call->api->catalog, call->model, ROLE_ANY, &served, &err);
     if (status != ST_OK) {
         reply_refusal(call->exchange, openai_write_error,
                       (struct refusal){status_http(status), err.text, .key = "model"});
@@ -134,5 +140,6 @@ void serve_openai_model(const struct api_call *call)
 
     struct buffer body = {.arena = &call->exchange->spare};
     write_model(&body, served);
+    served_release(served);
     reply_json(call->exchange, CODE_OK, &body);
 }

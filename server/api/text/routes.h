@@ -5,18 +5,12 @@
 #include "server/api/reply.h"
 
 error_writer openai_write_error;
-void serve_openai_embeddings(const struct api_call *call);
-void serve_openai_models(const struct api_call *call);
-void serve_openai_model(const struct api_call *call);
+route_fn serve_openai_embeddings, serve_openai_models, serve_openai_model;
 
 error_writer cohere_write_error;
-void serve_cohere_rerank(const struct api_call *call);
+route_fn serve_cohere_rerank;
 
 /* Text Embeddings Inference. */
 error_writer tei_write_error;
-void serve_tei_embed(const struct api_call *call);
-void serve_tei_rerank(const struct api_call *call);
-void serve_tei_predict(const struct api_call *call);
-void serve_tei_tokenize(const struct api_call *call);
-void serve_tei_info(const struct api_call *call);
-void serve_tei_health(const struct api_call *call);
+route_fn serve_tei_embed, serve_tei_rerank, serve_tei_predict, serve_tei_tokenize, serve_tei_info,
+    serve_tei_health;

@@ -7,14 +7,17 @@
 #include "server/api/text/routes.h"
 #include "server/json/writer.h"
 
+#define UNHEALTHY(why) "{\"error\":\"" why "\",\"error_type\":\"Unhealthy\"}"
+
 void serve_tei_health(const struct api_call *call)
 {
     if (catalog_is_ready(call->api->catalog))
         reply_json_text(call->exchange, CODE_OK, "{}");
     else
-        reply_json_text(
-            call->exchange, CODE_UNAVAILABLE,
-            "{\"error\":\"the models are still loading\",\"error_type\":\"Unhealthy\"}");
+        reply_json_text(call->exchange, CODE_UNAVAILABLE,
+                        call->api->catalog->has_started
+                            ? UNHEALTHY("the server is draining")
+                            : UNHEALTHY("the models are still loading"));
 }
 
 static void write_labels(struct buffer *body, const struct text_info *info)
@@ -69,7 +72,9 @@ void serve_tei_info(const struct api_call *call)
                   ",\"max_input_length\":%zu,\"max_batch_tokens\":%" PRId64
                   ",\"max_client_batch_size\":%zu,\"auto_truncate\":true"
                   ",\"version\":\"" PACKAGE_VERSION "\"}",
-                  model->text->max_tokens, scheduler_batch_tokens(dispatcher->scheduler),
+                  model->text->max_tokens,
+                  scheduler_batch_tokens(call->api->catalog->serving.scheduler),
                   dispatcher->max_request_texts);
+    served_release(served);
     reply_json(call->exchange, CODE_OK, &body);
 }

@@ -21,7 +21,7 @@ static void start(size_t builtin)
 {
     fake_device_init(&fake, 1);
     struct model_config config = {.devices = &fake.devices, .limits = {GIB, GIB}};
-    ASSERT_OK(model_create_builtin(builtin, &config, &model, &err));
+    ASSERT_OK(model_create_builtin(builtin_name(builtin), &config, &model, &err));
 }
 
 static void finish(void)

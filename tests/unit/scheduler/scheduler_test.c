@@ -1,14 +1,17 @@
 /* The fake device's gate holds a stream, so that each test decides what is queued when. */
 #include <semaphore.h>
 
+#include "base/clock.h"
 #include "base/macros.h"
-#include "scheduler/scheduler.h"
+#include "scheduler/batcher.h"
 #include "tests/unit/fake_device.h"
 #include "tests/unit/harness.h"
 
 /* A row of this model costs 2 * WIDTH * WIDTH operations, more than the least worth of a token. */
 #define WIDTH 724
 #define BATCH_ROWS 8
+
+#define HOUR_NS UINT64_C(3600000000000)
 
 static struct fake_device fake;
 static struct scheduler *scheduler;
@@ -37,14 +40,23 @@ static struct program *compile_layers(int layers)
     return compile_graph(graph, x, &fake.devices);
 }
 
+static struct queue *add_queue(struct queue_policy policy)
+{
+    struct queue *added;
+    if (policy.devices.count == 0)
+        policy.devices = fake.devices;
+    ASSERT_OK(scheduler_add_queue(scheduler, "model", &policy, &added, &err));
+    return added;
+}
+
 static void start(int streams, int layers)
 {
     fake_device_init(&fake, streams);
     program = compile_layers(layers);
 
-    struct scheduler_config config = {&fake.devices, 20, BATCH_ROWS, GIB};
+    struct scheduler_config config = {&fake.devices, 20, BATCH_ROWS, GIB, NULL};
     ASSERT_OK(scheduler_create(&config, &scheduler, &err));
-    ASSERT_OK(scheduler_add_queue(scheduler, &queue, &err));
+    queue = add_queue((struct queue_policy){0});
     fake_close_gate(&fake);
 }
 
@@ -79,13 +91,24 @@ static struct test_job *prepare(struct program *with, int64_t rows)
     return job;
 }
 
-static struct test_job *submit_to(struct queue *to, struct program *with, int64_t rows)
+static struct test_job *enqueue(struct queue *to, struct test_job *job)
 {
-    struct test_job *job = prepare(with, rows);
     ASSERT_OK(scheduler_submit(to, &job->job, &err));
     job_count++;
     scheduler_flush(scheduler);
     return job;
+}
+
+static struct test_job *submit_to(struct queue *to, struct program *with, int64_t rows)
+{
+    return enqueue(to, prepare(with, rows));
+}
+
+static struct test_job *submit_ranked(int64_t rows, uint64_t priority)
+{
+    struct test_job *job = prepare(program, rows);
+    job->job.priority = priority;
+    return enqueue(queue, job);
 }
 
 static struct test_job *submit(int64_t rows)
@@ -125,7 +148,8 @@ TEST(jobs_that_queue_behind_a_busy_stream_share_a_batch)
     ck_assert_int_eq(rows_of_launch(1), 6);
 
     struct queue_stats stats = scheduler_stats(queue);
-    ck_assert(stats.batches == 2 && stats.successes == 4 && stats.items == 7 && stats.pending == 0);
+    ck_assert(stats.batch_items.count == 2 && stats.successes == 4 && stats.items == 7 &&
+              stats.pending == 0);
     finish();
 }
 
@@ -168,8 +192,7 @@ TEST(a_short_query_joins_even_an_item_that_fills_the_batch)
     occupy_stream(1);
     struct test_job *bulk = prepare(program, 3);
     bulk->task.item_flops *= BATCH_ROWS;
-    ASSERT_OK(scheduler_submit(queue, &bulk->job, &err));
-    job_count++;
+    enqueue(queue, bulk);
     struct test_job *query = submit(1);
 
     fake_pass(&fake);
@@ -189,9 +212,7 @@ TEST(a_job_of_many_tasks_fills_batches_and_ends_once)
     struct test_job *texts = prepare(program, 1);
     texts->job.tasks = tasks;
     texts->job.task_count = COUNT_OF(tasks);
-    ASSERT_OK(scheduler_submit(queue, &texts->job, &err));
-    job_count++;
-    scheduler_flush(scheduler);
+    enqueue(queue, texts);
 
     fake_open_gate(&fake);
     ck_assert_int_eq(outcome(texts), ST_OK);
@@ -225,8 +246,7 @@ TEST(only_equal_programs_share_a_batch)
 TEST(a_busy_model_does_not_starve_another)
 {
     start(1, 1);
-    struct queue *other;
-    ASSERT_OK(scheduler_add_queue(scheduler, &other, &err));
+    struct queue *other = add_queue((struct queue_policy){0});
 
     struct test_job *busy = submit(10 * BATCH_ROWS);
     fake_await(&fake, 1);
@@ -325,5 +345,170 @@ TEST(a_device_fault_fails_the_job_with_its_reason)
     ck_assert_int_eq(outcome(job), ST_INTERNAL);
     ck_assert_str_eq(job->job.error.text, "the device is lost");
     ck_assert_uint_eq(scheduler_stats(queue).failures, 1);
+    finish();
+}
+
+/* Policies */
+
+TEST(an_urgent_job_goes_first_and_shares_no_batch_with_the_others)
+{
+    start(1, 1);
+    occupy_stream(1);
+    struct test_job *humble = submit_ranked(1, 3);
+    submit_ranked(2, 2);
+    submit_ranked(3, 1);
+    submit_ranked(4, 1);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(humble), ST_OK);
+    ck_assert(rows_of_launch(1) == 7 && rows_of_launch(2) == 2 && rows_of_launch(3) == 1);
+    finish();
+}
+
+TEST(a_flood_of_urgent_work_starves_nobody)
+{
+    start(1, 1);
+    occupy_stream(1);
+    submit_ranked(3, 9);
+    struct test_job *flood = submit_ranked(3 * MAX_PASSES * BATCH_ROWS, 1);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(flood), ST_OK);
+    ck_assert_int_eq(rows_of_launch(MAX_PASSES), BATCH_ROWS);
+    ck_assert_int_eq(rows_of_launch(MAX_PASSES + 1), 3);
+    finish();
+}
+
+TEST(a_late_job_is_never_computed)
+{
+    start(1, 1);
+    occupy_stream(1);
+    struct test_job *late = prepare(program, 3);
+    late->job.deadline_ns = clock_now_ns();
+    enqueue(queue, late);
+    struct test_job *timely = prepare(program, 2);
+    timely->job.deadline_ns = clock_now_ns() + HOUR_NS;
+    enqueue(queue, timely);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(late), ST_EXPIRED);
+    ck_assert_int_eq(outcome(timely), ST_OK);
+    ck_assert_int_eq(rows_of_launch(1), 2);
+    finish();
+}
+
+TEST(a_job_can_expire_while_every_stream_is_busy)
+{
+    start(1, 1);
+    occupy_stream(1);
+    struct test_job *late = prepare(program, 1);
+    late->job.deadline_ns = clock_now_ns();
+    enqueue(queue, late);
+    struct test_job *timely = prepare(program, 1);
+    timely->job.deadline_ns = clock_now_ns() + HOUR_NS;
+    enqueue(queue, timely);
+
+    ck_assert_uint_eq(scheduler_expire(scheduler), timely->job.deadline_ns);
+    ck_assert_int_eq(outcome(late), ST_EXPIRED);
+    ck_assert_uint_eq(scheduler_stats(queue).pending, 1);
+    finish();
+}
+
+TEST(each_priority_has_its_own_limit)
+{
+    start(1, 1);
+    occupy_stream(1);
+    submit_ranked(1, 2);
+
+    struct test_job *job = prepare(program, 1);
+    job->job.priority = 2;
+    job->job.max_peers = 1;
+    ASSERT_FAILS(scheduler_submit(queue, &job->job, &err), ST_UNAVAILABLE, "max_queue_size");
+    job->job.priority = 1;
+    enqueue(queue, job);
+    finish();
+}
+
+TEST(a_delay_holds_jobs_until_they_are_enough)
+{
+    start(1, 1);
+    struct queue *slow =
+        add_queue((struct queue_policy){.max_delay_ns = HOUR_NS, .enough_items = 3});
+    fake_open_gate(&fake);
+    struct test_job *first = submit_to(slow, program, 2);
+    ck_assert_int_eq(outcome(submit(5)), ST_OK);
+    ck_assert_uint_eq(scheduler_stats(slow).pending, 1);
+
+    submit_to(slow, program, 1);
+    ck_assert_int_eq(outcome(first), ST_OK);
+    ck_assert_int_eq(rows_of_launch(1), 3);
+    finish();
+}
+
+TEST(a_delay_ends)
+{
+    const uint64_t delay_ns = 2000000;
+    start(1, 1);
+    fake_open_gate(&fake);
+
+    struct test_job *job =
+        submit_to(add_queue((struct queue_policy){.max_delay_ns = delay_ns}), program, 1);
+    ck_assert_int_eq(outcome(job), ST_OK);
+    ck_assert_uint_ge(job->job.started_ns, job->job.submitted_ns + delay_ns);
+    finish();
+}
+
+TEST(a_batch_keeps_to_its_limit_on_items)
+{
+    start(1, 1);
+    struct queue *small = add_queue((struct queue_policy){.max_batch_items = 3});
+    occupy_stream(1);
+    submit_to(small, program, 2);
+    submit_to(small, program, 2);
+
+    finish();
+    ck_assert(rows_of_launch(1) == 3 && rows_of_launch(2) == 1);
+}
+
+TEST(a_queue_gets_more_streams_than_the_device_would_choose)
+{
+    start(1, 1);
+    submit_to(add_queue((struct queue_policy){.streams = {3}}), program, 5 * BATCH_ROWS);
+    fake_await(&fake, 3);
+
+    struct device_stats stats = scheduler_device_stats(scheduler, &fake.device);
+    ck_assert(stats.streams == 3 && stats.busy_streams == 3);
+    finish();
+}
+
+TEST(a_queue_with_one_stream_leaves_the_other_free)
+{
+    start(2, 1);
+    struct queue *narrow = add_queue((struct queue_policy){.streams = {1}});
+    submit_to(narrow, program, 5 * BATCH_ROWS);
+    fake_await(&fake, 1);
+    occupy_stream(2);
+
+    ck_assert_uint_eq(scheduler_stats(narrow).batch_items.count, 1);
+    finish();
+}
+
+TEST(a_queue_placed_on_the_host_needs_no_stream_of_the_accelerator)
+{
+    start(1, 1);
+    struct device *host = fake.devices.host;
+    struct queue_policy policy = {.devices = {host, {host}, 1}};
+    struct graph *graph = graph_create(NULL);
+    struct dims shape = {2, {graph_symbol(graph, "batch"), dim_constant(graph->dims, WIDTH)}};
+    struct value *x = graph_input(graph, "x", DT_F32, &shape);
+    struct program *on_host =
+        compile_graph(graph, build_binary(graph, FN_ADD, x, x), &policy.devices);
+    struct queue *placed = add_queue(policy);
+    occupy_stream(1);
+
+    ck_assert_int_eq(outcome(submit_to(placed, on_host, 2)), ST_OK);
+    ck_assert_uint_eq(scheduler_device_stats(scheduler, host).batches, 1);
+    scheduler_remove_queue(placed);
+    program_release(on_host);
     finish();
 }

@@ -40,7 +40,7 @@ TEST(json_and_binary_inputs_mix_with_keys_in_any_order)
     ck_assert_uint_eq(*(uint64_t *)request.inputs[2].tensor.data, 0x6161616161616161);
 
     ck_assert_str_eq(wishes.id, "7");
-    ck_assert_str_eq(request.output_names[1], "z");
+    ck_assert_str_eq(request.outputs[1].name, "z");
     ck_assert(!infer_output_is_binary(&wishes, 0));
     ck_assert(infer_output_is_binary(&wishes, 1));
 }
@@ -109,7 +109,7 @@ TEST(a_binary_output_is_not_copied)
     struct buffer body = {.arena = &arena};
 
     size_t json_bytes =
-        infer_encode(&body, "m", &binding, &(struct infer_wishes){.is_usually_binary = true});
+        infer_encode(&body, "m", "1", &binding, &(struct infer_wishes){.is_usually_binary = true});
     ck_assert_uint_eq(body.size_bytes, json_bytes + sizeof elements);
     ck_assert_ptr_eq(body.last->bytes, elements);
 }

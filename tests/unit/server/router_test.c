@@ -3,10 +3,10 @@
 #include "tests/unit/harness.h"
 
 static const struct route routes[] = {
-    {"POST", "/models/{model}/infer", NULL, NULL},
-    {"GET", "/models/{model}", NULL, NULL},
-    {"DELETE", "/models/{model}", NULL, NULL},
-    {"GET", "/health", NULL, NULL},
+    {"POST", .pattern = "/models/{model}/infer"},
+    {"GET", .pattern = "/models/{model}"},
+    {"DELETE", .pattern = "/models/{model}"},
+    {"GET", .pattern = "/health"},
     {0},
 };
 

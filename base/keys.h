@@ -1,0 +1,28 @@
+/* keys.h: secrets that a client shows as bearer tokens. A ring is constant once it is read. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/status.h"
+
+#define MAX_KEY_BYTES 512
+
+/* Padded with NULs, so that comparing takes the same time for any two. */
+struct key {
+    char bytes[MAX_KEY_BYTES + 1];
+};
+
+/* A zeroed one is empty. */
+struct key_ring {
+    struct key *keys;
+    size_t count;
+};
+
+/* Reads a file with a key on each line, but for blank ones and those that start with "# ". With no
+ * path, the ring stays empty. */
+MUST_CHECK enum status key_ring_read(struct key_ring *ring, const char *path, struct error *err);
+void key_ring_fini(struct key_ring *ring);
+
+/* Its time depends on neither the keys nor how much of one is right. The token may be NULL. */
+bool key_ring_holds(const struct key_ring *ring, const char *token);

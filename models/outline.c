@@ -1,0 +1,234 @@
+#include "models/outline.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "graph/program.h"
+#include "text/utf8.h"
+
+const char *step_kernel_name(const struct step *step)
+{
+    return step->kernel ? step->kernel->name : "none";
+}
+
+const char *step_layout_name(const struct step *step)
+{
+    return step->kind == STEP_TRANSFER || step->row_axes > 0 ? "packed" : "per_item";
+}
+
+int64_t plan_weight_bytes(const struct plan *plan)
+{
+    int64_t total = 0;
+    for (size_t i = 0; i < plan->buffer_count; i++) {
+        const struct buffer *buffer = plan->buffers[i];
+
+        /* One that has a copy on the device is no longer on the host, unless that reads it. */
+        bool has_moved = buffer->twin && !buffer->on_device && !buffer->data;
+        if (buffer->kind == BUFFER_CONSTANT && !has_moved)
+            total += buffer->elements->low * (int64_t)dtype_size(buffer->dtype);
+    }
+    return total;
+}
+
+int64_t model_weight_bytes(struct model *model, const struct device *device)
+{
+    int64_t total = 0;
+    struct program *program = model_program(model);
+    for (size_t i = 0; program && i < program->plan_count; i++)
+        if (!device || program->plans[i].device == device)
+            total += plan_weight_bytes(&program->plans[i]);
+    program_release(program);
+    return total;
+}
+
+/* A built-in model has no program until its first request, and so has a plan with no steps. */
+static const struct plan *plan_on(const struct program *program, const struct device *device)
+{
+    static const struct plan empty;
+    for (size_t i = 0; program && i < program->plan_count; i++)
+        if (program->plans[i].device == device)
+            return &program->plans[i];
+    return &empty;
+}
+
+/* JSON */
+
+static json_t *describe_operand(const struct operand *operand)
+{
+    static const char *const kinds[] = {
+        [BUFFER_INPUT] = "input", [BUFFER_OUTPUT] = "output", [BUFFER_CONSTANT] = "weights"};
+    const struct buffer *buffer = operand->buffer;
+    struct shape_text shape = dims_text(&operand->view.shape);
+
+    struct error text;
+    error_set(&text, "%s%s", dtype_name(buffer->dtype), shape.text);
+    if (buffer->kind == BUFFER_SCRATCH)
+        error_append(&text, " slot %zu", buffer->index);
+    else
+        error_append(&text, " %s", kinds[buffer->kind]);
+    return json_any_string(text.text);
+}
+
+static json_t *describe_operands(const struct operand *operands, size_t count)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        if (operands[i].buffer)
+            json_push(&list, describe_operand(&operands[i]));
+    return list;
+}
+
+static json_t *describe_step(const struct step *step)
+{
+    json_t *out = json_object();
+    json_put(&out, "op", json_any_string(step->label));
+    json_put(&out, "kernel", json_any_string(step_kernel_name(step)));
+    json_put(&out, "device", json_string(step->device->name));
+    json_put(&out, "layout", json_string(step_layout_name(step)));
+    json_put(&out, "inputs", describe_operands(step->in, MAX_INPUTS));
+    json_put(&out, "outputs", describe_operands(step->out, MAX_OUTPUTS));
+    json_put(&out, "node", json_any_string(step->name));
+    return out;
+}
+
+/* A slot is as large as the largest of the sizes that take turns in it. */
+static json_t *describe_slot(const struct slot *slot)
+{
+    json_t *sizes = json_array();
+    for (const struct buffer *buffer = slot->buffers; buffer; buffer = buffer->next_in_slot) {
+        const struct buffer *first = slot->buffers;
+        while (first->elements != buffer->elements || first->dtype != buffer->dtype)
+            first = first->next_in_slot;
+        if (first != buffer)
+            continue;
+
+        struct error text;
+        error_set(&text, "%s%s", dtype_name(buffer->dtype),
+                  dims_text(&(struct dims){1, {buffer->elements}}).text);
+        json_push(&sizes, json_any_string(text.text));
+    }
+    return sizes;
+}
+
+json_t *model_outline(struct model *model, const struct device *device)
+{
+    struct program *program = model_program(model);
+    const struct plan *plan = plan_on(program, device);
+
+    json_t *steps = json_array(), *slots = json_array();
+    for (size_t i = 0; i < plan->step_count; i++)
+        json_push(&steps, describe_step(plan->steps[i]));
+    for (size_t i = 0; i < plan->slot_count; i++)
+        json_push(&slots, describe_slot(&plan->slots[i]));
+
+    json_int_t weight_bytes = plan_weight_bytes(plan);
+    program_release(program);
+    return json_pack("{so s{sI so}}", "steps", steps, "memory", "weight_bytes", weight_bytes,
+                     "slots", slots);
+}
+
+/* Graphviz */
+
+/* Inside quotes, where a name must neither end the string nor read as an escape. */
+static void draw_text(FILE *out, const char *text)
+{
+    for (const char *end = text + strlen(text); text < end;) {
+        const char *valid_end = text + utf8_valid_length(text, (size_t)(end - text));
+        for (; text < valid_end; text++) {
+            if (*text == '\\')
+                fputs("\\\\", out);
+            else if (strchr("\"&<>", *text))
+                fprintf(out, "&#%d;", *text);
+            else
+                fputc((unsigned char)*text < ' ' ? '?' : *text, out);
+        }
+        if (text++ < end)
+            fputc('?', out);
+    }
+}
+
+/* The lines end with NULL. */
+static void draw_label(FILE *out, const char *const *lines)
+{
+    fputs(" [label=\"", out);
+    for (; *lines; lines++) {
+        draw_text(out, *lines);
+        fputs(lines[1] ? "\\n" : "\"", out);
+    }
+}
+
+static void draw_terminals(FILE *out, const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->buffer_count; i++) {
+        const struct buffer *buffer = plan->buffers[i];
+        if (buffer->kind == BUFFER_INPUT || buffer->kind == BUFFER_OUTPUT) {
+            fprintf(out, "  port%zu", buffer->id);
+            draw_label(out, (const char *[]){buffer->name, dtype_name(buffer->dtype), NULL});
+            fputs(", shape=ellipse];\n", out);
+        }
+    }
+}
+
+/* `writers` has, for each buffer, the number of the last step that stored to it, plus 1. */
+static void draw_step(FILE *out, const struct step *step, size_t number, size_t *writers)
+{
+    struct error how;
+    error_set(&how, "%s on %s, %s", step_kernel_name(step), step->device->name,
+              step_layout_name(step));
+    fprintf(out, "  step%zu", number);
+    draw_label(out, (const char *[]){step->label, how.text, step->name, NULL});
+    fputs("];\n", out);
+
+    for (const struct operand *in = step->in; in < step->in + MAX_INPUTS; in++) {
+        if (!in->buffer || in->buffer->kind == BUFFER_CONSTANT)
+            continue;
+        size_t writer = writers[in->buffer->id];
+        fprintf(out, "  %s%zu -> step%zu", writer ? "step" : "port",
+                writer ? writer - 1 : in->buffer->id, number);
+        draw_label(out, (const char *[]){dims_text(&in->view.shape).text, NULL});
+        fputs("];\n", out);
+    }
+
+    for (const struct operand *made = step->out; made < step->out + MAX_OUTPUTS; made++) {
+        if (made->buffer)
+            writers[made->buffer->id] = number + 1;
+        if (made->buffer && made->buffer->kind == BUFFER_OUTPUT)
+            fprintf(out, "  step%zu -> port%zu;\n", number, made->buffer->id);
+    }
+}
+
+static bool draw(FILE *out, const char *name, const struct plan *plan)
+{
+    size_t *writers = calloc(plan->buffer_count + 1, sizeof *writers);
+    if (!writers)
+        return false;
+
+    fputs("digraph plan {\n  graph", out);
+    draw_label(out, (const char *[]){name, NULL});
+    fputs(", labelloc=t];\n  node [shape=box];\n", out);
+    draw_terminals(out, plan);
+    for (size_t i = 0; i < plan->step_count; i++)
+        draw_step(out, plan->steps[i], i, writers);
+    fputs("}\n", out);
+
+    free(writers);
+    return !ferror(out);
+}
+
+char *model_drawing(struct model *model, const struct device *device)
+{
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    if (!out)
+        return NULL;
+
+    struct program *program = model_program(model);
+    bool is_whole = draw(out, model->name, plan_on(program, device));
+    program_release(program);
+    if (fclose(out) == 0 && is_whole)
+        return text;
+    free(text);
+    return NULL;
+}

@@ -1,0 +1,174 @@
+/* config.c: reads a configuration, and checks what needs no model. */
+#include "models/repository/config.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/macros.h"
+
+#define POLICY(name) INFERENCE__MODEL_VERSION_POLICY__POLICY_CHOICE_##name
+
+/* What changes results is refused, and what only tunes Triton is skipped. */
+static const struct pbtxt_stranger strangers[] = {
+    {"ensemble_scheduling", "tensord has no ensembles; call the models one after another"},
+    {"sequence_batching", "tensord keeps no state between requests"},
+    {"batch_input", "tensord adds no inputs; it batches ragged requests without them"},
+    {"batch_output", "tensord scatters no outputs; it batches ragged requests without that"},
+    {"model_repository_agents", "tensord runs no repository agents"},
+    {"cc_model_filenames", NULL},
+    {"host_policy", NULL},
+    {"metric_tags", NULL},
+    {"model_metrics", NULL},
+    {"model_operations", NULL},
+    {"model_warmup", NULL},
+    {"optimization", NULL},
+    {"parameters", NULL},
+    {"profile", NULL},
+    {"rate_limiter", NULL},
+    {"response_cache", NULL},
+    {"runtime", NULL},
+    {"secondary_devices", NULL},
+    {0},
+};
+
+static enum status check_engine(const struct config *config, char *const *member, struct error *err)
+{
+    static const char *const engines[] = {"", "onnxruntime", "onnxruntime_onnx", "onnx_onnxv1",
+                                          "tensord_text"};
+    for (size_t i = 0; i < COUNT_OF(engines); i++)
+        if (strcmp(*member, engines[i]) == 0)
+            return ST_OK;
+
+    (void)config_refuse(config, member, err,
+                        "tensord has no back end '%.60s'; it runs ONNX files "
+                        "(onnxruntime_onnx) and checkpoints",
+                        *member);
+    return ST_UNSUPPORTED;
+}
+
+static enum status check_version_policy(const struct config *config, struct error *err)
+{
+    const Inference__ModelVersionPolicy *policy = config->message.version_policy;
+    if (policy && policy->policy_choice_case == POLICY(SPECIFIC) &&
+        policy->specific->n_versions == 0)
+        return config_refuse(config, policy, err, "the version policy lists no version");
+    return ST_OK;
+}
+
+static enum status check_batching(const struct config *config, struct error *err)
+{
+    const Inference__ModelConfig *message = &config->message;
+    if (message->max_batch_size < 0)
+        return config_refuse(config, &message->max_batch_size, err, "max_batch_size is below 0");
+
+    const Inference__ModelDynamicBatching *batching = message->dynamic_batching;
+    if (!batching)
+        return ST_OK;
+
+    for (size_t i = 0; i < batching->n_preferred_batch_size; i++)
+        if (batching->preferred_batch_size[i] < 1)
+            return config_refuse(config, &batching->preferred_batch_size, err,
+                                 "a preferred_batch_size is below 1");
+
+    uint64_t usual = batching->default_priority_level;
+    if (batching->priority_levels > 0 && (usual < 1 || usual > batching->priority_levels))
+        return config_refuse(config, &batching->priority_levels, err,
+                             "default_priority_level is %" PRIu64
+                             ", but must be from 1 to priority_levels, which is %" PRIu64,
+                             usual, batching->priority_levels);
+    return ST_OK;
+}
+
+static enum status check_path(const struct config *config, char *const *member, struct error *err)
+{
+    if (path_leaves_folder(*member))
+        return config_refuse(config, member, err, "'%.200s' is outside the model's folder",
+                             *member);
+    return ST_OK;
+}
+
+static enum status check_alone(const struct config *config, const char *model_name,
+                               struct error *err)
+{
+    const Inference__ModelConfig *message = &config->message;
+    if (*message->name && strcmp(message->name, model_name) != 0)
+        return config_refuse(config, &message->name, err,
+                             "the name is '%.200s', but the model is '%s'; change or remove it",
+                             message->name, model_name);
+    TRY(check_engine(config, &message->platform, err));
+    TRY(check_engine(config, &message->backend, err));
+
+    const Inference__ModelTransactionPolicy *transactions = message->model_transaction_policy;
+    if (transactions && transactions->decoupled)
+        return config_refuse(config, transactions, err,
+                             "tensord has no decoupled models: each request gets one reply");
+
+    TRY(check_path(config, &message->default_model_filename, err));
+    for (size_t i = 0; i < message->n_output; i++)
+        TRY(check_path(config, &message->output[i]->label_filename, err));
+    TRY(check_version_policy(config, err));
+    return check_batching(config, err);
+}
+
+enum status config_read(struct config *config, const char *model_name,
+                        const struct config_text *source, bool warns, struct error *err)
+{
+    *config = (struct config){.message = INFERENCE__MODEL_CONFIG__INIT};
+    if (!source->origin)
+        return ST_OK;
+
+    struct arena *arena = &config->arena;
+    config->document = (struct pbtxt){
+        .origin = arena_strdup(arena, source->origin),
+        .text = {arena_strndup(arena, source->text.bytes, source->text.length),
+                 source->text.length},
+        .strangers = strangers,
+        .warns = warns,
+        .arena = arena,
+    };
+    config->folder = source->folder ? arena_strdup(arena, source->folder) : NULL;
+    if (!config->document.origin || !config->document.text.bytes ||
+        (source->folder && !config->folder))
+        return fail_no_memory(err);
+
+    TRY(pbtxt_read(&config->document, &config->message.base, err));
+    return check_alone(config, model_name, err);
+}
+
+void config_fini(struct config *config)
+{
+    arena_fini(&config->arena);
+}
+
+bool config_wants_version(const struct config *config, int64_t version, size_t later_count)
+{
+    const Inference__ModelVersionPolicy *policy = config->message.version_policy;
+    switch (policy ? policy->policy_choice_case : 0) {
+    case POLICY(ALL):
+        return true;
+    case POLICY(LATEST):
+        return later_count < MAX(policy->latest->num_versions, 1);
+    case POLICY(SPECIFIC):
+        for (size_t i = 0; i < policy->specific->n_versions; i++)
+            if (policy->specific->versions[i] == version)
+                return true;
+        return false;
+    default:
+        return later_count == 0;
+    }
+}
+
+const char *config_model_file(const struct config *config)
+{
+    const char *name = config->message.default_model_filename;
+    return *name ? name : USUAL_MODEL_FILE;
+}
+
+struct labels config_labels(const struct config *config, const char *output)
+{
+    for (size_t i = 0; i < config->message.n_output; i++)
+        if (strcmp(config->message.output[i]->name, output) == 0)
+            return config->labels[i];
+    return (struct labels){0};
+}

@@ -1,0 +1,56 @@
+/* statistics.h: what the scheduler counts. Its lock guards these, and callers get copies. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define HISTOGRAM_BOUNDS 16
+
+/* The upper bounds of the buckets, rising. */
+extern const uint64_t duration_bounds_ns[HISTOGRAM_BOUNDS], item_bounds[HISTOGRAM_BOUNDS];
+
+struct histogram {
+    uint64_t buckets[HISTOGRAM_BOUNDS]; /* what is over the last bound is in none */
+    uint64_t count, sum;
+};
+
+void histogram_add(struct histogram *histogram, const uint64_t *bounds, uint64_t value);
+
+/* Totals since the queue was made, and `pending`. */
+struct queue_stats {
+    uint64_t successes, failures, cancellations; /* accepted jobs, by outcome */
+    uint64_t items;                              /* of the jobs that succeeded */
+    uint64_t pending;                            /* jobs that have not started, now */
+    struct histogram queue_ns;    /* from submission to start, of the jobs that succeeded */
+    struct histogram compute_ns;  /* from start to end, likewise */
+    struct histogram batch_items; /* of each batch that has started */
+};
+
+#define TALLIED_BATCH_SIZES 256
+
+/* Entry i is for the batches of i + 1 items. The last also has all that are larger. */
+struct batch_tally {
+    struct {
+        uint64_t count, compute_ns;
+    } sizes[TALLIED_BATCH_SIZES];
+};
+
+/* How busy one stream is. */
+struct meter {
+    uint64_t busy_ns; /* in all */
+    double load;      /* the share of the last few seconds, from 0 to 1 */
+    uint64_t updated_ns;
+    bool is_busy;
+};
+
+/* Accounts for the time since the last update, and says what the stream does from now on. */
+void meter_update(struct meter *meter, uint64_t now_ns, bool is_busy);
+
+struct device_stats {
+    int streams, busy_streams;
+    uint64_t batches;
+    uint64_t busy_ns;             /* summed over its streams */
+    double load;                  /* the mean of its streams' */
+    int64_t peak_workspace_bytes; /* of each stream's largest batch, summed */
+};

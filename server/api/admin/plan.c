@@ -1,0 +1,61 @@
+/* plan.c: GET /admin/models/NAME/plan. */
+#include <stdlib.h>
+
+#include "models/outline.h"
+#include "server/api/admin/routes.h"
+#include "server/api/errand.h"
+#include "server/api/router.h"
+#include "server/json/pretty.h"
+
+static enum status choose_device(const struct served_model *served, const char *name,
+                                 const struct device **out, struct error *err)
+{
+    const struct device_set *set = &served->policy.devices;
+    for (size_t i = 0; i < set->count; i++) {
+        *out = set->serving[i];
+        if (!name || strcmp((*out)->name, name) == 0)
+            return ST_OK;
+    }
+    return fail(err, ST_NOT_FOUND, "model '%s' is not placed on '%.40s'", served->name, name);
+}
+
+static enum status write_drawing(struct errand *errand, const struct device *device,
+                                 struct error *err)
+{
+    char *drawing = model_drawing(errand->call.served->model, device);
+    if (!drawing)
+        return fail_no_memory(err);
+
+    errand->reply_type = "text/vnd.graphviz; charset=utf-8";
+    buffer_append_text(&errand->reply, drawing);
+    free(drawing);
+    return ST_OK;
+}
+
+static enum status write_plan(struct errand *errand, struct error *err)
+{
+    const struct served_model *served = errand->call.served;
+    const char *query = errand->call.exchange->query, *format, *device_name;
+    const struct device *device = NULL;
+    TRY(query_find(query, "format", errand->reply.arena, &format, err));
+    TRY(query_find(query, "device", errand->reply.arena, &device_name, err));
+    TRY(choose_device(served, device_name, &device, err));
+
+    if (format && strcmp(format, "dot") == 0)
+        return write_drawing(errand, device, err);
+    if (format && strcmp(format, "json") != 0)
+        return fail(err, ST_INVALID, "the format is json or dot, not '%.40s'", format);
+
+    json_t *plan = json_pack("{ss ss}", "name", served->name, "version", served->version_text);
+    if (json_object_update_new(plan, model_outline(served->model, device)) != 0) {
+        json_decref(plan);
+        return fail_no_memory(err);
+    }
+    json_write_pretty(&errand->reply, plan);
+    return ST_OK;
+}
+
+void serve_admin_plan(const struct api_call *call)
+{
+    errand_run_off_loop(call, write_plan);
+}

@@ -1,0 +1,87 @@
+/* routes.c: every HTTP route. /openapi.json is made from this table. */
+#include "server/api/admin/routes.h"
+#include "server/api/router.h"
+#include "server/api/text/routes.h"
+
+#define MODEL "/v2/models/{model}"
+#define REPOSITORY "/v2/repository"
+#define ADMIN_MODEL "/admin/models/{model}"
+
+#define SOFTMAX_EXAMPLE \
+    "{\"inputs\":[{\"name\":\"x\",\"shape\":[3],\"datatype\":\"FP32\",\"data\":[1,2,3]}]}"
+#define COHERE_EXAMPLE "{\"query\":\"pets\",\"documents\":[\"a cat\",\"a car\"]}"
+
+/* The first pattern that fits a path is the one that counts. */
+const struct route api_routes[] = {
+    {"POST", MODEL "/infer", serve_infer, ACCESS_CLIENT, "Runs a model", .model_use = MODEL_SERVED,
+     .example = SOFTMAX_EXAMPLE},
+    {"GET", MODEL "/ready", serve_model_ready, ACCESS_OPEN, "Whether a model serves",
+     .model_use = MODEL_VERSIONED},
+    {"GET", MODEL "/config", serve_model_config, ACCESS_CLIENT, "A model's configuration",
+     .model_use = MODEL_SERVED},
+    {"GET", MODEL "/stats", serve_statistics, ACCESS_CLIENT, "A model's statistics",
+     .model_use = MODEL_VERSIONED},
+    {"GET", "/v2/models/stats", serve_statistics, ACCESS_CLIENT,
+     .summary = "All models' statistics"},
+    {"GET", MODEL, serve_model_metadata, ACCESS_CLIENT, "A model's versions, inputs and outputs",
+     .model_use = MODEL_SERVED},
+    {"GET", "/v2/health/live", serve_live, ACCESS_OPEN, .summary = "Whether the server runs"},
+    {"GET", "/v2/health/ready", serve_ready, ACCESS_OPEN, .summary = "Whether it takes requests"},
+    {"GET", "/v2", serve_server_metadata, ACCESS_CLIENT, .summary = "Its version and extensions"},
+    {"POST", REPOSITORY "/index", serve_repository_index, ACCESS_CLIENT,
+     "The models and their states", .example = "{\"ready\":true}"},
+    {"POST", REPOSITORY "/models/{model}/load", serve_repository_load, ACCESS_CONTROL,
+     "Loads a model; a configuration or files in the body need the admin's rights",
+     .example = "{}"},
+    {"POST", REPOSITORY "/models/{model}/unload", serve_repository_unload, ACCESS_CONTROL,
+     "Unloads a model, once its requests have finished", .example = "{}"},
+
+    {"POST", "/v1/embeddings", serve_openai_embeddings, ACCESS_CLIENT, "OpenAI's embeddings",
+     openai_write_error, .example = "{\"input\":[\"Hello\"]}"},
+    {"GET", "/v1/models", serve_openai_models, ACCESS_CLIENT, "The text models",
+     .write_error = openai_write_error},
+    {"GET", "/v1/models/{model}", serve_openai_model, ACCESS_CLIENT, "One text model",
+     .write_error = openai_write_error},
+    {"POST", "/v1/rerank", serve_cohere_rerank, ACCESS_CLIENT, "Cohere's and Jina's reranking",
+     cohere_write_error, .example = COHERE_EXAMPLE},
+    {"POST", "/v2/rerank", serve_cohere_rerank, ACCESS_CLIENT, "Cohere's reranking",
+     cohere_write_error, .example = COHERE_EXAMPLE},
+    {"POST", "/embed", serve_tei_embed, ACCESS_CLIENT, "TEI's embeddings", tei_write_error,
+     .example = "{\"inputs\":[\"Hello\"]}"},
+    {"POST", "/rerank", serve_tei_rerank, ACCESS_CLIENT, "TEI's reranking", tei_write_error,
+     .example = "{\"query\":\"pets\",\"texts\":[\"a cat\",\"a car\"]}"},
+    {"POST", "/predict", serve_tei_predict, ACCESS_CLIENT, "TEI's classification", tei_write_error,
+     .example = "{\"inputs\":\"Hello\"}"},
+    {"POST", "/tokenize", serve_tei_tokenize, ACCESS_CLIENT, "TEI's tokens", tei_write_error,
+     .example = "{\"inputs\":\"Hello\"}"},
+    {"GET", "/info", serve_tei_info, ACCESS_CLIENT, "The first text model",
+     .write_error = tei_write_error},
+    {"GET", "/health", serve_tei_health, ACCESS_OPEN, "Whether it takes requests, in TEI's form",
+     .write_error = tei_write_error},
+
+    {"GET", "/metrics", serve_metrics, ACCESS_CLIENT, .summary = "Metrics, for Prometheus",
+     .reply_type = "text/plain"},
+    {"GET", "/openapi.json", serve_openapi, ACCESS_CLIENT, .summary = "This description"},
+
+    {"GET", "/admin/status", serve_admin_status, ACCESS_ADMIN, .summary = "The server's state"},
+    {"GET", "/admin/devices", serve_admin_devices, ACCESS_ADMIN,
+     .summary = "Each device's streams, memory, utilisation and kernels"},
+    {"GET", "/admin/models", serve_admin_models, ACCESS_ADMIN, .summary = "Every model's state"},
+    {"GET", ADMIN_MODEL "/plan", serve_admin_plan, ACCESS_ADMIN, "The steps that a model runs",
+     .model_use = MODEL_SERVED, .query = {"format", "device"}},
+    {"POST", ADMIN_MODEL "/reload", serve_admin_reload, ACCESS_ADMIN,
+     .summary = "Loads a model, or loads it anew"},
+    {"GET", ADMIN_MODEL, serve_admin_model, ACCESS_ADMIN, .summary = "One model in detail"},
+    {"PUT", ADMIN_MODEL, serve_admin_upload, ACCESS_ADMIN, "Serves the ONNX file in the body",
+     .takes_file = true},
+    {"DELETE", ADMIN_MODEL, serve_admin_unload, ACCESS_ADMIN,
+     .summary = "Unloads a model, and deletes no file"},
+    {"GET", "/admin/trace", serve_admin_trace, ACCESS_ADMIN,
+     "Records requests, batches and steps, for Perfetto", .query = {"seconds"}},
+    {"PUT", "/admin/log-level", serve_admin_log_level, ACCESS_ADMIN, "Sets the log's level",
+     .example = "{\"level\":\"info\"}"},
+    {"POST", "/admin/drain", serve_admin_drain, ACCESS_ADMIN,
+     .summary = "Turns unready, and refuses new inference"},
+    {"DELETE", "/admin/drain", serve_admin_resume, ACCESS_ADMIN, .summary = "Ends a drain"},
+    {0},
+};

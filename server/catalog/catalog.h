@@ -1,0 +1,108 @@
+/* catalog.h: the models that the daemon knows, by name, and their loaded versions.
+ *
+ * Threads: any thread may ask. Only one at a time changes it (changes.h), so that one reads without
+ * the lock. The lock is never held while a model loads or is freed. */
+#pragma once
+
+#include "models/repository/folder.h"
+#include "server/catalog/served.h"
+
+#define NO_VERSION (-1)
+
+/* The reason why a model is unavailable, if it is not broken. */
+#define UNLOADED "unloaded"
+
+enum origin {
+    ORIGIN_BUILTIN,
+    ORIGIN_FLAG,
+    ORIGIN_REPOSITORY,
+    ORIGIN_UPLOAD,
+};
+
+enum model_state {
+    STATE_UNAVAILABLE,
+    STATE_LOADING,
+    STATE_READY,
+    STATE_UNLOADING,
+    STATE_COUNT,
+};
+
+extern const char *const origin_names[], *const state_names[];
+
+struct catalog {
+    /* Set before catalog_init(), in an otherwise zeroed struct. */
+    struct serving serving;
+    struct string_list repositories;
+    const struct string_list *chosen; /* the repository's models to load, or NULL for all */
+
+    atomic_bool has_started; /* the models that were named at start have loaded */
+    atomic_bool is_draining; /* it takes no new inference */
+
+    pthread_mutex_t lock;
+    struct entry *entries; /* in the order added */
+};
+
+void catalog_init(struct catalog *catalog);
+
+/* Once no request is left, and before the scheduler ends. */
+void catalog_fini(struct catalog *catalog);
+
+static inline bool catalog_is_ready(const struct catalog *catalog)
+{
+    return catalog->has_started && !catalog->is_draining;
+}
+
+/* Gives a reference to that version, or with NULL to the latest. ST_UNAVAILABLE while the model
+ * loads, and otherwise ST_NOT_FOUND with the reason. */
+MUST_CHECK enum status catalog_acquire(struct catalog *catalog, const char *name,
+                                       const char *version, struct served_model **out,
+                                       struct error *err);
+
+bool catalog_knows(struct catalog *catalog, const char *name);
+
+/* The first repository that has a folder of this name, or NULL. Blocks. */
+const char *catalog_holder(const struct catalog *catalog, const char *name);
+
+/* The version of `served`, or all that serve under its name, from the earliest on. */
+MUST_CHECK enum status catalog_versions(struct catalog *catalog, const struct served_model *served,
+                                        bool wants_all, struct arena *arena,
+                                        struct string_list *out, struct error *err);
+
+/* `fits` runs with the lock held, on each model's latest version. */
+struct model_filter {
+    bool (*fits)(const struct model *model, int argument);
+    int argument;
+};
+
+/* A reference to the first model that fits, or NULL. */
+struct served_model *catalog_acquire_first(struct catalog *catalog, struct model_filter filter);
+
+/* Appends " 'NAME', 'NAME'" for the models that fit. */
+void catalog_append_names(struct catalog *catalog, struct model_filter filter, struct error *err);
+
+/* A version that serves or has failed, or a model that has neither. */
+struct survey_row {
+    const char *name;
+    int64_t version;
+    enum model_state state;
+    const char *reason; /* why it is unavailable, or why a reload has failed; else "" */
+    enum origin origin;
+    const char *source;
+    struct served_model *served; /* a reference, if it is ready */
+};
+
+/* A model's rows stand together, with the latest of its ready versions first. */
+struct survey {
+    struct survey_row *rows;
+    size_t count;
+};
+
+/* Describes the model with that name, or with NULL all. Call survey_fini() even if this fails. */
+MUST_CHECK enum status catalog_survey(struct catalog *catalog, const char *name,
+                                      struct arena *arena, struct survey *out, struct error *err);
+
+/* Adds the repositories' folders that the catalog has not taken up. Blocks. */
+MUST_CHECK enum status survey_add_folders(struct survey *survey, const struct catalog *catalog,
+                                          struct arena *arena, struct error *err);
+
+void survey_fini(struct survey *survey);

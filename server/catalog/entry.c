@@ -1,0 +1,151 @@
+#include "server/catalog/entry.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+
+struct entry *entry_find(const struct catalog *catalog, const char *name)
+{
+    struct entry *entry = catalog->entries;
+    while (entry && strcmp(entry->name, name) != 0)
+        entry = entry->next;
+    return entry;
+}
+
+/* Puts `replacement` where `entry` is in the list. NULL is at its end. */
+static void relink(struct catalog *catalog, const struct entry *entry, struct entry *replacement)
+{
+    struct entry **link = &catalog->entries;
+    while (*link != entry)
+        link = &(*link)->next;
+
+    pthread_mutex_lock(&catalog->lock);
+    *link = replacement;
+    pthread_mutex_unlock(&catalog->lock);
+}
+
+enum status entry_add(struct catalog *catalog, const char *name, enum origin origin,
+                      const char *source, struct entry **out, struct error *err)
+{
+    size_t name_bytes = strlen(name) + 1;
+    struct entry *entry = calloc(1, sizeof *entry + name_bytes);
+    if (!entry || (source && !(entry->source = strdup(source)))) {
+        free(entry);
+        return fail_no_memory(err);
+    }
+
+    memcpy(entry->name, name, name_bytes);
+    entry->origin = origin;
+    entry->activity = STATE_LOADING;
+    relink(catalog, NULL, entry);
+    *out = entry;
+    return ST_OK;
+}
+
+void entry_set_activity(struct catalog *catalog, struct entry *entry, enum model_state activity)
+{
+    pthread_mutex_lock(&catalog->lock);
+    entry->activity = activity;
+    pthread_mutex_unlock(&catalog->lock);
+}
+
+/* Lineups */
+
+enum status load_failure(const char *name, enum status status, struct error *err)
+{
+    error_prefix(
+        err, status == ST_UNSUPPORTED ? "model '%s' is not supported" : "cannot load model '%s'",
+        name);
+
+    /* To a client, "not found" would be about the name, and "unsupported" about the call. */
+    return status == ST_NOT_FOUND || status == ST_UNSUPPORTED ? ST_INVALID : status;
+}
+
+static void insert(struct served_model **link, struct served_model *served)
+{
+    while (*link && (*link)->version > served->version)
+        link = &(*link)->next;
+    served->next = *link;
+    *link = served;
+}
+
+void lineup_add(struct lineup *lineup, struct served_model *served)
+{
+    insert(&lineup->fresh, served);
+}
+
+void lineup_fail(struct lineup *lineup, const char *name, int64_t version, enum status status,
+                 const struct error *reason)
+{
+    struct setback *setback = malloc(sizeof *setback);
+    if (setback) {
+        *setback = (struct setback){lineup->setbacks, version, *reason};
+        lineup->setbacks = setback;
+    }
+    if (lineup->status == ST_OK) {
+        lineup->error = *reason;
+        lineup->status = load_failure(name, status, &lineup->error);
+    }
+}
+
+static bool stays(const struct lineup *lineup, const struct served_model *old)
+{
+    for (const struct served_model *fresh = lineup->fresh; fresh; fresh = fresh->next)
+        if (fresh->version == old->version)
+            return false;
+
+    for (size_t i = 0; i < lineup->kept_count; i++)
+        if (lineup->kept[i] == old->version)
+            return true;
+    return lineup->status != ST_OK;
+}
+
+/* Returns the versions that leave, and puts the old setbacks in the lineup. */
+static struct served_model *swap(struct entry *entry, struct lineup *lineup)
+{
+    struct served_model *leaving = NULL;
+    for (struct served_model *old = entry->versions, *next; old; old = next) {
+        next = old->next;
+        insert(stays(lineup, old) ? &lineup->fresh : &leaving, old);
+    }
+    entry->versions = lineup->fresh;
+
+    struct setback *setbacks = entry->setbacks;
+    entry->setbacks = lineup->setbacks;
+    lineup->setbacks = setbacks;
+    return leaving;
+}
+
+void entry_install(struct catalog *catalog, struct entry *entry, struct lineup *lineup)
+{
+    pthread_mutex_lock(&catalog->lock);
+    struct served_model *leaving = swap(entry, lineup);
+    entry->activity = leaving && !entry->versions ? STATE_UNLOADING : STATE_UNAVAILABLE;
+    pthread_mutex_unlock(&catalog->lock);
+
+    for (struct served_model *next; leaving; leaving = next) {
+        next = leaving->next;
+        log_debug("unloading version %s of model '%s'", leaving->version_text, entry->name);
+        served_retire(leaving);
+    }
+    for (struct setback *setback = lineup->setbacks, *next; setback; setback = next) {
+        next = setback->next;
+        free(setback);
+    }
+
+    entry_set_activity(catalog, entry, STATE_UNAVAILABLE);
+}
+
+void entry_unload(struct catalog *catalog, struct entry *entry)
+{
+    entry_install(catalog, entry, &(struct lineup){0});
+}
+
+void entry_remove(struct catalog *catalog, struct entry *entry)
+{
+    entry_unload(catalog, entry);
+    relink(catalog, entry, entry->next);
+    free(entry->source);
+    free(entry);
+}

@@ -1,0 +1,207 @@
+#include "server/catalog/loading.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+struct loader {
+    struct catalog *catalog;
+    struct entry *entry;
+    struct load_wishes wishes;
+    struct arena arena;
+
+    struct config_text config_text;
+    struct config config;
+    struct lineup lineup;
+};
+
+/* One version */
+
+static enum status load_version(struct loader *loader, int64_t version, const char *source,
+                                bool is_upload, struct served_model **out, struct error *err)
+{
+    struct served_spec spec = {loader->entry->name, version, source, is_upload,
+                               loader->config_text};
+    return served_load(&loader->catalog->serving, &spec, out, err);
+}
+
+static enum status load_given(struct loader *loader, const struct given_file *file,
+                              struct served_model **out, struct error *err)
+{
+    const char *wanted = config_model_file(&loader->config);
+    if (strcmp(file->name, wanted) != 0)
+        return fail(err, ST_INVALID,
+                    "the file '%.200s' is not %s; put a model of several files in the repository",
+                    file->name, wanted);
+
+    int descriptor;
+    TRY(file_create_unnamed(NULL, &descriptor, err));
+    int cause = file_write(descriptor, file->bytes.bytes, file->bytes.length);
+    enum status status = cause ? file_fail_writing("a temporary file", cause, err)
+                               : load_version(loader, file->version,
+                                              descriptor_path(descriptor).text, true, out, err);
+    close(descriptor);
+    return status;
+}
+
+static enum status load_stored(struct loader *loader, const struct folder_version *version,
+                               struct served_model **out, struct error *err)
+{
+    struct served_model **loaded = &loader->wishes.loaded;
+    if (*loaded && (*loaded)->version == version->number) {
+        *out = *loaded;
+        *loaded = NULL;
+        return ST_OK;
+    }
+
+    char source[PATH_MAX];
+    TRY(folder_source(version, &loader->config, source, err));
+    return load_version(loader, version->number, source, false, out, err);
+}
+
+static bool is_unchanged(const struct entry *entry, int64_t version, uint64_t fingerprint)
+{
+    for (const struct served_model *served = entry->versions; served; served = served->next)
+        if (served->version == version && served->fingerprint == fingerprint)
+            return true;
+    return false;
+}
+
+/* All versions. A failure that is about one goes to the lineup, and any other is returned. */
+
+static enum status read_config(struct loader *loader, struct error *err)
+{
+    if (loader->wishes.config.bytes) {
+        loader->config_text.origin = "the parameter 'config'";
+        loader->config_text.text = loader->wishes.config;
+    }
+    return config_read(&loader->config, loader->entry->name, &loader->config_text, true, err);
+}
+
+static enum status check_listed_versions(const struct config *config,
+                                         const struct model_folder *folder, struct error *err)
+{
+    if (folder->version_count == 0)
+        return fail(err, ST_INVALID,
+                    "%s has no version; put the file at 1/%s in it, or a checkpoint's files in it",
+                    folder->path, config_model_file(config));
+
+    const Inference__ModelVersionPolicy *policy = config->message.version_policy;
+    if (!policy ||
+        policy->policy_choice_case != INFERENCE__MODEL_VERSION_POLICY__POLICY_CHOICE_SPECIFIC)
+        return ST_OK;
+
+    for (size_t i = 0; i < policy->specific->n_versions; i++) {
+        size_t at = 0;
+        while (at < folder->version_count &&
+               folder->versions[at].number != policy->specific->versions[i])
+            at++;
+        if (at == folder->version_count)
+            return config_refuse(config, policy, err, "version %" PRId64 " has no folder",
+                                 policy->specific->versions[i]);
+    }
+    return ST_OK;
+}
+
+static enum status line_up_folder(struct loader *loader, struct error *err)
+{
+    struct entry *entry = loader->entry;
+    struct lineup *lineup = &loader->lineup;
+    struct model_folder folder;
+    TRY(folder_read(entry->source, entry->name, &loader->arena, &folder, err));
+    entry->fingerprint = folder_fingerprint(&folder, NULL);
+
+    loader->config_text = folder.config;
+    TRY(read_config(loader, err));
+    TRY(check_listed_versions(&loader->config, &folder, err));
+    if (!(lineup->kept = ARENA_NEW(&loader->arena, int64_t, folder.version_count)))
+        return fail_no_memory(err);
+
+    for (size_t i = 0; i < folder.version_count; i++) {
+        const struct folder_version *version = &folder.versions[i];
+        if (!config_wants_version(&loader->config, version->number, i))
+            continue;
+
+        /* Taken first, so that a file which changes during the load is loaded again later. */
+        uint64_t fingerprint = folder_fingerprint(&folder, version);
+        if (loader->wishes.keeps_unchanged && is_unchanged(entry, version->number, fingerprint)) {
+            lineup->kept[lineup->kept_count++] = version->number;
+            continue;
+        }
+
+        struct served_model *served;
+        enum status status = load_stored(loader, version, &served, err);
+        if (status == ST_OK) {
+            served->fingerprint = loader->wishes.config.bytes ? 0 : fingerprint;
+            lineup_add(lineup, served);
+        } else {
+            lineup_fail(lineup, entry->name, version->number, status, err);
+        }
+    }
+    return ST_OK;
+}
+
+static enum status line_up_given(struct loader *loader, struct error *err)
+{
+    const struct given_file *files = loader->wishes.files;
+    TRY(read_config(loader, err));
+
+    for (size_t i = 0; i < loader->wishes.file_count; i++) {
+        size_t later_count = 0;
+        for (size_t j = 0; j < loader->wishes.file_count; j++) {
+            later_count += files[j].version > files[i].version;
+            if (j < i && files[j].version == files[i].version)
+                return fail(err, ST_INVALID,
+                            "version %" PRId64 " has several files; put it in the repository",
+                            files[i].version);
+        }
+
+        struct served_model *served;
+        if (config_wants_version(&loader->config, files[i].version, later_count)) {
+            TRY(load_given(loader, &files[i], &served, err));
+            lineup_add(&loader->lineup, served);
+        }
+    }
+    return loader->lineup.fresh
+               ? ST_OK
+               : fail(err, ST_INVALID, "the version policy serves none of the files");
+}
+
+static enum status line_up(struct loader *loader, struct error *err)
+{
+    const struct entry *entry = loader->entry;
+    if (loader->wishes.file_count > 0)
+        return line_up_given(loader, err);
+    if (entry->origin == ORIGIN_REPOSITORY)
+        return line_up_folder(loader, err);
+
+    struct served_model *served = loader->wishes.loaded;
+    loader->wishes.loaded = NULL;
+    if (!served) {
+        TRY(read_config(loader, err));
+        TRY(load_version(loader, 1, entry->source, false, &served, err));
+    }
+    lineup_add(&loader->lineup, served);
+    return ST_OK;
+}
+
+enum status entry_load(struct catalog *catalog, struct entry *entry,
+                       const struct load_wishes *wishes, struct error *err)
+{
+    struct loader loader = {.catalog = catalog, .entry = entry, .wishes = *wishes};
+    entry->is_held_back = false;
+    entry_set_activity(catalog, entry, STATE_LOADING);
+
+    enum status status = line_up(&loader, err);
+    if (status != ST_OK)
+        lineup_fail(&loader.lineup, entry->name, NO_VERSION, status, err);
+    entry_install(catalog, entry, &loader.lineup);
+
+    served_retire(loader.wishes.loaded);
+    config_fini(&loader.config);
+    arena_fini(&loader.arena);
+    *err = loader.lineup.error;
+    return loader.lineup.status;
+}

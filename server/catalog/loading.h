@@ -1,0 +1,16 @@
+/* loading.h: loads one entry from where it comes. Private to this folder. All of it blocks. */
+#pragma once
+
+#include "server/catalog/changes.h"
+#include "server/catalog/entry.h"
+
+struct load_wishes {
+    bool keeps_unchanged; /* versions whose files are as they were */
+    struct text config;   /* as in a change_order */
+    const struct given_file *files;
+    size_t file_count;
+    struct served_model *loaded; /* a version that is ready; the entry takes it in any case */
+};
+
+MUST_CHECK enum status entry_load(struct catalog *catalog, struct entry *entry,
+                                  const struct load_wishes *wishes, struct error *err);

@@ -1,0 +1,110 @@
+#include "server/catalog/served.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "graph/program.h"
+#include "models/source.h"
+#include "server/catalog/policy.h"
+
+#define UPLOAD_WORDS "the upload"
+
+static void destroy(struct served_model *served)
+{
+    scheduler_remove_queue(served->queue);
+    model_destroy(served->model);
+    config_fini(&served->config);
+    sem_destroy(&served->is_unused);
+    free(served);
+}
+
+void served_retire(struct served_model *served)
+{
+    if (!served)
+        return;
+
+    served_release(served);
+    while (sem_wait(&served->is_unused) != 0)
+        continue;
+    destroy(served);
+}
+
+/* The path of a descriptor means nothing to a client. */
+static void call_it_upload(const char *path, struct error *err)
+{
+    for (char *found; (found = strstr(err->text, path));) {
+        struct error whole = *err;
+        int before = (int)(found - err->text);
+        error_set(err, "%.*s" UPLOAD_WORDS "%s", before, whole.text,
+                  whole.text + before + strlen(path));
+    }
+}
+
+static enum status load_model(const struct serving *serving, const struct served_spec *spec,
+                              struct served_model *served, struct error *err)
+{
+    struct model_config config = serving->config;
+    config.devices = &served->policy.devices;
+    config.refuses_external_data = spec->is_upload;
+    if (!spec->source)
+        return model_create_builtin(spec->name, &config, &served->model, err);
+
+    enum status status =
+        model_load(spec->name, spec->source, &config, &serving->is_stopping, &served->model, err);
+    if (status != ST_OK && spec->is_upload)
+        call_it_upload(spec->source, err);
+    return status;
+}
+
+static enum status prepare(const struct serving *serving, const struct served_spec *spec,
+                           struct served_model *served, struct error *err)
+{
+    TRY(config_read(&served->config, spec->name, &spec->config, false, err));
+    TRY(policy_for_queue(&served->config, serving, spec->name, &served->policy, err));
+    TRY(load_model(serving, spec, served, err));
+    TRY(config_apply(&served->config, &served->model, err));
+
+    served->name = served->model->name;
+    return scheduler_add_queue(serving->scheduler, served->name, &served->policy, &served->queue,
+                               err);
+}
+
+static void log_loaded(const struct served_model *served, const struct served_spec *spec,
+                       uint64_t started_ns)
+{
+    log_info("loaded model '%s' from %s as version %s in %.0f ms", served->name,
+             spec->is_upload ? "an upload" : spec->source, served->version_text,
+             (double)(clock_now_ns() - started_ns) / 1e6);
+
+    struct program *program = model_program(served->model);
+    program_log_plans(program, served->name);
+    program_release(program);
+}
+
+enum status served_load(const struct serving *serving, const struct served_spec *spec,
+                        struct served_model **out, struct error *err)
+{
+    uint64_t started_ns = clock_now_ns();
+    struct served_model *served = calloc(1, sizeof *served);
+    if (!served)
+        return fail_no_memory(err);
+
+    served->references = 1;
+    sem_init(&served->is_unused, 0, 0);
+    served->version = spec->version;
+    snprintf(served->version_text, sizeof served->version_text, "%" PRId64, spec->version);
+
+    enum status status = prepare(serving, spec, served, err);
+    if (status != ST_OK) {
+        destroy(served);
+        return status;
+    }
+
+    if (spec->source)
+        log_loaded(served, spec, started_ns);
+    *out = served;
+    return ST_OK;
+}

@@ -1,0 +1,69 @@
+/* served.h: one loaded version of a model, with its configuration and its queue.
+ *
+ * Threads: it is constant but for its counters, and whoever holds a reference may use it. The
+ * catalog holds the first one, so no request ever frees a model. */
+#pragma once
+
+#include <semaphore.h>
+
+#include "models/repository/config.h"
+#include "scheduler/scheduler.h"
+
+struct served_model {
+    const char *name;
+    int64_t version;
+    char version_text[24];
+    struct model *model;
+    struct config config;
+    struct queue_policy policy;
+    struct queue *queue;
+
+    /* Requests by outcome, whether or not they reached the queue. */
+    _Atomic uint64_t successes, failures, cancellations;
+    _Atomic uint64_t success_ns, failure_ns; /* from decoding to encoding, summed */
+    _Atomic uint64_t decode_ns, encode_ns;   /* summed over the successes */
+    _Atomic uint64_t last_request_ns;
+
+    atomic_size_t references;
+    sem_t is_unused;
+
+    /* The catalog's. */
+    struct served_model *next; /* an earlier version */
+    uint64_t fingerprint;      /* of its files; 0 if it did not come from a repository */
+};
+
+/* What all models are loaded with. */
+struct serving {
+    struct model_config config;
+    struct scheduler *scheduler;
+    int cpu_threads;
+    atomic_bool is_stopping; /* gives up a download, and the models that have yet to load */
+};
+
+struct served_spec {
+    const char *name;
+    int64_t version;
+    const char *source; /* as model_load() takes it; NULL for a built-in */
+    bool is_upload;     /* the source is a descriptor's path */
+    struct config_text config;
+};
+
+/* Blocks. The error does not name the model. */
+MUST_CHECK enum status served_load(const struct serving *serving, const struct served_spec *spec,
+                                   struct served_model **out, struct error *err);
+
+/* Drops the first reference, blocks until the others are gone, and frees it. Accepts NULL. */
+void served_retire(struct served_model *served);
+
+static inline struct served_model *served_retain(struct served_model *served)
+{
+    atomic_fetch_add(&served->references, 1);
+    return served;
+}
+
+/* Accepts NULL. */
+static inline void served_release(struct served_model *served)
+{
+    if (served && atomic_fetch_sub(&served->references, 1) == 1)
+        sem_post(&served->is_unused);
+}

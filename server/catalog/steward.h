@@ -1,0 +1,35 @@
+/* steward.h: runs the catalog's changes off the loop, one at a time, in the order asked.
+ *
+ * Threads: it belongs to one loop, which it keeps alive while it has work. */
+#pragma once
+
+#include <uv.h>
+
+#include "server/catalog/changes.h"
+
+struct change {
+    /* Set by the submitter. */
+    change_fn *run;
+    struct change_order order;
+    void (*done)(struct change *change); /* runs once, on the loop, and may free the change */
+    void *context;
+
+    enum status status;
+    struct error error;
+    struct change *next;
+};
+
+/* Zeroed but for its first two fields, it is idle. */
+struct steward {
+    uv_loop_t *loop;
+    struct catalog *catalog;
+
+    struct change *first, *last; /* the first is running */
+    size_t count;
+    uv_work_t work;
+};
+
+void steward_submit(struct steward *steward, struct change *change);
+
+/* Refuses, with ST_UNAVAILABLE, a client's change that would make the queue too long. */
+MUST_CHECK enum status steward_admit(const struct steward *steward, struct error *err);
