@@ -6,6 +6,7 @@
 
 #include "base/macros.h"
 #include "graph/program.h"
+#include "models/outline.h"
 #include "models/text_model.h"
 
 struct amount_text {
@@ -83,10 +84,9 @@ static void fill_row(struct row *row, const struct step *step)
 {
     row->shape = dims_text(&step->out[0].view.shape);
     row->cells[COLUMN_OP] = step->label;
-    row->cells[COLUMN_KERNEL] = step->kernel ? step->kernel->name : "-";
+    row->cells[COLUMN_KERNEL] = step_kernel_name(step);
     row->cells[COLUMN_DEVICE] = step->device->name;
-    row->cells[COLUMN_LAYOUT] =
-        step->kind == STEP_TRANSFER || step->row_axes > 0 ? "packed" : "per_item";
+    row->cells[COLUMN_LAYOUT] = step_layout_name(step);
     row->cells[COLUMN_SHAPE] = row->shape.text;
 }
 
@@ -103,20 +103,6 @@ static void print_row(const int *widths, const struct row *row, const char *node
     printf("  %s\n", node);
 }
 
-static int64_t weight_bytes(const struct plan *plan)
-{
-    int64_t total = 0;
-    for (size_t i = 0; i < plan->buffer_count; i++) {
-        const struct buffer *buffer = plan->buffers[i];
-
-        /* One that has a copy on the device is no longer on the host, unless that reads it. */
-        bool has_moved = buffer->twin && !buffer->on_device && !buffer->data;
-        if (buffer->kind == BUFFER_CONSTANT && !has_moved)
-            total += buffer->elements->low * (int64_t)dtype_size(buffer->dtype);
-    }
-    return total;
-}
-
 static void describe_plan(const struct plan *plan)
 {
     static const struct row heading = {.cells = {"op", "kernel", "device", "layout", "shape"}};
@@ -131,7 +117,7 @@ static void describe_plan(const struct plan *plan)
 
     printf("\nPlan on %s, %s: %zu steps, %zu memory slots, %s of weights\n", plan->device->name,
            plan->device->description, plan->step_count, plan->slot_count,
-           bytes_text(weight_bytes(plan)).text);
+           bytes_text(plan_weight_bytes(plan)).text);
     printf("%6s", "step");
     print_row(widths, &heading, "node");
     for (size_t i = 0; i < plan->step_count; i++) {
