@@ -16,12 +16,6 @@ bool accepts_narrow_floats(const struct call *signature)
     return is_narrow_float(signature->out[0].dtype);
 }
 
-static void *address_of(const struct block *block, int64_t row, int64_t column)
-{
-    int64_t offset = row * block->stride + column * block->step;
-    return (char *)block->data + offset * (int64_t)dtype_size(block->dtype);
-}
-
 struct block block_of_tensor(const struct tensor *view, int64_t position)
 {
     int axis = view->shape.rank - 2;
@@ -32,15 +26,6 @@ struct block block_of_tensor(const struct tensor *view, int64_t position)
                           view->shape.dims[axis + 1],
                           view->strides[axis],
                           view->strides[axis + 1]};
-}
-
-struct block block_part(struct block block, int64_t row, int64_t column, int64_t rows,
-                        int64_t columns)
-{
-    block.data = address_of(&block, row, column);
-    block.rows = MIN(rows, block.rows - row);
-    block.columns = MIN(columns, block.columns - column);
-    return block;
 }
 
 /* Inlined with a constant size, so that each element is one load and one store. */
@@ -62,7 +47,7 @@ static void move_floats(const struct isa *isa, struct block to, struct block fro
 {
     if (to.step == 1 && from.step == 0)
         for (int64_t i = 0; i < to.rows; i++)
-            isa->fill(address_of(&to, i, 0), address_of(&from, i, 0), to.columns);
+            isa->fill(block_address(&to, i, 0), block_address(&from, i, 0), to.columns);
     else if (to.step == 1 && from.step != 1 && from.stride == 1)
         isa->transpose(to.data, to.stride, from.data, from.step, to.rows, to.columns);
     else if (from.step == 1 && to.step != 1 && to.stride == 1)
@@ -132,7 +117,7 @@ void block_map(const struct isa *isa, struct block block, enum function function
     if (!b && block_is_dense(&block))
         block = block_flattened(block);
     for (int64_t i = 0; i < block.rows; i++) {
-        float *row = address_of(&block, i, 0);
+        float *row = block_address(&block, i, 0);
         isa->map(&(struct row_map){function, row, row, b, factor}, block.columns);
     }
 }

@@ -2,6 +2,7 @@
  * micro-kernels take. Data that is already in that form is used where it lies. */
 #pragma once
 
+#include "base/macros.h"
 #include "kernels/cpu/isa.h"
 #include "kernels/reference/walk.h"
 
@@ -33,9 +34,21 @@ static inline struct block block_of_row(const struct row *row, int64_t first, in
     return (struct block){row_address(row, first), row->dtype, 1, length, 0, row->stride};
 }
 
+static inline void *block_address(const struct block *block, int64_t row, int64_t column)
+{
+    int64_t offset = row * block->stride + column * block->step;
+    return (char *)block->data + offset * (int64_t)dtype_size(block->dtype);
+}
+
 /* At most `rows` by `columns`, from (row, column) on. */
-struct block block_part(struct block block, int64_t row, int64_t column, int64_t rows,
-                        int64_t columns);
+static inline struct block block_part(struct block block, int64_t row, int64_t column, int64_t rows,
+                                      int64_t columns)
+{
+    block.data = block_address(&block, row, column);
+    block.rows = MIN(rows, block.rows - row);
+    block.columns = MIN(columns, block.columns - column);
+    return block;
+}
 
 static inline struct block block_transposed(struct block block)
 {

@@ -2,10 +2,13 @@
 
 #include <string.h>
 
-/* A block of a and one of c take 192 KiB each, and stay in L2 while the panels of b stream by. */
-#define BLOCK_ROWS 128
+/* A block of a and one of c take 198 KiB each, and stay in L2 while the panels of b stream by. */
+#define BLOCK_ROWS 132
 #define BLOCK_DEPTH 384
 #define BLOCK_COLUMNS (8 * MAX_PANEL_COLUMNS)
+
+/* Where the sums come in parts anyway, these are faster: a panel's part then stays in L1. */
+#define PART_DEPTH 256
 
 /* With more rows than this, a copy of a strided panel is cheaper than the cache misses in it. */
 #define MOST_ROWS_WITHOUT_COPY 16
@@ -21,10 +24,11 @@ struct scratch {
 };
 _Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
 
-/* A block of c, by its place in the whole. */
+/* A block of c, by its place in the whole, and how many terms of its sums are added at a time. */
 struct region {
     int64_t row, rows;
     int64_t column, columns;
+    int64_t depth;
 };
 
 static struct block packed_panel(const struct isa *isa, const struct block *b, int64_t column)
@@ -69,11 +73,11 @@ struct block walk_matrix(const struct walk *walk, int view, const struct tensor 
 }
 
 static struct block panel_at(const struct isa *isa, const struct gemm *gemm, int64_t k,
-                             int64_t column)
+                             int64_t depth, int64_t column)
 {
     if (!gemm->is_packed)
-        return block_part(gemm->b, k, column, BLOCK_DEPTH, isa->panel_columns);
-    return block_part(packed_panel(isa, &gemm->b, column), k, 0, BLOCK_DEPTH, isa->panel_columns);
+        return block_part(gemm->b, k, column, depth, isa->panel_columns);
+    return block_part(packed_panel(isa, &gemm->b, column), k, 0, depth, isa->panel_columns);
 }
 
 static struct block read_panel(const struct isa *isa, const struct gemm *gemm, struct block panel,
@@ -97,11 +101,11 @@ static const void *next_panel(const struct isa *isa, const struct gemm *gemm,
         return NULL;
 
     column += isa->panel_columns;
-    if (column < region->column + region->columns)
-        return panel_at(isa, gemm, k, column).data;
-    if (k + BLOCK_DEPTH < gemm->b.rows)
-        return panel_at(isa, gemm, k + BLOCK_DEPTH, region->column).data;
-    return panel_at(isa, gemm, 0, column < gemm->b.columns ? column : 0).data;
+    if (column >= region->column + region->columns) {
+        k = k + region->depth < gemm->b.rows ? k + region->depth : 0;
+        column = k > 0 ? region->column : column < gemm->b.columns ? column : 0;
+    }
+    return panel_at(isa, gemm, k, region->depth, column).data;
 }
 
 static struct block read_a(const struct share *share, const struct gemm *gemm,
@@ -109,10 +113,11 @@ static struct block read_a(const struct share *share, const struct gemm *gemm,
 {
     struct scratch *scratch = share->scratch;
     if (!gemm->gather)
-        return block_read(
-            share->isa, block_part(gemm->a, region->row, k, region->rows, BLOCK_DEPTH), scratch->a);
+        return block_read(share->isa,
+                          block_part(gemm->a, region->row, k, region->rows, region->depth),
+                          scratch->a);
 
-    int64_t depth = MIN(gemm->a.columns - k, BLOCK_DEPTH);
+    int64_t depth = MIN(gemm->a.columns - k, region->depth);
     struct block a = block_of_floats(scratch->a, region->rows, depth, depth);
     gemm->gather(share, gemm, a, region->row, k);
     return a;
@@ -163,7 +168,8 @@ static void multiply_blocks(const struct share *share, const struct gemm *gemm,
 
     for (int64_t j = 0; j < region->columns; j += isa->panel_columns) {
         int64_t column = region->column + j;
-        struct block b = read_panel(isa, gemm, panel_at(isa, gemm, k, column), scratch->b);
+        struct block b =
+            read_panel(isa, gemm, panel_at(isa, gemm, k, region->depth, column), scratch->b);
 
         struct panel_product product = first;
         product.n = b.columns;
@@ -184,7 +190,7 @@ static void compute_region(const struct share *share, const struct gemm *gemm,
     struct block target = region_of(gemm->c, region);
     struct block c = block_stage(target, scratch->c);
 
-    for (int64_t k = 0; k == 0 || k < gemm->a.columns; k += BLOCK_DEPTH)
+    for (int64_t k = 0; k == 0 || k < gemm->a.columns; k += region->depth)
         multiply_blocks(share, gemm, region, k, &c);
 
     if (gemm->activation != FN_COPY)
@@ -193,16 +199,25 @@ static void compute_region(const struct share *share, const struct gemm *gemm,
 }
 
 /* Blocks are equally high, so that the last is no sliver, and hold whole tiles if they can. */
-static int64_t block_height(int64_t m)
+static int64_t block_height(const struct isa *isa, int64_t m)
 {
     int64_t even = DIV_CEIL(m, DIV_CEIL(m, BLOCK_ROWS));
-    return ROUND_UP(even, 8);
+    return MIN(ROUND_UP(even, isa->tile_rows), BLOCK_ROWS);
+}
+
+/* Parts are equally deep, in whole cache lines of a. */
+static int64_t part_depth(int64_t k)
+{
+    if (k <= BLOCK_DEPTH)
+        return BLOCK_DEPTH;
+    int64_t even = DIV_CEIL(k, DIV_CEIL(k, PART_DEPTH));
+    return ROUND_UP(even, 16);
 }
 
 /* A unit is one panel of one block of rows. */
 struct workload gemm_measure(const struct isa *isa, int64_t m, int64_t k, int64_t n)
 {
-    int64_t rows = block_height(m);
+    int64_t rows = block_height(isa, m);
     int64_t columns = MIN(n, isa->panel_columns);
     return (struct workload){DIV_CEIL(m, rows) * DIV_CEIL(n, columns),
                              (double)(rows * columns) * ((double)k + ELEMENT_COST)};
@@ -214,11 +229,12 @@ static int64_t compute_units(const struct share *share, const struct gemm *gemm,
 {
     int64_t width = share->isa->panel_columns;
     int64_t panels = DIV_CEIL(gemm->c.columns, width);
-    int64_t rows = block_height(gemm->c.rows);
+    int64_t rows = block_height(share->isa, gemm->c.rows);
 
     do {
         struct region region = {.row = unit % units / panels * rows,
-                                .column = unit % panels * width};
+                                .column = unit % panels * width,
+                                .depth = part_depth(gemm->a.columns)};
         region.rows = MIN(gemm->c.rows - region.row, rows);
         region.columns = MIN(gemm->c.columns - region.column, BLOCK_COLUMNS);
         region.columns = MIN(region.columns, (share->end - unit) * width);

@@ -1,7 +1,7 @@
 /* gemm.h: the blocked product behind linear, matmul and conv.
  *
  * c is cut into blocks of rows, and each of those into panels as wide as the register tile. The
- * sum for an element runs in order of k, in parts of a fixed depth. Its bits therefore depend on
+ * sum for an element runs in order of k, in parts that k alone fixes. Its bits therefore depend on
  * neither the number of rows nor the way that the panels are shared out. */
 #pragma once
 

@@ -96,8 +96,8 @@ struct online_softmax {
 struct isa {
     const char *name;
     unsigned needs;
-    int64_t lanes;         /* floats in a vector */
-    int64_t panel_columns; /* of the register tile */
+    int64_t lanes;                    /* floats in a vector */
+    int64_t tile_rows, panel_columns; /* of the register tile */
 
     void (*multiply)(const struct panel_product *product);
     void (*slide)(const struct window_fold *fold);

@@ -145,8 +145,6 @@ VECTOR_FUNCTION double exponentiate(float *y, const float *x, float largest, int
     return total;
 }
 
-#define PANEL_COLUMNS (TILE_VECTORS * LANES)
-
 VECTOR_INLINE void scale_lanes(float *matrix, int64_t rows, vec factors)
 {
     for (int64_t i = 0; i < rows; i++, matrix += PANEL_COLUMNS)

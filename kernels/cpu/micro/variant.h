@@ -47,6 +47,7 @@ const struct isa ISA_SYMBOL = {
     .name = ISA_NAME,
     .needs = ISA_NEEDS,
     .lanes = LANES,
+    .tile_rows = TILE_ROWS,
     .panel_columns = PANEL_COLUMNS,
     .multiply = multiply,
     .slide = slide,

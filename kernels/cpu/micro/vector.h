@@ -1,8 +1,8 @@
 /* vector.h: the vectors that micro-kernels are written in, of LANES floats.
  *
  * Arithmetic and comparisons are C's operators, through the vector extension of GCC and Clang. The
- * file that includes this one defines LANES and ISA_TARGET before, and the functions that are only
- * declared here after. */
+ * file that includes this one defines LANES, the tile's size and ISA_TARGET before, and the
+ * functions that are only declared here after. */
 #pragma once
 
 #include <math.h>
@@ -18,6 +18,20 @@
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
+
+/* Runs a statement for each vector j of each row i of a tile, whose size is a constant. */
+#define FOR_TILE(rows, vectors, statement)               \
+    do {                                                 \
+        UNROLLED for (int i = 0; i < (rows); i++)        \
+        {                                                \
+            UNROLLED for (int j = 0; j < (vectors); j++) \
+            {                                            \
+                statement;                               \
+            }                                            \
+        }                                                \
+    } while (0)
+
+#define PANEL_COLUMNS (TILE_VECTORS * LANES)
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t vec_mask __attribute__((vector_size(4 * LANES))); /* what a comparison gives */

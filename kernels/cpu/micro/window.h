@@ -30,12 +30,8 @@ VECTOR_INLINE void slide_tile(enum function function, const struct window_fold *
 {
     vec sums[WINDOW_PIXELS][WINDOW_VECTORS];
     const float *start = w->start + tile.pixel * w->start_stride + tile.channel;
-    UNROLLED
-    for (int i = 0; i < tile.pixels; i++) {
-        UNROLLED
-        for (int j = 0; j < tile.vectors; j++)
-            sums[i][j] = vec_load(start + i * w->start_stride + j * LANES, tile.lanes);
-    }
+    FOR_TILE(tile.pixels, tile.vectors,
+             sums[i][j] = vec_load(start + i * w->start_stride + j * LANES, tile.lanes));
 
     for (int64_t tap = 0; tap < w->taps; tap++) {
         const float *x = w->x[tap] + tile.pixel * w->x_stride + tile.channel;
@@ -53,13 +49,9 @@ VECTOR_INLINE void slide_tile(enum function function, const struct window_fold *
     }
 
     float *y = w->y + tile.pixel * w->y_stride + tile.channel;
-    UNROLLED
-    for (int i = 0; i < tile.pixels; i++) {
-        UNROLLED
-        for (int j = 0; j < tile.vectors; j++)
-            vec_store(y + i * w->y_stride + j * LANES,
-                      vec_clamp(sums[i][j], w->bounds.low, w->bounds.high), tile.lanes);
-    }
+    FOR_TILE(tile.pixels, tile.vectors,
+             vec_store(y + i * w->y_stride + j * LANES,
+                       vec_clamp(sums[i][j], w->bounds.low, w->bounds.high), tile.lanes));
 }
 
 VECTOR_INLINE void slide_pixels(enum function function, const struct window_fold *w, int64_t pixel,
