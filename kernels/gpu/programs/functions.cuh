@@ -39,6 +39,8 @@ template <class T> DEVICE T apply_real(function function, T a, T b)
         return expm1(a);
     case FN_LOG:
         return log(a);
+    case FN_LOG1P:
+        return log1p(a);
     case FN_SIN:
         return sin(a);
     case FN_COS:
