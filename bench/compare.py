@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import embeddings
+import exports
 import grpc_rate
+import load_growth
 import minilm
 import small_requests
 import tokenizers_speed
@@ -17,7 +19,10 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "bulk": embeddings.bulk,
     "queries": embeddings.queries,
     "onnx": minilm.speed,
+    "padded": exports.padded,
+    "vision": exports.vision,
     "start": minilm.start,
+    "load": load_growth.growth,
     "rate": small_requests.rate,
     "grpc": grpc_rate.rate,
     "tokenizers": tokenizers_speed.speed,

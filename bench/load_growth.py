@@ -1,7 +1,5 @@
 """How the CPU time and the peak memory of loading grow with a graph's nodes.
 
-    python bench/load_growth.py
-
 Each figure is for one node, less what a daemon with no model takes. Growth is linear where the
 figures for the two sizes agree.
 """
@@ -9,12 +7,12 @@ figures for the two sizes agree.
 import re
 import resource
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import onnx
-from harness import tensord
+from harness import Row, tensord
 from onnx import TensorProto, helper, numpy_helper
 
 SIZES = (1_000, 10_000)
@@ -110,22 +108,20 @@ def load(*flags: str) -> tuple[float, int]:
     return min(times), int(re.findall(r"VmHWM:\s+(\d+)", status)[0])
 
 
-def main() -> None:
+def growth() -> Iterator[Row]:
     empty_s, empty_kib = load()
-    print("| Graph |", *(f"{nodes:,} nodes |" for nodes in SIZES))
-    print("|---|" + "---|" * len(SIZES))
+    peer = f"tensord, for {SIZES[0]:,} nodes"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
         for name, build in GRAPHS.items():
-            cells = []
+            each_us, each_kib = [], []
             for nodes in SIZES:
                 graph = Graph()
                 graph.save(path, build(graph, nodes))
                 cpu_s, kib = load("--model", str(path))
-                each_us, each_kib = (cpu_s - empty_s) * 1e6 / nodes, (kib - empty_kib) / nodes
-                cells.append(f"{each_us:.0f} µs, {each_kib:.1f} KiB |")
-            print(f"| {name} |", *cells)
+                each_us.append((cpu_s - empty_s) * 1e6 / nodes)
+                each_kib.append((kib - empty_kib) / nodes)
 
-
-if __name__ == "__main__":
-    main()
+            for what, unit, (few, many) in [("time", "µs", each_us), ("memory", "KiB", each_kib)]:
+                work = f"Loading {SIZES[1]:,} nodes of {name}, {what} for each"
+                yield Row(work, f"{many:.1f} {unit}", peer, f"{few:.1f} {unit}", few / many)

@@ -7,18 +7,12 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
-import onnxruntime
 import tritonclient.http as triton
-from harness import Row, alternate, pinned, seconds, tensord, time_row
+from harness import Row, alternate, seconds, tensord, time_row
 from huggingface_hub import hf_hub_download
-from numpy.typing import NDArray
-
-Inputs = dict[str, NDArray[np.int64]]
-
-PEER = f"ONNX Runtime {onnxruntime.__version__}"
+from onnx_peer import PEER, Inputs, both_sides, infer
 
 # Prints its resident pages once it has an answer.
 FIRST_ANSWER = """
@@ -44,46 +38,21 @@ def tokens(batch: int, length: int) -> Inputs:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
 
-def session(threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(model_file(), options)
-
-
-def infer(client: triton.InferenceServerClient, inputs: Inputs) -> NDArray[np.float32]:
-    tensors = [
-        triton.InferInput(name, array.shape, "INT64").set_data_from_numpy(array)
-        for name, array in inputs.items()
-    ]
-    return np.asarray(client.infer("minilm", tensors).as_numpy("last_hidden_state"))
-
-
 def speed() -> Iterator[Row]:
-    # One core for everything, so the client's and the network's work count against tensord.
-    with pinned(1), tensord("--model", f"minilm={model_file()}", "--threads", "1") as server:
-        peer = session(1)
-        client = triton.InferenceServerClient(server.address)
-
+    with both_sides(model_file(), 1) as sides:
         for batch, length, repeats in [(1, 16, 15), (1, 128, 5), (8, 128, 1), (1, 512, 1)]:
-            inputs = tokens(batch, length)
-            ours, theirs = partial(infer, client, inputs), partial(peer.run, None, inputs)
-            np.testing.assert_allclose(ours(), theirs()[0], rtol=0, atol=1e-4)
-
-            figures = alternate(
-                partial(seconds, ours, repeats), partial(seconds, theirs, repeats), 15
-            )
-            yield time_row(f"MiniLM, {batch} x {length}", PEER, figures)
+            yield sides.race(f"MiniLM, {batch} x {length}", [tokens(batch, length)], repeats)
 
         requests = [tokens(1, length) for length in mixed_lengths(32)]
         local = threading.local()
 
         def connect() -> None:
-            local.client = triton.InferenceServerClient(server.address)
+            local.client = triton.InferenceServerClient(sides.address)
 
         with ThreadPoolExecutor(len(requests), initializer=connect) as pool:
             figures = alternate(
                 lambda: seconds(lambda: list(pool.map(lambda x: infer(local.client, x), requests))),
-                lambda: seconds(lambda: [peer.run(None, inputs) for inputs in requests]),
+                lambda: seconds(lambda: [sides.session.run(None, x) for x in requests]),
                 15,
             )
         yield time_row("MiniLM, 32 mixed lengths at once", f"{PEER}, one at a time", figures)
@@ -95,7 +64,7 @@ def start() -> Iterator[Row]:
 
     def ours() -> float:
         started = time.perf_counter()
-        with tensord("--model", f"minilm={path}") as server:
+        with tensord("--model", f"m={path}") as server:
             infer(triton.InferenceServerClient(server.address), tokens(1, 16))
             resident_mib["ours"] = server.resident_mib()
             return time.perf_counter() - started
