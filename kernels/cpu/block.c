@@ -75,18 +75,15 @@ static void move_block(const struct isa *isa, struct block to, struct block from
 
 static void convert_run(const struct isa *isa, struct block to, struct block from)
 {
-    union {
-        uint16_t halves[RUN_LENGTH];
-        uint64_t widest[RUN_LENGTH];
-    } staged;
-    struct block run = {&staged, to.dtype == DT_F32 ? from.dtype : to.dtype, 1, to.columns, 0, 1};
+    uint64_t staged[RUN_LENGTH];
+    struct block run = {staged, to.dtype == DT_F32 ? from.dtype : to.dtype, 1, to.columns, 0, 1};
 
     if (to.dtype == DT_F32) {
         if (from.step != 1)
             move_block(isa, run, from);
         isa->widen(to.data, from.step == 1 ? from.data : run.data, from.dtype, to.columns);
     } else {
-        isa->narrow(to.step == 1 ? to.data : staged.halves, from.data, to.dtype, to.columns);
+        isa->narrow(to.step == 1 ? to.data : run.data, from.data, to.dtype, to.columns);
         if (to.step != 1)
             move_block(isa, to, run);
     }

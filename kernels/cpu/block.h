@@ -73,7 +73,8 @@ static inline struct block block_flattened(struct block block)
 }
 
 /* Copies between blocks of one size. Unless both have the same type, it is from any type to FP32
- * with contiguous rows, or from that to FP16 or BF16. Does nothing if they start at one address. */
+ * with contiguous rows, or from that to one that `narrow` has. Does nothing if they start at one
+ * address. */
 void block_copy(const struct isa *isa, struct block to, struct block from);
 
 /* The block itself if it has contiguous f32 rows, and otherwise a dense block in `scratch`. */

@@ -24,8 +24,11 @@
 /* Best first. */
 static const struct isa *const isas[] = {
 #ifdef __x86_64__
+    &isa_vnni,
     &isa_avx512,
     &isa_avx2,
+#elif defined(__aarch64__)
+    &isa_neon,
 #endif
     &isa_portable,
 };
@@ -138,7 +141,11 @@ static unsigned detect_features(void)
 
     bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-    return has_avx512 ? CPU_AVX2 | CPU_AVX512 : CPU_AVX2;
+    if (!has_avx512)
+        return CPU_AVX2;
+    return CPU_AVX2 | CPU_AVX512 | (__builtin_cpu_supports("avx512vnni") ? CPU_VNNI : 0);
+#elif defined(__aarch64__)
+    return CPU_NEON;
 #else
     return 0;
 #endif
@@ -179,8 +186,11 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
         return status;
     }
 
+    size_t kernel_count = 0;
     for (size_t i = 0; i < COUNT_OF(isas); i++)
-        memcpy(&cpu->kernels[i * ISA_KERNEL_COUNT], isas[i]->kernels, sizeof isas[i]->kernels);
+        for (size_t j = 0; j < ISA_KERNEL_COUNT && isas[i]->kernels[j].op; j++)
+            cpu->kernels[kernel_count++] = isas[i]->kernels[j];
+
     cpu->device = (struct device){
         .ops = &cpu_ops,
         .name = "cpu",
@@ -188,7 +198,7 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
         .stream_count = 1,
         .batch_tokens = (int64_t)BATCH_TOKENS_PER_THREAD * cpu->threads,
         .kernels = cpu->kernels,
-        .kernel_count = COUNT_OF(cpu->kernels),
+        .kernel_count = kernel_count,
         .features = isa->needs,
     };
     snprintf(cpu->device.description, sizeof cpu->device.description, "CPU (%s, %d thread%s)",

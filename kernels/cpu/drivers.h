@@ -6,6 +6,10 @@
 
 bool accepts_narrow_floats(const struct call *signature);
 
+/* Values of `prepared_inputs`. */
+#define WEIGHT_AND_BIAS (1 << 1 | 1 << 2)
+#define INTEGER_WEIGHT_AND_ZEROS (1 << 1 | 1 << 3)
+
 /* linear packs w and the bias. */
 MUST_CHECK enum status linear_prepare(const struct isa *isa, const struct call *signature,
                                       void **state, struct error *err);
@@ -22,6 +26,14 @@ enum status matmul_run(const struct isa *isa, const struct launch *launch, struc
 bool outer_product_accepts(const struct call *signature);
 enum status outer_product_run(const struct isa *isa, const struct launch *launch,
                               struct error *err);
+
+/* integer_matmul packs b and its zero points, which must be constants. */
+bool integer_matmul_accepts(const struct call *signature);
+MUST_CHECK enum status integer_matmul_prepare(const struct isa *isa, const struct call *signature,
+                                              void **state, struct error *err);
+void integer_matmul_release(struct device *device, void *state);
+enum status integer_matmul_run(const struct isa *isa, const struct launch *launch,
+                               struct error *err);
 
 /* conv packs w and the bias, which must be constants. */
 bool conv_accepts(const struct call *signature);
@@ -46,7 +58,8 @@ enum status reduce_run(const struct isa *isa, const struct launch *launch, struc
 bool layer_norm_accepts(const struct call *signature);
 enum status layer_norm_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
-/* elementwise also copies any type, to itself or to FP32. concat takes any type. */
+/* elementwise also copies any type to itself or to FP32, and floats to bytes. concat takes any
+ * type. */
 bool elementwise_accepts(const struct call *signature);
 enum status elementwise_run(const struct isa *isa, const struct launch *launch, struct error *err);
 enum status concat_run(const struct isa *isa, const struct launch *launch, struct error *err);
@@ -54,3 +67,17 @@ enum status concat_run(const struct isa *isa, const struct launch *launch, struc
 enum status chain_run(const struct isa *isa, const struct launch *launch, struct error *err);
 enum status attention_run(const struct isa *isa, const struct launch *launch, struct error *err);
 enum status softmax_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
+/* A driver's functions take the instruction set, and a kernel's do not. */
+#define BIND_PREPARE(isa, driver)                                                            \
+    static enum status prepare_##driver(struct device *device, const struct call *signature, \
+                                        void **state, struct error *err)                     \
+    {                                                                                        \
+        (void)device;                                                                        \
+        return driver##_prepare(&(isa), signature, state, err);                              \
+    }
+#define BIND_RUN(isa, driver)                                                       \
+    static enum status run_##driver(const struct launch *launch, struct error *err) \
+    {                                                                               \
+        return driver##_run(&(isa), launch, err);                                   \
+    }

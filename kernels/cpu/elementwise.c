@@ -26,6 +26,8 @@ bool elementwise_accepts(const struct call *signature)
     enum dtype y = signature->out[0].dtype;
     if (function == FN_COPY && (y == signature->in[0].dtype || y == DT_F32))
         return true;
+    if (function == FN_COPY && (y == DT_U8 || y == DT_I8))
+        return is_narrow_float(signature->in[0].dtype);
     if (function == FN_WHERE)
         return y == DT_F32;
 

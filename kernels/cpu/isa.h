@@ -2,8 +2,7 @@
  *
  * A driver (gemm.c, attention.c, ...) deals with shapes, strides, types, blocking and threads,
  * and calls these on f32 data with contiguous rows. They are written once, in micro/, against a
- * small vector interface. isa_portable.c, isa_avx2.c and isa_avx512.c each define that interface
- * and then include micro/variant.h.
+ * small vector interface. Each isa_NAME.c includes micro/variant.h and defines that interface.
  *
  * A micro-kernel touches only the elements that it is given, but for the one exception noted, and
  * computes an element in the same way wherever it lies in a vector or a tile. */
@@ -17,6 +16,8 @@
 enum cpu_feature {
     CPU_AVX2 = 1 << 0,   /* with FMA and F16C */
     CPU_AVX512 = 1 << 1, /* F, DQ, BW and VL */
+    CPU_VNNI = 1 << 2,   /* AVX-512's */
+    CPU_NEON = 1 << 3,
 };
 
 /* Every instruction set's `panel_columns` divides this. */
@@ -51,6 +52,22 @@ struct panel_product {
     const struct bounds *bounds; /* optional */
 
     const void *next; /* optional: memory of b's size, to fetch into the cache meanwhile */
+};
+
+/* c [m,n] = a @ b - row_sums' b_zeros - a_zeros' column_sums, modulo 2^32, for n up to
+ * `panel_columns`. Without `a_zeros`, what c holds is added in place of that last term. */
+struct byte_product {
+    int64_t m, n, words;
+
+    const uint32_t *a; /* rows from stage_terms(): `dot_terms` numbers in each word */
+    int64_t a_stride;
+    const int8_t *b; /* [words, panel_columns, dot_terms] */
+
+    const uint32_t *row_sums, *a_zeros;    /* [m] */
+    const uint32_t *b_zeros, *column_sums; /* [panel_columns] */
+
+    uint32_t *c;
+    int64_t c_stride;
 };
 
 /* y [pixels, channels] = start, with each tap's x [pixels, channels] folded into it in turn. */
@@ -91,7 +108,7 @@ struct online_softmax {
     int64_t queries; /* rounded up to whole vectors */
 };
 
-#define ISA_KERNEL_COUNT 13
+#define ISA_KERNEL_COUNT 14
 
 struct isa {
     const char *name;
@@ -130,15 +147,20 @@ struct isa {
     /* Repeats *from, bit for bit. */
     void (*fill)(float *to, const float *from, int64_t length);
 
-    /* From any type, and to FP16 or BF16. */
+    /* From any type, and to FP16, BF16, INT8 or UINT8. */
     void (*widen)(float *to, const void *from, enum dtype dtype, int64_t length);
-    void (*narrow)(uint16_t *to, const float *from, enum dtype dtype, int64_t length);
+    void (*narrow)(void *to, const float *from, enum dtype dtype, int64_t length);
 
-    /* The drivers, bound to these micro-kernels. Best first. */
+    /* Turns bytes, each xor `flip`, into whole words for multiply_bytes(). Returns their sum. */
+    uint32_t (*stage_terms)(void *to, const uint8_t *from, uint8_t flip, int64_t length);
+    void (*multiply_bytes)(const struct byte_product *product);
+    int64_t dot_terms; /* 2 or 4 */
+
+    /* The drivers, bound to these micro-kernels. Best first, and zeros if there are fewer. */
     struct kernel kernels[ISA_KERNEL_COUNT];
 };
 
-extern const struct isa isa_portable, isa_avx2, isa_avx512;
+extern const struct isa isa_portable, isa_avx2, isa_avx512, isa_vnni, isa_neon;
 
 /* The functions that `map` has. */
 static const enum function mapped_functions[] = {

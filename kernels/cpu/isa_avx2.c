@@ -14,7 +14,12 @@
 #define TILE_ROWS 6
 #define TILE_VECTORS 2
 
-#include "kernels/cpu/micro/vector.h"
+/* Bytes are widened to 16 bits, since the instruction that multiplies them as they are saturates.
+ * Products need registers of their own. */
+#define DOT_TERMS 2
+#define DOT_ROWS 5
+
+#include "kernels/cpu/micro/variant.h"
 
 VECTOR_INLINE vec vec_fma(vec a, vec b, vec c)
 {
@@ -71,5 +76,13 @@ VECTOR_INLINE vec_halves vec_to_f16(vec value)
     return (vec_halves)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
 }
 
-#include "kernels/cpu/micro/variant.h"
+VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
+{
+    return (vec_bits)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+}
+
+VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b)
+{
+    return sums + (vec_bits)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
 #endif

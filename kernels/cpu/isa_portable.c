@@ -13,7 +13,12 @@
 #define TILE_ROWS 6
 #define TILE_VECTORS 2
 
-#include "kernels/cpu/micro/vector.h"
+#define LACKS_MASKS
+
+#define DOT_TERMS 2
+#define DOT_ROWS 4
+
+#include "kernels/cpu/micro/variant.h"
 
 VECTOR_INLINE vec vec_fma(vec a, vec b, vec c)
 {
@@ -38,17 +43,6 @@ VECTOR_INLINE vec vec_min(vec a, vec b)
 VECTOR_INLINE vec vec_sqrt(vec value)
 {
     return (vec){sqrtf(value[0]), sqrtf(value[1]), sqrtf(value[2]), sqrtf(value[3])};
-}
-
-VECTOR_INLINE vec vec_load_part(const float *from, int64_t count)
-{
-    return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
-}
-
-VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count)
-{
-    for (int64_t i = 0; i < count; i++)
-        to[i] = value[i];
 }
 
 VECTOR_INLINE vec vec_zip_low(vec a, vec b)
@@ -78,4 +72,18 @@ VECTOR_INLINE vec_halves vec_to_f16(vec value)
                         f16_from_double(value[2]), f16_from_double(value[3])};
 }
 
-#include "kernels/cpu/micro/variant.h"
+typedef int16_t vec_pairs __attribute__((vector_size(4 * LANES)));
+
+VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
+{
+    int8_t bytes __attribute__((vector_size(2 * LANES)));
+    memcpy(&bytes, from, sizeof bytes);
+    return (vec_bits) __builtin_convertvector(bytes, vec_pairs);
+}
+
+/* A product of an unsigned and a signed byte fits 16 bits. */
+VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b)
+{
+    vec_bits products = (vec_bits)((vec_pairs)a * (vec_pairs)b);
+    return sums + (vec_bits)(((vec_mask)(products << 16) >> 16) + ((vec_mask)products >> 16));
+}

@@ -45,10 +45,9 @@ VECTOR_FUNCTION void transpose(float *to, int64_t to_stride, const float *from, 
 
 VECTOR_FUNCTION void fill(float *to, const float *from, int64_t length)
 {
-    uint32_t bits;
-    memcpy(&bits, from, sizeof bits);
+    vec value = (vec)vec_all_bits(from);
     for (int64_t i = 0; i < length; i += LANES)
-        vec_store(to + i, (vec)(bits | (vec_bits){0}), length - i);
+        vec_store(to + i, value, length - i);
 }
 
 /* `dtype` is a constant, so that one case remains. */
@@ -109,18 +108,32 @@ VECTOR_INLINE vec_halves vec_to_bf16(vec value)
     return __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, vec_halves);
 }
 
-VECTOR_INLINE void narrow_vector(uint16_t *to, const float *from, enum dtype dtype, int64_t count)
+/* As element_store_double() does. From 2^31 on, a float's low bits are 0, until it saturates. */
+VECTOR_INLINE vec_bytes vec_to_bytes(vec value)
 {
-    vec value = vec_load(from, count);
-    vec_halves halves = dtype == DT_F16 ? vec_to_f16(value) : vec_to_bf16(value);
-    memcpy(to, &halves, (size_t)count * sizeof *to);
+    vec small = vec_select(vec_abs(value) < 0x1p31F, value, vec_all(0));
+    vec_mask integers = __builtin_convertvector(small, vec_mask) | (value >= 0x1p63F);
+    return __builtin_convertvector(__builtin_convertvector(integers, vec_halves), vec_bytes);
 }
 
-VECTOR_FUNCTION void narrow(uint16_t *to, const float *from, enum dtype dtype, int64_t length)
+VECTOR_INLINE void narrow_vector(void *to, const float *from, enum dtype dtype, int64_t i,
+                                 int64_t count)
+{
+    vec value = vec_load(from + i, count);
+    if (dtype == DT_F16 || dtype == DT_BF16) {
+        vec_halves halves = dtype == DT_F16 ? vec_to_f16(value) : vec_to_bf16(value);
+        memcpy((uint16_t *)to + i, &halves, (size_t)count * sizeof(uint16_t));
+    } else {
+        vec_bytes bytes = vec_to_bytes(value);
+        memcpy((uint8_t *)to + i, &bytes, (size_t)count);
+    }
+}
+
+VECTOR_FUNCTION void narrow(void *to, const float *from, enum dtype dtype, int64_t length)
 {
     int64_t i = 0;
     for (; i + LANES <= length; i += LANES)
-        narrow_vector(to + i, from + i, dtype, LANES);
+        narrow_vector(to, from, dtype, i, LANES);
     if (i < length)
-        narrow_vector(to + i, from + i, dtype, length - i);
+        narrow_vector(to, from, dtype, i, length - i);
 }

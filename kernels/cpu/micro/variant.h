@@ -1,7 +1,8 @@
-/* variant.h: makes one instruction set's `struct isa`, from the vectors that it has defined. */
+/* variant.h: makes one instruction set's `struct isa`, from the vectors that it defines. */
 #pragma once
 
 #include "kernels/cpu/drivers.h"
+#include "kernels/cpu/micro/dots.h"
 #include "kernels/cpu/micro/moves.h"
 #include "kernels/cpu/micro/multiply.h"
 #include "kernels/cpu/micro/rows.h"
@@ -9,39 +10,25 @@
 
 _Static_assert(MAX_PANEL_COLUMNS % PANEL_COLUMNS == 0, "blocks must hold whole panels");
 
-/* A driver's functions take the instruction set, and a kernel's do not. */
-#define BIND_PREPARE(driver)                                                                 \
-    static enum status prepare_##driver(struct device *device, const struct call *signature, \
-                                        void **state, struct error *err)                     \
-    {                                                                                        \
-        (void)device;                                                                        \
-        return driver##_prepare(&ISA_SYMBOL, signature, state, err);                         \
-    }
-#define BIND_RUN(driver)                                                            \
-    static enum status run_##driver(const struct launch *launch, struct error *err) \
-    {                                                                               \
-        return driver##_run(&ISA_SYMBOL, launch, err);                              \
-    }
+BIND_PREPARE(ISA_SYMBOL, conv)
+BIND_PREPARE(ISA_SYMBOL, depthwise)
+BIND_PREPARE(ISA_SYMBOL, integer_matmul)
+BIND_PREPARE(ISA_SYMBOL, linear)
 
-BIND_PREPARE(conv)
-BIND_PREPARE(depthwise)
-BIND_PREPARE(linear)
-
-BIND_RUN(attention)
-BIND_RUN(chain)
-BIND_RUN(concat)
-BIND_RUN(conv)
-BIND_RUN(depthwise)
-BIND_RUN(elementwise)
-BIND_RUN(layer_norm)
-BIND_RUN(linear)
-BIND_RUN(matmul)
-BIND_RUN(outer_product)
-BIND_RUN(pooling)
-BIND_RUN(reduce)
-BIND_RUN(softmax)
-
-#define WEIGHT_AND_BIAS (1 << 1 | 1 << 2)
+BIND_RUN(ISA_SYMBOL, attention)
+BIND_RUN(ISA_SYMBOL, chain)
+BIND_RUN(ISA_SYMBOL, concat)
+BIND_RUN(ISA_SYMBOL, conv)
+BIND_RUN(ISA_SYMBOL, depthwise)
+BIND_RUN(ISA_SYMBOL, elementwise)
+BIND_RUN(ISA_SYMBOL, integer_matmul)
+BIND_RUN(ISA_SYMBOL, layer_norm)
+BIND_RUN(ISA_SYMBOL, linear)
+BIND_RUN(ISA_SYMBOL, matmul)
+BIND_RUN(ISA_SYMBOL, outer_product)
+BIND_RUN(ISA_SYMBOL, pooling)
+BIND_RUN(ISA_SYMBOL, reduce)
+BIND_RUN(ISA_SYMBOL, softmax)
 
 const struct isa ISA_SYMBOL = {
     .name = ISA_NAME,
@@ -63,6 +50,9 @@ const struct isa ISA_SYMBOL = {
     .fill = fill,
     .widen = widen,
     .narrow = narrow,
+    .stage_terms = stage_terms,
+    .multiply_bytes = multiply_bytes,
+    .dot_terms = DOT_TERMS,
     .kernels =
         {
             {"linear", "packed_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats, prepare_linear,
@@ -71,6 +61,9 @@ const struct isa ISA_SYMBOL = {
              depthwise_release, WEIGHT_AND_BIAS, run_depthwise},
             {"conv", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv, conv_release,
              WEIGHT_AND_BIAS, run_conv},
+            {"integer_matmul", "packed_" ISA_NAME, ISA_NEEDS, integer_matmul_accepts,
+             prepare_integer_matmul, integer_matmul_release, INTEGER_WEIGHT_AND_ZEROS,
+             run_integer_matmul},
             {"pool", ISA_NAME, ISA_NEEDS, pooling_accepts, .run = run_pooling},
             {"matmul", "k1_" ISA_NAME, ISA_NEEDS, outer_product_accepts, .run = run_outer_product},
             {"matmul", "tiled_" ISA_NAME, ISA_NEEDS, NULL, matmul_prepare, matmul_release, 0,

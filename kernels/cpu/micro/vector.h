@@ -37,6 +37,7 @@ typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t vec_mask __attribute__((vector_size(4 * LANES))); /* what a comparison gives */
 typedef uint32_t vec_bits __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vec_halves __attribute__((vector_size(2 * LANES)));
+typedef uint8_t vec_bytes __attribute__((vector_size(LANES)));
 
 /* a * b + c, with one rounding where the machine can. */
 VECTOR_INLINE vec vec_fma(vec a, vec b, vec c);
@@ -59,9 +60,37 @@ VECTOR_INLINE vec_mask vec_from_bytes(const uint8_t bytes[LANES]);
 VECTOR_INLINE vec vec_from_f16(vec_halves halves);
 VECTOR_INLINE vec_halves vec_to_f16(vec value);
 
+/* For an instruction set of four lanes that cannot mask a load or a store. */
+#ifdef LACKS_MASKS
+VECTOR_INLINE vec vec_load_part(const float *from, int64_t count)
+{
+    float lanes[LANES - 1] = {0};
+    UNROLLED
+    for (int i = 0; i < LANES - 1; i++)
+        if (i < count)
+            memcpy(&lanes[i], from + i, sizeof *lanes);
+    return (vec){lanes[0], lanes[1], lanes[2]};
+}
+
+VECTOR_INLINE void vec_store_part(float *to, vec value, int64_t count)
+{
+    UNROLLED
+    for (int i = 0; i < LANES - 1; i++)
+        if (i < count)
+            memcpy(to + i, &(float){value[i]}, sizeof *to);
+}
+#endif
+
 VECTOR_INLINE vec vec_all(float value)
 {
     return value - (vec){0}; /* unlike adding 0, this keeps the sign of a zero */
+}
+
+VECTOR_INLINE vec_bits vec_all_bits(const void *from)
+{
+    uint32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return bits | (vec_bits){0};
 }
 
 VECTOR_INLINE vec vec_select(vec_mask mask, vec a, vec b)

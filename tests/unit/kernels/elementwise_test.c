@@ -72,6 +72,7 @@ TEST(every_function_is_right_on_every_type)
 
 TEST(copy_converts_between_any_two_types)
 {
+    static const double extremes[] = {NAN, INFINITY, -INFINITY, 0x1p63, -0x1p63, 3e9, -2.1e9};
     struct rig rig;
     rig_init(&rig, "elementwise");
 
@@ -80,6 +81,8 @@ TEST(copy_converts_between_any_two_types)
             struct call call = {.attrs = &(union op_attrs){.function = FN_COPY}};
             call.in[0] = rig_input(&rig, from, SHAPE(3, 21), rig_spacing(&rig), 300);
             call.out[0] = rig_output(&rig, to, SHAPE(3, 21), rig_spacing(&rig));
+            for (size_t i = 0; dtype_is_float(from) && i < COUNT_OF(extremes); i++)
+                value_set(&call.in[0], (int64_t)i, extremes[i]);
             rig.is_exact = dtype_is_float(from);
             rig_check(&rig, &call, 1);
         }

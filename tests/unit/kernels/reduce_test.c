@@ -3,9 +3,9 @@
 #include "tests/unit/kernels/rig.h"
 
 static struct call reduce_call(struct rig *rig, const union op_attrs *attrs, enum dtype dtype,
-                               struct shape shape)
+                               struct shape shape, enum spacing spacing)
 {
-    struct call call = {attrs, .in = {rig_input(rig, dtype, shape, rig_spacing(rig), 1)}};
+    struct call call = {attrs, .in = {rig_input(rig, dtype, shape, spacing, 1)}};
 
     /* Mostly positive, since the relative error of a sum that cancels has no bound. */
     for (int64_t i = 0; dtype_is_float(dtype) && i < shape_elements(&shape); i++)
@@ -26,8 +26,9 @@ TEST(reduce_is_right_over_any_axes_even_empty_ones)
         for (unsigned i = 0; i < 5 * 8; i++) {
             union op_attrs attrs = {.reduce = {(enum reduction)(i / 8), i % 8}};
             struct call calls[] = {
-                reduce_call(&rig, &attrs, dtype, SHAPE(3, 5, 70)),
-                reduce_call(&rig, &attrs, dtype, SHAPE(2, attrs.reduce.axes & 2 ? 0 : 1, 3)),
+                reduce_call(&rig, &attrs, dtype, SHAPE(3, 5, 70), rig_spacing(&rig)),
+                reduce_call(&rig, &attrs, dtype, SHAPE(2, attrs.reduce.axes & 2 ? 0 : 1, 3),
+                            rig_spacing(&rig)),
             };
             if (dtype_is_float(dtype) && attrs.reduce.axes != 7)
                 value_set(&calls[0].in[0], 40, NAN);
@@ -41,15 +42,23 @@ TEST(reduce_is_right_over_any_axes_even_empty_ones)
 
 TEST(reduce_is_right_across_runs_and_over_a_million_terms)
 {
-    const struct shape shapes[] = {SHAPE(2, 49, 300), SHAPE(300, 2, 70), SHAPE(1, 1, 1000000)};
+    static const struct {
+        struct shape x;
+        unsigned axes;
+    } cases[] = {{{3, {2, 49, 300}}, 2}, {{3, {300, 2, 70}}, 4}, {{3, {2, 3, 1100}}, 5}};
     struct rig rig;
     rig_init(&rig, "reduce");
 
-    for (unsigned i = 0; i < 5; i++) {
-        union op_attrs attrs = {.reduce = {i % 2 ? REDUCE_MAX : REDUCE_MEAN, i < 2 ? 2 : 4}};
-        struct call call = reduce_call(&rig, &attrs, DT_F32, shapes[i / 2]);
+    for (size_t i = 0; i < 4 * COUNT_OF(cases); i++) {
+        union op_attrs attrs = {.reduce = {(enum reduction)(i % 4), cases[i / 4].axes}};
+        struct call call = reduce_call(&rig, &attrs, i % 3 ? DT_F32 : DT_F16, cases[i / 4].x,
+                                       (enum spacing)(i % 2));
         rig_check(&rig, &call, 1);
     }
+
+    union op_attrs all = {.reduce = {REDUCE_MEAN, 1}};
+    struct call call = reduce_call(&rig, &all, DT_F32, SHAPE(1000000), DENSE);
+    rig_check(&rig, &call, 1);
     rig_fini(&rig);
 }
 

@@ -80,15 +80,21 @@ static void generalize(struct tensor *signature, const struct tensor *view)
     }
 }
 
-/* Whatever differs between the calls is dynamic. The weights of linear and conv are constants. */
+/* Bit i is set if input i is a constant, as the weights of a model are. */
+static unsigned constant_inputs(const char *op)
+{
+    if (strcmp(op, "linear") == 0 || strcmp(op, "conv") == 0)
+        return 1 << 1 | 1 << 2;
+    return strcmp(op, "integer_matmul") == 0 ? 1 << 1 | 1 << 3 : 0;
+}
+
+/* Whatever differs between the calls is dynamic. */
 static struct call signature_of(const struct trial *trial)
 {
-    const char *op = trial->rig->op;
-    bool has_weights = strcmp(op, "linear") == 0 || strcmp(op, "conv") == 0;
     struct call signature = trial->calls[0];
     for (size_t c = 0; c < trial->count; c++) {
         for (int i = 0; i < MAX_INPUTS; i++)
-            if (!has_weights || (i != 1 && i != 2))
+            if (!(constant_inputs(trial->rig->op) >> i & 1))
                 generalize(&signature.in[i], &trial->calls[c].in[i]);
         for (int i = 0; i < MAX_OUTPUTS; i++)
             generalize(&signature.out[i], &trial->calls[c].out[i]);

@@ -1,0 +1,91 @@
+/* dots.h: products of bytes, in which each lane adds DOT_TERMS products at a time to 32 bits.
+ *
+ * The file that includes this one defines DOT_TERMS and DOT_ROWS, the height of a tile, before, and
+ * the two functions that are only declared here after. No sum saturates: all of them wrap. */
+#pragma once
+
+#include "base/macros.h"
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/micro/vector.h"
+
+/* DOT_TERMS of a's numbers fill a lane. */
+#if DOT_TERMS == 4
+typedef uint8_t dot_term;
+#else
+typedef uint16_t dot_term;
+#endif
+
+/* DOT_TERMS signed bytes for each lane, as vec_dot() takes them. */
+VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from);
+
+/* Adds to each lane the products of its terms: a's unsigned ones, and b's. */
+VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b);
+
+VECTOR_INLINE vec_bits vec_load_bits(const uint32_t *from, int64_t count)
+{
+    return (vec_bits)vec_load((const float *)from, count);
+}
+
+VECTOR_FUNCTION uint32_t stage_terms(void *to, const uint8_t *from, uint8_t flip, int64_t length)
+{
+    typedef dot_term vec_terms __attribute__((vector_size(LANES * sizeof(dot_term))));
+    dot_term *terms = to;
+    vec_bits sums = {0};
+
+    int64_t i = 0;
+    for (; i + LANES <= length; i += LANES) {
+        vec_bits numbers = (vec_bits)vec_from_bytes(from + i) ^ flip;
+        vec_terms narrowed = __builtin_convertvector(numbers, vec_terms);
+        memcpy(terms + i, &narrowed, sizeof narrowed);
+        sums += numbers;
+    }
+
+    uint32_t sum = 0;
+    for (; i < ROUND_UP(length, DOT_TERMS); i++)
+        sum += terms[i] = i < length ? from[i] ^ flip : 0;
+    for (int lane = 0; lane < LANES; lane++)
+        sum += sums[lane];
+    return sum;
+}
+
+VECTOR_INLINE void finish_dots(const struct byte_product *p, vec_bits sums, int64_t row,
+                               int64_t column)
+{
+    if (column >= p->n)
+        return;
+
+    uint32_t *c = p->c + row * p->c_stride + column;
+    sums -= p->row_sums[row] * vec_load_bits(p->b_zeros + column, LANES);
+    if (p->a_zeros)
+        sums -= p->a_zeros[row] * vec_load_bits(p->column_sums + column, LANES);
+    else
+        sums += vec_load_bits(c, p->n - column);
+    vec_store((float *)c, (vec)sums, p->n - column);
+}
+
+VECTOR_INLINE void dot_tile(const struct byte_product *p, int64_t first_row, int rows)
+{
+    vec_bits sums[DOT_ROWS][TILE_VECTORS];
+    FOR_TILE(rows, TILE_VECTORS, sums[i][j] = (vec_bits){0});
+
+    const uint32_t *a = p->a + first_row * p->a_stride;
+    const int8_t *b = p->b;
+    for (const uint32_t *end = a + p->words; a != end; a++, b += PANEL_COLUMNS * DOT_TERMS)
+        FOR_TILE(rows, TILE_VECTORS,
+                 sums[i][j] = vec_dot(sums[i][j], vec_all_bits(a + i * p->a_stride),
+                                      vec_load_terms(b + j * LANES * DOT_TERMS)));
+
+    /* A copy, since the compiler must assume that a store to c changes `p`. */
+    const struct byte_product q = *p;
+    FOR_TILE(rows, TILE_VECTORS, finish_dots(&q, sums[i][j], first_row + i, j * LANES));
+}
+
+VECTOR_FUNCTION void multiply_bytes(const struct byte_product *p)
+{
+    for (int64_t row = 0; row < p->m; row += DOT_ROWS) {
+        UNROLLED
+        for (int rows = DOT_ROWS; rows > 0; rows--)
+            if (rows == MIN(p->m - row, DOT_ROWS))
+                dot_tile(p, row, rows);
+    }
+}
