@@ -153,7 +153,7 @@ static void scatter_infer(struct graph *graph, struct node *node)
 
     struct node gather = {.in = {node->in[0], node->in[1]}, .attrs.kernel.axis = attrs->axis};
     (node->op == &op_scatter_nd ? gather_nd_infer : gather_elements_infer)(graph, &gather);
-    if (!graph_is_ok(graph) ||
+    if (!gather.out[0] ||
         !require_same_dtype(graph, &(struct node){.in = {node->in[0], node->in[2]}}))
         return;
     if (attrs->function != FN_COPY && data->dtype == DT_BOOL)

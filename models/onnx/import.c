@@ -63,8 +63,8 @@ int attribute_choice(struct import *import, const char *name, const char *const 
         error_append(&list, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
     }
 
-    graph_fail(import->graph, ST_UNSUPPORTED, "attribute '%s' is '%.40s', not %s", name, value,
-               list.text);
+    graph_fail(import->graph, ST_UNSUPPORTED, "attribute '%s' is '%.40s', but only %s is supported",
+               name, value, list.text);
     return 0;
 }
 

@@ -109,6 +109,7 @@ static void import_undecided(struct import *import, struct value *condition,
                              struct branch *branches)
 {
     struct graph *graph = import->graph;
+    const struct dim *truth = condition->contents ? condition->contents[0] : NULL;
     try_branch(import, &branches[THEN]);
     try_branch(import, &branches[ELSE]);
     if (!graph_is_ok(graph))
@@ -122,12 +123,13 @@ static void import_undecided(struct import *import, struct value *condition,
         for (size_t i = 0; i < import->node->n_output; i++)
             import->out[i] =
                 select_result(graph, condition, branches[THEN].out[i], branches[ELSE].out[i]);
-    } else if (condition->contents && !condition->contents[0]->has_elements) {
-        serve_one(import, condition->contents[0], branches);
+    } else if (truth && !truth->has_elements) {
+        serve_one(import, truth, branches);
     } else {
+        /* An invalid branch fails again, with its own reason. */
         add_branch(import, &branches[branches[THEN].is_valid ? ELSE : THEN], import->out);
         graph_fail(graph, ST_UNSUPPORTED,
-                   "its branches differ in rank, and its condition does not follow from shapes");
+                   "its branches differ in rank, so its condition must follow from shapes alone");
     }
 }
 

@@ -95,7 +95,7 @@ static void import_dequantize(struct import *import)
 {
     struct quantized x = {import->in[0], read_parameter(import, 1), read_parameter(import, 2)};
     import->out[0] = build_cast(import->graph, dequantize(import->graph, x),
-                                attribute_dtype(import, "output_dtype", x.scale->dtype));
+                                attribute_dtype(import, "output_dtype", import->in[1]->dtype));
 }
 
 struct quantized quantize_dynamically(struct graph *graph, struct value *x)

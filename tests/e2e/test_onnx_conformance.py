@@ -1,72 +1,184 @@
-"""ONNX's own node tests, for the ops that we have: each is right, or is refused at load."""
+"""All of ONNX's own node tests, through one daemon: each is right, or is refused at load."""
 
+import copy
+import random
 import re
+import subprocess
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from daemon import Daemon
+from daemon import TENSORD, Daemon
 from onnx.backend.test.case.node import collect_testcases
-from serving import infer, save_model
-
-# The manual's list, so that it cannot claim an op that the daemon lacks.
-MANUAL = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
-OPS = set(re.search(r"## Ops\n\n(.*?)\n\n", MANUAL, re.DOTALL)[1].replace(",", " ").split())
+from serving import infer, run_session, runtime_session
+from tritonclient.utils import InferenceServerException
 
 with warnings.catch_warnings(action="ignore"):
-    CASES = [
-        case
-        for case in collect_testcases()
-        if case.model and {node.op_type for node in case.model.graph.node} <= OPS
-    ]
+    CASES = {case.name: case for case in collect_testcases() if case.model}
+
+# Inputs that decide a plan's structure, and that real models hold as constants. A case that is
+# refused as it stands is tried again with them fixed.
+STRUCTURAL = {"axes", "axis", "steps", "scales", "depth", "start", "limit", "delta"}
+FIXED = "-fixed"
+
+# A valid model is never refused as invalid: the reason must name what we lack.
+LACK = re.compile("supported|tensord lacks|must be constant|must follow from|not a short list")
+
+# Its expected values round to FP16 at each step within Softmax, and the tolerance is one step of
+# FP16. It is held to ONNX Runtime's result instead, at the same tolerance.
+JUDGED_BY_RUNTIME = {"test_attention_4d_causal_fp16_expanded"}
 
 
 def as_array(value):
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+    is_proto = isinstance(value, onnx.TensorProto)
+    return np.asarray(onnx.numpy_helper.to_array(value) if is_proto else value)
 
 
-def with_fixed_lists(case):
-    """Makes constants of axes and steps, as real models do: they fix a plan's structure."""
-    model = onnx.ModelProto()
-    model.CopyFrom(case.model)
-    given = dict(zip((port.name for port in model.graph.input), case.data_sets[0][0], strict=True))
-
-    for name in given.keys() & {"axes", "axis", "steps"}:
-        model.graph.initializer.append(
-            onnx.numpy_helper.from_array(np.array(given.pop(name)), name)
-        )
-    return model, {name: np.asarray(as_array(value)) for name, value in given.items()}
+def inputs_of(case):
+    return dict(
+        zip((port.name for port in case.model.graph.input), case.data_sets[0][0], strict=True)
+    )
 
 
-def as_parameter(case):
-    # These expect LogSoftmax's exact result from log(sum(exp)), where the sum has rounded to 1.
-    is_unreachable = re.match("test_logsoftmax_small_log_probability.*_expanded", case.name)
-    lost = pytest.mark.xfail(is_unreachable is not None, reason="lost to rounding", strict=True)
-    return pytest.param(case, id=case.name, marks=lost)
+def forms_of(case):
+    """The models to serve for a case, by name."""
+    yield case.name, case.model
+
+    fixed = onnx.ModelProto()
+    fixed.CopyFrom(case.model)
+    for name, value in inputs_of(case).items():
+        if name in STRUCTURAL:
+            fixed.graph.initializer.append(onnx.numpy_helper.from_array(as_array(value), name))
+    if fixed != case.model:
+        yield case.name + FIXED, fixed
 
 
-@pytest.mark.parametrize("case", [as_parameter(case) for case in CASES])
-def test_node(case, tmp_path):
-    model, inputs = with_fixed_lists(case)
-    daemon = Daemon("--model", save_model(tmp_path, "m", model))
-    try:
-        with daemon:
-            got = infer(daemon.client(), "m", inputs)
-    except AssertionError:
-        log = daemon.log()
-        if daemon.process.returncode != 1 or "is not supported: " not in log or "ops that" in log:
-            raise
-        pytest.skip("refused at load as unsupported")
+def save_version(folder, name, model):
+    (folder / name / "1").mkdir(parents=True)
+    onnx.save(model, folder / name / "1" / "model.onnx")
 
-    for port, expected in zip(model.graph.output, case.data_sets[0][1], strict=True):
-        expected = np.asarray(as_array(expected))
-        assert (got[port.name].dtype, got[port.name].shape) == (expected.dtype, expected.shape)
-        if expected.dtype.kind in "biu":
-            np.testing.assert_array_equal(got[port.name], expected)
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("repository")
+    for case in CASES.values():
+        for name, model in forms_of(case):
+            save_version(folder, name, model)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(repository):
+    with Daemon("--model-repository", repository) as daemon:
+        yield daemon
+
+
+@pytest.fixture(scope="module")
+def index(server):
+    listed = server.request("POST", "/v2/repository/index", b"{}").json()
+    return {entry["name"]: entry for entry in listed}
+
+
+def served_form(index, name):
+    """The name under which a case is served, or None."""
+    forms = (form for form in (name, name + FIXED) if form in index)
+    return next((form for form in forms if index[form]["state"] == "READY"), None)
+
+
+def assert_close(case, got, expected):
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(got, expected)
+    else:
+        # ONNX's own runner allows BF16 this much.
+        rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+        np.testing.assert_allclose(got.astype(float), expected.astype(float), rtol, case.atol)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_node(name, server, index, repository):
+    case = CASES[name]
+    form = served_form(index, name)
+    if form is None:
+        assert index[name]["state"] == "UNAVAILABLE"
+        assert LACK.search(index[name]["reason"]), index[name]["reason"]
+        return
+
+    constants = STRUCTURAL if form != name else set()
+    inputs = {
+        port: as_array(value) for port, value in inputs_of(case).items() if port not in constants
+    }
+    with server.client() as client:
+        got = infer(client, form, inputs)
+
+    expected = dict(
+        zip((port.name for port in case.model.graph.output), case.data_sets[0][1], strict=True)
+    )
+    if name in JUDGED_BY_RUNTIME:
+        expected = run_session(runtime_session(repository / form / "1" / "model.onnx"), inputs)
+    for port, value in expected.items():
+        assert_close(case, got[port], as_array(value))
+
+
+def test_at_least_a_thousand_are_served_as_they_stand(index):
+    assert sum(served_form(index, name) == name for name in CASES) >= 1000
+
+
+def damage(model, rng):
+    """Changes one input's shape, or one node's attribute or operand."""
+    odd = [0, 1, -1, 2, 3, -5, 9, 2**31, 2**63 - 1, -(2**63)]
+    node = model.graph.node[0]
+    kind = rng.randrange(4)
+    if kind == 0 and node.attribute:
+        attribute = rng.choice(node.attribute)
+        attribute.i = rng.choice(odd)
+        attribute.ints[rng.randint(0, len(attribute.ints)) :] = rng.choices(odd, k=rng.randrange(3))
+    elif kind == 1:
+        node.input[rng.randrange(len(node.input))] = rng.choice([*node.input, ""])
+    else:
+        dims = rng.choice(model.graph.input).type.tensor_type.shape.dim
+        if dims and kind == 2:
+            rng.choice(dims).dim_value = rng.randrange(4)
+        elif dims and rng.randrange(2):
+            del dims[rng.randrange(len(dims))]
         else:
-            rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
-            np.testing.assert_allclose(
-                got[port.name].astype(float), expected.astype(float), rtol, case.atol
-            )
+            dims.add(dim_value=rng.randrange(4))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_damaged_cases_are_served_or_refused(tmp_path, index, seed):
+    rng = random.Random(seed)
+    models = {}
+    for case in CASES.values():
+        form = served_form(index, case.name)
+        if form and len(case.model.graph.node) == 1 and case.model.graph.input:
+            models[case.name] = model = copy.deepcopy(dict(forms_of(case))[form])
+            damage(model, rng)
+            save_version(tmp_path, case.name, model)
+
+    statuses = Counter()
+    with Daemon("--model-repository", tmp_path) as daemon, daemon.client() as client:
+        for entry in client.get_model_repository_index():
+            if entry["name"] not in models or entry["state"] != "READY":
+                continue
+            given = inputs_of(CASES[entry["name"]])
+            inputs = {
+                port["name"]: np.resize(as_array(given[port["name"]]), port["shape"])
+                for port in client.get_model_metadata(entry["name"])["inputs"]
+            }
+            try:
+                infer(client, entry["name"], inputs)
+                statuses["200"] += 1
+            except InferenceServerException as error:
+                statuses[error.status()] += 1
+    assert statuses["200"] > 100
+    assert statuses.keys() <= {"200", "400", "413"}
+
+
+def test_the_manual_has_the_table_that_the_importers_print():
+    table = subprocess.check_output([Path(TENSORD).parent / "onnx-ops"], text=True)
+    manual = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+    assert f"\n\n{table}\n" in manual, "paste the output of build/onnx-ops into docs/onnx.md"

@@ -175,7 +175,7 @@ ELSE = "else_branch = e () => (float[] b) "
         ("i = Cast<to=7>(x) y = Add(x, i)", "add does not take FP32 and INT64"),
         ("i = Cast<to=7>(x) y = Reshape(w, i)", "its sizes come from 'i'"),
         ("a, y = Dropout(x)", "'y' is an optional output of Dropout"),
-        ('y = Pad<mode="mirror">(x, w)', "'mode' is 'mirror', not constant, edge, reflect or wrap"),
+        ('y = Pad<mode="mirror">(x, w)', "'mirror', but only constant, edge, reflect or wrap is"),
         ("y = MaxPool<kernel_shape=[2]>(x)", "only 1 to 3 spatial axes are supported"),
         ('y = Einsum<equation="ij,jk->iz">(x, w)', "'ij,jk->iz', does not fit its inputs"),
         ('y = Einsum<equation="ij">(x, w)', "'ij', does not fit its inputs"),

@@ -1,4 +1,4 @@
-"""Ops at sizes that only a request gives, which ONNX's own tests never have, against ONNX Runtime."""
+"""Ops at dynamic sizes, which ONNX's own tests never have, against ONNX Runtime."""
 
 import json
 
@@ -56,7 +56,8 @@ for mode in ["constant", "edge", "reflect", "wrap"]:
     add(f"pad-{mode}", f'y = Pad<mode="{mode}">(x, p)', p=[0, 1, 2, -1, 0, 0, -1, 3])
 add(
     "pad-to-a-multiple",
-    "s = Shape<start=2>(x) r = Mod(s, four) e = Sub(four, r) p = Concat<axis=0>(z, e) y = Pad(x, p, v, a)",
+    "s = Shape<start=2>(x) r = Mod(s, four) e = Sub(four, r) "
+    "p = Concat<axis=0>(z, e) y = Pad(x, p, v, a)",
     four=4,
     z=[0, 0],
     v=np.float32(7),
@@ -79,7 +80,8 @@ for mode in ["nearest", "linear", "cubic"]:
         add(f"scaled-{mode}-{mapping}", f"y = {resize}(x, , s)", s=np.float32([1, 1, 0.25, 2.5]))
     add(
         f"sized-{mode}",
-        f'a = Shape<end=2>(x) b = Shape(z) s = Concat<axis=0>(a, b) y = Resize<mode="{mode}">(x, , , s)',
+        "a = Shape<end=2>(x) b = Shape(z) s = Concat<axis=0>(a, b) "
+        f'y = Resize<mode="{mode}">(x, , , s)',
         "float[n,4,h,w] x, float[w,h] z",
     )
 add("antialiased", 'y = Resize<mode="linear", antialias=1, axes=[2,3]>(x, , , s)', s=[3, 4])
@@ -138,7 +140,7 @@ add(
     o=BYTES[0, 0].ravel(),
 )
 
-# ONNX Runtime's own ops, in the forms that its optimizer does not write for the exports that we have.
+# ONNX Runtime's own ops, in forms that its optimizer does not write for our exports.
 WIDE = "float[n,h,8] x"
 MASK = "r = ReduceMax<keepdims=0>(z, last) c = Cast<to=6>(r) m = Min(c, one) "
 MASKED = {"last": [-1], "one": np.int32(1)}
@@ -148,7 +150,8 @@ add("fused-matmul", "y = com.microsoft.FusedMatMul<transA=1, alpha=0.5>(x, x)")
 add("simplified-norm", "y = SimplifiedLayerNormalization(x, s)", WIDE, s=normal(8))
 add(
     "skip-simplified-norm",
-    "a, , , b = com.microsoft.SkipSimplifiedLayerNormalization<epsilon=0.1>(x, x, s, s) y = Add(a, b)",
+    "a, , , b = com.microsoft.SkipSimplifiedLayerNormalization<epsilon=0.1>(x, x, s, s) "
+    "y = Add(a, b)",
     WIDE,
     s=normal(8),
 )
@@ -246,6 +249,15 @@ def test_matches_onnx_runtime_alone_and_in_a_batch(name, paths, server):
 
     calls = [lambda client, inputs=inputs: infer(client, name, inputs) for inputs in requests]
     assert all(map(same_bits, queued_together(server, name, calls), alone))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", MODELS)
+def test_a_request_that_may_be_cut_into_batches_gives_the_same(name, paths, server):
+    inputs = sample(runtime_session(paths[name]), {"n": 10_000, "h": 5, "w": 8})
+    flags = "--model", paths[name], "--device", "cpu", "--max-batch-tokens", 1
+    with Daemon(*flags) as cutting, server.client() as client:
+        assert same_bits(infer(cutting.client(), name, inputs), infer(client, name, inputs))
 
 
 @pytest.mark.parametrize("name", MODELS)
