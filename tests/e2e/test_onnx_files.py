@@ -86,6 +86,13 @@ def test_a_link_cannot_lead_out_of_the_folder(tmp_path, location, target):
     assert "outside the model's folder" in load_error(tmp_path / "served", model)
 
 
+def test_an_upload_cannot_have_external_data(tmp_path):
+    with Daemon("--admin-listen", "127.0.0.1:0") as daemon:
+        reply = daemon.admin("PUT", "models/m", with_external_data(tmp_path).SerializeToString())
+    assert reply.status == 400
+    assert re.search("needs external data.*in a --model-repository folder", reply.error)
+
+
 @pytest.mark.full
 @pytest.mark.unsanitized
 def test_a_model_of_over_2_gb_takes_little_more_to_load(tmp_path):
