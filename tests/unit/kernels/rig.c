@@ -9,13 +9,17 @@
 /* Keeps every type aligned to its size, and no vector to its own. */
 #define MISALIGNMENT_BYTES ((size_t)8)
 
-/* Every device that the suite checks. The CPU comes first. */
+/* Every device that the suite checks. The CPU comes first, and is alone in a cross build. */
 static size_t open_devices(struct device *devices[MAX_DEVICES])
 {
     struct error err;
     ASSERT_OK(cpu_open(CPU_THREADS, &devices[0], &err));
+#ifdef RIG_WITHOUT_GPUS
+    return 1;
+#else
     size_t count = 1 + open_emulated_gpus(devices + 1);
     return count + open_real_gpus(devices + count, MAX_DEVICES - count);
+#endif
 }
 
 static struct rig_device with_stream(struct device *device)
