@@ -56,6 +56,8 @@ static const struct problem {
      {FLOATS(4, 2, 5, 7, 10)}},
     {"conv", {.conv = {{.axes = {{3, 1, 1, 1, 1}}}, 5, ACTIVATION_CLAMP, -0.5, 0.5}},
      {FLOATS(3, 2, 9, 5), FLOATS(3, 3, 1, 5)}, {FLOATS(3, 2, 9, 5)}},
+    {"conv_transpose", {.conv = {{.axes = {{3, 2, 1, 1, 0}}}, 1}},
+     {FLOATS(3, 2, 9, 6), FLOATS(3, 3, 6, 5)}, {FLOATS(3, 2, 18, 5)}},
     {"pool", {.pool = {{.axes = {{3, 2, 1, 1, 1}, {2, 2, 1, 0, 0}}}, POOL_MAX}},
      {FLOATS(4, 2, 9, 8, 6)}, {FLOATS(4, 2, 5, 4, 6)}},
     {"pool", {.pool = {{.axes = {{3, 1, 1, 1, 1}}}, POOL_AVERAGE}},

@@ -18,6 +18,7 @@ struct conv {
     int64_t channels; /* of a group */
     struct row bias;
     struct bounds bounds;
+    bool is_transposed;
 };
 
 bool conv_accepts(const struct call *signature)
@@ -67,11 +68,19 @@ enum status conv_prepare(const struct isa *isa, const struct call *signature, vo
     struct conv *conv = (struct conv *)(memory + weight_bytes + bias_bytes);
     *conv = (struct conv){weight, group_bytes, w->shape.dims[w->shape.rank - 2],
                           row_widened(isa, &signature->in[2], (float *)(memory + weight_bytes)),
-                          activation_bounds(attrs)};
+                          .bounds = activation_bounds(attrs)};
     for (int64_t group = 0; group < groups; group++)
         pack_group(isa, conv, w, group);
 
     *state = conv;
+    return ST_OK;
+}
+
+enum status conv_transpose_prepare(const struct isa *isa, const struct call *signature,
+                                   void **state, struct error *err)
+{
+    TRY(conv_prepare(isa, signature, state, err));
+    ((struct conv *)*state)->is_transposed = true;
     return ST_OK;
 }
 
@@ -109,14 +118,41 @@ static void gather_tap(const struct isa *isa, const struct sliding *sliding, str
                    sliding_block(sliding, &first, pixels, channel, to.columns));
 }
 
+/* The same where x is spread out. Every so many pixels meet consecutive positions of it. */
+static void gather_spread_tap(const struct isa *isa, const struct sliding *sliding, struct block to,
+                              struct origin first, int64_t channel)
+{
+    clear_rows(to, 0, to.rows);
+
+    int64_t spread = sliding->axes[LINE_AXIS].spread;
+    int64_t skipped = (spread - first.at[LINE_AXIS] % spread) % spread;
+    first.at[LINE_AXIS] += skipped;
+    bool meets_x = skipped < to.rows;
+    for (int axis = 0; axis < WINDOW_MAX_AXES; axis++) {
+        meets_x &= first.at[axis] % sliding->axes[axis].spread == 0;
+        first.at[axis] /= sliding->axes[axis].spread;
+    }
+
+    if (meets_x)
+        gather_tap(isa, sliding,
+                   block_of_floats(block_address(&to, skipped, 0),
+                                   DIV_CEIL(to.rows - skipped, spread), to.columns,
+                                   to.stride * spread),
+                   first, channel);
+}
+
 static void gather_patches(const struct share *share, const struct gemm *gemm, struct block to,
                            int64_t row, int64_t column)
 {
     const struct conv_attrs *attrs = &share->call->attrs->conv;
-    int64_t channels = ((const struct conv *)share->state)->channels;
+    const struct conv *conv = share->state;
+    int64_t channels = conv->channels;
     int64_t group = gemm->position % attrs->groups;
     int64_t first_pixel = gemm->position / attrs->groups * gemm->a.rows + row;
+
     struct sliding sliding = sliding_of(share->call, &attrs->window);
+    if (conv->is_transposed)
+        sliding_transpose(&sliding);
     int64_t line_length = sliding.axes[LINE_AXIS].positions;
 
     for (int64_t i = 0, pixels; i < to.rows; i += pixels) {
@@ -126,9 +162,9 @@ static void gather_patches(const struct share *share, const struct gemm *gemm, s
         for (int64_t j = 0, columns; j < to.columns; j += columns) {
             int64_t k = column + j;
             columns = channels - k % channels;
-            gather_tap(share->isa, &sliding, block_part(to, i, j, pixels, columns),
-                       sliding_tap(&sliding, origin, k / channels),
-                       group * channels + k % channels);
+            (conv->is_transposed ? gather_spread_tap : gather_tap)(
+                share->isa, &sliding, block_part(to, i, j, pixels, columns),
+                sliding_tap(&sliding, origin, k / channels), group * channels + k % channels);
         }
     }
 }

@@ -35,10 +35,12 @@ void integer_matmul_release(struct device *device, void *state);
 enum status integer_matmul_run(const struct isa *isa, const struct launch *launch,
                                struct error *err);
 
-/* conv packs w and the bias, which must be constants. */
+/* conv packs w and the bias, which must be constants. conv_transpose differs only in its state. */
 bool conv_accepts(const struct call *signature);
 MUST_CHECK enum status conv_prepare(const struct isa *isa, const struct call *signature,
                                     void **state, struct error *err);
+MUST_CHECK enum status conv_transpose_prepare(const struct isa *isa, const struct call *signature,
+                                              void **state, struct error *err);
 void conv_release(struct device *device, void *state);
 enum status conv_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
@@ -58,9 +60,7 @@ enum status reduce_run(const struct isa *isa, const struct launch *launch, struc
 bool layer_norm_accepts(const struct call *signature);
 enum status layer_norm_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
-/* elementwise also copies any type to itself or to FP32, and floats to bytes. concat takes any
- * type. */
-bool elementwise_accepts(const struct call *signature);
+/* These two take any type. */
 enum status elementwise_run(const struct isa *isa, const struct launch *launch, struct error *err);
 enum status concat_run(const struct isa *isa, const struct launch *launch, struct error *err);
 

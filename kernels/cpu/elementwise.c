@@ -7,6 +7,9 @@
 #include "kernels/cpu/tiles.h"
 #include "kernels/reference/reference.h"
 
+/* How many times longer an element takes in the reference. */
+#define REFERENCE_SLOWNESS 20
+
 struct scratch {
     float registers[CHAIN_REGISTERS][TILE_ELEMENTS];
 };
@@ -20,20 +23,21 @@ struct machine {
     struct block loaded[CHAIN_MAX_INPUTS]; /* what the inputs' registers hold */
 };
 
-bool elementwise_accepts(const struct call *signature)
+/* Whether the micro-kernels give the call's result. */
+static bool fits_floats(const struct call *call)
 {
-    enum function function = signature->attrs->function;
-    enum dtype y = signature->out[0].dtype;
-    if (function == FN_COPY && (y == signature->in[0].dtype || y == DT_F32))
+    enum function function = call->attrs->function;
+    enum dtype y = call->out[0].dtype;
+    if (function == FN_COPY && (y == call->in[0].dtype || y == DT_F32))
         return true;
     if (function == FN_COPY && (y == DT_U8 || y == DT_I8))
-        return is_narrow_float(signature->in[0].dtype);
+        return is_narrow_float(call->in[0].dtype);
     if (function == FN_WHERE)
         return y == DT_F32;
 
     bool is_narrow = is_narrow_float(y);
     for (int i = 0; i < function_table[function].inputs; i++)
-        is_narrow &= is_narrow_float(signature->in[i].dtype);
+        is_narrow &= is_narrow_float(call->in[i].dtype);
     return is_narrow;
 }
 
@@ -158,18 +162,49 @@ static void copy(const struct share *share)
     }
 }
 
-static struct workload measure_function(const struct share *whole)
+static struct tensor tensor_of(struct block block)
+{
+    return (struct tensor){block.data, .dtype = block.dtype,
+                           .shape = {2, {block.rows, block.columns}},
+                           .strides = {block.stride, block.step}};
+}
+
+/* Integers, truths and FP64 go to the reference a tile at a time, and so at least get threads. */
+static void delegate(const struct share *share)
+{
+    struct machine machine;
+    machine_init(&machine, share);
+
+    struct call part = {.attrs = share->call->attrs};
+    for (int64_t unit = share->begin; unit < share->end; unit++, tiles_next(&machine.tiles)) {
+        part.out[0] = tensor_of(tiles_block(&machine.tiles, 0));
+        for (int i = 0; i < machine.tiles.walk.view_count - 1; i++)
+            part.in[i] = tensor_of(tiles_block(&machine.tiles, 1 + i));
+        reference_elementwise(&part);
+    }
+}
+
+static struct workload measure_tiles(const struct share *whole)
 {
     struct tiles tiles;
     cut_call(&tiles, whole->call);
     return workload_of_elements(tiles.count, shape_elements(&whole->call->out[0].shape));
 }
 
+static struct workload measure_function(const struct share *whole)
+{
+    struct workload load = measure_tiles(whole);
+    load.unit_cost *= fits_floats(whole->call) ? 1 : REFERENCE_SLOWNESS;
+    return load;
+}
+
 static void compute_function(const struct share *share)
 {
     enum function function = share->call->attrs->function;
     struct instruction only = {(uint8_t)function, CHAIN_INPUT, CHAIN_INPUT + 1};
-    if (function == FN_COPY)
+    if (!fits_floats(share->call))
+        delegate(share);
+    else if (function == FN_COPY)
         copy(share);
     else
         interpret(share, &(struct chain_attrs){.code = {only}, .length = 1});
@@ -177,7 +212,7 @@ static void compute_function(const struct share *share)
 
 static struct workload measure_chain(const struct share *whole)
 {
-    struct workload load = measure_function(whole);
+    struct workload load = measure_tiles(whole);
     load.unit_cost *= (1 + whole->call->attrs->chain.length) / 2.0;
     return load;
 }

@@ -15,6 +15,7 @@ struct sliding {
     struct sliding_axis {
         int64_t size, positions; /* of x, and of y */
         int64_t taps, stride, dilation;
+        int64_t spread; /* x's positions count as this far apart, with padding between them */
         struct window_padding padding;
         int64_t x_stride;
     } axes[WINDOW_MAX_AXES];
@@ -31,6 +32,10 @@ struct span {
 };
 
 struct sliding sliding_of(const struct call *call, const struct window *window);
+
+/* A conv_transpose is a conv of stride 1 whose taps go backwards, over an x that is spread out. */
+void sliding_transpose(struct sliding *sliding);
+
 struct origin sliding_origin(const struct sliding *sliding, int64_t pixel);
 
 /* The origin moved on to one of its taps, which are numbered in row-major order. */

@@ -298,7 +298,7 @@ static void begin_window(struct gpu_task *task, const struct call *call,
 
     task->taps = 1;
     for (int i = 0; i < WINDOW_MAX_AXES; i++)
-        task->window[i] = (struct gpu_window_axis){1, 1, 1, 1, .dilation = 1};
+        task->window[i] = (struct gpu_window_axis){1, 1, 1, 1, 1, .spread = 1};
     for (int i = 0; i < axes; i++) {
         const struct window_axis *along = &window->axes[i];
         task->window[i] = (struct gpu_window_axis){
@@ -307,6 +307,7 @@ static void begin_window(struct gpu_task *task, const struct call *call,
             .taps = along->taps,
             .stride = along->stride,
             .dilation = along->dilation,
+            .spread = 1,
             .padding = window_padding(window, i, x->shape.dims[1 + i]),
             .x_stride = task->operands[SLOT_IN0].strides[1 + i],
             .w_stride = stride_from_end(&call->in[1], axes + 2 - i),
@@ -333,6 +334,19 @@ void describe_conv(struct gpu_task *task, const struct call *call)
     begin_conv(task, call);
     task->block_count = call->attrs->conv.groups * DIV_CEIL(task->positions, PRODUCT_TILE) *
                         DIV_CEIL(task->columns, PRODUCT_TILE);
+}
+
+/* It is a conv of stride 1 whose taps go backwards, over an x that is spread out. */
+void describe_conv_transpose(struct gpu_task *task, const struct call *call)
+{
+    describe_conv(task, call);
+    for (int i = 0; i < WINDOW_MAX_AXES; i++) {
+        struct gpu_window_axis *along = &task->window[i];
+        along->spread = along->stride;
+        along->stride = 1;
+        along->dilation *= -1;
+        along->padding = (struct window_padding){-along->padding.before, 0};
+    }
 }
 
 void describe_depthwise_conv(struct gpu_task *task, const struct call *call)

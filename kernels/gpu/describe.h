@@ -8,6 +8,7 @@ typedef void describe_function(struct gpu_task *task, const struct call *call);
 
 describe_function describe_attention;
 describe_function describe_conv;
+describe_function describe_conv_transpose;
 describe_function describe_cumsum;
 describe_function describe_depthwise_conv;
 describe_function describe_elementwise; /* and chain and range */

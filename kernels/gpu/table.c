@@ -37,6 +37,11 @@ static enum status run_chain(const struct launch *launch, struct error *err)
     return run_tasks(launch, PROGRAM_CHAIN, describe_elementwise, err);
 }
 
+static enum status run_conv_transpose(const struct launch *launch, struct error *err)
+{
+    return run_tasks(launch, PROGRAM_TILED_CONV, describe_conv_transpose, err);
+}
+
 static enum status run_cumsum(const struct launch *launch, struct error *err)
 {
     return run_tasks(launch, PROGRAM_CUMSUM, describe_cumsum, err);
@@ -144,6 +149,7 @@ const struct kernel gpu_kernels[] = {
     {"linear", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_product},
     {"conv", "depthwise", .accepts = accepts_depthwise, .run = run_depthwise_conv},
     {"conv", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_conv},
+    {"conv_transpose", "tiled", .accepts = accepts_narrow_float, .run = run_conv_transpose},
     {"pool", "strided", .accepts = accepts_pool, .run = run_pool},
     {"attention", "tiled", .accepts = accepts_narrow_float, .run = run_attention},
     {"softmax", "rows", .accepts = accepts_narrow_float, .run = run_softmax},

@@ -81,6 +81,7 @@ struct gpu_operand {
 struct gpu_window_axis {
     int64_t size, positions; /* of x, and of y */
     int32_t taps, stride, dilation;
+    int32_t spread; /* x's positions count as this far apart, with padding between them */
     struct window_padding padding;
     int64_t x_stride, w_stride;
 };

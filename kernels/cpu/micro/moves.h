@@ -50,25 +50,22 @@ VECTOR_FUNCTION void fill(float *to, const float *from, int64_t length)
         vec_store(to + i, value, length - i);
 }
 
-/* `dtype` is a constant, so that one case remains. */
-VECTOR_INLINE vec vec_widen(const char *from, enum dtype dtype, size_t size_bytes)
+/* `size_bytes` is a constant, so that one case remains. */
+VECTOR_INLINE vec vec_widen(const void *from, enum dtype dtype, size_t size_bytes, int64_t count)
 {
-    vec_halves halves = {0};
-    vec_mask integers = {0};
-    uint8_t bytes[LANES] = {0};
+    if (size_bytes == sizeof(int32_t))
+        return __builtin_convertvector((vec_mask)vec_load(from, count), vec);
 
-    if (dtype == DT_F16 || dtype == DT_BF16) {
-        memcpy(&halves, from, size_bytes);
+    if (size_bytes == sizeof(uint16_t)) {
+        vec_halves halves = {0};
+        memcpy(&halves, from, (size_t)count * size_bytes);
         return dtype == DT_F16 ? vec_from_f16(halves)
                                : (vec)(__builtin_convertvector(halves, vec_bits) << 16);
     }
 
-    if (dtype == DT_I32) {
-        memcpy(&integers, from, size_bytes);
-    } else {
-        memcpy(bytes, from, size_bytes);
-        integers = vec_from_bytes(bytes);
-    }
+    uint8_t bytes[LANES] = {0};
+    memcpy(bytes, from, (size_t)count);
+    vec_mask integers = vec_from_bytes(bytes);
     if (dtype == DT_I8)
         integers = (integers ^ 128) - 128;
     return __builtin_convertvector(dtype == DT_BOOL ? -(integers != 0) : integers, vec);
@@ -78,27 +75,32 @@ VECTOR_INLINE void widen_from(enum dtype dtype, size_t size_bytes, float *to, co
                               int64_t length)
 {
     for (; length >= LANES; length -= LANES, to += LANES, from += LANES * size_bytes)
-        vec_store(to, vec_widen(from, dtype, LANES * size_bytes), LANES);
+        vec_store(to, vec_widen(from, dtype, size_bytes, LANES), LANES);
     if (length > 0)
-        vec_store(to, vec_widen(from, dtype, (size_t)length * size_bytes), length);
+        vec_store(to, vec_widen(from, dtype, size_bytes, length), length);
 }
 
 VECTOR_FUNCTION void widen(float *to, const void *from, enum dtype dtype, int64_t length)
 {
-    static const struct {
-        enum dtype dtype;
-        size_t size_bytes;
-    } common[] = {{DT_F16, 2}, {DT_BF16, 2}, {DT_BOOL, 1}, {DT_U8, 1}, {DT_I8, 1}, {DT_I32, 4}};
-
-    UNROLLED
-    for (size_t i = 0; i < COUNT_OF(common); i++) {
-        if (dtype == common[i].dtype) {
-            widen_from(common[i].dtype, common[i].size_bytes, to, from, length);
-            return;
-        }
+    switch (dtype) {
+    case DT_F16:
+        widen_from(DT_F16, 2, to, from, length);
+        break;
+    case DT_BF16:
+        widen_from(DT_BF16, 2, to, from, length);
+        break;
+    case DT_I32:
+        widen_from(DT_I32, 4, to, from, length);
+        break;
+    case DT_BOOL:
+    case DT_U8:
+    case DT_I8:
+        widen_from(dtype, 1, to, from, length);
+        break;
+    default:
+        for (int64_t i = 0; i < length; i++)
+            to[i] = (float)element_load_double(from, dtype, i);
     }
-    for (int64_t i = 0; i < length; i++)
-        to[i] = (float)element_load_double(from, dtype, i);
 }
 
 /* Rounds to nearest even. A NaN is replaced first, since rounding could carry out of it. */

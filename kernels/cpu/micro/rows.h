@@ -49,17 +49,25 @@ VECTOR_INLINE vec vec_apply(enum function function, vec a, vec b)
     }
 }
 
+VECTOR_INLINE void map_vector(enum function function, struct row_map map, int64_t i, int64_t count)
+{
+    vec a = map.factor * vec_load(map.a + i, count);
+    vec b = map.b ? vec_load(map.b + i, count) : vec_all(-0.0F);
+    vec_store(map.y + i, vec_apply(function, a, b), count);
+}
+
 VECTOR_INLINE void map_with(enum function function, struct row_map map, int64_t length)
 {
-    for (int64_t i = 0; i < length; i += LANES) {
-        vec a = map.factor * vec_load(map.a + i, length - i);
-        vec b = map.b ? vec_load(map.b + i, length - i) : vec_all(-0.0F);
-        vec_store(map.y + i, vec_apply(function, a, b), length - i);
-    }
+    int64_t i = 0;
+    for (; i + LANES <= length; i += LANES)
+        map_vector(function, map, i, LANES);
+    if (i < length)
+        map_vector(function, map, i, length - i);
 }
 
 VECTOR_FUNCTION void map(const struct row_map *map, int64_t length)
 {
+    _Static_assert(COUNT_OF(mapped_functions) <= 32, "or the choice is made for each vector");
     UNROLLED
     for (size_t i = 0; i < COUNT_OF(mapped_functions); i++)
         if (map->function == mapped_functions[i])

@@ -11,6 +11,7 @@
 _Static_assert(MAX_PANEL_COLUMNS % PANEL_COLUMNS == 0, "blocks must hold whole panels");
 
 BIND_PREPARE(ISA_SYMBOL, conv)
+BIND_PREPARE(ISA_SYMBOL, conv_transpose)
 BIND_PREPARE(ISA_SYMBOL, depthwise)
 BIND_PREPARE(ISA_SYMBOL, integer_matmul)
 BIND_PREPARE(ISA_SYMBOL, linear)
@@ -61,6 +62,8 @@ const struct isa ISA_SYMBOL = {
              depthwise_release, WEIGHT_AND_BIAS, run_depthwise},
             {"conv", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv, conv_release,
              WEIGHT_AND_BIAS, run_conv},
+            {"conv_transpose", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv_transpose,
+             conv_release, WEIGHT_AND_BIAS, run_conv},
             {"integer_matmul", "packed_" ISA_NAME, ISA_NEEDS, integer_matmul_accepts,
              prepare_integer_matmul, integer_matmul_release, INTEGER_WEIGHT_AND_ZEROS,
              run_integer_matmul},
@@ -72,7 +75,7 @@ const struct isa ISA_SYMBOL = {
              .run = run_attention},
             {"softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_softmax},
             {"layer_norm", ISA_NAME, ISA_NEEDS, layer_norm_accepts, .run = run_layer_norm},
-            {"elementwise", ISA_NAME, ISA_NEEDS, elementwise_accepts, .run = run_elementwise},
+            {"elementwise", ISA_NAME, ISA_NEEDS, .run = run_elementwise},
             {"chain", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_chain},
             {"reduce", ISA_NAME, ISA_NEEDS, reduce_accepts, .run = run_reduce},
             {"concat", ISA_NAME, ISA_NEEDS, .run = run_concat},

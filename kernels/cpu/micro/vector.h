@@ -12,11 +12,11 @@
 #define VECTOR_FUNCTION static ISA_TARGET
 #define VECTOR_INLINE static inline __attribute__((always_inline)) ISA_TARGET
 
-/* Before a loop of at most 16 rounds, whose count is a constant once it is inlined. */
+/* Before a loop of at most 32 rounds, whose count is a constant once it is inlined. */
 #ifdef __clang__
 #define UNROLLED _Pragma("unroll")
 #else
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
 /* Runs a statement for each vector j of each row i of a tile, whose size is a constant. */

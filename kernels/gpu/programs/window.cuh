@@ -55,6 +55,9 @@ DEVICE place find_tap(gpu_view &x, const gpu_task &task, const pixel &pixel, con
     {
         const gpu_window_axis &along = task.window[axis];
         int64_t position = pixel.origin[axis] + tap.at[axis] * along.dilation;
+        if (along.spread > 1)
+            position = position % along.spread == 0 ? position / along.spread : -1;
+
         if (position >= along.size + along.padding.after)
             return PAST_PADDING;
         if (position < 0 || position >= along.size)

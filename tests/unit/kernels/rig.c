@@ -87,7 +87,7 @@ static void generalize(struct tensor *signature, const struct tensor *view)
 /* Bit i is set if input i is a constant, as the weights of a model are. */
 static unsigned constant_inputs(const char *op)
 {
-    if (strcmp(op, "linear") == 0 || strcmp(op, "conv") == 0)
+    if (strcmp(op, "linear") == 0 || strcmp(op, "conv") == 0 || strcmp(op, "conv_transpose") == 0)
         return 1 << 1 | 1 << 2;
     return strcmp(op, "integer_matmul") == 0 ? 1 << 1 | 1 << 3 : 0;
 }

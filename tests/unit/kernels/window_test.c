@@ -60,6 +60,17 @@ static struct shape result_shape(struct shape shape, const struct window *window
     return shape;
 }
 
+static struct shape spread_shape(struct shape shape, const struct window *window, int64_t channels)
+{
+    for (int i = 0; i < shape.rank - 2; i++) {
+        const struct window_axis *along = &window->axes[i];
+        shape.dims[1 + i] = (shape.dims[1 + i] - 1) * along->stride + 1 +
+                            (along->taps - 1) * along->dilation - along->before - along->after;
+    }
+    shape.dims[shape.rank - 1] = channels;
+    return shape;
+}
+
 static struct tensor image_input(struct rig *rig, enum dtype dtype, struct shape shape,
                                  enum spacing spacing)
 {
@@ -125,7 +136,9 @@ static void check_conv(struct rig *rig, const struct layer *layer, const struct 
     calls[1] = calls[0];
 
     for (size_t i = 0; i < count; i++) {
-        struct shape y = result_shape(images[i], &attrs->window, false, layer->filters);
+        struct shape y = strcmp(rig->op, "conv") != 0
+                             ? spread_shape(images[i], &attrs->window, layer->filters)
+                             : result_shape(images[i], &attrs->window, false, layer->filters);
         calls[i].in[0] = image_input(rig, layer->dtype, images[i], layer->x);
         if (layer->has_residual)
             calls[i].in[3] = rig_input(rig, layer->dtype, y, layer->residual, 1);
@@ -194,6 +207,33 @@ TEST(conv_is_right_across_cache_blocks_and_pieces)
         layer.x = cases[c].spacing;
         check_conv(&rig, &layer, &cases[c].x, 1);
     }
+    rig_fini(&rig);
+}
+
+TEST(conv_transpose_is_right_for_any_window_and_groups)
+{
+    struct rig rig;
+    rig_init(&rig, "conv_transpose");
+
+    for (int i = 0; i < 36; i++) {
+        int axes = 1 + i % 3;
+        struct window window = random_window(&rig, axes);
+        struct shape image = {axes + 2, {2}};
+        window.padding = PADDING_EXPLICIT;
+        for (int axis = 0; axis < axes; axis++) {
+            window.axes[axis].before -= 1;
+            window.axes[axis].after -= 1;
+            image.dims[1 + axis] = 3 + rig_below(&rig, axes == 1 ? 150 : 2);
+        }
+
+        int64_t groups = 1 + i % 2;
+        image.dims[1 + axes] = groups * (axes == 1 ? 1 + rig_below(&rig, 90) : 3);
+        struct layer layer = random_layer(&rig, float_types[i % 4 ? 0 : i / 4 % FLOAT_TYPE_COUNT],
+                                          window, groups, groups * (1 + rig_below(&rig, 18)));
+        check_conv(&rig, &layer, &image, 1);
+    }
+
+    rig_assert_all_exercised(&rig);
     rig_fini(&rig);
 }
 
