@@ -49,6 +49,17 @@ need_python() {
     PATH=$root/.venv/bin:$PATH
 }
 
+# Debian lacks grpcurl, and conda-forge has it. Without it, its test says skipped.
+need_grpcurl() {
+    local prefix=$root/.venv-grpcurl
+    PATH=$PATH:$prefix/bin
+    if ! command -v grpcurl >/dev/null && command -v micromamba >/dev/null; then
+        say "installing grpcurl into .venv-grpcurl"
+        micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge grpcurl >&2 ||
+            say "going on without grpcurl"
+    fi
+}
+
 # Prints the build folder for a sanitizer: "address", "thread", or "" for none.
 build_folder() {
     echo "$root/build${1:+/$1}"

@@ -119,6 +119,7 @@ static void on_signal(uv_signal_t *handle, int number)
 static enum status watch_signals(struct daemon *daemon, struct error *err)
 {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* so that a limit on file sizes fails only the upload */
     for (size_t i = 0; i < COUNT_OF(watched_signals); i++) {
         uv_signal_t *handle = &daemon->signals[i];
         TRY(check_uv(uv_signal_init(&daemon->loop, handle), "watch for signals", err));

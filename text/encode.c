@@ -97,7 +97,9 @@ static enum status recall(struct pipeline *pipeline, struct reader *reader)
     const struct encode_memo *memo = pipeline->request->memo;
     TRY(scratch_reserve(&pipeline->scratch, &reader->kept.tokens, memo->kept_count + 1,
                         sizeof *memo->kept));
-    memcpy(reader->kept.tokens.items, memo->kept, memo->kept_count * sizeof *memo->kept);
+    struct token *tokens = reader->kept.tokens.items;
+    for (size_t i = 0; i < memo->kept_count; i++)
+        tokens[i] = memo->kept[i];
 
     reader->read_bytes = memo->read_bytes;
     reader->token_count = memo->token_count;

@@ -122,10 +122,10 @@ class Daemon:
         wait_until(lambda: self.process.poll() is not None or text in self.log(), repr(text))
         assert text in self.log(), f"exit status {self.process.returncode}:\n{self.log()}"
 
-    def client(self, **options):
+    def client(self, address=None, **options):
         """A stock client, for the calling thread alone."""
         options = {"network_timeout": PATIENCE_S, "connection_timeout": PATIENCE_S} | options
-        return tritonclient.http.InferenceServerClient(self.address, **options)
+        return tritonclient.http.InferenceServerClient(address or self.address, **options)
 
     def connect(self, address=None):
         """A plain socket to the first listener, or to another of `addresses`."""

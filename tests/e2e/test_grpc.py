@@ -6,9 +6,7 @@ import queue
 import shutil
 import subprocess
 import time
-from contextlib import contextmanager
 
-import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
@@ -20,6 +18,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
+from rpcs import Code, assert_fails, channel_to, client_of, make_input, stub_of
 from serving import infer
 from texts import EMBEDDER, TEXTS, assert_same_bits, output_of
 from tritonclient.grpc import service_pb2_grpc
@@ -38,8 +37,6 @@ from wire import (
 
 pytestmark = pytest.mark.threads
 
-Code = grpc.StatusCode
-OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 TYPED_FIELDS = {
     "BOOL": "bool_contents",
@@ -47,31 +44,6 @@ TYPED_FIELDS = {
     **dict.fromkeys(["UINT8", "UINT16", "UINT32"], "uint_contents"),
     **{name: f"{name.lower()}_contents" for name in ["INT64", "UINT64", "FP32", "FP64"]},
 }
-
-
-def client_of(daemon, module=triton):
-    return module.InferenceServerClient(daemon.address, channel_args=OPTIONS)
-
-
-def channel_to(daemon):
-    return grpc.insecure_channel(daemon.address, OPTIONS)
-
-
-@contextmanager
-def stub_of(daemon):
-    with channel_to(daemon) as channel:
-        yield service_pb2_grpc.GRPCInferenceServiceStub(channel)
-
-
-def make_input(name, array, datatype="FP32"):
-    return triton.InferInput(name, list(array.shape), datatype).set_data_from_numpy(array)
-
-
-def assert_fails(call, request, code, part):
-    with pytest.raises(grpc.RpcError) as caught:
-        call(request)
-    assert caught.value.code() == code, caught.value.details()
-    assert part in caught.value.details()
 
 
 def test_health_and_metadata(daemon):
@@ -117,11 +89,8 @@ def test_while_loading_it_is_live_and_not_ready(tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
-        "ModelConfig",
-        "ModelStatistics",
-        "RepositoryIndex",
-        "RepositoryModelLoad",
-        "RepositoryModelUnload",
+        "TraceSetting",
+        "SystemSharedMemoryStatus",
     ],
 )
 def test_other_rpcs_are_unimplemented(daemon, name):
@@ -215,13 +184,6 @@ def test_a_bad_input_is_an_invalid_argument(daemon, changes, raw, message):
     with stub_of(daemon) as stub:
         assert_fails(stub.ModelInfer, request, Code.INVALID_ARGUMENT, message)
     assert daemon.metric("nv_inference_request_failure") == failures + 1
-
-
-def test_classification_is_refused_rather_than_ignored(daemon):
-    y = {"name": "y", "parameters": {"classification": {"int64_param": 1}}}
-    with stub_of(daemon) as stub:
-        request = infer_request(outputs=[y])
-        assert_fails(stub.ModelInfer, request, Code.UNIMPLEMENTED, "'classification'")
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "deflate"])
@@ -340,8 +302,8 @@ def test_reflection_describes_what_the_stock_schemas_do(daemon):
         ]
 
     for service, stock in zip(services[:2], [pb, health_pb2], strict=True):
-        for name, message in service.file.message_types_by_name.items():
-            theirs = stock.DESCRIPTOR.message_types_by_name[name]
+        for message in service.file.message_types_by_name.values():
+            theirs = stock.DESCRIPTOR.pool.FindMessageTypeByName(message.full_name)
             assert fields_of(message) <= fields_of(theirs)
             for nested in message.nested_types:
                 assert fields_of(nested) <= fields_of(theirs.nested_types_by_name[nested.name])

@@ -14,7 +14,6 @@ from frames import (
     framed,
     infer_request,
     pb,
-    wait_for_cancellations,
 )
 from h2.errors import ErrorCodes
 from wire import occupy, one_stream_flags, pending, wait_for_no_memory_held
@@ -162,7 +161,11 @@ def test_the_server_enforces_a_deadline_and_cancels_the_work(tmp_path):
         stream = peer.send(peer.open_call(STREAM_INFER, headers), SLOW * 3, end=False)
         for id in unary, stream:
             assert_failed(peer.reply(id), EXPIRED, "grpc-timeout 1000m")
-        wait_for_cancellations(daemon, 4)
+
+        # A call's first request expires in the queue, and ending the call cancels the others.
+        ends = "nv_inference_request_failure", "tensord_requests_cancelled_total"
+        wait_until(lambda: sum(map(daemon.metric, ends)) == 4, "all to end")
+        assert daemon.metric("nv_inference_exec_count") == 1
         assert pending(daemon) == 0
 
 

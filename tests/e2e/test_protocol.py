@@ -21,6 +21,9 @@ from wire import (
 
 pytestmark = pytest.mark.threads
 
+EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration", "model_repository"]
+EXTENSIONS += ["parameters", "schedule_policy", "statistics"]
+
 
 def make_input(name, array, datatype="FP32", binary=True):
     result = triton.InferInput(name, list(array.shape), datatype)
@@ -35,7 +38,7 @@ def test_health_and_metadata(daemon):
     assert not client.is_model_ready("softmax", "2")
     assert not client.is_model_ready("absent")
     assert daemon.request("GET", "/v2/models/softmax/ready").json() == {"ready": True}
-    assert client.get_server_metadata()["extensions"] == ["binary_tensor_data", "parameters"]
+    assert client.get_server_metadata()["extensions"] == EXTENSIONS
 
     metadata = client.get_model_metadata("bmm_rrr_k1_tanh")
     assert (metadata["name"], metadata["versions"]) == ("bmm_rrr_k1_tanh", ["1"])
@@ -136,7 +139,7 @@ BAD_REQUESTS = [
     (one(data=None), "expected either data or binary_data_size, found neither"),
     (one(parameters={"binary_data_size": 8}), "found both"),
     (one() | {"outputs": [{"name": "z"}]}, "'z'"),
-    (one() | {"outputs": [{"name": "y", "parameters": {"classification": 1}}]}, "not supported"),
+    (one() | {"outputs": [{"name": "y", "parameters": {"classification": -1}}]}, "UINT64"),
     (one() | {"parameters": {"axis": [0]}}, "parameter 'axis': expected a number, a string"),
 ]
 
@@ -173,7 +176,8 @@ def test_a_wrong_byte_count_is_refused(daemon, declared, sent, length, message):
         ("/v2/models/%f/infer", {}, 400, "percent-encoding"),
         ("/v2/models/softmax/versions/2/infer", {}, 404, "has no version 2"),
         ("/v2/models/matmul/infer", {JSON_LENGTH: 0}, 400, "model 'matmul' takes 2"),
-        (SOFTMAX, {"Content-Encoding": "gzip"}, 415, "'gzip' is not supported"),
+        (SOFTMAX, {"Content-Encoding": "br"}, 415, "'br' is not supported"),
+        (SOFTMAX, {"Content-Encoding": "gzip"}, 400, "malformed gzip data"),
         (SOFTMAX, {"Content-Type": "application/grpc"}, 415, "gRPC has its own paths"),
     ],
 )

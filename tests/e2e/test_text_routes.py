@@ -105,7 +105,7 @@ def test_the_transports_refusals_take_the_routes_form(text_daemon, route):
     route.assert_refused(send("POST", ""), 400, "expected an object")
     route.assert_refused(send("POST", json.dumps(route.body(["a"])) + "}"), 400, "nothing more")
     route.assert_refused(send("GET", None), 405, "takes POST")
-    route.assert_refused(send("POST", "{}", {"Content-Encoding": "gzip"}), 415, "uncompressed")
+    route.assert_refused(send("POST", "{}", {"Content-Encoding": "br"}), 415, "use gzip")
     route.assert_refused(send("POST", "", {"Content-Length": 1 << 30}), 413, "--max-body-bytes")
 
 
