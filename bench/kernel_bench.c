@@ -293,6 +293,7 @@ int main(int argc, char **argv)
     const char *filter = argc > 1 ? argv[1] : "";
     report_isa("avx512", 16, filter);
     report_isa("avx2", 8, filter);
+    report_isa("neon", 0, filter);
     report_isa("portable", 0, filter);
     return EXIT_SUCCESS;
 }

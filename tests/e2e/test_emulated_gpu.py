@@ -44,6 +44,19 @@ def test_an_export_runs_wholly_on_the_device(device):
         np.testing.assert_allclose(got[name], expected, rtol=0, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["mobilenetv2-v5-dynamo-eager-18", "resnet-v5-script-eager-17"])
+def test_a_convolutional_network_runs_wholly_on_the_device(device, name):
+    path = FIXTURES / "exports" / f"{name}.onnx"
+    inputs = {"pixel_values": np.random.default_rng(0).standard_normal((2, 3, 64, 64), np.float32)}
+
+    with emulated(device, "--model", f"m={path}") as daemon:
+        got = infer(daemon.client(), "m", inputs)
+        assert_computed_on(device, daemon, "m")
+
+    for output, expected in run_session(runtime_session(path), inputs).items():
+        np.testing.assert_allclose(got[output], expected, rtol=0, atol=1e-4 * abs(expected).max())
+
+
 @pytest.mark.parametrize("name", ["mpnet-classifier", "qwen3-embedder"])
 def test_a_checkpoint_runs_wholly_on_the_device(device, name):
     folder = FIXTURES / "checkpoints" / name
