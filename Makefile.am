@@ -43,8 +43,10 @@ include kernels/reference/module.am
 include kernels/cpu/module.am
 include kernels/cuda/module.am
 include graph/module.am
+include graph/ops/module.am
 include text/module.am
 include models/module.am
+include models/onnx/module.am
 include models/plugin/module.am
 include models/repository/module.am
 include scheduler/module.am

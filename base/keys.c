@@ -45,8 +45,7 @@ static enum status add_lines(struct key_ring *ring, const char *path, struct tex
         next = newline ? newline + 1 : end;
 
         struct text line = trim(at, next);
-        bool is_comment =
-            line.length == 0 || (*line.bytes == '#' && isspace((unsigned char)line.bytes[1]));
+        bool is_comment = line.length == 0 || *line.bytes == '#';
         if (!is_comment && add_key(ring, line, err) != ST_OK) {
             error_prefix(err, "%s:%zu", path, number);
             return ST_INVALID;

@@ -19,7 +19,7 @@ struct key_ring {
     size_t count;
 };
 
-/* Reads a file with a key on each line, but for blank ones and those that start with "# ". With no
+/* Reads a file with a key on each line, but for blank ones and those that start with '#'. With no
  * path, the ring stays empty. */
 MUST_CHECK enum status key_ring_read(struct key_ring *ring, const char *path, struct error *err);
 void key_ring_fini(struct key_ring *ring);

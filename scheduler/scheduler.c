@@ -204,6 +204,14 @@ enum status scheduler_add_queue(struct scheduler *scheduler, const char *name,
     return ST_OK;
 }
 
+void scheduler_hurry(struct queue *queue)
+{
+    pthread_mutex_lock(&queue->scheduler->lock);
+    queue->policy.max_delay_ns = 0;
+    pthread_mutex_unlock(&queue->scheduler->lock);
+    workers_wake(queue->scheduler);
+}
+
 void scheduler_remove_queue(struct queue *queue)
 {
     if (!queue)

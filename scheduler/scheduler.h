@@ -79,6 +79,9 @@ MUST_CHECK enum status scheduler_add_queue(struct scheduler *scheduler, const ch
                                            const struct queue_policy *policy, struct queue **out,
                                            struct error *err);
 
+/* Ends the queue's delay, for good. */
+void scheduler_hurry(struct queue *queue);
+
 /* Once all its jobs have ended. Accepts NULL. */
 void scheduler_remove_queue(struct queue *queue);
 

@@ -205,6 +205,11 @@ static enum status open_listeners(struct daemon *daemon, struct error *err)
         TRY(net_listen(&daemon->net, options->listeners.items[i], LISTENER_ORDINARY, err));
     for (size_t i = 0; i < options->admin_listeners.count; i++)
         TRY(net_listen(&daemon->net, options->admin_listeners.items[i], admin, err));
+
+    for (size_t i = 0; i < options->implied_listeners.count; i++)
+        if (net_listen(&daemon->net, options->implied_listeners.items[i], LISTENER_ORDINARY, err) !=
+            ST_OK)
+            log_warning("%s; going on without that port of Triton's", err->text);
     return ST_OK;
 }
 
@@ -225,7 +230,6 @@ static enum status run_with_devices(struct daemon *daemon, struct error *err)
 static void connect_parts(struct daemon *daemon)
 {
     const struct options *options = daemon->options;
-    daemon->steward = (struct steward){.loop = &daemon->loop, .catalog = &daemon->catalog};
     daemon->dispatcher = (struct dispatcher){
         .loop = &daemon->loop,
         .catalog = &daemon->catalog,
@@ -260,7 +264,11 @@ static enum status run_with_loop(struct daemon *daemon, struct error *err)
     uv_timer_init(&daemon->loop, &daemon->poll);
     uv_unref((uv_handle_t *)&daemon->poll);
 
-    enum status status = run_with_devices(daemon, err);
+    enum status status = steward_init(&daemon->steward, &daemon->loop, &daemon->catalog, err);
+    if (status == ST_OK) {
+        status = run_with_devices(daemon, err);
+        steward_fini(&daemon->steward);
+    }
 
     net_drain(&daemon->net);
     net_fini(&daemon->net);

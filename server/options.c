@@ -230,13 +230,16 @@ static const struct option table[] = {
      "In poll mode, the time between two looks.", .least = 1},
     {"model-store", "FOLDER", &list_type, AT(stores),
      .help = "Triton's other name for --model-repository."},
-    {"http-port", "PORT", &string_type, AT(http.port), .help = "Triton's --listen 0.0.0.0:PORT."},
+    {"http-port", "PORT", &string_type, AT(http.port),
+     .help = "Triton's --listen 0.0.0.0:PORT. Its other two ports open as well."},
     {"grpc-port", "PORT", &string_type, AT(grpc.port), .help = "The same."},
     {"metrics-port", "PORT", &string_type, AT(metrics.port), .help = "The same."},
     {"allow-http", NULL, &truth_type, AT(http.is_allowed), "true",
-     .help = "With =false, ignore --http-port."},
+     .help = "With =false, leave that port shut."},
     {"allow-grpc", NULL, &truth_type, AT(grpc.is_allowed), "true", .help = "Likewise."},
     {"allow-metrics", NULL, &truth_type, AT(metrics.is_allowed), "true", .help = "Likewise."},
+    {"strict-model-config", NULL, &truth_type, AT(is_config_strict), "false",
+     .help = "Has no effect: what a configuration leaves out follows from the model."},
 
     {"version", NULL, &switch_type, AT(wants_version), .help = "Print the version and exit."},
     {"help", NULL, &switch_type, AT(wants_help), .help = "Print this text and exit."},
@@ -267,7 +270,8 @@ static enum status parse_flag(struct options *options, char *const **arguments, 
     is_given[option - table] = true;
 
     const char *value = flag[length] ? flag + length + 1 : NULL;
-    if (!value && !option->type->is_switch) {
+    bool has_truth_next = option->type == &truth_type && **arguments && ***arguments != '-';
+    if (!value && (!option->type->is_switch || has_truth_next)) {
         if (!**arguments || strncmp(**arguments, "--", 2) == 0)
             return fail(err, ST_INVALID, "%s needs a value: %s", flag, option->placeholder);
         value = *(*arguments)++;
@@ -322,15 +326,19 @@ static enum status settle_listeners(struct options *options, struct error *err)
 {
     struct arena *arena = &options->arena;
     const struct port_alias *aliases[] = {&options->http, &options->grpc, &options->metrics};
-    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
-        if (!aliases[i]->port || !aliases[i]->is_allowed)
-            continue;
+    static const char *const usual_ports[] = {"8000", "8001", "8002"};
+    bool is_like_triton = options->listeners.count == 0 &&
+                          (options->http.port || options->grpc.port || options->metrics.port);
 
+    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+        const char *port = aliases[i]->port;
         char address[64];
-        snprintf(address, sizeof address, "0.0.0.0:%s", aliases[i]->port);
-        TRY(append(&options->listeners, address, arena, err));
+        snprintf(address, sizeof address, "0.0.0.0:%s", port ? port : usual_ports[i]);
+        if (aliases[i]->is_allowed && (port || is_like_triton))
+            TRY(append(port ? &options->listeners : &options->implied_listeners, address, arena,
+                       err));
     }
-    if (options->listeners.count > 0 || options->admin_listeners.count > 0)
+    if (is_like_triton || options->listeners.count > 0 || options->admin_listeners.count > 0)
         return ST_OK;
 
     TRY(append(&options->listeners, USUAL_HTTP, arena, err));

@@ -29,6 +29,7 @@ struct options {
 
     /* Once parsed, these two hold the defaults and the aliases' addresses too. */
     struct string_list listeners, admin_listeners;
+    struct string_list implied_listeners; /* Triton's other ports, once one is named */
     struct port_alias http, grpc, metrics;
     const char *api_key_file, *admin_key_file;
 
@@ -36,6 +37,7 @@ struct options {
     struct string_list stores; /* once parsed, they are among the repositories */
     enum control_mode control_mode;
     size_t poll_ms;
+    bool is_config_strict; /* unused */
 
     struct string_list devices;
     size_t threads;

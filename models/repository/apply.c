@@ -10,6 +10,9 @@
 #include "models/repository/facade.h"
 #include "models/text_model.h"
 
+/* What a model that batches says of itself, if its configuration does not. It is no limit. */
+#define SHOWN_BATCH_SIZE 1024
+
 #define TYPE(name) INFERENCE__DATA_TYPE__TYPE_##name
 
 static const Inference__DataType config_types[DT_BYTES + 1] = {
@@ -190,6 +193,14 @@ static enum status add_declared(const struct side *side, struct declaration decl
                          &side->facade->inner[index], err);
 }
 
+/* Triton's configuration has no empty dims: under a batch axis, it shows [N] as [N,1]. */
+static void add_undeclared(const struct side *side, size_t place)
+{
+    struct shape *shape = &side->facade->ports[take_port(side, place)].shape;
+    if (side->config->message.max_batch_size > 0 && shape->rank == 1)
+        shape->dims[shape->rank++] = 1;
+}
+
 static enum status check_batch_axis(const struct side *side, size_t place, struct error *err)
 {
     const int32_t *most = &side->config->message.max_batch_size;
@@ -224,7 +235,7 @@ static enum status match_side(const struct side *side, struct error *err)
 
     for (size_t place = 0; place < side->model_count; place++) {
         if (!is_taken(facade, place) && (side->is_input || declared_count(side) == 0))
-            take_port(side, place);
+            add_undeclared(side, place);
         if (is_taken(facade, place))
             TRY(check_batch_axis(side, place, err));
     }
@@ -256,7 +267,17 @@ static bool declare_rest(struct config *config, const struct facade_plan *plan)
     return true;
 }
 
-static void describe_side(const struct side *side)
+/* Tools such as perf_analyzer take a batch axis only from max_batch_size. */
+static bool has_batch_axes(const struct facade_side *side)
+{
+    for (size_t i = 0; i < side->count; i++)
+        if (side->ports[i].shape.rank < 2 || side->ports[i].shape.dims[0] >= 0 ||
+            side->inner[i].rank < 1 || side->inner[i].dims[0] >= 0)
+            return false;
+    return true;
+}
+
+static bool describe_side(const struct side *side)
 {
     size_t skipped = side->config->message.max_batch_size > 0;
     for (size_t i = 0; i < side->facade->count; i++) {
@@ -268,6 +289,12 @@ static void describe_side(const struct side *side)
         *declared.type = config_types[port->dtype];
         *declared.dims = port->shape.dims + skipped;
         *declared.rank = (size_t)port->shape.rank - skipped;
+        if (!*declared.reshape && inner->rank != port->shape.rank) {
+            if (!(*declared.reshape =
+                      ARENA_NEW(&side->config->arena, Inference__ModelTensorReshape, 1)))
+                return false;
+            inference__model_tensor_reshape__init(*declared.reshape);
+        }
         if (*declared.reshape) {
             (*declared.reshape)->shape = inner->dims + skipped;
             (*declared.reshape)->n_shape = (size_t)inner->rank - skipped;
@@ -275,6 +302,7 @@ static void describe_side(const struct side *side)
         if (side->is_input)
             side->config->message.input[i]->optional = port->optional;
     }
+    return true;
 }
 
 /* Labels */
@@ -353,12 +381,18 @@ enum status config_apply(struct config *config, struct model **model, struct err
 
     if (!declare_rest(config, &plan))
         return fail_no_memory(err);
+    if (config->folder && !changes_ports && has_batch_axes(&plan.inputs) &&
+        has_batch_axes(&plan.outputs))
+        message->max_batch_size = SHOWN_BATCH_SIZE;
     for (size_t i = 0; i < COUNT_OF(sides); i++)
-        describe_side(&sides[i]);
+        if (!describe_side(&sides[i]))
+            return fail_no_memory(err);
 
     message->name = (char *)inner->name;
     if (!*message->platform)
-        message->platform = *message->backend ? "onnxruntime_onnx" : (char *)inner->platform;
+        message->platform = !inner->text && (config->folder || *message->backend)
+                                ? "onnxruntime_onnx"
+                                : (char *)inner->platform;
     TRY(find_labels(config, inner, err));
     return changes_ports ? facade_wrap(model, &plan, err) : ST_OK;
 }

@@ -115,10 +115,12 @@ enum status config_read(struct config *config, const char *model_name,
                         const struct config_text *source, bool warns, struct error *err)
 {
     *config = (struct config){.message = INFERENCE__MODEL_CONFIG__INIT};
+    struct arena *arena = &config->arena;
+    if (source->folder && !(config->folder = arena_strdup(arena, source->folder)))
+        return fail_no_memory(err);
     if (!source->origin)
         return ST_OK;
 
-    struct arena *arena = &config->arena;
     config->document = (struct pbtxt){
         .origin = arena_strdup(arena, source->origin),
         .text = {arena_strndup(arena, source->text.bytes, source->text.length),
@@ -127,9 +129,7 @@ enum status config_read(struct config *config, const char *model_name,
         .warns = warns,
         .arena = arena,
     };
-    config->folder = source->folder ? arena_strdup(arena, source->folder) : NULL;
-    if (!config->document.origin || !config->document.text.bytes ||
-        (source->folder && !config->folder))
+    if (!config->document.origin || !config->document.text.bytes)
         return fail_no_memory(err);
 
     TRY(pbtxt_read(&config->document, &config->message.base, err));

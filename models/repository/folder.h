@@ -58,5 +58,8 @@ uint64_t folder_fingerprint(const struct model_folder *folder,
 MUST_CHECK enum status repository_store(const char *repository, const char *name, int64_t version,
                                         const char *file_name, int descriptor, struct error *err);
 
+/* Removes the hidden folders that a crash within repository_store() has left. */
+void repository_sweep(const char *repository);
+
 /* Whether the text is a version's number, which is then in `*out`. */
 bool version_parse(const char *text, int64_t *out);

@@ -1,22 +1,29 @@
 /* store.c: adds a version to a repository.
  *
  * The version is put together in a hidden folder, which readers pass over, and is flushed to disk
- * before one rename makes it appear. */
+ * before one rename makes it appear. That folder is locked while in use, so one that a crash has
+ * left behind can be told, and swept up. */
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/macros.h"
 #include "models/repository/folder.h"
 
-/* STAGE/NAME/VERSION/FILE. Each is empty until it is known. */
+#define STAGE_PREFIX ".upload-"
+
+/* STAGE/model/VERSION/FILE. */
 struct stage {
     char root[PATH_MAX], model[PATH_MAX], version[PATH_MAX], file[PATH_MAX];
 };
@@ -44,6 +51,28 @@ static bool copy_file(int from, const char *path)
     for (off_t offset = 0; (copied = sendfile(to, from, &offset, GIB)) > 0;)
         continue;
     return close(to) == 0 && copied == 0;
+}
+
+static int remove_path(const char *path, const struct stat *facts, int kind, struct FTW *place)
+{
+    (void)facts, (void)kind, (void)place;
+    return remove(path);
+}
+
+static bool remove_stage(const char *path)
+{
+    const int most_descriptors = 4;
+    return nftw(path, remove_path, most_descriptors, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0;
+}
+
+/* A descriptor that holds the lock, or -1. */
+static int lock_stage(const char *path)
+{
+    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (descriptor < 0 || flock(descriptor, LOCK_EX | LOCK_NB) == 0)
+        return descriptor;
+    close(descriptor);
+    return -1;
 }
 
 /* Naming the file takes no time, but not every file system can. */
@@ -91,17 +120,58 @@ enum status repository_store(const char *repository, const char *name, int64_t v
     bool is_new = !repository_holds(repository, name);
     const char *parent = is_new ? repository : model;
     struct stage stage = {0};
-    TRY(path_write(stage.root, parent, ".upload-XXXXXX", err));
-    if (!mkdtemp(stage.root))
+    TRY(path_write(stage.root, parent, STAGE_PREFIX "XXXXXX", err));
+
+    /* The slow flush comes while the file still has no name. */
+    if (fsync(descriptor) != 0 || !mkdtemp(stage.root))
         return file_fail_writing(parent, errno, err);
 
+    int lock = lock_stage(stage.root);
     enum status status = fill(&stage, number, file_name, descriptor, err);
     if (status == ST_OK)
         status = reveal(parent, model, is_new, number, &stage, err);
 
-    unlink(stage.file);
-    rmdir(stage.version);
-    rmdir(stage.model);
-    rmdir(stage.root);
+    remove_stage(stage.root);
+    if (lock >= 0)
+        close(lock);
     return status;
+}
+
+static void sweep_folder(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        char path[PATH_MAX];
+        struct error ignored;
+        bool is_stage = strlen(entry->d_name) == strlen(STAGE_PREFIX "XXXXXX") &&
+                        strncmp(entry->d_name, STAGE_PREFIX, strlen(STAGE_PREFIX)) == 0;
+        int lock = is_stage && path_write(path, folder, entry->d_name, &ignored) == ST_OK
+                       ? lock_stage(path)
+                       : -1;
+        if (lock < 0)
+            continue;
+
+        if (remove_stage(path))
+            log_info("removed %s, which an interrupted upload had left", path);
+        close(lock);
+    }
+    if (listing)
+        closedir(listing);
+}
+
+void repository_sweep(const char *repository)
+{
+    struct arena arena = {0};
+    struct string_list models;
+    struct error ignored;
+    if (repository_list(repository, false, &arena, &models, &ignored) != ST_OK)
+        models.count = 0;
+
+    sweep_folder(repository);
+    for (size_t i = 0; i < models.count; i++) {
+        const char *folder = path_join(&arena, repository, models.items[i]);
+        if (folder)
+            sweep_folder(folder);
+    }
+    arena_fini(&arena);
 }

@@ -51,7 +51,8 @@ static enum status admit(void *context, struct exchange *exchange, struct error 
     routing->status = route(exchange, &routing->match, err);
     if (routing->status != ST_OK && !(routing->problem = arena_strdup(&exchange->spare, err->text)))
         return fail_no_memory(err);
-    if (!match->route)
+    exchange->drops_body = !match->route || match->route->access == ACCESS_OPEN;
+    if (exchange->drops_body)
         return ST_OK;
 
     TRY(guard_check(api->guard, match->route->access, exchange->caller, err));

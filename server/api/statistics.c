@@ -45,14 +45,15 @@ static void report_requests(struct served_model *served, struct model_report *re
 
     Inference__InferStatistics *requests = report->model.inference_stats = &report->requests;
     Inference__StatisticDuration *next = report->durations;
-    uint64_t successes = served->successes;
     inference__infer_statistics__init(requests);
-    requests->success = set(next++, successes, served->success_ns);
+    requests->success = set(next++, served->successes, served->success_ns);
     requests->fail = set(next++, served->failures, served->failure_ns);
     requests->queue = set(next++, queue.queue_ns.count, queue.queue_ns.sum);
-    requests->compute_input = set(next++, successes, served->decode_ns);
+
+    /* perf_analyzer insists that these three counts are equal. */
+    requests->compute_input = set(next++, queue.compute_ns.count, served->decode_ns);
     requests->compute_infer = set(next++, queue.compute_ns.count, queue.compute_ns.sum);
-    requests->compute_output = set(next++, successes, served->encode_ns);
+    requests->compute_output = set(next++, queue.compute_ns.count, served->encode_ns);
     requests->cache_hit = requests->cache_miss = set(next, 0, 0);
 }
 

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
-
 struct entry *entry_find(const struct catalog *catalog, const char *name)
 {
     struct entry *entry = catalog->entries;
@@ -124,11 +122,7 @@ void entry_install(struct catalog *catalog, struct entry *entry, struct lineup *
     entry->activity = leaving && !entry->versions ? STATE_UNLOADING : STATE_UNAVAILABLE;
     pthread_mutex_unlock(&catalog->lock);
 
-    for (struct served_model *next; leaving; leaving = next) {
-        next = leaving->next;
-        log_debug("unloading version %s of model '%s'", leaving->version_text, entry->name);
-        served_retire(leaving);
-    }
+    served_retire(leaving);
     for (struct setback *setback = lineup->setbacks, *next; setback; setback = next) {
         next = setback->next;
         free(setback);

@@ -110,6 +110,8 @@ static enum status line_up_folder(struct loader *loader, struct error *err)
     struct entry *entry = loader->entry;
     struct lineup *lineup = &loader->lineup;
     struct model_folder folder;
+    if (!repository_holds(entry->source, entry->name))
+        return fail(err, ST_INVALID, "its folder is gone from %s", entry->source);
     TRY(folder_read(entry->source, entry->name, &loader->arena, &folder, err));
     entry->fingerprint = folder_fingerprint(&folder, NULL);
 
@@ -195,8 +197,11 @@ enum status entry_load(struct catalog *catalog, struct entry *entry,
     entry_set_activity(catalog, entry, STATE_LOADING);
 
     enum status status = line_up(&loader, err);
-    if (status != ST_OK)
+    if (status != ST_OK) {
+        served_retire(loader.lineup.fresh);
+        loader.lineup.fresh = NULL;
         lineup_fail(&loader.lineup, entry->name, NO_VERSION, status, err);
+    }
     entry_install(catalog, entry, &loader.lineup);
 
     served_retire(loader.wishes.loaded);

@@ -117,6 +117,9 @@ static void load_or_log(struct catalog *catalog, struct entry *entry)
 enum status change_start(struct catalog *catalog, struct change_order *order, struct error *err)
 {
     (void)order;
+    for (size_t i = 0; i < catalog->repositories.count; i++)
+        repository_sweep(catalog->repositories.items[i]);
+
     const atomic_bool *is_stopping = &catalog->serving.is_stopping;
     for (struct entry *entry = catalog->entries; entry && !*is_stopping; entry = entry->next) {
         enum status status = ST_OK;

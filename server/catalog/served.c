@@ -23,13 +23,16 @@ static void destroy(struct served_model *served)
 
 void served_retire(struct served_model *served)
 {
-    if (!served)
-        return;
+    for (struct served_model *at = served; at; at = at->next)
+        scheduler_hurry(at->queue);
 
-    served_release(served);
-    while (sem_wait(&served->is_unused) != 0)
-        continue;
-    destroy(served);
+    for (struct served_model *next; served; served = next) {
+        next = served->next;
+        served_release(served);
+        while (sem_wait(&served->is_unused) != 0)
+            continue;
+        destroy(served);
+    }
 }
 
 /* The path of a descriptor means nothing to a client. */

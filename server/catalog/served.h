@@ -52,7 +52,8 @@ struct served_spec {
 MUST_CHECK enum status served_load(const struct serving *serving, const struct served_spec *spec,
                                    struct served_model **out, struct error *err);
 
-/* Drops the first reference, blocks until the others are gone, and frees it. Accepts NULL. */
+/* For it and each `next`: drops the first reference, blocks until the others are gone, and frees
+ * it. Accepts NULL. */
 void served_retire(struct served_model *served);
 
 static inline struct served_model *served_retain(struct served_model *served)

@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "base/macros.h"
+#include "base/thread.h"
 
 #define MAX_WAITING_CHANGES 256
 
@@ -17,33 +18,60 @@ static void settle_heap(void)
 #endif
 }
 
-static void run(uv_work_t *work)
+static void *run(void *argument)
 {
-    struct catalog *catalog = CONTAINER_OF(work, struct steward, work)->catalog;
-    struct change *change = work->data;
-    change->status = change->run(catalog, &change->order, &change->error);
+    struct steward *steward = argument;
+    struct change *change = steward->first;
+    change->status = change->run(steward->catalog, &change->order, &change->error);
     settle_heap();
+    uv_async_send(&steward->is_done);
+    return NULL;
 }
 
-static void start_first(struct steward *steward);
-
-static void after_run(uv_work_t *work, int result)
+static void start_first(struct steward *steward)
 {
-    (void)result;
-    struct steward *steward = CONTAINER_OF(work, struct steward, work);
+    struct error err;
+    enum status status = thread_start(&steward->thread, "loader", run, steward, &err);
+    uv_ref((uv_handle_t *)&steward->is_done);
+    steward->has_thread = status == ST_OK;
+    if (steward->has_thread)
+        return;
+
+    steward->first->status = status;
+    steward->first->error = err;
+    uv_async_send(&steward->is_done);
+}
+
+static void after_run(uv_async_t *is_done)
+{
+    struct steward *steward = CONTAINER_OF(is_done, struct steward, is_done);
+    if (steward->has_thread)
+        pthread_join(steward->thread, NULL);
+    uv_unref((uv_handle_t *)is_done);
+
     struct change *change = steward->first;
     steward->first = change->next;
     steward->count--;
-
     if (steward->first)
         start_first(steward);
     change->done(change);
 }
 
-static void start_first(struct steward *steward)
+enum status steward_init(struct steward *steward, uv_loop_t *loop, struct catalog *catalog,
+                         struct error *err)
 {
-    steward->work.data = steward->first;
-    (void)uv_queue_work(steward->loop, &steward->work, run, after_run);
+    *steward = (struct steward){.catalog = catalog};
+    int result = uv_async_init(loop, &steward->is_done, after_run);
+    if (result < 0)
+        return fail(err, ST_INTERNAL, "cannot watch the loader: %s", uv_strerror(result));
+
+    uv_unref((uv_handle_t *)&steward->is_done);
+    return ST_OK;
+}
+
+void steward_fini(struct steward *steward)
+{
+    uv_close((uv_handle_t *)&steward->is_done, NULL);
 }
 
 void steward_submit(struct steward *steward, struct change *change)

@@ -1,5 +1,7 @@
 /* steward.h: runs the catalog's changes off the loop, one at a time, in the order asked.
  *
+ * Each gets a thread of its own, since it may wait for requests that need the loop's pool.
+ *
  * Threads: it belongs to one loop, which it keeps alive while it has work. */
 #pragma once
 
@@ -19,15 +21,21 @@ struct change {
     struct change *next;
 };
 
-/* Zeroed but for its first two fields, it is idle. */
 struct steward {
-    uv_loop_t *loop;
     struct catalog *catalog;
-
     struct change *first, *last; /* the first is running */
     size_t count;
-    uv_work_t work;
+
+    pthread_t thread;
+    bool has_thread;
+    uv_async_t is_done;
 };
+
+MUST_CHECK enum status steward_init(struct steward *steward, uv_loop_t *loop,
+                                    struct catalog *catalog, struct error *err);
+
+/* Once it is idle. The loop must then run once more. */
+void steward_fini(struct steward *steward);
 
 void steward_submit(struct steward *steward, struct change *change);
 

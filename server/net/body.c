@@ -13,7 +13,7 @@ enum status body_expect(struct gathering *body, struct exchange *exchange,
                         const struct net_limits *limits, uint64_t size_bytes, struct error *err)
 {
     TRY(check_size(exchange, limits, size_bytes, false, err));
-    if (size_bytes == 0 || exchange->spool)
+    if (size_bytes == 0 || exchange->spool || exchange->drops_body)
         return ST_OK;
     return gathering_reserve(body, &exchange->arena, (size_t)size_bytes, err);
 }
@@ -25,12 +25,12 @@ enum status body_take(struct gathering *body, struct exchange *exchange,
     TRY(check_size(exchange, limits, body->size_bytes + size_bytes, true, err));
     if (size_bytes == 0)
         return ST_OK;
-    if (!exchange->spool)
+    if (!exchange->spool && !exchange->drops_body)
         return gathering_append(body, &exchange->arena, bytes, size_bytes, limits->max_body_bytes,
                                 err);
 
     body->size_bytes += size_bytes;
-    return spool_append(exchange->spool, bytes, size_bytes, err);
+    return exchange->spool ? spool_append(exchange->spool, bytes, size_bytes, err) : ST_OK;
 }
 
 bool body_is_congested(const struct exchange *exchange)

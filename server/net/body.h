@@ -1,5 +1,5 @@
 /* body.h: takes in the body of a plain request, over either version of HTTP: into the exchange's
- * arena, or into its spool if it has one. In that case the gathering only counts. */
+ * arena, into its spool, or nowhere. In the last two cases the gathering only counts. */
 #pragma once
 
 #include "server/net/exchange.h"

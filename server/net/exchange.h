@@ -74,6 +74,7 @@ struct exchange {
      */
     void *context;
     struct spool *spool;
+    bool drops_body; /* so that it takes no memory */
 
     /* The handler's, optional. Runs at most once, if the client leaves before the reply. */
     void (*on_cancel)(void *context);
@@ -89,6 +90,11 @@ enum call_kind {
     CALL_WATCHING,  /* one message, which is served again after each net_announce() */
 };
 
+struct call_terms {
+    enum call_kind kind;
+    bool takes_only_small_messages; /* so that it takes nothing from the quota */
+};
+
 struct handler {
     /* The head has come. Unless this fails, the body is read. */
     enum status (*admit)(void *context, struct exchange *exchange, struct error *err);
@@ -102,7 +108,7 @@ struct handler {
 
     /* A gRPC call begins. Fails if there is no such RPC, or none for this caller. */
     enum status (*open_call)(void *context, const char *path, struct caller caller,
-                             enum call_kind *kind, struct error *err);
+                             struct call_terms *terms, struct error *err);
 
     /* One message of a call that has opened is complete. */
     void (*serve_message)(void *context, struct exchange *exchange);

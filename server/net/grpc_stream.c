@@ -153,10 +153,10 @@ static enum status open_call(struct stream *stream, struct error *err)
 
     const struct handler *handler = &session_net(stream->session)->handler;
     TRY(handler->open_call(handler->context, stream_header(stream, ":path"), stream_caller(stream),
-                           &call->kind, err));
+                           &call->terms, err));
 
     /* The one message of a unary call is due from the start, under the body's time-out. */
-    return call->kind == CALL_STREAMING ? ST_OK : stream_begin_turn(stream, err);
+    return call->terms.kind == CALL_STREAMING ? ST_OK : stream_begin_turn(stream, err);
 }
 
 static void begin(struct stream *stream)
@@ -175,7 +175,7 @@ static enum status fail_stopping(struct error *err)
 /* The message's first byte has come. */
 static enum status begin_message(struct stream *stream, struct error *err)
 {
-    if (stream->grpc.kind != CALL_STREAMING)
+    if (stream->grpc.terms.kind != CALL_STREAMING)
         return stream->arriving->body.bytes
                    ? fail(err, ST_INVALID, "this RPC takes one message, and a second has come")
                    : ST_OK;
@@ -197,6 +197,9 @@ static enum status reserve_message(struct stream *stream, struct error *err)
 
     if (prefix[0] > 1)
         return fail(err, ST_INVALID, "a message starts with a flag of 0 or 1, not %d", prefix[0]);
+    if (stream->grpc.terms.takes_only_small_messages && size_bytes > SMALL_MESSAGE_BYTES)
+        return fail(err, ST_TOO_LARGE, "the message has %zu bytes, and this RPC takes %zu",
+                    size_bytes, SMALL_MESSAGE_BYTES);
     TRY(limits_check_body(stream_limits(stream), size_bytes, false, err));
 
     struct exchange *exchange = &stream->arriving->exchange;
@@ -258,7 +261,7 @@ static enum status read_part(struct stream *stream, const char *bytes, size_t si
 
     if (call->prefix_bytes == GRPC_PREFIX_BYTES && body->size_bytes == body->capacity) {
         call->prefix_bytes = 0;
-        if (call->kind == CALL_STREAMING)
+        if (call->terms.kind == CALL_STREAMING)
             serve(stream);
     }
     return ST_OK;
@@ -311,7 +314,7 @@ static void end(struct stream *stream)
         return;
     }
 
-    enum status status = call->kind == CALL_WATCHING ? start_watching(stream, &err) : ST_OK;
+    enum status status = call->terms.kind == CALL_WATCHING ? start_watching(stream, &err) : ST_OK;
     stream->phase = STREAM_DONE;
     if (status != ST_OK)
         stream_fail(stream, status, &err);
@@ -345,7 +348,7 @@ static void resume(struct stream *stream)
     advance(stream);
 }
 
-/* Time-outs. A call that is between messages would otherwise stay for ever. */
+/* A call may rest between messages for as long as it likes, since clients do not reopen it. */
 
 static void check_watch(struct stream *stream)
 {
@@ -365,20 +368,12 @@ static void check(struct stream *stream)
 {
     if (expire(stream) || stream->arriving || stream->first)
         return;
-    if (stream->grpc.is_watching)
-        check_watch(stream);
-    if (stream->phase != STREAM_BODY)
-        return;
 
     struct error err;
-    size_t timeout_ms = stream_limits(stream)->idle_timeout_ms;
-    uint64_t idle_ms = session_now_ms(stream->session) - MAX(stream->heard_ms, stream->sent_ms);
-    if (session_net(stream->session)->is_draining) {
+    if (stream->grpc.is_watching)
+        check_watch(stream);
+    else if (stream->phase == STREAM_BODY && session_net(stream->session)->is_draining)
         stream_fail(stream, fail_stopping(&err), &err);
-    } else if (idle_ms > timeout_ms) {
-        error_set(&err, "the stream had no message for over %zu ms (--idle-timeout)", timeout_ms);
-        stream_fail(stream, ST_UNAVAILABLE, &err);
-    }
 }
 
 const struct stream_ops grpc_stream_ops = {begin, take, end, refuse, answer, resume, check};

@@ -348,6 +348,10 @@ void http2_start(struct connection *connection)
         return;
     }
 
+    /* A resting stream has no time-out, so only the kernel's probes find a peer that has died. */
+    if (connection->socket.handle.type == UV_TCP)
+        uv_tcp_keepalive(&connection->socket.tcp, true, KEEPALIVE_SECONDS);
+
     connection->session = session;
     connection_enter(connection, PHASE_MULTIPLEXING);
     session_submitted(session, nghttp2_submit_settings(session->framer, NGHTTP2_FLAG_NONE, settings,

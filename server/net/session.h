@@ -12,6 +12,8 @@
  * one upload fill a gigabit link that is 30 ms long. */
 #define STREAM_WINDOW_BYTES (4 * MIB)
 
+#define KEEPALIVE_SECONDS 60
+
 struct session {
     struct connection *connection;
     nghttp2_session *framer;

@@ -10,6 +10,10 @@
 #define STREAM_UPKEEP_BYTES (2 * KIB)
 #define TURN_UPKEEP_BYTES (8 * KIB)
 
+/* How long a client may go on sending after an early reply. curl drops a reply that comes together
+ * with a reset. */
+#define LINGER_MS 500
+
 #define MAX_SENT_HEADERS (REPLY_MAX_HEADERS + 2)
 
 struct stream *stream_create(struct session *session, int32_t id)
@@ -305,7 +309,8 @@ void stream_copy_out(struct stream *stream, char *out, size_t size_bytes)
 
 void stream_frame_sent(struct stream *stream, bool is_last)
 {
-    if (is_last && !stream->has_input_ended)
+    stream->is_lingering = is_last && !stream->has_input_ended && stream->ops == &plain_stream_ops;
+    if (is_last && !stream->has_input_ended && !stream->is_lingering)
         stream_reset(stream, NGHTTP2_NO_ERROR);
     if (!stream->is_sending || stream->first->unsent_bytes > 0)
         return;
@@ -345,6 +350,9 @@ void stream_check(struct stream *stream)
     } else if (stream->is_sending && now_ms - stream->sent_ms > limits->send_timeout_ms) {
         stream->sent_ms = now_ms;
         stream_reset(stream, NGHTTP2_CANCEL);
+    } else if (stream->is_lingering && now_ms - stream->sent_ms > LINGER_MS) {
+        stream->is_lingering = false;
+        stream_reset(stream, NGHTTP2_NO_ERROR);
     } else if (stream->ops->check) {
         stream->ops->check(stream);
     }

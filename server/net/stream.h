@@ -50,7 +50,7 @@ enum stream_phase {
 };
 
 struct grpc_state {
-    enum call_kind kind;
+    struct call_terms terms;
     uint64_t deadline_ns; /* 0 if there is none */
 
     uint8_t prefix[GRPC_PREFIX_BYTES]; /* of the message that is arriving */
@@ -80,7 +80,8 @@ struct stream {
 
     enum stream_phase phase;
     bool has_input_ended;
-    bool is_sending; /* nghttp2 is taking the first turn's reply */
+    bool is_sending;   /* nghttp2 is taking the first turn's reply */
+    bool is_lingering; /* its reply has gone before its request has come */
     bool is_closed;
     uint64_t heard_ms, sent_ms; /* when each direction last made headway */
 

@@ -93,7 +93,8 @@ SAVED = {
 
 RESHAPED = """\
 max_batch_size: 4
-input [ { name: "x" dims: [1] reshape: { shape: [] } }, { name: "m" dims: [-1, 1, 2] reshape { shape: [-1, 2] } } ]
+input [ { name: "x" dims: [1] reshape: { shape: [] } },
+        { name: "m" dims: [-1, 1, 2] reshape { shape: [-1, 2] } } ]
 output { name: "y" dims: [1, 1] reshape: { shape: [] } }
 """
 TWO = (
@@ -115,6 +116,7 @@ def served(tmp_path_factory):
     put(folder, "hinted", config=PORT % ("3", ""))
     put(folder, "gpu", config='backend: "onnxruntime" instance_group { kind: KIND_GPU gpus: [0] }')
     put(folder, "reshaped", model=parse_model(TWO), config=RESHAPED)
+    put(folder, "columns", model=parse_model(TWO), config="max_batch_size: 8")
     put(folder, "scalar", model=parse_model(SCALAR), config=PORT % ("1", ""))
     put(folder, "unbatchable", model=parse_model(SCALAR), config="max_batch_size: 2")
     renamed = put(folder, "renamed", config='default_model_filename: "net.onnx"')
@@ -136,7 +138,7 @@ def test_it_reads_what_protobuf_itself_does(served):
 
 def test_the_shown_configuration_loads_again(served):
     with admin_client(served) as client:
-        for name in "usual", "bare", "reshaped", "scalar":
+        for name in "usual", "bare", "reshaped", "columns", "scalar":
             shown = client.get_model_config(name)
             as_protobuf_writes_it = json_format.MessageToJson(
                 json_format.ParseDict(shown, ModelConfig())
@@ -169,13 +171,25 @@ def test_a_mistake_is_named_with_its_line_and_column(served, number):
 
 def test_without_a_file_the_configuration_follows_from_the_model(served):
     with served.client() as client:
-        for name in "bare", "hinted", "renamed":
+        for name, size, dims in ("bare", 1024, [3]), ("renamed", 1024, [3]), ("hinted", 0, [-1, 3]):
             config = client.get_model_config(name)
-            assert (config["name"], config["max_batch_size"]) == (name, 0)
+            assert (config["name"], config["max_batch_size"]) == (name, size)
+            assert config["platform"] == "onnxruntime_onnx"
             ports = [
                 (p["name"], p["data_type"], p["dims"]) for p in config["input"] + config["output"]
             ]
-            assert ports == [("x", "TYPE_FP32", [-1, 3]), ("y", "TYPE_FP32", [-1, 3])]
+            assert ports == [("x", "TYPE_FP32", dims), ("y", "TYPE_FP32", dims)]
+        assert infer(client, "renamed", {"x": np.zeros((2000, 3), np.float32)})["y"].shape == (
+            2000,
+            3,
+        )
+
+
+def test_under_a_batch_axis_an_undeclared_vector_is_a_column(served):
+    inputs = {"x": np.float32([[1], [2]]), "m": np.zeros((2, 5, 2), np.float32)}
+    with served.client() as client:
+        assert client.get_model_config("columns")["output"][0]["dims"] == [1]
+        assert infer(client, "columns", inputs)["y"].tolist() == [[-1], [-2]]
 
 
 def test_the_batch_axis_shows_in_metadata_and_is_limited(served):

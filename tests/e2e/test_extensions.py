@@ -247,6 +247,24 @@ def test_a_delay_gathers_a_full_batch_on_an_idle_device(tmp_path):
         assert daemon.metric("nv_inference_exec_count", model="patient") == 2
 
 
+def test_unloading_ends_a_delay(tmp_path):
+    with (
+        serve_policies(tmp_path, "patient") as daemon,
+        Peer(daemon, request_for("patient")) as peer,
+    ):
+        wait_for_waiting(daemon, "patient", 1)
+        assert daemon.admin("DELETE", "models/patient").status == 200
+        assert peer.reply().status == 200
+
+
+def test_every_reply_on_a_stream_is_marked_final(daemon):
+    with stub_of(daemon) as stub:
+        replies = list(stub.ModelStreamInfer(iter([infer_request(), infer_request("absent")])))
+    assert [r.infer_response.parameters["triton_final_response"].bool_param for r in replies] == [
+        True
+    ] * 2
+
+
 def test_instances_are_streams_up_to_the_threads(tmp_path):
     with serve_policies(tmp_path, "wide", threads=3) as daemon:
         assert daemon.admin("GET", "devices").json()["devices"][0]["streams"] == 3

@@ -188,16 +188,21 @@ def test_a_stream_that_is_not_read_is_not_served_further_until_it_is():
         wait_for_no_memory_held(daemon)
 
 
-@pytest.mark.parametrize(
-    ("flag", "sent", "status"),
-    [("--body-timeout", SMALL[:-1], EXPIRED), ("--idle-timeout", b"", UNAVAILABLE)],
-    ids=["within a message", "between messages"],
-)
-def test_a_silent_stream_times_out(flag, sent, status):
-    with Daemon(flag, "500ms") as daemon, Http2Peer(daemon) as peer:
-        reply = peer.reply(peer.send(peer.open_call(STREAM_INFER), SMALL + sent, end=False))
+def test_a_stream_times_out_within_a_message():
+    with Daemon("--body-timeout", "500ms") as daemon, Http2Peer(daemon) as peer:
+        reply = peer.reply(peer.send(peer.open_call(STREAM_INFER), SMALL + SMALL[:-1], end=False))
         assert len(reply.messages()) == 1
-        assert_failed(reply, status, flag)
+        assert_failed(reply, EXPIRED, "--body-timeout")
+
+
+def test_a_stream_between_messages_outlasts_an_idle_connection():
+    with Daemon("--idle-timeout", "500ms") as daemon, Http2Peer(daemon) as peer:
+        id = peer.send(peer.open_call(STREAM_INFER), SMALL, end=False)
+        for _ in range(2):
+            with daemon.connect() as idle:
+                assert idle.recv(1) == b""
+        reply = peer.reply(peer.send(id, SMALL))
+        assert (len(reply.messages()), reply.grpc_status) == (2, OK)
 
 
 def test_health_and_errors_on_a_stream_work_with_no_memory_left():

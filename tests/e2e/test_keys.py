@@ -9,12 +9,12 @@ from daemon import Daemon, failed_start
 from frames import Http2Peer, pb
 from grpc_health.v1 import health_pb2
 from repositories import ADMIN, adder, put, serve
-from rpcs import OPTIONS, Code, client_of, make_input
+from rpcs import OPTIONS, Code, assert_fails, client_of, make_input, stub_of
 from texts import EMBEDDER, model_flags
 from tritonclient.utils import InferenceServerException
 from wire import SOFTMAX, Peer, assert_refused, softmax_json
 
-API_KEY, OTHER_KEY, ADMIN_KEY = "api-0123", "#rotated", "admin-4567"
+API_KEY, OTHER_KEY, ADMIN_KEY = "api-0123", "rotated#", "admin-4567"
 HEALTH_ROUTES = {"/health", "/v2/health/live", "/v2/health/ready", "/v2/models/m/ready"}
 HEALTH_ROUTES |= {"/v2/models/m/versions/1/ready"}
 HEALTH_RPCS = {"ServerLive", "ServerReady", "ModelReady", "Check", "Watch"}
@@ -25,7 +25,7 @@ def bearer(key):
 
 
 def key_flags(folder, *kinds):
-    (folder / "api").write_bytes(f"\ufeff# two keys\r\n {API_KEY} \r\n\r\n{OTHER_KEY}".encode())
+    (folder / "api").write_bytes(f"\ufeff#production\r\n {API_KEY} \r\n\r\n{OTHER_KEY}".encode())
     (folder / "admin").write_text(ADMIN_KEY + "\n")
     return [f"--{kind}-key-file={folder / kind}" for kind in kinds]
 
@@ -77,7 +77,7 @@ def rpc_codes(address, key=None, **headers):
 
 
 @pytest.mark.parametrize(
-    "key", [None, "wrong", API_KEY[:-1], API_KEY + "4", "# two keys", "k" * 600]
+    "key", [None, "wrong", API_KEY[:-1], API_KEY + "4", "#production", "k" * 600]
 )
 def test_every_route_and_rpc_but_health_needs_a_key(guarded, key):
     for address in guarded.address, guarded.admin_address:
@@ -139,6 +139,23 @@ def test_a_caller_with_no_key_is_refused_before_its_body_and_learns_no_name(guar
         assert_refused(peer.reply(), 401, "Authorization: Bearer")
     assert "softmax" not in guarded.request("GET", "/v2/models/absent/ready").error
     assert guarded.request("GET", "/v2/models/absent").status == 401
+
+
+def test_a_caller_with_no_key_gets_no_memory(guarded):
+    for start in "POST /nowhere", "GET /v2/health/live", "DELETE /metrics":
+        head = f"{start} HTTP/1.1\r\nContent-Length: 60000000\r\nExpect: 100-continue\r\n\r\n"
+        with Peer(guarded, head.encode()) as peer:
+            assert b"100 Continue" in peer.stream.readline()
+            assert (
+                guarded.request("GET", "/admin/status", None, bearer(ADMIN_KEY)).json()[
+                    "inflight_bytes"
+                ]
+                < 1 << 20
+            )
+
+    with stub_of(guarded) as stub:
+        request = pb.ModelReadyRequest(name="n" * 5000)
+        assert_fails(stub.ModelReady, request, Code.RESOURCE_EXHAUSTED, "this RPC takes 1024")
 
 
 def test_with_no_admin_key_only_the_admin_listener_serves_admins(tmp_path):

@@ -16,7 +16,7 @@ from rpcs import client_of
 from serving import refusal
 from texts import CHECKPOINTS, answer
 from tritonclient.utils import InferenceServerException
-from wire import Peer, assert_refused, occupy, save_slow_model, slow_request
+from wire import JSON_LENGTH, SLOW, Peer, assert_refused, occupy, post, save_slow_model
 
 pytestmark = pytest.mark.threads
 
@@ -210,6 +210,11 @@ def test_a_load_may_bring_its_configuration_and_files(tmp_path, protocol):
                 client.load_model("given", config=config, files=files)
                 assert added(daemon, "given", 5) == 9 + padding
 
+            files = {"file:5/model.onnx": adder(0), "file:6/model.onnx": b"junk"}
+            with pytest.raises(InferenceServerException, match="the upload"):
+                client.load_model("given", config='{"version_policy":{"all":{}}}', files=files)
+            assert added(daemon, "given") == 11
+
             for key, cause in [
                 ("file:../model.onnx", "is not like file:1/model.onnx"),
                 ("file:1/../../model.onnx", "is not model.onnx"),
@@ -224,9 +229,14 @@ def test_a_load_may_bring_its_configuration_and_files(tmp_path, protocol):
 
 def test_unloading_waits_for_requests_in_flight(tmp_path):
     put(tmp_path / "models", "slow", model=save_slow_model(tmp_path).read_bytes())
-    with serve(tmp_path / "models", "--threads", 1) as daemon, ThreadPoolExecutor(1) as pool:
+    with (
+        serve(tmp_path / "models", "--threads", 1, env={"UV_THREADPOOL_SIZE": "1"}) as daemon,
+        ThreadPoolExecutor(1) as pool,
+    ):
         with occupy(daemon):
-            queued = Peer(daemon, slow_request(2))
+            queued = Peer(
+                daemon, post(SLOW, bytes(4 * 64), {JSON_LENGTH: 0, "Accept-Encoding": "gzip"})
+            )
             wait_until(
                 lambda: daemon.admin("GET", "status").json()["requests_in_flight"] == 2, "it"
             )
@@ -291,7 +301,7 @@ def test_a_repositorys_model_takes_a_built_in_name_and_not_a_flags(tmp_path):
 def test_kserves_flags_for_triton(tmp_path):
     put(tmp_path, "m")
     flags = f"--model-store={tmp_path}", "--grpc-port=0", "--http-port=0", "--metrics-port=0"
-    allowed = "--allow-grpc=true", "--allow-http=true", "--allow-metrics=false"
+    allowed = "--allow-grpc=true", "--allow-http", "true", "--allow-metrics=false"
     with Daemon(*flags, *allowed, env={"TENSORD_LISTEN": ""}) as daemon:
         assert [address.split(":")[0] for address in daemon.addresses] == ["0.0.0.0"] * 2
         assert daemon.admin_address is None

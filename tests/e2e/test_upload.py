@@ -1,5 +1,6 @@
 """PUT /admin/models/NAME."""
 
+import fcntl
 import os
 import resource
 import signal
@@ -162,11 +163,28 @@ def test_a_client_that_leaves_or_stalls_leaves_nothing(tmp_path):
 def test_a_kill_during_an_upload_leaves_the_repository_as_it_was(tmp_path, name):
     put(tmp_path, "m")
     before = tree(tmp_path)
-    with pytest.raises(AssertionError, match="exit status -9"), serve(tmp_path) as daemon:  # noqa: PT012
-        with begin_upload(daemon, name):
+
+    def kill_midway():
+        with serve(tmp_path) as daemon, begin_upload(daemon, name):
             daemon.process.send_signal(signal.SIGKILL)
             daemon.process.wait()
 
+    with pytest.raises(AssertionError, match="exit status -9"):
+        kill_midway()
     assert tree(tmp_path) == before
     with serve(tmp_path) as daemon:
         assert added(daemon, "m") == 1
+
+
+def test_what_a_kill_leaves_in_the_last_moment_is_swept_up_unless_it_is_in_use(tmp_path):
+    put(tmp_path, "m")
+    put(tmp_path / ".upload-inuse0", "model")
+    before = tree(tmp_path)
+    put(tmp_path / ".upload-abc123", "model")
+    put(tmp_path / "m" / ".upload-abc123", "model", 2)
+
+    in_use = os.open(tmp_path / ".upload-inuse0", os.O_RDONLY)
+    fcntl.flock(in_use, fcntl.LOCK_EX)
+    with serve(tmp_path):
+        assert tree(tmp_path) == before
+    os.close(in_use)

@@ -10,6 +10,26 @@ enum {
 
 typedef Inference__ModelInferResponse__InferOutputTensor output_message;
 
+/* Clients of a stream wait for this parameter to know that a request has had its last reply. */
+struct finality {
+    Inference__InferParameter value;
+    Inference__ModelInferResponse__ParametersEntry entry, *list;
+};
+
+static void mark_final(Inference__ModelInferResponse *response, struct finality *mark)
+{
+    inference__infer_parameter__init(&mark->value);
+    mark->value.parameter_choice_case = INFERENCE__INFER_PARAMETER__PARAMETER_CHOICE_BOOL_PARAM;
+    mark->value.bool_param = true;
+
+    inference__model_infer_response__parameters_entry__init(&mark->entry);
+    mark->entry.key = "triton_final_response";
+    mark->entry.value = &mark->value;
+    mark->list = &mark->entry;
+    response->parameters = &mark->list;
+    response->n_parameters = 1;
+}
+
 static enum status describe_outputs(struct arena *arena, const struct binding *binding,
                                     Inference__ModelInferResponse *response, struct error *err)
 {
@@ -54,10 +74,13 @@ enum status rpc_encode_infer(struct rpc_call *call, bool is_for_stream, struct e
     response.id = (char *)call->id;
     TRY(describe_outputs(reply->arena, binding, &response, err));
 
-    if (is_for_stream)
+    struct finality mark;
+    if (is_for_stream) {
+        mark_final(&response, &mark);
         protobuf_write_header(reply, FIELD_INFER_RESPONSE,
                               protobuf_c_message_get_packed_size(&response.base) +
                                   raw_fields_bytes(binding));
+    }
     protobuf_write(reply, &response.base);
 
     for (size_t i = 0; i < binding->output_count; i++) {
@@ -75,6 +98,8 @@ void rpc_encode_stream_failure(struct rpc_call *call, const struct error *failur
 
     Inference__ModelInferResponse request = INFERENCE__MODEL_INFER_RESPONSE__INIT;
     Inference__ModelStreamInferResponse response = INFERENCE__MODEL_STREAM_INFER_RESPONSE__INIT;
+    struct finality mark;
+    mark_final(&request, &mark);
     request.id = (char *)call->id;
     response.infer_response = &request;
     response.error_message = mended.text;

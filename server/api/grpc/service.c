@@ -90,12 +90,12 @@ static const struct rpc *find_rpc(const char *path)
     return NULL;
 }
 
-enum status grpc_open_call(void *api, const char *path, struct caller caller, enum call_kind *kind,
-                           struct error *err)
+enum status grpc_open_call(void *api, const char *path, struct caller caller,
+                           struct call_terms *terms, struct error *err)
 {
     const struct rpc *rpc = find_rpc(path);
     if (rpc) {
-        *kind = rpc->kind;
+        *terms = (struct call_terms){rpc->kind, rpc->access == ACCESS_OPEN};
         return guard_check(((struct api *)api)->guard, rpc->access, caller, err);
     }
 
@@ -126,7 +126,10 @@ static enum status inflate_message(struct rpc_call *call, struct error *err)
     const char *encoding = exchange_header(call->exchange, "grpc-encoding");
     if (!encoding || strcmp(encoding, "identity") == 0)
         return fail(err, ST_INVALID, "the message is compressed, but grpc-encoding names no way");
-    return inflate_body(encoding, call->message, call->api->net->limits.max_body_bytes,
+
+    bool is_small = call->rpc->access == ACCESS_OPEN;
+    return inflate_body(encoding, call->message,
+                        is_small ? SMALL_MESSAGE_BYTES : call->api->net->limits.max_body_bytes,
                         &call->exchange->arena, &call->message, err);
 }
 
@@ -134,7 +137,8 @@ static enum status decode(struct inference *inference, struct error *err)
 {
     struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
     struct exchange *exchange = call->exchange;
-    TRY(api_inflate(call->api, exchange, err));
+    if (call->rpc->finish == finish_http)
+        TRY(api_inflate(call->api, exchange, err));
     call->message = (struct text){exchange->body, exchange->body_bytes};
     if (exchange->is_compressed)
         TRY(inflate_message(call, err));

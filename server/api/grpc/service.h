@@ -5,7 +5,7 @@
 
 /* The handler's `open_call` and `serve_message`. */
 MUST_CHECK enum status grpc_open_call(void *api, const char *path, struct caller caller,
-                                      enum call_kind *kind, struct error *err);
+                                      struct call_terms *terms, struct error *err);
 void grpc_serve_message(void *api, struct exchange *exchange);
 
 #define PROTOBUF_TYPE "application/x-protobuf"

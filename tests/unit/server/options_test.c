@@ -108,3 +108,12 @@ TEST(a_setting_that_needs_no_value_still_has_a_variable)
     ck_assert(!options.allows_token_ids);
     ASSERT_FAILS(parse(NONE, WORDS("TENSORD_ALLOW_TOKEN_IDS=maybe")), ST_INVALID, "true or false");
 }
+
+TEST(one_of_tritons_ports_implies_the_others)
+{
+    ASSERT_OK(parse(WORDS("--http-port=8080", "--allow-grpc", "false"), NONE));
+    ck_assert(options.listeners.count == 1 && options.implied_listeners.count == 1);
+    ck_assert_str_eq(options.listeners.items[0], "0.0.0.0:8080");
+    ck_assert_str_eq(options.implied_listeners.items[0], "0.0.0.0:8002");
+    ck_assert_uint_eq(options.admin_listeners.count, 0);
+}
