@@ -53,6 +53,7 @@ include scheduler/module.am
 include server/module.am
 include server/check/module.am
 include clients/module.am
+include systemd/module.am
 include tests/emulator/module.am
 include tests/module.am
 include bench/module.am

@@ -11,17 +11,35 @@ enum log_level {
     LOG_LEVEL_COUNT,
 };
 
+enum log_format {
+    LOG_FORMAT_TEXT,
+    LOG_FORMAT_JSON,
+};
+
 extern const char *const log_level_names[LOG_LEVEL_COUNT];
 
 /* The default is LOG_LEVEL_INFO. */
 void log_set_level(enum log_level level);
 enum log_level log_get_level(void);
 
+/* Before any other thread starts. If standard error is the journal, each line gets its priority,
+ * and one of text no time. */
+void log_set_format(enum log_format format);
+
 /* From its name, in any case. */
 MUST_CHECK enum status log_level_parse(const char *name, enum log_level *out, struct error *err);
 
-/* Control characters in the message become '?', so that no input can forge a line. */
+/* Control characters and broken UTF-8 become '?', so that no input can forge a line. */
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
+
+struct log_field {
+    const char *name; /* NULL ends a list */
+    const char *text; /* NULL for a number */
+    double number;
+};
+
+/* An event with up to eight fields, which are members in JSON, and else NAME=VALUE. */
+void log_event(enum log_level level, const char *message, const struct log_field *fields);
 
 #define log_error(...) log_write(LOG_LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_write(LOG_LEVEL_WARNING, __VA_ARGS__)

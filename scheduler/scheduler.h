@@ -108,5 +108,8 @@ void scheduler_tally(struct queue *queue, struct batch_tally *out);
 struct device_stats scheduler_device_stats(struct scheduler *scheduler,
                                            const struct device *device);
 
+/* For how long the oldest batch that is running has run, or 0. */
+uint64_t scheduler_longest_batch_ns(struct scheduler *scheduler);
+
 /* The device of the stream with this number, as traces give it, or NULL. They count from 0. */
 const struct device *scheduler_stream_device(struct scheduler *scheduler, uint32_t number);

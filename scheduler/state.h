@@ -31,6 +31,7 @@ struct worker {
     uint32_t number; /* among all */
 
     struct meter meter;
+    uint64_t started_ns; /* of its latest batch */
     uint64_t batches;
     int64_t peak_workspace_bytes;
 

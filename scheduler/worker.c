@@ -141,6 +141,7 @@ static void start_batch(struct worker *worker, struct queue *queue, uint64_t now
 
     histogram_add(&queue->stats.batch_items, item_bounds, (uint64_t)batch->items);
     meter_update(&worker->meter, now_ns, true);
+    worker->started_ns = now_ns;
     worker->batches++;
     worker->peak_workspace_bytes = MAX(worker->peak_workspace_bytes, batch->workspace_bytes);
     if (is_work_left(scheduler))
@@ -290,6 +291,18 @@ struct device_stats scheduler_device_stats(struct scheduler *scheduler, const st
 
     stats.load /= MAX(stats.streams, 1);
     return stats;
+}
+
+uint64_t scheduler_longest_batch_ns(struct scheduler *scheduler)
+{
+    uint64_t longest_ns = 0;
+    pthread_mutex_lock(&scheduler->lock);
+    uint64_t now_ns = clock_now_ns();
+    for (const struct worker *worker = scheduler->workers; worker; worker = worker->next)
+        if (worker->meter.is_busy)
+            longest_ns = MAX(longest_ns, now_ns - worker->started_ns);
+    pthread_mutex_unlock(&scheduler->lock);
+    return longest_ns;
 }
 
 const struct device *scheduler_stream_device(struct scheduler *scheduler, uint32_t number)

@@ -1,43 +1,17 @@
+/* daemon.c: puts a daemon's parts together, and takes them apart again. */
 #include "server/daemon.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/cpu_count.h"
 #include "models/plugin/plugins.h"
-#include "server/api/api.h"
+#include "server/lifecycle.h"
+#include "server/net/listener.h"
 
 /* For listeners, model files, devices and libuv. */
 #define RESERVED_DESCRIPTORS 128
-
-static const int watched_signals[] = {SIGTERM, SIGINT, SIGHUP};
-
-struct daemon {
-    const struct options *options;
-
-    /* What all loops would share. */
-    struct quota quota;
-    struct guard guard;
-    struct plugin_set *plugins;
-    struct device_set devices;
-    struct trace trace;
-    struct catalog catalog;
-
-    uv_loop_t loop;
-    uv_signal_t signals[COUNT_OF(watched_signals)];
-    size_t signal_count;
-    uv_timer_t poll;
-    struct net net;
-    struct dispatcher dispatcher;
-    struct steward steward;
-    struct api api;
-
-    /* The changes that no client asks for. */
-    struct change start, rescan;
-    bool is_rescanning, needs_rescan;
-};
 
 static enum status check_uv(int result, const char *what, struct error *err)
 {
@@ -65,107 +39,16 @@ static size_t make_room_for(size_t connections)
     return fitting;
 }
 
-/* Following the repositories. */
-
-static void after_rescan(struct change *change);
-
-static void rescan(struct daemon *daemon, change_fn *run)
-{
-    if (daemon->catalog.serving.is_stopping)
-        return;
-
-    /* The one under way may have passed the file that this one is about. */
-    daemon->needs_rescan |= daemon->is_rescanning && run == change_rescan;
-    if (daemon->is_rescanning)
-        return;
-
-    daemon->is_rescanning = true;
-    daemon->rescan = (struct change){.run = run, .done = after_rescan, .context = daemon};
-    steward_submit(&daemon->steward, &daemon->rescan);
-}
-
-static void after_rescan(struct change *change)
-{
-    struct daemon *daemon = change->context;
-    daemon->is_rescanning = false;
-    if (daemon->needs_rescan) {
-        daemon->needs_rescan = false;
-        rescan(daemon, change_rescan);
-    }
-}
-
-static void on_poll(uv_timer_t *poll)
-{
-    rescan(CONTAINER_OF(poll, struct daemon, poll), change_poll);
-}
-
-/* Signals. */
-
-static void on_signal(uv_signal_t *handle, int number)
-{
-    struct daemon *daemon = handle->data;
-    const char *name = number == SIGINT ? "SIGINT" : "SIGTERM";
-    if (number == SIGHUP) {
-        rescan(daemon, change_rescan);
-    } else if (atomic_exchange(&daemon->catalog.serving.is_stopping, true)) {
-        net_abort(&daemon->net);
-        log_info("%s again: dropping the remaining requests", name);
-    } else {
-        net_drain(&daemon->net);
-        log_info("%s: finishing the accepted requests", name);
-    }
-}
-
-static enum status watch_signals(struct daemon *daemon, struct error *err)
-{
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN); /* so that a limit on file sizes fails only the upload */
-    for (size_t i = 0; i < COUNT_OF(watched_signals); i++) {
-        uv_signal_t *handle = &daemon->signals[i];
-        TRY(check_uv(uv_signal_init(&daemon->loop, handle), "watch for signals", err));
-        daemon->signal_count++;
-
-        handle->data = daemon;
-        uv_unref((uv_handle_t *)handle);
-        TRY(check_uv(uv_signal_start(handle, on_signal, watched_signals[i]), "watch for signals",
-                     err));
-    }
-    return ST_OK;
-}
-
-/* Starting. Each stage sets up one thing, runs the next stage, and takes that thing down. */
-
-static void after_start(struct change *change)
-{
-    struct daemon *daemon = change->context;
-    const struct options *options = daemon->options;
-    if (change->status != ST_OK) {
-        daemon->catalog.serving.is_stopping = true;
-        net_abort(&daemon->net);
-    }
-    if (daemon->catalog.serving.is_stopping)
-        return;
-
-    daemon->catalog.has_started = true;
-    net_announce(&daemon->net);
-    log_info("ready");
-    if (options->control_mode == CONTROL_POLL)
-        uv_timer_start(&daemon->poll, on_poll, options->poll_ms, options->poll_ms);
-}
+/* Each stage sets up one thing, runs the next stage, and takes that thing down. */
 
 static enum status serve(struct daemon *daemon, struct error *err)
 {
     TRY(catalog_enter(&daemon->catalog, &daemon->options->models, err));
     TRY(dispatcher_init(&daemon->dispatcher, err));
 
-    log_info("loading the models");
-    daemon->start = (struct change){.run = change_start, .done = after_start, .context = daemon};
-    steward_submit(&daemon->steward, &daemon->start);
-    uv_run(&daemon->loop, UV_RUN_DEFAULT);
-
+    enum status status = lifecycle_run(daemon, err);
     dispatcher_fini(&daemon->dispatcher);
-    *err = daemon->start.error;
-    return daemon->start.status;
+    return status;
 }
 
 static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
@@ -201,6 +84,18 @@ static enum status open_listeners(struct daemon *daemon, struct error *err)
 {
     const struct options *options = daemon->options;
     enum listener_kind admin = options->admin_key_file ? LISTENER_ADMIN : LISTENER_LOCAL_ADMIN;
+    for (size_t i = 0; i < daemon->manager.socket_count; i++) {
+        bool is_admin = manager_socket_is_named(&daemon->manager, i, "admin");
+        enum status status = listener_adopt(&daemon->net, FIRST_PASSED_SOCKET + (int)i,
+                                            is_admin ? admin : LISTENER_ORDINARY, err);
+        if (status != ST_OK) {
+            error_prefix(err, "cannot use socket %zu of those passed in", i + 1);
+            return status;
+        }
+    }
+    if (daemon->manager.socket_count > 0 && options->has_usual_listeners)
+        return ST_OK;
+
     for (size_t i = 0; i < options->listeners.count; i++)
         TRY(net_listen(&daemon->net, options->listeners.items[i], LISTENER_ORDINARY, err));
     for (size_t i = 0; i < options->admin_listeners.count; i++)
@@ -217,7 +112,6 @@ static enum status open_listeners(struct daemon *daemon, struct error *err)
 static enum status run_with_devices(struct daemon *daemon, struct error *err)
 {
     const struct options *options = daemon->options;
-    TRY(watch_signals(daemon, err));
     TRY(open_listeners(daemon, err));
 
     TRY(device_set_open(&daemon->devices, options->devices.items, options->devices.count,
@@ -242,6 +136,7 @@ static void connect_parts(struct daemon *daemon)
         .dispatcher = &daemon->dispatcher,
         .net = &daemon->net,
         .guard = &daemon->guard,
+        .visits = visits_make(options->has_access_log),
         .started_ns = clock_now_ns(),
         .max_json_depth = (int)options->max_json_depth,
         .max_protobuf_fields = options->max_protobuf_fields,
@@ -261,10 +156,10 @@ static enum status run_with_loop(struct daemon *daemon, struct error *err)
     TRY(check_uv(uv_loop_init(&daemon->loop), "start the event loop", err));
     connect_parts(daemon);
     net_init(&daemon->net);
-    uv_timer_init(&daemon->loop, &daemon->poll);
-    uv_unref((uv_handle_t *)&daemon->poll);
 
-    enum status status = steward_init(&daemon->steward, &daemon->loop, &daemon->catalog, err);
+    enum status status = lifecycle_init(daemon, err);
+    if (status == ST_OK)
+        status = steward_init(&daemon->steward, &daemon->loop, &daemon->catalog, err);
     if (status == ST_OK) {
         status = run_with_devices(daemon, err);
         steward_fini(&daemon->steward);
@@ -272,9 +167,7 @@ static enum status run_with_loop(struct daemon *daemon, struct error *err)
 
     net_drain(&daemon->net);
     net_fini(&daemon->net);
-    uv_close((uv_handle_t *)&daemon->poll, NULL);
-    for (size_t i = 0; i < daemon->signal_count; i++)
-        uv_close((uv_handle_t *)&daemon->signals[i], NULL);
+    lifecycle_fini(daemon);
     uv_run(&daemon->loop, UV_RUN_DEFAULT);
 
     int result = uv_loop_close(&daemon->loop);
@@ -290,6 +183,17 @@ static enum status read_files(struct daemon *daemon, struct error *err)
                         err);
 }
 
+static enum status check_folders(const struct options *options, struct error *err)
+{
+    struct arena arena = {0};
+    struct string_list models;
+    enum status status = ST_OK;
+    for (size_t i = 0; i < options->repositories.count && status == ST_OK; i++)
+        status = repository_list(options->repositories.items[i], true, &arena, &models, err);
+    arena_fini(&arena);
+    return status;
+}
+
 enum status daemon_run(const struct options *options, struct error *err)
 {
     struct daemon *daemon = calloc(1, sizeof *daemon);
@@ -301,11 +205,15 @@ enum status daemon_run(const struct options *options, struct error *err)
     daemon->quota.flag = "--max-inflight-bytes";
     daemon->guard.clients_have_control = options->control_mode == CONTROL_EXPLICIT;
     daemon->trace = (struct trace)TRACE_INITIALIZER;
+    manager_init(&daemon->manager);
 
     enum status status = read_files(daemon, err);
     if (status == ST_OK)
-        status = run_with_loop(daemon, err);
+        status = options->wants_check ? check_folders(options, err) : run_with_loop(daemon, err);
+    if (status != ST_OK)
+        manager_tell(&daemon->manager, "STATUS=%.*s", (int)strcspn(err->text, "\n"), err->text);
 
+    manager_fini(&daemon->manager);
     plugins_close(daemon->plugins);
     key_ring_fini(&daemon->guard.api_keys);
     key_ring_fini(&daemon->guard.admin_keys);

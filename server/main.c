@@ -14,6 +14,10 @@ static int run(const struct options *options)
         options_print_help(stdout);
         return EXIT_SUCCESS;
     }
+    if (options->wants_manual) {
+        options_print_manual(stdout);
+        return EXIT_SUCCESS;
+    }
     if (options->wants_version) {
         puts(PACKAGE_STRING);
         return EXIT_SUCCESS;
@@ -21,11 +25,12 @@ static int run(const struct options *options)
 
     struct error err;
     log_set_level(options->log_level);
+    log_set_format(options->log_format);
     if (daemon_run(options, &err) != ST_OK) {
         log_error("%s", err.text);
         return EXIT_FAILURE;
     }
-    log_info("stopped");
+    log_info("%s", options->wants_check ? "the configuration is valid" : "stopped");
     return EXIT_SUCCESS;
 }
 

@@ -10,6 +10,7 @@
 
 /* What routing made of a request's head. */
 struct routing {
+    struct visit visit;
     struct match match; /* with ST_OK and no route, the path is right and the method is not */
     enum status status;
     const char *problem;
@@ -42,10 +43,12 @@ static enum status prepare_upload(const struct api *api, struct exchange *exchan
  * which keeps the connection. */
 static enum status admit(void *context, struct exchange *exchange, struct error *err)
 {
-    const struct api *api = context;
-    struct routing *routing = exchange->context = ARENA_NEW(&exchange->spare, struct routing, 1);
+    struct api *api = context;
+    struct routing *routing = ARENA_NEW(&exchange->spare, struct routing, 1);
     if (!routing)
         return fail_no_memory(err);
+
+    visit_begin(&routing->visit, &api->visits, exchange);
 
     const struct match *match = &routing->match;
     routing->status = route(exchange, &routing->match, err);
@@ -79,7 +82,7 @@ static void serve_route(struct api *api, struct exchange *exchange, const struct
 
 static void serve(void *context, struct exchange *exchange)
 {
-    const struct routing *routing = exchange->context;
+    const struct routing *routing = CONTAINER_OF(exchange->context, struct routing, visit);
     const struct match *match = &routing->match;
     if (routing->status != ST_OK)
         reply_refusal(
@@ -93,7 +96,11 @@ static void serve(void *context, struct exchange *exchange)
 
 static void refuse(void *context, struct exchange *exchange, int status, const char *message)
 {
-    const struct api *api = context;
+    struct api *api = context;
+    struct visit visit;
+    if (!exchange->context)
+        visit_begin(&visit, &api->visits, exchange);
+
     struct match match;
     struct error err;
     struct served_model *served;

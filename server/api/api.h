@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "base/quota.h"
 #include "server/api/access.h"
+#include "server/api/visit.h"
 #include "server/catalog/steward.h"
 #include "server/inference.h"
 #include "server/net/net.h"
@@ -20,6 +21,7 @@ struct api {
     struct dispatcher *dispatcher;
     struct net *net;
     const struct guard *guard;
+    struct visits visits;
     uint64_t started_ns;
 
     int max_json_depth;

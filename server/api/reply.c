@@ -2,7 +2,6 @@
 
 #include <assert.h>
 
-#include "base/log.h"
 #include "server/inference.h"
 #include "server/json/writer.h"
 #include "server/number.h"
@@ -63,8 +62,6 @@ static int write_plain_error(struct buffer *body, const struct refusal *refusal)
 static void refuse(struct exchange *exchange, error_writer *write, const struct refusal *refusal,
                    const char *allowed)
 {
-    log_debug("refused %s %s: %s", exchange->method, exchange->path, refusal->message);
-
     struct buffer body = {.arena = &exchange->spare};
     int status = (write ? write : write_plain_error)(&body, refusal);
     struct reply reply = reply_make_json(status, &body);

@@ -13,7 +13,7 @@
 #include "base/arena.h"
 #include "server/buffer.h"
 
-#define REPLY_MAX_HEADERS 4
+#define REPLY_MAX_HEADERS 5
 
 /* A gRPC message of up to this size is not charged to the quota. */
 #define SMALL_MESSAGE_BYTES ((size_t)1024)
@@ -80,6 +80,9 @@ struct exchange {
     void (*on_cancel)(void *context);
     void *cancel_context;
 
+    /* The handler's, optional. Sees the reply on its way out, and may add a header. */
+    void (*on_reply)(struct exchange *exchange, struct reply *reply);
+
     /* The transport's. */
     void (*send)(struct exchange *exchange, const struct reply *reply);
 };
@@ -133,5 +136,8 @@ void exchange_fini(struct exchange *exchange);
 /* If the body has failed to allocate, the connection or the stream is closed instead. */
 static inline void exchange_reply(struct exchange *exchange, const struct reply *reply)
 {
-    exchange->send(exchange, reply);
+    struct reply outgoing = *reply;
+    if (exchange->on_reply)
+        exchange->on_reply(exchange, &outgoing);
+    exchange->send(exchange, &outgoing);
 }

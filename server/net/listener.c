@@ -146,14 +146,22 @@ static bool is_loopback(const struct sockaddr *address)
     return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
+static enum status check_reach(enum listener_kind kind, const struct sockaddr *address,
+                               struct error *err)
+{
+    if (kind != LISTENER_LOCAL_ADMIN || is_loopback(address))
+        return ST_OK;
+    return fail(err, ST_INVALID,
+                "without --admin-key-file, an admin listener must be loopback or a Unix socket");
+}
+
 static enum status listen_tcp(struct listener *listener, const char *address, struct error *err)
 {
     struct addrinfo *found;
     TRY(resolve(address, &found, err));
-    if (listener->kind == LISTENER_LOCAL_ADMIN && !is_loopback(found->ai_addr)) {
+    if (check_reach(listener->kind, found->ai_addr, err) != ST_OK) {
         freeaddrinfo(found);
-        return fail(err, ST_INVALID,
-                    "without --admin-key-file, --admin-listen must be loopback or a Unix socket");
+        return ST_INVALID;
     }
 
     /* IPv6 only, so that [::] and 0.0.0.0 can share a port. */
@@ -166,22 +174,62 @@ static enum status listen_tcp(struct listener *listener, const char *address, st
     return log_bound_address(listener, err);
 }
 
-enum status listener_open(struct net *net, const char *address, enum listener_kind kind,
-                          struct error *err)
+static struct listener *add_listener(struct net *net, enum listener_kind kind, bool is_unix)
 {
     struct listener *listener = malloc(sizeof *listener);
     if (!listener)
-        return fail_no_memory(err);
+        return NULL;
+
     *listener = (struct listener){.net = net, .next = net->listeners, .kind = kind};
     net->listeners = listener;
-
-    bool is_unix = strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0;
     socket_init(&listener->socket, net->loop, is_unix ? UV_NAMED_PIPE : UV_TCP, listener);
     uv_timer_init(net->loop, &listener->retry);
+    return listener;
+}
+
+enum status listener_open(struct net *net, const char *address, enum listener_kind kind,
+                          struct error *err)
+{
+    bool is_unix = strncmp(address, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0;
+    struct listener *listener = add_listener(net, kind, is_unix);
+    if (!listener)
+        return fail_no_memory(err);
 
     if (is_unix)
         return listen_unix(listener, address + strlen(UNIX_PREFIX), err);
     return listen_tcp(listener, address, err);
+}
+
+enum status listener_adopt(struct net *net, int descriptor, enum listener_kind kind,
+                           struct error *err)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_un local;
+        char room_for_a_nul[sizeof(struct sockaddr_un) + 1];
+    } bound = {.room_for_a_nul = ""};
+    int is_listening = 0;
+    if (getsockname(descriptor, &bound.any, &(socklen_t){sizeof bound.local}) != 0 ||
+        getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &is_listening,
+                   &(socklen_t){sizeof(int)}) != 0 ||
+        !is_listening)
+        return fail(err, ST_INVALID,
+                    "it is not a listening socket; use ListenStream= and Accept=no");
+
+    bool is_unix = bound.any.sa_family == AF_UNIX;
+    TRY(is_unix ? ST_OK : check_reach(kind, &bound.any, err));
+    struct listener *listener = add_listener(net, kind, is_unix);
+    if (!listener)
+        return fail_no_memory(err);
+
+    TRY(check_uv(is_unix ? uv_pipe_open(&listener->socket.pipe, descriptor)
+                         : uv_tcp_open(&listener->socket.tcp, descriptor),
+                 err));
+    TRY(start(listener, err));
+    if (!is_unix)
+        return log_bound_address(listener, err);
+    log_info("%s on " UNIX_PREFIX "%s", activity(listener), bound.local.sun_path);
+    return ST_OK;
 }
 
 static void on_retry_closed(uv_handle_t *retry)

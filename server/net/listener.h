@@ -7,5 +7,9 @@
 MUST_CHECK enum status listener_open(struct net *net, const char *address, enum listener_kind kind,
                                      struct error *err);
 
-/* Also removes the files of Unix sockets. */
+/* The same for a socket that listens already, and that outlasts this process. */
+MUST_CHECK enum status listener_adopt(struct net *net, int descriptor, enum listener_kind kind,
+                                      struct error *err);
+
+/* Also removes the files of the Unix sockets that it has made. */
 void listener_close_all(struct net *net);

@@ -82,10 +82,13 @@ class Daemon:
         self._command = [TENSORD, *map(str, flags)]
         self._env = environment(env)
         self._wait_ready = wait_ready
+        self._descriptors = ()
 
     def __enter__(self):
         self._log = tempfile.NamedTemporaryFile("ab", prefix="tensord-", suffix=".log")
-        self.process = subprocess.Popen(self._command, env=self._env, stderr=self._log)
+        self.process = subprocess.Popen(
+            self._command, env=self._env, stderr=self._log, pass_fds=self._descriptors
+        )
         self.pid = self.process.pid
         try:
             self.wait_for_log("info: ready" if self._wait_ready else "info: loading")

@@ -188,7 +188,7 @@ def test_the_log_level_changes(served, body):
     assert_refused(served.admin("PUT", "log-level", "loud"), 400, "found 'loud'")
     assert served.admin("PUT", "log-level", body).json() == {"level": "debug"}
     served.request("GET", "/nowhere")
-    assert "debug: refused GET /nowhere" in served.log()
+    assert "method=GET path=/nowhere status=404" in served.log()
 
 
 def test_a_drain_finishes_what_was_accepted_and_takes_no_more(tmp_path):
@@ -216,6 +216,7 @@ def test_a_drain_finishes_what_was_accepted_and_takes_no_more(tmp_path):
         assert daemon.request("POST", SOFTMAX, softmax_json()).status == 200
 
         daemon.process.terminate()
+        assert next(watch).status == Health.NOT_SERVING
         assert_fails(next, watch, Code.UNAVAILABLE, "stopping")
         daemon.process.wait()
 

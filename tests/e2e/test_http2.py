@@ -57,6 +57,8 @@ def test_a_reply_is_the_same_as_over_http1(daemon, method, path):
     with Http2Peer(daemon) as peer:
         reply = get(peer, path, method)
     assert (int(reply.headers.pop(":status")), reply.body) == (expected.status, expected.body)
+    assert reply.headers.pop("x-request-id") != expected.headers["X-Request-Id"]
+    del expected.headers["X-Request-Id"]
     assert reply.headers == {name.lower(): value for name, value in expected.headers.items()}
 
 

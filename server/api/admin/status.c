@@ -13,6 +13,8 @@
 
 static const char *state_of(const struct catalog *catalog)
 {
+    if (catalog->serving.is_stopping)
+        return "stopping";
     if (catalog->is_draining)
         return "draining";
     return catalog->has_started ? "ready" : "starting";

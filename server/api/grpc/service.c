@@ -186,6 +186,8 @@ static void start(const struct api_call *routed, const struct rpc *rpc)
         return;
     }
 
+    if (!exchange->context)
+        visit_begin(&call->visit, &routed->api->visits, exchange);
     call->rpc = rpc;
     call->api = routed->api;
     call->exchange = exchange;

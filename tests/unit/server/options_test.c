@@ -1,4 +1,4 @@
-#include "server/options.h"
+#include "server/options/options.h"
 #include "tests/unit/harness.h"
 
 /* Each test has a process of its own. */

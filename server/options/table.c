@@ -1,45 +1,12 @@
-#include "server/options.h"
+#include "server/options/table.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <strings.h>
 
 #include "server/number.h"
 
-#define VARIABLE_PREFIX "TENSORD_"
-
-#define USUAL_HTTP "127.0.0.1:8000"
-#define USUAL_GRPC "127.0.0.1:8001"
-#define USUAL_ADMIN "127.0.0.1:8002"
-
 /* More than any machine has, and small enough that sums of such amounts cannot overflow. */
 #define MAX_AMOUNT (SIZE_MAX >> 8)
-
-struct option;
-
-struct unit {
-    const char *suffix;
-    uint64_t factor;
-};
-
-struct option_type {
-    enum status (*set)(const struct option *option, const char *text, struct options *options,
-                       struct error *err);
-    bool is_switch; /* needs no value; has no variable unless it has a default */
-    bool repeats;
-    const struct unit *units;
-    const char *description; /* of an amount, for errors */
-};
-
-struct option {
-    const char *name;
-    const char *placeholder;
-    const struct option_type *type;
-    size_t offset;
-    const char *default_text; /* in the form that the variable takes */
-    const char *help;
-    size_t least, most; /* of an amount; 0 for `most` stands for MAX_AMOUNT */
-};
 
 static void *field(struct options *options, const struct option *option)
 {
@@ -75,8 +42,8 @@ static enum status set_string(const struct option *option, const char *text,
     return *string ? ST_OK : fail_no_memory(err);
 }
 
-static enum status append(struct string_list *list, const char *text, struct arena *arena,
-                          struct error *err)
+enum status string_list_append(struct string_list *list, const char *text, struct arena *arena,
+                               struct error *err)
 {
     const char *copy = arena_strdup(arena, text);
     list->items = arena_grow(arena, list->items, list->count, sizeof *list->items);
@@ -90,7 +57,7 @@ static enum status append(struct string_list *list, const char *text, struct are
 static enum status add_string(const struct option *option, const char *text,
                               struct options *options, struct error *err)
 {
-    return append(field(options, option), text, &options->arena, err);
+    return string_list_append(field(options, option), text, &options->arena, err);
 }
 
 static enum status set_level(const struct option *option, const char *text, struct options *options,
@@ -99,15 +66,19 @@ static enum status set_level(const struct option *option, const char *text, stru
     return log_level_parse(text, field(options, option), err);
 }
 
-static enum status set_mode(const struct option *option, const char *text, struct options *options,
-                            struct error *err)
+/* The words are those of the placeholder, "a|b", and the field is an enum in their order. */
+static enum status set_choice(const struct option *option, const char *text,
+                              struct options *options, struct error *err)
 {
-    static const char *const names[] = {"none", "explicit", "poll"};
-    enum control_mode *mode = field(options, option);
-    for (*mode = 0; *mode < COUNT_OF(names); ++*mode)
-        if (strcasecmp(text, names[*mode]) == 0)
+    unsigned *choice = field(options, option);
+    *choice = 0;
+    for (const char *word = option->placeholder; *word; ++*choice) {
+        size_t length = strcspn(word, "|");
+        if (strlen(text) == length && strncasecmp(text, word, length) == 0)
             return ST_OK;
-    return fail(err, ST_INVALID, "expected none, explicit or poll, found '%s'", text);
+        word += length + (word[length] == '|');
+    }
+    return fail(err, ST_INVALID, "expected %s, found '%s'", option->placeholder, text);
 }
 
 static const struct unit *find_unit(const struct unit *units, const char *suffix)
@@ -149,11 +120,11 @@ static const struct unit size_units[] = {
     {"M", MIB}, {"G", GIB}, {"kB", 1000}, {"MB", 1000000}, {"GB", 1000000000}, {0},
 };
 
-static const struct option_type switch_type = {set_switch, .is_switch = true};
+static const struct option_type switch_type = {set_switch, .is_switch = true, .is_action = true};
 static const struct option_type truth_type = {set_truth, .is_switch = true};
 static const struct option_type list_type = {add_string, .repeats = true};
 static const struct option_type string_type = {.set = set_string};
-static const struct option_type mode_type = {.set = set_mode};
+static const struct option_type choice_type = {.set = set_choice};
 static const struct option_type level_type = {.set = set_level};
 static const struct option_type count_type = {set_amount, .units = no_units,
                                               .description = "a whole number"};
@@ -163,10 +134,12 @@ static const struct option_type time_type = {set_amount, .units = time_units,
                                              .description = "a time such as 30s or 500ms"};
 
 #define AT(member) offsetof(struct options, member)
-static const struct option table[] = {
+const struct option option_table[] = {
+    {"config", "FILE", &string_type, AT(config_file),
+     .help = "Read options from a file of NAME = VALUE lines. Flags and variables outrank it."},
     {"listen", "ADDRESS", &list_type, AT(listeners),
-     .help = "Listen on HOST:PORT or unix:PATH; port 0 picks a free one. With no listener at all:\n"
-             "        " USUAL_HTTP " and " USUAL_GRPC ", and admin on " USUAL_ADMIN "."},
+     .help = "Listen on HOST:PORT or unix:PATH; port 0 picks a free one. With no listener at "
+             "all: " USUAL_HTTP " and " USUAL_GRPC ", and admin on " USUAL_ADMIN "."},
     {"admin-listen", "ADDRESS", &list_type, AT(admin_listeners),
      .help = "The same, and serve the admin routes there too."},
     {"api-key-file", "FILE", &string_type, AT(api_key_file),
@@ -185,6 +158,10 @@ static const struct option table[] = {
      "CPU compute threads; 0 is as many as the process may use.", .most = 1024},
     {"log-level", "LEVEL", &level_type, AT(log_level), "info",
      .help = "error, warning, info or debug."},
+    {"log-format", "text|json", &choice_type, AT(log_format), "text",
+     .help = "The form of the log's lines."},
+    {"access-log", NULL, &truth_type, AT(has_access_log), "false",
+     .help = "Log a line for each request, with its id."},
     {"allow-token-ids", NULL, &truth_type, AT(allows_token_ids), "false",
      .help = "Take token ids on /v1/embeddings, trusting that they are the model's own."},
 
@@ -221,8 +198,14 @@ static const struct option table[] = {
      "How long a client may leave its reply unread.", .least = 1},
     {"idle-timeout", "TIME", &time_type, AT(net.idle_timeout_ms), "5m",
      "How long a connection stays open with no request.", .least = 1},
+    {"stall-timeout", "TIME", &time_type, AT(stall_timeout_ms), "5m",
+     "How long one batch may run before systemd's watchdog is no longer fed.", .least = 1},
+    {"shutdown-grace", "TIME", &time_type, AT(shutdown_grace_ms), "0s",
+     .help = "How long to go on serving, unready, after SIGTERM."},
+    {"shutdown-timeout", "TIME", &time_type, AT(shutdown_timeout_ms), "30s",
+     "How long accepted requests may then take.", .least = 1},
 
-    {"model-control-mode", "MODE", &mode_type, AT(control_mode), "none",
+    {"model-control-mode", "none|explicit|poll", &choice_type, AT(control_mode), "none",
      .help = "As in Triton. explicit: clients load and unload. poll: changes load by themselves."},
     {"load-model", "NAME", &list_type, AT(chosen_models),
      .help = "In explicit mode, load this model of the repository at start; * is all."},
@@ -241,162 +224,19 @@ static const struct option table[] = {
     {"strict-model-config", NULL, &truth_type, AT(is_config_strict), "false",
      .help = "Has no effect: what a configuration leaves out follows from the model."},
 
+    {"check-config", NULL, &switch_type, AT(wants_check),
+     .help = "Check the options and the files that they name, load no model, and exit."},
+    {"manual", NULL, &switch_type, AT(wants_manual), .help = "Print the man page and exit."},
     {"version", NULL, &switch_type, AT(wants_version), .help = "Print the version and exit."},
     {"help", NULL, &switch_type, AT(wants_help), .help = "Print this text and exit."},
+    {0},
 };
+_Static_assert(COUNT_OF(option_table) <= MAX_OPTIONS, "each option needs a mark");
 
-static const struct option *find_option(const char *name, size_t length)
+const struct option *option_find(const char *name, size_t length)
 {
-    for (size_t i = 0; i < COUNT_OF(table); i++)
-        if (strlen(table[i].name) == length && strncmp(table[i].name, name, length) == 0)
-            return &table[i];
+    for (const struct option *option = option_table; option->name; option++)
+        if (strlen(option->name) == length && strncmp(option->name, name, length) == 0)
+            return option;
     return NULL;
-}
-
-/* Consumes "--name", "--name=value" or "--name" "value", and marks the option as given. */
-static enum status parse_flag(struct options *options, char *const **arguments, bool *is_given,
-                              struct error *err)
-{
-    const char *flag = *(*arguments)++;
-    if (strcmp(flag, "-h") == 0)
-        flag = "--help";
-    if (*flag != '-')
-        return fail(err, ST_INVALID, "unexpected argument '%s'; a model goes after --model", flag);
-
-    size_t length = strcspn(flag, "=");
-    const struct option *option = flag[1] == '-' ? find_option(flag + 2, length - 2) : NULL;
-    if (!option)
-        return fail(err, ST_INVALID, "unknown option '%.*s'", (int)length, flag);
-    is_given[option - table] = true;
-
-    const char *value = flag[length] ? flag + length + 1 : NULL;
-    bool has_truth_next = option->type == &truth_type && **arguments && ***arguments != '-';
-    if (!value && (!option->type->is_switch || has_truth_next)) {
-        if (!**arguments || strncmp(**arguments, "--", 2) == 0)
-            return fail(err, ST_INVALID, "%s needs a value: %s", flag, option->placeholder);
-        value = *(*arguments)++;
-    }
-
-    enum status status = option->type->set(option, value, options, err);
-    if (status != ST_OK)
-        error_prefix(err, "--%s", option->name);
-    return status;
-}
-
-/* Commas separate the values of an option that repeats. */
-static enum status set_all(const struct option *option, const char *text, struct options *options,
-                           struct error *err)
-{
-    if (!option->type->repeats)
-        return option->type->set(option, text, options, err);
-
-    char *rest = arena_strdup(&options->arena, text);
-    if (!rest)
-        return fail_no_memory(err);
-    for (const char *value; (value = strsep(&rest, ","));)
-        if (*value)
-            TRY(option->type->set(option, value, options, err));
-    return ST_OK;
-}
-
-static enum status set_from_variable(const struct option *option, char *const *environment,
-                                     struct options *options, struct error *err)
-{
-    char name[64] = VARIABLE_PREFIX;
-    size_t length = strlen(name);
-    for (const char *at = option->name; *at; at++)
-        name[length++] = (char)(*at == '-' ? '_' : toupper(*at));
-
-    const char *text = option->default_text;
-    for (; *environment; environment++) {
-        const char *entry = *environment;
-        if (strncmp(entry, name, length) == 0 && entry[length] == '=' && entry[length + 1])
-            text = entry + length + 1;
-    }
-
-    enum status status = text ? set_all(option, text, options, err) : ST_OK;
-    if (status != ST_OK)
-        error_prefix(err, "%s", name);
-    return status;
-}
-
-/* What follows from several options together. */
-
-static enum status settle_listeners(struct options *options, struct error *err)
-{
-    struct arena *arena = &options->arena;
-    const struct port_alias *aliases[] = {&options->http, &options->grpc, &options->metrics};
-    static const char *const usual_ports[] = {"8000", "8001", "8002"};
-    bool is_like_triton = options->listeners.count == 0 &&
-                          (options->http.port || options->grpc.port || options->metrics.port);
-
-    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
-        const char *port = aliases[i]->port;
-        char address[64];
-        snprintf(address, sizeof address, "0.0.0.0:%s", port ? port : usual_ports[i]);
-        if (aliases[i]->is_allowed && (port || is_like_triton))
-            TRY(append(port ? &options->listeners : &options->implied_listeners, address, arena,
-                       err));
-    }
-    if (is_like_triton || options->listeners.count > 0 || options->admin_listeners.count > 0)
-        return ST_OK;
-
-    TRY(append(&options->listeners, USUAL_HTTP, arena, err));
-    TRY(append(&options->listeners, USUAL_GRPC, arena, err));
-    return append(&options->admin_listeners, USUAL_ADMIN, arena, err);
-}
-
-static enum status settle(struct options *options, struct error *err)
-{
-    for (size_t i = 0; i < options->stores.count; i++)
-        TRY(append(&options->repositories, options->stores.items[i], &options->arena, err));
-    if (options->chosen_models.count > 0 && options->control_mode != CONTROL_EXPLICIT)
-        return fail(err, ST_INVALID, "--load-model needs --model-control-mode=explicit");
-    return settle_listeners(options, err);
-}
-
-enum status options_parse(struct options *options, char *const *arguments, char *const *environment,
-                          struct error *err)
-{
-    *options = (struct options){0};
-
-    bool is_given[COUNT_OF(table)] = {false};
-    while (*arguments)
-        TRY(parse_flag(options, &arguments, is_given, err));
-    if (options->wants_help || options->wants_version)
-        return ST_OK;
-
-    for (size_t i = 0; i < COUNT_OF(table); i++)
-        if (!is_given[i] && (!table[i].type->is_switch || table[i].default_text))
-            TRY(set_from_variable(&table[i], environment, options, err));
-    return settle(options, err);
-}
-
-void options_fini(struct options *options)
-{
-    arena_fini(&options->arena);
-}
-
-void options_print_help(FILE *out)
-{
-    fputs("Usage: tensord [OPTION]...\n"
-          "       tensord check MODEL [OPTION]...   (see tensord check --help)\n"
-          "Serves checkpoints, ONNX models and tensor kernels over HTTP and gRPC.\n\n",
-          out);
-
-    for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
-        fprintf(out, "  --%s", option->name);
-        if (option->placeholder)
-            fprintf(out, " %s%s", option->placeholder, option->type->repeats ? ", repeatable" : "");
-        if (option->default_text)
-            fprintf(out, " (default: %s)", option->default_text);
-        fprintf(out, "\n        %s\n", option->help);
-    }
-
-    fputs(
-        "\nA SIZE is in bytes, or in KiB, MiB, GiB, kB, MB or GB. A TIME is in seconds, or in ms,\n"
-        "s, m or h. Each setting has a variable, which its flag overrides:\n"
-        "--max-body-bytes is " VARIABLE_PREFIX "MAX_BODY_BYTES. In a variable, commas separate\n"
-        "the values of a repeatable option.\n",
-        out);
 }

@@ -1,7 +1,7 @@
-/* options.h: the daemon's settings, from flags and TENSORD_* variables. One table describes them.
+/* options.h: the daemon's settings, from flags, TENSORD_* variables and a file.
  *
- * A flag outranks its variable, which outranks the default. For an option that repeats, the
- * highest of these that is present gives the whole list. */
+ * A flag outranks its variable, which outranks the file, and that the default. For an option that
+ * repeats, the highest of these that is present gives the whole list. */
 #pragma once
 
 #include <stdio.h>
@@ -25,10 +25,12 @@ struct port_alias {
 };
 
 struct options {
-    bool wants_help, wants_version;
+    bool wants_help, wants_manual, wants_version, wants_check;
+    const char *config_file;
 
     /* Once parsed, these two hold the defaults and the aliases' addresses too. */
     struct string_list listeners, admin_listeners;
+    bool has_usual_listeners;             /* none was named */
     struct string_list implied_listeners; /* Triton's other ports, once one is named */
     struct port_alias http, grpc, metrics;
     const char *api_key_file, *admin_key_file;
@@ -42,12 +44,15 @@ struct options {
     struct string_list devices;
     size_t threads;
     enum log_level log_level;
+    enum log_format log_format;
+    bool has_access_log;
     bool allows_token_ids;
 
     struct net_limits net;
     size_t max_json_depth, max_protobuf_fields;
     size_t max_inflight_bytes, max_output_bytes, max_workspace_bytes;
     size_t max_queue_requests, max_batch_tokens, max_request_texts;
+    size_t stall_timeout_ms, shutdown_grace_ms, shutdown_timeout_ms;
 
     struct arena arena;
 };
@@ -59,3 +64,4 @@ MUST_CHECK enum status options_parse(struct options *options, char *const *argum
 void options_fini(struct options *options);
 
 void options_print_help(FILE *out);
+void options_print_manual(FILE *out);

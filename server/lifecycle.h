@@ -1,0 +1,47 @@
+/* lifecycle.h: the parts of a daemon, and its life once they are put together (daemon.c):
+ *
+ *     loading -> ready <-> reloading -> unready but serving -> finishing -> stopped
+ *
+ * Threads: all of it runs on the loop. */
+#pragma once
+
+#include "server/api/api.h"
+#include "server/manager.h"
+#include "server/options/options.h"
+
+#define SIGNAL_COUNT 3
+
+struct daemon {
+    const struct options *options;
+
+    /* What all loops would share. */
+    struct quota quota;
+    struct guard guard;
+    struct plugin_set *plugins;
+    struct device_set devices;
+    struct trace trace;
+    struct catalog catalog;
+
+    uv_loop_t loop;
+    struct net net;
+    struct dispatcher dispatcher;
+    struct steward steward;
+    struct api api;
+
+    /* lifecycle.c's. */
+    struct manager manager;
+    uv_signal_t signals[SIGNAL_COUNT];
+    size_t signal_count;
+    uv_timer_t poll, watchdog, shutdown;
+    struct change start, rescan;
+    bool is_rescanning, needs_rescan, has_stalled;
+};
+
+/* Signals wait from now on until the loop runs. Call lifecycle_fini() even if this fails. */
+MUST_CHECK enum status lifecycle_init(struct daemon *daemon, struct error *err);
+
+/* Loads the models and serves, until a signal or a model that cannot load. */
+MUST_CHECK enum status lifecycle_run(struct daemon *daemon, struct error *err);
+
+/* The loop must then run once more. */
+void lifecycle_fini(struct daemon *daemon);

@@ -1,0 +1,137 @@
+/* options.c: reads flags and variables, and settles what follows from several options. */
+#include <ctype.h>
+
+#include "server/options/table.h"
+
+/* Consumes "--name", "--name=value" or "--name" "value", and marks the option as given. */
+static enum status parse_flag(struct options *options, char *const **arguments, bool *is_given,
+                              struct error *err)
+{
+    const char *flag = *(*arguments)++;
+    if (strcmp(flag, "-h") == 0)
+        flag = "--help";
+    if (*flag != '-')
+        return fail(err, ST_INVALID, "unexpected argument '%s'; a model goes after --model", flag);
+
+    size_t length = strcspn(flag, "=");
+    const struct option *option = flag[1] == '-' ? option_find(flag + 2, length - 2) : NULL;
+    if (!option)
+        return fail(err, ST_INVALID, "unknown option '%.*s'", (int)length, flag);
+    is_given[option - option_table] = true;
+
+    const char *value = flag[length] ? flag + length + 1 : NULL;
+    bool has_truth_next =
+        option->type->is_switch && !option->type->is_action && **arguments && ***arguments != '-';
+    if (!value && (!option->type->is_switch || has_truth_next)) {
+        if (!**arguments || strncmp(**arguments, "--", 2) == 0)
+            return fail(err, ST_INVALID, "%s needs a value: %s", flag, option->placeholder);
+        value = *(*arguments)++;
+    }
+
+    enum status status = option->type->set(option, value, options, err);
+    if (status != ST_OK)
+        error_prefix(err, "--%s", option->name);
+    return status;
+}
+
+/* Commas separate the values of an option that repeats. */
+static enum status set_all(const struct option *option, const char *text, struct options *options,
+                           struct error *err)
+{
+    if (!option->type->repeats)
+        return option->type->set(option, text, options, err);
+
+    char *rest = arena_strdup(&options->arena, text);
+    if (!rest)
+        return fail_no_memory(err);
+    for (const char *value; (value = strsep(&rest, ","));)
+        if (*value)
+            TRY(option->type->set(option, value, options, err));
+    return ST_OK;
+}
+
+static enum status set_from_variable(const struct option *option, char *const *environment,
+                                     struct options *options, bool *is_given, struct error *err)
+{
+    char name[64] = VARIABLE_PREFIX;
+    size_t length = strlen(name);
+    for (const char *at = option->name; *at; at++)
+        name[length++] = (char)(*at == '-' ? '_' : toupper(*at));
+
+    const char *text = NULL;
+    for (; *environment; environment++) {
+        const char *entry = *environment;
+        if (strncmp(entry, name, length) == 0 && entry[length] == '=' && entry[length + 1])
+            text = entry + length + 1;
+    }
+
+    *is_given = text != NULL;
+    enum status status = text ? set_all(option, text, options, err) : ST_OK;
+    if (status != ST_OK)
+        error_prefix(err, "%s", name);
+    return status;
+}
+
+/* What follows from several options together. */
+
+static enum status settle_listeners(struct options *options, struct error *err)
+{
+    struct arena *arena = &options->arena;
+    const struct port_alias *aliases[] = {&options->http, &options->grpc, &options->metrics};
+    static const char *const usual_ports[] = {"8000", "8001", "8002"};
+    bool is_like_triton = options->listeners.count == 0 &&
+                          (options->http.port || options->grpc.port || options->metrics.port);
+
+    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+        const char *port = aliases[i]->port;
+        char address[64];
+        snprintf(address, sizeof address, "0.0.0.0:%s", port ? port : usual_ports[i]);
+        if (aliases[i]->is_allowed && (port || is_like_triton))
+            TRY(string_list_append(port ? &options->listeners : &options->implied_listeners,
+                                   address, arena, err));
+    }
+    if (is_like_triton || options->listeners.count > 0 || options->admin_listeners.count > 0)
+        return ST_OK;
+
+    options->has_usual_listeners = true;
+    TRY(string_list_append(&options->listeners, USUAL_HTTP, arena, err));
+    TRY(string_list_append(&options->listeners, USUAL_GRPC, arena, err));
+    return string_list_append(&options->admin_listeners, USUAL_ADMIN, arena, err);
+}
+
+static enum status settle(struct options *options, struct error *err)
+{
+    for (size_t i = 0; i < options->stores.count; i++)
+        TRY(string_list_append(&options->repositories, options->stores.items[i], &options->arena,
+                               err));
+    if (options->chosen_models.count > 0 && options->control_mode != CONTROL_EXPLICIT)
+        return fail(err, ST_INVALID, "--load-model needs --model-control-mode=explicit");
+    return settle_listeners(options, err);
+}
+
+enum status options_parse(struct options *options, char *const *arguments, char *const *environment,
+                          struct error *err)
+{
+    *options = (struct options){0};
+
+    bool is_given[MAX_OPTIONS] = {false};
+    while (*arguments)
+        TRY(parse_flag(options, &arguments, is_given, err));
+    if (options->wants_help || options->wants_manual || options->wants_version)
+        return ST_OK;
+
+    for (size_t i = 0; option_table[i].name; i++)
+        if (!is_given[i] && !option_table[i].type->is_action)
+            TRY(set_from_variable(&option_table[i], environment, options, &is_given[i], err));
+    if (options->config_file)
+        TRY(options_read_file(options, options->config_file, is_given, err));
+    for (size_t i = 0; option_table[i].name; i++)
+        if (!is_given[i] && option_table[i].default_text)
+            TRY(set_all(&option_table[i], option_table[i].default_text, options, err));
+    return settle(options, err);
+}
+
+void options_fini(struct options *options)
+{
+    arena_fini(&options->arena);
+}

@@ -1,0 +1,272 @@
+"""The daemon as a service: its config file, its log, systemd's protocols, and stopping."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import client as tensorctl
+import pytest
+from daemon import PATIENCE_S, TENSORD, Daemon, environment, failed_start, run, wait_until
+from frames import infer_request
+from repositories import ADMIN, added, adder, put, serve
+from rpcs import stub_of
+from texts import EMBEDDER, model_flags
+from wire import LIVE, SOFTMAX, Peer, assert_refused, occupy, one_stream_flags, softmax_json
+
+SYSTEMD = Path(__file__).parents[2] / "systemd"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_config_file_as_people_write_it(tmp_path, newline):
+    for name in "a", "b #2":
+        (tmp_path / f"{name}.onnx").write_bytes(adder(len(name)))
+    lines = [
+        "\ufeff# comment",
+        "",
+        f"model={tmp_path}/a.onnx",
+        f'  model = "b={tmp_path}/b #2.onnx" # two',
+    ]
+    lines += [
+        "MAX_JSON_DEPTH\t=\t5  # shallow",
+        "--max-body-bytes = 1",
+        "; comment",
+        "max-header-bytes = 1",
+    ]
+    (tmp_path / "conf").write_text(newline.join(lines), newline="")
+
+    flags = "--config", tmp_path / "conf", "--max-body-bytes=1KiB"
+    with Daemon(*flags, env={"TENSORD_MAX_HEADER_BYTES": "1KiB"}) as daemon:
+        assert (added(daemon, "a"), added(daemon, "b")) == (1, 4)
+        assert_refused(daemon.request("POST", SOFTMAX, b'{"a":' * 9), 400, "limit of 5")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\r\nthreds = 2", "conf:2: unknown option 'threds'"),
+        ("[server]", "conf:1: expected NAME = VALUE, found '[server]'"),
+        ("threads = two", "conf:1: threads: expected a whole number"),
+        ("threads = # later", "conf:1: threads has no value"),
+        ("threads = 1\nthreads = 2", "conf:2: threads is set twice"),
+        ('model = "a', "conf:1: the quotes do not enclose the value"),
+        ("config = other", "conf:1: config cannot be set in a file"),
+        ("log-format = xml", "conf:1: log-format: expected text|json"),
+        ("threads = 1".encode("utf-16"), "is UTF-16"),
+        ("api-key-file = absent", "cannot open absent"),
+        ("model-repository = absent", "cannot read the folder absent"),
+    ],
+)
+def test_checking_names_the_mistake(tmp_path, text, message):
+    (tmp_path / "conf").write_bytes(text.encode() if isinstance(text, str) else text)
+    assert message in failed_start("--config", tmp_path / "conf", "--threads=1", "--check-config")
+
+
+def test_the_shipped_config_shows_real_options_and_defaults(tmp_path):
+    shown = dict(re.findall(r"^#([\w-]+) = (.*)", (SYSTEMD / "tensord.conf").read_text(), re.M))
+    known = dict(re.findall(r"^  --([\w-]+).*?(?:\(default: (.*)\))?$", run("--help").stdout, re.M))
+    assert len(shown) > 10
+    assert all(known[name] in ("", value) for name, value in shown.items())
+
+    result = run("--config", SYSTEMD / "tensord.conf", "--check-config")
+    assert result.returncode == 0
+    assert result.stderr.endswith("the configuration is valid\n")
+    assert "listening" not in result.stderr
+
+
+def test_the_man_pages_have_every_option_and_command():
+    page = run("--manual").stdout.replace("\\-", "-")
+    assert re.findall(r"^\\fB(--[\w-]+)", page, re.M) == re.findall(
+        r"^  (--[\w-]+)", run("--help").stdout, re.M
+    )
+    page = (SYSTEMD.parent / "clients/tensorctl/tensorctl.1").read_text()
+    assert re.findall(r"^\\fB(\w+)", page, re.M) == re.findall(
+        r"^  (\w+)  ", tensorctl.run("--help")[0], re.M
+    )
+
+
+class JsonDaemon(Daemon):
+    def log(self):
+        self.events = [json.loads(line) for line in super().log().split("\n")[:-1]]
+        return "".join(f"{event['level']}: {event['message']}\n" for event in self.events)
+
+
+def test_the_json_log_has_each_request_and_none_of_its_text():
+    with JsonDaemon(
+        "--log-format=json", "--access-log", "--log-level=debug", *model_flags(EMBEDDER)
+    ) as daemon:
+        own = daemon.request("POST", "/embed?secret", {"inputs": "secret"}).headers["X-Request-Id"]
+        daemon.request("POST", "/embed", '{"inputs": secret}', {"X-Request-Id": "trace-7"})
+        wild = daemon.request("GET", "/v2", None, {"X-Request-Id": 'a "secret"'}).headers[
+            "X-Request-Id"
+        ]
+        with Peer(daemon, b'GET /"\\%s HTTP/1.1\r\n\r\n') as peer:
+            peer.reply()
+        with stub_of(daemon) as stub:
+            stub.ModelInfer(infer_request(id="secret"), metadata=[("x-request-id", "call-8")])
+
+        daemon.log()
+        requests = [event for event in daemon.events if event["message"] == "request"]
+        assert [(r["id"], r["path"], r.get("status")) for r in requests[:3]] == [
+            (own, "/embed", 200),
+            ("trace-7", "/embed", 422),
+            (wild, "/v2", 200),
+        ]
+        assert (requests[-1]["id"], requests[-1]["grpc_status"]) == ("call-8", 0)
+        assert own != wild
+        assert "secret" not in json.dumps(daemon.events)
+
+
+def test_the_journal_gets_priorities_and_no_time(tmp_path):
+    with open(tmp_path / "journal", "w+") as journal:
+        facts = os.fstat(journal.fileno())
+        env = environment({"JOURNAL_STREAM": f"{facts.st_dev}:{facts.st_ino}"})
+        subprocess.run(
+            [TENSORD, b"--model=m=/absent\xff\x1b.onnx"],
+            env=env,
+            stderr=journal,
+            timeout=PATIENCE_S,
+        )
+    lines = (tmp_path / "journal").read_text().splitlines()
+    assert lines[0].startswith("<6>listening on")
+    assert lines[-1].startswith("<3>cannot load model 'm': cannot open /absent??.onnx")
+
+
+@pytest.fixture
+def manager(tmp_path):
+    """Stands in for systemd's end of sd_notify."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(str(tmp_path / "notify"))
+        listener.settimeout(PATIENCE_S)
+        yield listener
+
+
+def told(manager):
+    return dict(line.split("=", 1) for line in manager.recv(4096).decode().splitlines())
+
+
+def test_the_manager_hears_of_each_stage(tmp_path, manager):
+    put(tmp_path / "models", "broken", model=b"junk")
+    with serve(tmp_path / "models", env={"NOTIFY_SOCKET": manager.getsockname()}) as daemon:
+        assert told(manager) == {"STATUS": "Loading the models"}
+        assert told(manager) == {"READY": "1", "STATUS": "Models: 4 ready, 1 unavailable"}
+
+        put(tmp_path / "models", "m")
+        daemon.process.send_signal(signal.SIGHUP)
+        assert told(manager).keys() == {"RELOADING", "MONOTONIC_USEC", "STATUS"}
+        assert told(manager) == {"READY": "1", "STATUS": "Models: 5 ready, 1 unavailable"}
+    assert told(manager)["STOPPING"] == "1"
+
+    failed_start("--model=/absent.onnx", env={"NOTIFY_SOCKET": manager.getsockname()})
+    assert [list(told(manager)) for _ in range(2)] == [["STATUS"], ["STATUS"]]
+
+
+@pytest.mark.threads
+def test_the_watchdog_goes_unfed_while_a_stream_is_stuck(tmp_path, manager):
+    def meals():
+        manager.setblocking(False)
+        count = 0
+        while True:
+            try:
+                count += "WATCHDOG" in told(manager)
+            except BlockingIOError:
+                return count
+
+    env = {"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "300000"}
+    with Daemon(
+        *one_stream_flags(tmp_path), "--stall-timeout=200ms", "--idle-timeout=400ms", env=env
+    ) as daemon:
+        wait_until(meals, "a meal")
+        with occupy(daemon):
+            wait_until(lambda: meals() == 0 and "goes unfed" in daemon.log(), "the stall")
+            meals()
+            with daemon.connect() as idle:
+                assert idle.recv(1) == b""
+            assert meals() == 0
+        wait_until(meals, "another meal")
+
+
+class Activated(Daemon):
+    """Gets its sockets as from systemd."""
+
+    def __init__(self, sockets, *flags):
+        super().__init__(*flags, env={"TENSORD_LISTEN": ""})
+        self._env |= {"LISTEN_FDS": str(len(sockets)), "LISTEN_FDNAMES": ":".join(sockets)}
+        self._descriptors = [listener.fileno() for listener in sockets.values()]
+        moves = " ".join(f"{90 + i}<&{d}" for i, d in enumerate(self._descriptors))
+        moves += "; exec " + " ".join(f"{3 + i}<&{90 + i}-" for i in range(len(sockets)))
+        self._command = [
+            "bash",
+            "-c",
+            f'exec {moves}; LISTEN_PID=$$ exec "$@"',
+            "-",
+            *self._command,
+        ]
+
+
+def test_passed_sockets_hold_connections_across_a_restart(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as port, socket.socket(socket.AF_UNIX) as admin:
+        admin.bind(str(tmp_path / "admin.sock"))
+        admin.listen()
+        sockets = {"tensord.socket": port, "admin": admin}
+        with Activated(sockets) as first:
+            assert first.addresses == [f"127.0.0.1:{port.getsockname()[1]}"]
+            assert first.request("GET", "/admin/status").status == 403
+
+        with Peer(first, LIVE) as waiting, Activated(sockets) as second:
+            assert waiting.reply().status == 200
+            assert second.admin("GET", "status").json()["pid"] == second.pid
+
+
+def test_a_passed_socket_must_listen():
+    with socket.socket() as idle, pytest.raises(AssertionError, match="not a listening socket"):
+        Activated({"tensord.socket": idle}).__enter__()
+
+
+@pytest.mark.threads
+def test_a_stop_turns_unready_and_serves_through_its_grace():
+    with Daemon(*ADMIN, "--shutdown-grace=1h") as daemon:
+        daemon.process.terminate()
+        daemon.wait_for_log("serving for another")
+        assert daemon.request("GET", "/v2/health/ready").status == 503
+        assert daemon.request("POST", SOFTMAX, softmax_json()).status == 200
+        assert daemon.admin("GET", "status").json()["state"] == "stopping"
+
+
+@pytest.mark.threads
+def test_accepted_work_gets_only_so_long(tmp_path):
+    flags = "--shutdown-grace=50ms", "--shutdown-timeout=50ms"
+    with Daemon(*one_stream_flags(tmp_path), *flags) as daemon, occupy(daemon) as peer:
+        daemon.process.terminate()
+        assert peer.is_at_end()
+        assert daemon.process.wait(PATIENCE_S) == 0
+        assert re.search(
+            "serving for another.*finishing the.*--shutdown-timeout", daemon.log(), re.S
+        )
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_accepts_the_units_and_rates_them_safe(tmp_path):
+    service = (SYSTEMD / "tensord.service.in").read_text()
+    service = service.replace("@bindir@", str(Path(TENSORD).absolute().parent)).replace(
+        "@sysconfdir@", "/etc"
+    )
+    (tmp_path / "tensord.service").write_text(service)
+    for name in "tensord.socket", "tensord-admin.socket":
+        shutil.copy(SYSTEMD / name, tmp_path)
+    units = sorted(tmp_path.iterdir())
+
+    def analyze(*words):
+        result = subprocess.run(
+            ["systemd-analyze", *words], capture_output=True, text=True, timeout=PATIENCE_S
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+
+    for _ in "as shipped", "with the drop-in":
+        analyze("verify", "--recursive-errors=no", "--man=no", *units)
+        analyze("security", "--offline=true", "--threshold=20", tmp_path / "tensord.service")
+        (tmp_path / "tensord.service").write_text(service + (SYSTEMD / "gpu.conf").read_text())
