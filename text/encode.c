@@ -2,6 +2,7 @@
  *
  * A text is read a stretch at a time, from the end that truncation keeps. The stretches end at
  * cuts (cut.h), so the tokens are those of the whole text. */
+#include <assert.h>
 #include <string.h>
 
 #include "base/macros.h"
@@ -97,9 +98,8 @@ static enum status recall(struct pipeline *pipeline, struct reader *reader)
     const struct encode_memo *memo = pipeline->request->memo;
     TRY(scratch_reserve(&pipeline->scratch, &reader->kept.tokens, memo->kept_count + 1,
                         sizeof *memo->kept));
-    struct token *tokens = reader->kept.tokens.items;
-    for (size_t i = 0; i < memo->kept_count; i++)
-        tokens[i] = memo->kept[i];
+    assert(reader->kept.tokens.items);
+    memcpy(reader->kept.tokens.items, memo->kept, memo->kept_count * sizeof *memo->kept);
 
     reader->read_bytes = memo->read_bytes;
     reader->token_count = memo->token_count;

@@ -160,7 +160,7 @@ static enum status line_up_given(struct loader *loader, struct error *err)
                             files[i].version);
         }
 
-        struct served_model *served;
+        struct served_model *served = NULL;
         if (config_wants_version(&loader->config, files[i].version, later_count)) {
             TRY(load_given(loader, &files[i], &served, err));
             lineup_add(&loader->lineup, served);

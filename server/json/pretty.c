@@ -5,6 +5,7 @@
 #include "server/json/writer.h"
 
 #define INDENT 2
+#define MAX_MEMBERS_ON_A_LINE 8
 
 static bool is_container(const json_t *value)
 {
@@ -28,7 +29,8 @@ static bool is_one_line(json_t *value)
         if (is_container(member) && !is_flat_list(member))
             return false;
     }
-    return json_is_object(value) || is_flat_list(value);
+    return (json_is_object(value) && json_object_size(value) <= MAX_MEMBERS_ON_A_LINE) ||
+           is_flat_list(value);
 }
 
 /* What comes before a member or an element. */

@@ -4,6 +4,6 @@
 #include "base/json_tree.h"
 #include "server/buffer.h"
 
-/* Takes the tree, and fails the buffer if that is NULL. An object or a list that holds no other is
+/* Takes the tree, and fails the buffer if that is NULL. A plain list or a small object is
  * one line, unless it is the outermost, and the text ends with a line break. */
 void json_write_pretty(struct buffer *buffer, json_t *root);
