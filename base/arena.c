@@ -7,7 +7,11 @@
 #include "base/macros.h"
 #include "base/quota.h"
 
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 /* A block for each allocation, so that the sanitizer sees its bounds. */
 #define SHARED_BLOCK_MIN_BYTES 0
 #define SHARED_BLOCK_MAX_BYTES 1
