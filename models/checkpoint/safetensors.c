@@ -33,25 +33,31 @@ static enum dtype float_type(const char *name)
     return DT_NONE;
 }
 
+/* -1 if there is none. */
+static int64_t integer_at(const json_t *list, size_t index)
+{
+    const json_t *element = json_array_get(list, index);
+    return json_is_integer(element) ? json_integer_value(element) : -1;
+}
+
 static enum status read_entry(const struct shard *shard, json_t *json, struct entry *entry,
                               struct error *err)
 {
-    json_t *sizes;
-    json_int_t begin;
-    json_int_t end;
-    if (json_unpack(json, "{s:s, s:o, s:[II!]}", "dtype", &entry->type, "shape", &sizes,
-                    "data_offsets", &begin, &end) != 0 ||
-        !json_is_array(sizes) || json_array_size(sizes) > MAX_RANK || begin < 0 || end < begin)
+    const json_t *sizes = json_object_get(json, "shape");
+    const json_t *offsets = json_object_get(json, "data_offsets");
+    int64_t begin = integer_at(offsets, 0);
+    int64_t end = integer_at(offsets, 1);
+    entry->type = json_string_value(json_object_get(json, "dtype"));
+    if (!entry->type || !json_is_array(sizes) || json_array_size(sizes) > MAX_RANK ||
+        json_array_size(offsets) != 2 || begin < 0 || end < begin)
         return fail(err, ST_INVALID, "it needs a dtype, a shape and two data_offsets in order");
 
     entry->dtype = float_type(entry->type);
     entry->begin = (uint64_t)begin;
     entry->end = (uint64_t)end;
     entry->shape.rank = (int)json_array_size(sizes);
-    for (int i = 0; i < entry->shape.rank; i++) {
-        const json_t *size = json_array_get(sizes, (size_t)i);
-        entry->shape.dims[i] = json_is_integer(size) ? json_integer_value(size) : -1;
-    }
+    for (int i = 0; i < entry->shape.rank; i++)
+        entry->shape.dims[i] = integer_at(sizes, (size_t)i);
     TRY(shape_check(&entry->shape, err));
 
     uint64_t size_bytes = (uint64_t)shape_elements(&entry->shape) * dtype_size(entry->dtype);

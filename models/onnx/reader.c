@@ -205,14 +205,23 @@ static enum status copy_message(struct walk *walk, const ProtobufCMessageDescrip
 
 /* Parsing */
 
-static void *allocate(void *arena, size_t size_bytes)
+/* protobuf-c does not say why it has failed. */
+struct supply {
+    struct arena *arena;
+    bool has_failed;
+};
+
+static void *allocate(void *context, size_t size_bytes)
 {
-    return arena_alloc(arena, size_bytes);
+    struct supply *supply = context;
+    void *memory = arena_alloc(supply->arena, size_bytes);
+    supply->has_failed |= !memory;
+    return memory;
 }
 
-static void keep(void *arena, void *memory)
+static void keep(void *context, void *memory)
 {
-    (void)arena, (void)memory;
+    (void)context, (void)memory;
 }
 
 static enum status parse(struct onnx_file *onnx, const struct walk *walk, struct error *err)
@@ -221,10 +230,13 @@ static enum status parse(struct onnx_file *onnx, const struct walk *walk, struct
     onnx->quota = (struct quota){.limit_bytes = 64 * MIB + 16 * walk->slim_bytes};
     onnx->arena = (struct arena){.quota = &onnx->quota};
 
-    ProtobufCAllocator allocator = {allocate, keep, &onnx->arena};
+    struct supply supply = {.arena = &onnx->arena};
+    ProtobufCAllocator allocator = {allocate, keep, &supply};
     onnx->model = onnx__model__unpack(&allocator, walk->slim_bytes, walk->slim);
     if (onnx->model && onnx->model->graph)
         return ST_OK;
+    if (supply.has_failed && onnx->arena.refused_bytes == 0)
+        return fail_no_memory(err);
 
     const char *flaw = onnx->model                 ? "it holds no graph"
                        : onnx->arena.refused_bytes ? "it has far too many fields for its size"
