@@ -1,0 +1,311 @@
+"""Writes the files in seeds/. The links there, to fixtures, are made by hand."""
+
+import base64
+import json
+import struct
+from pathlib import Path
+
+import h2.connection
+import numpy as np
+import onnx
+from tritonclient.grpc import service_pb2
+
+SEEDS = Path(__file__).parent / "seeds"
+
+
+def dump(value):
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+def tensor(datatype, shape, **rest):
+    return {"name": datatype.lower(), "datatype": datatype, "shape": shape, **rest}
+
+
+def json_seeds():
+    numbers = [
+        tensor("FP32", [2, 2], data=[[1.5, -2e-40], [3.4028235e38, float("nan")]]),
+        tensor("FP16", [2], data=[65504, float("-inf")]),
+        tensor("FP64", [2], data=[0.1, 1.7976931348623157e308]),
+        tensor("INT64", [2], data=[-(2**63), 2**63 - 1]),
+        tensor("UINT8", [0, 3], data=[]),
+        tensor("BOOL", [], data=[True]),
+    ]
+    parameters = {"i": -1, "u": 2**64 - 1, "d": 0.5, "s": "t", "b": True, "n": None}
+    outputs = [{"name": "y", "parameters": {"binary_data": False, "classification": 2}}]
+    yield "numbers", dump({"id": "7", "inputs": numbers, "parameters": parameters})
+
+    texts = [tensor("BYTES", [2], data=['é\n"\0', "\U0001f600"])]
+    yield "texts", json.dumps({"inputs": texts, "outputs": outputs, "x": [{}]}).encode()
+
+    parts = [("BOOL", b"\7"), ("BYTES", b"\2\0\0\0ab"), ("UINT64", b"12345678")]
+    inputs = [tensor(t, [1], parameters={"binary_data_size": len(part)}) for t, part in parts]
+    head = {"inputs": inputs, "parameters": {"binary_data_output": True}}
+    yield "binary", dump(head) + b"\0" + b"".join(part for _, part in parts)
+    yield "raw", b"\0" + bytes(range(12))
+
+
+def protobuf_seeds():
+    def request(**fields):
+        return service_pb2.ModelInferRequest(model_name="m", **fields).SerializeToString(
+            deterministic=True
+        )
+
+    fields = {
+        "BOOL": ("bool", [True, False]),
+        "INT8": ("int", [-128, 5]),
+        "INT64": ("int64", [-1, 2**62]),
+        "UINT16": ("uint", [1, 65535]),
+        "UINT64": ("uint64", [0, 2**63]),
+        "FP32": ("fp32", [1.5, -2]),
+        "FP64": ("fp64", [1e300, 0]),
+        "BYTES": ("bytes", [b"", b"a\0\xff"]),
+    }
+    typed = [tensor(t, [2], contents={f"{f}_contents": data}) for t, (f, data) in fields.items()]
+    yield "typed", request(id="7", inputs=typed)
+
+    values = {"bool": True, "int64": -1, "uint64": 2, "double": 0.5, "string": "é"}
+    yield (
+        "raw",
+        request(
+            inputs=[tensor("FP16", [1, 2]), tensor("BYTES", [1])],
+            outputs=[{"name": "y", "parameters": {"classification": {"int64_param": 2}}}],
+            parameters={kind: {f"{kind}_param": value} for kind, value in values.items()},
+            raw_input_contents=[b"1234", b"\2\0\0\0ab"],
+        ),
+    )
+
+
+def message(body, flag=0):
+    return struct.pack(">BI", flag, len(body)) + body
+
+
+def grpc_seeds():
+    yield "unary", b"\0\3" + message(b"hello")
+    yield "stream", b"\1\7" + message(b"") + message(b"abc", 1) + message(b"x" * 40)
+    yield "backlog", b"\1\0" + message(b"a") * 80 + message(b"x" * 1100)
+
+
+def http_seeds():
+    post = b"POST /a?b HTTP/1.1\r\nHost: x\r\n"
+    sized = post + b"Expect: 100-continue\r\nContent-Length: 2\r\n\r\nab"
+    yield "pipelined", b"\0" + sized + b"GET / HTTP/1.0\r\n\r\n"
+    yield (
+        "chunked",
+        b"\x10" + post + b"Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\nA: b\r\n\r\n",
+    )
+
+    head = [(":method", "POST"), (":scheme", "http"), (":path", "/a"), (":authority", "x")]
+    client = h2.connection.H2Connection()
+    client.initiate_connection()
+    client.send_headers(1, [*head, ("content-type", "application/grpc"), ("grpc-timeout", "9H")])
+    client.send_headers(3, [*head, ("content-length", "2")])
+    client.send_data(1, message(b"abc") * 2, pad_length=2)
+    client.send_data(3, b"ab", end_stream=True)
+    client.send_headers(5, head)
+    client.ping(b"12345678")
+    client.increment_flow_control_window(100, 1)
+    client.reset_stream(5)
+    client.end_stream(1)
+    client.close_connection()
+    yield "http2", b"\x40" + client.data_to_send()
+
+
+PBTXT = r"""name: "m"  # a comment
+platform: 'onnxruntime' "_onnx"
+max_batch_size: 0x8
+default_model_filename: "a\x41\101\n.onnx"
+input [{ name: "x" data_type: TYPE_FP32 dims: [-1, 3] reshape: { shape: [3, -1] } }]
+output < name: "y"; data_type: TYPE_INT64, dims: 1 label_filename: "labels.txt" >
+version_policy: { specific: { versions: [1, 3] } }
+instance_group [{ count: 2 kind: KIND_CPU }]
+dynamic_batching { preferred_batch_size: [4] max_queue_delay_microseconds: 100 }
+parameters { key: "a" value: { string_value: "b" } }
+"""
+
+
+def pbtxt_seeds():
+    yield "text", PBTXT.encode()
+    port = {"name": "x", "data_type": "TYPE_FP32", "dims": ["-1", 3]}
+    yield (
+        "json",
+        dump(
+            {
+                "backend": "onnxruntime",
+                "maxBatchSize": 4,
+                "input": [port],
+                "version_policy": {"latest": {"num_versions": 2}},
+                "model_transaction_policy": {"decoupled": False},
+                "parameters": {"a": {"string_value": "b"}},
+            }
+        ),
+    )
+
+
+GRAPHS = {
+    "dense": """g (float[n,2] x) => (float[n,2] y)
+        <float[2,2] w = {1,2,3,4}, float[2] b = {1,2}> {
+        p = MatMul(x, w)  s = Add(p, b)  t = Tanh(s)  l = LayerNormalization(t, b, b)
+        m = Softmax(l)  y = Gemm<transB=1>(m, w, b) }""",
+    "shapes": """g (float[n,k,4] x, int64[n] ids) => (float[n,?] y, float[n,k,4] z)
+        <int64[1] zero = {0}, int64[1] one = {1}, int64[1] rest = {-1}> {
+        s = Shape(x)  h = Slice(s, zero, one)  c = Concat<axis=0>(h, rest)
+        t = Transpose<perm=[0,2,1]>(x)  y = Reshape(t, c)
+        g = Gather(x, ids)  r = ReduceMean(g, one)  z = Expand(r, s) }""",
+    "windows": """g (float[n,1,8,8] x) => (float[n,1,?,?] y)
+        <float[1,1,2,2] w = {1,2,3,4}, float[4] k = {1,1,2,2}, int64[8] p = {0,0,1,1,0,0,1,1}> {
+        a = Pad<mode="reflect">(x, p)  c = Conv<strides=[2,1], pads=[1,0,1,0]>(a, w)
+        m = MaxPool<kernel_shape=[2,2]>(c)  r = Resize<mode="linear">(m, , k)
+        y = ConvTranspose(r, w) }""",
+    "calls": """g (float[2,2] x) => (float[2,2] y) <bool c = {1}> {
+        e = Einsum<equation="ij,jk->ik">(x, x)
+        y = If(c) <then_branch = a () => (float[2,2] p) { p = local.f<slope=0.5>(e) },
+                   else_branch = b () => (float[2,2] q) { q = Neg(e) }> }
+        <domain: "local", opset_import: ["": 20]>
+        f <slope> (i) => (o) { o = LeakyRelu<alpha: float = @slope>(i) }""",
+}
+
+
+def onnx_seeds():
+    def parse(graph):
+        return onnx.parser.parse_model(
+            '<ir_version: 9, opset_import: ["": 20, "local": 1]>' + graph
+        )
+
+    for name, graph in GRAPHS.items():
+        yield name, parse(graph).SerializeToString()
+
+    model = parse(GRAPHS["dense"])
+    weight, bias = model.graph.initializer
+    for each in weight, bias:
+        each.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(each), each.name))
+    onnx.external_data_helper.set_external_data(weight, "weights", offset=8, length=16)
+    weight.ClearField("raw_data")
+    yield "external", model.SerializeToString()
+
+
+def safetensors_seeds():
+    header, data = {"__metadata__": {"format": "pt"}}, b""
+    for name, dtype, size in zip(
+        "abcde", ["F32", "F16", "BF16", "F64", "I8"], [4, 2, 2, 8, 1], strict=True
+    ):
+        offsets = [len(data), len(data) + 2 * size]
+        header[name] = {"dtype": dtype, "shape": [2, 1], "data_offsets": offsets}
+        data += bytes(range(2 * size))
+    yield "types", struct.pack("<Q", len(dump(header))) + dump(header) + data
+
+
+def charsmap():
+    """A double array that maps A to xy."""
+    units = np.zeros(66, "<u4")
+    units[65] = (65 ^ 1) << 10 | 0x100 | 65
+    units[1] = 1 << 31
+    return base64.b64encode(struct.pack("<I", units.nbytes) + units.tobytes() + b"xy\0").decode()
+
+
+def tokenizer_seeds():
+    def part(kind, **fields):
+        return {"type": kind, **fields}
+
+    def tokenizer(model, normalizers, pre_tokenizers, post_processor):
+        flags = {"single_word": True, "lstrip": True, "rstrip": True, "normalized": True}
+        return dump(
+            {
+                "added_tokens": [{"id": 12, "content": "[X]", "special": False, **flags}],
+                "normalizer": part("Sequence", normalizers=normalizers),
+                "pre_tokenizer": part("Sequence", pretokenizers=pre_tokenizers),
+                "post_processor": post_processor,
+                "model": model,
+            }
+        )
+
+    def bpe(mark, **options):
+        tokens = [
+            "<s>",
+            "</s>",
+            "<unk>",
+            mark,
+            "a",
+            "b",
+            "c",
+            "ab",
+            mark + "ab",
+            "<0x41>",
+            "1",
+            ".",
+        ]
+        vocab = {token: i for i, token in enumerate(tokens)}
+        return part("BPE", vocab=vocab, merges=["a b", f"{mark} ab"], unk_token="<unk>", **options)
+
+    ends = {"cls": ["<s>", 0], "sep": ["</s>", 1]}
+    words = r"(?i:'s|'t)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+    yield (
+        "bytes.json",
+        tokenizer(
+            bpe("Ġ", ignore_merges=True),
+            [part("NFC")],
+            [
+                part("Split", pattern={"Regex": words}, behavior="Isolated", invert=False),
+                part("ByteLevel", add_prefix_space=True, trim_offsets=True, use_regex=True),
+            ],
+            part("RobertaProcessing", trim_offsets=True, add_prefix_space=True, **ends),
+        ),
+    )
+    yield (
+        "fallback.json",
+        tokenizer(
+            bpe("▁", byte_fallback=True, fuse_unk=True),
+            [
+                part("NFKD"),
+                part("StripAccents"),
+                part("Lowercase"),
+                part("Prepend", prepend="▁"),
+                part("Replace", pattern={"String": " "}, content="▁"),
+            ],
+            [
+                part("Digits", individual_digits=True),
+                part("Punctuation", behavior="MergedWithNext"),
+            ],
+            part("BertProcessing", **ends),
+        ),
+    )
+    pieces = ["<s>", "</s>", "<unk>", "▁", "a", "b", "c", "ab", "▁ab", "xy", "1", "."]
+    yield (
+        "unigram.json",
+        tokenizer(
+            part("Unigram", unk_id=2, vocab=[[piece, -i / 2] for i, piece in enumerate(pieces)]),
+            [
+                part("Precompiled", precompiled_charsmap=charsmap()),
+                part("Strip", strip_left=False, strip_right=True),
+                part("Replace", pattern={"Regex": " {2,}"}, content=" "),
+            ],
+            [part("WhitespaceSplit"), part("Metaspace", replacement="▁", prepend_scheme="first")],
+            part("BertProcessing", **ends),
+        ),
+    )
+
+
+def encode_seeds():
+    text = " Ab's  12 c<s>ab [X] e\u0301İΣ ﬁ 中한\U0001f600\r\n".encode()
+    for number in range(len(list((SEEDS / "tokenizer").iterdir()))):
+        yield f"whole-{number}", bytes([number, 3, 0]) + text
+    yield "pair", bytes([0, 15, 9]) + text + b"\xff" + text
+
+
+WRITERS = [
+    json_seeds,
+    protobuf_seeds,
+    grpc_seeds,
+    http_seeds,
+    pbtxt_seeds,
+    onnx_seeds,
+    safetensors_seeds,
+    tokenizer_seeds,
+    encode_seeds,
+]
+
+if __name__ == "__main__":
+    for seeds in WRITERS:
+        folder = SEEDS / seeds.__name__.removesuffix("_seeds")
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in seeds():
+            (folder / name).write_bytes(content)

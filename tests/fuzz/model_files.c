@@ -1,0 +1,83 @@
+/* model_files.c: the files that a model comes in. */
+#include <stdlib.h>
+
+#include "base/macros.h"
+#include "models/checkpoint/safetensors.h"
+#include "models/repository/config.h"
+#include "server/json/message.h"
+#include "tests/fuzz/target.h"
+
+/* Protobuf's text format, or JSON. */
+bool fuzz_pbtxt(struct text input)
+{
+    struct arena arena = {0};
+    struct config_text source = {
+        .origin = CONFIG_FILE,
+        .text = {arena_strndup(&arena, input.bytes, input.length), input.length},
+    };
+    REQUIRE(source.text.bytes);
+
+    struct error err = {""};
+    struct config config = {0};
+    bool is_valid = is_accepted(config_read(&config, "m", &source, true, &err), &err);
+    if (is_valid) {
+        json_write_message(&(struct buffer){.arena = &arena}, &config.message.base);
+        REQUIRE(!path_leaves_folder(config_model_file(&config)));
+    }
+
+    config_fini(&config);
+    arena_fini(&arena);
+    return is_valid;
+}
+
+static const struct device_set *the_cpu(void)
+{
+    static struct device_set devices;
+    struct error err;
+    if (devices.count == 0)
+        REQUIRE(device_set_open(&devices, (const char *[]){"cpu"}, 1, 1, &err) == ST_OK);
+    return &devices;
+}
+
+/* Imports and compiles. Beside the model lies one file for external data to name. */
+bool fuzz_onnx(struct text input)
+{
+    static bool has_weights;
+    static const char weights[KIB];
+    if (!has_weights)
+        scratch_write("weights", (struct text){weights, sizeof weights});
+    has_weights = true;
+
+    struct path path = scratch_write("model.onnx", input);
+    struct model_config config = {.devices = the_cpu(), .limits = {GIB, GIB}};
+    struct error err = {""};
+    struct model *model;
+    if (!is_accepted(model_load_onnx("m", path.text, &config, &model, &err), &err))
+        return false;
+
+    REQUIRE(model->output_count > 0);
+    model_destroy(model);
+    return true;
+}
+
+/* The input is one file, of which the tensors "a" to "d" are read. */
+bool fuzz_safetensors(struct text input)
+{
+    scratch_write("model.safetensors", input);
+
+    struct error err = {""};
+    struct safetensors weights;
+    bool is_valid = is_accepted(safetensors_open(&weights, scratch_folder(), &err), &err);
+    for (char name[] = "a"; is_valid && *name <= 'd'; ++*name) {
+        struct shape shape;
+        struct blob *blob;
+        if (!is_accepted(safetensors_read(&weights, name, &shape, &blob, &err), &err))
+            continue;
+
+        REQUIRE((size_t)shape_elements(&shape) <= input.length);
+        touch(blob->data, (size_t)shape_elements(&shape) * sizeof(float));
+        blob_release(&blob);
+    }
+    safetensors_close(&weights);
+    return is_valid;
+}

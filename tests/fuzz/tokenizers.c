@@ -1,0 +1,121 @@
+/* tokenizers.c: arbitrary tokenizers on fixed texts, and fixed tokenizers on arbitrary texts. */
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/macros.h"
+#include "base/quota.h"
+#include "tests/fuzz/target.h"
+#include "text/tokenizer.h"
+
+#define QUOTA_BYTES (64 * MIB)
+
+static void check_encoding(const struct tokenizer *tokenizer, const struct encode_request *request,
+                           const struct encoding *encoding)
+{
+    REQUIRE(request->max_tokens == 0 || encoding->count <= request->max_tokens);
+    for (size_t i = 0; i < encoding->count; i++) {
+        int32_t id = encoding->ids[i];
+        REQUIRE(id >= 0 && (size_t)id < tokenizer_vocabulary_size(tokenizer));
+        REQUIRE(encoding->type_ids[i] >= 0);
+
+        struct text token = tokenizer_token_text(tokenizer, id);
+        touch(token.bytes, token.length);
+        if (request->want_offsets) {
+            struct text_range range = encoding->offsets[i];
+            REQUIRE(range.begin <= range.end);
+            REQUIRE(range.end <= MAX(request->first.length, request->second.length));
+        }
+    }
+}
+
+static bool encode(const struct tokenizer *tokenizer, const struct encode_request *request)
+{
+    struct quota quota = {.limit_bytes = QUOTA_BYTES, .flag = "--quota"};
+    struct arena arena = {.quota = &quota};
+    struct error err = {""};
+    struct encoding encoding;
+    bool is_valid =
+        is_accepted(tokenizer_encode(tokenizer, request, &arena, &encoding, &err), &err);
+    if (is_valid)
+        check_encoding(tokenizer, request, &encoding);
+
+    arena_fini(&arena);
+    REQUIRE(quota.used_bytes == 0);
+    return is_valid;
+}
+
+static enum status load(struct text json, struct tokenizer **out, struct error *err)
+{
+    scratch_write("tokenizer.json", json);
+    return tokenizer_load(scratch_folder(), out, err);
+}
+
+/* The input is a tokenizer.json. */
+bool fuzz_tokenizer(struct text input)
+{
+    static const char plain[] = " The cab's  12 ab<s>c [X] a.\n";
+    static const char mixed[] = "Ab\u00e9 e\u0301\u0130\ufb01 \u4e2d\ud55c\U0001f600\t\u2581a\0b";
+    const struct text texts[] = {{plain, sizeof plain - 1}, {mixed, sizeof mixed - 1}, {"", 0}};
+
+    struct error err = {""};
+    struct tokenizer *tokenizer;
+    if (!is_accepted(load(input, &tokenizer, &err), &err))
+        return false;
+
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        encode(tokenizer, &(struct encode_request){texts[i], .add_special_tokens = true,
+                                                   .want_offsets = true});
+    encode(tokenizer, &(struct encode_request){texts[0], texts[1], .add_special_tokens = true,
+                                               .max_tokens = 9});
+    tokenizer_destroy(tokenizer);
+    return true;
+}
+
+/* One of those that seed the target above. They last as long as the process. */
+static const struct tokenizer *choose_tokenizer(size_t number)
+{
+    static struct tokenizer *tokenizers[32];
+    static size_t count;
+    if (count > 0)
+        return tokenizers[number % count];
+
+    glob_t found;
+    struct path pattern = source_path("tests/fuzz/seeds/tokenizer/*");
+    REQUIRE(glob(pattern.text, 0, NULL, &found) == 0 && found.gl_pathc <= COUNT_OF(tokenizers));
+    do {
+        struct error err;
+        char *json;
+        size_t length;
+        REQUIRE(file_read_text(found.gl_pathv[count], &json, &length, &err) == ST_OK);
+        REQUIRE(load((struct text){json, length}, &tokenizers[count], &err) == ST_OK);
+        free(json);
+    } while (++count < found.gl_pathc);
+    globfree(&found);
+    return tokenizers[number % count];
+}
+
+/* A byte each for the tokenizer, the options and the limit on tokens. Then the text, in which a
+ * byte 0xff starts the second of a pair. */
+bool fuzz_encode(struct text input)
+{
+    const struct tokenizer *tokenizer = choose_tokenizer(take_byte(&input));
+    unsigned options = take_byte(&input);
+    size_t max_tokens = take_byte(&input);
+    struct encode_request request = {
+        .first = input,
+        .add_special_tokens = options & 1,
+        .want_offsets = options & 2,
+        .lowercase = options & 4,
+        .side = options & 8 ? TRUNCATE_LEFT : TRUNCATE_RIGHT,
+        .max_tokens = max_tokens,
+    };
+
+    const char *divider = memchr(input.bytes, 0xff, input.length);
+    if (divider) {
+        request.first.length = (size_t)(divider - input.bytes);
+        request.second = (struct text){divider + 1, input.length - request.first.length - 1};
+    }
+    return encode(tokenizer, &request);
+}

@@ -1,0 +1,30 @@
+/* run.h: loads a model, takes one request through it as the server would, and frees it all. */
+#pragma once
+
+#include <semaphore.h>
+
+#include "base/macros.h"
+#include "models/model.h"
+#include "scheduler/scheduler.h"
+
+struct scenario {
+    __typeof__(model_load_onnx) *load;
+    const char *source;  /* from the root of the sources */
+    const char *request; /* in JSON */
+};
+
+struct run {
+    /* Set in an otherwise zeroed struct. */
+    const struct scenario *scenario;
+    const struct device_set *devices;
+
+    /* The outcome is one of these. */
+    char reply[4 * KIB];
+    struct error err;
+
+    struct arena arena;
+    struct job job;
+    sem_t ended;
+};
+
+MUST_CHECK enum status load_and_serve(struct run *run);
