@@ -56,4 +56,5 @@ include clients/module.am
 include systemd/module.am
 include tests/emulator/module.am
 include tests/module.am
+include tests/fuzz/module.am
 include bench/module.am

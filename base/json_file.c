@@ -68,8 +68,7 @@ static enum status parse(const char *path, const char *text, size_t length, json
     if (*root)
         return ST_OK;
 
-    /* jansson leaves the message empty for some failed allocations. */
-    if (problem.text[0] == '\0' || json_error_code(&problem) == json_error_out_of_memory)
+    if (json_ran_out_of_memory(&problem))
         return fail_no_memory(err);
     return fail(err, ST_INVALID, "%s, line %d, column %d: %s", path, problem.line, problem.column,
                 problem.text);

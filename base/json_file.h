@@ -5,6 +5,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 
 #include "base/status.h"
 
@@ -14,3 +15,9 @@ MUST_CHECK enum status json_file_read(const char *path, json_t **root, struct er
 
 /* As json_loadb(), but with the bare words. */
 json_t *json_text_parse(const char *text, size_t length, size_t flags, json_error_t *problem);
+
+/* Whether that is why a parse has failed. jansson leaves the message empty for some allocations. */
+static inline bool json_ran_out_of_memory(const json_error_t *problem)
+{
+    return problem->text[0] == '\0' || json_error_code(problem) == json_error_out_of_memory;
+}

@@ -122,6 +122,8 @@ static enum status read_header(struct shard *shard, struct arena *scratch, struc
     json_error_t cause;
     shard->header = json_loadb(text, size_bytes, JSON_REJECT_DUPLICATES, &cause);
     shard->data_offset = sizeof size_bytes + size_bytes;
+    if (!shard->header && json_ran_out_of_memory(&cause))
+        return fail_no_memory(err);
     if (!json_is_object(shard->header))
         return fail(err, ST_INVALID, "%s has a damaged header: %s", file->path,
                     shard->header ? "it is not an object" : cause.text);

@@ -18,6 +18,11 @@ static struct fake_device *fake_of(struct device *device)
     return CONTAINER_OF(device, struct fake_device, device);
 }
 
+static enum status check_call(struct device *device, struct error *err)
+{
+    return fake_of(device)->check_call ? fake_of(device)->check_call(err) : ST_OK;
+}
+
 static void count_allocation(struct device *device, int change)
 {
     pthread_mutex_lock(&fake_of(device)->lock);
@@ -29,6 +34,7 @@ static enum status fake_memory_create(struct device *device, enum memory_kind ki
                                       size_t size_bytes, void **out, struct error *err)
 {
     (void)kind;
+    TRY(check_call(device, err));
     if (!(*out = memory_alloc(size_bytes)))
         return fail_no_memory(err);
 
@@ -46,6 +52,7 @@ static void fake_memory_destroy(struct device *device, enum memory_kind kind, vo
 
 static enum status fake_stream_create(struct device *device, struct stream **out, struct error *err)
 {
+    TRY(check_call(device, err));
     struct fake_stream *stream = calloc(1, sizeof *stream);
     if (!stream)
         return fail_no_memory(err);
@@ -67,6 +74,7 @@ static enum status fake_stream_wait(struct stream *base, struct error *err)
         memcpy(stream->copies[i].to, stream->copies[i].from, stream->copies[i].size_bytes);
     stream->copy_count = 0;
 
+    TRY(check_call(base->device, err));
     return fake_of(base->device)->is_lost ? fail(err, ST_INTERNAL, "the device is lost") : ST_OK;
 }
 
@@ -74,6 +82,7 @@ static enum status fake_copy(struct stream *base, enum copy_direction direction,
                              const void *from, size_t size_bytes, struct error *err)
 {
     (void)direction;
+    TRY(check_call(base->device, err));
     struct fake_stream *stream = (struct fake_stream *)base;
     if (stream->copy_count == COUNT_OF(stream->copies))
         TRY(fake_stream_wait(base, err));
@@ -87,6 +96,8 @@ static enum status fake_copy(struct stream *base, enum copy_direction direction,
 static enum status run_behind_gate(const char *op, const struct launch *launch, struct error *err)
 {
     struct fake_device *fake = fake_of(launch->stream->device);
+    TRY(check_call(&fake->device, err));
+
     struct fake_launch entry = {op, launch->count, 0};
     for (size_t i = 0; i < launch->count; i++)
         entry.elements += shape_elements(&launch->calls[i].out[0].shape);

@@ -16,6 +16,9 @@ struct fake_device {
     struct device device;
     struct device_set devices; /* serves on this device alone */
 
+    /* Optional: each call that can fail asks this first, except that a wait asks it last. */
+    enum status (*check_call)(struct error *err);
+
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     bool is_gated;
