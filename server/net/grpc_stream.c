@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "server/net/grpc_text.h"
 #include "server/net/stream.h"
 #include "server/number.h"
@@ -42,7 +41,6 @@ static void send_status(struct stream *stream, enum status status, const char *t
     if (status != ST_OK) {
         grpc_encode_message(encoded, sizeof encoded, text ? text : "out of memory");
         headers[count++] = (struct header){"grpc-message", encoded};
-        log_debug("refused a gRPC call: %s", encoded);
     }
     stream_send_headers(stream, headers, count, true);
 
@@ -314,7 +312,8 @@ static void end(struct stream *stream)
         return;
     }
 
-    enum status status = call->terms.kind == CALL_WATCHING ? start_watching(stream, &err) : ST_OK;
+    bool is_watch = stream->arriving && call->terms.kind == CALL_WATCHING;
+    enum status status = is_watch ? start_watching(stream, &err) : ST_OK;
     stream->phase = STREAM_DONE;
     if (status != ST_OK)
         stream_fail(stream, status, &err);
