@@ -34,6 +34,21 @@ static enum status add_key(struct http *http, const char *path, struct error *er
     return status;
 }
 
+static enum status add_certificates(struct http *http, const struct arguments *arguments,
+                                    struct error *err)
+{
+    const char *const *values = arguments->values;
+    if (values[FLAG_CERT_KEY_FILE] && !values[FLAG_CERT_FILE])
+        return fail(err, ST_INVALID, "--cert-key-file needs --cert-file");
+
+    if (values[FLAG_CA_FILE]) {
+        TRY(http_set_text(http, CURLOPT_CAINFO, values[FLAG_CA_FILE], err));
+        TRY(http_set_text(http, CURLOPT_CAPATH, NULL, err)); /* or the system's count too */
+    }
+    TRY(http_set_text(http, CURLOPT_SSLCERT, values[FLAG_CERT_FILE], err));
+    return http_set_text(http, CURLOPT_SSLKEY, values[FLAG_CERT_KEY_FILE], err);
+}
+
 enum status call_init(struct call *call, const struct arguments *arguments, const char *route,
                       struct error *err)
 {
@@ -49,6 +64,7 @@ enum status call_init(struct call *call, const struct arguments *arguments, cons
     TRY(http_add_header(&call->http, "Content-Type: application/json", err));
     TRY(http_add_header(&call->http, "Expect:", err)); /* saves a round trip on a large body */
     TRY(add_key(&call->http, arguments->values[FLAG_KEY_FILE], err));
+    TRY(add_certificates(&call->http, arguments, err));
     return http_set_url(&call->http, err, "%.*s%s", base_length(url), url, route);
 }
 
@@ -109,6 +125,9 @@ enum status call_check(const struct call *call, struct error *err)
     if (http->result == CURLE_COULDNT_CONNECT)
         return fail(err, ST_UNAVAILABLE,
                     "cannot connect to %s; start tensord, or give its address with --url", url);
+    if (http->result == CURLE_PEER_FAILED_VERIFICATION && !call->arguments->values[FLAG_CA_FILE])
+        return fail(err, ST_UNAVAILABLE, "%s: %s; --ca-file names an authority to trust", url,
+                    http_problem(http));
     if (http->result != CURLE_OK)
         return fail(err, ST_UNAVAILABLE, "%s: %s", url, http_problem(http));
     if (http->code == 200)

@@ -144,6 +144,10 @@ static bool may_pass(const struct http *http)
     static const CURLcode away[] = {CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT,
                                     CURLE_SSL_CONNECT_ERROR, CURLE_OPERATION_TIMEDOUT};
 
+    /* In TLS 1.3, a refusal of our certificate comes as an error in receiving. */
+    if (http->result == CURLE_RECV_ERROR && strstr(http->problem, " alert "))
+        return false;
+
     bool found = false;
     for (size_t i = 0; i < COUNT_OF(busy); i++)
         found |= http->code == busy[i];
