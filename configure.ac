@@ -13,7 +13,8 @@ LT_INIT([disable-static dlopen])
 PKG_PROG_PKG_CONFIG
 AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 
-PKG_CHECK_MODULES([DEPS], [libuv >= 1.44 jansson libutf8proc libpcre2-8 libprotobuf-c libnghttp2 zlib])
+PKG_CHECK_MODULES([DEPS],
+  [libuv >= 1.44 jansson libutf8proc libpcre2-8 libprotobuf-c libnghttp2 zlib openssl >= 3])
 PKG_CHECK_MODULES([CLIENT], [libcurl >= 7.85 libcrypto jansson])
 
 # Distributions backport these limits, so the version does not tell.
