@@ -148,6 +148,7 @@ static void connect_parts(struct daemon *daemon)
     net->limits = options->net;
     net->limits.max_connections = make_room_for(options->net.max_connections);
     net->quota = &daemon->quota;
+    net->credentials = &daemon->credentials;
     net->handler = api_handler(&daemon->api);
 }
 
@@ -179,6 +180,7 @@ static enum status read_files(struct daemon *daemon, struct error *err)
     const struct options *options = daemon->options;
     TRY(key_ring_read(&daemon->guard.api_keys, options->api_key_file, err));
     TRY(key_ring_read(&daemon->guard.admin_keys, options->admin_key_file, err));
+    TRY(credentials_init(&daemon->credentials, &options->tls, err));
     return plugins_open(options->op_plugins.items, options->op_plugins.count, &daemon->plugins,
                         err);
 }
@@ -215,6 +217,7 @@ enum status daemon_run(const struct options *options, struct error *err)
 
     manager_fini(&daemon->manager);
     plugins_close(daemon->plugins);
+    credentials_fini(&daemon->credentials);
     key_ring_fini(&daemon->guard.api_keys);
     key_ring_fini(&daemon->guard.admin_keys);
     free(daemon);

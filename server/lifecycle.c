@@ -71,6 +71,7 @@ static void reload(struct daemon *daemon)
     if (daemon->catalog.has_started && !is_stopping(daemon))
         manager_tell(&daemon->manager, "RELOADING=1\nMONOTONIC_USEC=%llu\nSTATUS=Rescanning",
                      (unsigned long long)(clock_now_ns() / NS_PER_US));
+    credentials_reload(&daemon->credentials, &daemon->loop);
     rescan(daemon, change_rescan);
 }
 

@@ -17,6 +17,7 @@ struct daemon {
     /* What all loops would share. */
     struct quota quota;
     struct guard guard;
+    struct credentials credentials;
     struct plugin_set *plugins;
     struct device_set devices;
     struct trace trace;

@@ -1,13 +1,18 @@
 #include "server/net/connection.h"
 
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 
 #include "server/net/http1.h"
 #include "server/net/http2.h"
+#include "server/net/transport.h"
 
 /* A lingering client that stays silent for this long has nothing more on its way. */
 #define LINGER_SILENCE_MS 2000
+
+/* How long a drain waits for a client that has just connected, and so is about to ask. */
+#define FIRST_REQUEST_MS 1000
 
 static void on_read(uv_stream_t *stream, ssize_t length, const uv_buf_t *buffer);
 
@@ -35,6 +40,17 @@ void connection_enter(struct connection *connection, enum phase phase)
     connection->since_ms = uv_now(connection->net->loop);
 }
 
+static bool has_waited(const struct connection *connection, size_t timeout_ms)
+{
+    return uv_now(connection->net->loop) - connection->since_ms > timeout_ms;
+}
+
+static void drop_tls(struct connection *connection)
+{
+    tls_destroy(connection->tls);
+    connection->tls = NULL;
+}
+
 /* Closing. */
 
 static void backlog_clear(struct connection *connection)
@@ -56,6 +72,7 @@ static void on_closed(uv_handle_t *handle)
 {
     struct connection *connection = handle->data;
     connection->phase = PHASE_CLOSED;
+    drop_tls(connection);
     if (connection->message)
         http1_abandon(connection);
     else if (connection->session)
@@ -69,14 +86,22 @@ void connection_close(struct connection *connection)
     if (!connection_is_open(connection))
         return;
     connection->phase = PHASE_CLOSING;
+    transport_say_goodbye(connection);
     uv_close(&connection->socket.handle, on_closed);
+}
+
+static bool is_in_the_way_of_a_drain(const struct connection *connection)
+{
+    return connection->net->is_draining &&
+           (connection->has_spoken || has_waited(connection, FIRST_REQUEST_MS)) &&
+           !socket_reports(connection, POLLIN);
 }
 
 void connection_drain(struct connection *connection)
 {
     if (connection->phase == PHASE_MULTIPLEXING)
         http2_check(connection);
-    else if (connection->phase == PHASE_IDLE && !socket_reports(connection, POLLIN))
+    else if (connection->phase == PHASE_IDLE && is_in_the_way_of_a_drain(connection))
         connection_close(connection);
 }
 
@@ -158,6 +183,54 @@ static void check_ended_client(struct connection *connection)
     }
 }
 
+static void take_input(struct connection *connection, uv_buf_t input)
+{
+    connection->has_spoken |= input.len > 0;
+    size_t used = feed(connection, input.base, input.len);
+    if (used < input.len && connection->phase < PHASE_LINGERING)
+        backlog_append(connection, input.base + used, input.len - used);
+}
+
+/* The connection can carry HTTP from now on. */
+static void welcome(struct connection *connection)
+{
+    connection_enter(connection, PHASE_IDLE);
+    if (connection->is_excess)
+        http1_turn_away(connection);
+}
+
+/* Nothing answers the end of a handshake in TLS 1.3, and a client with Nagle's algorithm holds its
+ * request back until that is acknowledged. */
+static void finish_handshake(struct connection *connection)
+{
+    setsockopt(descriptor(connection), IPPROTO_TCP, TCP_QUICKACK, &(int){true}, sizeof(int));
+    welcome(connection);
+}
+
+static void take_encrypted(struct connection *connection, uv_buf_t input)
+{
+    struct net *net = connection->net;
+    uv_buf_t plain = {.base = net->plain_buffer, .len = sizeof net->plain_buffer};
+    bool is_shaking_hands = connection->phase == PHASE_HANDSHAKE;
+
+    enum tls_input outcome = tls_read(connection->tls, input, &plain);
+    if (outcome == TLS_ABSENT) {
+        drop_tls(connection);
+        http1_demand_tls(connection);
+    } else if (outcome == TLS_BROKEN) {
+        /* Lingering lets the alert arrive that says what was wrong with the handshake. */
+        connection_continue(connection, is_shaking_hands ? SEQUEL_LINGER : SEQUEL_CLOSE);
+    } else {
+        if (is_shaking_hands && tls_is_established(connection->tls))
+            finish_handshake(connection);
+        take_input(connection, plain);
+
+        /* No probe can tell whether it still wants a reply: it reads on for our close_notify. */
+        if (outcome == TLS_ENDED)
+            connection_close(connection);
+    }
+}
+
 static void on_read(uv_stream_t *stream, ssize_t length, const uv_buf_t *buffer)
 {
     struct connection *connection = stream->data;
@@ -172,9 +245,11 @@ static void on_read(uv_stream_t *stream, ssize_t length, const uv_buf_t *buffer)
     }
 
     connection->heard_ms = uv_now(stream->loop);
-    size_t used = feed(connection, buffer->base, (size_t)length);
-    if (used < (size_t)length && connection->phase < PHASE_LINGERING)
-        backlog_append(connection, buffer->base + used, (size_t)length - used);
+    uv_buf_t input = {.base = buffer->base, .len = (size_t)length};
+    if (connection->tls && connection->phase != PHASE_LINGERING)
+        take_encrypted(connection, input);
+    else
+        take_input(connection, input);
 }
 
 static void replay_backlog(struct connection *connection)
@@ -196,6 +271,7 @@ void connection_continue(struct connection *connection, enum sequel sequel)
         return;
 
     if (sequel == SEQUEL_LINGER) {
+        transport_say_goodbye(connection);
         shutdown(descriptor(connection), SHUT_WR);
         connection_enter(connection, PHASE_LINGERING);
         connection->heard_ms = connection->since_ms;
@@ -222,7 +298,7 @@ void connection_continue(struct connection *connection, enum sequel sequel)
 bool connection_send_ahead(struct connection *connection, const char *bytes, size_t size_bytes)
 {
     uv_buf_t part = {.base = (char *)bytes, .len = size_bytes};
-    int sent = uv_try_write(&connection->socket.stream, &part, 1);
+    int sent = transport_try_write(connection, &part, 1);
     if (sent != (int)size_bytes && sent != UV_EAGAIN)
         connection_close(connection);
     return sent == (int)size_bytes;
@@ -230,7 +306,7 @@ bool connection_send_ahead(struct connection *connection, const char *bytes, siz
 
 static void on_written(uv_write_t *write, int result)
 {
-    struct connection *connection = write->handle->data;
+    struct connection *connection = write->data;
     if (result < 0)
         connection_close(connection);
     http1_sent(connection);
@@ -239,10 +315,8 @@ static void on_written(uv_write_t *write, int result)
 void connection_send(struct connection *connection, uv_write_t *write, uv_buf_t *parts,
                      size_t part_count)
 {
-    uv_stream_t *stream = &connection->socket.stream;
-
     /* Most replies fit in the socket's buffer, and need no callback. An error here comes again. */
-    int result = uv_try_write(stream, parts, (unsigned)part_count);
+    int result = transport_try_write(connection, parts, part_count);
     size_t sent = (size_t)MAX(result, 0);
     for (; part_count > 0 && sent >= parts->len; parts++, part_count--)
         sent -= parts->len;
@@ -250,9 +324,12 @@ void connection_send(struct connection *connection, uv_write_t *write, uv_buf_t 
     if (part_count > 0) {
         parts->base += sent;
         parts->len -= sent;
-        if (uv_write(write, stream, parts, (unsigned)part_count, on_written) == 0) {
+    }
+    if (part_count > 0 || transport_unsent_bytes(connection) > 0) {
+        write->data = connection;
+        if (transport_write(connection, write, parts, part_count, on_written) == 0) {
             connection_enter(connection, PHASE_SENDING);
-            connection->unsent_bytes = uv_stream_get_write_queue_size(stream);
+            connection->unsent_bytes = transport_unsent_bytes(connection);
             return;
         }
         connection_close(connection);
@@ -262,14 +339,9 @@ void connection_send(struct connection *connection, uv_write_t *write, uv_buf_t 
 
 /* Time-outs. */
 
-static bool has_waited(const struct connection *connection, size_t timeout_ms)
-{
-    return uv_now(connection->net->loop) - connection->since_ms > timeout_ms;
-}
-
 static bool reader_has_stalled(struct connection *connection)
 {
-    size_t unsent_bytes = uv_stream_get_write_queue_size(&connection->socket.stream);
+    size_t unsent_bytes = transport_unsent_bytes(connection);
     if (unsent_bytes < connection->unsent_bytes)
         connection_enter(connection, PHASE_SENDING);
     connection->unsent_bytes = unsent_bytes;
@@ -280,8 +352,12 @@ static bool should_close(struct connection *connection)
 {
     const struct net *net = connection->net;
     switch (connection->phase) {
+    case PHASE_HANDSHAKE:
+        return is_in_the_way_of_a_drain(connection) ||
+               has_waited(connection, net->limits.header_timeout_ms);
     case PHASE_IDLE:
-        return net->is_draining || has_waited(connection, net->limits.idle_timeout_ms);
+        return is_in_the_way_of_a_drain(connection) ||
+               has_waited(connection, net->limits.idle_timeout_ms);
     case PHASE_HANDLING:
         return (connection->has_ended || connection->is_throttled) && socket_reports(connection, 0);
     case PHASE_SENDING:
@@ -308,6 +384,16 @@ void connection_check(struct connection *connection)
 
 /* Opening. */
 
+static void await_handshake(struct connection *connection)
+{
+    /* One that is over the limit is told so in HTTP/1. */
+    connection->tls = tls_create(connection->net->credentials->context, &connection->socket.stream,
+                                 connection->is_excess);
+    connection_enter(connection, PHASE_HANDSHAKE);
+    if (!connection->tls)
+        connection_close(connection);
+}
+
 bool connection_accept(struct net *net, union socket *listener, bool is_admin)
 {
     struct connection *connection = calloc(1, sizeof *connection);
@@ -327,9 +413,13 @@ bool connection_accept(struct net *net, union socket *listener, bool is_admin)
     if (listener->handle.type == UV_TCP)
         uv_tcp_nodelay(&connection->socket.tcp, true);
     start_reading(connection);
+    if (!connection_is_open(connection))
+        return true;
 
-    if (connection->is_excess && connection_is_open(connection))
-        http1_turn_away(connection);
+    if (transport_needs_tls(connection, listener))
+        await_handshake(connection);
+    else
+        welcome(connection);
     if (connection->is_excess && net->excess_count > MAX_EXCESS_CONNECTIONS)
         connection_close(connection);
     return true;

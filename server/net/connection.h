@@ -9,12 +9,13 @@
  *   - A connection is freed by the loop's own callbacks, once its socket has closed and its
  *     exchange has ended; never by a call that is still using it.
  *
- * Not here: what the bytes mean (http1.h, http2.h). */
+ * Not here: what the bytes mean (http1.h, http2.h), and how they are encrypted (transport.h). */
 #pragma once
 
 #include "server/net/net.h"
 
 enum phase {
+    PHASE_HANDSHAKE,    /* TLS's */
     PHASE_IDLE,         /* between requests */
     PHASE_HEAD,         /* reading a request line and headers */
     PHASE_BODY,         /* reading a body */
@@ -28,6 +29,7 @@ enum phase {
 
 struct connection {
     union socket socket;
+    struct tls *tls; /* or NULL; gone once the socket has closed */
     struct net *net;
     struct connection *next, *previous;
     struct message *message; /* the exchange under way, if any */
@@ -42,6 +44,7 @@ struct connection {
     size_t backlog_bytes, backlog_offset;
 
     bool is_on_admin_listener;
+    bool has_spoken;     /* a request has begun, now or before */
     bool is_excess;      /* over --max-connections */
     bool is_feeding;     /* the protocol's read is on the stack */
     bool is_throttled;   /* not reading, because the backlog is full or the disk is slow */
@@ -57,7 +60,7 @@ bool connection_accept(struct net *net, union socket *listener, bool is_admin);
 /* Enforces the phase's time-out. */
 void connection_check(struct connection *connection);
 
-/* Closes it if no request has begun, and over HTTP/2 tells the client to begin no more. */
+/* Closes it if it is idle and not new, and over HTTP/2 tells the client to begin no more. */
 void connection_drain(struct connection *connection);
 
 /* Closes at once, and cancels the exchange. Harmless if it is closed. */

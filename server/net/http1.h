@@ -12,6 +12,9 @@ void http1_time_out(struct connection *connection);
 /* Refuses a new connection that is over the limit. */
 void http1_turn_away(struct connection *connection);
 
+/* Refuses a new connection that should have spoken TLS. */
+void http1_demand_tls(struct connection *connection);
+
 /* Sends the first byte of the reply early, once. */
 void http1_probe(struct connection *connection);
 

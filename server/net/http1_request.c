@@ -322,3 +322,14 @@ void http1_turn_away(struct connection *connection)
               connection->net->limits.max_connections);
     refuse(message, CODE_UNAVAILABLE, &err);
 }
+
+void http1_demand_tls(struct connection *connection)
+{
+    struct message *message = begin(connection);
+    if (!message)
+        return;
+
+    struct error err;
+    error_set(&err, "this port speaks TLS; use https:// instead of http://");
+    refuse(message, CODE_BAD_REQUEST, &err);
+}

@@ -139,17 +139,10 @@ static enum status log_bound_address(const struct listener *listener, struct err
     return ST_OK;
 }
 
-static bool is_loopback(const struct sockaddr *address)
-{
-    if (address->sa_family == AF_INET6)
-        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
-    return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
-}
-
 static enum status check_reach(enum listener_kind kind, const struct sockaddr *address,
                                struct error *err)
 {
-    if (kind != LISTENER_LOCAL_ADMIN || is_loopback(address))
+    if (kind != LISTENER_LOCAL_ADMIN || address_is_loopback(address))
         return ST_OK;
     return fail(err, ST_INVALID,
                 "without --admin-key-file, an admin listener must be loopback or a Unix socket");

@@ -7,6 +7,8 @@
 #include "base/quota.h"
 #include "server/net/exchange.h"
 #include "server/net/limits.h"
+#include "server/tls/credentials.h"
+#include "server/tls/tls.h"
 
 #define READ_BUFFER_BYTES (64 * KIB)
 #define WRITE_BUFFER_BYTES (96 * KIB)
@@ -32,11 +34,19 @@ static inline void socket_init(union socket *socket, uv_loop_t *loop, uv_handle_
     socket->handle.data = owner;
 }
 
+static inline bool address_is_loopback(const struct sockaddr *address)
+{
+    if (address->sa_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+    return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
 struct net {
     /* Set before net_init(), in an otherwise zeroed struct. */
     uv_loop_t *loop;
     struct net_limits limits;
     struct quota *quota;
+    const struct credentials *credentials; /* may be NULL */
     struct handler handler;
 
     struct listener *listeners;
@@ -56,6 +66,7 @@ struct net {
 
     /* Shared, since a connection deals with what it has read or framed before the next one does. */
     char read_buffer[READ_BUFFER_BYTES];
+    char plain_buffer[READ_BUFFER_BYTES + TLS_RECORD_BYTES]; /* what TLS makes of that */
     char write_buffer[WRITE_BUFFER_BYTES];
 };
 

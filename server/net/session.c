@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "server/net/stream.h"
+#include "server/net/transport.h"
 
 #define MAX_STREAMS 1024
 #define FREE_UPKEEP_BYTES (32 * KIB)
@@ -121,20 +122,20 @@ static void on_written(uv_write_t *write, int result)
 /* Returns false if the connection is of no more use. */
 static bool write_staged(struct session *session)
 {
-    uv_stream_t *socket = &session->connection->socket.stream;
+    struct connection *connection = session->connection;
     uv_buf_t part = {.base = session_net(session)->write_buffer, .len = session->staged_bytes};
 
     /* An error here comes again. */
-    int result = part.len > 0 ? uv_try_write(socket, &part, 1) : 0;
+    int result = part.len > 0 ? transport_try_write(connection, &part, 1) : 0;
     size_t sent = (size_t)MAX(result, 0);
-    if (sent == part.len)
+    if (sent == part.len && transport_unsent_bytes(connection) == 0)
         return true;
 
-    uv_buf_t rest = {.base = malloc(part.len - sent), .len = part.len - sent};
+    uv_buf_t rest = {.base = malloc(MAX(part.len - sent, 1)), .len = part.len - sent};
     if (!rest.base)
         return false;
     memcpy(rest.base, part.base + sent, rest.len);
-    if (uv_write(&session->write, socket, &rest, 1, on_written) < 0) {
+    if (transport_write(connection, &session->write, &rest, 1, on_written) < 0) {
         free(rest.base);
         return false;
     }

@@ -34,6 +34,7 @@ struct options {
     struct string_list implied_listeners; /* Triton's other ports, once one is named */
     struct port_alias http, grpc, metrics;
     const char *api_key_file, *admin_key_file;
+    struct credential_files tls;
 
     struct string_list models, repositories, chosen_models, op_plugins;
     struct string_list stores; /* once parsed, they are among the repositories */
