@@ -1,0 +1,61 @@
+# Required: an image built from deploy/Dockerfile, with its tag or digest.
+image: ""
+imagePullSecrets: []
+
+# Each is a --model. A pod fetches a Hugging Face id as it starts.
+models: []
+# The source of a volume that holds a model repository, which is mounted read-only. For example:
+#   persistentVolumeClaim: {claimName: models}
+repository: {}
+# More flags, and more variables in Kubernetes' form, such as HF_TOKEN from a Secret.
+extraArgs: []
+env: []
+
+# A Secret of yours, and the names of its entries that are key files. An empty name is left out.
+keys:
+  secretName: ""
+  api: api-keys
+  admin: ""
+
+replicas: 2
+# How many pods a drain of nodes may take at once.
+maxUnavailable: 1
+
+# Scales on the requests that wait in each pod, in place of `replicas`. It needs an adapter that
+# serves the metric; see docs/scaling.md.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  metric: tensord_queued_requests
+  queuedRequestsPerPod: 8
+
+# The limit on CPU sets the number of threads. That on memory must hold the models,
+# --max-inflight-bytes and --max-workspace-bytes.
+resources:
+  requests: {cpu: 2, memory: 4Gi}
+  limits: {cpu: 2, memory: 4Gi}
+
+# GPUs for each pod. The image must have the CUDA module.
+gpu:
+  count: 0
+  runtimeClassName: ""
+
+shutdown:
+  # How long a pod goes on serving while the cluster stops sending to it.
+  graceSeconds: 10
+  # How long the requests that it has accepted then have.
+  timeoutSeconds: 30
+
+# How long a pod may take to fetch and load its models.
+startupSeconds: 600
+
+service:
+  type: ClusterIP
+  port: 8000
+
+podAnnotations:
+  prometheus.io/scrape: "true"
+  prometheus.io/port: "8000"
+nodeSelector: {}
+tolerations: []

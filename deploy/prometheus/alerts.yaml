@@ -1,0 +1,64 @@
+# Alerts for daemons that are scraped as the job "tensord". alerts_test.yaml tests each one.
+groups:
+  - name: tensord
+    rules:
+      - alert: TensordDown
+        expr: up{job="tensord"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+
+      - alert: TensordAllDown
+        expr: absent(up{job="tensord"} == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No daemon answers
+
+      - alert: TensordStalled
+        expr: |
+          sum by (instance) (nv_inference_pending_request_count{job="tensord"}) > 0
+          and sum by (instance) (rate(nv_inference_exec_count{job="tensord"}[5m])) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has requests waiting, and runs no batch"
+
+      # Failures include the clients' own mistakes.
+      - alert: TensordRequestsFail
+        expr: |
+          sum by (model) (rate(nv_inference_request_failure{job="tensord"}[5m]))
+          / sum by (model) (
+              rate(nv_inference_request_failure{job="tensord"}[5m])
+              + rate(nv_inference_request_success{job="tensord"}[5m])
+          ) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests for {{ $labels.model }} fail"
+
+      - alert: TensordQueueIsSlow
+        expr: |
+          histogram_quantile(0.95,
+            sum by (model, le) (rate(tensord_queue_seconds_bucket{job="tensord"}[5m]))
+          ) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the requests for {{ $labels.model }} wait for more than a second"
+
+      # The last two are at 80% of the default limits: change them with the flags.
+      - alert: TensordRequestMemoryIsShort
+        expr: tensord_inflight_bytes{job="tensord"} > 0.8 * 2 * 1024 ^ 3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is near --max-inflight-bytes"
+
+      - alert: TensordConnectionsAreShort
+        expr: tensord_open_connections{job="tensord"} > 0.8 * 16384
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is near --max-connections"

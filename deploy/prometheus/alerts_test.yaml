@@ -1,0 +1,101 @@
+# promtool test rules alerts_test.yaml
+#
+# In each test the daemon or model "bad" must raise the alert, and the others must not.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: one daemon stays down, and another restarts
+    interval: 1m
+    input_series:
+      - {series: 'up{job="tensord",instance="bad"}', values: 1 1 0x5}
+      - {series: 'up{job="tensord",instance="restarted"}', values: 1 1 1 1 1 0 1}
+      - {series: 'up{job="tensord",instance="good"}', values: 1x7}
+    alert_rule_test:
+      - {alertname: TensordAllDown, eval_time: 5m}
+      - alertname: TensordDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tensord, instance: bad}
+            exp_annotations: {summary: bad does not answer}
+
+  - name: the last daemon goes down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="tensord",instance="bad"}', values: 1 1 0x5}
+      - {series: 'up{job="other",instance="good"}', values: 1x7}
+    alert_rule_test:
+      - {alertname: TensordAllDown, eval_time: 2m}
+      - alertname: TensordAllDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: No daemon answers}
+
+  - name: a stall is neither idleness nor a long queue
+    interval: 1m
+    input_series:
+      - {series: 'nv_inference_pending_request_count{job="tensord",instance="bad"}', values: 3x10}
+      - {series: 'nv_inference_exec_count{job="tensord",instance="bad"}', values: 7x10}
+      - {series: 'nv_inference_pending_request_count{job="tensord",instance="idle"}', values: 0x10}
+      - {series: 'nv_inference_exec_count{job="tensord",instance="idle"}', values: 7x10}
+      - {series: 'nv_inference_pending_request_count{job="tensord",instance="busy"}', values: 99x10}
+      - {series: 'nv_inference_exec_count{job="tensord",instance="busy"}', values: 0+5x10}
+    alert_rule_test:
+      - alertname: TensordStalled
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations: {summary: "bad has requests waiting, and runs no batch"}
+
+  - name: failures count as a share of the requests
+    interval: 1m
+    input_series:
+      - {series: 'nv_inference_request_failure{job="tensord",model="bad"}', values: 0+25x20}
+      - {series: 'nv_inference_request_success{job="tensord",model="bad"}', values: 0+75x20}
+      - {series: 'nv_inference_request_failure{job="tensord",model="good"}', values: 0+40x20}
+      - {series: 'nv_inference_request_success{job="tensord",model="good"}', values: 0+960x20}
+      - {series: 'nv_inference_request_failure{job="tensord",model="idle"}', values: 0x20}
+      - {series: 'nv_inference_request_success{job="tensord",model="idle"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: TensordRequestsFail, eval_time: 9m}
+      - alertname: TensordRequestsFail
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations: {summary: 25% of the requests for bad fail}
+
+  - name: a tenth of the requests wait long, or a hundredth
+    interval: 1m
+    input_series:
+      - {series: 'tensord_queue_seconds_bucket{job="tensord",model="bad",le="1"}', values: 0+90x20}
+      - {series: 'tensord_queue_seconds_bucket{job="tensord",model="bad",le="5"}', values: 0+100x20}
+      - {series: 'tensord_queue_seconds_bucket{job="tensord",model="bad",le="+Inf"}', values: 0+100x20}
+      - {series: 'tensord_queue_seconds_bucket{job="tensord",model="good",le="1"}', values: 0+99x20}
+      - {series: 'tensord_queue_seconds_bucket{job="tensord",model="good",le="5"}', values: 0+100x20}
+      - {series: 'tensord_queue_seconds_bucket{job="tensord",model="good",le="+Inf"}', values: 0+100x20}
+    alert_rule_test:
+      - alertname: TensordQueueIsSlow
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations: {summary: Over 5% of the requests for bad wait for more than a second}
+
+  - name: limits are neared for long, or for a moment
+    interval: 1m
+    input_series:
+      - {series: 'tensord_inflight_bytes{job="tensord",instance="bad"}', values: 1800000000x6}
+      - {series: 'tensord_inflight_bytes{job="tensord",instance="good"}', values: 1700000000x5 2000000000}
+      - {series: 'tensord_open_connections{job="tensord",instance="bad"}', values: 14000x6}
+      - {series: 'tensord_open_connections{job="tensord",instance="good"}', values: 13000x5 16000}
+    alert_rule_test:
+      - alertname: TensordRequestMemoryIsShort
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tensord, instance: bad}
+            exp_annotations: {summary: bad is near --max-inflight-bytes}
+      - alertname: TensordConnectionsAreShort
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tensord, instance: bad}
+            exp_annotations: {summary: bad is near --max-connections}

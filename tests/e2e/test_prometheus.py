@@ -1,0 +1,77 @@
+"""/metrics, the alerts and the dashboard, as promtool sees them."""
+
+import json
+import re
+
+import pytest
+import yaml
+from deployment import DEPLOY, attempt, needs, succeed
+
+pytestmark = needs("promtool")
+
+FOLDER = DEPLOY / "prometheus"
+NO_TOTAL = 'counter metrics should have "_total" suffix'
+SHORT_UNIT = "metric names should not contain abbreviated units"
+COUNT = 'non-histogram and non-summary metrics should not have "_count" suffix'
+
+
+@pytest.fixture(scope="module")
+def metrics(daemon):
+    return daemon.request("GET", "/metrics").body.decode()
+
+
+def alerts():
+    (group,) = yaml.safe_load((FOLDER / "alerts.yaml").read_text())["groups"]
+    return {rule["alert"]: rule["expr"] for rule in group["rules"]}
+
+
+def dashboard_queries():
+    panels = json.loads((FOLDER / "dashboard.json").read_text())["panels"]
+    return [target["expr"] for panel in panels for target in panel["targets"]]
+
+
+def test_our_own_metrics_draw_no_remark(metrics):
+    ours = re.sub(r"(?m)^(# \w+ )?nv_.*\n", "", metrics)
+    assert "tensord_queue_seconds_bucket" in ours
+    assert succeed("promtool", "check", "metrics", input=ours) == ""
+
+
+def test_tritons_metrics_draw_remarks_on_their_names_alone(metrics):
+    kinds = dict(re.findall(r"# TYPE (nv_\w+) (\w+)", metrics))
+    expected = {f"{name} {NO_TOTAL}" for name in kinds if kinds[name] == "counter"}
+    expected |= {f"{name} {SHORT_UNIT}" for name in kinds if name.endswith("_us")}
+    expected |= {f"{name} {COUNT}" for name in kinds if name.endswith("_count")}
+
+    status, output = attempt("promtool", "check", "metrics", input=metrics)
+    assert set(output.splitlines()) == expected
+    assert status == 3  # for style; text that does not parse is 1
+
+
+def test_each_alert_fires_when_it_should():
+    succeed("promtool", "check", "rules", "--lint-fatal", FOLDER / "alerts.yaml")
+    succeed("promtool", "test", "rules", FOLDER / "alerts_test.yaml")
+
+    tests = yaml.safe_load((FOLDER / "alerts_test.yaml").read_text())["tests"]
+    cases = [case for test in tests for case in test["alert_rule_test"]]
+    assert {case["alertname"] for case in cases if "exp_alerts" in case} == set(alerts())
+
+
+def test_the_dashboards_queries_parse(tmp_path):
+    queries = [query.replace("$__rate_interval", "1m") for query in dashboard_queries()]
+    rules = [{"record": f"query{i}", "expr": query} for i, query in enumerate(queries)]
+    (tmp_path / "rules").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))
+    assert f"{len(rules)} rules found" in succeed("promtool", "check", "rules", tmp_path / "rules")
+
+
+def test_every_metric_and_label_in_a_query_exists(metrics):
+    labels = {"up": set()}  # Prometheus's own
+    for name, pairs in re.findall(r"(?m)^(\w+)(\S*) ", metrics):
+        labels[name] = set(re.findall(r'(\w+)="', pairs))
+
+    for query in [*alerts().values(), *dashboard_queries()]:
+        selectors = re.findall(r"(\w+)\{(.*?)\}", query)
+        assert len(selectors) == len(re.findall(r"\b(?:nv_|tensord_|up\b)", query)) > 0, query
+        grouping = " ".join(re.findall(r"by \((.*?)\)", query))
+        for name, matchers in selectors:
+            used = {*re.findall(r"(\w+)=", matchers), *re.findall(r"\w+", grouping)}
+            assert used - {"job", "instance"} <= labels[name], query
