@@ -30,7 +30,7 @@ EXTRA_DIST = LICENSE pyproject.toml requirements-dev.txt tests/clients-requireme
 
 # Whole folders, so that a new page, script or test needs no line here. EXTRA_DIST would add the
 # objects of a build folder that has the same name.
-dist_folders = bench clients/examples clients/python docs scripts tests/e2e tests/fixtures
+dist_folders = bench clients/examples clients/python deploy docs scripts tests/e2e tests/fixtures
 dist-hook:
 	chmod -R u+w $(distdir)
 	tar -C $(srcdir) --exclude=__pycache__ --exclude='*.o' --exclude='.d*' -cf - $(dist_folders) | \

@@ -49,15 +49,33 @@ need_python() {
     PATH=$root/.venv/bin:$PATH
 }
 
-# Debian lacks grpcurl, and conda-forge has it. Without it, its test says skipped.
-need_grpcurl() {
-    local prefix=$root/.venv-grpcurl
-    PATH=$PATH:$prefix/bin
-    if ! command -v grpcurl >/dev/null && command -v micromamba >/dev/null; then
-        say "installing grpcurl into .venv-grpcurl"
-        micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge grpcurl >&2 ||
-            say "going on without grpcurl"
+# For programs that Debian lacks: need_from_conda_forge PROGRAM FOLDER PACKAGES...
+# Without micromamba they stay missing, and their tests say skipped.
+need_from_conda_forge() {
+    local program=$1 folder=$2
+    shift 2
+    PATH=$PATH:$root/$folder/bin
+    if ! command -v "$program" >/dev/null && command -v micromamba >/dev/null; then
+        say "installing $* into $folder"
+        micromamba create --quiet --yes --prefix "$root/$folder" --channel conda-forge "$@" >&2 ||
+            say "going on without $program"
     fi
+}
+
+# Unpacked and not installed, since installing them would start their services.
+need_haproxy_and_promtool() {
+    local prefix=$root/.venv-servers
+    PATH=$PATH:$prefix/usr/sbin:$prefix/usr/bin
+    command -v haproxy >/dev/null && command -v promtool >/dev/null && return
+    command -v dpkg-deb >/dev/null || return 0
+
+    need_packages liblua5.3-0 libopentracing-c-wrapper0
+    say "unpacking haproxy and prometheus into .venv-servers"
+    mkdir -p "$prefix"
+    as_root apt-get update -qq
+    (cd "$prefix" && apt-get download -qq haproxy prometheus &&
+        for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done) >&2 ||
+        say "going on without haproxy and promtool"
 }
 
 # Prints the build folder for a sanitizer: "address", "thread", or "" for none.

@@ -9,6 +9,11 @@
 /* Sorting or compressing this many takes about 0.1 ms. */
 #define QUICK_REWORKED_ELEMENTS 512
 
+static void do_nothing(uv_work_t *work)
+{
+    (void)work;
+}
+
 enum status dispatcher_init(struct dispatcher *dispatcher, struct error *err)
 {
     TRY(mailbox_init(&dispatcher->mailbox, dispatcher->loop, err));
@@ -16,6 +21,9 @@ enum status dispatcher_init(struct dispatcher *dispatcher, struct error *err)
     uv_timer_init(dispatcher->loop, &dispatcher->expiry);
     uv_unref((uv_handle_t *)&dispatcher->expiry);
     dispatcher->expiry_ns = NO_DEADLINE;
+
+    /* libuv starts its pool on first use, and aborts if it cannot: better now than under load. */
+    (void)uv_queue_work(dispatcher->loop, &dispatcher->warm_up, do_nothing, NULL);
     return ST_OK;
 }
 

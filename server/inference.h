@@ -27,6 +27,7 @@ struct dispatcher {
     uv_prepare_t flush; /* active from a submission until the loop is about to wait */
     uv_timer_t expiry;  /* for the earliest deadline */
     uint64_t expiry_ns;
+    uv_work_t warm_up;
 };
 
 struct inference;

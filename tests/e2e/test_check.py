@@ -56,7 +56,13 @@ def test_an_export_is_described_and_matches_the_reference():
     assert "MISMATCH" in check(BERT, "--tolerance", 0, status=1)
 
 
-@pytest.mark.parametrize("path", sorted(BERT.parent.glob("*.onnx")), ids=lambda path: path.stem)
+def as_parameter(path):
+    # Whole images on the reference kernels take a sanitizer ten seconds each.
+    is_slow = path.stem.startswith(("dinov2", "vit", "resnet", "mobilenet"))
+    return pytest.param(path, id=path.stem, marks=[pytest.mark.unsanitized] if is_slow else [])
+
+
+@pytest.mark.parametrize("path", map(as_parameter, sorted(BERT.parent.glob("*.onnx"))))
 def test_every_export_is_checked_with_no_flags(path):
     report = check(path)
     assert re.search(rf"{AGAINST_REFERENCE}\n.*: ok", report)
