@@ -102,7 +102,7 @@ static glob_t list_inputs(const char *kind, const struct fuzz_target *target)
 }
 
 /* A seed that is refused would lead the fuzzer nowhere. */
-TEST_EACH(seeds_are_accepted_and_their_mutations_do_no_harm, FUZZ_TARGET_COUNT)
+TEST_EACH(seeds_are_accepted_and_no_input_does_harm, FUZZ_TARGET_COUNT)
 {
     glob_t seeds = list_inputs("seeds", &fuzz_targets[_i]);
     ck_assert_uint_gt(seeds.gl_pathc, 0);
@@ -110,14 +110,9 @@ TEST_EACH(seeds_are_accepted_and_their_mutations_do_no_harm, FUZZ_TARGET_COUNT)
         ck_assert_msg(replay_file(&fuzz_targets[_i], seeds.gl_pathv[i]), "%s is refused",
                       seeds.gl_pathv[i]);
     globfree(&seeds);
-}
 
-TEST(past_findings_and_their_mutations_do_no_harm)
-{
-    for (size_t target = 0; target < FUZZ_TARGET_COUNT; target++) {
-        glob_t findings = list_inputs("findings", &fuzz_targets[target]);
-        for (size_t i = 0; i < findings.gl_pathc; i++)
-            replay_file(&fuzz_targets[target], findings.gl_pathv[i]);
-        globfree(&findings);
-    }
+    glob_t findings = list_inputs("findings", &fuzz_targets[_i]);
+    for (size_t i = 0; i < findings.gl_pathc; i++)
+        replay_file(&fuzz_targets[_i], findings.gl_pathv[i]);
+    globfree(&findings);
 }
