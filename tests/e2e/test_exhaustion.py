@@ -145,7 +145,6 @@ def test_clients_that_never_read_hold_memory_only_until_they_are_dropped():
 
 
 @pytest.mark.unsanitized
-@pytest.mark.xfail(strict=True, reason="libuv aborts if it cannot start its thread pool")
 def test_the_first_large_request_may_come_when_memory_is_short():
     with Daemon() as daemon:
         limit = status_bytes(daemon, "VmData") + 6 * MIB
