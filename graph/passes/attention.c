@@ -28,26 +28,34 @@ static bool is_plain_product(const struct node *node)
     return node && !node->in[2] && node->attrs.kernel.product.activation == FN_COPY;
 }
 
-/* Whether the value adds something to input `side` of its node, or overwrites parts of it. As the
- * last thing before the softmax, a fill that hides keys does just what one that swallows them does.
- */
+static const struct node *scaled_product(struct value *value, double *scale)
+{
+    *scale = strip_factor(&value);
+    const struct node *product = value_producer(value, &op_matmul);
+    return is_plain_product(product) ? product : NULL;
+}
+
+/* Whether the value adds something to input `side` of its node, or overwrites parts of it. A fill
+ * that hides keys does just what one that swallows them does only if it is the sole term: any other
+ * could take the keys that remain as low as the fill. */
 static bool is_bias_term(const struct value *value, int side, bool is_last)
 {
-    double fill;
     const struct node *node = value->producer;
     bool is_sum = value_function(value, FN_ADD) && side < 2;
-    bool is_fill = value_function(value, FN_WHERE) && side > 0 &&
-                   value_is_scalar(node->in[3 - side], &fill) &&
-                   fill <= (is_last ? HIDES_KEYS : SWALLOWS_SCORES);
-    return (is_sum || is_fill) && dims_equal(&node->in[side]->shape, &value->shape);
+    bool is_choice = value_function(value, FN_WHERE) && side > 0;
+    if (!(is_sum || is_choice) || !dims_equal(&node->in[side]->shape, &value->shape))
+        return false;
+
+    double scale;
+    bool is_sole = is_last && scaled_product(node->in[side], &scale);
+    return is_sum ||
+           known_at_most(known_scalar(node->in[3 - side]), is_sole ? HIDES_KEYS : SWALLOWS_SCORES);
 }
 
 static bool trace_scores(struct value *value, struct scores *scores)
 {
-    struct value *unscaled = value;
-    scores->scale = strip_factor(&unscaled);
-    scores->product = value_producer(unscaled, &op_matmul);
-    if (is_plain_product(scores->product))
+    scores->product = scaled_product(value, &scores->scale);
+    if (scores->product)
         return true;
 
     int at = scores->term_count;

@@ -1,4 +1,5 @@
 /* convolutions.c: makes each convolution do as much as it can. Images are channels-last by now. */
+#include <float.h>
 #include <math.h>
 
 #include "graph/passes/passes.h"
@@ -88,6 +89,38 @@ static bool is_constant_or_absent(const struct value *value)
     return !value || value->kind == VALUE_CONSTANT;
 }
 
+/* Whether one of the weights for that channel of the result is at least `least` from 0. */
+static bool filter_reaches(const struct value *filters, int64_t channel, double least)
+{
+    struct tensor w = value_tensor(filters);
+    int64_t count = shape_elements(&w.shape);
+    for (int64_t i = channel; i < count; i += w.shape.dims[w.shape.rank - 1])
+        if (fabs(element_load_double(w.data, w.dtype, tensor_offset(&w, w.shape.rank, i))) >= least)
+            return true;
+    return false;
+}
+
+/* A filter keeps its precision while its largest weight is a normal number. */
+static bool loses_a_filter(const struct value *filters, const struct value *scaled,
+                           const struct value *scales)
+{
+    static const double least_normal[DT_COUNT] = {
+        [DT_BF16] = FLT_MIN, [DT_F16] = 0x1p-14, [DT_F32] = FLT_MIN, [DT_F64] = DBL_MIN};
+    struct tensor vector = value_tensor(scales);
+    for (int64_t i = 0; value_elements(filters) > 0 && i < vector.shape.dims[0]; i++)
+        if (!filter_reaches(scaled, i, least_normal[scaled->dtype]) &&
+            filter_reaches(filters, i, DBL_TRUE_MIN) &&
+            element_load_double(vector.data, vector.dtype, i * vector.strides[0]) != 0)
+            return true;
+    return false;
+}
+
+/* It is no constant if folding has used up its allowance. */
+static bool is_finite_constant(const struct value *value)
+{
+    return value->kind == VALUE_CONSTANT && is_bounded_by(value, DBL_MAX);
+}
+
 /* A shift moves into the bias, and a scale into the filters too. */
 static struct value *fold_into(struct graph *graph, const struct node *conv, enum function function,
                                struct value *vector)
@@ -98,16 +131,16 @@ static struct value *fold_into(struct graph *graph, const struct node *conv, enu
         (scales && (conv->in[3] || conv->in[1]->kind != VALUE_CONSTANT)))
         return NULL;
 
-    if (scales)
+    if (scales) {
         draft.in[1] = build_binary(graph, function, conv->in[1], vector);
+        if (!is_finite_constant(draft.in[1]) || loses_a_filter(conv->in[1], draft.in[1], vector))
+            return NULL;
+    }
     if (conv->in[2] || !scales) {
         struct value *bias = conv->in[2] ? conv->in[2] : graph_scalar(graph, vector->dtype, 0);
         draft.in[2] = build_binary(graph, function, bias, vector);
     }
-
-    /* Folding may have used up its allowance. */
-    bool is_folded = draft.in[1]->kind == conv->in[1]->kind && is_constant_or_absent(draft.in[2]);
-    return is_folded ? graph_add(graph, &draft) : NULL;
+    return !draft.in[2] || is_finite_constant(draft.in[2]) ? graph_add(graph, &draft) : NULL;
 }
 
 struct value *rule_fold_channel_constants(struct graph *graph, const struct node *node,

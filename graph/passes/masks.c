@@ -137,11 +137,6 @@ static bool narrow_window(int64_t *window, const struct dim *reach)
     return true;
 }
 
-static bool has_band(const struct attention_attrs *attrs)
-{
-    return attrs->causal != CAUSAL_NONE || attrs->window_left >= 0 || attrs->window_right >= 0;
-}
-
 /* Hides the keys outside the band as well, if attributes can say that. */
 static bool narrow_attrs(const struct mask *mask, const struct band *band,
                          struct attention_attrs *attrs)

@@ -3,6 +3,15 @@
 
 #include "graph/passes/passes.h"
 
+bool is_bounded_by(const struct value *constant, double bound)
+{
+    int64_t count = (int64_t)(constant->blob->size_bytes / dtype_size(constant->dtype));
+    for (int64_t i = 0; i < count; i++)
+        if (!(fabs(element_load_double(constant->blob->data, constant->dtype, i)) <= bound))
+            return false;
+    return true;
+}
+
 bool is_near(double number, double expected, enum dtype dtype)
 {
     static const double tolerances[DT_COUNT] = {

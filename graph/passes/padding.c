@@ -77,16 +77,6 @@ static bool positions_are_whole_axes(const struct proof *proof, const struct dim
 
 /* Attention */
 
-static bool has_moderate_elements(const struct value *constant)
-{
-    struct tensor tensor = {.data = constant->blob->data, .dtype = constant->dtype};
-    int64_t count = (int64_t)(constant->blob->size_bytes / dtype_size(tensor.dtype));
-    for (int64_t i = 0; i < count; i++)
-        if (!(fabs(element_load_double(tensor.data, tensor.dtype, i)) <= MODERATE_BIAS))
-            return false;
-    return true;
-}
-
 /* Whether the bias hides none of the kept keys. A query that saw no key might attend to all. */
 static bool is_moderate(const struct value *bias, int depth)
 {
@@ -94,7 +84,7 @@ static bool is_moderate(const struct value *bias, int depth)
     if (kept.is_known)
         return fabs(kept.number) <= MODERATE_BIAS;
     if (bias->kind == VALUE_CONSTANT)
-        return has_moderate_elements(bias);
+        return is_bounded_by(bias, MODERATE_BIAS);
 
     const struct node *node = bias->producer;
     if (!node || depth == MAX_BIAS_DEPTH)
@@ -135,9 +125,7 @@ static bool attention_ignores_cut(const struct proof *proof, const struct node *
     struct dims scores = node->in[0]->shape;
     const struct dim *queries = scores.at[2];
     const struct dim *keys = scores.at[3] = node->in[1]->shape.at[2];
-    bool has_band =
-        attrs->causal != CAUSAL_NONE || attrs->window_left >= 0 || attrs->window_right >= 0;
-    if (node->in[2]->shape.at[2] != keys || (has_band && queries != keys) ||
+    if (node->in[2]->shape.at[2] != keys || (has_band(attrs) && queries != keys) ||
         (bias && !bias_lines_up(proof, &bias->shape, &scores)))
         return false;
     if (keys != proof->length)
@@ -159,7 +147,7 @@ static bool reduce_ignores_cut(const struct proof *proof, const struct node *nod
     if ((attrs.axes & position_axes(proof->length, &node->in[0]->shape)) != 1U << axis)
         return false;
     return (attrs.kind == REDUCE_SUM && known_equals(cut, 0)) ||
-           (attrs.kind == REDUCE_MAX && known_at_most(cut, HIDES_KEYS));
+           (attrs.kind == REDUCE_MAX && known_at_most(cut, SWALLOWS_SCORES));
 }
 
 /* Whether the node's result is the same without the cut part of an axis that it does not follow. */

@@ -52,6 +52,14 @@ static inline bool is_used_once(const struct value *value)
     return value->uses <= 1;
 }
 
+static inline bool has_band(const struct attention_attrs *attrs)
+{
+    return attrs->causal != CAUSAL_NONE || attrs->window_left >= 0 || attrs->window_right >= 0;
+}
+
+/* Whether all that is stored with the constant, in its view or not, is within `bound` of 0. */
+bool is_bounded_by(const struct value *constant, double bound);
+
 /* Whether `number` is `expected` but for the rounding of that type. */
 bool is_near(double number, double expected, enum dtype dtype);
 

@@ -20,6 +20,7 @@ WEIGHTS = {
     "lowest": LOWEST,
     "minus_inf": np.float32("-inf"),
     "gentle": np.float32(-4),
+    "weak": np.float32(-1e9),
     "f0": np.float32(0),
     "f1": np.float32(1),
     **{f"i{n}": np.int64(n) for n in range(3)},
@@ -110,6 +111,9 @@ POOLED = {
     "sum_under_a_causal_mask": (f"{CAUSAL} bias = Where(seen, f0, lowest)", SUM, True),
     "sum_under_a_window": (MASKS["window"][0], SUM, True),
     "maximum": (KEY_MASK, "k = Where(column, h, lowest) y = ReduceMax<keepdims = 0>(k, v1)", True),
+    "maximum_over_a_weak_fill": (KEY_MASK, "low = Add(h, weak) lower = Add(low, weak) "
+                                 "k = Where(column, lower, weak) y = ReduceMax<keepdims = 0>(k, v1)",
+                                 False),
     "running_sum": (KEY_MASK, f"c = CumSum(h, i1) {SUM.replace('(h,', '(c,')}", True),
     "position_bias": (key_mask_plus("term = Slice(relative, v00, square, v01)"), SUM, True),
     "no_key_mask": ("bias = Slice(relative, v00, square, v01)", SUM, False),
