@@ -7,7 +7,7 @@
 /* A few bytes of a file can ask for any amount of memory and time, so a graph has an allowance of
  * both. What does not fit is left to be computed, under the limits of a request. */
 #define FREE_ELEMENTS (INT64_C(1) << 24)
-#define ELEMENTS_PER_WEIGHT 4 /* enough for each weight to be cast, scaled and joined */
+#define ELEMENTS_PER_WEIGHT 16 /* to quantize and dequantize takes 9; then cast, scale, join */
 #define FREE_FLOPS (INT64_C(1) << 30)
 
 static void run_reference(struct graph *graph, const char *op, struct call *call)
@@ -47,11 +47,8 @@ static struct value *compute(struct graph *graph, const char *op, struct call *c
     return result;
 }
 
-/* Charges the node to the allowance, if it fits. */
-static bool afford(struct graph *graph, const struct node *node)
+bool fold_afford(struct graph *graph, int64_t elements, int64_t flops)
 {
-    int64_t elements = value_elements(node->out[0]);
-    int64_t flops = node->op->flops ? node->op->flops(graph->dims, node)->low : elements;
     int64_t earned = ELEMENTS_PER_WEIGHT * graph->weight_elements;
     if (elements > FREE_ELEMENTS + earned - graph->folded_elements ||
         flops > FREE_FLOPS + earned - graph->folded_flops)
@@ -60,6 +57,13 @@ static bool afford(struct graph *graph, const struct node *node)
     graph->folded_elements += elements;
     graph->folded_flops += flops;
     return true;
+}
+
+static bool afford(struct graph *graph, const struct node *node)
+{
+    int64_t elements = value_elements(node->out[0]);
+    return fold_afford(graph, elements,
+                       node->op->flops ? node->op->flops(graph->dims, node)->low : elements);
 }
 
 static struct value *fold_view(struct graph *graph, const struct node *node)

@@ -5,14 +5,22 @@
  * where strides cannot express a reshape, where a product needs packed rows, and between memories.
  *
  * Each value's note is the operand that says where it lies. Errors are the graph's sticky ones. */
+#include "base/macros.h"
 #include "graph/layout.h"
 #include "graph/op.h"
 #include "graph/source.h"
+
+/* A kernel that packs a constant stores every element of its view, and does so for each step. So a
+ * few bytes that are broadcast, or read often, could ask for any amount of memory. */
+#define FREE_PACKED_ELEMENTS (INT64_C(1) << 25)
+#define PACKINGS_PER_WEIGHT 32 /* some models use one layer's weights for all */
+#define WIDEST_PANEL 64
 
 struct lowering {
     struct plan *plan;
     struct graph *graph;
     struct dim_table *dims;
+    int64_t packing_left;  /* in elements */
     bool is_device_busy;   /* since the last fence */
     struct buffer nowhere; /* stands in for a buffer once memory has run out */
 };
@@ -120,6 +128,26 @@ static const struct kernel *find_kernel(const struct device *device, const struc
                            : kernel_find(device, op->name, &signature);
 }
 
+/* Charges what the step's kernel packs at load, if it fits. */
+static bool afford_packing(struct lowering *lowering, const struct step *step)
+{
+    int64_t elements = 0;
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        const struct dims *shape = &step->in[i].view.shape;
+        if (!(step->kernel->prepared_inputs >> i & 1) || shape->rank == 0)
+            continue;
+
+        int64_t rows = dims_product(lowering->dims, shape, 0, shape->rank - 1)->low;
+        int64_t columns = MAX(dims_from_end(shape, -1)->low, WIDEST_PANEL);
+        elements = saturating_add(elements, saturating_mul(rows, columns));
+    }
+
+    if (elements > lowering->packing_left)
+        return false;
+    lowering->packing_left -= elements;
+    return true;
+}
+
 /* Completes a step whose outputs are fresh buffers, on `device` if that has a kernel for it. */
 static void add_kernel_step(struct lowering *lowering, struct step *step, const struct op *op,
                             int row_axes, struct device *device)
@@ -139,6 +167,8 @@ static void add_kernel_step(struct lowering *lowering, struct step *step, const 
         layout_assign(lowering->dims, step, 0);
         step->kernel = find_kernel(step->device, op, step);
     }
+    if (step->kernel && step->device->is_host && !afford_packing(lowering, step))
+        step->kernel = reference_kernel(op->name);
     add_step(lowering, step);
 }
 
@@ -342,6 +372,7 @@ enum status plan_lower(struct plan *plan, struct graph *graph, struct error *err
         .plan = plan,
         .graph = graph,
         .dims = graph->dims,
+        .packing_left = FREE_PACKED_ELEMENTS + PACKINGS_PER_WEIGHT * graph->weight_elements,
         .nowhere = {.dtype = DT_F32, .elements = &dim_zero},
     };
     plan->output_count = graph->contract->output_count;

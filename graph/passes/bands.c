@@ -1,4 +1,6 @@
 /* bands.c: finds the tensors that depend only on how far a column is from the diagonal. */
+#include "base/macros.h"
+#include "graph/fold.h"
 #include "graph/passes/known.h"
 #include "graph/passes/positions.h"
 
@@ -106,7 +108,8 @@ static bool read_constant(struct graph *graph, const struct value *constant, str
     struct tensor matrix = value_tensor(constant);
     int64_t rows = dims_from_end(&constant->shape, -2)->low;
     int64_t columns = dims_from_end(&constant->shape, -1)->low;
-    if (rows < 2 || columns < 2 || value_elements(constant) != rows * columns)
+    if (rows < 2 || columns < 2 || value_elements(constant) != saturating_mul(rows, columns) ||
+        !fold_afford(graph, 0, rows * columns))
         return false;
 
     double inside = element_at(&matrix, 0, 0);
