@@ -111,6 +111,14 @@ static const struct dim *divide_toward_zero(struct dim_table *dims, const struct
     return dim_select(dims, dim_less(dims, a, &dim_zero), rounded_up, dim_div(dims, a, b));
 }
 
+/* 0 where b is 0, as in the kernels. */
+static const struct dim *remainder_of(struct dim_table *dims, const struct dim *a,
+                                      const struct dim *b, dim_operation *divide)
+{
+    return dim_select(dims, dim_less(dims, &dim_zero, b),
+                      dim_sub(dims, a, dim_mul(dims, divide(dims, a, b), b)), &dim_zero);
+}
+
 static const struct dim *elementwise_apply(struct dim_table *dims, const struct node *node,
                                            const struct dim *const *elements)
 {
@@ -134,7 +142,9 @@ static const struct dim *elementwise_apply(struct dim_table *dims, const struct 
     case FN_DIV:
         return b->low >= 0 ? divide_toward_zero(dims, a, b) : NULL;
     case FN_MOD:
-        return b->low > 0 ? dim_sub(dims, a, dim_mul(dims, dim_div(dims, a, b), b)) : NULL;
+        return b->low >= 0 ? remainder_of(dims, a, b, dim_div) : NULL;
+    case FN_FMOD:
+        return b->low >= 0 ? remainder_of(dims, a, b, divide_toward_zero) : NULL;
     case FN_WHERE:
         return dim_select(dims, a, b, elements[2]);
     default:

@@ -53,6 +53,20 @@ static void give_statistics(struct import *import, unsigned axes, double epsilon
     import->out[2] = build_binary(graph, FN_DIV, graph_scalar(graph, DT_F32, 1), deviation);
 }
 
+/* Whether a scale or bias differs along the axes before those of a row. */
+static bool varies_by_row(struct graph *graph, const struct value *value, int row_rank)
+{
+    return value && value->shape.rank > row_rank &&
+           dims_product(graph->dims, &value->shape, 0, value->shape.rank - row_rank) != &dim_one;
+}
+
+static struct value *spread_over_row(struct graph *graph, struct value *value,
+                                     const struct dims *row)
+{
+    struct value *spread = value ? build_expand(graph, value, row) : NULL;
+    return spread ? join_axes(graph, spread, 0, spread->shape.rank) : NULL;
+}
+
 static void import_layer_norm(struct import *import)
 {
     struct graph *graph = import->graph;
@@ -66,15 +80,18 @@ static void import_layer_norm(struct import *import)
     for (int i = 0; i < row.rank; i++)
         row.at[i] = x->shape.at[axis + i];
 
-    struct value *vectors[2] = {0};
-    for (int i = 0; i < 2; i++) {
-        struct value *spread =
-            import->in[i + 1] ? build_expand(graph, import->in[i + 1], &row) : NULL;
-        vectors[i] = spread ? join_axes(graph, spread, 0, spread->shape.rank) : NULL;
-    }
+    /* The kernel takes one scale and bias for all rows. Others are applied after it. */
+    struct value *scale = import->in[1];
+    struct value *bias = import->in[2];
+    bool is_apart = varies_by_row(graph, scale, row.rank) || varies_by_row(graph, bias, row.rank);
+    struct value *y = build_layer_norm(
+        graph, join_axes(graph, x, axis, rank),
+        spread_over_row(graph, is_apart ? graph_scalar(graph, x->dtype, 1) : scale, &row),
+        spread_over_row(graph, is_apart ? NULL : bias, &row), NULL, epsilon);
 
-    struct value *y = build_layer_norm(graph, join_axes(graph, x, axis, rank), vectors[0],
-                                       vectors[1], NULL, epsilon);
+    y = build_reshape(graph, y, &x->shape);
+    if (is_apart)
+        y = add_optional(graph, build_binary(graph, FN_MUL, y, scale), bias);
     import->out[0] = build_reshape(graph, y, &x->shape);
     if (import->node->n_output > 1)
         give_statistics(import, axis_bits(axis, rank), epsilon);

@@ -189,15 +189,44 @@ static void import_expand(struct import *import)
     import->out[0] = build_expand(import->graph, import->in[0], &shape);
 }
 
+/* FP32 holds every whole number up to this. */
+#define MAX_WHOLE_F32 (1 << 24)
+
+/* The one element of the value, if it is known as a dim or is a float that was made of one. */
+static const struct dim *whole_number(struct import *import, const struct value *value)
+{
+    struct dim_table *dims = import->dims;
+    double number;
+    if (value_elements(value) != 1)
+        return NULL;
+    if (value->contents)
+        return value->contents[0];
+    if (value_is_scalar(value, &number) && number == floor(number) && fabs(number) <= MAX_WHOLE_F32)
+        return dim_constant(dims, (int64_t)number);
+
+    const struct node *reshape = value_producer(value, &op_reshape);
+    const struct node *cast = value_function(reshape ? reshape->in[0] : value, FN_COPY);
+    if (!cast || !cast->in[0]->contents || (value->dtype != DT_F32 && value->dtype != DT_F64))
+        return NULL;
+
+    const struct dim *size = cast->in[0]->contents[0];
+    const struct dim *magnitude = dim_max(dims, size, dim_sub(dims, &dim_zero, size));
+    if (value->dtype == DT_F32)
+        graph_require(import->graph,
+                      dim_less_equal(dims, magnitude, dim_constant(dims, MAX_WHOLE_F32)), value,
+                      NULL, "a range in FP32 must lie within 2^24 of 0");
+    return size;
+}
+
 /* How many steps fit between two integers, or NULL if they are not all known as dims. */
 static const struct dim *count_integers(struct import *import)
 {
     struct dim_table *dims = import->dims;
     const struct dim *ends[3];
     for (int i = 0; i < 3; i++) {
-        if (!import->in[i]->contents || value_elements(import->in[i]) != 1)
+        ends[i] = whole_number(import, import->in[i]);
+        if (!ends[i])
             return NULL;
-        ends[i] = import->in[i]->contents[0];
     }
 
     graph_require(import->graph, dim_sub(dims, &dim_one, dim_equal(dims, ends[2], &dim_zero)),

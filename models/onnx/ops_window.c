@@ -121,6 +121,10 @@ static void settle_padding(struct import *import, struct window *window, int axi
             int64_t size = import_fixed(import, import->in[0]->shape.at[2 + axis], "input's size");
             total += MIN(size, INT32_MAX) * along->stride -
                      member(import, "output_shape", axis, axes, 1);
+        } else if (total < 0) {
+            graph_fail(import->graph, ST_UNSUPPORTED,
+                       "'auto_pad' with a kernel smaller than its stride is not supported, since "
+                       "ONNX and ONNX Runtime disagree on the result's size");
         }
 
         int32_t both = bounded(import, "pads", total, -WINDOW_MAX_SIZE);

@@ -1,8 +1,10 @@
 """Small graphs that try the compiler's shape arithmetic, folding and fusion."""
 
+import subprocess
+
 import numpy as np
 import pytest
-from daemon import Daemon
+from daemon import TENSORD, Daemon
 from serving import (
     infer,
     parse_model,
@@ -81,6 +83,132 @@ def test_attention_keeps_each_masks_way_with_empty_rows(tmp_path, masking, fill)
         for m in (6, 0)
     ]
     assert ops_after_matching(tmp_path, model, requests) == ["where", "attention"]
+
+
+@pytest.mark.parametrize("hidden", [-1e9, -2e9, -np.inf])
+def test_a_weak_fill_competes_with_an_added_mask(tmp_path, hidden):
+    model = parse_model(
+        """g (float[b,n,4] x, float[b,1,n] mask, bool[n,n] seen) => (float[b,n,4] y) {
+            xt = Transpose<perm=[0,2,1]>(x) s = MatMul(x, xt) t = Add(s, mask)
+            u = Where(seen, t, fill) p = Softmax(u) y = MatMul(p, x)
+        }""",
+        fill=np.float32(-1e9),
+    )
+    mask = np.float32([[[hidden, hidden, 0, 0]]])
+    inputs = {"x": normal(1, 4, 4), "mask": mask, "seen": np.tri(4, dtype=bool)}
+    ops_after_matching(tmp_path, model, [inputs])
+
+
+@pytest.mark.parametrize(
+    ("op", "weight", "scales", "x", "folds"),
+    [
+        ("Mul", 2, [3, 0], 1, True),
+        ("Mul", 0, [3, 1], 1, True),
+        ("Div", 2, [1, 0], 1, False),
+        ("Mul", 1e30, [1, 1e30], 1e-30, False),
+        ("Mul", 1e-25, [1e25, 1e-25], 1e38, False),
+    ],
+)
+def test_a_scale_joins_the_filters_only_if_they_can_hold_it(tmp_path, op, weight, scales, x, folds):
+    model = parse_model(
+        f"""g (float[b,2,3] x) => (float[b,2,3] y) {{
+            c = Conv(x, w) scaled = {op}(c, k) y = Mul(scaled, x)
+        }}""",
+        w=np.float32([[[weight], [-weight / 2]]] * 2),
+        k=np.float32(scales)[:, None],
+    )
+    ops = ops_after_matching(tmp_path, model, [{"x": np.full((1, 2, 3), x, np.float32)}])
+    assert ("chain" not in ops and ops.count("mul") == 1 and "div" not in ops) == folds, ops
+
+
+def steps_of(folder, model):
+    with Daemon("--model", save_model(folder, "m", model), "--device", "cpu",
+                "--log-level", "debug") as daemon:  # fmt: skip
+        return {step["op"]: step["kernel"] for step in plan_of(daemon, "m")}
+
+
+def test_a_broadcast_mask_is_not_searched_for_a_band(tmp_path):
+    model = parse_model(
+        """g (float[b,500000,4] x) => (float[b,500000,4] y) {
+            mask = ConstantOfShape(huge) xt = Transpose<perm=[0,2,1]>(x) s = MatMul(x, xt)
+            t = Add(s, mask) p = Softmax(t) y = MatMul(p, x)
+        }""",
+        huge=[500000, 500000],
+    )
+    assert "attention" in steps_of(tmp_path, model)
+
+
+@pytest.mark.parametrize(
+    ("ports", "op", "step", "shape", "one"),
+    [
+        ("(float[b,8192] x) => (float[b,?] y)", "MatMul", "linear", [8192, 8192], np.float32(1)),
+        ("(float[b,?] x) => (float[b,?] y)", "MatMul", "linear", [2**22, 1], np.float32(1)),
+        ("(float[b,?,1] x) => (float[b,?,1] y)", "Conv", "conv", [8192, 8192, 1], np.float32(1)),
+        ("(uint8[b,?] x) => (int32[b,?] y)", "MatMulInteger", "integer_matmul", [8192, 8192],
+         np.int8(1)),
+    ],
+)  # fmt: skip
+def test_a_huge_broadcast_weight_is_not_packed(tmp_path, ports, op, step, shape, one):
+    model = parse_model(
+        f"g {ports} {{ w = Expand(one, shape) y = {op}(x, w) }}", one=one, shape=shape
+    )
+    assert "reference" in steps_of(tmp_path, model)[step]
+
+
+def test_weights_that_are_quantized_in_the_graph_are_folded(tmp_path):
+    model = parse_model(
+        """g (float[b,2048,1] x) => (float[b,2048,1] y) {
+            q = QuantizeLinear(w, scale, zero) d = DequantizeLinear(q, scale, zero) y = Conv(x, d)
+        }""",
+        w=normal(2048, 2048, 1), scale=np.float32(0.25), zero=np.int8(1),
+    )  # fmt: skip
+    assert ops_after_matching(tmp_path, model, [{"x": normal(1, 2048, 1).round()}]) == ["conv"]
+
+
+def test_a_range_of_floats_runs_to_a_size(tmp_path):
+    model = parse_model(
+        """g (float[s] x) => (float[s] y) {
+            shape = Shape(x) size = Squeeze(shape) end = Cast<to=1>(size)
+            positions = Range(zero, end, one) y = Add(x, positions)
+        }""",
+        zero=np.float32(0), one=np.float32(1),
+    )  # fmt: skip
+    ops_after_matching(tmp_path, model, [{"x": normal(s)} for s in (0, 1, 7)])
+
+
+@pytest.mark.parametrize("fmod", [0, 1])
+def test_rolling_along_a_dynamic_axis(tmp_path, fmod):
+    model = parse_model(
+        f"""g (float[s] x) => (float[s] y) {{
+            size = Shape(x) at = Mod<fmod={fmod}>(shift, size)
+            head = Slice(x, zero, at) tail = Slice(x, at, size) y = Concat<axis=0>(tail, head)
+        }}""",
+        shift=[-2], zero=[0],
+    )  # fmt: skip
+    ops_after_matching(tmp_path, model, [{"x": normal(s)} for s in range(1, 6)])
+
+
+@pytest.mark.parametrize(("scale", "bias"), [((3, 4), (4,)), ((4,), (2, 1, 4)), ((1, 4), (1, 4))])
+def test_a_layer_norm_whose_rows_have_scales_of_their_own(tmp_path, scale, bias):
+    model = parse_model(
+        "g (float[b,3,4] x) => (float[b,3,4] y) { y = LayerNormalization(x, scale, bias) }",
+        scale=normal(*scale),
+        bias=normal(*bias),
+    )
+    ops_after_matching(tmp_path, model, [{"x": normal(2, 3, 4)}])
+
+
+def test_a_transposed_conv_that_cannot_fill_its_same_size_is_refused(tmp_path):
+    model = parse_model(
+        """g (float[b,1,n] x) => (float[b,1,?] y) {
+            y = ConvTranspose<auto_pad="SAME_UPPER", strides=[3]>(x, w)
+        }""",
+        w=normal(1, 1, 2),
+    )
+    command = [TENSORD, "check", save_model(tmp_path, "m", model)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode != 0
+    assert "a kernel smaller than its stride" in result.stderr
 
 
 def test_the_tanh_form_of_gelu_joins_its_product(tmp_path):
