@@ -68,6 +68,7 @@ static const struct problem {
      {FLOATS(2, 3, 70), FLOATS(1, 70)}, {FLOATS(2, 3, 70)}},
     {"softmax", {.axis = 0}, {FLOATS(2, 70, 3)}, {FLOATS(2, 70, 3)}},
     {"softmax", {.axis = 0}, {FLOATS(1, 1100)}, {FLOATS(1, 1100)}},
+    {"log_softmax", {.axis = 0}, {FLOATS(2, 70, 3)}, {FLOATS(2, 70, 3)}},
     {"layer_norm", {.norm = {1e-5}},
      {FLOATS(2, 3, 70), FLOATS(1, 70), FLOATS(1, 70), FLOATS(2, 3, 70)}, {FLOATS(2, 3, 70)}},
     {"elementwise", {.function = FN_ADD}, {FLOATS(2, 3, 70), FLOATS(1, 70)}, {FLOATS(2, 3, 70)}},

@@ -67,6 +67,7 @@ enum status concat_run(const struct isa *isa, const struct launch *launch, struc
 enum status chain_run(const struct isa *isa, const struct launch *launch, struct error *err);
 enum status attention_run(const struct isa *isa, const struct launch *launch, struct error *err);
 enum status softmax_run(const struct isa *isa, const struct launch *launch, struct error *err);
+enum status log_softmax_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
 /* A driver's functions take the instruction set, and a kernel's do not. */
 #define BIND_PREPARE(isa, driver)                                                            \

@@ -108,7 +108,7 @@ struct online_softmax {
     int64_t queries; /* rounded up to whole vectors */
 };
 
-#define ISA_KERNEL_COUNT 15
+#define ISA_KERNEL_COUNT 16
 
 struct isa {
     const char *name;

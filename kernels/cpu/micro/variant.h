@@ -25,6 +25,7 @@ BIND_RUN(ISA_SYMBOL, elementwise)
 BIND_RUN(ISA_SYMBOL, integer_matmul)
 BIND_RUN(ISA_SYMBOL, layer_norm)
 BIND_RUN(ISA_SYMBOL, linear)
+BIND_RUN(ISA_SYMBOL, log_softmax)
 BIND_RUN(ISA_SYMBOL, matmul)
 BIND_RUN(ISA_SYMBOL, outer_product)
 BIND_RUN(ISA_SYMBOL, pooling)
@@ -74,6 +75,7 @@ const struct isa ISA_SYMBOL = {
             {"attention", "flash_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats,
              .run = run_attention},
             {"softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_softmax},
+            {"log_softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_log_softmax},
             {"layer_norm", ISA_NAME, ISA_NEEDS, layer_norm_accepts, .run = run_layer_norm},
             {"elementwise", ISA_NAME, ISA_NEEDS, .run = run_elementwise},
             {"chain", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_chain},

@@ -15,10 +15,12 @@ static struct call softmax_call(struct rig *rig, enum dtype dtype, struct shape 
     return call;
 }
 
-TEST(softmax_is_right_for_every_length_and_axis)
+static const char *const softmaxes[] = {"softmax", "log_softmax"};
+
+TEST_EACH(softmax_is_right_for_every_length_and_axis, COUNT_OF(softmaxes))
 {
     struct rig rig;
-    rig_init(&rig, "softmax");
+    rig_init(&rig, softmaxes[_i]);
 
     for (int t = 0; t < FLOAT_TYPE_COUNT; t++) {
         for (size_t i = 0; i < COUNT_OF(lengths); i++) {
@@ -81,6 +83,27 @@ TEST_EACH(softmax_handles_extreme_and_non_finite_rows, FLOAT_TYPE_COUNT)
     for (size_t s = 0; s < COUNT_OF(sizes); s++) {
         int64_t n = sizes[s];
         struct call call = softmax_call(&rig, float_types[_i], SHAPE(COUNT_OF(rows), n), 1, DENSE);
+        for (int64_t i = 0; i < (int64_t)COUNT_OF(rows) * n; i++)
+            value_set(&call.in[0], i, i % n == n - 1 ? rows[i / n].last : rows[i / n].most);
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
+TEST(log_softmax_keeps_small_terms_and_non_finite_rows)
+{
+    static const int64_t sizes[] = {1, 5, 140000};
+    static const struct {
+        double most, last;
+    } rows[] = {{-INFINITY, -INFINITY}, {-INFINITY, 2}, {0, -INFINITY}, {1, NAN}, {NAN, 1},
+                {0, INFINITY},          {-30, 0},       {7, 7}};
+    struct rig rig;
+    rig_init(&rig, "log_softmax");
+    rig.judges_each_value = true;
+
+    for (size_t s = 0; s < COUNT_OF(sizes); s++) {
+        int64_t n = sizes[s];
+        struct call call = softmax_call(&rig, DT_F32, SHAPE(COUNT_OF(rows), n), 1, DENSE);
         for (int64_t i = 0; i < (int64_t)COUNT_OF(rows) * n; i++)
             value_set(&call.in[0], i, i % n == n - 1 ? rows[i / n].last : rows[i / n].most);
         rig_check(&rig, &call, 1);
