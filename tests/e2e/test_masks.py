@@ -112,7 +112,7 @@ POOLED = {
     "sum_under_a_window": (MASKS["window"][0], SUM, True),
     "maximum": (KEY_MASK, "k = Where(column, h, lowest) y = ReduceMax<keepdims = 0>(k, v1)", True),
     "maximum_over_a_weak_fill": (KEY_MASK, "low = Add(h, weak) lower = Add(low, weak) "
-                                 "k = Where(column, lower, weak) y = ReduceMax<keepdims = 0>(k, v1)",
+                                 "k = Where(column, lower, weak) y = ReduceMax<keepdims=0>(k, v1)",
                                  False),
     "running_sum": (KEY_MASK, f"c = CumSum(h, i1) {SUM.replace('(h,', '(c,')}", True),
     "position_bias": (key_mask_plus("term = Slice(relative, v00, square, v01)"), SUM, True),
