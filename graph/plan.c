@@ -159,14 +159,22 @@ int64_t plan_workspace_bytes(const struct plan *plan, const int64_t *values)
     return total;
 }
 
+const char *step_kernel_name(const struct step *step)
+{
+    return step->kernel ? step->kernel->name : "none";
+}
+
+const char *step_layout_name(const struct step *step)
+{
+    return step->kind == STEP_TRANSFER || step->row_axes > 0 ? "packed" : "per_item";
+}
+
 void plan_log(const struct plan *plan, const char *model)
 {
     for (size_t i = 0; i < plan->step_count; i++) {
         const struct step *step = plan->steps[i];
-        bool is_packed = step->kind == STEP_TRANSFER || step->row_axes > 0;
         log_debug("plan of %s: step %zu op=%s kernel=%s device=%s layout=%s shape=%s node=%s",
-                  model, i, step->label, step->kernel ? step->kernel->name : "none",
-                  step->device->name, is_packed ? "packed" : "per_item",
-                  dims_text(&step->out[0].view.shape).text, step->name);
+                  model, i, step->label, step_kernel_name(step), step->device->name,
+                  step_layout_name(step), dims_text(&step->out[0].view.shape).text, step->name);
     }
 }

@@ -117,6 +117,9 @@ void plan_destroy(struct plan *plan);
 /* The workspace that one piece needs, given the values of the dims. Saturates. */
 int64_t plan_workspace_bytes(const struct plan *plan, const int64_t *values);
 
+const char *step_kernel_name(const struct step *step);
+const char *step_layout_name(const struct step *step);
+
 /* Logs a line for each step, at LOG_LEVEL_DEBUG. */
 void plan_log(const struct plan *plan, const char *model);
 

@@ -7,16 +7,6 @@
 #include "graph/program.h"
 #include "text/utf8.h"
 
-const char *step_kernel_name(const struct step *step)
-{
-    return step->kernel ? step->kernel->name : "none";
-}
-
-const char *step_layout_name(const struct step *step)
-{
-    return step->kind == STEP_TRANSFER || step->row_axes > 0 ? "packed" : "per_item";
-}
-
 int64_t plan_weight_bytes(const struct plan *plan)
 {
     int64_t total = 0;

@@ -5,10 +5,7 @@
 #include "models/model.h"
 
 struct plan;
-struct step;
 
-const char *step_kernel_name(const struct step *step);
-const char *step_layout_name(const struct step *step);
 int64_t plan_weight_bytes(const struct plan *plan);
 
 /* On that device, or with NULL on all. */

@@ -40,6 +40,8 @@ struct cpu {
     struct kernel kernels[COUNT_OF(isas) * ISA_KERNEL_COUNT];
 };
 
+_Static_assert(COUNT_OF(isas) * ISA_KERNEL_COUNT <= 64, "each needs a bit of disabled_kernels");
+
 static void cpu_close(struct device *device)
 {
     struct cpu *cpu = CONTAINER_OF(device, struct cpu, device);

@@ -162,13 +162,14 @@ class Daemon:
 
     def metric(self, name, **labels):
         """The sum of the samples of `name` that have these labels. There must be one."""
-        text = self.request("GET", "/metrics").body.decode()
+        # The parser is slow, and a daemon with many models has thousands of lines.
+        lines = self.request("GET", "/metrics").body.decode().split("\n")
+        text = "".join(f"{line}\n" for line in lines if line.startswith(name))
         values = [
             sample.value
             for family in text_string_to_metric_families(text)
             for sample in family.samples
-            # The parser adds "_total" to a counter whose name lacks it.
-            if sample.name in (name, f"{name}_total") and labels.items() <= sample.labels.items()
+            if sample.name == name and labels.items() <= sample.labels.items()
         ]
         assert values, f"no sample of {name} has the labels {labels}"
         return sum(values)

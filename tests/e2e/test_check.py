@@ -62,7 +62,9 @@ def as_parameter(path):
     return pytest.param(path, id=path.stem, marks=[pytest.mark.unsanitized] if is_slow else [])
 
 
-@pytest.mark.parametrize("path", map(as_parameter, sorted(BERT.parent.glob("*.onnx"))))
+@pytest.mark.parametrize(
+    "path", [as_parameter(path) for path in sorted(BERT.parent.glob("*.onnx"))]
+)
 def test_every_export_is_checked_with_no_flags(path):
     report = check(path)
     assert re.search(rf"{AGAINST_REFERENCE}\n.*: ok", report)
