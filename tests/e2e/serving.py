@@ -3,6 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import gevent
 import ml_dtypes
 import numpy as np
 import onnx
@@ -44,8 +45,12 @@ def concurrently(daemon, calls, clients=64):
     """Runs each `call(client)`, from that many clients at once; the results are in order."""
 
     def work(first):
-        with daemon.client() as client:
-            return [call(client) for call in calls[first::clients]]
+        try:
+            with daemon.client() as client:
+                return [call(client) for call in calls[first::clients]]
+        finally:
+            # The client gives each thread an event loop, whose descriptors would outlast it.
+            gevent.get_hub().destroy(destroy_loop=True)
 
     with ThreadPoolExecutor(clients) as pool:
         shares = list(pool.map(work, range(clients)))

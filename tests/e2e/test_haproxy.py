@@ -37,14 +37,14 @@ class Fleet:
 
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.address = f"127.0.0.1:{listener.getsockname()[1]}"
-        (folder / "haproxy.cfg").write_text(self.configuration(listener))
+        (folder / "haproxy.cfg").write_text(self.configuration())
         words = ["haproxy", "-f", "haproxy.cfg"]
-        stack.enter_context(running(folder, words, self.is_whole, pass_fds=[listener.fileno()]))
+        stack.enter_context(running(folder, words, self.is_whole, stdin=listener))
 
-    def configuration(self, listener):
+    def configuration(self):
         """The file as it is shipped, but for its addresses."""
         text = (DEPLOY / "haproxy.cfg").read_text()
-        text = re.sub(r"(?m)^( +bind) \S+", rf"\1 fd@{listener.fileno()}", text)
+        text = re.sub(r"(?m)^( +bind) \S+", r"\1 fd@0", text)
         text = re.sub(
             r"(?m)^( +server (\w+)) \S+", lambda m: f"{m[1]} {self.daemons[m[2]].address}", text
         )
