@@ -111,7 +111,14 @@ struct gpu_task {
     struct fault *fault;
 };
 
+/* What a launch in a graph reads anew at each replay, since its arguments are frozen. */
+struct gpu_live {
+    int64_t count, blocks; /* blocks past these leave at once */
+    const struct gpu_task *list;
+};
+
 struct gpu_work {
+    const struct gpu_live *live; /* in device memory; if not NULL, it replaces the rest */
     int64_t count;
     const struct gpu_task *list; /* in device memory, if there are several */
     struct gpu_task only;        /* otherwise here, which saves a copy */

@@ -10,19 +10,20 @@ struct block {
 
 DEVICE block find_block(const gpu_work &work)
 {
-    if (work.count == 1)
+    if (!work.live && work.count == 1)
         return {work.only, blockIdx.x};
+    const gpu_task *list = work.live ? work.live->list : work.list;
 
     /* The last task that starts at or before this block. */
     int64_t low = 0;
-    for (int64_t high = work.count; high - low > 1;) {
+    for (int64_t high = work.live ? work.live->count : work.count; high - low > 1;) {
         int64_t middle = (low + high) / 2;
-        if (work.list[middle].first_block <= blockIdx.x)
+        if (list[middle].first_block <= blockIdx.x)
             low = middle;
         else
             high = middle;
     }
-    return {work.list[low], blockIdx.x - work.list[low].first_block};
+    return {list[low], blockIdx.x - list[low].first_block};
 }
 
 DEVICE int64_t divide_up(int64_t a, int64_t b)

@@ -8,7 +8,8 @@
 template <void program(const block &)>
 __global__ void __launch_bounds__(BLOCK_THREADS) run(const GPU_GRID_CONSTANT gpu_work work)
 {
-    program(find_block(work));
+    if (!work.live || blockIdx.x < work.live->blocks)
+        program(find_block(work));
 }
 
 const void *gpu_program_entry(gpu_program program)
