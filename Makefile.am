@@ -7,7 +7,14 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) $(DEPS_CFLAGS)
 # on how the compiler happened to unroll a loop.
 AM_CFLAGS = -std=c11 -pthread -ffp-contract=off \
 	-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla -Walloca \
-	-Wstrict-prototypes -Wmissing-prototypes $(WERROR_CFLAGS)
+	-Wstrict-prototypes -Wmissing-prototypes $(WERROR_CFLAGS) $(hardening_cflags)
+
+hardening_cflags = $(HARDENING_CFLAGS) $(OVERRUN_CFLAGS)
+AM_LDFLAGS = $(HARDENING_LDFLAGS)
+
+# The CPU's inner loops keep their tiles in arrays of a fixed size, which no input indexes, and are
+# called too often to check a canary or a copy's length each time.
+kernels/cpu/isa_%.$(OBJEXT): OVERRUN_CFLAGS = -fno-stack-protector -U_FORTIFY_SOURCE
 
 # Everything but main(), for the daemon, the tests and the benchmarks to link with.
 noinst_LIBRARIES = libtensord.a

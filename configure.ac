@@ -38,6 +38,7 @@ AC_ARG_ENABLE([debug],
 AS_IF([test "$enable_debug" = yes],
   [AC_DEFINE([TENSORD_DEBUG], [1], [Check every batch against the buffer rule.])])
 
+TENSORD_HARDENING
 TENSORD_CPU
 TENSORD_LLHTTP
 TENSORD_CUDA
