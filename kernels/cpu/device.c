@@ -1,22 +1,16 @@
 /* device.c: the CPU as a device. Its streams run work as it is enqueued, and share one pool.
  *
- * It lists the kernels of every instruction set in the build, and its features say which can run.
- * TENSORD_CPU_ISA names the best one to use, for tests and benchmarks. */
+ * It lists the kernels of every instruction set in the build. Its features say which can run. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
 #include "base/cpu_count.h"
 #include "base/memory.h"
 #include "base/pool.h"
+#include "kernels/cpu/dots/dots.h"
 #include "kernels/cpu/stream.h"
-
-#define ISA_VARIABLE "TENSORD_CPU_ISA"
 
 /* Products reach their full speed well before this, and more only delays the batch's replies. */
 #define BATCH_TOKENS_PER_THREAD 512
@@ -24,7 +18,6 @@
 /* Best first. */
 static const struct isa *const isas[] = {
 #ifdef __x86_64__
-    &isa_vnni,
     &isa_avx512,
     &isa_avx2,
 #elif defined(__aarch64__)
@@ -33,14 +26,26 @@ static const struct isa *const isas[] = {
     &isa_portable,
 };
 
+static const struct dots *const dot_sets[] = {
+#ifdef __x86_64__
+    &dots_vnni,
+    &dots_avx512,
+    &dots_avx2,
+#elif defined(__aarch64__)
+    &dots_neon,
+#endif
+    &dots_portable,
+};
+
+#define MOST_KERNELS (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * DOTS_KERNEL_COUNT)
+_Static_assert(MOST_KERNELS <= 64, "each needs a bit of disabled_kernels");
+
 struct cpu {
     struct device device;
     struct pool *pool;
     int threads;
-    struct kernel kernels[COUNT_OF(isas) * ISA_KERNEL_COUNT];
+    struct kernel kernels[MOST_KERNELS];
 };
-
-_Static_assert(COUNT_OF(isas) * ISA_KERNEL_COUNT <= 64, "each needs a bit of disabled_kernels");
 
 static void cpu_close(struct device *device)
 {
@@ -132,50 +137,24 @@ static const struct device_ops cpu_ops = {
     .stream_wait = stream_wait,
 };
 
-/* The compiler's tests also ask whether the system saves the registers. Clang has none for F16C. */
-static unsigned detect_features(void)
+const struct isa *cpu_isa(const struct device *cpu)
 {
-#ifdef __x86_64__
-    unsigned words[4] = {0};
-    __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]);
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !(words[2] & bit_F16C))
-        return 0;
-
-    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-    if (!has_avx512)
-        return CPU_AVX2;
-    return CPU_AVX2 | CPU_AVX512 | (__builtin_cpu_supports("avx512vnni") ? CPU_VNNI : 0);
-#elif defined(__aarch64__)
-    return CPU_NEON;
-#else
-    return 0;
-#endif
+    const struct isa *const *isa = isas;
+    while ((*isa)->needs & ~cpu->features)
+        isa++;
+    return *isa;
 }
 
-static enum status choose_isa(const struct isa **out, struct error *err)
+static void list_kernels(struct cpu *cpu, const struct kernel *kernels, size_t most)
 {
-    const char *wanted = getenv(ISA_VARIABLE);
-    unsigned features = detect_features();
-    error_set(err, "%s is \"%s\", but this processor has only:", ISA_VARIABLE,
-              wanted ? wanted : "");
-
-    for (size_t i = 0; i < COUNT_OF(isas); i++) {
-        if (isas[i]->needs & ~features)
-            continue;
-        if (!wanted || strcmp(wanted, isas[i]->name) == 0) {
-            *out = isas[i];
-            return ST_OK;
-        }
-        error_append(err, " %s", isas[i]->name);
-    }
-    return ST_INVALID;
+    for (size_t i = 0; i < most && kernels[i].op; i++)
+        cpu->kernels[cpu->device.kernel_count++] = kernels[i];
 }
 
 enum status cpu_open(int threads, struct device **out, struct error *err)
 {
-    const struct isa *isa;
-    TRY(choose_isa(&isa, err));
+    struct cpu_level level;
+    TRY(cpu_choose_level(&level, err));
 
     struct cpu *cpu = malloc(sizeof *cpu);
     if (!cpu)
@@ -188,11 +167,6 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
         return status;
     }
 
-    size_t kernel_count = 0;
-    for (size_t i = 0; i < COUNT_OF(isas); i++)
-        for (size_t j = 0; j < ISA_KERNEL_COUNT && isas[i]->kernels[j].op; j++)
-            cpu->kernels[kernel_count++] = isas[i]->kernels[j];
-
     cpu->device = (struct device){
         .ops = &cpu_ops,
         .name = "cpu",
@@ -200,11 +174,15 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
         .stream_count = 1,
         .batch_tokens = (int64_t)BATCH_TOKENS_PER_THREAD * cpu->threads,
         .kernels = cpu->kernels,
-        .kernel_count = kernel_count,
-        .features = isa->needs,
+        .features = level.features,
     };
     snprintf(cpu->device.description, sizeof cpu->device.description, "CPU (%s, %d thread%s)",
-             isa->name, cpu->threads, cpu->threads == 1 ? "" : "s");
+             level.name, cpu->threads, cpu->threads == 1 ? "" : "s");
+
+    for (size_t i = 0; i < COUNT_OF(dot_sets); i++)
+        list_kernels(cpu, dot_sets[i]->kernels, DOTS_KERNEL_COUNT);
+    for (size_t i = 0; i < COUNT_OF(isas); i++)
+        list_kernels(cpu, isas[i]->kernels, ISA_KERNEL_COUNT);
 
     *out = &cpu->device;
     return ST_OK;

@@ -8,7 +8,6 @@ bool accepts_narrow_floats(const struct call *signature);
 
 /* Values of `prepared_inputs`. */
 #define WEIGHT_AND_BIAS (1 << 1 | 1 << 2)
-#define INTEGER_WEIGHT_AND_ZEROS (1 << 1 | 1 << 3)
 
 /* linear packs w and the bias. */
 MUST_CHECK enum status linear_prepare(const struct isa *isa, const struct call *signature,
@@ -26,14 +25,6 @@ enum status matmul_run(const struct isa *isa, const struct launch *launch, struc
 bool outer_product_accepts(const struct call *signature);
 enum status outer_product_run(const struct isa *isa, const struct launch *launch,
                               struct error *err);
-
-/* integer_matmul packs b and its zero points, which must be constants. */
-bool integer_matmul_accepts(const struct call *signature);
-MUST_CHECK enum status integer_matmul_prepare(const struct isa *isa, const struct call *signature,
-                                              void **state, struct error *err);
-void integer_matmul_release(struct device *device, void *state);
-enum status integer_matmul_run(const struct isa *isa, const struct launch *launch,
-                               struct error *err);
 
 /* conv packs w and the bias, which must be constants. conv_transpose differs only in its state. */
 bool conv_accepts(const struct call *signature);

@@ -10,15 +10,8 @@
 
 #include <math.h>
 
+#include "kernels/cpu/features.h"
 #include "kernels/kernel.h"
-
-/* Bits of the device's `features`. */
-enum cpu_feature {
-    CPU_AVX2 = 1 << 0,   /* with FMA and F16C */
-    CPU_AVX512 = 1 << 1, /* F, DQ, BW and VL */
-    CPU_VNNI = 1 << 2,   /* AVX-512's */
-    CPU_NEON = 1 << 3,
-};
 
 /* Every instruction set's `panel_columns` divides this. */
 #define MAX_PANEL_COLUMNS 48
@@ -52,22 +45,6 @@ struct panel_product {
     const struct bounds *bounds; /* optional */
 
     const void *next; /* optional: memory of b's size, to fetch into the cache meanwhile */
-};
-
-/* c [m,n] = a @ b - row_sums' b_zeros - a_zeros' column_sums, modulo 2^32, for n up to
- * `panel_columns`. Without `a_zeros`, what c holds is added in place of that last term. */
-struct byte_product {
-    int64_t m, n, words;
-
-    const uint32_t *a; /* rows from stage_terms(): `dot_terms` numbers in each word */
-    int64_t a_stride;
-    const int8_t *b; /* [words, panel_columns, dot_terms] */
-
-    const uint32_t *row_sums, *a_zeros;    /* [m] */
-    const uint32_t *b_zeros, *column_sums; /* [panel_columns] */
-
-    uint32_t *c;
-    int64_t c_stride;
 };
 
 /* y [pixels, channels] = start, with each tap's x [pixels, channels] folded into it in turn. */
@@ -151,16 +128,14 @@ struct isa {
     void (*widen)(float *to, const void *from, enum dtype dtype, int64_t length);
     void (*narrow)(void *to, const float *from, enum dtype dtype, int64_t length);
 
-    /* Turns bytes, each xor `flip`, into whole words for multiply_bytes(). Returns their sum. */
-    uint32_t (*stage_terms)(void *to, const uint8_t *from, uint8_t flip, int64_t length);
-    void (*multiply_bytes)(const struct byte_product *product);
-    int64_t dot_terms; /* 2 or 4 */
-
     /* The drivers, bound to these micro-kernels. Best first, and zeros if there are fewer. */
     struct kernel kernels[ISA_KERNEL_COUNT];
 };
 
-extern const struct isa isa_portable, isa_avx2, isa_avx512, isa_vnni, isa_neon;
+extern const struct isa isa_portable, isa_avx2, isa_avx512, isa_neon;
+
+/* The best one that an open CPU may use. */
+const struct isa *cpu_isa(const struct device *cpu);
 
 /* The functions that `map` has. */
 static const enum function mapped_functions[] = {

@@ -14,19 +14,6 @@
 #define TILE_ROWS 8
 #define TILE_VECTORS 3
 
-#define DOT_TERMS 2
-#define DOT_ROWS 8
-
 #include "kernels/cpu/micro/avx512.h"
 #include "kernels/cpu/micro/variant.h"
-
-VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
-{
-    return (vec_bits)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)from));
-}
-
-VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b)
-{
-    return sums + (vec_bits)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-}
 #endif

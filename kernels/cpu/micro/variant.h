@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/cpu/drivers.h"
-#include "kernels/cpu/micro/dots.h"
 #include "kernels/cpu/micro/moves.h"
 #include "kernels/cpu/micro/multiply.h"
 #include "kernels/cpu/micro/rows.h"
@@ -13,7 +12,6 @@ _Static_assert(MAX_PANEL_COLUMNS % PANEL_COLUMNS == 0, "blocks must hold whole p
 BIND_PREPARE(ISA_SYMBOL, conv)
 BIND_PREPARE(ISA_SYMBOL, conv_transpose)
 BIND_PREPARE(ISA_SYMBOL, depthwise)
-BIND_PREPARE(ISA_SYMBOL, integer_matmul)
 BIND_PREPARE(ISA_SYMBOL, linear)
 
 BIND_RUN(ISA_SYMBOL, attention)
@@ -22,7 +20,6 @@ BIND_RUN(ISA_SYMBOL, concat)
 BIND_RUN(ISA_SYMBOL, conv)
 BIND_RUN(ISA_SYMBOL, depthwise)
 BIND_RUN(ISA_SYMBOL, elementwise)
-BIND_RUN(ISA_SYMBOL, integer_matmul)
 BIND_RUN(ISA_SYMBOL, layer_norm)
 BIND_RUN(ISA_SYMBOL, linear)
 BIND_RUN(ISA_SYMBOL, log_softmax)
@@ -52,9 +49,6 @@ const struct isa ISA_SYMBOL = {
     .fill = fill,
     .widen = widen,
     .narrow = narrow,
-    .stage_terms = stage_terms,
-    .multiply_bytes = multiply_bytes,
-    .dot_terms = DOT_TERMS,
     .kernels =
         {
             {"linear", "packed_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats, prepare_linear,
@@ -65,9 +59,6 @@ const struct isa ISA_SYMBOL = {
              WEIGHT_AND_BIAS, run_conv},
             {"conv_transpose", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv_transpose,
              conv_release, WEIGHT_AND_BIAS, run_conv},
-            {"integer_matmul", "packed_" ISA_NAME, ISA_NEEDS, integer_matmul_accepts,
-             prepare_integer_matmul, integer_matmul_release, INTEGER_WEIGHT_AND_ZEROS,
-             run_integer_matmul},
             {"pool", ISA_NAME, ISA_NEEDS, pooling_accepts, .run = run_pooling},
             {"matmul", "k1_" ISA_NAME, ISA_NEEDS, outer_product_accepts, .run = run_outer_product},
             {"matmul", "tiled_" ISA_NAME, ISA_NEEDS, NULL, matmul_prepare, matmul_release, 0,

@@ -1,11 +1,11 @@
-/* dots.h: products of bytes, in which each lane adds DOT_TERMS products at a time to 32 bits.
+/* bytes.h: products of bytes, in which each lane adds DOT_TERMS products at a time to 32 bits.
  *
  * The file that includes this one defines DOT_TERMS and DOT_ROWS, the height of a tile, before, and
  * the two functions that are only declared here after. No sum saturates: all of them wrap. */
 #pragma once
 
 #include "base/macros.h"
-#include "kernels/cpu/isa.h"
+#include "kernels/cpu/dots/dots.h"
 #include "kernels/cpu/micro/vector.h"
 
 /* DOT_TERMS of a's numbers fill a lane. */

@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kernels/cpu/drivers.h"
+#include "kernels/cpu/dots/dots.h"
 #include "kernels/cpu/gemm.h"
 
 /* Staged, a block of a takes up to 180 KiB of L2, and a panel's part up to 36 KiB. */
@@ -31,6 +31,7 @@ _Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
 /* One allocation, which starts with the panels and ends with this. Each panel is whole, and is
  * [k / terms, columns, terms] with zeros past b's edges. */
 struct weight {
+    const struct dots *dots;
     int8_t *panels;
     int64_t padded_depth;
     uint32_t *zeros, *sums; /* for each column of the panels */
@@ -48,20 +49,20 @@ static int64_t zero_at(const struct row *zeros, int64_t i)
     return zeros->dtype == DT_NONE ? 0 : row_load_int(zeros, i);
 }
 
-static void pack_column(const struct isa *isa, struct weight *weight, const struct call *signature,
-                        int64_t j)
+static void pack_column(struct weight *weight, const struct call *signature, int64_t j)
 {
+    const struct dots *dots = weight->dots;
     struct block b = block_of_tensor(&signature->in[1], 0);
     struct row zeros = row_at(&signature->in[3], 0);
     int shift = b.dtype == DT_U8 ? 128 : 0;
     weight->zeros[j] = (uint32_t)(zero_at(&zeros, j) - shift);
 
-    int64_t within = j % isa->panel_columns;
-    int8_t *to = weight->panels + (j - within) * weight->padded_depth + within * isa->dot_terms;
+    int64_t within = j % dots->panel_columns;
+    int8_t *to = weight->panels + (j - within) * weight->padded_depth + within * dots->terms;
     const uint8_t *from = (const uint8_t *)b.data + j * b.step;
     int64_t sum = 0;
-    for (int64_t k = 0; k < b.rows; to += isa->panel_columns * isa->dot_terms) {
-        for (int64_t term = 0; term < isa->dot_terms && k < b.rows; term++, k++) {
+    for (int64_t k = 0; k < b.rows; to += dots->panel_columns * dots->terms) {
+        for (int64_t term = 0; term < dots->terms && k < b.rows; term++, k++) {
             to[term] = (int8_t)(from[k * b.stride] ^ shift);
             sum += to[term];
         }
@@ -69,12 +70,12 @@ static void pack_column(const struct isa *isa, struct weight *weight, const stru
     weight->sums[j] = (uint32_t)sum - (uint32_t)b.rows * weight->zeros[j];
 }
 
-enum status integer_matmul_prepare(const struct isa *isa, const struct call *signature,
+enum status integer_matmul_prepare(const struct dots *dots, const struct call *signature,
                                    void **state, struct error *err)
 {
     const int64_t *dims = signature->in[1].shape.dims;
-    int64_t depth = ROUND_UP(dims[0], isa->dot_terms);
-    size_t columns = (size_t)ROUND_UP(dims[1], isa->panel_columns);
+    int64_t depth = ROUND_UP(dims[0], dots->terms);
+    size_t columns = (size_t)ROUND_UP(dims[1], dots->panel_columns);
     size_t panel_bytes = ROUND_UP((size_t)depth * columns, CACHE_LINE_BYTES);
     size_t size_bytes = panel_bytes + 2 * columns * sizeof(uint32_t);
 
@@ -85,9 +86,9 @@ enum status integer_matmul_prepare(const struct isa *isa, const struct call *sig
 
     struct weight *weight = (struct weight *)(memory + size_bytes);
     uint32_t *zeros = (uint32_t *)(memory + panel_bytes);
-    *weight = (struct weight){memory, depth, zeros, zeros + columns};
+    *weight = (struct weight){dots, memory, depth, zeros, zeros + columns};
     for (int64_t j = 0; j < dims[1]; j++)
-        pack_column(isa, weight, signature, j);
+        pack_column(weight, signature, j);
 
     *state = weight;
     return ST_OK;
@@ -97,6 +98,11 @@ void integer_matmul_release(struct device *device, void *state)
 {
     (void)device;
     free(((struct weight *)state)->panels);
+}
+
+static const struct dots *dots_of(const struct share *share)
+{
+    return ((const struct weight *)share->state)->dots;
 }
 
 /* Walks c and a as matrices, and a's zero points beside their rows. */
@@ -110,7 +116,7 @@ static void walk_call(struct walk *walk, const struct call *call)
 static struct workload measure(const struct share *whole)
 {
     const int64_t *b = whole->call->in[1].shape.dims;
-    int64_t width = whole->isa->panel_columns;
+    int64_t width = dots_of(whole)->panel_columns;
     struct walk walk;
     walk_call(&walk, whole->call);
     return (struct workload){walk.rows * DIV_CEIL(walk.length, BLOCK_ROWS) * DIV_CEIL(b[1], width),
@@ -121,16 +127,16 @@ static struct workload measure(const struct share *whole)
 /* Stages a block of a, and describes its product as far as all panels share that. */
 static struct byte_product stage_rows(const struct share *share, struct block a)
 {
-    const struct isa *isa = share->isa;
+    const struct dots *dots = dots_of(share);
     struct scratch *scratch = share->scratch;
-    int64_t words = DIV_CEIL(a.columns, isa->dot_terms);
+    int64_t words = DIV_CEIL(a.columns, dots->terms);
 
     for (int64_t i = 0; i < a.rows; i++) {
         struct block row = block_part(a, i, 0, 1, a.columns);
         struct block dense = {a.step == 1 ? row.data : scratch->row, a.dtype, 1, a.columns, 0, 1};
-        block_copy(isa, dense, row);
-        scratch->row_sums[i] = isa->stage_terms(scratch->a + i * words, dense.data,
-                                                a.dtype == DT_I8 ? 128 : 0, a.columns);
+        block_copy(share->isa, dense, row);
+        scratch->row_sums[i] = dots->stage_terms(scratch->a + i * words, dense.data,
+                                                 a.dtype == DT_I8 ? 128 : 0, a.columns);
     }
     return (struct byte_product){.m = a.rows,
                                  .words = words,
@@ -152,13 +158,13 @@ static void multiply_panel(const struct share *share, struct byte_product produc
         block_copy(share->isa, c, target);
 
     product.n = c.columns;
-    product.b = weight->panels + column * weight->padded_depth + k * share->isa->panel_columns;
+    product.b = weight->panels + column * weight->padded_depth + k * dots_of(share)->panel_columns;
     product.b_zeros = weight->zeros + column;
     product.a_zeros = k == 0 ? scratch->a_zeros : NULL;
     product.column_sums = weight->sums + column;
     product.c = c.data;
     product.c_stride = c.stride;
-    share->isa->multiply_bytes(&product);
+    dots_of(share)->multiply_bytes(&product);
     block_copy(share->isa, target, c);
 }
 
@@ -173,7 +179,7 @@ static void compute_block(const struct share *share, const struct walk *walk, in
         scratch->a_zeros[i - row] =
             (uint32_t)(zero_at(&walk->row[2], i) + (a.dtype == DT_I8 ? 128 : 0));
 
-    int64_t width = share->isa->panel_columns;
+    int64_t width = dots_of(share)->panel_columns;
     for (int64_t k = 0; k == 0 || k < a.columns; k += BLOCK_DEPTH) {
         struct byte_product product =
             stage_rows(share, block_part(a, row, k, BLOCK_ROWS, BLOCK_DEPTH));
@@ -187,7 +193,7 @@ static void compute(const struct share *share)
     struct walk walk;
     walk_call(&walk, share->call);
     int64_t blocks = DIV_CEIL(walk.length, BLOCK_ROWS);
-    int64_t panels = DIV_CEIL(share->call->in[1].shape.dims[1], share->isa->panel_columns);
+    int64_t panels = DIV_CEIL(share->call->in[1].shape.dims[1], dots_of(share)->panel_columns);
 
     for (int64_t unit = share->begin, count; unit < share->end; unit += count) {
         count = MIN(panels - unit % panels, share->end - unit);
@@ -196,8 +202,8 @@ static void compute(const struct share *share)
     }
 }
 
-enum status integer_matmul_run(const struct isa *isa, const struct launch *launch,
-                               struct error *err)
+enum status integer_matmul_run(const struct launch *launch, struct error *err)
 {
-    return stream_run(&(struct driver){measure, compute}, isa, launch, err);
+    return stream_run(&(struct driver){measure, compute}, cpu_isa(launch->stream->device), launch,
+                      err);
 }

@@ -1,0 +1,28 @@
+/* avx512.c: products of bytes that are widened to 16 bits. */
+#include "kernels/cpu/dots/dots.h"
+
+#ifdef __x86_64__
+#define DOTS_SYMBOL dots_avx512
+#define ISA_NAME "avx512"
+#define ISA_NEEDS (CPU_AVX2 | CPU_AVX512)
+#define ISA_TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma,f16c")))
+
+#define LANES 16
+#define TILE_VECTORS 3
+#define DOT_TERMS 2
+#define DOT_ROWS 8
+
+#include "kernels/cpu/micro/avx512.h"
+
+#include "kernels/cpu/dots/variant.h"
+
+VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
+{
+    return (vec_bits)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)from));
+}
+
+VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b)
+{
+    return sums + (vec_bits)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+#endif

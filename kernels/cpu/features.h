@@ -1,0 +1,20 @@
+/* features.h: what the processor can do, and how much of that the daemon may use. */
+#pragma once
+
+#include "base/status.h"
+
+/* Bits of the device's `features`. */
+enum cpu_feature {
+    CPU_AVX2 = 1 << 0,   /* with FMA and F16C */
+    CPU_AVX512 = 1 << 1, /* F, DQ, BW and VL */
+    CPU_VNNI = 1 << 2,   /* AVX-512's */
+    CPU_NEON = 1 << 3,
+};
+
+struct cpu_level {
+    const char *name; /* as TENSORD_CPU_ISA spells it */
+    unsigned features;
+};
+
+/* All that the processor has, or the lesser level that TENSORD_CPU_ISA names. */
+MUST_CHECK enum status cpu_choose_level(struct cpu_level *out, struct error *err);
