@@ -7,18 +7,27 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import embeddings
+import encoders
 import exports
 import grpc_rate
+import kernel_speed
 import load_growth
 import minilm
 import small_requests
 import tokenizers_speed
-from harness import Row
+from harness import ROOT, Row, selection
+from peak import peak_flops
+from results import HEADING, Results, table_line
+
+RESULTS = ROOT / "build" / "performance.json"
 
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "bulk": embeddings.bulk,
     "queries": embeddings.queries,
-    "onnx": minilm.speed,
+    "onnx": encoders.speed,
+    "gemm": kernel_speed.gemm,
+    "softmax": kernel_speed.softmax,
+    "attention": kernel_speed.attention,
     "padded": exports.padded,
     "vision": exports.vision,
     "start": minilm.start,
@@ -39,15 +48,28 @@ def describe_machine() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
-    parts = parser.parse_args().parts or list(PARTS)
+    add = parser.add_argument
+    add("--only", default="", metavar="REGEX", help="only the rows whose work matches")
+    add("--rounds", type=int, metavar="N", help="in place of each part's own number")
+    add("--save", type=Path, default=RESULTS, metavar="FILE", help="the JSON file to update")
+    arguments = parser.parse_args()
+
+    parts = arguments.parts or list(PARTS)
     if unknown := set(parts) - set(PARTS):
         parser.error(f"there is no part named {', '.join(unknown)}")
+    if arguments.rounds is not None and arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    selection.pattern, selection.rounds = arguments.only, arguments.rounds
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-    print(f"{describe_machine()}\n")
-    print("| Work | tensord | Peer | Its figure | Ratio |\n|---|--:|---|--:|--:|")
+    measured = Results(describe_machine(), round(peak_flops() / 1e9, 1))
+    print(f"{measured.caption()}\n\n{HEADING}", flush=True)
     for part in parts:
         for row in PARTS[part]():
-            print(row, flush=True)
+            if selection.wants(row.work):
+                print(table_line(row), flush=True)
+                measured.rows.append(row)
+                measured.merge_into(arguments.save)
 
 
 if __name__ == "__main__":

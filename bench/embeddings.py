@@ -2,33 +2,32 @@
 
 import json
 import os
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import openai
 from harness import (
     Row,
+    Server,
     alternate,
     free_port,
     peer_server,
+    race,
     rate_row,
     seconds,
     tensord,
-    time_row,
     wrk,
 )
 from huggingface_hub import hf_hub_download
 from minilm import mixed_lengths, model_file
+from onnx_peer import Floats, assert_close
+from remote import PEER_PYTHON, PEERS, remote
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-PEERS = Path(__file__).parent / "peers"
-
-# bench/run gives the peers an environment of their own, since PyTorch is large.
-PEER_PYTHON = str(Path(__file__).parents[1] / ".venv-peers" / "bin" / "python")
 
 
 def mixed_texts(count: int) -> list[str]:
@@ -39,30 +38,28 @@ def mixed_texts(count: int) -> list[str]:
     return [" ".join(rng.choice(words, length - 2)) for length in mixed_lengths(count)]
 
 
+def client_of(server: Server) -> openai.OpenAI:
+    return openai.OpenAI(base_url=f"http://{server.address}/v1", api_key="none")
+
+
+def vectors(server: Server, texts: list[str]) -> Floats:
+    reply = client_of(server).embeddings.create(model=MODEL, input=texts)
+    return np.array([item.embedding for item in reply.data], np.float32)
+
+
 def bulk() -> Iterator[Row]:
     texts = mixed_texts(1000)
     threads = str(len(os.sched_getaffinity(0)))
-    command = [PEER_PYTHON, str(PEERS / "encode.py"), MODEL, threads]
 
     with (
         tensord("--model", MODEL, "--threads", threads) as server,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer,
+        remote("encode.py", MODEL, threads) as peer,
     ):
-        client = openai.OpenAI(base_url=f"http://{server.address}/v1", api_key="none")
-        first = client.embeddings.create(model=MODEL, input=texts[0]).data[0].embedding
-
-        def theirs() -> float:
-            assert peer.stdin
-            assert peer.stdout
-            print(json.dumps(texts), file=peer.stdin, flush=True)
-            elapsed, vector = json.loads(peer.stdout.readline())
-            np.testing.assert_allclose(first, vector, rtol=0, atol=1e-4)
-            return float(elapsed)
-
-        figures = alternate(
-            lambda: seconds(lambda: client.embeddings.create(model=MODEL, input=texts)), theirs, 5
-        )
-    yield time_row(f"1,000 mixed texts, {threads} threads", "sentence-transformers", figures)
+        embed = partial(client_of(server).embeddings.create, model=MODEL, input=texts)
+        assert_close(vectors(server, texts[:32]), peer.call("answer", texts[:32]))
+        peers = {peer.call("describe"): lambda: peer.seconds(texts)}
+        outcome = race(lambda: seconds(embed), peers, 5)
+    yield outcome.row(f"1,000 mixed texts, {threads} threads", target=1.35)
 
 
 def queries() -> Iterator[Row]:

@@ -1,37 +1,29 @@
 """Public checkpoints as PyTorch exports them, against ONNX Runtime in process."""
 
-import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import AbstractContextManager
 
 import numpy as np
-from harness import Row
+from harness import Row, selection
 from minilm import mixed_lengths
-from onnx_peer import both_sides
+from onnx_peer import Peer, Sides, all_sides
+from remote import made
 
-ROOT = Path(__file__).parents[1]
 CLASSIFIERS = {"ViT-base": "google/vit-base-patch16-224", "ResNet-50": "microsoft/resnet-50"}
 
 
-def exported(kind: str, source: str) -> Path:
-    """The checkpoint's ONNX file, which is made on first use."""
-    path = ROOT / "build" / "exports" / f"{source.split('/')[-1]}.onnx"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        python, script = ROOT / ".venv-peers/bin/python", ROOT / "bench/peers/export.py"
-        subprocess.run([python, script, kind, source, path], check=True, stdout=sys.stderr)
-    return path
+def both_sides(kind: str, source: str, threads: int) -> AbstractContextManager[Sides]:
+    path = made(f"{source.split('/')[-1]}.onnx", "export.py", kind, source)
+    return all_sides(path, [Peer("onnxruntime", path)], threads)
 
 
 def vision() -> Iterator[Row]:
     image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
     for name, source in CLASSIFIERS.items():
         for threads, label in [(1, "1 thread"), (2, "2 threads")]:
-            with both_sides(exported("classifier", source), threads) as sides:
-                yield sides.race(
-                    f"{name}, one image, {label}", [{"pixel_values": image}], repeats=3
-                )
+            if selection.wants(work := f"{name}, one image, {label}"):
+                with both_sides("classifier", source, threads) as sides:
+                    yield sides.race([{"pixel_values": image}], repeats=3).row(work)
 
 
 def padded() -> Iterator[Row]:
@@ -44,5 +36,5 @@ def padded() -> Iterator[Row]:
 
     padding = np.median([1 - inputs["attention_mask"].mean() for inputs in requests])
     work = f"Pooled MiniLM, 32 mixed texts in one request, {padding:.0%} padding"
-    with both_sides(exported("embedder", "sentence-transformers/all-MiniLM-L6-v2"), 1) as sides:
-        yield sides.race(work, requests, pairs=len(requests))
+    with both_sides("embedder", "sentence-transformers/all-MiniLM-L6-v2", 1) as sides:
+        yield sides.race(requests, rounds=len(requests)).row(work)

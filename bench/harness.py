@@ -6,13 +6,29 @@ import socket
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-TENSORD = os.environ.get("TENSORD", str(Path(__file__).parents[1] / "build" / "tensord"))
+ROOT = Path(__file__).parents[1]
+TENSORD = os.environ.get("TENSORD", str(ROOT / "build" / "tensord"))
 START_TIMEOUT_S = 120
+IDLE_TIMEOUT_S = 30
+
+
+@dataclass
+class Selection:
+    """What the command line narrows a run to."""
+
+    pattern: str = ""
+    rounds: int | None = None
+
+    def wants(self, work: str) -> bool:
+        return re.search(self.pattern, work) is not None
+
+
+selection = Selection()
 
 
 @dataclass
@@ -22,9 +38,8 @@ class Row:
     peer: str
     theirs: str
     ratio: float  # above 1, tensord is ahead
-
-    def __str__(self) -> str:
-        return f"| {self.work} | {self.ours} | {self.peer} | {self.theirs} | {self.ratio:.2f} |"
+    target: float | None = None  # the least ratio that we aim for
+    slower_peers: dict[str, float] = field(default_factory=dict)  # the ratio to each
 
 
 @dataclass
@@ -35,6 +50,9 @@ class Server:
     def resident_mib(self) -> float:
         pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+    def peak_resident_kib(self) -> int:
+        return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0])
 
 
 @contextmanager
@@ -92,6 +110,24 @@ def pinned(cores: int) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
+def is_computing(pid: int) -> bool:
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            if (thread / "stat").read_text().rpartition(") ")[2].startswith("R"):
+                return True
+    return False
+
+
+def wait_until_idle(pid: int) -> None:
+    """Until all threads of the process have been seen asleep three times in a row."""
+    deadline, sightings = time.monotonic() + IDLE_TIMEOUT_S, 0
+    while sightings < 3:
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"process {pid} is still computing after {IDLE_TIMEOUT_S} s")
+        time.sleep(0.001)
+        sightings = 0 if is_computing(pid) else sightings + 1
+
+
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     """The median time of that many runs."""
     times = []
@@ -102,25 +138,55 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return statistics.median(times)
 
 
+def take_turns(sides: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:
+    """Each side's figure in each round.
+
+    A machine's speed drifts within seconds, so the sides take turns, and take turns to go first.
+    A first round warms all up and is dropped.
+    """
+    figures: list[list[float]] = [[] for _ in sides]
+    for first in range(1 + (selection.rounds or rounds)):
+        for turn in range(first, first + len(sides)):
+            figures[turn % len(sides)].append(sides[turn % len(sides)]())
+    return [side[1:] for side in figures]
+
+
+def median_ratio(tops: Sequence[float], bottoms: Sequence[float]) -> float:
+    return statistics.median(top / bottom for top, bottom in zip(tops, bottoms, strict=True))
+
+
 def alternate(
     ours: Callable[[], float], theirs: Callable[[], float], pairs: int
 ) -> tuple[float, float, float]:
-    """Each side's median figure, and the median of ours / theirs within a pair.
-
-    A machine's speed drifts within seconds, so the sides take turns, and take turns to go first.
-    A first pair warms both up and is dropped.
-    """
-    results = []
-    for pair in range(pairs + 1):
-        first, second = (ours(), theirs()) if pair % 2 else reversed((theirs(), ours()))
-        results.append((first, second, first / second))
-    mine, peers, ratios = zip(*results[1:], strict=True)
-    return statistics.median(mine), statistics.median(peers), statistics.median(ratios)
+    """Each side's median figure, and the median of ours / theirs within a pair."""
+    mine, peers = take_turns([ours, theirs], pairs)
+    return statistics.median(mine), statistics.median(peers), median_ratio(mine, peers)
 
 
-def time_row(work: str, peer: str, figures: tuple[float, float, float]) -> Row:
-    ours, theirs, ratio = figures
-    return Row(work, f"{ours * 1e3:,.1f} ms", peer, f"{theirs * 1e3:,.1f} ms", 1 / ratio)
+def show_time(seconds: float) -> str:
+    return f"{seconds * 1e3:,.1f} ms" if seconds >= 2e-3 else f"{seconds * 1e6:,.0f} µs"
+
+
+@dataclass
+class Race:
+    """The seconds that each side took in each round."""
+
+    ours: list[float]
+    peers: dict[str, list[float]]
+
+    def row(
+        self, work: str, show: Callable[[float], str] = show_time, target: float | None = None
+    ) -> Row:
+        """Against the best peer, which is the one that gives the lowest ratio."""
+        ratios = {name: median_ratio(times, self.ours) for name, times in self.peers.items()}
+        best = min(ratios, key=ratios.__getitem__)
+        ours, theirs = (show(statistics.median(times)) for times in (self.ours, self.peers[best]))
+        return Row(work, ours, best, theirs, ratios.pop(best), target, ratios)
+
+
+def race(ours: Callable[[], float], peers: Mapping[str, Callable[[], float]], rounds: int) -> Race:
+    mine, *theirs = take_turns([ours, *peers.values()], rounds)
+    return Race(mine, dict(zip(peers, theirs, strict=True)))
 
 
 def rate_row(work: str, peer: str, figures: tuple[float, float, float]) -> Row:

@@ -12,6 +12,7 @@
 
 #include "base/macros.h"
 #include "base/memory.h"
+#include "bench/fma_peak.h"
 #include "kernels/device.h"
 
 #define SECONDS_PER_CASE 0.3
@@ -227,42 +228,6 @@ static void report(struct device *device, const char *label, const struct bench_
         free(plan.buffers[i]);
 }
 
-#ifdef __x86_64__
-/* Twelve independent chains cover the latency of two FMA units. This is assembly because a compiler
- * would drop or merge the chains. */
-#define FMA_ROUNDS 100000
-#define FMA_LOOP(kind)                                                                      \
-    __asm__ volatile("vzeroall; mov %0, %%ecx\n"                                            \
-                     "1: .irp chain,0,1,2,3,4,5,6,7,8,9,10,11\n"                            \
-                     "vfmadd231ps %%" kind "15, %%" kind "15, %%" kind "\\chain\n"          \
-                     ".endr; dec %%ecx; jnz 1b; vzeroupper"                                 \
-                     :                                                                      \
-                     : "i"(FMA_ROUNDS)                                                      \
-                     : "ecx", "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", \
-                       "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", \
-                       "xmm15")
-
-static double measure_peak_flops(int lanes)
-{
-    double best = INFINITY;
-    for (int run = 0; run < 300; run++) {
-        double start = thread_seconds();
-        if (lanes == 16)
-            FMA_LOOP("zmm");
-        if (lanes == 8)
-            FMA_LOOP("ymm");
-        best = fmin(best, thread_seconds() - start);
-    }
-    return 2.0 * 12 * lanes * FMA_ROUNDS / best;
-}
-#else
-static double measure_peak_flops(int lanes)
-{
-    (void)lanes;
-    return 0;
-}
-#endif
-
 static void report_isa(const char *isa, int fma_lanes, const char *filter)
 {
     struct error err;
@@ -273,7 +238,7 @@ static void report_isa(const char *isa, int fma_lanes, const char *filter)
         return;
     }
 
-    double peak_flops = measure_peak_flops(fma_lanes);
+    double peak_flops = fma_peak_flops(fma_lanes);
     if (peak_flops > 0)
         printf("%s FMA peak: %.1f GFLOP/s\n", isa, peak_flops / 1e9);
 
@@ -293,7 +258,7 @@ int main(int argc, char **argv)
     const char *filter = argc > 1 ? argv[1] : "";
     report_isa("avx512", 16, filter);
     report_isa("avx2", 8, filter);
-    report_isa("neon", 0, filter);
+    report_isa("neon", 4, filter);
     report_isa("portable", 0, filter);
     return EXIT_SUCCESS;
 }

@@ -4,7 +4,6 @@ Each figure is for one node, less what a daemon with no model takes. Growth is l
 figures for the two sizes agree.
 """
 
-import re
 import resource
 import tempfile
 from collections.abc import Callable, Iterator
@@ -103,9 +102,9 @@ def load(*flags: str) -> tuple[float, int]:
     for _ in range(REPEATS):
         before = children_cpu_s()
         with tensord(*flags) as server:
-            status = Path(f"/proc/{server.pid}/status").read_text()
+            peak_kib = server.peak_resident_kib()
         times.append(children_cpu_s() - before)
-    return min(times), int(re.findall(r"VmHWM:\s+(\d+)", status)[0])
+    return min(times), peak_kib
 
 
 def growth() -> Iterator[Row]:

@@ -1,18 +1,17 @@
-"""MiniLM's ONNX file: tensord through the stock client, against ONNX Runtime in process."""
+"""MiniLM's ONNX file, inputs for it, and how soon it gives a first answer."""
 
 import os
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 
 import numpy as np
 import tritonclient.http as triton
-from harness import Row, alternate, seconds, tensord, time_row
+from harness import Row, race, tensord
 from huggingface_hub import hf_hub_download
-from onnx_peer import PEER, Inputs, both_sides, infer
+from onnx_peer import Inputs, infer
 
 # Prints its resident pages once it has an answer.
 FIRST_ANSWER = """
@@ -38,26 +37,6 @@ def tokens(batch: int, length: int) -> Inputs:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
 
-def speed() -> Iterator[Row]:
-    with both_sides(model_file(), 1) as sides:
-        for batch, length, repeats in [(1, 16, 15), (1, 128, 5), (8, 128, 1), (1, 512, 1)]:
-            yield sides.race(f"MiniLM, {batch} x {length}", [tokens(batch, length)], repeats)
-
-        requests = [tokens(1, length) for length in mixed_lengths(32)]
-        local = threading.local()
-
-        def connect() -> None:
-            local.client = triton.InferenceServerClient(sides.address)
-
-        with ThreadPoolExecutor(len(requests), initializer=connect) as pool:
-            figures = alternate(
-                lambda: seconds(lambda: list(pool.map(lambda x: infer(local.client, x), requests))),
-                lambda: seconds(lambda: [sides.session.run(None, x) for x in requests]),
-                15,
-            )
-        yield time_row("MiniLM, 32 mixed lengths at once", f"{PEER}, one at a time", figures)
-
-
 def start() -> Iterator[Row]:
     path = model_file()
     resident_mib = {}
@@ -80,8 +59,8 @@ def start() -> Iterator[Row]:
             )
             return time.perf_counter() - started
 
-    peer = f"Python with {PEER}"
-    yield time_row("From exec to MiniLM's first answer", peer, alternate(ours, theirs, 9))
+    peer = f"Python with ONNX Runtime {version('onnxruntime')}"
+    yield race(ours, {peer: theirs}, 9).row("From exec to MiniLM's first answer")
 
     mine, peers = resident_mib["ours"], resident_mib["theirs"]
     work = f"Resident memory then, with {os.path.getsize(path) / 2**20:.0f} MiB of weights"

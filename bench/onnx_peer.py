@@ -1,60 +1,105 @@
-"""One ONNX file on both sides: in tensord through the stock client, and in ONNX Runtime here."""
+"""One model on all sides: in tensord through the stock client, and in each peer's own process."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import tritonclient.http as triton
-from harness import Row, alternate, pinned, seconds, tensord, time_row
+from harness import Race, pinned, race, seconds, tensord
 from numpy.typing import NDArray
+from remote import Remote, remote
 from tritonclient.utils import np_to_triton_dtype
 
 Inputs = Mapping[str, NDArray[Any]]
+Floats = NDArray[np.float32]
 
-PEER = f"ONNX Runtime {onnxruntime.__version__}"
 
-
-def infer(client: triton.InferenceServerClient, inputs: Inputs) -> NDArray[np.float32]:
-    """The first output of the model named m."""
+def infer(client: triton.InferenceServerClient, inputs: Inputs, model: str = "m") -> Floats:
+    """The model's first output."""
     tensors = [
         triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(
             array
         )
         for name, array in inputs.items()
     ]
-    reply = client.infer("m", tensors)
+    reply = client.infer(model, tensors)
     return np.asarray(reply.as_numpy(reply.get_response()["outputs"][0]["name"]))
+
+
+def assert_close(ours: Floats, theirs: Floats) -> None:
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4)
+
+
+@dataclass
+class Peer:
+    engine: str  # as peers/engines.py names it
+    path: Path | str
+    note: str = ""  # follows its name
 
 
 @dataclass
 class Sides:
     address: str
-    session: onnxruntime.InferenceSession
+    peers: dict[str, Remote]
+    assert_agreement: Callable[[Floats, Floats], None] = assert_close
 
-    def race(self, work: str, requests: Sequence[Inputs], repeats: int = 1, pairs: int = 15) -> Row:
-        """Checks that the sides agree, and times them. Each pair of runs takes the next request."""
+    def check(self, inputs: Inputs, ours: Floats) -> None:
+        for peer in self.peers.values():
+            self.assert_agreement(ours, peer.call("answer", inputs))
+
+    def race(self, requests: Sequence[Inputs], repeats: int = 1, rounds: int = 11) -> Race:
+        """Checks that the sides agree, and times them. Each round takes the next request."""
         client = triton.InferenceServerClient(self.address)
-        expected = self.session.run(None, requests[0])[0]
-        np.testing.assert_allclose(infer(client, requests[0]), expected, rtol=0, atol=1e-4)
+        self.check(requests[0], infer(client, requests[0]))
 
-        ours = cycle(partial(infer, client, inputs) for inputs in requests)
-        theirs = cycle(partial(self.session.run, None, inputs) for inputs in requests)
-        figures = alternate(
-            lambda: seconds(next(ours), repeats), lambda: seconds(next(theirs), repeats), pairs
-        )
-        return time_row(work, PEER, figures)
+        def ours(inputs: Inputs) -> float:
+            return seconds(lambda: infer(client, inputs), repeats)
+
+        def turns(side: Callable[[Inputs], float]) -> Callable[[], float]:
+            return map(side, cycle(requests)).__next__
+
+        def theirs(peer: Remote) -> Callable[[], float]:
+            return turns(lambda inputs: peer.seconds([inputs], repeats))
+
+        return race(turns(ours), {name: theirs(peer) for name, peer in self.peers.items()}, rounds)
+
+    def race_at_once(self, requests: Sequence[Inputs], rounds: int = 11) -> Race:
+        """tensord gets all requests at once, each from a client of its own. A peer has no batcher,
+        and padding would slow it down, so it runs one at a time."""
+        local = threading.local()
+
+        def connect() -> None:
+            local.client = triton.InferenceServerClient(self.address)
+
+        def theirs(peer: Remote) -> Callable[[], float]:
+            return lambda: peer.seconds(requests, 1)
+
+        with ThreadPoolExecutor(len(requests), initializer=connect) as pool:
+
+            def answers() -> list[Floats]:
+                return list(pool.map(lambda inputs: infer(local.client, inputs), requests))
+
+            for inputs, answer in zip(requests, answers(), strict=True):
+                self.check(inputs, answer)
+            peers = {f"{name}, one at a time": theirs(peer) for name, peer in self.peers.items()}
+            return race(lambda: seconds(answers), peers, rounds)
 
 
 @contextmanager
-def both_sides(path: Path | str, threads: int) -> Iterator[Sides]:
+def all_sides(
+    path: Path | str, peers: Sequence[Peer], threads: int, *flags: str
+) -> Iterator[Sides]:
     """Everything shares one core for each thread, so HTTP and its client count against tensord."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    with pinned(threads), tensord("--model", f"m={path}", "--threads", str(threads)) as server:
-        yield Sides(server.address, onnxruntime.InferenceSession(path, options))
+    with pinned(threads), ExitStack() as stack:
+        server = stack.enter_context(tensord(f"--model=m={path}", f"--threads={threads}", *flags))
+        named = {}
+        for peer in peers:
+            engine = stack.enter_context(remote("engines.py", peer.engine, peer.path, threads))
+            named[", ".join(filter(None, [engine.call("describe"), peer.note]))] = engine
+        yield Sides(server.address, named)

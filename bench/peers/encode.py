@@ -1,21 +1,26 @@
-"""Times sentence-transformers in its own process: encode.py MODEL THREADS.
+"""Times sentence-transformers in its own process: encode.py MODEL THREADS."""
 
-Each line of input is a JSON list of texts. Each line of output is the seconds that encoding them
-took, and the first vector.
-"""
-
-import json
 import sys
-import time
+from typing import Any
 
+import sentence_transformers
 import torch
-from sentence_transformers import SentenceTransformer
+from answering import answer_calls, median_seconds
 
-torch.set_num_threads(int(sys.argv[2]))
-model = SentenceTransformer(sys.argv[1], device="cpu")
 
-for line in sys.stdin:
-    texts = json.loads(line)
-    started = time.perf_counter()
-    vectors = model.encode(texts)
-    print(json.dumps([time.perf_counter() - started, vectors[0].tolist()]), flush=True)
+class Encoder:
+    def __init__(self, source: str, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self.model = sentence_transformers.SentenceTransformer(source, device="cpu")
+
+    def describe(self) -> str:
+        return f"sentence-transformers {sentence_transformers.__version__}"
+
+    def answer(self, texts: list[str]) -> Any:
+        return self.model.encode(texts)
+
+    def seconds(self, texts: list[str]) -> float:
+        return median_seconds(lambda: self.model.encode(texts), 1)
+
+
+answer_calls(Encoder(sys.argv[1], int(sys.argv[2])))

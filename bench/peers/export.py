@@ -44,11 +44,7 @@ def main() -> None:
         verbose=False,
     )
     assert program
-
-    # The file appears only once it is whole.
-    unfinished = target.with_suffix(".part")
-    program.save(unfinished, external_data=False)
-    unfinished.rename(target)
+    program.save(target, external_data=False)
 
 
 if __name__ == "__main__":
