@@ -1,7 +1,6 @@
 #include "base/cpu_count.h"
 
 #include <limits.h>
-#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,14 +16,14 @@ static const struct hierarchy {
 } version_1 = {"/cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us", 0},
   version_2 = {"", "cpu.max", "cpu.max", 1};
 
-/* One of the numbers on a file's first line. 0 if it is missing, or is the word "max". */
+/* One of the numbers on a file's first line. 0 if it is the word "max", and -1 with no file. */
 static long read_field(const char *folder, const char *name, int field)
 {
     char text[PATH_MAX + 32];
     snprintf(text, sizeof text, "%s/%s", folder, name);
     FILE *file = fopen(text, "re");
     if (!file)
-        return 0;
+        return -1;
 
     char *rest = fgets(text, sizeof text, file);
     fclose(file);
@@ -93,12 +92,30 @@ int cgroup_cpu_limit(const char *membership, const char *mount)
     return limit;
 }
 
+/* A core is known by the first of its processors. */
+int physical_core_count(const cpu_set_t *processors, const char *folder)
+{
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    for (size_t processor = 0; processor < CPU_SETSIZE; processor++) {
+        if (!CPU_ISSET(processor, processors))
+            continue;
+
+        char name[64];
+        snprintf(name, sizeof name, "cpu%zu/topology/thread_siblings_list", processor);
+        long first = read_field(folder, name, 0);
+        CPU_SET(first >= 0 && first < CPU_SETSIZE ? (size_t)first : processor, &cores);
+    }
+    return CPU_COUNT(&cores);
+}
+
 int cpu_count(void)
 {
     cpu_set_t allowed;
     bool has_mask = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-    long processors = has_mask ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+    long cores = has_mask ? physical_core_count(&allowed, "/sys/devices/system/cpu")
+                          : sysconf(_SC_NPROCESSORS_ONLN);
 
     int limit = cgroup_cpu_limit("/proc/self/cgroup", "/sys/fs/cgroup");
-    return (int)MAX(MIN(processors, limit), 1);
+    return (int)MAX(MIN(cores, limit), 1);
 }

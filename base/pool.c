@@ -1,129 +1,287 @@
-#include "base/pool.h"
-
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdbool.h>
+/* pool.c: who holds which core. All of it is under one lock, which a steady team's jobs never take.
+ *
+ * A team outlives its leader's stay: its helpers spin on, on cores that nobody else wants, so the
+ * next leader finds them awake. */
+#include <semaphore.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "base/clock.h"
-#include "base/macros.h"
+#include "base/team.h"
 #include "base/thread.h"
 
-/* A few times what a wake-up costs, and longer than the gap between two steps of a plan. */
-#define SPIN_NS 50000
+/* More leaders than this take turns. */
+#define MAX_TEAMS 16
 
-#define CLOSED (-1)
+/* Each helper that wakes, wakes this many more, so that no thread makes many system calls. */
+#define WAKE_FAN_OUT 4
 
 struct pool {
-    atomic_flag is_busy; /* its holder owns `job` and `context` */
-    void (*job)(void *context, int seat);
-    void *context;
-
-    /* Each rises only under the lock, so that a sleeper cannot miss it. */
-    atomic_int free_seats; /* or CLOSED */
-    atomic_int finished;   /* helpers that have done the job */
-    pthread_mutex_t lock;
-    pthread_cond_t seat_freed, helper_finished;
-
+    struct team teams[MAX_TEAMS];
+    int team_count, core_count;
+    struct seat *seats; /* of all the teams */
+    pthread_t *helpers;
     int helper_count;
-    pthread_t helpers[];
+
+    pthread_mutex_t lock; /* guards the rest */
+    int *free_cores;      /* a stack, so that few of the callers' per-core buffers get touched */
+    int free_count;
+
+    int leaders; /* those that wait included */
+    uint64_t arrivals, admissions;
+    pthread_cond_t may_enter;
+
+    int sleeping, waking; /* helpers; one that is waking has been posted for */
+    sem_t alarm;
+    bool is_closed;
 };
 
-static void relax(void)
+/* Sharing the cores */
+
+/* Deals out spare cores, one at a time in turn, among the led teams or the others. */
+static void deal(const struct pool *pool, bool is_led, int *shares, int *spare)
 {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
+    for (int before = 0; *spare > 0 && *spare != before;) {
+        before = *spare;
+        for (int i = 0; i < pool->team_count && *spare != 0; i++) {
+            if (pool->teams[i].is_led == is_led && shares[i] < pool->teams[i].wanted) {
+                shares[i]++;
+                --*spare;
+            }
+        }
+    }
 }
 
-static void wait_for_change(struct pool *pool, atomic_int *value, int old, pthread_cond_t *changed)
+static void set_shares(struct pool *pool)
 {
-    for (uint64_t end_ns = clock_now_ns() + SPIN_NS; clock_now_ns() < end_ns; relax())
-        if (atomic_load(value) != old)
-            return;
+    int shares[MAX_TEAMS];
+    for (int i = 0; i < MAX_TEAMS; i++)
+        shares[i] = 1;
 
+    int spare = pool->core_count - pool->leaders;
+    deal(pool, true, shares, &spare);
+    deal(pool, false, shares, &spare);
+
+    for (int i = 0; i < pool->team_count; i++)
+        if (pool->teams[i].share != shares[i])
+            pool->teams[i].share = shares[i];
+}
+
+struct vacancies {
+    int count; /* that there are cores for */
+    struct team *team;
+    int seat; /* with `team`: the first */
+};
+
+static struct vacancies find_vacancies(struct pool *pool)
+{
+    struct vacancies found = {0};
+    int cores = pool->free_count - (int)(pool->arrivals - pool->admissions);
+
+    for (struct team *team = pool->teams; team < pool->teams + pool->team_count; team++)
+        for (int seat = 1; seat < team->share && found.count < cores; seat++)
+            if (!team->seats[seat].is_taken && found.count++ == 0)
+                found = (struct vacancies){1, team, seat};
+    return found;
+}
+
+/* Wakes those who can use the free cores. */
+static void offer_cores(struct pool *pool)
+{
+    if (pool->free_count > 0 && pool->admissions != pool->arrivals)
+        pthread_cond_broadcast(&pool->may_enter);
+
+    int needed = find_vacancies(pool).count - pool->waking;
+    for (int i = 0; i < MIN(needed, WAKE_FAN_OUT) && pool->sleeping > 0; i++) {
+        pool->sleeping--;
+        pool->waking++;
+        sem_post(&pool->alarm);
+    }
+}
+
+/* Leaders */
+
+/* The one that is likely to have the most helpers awake. NULL if all are led. */
+static struct team *find_free_team(struct pool *pool)
+{
+    struct team *best = NULL;
+    for (struct team *team = pool->teams; team < pool->teams + pool->team_count; team++)
+        if (!team->is_led && (!best || team->share > best->share))
+            best = team;
+    return best;
+}
+
+struct team *pool_enter(struct pool *pool)
+{
     pthread_mutex_lock(&pool->lock);
-    while (atomic_load(value) == old)
-        pthread_cond_wait(changed, &pool->lock);
+    uint64_t turn = pool->arrivals++;
+    pool->leaders++;
+
+    struct team *team;
+    while (turn != pool->admissions || pool->free_count == 0 || !(team = find_free_team(pool))) {
+        set_shares(pool);
+        pthread_cond_wait(&pool->may_enter, &pool->lock);
+    }
+
+    pool->admissions++;
+    team->is_led = true;
+    team->leaders_core = pool->free_cores[--pool->free_count];
+    set_shares(pool);
+    offer_cores(pool);
+    pthread_mutex_unlock(&pool->lock);
+    return team;
+}
+
+void pool_leave(struct team *team)
+{
+    struct pool *pool = team->pool;
+    pthread_mutex_lock(&pool->lock);
+    pool->leaders--;
+    pool->free_cores[pool->free_count++] = team->leaders_core;
+    team->is_led = false;
+    team->wanted = team->share;
+
+    set_shares(pool);
+    offer_cores(pool);
     pthread_mutex_unlock(&pool->lock);
 }
 
-static void announce(struct pool *pool, atomic_int *value, int change, pthread_cond_t *changed)
+int pool_call_helpers(struct team *team, int wanted)
 {
+    struct pool *pool = team->pool;
     pthread_mutex_lock(&pool->lock);
-    atomic_fetch_add(value, change);
+    team->wanted = wanted;
+    set_shares(pool);
+    int share = team->share;
+    offer_cores(pool);
     pthread_mutex_unlock(&pool->lock);
+    return share;
+}
 
-    for (int i = 0; i < change; i++)
-        pthread_cond_signal(changed);
+/* Helpers */
+
+/* The leader opens a job and then reads `wanted`, and this does the reverse. So either the leader
+ * calls for the seat again, or the seat stays wanted. */
+static void give_up_seat(struct team *team, int seat, uint64_t last_job)
+{
+    int wanted = team->wanted;
+    team->wanted = seat;
+    if (team_has_job(team, seat, last_job))
+        team->wanted = wanted;
+    set_shares(team->pool);
+}
+
+/* Lets go of the lock meanwhile. */
+static void fill_seat(struct pool *pool, struct team *team, int seat)
+{
+    int core = pool->free_cores[--pool->free_count];
+    team->seats[seat].is_taken = true;
+    offer_cores(pool);
+
+    pthread_mutex_unlock(&pool->lock);
+    uint64_t last_job = 0;
+    bool is_idle = team_serve(team, seat, core, &last_job);
+    pthread_mutex_lock(&pool->lock);
+
+    if (is_idle && seat < team->wanted)
+        give_up_seat(team, seat, last_job);
+    team->seats[seat].is_taken = false;
+    pool->free_cores[pool->free_count++] = core;
+    pthread_cond_broadcast(&pool->may_enter);
+}
+
+/* Likewise. */
+static void sleep_until_called(struct pool *pool)
+{
+    pool->sleeping++;
+    pthread_mutex_unlock(&pool->lock);
+    while (sem_wait(&pool->alarm) != 0)
+        continue;
+    pthread_mutex_lock(&pool->lock);
+    pool->waking--;
 }
 
 static void *helper_main(void *argument)
 {
     struct pool *pool = argument;
-    for (int seat; (seat = atomic_load(&pool->free_seats)) != CLOSED;) {
-        if (seat == 0) {
-            wait_for_change(pool, &pool->free_seats, 0, &pool->seat_freed);
-        } else if (atomic_compare_exchange_weak(&pool->free_seats, &seat, seat - 1)) {
-            pool->job(pool->context, seat);
-            announce(pool, &pool->finished, 1, &pool->helper_finished);
-        }
+    pthread_mutex_lock(&pool->lock);
+    while (!pool->is_closed) {
+        struct vacancies vacancies = find_vacancies(pool);
+        if (vacancies.team)
+            fill_seat(pool, vacancies.team, vacancies.seat);
+        else
+            sleep_until_called(pool);
     }
+    pthread_mutex_unlock(&pool->lock);
     return NULL;
 }
 
-void pool_run(struct pool *pool, int threads, void (*job)(void *context, int seat), void *context)
+/* The whole */
+
+static void *alloc_lines(size_t size_bytes)
 {
-    int seats = MIN(threads - 1, pool->helper_count);
-    if (seats < 1 || atomic_flag_test_and_set(&pool->is_busy)) {
-        job(context, 0);
-        return;
-    }
-
-    pool->job = job;
-    pool->context = context;
-    atomic_store(&pool->finished, 0);
-    announce(pool, &pool->free_seats, seats, &pool->seat_freed);
-    job(context, 0);
-
-    int taken = seats - atomic_exchange(&pool->free_seats, 0);
-    for (int finished; (finished = atomic_load(&pool->finished)) < taken;)
-        wait_for_change(pool, &pool->finished, finished, &pool->helper_finished);
-    atomic_flag_clear(&pool->is_busy);
+    void *memory = aligned_alloc(CACHE_LINE_BYTES, size_bytes);
+    return memory ? memset(memory, 0, size_bytes) : NULL;
 }
 
-enum status pool_create(int threads, struct pool **out, struct error *err)
+static enum status populate(struct pool *pool, struct error *err)
 {
-    struct pool *pool = malloc(sizeof *pool + (size_t)threads * sizeof *pool->helpers);
+    size_t cores = (size_t)pool->core_count;
+    pool->seats = alloc_lines((size_t)pool->team_count * cores * sizeof *pool->seats);
+    pool->helpers = calloc(cores, sizeof *pool->helpers);
+    pool->free_cores = calloc(cores, sizeof *pool->free_cores);
+    if (!pool->seats || !pool->helpers || !pool->free_cores)
+        return fail_no_memory(err);
+
+    for (int core = pool->core_count - 1; core >= 0; core--)
+        pool->free_cores[pool->free_count++] = core;
+    for (int i = 0; i < pool->team_count; i++)
+        pool->teams[i] = (struct team){.wanted = 1,
+                                       .share = 1,
+                                       .pool = pool,
+                                       .seats = pool->seats + (size_t)i * cores,
+                                       .seat_count = pool->core_count,
+                                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                                       .helper_finished = PTHREAD_COND_INITIALIZER};
+
+    for (; pool->helper_count < pool->core_count - 1; pool->helper_count++)
+        TRY(thread_start(&pool->helpers[pool->helper_count], "compute", helper_main, pool, err));
+    return ST_OK;
+}
+
+enum status pool_create(int cores, struct pool **out, struct error *err)
+{
+    struct pool *pool = alloc_lines(sizeof *pool);
     if (!pool)
         return fail_no_memory(err);
-    *pool = (struct pool){.is_busy = ATOMIC_FLAG_INIT,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .seat_freed = PTHREAD_COND_INITIALIZER,
-                          .helper_finished = PTHREAD_COND_INITIALIZER};
 
-    for (; pool->helper_count < threads - 1; pool->helper_count++) {
-        enum status status =
-            thread_start(&pool->helpers[pool->helper_count], "compute", helper_main, pool, err);
-        if (status != ST_OK) {
-            pool_destroy(pool);
-            return status;
-        }
-    }
-    *out = pool;
-    return ST_OK;
+    pool->core_count = cores;
+    pool->team_count = MIN(cores, MAX_TEAMS);
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->may_enter, NULL);
+    sem_init(&pool->alarm, 0, 0);
+
+    enum status status = populate(pool, err);
+    if (status == ST_OK)
+        *out = pool;
+    else
+        pool_destroy(pool);
+    return status;
 }
 
 void pool_destroy(struct pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
-    atomic_store(&pool->free_seats, CLOSED);
-    pthread_cond_broadcast(&pool->seat_freed);
+    pool->is_closed = true;
     pthread_mutex_unlock(&pool->lock);
 
     for (int i = 0; i < pool->helper_count; i++)
+        sem_post(&pool->alarm);
+    for (int i = 0; i < pool->helper_count; i++)
         pthread_join(pool->helpers[i], NULL);
+
+    sem_destroy(&pool->alarm);
+    free(pool->free_cores);
+    free(pool->helpers);
+    free(pool->seats);
     free(pool);
 }

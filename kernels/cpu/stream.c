@@ -1,67 +1,102 @@
 #include "kernels/cpu/stream.h"
 
 #include <math.h>
-#include <stdatomic.h>
 
 #include "base/pool.h"
 
-/* About 10 microseconds: a thread with less to do costs more to call than it saves. */
-#define LEAST_COST_PER_THREAD 5e5
+/* About 4 microseconds: a thread with less to do costs more to call than it saves. */
+#define LEAST_COST_PER_THREAD 2e5
 
-/* More than one, so that a thread that comes late or is interrupted delays little. */
-#define CLAIMS_PER_THREAD 4
+/* About 20 ms: how long a new batch may wait for a core, and an unwanted call goes on. */
+#define MOST_COST_PER_CLAIM 1e9
 
-/* About a tenth of a second: how long a call that nobody wants any longer goes on. */
-#define MOST_COST_PER_CLAIM 5e9
+/* As many as the scheduler puts in a batch. A launch with more takes several jobs. */
+#define CALLS_PER_JOB 256
 
+/* The calls lie end to end on a line of cost, and each claim is an equal stretch of it. */
 struct job {
     const struct driver *driver;
     const struct isa *isa;
     const struct launch *launch;
     char *scratch;
-    double claim_cost;
-    atomic_int_fast64_t next_claim; /* claims are numbered through all the calls */
+
+    size_t first_call, call_count;
+    double cost;
+    struct stretch {
+        double start, unit_cost;
+        int64_t units;
+    } calls[CALLS_PER_JOB];
 };
 
-static struct share share_of(const struct job *job, size_t call, int seat)
+static struct share share_of(const struct job *job, size_t call)
 {
-    return (struct share){job->isa, job->launch->state, &job->launch->calls[call],
-                          .scratch = job->scratch + (size_t)seat * SCRATCH_BYTES};
+    return (struct share){job->isa, job->launch->state,
+                          .call = &job->launch->calls[job->first_call + call]};
 }
 
-/* A thread's claims only rise, so it passes over the calls once. */
-static void work(void *context, int seat)
+static void measure_calls(struct job *job)
 {
-    struct job *job = context;
-    int64_t claim = atomic_fetch_add(&job->next_claim, 1);
-    int64_t first_claim = 0;
-    const struct launch *launch = job->launch;
-
-    for (size_t i = 0; i < launch->count; i++) {
-        struct share share = share_of(job, i, seat);
-        struct workload load = job->driver->measure(&share);
-        int64_t grain = (int64_t)ceil(fmin(job->claim_cost / load.unit_cost, (double)load.units));
-        int64_t claims = DIV_CEIL(load.units, MAX(grain, 1));
-
-        for (; claim < first_claim + claims; claim = atomic_fetch_add(&job->next_claim, 1)) {
-            share.begin = (claim - first_claim) * grain;
-            share.end = MIN(share.begin + grain, load.units);
-            if (!launch->is_abandoned || !launch->is_abandoned(launch, i))
-                job->driver->compute(&share);
-        }
-        first_claim += claims;
-    }
-}
-
-static double total_cost(const struct job *job)
-{
-    double cost = 0;
-    for (size_t i = 0; i < job->launch->count; i++) {
-        struct share whole = share_of(job, i, 0);
+    job->cost = 0;
+    for (size_t i = 0; i < job->call_count; i++) {
+        struct share whole = share_of(job, i);
         struct workload load = job->driver->measure(&whole);
-        cost += (double)load.units * load.unit_cost;
+        job->calls[i] = (struct stretch){job->cost, fmax(load.unit_cost, 1), load.units};
+        job->cost += load.units > 0 ? (double)load.units * job->calls[i].unit_cost : 0;
     }
-    return cost;
+}
+
+static double claim_start(const struct job *job, int64_t number, int64_t count)
+{
+    return number < count ? job->cost * (double)number / (double)count : INFINITY;
+}
+
+/* A unit belongs to the claim that its middle is in. */
+static int64_t units_before(const struct stretch *call, double point)
+{
+    double units = (point - call->start) / call->unit_cost + 0.5;
+    return units >= (double)call->units ? call->units : units > 0 ? (int64_t)units : 0;
+}
+
+static void compute_claim(const void *context, struct claim claim)
+{
+    const struct job *job = context;
+    const struct launch *launch = job->launch;
+    double start = claim_start(job, claim.number, claim.count);
+    double end = claim_start(job, claim.number + 1, claim.count);
+
+    size_t i = 0;
+    while (i + 1 < job->call_count && job->calls[i + 1].start < start)
+        i++;
+
+    for (; i < job->call_count && job->calls[i].start <= end; i++) {
+        struct share share = share_of(job, i);
+        share.begin = units_before(&job->calls[i], start);
+        share.end = units_before(&job->calls[i], end);
+        share.scratch = job->scratch + (size_t)claim.core * SCRATCH_BYTES;
+        if (share.begin < share.end &&
+            !(launch->is_abandoned && launch->is_abandoned(launch, job->first_call + i)))
+            job->driver->compute(&share);
+    }
+}
+
+static int64_t at_most(double value, int64_t limit)
+{
+    return value < (double)limit ? (int64_t)value : limit;
+}
+
+static void run_job(struct team *team, const struct job *job)
+{
+    int64_t units = 0;
+    for (size_t i = 0; i < job->call_count; i++)
+        units = saturating_add(units, job->calls[i].units);
+    units = MIN(units, INT32_MAX);
+
+    team_run(team, &(struct team_job){
+                       .run = compute_claim,
+                       .context = job,
+                       .most_threads = at_most(job->cost / LEAST_COST_PER_THREAD, units),
+                       .least_claims = at_most(job->cost / MOST_COST_PER_CLAIM + 1, units),
+                   });
 }
 
 enum status stream_run(const struct driver *driver, const struct isa *isa,
@@ -69,13 +104,21 @@ enum status stream_run(const struct driver *driver, const struct isa *isa,
 {
     (void)err;
     struct cpu_stream *stream = CONTAINER_OF(launch->stream, struct cpu_stream, stream);
-    struct job job = {driver, isa, launch, stream->scratch, .claim_cost = MOST_COST_PER_CLAIM};
+    struct team *team = pool_enter(stream->pool);
 
-    double cost = stream->threads > 1 ? total_cost(&job) : 0;
-    int threads = (int)fmin(cost / LEAST_COST_PER_THREAD, stream->threads);
-    if (threads > 1)
-        job.claim_cost = fmin(cost / threads / CLAIMS_PER_THREAD, MOST_COST_PER_CLAIM);
+    /* No initialiser: that would clear all of `calls`, for each step. */
+    struct job job;
+    job.driver = driver;
+    job.isa = isa;
+    job.launch = launch;
+    job.scratch = stream->scratch;
 
-    pool_run(stream->pool, threads, work, &job);
+    for (job.first_call = 0; job.first_call < launch->count; job.first_call += CALLS_PER_JOB) {
+        job.call_count = MIN(launch->count - job.first_call, CALLS_PER_JOB);
+        measure_calls(&job);
+        run_job(team, &job);
+    }
+
+    pool_leave(team);
     return ST_OK;
 }

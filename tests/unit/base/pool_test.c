@@ -1,90 +1,201 @@
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdbool.h>
+#include <unistd.h>
 
+#include "base/macros.h"
 #include "base/pool.h"
 #include "tests/unit/harness.h"
 
-#define THREADS 4
+#define CORES 6
+#define MOST_CLAIMS 256
 
+static struct pool *pool;
+
+static void start(void)
+{
+    struct error err;
+    ASSERT_OK(pool_create(CORES, &pool, &err));
+}
+
+static void await_count(const atomic_int *count, int least)
+{
+    while (*count < least)
+        usleep(50);
+}
+
+/* A job whose threads each stay in their first claim until all are there. */
 struct meeting {
     int expected;
-    atomic_int present;
-    int visits[THREADS], blocks_signals[THREADS];
+    atomic_int present, blocking_signals;
+    atomic_bool has_come[CORES];
+    atomic_bool is_first_claim[MOST_CLAIMS];
+    atomic_int claim_count;
 };
 
-/* Returns only once every expected thread is inside at the same time. */
-static void meet(void *context, int seat)
+static void meet(const void *context, struct claim claim)
 {
-    struct meeting *meeting = context;
-    atomic_fetch_add(&meeting->present, 1);
-    while (atomic_load(&meeting->present) < meeting->expected)
-        sched_yield();
+    struct meeting *meeting = *(struct meeting *const *)context;
+    if (atomic_exchange(&meeting->has_come[claim.core], true))
+        return;
 
     sigset_t mask;
     pthread_sigmask(SIG_SETMASK, NULL, &mask);
-    meeting->blocks_signals[seat] = sigismember(&mask, SIGTERM);
-    meeting->visits[seat]++;
+    meeting->blocking_signals += sigismember(&mask, SIGTERM);
+    meeting->is_first_claim[claim.number] = true;
+    meeting->claim_count = (int)claim.count;
+    meeting->present++;
+    await_count(&meeting->present, meeting->expected);
 }
 
-TEST(each_seat_is_taken_once_and_only_helpers_block_signals)
+static void hold_meeting(struct team *team, struct meeting *meeting, int most_threads)
 {
-    struct error err;
-    struct pool *pool;
-    ASSERT_OK(pool_create(THREADS, &pool, &err));
+    team_run(team, &(struct team_job){meet, &meeting, most_threads, 1});
+}
 
-    for (int round = 0; round < 40; round++) {
-        struct meeting meeting = {.expected = 1 + round % THREADS};
-        pool_run(pool, meeting.expected, meet, &meeting);
-        for (int seat = 0; seat < THREADS; seat++) {
-            ck_assert_int_eq(meeting.visits[seat], seat < meeting.expected);
-            ck_assert_int_eq(meeting.blocks_signals[seat], seat > 0 && seat < meeting.expected);
-        }
+TEST(a_team_alone_grows_to_all_cores_and_each_thread_starts_on_its_own_part)
+{
+    start();
+    struct team *team = pool_enter(pool);
+    for (int round = 0; round < 3 * CORES; round++) {
+        struct meeting meeting = {.expected = 1 + round % CORES};
+        hold_meeting(team, &meeting, meeting.expected);
+
+        ck_assert_int_eq(meeting.present, meeting.expected);
+        ck_assert_int_eq(meeting.blocking_signals, meeting.expected - 1);
+        ck_assert(meeting.is_first_claim[0]);
+        for (int part = 0; part < meeting.expected; part++)
+            ck_assert(meeting.is_first_claim[part * meeting.claim_count / meeting.expected]);
     }
+    pool_leave(team);
     pool_destroy(pool);
 }
 
-#define JOBS 2000
-#define ITEMS 200
-
-struct caller {
-    struct pool *pool;
-    atomic_int next;
-    int done[ITEMS];
+/* A job that lasts until it is told to end, and whose threads stay in a claim while they are
+ * welcome. */
+struct endless {
+    pthread_t leader;
+    int most_threads;
+    atomic_int inside, welcome;
+    atomic_bool is_over;
 };
 
-static void take_items(void *context, int seat)
+static void linger(const void *context, struct claim claim)
 {
-    (void)seat;
-    struct caller *caller = context;
-    for (int item; (item = atomic_fetch_add(&caller->next, 1)) < ITEMS;)
-        caller->done[item]++;
+    (void)claim;
+    struct endless *job = *(struct endless *const *)context;
+    if (job->is_over)
+        return;
+
+    job->inside++;
+    do
+        usleep(200);
+    while (!job->is_over && job->inside <= job->welcome);
+    job->inside--;
 }
 
-static void *run_jobs(void *context)
+static void *lead_endless(void *context)
 {
-    struct caller *caller = context;
-    for (int job = 0; job < JOBS; job++) {
-        atomic_store(&caller->next, 0);
-        pool_run(caller->pool, THREADS, take_items, caller);
-    }
+    struct endless *job = context;
+    struct team *team = pool_enter(pool);
+    team_run(team, &(struct team_job){linger, &job, job->most_threads, 500000});
+    pool_leave(team);
     return NULL;
 }
 
-TEST(two_callers_share_a_pool_and_lose_no_work)
+static void begin_endless(struct endless *job, int most_threads)
 {
-    struct error err;
-    struct caller callers[2] = {0};
-    ASSERT_OK(pool_create(THREADS, &callers[0].pool, &err));
-    callers[1].pool = callers[0].pool;
+    job->most_threads = most_threads;
+    ck_assert_int_eq(pthread_create(&job->leader, NULL, lead_endless, job), 0);
+}
 
-    pthread_t other;
-    ck_assert_int_eq(pthread_create(&other, NULL, run_jobs, &callers[1]), 0);
-    run_jobs(&callers[0]);
-    pthread_join(other, NULL);
+static void end_endless(struct endless *job)
+{
+    job->is_over = true;
+    pthread_join(job->leader, NULL);
+}
 
-    for (int item = 0; item < ITEMS; item++)
-        ck_assert(callers[0].done[item] == JOBS && callers[1].done[item] == JOBS);
-    pool_destroy(callers[0].pool);
+TEST_EACH(a_second_team_gets_up_to_half_and_the_first_gets_it_back, CORES)
+{
+    int wanted = _i + 1;
+    int granted = MIN(wanted, CORES / 2);
+    struct endless first = {0};
+    struct endless second = {.welcome = granted};
+
+    start();
+    begin_endless(&first, CORES);
+    await_count(&first.inside, CORES);
+
+    begin_endless(&second, wanted);
+    await_count(&second.inside, granted);
+    first.welcome = CORES - granted;
+    await_count(&first.inside, CORES - granted);
+    ck_assert_int_eq(second.inside, granted);
+
+    end_endless(&second);
+    first.welcome = CORES;
+    await_count(&first.inside, CORES);
+    end_endless(&first);
+    pool_destroy(pool);
+}
+
+static atomic_bool is_held[CORES];
+static atomic_int clashes;
+
+struct tally {
+    int runs[MOST_CLAIMS];
+    atomic_int count;
+};
+
+static void count_claim(const void *context, struct claim claim)
+{
+    struct tally *tally = *(struct tally *const *)context;
+    clashes += atomic_exchange(&is_held[claim.core], true);
+    tally->runs[claim.number]++;
+    tally->count = (int)claim.count;
+    for (volatile int i = 0; i < 2000; i++)
+        continue;
+    is_held[claim.core] = false;
+}
+
+/* Returns NULL if every claim ran once. */
+static void *lead_at_random(void *seed)
+{
+    bool is_right = true;
+    for (int stay = 0; stay < 60; stay++) {
+        struct team *team = pool_enter(pool);
+        for (uint64_t jobs = random_next(seed) % 8; jobs > 0; jobs--) {
+            struct tally *tally = &(struct tally){0};
+            struct team_job job = {count_claim, &tally, (int64_t)(random_next(seed) % 9),
+                                   (int64_t)(random_next(seed) % 50)};
+            team_run(team, &job);
+
+            is_right &= tally->count >= MAX(job.least_claims, 1);
+            for (int i = 0; i < MOST_CLAIMS; i++)
+                is_right &= tally->runs[i] == (i < tally->count);
+        }
+        pool_leave(team);
+        usleep((useconds_t)(random_next(seed) % 300));
+    }
+    return is_right ? NULL : seed;
+}
+
+TEST_EACH(any_number_of_leaders_lose_no_claim_and_never_share_a_core, 4)
+{
+    pthread_t leaders[16];
+    uint64_t seeds[COUNT_OF(leaders)];
+    size_t count = (size_t)2 << _i;
+
+    start();
+    for (size_t i = 0; i < count; i++) {
+        seeds[i] = i;
+        ck_assert_int_eq(pthread_create(&leaders[i], NULL, lead_at_random, &seeds[i]), 0);
+    }
+    for (size_t i = 0; i < count; i++) {
+        void *failure;
+        ck_assert(pthread_join(leaders[i], &failure) == 0 && !failure);
+    }
+    ck_assert_int_eq(clashes, 0);
+    pool_destroy(pool);
 }
