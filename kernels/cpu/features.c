@@ -11,6 +11,7 @@
 #include "base/macros.h"
 
 #define ISA_VARIABLE "TENSORD_CPU_ISA"
+#define PAIRS_VARIABLE "TENSORD_CPU_PAIRS"
 
 /* Best first. */
 static const struct cpu_level levels[] = {
@@ -21,31 +22,54 @@ static const struct cpu_level levels[] = {
     {"portable", 0},
 };
 
+#ifdef __x86_64__
+#define ZEN_3_FAMILY 0x19
+
+struct leaf {
+    unsigned eax, ebx, ecx, edx;
+};
+
+/* Zeros if the processor has no such leaf. */
+static struct leaf read_leaf(unsigned number, unsigned part)
+{
+    struct leaf leaf = {0};
+    __get_cpuid_count(number, part, &leaf.eax, &leaf.ebx, &leaf.ecx, &leaf.edx);
+    return leaf;
+}
+
+static bool has_adders(void)
+{
+    unsigned version = read_leaf(1, 0).eax;
+    return __builtin_cpu_is("amd") && (version >> 8 & 0xf) + (version >> 20 & 0xff) >= ZEN_3_FAMILY;
+}
+
 /* The compiler's tests also ask whether the system saves the registers. Clang has none for F16C. */
 static unsigned detect_features(void)
 {
-#ifdef __x86_64__
-    unsigned words[4] = {0};
-    __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]);
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !(words[2] & bit_F16C))
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !(read_leaf(1, 0).ecx & bit_F16C))
         return 0;
 
     bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-    if (!has_avx512)
-        return CPU_AVX2;
-    return CPU_AVX2 | CPU_AVX512 | (__builtin_cpu_supports("avx512vnni") ? CPU_VNNI : 0);
-#elif defined(__aarch64__)
-    return CPU_NEON;
-#else
-    return 0;
-#endif
+    return CPU_AVX2 | (has_avx512 ? CPU_AVX512 : 0) |
+           (__builtin_cpu_supports("avx512vnni") ? CPU_VNNI : 0) | (has_adders() ? CPU_ADDERS : 0);
 }
+#elif defined(__aarch64__)
+static unsigned detect_features(void)
+{
+    return CPU_NEON;
+}
+#else
+static unsigned detect_features(void)
+{
+    return 0;
+}
+#endif
 
-enum status cpu_choose_level(struct cpu_level *out, struct error *err)
+static enum status find_level(unsigned features, struct cpu_level *out, struct error *err)
 {
     const char *wanted = getenv(ISA_VARIABLE);
-    unsigned features = detect_features();
     error_set(err, "%s is \"%s\", but this processor has only:", ISA_VARIABLE,
               wanted ? wanted : "");
 
@@ -59,4 +83,17 @@ enum status cpu_choose_level(struct cpu_level *out, struct error *err)
         error_append(err, " %s", levels[i].name);
     }
     return ST_INVALID;
+}
+
+enum status cpu_choose_level(struct cpu_level *out, struct error *err)
+{
+    unsigned features = detect_features();
+    TRY(find_level(features, out, err));
+
+    const char *pairs = getenv(PAIRS_VARIABLE);
+    if (pairs && strcmp(pairs, "0") != 0 && strcmp(pairs, "1") != 0)
+        return fail(err, ST_INVALID, "%s is \"%s\", but must be 0 or 1", PAIRS_VARIABLE, pairs);
+    if (out->features & CPU_AVX2 && (pairs ? *pairs == '1' : features & CPU_ADDERS))
+        out->features |= CPU_ADDERS;
+    return ST_OK;
 }

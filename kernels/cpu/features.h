@@ -9,6 +9,7 @@ enum cpu_feature {
     CPU_AVX512 = 1 << 1, /* F, DQ, BW and VL */
     CPU_VNNI = 1 << 2,   /* AVX-512's */
     CPU_NEON = 1 << 3,
+    CPU_ADDERS = 1 << 4, /* vector adders beside the FMA units: AMD's Zen 3 and later */
 };
 
 struct cpu_level {
@@ -16,5 +17,6 @@ struct cpu_level {
     unsigned features;
 };
 
-/* All that the processor has, or the lesser level that TENSORD_CPU_ISA names. */
+/* All that the processor has, or the lesser level that TENSORD_CPU_ISA names. CPU_ADDERS is part
+ * of no level: it goes with any that has AVX2, and TENSORD_CPU_PAIRS turns it on or off. */
 MUST_CHECK enum status cpu_choose_level(struct cpu_level *out, struct error *err);
