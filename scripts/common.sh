@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Shared by the scripts, which source it. It moves nowhere, and sets $root to the checkout.
+# Shared by the scripts, which source it. It sets $root to the checkout.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
@@ -29,6 +29,37 @@ need_packages() {
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+need_build_tools() {
+    # Debian 12 has llhttp only as sources inside a Node.js package; later releases have a library.
+    local llhttp=libllhttp-dev
+    if grep -qsE '^VERSION_CODENAME=(bookworm|jammy|noble)$' /etc/os-release; then
+        llhttp=node-llhttp
+    fi
+    need_packages gcc g++ libc6-dev make autoconf automake libtool pkg-config check "$llhttp" \
+        libutf8proc-dev libpcre2-dev libnghttp2-dev zlib1g-dev \
+        ca-certificates libcurl4-openssl-dev libssl-dev \
+        libuv1-dev libjansson-dev libprotobuf-c-dev protobuf-c-compiler libopenblas-dev
+}
+
+# Runs a noisy step, and shows its output only if it fails.
+quietly() {
+    "$@" >setup.log 2>&1 || {
+        cat setup.log >&2
+        exit 1
+    }
+}
+
+# Moves to a folder, and configures it unless that is done: enter_build_folder FOLDER OPTIONS...
+enter_build_folder() {
+    mkdir -p "$1"
+    cd "$1" || exit
+    [[ -x $root/configure ]] || quietly autoreconf --install "$root"
+    if [[ ! -f Makefile ]]; then
+        say "configuring ${1#"$root"/}"
+        quietly "$root/configure" "${@:2}"
+    fi
 }
 
 # Makes sure that a virtual environment holds a list of packages. Both are paths from $root.
