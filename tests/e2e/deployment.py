@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from daemon import PATIENCE_S, wait_until
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
 
 
 def needs(*programs):
@@ -18,10 +19,10 @@ def needs(*programs):
     return [pytest.mark.full, pytest.mark.skipif(bool(missing), reason=f"needs {missing}")]
 
 
-def attempt(*words, **options):
+def attempt(*words, timeout=PATIENCE_S, **options):
     """The exit status, and all that was printed."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    result = subprocess.run([*map(str, words)], text=True, timeout=PATIENCE_S, **pipes, **options)
+    result = subprocess.run([*map(str, words)], text=True, timeout=timeout, **pipes, **options)
     return result.returncode, result.stdout
 
 
@@ -60,3 +61,9 @@ def running(folder, words, is_ready, **options):
     finally:
         process.kill()
         process.wait()
+
+
+def files_in(folder):
+    """As a MockHub takes them."""
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}

@@ -130,7 +130,6 @@ def test_one_command_gives_a_running_hardened_service(machine):
 
     status = machine.shell(f"cat /proc/{shown(machine, 'MainPID')}/status")
     assert re.search(r"Uid:\t[1-9].*CapBnd:\t0+\n.*NoNewPrivs:\t1.*Seccomp:\t2", status, re.S)
-    print(machine.shell("systemd-analyze security --threshold=20 tensord | tail -n 1"))
     machine.shell("systemd-analyze security --threshold=20 tensord")
 
 
@@ -180,6 +179,45 @@ def test_a_key_file_that_only_root_may_read_comes_as_a_credential(service):
     service.shell("systemctl restart tensord")
     assert service.request("GET", "/v2/models/minilm").status == 401
     assert_embeds(service, headers={"Authorization": "Bearer the-key-of-a-client"})
+
+
+def test_a_reload_reads_a_renewed_key_that_only_a_group_may(service):
+    def renew():
+        subject = "-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"
+        files = "-keyout", service.path("/opt/key.pem"), "-out", service.path("/opt/cert.pem")
+        succeed("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", *subject, *files)
+        service.shell("chgrp staff /opt/key.pem; chmod 640 /opt/key.pem")
+
+    def shows_it():
+        return (
+            service.attempt("curl --fail --cacert /opt/cert.pem https://localhost:8000/v2")[0] == 0
+        )
+
+    renew()
+    configure(
+        service, "tls-cert = /opt/cert.pem\ntls-key = /opt/key.pem", "SupplementaryGroups=staff"
+    )
+    service.shell("systemctl restart tensord")
+    assert shows_it()
+
+    renew()
+    assert not shows_it()
+    service.shell("systemctl reload tensord")
+    wait_until(shows_it, "the new certificate")
+
+
+def test_a_drop_in_moves_the_ports(service):
+    folder = service.path("/etc/systemd/system/tensord.socket.d")
+    folder.mkdir()
+    (folder / "ports.conf").write_text("[Socket]\nListenStream=\nListenStream=9000\n")
+    try:
+        service.shell("systemctl daemon-reload; systemctl restart tensord.socket")
+        assert_embeds(service, address="127.0.0.2:9000")
+        with pytest.raises(ConnectionRefusedError):
+            service.connect()
+    finally:
+        shutil.rmtree(folder)
+        service.shell("systemctl daemon-reload; systemctl restart tensord.socket")
 
 
 def test_the_journal_has_each_lines_priority(service):
