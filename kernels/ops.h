@@ -121,6 +121,17 @@ struct chain_attrs {
     int length; /* at least 1 */
 };
 
+/* The values of --precision, in the order of PRECISION_NAMES. docs/precision.md defines them. */
+#define PRECISION_NAMES "auto|f32|tf32|f16|bf16|int8"
+enum precision {
+    PRECISION_AUTO,
+    PRECISION_F32,
+    PRECISION_TF32,
+    PRECISION_F16,
+    PRECISION_BF16,
+    PRECISION_INT8,
+};
+
 /* matmul(a [..,M,K], b [..,K,N], bias [N]?) -> c [..,M,N], with c = activation(a @ b + bias).
  * The leading dimensions broadcast. One float type for all, with sums in at least f32.
  *
@@ -128,6 +139,10 @@ struct chain_attrs {
  * and x has rank 1 or more. On the CPU, a row's result depends on that row alone, bit for bit. */
 struct product_attrs {
     enum function activation; /* FN_COPY for none, FN_RELU, FN_GELU, FN_GELU_TANH or FN_TANH */
+
+    /* What a kernel may round the two factors to: PRECISION_TF32, or for linear PRECISION_INT8.
+     * With PRECISION_AUTO they stay as they are. */
+    enum precision precision;
 };
 
 /* integer_matmul(a [..,M,K], b [..,K,N], a_zero [M]?, b_zero [N]?) -> c [..,M,N] has no attributes:

@@ -93,8 +93,9 @@ const struct op op_linear = {
 struct value *build_product(struct graph *graph, const struct op *op, struct value *a,
                             struct value *b, struct value *bias, enum function activation)
 {
-    return graph_add(
-        graph, &(struct node){.op = op, .in = {a, b, bias}, .attrs.kernel.product = {activation}});
+    return graph_add(graph, &(struct node){.op = op,
+                                           .in = {a, b, bias},
+                                           .attrs.kernel.product.activation = activation});
 }
 
 static void require_bytes(struct graph *graph, const struct value *x, const struct value *zero,
