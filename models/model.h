@@ -15,6 +15,7 @@ struct model_config {
     const struct device_set *devices;
     const struct plugin_set *plugins; /* may be NULL */
     struct task_limits limits;
+    enum precision precision;
     bool refuses_external_data; /* the ONNX file came alone, and its folder means nothing */
 };
 

@@ -9,6 +9,7 @@
 #include "base/arena.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "kernels/ops.h"
 #include "server/net/net.h"
 
 /* Triton's --model-control-mode. */
@@ -44,6 +45,7 @@ struct options {
 
     struct string_list devices;
     size_t threads;
+    enum precision precision;
     enum log_level log_level;
     enum log_format log_format;
     bool has_access_log;
@@ -63,6 +65,10 @@ struct options {
 MUST_CHECK enum status options_parse(struct options *options, char *const *arguments,
                                      char *const *environment, struct error *err);
 void options_fini(struct options *options);
+
+/* The place of `text` among the words of "a|b|c". */
+MUST_CHECK enum status choice_parse(const char *words, const char *text, unsigned *choice,
+                                    struct error *err);
 
 void options_print_help(FILE *out);
 void options_print_manual(FILE *out);

@@ -66,19 +66,23 @@ static enum status set_level(const struct option *option, const char *text, stru
     return log_level_parse(text, field(options, option), err);
 }
 
-/* The words are those of the placeholder, "a|b", and the field is an enum in their order. */
-static enum status set_choice(const struct option *option, const char *text,
-                              struct options *options, struct error *err)
+enum status choice_parse(const char *words, const char *text, unsigned *choice, struct error *err)
 {
-    unsigned *choice = field(options, option);
     *choice = 0;
-    for (const char *word = option->placeholder; *word; ++*choice) {
+    for (const char *word = words; *word; ++*choice) {
         size_t length = strcspn(word, "|");
         if (strlen(text) == length && strncasecmp(text, word, length) == 0)
             return ST_OK;
         word += length + (word[length] == '|');
     }
-    return fail(err, ST_INVALID, "expected %s, found '%s'", option->placeholder, text);
+    return fail(err, ST_INVALID, "expected %s, found '%s'", words, text);
+}
+
+/* The words are those of the placeholder, and the field is an enum in their order. */
+static enum status set_choice(const struct option *option, const char *text,
+                              struct options *options, struct error *err)
+{
+    return choice_parse(option->placeholder, text, field(options, option), err);
 }
 
 static const struct unit *find_unit(const struct unit *units, const char *suffix)
@@ -162,6 +166,8 @@ const struct option option_table[] = {
      .help = "Compute on cpu, cuda:N, or auto: the GPUs that work, else the CPU."},
     {"threads", "N", &count_type, AT(threads), "0",
      "CPU compute threads; 0 is as many as the process may use.", .most = 1024},
+    {"precision", PRECISION_NAMES, &choice_type, AT(precision), "auto",
+     .help = "What models compute in. auto: a file's own types; a checkpoint in f16 on a GPU."},
     {"log-level", "LEVEL", &level_type, AT(log_level), "info",
      .help = "error, warning, info or debug."},
     {"log-format", "text|json", &choice_type, AT(log_format), "text",
