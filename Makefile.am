@@ -49,6 +49,7 @@ include kernels/module.am
 include kernels/reference/module.am
 include kernels/cpu/module.am
 include kernels/cuda/module.am
+include kernels/rocm/module.am
 include graph/module.am
 include graph/ops/module.am
 include text/module.am

@@ -42,6 +42,14 @@ static void optimize(struct program *program, struct graph *graph)
     graph_fuse_chains(graph);
 }
 
+static enum status fail_all_lost(const struct device_set *devices, struct error *err)
+{
+    error_set(err, "every device is lost:");
+    for (size_t i = 0; i < devices->count; i++)
+        error_append(err, " %s", devices->serving[i]->name);
+    return ST_UNAVAILABLE;
+}
+
 static enum status lower_plans(struct program *program, struct graph *graph,
                                const struct device_set *devices, struct error *err)
 {
@@ -54,6 +62,9 @@ static enum status lower_plans(struct program *program, struct graph *graph,
     count_flops(program, graph);
 
     for (size_t i = 0; i < devices->count; i++) {
+        if (atomic_load(&devices->serving[i]->is_lost))
+            continue;
+
         struct plan *plan = &program->plans[program->plan_count++];
         plan->device = devices->serving[i];
         plan->host = devices->host;
@@ -61,7 +72,7 @@ static enum status lower_plans(struct program *program, struct graph *graph,
         TRY(plan_assign_slots(plan, graph->dims, err));
         TRY(plan_verify(plan, err));
     }
-    return ST_OK;
+    return program->plan_count > 0 ? ST_OK : fail_all_lost(devices, err);
 }
 
 enum status program_compile(struct graph *graph, const struct device_set *devices,

@@ -247,7 +247,13 @@ void runner_run(struct runner *runner, struct piece *pieces, size_t count)
         pieces[i].status = ST_OK;
 
     struct error err;
+    const struct device_ops *ops = runner->device->ops;
+    if (ops->stream_hold)
+        ops->stream_hold(runner->stream);
     enum status status = run_batch(&batch, &err);
+    if (ops->stream_release)
+        ops->stream_release(runner->stream);
+
     for (size_t i = 0; i < count && status != ST_OK; i++) {
         if (pieces[i].status == ST_OK) {
             pieces[i].status = status;

@@ -4,7 +4,11 @@
  * a device. A stream is used by one thread at a time. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "kernels/kernel.h"
+
+struct recording;
 
 enum memory_kind {
     MEMORY_DEVICE,  /* what the device's kernels compute on */
@@ -43,6 +47,42 @@ struct device_ops {
     /* For a plugin's kernel, and only on a GPU: makes the device the calling thread's current one,
      * and gives the vendor's own handle of the stream. */
     enum status (*stream_lend)(struct stream *stream, void **handle, struct error *err);
+
+    /* Optional, around a batch. Where streams share processors, as the CPU's do, the first waits
+     * for one and keeps it until the second. */
+    void (*stream_hold)(struct stream *stream);
+    void (*stream_release)(struct stream *stream);
+
+    const struct replay_ops *replay; /* optional */
+};
+
+/* A recording is a run of copies and launches that one call enqueues: a CUDA or HIP graph. It
+ * belongs to the stream that made it, and holds the addresses and sizes that it was made with,
+ * except in live steps. Those are run again for each replay, with the calls of the moment.
+ *
+ * A stream must be idle at either beginning. After a failure of any of these, or of anything
+ * between a beginning and its end, nothing has been enqueued, and the work can still be launched
+ * directly. */
+struct replay_ops {
+    /* Until the end, work is recorded and not done. Live steps get at least the room that they had
+     * in `earlier`, which may be NULL. */
+    enum status (*record_begin)(struct stream *stream, const struct recording *earlier,
+                                struct error *err);
+    enum status (*record_end)(struct stream *stream, struct recording **out, struct error *err);
+
+    /* Only the live steps are run in between. The end enqueues the whole recording. It fails if
+     * they have outgrown their room, and the beginning fails if the recording is out of date. */
+    enum status (*replay_begin)(struct stream *stream, const struct recording *recording,
+                                struct error *err);
+    enum status (*replay_end)(struct stream *stream, struct error *err);
+
+    /* Before each step that is recorded. */
+    void (*mark_step)(struct stream *stream, bool is_live);
+
+    /* In place of either end. */
+    void (*abandon)(struct stream *stream);
+
+    void (*destroy)(struct stream *stream, struct recording *recording);
 };
 
 /* Back ends embed these two structs in their own. */
@@ -58,10 +98,35 @@ struct device {
     size_t kernel_count;
     unsigned features;
     uint64_t disabled_kernels; /* bit i: kernels[i] failed its self-test */
+
+    /* Set for good by the back end, before the call that finds the device unusable returns its
+     * error. Memory, streams and kernel states can still be destroyed. */
+    atomic_bool is_lost;
 };
 
 struct stream {
     struct device *device;
+};
+
+/* Row counts that round up to the same number share a recording, and a choice among kernels. There
+ * are eight buckets to each doubling, so less than an eighth is ever added. */
+static inline int64_t row_bucket(int64_t rows)
+{
+    int64_t step = 1;
+    while (rows / step >= 16)
+        step *= 2;
+    return (rows + step - 1) / step * step;
+}
+
+enum gpu_kernel_choice {
+    GPU_KERNELS_BEST,
+    GPU_KERNELS_PORTABLE, /* only ours that run on any card: no BLAS, no tensor cores */
+    GPU_KERNELS_UNTRIED,  /* also those that have never run on hardware */
+};
+
+struct gpu_options {
+    enum gpu_kernel_choice kernels;
+    const char *cache_folder; /* for the profiler's findings; if NULL or empty, none runs */
 };
 
 /* What `struct tensor` holds in `device` for memory of this device. */

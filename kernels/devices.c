@@ -5,6 +5,7 @@
 #include "kernels/devices.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,9 +24,10 @@
 static const struct back_end {
     const char *name;   /* its devices are NAME:N, and its module is tensord-NAME.so */
     const char *vendor; /* for people */
-    const char *driver; /* a library that comes with the vendor's driver */
+    const char *driver; /* a library or a device file that comes with the vendor's driver */
 } back_ends[] = {
     {"cuda", "NVIDIA", "libcuda.so.1"},
+    {"rocm", "AMD", "/dev/kfd"},
 };
 
 struct path {
@@ -52,6 +54,14 @@ static bool module_is_beside_program(struct path *path, const struct back_end *b
            module_is_in(path, back_end, folder, "/.libs");
 }
 
+/* Why the driver cannot be used, or NULL. */
+static const char *driver_flaw(const struct back_end *back_end)
+{
+    if (back_end->driver[0] == '/')
+        return access(back_end->driver, R_OK | W_OK) == 0 ? NULL : strerror(errno);
+    return dlopen(back_end->driver, RTLD_LAZY) ? NULL : dlerror();
+}
+
 /* ST_NOT_FOUND means that there is no driver. A module that the environment names needs none. */
 static enum status module_find(struct path *path, const struct back_end *back_end,
                                struct error *err)
@@ -60,8 +70,10 @@ static enum status module_find(struct path *path, const struct back_end *back_en
     if (chosen && *chosen && module_is_in(path, back_end, chosen, ""))
         return ST_OK;
 
-    if (!dlopen(back_end->driver, RTLD_LAZY))
-        return fail(err, ST_NOT_FOUND, "no %s driver: %s", back_end->vendor, dlerror());
+    const char *flaw = driver_flaw(back_end);
+    if (flaw)
+        return fail(err, ST_NOT_FOUND, "no %s driver (%s): %s", back_end->vendor, back_end->driver,
+                    flaw);
     if (module_is_beside_program(path, back_end) || module_is_in(path, back_end, PKGLIBDIR, ""))
         return ST_OK;
     return fail(err, ST_UNSUPPORTED,
@@ -91,10 +103,10 @@ static enum status module_load(const struct back_end *back_end, const struct dev
 }
 
 static enum status add_gpu(struct device_set *set, const struct device_module *module, int index,
-                           struct error *err)
+                           const struct gpu_options *options, struct error *err)
 {
     struct device *device;
-    TRY(module->open(index, &device, err));
+    TRY(module->open(index, options, log_write, &device, err));
 
     enum status status = device_self_test(device, err);
     if (status == ST_OK)
@@ -104,7 +116,8 @@ static enum status add_gpu(struct device_set *set, const struct device_module *m
     return status;
 }
 
-static void add_working_gpus(struct device_set *set, const struct back_end *back_end)
+static void add_working_gpus(struct device_set *set, const struct back_end *back_end,
+                             const struct gpu_options *options)
 {
     struct error err;
     const struct device_module *module;
@@ -117,7 +130,7 @@ static void add_working_gpus(struct device_set *set, const struct back_end *back
     }
 
     for (int i = 0; i < count && set->count < MAX_DEVICES; i++)
-        if (add_gpu(set, module, i, &err) != ST_OK)
+        if (add_gpu(set, module, i, options, &err) != ST_OK)
             log_warning("not using %s:%d: %s", back_end->name, i, err.text);
 }
 
@@ -149,8 +162,8 @@ static enum status check_names(const char *const *names, size_t count, struct er
         if (strcmp(names[i], "auto") == 0)
             return fail(err, ST_INVALID, "device \"auto\" cannot be combined with other devices");
         if (strcmp(names[i], "cpu") != 0 && !parse_gpu_name(names[i], &index))
-            return fail(err, ST_INVALID, "unknown device \"%s\"; expected auto, cpu or cuda:N",
-                        names[i]);
+            return fail(err, ST_INVALID,
+                        "unknown device \"%s\"; expected auto, cpu, cuda:N or rocm:N", names[i]);
 
         for (size_t j = 0; j < i; j++)
             if (strcmp(names[i], names[j]) == 0)
@@ -159,7 +172,8 @@ static enum status check_names(const char *const *names, size_t count, struct er
     return ST_OK;
 }
 
-static enum status add_named(struct device_set *set, const char *name, struct error *err)
+static enum status add_named(struct device_set *set, const char *name,
+                             const struct gpu_options *options, struct error *err)
 {
     int index;
     const struct back_end *back_end = parse_gpu_name(name, &index);
@@ -174,32 +188,34 @@ static enum status add_named(struct device_set *set, const char *name, struct er
     if (index >= count)
         return fail(err, ST_NOT_FOUND, "the number of visible %s GPUs is %d", back_end->vendor,
                     count);
-    return add_gpu(set, module, index, err);
+    return add_gpu(set, module, index, options, err);
 }
 
-static enum status open_auto(struct device_set *set, int cpu_threads, struct error *err)
+static enum status open_auto(struct device_set *set, int cpu_threads,
+                             const struct gpu_options *options, struct error *err)
 {
     TRY(cpu_open(cpu_threads, &set->host, err));
 
     for (size_t i = 0; i < COUNT_OF(back_ends); i++)
-        add_working_gpus(set, &back_ends[i]);
+        add_working_gpus(set, &back_ends[i], options);
     if (set->count == 0)
         set->serving[set->count++] = set->host;
     return ST_OK;
 }
 
-enum status device_set_open(struct device_set *set, const char *const *names, size_t name_count,
-                            int cpu_threads, struct error *err)
+enum status device_set_open_with(struct device_set *set, const char *const *names,
+                                 size_t name_count, int cpu_threads,
+                                 const struct gpu_options *options, struct error *err)
 {
     *set = (struct device_set){0};
     if (name_count == 0 || (name_count == 1 && strcmp(names[0], "auto") == 0))
-        return open_auto(set, cpu_threads, err);
+        return open_auto(set, cpu_threads, options, err);
 
     TRY(check_names(names, name_count, err));
     TRY(cpu_open(cpu_threads, &set->host, err));
 
     for (size_t i = 0; i < name_count; i++) {
-        enum status status = add_named(set, names[i], err);
+        enum status status = add_named(set, names[i], options, err);
         if (status != ST_OK) {
             error_prefix(err, "cannot open %s", names[i]);
             device_set_close(set);
@@ -207,6 +223,12 @@ enum status device_set_open(struct device_set *set, const char *const *names, si
         }
     }
     return ST_OK;
+}
+
+enum status device_set_open(struct device_set *set, const char *const *names, size_t name_count,
+                            int cpu_threads, struct error *err)
+{
+    return device_set_open_with(set, names, name_count, cpu_threads, &(struct gpu_options){0}, err);
 }
 
 void device_set_close(struct device_set *set)

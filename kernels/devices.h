@@ -12,8 +12,13 @@ struct device_set {
     size_t count;
 };
 
-/* A name is "auto", "cpu" or "cuda:N". No names at all mean "auto", which is every GPU that works,
- * or else the CPU. Any other device that cannot be opened is an error. */
+/* A name is "auto", "cpu", "cuda:N" or "rocm:N". No names at all mean "auto", which is every GPU
+ * that works, or else the CPU. Any other device that cannot be opened is an error. */
+MUST_CHECK enum status device_set_open_with(struct device_set *set, const char *const *names,
+                                            size_t name_count, int cpu_threads,
+                                            const struct gpu_options *options, struct error *err);
+
+/* With the best kernels and no profiler. */
 MUST_CHECK enum status device_set_open(struct device_set *set, const char *const *names,
                                        size_t name_count, int cpu_threads, struct error *err);
 void device_set_close(struct device_set *set);

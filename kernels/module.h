@@ -5,16 +5,20 @@
  * tensors, types and statuses of base/. A module from another version is then refused. */
 #pragma once
 
+#include "base/log.h"
 #include "kernels/device.h"
 
-#define DEVICE_MODULE_SYMBOL "tensord_device_module_v1"
+#define DEVICE_MODULE_SYMBOL "tensord_device_module_v2"
+
+typedef void log_function(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 
 struct device_module {
     /* A machine with no card has a count of 0, which is no error. */
     enum status (*count)(int *count, struct error *err);
 
     /* For an index below the count. */
-    enum status (*open)(int index, struct device **out, struct error *err);
+    enum status (*open)(int index, const struct gpu_options *options, log_function *log,
+                        struct device **out, struct error *err);
 };
 
-extern const struct device_module tensord_device_module_v1;
+extern const struct device_module tensord_device_module_v2;

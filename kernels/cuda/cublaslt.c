@@ -4,10 +4,17 @@
  * algorithm. */
 #include <cublasLt.h>
 
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
 #include "kernels/gpu/blas.h"
+#include "kernels/gpu/gpu.h"
 
 /* The most that any algorithm asks for. */
 #define MAX_ALIGNMENT_BYTES 256U
+
+#define MAX_CANDIDATES 16
 
 #define TRY_LT(call)                              \
     do {                                          \
@@ -20,6 +27,18 @@
 #define SET(kind, descriptor, attribute, type, value) \
     cublasLt##kind##SetAttribute(descriptor, CUBLASLT_##attribute, &(type){value}, sizeof(type))
 
+const char gpu_back_end[] = "cuda";
+const bool blas_has_epilogues = true;
+
+_Static_assert(sizeof(cublasLtMatmulAlgo_t) == sizeof(struct blas_algorithm), "they are copied");
+
+/* Without a bias, and with one. */
+static const uint32_t epilogues[FN_COUNT][2] = {
+    [FN_COPY] = {CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS},
+    [FN_RELU] = {CUBLASLT_EPILOGUE_RELU, CUBLASLT_EPILOGUE_RELU_BIAS},
+    [FN_GELU_TANH] = {CUBLASLT_EPILOGUE_GELU, CUBLASLT_EPILOGUE_GELU_BIAS},
+};
+
 static const cudaDataType data_types[DT_COUNT] = {
     [DT_F16] = CUDA_R_16F,
     [DT_BF16] = CUDA_R_16BF,
@@ -29,18 +48,33 @@ static const cudaDataType data_types[DT_COUNT] = {
 struct descriptors {
     cublasLtMatmulDescOpaque_t operation;
     cublasLtMatrixLayoutOpaque_t a, b, d;
-    cublasLtMatmulPreferenceOpaque_t preference;
 };
 
-struct blas *blas_create(void)
-{
+struct blas {
     cublasLtHandle_t handle;
-    return cublasLtCreate(&handle) == CUBLAS_STATUS_SUCCESS ? (struct blas *)handle : NULL;
+    cudaStream_t stream;
+};
+
+uint64_t blas_version(void)
+{
+    return cublasLtGetVersion();
+}
+
+struct blas *blas_create(gpu_stream_handle stream)
+{
+    struct blas *blas = malloc(sizeof *blas);
+    if (!blas || cublasLtCreate(&blas->handle) != CUBLAS_STATUS_SUCCESS) {
+        free(blas);
+        return NULL;
+    }
+    blas->stream = stream;
+    return blas;
 }
 
 void blas_destroy(struct blas *blas)
 {
-    cublasLtDestroy((cublasLtHandle_t)blas);
+    cublasLtDestroy(blas->handle);
+    free(blas);
 }
 
 static int32_t operation_on(const struct gemm_matrix *matrix)
@@ -50,13 +84,13 @@ static int32_t operation_on(const struct gemm_matrix *matrix)
 
 static cublasStatus_t set_operation(cublasLtMatmulDesc_t operation, const struct gemm *gemm)
 {
-    TRY_LT(cublasLtMatmulDescInit(operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    TRY_LT(cublasLtMatmulDescInit(
+        operation, gemm->allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+        CUDA_R_32F));
     TRY_LT(SET(MatmulDesc, operation, MATMUL_DESC_TRANSA, int32_t, operation_on(&gemm->a)));
     TRY_LT(SET(MatmulDesc, operation, MATMUL_DESC_TRANSB, int32_t, operation_on(&gemm->b)));
-    if (!gemm->bias)
-        return CUBLAS_STATUS_SUCCESS;
-
-    TRY_LT(SET(MatmulDesc, operation, MATMUL_DESC_EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS));
+    TRY_LT(SET(MatmulDesc, operation, MATMUL_DESC_EPILOGUE, uint32_t,
+               epilogues[gemm->activation][gemm->bias != NULL]));
     return SET(MatmulDesc, operation, MATMUL_DESC_BIAS_POINTER, const void *, gemm->bias);
 }
 
@@ -98,34 +132,79 @@ static cublasStatus_t set_preference(cublasLtMatmulPreference_t preference, cons
                alignment_of(&gemm->d));
 }
 
-static cublasStatus_t multiply(cublasLtHandle_t handle, const struct gemm *gemm, void *workspace,
-                               cudaStream_t stream)
+static cublasStatus_t describe(struct descriptors *all, const struct gemm *gemm)
+{
+    TRY_LT(set_operation(&all->operation, gemm));
+    TRY_LT(set_layout(&all->a, &gemm->a, gemm->batch));
+    TRY_LT(set_layout(&all->b, &gemm->b, gemm->batch));
+    return set_layout(&all->d, &gemm->d, gemm->batch);
+}
+
+/* `count` says how many are wanted, and then how many there are, which is at least one. */
+static cublasStatus_t suggest(struct blas *blas, const struct gemm *gemm, struct descriptors *all,
+                              cublasLtMatmulHeuristicResult_t *results, int *count)
+{
+    cublasLtMatmulPreferenceOpaque_t preference;
+    TRY_LT(set_preference(&preference, gemm));
+    TRY_LT(cublasLtMatmulAlgoGetHeuristic(blas->handle, &all->operation, &all->a, &all->b, &all->d,
+                                          &all->d, &preference, *count, results, count));
+    return *count > 0 ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+size_t blas_candidates(struct blas *blas, const struct gemm *gemm, struct blas_algorithm *out,
+                       size_t limit)
 {
     struct descriptors all;
-    TRY_LT(set_operation(&all.operation, gemm));
-    TRY_LT(set_layout(&all.a, &gemm->a, gemm->batch));
-    TRY_LT(set_layout(&all.b, &gemm->b, gemm->batch));
-    TRY_LT(set_layout(&all.d, &gemm->d, gemm->batch));
-    TRY_LT(set_preference(&all.preference, gemm));
+    cublasLtMatmulHeuristicResult_t results[MAX_CANDIDATES];
+    int count = (int)MIN(limit, MAX_CANDIDATES);
+    if (describe(&all, gemm) != CUBLAS_STATUS_SUCCESS ||
+        suggest(blas, gemm, &all, results, &count) != CUBLAS_STATUS_SUCCESS)
+        return 0;
 
-    cublasLtMatmulHeuristicResult_t best;
-    int found = 0;
-    TRY_LT(cublasLtMatmulAlgoGetHeuristic(handle, &all.operation, &all.a, &all.b, &all.d, &all.d,
-                                          &all.preference, 1, &best, &found));
-    if (found == 0)
-        return CUBLAS_STATUS_NOT_SUPPORTED;
+    for (int i = 0; i < count; i++)
+        memcpy(&out[i], &results[i].algo, sizeof *out);
+    return (size_t)count;
+}
+
+static cublasStatus_t choose(struct blas *blas, const struct gemm *gemm, struct descriptors *all,
+                             const struct blas_algorithm *wanted, cublasLtMatmulAlgo_t *out)
+{
+    cublasLtMatmulHeuristicResult_t result;
+    if (wanted) {
+        memcpy(out, wanted, sizeof *out);
+        if (cublasLtMatmulAlgoCheck(blas->handle, &all->operation, &all->a, &all->b, &all->d,
+                                    &all->d, out, &result) == CUBLAS_STATUS_SUCCESS &&
+            result.workspaceSize <= BLAS_WORKSPACE_BYTES)
+            return CUBLAS_STATUS_SUCCESS;
+    }
+
+    TRY_LT(suggest(blas, gemm, all, &result, &(int){1}));
+    *out = result.algo;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static cublasStatus_t multiply(struct blas *blas, const struct gemm *gemm,
+                               const struct blas_algorithm *wanted, void *workspace)
+{
+    struct descriptors all;
+    cublasLtMatmulAlgo_t algorithm;
+    TRY_LT(describe(&all, gemm));
+    TRY_LT(choose(blas, gemm, &all, wanted, &algorithm));
 
     const float alpha = 1;
     const float beta = 0;
-    return cublasLtMatmul(handle, &all.operation, &alpha, gemm->a.data, &all.a, gemm->b.data,
-                          &all.b, &beta, gemm->d.data, &all.d, gemm->d.data, &all.d, &best.algo,
-                          workspace, BLAS_WORKSPACE_BYTES, stream);
+    return cublasLtMatmul(blas->handle, &all.operation, &alpha, gemm->a.data, &all.a, gemm->b.data,
+                          &all.b, &beta, gemm->d.data, &all.d, gemm->d.data, &all.d, &algorithm,
+                          workspace, BLAS_WORKSPACE_BYTES, blas->stream);
 }
 
-enum status blas_multiply(struct blas *blas, const struct gemm *gemm, void *workspace,
-                          gpu_stream_handle stream, struct error *err)
+enum status blas_multiply(struct blas *blas, const struct gemm *gemm,
+                          const struct blas_algorithm *algorithm, void *workspace,
+                          struct error *err)
 {
-    cublasStatus_t result = multiply((cublasLtHandle_t)blas, gemm, workspace, stream);
+    cublasStatus_t result = multiply(blas, gemm, algorithm, workspace);
+    if (result == CUBLAS_STATUS_ALLOC_FAILED)
+        return fail(err, ST_UNAVAILABLE, "cuBLASLt: out of memory");
     if (result == CUBLAS_STATUS_SUCCESS)
         return ST_OK;
 

@@ -1,8 +1,8 @@
 /* blas.c: matmul and linear through the vendor's library.
  *
- * The library adds the bias where it can. Every activation is a pass of our own: cuBLASLt's GELU is
- * the tanh form, and its ReLU is not promised to pass NaN on. Sums that such a pass will read stay
- * in f32, since rounding them to 16 bits first would break the error bounds. */
+ * Where the library can apply both the bias and the activation, a product is one call. Otherwise a
+ * pass of our own does the rest. Sums that such a pass will read stay in f32, since rounding them
+ * to 16 bits first would break the error bounds. */
 #include "kernels/gpu/blas.h"
 
 #include "kernels/gpu/describe.h"
@@ -18,37 +18,72 @@ static struct gpu_operand wide_sums(const struct gpu_task *task, char *memory)
     };
 }
 
-/* ST_UNSUPPORTED if the library cannot run it. */
-static enum status multiply(struct stream *stream, struct gpu_task *task, struct error *err)
+/* The library's GELU is the tanh form, with a tanh that is good for 16 bits only. */
+static bool can_fuse(enum function activation, enum dtype dtype)
+{
+    bool is_known = activation == FN_RELU || (activation == FN_GELU_TANH && dtype != DT_F32);
+    return activation == FN_COPY || (blas_has_epilogues && is_known);
+}
+
+/* These four return ST_UNSUPPORTED, with nothing enqueued, if the library cannot do it that way. */
+
+static enum status state_gemm(struct gemm *gemm, const struct gpu_task *task,
+                              const struct gpu_operand *sums)
+{
+    if (!gemm_from_task(gemm, task, sums))
+        return ST_UNSUPPORTED;
+
+    if (!blas_has_epilogues)
+        gemm->bias = NULL;
+    return ST_OK;
+}
+
+static enum status enqueue(struct stream *stream, const struct gemm *gemm, struct error *err)
+{
+    struct gpu_stream *own = gpu_stream_of(stream);
+    char *workspace;
+    TRY(gpu_stream_scratch(stream, BLAS_WORKSPACE_BYTES, &workspace, err));
+    TRY(gpu_select(stream->device, err));
+
+    if (!own->blas)
+        own->blas = blas_create(own->handle);
+    if (!own->blas)
+        return fail(err, ST_UNAVAILABLE, "%s: cannot start its BLAS", stream->device->name);
+    return blas_multiply(own->blas, gemm, NULL, workspace, err);
+}
+
+static enum status multiply_fused(struct stream *stream, const struct gpu_task *task,
+                                  struct error *err)
+{
+    struct gemm gemm;
+    TRY(state_gemm(&gemm, task, &task->operands[SLOT_OUT]));
+
+    gemm.activation = task->attrs.product.activation;
+    bool lacks_bias = task->operands[SLOT_IN2].first.dtype != DT_NONE && !gemm.bias;
+    if (lacks_bias || !can_fuse(gemm.activation, gemm.d.dtype))
+        return ST_UNSUPPORTED;
+    return enqueue(stream, &gemm, err);
+}
+
+static enum status multiply_and_finish(struct stream *stream, struct gpu_task *task,
+                                       struct error *err)
 {
     struct gpu_operand sums = task->operands[SLOT_OUT];
     struct gemm gemm;
-    if (!gemm_from_task(&gemm, task, &sums))
-        return ST_UNSUPPORTED;
+    TRY(state_gemm(&gemm, task, &sums));
 
-    struct gpu_operand *bias = &task->operands[SLOT_IN2];
-    bool lacks_bias = bias->first.dtype != DT_NONE && !gemm.bias;
-    bool has_epilogue = lacks_bias || task->attrs.product.activation != FN_COPY;
-    bool widens = has_epilogue && sums.first.dtype != DT_F32;
-
-    size_t wide_count = widens ? (size_t)(task->positions * task->rows * task->columns) : 0;
-    char *scratch;
-    TRY(gpu_stream_scratch(stream, BLAS_WORKSPACE_BYTES + wide_count * sizeof(float), &scratch,
-                           err));
-    if (widens) {
+    if (sums.first.dtype != DT_F32) {
+        size_t count = (size_t)(task->positions * task->rows * task->columns);
+        char *scratch;
+        TRY(gpu_stream_scratch(stream, BLAS_WORKSPACE_BYTES + count * sizeof(float), &scratch,
+                               err));
         sums = wide_sums(task, scratch + BLAS_WORKSPACE_BYTES);
-        if (!gemm_from_task(&gemm, task, &sums))
-            return ST_UNSUPPORTED;
+        TRY(state_gemm(&gemm, task, &sums));
     }
-
-    TRY(gpu_select(stream->device, err));
-    TRY(blas_multiply(gpu_device_of(stream->device)->blas, &gemm, scratch,
-                      gpu_stream_of(stream)->handle, err));
-    if (!has_epilogue)
-        return ST_OK;
+    TRY(enqueue(stream, &gemm, err));
 
     if (gemm.bias)
-        *bias = (struct gpu_operand){0};
+        task->operands[SLOT_IN2] = (struct gpu_operand){0};
     describe_epilogue(task, &sums);
     return gpu_stream_launch(stream, PROGRAM_POINTWISE_PRODUCT, task, 1, err);
 }
@@ -59,7 +94,9 @@ enum status run_blas_product(const struct launch *launch, struct error *err)
         struct gpu_task task;
         describe_product(&task, &launch->calls[i]);
 
-        enum status status = multiply(launch->stream, &task, err);
+        enum status status = multiply_fused(launch->stream, &task, err);
+        if (status == ST_UNSUPPORTED)
+            status = multiply_and_finish(launch->stream, &task, err);
         if (status == ST_UNSUPPORTED)
             status = gpu_stream_launch(launch->stream, PROGRAM_TILED_PRODUCT, &task, 1, err);
         TRY(status);

@@ -1,10 +1,11 @@
 /* device.c: the module's entry point, and a GPU's memory. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/macros.h"
 #include "kernels/gpu/blas.h"
 #include "kernels/gpu/gpu.h"
-#include "kernels/module.h"
 
 /* One stream computes while the other copies, or waits for the host. */
 #define STREAM_COUNT 2
@@ -13,17 +14,37 @@
  * multiprocessors. */
 #define BATCH_TOKENS 16384
 
-enum status gpu_check(const struct device *device, const char *action, gpu_result result,
+static bool is_fatal(gpu_result result)
+{
+    static const gpu_result fatal[] = {GPU_FATAL_ERRORS};
+    for (size_t i = 0; i < COUNT_OF(fatal); i++)
+        if (result == fatal[i])
+            return true;
+    return false;
+}
+
+enum status gpu_check(struct device *device, const char *action, gpu_result result,
                       struct error *err)
 {
     if (result == GPU(Success))
         return ST_OK;
+
+    /* The runtime would keep it for whoever asks next, such as a plugin. */
+    GPU(GetLastError)();
+
+    const char *reason = GPU(GetErrorString)(result);
+    if (is_fatal(result)) {
+        atomic_store(&device->is_lost, true);
+        return fail(err, ST_UNAVAILABLE, "%s is lost: %s: %s", device->name, action, reason);
+    }
     return fail(err, result == GPU_OUT_OF_MEMORY ? ST_UNAVAILABLE : ST_INTERNAL, "%s: %s: %s",
-                device->name, action, GPU(GetErrorString)(result));
+                device->name, action, reason);
 }
 
 enum status gpu_select(struct device *device, struct error *err)
 {
+    if (atomic_load(&device->is_lost))
+        return fail(err, ST_UNAVAILABLE, "%s is lost", device->name);
     return gpu_check(device, "selecting the device", GPU(SetDevice)(gpu_device_of(device)->index),
                      err);
 }
@@ -72,11 +93,7 @@ static enum status stream_lend(struct stream *stream, void **handle, struct erro
 
 static void gpu_close(struct device *device)
 {
-    struct gpu_device *gpu = gpu_device_of(device);
-    GPU(SetDevice)(gpu->index);
-    if (gpu->blas)
-        blas_destroy(gpu->blas);
-    free(gpu);
+    free(gpu_device_of(device));
 }
 
 static const struct device_ops gpu_ops = {
@@ -91,7 +108,26 @@ static const struct device_ops gpu_ops = {
     .stream_lend = stream_lend,
 };
 
-static enum status examine(struct gpu_device *gpu, struct error *err)
+static unsigned find_features(const gpu_properties *card, enum gpu_kernel_choice choice)
+{
+    if (choice == GPU_KERNELS_PORTABLE)
+        return 0;
+
+    unsigned features = 0;
+    struct blas *blas = blas_create(NULL);
+    if (blas) {
+        features |= GPU_HAS_BLAS;
+        blas_destroy(blas);
+    }
+
+    bool has_tensor_cores = strcmp(gpu_back_end, "cuda") == 0 && card->warpSize == 32;
+    if (has_tensor_cores && choice == GPU_KERNELS_UNTRIED)
+        features |= GPU_HAS_MMA;
+    return features;
+}
+
+static enum status examine(struct gpu_device *gpu, const struct gpu_options *options,
+                           struct error *err)
 {
     struct device *device = &gpu->base;
     TRY(gpu_select(device, err));
@@ -112,12 +148,12 @@ static enum status examine(struct gpu_device *gpu, struct error *err)
         return fail(err, ST_UNSUPPORTED, "this build's kernels do not load on %s: %s",
                     device->description, GPU(GetErrorString)(result));
 
-    gpu->blas = blas_create();
-    device->features = gpu->blas ? GPU_HAS_BLAS : 0;
+    device->features = find_features(&card, options->kernels);
     return ST_OK;
 }
 
-static enum status gpu_open(int index, struct device **out, struct error *err)
+static enum status gpu_open(int index, const struct gpu_options *options, log_function *log,
+                            struct device **out, struct error *err)
 {
     struct gpu_device *gpu = malloc(sizeof *gpu);
     if (!gpu)
@@ -130,10 +166,11 @@ static enum status gpu_open(int index, struct device **out, struct error *err)
                  .kernels = gpu_kernels,
                  .kernel_count = gpu_kernel_count},
         .index = index,
+        .log = log,
     };
-    snprintf(gpu->base.name, sizeof gpu->base.name, GPU_BACK_END ":%d", index);
+    snprintf(gpu->base.name, sizeof gpu->base.name, "%s:%d", gpu_back_end, index);
 
-    enum status status = examine(gpu, err);
+    enum status status = examine(gpu, options, err);
     if (status != ST_OK) {
         free(gpu);
         return status;
@@ -153,4 +190,4 @@ static enum status gpu_count(int *count, struct error *err)
     return ST_OK;
 }
 
-const struct device_module tensord_device_module_v1 = {.count = gpu_count, .open = gpu_open};
+const struct device_module tensord_device_module_v2 = {.count = gpu_count, .open = gpu_open};

@@ -64,7 +64,7 @@ bool gemm_from_task(struct gemm *gemm, const struct gpu_task *task, const struct
     if (k == 0 || task->outer.rank > 1 || task->positions > MAX_BATCH)
         return false;
 
-    *gemm = (struct gemm){.batch = task->positions};
+    *gemm = (struct gemm){.batch = task->positions, .activation = FN_COPY};
     bool transpose = is_by_columns(&gemm->d, sums, m, n, true);
     if (!transpose && !is_by_columns(&gemm->d, sums, m, n, false))
         return false;

@@ -11,11 +11,13 @@ struct gemm_matrix {
     bool is_transposed; /* the product takes its transpose; never so for d */
 };
 
-/* d = a @ b + bias, for each matrix of the batch. */
+/* d = activation(a @ b + bias), for each matrix of the batch. */
 struct gemm {
     struct gemm_matrix a, b, d;
     int64_t batch;
     const void *bias; /* dense, of d's type, one for each row of d; or NULL */
+    enum function activation;
+    bool allows_tf32;
 };
 
 /* States a product's task, without its activation, as a gemm that writes to `sums`. False if BLAS

@@ -1,17 +1,21 @@
 /* gpu.h: a GPU and its streams, as the files of the module see them. */
 #pragma once
 
-#include "kernels/device.h"
 #include "kernels/gpu/task.h"
 #include "kernels/gpu/vendor.h"
+#include "kernels/module.h"
 
-/* A bit of `features`: the vendor's BLAS works on this device. */
-#define GPU_HAS_BLAS 1U
+/* The bits of `features`. */
+#define GPU_HAS_BLAS 1U /* the vendor's BLAS works on this device */
+#define GPU_HAS_MMA 2U  /* NVIDIA's tensor cores may be used */
+
+/* "cuda" or "rocm", from that back end's own folder. */
+extern const char gpu_back_end[];
 
 struct gpu_device {
     struct device base;
     int index;
-    struct blas *blas;
+    log_function *log;
 };
 
 /* Lists of tasks are written on the host and copied to the same place on the device. An entry is
@@ -24,6 +28,7 @@ struct task_ring {
 struct gpu_stream {
     struct stream base;
     gpu_stream_handle handle;
+    struct blas *blas; /* made on first use */
     struct task_ring ring;
     void *scratch;
     size_t scratch_bytes;
@@ -41,8 +46,9 @@ static inline struct gpu_stream *gpu_stream_of(struct stream *stream)
 
 /* device.c */
 
-/* The runtime's result as a status, with `action` in its message. */
-MUST_CHECK enum status gpu_check(const struct device *device, const char *action, gpu_result result,
+/* The runtime's result as a status, with `action` in its message. Running out of memory and losing
+ * the device are ST_UNAVAILABLE. */
+MUST_CHECK enum status gpu_check(struct device *device, const char *action, gpu_result result,
                                  struct error *err);
 
 /* The runtime has a current device for each thread, and any thread may call us. */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
+#include "kernels/gpu/blas.h"
 #include "kernels/gpu/gpu.h"
 
 /* A full ring doubles up to this many tasks, about 24 MiB. From then on it wraps around. */
@@ -66,6 +67,8 @@ void gpu_stream_destroy(struct stream *stream)
     struct gpu_stream *own = gpu_stream_of(stream);
     GPU(SetDevice)(gpu_device_of(stream->device)->index);
     GPU(StreamSynchronize)(own->handle);
+    if (own->blas)
+        blas_destroy(own->blas);
     GPU(StreamDestroy)(own->handle);
 
     ring_fini(&own->ring, stream->device);

@@ -1,20 +1,27 @@
 /* vendor.h: the only place in this folder that knows CUDA from HIP.
  *
- * The two runtimes differ mostly in their prefix, so GPU(Malloc) is cudaMalloc or hipMalloc. */
+ * The two runtimes differ mostly in their prefix, so GPU(Malloc) is cudaMalloc or hipMalloc. After
+ * one of GPU_FATAL_ERRORS a device does no more work for this process. */
 #pragma once
 
 #ifdef __HIP_PLATFORM_AMD__
 
 #ifdef __cplusplus
+/* These bring in C++'s streams, which have a fail() of their own. */
+#pragma push_macro("fail")
+#undef fail
 #include <hip/hip_fp16.h>
 #include <hip/hip_runtime.h>
+#pragma pop_macro("fail")
 #else
 #include <hip/hip_runtime_api.h>
 #endif
 
 #define GPU(name) hip##name
-#define GPU_BACK_END "rocm"
 #define GPU_OUT_OF_MEMORY hipErrorOutOfMemory
+#define GPU_FATAL_ERRORS                                                                  \
+    hipErrorIllegalAddress, hipErrorLaunchFailure, hipErrorLaunchTimeOut, hipErrorAssert, \
+        hipErrorECCNotCorrectable, hipErrorNoDevice
 #define GPU_GRID_CONSTANT
 #define gpu_pinned_alloc(out, size_bytes) \
     hipHostMalloc(out, size_bytes, hipHostMallocPortable | hipHostMallocMapped)
@@ -30,8 +37,12 @@ typedef hipDeviceProp_t gpu_properties;
 #include <cuda_runtime_api.h>
 
 #define GPU(name) cuda##name
-#define GPU_BACK_END "cuda"
 #define GPU_OUT_OF_MEMORY cudaErrorMemoryAllocation
+#define GPU_FATAL_ERRORS                                                                       \
+    cudaErrorIllegalAddress, cudaErrorLaunchFailure, cudaErrorLaunchTimeout, cudaErrorAssert,  \
+        cudaErrorECCUncorrectable, cudaErrorNoDevice, cudaErrorHardwareStackError,             \
+        cudaErrorIllegalInstruction, cudaErrorMisalignedAddress, cudaErrorInvalidAddressSpace, \
+        cudaErrorInvalidPc, cudaErrorNvlinkUncorrectable, cudaErrorUnknown
 #define GPU_GRID_CONSTANT __grid_constant__
 #define gpu_pinned_alloc(out, size_bytes) \
     cudaHostAlloc(out, size_bytes, cudaHostAllocPortable | cudaHostAllocMapped)

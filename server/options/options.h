@@ -9,6 +9,7 @@
 #include "base/arena.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "kernels/device.h"
 #include "kernels/ops.h"
 #include "server/net/net.h"
 
@@ -44,6 +45,7 @@ struct options {
     bool is_config_strict; /* unused */
 
     struct string_list devices;
+    struct gpu_options gpu;
     size_t threads;
     enum precision precision;
     enum log_level log_level;

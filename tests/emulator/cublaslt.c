@@ -2,13 +2,21 @@
  *
  * A broken rule is CUBLAS_STATUS_EXECUTION_FAILED, which the module does not fall back from, so
  * that it fails a test. The library may also find no algorithm, and this one finds none when an
- * output column is aligned to less than 4 bytes. */
+ * output column is aligned to less than 4 bytes.
+ *
+ * It has three algorithms, which differ only in how long events say that they take. */
 #include <cublasLt.h>
 
+#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/macros.h"
 #include "tests/emulator/emulator.h"
+
+/* The library's favourite is not the fastest. */
+static const float algorithm_ms[] = {0.3F, 0.2F, 0.4F};
 
 struct matrix {
     struct lt_descriptor layout;
@@ -19,7 +27,15 @@ struct matrix {
 struct product {
     struct matrix a, b, d;
     const void *bias;
+    int64_t epilogue;
+    bool is_tf32;
+    cublasLtMatmulAlgo_t algo;
 };
+
+size_t cublasLtGetVersion(void)
+{
+    return 1;
+}
 
 const char *cublasLtGetStatusString(cublasStatus_t status)
 {
@@ -29,6 +45,9 @@ const char *cublasLtGetStatusString(cublasStatus_t status)
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *out)
 {
+    if (emulator_forbid_capture() != cudaSuccess)
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+
     *out = emulator_current_card();
     return (*out)->has_blas ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
@@ -44,6 +63,12 @@ cublasStatus_t lt_init(struct lt_descriptor *descriptor, enum dtype dtype, uint6
     *descriptor = (struct lt_descriptor){
         .dtype = dtype, .rows = (int64_t)rows, .columns = (int64_t)columns, .leading = leading};
     return leading >= descriptor->rows ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
+}
+
+cublasStatus_t cublasLtMatmulDescInit(cublasLtMatmulDesc_t operation, int compute, enum dtype scale)
+{
+    *operation = (struct lt_descriptor){.compute = compute, .dtype = scale};
+    return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t lt_set(struct lt_descriptor *descriptor, enum lt_attribute attribute,
@@ -62,6 +87,23 @@ cublasStatus_t lt_set(struct lt_descriptor *descriptor, enum lt_attribute attrib
     return CUBLAS_STATUS_SUCCESS;
 }
 
+cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                                       cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                       cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                       const cublasLtMatmulAlgo_t *algo,
+                                       cublasLtMatmulHeuristicResult_t *result)
+{
+    bool types_agree = operation->dtype == DT_F32 && a->dtype == b->dtype && c->dtype == d->dtype &&
+                       (d->dtype == a->dtype || d->dtype == DT_F32) &&
+                       (operation->compute == CUBLAS_COMPUTE_32F || a->dtype == DT_F32);
+    if (handle != emulator_current_card() || !types_agree ||
+        (size_t)algo->number >= COUNT_OF(algorithm_ms))
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+
+    result->workspaceSize = 0;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
                                               cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
@@ -69,14 +111,21 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
                                               cublasLtMatmulPreference_t preference, int wanted,
                                               cublasLtMatmulHeuristicResult_t *results, int *found)
 {
-    bool types_agree = operation->dtype == DT_F32 && a->dtype == b->dtype && c->dtype == d->dtype &&
-                       (d->dtype == a->dtype || d->dtype == DT_F32);
-    if (handle != emulator_current_card() || !types_agree || wanted < 1)
+    if (wanted < 1)
         return CUBLAS_STATUS_EXECUTION_FAILED;
 
-    results->algo = *preference;
-    *found = preference->values[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES].number >= 4;
-    return CUBLAS_STATUS_SUCCESS;
+    cublasLtMatmulAlgo_t algo = {
+        .alignments = {
+            preference->values[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES].number,
+            preference->values[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES].number,
+            preference->values[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES].number,
+        }};
+    *found = algo.alignments[2] >= 4 ? MIN(wanted, (int)COUNT_OF(algorithm_ms)) : 0;
+    for (int i = 0; i < *found; i++) {
+        results[i].algo = algo;
+        results[i].algo.number = i;
+    }
+    return cublasLtMatmulAlgoCheck(handle, operation, a, b, c, d, &algo, results);
 }
 
 /* These three see a matrix as the product does, after any transposition. */
@@ -107,6 +156,24 @@ static double element(const struct matrix *matrix, int64_t number, int64_t i, in
     return element_load_double(matrix->data, matrix->layout.dtype, offset_of(matrix, number, i, j));
 }
 
+/* TF32 has ten bits after the point. */
+static double factor(const struct product *product, double value)
+{
+    int exponent;
+    if (!product->is_tf32 || !isfinite(value))
+        return value;
+    double fraction = frexp(value, &exponent);
+    return ldexp(rint(ldexp(fraction, 11)), exponent - 11);
+}
+
+/* The manual does not say that ReLU passes NaN on, so this one does not. */
+static double activate(int64_t epilogue, double x)
+{
+    if (epilogue & CUBLASLT_EPILOGUE_GELU)
+        return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    return epilogue & CUBLASLT_EPILOGUE_RELU ? fmax(x, 0) : x;
+}
+
 /* `b` is room for the whole of b, then for one row of a, as doubles. */
 static void multiply_one(const struct product *product, int64_t number, double *b)
 {
@@ -114,24 +181,56 @@ static void multiply_one(const struct product *product, int64_t number, double *
     int64_t depth = rows_of(&product->b);
     double *a = b + columns_of(d) * depth;
     for (int64_t i = 0; i < columns_of(d) * depth; i++)
-        b[i] = element(&product->b, number, i % depth, i / depth);
+        b[i] = factor(product, element(&product->b, number, i % depth, i / depth));
 
     for (int64_t i = 0; i < rows_of(d); i++) {
         for (int64_t k = 0; k < depth; k++)
-            a[k] = element(&product->a, number, i, k);
+            a[k] = factor(product, element(&product->a, number, i, k));
 
         for (int64_t j = 0; j < columns_of(d); j++) {
             double sum = product->bias ? element_load_double(product->bias, d->layout.dtype, i) : 0;
             for (int64_t k = 0; k < depth; k++)
                 sum += a[k] * b[j * depth + k];
-            element_store_double((void *)d->data, d->layout.dtype, offset_of(d, number, i, j), sum);
+            element_store_double((void *)d->data, d->layout.dtype, offset_of(d, number, i, j),
+                                 activate(product->epilogue, sum));
         }
     }
+}
+
+/* The matrices are on the device, and aligned as the heuristic was told. */
+static bool is_placed(const struct matrix *matrix, int64_t alignment)
+{
+    size_t size = dtype_size(matrix->layout.dtype);
+    int64_t last =
+        offset_of(matrix, batch_of(matrix) - 1, rows_of(matrix) - 1, columns_of(matrix) - 1);
+    return (uintptr_t)matrix->data % (uintptr_t)alignment == 0 &&
+           emulator_is_on_device(matrix->data, (size_t)(last + 1) * size);
+}
+
+static bool is_valid(const struct product *product)
+{
+    const struct matrix *a = &product->a;
+    const struct matrix *b = &product->b;
+    const struct matrix *d = &product->d;
+    return rows_of(a) == rows_of(d) && columns_of(b) == columns_of(d) &&
+           columns_of(a) == rows_of(b) && batch_of(a) == batch_of(d) &&
+           batch_of(b) == batch_of(d) && is_placed(a, product->algo.alignments[0]) &&
+           is_placed(b, product->algo.alignments[1]) && is_placed(d, product->algo.alignments[2]);
 }
 
 static void multiply(const void *argument)
 {
     const struct product *product = argument;
+    if (!is_valid(product)) {
+        emulator_lose_card();
+        return;
+    }
+
+    emulator_spend_ms(algorithm_ms[product->algo.number]);
+    emulator_journal("product rows=%" PRId64 " algorithm=%" PRId64 " epilogue=%" PRId64 " tf32=%d",
+                     columns_of(&product->d), product->algo.number, product->epilogue,
+                     product->is_tf32);
+
     double *room =
         calloc((size_t)((columns_of(&product->b) + 1) * rows_of(&product->b)), sizeof *room);
     if (!room)
@@ -142,49 +241,29 @@ static void multiply(const void *argument)
     free(room);
 }
 
-/* The matrices are on the device, and aligned as the heuristic was told. */
-static bool is_placed(const struct matrix *matrix, const struct lt_descriptor *algo,
-                      enum lt_attribute alignment)
-{
-    size_t size = dtype_size(matrix->layout.dtype);
-    int64_t last =
-        offset_of(matrix, batch_of(matrix) - 1, rows_of(matrix) - 1, columns_of(matrix) - 1);
-    return (uintptr_t)matrix->data % (uintptr_t)algo->values[alignment].number == 0 &&
-           emulator_is_on_device(matrix->data, (size_t)(last + 1) * size);
-}
-
-static bool is_valid(const struct product *product, const struct lt_descriptor *algo)
-{
-    const struct matrix *a = &product->a;
-    const struct matrix *b = &product->b;
-    const struct matrix *d = &product->d;
-    return rows_of(a) == rows_of(d) && columns_of(b) == columns_of(d) &&
-           columns_of(a) == rows_of(b) && batch_of(a) == batch_of(d) &&
-           batch_of(b) == batch_of(d) &&
-           is_placed(a, algo, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES) &&
-           is_placed(b, algo, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES) &&
-           is_placed(d, algo, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
-}
-
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                               const void *alpha, const void *a, cublasLtMatrixLayout_t a_layout,
                               const void *b, cublasLtMatrixLayout_t b_layout, const void *beta,
                               const void *c, cublasLtMatrixLayout_t c_layout, void *d,
-                              cublasLtMatrixLayout_t d_layout, const struct lt_descriptor *algo,
+                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algo,
                               void *workspace, size_t workspace_bytes, cudaStream_t stream)
 {
     struct product product = {
         .a = {*a_layout, a, operation->values[CUBLASLT_MATMUL_DESC_TRANSA].number == CUBLAS_OP_T},
         .b = {*b_layout, b, operation->values[CUBLASLT_MATMUL_DESC_TRANSB].number == CUBLAS_OP_T},
         .d = {*d_layout, d, false},
+        .epilogue = operation->values[CUBLASLT_MATMUL_DESC_EPILOGUE].number,
+        .is_tf32 = operation->compute == CUBLAS_COMPUTE_32F_FAST_TF32,
+        .algo = *algo,
     };
-    if (operation->values[CUBLASLT_MATMUL_DESC_EPILOGUE].number == CUBLASLT_EPILOGUE_BIAS)
+    if (product.epilogue & CUBLASLT_EPILOGUE_BIAS)
         product.bias = operation->values[CUBLASLT_MATMUL_DESC_BIAS_POINTER].pointer;
 
     bool is_plain =
         *(const float *)alpha == 1 && *(const float *)beta == 0 && c == d && c_layout == d_layout;
-    bool is_enqueued = handle == emulator_current_card() && is_plain && is_valid(&product, algo) &&
-                       emulator_is_on_device(workspace, workspace_bytes) &&
-                       emulator_enqueue(stream, multiply, &product, sizeof product) == cudaSuccess;
+    bool is_enqueued =
+        handle == emulator_current_card() && is_plain && is_valid(&product) &&
+        (workspace_bytes == 0 || emulator_is_on_device(workspace, workspace_bytes)) &&
+        emulator_enqueue(stream, multiply, &product, sizeof product) == cudaSuccess;
     return is_enqueued ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }

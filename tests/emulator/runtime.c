@@ -1,8 +1,12 @@
-/* runtime.c: the emulator's devices, memory and streams. */
+/* runtime.c: the emulator's devices, their faults, memory, copies and launches. */
+#include <limits.h>
 #include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/macros.h"
 #include "kernels/gpu/task.h"
@@ -32,28 +36,71 @@ struct allocation {
     size_t size_bytes;
 };
 
-struct command {
-    struct command *next;
-    void (*run)(const void *argument);
-    max_align_t argument[];
-};
-
-struct emulated_stream {
-    const struct emulated_card *card;
-    struct command *first, **last;
-};
+static atomic_bool is_lost[COUNT_OF(cards)];
 
 static _Thread_local const struct emulated_card *current_card = &cards[0];
 
 static pthread_mutex_t allocations_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct allocation *allocations;
 
-/* There is one set of fibers, and one shared memory. */
-static pthread_mutex_t running_lock = PTHREAD_MUTEX_INITIALIZER;
-
 const struct emulated_card *emulator_current_card(void)
 {
     return current_card;
+}
+
+bool emulator_has_fault(const char *name)
+{
+    const char *folder = getenv("TENSORD_EMULATOR_FAULTS");
+    if (!folder)
+        return false;
+
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s-%td", folder, name, current_card - cards);
+    return access(path, F_OK) == 0;
+}
+
+void emulator_journal(const char *format, ...)
+{
+    const char *folder = getenv("TENSORD_EMULATOR_FAULTS");
+    if (!folder)
+        return;
+
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/journal", folder);
+    FILE *file = access(path, F_OK) == 0 ? fopen(path, "ae") : NULL;
+    if (!file)
+        return;
+
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(file, format, arguments);
+    va_end(arguments);
+    fputc('\n', file);
+    fclose(file);
+}
+
+void emulator_lose_card(void)
+{
+    atomic_store(&is_lost[current_card - cards], true);
+}
+
+cudaError_t emulator_health(void)
+{
+    if (emulator_has_fault("lost"))
+        emulator_lose_card();
+    return atomic_load(&is_lost[current_card - cards]) ? cudaErrorIllegalAddress : cudaSuccess;
+}
+
+cudaError_t cudaGetLastError(void)
+{
+    return emulator_health();
+}
+
+cudaError_t cudaDriverGetVersion(int *version)
+{
+    const char *chosen = getenv("TENSORD_EMULATOR_DRIVER");
+    *version = chosen ? (int)strtol(chosen, NULL, 10) : 1;
+    return cudaSuccess;
 }
 
 const char *cudaGetErrorString(cudaError_t error)
@@ -63,6 +110,11 @@ const char *cudaGetErrorString(cudaError_t error)
         [cudaErrorInvalidValue] = "invalid argument",
         [cudaErrorMemoryAllocation] = "out of memory",
         [cudaErrorInvalidDevice] = "not the current device, or no such device",
+        [cudaErrorStreamCaptureUnsupported] = "operation not permitted when stream is capturing",
+        [cudaErrorStreamCaptureInvalidated] =
+            "operation failed due to a previous error during capture",
+        [cudaErrorIllegalState] = "the operation cannot be performed in the present state",
+        [cudaErrorIllegalAddress] = "an illegal memory access was encountered",
         [cudaErrorNoDevice] = "no device",
     };
     return texts[error];
@@ -103,7 +155,12 @@ cudaError_t cudaHostAlloc(void **out, size_t size_bytes, unsigned flags)
 {
     if (!(flags & cudaHostAllocMapped))
         return cudaErrorInvalidValue;
-    if (size_bytes > MAX_ALLOCATION_BYTES || posix_memalign(out, ALIGNMENT_BYTES, size_bytes) != 0)
+
+    cudaError_t result = emulator_forbid_capture();
+    if (result != cudaSuccess || (result = emulator_health()) != cudaSuccess)
+        return result;
+    if (size_bytes > MAX_ALLOCATION_BYTES || emulator_has_fault("full") ||
+        posix_memalign(out, ALIGNMENT_BYTES, size_bytes) != 0)
         return cudaErrorMemoryAllocation;
     memset(*out, 0xff, MIN(size_bytes, POISONED_BYTES));
     return cudaSuccess;
@@ -112,15 +169,17 @@ cudaError_t cudaHostAlloc(void **out, size_t size_bytes, unsigned flags)
 cudaError_t cudaFreeHost(void *memory)
 {
     free(memory);
-    return cudaSuccess;
+    return emulator_forbid_capture();
 }
 
 cudaError_t cudaMalloc(void **out, size_t size_bytes)
 {
     struct allocation *allocation = malloc(sizeof *allocation);
-    if (!allocation || cudaHostAlloc(out, size_bytes, cudaHostAllocMapped) != cudaSuccess) {
+    cudaError_t result = allocation ? cudaHostAlloc(out, size_bytes, cudaHostAllocMapped)
+                                    : cudaErrorMemoryAllocation;
+    if (result != cudaSuccess) {
         free(allocation);
-        return cudaErrorMemoryAllocation;
+        return result;
     }
 
     pthread_mutex_lock(&allocations_lock);
@@ -171,68 +230,20 @@ bool emulator_is_on_device(const void *memory, size_t size_bytes)
     return is_found;
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned flags)
-{
-    if (flags != cudaStreamNonBlocking)
-        return cudaErrorInvalidValue;
-
-    *out = malloc(sizeof **out);
-    if (!*out)
-        return cudaErrorMemoryAllocation;
-    **out = (struct emulated_stream){current_card, NULL, &(*out)->first};
-    return cudaSuccess;
-}
-
-cudaError_t cudaStreamDestroy(cudaStream_t stream)
-{
-    cudaError_t result = cudaStreamSynchronize(stream);
-    free(stream);
-    return result;
-}
-
-cudaError_t cudaStreamSynchronize(cudaStream_t stream)
-{
-    pthread_mutex_lock(&running_lock);
-    while (stream->first) {
-        struct command *command = stream->first;
-        stream->first = command->next;
-        command->run(command->argument);
-        free(command);
-    }
-    pthread_mutex_unlock(&running_lock);
-
-    stream->last = &stream->first;
-    return cudaSuccess;
-}
-
-cudaError_t emulator_enqueue(cudaStream_t stream, void (*run)(const void *argument),
-                             const void *argument, size_t argument_bytes)
-{
-    if (stream->card != current_card)
-        return cudaErrorInvalidDevice;
-
-    struct command *command = malloc(sizeof *command + argument_bytes);
-    if (!command)
-        return cudaErrorMemoryAllocation;
-    command->next = NULL;
-    command->run = run;
-    memcpy(command->argument, argument, argument_bytes);
-
-    *stream->last = command;
-    stream->last = &command->next;
-    return cudaSuccess;
-}
-
 struct copy {
     void *to;
     const void *from;
     size_t size_bytes;
+    const void *on_device; /* one of the two */
 };
 
 static void run_copy(const void *argument)
 {
     const struct copy *copy = argument;
-    memcpy(copy->to, copy->from, copy->size_bytes);
+    if (emulator_is_on_device(copy->on_device, copy->size_bytes))
+        memcpy(copy->to, copy->from, copy->size_bytes);
+    else
+        emulator_lose_card();
 }
 
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size_bytes, enum cudaMemcpyKind kind,
@@ -242,8 +253,29 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size_bytes, enum 
     if (!emulator_is_on_device(is_upload ? to : from, size_bytes) ||
         emulator_is_on_device(is_upload ? from : to, 1))
         return cudaErrorInvalidValue;
-    return emulator_enqueue(stream, run_copy, &(struct copy){to, from, size_bytes},
+    return emulator_enqueue(stream, run_copy,
+                            &(struct copy){to, from, size_bytes, is_upload ? to : from},
                             sizeof(struct copy));
+}
+
+struct fill {
+    void *memory;
+    int byte;
+    size_t size_bytes;
+};
+
+static void run_fill(const void *argument)
+{
+    const struct fill *fill = argument;
+    memset(fill->memory, fill->byte, fill->size_bytes);
+}
+
+cudaError_t cudaMemsetAsync(void *memory, int byte, size_t size_bytes, cudaStream_t stream)
+{
+    if (!emulator_is_on_device(memory, size_bytes))
+        return cudaErrorInvalidValue;
+    return emulator_enqueue(stream, run_fill, &(struct fill){memory, byte, size_bytes},
+                            sizeof(struct fill));
 }
 
 struct grid {
@@ -272,7 +304,7 @@ cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void *
         shared_bytes != 0)
         return cudaErrorInvalidValue;
 
-    struct grid command = {stream->card, grid.x, (void (*)(struct gpu_work))function,
+    struct grid command = {current_card, grid.x, (void (*)(struct gpu_work))function,
                            *(const struct gpu_work *)arguments[0]};
     return emulator_enqueue(stream, run_grid, &command, sizeof command);
 }

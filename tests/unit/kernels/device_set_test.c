@@ -9,7 +9,7 @@ static const struct {
     const char *names[2];
     const char *message;
 } refusals[] = {
-    {{"gpu"}, "unknown device \"gpu\"; expected auto, cpu or cuda:N"},
+    {{"gpu"}, "unknown device \"gpu\"; expected auto, cpu, cuda:N or rocm:N"},
     {{""}, "unknown device"},
     {{"cuda"}, "unknown device"},
     {{"cuda:"}, "unknown device"},

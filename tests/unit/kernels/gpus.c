@@ -7,6 +7,8 @@
 
 #include "tests/unit/harness.h"
 
+static const struct gpu_options every_kernel = {.kernels = GPU_KERNELS_UNTRIED};
+
 bool select_emulator(void)
 {
     char program[PATH_MAX] = "";
@@ -42,7 +44,8 @@ size_t open_emulated_gpus(struct device **devices)
 
     struct error err;
     struct device_set set;
-    ASSERT_OK(device_set_open(&set, (const char *[]){"cuda:1", "cuda:0"}, 2, 1, &err));
+    ASSERT_OK(device_set_open_with(&set, (const char *[]){"cuda:1", "cuda:0"}, 2, 1, &every_kernel,
+                                   &err));
     return take_gpus(&set, devices, 2);
 }
 
@@ -52,6 +55,6 @@ size_t open_real_gpus(struct device **devices, size_t limit)
 
     struct error err;
     struct device_set set;
-    ASSERT_OK(device_set_open(&set, NULL, 0, 1, &err));
+    ASSERT_OK(device_set_open_with(&set, NULL, 0, 1, &every_kernel, &err));
     return take_gpus(&set, devices, limit);
 }

@@ -1,0 +1,91 @@
+"""The ROCm module: its own sources on the emulator, and what hipcc and clang make of them."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from daemon import TENSORD, Daemon, failed_start
+from serving import infer, plan_of, run_session, runtime_session
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(TENSORD).parent
+EMULATED = BUILD / "tests" / "emulator" / "rocm" / ".libs" / "tensord-rocm.so"
+BUILT = BUILD / ".libs" / "tensord-rocm.so"
+
+needs_emulator = pytest.mark.skipif(not EMULATED.exists(), reason="the emulator was not built")
+needs_no_card = pytest.mark.skipif(Path("/dev/kfd").exists(), reason="AMD's driver is here")
+
+
+def emulated_rocm(folder, *flags, has_rocblas):
+    """The pretend rocBLAS is in the module itself, and a link gives it the library's name."""
+    if has_rocblas:
+        (folder / "librocblas.so").symlink_to(EMULATED)
+    env = {"TENSORD_MODULE_DIR": str(EMULATED.parent), "LD_LIBRARY_PATH": str(folder)}
+    return Daemon("--log-level", "debug", *flags, env=env)
+
+
+@needs_emulator
+@pytest.mark.parametrize(
+    ("device", "has_rocblas"), [("rocm:0", True), ("rocm:0", False), ("rocm:1", False)]
+)
+def test_products_use_rocblas_where_it_is_installed(tmp_path, device, has_rocblas):
+    path = ROOT / "tests" / "fixtures" / "exports" / "bert-v4-script-eager-12.onnx"
+    ids = np.random.default_rng(0).integers(2, 50, (3, 9))
+    inputs = {"input_ids": ids, "attention_mask": np.tril(np.ones_like(ids), 4)}
+
+    flags = ["--device", device, "--model", f"m={path}"]
+    with emulated_rocm(tmp_path, *flags, has_rocblas=has_rocblas) as daemon:
+        got = infer(daemon.client(), "m", inputs)
+        products = [step for step in plan_of(daemon, "m") if step["op"].startswith("linear")]
+        assert "warning" not in daemon.log()
+
+    assert {(step["device"], step["kernel"] == "blas") for step in products} == {
+        (device, has_rocblas)
+    }
+    for name, expected in run_session(runtime_session(path), inputs).items():
+        np.testing.assert_allclose(got[name], expected, rtol=0, atol=1e-4)
+
+
+@needs_emulator
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_rocblas_multiplies_batches(tmp_path, dtype):
+    random = np.random.default_rng(0)
+    a, b = (random.standard_normal(shape).astype(dtype) for shape in [(3, 5, 7), (3, 7, 6)])
+    with emulated_rocm(tmp_path, "--device", "rocm:0", has_rocblas=True) as daemon:
+        [got] = infer(daemon.client(), "matmul", {"a": a, "b": b}).values()
+        assert "blas" in {step["kernel"] for step in plan_of(daemon, "matmul")}
+    np.testing.assert_allclose(got, a.astype(float) @ b, rtol=np.finfo(dtype).eps, atol=1e-6)
+
+
+@needs_no_card
+def test_without_amds_driver_the_start_up_says_so():
+    assert "cannot open rocm:0: no AMD driver (/dev/kfd)" in failed_start("--device", "rocm:0")
+
+
+@needs_no_card
+@pytest.mark.skipif(not BUILT.exists(), reason="configured without --with-rocm")
+def test_the_real_module_loads_and_finds_no_card():
+    log = failed_start("--device", "rocm:0", env={"TENSORD_MODULE_DIR": str(BUILT.parent)})
+    assert "cannot open rocm:0: the number of visible AMD GPUs is 0" in log
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["gfx942", "gfx1151"])
+def test_the_device_code_compiles_for_newer_cards(tmp_path, target):
+    """Debian 12's hipcc is too old for these. `scripts/test --full` installs what is used here."""
+    prefix = Path(os.environ.get("ROCM_DEVICE_LIBS", ROOT / ".venv-rocm"))
+    if not shutil.which("clang++-19") or not prefix.exists():
+        pytest.skip("clang-19 or ROCm's device libraries are missing")
+
+    output = tmp_path / "programs.s"
+    command = ["clang++-19", "-xhip", "-std=c++17", "-O2", "-D__HIP_PLATFORM_AMD__", f"-I{ROOT}"]
+    command += [f"--rocm-path={prefix}", f"--rocm-device-lib-path={prefix}/lib/amdgcn/bitcode"]
+    command += [f"--offload-arch={target}", "--offload-device-only", "-S", "-o", output]
+    subprocess.run([*command, ROOT / "kernels/gpu/programs/programs.cu"], check=True)
+
+    assembly = output.read_text()
+    assert f"amdgcn-amd-amdhsa--{target}" in assembly
+    assert ".amdhsa_kernel" in assembly

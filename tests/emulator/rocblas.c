@@ -1,0 +1,94 @@
+/* rocblas.c: a pretend rocBLAS, which hands its products to the pretend cuBLASLt.
+ *
+ * It is part of the emulated ROCm module, which a test can link to under the library's name. Like
+ * rocBLAS on some cards, it has no products of BF16. */
+#include "kernels/rocm/rocblas.h"
+
+#include <cublasLt.h>
+
+#include <stdlib.h>
+
+#include "tests/emulator/emulator.h"
+
+struct rocblas_handle {
+    cublasLtHandle_t card;
+    cudaStream_t stream;
+};
+
+rocblas_create_function rocblas_create_handle;
+rocblas_destroy_function rocblas_destroy_handle;
+rocblas_set_stream_function rocblas_set_stream;
+rocblas_gemm_function rocblas_gemm_strided_batched_ex;
+
+enum rocblas_status rocblas_create_handle(struct rocblas_handle **out)
+{
+    cublasLtHandle_t card;
+    if (cublasLtCreate(&card) != CUBLAS_STATUS_SUCCESS)
+        return ROCBLAS_INTERNAL_ERROR;
+
+    *out = malloc(sizeof **out);
+    if (!*out)
+        return ROCBLAS_MEMORY_ERROR;
+    **out = (struct rocblas_handle){.card = card};
+    return ROCBLAS_SUCCESS;
+}
+
+enum rocblas_status rocblas_destroy_handle(struct rocblas_handle *handle)
+{
+    free(handle);
+    return ROCBLAS_SUCCESS;
+}
+
+enum rocblas_status rocblas_set_stream(struct rocblas_handle *handle, gpu_stream_handle stream)
+{
+    handle->stream = stream;
+    return ROCBLAS_SUCCESS;
+}
+
+/* Of a matrix that is [rows,columns] once the operation is applied. */
+static struct lt_descriptor layout_of(enum rocblas_operation operation, int rows, int columns,
+                                      enum rocblas_type type, int leading, int64_t stride,
+                                      int batch)
+{
+    bool is_transposed = operation == ROCBLAS_TRANSPOSED;
+    struct lt_descriptor layout = {
+        .dtype = type == ROCBLAS_F16 ? DT_F16 : DT_F32,
+        .rows = is_transposed ? columns : rows,
+        .columns = is_transposed ? rows : columns,
+        .leading = leading,
+    };
+    layout.values[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT].number = batch;
+    layout.values[CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET].number = stride;
+    return layout;
+}
+
+enum rocblas_status rocblas_gemm_strided_batched_ex(
+    struct rocblas_handle *handle, enum rocblas_operation on_a, enum rocblas_operation on_b, int m,
+    int n, int k, const void *alpha, const void *a, enum rocblas_type a_type, int a_leading,
+    int64_t a_stride, const void *b, enum rocblas_type b_type, int b_leading, int64_t b_stride,
+    const void *beta, const void *c, enum rocblas_type c_type, int c_leading, int64_t c_stride,
+    void *d, enum rocblas_type d_type, int d_leading, int64_t d_stride, int batch,
+    enum rocblas_type sum_type, int algorithm, int32_t solution, uint32_t flags)
+{
+    if (a_type == ROCBLAS_BF16)
+        return ROCBLAS_NOT_IMPLEMENTED;
+
+    struct lt_descriptor of_a = layout_of(on_a, m, k, a_type, a_leading, a_stride, batch);
+    struct lt_descriptor of_b = layout_of(on_b, k, n, b_type, b_leading, b_stride, batch);
+    struct lt_descriptor of_d =
+        layout_of(ROCBLAS_AS_IT_IS, m, n, d_type, d_leading, d_stride, batch);
+    bool is_c_like_d = c_type == d_type && c_leading == d_leading && c_stride == d_stride;
+    bool is_valid = of_a.leading >= of_a.rows && of_b.leading >= of_b.rows && d_leading >= m &&
+                    a_type == b_type && sum_type == ROCBLAS_F32 && !algorithm && !solution &&
+                    !flags;
+    if (!is_c_like_d || !is_valid)
+        return ROCBLAS_INTERNAL_ERROR;
+
+    struct lt_descriptor operation = {.compute = CUBLAS_COMPUTE_32F};
+    operation.values[CUBLASLT_MATMUL_DESC_TRANSA].number = on_a == ROCBLAS_TRANSPOSED;
+    operation.values[CUBLASLT_MATMUL_DESC_TRANSB].number = on_b == ROCBLAS_TRANSPOSED;
+    cublasStatus_t result = cublasLtMatmul(
+        handle->card, &operation, alpha, a, &of_a, b, &of_b, beta, c, &of_d, d, &of_d,
+        &(cublasLtMatmulAlgo_t){.alignments = {1, 1, 1}}, NULL, 0, handle->stream);
+    return result == CUBLAS_STATUS_SUCCESS ? ROCBLAS_SUCCESS : ROCBLAS_INTERNAL_ERROR;
+}
