@@ -81,6 +81,7 @@ struct graph {
     struct arena arena;
     struct contract *contract; /* the program that is compiled from the graph takes it */
     struct dim_table *dims;    /* the contract's */
+    enum precision precision;  /* what the passes bring it to */
     const char *scope;         /* names the nodes that are added, and their errors */
 
     struct node **nodes;

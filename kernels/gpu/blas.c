@@ -33,6 +33,7 @@ static enum status state_gemm(struct gemm *gemm, const struct gpu_task *task,
     if (!gemm_from_task(gemm, task, sums))
         return ST_UNSUPPORTED;
 
+    gemm->allows_tf32 = task->attrs.product.precision == PRECISION_TF32 && gemm->a.dtype == DT_F32;
     if (!blas_has_epilogues)
         gemm->bias = NULL;
     return ST_OK;
