@@ -84,15 +84,7 @@ static enum status open_listeners(struct daemon *daemon, struct error *err)
 {
     const struct options *options = daemon->options;
     enum listener_kind admin = options->admin_key_file ? LISTENER_ADMIN : LISTENER_LOCAL_ADMIN;
-    for (size_t i = 0; i < daemon->manager.socket_count; i++) {
-        bool is_admin = manager_socket_is_named(&daemon->manager, i, "admin");
-        enum status status = listener_adopt(&daemon->net, FIRST_PASSED_SOCKET + (int)i,
-                                            is_admin ? admin : LISTENER_ORDINARY, err);
-        if (status != ST_OK) {
-            error_prefix(err, "cannot use socket %zu of those passed in", i + 1);
-            return status;
-        }
-    }
+    TRY(lifecycle_adopt_sockets(daemon, admin, err));
     if (daemon->manager.socket_count > 0 && options->has_usual_listeners)
         return ST_OK;
 

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "base/clock.h"
+#include "server/net/listener.h"
 
 static struct daemon *of_timer(const uv_timer_t *timer)
 {
@@ -142,10 +143,29 @@ static void on_signal(uv_signal_t *handle, int number)
 
 /* Starting */
 
+enum status lifecycle_adopt_sockets(struct daemon *daemon, enum listener_kind kind,
+                                    struct error *err)
+{
+    for (size_t i = 0; i < daemon->manager.socket_count; i++) {
+        bool is_admin = manager_socket_is_named(&daemon->manager, i, "admin");
+        if (is_admin == (kind == LISTENER_ORDINARY))
+            continue;
+
+        enum status status = listener_adopt(&daemon->net, FIRST_PASSED_SOCKET + (int)i, kind, err);
+        if (status != ST_OK) {
+            error_prefix(err, "cannot use socket %zu of those passed in", i + 1);
+            return status;
+        }
+    }
+    return ST_OK;
+}
+
 static void after_start(struct change *change)
 {
     struct daemon *daemon = change->context;
     const struct options *options = daemon->options;
+    if (change->status == ST_OK && !is_stopping(daemon))
+        change->status = lifecycle_adopt_sockets(daemon, LISTENER_ORDINARY, &change->error);
     if (change->status != ST_OK) {
         daemon->catalog.serving.is_stopping = true;
         net_abort(&daemon->net);

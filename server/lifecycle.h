@@ -41,6 +41,12 @@ struct daemon {
 /* Signals wait from now on until the loop runs. Call lifecycle_fini() even if this fails. */
 MUST_CHECK enum status lifecycle_init(struct daemon *daemon, struct error *err);
 
+/* Starts accepting on the manager's sockets of one kind. lifecycle_run() does so for the ordinary
+ * ones once the models have loaded: until then their clients wait, and so a restart refuses none.
+ */
+MUST_CHECK enum status lifecycle_adopt_sockets(struct daemon *daemon, enum listener_kind kind,
+                                               struct error *err);
+
 /* Loads the models and serves, until a signal or a model that cannot load. */
 MUST_CHECK enum status lifecycle_run(struct daemon *daemon, struct error *err);
 

@@ -7,16 +7,19 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 from pathlib import Path
 
 import client as tensorctl
 import pytest
 from daemon import PATIENCE_S, TENSORD, Daemon, environment, failed_start, run, wait_until
+from deployment import files_in
 from frames import infer_request
+from mock_hub import MODEL
 from repositories import ADMIN, added, adder, put, serve
 from rpcs import stub_of
-from texts import EMBEDDER, model_flags
-from wire import LIVE, SOFTMAX, Peer, assert_refused, occupy, one_stream_flags, softmax_json
+from texts import CHECKPOINTS, EMBEDDER, model_flags
+from wire import LIVE, SOFTMAX, Peer, assert_refused, occupy, one_stream_flags, post, softmax_json
 
 SYSTEMD = Path(__file__).parents[2] / "systemd"
 
@@ -193,8 +196,8 @@ def test_the_watchdog_goes_unfed_while_a_stream_is_stuck(tmp_path, manager):
 class Activated(Daemon):
     """Gets its sockets as from systemd."""
 
-    def __init__(self, sockets, *flags):
-        super().__init__(*flags, env={"TENSORD_LISTEN": ""})
+    def __init__(self, sockets, *flags, env=None, **options):
+        super().__init__(*flags, env={"TENSORD_LISTEN": ""} | (env or {}), **options)
         self._env |= {"LISTEN_FDS": str(len(sockets)), "LISTEN_FDNAMES": ":".join(sockets)}
         self._descriptors = [listener.fileno() for listener in sockets.values()]
         moves = " ".join(f"{90 + i}<&{d}" for i, d in enumerate(self._descriptors))
@@ -220,6 +223,25 @@ def test_passed_sockets_hold_connections_across_a_restart(tmp_path):
         with Peer(first, LIVE) as waiting, Activated(sockets) as second:
             assert waiting.reply().status == 200
             assert second.admin("GET", "status").json()["pid"] == second.pid
+
+
+def test_a_passed_socket_holds_its_requests_until_the_models_have_loaded(hub):
+    may_download = threading.Event()
+    hub.files = files_in(CHECKPOINTS / "bert-embedder")
+    hub.tamper = lambda request, answer: may_download.wait(PATIENCE_S) and None
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as port,
+        socket.create_server(("127.0.0.1", 0)) as admin,
+    ):
+        sockets = {"tensord.socket": port, "admin": admin}
+        with Activated(sockets, "--model", MODEL, env=hub.env, wait_ready=False) as daemon:
+            address = f"127.0.0.1:{port.getsockname()[1]}"
+            with daemon.connect(address) as early, early.makefile("rb") as reply:
+                early.sendall(post("/embed", b'{"inputs": "early"}'))
+                assert daemon.admin("GET", "status").json()["state"] == "starting"
+                may_download.set()
+                assert reply.readline() == b"HTTP/1.1 200 OK\r\n"
 
 
 def test_a_passed_socket_must_listen():
