@@ -67,6 +67,7 @@ static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
     catalog->serving.config = (struct model_config){
         .devices = &daemon->devices,
         .plugins = daemon->plugins,
+        .precision = options->precision,
         .limits = {options->max_output_bytes, options->max_workspace_bytes},
     };
     catalog->serving.cpu_threads = options->threads ? (int)options->threads : cpu_count();
