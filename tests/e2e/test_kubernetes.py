@@ -179,7 +179,16 @@ def test_the_chart_installs_with_gpus_keys_and_autoscaling(cluster):
     assert scaler["metrics"][0]["pods"]["target"]["averageValue"] == "8"
 
 
+def test_the_chart_asks_for_amds_gpus(cluster):
+    values = LEAST | {"gpu": {"count": 1, "module": "rocm"}}
+    (container,) = cluster.install("amd", values)["template"]["spec"]["containers"]
+    assert container["resources"]["limits"]["amd.com/gpu"] == "1"
+    assert "--device=rocm:0" in container["args"]
+
+
 def test_mistakes_are_refused(cluster):
+    values = LEAST | {"gpu": {"count": 1, "module": "amd"}}
+    assert "must be cuda or rocm" in cluster.helm("install", "vendor", values)[1]
     assert "set image to" in cluster.helm("install", "imageless", {})[1]
     status, output = cluster.helm("install", "misspelt", LEAST | {"resources": {"limitz": {}}})
     assert status != 0

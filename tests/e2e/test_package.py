@@ -237,6 +237,7 @@ def test_a_wrong_option_is_not_retried(service):
     configure(service, "threds = 2")
     assert service.attempt("systemctl restart tensord")[0] != 0
     assert (shown(service, "ActiveState"), shown(service, "ExecMainStatus")) == ("failed", "2")
+    assert "'threds'" in service.shell("journalctl --sync; journalctl --priority=err")
 
 
 def test_the_watchdog_restarts_a_hung_daemon(service):

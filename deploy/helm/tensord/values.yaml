@@ -36,9 +36,10 @@ resources:
   requests: {cpu: 2, memory: 4Gi}
   limits: {cpu: 2, memory: 4Gi}
 
-# GPUs for each pod. The image must have the CUDA module.
+# GPUs for each pod. The image must have the module.
 gpu:
   count: 0
+  module: cuda # or rocm
   runtimeClassName: ""
 
 shutdown:

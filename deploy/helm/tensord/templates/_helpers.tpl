@@ -22,7 +22,7 @@ labels:
 - --shutdown-grace={{ int .Values.shutdown.graceSeconds }}s
 - --shutdown-timeout={{ int .Values.shutdown.timeoutSeconds }}s
 {{- range until (int .Values.gpu.count) }}
-- --device=cuda:{{ . }}
+- --device={{ $.Values.gpu.module }}:{{ . }}
 {{- end }}
 {{- range .Values.models }}
 - {{ print "--model=" . | quote }}
@@ -46,7 +46,9 @@ labels:
 {{- define "tensord.resources" -}}
 {{- $resources := deepCopy (.Values.resources | default dict) }}
 {{- with int .Values.gpu.count }}
-{{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" .)) }}
+{{- $name := get (dict "cuda" "nvidia.com/gpu" "rocm" "amd.com/gpu") $.Values.gpu.module }}
+{{- $limits := dict (required "gpu.module must be cuda or rocm" $name) . }}
+{{- $resources = merge $resources (dict "limits" $limits) }}
 {{- end }}
 {{- toYaml $resources }}
 {{- end }}
