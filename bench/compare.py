@@ -4,15 +4,19 @@ import argparse
 import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import embeddings
 import encoders
 import exports
 import grpc_rate
+import guarantees
 import kernel_speed
+import llama_server
 import load_growth
 import minilm
+import quantized
 import small_requests
 import tokenizers_speed
 from harness import ROOT, Row, selection
@@ -25,9 +29,13 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "bulk": embeddings.bulk,
     "queries": embeddings.queries,
     "onnx": encoders.speed,
+    "int8": quantized.speed_and_accuracy,
+    "llama": llama_server.embeddings,
     "gemm": kernel_speed.gemm,
     "softmax": kernel_speed.softmax,
     "attention": kernel_speed.attention,
+    "memory": guarantees.attention_memory,
+    "bits": guarantees.determinism,
     "padded": exports.padded,
     "vision": exports.vision,
     "start": minilm.start,
@@ -35,6 +43,20 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "rate": small_requests.rate,
     "grpc": grpc_rate.rate,
     "tokenizers": tokenizers_speed.speed,
+}
+GROUPS = {
+    "cpu": [
+        "bulk",
+        "queries",
+        "onnx",
+        "int8",
+        "llama",
+        "gemm",
+        "softmax",
+        "attention",
+        "memory",
+        "bits",
+    ]
 }
 
 
@@ -47,14 +69,16 @@ def describe_machine() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument(
+        "parts", nargs="*", help=f"any of {', '.join([*PARTS, *GROUPS])}; all by default"
+    )
     add = parser.add_argument
     add("--only", default="", metavar="REGEX", help="only the rows whose work matches")
     add("--rounds", type=int, metavar="N", help="in place of each part's own number")
     add("--save", type=Path, default=RESULTS, metavar="FILE", help="the JSON file to update")
     arguments = parser.parse_args()
 
-    parts = arguments.parts or list(PARTS)
+    parts = [part for name in arguments.parts or PARTS for part in GROUPS.get(name, [name])]
     if unknown := set(parts) - set(PARTS):
         parser.error(f"there is no part named {', '.join(unknown)}")
     if arguments.rounds is not None and arguments.rounds < 1:
@@ -68,7 +92,7 @@ def main() -> None:
         for row in PARTS[part]():
             if selection.wants(row.work):
                 print(table_line(row), flush=True)
-                measured.rows.append(row)
+                measured.rows.append(replace(row, part=part))
                 measured.merge_into(arguments.save)
 
 

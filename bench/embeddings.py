@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -20,14 +19,15 @@ from harness import (
     rate_row,
     seconds,
     tensord,
+    wait_until_idle,
     wrk,
 )
 from huggingface_hub import hf_hub_download
-from minilm import mixed_lengths, model_file
+from minilm import MODEL, mixed_lengths, model_file
 from onnx_peer import Floats, assert_close
 from remote import PEER_PYTHON, PEERS, remote
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+QUERY = "How many people live in Berlin, and how large is the city?"
 
 
 def mixed_texts(count: int) -> list[str]:
@@ -62,23 +62,23 @@ def bulk() -> Iterator[Row]:
     yield outcome.row(f"1,000 mixed texts, {threads} threads", target=1.35)
 
 
+def query_rate(server: Server) -> float:
+    body = json.dumps({"model": MODEL, "input": QUERY, "encoding_format": "base64"}).encode()
+    with tempfile.TemporaryDirectory() as folder:
+        rate = wrk(f"http://{server.address}/v1/embeddings", Path(folder), body)
+    wait_until_idle(server.pid)  # the peers go on computing for clients that have left
+    return rate
+
+
 def queries() -> Iterator[Row]:
-    text = "How many people live in Berlin, and how large is the city?"
-    body = json.dumps({"model": MODEL, "input": text, "encoding_format": "base64"}).encode()
     threads, port = str(len(os.sched_getaffinity(0))), free_port()
     files = [model_file(), hf_hub_download(MODEL, "tokenizer.json")]
     command = [PEER_PYTHON, str(PEERS / "fastapi_server.py"), *files, threads, str(port)]
 
-    def rate(address: str) -> float:
-        figure = wrk(f"http://{address}/v1/embeddings", Path(folder), body)
-        time.sleep(1)  # the peer goes on computing for clients that have left
-        return figure
-
     with (
-        tempfile.TemporaryDirectory() as folder,
         tensord("--model", MODEL, "--threads", threads) as server,
         peer_server(command, port) as peer,
     ):
-        figures = alternate(lambda: rate(server.address), lambda: rate(peer.address), 5)
+        figures = alternate(partial(query_rate, server), partial(query_rate, peer), 5)
     work = f"One short text, 64 connections, {threads} threads"
     yield rate_row(work, "FastAPI with ONNX Runtime", figures)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 from harness import Row, selection
-from minilm import mixed_lengths
+from minilm import MODEL, mixed_lengths
 from onnx_peer import Peer, Sides, all_sides
 from remote import made
 
@@ -36,5 +36,5 @@ def padded() -> Iterator[Row]:
 
     padding = np.median([1 - inputs["attention_mask"].mean() for inputs in requests])
     work = f"Pooled MiniLM, 32 mixed texts in one request, {padding:.0%} padding"
-    with both_sides("embedder", "sentence-transformers/all-MiniLM-L6-v2", 1) as sides:
+    with both_sides("embedder", MODEL, 1) as sides:
         yield sides.race(requests, rounds=len(requests)).row(work)

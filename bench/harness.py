@@ -5,6 +5,7 @@ import re
 import socket
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -40,6 +41,15 @@ class Row:
     ratio: float  # above 1, tensord is ahead
     target: float | None = None  # the least ratio that we aim for
     slower_peers: dict[str, float] = field(default_factory=dict)  # the ratio to each
+    part: str = ""
+
+
+class StartFailure(RuntimeError):
+    pass
+
+
+def skip(reason: str) -> None:
+    print(f"skipped: {reason}", file=sys.stderr)
 
 
 @dataclass
@@ -76,7 +86,7 @@ def tensord(*flags: str) -> Iterator[Server]:
             if line.endswith("info: ready\n"):
                 yield Server(process.pid, re.findall("listening on (.+)", log)[0])
                 return
-        raise RuntimeError(f"tensord did not start:\n{log}")
+        raise StartFailure(f"tensord did not start:\n{log}")
 
 
 def free_port() -> int:
@@ -95,7 +105,7 @@ def peer_server(command: Sequence[str], port: int) -> Iterator[Server]:
                     break
             time.sleep(0.05)
         else:
-            raise RuntimeError(f"{command[0]} did not start")
+            raise StartFailure(f"{command[0]} did not start")
         yield Server(process.pid, f"127.0.0.1:{port}")
 
 

@@ -6,12 +6,18 @@ import sys
 import time
 from collections.abc import Iterator
 from importlib.metadata import version
+from pydoc_data.topics import topics
+from typing import Any
 
 import numpy as np
 import tritonclient.http as triton
 from harness import Row, race, tensord
 from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 from onnx_peer import Inputs, infer
+from tokenizers import Tokenizer
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 # Prints its resident pages once it has an answer.
 FIRST_ANSWER = """
@@ -32,9 +38,26 @@ def mixed_lengths(count: int) -> list[int]:
     return [int(length) for length in lengths.clip(8, 256)]
 
 
-def tokens(batch: int, length: int) -> Inputs:
-    ids = np.random.default_rng(length).integers(1000, 30000, (batch, length))
+def inputs_for(ids: NDArray[Any]) -> Inputs:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+
+
+def tokens(batch: int, length: int) -> Inputs:
+    return inputs_for(np.random.default_rng(length).integers(1000, 30000, (batch, length)))
+
+
+def real_texts(count: int) -> list[str]:
+    """Paragraphs of Python's own documentation."""
+    paragraphs = {text for topic in topics.values() for text in topic.split("\n\n")}
+    prose = sorted(text for text in paragraphs if text[:1].isalpha() and 20 < len(text) < 800)
+    return [prose[i] for i in np.random.default_rng(0).permutation(len(prose))[:count]]
+
+
+def real_requests(count: int) -> list[Inputs]:
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return [inputs_for(np.array([tokenizer.encode(text).ids])) for text in real_texts(count)]
 
 
 def start() -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -36,8 +37,11 @@ class Results:
         return f"{self.machine}, each with an FMA peak of {self.peak_gflops:.0f} GFLOP/s"
 
 
-def grouped(rows: list[Row]) -> dict[str, list[Row]]:
-    return {row.work: [other for other in rows if other.work == row.work] for row in rows}
+def grouped(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.part, row.work].append(row)
+    return groups
 
 
 def json_line(row: Row) -> str:
@@ -47,7 +51,7 @@ def json_line(row: Row) -> str:
 
 
 def table_line(row: Row) -> str:
-    target = f"{row.target:.2f}{', missed' * (row.ratio < row.target)}" if row.target else ""
+    target = f"{row.target:.2f}{', missed' if row.ratio < row.target else ''}" if row.target else ""
     others = "; ".join(f"{name}: {ratio:.2f}" for name, ratio in row.slower_peers.items())
     cells = [row.work, row.ours, row.peer, row.theirs, f"{row.ratio:.2f}", target, others]
     return f"| {' | '.join(cells)} |"

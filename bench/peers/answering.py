@@ -13,8 +13,11 @@ os.dup2(2, 1)
 
 
 def answer_calls(peer: object) -> None:
-    while sys.stdin.buffer.peek():
-        method, arguments = pickle.load(sys.stdin.buffer)
+    while True:
+        try:
+            method, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
         pickle.dump(getattr(peer, method)(*arguments), REPLIES)
         REPLIES.flush()
 

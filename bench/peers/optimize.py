@@ -16,8 +16,9 @@ def fuse(source: str, target: str) -> None:
 
 
 def quantize(source: str, target: str) -> None:
-    """The types of the fused ops' outputs cannot be inferred."""
-    quantize_dynamic(source, target, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
+    """A scale for each channel costs no time, and is far more accurate than the default."""
+    fused_outputs = {"DefaultTensorType": onnx.TensorProto.FLOAT}  # their types cannot be inferred
+    quantize_dynamic(source, target, per_channel=True, extra_options=fused_outputs)
 
 
 def prepare_and_quantize(source: str, target: str) -> None:

@@ -1,0 +1,67 @@
+"""`--precision int8` against ONNX Runtime's dynamic int8: speed, and how far answers stray."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import tritonclient.http as triton
+from encoders import MINILM
+from harness import Row, selection
+from minilm import real_requests, tokens
+from onnx_peer import Floats, Peer, Sides, all_sides, infer
+from remote import made, remote
+
+SHAPES = {(1, 16): 25, (8, 128): 1}  # with the repeats in one turn
+TEXTS = 100
+
+# Between two roundings to bytes. It only shows that both sides ran the same model.
+LEAST_COSINE = 0.9
+
+
+def cosine(first: Floats, second: Floats) -> float:
+    """Of the embeddings: the means of a text's tokens."""
+    a, b = (answer.mean(1, dtype=np.float64).ravel() for answer in (first, second))
+    return float(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
+
+
+def assert_alike(ours: Floats, theirs: Floats) -> None:
+    np.testing.assert_array_less(LEAST_COSINE, cosine(ours, theirs))
+
+
+def peers() -> list[Peer]:
+    plain = made("minilm-int8.onnx", "optimize.py", "prepare-and-quantize", MINILM.file())
+    fused = made("minilm-fused-int8.onnx", "optimize.py", "quantize", MINILM.fused_file())
+    return [Peer("onnxruntime", plain, "int8"), Peer("onnxruntime", fused, "fused int8")]
+
+
+def accuracy(work: str, sides: Sides) -> Row:
+    """The ratio is of the distances from 1. Each text goes alone, which is best for the peer, since
+    it has one scale for a whole tensor."""
+    requests = real_requests(TEXTS)
+    with remote("engines.py", "onnxruntime", MINILM.file(), 1) as reference:
+        exact = [reference.call("answer", inputs) for inputs in requests]
+
+    def mean_cosine(answers: Sequence[Floats]) -> float:
+        return float(np.mean([cosine(*pair) for pair in zip(answers, exact, strict=True)]))
+
+    ours = mean_cosine(
+        list(map(partial(infer, triton.InferenceServerClient(sides.address)), requests))
+    )
+    theirs = {
+        name: mean_cosine([peer.call("answer", inputs) for inputs in requests])
+        for name, peer in sides.peers.items()
+    }
+    ratios = {name: (1 - value) / (1 - ours) for name, value in theirs.items()}
+    best = min(ratios, key=ratios.__getitem__)
+    return Row(work, f"{ours:.5f}", best, f"{theirs[best]:.5f}", ratios.pop(best), 1.0, ratios)
+
+
+def speed_and_accuracy() -> Iterator[Row]:
+    with all_sides(MINILM.file(), peers(), 1, "--precision=int8") as sides:
+        sides.assert_agreement = assert_alike
+        for (batch, length), repeats in SHAPES.items():
+            if selection.wants(work := f"MiniLM in int8, {batch} x {length}"):
+                yield sides.race([tokens(batch, length)], repeats).row(work, target=1.15)
+
+        if selection.wants(work := f"MiniLM in int8, mean cosine to FP32 on {TEXTS} texts"):
+            yield accuracy(work, sides)
