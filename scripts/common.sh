@@ -80,17 +80,19 @@ need_python() {
     PATH=$root/.venv/bin:$PATH
 }
 
-# For programs that Debian lacks: need_from_conda_forge PROGRAM FOLDER PACKAGES...
+# For what Debian lacks: from_conda_forge FOLDER PACKAGES...
 # Without micromamba they stay missing, and their tests say skipped.
+from_conda_forge() {
+    command -v micromamba >/dev/null || return 0
+    say "installing ${*:2} into $1"
+    micromamba create --quiet --yes --prefix "$root/$1" --channel conda-forge "${@:2}" >&2 ||
+        say "going on without them"
+}
+
+# Puts a program on PATH: need_from_conda_forge PROGRAM FOLDER PACKAGES...
 need_from_conda_forge() {
-    local program=$1 folder=$2
-    shift 2
-    PATH=$PATH:$root/$folder/bin
-    if ! command -v "$program" >/dev/null && command -v micromamba >/dev/null; then
-        say "installing $* into $folder"
-        micromamba create --quiet --yes --prefix "$root/$folder" --channel conda-forge "$@" >&2 ||
-            say "going on without $program"
-    fi
+    PATH=$PATH:$root/$2/bin
+    command -v "$1" >/dev/null || from_conda_forge "${@:2}"
 }
 
 # Unpacked and not installed, since installing them would start their services.

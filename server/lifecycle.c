@@ -5,6 +5,9 @@
 #include "base/clock.h"
 #include "server/net/listener.h"
 
+/* For the last batches to end, and the models and devices to be freed. */
+#define TEARDOWN_MS 30000
+
 static struct daemon *of_timer(const uv_timer_t *timer)
 {
     return timer->data;
@@ -119,7 +122,10 @@ static void stop(struct daemon *daemon, const char *signal_name, size_t grace_ms
         return;
     }
 
-    manager_tell(&daemon->manager, "STOPPING=1\nSTATUS=Stopping");
+    /* The manager's own time-out may be shorter than the options allow. */
+    size_t longest_ms = grace_ms + daemon->options->shutdown_timeout_ms + TEARDOWN_MS;
+    manager_tell(&daemon->manager, "STOPPING=1\nSTATUS=Stopping\nEXTEND_TIMEOUT_USEC=%zu000",
+                 longest_ms);
     net_announce(&daemon->net);
     if (grace_ms > 0 && daemon->catalog.has_started) {
         log_info("%s: unready, and serving for another %zu ms", signal_name, grace_ms);

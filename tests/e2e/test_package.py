@@ -240,6 +240,12 @@ def test_a_wrong_option_is_not_retried(service):
     assert "'threds'" in service.shell("journalctl --sync; journalctl --priority=err")
 
 
+def test_a_stop_gets_its_grace_whatever_systemds_own_time_out(service):
+    configure(service, "shutdown-grace = 3s", "TimeoutStopSec=1s")
+    service.shell("systemctl restart tensord; systemctl stop tensord")
+    assert shown(service, "Result") == "success"
+
+
 def test_the_watchdog_restarts_a_hung_daemon(service):
     pid = shown(service, "MainPID")
     service.shell(f"kill -STOP {pid}")
