@@ -67,9 +67,9 @@ def draw_bar(bar: Bar, y: int, unit: float) -> Iterator[str]:
 
     yield element("text", bar.work.replace(" x ", " \N{MULTIPLICATION SIGN} "), x=10, y=y)
     yield element("text", bar.peer, x=PEER_X, y=y)
-    fill = AHEAD if ratio >= 1 else BEHIND
-    yield element("rect", x=BARS_X, y=top, width=unit * ratio, height=BAR_HEIGHT, rx=2, fill=fill)
-    if len(bar.ratios) > 1:
+    paint = {"fill": AHEAD if ratio >= 1 else BEHIND, "opacity": 1 if least == most else 0.5}
+    yield element("rect", "", x=BARS_X, y=top, width=unit * ratio, height=BAR_HEIGHT, **paint)
+    if least < most:
         whisker = f"M{least:.1f} {top + 3}v8m0 -4H{most:.1f}m0 -4v8"
         yield element("path", d=whisker, fill="none", stroke=INK, stroke_width=2)
 
