@@ -61,7 +61,7 @@ static enum status choose_attrs(const char *op, const struct shape *first, union
 {
     int last = first->rank - 1;
     if (strcmp(op, "linear") == 0)
-        attrs->product = (struct product_attrs){FN_COPY};
+        attrs->product = (struct product_attrs){.activation = FN_COPY};
     else if (strcmp(op, "softmax") == 0)
         attrs->axis = last;
     else if (strcmp(op, "attention") == 0)
