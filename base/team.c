@@ -8,40 +8,12 @@
  * ended. */
 #include "base/team.h"
 
-#include <sched.h>
-
-#include "base/clock.h"
+#include "base/spin.h"
 
 /* More than one, so that a thread that comes late or is interrupted delays little. */
 #define CLAIMS_PER_THREAD 4
 
-/* Most gaps between two steps of a plan are shorter. From then on a spinning thread offers its
- * processor to others, such as the event loop or a client. */
-#define YIELD_AFTER_NS 4000
-
-/* A few times what a wake-up costs. */
-#define SLEEP_AFTER_NS 100000
-
 /* Waiting */
-
-/* Waits a moment, or returns false if it is time to sleep. `*since_ns` starts as 0. */
-static bool spin(uint64_t *since_ns)
-{
-    uint64_t now_ns = clock_now_ns();
-    if (*since_ns == 0)
-        *since_ns = now_ns;
-    if (now_ns - *since_ns > SLEEP_AFTER_NS)
-        return false;
-
-    if (now_ns - *since_ns > YIELD_AFTER_NS)
-        sched_yield();
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-    return true;
-}
 
 static void sleep_until_finished(struct team *team, const struct seat *seat)
 {

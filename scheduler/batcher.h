@@ -14,7 +14,7 @@
  *     MAX_PASSES times. So none starves.
  *   - A batch holds at least one item, however large.
  *
- * Not here: choosing a queue (worker.c), running a batch (graph/runner.c). */
+ * Not here: choosing a queue (placement.c), running a batch (graph/runner.c). */
 #pragma once
 
 #include "graph/runner.h"

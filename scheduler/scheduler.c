@@ -45,6 +45,31 @@ bool job_settle(const struct job *job, uint64_t now_ns)
     return true;
 }
 
+/* The list is linked by `next`. Lets go of the lock meanwhile, unless it is empty. */
+static void announce_ended(struct scheduler *scheduler, struct job *ended)
+{
+    if (!ended)
+        return;
+
+    pthread_mutex_unlock(&scheduler->lock);
+    for (struct job *next; ended; ended = next) {
+        next = ended->next;
+        ended->done(ended);
+    }
+    pthread_mutex_lock(&scheduler->lock);
+}
+
+/* Fails a waiting job, and adds it to the list unless some of its items are running. */
+static void drop_job(struct job *job, enum status status, const struct error *error,
+                     struct job **ended)
+{
+    job_fail(job, status, error);
+    if (job_settle(job, clock_now_ns())) {
+        job->next = *ended;
+        *ended = job;
+    }
+}
+
 /* Moves the queue's late jobs to the list, and notes the deadlines of the others. */
 static void take_late_jobs(struct queue *queue, uint64_t now_ns, struct job **late)
 {
@@ -61,10 +86,7 @@ static void take_late_jobs(struct queue *queue, uint64_t now_ns, struct job **la
         struct error err;
         error_set(&err, "the request's timeout expired after %" PRIu64 " us in the queue",
                   (now_ns - job->submitted_ns) / NS_PER_US);
-        job_fail(job, ST_EXPIRED, &err);
-        job_settle(job, now_ns);
-        job->next = *late;
-        *late = job;
+        drop_job(job, ST_EXPIRED, &err, late);
     }
 }
 
@@ -77,15 +99,33 @@ void jobs_expire(struct scheduler *scheduler, uint64_t now_ns)
     scheduler->deadline_ns = NO_DEADLINE;
     for (struct queue *queue = scheduler->queues; queue; queue = queue->next)
         take_late_jobs(queue, now_ns, &late);
-    if (!late)
-        return;
+    announce_ended(scheduler, late);
+}
 
-    pthread_mutex_unlock(&scheduler->lock);
-    for (struct job *next; late; late = next) {
-        next = late->next;
-        late->done(late);
+static bool are_all_lost(const struct device_set *devices)
+{
+    for (size_t i = 0; i < devices->count; i++)
+        if (!devices->serving[i]->is_lost)
+            return false;
+    return true;
+}
+
+void jobs_fail_stranded(struct scheduler *scheduler)
+{
+    struct job *stranded = NULL;
+    for (struct queue *queue = scheduler->queues; queue; queue = queue->next) {
+        const struct device_set *devices = &queue->policy.devices;
+        if (queue->waiting.count == 0 || !are_all_lost(devices))
+            continue;
+
+        struct error err;
+        error_set(&err, "the model has no device left; lost:");
+        for (size_t i = 0; i < devices->count; i++)
+            error_append(&err, " %s", devices->serving[i]->name);
+        while (queue->waiting.head)
+            drop_job(queue->waiting.head, ST_UNAVAILABLE, &err, &stranded);
     }
-    pthread_mutex_lock(&scheduler->lock);
+    announce_ended(scheduler, stranded);
 }
 
 uint64_t scheduler_expire(struct scheduler *scheduler)
@@ -130,16 +170,16 @@ enum status scheduler_submit(struct queue *queue, struct job *job, struct error 
             scheduler->deadline_ns = MIN(scheduler->deadline_ns, job->deadline_ns);
     }
     pthread_mutex_unlock(&scheduler->lock);
-
-    if (status == ST_OK)
-        atomic_store(&scheduler->needs_flush, true);
     return status;
 }
 
 void scheduler_flush(struct scheduler *scheduler)
 {
-    if (atomic_exchange(&scheduler->needs_flush, false))
-        workers_wake(scheduler);
+    pthread_mutex_lock(&scheduler->lock);
+    jobs_fail_stranded(scheduler);
+    struct worker *worker = call_worker(scheduler);
+    pthread_mutex_unlock(&scheduler->lock);
+    worker_wake(worker);
 }
 
 void scheduler_cancel(struct job *job)
@@ -165,17 +205,10 @@ void scheduler_cancel(struct job *job)
 static enum status place(struct scheduler *scheduler, struct queue_policy *policy,
                          struct error *err)
 {
-    const struct device_set *usual = scheduler->config.devices;
-    bool is_choosy = policy->devices.count != usual->count;
-
     for (size_t i = 0; i < policy->devices.count; i++) {
         struct device *device = policy->devices.serving[i];
         int *streams = &policy->streams[i];
         *streams = *streams > 0 ? MIN(*streams, MAX_STREAMS) : device->stream_count;
-        is_choosy |= device != usual->serving[i] || *streams != device->stream_count;
-
-        if (is_choosy)
-            scheduler->has_choosy_queues = true;
         TRY(workers_provide(scheduler, device, *streams, err));
     }
     return ST_OK;
@@ -209,7 +242,7 @@ void scheduler_hurry(struct queue *queue)
     pthread_mutex_lock(&queue->scheduler->lock);
     queue->policy.max_delay_ns = 0;
     pthread_mutex_unlock(&queue->scheduler->lock);
-    workers_wake(queue->scheduler);
+    scheduler_flush(queue->scheduler);
 }
 
 void scheduler_remove_queue(struct queue *queue)
@@ -256,12 +289,6 @@ enum status scheduler_create(const struct scheduler_config *config, struct sched
     pthread_mutex_init(&scheduler->hiring, NULL);
     pthread_mutex_init(&scheduler->lock, NULL);
 
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&scheduler->has_work, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-
     enum status status = place(scheduler, &(struct queue_policy){.devices = *config->devices}, err);
     if (status == ST_OK)
         *out = scheduler;
@@ -275,21 +302,25 @@ void scheduler_destroy(struct scheduler *scheduler)
     if (!scheduler)
         return;
 
-    pthread_mutex_lock(&scheduler->lock);
-    scheduler->is_stopping = true;
-    pthread_cond_broadcast(&scheduler->has_work);
-    pthread_mutex_unlock(&scheduler->lock);
-
     workers_end(scheduler);
     for (struct queue *queue = scheduler->queues, *next; queue; queue = next) {
         next = queue->next;
         free(queue);
     }
 
-    pthread_cond_destroy(&scheduler->has_work);
     pthread_mutex_destroy(&scheduler->lock);
     pthread_mutex_destroy(&scheduler->hiring);
     free(scheduler);
+}
+
+bool scheduler_has_device(const struct scheduler *scheduler)
+{
+    return !are_all_lost(scheduler->config.devices);
+}
+
+bool queue_has_device(const struct queue *queue)
+{
+    return !are_all_lost(&queue->policy.devices);
 }
 
 int64_t scheduler_batch_tokens(const struct scheduler *scheduler)

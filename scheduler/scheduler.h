@@ -4,6 +4,9 @@
  * least service, so batches grow with load and, unless a queue asks for a delay, nobody waits on an
  * idle stream.
  *
+ * A batch that fails takes only its own jobs with it. If its device is lost, later batches go to
+ * the others, and the jobs of a queue that has none left end with ST_UNAVAILABLE.
+ *
  * Threads: any thread may call these functions, and none of them blocks for long, except
  * scheduler_add_queue(), which may start workers, and scheduler_destroy(). */
 #pragma once
@@ -99,6 +102,10 @@ void scheduler_cancel(struct job *job);
 uint64_t scheduler_expire(struct scheduler *scheduler);
 
 /* Questions */
+
+/* Whether one is left that is not lost: of the serving devices, and of the queue's. */
+bool scheduler_has_device(const struct scheduler *scheduler);
+bool queue_has_device(const struct queue *queue);
 
 /* The size at which a batch is full, on the device that takes the largest. */
 int64_t scheduler_batch_tokens(const struct scheduler *scheduler);

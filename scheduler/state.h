@@ -1,4 +1,4 @@
-/* state.h: what scheduler.c and worker.c share.
+/* state.h: what the scheduler's files share.
  *
  * One lock guards every queue and job, and the lists. A job ends when it is neither waiting nor
  * running. Whoever makes that so, with the lock held, calls `done` after letting go of the lock. */
@@ -7,6 +7,9 @@
 #include <pthread.h>
 
 #include "scheduler/batcher.h"
+
+/* As a time to wake at. */
+#define AWAKE 0
 
 struct queue {
     struct scheduler *scheduler;
@@ -30,6 +33,10 @@ struct worker {
     int rank;        /* among its device's */
     uint32_t number; /* among all */
 
+    _Atomic uint64_t wake_ns; /* when it next looks for work; it also spins on this, with no lock */
+    pthread_cond_t is_called;
+    bool knows_of_loss;
+
     struct meter meter;
     uint64_t started_ns; /* of its latest batch */
     uint64_t batches;
@@ -46,25 +53,22 @@ struct scheduler {
     pthread_mutex_t hiring; /* held while workers are added, which is slow */
 
     pthread_mutex_t lock;
-    pthread_cond_t has_work;
-    struct worker *workers;
+    struct worker *workers; /* the latest first */
     struct queue *queues;
     uint64_t service_ns;  /* of the queue that was chosen last */
     uint64_t deadline_ns; /* none is earlier */
     bool is_stopping;
-
-    atomic_bool needs_flush;
-    atomic_bool has_choosy_queues; /* some worker may be unable to serve some queue */
 };
 
 /* Sees to it that the device has this many workers. Call it without the lock. */
 MUST_CHECK enum status workers_provide(struct scheduler *scheduler, struct device *device,
                                        int count, struct error *err);
 
-/* Once they have been told to stop. */
+/* Once they have run what is queued. Call it without the lock. */
 void workers_end(struct scheduler *scheduler);
 
-void workers_wake(struct scheduler *scheduler);
+/* For what call_worker() returns. Best without the lock, which the worker needs at once. */
+void worker_wake(struct worker *worker);
 
 static inline int64_t device_batch_tokens(const struct scheduler *scheduler,
                                           const struct device *device)
@@ -81,5 +85,18 @@ void job_fail(struct job *job, enum status status, const struct error *error);
 /* Counts the job if it has ended, and returns whether it has. */
 bool job_settle(const struct job *job, uint64_t now_ns);
 
-/* Lets go of the lock meanwhile, if there are any. */
+/* These end the jobs that are late, and those that have no device left. They let go of the lock
+ * meanwhile, if there are any. */
 void jobs_expire(struct scheduler *scheduler, uint64_t now_ns);
+void jobs_fail_stranded(struct scheduler *scheduler);
+
+/* The place of the worker's device in the queue's policy, or past its end. */
+size_t place_of(const struct worker *worker, const struct queue *queue);
+
+struct batch_limits limits_for(const struct worker *worker, const struct queue *queue);
+
+/* The least served queue that is due, or else NULL and when to look again. */
+struct queue *choose_queue(const struct worker *worker, uint64_t now_ns, uint64_t *wake_ns);
+
+/* A sleeping worker that some queue needs, or NULL. One is enough, since it calls the next. */
+struct worker *call_worker(struct scheduler *scheduler);

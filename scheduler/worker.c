@@ -1,99 +1,53 @@
-/* worker.c: one thread for each stream, which takes batches and runs them.
- *
- * Workers pull: whichever stream is free takes the next batch, which places work on the least
- * loaded stream with no bookkeeping. A device has more workers than it asks for only if some queue
- * wants them, and they serve only such queues. */
+/* worker.c: one thread for each stream, which takes batches and runs them. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/macros.h"
+#include "base/spin.h"
 #include "base/thread.h"
 #include "scheduler/state.h"
 
-/* Choosing, with the lock held */
+/* Waiting, with the lock held */
 
-/* The place of the worker's device in the queue's policy, or past its end. */
-static size_t place_of(const struct worker *worker, const struct queue *queue)
+void worker_wake(struct worker *worker)
 {
-    const struct device_set *devices = &queue->policy.devices;
-    size_t place = 0;
-    while (place < devices->count && devices->serving[place] != worker->device)
-        place++;
-    return place;
+    if (worker)
+        pthread_cond_signal(&worker->is_called);
 }
 
-static bool may_serve(const struct worker *worker, const struct queue *queue)
+/* A wake-up is a large part of a short request on an accelerator. The CPU's workers do not spin,
+ * since they hold no core to do it on. Lets go of the lock meanwhile. */
+static void spin_until_called(struct worker *worker)
 {
-    size_t place = place_of(worker, queue);
-    if (place == queue->policy.devices.count)
-        return false;
-
-    int streams = queue->policy.streams[place];
-    return queue->running[place] < streams &&
-           worker->rank < MAX(streams, worker->device->stream_count);
+    pthread_mutex_unlock(&worker->scheduler->lock);
+    for (uint64_t since_ns = 0; worker->wake_ns != AWAKE && spin(&since_ns);)
+        continue;
+    pthread_mutex_lock(&worker->scheduler->lock);
 }
 
-static struct batch_limits limits_for(const struct worker *worker, const struct queue *queue)
+static void sleep_until_due(struct worker *worker)
 {
-    const struct scheduler *scheduler = worker->scheduler;
-    return (struct batch_limits){
-        .tokens = device_batch_tokens(scheduler, worker->device),
-        .workspace_bytes = (int64_t)MIN(scheduler->config.max_workspace_bytes, (size_t)INT64_MAX),
-        .items = queue->policy.max_batch_items ? queue->policy.max_batch_items : INT64_MAX,
-    };
-}
-
-/* When the queue's next batch should leave. */
-static uint64_t due_ns(const struct worker *worker, const struct queue *queue)
-{
-    const struct queue_policy *policy = &queue->policy;
-    const struct job *oldest = queue->waiting.head;
-    if (policy->max_delay_ns == 0 || worker->scheduler->is_stopping)
-        return 0;
-
-    struct batch_limits limits = limits_for(worker, queue);
-    if (policy->enough_items > 0)
-        limits.items = MIN(limits.items, policy->enough_items);
-    if (batcher_has_enough(&queue->waiting, limits))
-        return 0;
-    return oldest->submitted_ns + policy->max_delay_ns;
-}
-
-/* The least served queue that is due, or else NULL and when to look again. */
-static struct queue *choose_queue(const struct worker *worker, uint64_t now_ns, uint64_t *wake_ns)
-{
-    struct queue *best = NULL;
-    *wake_ns = NO_DEADLINE;
-
-    for (struct queue *queue = worker->scheduler->queues; queue; queue = queue->next) {
-        if (queue->waiting.count == 0 || !may_serve(worker, queue))
-            continue;
-
-        uint64_t at_ns = due_ns(worker, queue);
-        if (at_ns > now_ns)
-            *wake_ns = MIN(*wake_ns, at_ns);
-        else if (!best || queue->service_ns < best->service_ns)
-            best = queue;
+    struct scheduler *scheduler = worker->scheduler;
+    for (uint64_t ns; (ns = worker->wake_ns) != AWAKE && !scheduler->is_stopping;) {
+        struct timespec wake = {(time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND)};
+        if (ns == NO_DEADLINE)
+            pthread_cond_wait(&worker->is_called, &scheduler->lock);
+        else if (pthread_cond_timedwait(&worker->is_called, &scheduler->lock, &wake) != 0)
+            break;
     }
-    return best;
-}
-
-static void wait_until(struct scheduler *scheduler, uint64_t wake_ns)
-{
-    struct timespec wake = {(time_t)(wake_ns / NS_PER_SECOND), (long)(wake_ns % NS_PER_SECOND)};
-    if (wake_ns == NO_DEADLINE)
-        pthread_cond_wait(&scheduler->has_work, &scheduler->lock);
-    else
-        pthread_cond_timedwait(&scheduler->has_work, &scheduler->lock, &wake);
+    worker->wake_ns = AWAKE;
 }
 
 /* NULL once there will be no more work. */
-static struct queue *await_queue(const struct worker *worker, uint64_t *now_ns)
+static struct queue *await_queue(struct worker *worker, uint64_t *now_ns)
 {
     struct scheduler *scheduler = worker->scheduler;
     for (;;) {
+        sleep_until_due(worker);
+        jobs_fail_stranded(scheduler);
         while ((*now_ns = clock_now_ns()) >= scheduler->deadline_ns)
             jobs_expire(scheduler, *now_ns);
 
@@ -101,25 +55,12 @@ static struct queue *await_queue(const struct worker *worker, uint64_t *now_ns)
         struct queue *queue = choose_queue(worker, *now_ns, &wake_ns);
         if (queue || scheduler->is_stopping)
             return queue;
-        wait_until(scheduler, wake_ns);
+
+        worker->wake_ns = wake_ns;
+        worker_wake(call_worker(scheduler));
+        if (!worker->device->is_host && wake_ns == NO_DEADLINE)
+            spin_until_called(worker);
     }
-}
-
-static bool is_work_left(const struct scheduler *scheduler)
-{
-    const struct queue *queue = scheduler->queues;
-    while (queue && queue->waiting.count == 0)
-        queue = queue->next;
-    return queue != NULL;
-}
-
-void workers_wake(struct scheduler *scheduler)
-{
-    /* One is enough if any will do, since it passes the signal on if it leaves work behind. */
-    if (scheduler->has_choosy_queues)
-        pthread_cond_broadcast(&scheduler->has_work);
-    else
-        pthread_cond_signal(&scheduler->has_work);
 }
 
 /* Batches */
@@ -144,8 +85,16 @@ static void start_batch(struct worker *worker, struct queue *queue, uint64_t now
     worker->started_ns = now_ns;
     worker->batches++;
     worker->peak_workspace_bytes = MAX(worker->peak_workspace_bytes, batch->workspace_bytes);
-    if (is_work_left(scheduler))
-        workers_wake(scheduler);
+}
+
+static void report_loss(struct worker *finder)
+{
+    if (!finder->device->is_lost || finder->knows_of_loss)
+        return;
+
+    log_error("%s is lost, and gets no more batches", finder->device->name);
+    for (struct worker *worker = finder->scheduler->workers; worker; worker = worker->next)
+        worker->knows_of_loss |= worker->device == finder->device;
 }
 
 /* Moves the jobs that have ended to the front of the batch, and returns how many they are. */
@@ -160,6 +109,7 @@ static size_t end_batch(struct worker *worker, struct queue *queue, uint64_t sta
     queue->tally.sizes[size].count++;
     queue->tally.sizes[size].compute_ns += now_ns - started_ns;
     meter_update(&worker->meter, now_ns, false);
+    report_loss(worker);
 
     size_t ended = 0;
     for (size_t i = 0; i < batch->count; i++) {
@@ -200,7 +150,9 @@ static void *work(void *argument)
         struct queue *queue = await_queue(worker, &started_ns);
         if (queue)
             start_batch(worker, queue, started_ns);
+        struct worker *next = call_worker(worker->scheduler);
         pthread_mutex_unlock(lock);
+        worker_wake(next);
         if (!queue)
             return NULL;
 
@@ -216,6 +168,22 @@ static void *work(void *argument)
 
 /* Hiring */
 
+static void init_monotonic(pthread_cond_t *condition)
+{
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+}
+
+static void worker_destroy(struct worker *worker)
+{
+    runner_destroy(worker->runner);
+    pthread_cond_destroy(&worker->is_called);
+    free(worker);
+}
+
 static enum status add_worker(struct scheduler *scheduler, struct device *device, int rank,
                               struct error *err)
 {
@@ -228,6 +196,8 @@ static enum status add_worker(struct scheduler *scheduler, struct device *device
     worker->device = device;
     worker->rank = rank;
     worker->number = worker->next ? worker->next->number + 1 : 0;
+    worker->wake_ns = NO_DEADLINE;
+    init_monotonic(&worker->is_called);
 
     const struct scheduler_config *config = &scheduler->config;
     enum status status = runner_create(device, config->devices->host, &worker->runner, err);
@@ -236,8 +206,7 @@ static enum status add_worker(struct scheduler *scheduler, struct device *device
         status = thread_start(&worker->thread, device->name, work, worker, err);
     }
     if (status != ST_OK) {
-        runner_destroy(worker->runner);
-        free(worker);
+        worker_destroy(worker);
         return status;
     }
 
@@ -253,7 +222,7 @@ enum status workers_provide(struct scheduler *scheduler, struct device *device, 
     enum status status = ST_OK;
     pthread_mutex_lock(&scheduler->hiring);
     for (int rank = scheduler_device_stats(scheduler, device).streams;
-         rank < count && status == ST_OK; rank++)
+         rank < count && status == ST_OK && !device->is_lost; rank++)
         status = add_worker(scheduler, device, rank, err);
     pthread_mutex_unlock(&scheduler->hiring);
     return status;
@@ -261,11 +230,17 @@ enum status workers_provide(struct scheduler *scheduler, struct device *device, 
 
 void workers_end(struct scheduler *scheduler)
 {
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->is_stopping = true;
+    for (struct worker *worker = scheduler->workers; worker; worker = worker->next)
+        worker_wake(worker);
+    pthread_mutex_unlock(&scheduler->lock);
+
+    for (struct worker *worker = scheduler->workers; worker; worker = worker->next)
+        pthread_join(worker->thread, NULL);
     for (struct worker *worker = scheduler->workers, *next; worker; worker = next) {
         next = worker->next;
-        pthread_join(worker->thread, NULL);
-        runner_destroy(worker->runner);
-        free(worker);
+        worker_destroy(worker);
     }
 }
 

@@ -35,6 +35,8 @@ static enum status fake_memory_create(struct device *device, enum memory_kind ki
 {
     (void)kind;
     TRY(check_call(device, err));
+    if (fake_of(device)->is_full)
+        return fail(err, ST_UNAVAILABLE, "%s: out of memory", device->name);
     if (!(*out = memory_alloc(size_bytes)))
         return fail_no_memory(err);
 
@@ -75,7 +77,8 @@ static enum status fake_stream_wait(struct stream *base, struct error *err)
     stream->copy_count = 0;
 
     TRY(check_call(base->device, err));
-    return fake_of(base->device)->is_lost ? fail(err, ST_INTERNAL, "the device is lost") : ST_OK;
+    return base->device->is_lost ? fail(err, ST_UNAVAILABLE, "%s is lost", base->device->name)
+                                 : ST_OK;
 }
 
 static enum status fake_copy(struct stream *base, enum copy_direction direction, void *to,

@@ -18,13 +18,13 @@ struct fake_device {
 
     /* Optional: each call that can fail asks this first, except that a wait asks it last. */
     enum status (*check_call)(struct error *err);
+    atomic_bool is_full; /* it has no memory to give */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     bool is_gated;
     int passes;  /* how many launches may go through the closed gate */
     int waiting; /* launches that are at the gate now */
-    bool is_lost;
     int allocations;
 
     struct fake_launch {

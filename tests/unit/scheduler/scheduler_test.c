@@ -13,7 +13,8 @@
 
 #define HOUR_NS UINT64_C(3600000000000)
 
-static struct fake_device fake;
+static struct fake_device fake, twin;
+static struct device_set devices; /* the fake, and the twin if a test asks for it */
 static struct scheduler *scheduler;
 static struct queue *queue;
 static struct program *program;
@@ -37,33 +38,43 @@ static struct program *compile_layers(int layers)
     struct value *weight = random_constant(graph, (struct shape){2, {WIDTH, WIDTH}}, 1);
     for (int i = 0; i < layers; i++)
         x = build_product(graph, &op_matmul, x, weight, NULL, FN_TANH);
-    return compile_graph(graph, x, &fake.devices);
+    return compile_graph(graph, x, &devices);
 }
 
 static struct queue *add_queue(struct queue_policy policy)
 {
     struct queue *added;
     if (policy.devices.count == 0)
-        policy.devices = fake.devices;
+        policy.devices = devices;
     ASSERT_OK(scheduler_add_queue(scheduler, "model", &policy, &added, &err));
     return added;
 }
 
-static void start(int streams, int layers)
+static void start_devices(size_t count, int streams, int layers)
 {
     fake_device_init(&fake, streams);
+    fake_device_init(&twin, streams);
+    strcpy(twin.device.name, "twin");
+    devices = (struct device_set){fake.devices.host, {&fake.device, &twin.device}, count};
     program = compile_layers(layers);
 
-    struct scheduler_config config = {&fake.devices, 20, BATCH_ROWS, GIB, NULL};
+    struct scheduler_config config = {&devices, 20, BATCH_ROWS, GIB, NULL};
     ASSERT_OK(scheduler_create(&config, &scheduler, &err));
     queue = add_queue((struct queue_policy){0});
     fake_close_gate(&fake);
+    fake_close_gate(&twin);
+}
+
+static void start(int streams, int layers)
+{
+    start_devices(1, streams, layers);
 }
 
 /* Also checks that every accepted job has ended exactly once. */
 static void finish(void)
 {
     fake_open_gate(&fake);
+    fake_open_gate(&twin);
     scheduler_destroy(scheduler);
     for (size_t i = 0; i < job_count; i++) {
         ck_assert_int_eq(atomic_load(&jobs[i].endings), 1);
@@ -73,6 +84,7 @@ static void finish(void)
     program_release(program);
     arena_fini(&arena);
     fake_device_fini(&fake);
+    fake_device_fini(&twin);
 }
 
 static void on_done(struct job *job)
@@ -334,17 +346,126 @@ TEST(a_batch_goes_on_while_one_of_its_jobs_is_wanted)
     finish();
 }
 
+/* Several devices, and their faults */
+
+TEST(a_batch_goes_to_the_device_with_the_fewest_busy_streams)
+{
+    start_devices(2, 3, 1);
+    for (int busy = 1; busy <= 3; busy++) {
+        submit(1);
+        fake_await(&fake, busy);
+        submit(1);
+        fake_await(&twin, busy);
+    }
+
+    struct test_job *last = submit(1);
+    ck_assert_uint_eq(scheduler_stats(queue).pending, 1);
+    fake_open_gate(&twin);
+    ck_assert_int_eq(outcome(last), ST_OK);
+    ck_assert_uint_eq(scheduler_device_stats(scheduler, &twin.device).batches, 4);
+    finish();
+}
+
+TEST(one_request_spreads_over_every_stream_of_every_device)
+{
+    start_devices(2, 2, 1);
+    submit(4 * BATCH_ROWS);
+    fake_await(&fake, 2);
+    fake_await(&twin, 2);
+    ck_assert_uint_eq(scheduler_stats(queue).batch_items.count, 4);
+    finish();
+}
+
+static enum status fail_call(struct error *error)
+{
+    return fail(error, ST_INTERNAL, "a passing fault");
+}
+
 TEST(a_device_fault_fails_the_job_with_its_reason)
 {
     start(1, 1);
     struct test_job *job = submit(3 * BATCH_ROWS);
     fake_await(&fake, 1);
-    fake.is_lost = true;
+    fake.check_call = fail_call;
 
     fake_open_gate(&fake);
     ck_assert_int_eq(outcome(job), ST_INTERNAL);
-    ck_assert_str_eq(job->job.error.text, "the device is lost");
+    ck_assert_str_eq(job->job.error.text, "a passing fault");
     ck_assert_uint_eq(scheduler_stats(queue).failures, 1);
+
+    fake.check_call = NULL;
+    ck_assert_int_eq(outcome(submit(1)), ST_OK);
+    finish();
+}
+
+TEST(a_shortage_of_device_memory_fails_only_that_batch)
+{
+    start(2, 1);
+    struct test_job *running = occupy_stream(1);
+    fake.is_full = true;
+
+    struct test_job *unlucky = submit(BATCH_ROWS);
+    ck_assert_int_eq(outcome(unlucky), ST_UNAVAILABLE);
+    ck_assert_str_eq(unlucky->job.error.text, "fake: out of memory");
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(running), ST_OK);
+
+    fake.is_full = false;
+    ck_assert_int_eq(outcome(submit(2 * BATCH_ROWS)), ST_OK);
+    ck_assert(scheduler_has_device(scheduler));
+    finish();
+}
+
+TEST(a_lost_device_fails_its_batch_and_leaves_the_rest_to_the_others)
+{
+    start_devices(2, 1, 1);
+    struct test_job *doomed = occupy_stream(1);
+    struct test_job *spared = submit(1);
+    fake_await(&twin, 1);
+    struct test_job *queued = submit(3 * BATCH_ROWS);
+
+    fake.device.is_lost = true;
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(doomed), ST_UNAVAILABLE);
+    ck_assert_str_eq(doomed->job.error.text, "fake is lost");
+
+    fake_open_gate(&twin);
+    ck_assert(outcome(spared) == ST_OK && outcome(queued) == ST_OK && outcome(submit(1)) == ST_OK);
+    ck_assert_uint_eq(scheduler_device_stats(scheduler, &fake.device).batches, 1);
+    ck_assert(scheduler_has_device(scheduler) && queue_has_device(queue));
+    finish();
+}
+
+TEST(a_queue_whose_device_is_lost_refuses_while_the_others_serve)
+{
+    start_devices(2, 1, 1);
+    struct queue *placed = add_queue((struct queue_policy){.devices = fake.devices});
+    fake.device.is_lost = true;
+    fake_open_gate(&twin);
+
+    ck_assert_int_eq(outcome(submit_to(placed, program, 1)), ST_UNAVAILABLE);
+    ck_assert_int_eq(outcome(submit(1)), ST_OK);
+    ck_assert(scheduler_has_device(scheduler) && !queue_has_device(placed));
+    finish();
+}
+
+TEST(with_no_device_left_every_job_ends)
+{
+    start_devices(2, 1, 1);
+    struct test_job *bulk = submit(5 * BATCH_ROWS);
+    fake_await(&fake, 1);
+    fake_await(&twin, 1);
+    struct test_job *queued = submit(1);
+
+    fake.device.is_lost = twin.device.is_lost = true;
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(queued), ST_UNAVAILABLE);
+    ck_assert_str_eq(queued->job.error.text, "the model has no device left; lost: fake twin");
+    ck_assert_int_eq(atomic_load(&bulk->endings), 0);
+
+    fake_open_gate(&twin);
+    ck_assert(outcome(bulk) == ST_UNAVAILABLE && outcome(submit(1)) == ST_UNAVAILABLE);
+    ck_assert(!scheduler_has_device(scheduler) && scheduler_stats(queue).pending == 0);
     finish();
 }
 
