@@ -12,12 +12,19 @@ const char *const api_extensions[] = {
     "parameters",         "schedule_policy", "statistics",          NULL,
 };
 
-static void reply_readiness(struct exchange *exchange, bool is_ready)
+static void reply_readiness(const struct api_call *call, bool is_ready)
 {
-    if (is_ready)
-        reply_json_text(exchange, CODE_OK, "{\"ready\":true}");
-    else
-        reply_json_text(exchange, CODE_UNAVAILABLE, "{\"ready\":false}");
+    const struct device_set *devices = call->api->catalog->serving.config.devices;
+    struct buffer body = {.arena = &call->exchange->spare};
+    buffer_append_text(&body, is_ready ? "{\"ready\":true" : "{\"ready\":false");
+
+    size_t lost = 0;
+    for (size_t i = 0; i < devices->count; i++)
+        if (devices->serving[i]->is_lost)
+            buffer_printf(&body, "%s\"%s\"", lost++ ? "," : ",\"lost_devices\":[",
+                          devices->serving[i]->name);
+    buffer_append_text(&body, lost ? "]}" : "}");
+    reply_json(call->exchange, is_ready ? CODE_OK : CODE_UNAVAILABLE, &body);
 }
 
 void serve_live(const struct api_call *call)
@@ -27,7 +34,7 @@ void serve_live(const struct api_call *call)
 
 void serve_ready(const struct api_call *call)
 {
-    reply_readiness(call->exchange, catalog_is_ready(call->api->catalog));
+    reply_readiness(call, catalog_is_ready(call->api->catalog));
 }
 
 /* It needs no key, so it tells no reason and no other model's name. */
@@ -37,6 +44,7 @@ void serve_model_ready(const struct api_call *call)
     struct served_model *served;
     struct error err;
     enum status status = catalog_acquire(catalog, call->model, call->version, &served, &err);
+    bool is_ready = status == ST_OK && !catalog->is_draining && queue_has_device(served->queue);
     served_release(served);
 
     if (status == ST_NOT_FOUND) {
@@ -44,7 +52,7 @@ void serve_model_ready(const struct api_call *call)
                   call->version ? " in that version" : "");
         reply_error(call->exchange, CODE_NOT_FOUND, err.text);
     } else {
-        reply_readiness(call->exchange, status == ST_OK && !catalog->is_draining);
+        reply_readiness(call, is_ready);
     }
 }
 

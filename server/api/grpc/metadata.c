@@ -52,7 +52,7 @@ enum status rpc_model_ready(struct rpc_call *call, struct error *err)
     struct served_model *served;
     Inference__ModelReadyResponse response = INFERENCE__MODEL_READY_RESPONSE__INIT;
     response.ready = rpc_find_model(call, request->name, request->version, &served, err) == ST_OK &&
-                     !call->api->catalog->is_draining;
+                     !call->api->catalog->is_draining && queue_has_device(served->queue);
     served_release(served);
     protobuf_write(&call->reply, &response.base);
     return ST_OK;

@@ -13,6 +13,8 @@ void serve_tei_health(const struct api_call *call)
 {
     if (catalog_is_ready(call->api->catalog))
         reply_json_text(call->exchange, CODE_OK, "{}");
+    else if (!scheduler_has_device(call->api->catalog->serving.scheduler))
+        reply_json_text(call->exchange, CODE_UNAVAILABLE, UNHEALTHY("every device is lost"));
     else
         reply_json_text(call->exchange, CODE_UNAVAILABLE,
                         call->api->catalog->has_started
