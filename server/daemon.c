@@ -107,8 +107,8 @@ static enum status run_with_devices(struct daemon *daemon, struct error *err)
     const struct options *options = daemon->options;
     TRY(open_listeners(daemon, err));
 
-    TRY(device_set_open(&daemon->devices, options->devices.items, options->devices.count,
-                        (int)options->threads, err));
+    TRY(device_set_open_with(&daemon->devices, options->devices.items, options->devices.count,
+                             (int)options->threads, &options->gpu, err));
     enum status status = run_with_scheduler(daemon, err);
     device_set_close(&daemon->devices);
     return status;
