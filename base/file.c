@@ -11,14 +11,19 @@
 
 #include "base/macros.h"
 
+enum status file_open_status(int cause)
+{
+    if (cause == EMFILE || cause == ENFILE || cause == ENOMEM)
+        return ST_UNAVAILABLE;
+    return cause == ENOENT ? ST_NOT_FOUND : ST_INVALID;
+}
+
 enum status file_open(struct file *file, const char *path, struct error *err)
 {
     /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) {
-        enum status status = errno == ENOENT ? ST_NOT_FOUND : ST_INVALID;
-        return fail(err, status, "cannot open %s: %s", path, strerror(errno));
-    }
+    if (descriptor < 0)
+        return fail(err, file_open_status(errno), "cannot open %s: %s", path, strerror(errno));
 
     struct stat facts = {0};
     if (fstat(descriptor, &facts) != 0 || !S_ISREG(facts.st_mode)) {

@@ -21,6 +21,9 @@ struct file {
 MUST_CHECK enum status file_open(struct file *file, const char *path, struct error *err);
 void file_close(struct file *file);
 
+/* For the errno of a failed open. A shortage may pass, and is not the caller's mistake. */
+enum status file_open_status(int cause);
+
 /* Refuses a range that the file does not hold, as file_read() does, but reads nothing. */
 MUST_CHECK enum status file_check_range(const struct file *file, uint64_t offset,
                                         uint64_t size_bytes, struct error *err);

@@ -1,8 +1,10 @@
 #include "base/keys.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -54,6 +56,18 @@ static enum status add_lines(struct key_ring *ring, const char *path, struct tex
     return ring->count > 0 ? ST_OK : fail(err, ST_INVALID, "%s holds no key", path);
 }
 
+enum status secret_check_path(const char *path, struct error *err)
+{
+    const size_t shortest_secret = 16;
+    bool is_plainly_a_path = strlen(path) < shortest_secret || *path == '/' || *path == '.';
+    if (is_plainly_a_path || access(path, F_OK) == 0)
+        return ST_OK;
+    return fail(err, ST_NOT_FOUND,
+                "cannot open a file of keys: %s. Its name is not shown, as that may be a key, "
+                "given in place of a path",
+                strerror(errno));
+}
+
 enum status key_ring_read(struct key_ring *ring, const char *path, struct error *err)
 {
     if (!path)
@@ -61,6 +75,7 @@ enum status key_ring_read(struct key_ring *ring, const char *path, struct error 
 
     char *text;
     size_t length;
+    TRY(secret_check_path(path, err));
     TRY(file_read_text(path, &text, &length, err));
     enum status status = add_lines(ring, path, (struct text){text, length}, err);
     free(text);

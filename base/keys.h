@@ -26,3 +26,7 @@ void key_ring_fini(struct key_ring *ring);
 
 /* Its time depends on neither the keys nor how much of one is right. The token may be NULL. */
 bool key_ring_holds(const struct key_ring *ring, const char *token);
+
+/* People give a secret where its file's path belongs. This fails for such a one, before a message
+ * can quote it. */
+MUST_CHECK enum status secret_check_path(const char *path, struct error *err);

@@ -11,7 +11,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/macros.h"
+#include "base/utf8.h"
 
 /* A pipe takes this much in one piece, so lines from two threads never mix. */
 #define LINE_BYTES 4096
@@ -21,6 +23,7 @@ const char *const log_level_names[LOG_LEVEL_COUNT] = {"error", "warning", "info"
 
 static atomic_int threshold = LOG_LEVEL_INFO;
 static bool is_json, is_journal;
+static atomic_size_t lost_count; /* of lines since the last that was written */
 
 void log_set_level(enum log_level level)
 {
@@ -70,27 +73,13 @@ static void PRINTF_LIKE(2, 3) add(struct line *line, const char *format, ...)
     va_end(args);
 }
 
-/* Of the printable character that starts here, or 0. */
-static size_t printable_length(const unsigned char *at)
-{
-    if (*at < 0x80)
-        return *at >= ' ' && *at != 0x7F;
-
-    size_t length = *at < 0xC2 || *at > 0xF4 ? 0 : *at < 0xE0 ? 2 : *at < 0xF0 ? 3 : 4;
-    unsigned least = *at == 0xC2 || *at == 0xE0 ? 0xA0 : *at == 0xF0 ? 0x90 : 0x80;
-    unsigned most = *at == 0xED ? 0x9F : *at == 0xF4 ? 0x8F : 0xBF;
-    for (size_t i = 1; i < length; i++, least = 0x80, most = 0xBF)
-        if (at[i] < least || at[i] > most)
-            return 0;
-    return length;
-}
-
 static void add_text(struct line *line, const char *text, size_t most_bytes, bool is_quoted)
 {
+    const char *text_end = text + strlen(text);
     size_t end = line->length + most_bytes;
     add(line, "%s", is_quoted ? "\"" : "");
     while (*text && line->length < end) {
-        size_t length = printable_length((const unsigned char *)text);
+        size_t length = utf8_printable_width(text, text_end);
         bool needs_escape = is_quoted && (*text == '"' || *text == '\\');
         add(line, "%s%.*s", needs_escape ? "\\" : "", (int)MAX(length, 1), length ? text : "?");
         text += MAX(length, 1);
@@ -108,14 +97,15 @@ static void add_time(struct line *line)
     add(line, is_json ? "{\"time\":\"%s.%03ldZ\"," : "%s.%03ldZ ", stamp, now.tv_nsec / 1000000);
 }
 
-void log_event(enum log_level level, const char *message, const struct log_field *fields)
+/* Returns whether all of it was written. */
+static bool write_line(const char *start, enum log_level level, const char *message,
+                       const struct log_field *fields)
 {
     static const int priorities[LOG_LEVEL_COUNT] = {3, 4, 6, 7};
     const size_t field_bytes = 256;
-    if ((int)level > atomic_load(&threshold))
-        return;
 
     struct line line = {.length = 0};
+    add(&line, "%s", start);
     if (is_journal)
         add(&line, "<%d>", priorities[level]);
     if (is_json || !is_journal) {
@@ -132,7 +122,28 @@ void log_event(enum log_level level, const char *message, const struct log_field
             add(&line, "%.15g", field->number);
     }
     add(&line, "%s\n", is_json ? "}" : "");
-    fputs(line.bytes, stderr);
+    return file_write(STDERR_FILENO, line.bytes, line.length) == 0;
+}
+
+/* A full disk costs lines, and the log says so once it can. The first of them may have been cut
+ * short, hence the line break. */
+static bool report_losses(void)
+{
+    size_t count = atomic_exchange(&lost_count, 0);
+    const struct log_field fields[] = {{"lines", .number = (double)count}, {0}};
+    if (count == 0 || write_line("\n", LOG_LEVEL_ERROR, "the log could not be written", fields))
+        return true;
+
+    lost_count += count;
+    return false;
+}
+
+void log_event(enum log_level level, const char *message, const struct log_field *fields)
+{
+    if ((int)level > atomic_load(&threshold))
+        return;
+    if (!report_losses() || !write_line("", level, message, fields))
+        lost_count++;
 }
 
 void log_write(enum log_level level, const char *format, ...)

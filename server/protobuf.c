@@ -1,7 +1,7 @@
 #include "server/protobuf.h"
 
 #include "base/macros.h"
-#include "server/json/utf8.h"
+#include "base/utf8.h"
 
 #define VARINT_MAX_BYTES 10
 #define MAX_FIELD_NUMBER ((1U << 29) - 1)
@@ -77,14 +77,8 @@ struct scan {
 
 static bool is_c_string(struct text text)
 {
-    const char *end = text.bytes + text.length;
-    for (const char *at = text.bytes; at < end;) {
-        size_t length = utf8_length(at, end);
-        if (length == 0 || *at == '\0')
-            return false;
-        at += length;
-    }
-    return true;
+    return utf8_valid_length(text.bytes, text.length) == text.length &&
+           !memchr(text.bytes, '\0', text.length);
 }
 
 static enum status scan_message(struct scan *scan, const ProtobufCMessageDescriptor *type,
@@ -210,7 +204,7 @@ size_t protobuf_header_bytes(uint32_t number, size_t value_bytes)
 
 void protobuf_mend_string(char *text)
 {
-    for (const char *end = text + strlen(text); text < end; text += utf8_length(text, end))
-        if (utf8_length(text, end) == 0)
+    for (const char *end = text + strlen(text); text < end; text += utf8_valid_width(text, end))
+        if (utf8_valid_width(text, end) == 0)
             *text = '?';
 }

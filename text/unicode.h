@@ -4,8 +4,8 @@
  * So the facts come from utf8proc, less what those versions did not know yet. */
 #pragma once
 
+#include "base/utf8.h"
 #include "text/tokenizer.h"
-#include "text/utf8.h"
 
 #define NO_CHARACTER (-1)
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "server/json/utf8.h"
+#include "base/utf8.h"
 
 #define QUOTED_BYTES ((size_t)24)
 
@@ -64,7 +64,7 @@ enum status json_expected(struct json_reader *reader, const char *what)
         error_append(err, "its end");
     else if (is_utf16(reader))
         error_append(err, "what looks like UTF-16; send UTF-8");
-    else if ((unsigned char)*reader->at < ' ' || utf8_length(reader->at, reader->end) == 0)
+    else if ((unsigned char)*reader->at < ' ' || utf8_valid_width(reader->at, reader->end) == 0)
         error_append(err, "the byte 0x%02x", (unsigned char)*reader->at);
     else
         error_append(err, "'%.*s'", (int)MIN(left, QUOTED_BYTES), reader->at);
@@ -191,7 +191,7 @@ static enum status skip_string(struct json_reader *reader)
                                              : "a valid escape");
         }
 
-        size_t length = (unsigned char)*at < 0x80 ? 1 : utf8_length(at, reader->end);
+        size_t length = (unsigned char)*at < 0x80 ? 1 : utf8_valid_width(at, reader->end);
         if (length == 0)
             return json_expected(reader, "UTF-8");
         reader->at += length;
@@ -220,7 +220,7 @@ enum status json_read_text(struct json_reader *reader, struct text *out)
     while (*inside.at != '"') {
         uint32_t code_point;
         if (*inside.at == '\\' && take_escape(&inside, &code_point))
-            length += utf8_encode(bytes + length, code_point);
+            length += utf8_encode((int32_t)code_point, bytes + length);
         else
             bytes[length++] = *inside.at++;
     }

@@ -1,7 +1,7 @@
 #include "server/json/writer.h"
 
 #include "base/macros.h"
-#include "server/json/utf8.h"
+#include "base/utf8.h"
 #include "server/number.h"
 
 /* The length of the longest start of the text that needs no escape. */
@@ -9,7 +9,7 @@ static size_t plain_length(const char *text, const char *end)
 {
     const char *at = text;
     while (at < end && (unsigned char)*at >= ' ' && *at != '"' && *at != '\\') {
-        size_t length = utf8_length(at, end);
+        size_t length = utf8_valid_width(at, end);
         if (length == 0)
             break;
         at += length;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/keys.h"
 #include "base/macros.h"
 
 /* A bundle of every public authority has a quarter of a MiB. */
@@ -44,6 +45,7 @@ static enum status pem_open(struct pem *pem, const char *path, const char *conve
                             struct error *err)
 {
     struct file file;
+    TRY(secret_check_path(path, err));
     TRY(file_open(&file, path, err));
     enum status status = read_whole(pem, &file, err);
     file_close(&file);
