@@ -1,8 +1,12 @@
-/* metrics.c: /metrics, in Prometheus's text format. The nv_ names are Triton's. */
+/* metrics.c: /metrics, in Prometheus's text format.
+ *
+ * The nv_ names are Triton's, and break Prometheus's conventions. With ?names=prometheus each gives
+ * way to one that keeps them. */
 #include <inttypes.h>
 
 #include "base/clock.h"
 #include "server/api/errand.h"
+#include "server/api/router.h"
 
 struct model_sample {
     const struct served_model *served;
@@ -11,7 +15,7 @@ struct model_sample {
 };
 
 struct server_sample {
-    uint64_t connections, held_bytes;
+    uint64_t connections, held_bytes, limit_bytes;
 };
 
 struct metric {
@@ -22,27 +26,42 @@ struct metric {
 };
 
 #define MODEL(field) offsetof(struct model_sample, field)
-static const struct metric model_metrics[] = {
-    {"nv_inference_request_success", "counter", MODEL(successes), 1, "Requests that succeeded."},
-    {"nv_inference_request_failure", "counter", MODEL(failures), 1,
-     "Requests that failed or were refused."},
-    {"nv_inference_count", "counter", MODEL(queue.items), 1,
-     "Items computed; a request with a batch axis has several."},
-    {"nv_inference_exec_count", "counter", MODEL(queue.batch_items.count), 1, "Batches run."},
-    {"nv_inference_pending_request_count", "gauge", MODEL(queue.pending), 1,
-     "Requests waiting in the queue."},
-    {"nv_inference_request_duration_us", "counter", MODEL(success_ns), NS_PER_US,
-     "Time from decoding to encoding, over the requests that succeeded."},
-    {"nv_inference_queue_duration_us", "counter", MODEL(queue.queue_ns.sum), NS_PER_US,
-     "Time in the queue, over the requests that succeeded."},
-    {"nv_inference_compute_input_duration_us", "counter", MODEL(decode_ns), NS_PER_US,
-     "Time decoding and tokenizing, over the requests that succeeded."},
-    {"nv_inference_compute_infer_duration_us", "counter", MODEL(queue.compute_ns.sum), NS_PER_US,
-     "Time computing, over the requests that succeeded."},
-    {"nv_inference_compute_output_duration_us", "counter", MODEL(encode_ns), NS_PER_US,
-     "Time encoding, over the requests that succeeded."},
-    {"tensord_requests_cancelled_total", "counter", MODEL(cancellations), 1,
-     "Requests whose client left before the reply."},
+static const struct model_metric {
+    const char *tritons_name; /* or NULL. Under it, a time is in whole microseconds */
+    struct metric metric;     /* with no name if a histogram holds the same */
+} model_metrics[] = {
+    {"nv_inference_request_success",
+     {"tensord_requests_succeeded_total", "counter", MODEL(successes), 1,
+      "Requests that succeeded."}},
+    {"nv_inference_request_failure",
+     {"tensord_requests_failed_total", "counter", MODEL(failures), 1,
+      "Requests that failed or were refused."}},
+    {"nv_inference_count",
+     {"tensord_items_total", "counter", MODEL(queue.items), 1,
+      "Items computed; a request with a batch axis has several."}},
+    {"nv_inference_exec_count",
+     {NULL, "counter", MODEL(queue.batch_items.count), 1, "Batches run."}},
+    {"nv_inference_pending_request_count",
+     {"tensord_queued_requests", "gauge", MODEL(queue.pending), 1,
+      "Requests waiting in the queue."}},
+    {"nv_inference_request_duration_us",
+     {"tensord_request_seconds_total", "counter", MODEL(success_ns), NS_PER_SECOND,
+      "Time from decoding to encoding, over the requests that succeeded."}},
+    {"nv_inference_queue_duration_us",
+     {NULL, "counter", MODEL(queue.queue_ns.sum), NS_PER_SECOND,
+      "Time in the queue, over the requests that succeeded."}},
+    {"nv_inference_compute_input_duration_us",
+     {"tensord_decode_seconds_total", "counter", MODEL(decode_ns), NS_PER_SECOND,
+      "Time decoding and tokenizing, over the requests that succeeded."}},
+    {"nv_inference_compute_infer_duration_us",
+     {NULL, "counter", MODEL(queue.compute_ns.sum), NS_PER_SECOND,
+      "Time computing, over the requests that succeeded."}},
+    {"nv_inference_compute_output_duration_us",
+     {"tensord_encode_seconds_total", "counter", MODEL(encode_ns), NS_PER_SECOND,
+      "Time encoding, over the requests that succeeded."}},
+    {NULL,
+     {"tensord_requests_cancelled_total", "counter", MODEL(cancellations), 1,
+      "Requests whose client left before the reply."}},
 };
 
 static const struct histogram_metric {
@@ -65,6 +84,7 @@ static const struct metric server_metrics[] = {
      "Connections that count towards --max-connections."},
     {"tensord_inflight_bytes", "gauge", SERVER(held_bytes), 1,
      "Memory held by requests, which --max-inflight-bytes limits."},
+    {"tensord_max_inflight_bytes", "gauge", SERVER(limit_bytes), 1, "That limit."},
 };
 
 static struct model_sample sample_model(struct served_model *served)
@@ -88,7 +108,10 @@ static void write_family(struct buffer *body, const struct metric *metric)
 static void write_value(struct buffer *body, const struct metric *metric, const void *sample)
 {
     const uint64_t *value = (const void *)((const char *)sample + metric->offset);
-    buffer_printf(body, " %" PRIu64 "\n", *value / metric->divisor);
+    buffer_printf(body, " %" PRIu64, *value / metric->divisor);
+    if (metric->divisor == NS_PER_SECOND)
+        buffer_printf(body, ".%09" PRIu64, *value % metric->divisor);
+    buffer_append_text(body, "\n");
 }
 
 /* Leaves the brace open. A model's name holds no line break. */
@@ -126,7 +149,18 @@ static void write_histogram(struct buffer *body, const struct histogram_metric *
     buffer_printf(body, "} %" PRIu64 "\n", histogram->count);
 }
 
-static enum status write_models(struct buffer *body, const struct survey *survey, struct error *err)
+static struct metric as_named(const struct model_metric *row, bool has_tritons_names)
+{
+    struct metric metric = row->metric;
+    if (has_tritons_names && row->tritons_name) {
+        metric.name = row->tritons_name;
+        metric.divisor = MIN(metric.divisor, NS_PER_US);
+    }
+    return metric;
+}
+
+static enum status write_models(struct buffer *body, const struct survey *survey,
+                                bool has_tritons_names, struct error *err)
 {
     struct model_sample *samples = ARENA_NEW(body->arena, struct model_sample, survey->count);
     if (!samples)
@@ -138,11 +172,15 @@ static enum status write_models(struct buffer *body, const struct survey *survey
             *end++ = sample_model(survey->rows[i].served);
 
     for (size_t i = 0; i < COUNT_OF(model_metrics); i++) {
-        write_family(body, &model_metrics[i]);
+        struct metric metric = as_named(&model_metrics[i], has_tritons_names);
+        if (!metric.name)
+            continue;
+
+        write_family(body, &metric);
         for (const struct model_sample *sample = samples; sample < end; sample++) {
-            write_series(body, &model_metrics[i], "", sample->served);
+            write_series(body, &metric, "", sample->served);
             buffer_append_text(body, "}");
-            write_value(body, &model_metrics[i], sample);
+            write_value(body, &metric, sample);
         }
     }
 
@@ -154,13 +192,29 @@ static enum status write_models(struct buffer *body, const struct survey *survey
     return ST_OK;
 }
 
+static enum status read_naming(struct exchange *exchange, bool *has_tritons_names,
+                               struct error *err)
+{
+    const char *names;
+    TRY(query_find(exchange->query, "names", &exchange->spare, &names, err));
+    *has_tritons_names = !names || strcmp(names, "triton") == 0;
+    if (*has_tritons_names || strcmp(names, "prometheus") == 0)
+        return ST_OK;
+    return fail(err, ST_INVALID, "names must be triton or prometheus, not '%.40s'", names);
+}
+
 static enum status write_metrics(struct errand *errand, struct error *err)
 {
+    bool has_tritons_names;
+    TRY(read_naming(errand->call.exchange, &has_tritons_names, err));
+
     const struct api *api = errand->call.api;
     struct buffer *body = &errand->reply;
     errand->reply_type = "text/plain; version=0.0.4; charset=utf-8";
 
-    struct server_sample sample = {api->net->connection_count, api->net->quota->used_bytes};
+    const struct quota *quota = api->net->quota;
+    struct server_sample sample = {api->net->connection_count, quota->used_bytes,
+                                   quota->limit_bytes};
     for (size_t i = 0; i < COUNT_OF(server_metrics); i++) {
         write_family(body, &server_metrics[i]);
         buffer_append_text(body, server_metrics[i].name);
@@ -170,7 +224,7 @@ static enum status write_metrics(struct errand *errand, struct error *err)
     struct survey survey;
     enum status status = catalog_survey(api->catalog, NULL, body->arena, &survey, err);
     if (status == ST_OK)
-        status = write_models(body, &survey, err);
+        status = write_models(body, &survey, has_tritons_names, err);
     survey_fini(&survey);
     return status;
 }

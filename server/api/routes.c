@@ -60,7 +60,7 @@ const struct route api_routes[] = {
      .write_error = tei_write_error},
 
     {"GET", "/metrics", serve_metrics, ACCESS_CLIENT, .summary = "Metrics, for Prometheus",
-     .reply_type = "text/plain"},
+     .query = {"names"}, .reply_type = "text/plain"},
     {"GET", "/openapi.json", serve_openapi, ACCESS_CLIENT, .summary = "This description"},
 
     {"GET", "/admin/status", serve_admin_status, ACCESS_ADMIN, .summary = "The server's state"},

@@ -5,7 +5,9 @@ import re
 
 import pytest
 import yaml
+from daemon import Daemon
 from deployment import DEPLOY, attempt, needs, succeed
+from wire import SOFTMAX, assert_refused, softmax_json
 
 pytestmark = needs("promtool")
 
@@ -13,6 +15,19 @@ FOLDER = DEPLOY / "prometheus"
 NO_TOTAL = 'counter metrics should have "_total" suffix'
 SHORT_UNIT = "metric names should not contain abbreviated units"
 COUNT = 'non-histogram and non-summary metrics should not have "_count" suffix'
+
+COUNTERPARTS = {
+    "request_success": "tensord_requests_succeeded_total",
+    "request_failure": "tensord_requests_failed_total",
+    "count": "tensord_items_total",
+    "exec_count": "tensord_batch_items_count",
+    "pending_request_count": "tensord_queued_requests",
+    "request_duration_us": "tensord_request_seconds_total",
+    "queue_duration_us": "tensord_queue_seconds_sum",
+    "compute_input_duration_us": "tensord_decode_seconds_total",
+    "compute_infer_duration_us": "tensord_compute_seconds_sum",
+    "compute_output_duration_us": "tensord_encode_seconds_total",
+}
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +43,29 @@ def alerts():
 def dashboard_queries():
     panels = json.loads((FOLDER / "dashboard.json").read_text())["panels"]
     return [target["expr"] for panel in panels for target in panel["targets"]]
+
+
+def test_promtool_accepts_the_page_with_prometheus_names():
+    def samples(query):
+        text = daemon.request("GET", f"/metrics{query}").body.decode()
+        lines = re.findall(r'(?m)^(\w+)\{model="softmax",version="1"\} (.+)', text)
+        return text, {name: float(value) for name, value in lines}
+
+    with Daemon() as daemon:
+        for body in softmax_json(), softmax_json(), b"{":
+            daemon.request("POST", SOFTMAX, body)
+        _, tritons = samples("")
+        text, ours = samples("?names=prometheus")
+        assert_refused(daemon.request("GET", "/metrics?names=other"), 400, "triton or prometheus")
+
+    assert attempt("promtool", "check", "metrics", input=text) == (0, "")
+    for name in filter(lambda name: name.startswith("nv_"), tritons):
+        value = ours[COUNTERPARTS[name.removeprefix("nv_inference_")]]
+        if name.endswith("_us"):
+            assert 0 <= round(value * 1e9) - tritons[name] * 1000 < 1000, name
+        else:
+            assert value == tritons[name], name
+    assert ours["tensord_requests_succeeded_total"] == 2
 
 
 def test_our_own_metrics_draw_no_remark(metrics):
