@@ -39,21 +39,36 @@ static enum status prepare_upload(const struct api *api, struct exchange *exchan
     return exchange->spool ? ST_OK : fail_no_memory(err);
 }
 
+/* Begins the request's visit. Returns NULL if memory is short. */
+static const struct routing *begin(struct api *api, struct exchange *exchange)
+{
+    struct routing *routing = ARENA_NEW(&exchange->spare, struct routing, 1);
+    if (!routing)
+        return NULL;
+
+    struct error err;
+    visit_begin(&routing->visit, &api->visits, exchange);
+    routing->status = route(exchange, &routing->match, &err);
+    if (routing->status != ST_OK && !(routing->problem = arena_strdup(&exchange->spare, err.text)))
+        routing->problem = "out of memory";
+    return routing;
+}
+
+static const struct routing *routing_of(const struct exchange *exchange)
+{
+    return CONTAINER_OF(exchange->context, struct routing, visit);
+}
+
 /* A caller with no right to the route gets no memory for a body. A wrong path is refused later,
  * which keeps the connection. */
 static enum status admit(void *context, struct exchange *exchange, struct error *err)
 {
     struct api *api = context;
-    struct routing *routing = ARENA_NEW(&exchange->spare, struct routing, 1);
+    const struct routing *routing = begin(api, exchange);
     if (!routing)
         return fail_no_memory(err);
 
-    visit_begin(&routing->visit, &api->visits, exchange);
-
     const struct match *match = &routing->match;
-    routing->status = route(exchange, &routing->match, err);
-    if (routing->status != ST_OK && !(routing->problem = arena_strdup(&exchange->spare, err->text)))
-        return fail_no_memory(err);
     exchange->drops_body = !match->route || match->route->access == ACCESS_OPEN;
     if (exchange->drops_body)
         return ST_OK;
@@ -82,7 +97,7 @@ static void serve_route(struct api *api, struct exchange *exchange, const struct
 
 static void serve(void *context, struct exchange *exchange)
 {
-    const struct routing *routing = CONTAINER_OF(exchange->context, struct routing, visit);
+    const struct routing *routing = routing_of(exchange);
     const struct match *match = &routing->match;
     if (routing->status != ST_OK)
         reply_refusal(
@@ -94,25 +109,26 @@ static void serve(void *context, struct exchange *exchange)
         serve_route(context, exchange, match);
 }
 
-static void refuse(void *context, struct exchange *exchange, int status, const char *message)
+static void count_failure(struct api *api, const struct routing *routing)
 {
-    struct api *api = context;
-    struct visit visit;
-    if (!exchange->context)
-        visit_begin(&visit, &api->visits, exchange);
-
-    struct match match;
-    struct error err;
+    const struct match *match = &routing->match;
     struct served_model *served;
-
-    bool is_inference = route(exchange, &match, &err) == ST_OK && match.route &&
-                        match.route->serve == serve_infer && status != CODE_UNAUTHORIZED;
-    if (is_inference &&
-        catalog_acquire(api->catalog, match.model, match.version, &served, &err) == ST_OK) {
+    struct error err;
+    if (routing->status == ST_OK && match->route && match->route->serve == serve_infer &&
+        catalog_acquire(api->catalog, match->model, match->version, &served, &err) == ST_OK) {
         served->failures++;
         served_release(served);
     }
-    reply_refusal(exchange, match.write_error,
+}
+
+/* A request may be refused before admit() has seen it. */
+static void refuse(void *context, struct exchange *exchange, int status, const char *message)
+{
+    struct api *api = context;
+    const struct routing *routing = exchange->context ? routing_of(exchange) : begin(api, exchange);
+    if (routing && status != CODE_UNAUTHORIZED)
+        count_failure(api, routing);
+    reply_refusal(exchange, routing ? routing->match.write_error : NULL,
                   (struct refusal){.status = status, .message = message});
 }
 

@@ -61,3 +61,12 @@ void visit_begin(struct visit *visit, struct visits *visits, struct exchange *ex
     exchange->context = visit;
     exchange->on_reply = on_reply;
 }
+
+void visit_refused_call(struct visits *visits, const char *path, struct caller caller,
+                        enum status failure)
+{
+    struct exchange exchange = {.method = "POST", .path = path, .caller = caller};
+    struct visit visit;
+    visit_begin(&visit, visits, &exchange);
+    on_reply(&exchange, &(struct reply){.failure = failure});
+}

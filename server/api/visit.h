@@ -23,3 +23,7 @@ struct visit {
 
 /* Becomes the exchange's `context`, and must last until its reply. */
 void visit_begin(struct visit *visit, struct visits *visits, struct exchange *exchange);
+
+/* The line for a gRPC call that ends before it has a message, and so an exchange. */
+void visit_refused_call(struct visits *visits, const char *path, struct caller caller,
+                        enum status failure);

@@ -15,7 +15,8 @@ struct rpc {
     void (*finish)(struct rpc_call *call, enum status status, const struct error *err);
     enum access access;
     enum call_kind kind;
-    bool blocks; /* so that it is decoded off the loop, whatever its size */
+    bool blocks;       /* so that it is decoded off the loop, whatever its size */
+    bool is_over_http; /* so that Content-Encoding and Accept-Encoding apply */
 };
 
 /* The ways to finish. */
@@ -90,13 +91,13 @@ static const struct rpc *find_rpc(const char *path)
     return NULL;
 }
 
-enum status grpc_open_call(void *api, const char *path, struct caller caller,
-                           struct call_terms *terms, struct error *err)
+static enum status admit_call(const struct api *api, const char *path, struct caller caller,
+                              struct call_terms *terms, struct error *err)
 {
     const struct rpc *rpc = find_rpc(path);
     if (rpc) {
         *terms = (struct call_terms){rpc->kind, rpc->access == ACCESS_OPEN};
-        return guard_check(((struct api *)api)->guard, rpc->access, caller, err);
+        return guard_check(api->guard, rpc->access, caller, err);
     }
 
     const char *slash = strrchr(path, '/');
@@ -110,6 +111,16 @@ enum status grpc_open_call(void *api, const char *path, struct caller caller,
         }
     }
     return ST_UNSUPPORTED;
+}
+
+enum status grpc_open_call(void *context, const char *path, struct caller caller,
+                           struct call_terms *terms, struct error *err)
+{
+    struct api *api = context;
+    enum status status = admit_call(api, path, caller, terms, err);
+    if (status != ST_OK)
+        visit_refused_call(&api->visits, path, caller, status);
+    return status;
 }
 
 /* The steps of a message. */
@@ -137,7 +148,7 @@ static enum status decode(struct inference *inference, struct error *err)
 {
     struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
     struct exchange *exchange = call->exchange;
-    if (call->rpc->finish == finish_http)
+    if (call->rpc->is_over_http)
         TRY(api_inflate(call->api, exchange, err));
     call->message = (struct text){exchange->body, exchange->body_bytes};
     if (exchange->is_compressed)
@@ -194,7 +205,7 @@ static void start(const struct api_call *routed, const struct rpc *rpc)
     call->inference.ops = &ops;
     call->inference.is_slow_to_decode =
         rpc->blocks || exchange->is_compressed || exchange->body_bytes > QUICK_MESSAGE_BYTES;
-    if (rpc->finish == finish_http)
+    if (rpc->is_over_http)
         call->inference.reply_encoding =
             encoding_choose(exchange_header(exchange, "Accept-Encoding"));
     api_start_inference(routed, &call->inference);
@@ -207,6 +218,7 @@ void grpc_serve_message(void *api, struct exchange *exchange)
 
 void serve_infer_protobuf(const struct api_call *routed)
 {
-    static const struct rpc over_http = {.decode = rpc_decode_infer, .finish = finish_http};
+    static const struct rpc over_http = {
+        .decode = rpc_decode_infer, .finish = finish_http, .is_over_http = true};
     start(routed, &over_http);
 }
