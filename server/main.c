@@ -5,6 +5,7 @@
 
 #include "server/check/check.h"
 #include "server/daemon.h"
+#include "server/heap.h"
 
 #define EXIT_USAGE 2
 
@@ -24,6 +25,7 @@ static int run(const struct options *options)
     }
 
     struct error err;
+    heap_init();
     log_set_level(options->log_level);
     log_set_format(options->log_format);
     if (daemon_run(options, &err) != ST_OK) {

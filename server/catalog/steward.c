@@ -1,29 +1,17 @@
 #include "server/catalog/steward.h"
 
-#include <malloc.h>
-
 #include "base/macros.h"
 #include "base/thread.h"
+#include "server/heap.h"
 
 #define MAX_WAITING_CHANGES 256
-
-/* Returns what loading has freed, and from then on keeps what requests free. Left to itself, glibc
- * shrinks the heap after each round of replies, and a small request pays three page faults. */
-static void settle_heap(void)
-{
-#ifdef __GLIBC__
-    malloc_trim(0);
-    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
-    mallopt(M_TRIM_THRESHOLD, 32 * MIB);
-#endif
-}
 
 static void *run(void *argument)
 {
     struct steward *steward = argument;
     struct change *change = steward->first;
     change->status = change->run(steward->catalog, &change->order, &change->error);
-    settle_heap();
+    heap_settle();
     uv_async_send(&steward->is_done);
     return NULL;
 }

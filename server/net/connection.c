@@ -11,8 +11,13 @@
 /* A lingering client that stays silent for this long has nothing more on its way. */
 #define LINGER_SILENCE_MS 2000
 
-/* How long a drain waits for a client that has just connected, and so is about to ask. */
-#define FIRST_REQUEST_MS 1000
+/* How long a drain waits for a client that has just connected or been answered. It may be about to
+ * ask, and in HTTP/1 only a reply can tell it in time that the connection ends. */
+#define NEXT_REQUEST_MS 1000
+
+/* A rest and the waking from it take some tens of microseconds, which is nothing after this long.
+ */
+#define REST_SILENCE_MS 2000
 
 static void on_read(uv_stream_t *stream, ssize_t length, const uv_buf_t *buffer);
 
@@ -92,8 +97,7 @@ void connection_close(struct connection *connection)
 
 static bool is_in_the_way_of_a_drain(const struct connection *connection)
 {
-    return connection->net->is_draining &&
-           (connection->has_spoken || has_waited(connection, FIRST_REQUEST_MS)) &&
+    return connection->net->is_draining && has_waited(connection, NEXT_REQUEST_MS) &&
            !socket_reports(connection, POLLIN);
 }
 
@@ -185,7 +189,6 @@ static void check_ended_client(struct connection *connection)
 
 static void take_input(struct connection *connection, uv_buf_t input)
 {
-    connection->has_spoken |= input.len > 0;
     size_t used = feed(connection, input.base, input.len);
     if (used < input.len && connection->phase < PHASE_LINGERING)
         backlog_append(connection, input.base + used, input.len - used);
@@ -380,6 +383,22 @@ void connection_check(struct connection *connection)
         http2_check(connection);
     else if (should_close(connection))
         connection_close(connection);
+}
+
+bool connection_rest(struct connection *connection)
+{
+    bool is_waiting = connection->phase == PHASE_IDLE || connection->phase == PHASE_MULTIPLEXING;
+    uint64_t active_ms = MAX(connection->heard_ms, connection->since_ms);
+    if (!is_waiting || connection->rested_ms > active_ms ||
+        uv_now(connection->net->loop) - active_ms < REST_SILENCE_MS)
+        return false;
+
+    connection->rested_ms = uv_now(connection->net->loop);
+    if (connection->tls)
+        tls_rest(connection->tls);
+    if (connection->session)
+        http2_rest(connection);
+    return connection->tls || connection->session;
 }
 
 /* Opening. */

@@ -38,13 +38,13 @@ struct connection {
     enum phase phase;
     uint64_t since_ms;   /* when the phase began, or last made progress */
     uint64_t heard_ms;   /* when input last came */
+    uint64_t rested_ms;  /* when it last gave up memory */
     size_t unsent_bytes; /* as of `since_ms`, while sending */
 
     char *backlog; /* charged to the quota */
     size_t backlog_bytes, backlog_offset;
 
     bool is_on_admin_listener;
-    bool has_spoken;     /* a request has begun, now or before */
     bool is_excess;      /* over --max-connections */
     bool is_feeding;     /* the protocol's read is on the stack */
     bool is_throttled;   /* not reading, because the backlog is full or the disk is slow */
@@ -60,7 +60,10 @@ bool connection_accept(struct net *net, union socket *listener, bool is_admin);
 /* Enforces the phase's time-out. */
 void connection_check(struct connection *connection);
 
-/* Closes it if it is idle and not new, and over HTTP/2 tells the client to begin no more. */
+/* Gives up memory, if it has been silent for a while. Returns whether that took any work. */
+bool connection_rest(struct connection *connection);
+
+/* Closes it if it has been idle for a moment, and over HTTP/2 tells the client to begin no more. */
 void connection_drain(struct connection *connection);
 
 /* Closes at once, and cancels the exchange. Harmless if it is closed. */

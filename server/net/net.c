@@ -1,10 +1,14 @@
 #include "server/net/net.h"
 
+#include "server/heap.h"
 #include "server/net/connection.h"
 #include "server/net/listener.h"
 
 /* Time-outs are this coarse. A pass over 10,000 connections takes about 0.1 ms. */
 #define SWEEP_INTERVAL_MS 100
+
+/* So that a crowd that falls silent at once holds up the loop for only a few milliseconds. */
+#define MAX_RESTS_PER_SWEEP 256
 
 /* Closing is deferred, so the list stays as it is during the walk. */
 static void visit_connections(struct net *net, void (*visit)(struct connection *connection))
@@ -15,7 +19,20 @@ static void visit_connections(struct net *net, void (*visit)(struct connection *
 
 static void on_sweep(uv_timer_t *timer)
 {
-    visit_connections(timer->data, connection_check);
+    struct net *net = timer->data;
+    size_t rest_count = 0;
+    for (struct connection *at = net->connections; at; at = at->next) {
+        connection_check(at);
+        if (rest_count < MAX_RESTS_PER_SWEEP)
+            rest_count += connection_rest(at);
+    }
+
+    /* A crowd leaves holes in the heap, where its handshakes were. */
+    net->rest_count += rest_count;
+    if (rest_count == 0 && net->rest_count >= MAX(net->connection_count / 4, MAX_RESTS_PER_SWEEP)) {
+        net->rest_count = 0;
+        heap_settle();
+    }
 }
 
 void net_init(struct net *net)

@@ -63,7 +63,7 @@ static void close_streams(struct session *session)
 static void destroy(struct session *session)
 {
     struct connection *connection = session->connection;
-    nghttp2_session_del(session->framer);
+    framer_fini(&session->framer);
     free(session);
 
     connection->session = NULL;
@@ -101,7 +101,7 @@ static bool stage_frames(struct session *session)
     session->staged_bytes = 0;
     while (session->staged_bytes < STAGING_FULL_BYTES) {
         const uint8_t *bytes;
-        ssize_t length = nghttp2_session_mem_send(session->framer, &bytes);
+        ssize_t length = nghttp2_session_mem_send(session_framer(session), &bytes);
         if (length <= 0)
             return length == 0;
         memcpy(stage(session, (size_t)length), bytes, (size_t)length);
@@ -160,8 +160,8 @@ static bool flush(struct session *session)
     if (session->unsent || session->staged_bytes >= STAGING_FULL_BYTES)
         return !session->unsent;
 
-    if (!nghttp2_session_want_read(session->framer) &&
-        !nghttp2_session_want_write(session->framer)) {
+    if (!nghttp2_session_want_read(session_framer(session)) &&
+        !nghttp2_session_want_write(session_framer(session))) {
         close_streams(session);
         connection_continue(connection, SEQUEL_LINGER);
     }
@@ -303,6 +303,10 @@ static void set_options(nghttp2_option *options, const struct net_limits *limits
     nghttp2_option_set_no_recv_client_magic(options, true);
     nghttp2_option_set_no_auto_window_update(options, true);
     nghttp2_option_set_no_closed_streams(options, true);
+
+    /* Replies have few headers, and a table of them would fill with request ids for as long as the
+     * connection lasts. The client's table stays as it is, since not every client can shrink it. */
+    nghttp2_option_set_max_deflate_dynamic_table_size(options, 0);
 #ifdef HAVE_NGHTTP2_OPTION_SET_STREAM_RESET_RATE_LIMIT
     nghttp2_option_set_stream_reset_rate_limit(options, MAX_RESETS_PER_SECOND,
                                                MAX_RESETS_PER_SECOND);
@@ -320,17 +324,16 @@ static bool create_framer(struct session *session)
 {
     nghttp2_session_callbacks *callbacks = NULL;
     nghttp2_option *options = NULL;
-    nghttp2_session *framer;
+    bool has_worked = false;
     if (nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&options) == 0) {
         set_callbacks(callbacks);
         set_options(options, &session_net(session)->limits);
-        if (nghttp2_session_server_new2(&framer, callbacks, session, options) == 0)
-            session->framer = framer;
+        has_worked = framer_init(&session->framer, callbacks, options, session);
     }
 
     nghttp2_option_del(options);
     nghttp2_session_callbacks_del(callbacks);
-    return session->framer != NULL;
+    return has_worked;
 }
 
 void http2_start(struct connection *connection)
@@ -355,17 +358,18 @@ void http2_start(struct connection *connection)
 
     connection->session = session;
     connection_enter(connection, PHASE_MULTIPLEXING);
-    session_submitted(session, nghttp2_submit_settings(session->framer, NGHTTP2_FLAG_NONE, settings,
-                                                       COUNT_OF(settings)));
-    session_submitted(session, nghttp2_session_set_local_window_size(
-                                   session->framer, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW_BYTES));
+    session_submitted(session, nghttp2_submit_settings(session_framer(session), NGHTTP2_FLAG_NONE,
+                                                       settings, COUNT_OF(settings)));
+    session_submitted(session, nghttp2_session_set_local_window_size(session_framer(session),
+                                                                     NGHTTP2_FLAG_NONE, 0,
+                                                                     CONNECTION_WINDOW_BYTES));
 }
 
 size_t http2_read(struct connection *connection, const char *bytes, size_t size_bytes)
 {
     struct session *session = connection->session;
-    if (nghttp2_session_mem_recv(session->framer, (const uint8_t *)bytes, size_bytes) < 0 ||
-        nghttp2_session_get_outbound_queue_size(session->framer) > MAX_QUEUED_FRAMES)
+    if (nghttp2_session_mem_recv(session_framer(session), (const uint8_t *)bytes, size_bytes) < 0 ||
+        nghttp2_session_get_outbound_queue_size(session_framer(session)) > MAX_QUEUED_FRAMES)
         connection_close(connection);
     session_wake(session);
     return size_bytes;
@@ -374,10 +378,15 @@ size_t http2_read(struct connection *connection, const char *bytes, size_t size_
 /* The streams that have begun are served to their end, and the client may retry the others. */
 static void leave(struct session *session)
 {
-    int32_t last_id = nghttp2_session_get_last_proc_stream_id(session->framer);
+    int32_t last_id = nghttp2_session_get_last_proc_stream_id(session_framer(session));
     session->is_leaving = true;
-    session_submitted(session, nghttp2_submit_goaway(session->framer, NGHTTP2_FLAG_NONE, last_id,
-                                                     NGHTTP2_NO_ERROR, NULL, 0));
+    session_submitted(session, nghttp2_submit_goaway(session_framer(session), NGHTTP2_FLAG_NONE,
+                                                     last_id, NGHTTP2_NO_ERROR, NULL, 0));
+}
+
+void http2_rest(struct connection *connection)
+{
+    framer_rest(&connection->session->framer);
 }
 
 void http2_check(struct connection *connection)

@@ -4,8 +4,7 @@
  * sessions write once before the loop next waits, so a batch of replies costs one system call. */
 #pragma once
 
-#include <nghttp2/nghttp2.h>
-
+#include "server/net/framer.h"
 #include "server/net/http2.h"
 
 /* What a client may send on a stream before we make room. It bounds a stream's backlog, and lets
@@ -16,7 +15,7 @@
 
 struct session {
     struct connection *connection;
-    nghttp2_session *framer;
+    struct framer framer;
     struct stream *streams; /* the open ones, and those with a turn still at the handler */
     size_t held_bytes;      /* see session_hold() */
 
@@ -33,6 +32,11 @@ struct session {
 static inline struct net *session_net(const struct session *session)
 {
     return session->connection->net;
+}
+
+static inline nghttp2_session *session_framer(struct session *session)
+{
+    return framer_use(&session->framer);
 }
 
 static inline uint64_t session_now_ms(const struct session *session)

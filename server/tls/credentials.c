@@ -126,6 +126,8 @@ static void log_certificate(const SSL_CTX *context)
 
     if (X509_cmp_current_time(end) < 0)
         log_warning("TLS uses the certificate '%s', which expired at %s", subject, date);
+    else if (X509_cmp_current_time(X509_get0_notBefore(certificate)) > 0)
+        log_warning("TLS uses the certificate '%s', which by this clock is not valid yet", subject);
     else
         log_info("TLS uses the certificate '%s', valid until %s", subject, date);
 }
@@ -142,6 +144,7 @@ enum status credentials_init(struct credentials *credentials, const struct crede
     if (!files->key)
         return fail(err, ST_INVALID, "--tls-cert needs --tls-key, which may name the same file");
 
+    tls_prepare_library();
     credentials->context = create_context(files, err);
     if (!credentials->context)
         return ST_INVALID;

@@ -4,6 +4,7 @@ pytest.register_assert_rewrite("client", "daemon")
 
 from daemon import Daemon  # noqa: E402  (after the line above, so that its asserts explain)
 from mock_hub import MockHub  # noqa: E402
+from secure import make_certificates  # noqa: E402
 from texts import model_flags  # noqa: E402
 from wire import echo_flags  # noqa: E402
 
@@ -34,3 +35,9 @@ def echo(tmp_path_factory):
     """Likewise, with an identity for each datatype."""
     with Daemon(*echo_flags(tmp_path_factory.mktemp("echo"))) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """A folder of them, with their keys."""
+    return make_certificates(tmp_path_factory.mktemp("certificates"))

@@ -11,13 +11,13 @@ from pathlib import Path
 import daemon as harness
 import numpy as np
 import pytest
-from daemon import TENSORD, Daemon, wait_until
-from frames import Http2Peer
+from daemon import TENSORD, Daemon
 from wire import (
     JSON_LENGTH,
     LIVE,
     SOFTMAX,
     Peer,
+    assert_recovers,
     assert_refused,
     post,
     raw_softmax,
@@ -28,53 +28,9 @@ from wire import (
 MIB, GIB = 1 << 20, 1 << 30
 
 
-def assert_recovers(daemon):
-    wait_until(lambda: daemon.request("GET", "/v2").status == 200, "a free place")
-    wait_until(lambda: daemon.metric("tensord_open_connections") == 1, "connections to close")
-    wait_for_no_memory_held(daemon)
-    assert daemon.request("POST", SOFTMAX, softmax_json()).json()["outputs"][0]["data"] == [0.5] * 2
-
-
 def status_bytes(daemon, field):
     status = Path(f"/proc/{daemon.pid}/status").read_text()
     return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) << 10
-
-
-@pytest.fixture
-def many_descriptors():
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if hard < 12_000:
-        pytest.skip(f"only {hard} open files are allowed")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 12_000), hard))
-    yield
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-
-
-@pytest.mark.unsanitized
-@pytest.mark.usefixtures("many_descriptors")
-def test_10_000_idle_connections_cost_under_100_mib():
-    with Daemon() as daemon:
-        with ExitStack() as stack:
-            for _ in range(10_000):
-                assert stack.enter_context(Peer(daemon, LIVE)).reply().status == 200
-            assert daemon.metric("tensord_open_connections") > 10_000
-            assert daemon.resident_bytes() < 100 * MIB
-        assert_recovers(daemon)
-
-
-@pytest.mark.full
-@pytest.mark.unsanitized
-@pytest.mark.usefixtures("many_descriptors")
-@pytest.mark.xfail(strict=True, reason="an idle HTTP/2 connection holds about 15 KiB")
-def test_10_000_idle_http2_connections_cost_under_100_mib():
-    with Daemon() as daemon:
-        with ExitStack() as stack:
-            for _ in range(10_000):
-                peer = stack.enter_context(Http2Peer(daemon))
-                assert peer.reply(peer.open("/v2", method="GET", end=True)).status == 200
-            assert daemon.metric("tensord_open_connections") > 10_000
-            assert daemon.resident_bytes() < 100 * MIB
-        assert_recovers(daemon)
 
 
 def outcome_of(peer):

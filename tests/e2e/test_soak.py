@@ -31,9 +31,6 @@ SECONDS = float(os.environ.get("TENSORD_SOAK_SECONDS", "20"))
 ROUNDS = 5
 ADD = "/v2/models/m/infer"
 TIMEOUTS = "--header-timeout", "3s", "--body-timeout", "3s", "--send-timeout", "3s"
-# glibc trims only the main heap's end. With a heap for each thread, each keeps the largest buffer
-# that it has freed, and a short soak could not tell those steps from a leak.
-ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 PHRASES = [*filter(None, TEXTS), LONG]
 
 
@@ -296,7 +293,7 @@ def soak(tmp_path_factory):
     repository = tmp_path_factory.mktemp("soak")
     put(repository, "m")
     flags = *model_flags(EMBEDDER, "reranker"), *TIMEOUTS
-    with serve(repository, *flags, env=ONE_HEAP) as daemon:
+    with serve(repository, *flags) as daemon:
         scene = Scene(daemon, repository)
         rests = [come_to_rest(scene, run_round(scene, number)) for number in range(ROUNDS)]
     print(*rests, sep="\n")

@@ -1,6 +1,7 @@
-"""TLS, with certificates that the openssl command makes."""
+"""TLS."""
 
 import json
+import re
 import shutil
 import signal
 import socket
@@ -16,8 +17,9 @@ import pytest
 import tritonclient.grpc
 import tritonclient.http
 from daemon import PATIENCE_S, Daemon, failed_start, run, wait_until
+from frames import INFER, Http2Peer, framed
 from repositories import adder
-from rpcs import OPTIONS
+from secure import Secure
 from wire import (
     JSON_LENGTH,
     LIVE,
@@ -34,86 +36,10 @@ from wire import (
     wait_for_no_memory_held,
 )
 
-MAKE_CERTIFICATES = """
-issue() {
-    name=$1 is_authority=$2; shift 2
-    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$name \
-        -addext basicConstraints=CA:$is_authority -addext subjectAltName=IP:127.0.0.1 \
-        -addext keyUsage=digitalSignature,keyCertSign -config /dev/null \
-        -keyout $name.key -out $name.pem "$@"
-}
-issue root true
-issue middle true -CA root.pem -CAkey root.key
-for leaf in first second; do
-    issue $leaf false -CA middle.pem -CAkey middle.key
-    cat middle.pem >>$leaf.pem
-done
-issue user false -CA root.pem -CAkey root.key
-issue stranger false
-openssl genpkey -algorithm ed25519 -out edwards.key
-openssl x509 -in first.pem -outform der -out cert.der
-openssl pkey -in first.key -outform der -out key.der
-openssl pkey -in first.key -aes128 -passout pass:secret -out locked.key
-openssl pkey -in first.key -aes128 -passout pass:secret -traditional -out old-locked.key
-head -n -3 first.pem >cut.pem
-head -n -2 first.key >cut.key
-: >empty
-"""
-
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("certificates")
-    subprocess.run(["sh", "-ec", MAKE_CERTIFICATES], cwd=folder, check=True)
-    return folder
-
-
-class Secure(Daemon):
-    """Its own connections use TLS, and take an end without close_notify as an error."""
-
-    def __init__(self, files, *flags, pair=None):
-        cert, key = pair or (files / "first.pem", files / "first.key")
-        super().__init__("--tls-cert", cert, "--tls-key", key, *flags)
-        self.files = files
-        self.context = self.new_context()
-
-    def new_context(self):
-        return ssl.create_default_context(cafile=self.files / "root.pem")
-
-    def connect_plainly(self, address=None):
-        return super().connect(address)
-
-    def connect(self, address=None):
-        return self.context.wrap_socket(
-            super().connect(address), server_hostname="127.0.0.1", suppress_ragged_eofs=False
-        )
-
-    def certificate_name(self):
-        with self.connect() as connection:
-            return connection.getpeercert()["subject"][0][0][1]
-
-    def curl(self, path, *options):
-        command = ["curl", "-sS", "--noproxy", "*", "--cacert", self.files / "root.pem", *options]
-        url = f"https://{self.address}{path}"
-        return subprocess.check_output([*command, url], timeout=PATIENCE_S)
-
-    def stock_client(self, module):
-        if module is tritonclient.http:
-            return self.client(ssl=True, ssl_context_factory=self.new_context, ssl_options={})
-        root = str(self.files / "root.pem")
-        return module.InferenceServerClient(
-            self.address, ssl=True, root_certificates=root, channel_args=OPTIONS
-        )
-
-    def reload(self, outcome):
-        count = self.log().count(outcome)
-        self.process.send_signal(signal.SIGHUP)
-        wait_until(lambda: self.log().count(outcome) > count, outcome)
-
-
-@pytest.fixture(scope="module")
-def secure(files):
-    with Secure(files, *echo_flags(files)) as running:
+def secure(certificates):
+    with Secure(certificates, *echo_flags(certificates)) as running:
         yield running
 
 
@@ -122,8 +48,10 @@ def read_to_end(connection):
         return stream.read()
 
 
-def install(files, folder, cert, key):
-    return shutil.copy(files / cert, folder / "cert"), shutil.copy(files / key, folder / "key")
+def install(certificates, folder, cert, key):
+    return shutil.copy(certificates / cert, folder / "cert"), shutil.copy(
+        certificates / key, folder / "key"
+    )
 
 
 @pytest.mark.parametrize("tls", [["--tls-max", "1.2"], ["--tlsv1.3"]])
@@ -165,13 +93,13 @@ def test_curl_sends_and_gets_32_mb(secure, tmp_path, option):
 
 @pytest.mark.threads
 @pytest.mark.parametrize("option", ["--http1.1", "--http2"])
-def test_an_upload_larger_than_the_memory_for_requests(files, tmp_path, option):
+def test_an_upload_larger_than_the_memory_for_requests(certificates, tmp_path, option):
     model = adder(7, padding=48 << 20)
     (tmp_path / "big.onnx").write_bytes(model)
     (tmp_path / "keys").write_text("0123456789abcdef0123\n")
     (tmp_path / "models").mkdir()
     flags = "--model-repository", tmp_path / "models", "--admin-key-file", tmp_path / "keys"
-    with Secure(files, *flags, "--max-inflight-bytes=24MiB") as daemon:
+    with Secure(certificates, *flags, "--max-inflight-bytes=24MiB") as daemon:
         key = "Authorization: Bearer 0123456789abcdef0123"
         daemon.curl("/admin/models/m", option, "-f", "-H", key, "-T", tmp_path / "big.onnx")
     assert (tmp_path / "models/m/1/model.onnx").read_bytes() == model
@@ -184,8 +112,8 @@ def test_requests_sent_ahead_are_answered_and_the_end_is_announced(secure):
         assert peer.is_at_end()
 
 
-def test_a_refusal_reaches_a_client_that_is_still_sending(files):
-    with Secure(files, "--max-body-bytes=1KiB") as daemon, Peer(daemon) as peer:
+def test_a_refusal_reaches_a_client_that_is_still_sending(certificates):
+    with Secure(certificates, "--max-body-bytes=1KiB") as daemon, Peer(daemon) as peer:
         peer.send(raw_softmax(4 << 20))
         assert_refused(peer.reply(), 413, "--max-body-bytes")
         assert peer.is_at_end()
@@ -211,9 +139,9 @@ def test_a_record_that_was_not_encrypted_ends_the_connection(secure):
             connection.recv(1)
 
 
-def test_unix_sockets_and_admin_on_loopback_stay_plain(files, tmp_path):
+def test_unix_sockets_and_admin_on_loopback_stay_plain(certificates, tmp_path):
     flags = "--listen", f"unix:{tmp_path}/socket", "--admin-listen", "127.0.0.1:0"
-    with Secure(files, *flags) as daemon:
+    with Secure(certificates, *flags) as daemon:
         for address in (daemon.address, daemon.admin_address):
             with daemon.connect_plainly(address) as connection:
                 connection.sendall(b"GET /v2 HTTP/1.0\r\n\r\n")
@@ -221,19 +149,25 @@ def test_unix_sockets_and_admin_on_loopback_stay_plain(files, tmp_path):
 
 
 @pytest.mark.parametrize("sent", [b"", b"\x16\x03\x01\x02\x00\x01"])
-def test_a_stalled_handshake_times_out(files, sent):
-    with Secure(files, "--header-timeout=500ms") as daemon, daemon.connect_plainly() as connection:
+def test_a_stalled_handshake_times_out(certificates, sent):
+    with (
+        Secure(certificates, "--header-timeout=500ms") as daemon,
+        daemon.connect_plainly() as connection,
+    ):
         connection.sendall(sent)
         assert connection.recv(1) == b""
 
 
-def test_a_connection_over_the_limit_is_told_so(files):
-    with Secure(files, "--max-connections=1") as daemon, daemon.connect():
+def test_a_connection_over_the_limit_is_told_so(certificates):
+    with Secure(certificates, "--max-connections=1") as daemon, daemon.connect():
         assert b"--max-connections" in daemon.curl("/v2", "--http2")
 
 
-def test_a_client_that_does_not_read_is_dropped(files):
-    with Secure(files, "--send-timeout=50ms") as daemon, Peer(daemon, raw_softmax(8 << 20)) as peer:
+def test_a_client_that_does_not_read_is_dropped(certificates):
+    with (
+        Secure(certificates, "--send-timeout=50ms") as daemon,
+        Peer(daemon, raw_softmax(8 << 20)) as peer,
+    ):
         wait_until(lambda: daemon.metric("nv_inference_request_success") == 1, "the reply")
         wait_for_no_memory_held(daemon)
         with pytest.raises(ssl.SSLError, match="EOF"):
@@ -249,8 +183,8 @@ def test_a_slow_reader_of_http2_gets_every_byte(secure, tmp_path):
 
 @pytest.mark.threads
 @pytest.mark.parametrize("says_goodbye", [False, True])
-def test_a_client_that_leaves_cancels_its_request(files, tmp_path, says_goodbye):
-    with Secure(files, *one_stream_flags(tmp_path)) as daemon, occupy(daemon):
+def test_a_client_that_leaves_cancels_its_request(certificates, tmp_path, says_goodbye):
+    with Secure(certificates, *one_stream_flags(tmp_path)) as daemon, occupy(daemon):
         with Peer(daemon, slow_request(2)) as peer:
             wait_until(lambda: pending(daemon) == 1, "the request to queue")
             if says_goodbye:
@@ -258,8 +192,8 @@ def test_a_client_that_leaves_cancels_its_request(files, tmp_path, says_goodbye)
         wait_until(lambda: daemon.metric("tensord_requests_cancelled_total") == 1, "cancelling")
 
 
-def test_a_drain_finishes_a_reply_and_closes_the_rest(files):
-    with Secure(files) as daemon, Peer(daemon, raw_softmax(8 << 20)) as busy:
+def test_a_drain_finishes_a_reply_and_closes_the_rest(certificates):
+    with Secure(certificates) as daemon, Peer(daemon, raw_softmax(8 << 20)) as busy:
         with Peer(daemon, LIVE) as idle, daemon.connect_plainly() as silent:
             assert idle.reply().status == 200
             wait_until(lambda: daemon.metric("nv_inference_request_success") == 1, "the reply")
@@ -271,8 +205,8 @@ def test_a_drain_finishes_a_reply_and_closes_the_rest(files):
         assert daemon.process.wait(PATIENCE_S) == 0
 
 
-def test_a_drain_serves_a_client_that_has_only_just_connected(files):
-    with Secure(files) as daemon, Peer(daemon) as peer:
+def test_a_drain_serves_a_client_that_has_only_just_connected(certificates):
+    with Secure(certificates) as daemon, Peer(daemon) as peer:
         daemon.process.send_signal(signal.SIGINT)
         daemon.wait_for_log("SIGINT")
         peer.send(LIVE)
@@ -281,7 +215,7 @@ def test_a_drain_serves_a_client_that_has_only_just_connected(files):
 
 
 @pytest.mark.unsanitized
-def test_a_reply_is_not_encrypted_ahead_of_its_reader(files):
+def test_a_reply_is_not_encrypted_ahead_of_its_reader(certificates):
     def memory_with_an_unread_reply(daemon):
         with daemon, Peer(daemon, raw_softmax(12 << 20)) as peer:
             assert peer.stream.peek(1)
@@ -289,53 +223,58 @@ def test_a_reply_is_not_encrypted_ahead_of_its_reader(files):
             return daemon.resident_bytes()
 
     plain = memory_with_an_unread_reply(Daemon())
-    assert memory_with_an_unread_reply(Secure(files)) < plain + (16 << 20)
+    assert memory_with_an_unread_reply(Secure(certificates)) < plain + (16 << 20)
 
 
 @pytest.mark.unsanitized
-def test_an_idle_connection_holds_no_record_buffer(files):
+def test_an_idle_connection_holds_no_record_buffer(certificates):
     def add_connections(count):
         for _ in range(count):
             peer = stack.enter_context(Peer(daemon, raw_softmax(4096)))
             assert peer.reply().status == 200
         return daemon.resident_bytes()
 
-    with Secure(files) as daemon, ExitStack() as stack:
+    with Secure(certificates) as daemon, ExitStack() as stack:
         before = add_connections(50)
         each_bytes = (add_connections(200) - before) / 200
         assert each_bytes < 24 << 10  # OpenSSL's two buffers alone have 33 KiB
 
 
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
-def test_only_the_authoritys_clients_get_in(files, version):
-    with Secure(files, "--tls-client-ca", files / "root.pem") as daemon:
+def test_only_the_authoritys_clients_get_in(certificates, version):
+    with Secure(certificates, "--tls-client-ca", certificates / "root.pem") as daemon:
         daemon.context.maximum_version = version
         with pytest.raises(ssl.SSLError, match=r"CERTIFICATE_REQUIRED|HANDSHAKE_FAILURE"):
             daemon.request("GET", "/v2")
 
-        daemon.context.load_cert_chain(files / "stranger.pem", files / "stranger.key")
+        daemon.context.load_cert_chain(certificates / "stranger.pem", certificates / "stranger.key")
         with pytest.raises(ssl.SSLError, match="UNKNOWN_CA"):
             daemon.request("GET", "/v2")
 
-        daemon.context.load_cert_chain(files / "user.pem", files / "user.key")
+        daemon.context.load_cert_chain(certificates / "user.pem", certificates / "user.key")
         assert daemon.request("GET", "/v2").status == 200
 
 
-def test_tensorctl_trusts_an_authority_and_shows_a_certificate(files):
-    with Secure(files, "--tls-client-ca", files / "root.pem") as daemon:
+def test_tensorctl_trusts_an_authority_and_shows_a_certificate(certificates):
+    with Secure(certificates, "--tls-client-ca", certificates / "root.pem") as daemon:
         words = ["infer", "-m", "softmax", "--url", f"https://{daemon.address}"]
         assert "--ca-file" in client.refusal(*words, stdin=softmax_json())
 
-        words += ["--ca-file", files / "root.pem"]
+        words += ["--ca-file", certificates / "root.pem"]
         assert "certificate required" in client.refusal(*words, stdin=softmax_json())
 
-        words += ["--cert-file", files / "user.pem", "--cert-key-file", files / "user.key"]
+        words += [
+            "--cert-file",
+            certificates / "user.pem",
+            "--cert-key-file",
+            certificates / "user.key",
+        ]
         output, _ = client.run(*words, stdin=softmax_json())
         assert json.loads(output)["outputs"][0]["data"] == [0.5, 0.5]
 
 
 @pytest.mark.threads
-def test_certificates_rotate_under_load(files, tmp_path):
+def test_certificates_rotate_under_load(certificates, tmp_path):
     def load():
         with Peer(daemon) as lasting:
             started.wait(PATIENCE_S)
@@ -345,13 +284,13 @@ def test_certificates_rotate_under_load(files, tmp_path):
                 assert daemon.request("POST", SOFTMAX, softmax_json()).status == 200
 
     started, stop = threading.Barrier(4), threading.Event()
-    pair = install(files, tmp_path, "first.pem", "first.key")
-    with Secure(files, pair=pair) as daemon, ThreadPoolExecutor() as pool:
+    pair = install(certificates, tmp_path, "first.pem", "first.key")
+    with Secure(certificates, pair=pair) as daemon, ThreadPoolExecutor() as pool:
         clients = [pool.submit(load) for _ in range(3)]
         try:
             started.wait(PATIENCE_S)
             for name in ["second", "first"] * 10:
-                install(files, tmp_path, f"{name}.pem", f"{name}.key")
+                install(certificates, tmp_path, f"{name}.pem", f"{name}.key")
                 daemon.reload(f"TLS uses the certificate '/CN={name}'")
                 assert daemon.certificate_name() == name
         finally:
@@ -376,23 +315,30 @@ BAD_PAIRS = [
 
 
 @pytest.mark.threads
-def test_bad_files_leave_the_old_ones_in_use(files, tmp_path):
-    with Secure(files, pair=install(files, tmp_path, "second.pem", "second.key")) as daemon:
+def test_bad_files_leave_the_old_ones_in_use(certificates, tmp_path):
+    with Secure(
+        certificates, pair=install(certificates, tmp_path, "second.pem", "second.key")
+    ) as daemon:
         for cert, key, complaint in BAD_PAIRS:
-            install(files, tmp_path, cert, key)
+            install(certificates, tmp_path, cert, key)
             daemon.reload(complaint)
             assert daemon.certificate_name() == "second"
         assert daemon.log().count("error: --tls-") == len(BAD_PAIRS)
 
 
 @pytest.mark.parametrize(("cert", "key", "complaint"), [*BAD_PAIRS, ("gone", "first.key", "/gone")])
-def test_bad_files_stop_the_start(files, cert, key, complaint):
-    assert complaint in failed_start("--tls-cert", files / cert, "--tls-key", files / key)
+def test_bad_files_stop_the_start(certificates, cert, key, complaint):
+    assert complaint in failed_start(
+        "--tls-cert", certificates / cert, "--tls-key", certificates / key
+    )
 
 
-def test_the_flags_come_together_and_are_checked(files):
-    cert, key = ("--tls-cert", files / "first.pem"), ("--tls-key", files / "first.key")
-    authority = "--tls-client-ca", files / "empty"
+def test_the_flags_come_together_and_are_checked(certificates):
+    cert, key = (
+        ("--tls-cert", certificates / "first.pem"),
+        ("--tls-key", certificates / "first.key"),
+    )
+    authority = "--tls-client-ca", certificates / "empty"
     assert "--tls-cert needs --tls-key" in failed_start(*cert)
     assert "--tls-key needs --tls-cert" in failed_start(*key)
     assert "--tls-client-ca needs --tls-cert" in failed_start(*authority)
@@ -401,11 +347,39 @@ def test_the_flags_come_together_and_are_checked(files):
 
 
 @pytest.mark.parametrize("names", [("pem", "key"), ("both", "both")])
-def test_files_from_windows_work_apart_or_joined(files, tmp_path, names):
+def test_files_from_windows_work_apart_or_joined(certificates, tmp_path, names):
     for kind in ("pem", "key"):
-        text = (files / f"first.{kind}").read_text()
+        text = (certificates / f"first.{kind}").read_text()
         for name in (kind, "both"):
             with open(tmp_path / name, "ab") as file:
                 file.write(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    with Secure(files, pair=[tmp_path / name for name in names]) as daemon:
+    with Secure(certificates, pair=[tmp_path / name for name in names]) as daemon:
         assert daemon.certificate_name() == "first"
+
+
+def test_a_key_in_place_of_its_path_is_not_logged(certificates):
+    pem = (certificates / "first.key").read_text()
+    secret = pem.split("\n")[1]
+    for name, value in ("TLS_KEY", pem), ("TLS_CERT", pem), ("API_KEY_FILE", secret):
+        paths = {"TLS_CERT": certificates / "first.pem", "TLS_KEY": certificates / "first.key"}
+        log = failed_start(env={f"TENSORD_{k}": str(v) for k, v in (paths | {name: value}).items()})
+        assert "given in place of a path" in log
+        assert secret not in log
+
+
+def test_a_clients_text_and_key_are_not_logged_when_it_is_refused(certificates, tmp_path):
+    (tmp_path / "keys").write_text("right-secret")
+    flags = "--api-key-file", tmp_path / "keys", "--log-level=debug"
+    with Secure(certificates, *flags) as daemon:
+        for key in "right-secret", "wrong-secret":
+            headers = {"Authorization": f"Bearer {key}"}
+            daemon.request("POST", f"{SOFTMAX}?key={key}", '{"inputs": "secret"}', headers)
+            with Http2Peer(daemon) as peer:
+                peer.call(INFER, framed(b"secret"), headers)
+        with daemon.connect_plainly() as connection:
+            connection.sendall(b"GET /?secret HTTP/1.1\r\nAuthorization: secret\r\n\r\n")
+            read_to_end(connection)
+
+    outcomes = re.findall(r"status=(\d+)", daemon.log())
+    assert outcomes == ["400", "3", "401", "16", "400"]
+    assert "secret" not in daemon.log()

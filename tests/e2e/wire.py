@@ -138,6 +138,13 @@ def wait_for_no_memory_held(daemon):
     wait_until(lambda: daemon.metric("tensord_inflight_bytes") == 0, "memory to be returned")
 
 
+def assert_recovers(daemon):
+    wait_until(lambda: daemon.request("GET", "/v2").status == 200, "a free place")
+    wait_until(lambda: daemon.metric("tensord_open_connections") == 1, "connections to close")
+    wait_for_no_memory_held(daemon)
+    assert daemon.request("POST", SOFTMAX, softmax_json()).json()["outputs"][0]["data"] == [0.5] * 2
+
+
 def pending(daemon):
     return daemon.metric("nv_inference_pending_request_count", model="slow")
 

@@ -1,0 +1,8 @@
+/* heap.h: how the daemon has the C library keep its memory. Only glibc's is tuned. */
+#pragma once
+
+/* Before any other thread starts. */
+void heap_init(void);
+
+/* Returns to the kernel what is free. Other threads wait to allocate meanwhile. */
+void heap_settle(void);
