@@ -5,6 +5,7 @@
 
 #include "base/macros.h"
 #include "server/number.h"
+#include "server/options/options.h"
 
 /* One value of a flag, and the field that it goes to. */
 struct setting {
@@ -53,6 +54,11 @@ static enum status set_fraction(struct setting setting, struct error *err)
     return fail(err, ST_INVALID, "expected a number such as 1e-3, found '%s'", setting.text);
 }
 
+static enum status set_precision(struct setting setting, struct error *err)
+{
+    return choice_parse(PRECISION_NAMES, setting.text, setting.field, err);
+}
+
 static enum status add_word(struct setting setting, struct error *err)
 {
     struct words *words = setting.field;
@@ -83,6 +89,7 @@ static const struct flag flags[] = {
     {"--device", "D", add_word, AT(devices), "auto (the default), cpu or cuda:N; repeatable"},
     {"--threads", "N", set_count, AT(threads),
      "CPU compute threads; by default, all that it may use"},
+    {"--precision", "P", set_precision, AT(precision), PRECISION_NAMES},
     {"--op-plugin", "FILE", add_word, AT(plugins), "a library of custom ops; repeatable"},
     {"--dim", "NAME=N", add_size, AT(sizes), "the size of a named dimension; repeatable"},
     {"--seed", "N", set_count, AT(seed), "of the generated inputs"},

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/arena.h"
+#include "kernels/ops.h"
 
 /* The values of a repeatable flag. */
 struct words {
@@ -19,6 +20,7 @@ struct check_arguments {
     struct words inputs, outputs; /* each NAME=FILE */
     struct words data_sets, texts;
     int64_t threads, seed;
+    enum precision precision;
     double tolerance; /* below 0: that of each output's type */
     bool skips_run, wants_help;
 };

@@ -42,9 +42,11 @@ static enum status load(struct check *check, struct placed_model *placed, struct
 {
     /* The daemon's limits are its operator's choice, so here only the machine has one. */
     size_t memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    struct model_config config = {.devices = &placed->devices,
-                                  .limits = {memory_bytes, memory_bytes},
-                                  .plugins = check->plugins};
+    struct model_config config = {
+        .devices = &placed->devices,
+        .limits = {memory_bytes, memory_bytes},
+        .plugins = check->plugins,
+        .precision = placed == &check->judge ? PRECISION_AUTO : check->arguments.precision};
 
     const char *source = check->arguments.model;
     enum status status = model_load(source, source, &config, NULL, &placed->model, err);
@@ -155,6 +157,17 @@ static enum status ask_judge(struct check *check, const struct request *request,
     return ST_OK;
 }
 
+/* Below 0: that of each output's type. The model knows what `auto` came to. */
+static double tolerance_of(const struct check *check)
+{
+    static const double usual[] = {
+        [PRECISION_AUTO] = -1,  [PRECISION_F32] = -1,    [PRECISION_TF32] = 1e-2,
+        [PRECISION_F16] = 1e-2, [PRECISION_BF16] = 5e-2, [PRECISION_INT8] = 1e-1,
+    };
+    double asked = check->arguments.tolerance;
+    return asked >= 0 ? asked : usual[check->subject.model->config.precision];
+}
+
 static enum status compare_on(struct check *check, struct device *device,
                               const struct request *request, const struct sample *sample,
                               struct error *err)
@@ -169,7 +182,7 @@ static enum status compare_on(struct check *check, struct device *device,
         const struct named_tensor *output = &binding.outputs[i];
         if (tensor_is_present(&sample->expected[i]))
             check->mismatches += !compare_output(output->name, &output->tensor,
-                                                 &sample->expected[i], check->arguments.tolerance);
+                                                 &sample->expected[i], tolerance_of(check));
         else
             printf("  %s: not compared\n", output->name);
     }
