@@ -32,6 +32,7 @@ static const struct dots *const dot_sets[] = {
     &dots_avx512,
     &dots_avx2,
 #elif defined(__aarch64__)
+    &dots_dotprod,
     &dots_neon,
 #endif
     &dots_portable,

@@ -6,6 +6,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 #include "base/macros.h"
@@ -18,6 +20,7 @@ static const struct cpu_level levels[] = {
     {"vnni", CPU_AVX2 | CPU_AVX512 | CPU_VNNI},
     {"avx512", CPU_AVX2 | CPU_AVX512},
     {"avx2", CPU_AVX2},
+    {"dotprod", CPU_NEON | CPU_DOTPROD},
     {"neon", CPU_NEON},
     {"portable", 0},
 };
@@ -58,7 +61,7 @@ static unsigned detect_features(void)
 #elif defined(__aarch64__)
 static unsigned detect_features(void)
 {
-    return CPU_NEON;
+    return CPU_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? CPU_DOTPROD : 0);
 }
 #else
 static unsigned detect_features(void)

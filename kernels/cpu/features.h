@@ -9,7 +9,8 @@ enum cpu_feature {
     CPU_AVX512 = 1 << 1, /* F, DQ, BW and VL */
     CPU_VNNI = 1 << 2,   /* AVX-512's */
     CPU_NEON = 1 << 3,
-    CPU_ADDERS = 1 << 4, /* vector adders beside the FMA units: AMD's Zen 3 and later */
+    CPU_ADDERS = 1 << 4,  /* vector adders beside the FMA units: AMD's Zen 3 and later */
+    CPU_DOTPROD = 1 << 5, /* Arm's */
 };
 
 struct cpu_level {

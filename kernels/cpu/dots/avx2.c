@@ -1,4 +1,5 @@
-/* avx2.c: products of bytes that are widened to 16 bits. */
+/* avx2.c: products of bytes on AVX2, whose one instruction for them saturates. Where the
+ * operands may be any bytes, they are widened to 16 bits instead. */
 #include "kernels/cpu/dots/dots.h"
 
 #ifdef __x86_64__
@@ -9,10 +10,12 @@
 
 #define LANES 8
 #define TILE_VECTORS 2
-/* Bytes are widened to 16 bits, since the instruction that multiplies them as they are saturates.
- * Products need registers of their own. */
 #define DOT_TERMS 2
 #define DOT_ROWS 5
+
+/* 12 sums, 2 vectors of b, a broadcast and a product fill the 16 registers. */
+#define SHORT_SUMS
+#define SCALED_ROWS 6
 
 #include "kernels/cpu/micro/avx2.h"
 
@@ -26,5 +29,18 @@ VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
 VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b)
 {
     return sums + (vec_bits)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+VECTOR_INLINE vec_bits vec_short_dot(vec_bits sums, vec_bits a, vec_bits b)
+{
+    __m256i products = _mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+    sums = (vec_bits)_mm256_add_epi16((__m256i)sums, products);
+    KEEP_IN_REGISTER(sums);
+    return sums;
+}
+
+VECTOR_INLINE vec_bits vec_join_halves(vec_bits sums)
+{
+    return (vec_bits)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
 }
 #endif

@@ -1,4 +1,5 @@
-/* avx512.c: products of bytes that are widened to 16 bits. */
+/* avx512.c: products of bytes on AVX-512, whose one instruction for them saturates. Where the
+ * operands may be any bytes, they are widened to 16 bits instead. */
 #include "kernels/cpu/dots/dots.h"
 
 #ifdef __x86_64__
@@ -12,6 +13,9 @@
 #define DOT_TERMS 2
 #define DOT_ROWS 8
 
+#define SHORT_SUMS
+#define SCALED_ROWS 8
+
 #include "kernels/cpu/micro/avx512.h"
 
 #include "kernels/cpu/dots/variant.h"
@@ -24,5 +28,18 @@ VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
 VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b)
 {
     return sums + (vec_bits)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+
+VECTOR_INLINE vec_bits vec_short_dot(vec_bits sums, vec_bits a, vec_bits b)
+{
+    __m512i products = _mm512_maddubs_epi16((__m512i)a, (__m512i)b);
+    sums = (vec_bits)_mm512_add_epi16((__m512i)sums, products);
+    KEEP_IN_REGISTER(sums);
+    return sums;
+}
+
+VECTOR_INLINE vec_bits vec_join_halves(vec_bits sums)
+{
+    return (vec_bits)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi16(1));
 }
 #endif

@@ -8,6 +8,11 @@
 #include "kernels/cpu/dots/dots.h"
 #include "kernels/cpu/micro/vector.h"
 
+/* 128 where vec_dot() takes a's bytes as signed too. They are staged less this. */
+#ifndef DOT_BIAS
+#define DOT_BIAS 0
+#endif
+
 /* DOT_TERMS of a's numbers fill a lane. */
 #if DOT_TERMS == 4
 typedef uint8_t dot_term;
@@ -35,17 +40,21 @@ VECTOR_FUNCTION uint32_t stage_terms(void *to, const uint8_t *from, uint8_t flip
     int64_t i = 0;
     for (; i + LANES <= length; i += LANES) {
         vec_bits numbers = (vec_bits)vec_from_bytes(from + i) ^ flip;
-        vec_terms narrowed = __builtin_convertvector(numbers, vec_terms);
+        vec_terms narrowed = __builtin_convertvector(numbers ^ DOT_BIAS, vec_terms);
         memcpy(terms + i, &narrowed, sizeof narrowed);
         sums += numbers;
     }
 
     uint32_t sum = 0;
-    for (; i < ROUND_UP(length, DOT_TERMS); i++)
-        sum += terms[i] = i < length ? from[i] ^ flip : 0;
+    for (; i < length; i++) {
+        sum += from[i] ^ flip;
+        terms[i] = from[i] ^ flip ^ DOT_BIAS;
+    }
+    for (; i % DOT_TERMS != 0; i++)
+        terms[i] = 0;
     for (int lane = 0; lane < LANES; lane++)
         sum += sums[lane];
-    return sum;
+    return sum - DOT_BIAS * (uint32_t)length;
 }
 
 VECTOR_INLINE void finish_dots(const struct byte_product *p, vec_bits sums, int64_t row,
@@ -57,7 +66,7 @@ VECTOR_INLINE void finish_dots(const struct byte_product *p, vec_bits sums, int6
     uint32_t *c = p->c + row * p->c_stride + column;
     sums -= p->row_sums[row] * vec_load_bits(p->b_zeros + column, LANES);
     if (p->a_zeros)
-        sums -= p->a_zeros[row] * vec_load_bits(p->column_sums + column, LANES);
+        sums -= (p->a_zeros[row] - DOT_BIAS) * vec_load_bits(p->column_sums + column, LANES);
     else
         sums += vec_load_bits(c, p->n - column);
     vec_store((float *)c, (vec)sums, p->n - column);

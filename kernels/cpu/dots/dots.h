@@ -1,7 +1,7 @@
 /* dots.h: the micro-kernels for products of bytes, which are chosen apart from those for f32.
  *
- * They are written once, in bytes.h. Each instruction set's file includes variant.h, and defines
- * the few functions that differ. */
+ * They are written once, in bytes.h and scaled.h. Each instruction set's file includes variant.h,
+ * and defines the few functions that differ. */
 #pragma once
 
 #include "kernels/cpu/isa.h"
@@ -11,15 +11,68 @@
 struct byte_product {
     int64_t m, n, words;
 
-    const uint32_t *a; /* rows from stage_terms(): `dot_terms` numbers in each word */
+    const uint32_t *a; /* rows from stage_terms(): `terms` numbers in each word */
     int64_t a_stride;
-    const int8_t *b; /* [words, panel_columns, dot_terms] */
+    const int8_t *b; /* [words, panel_columns, terms] */
 
     const uint32_t *row_sums, *a_zeros;    /* [m] */
     const uint32_t *b_zeros, *column_sums; /* [panel_columns] */
 
     uint32_t *c;
     int64_t c_stride;
+};
+
+/* A rounded row is lines of LINE_WORDS words, and term t of word w is number w + t * LINE_WORDS of
+ * its line. With four terms a line is a span, and each half of its words holds one group. */
+#define LINE_WORDS 16
+#define GROUP_TERMS 32
+#define SPAN_TERMS 64
+
+/* A number that was taken out of a row before that was rounded. */
+struct outlier {
+    int32_t row, k;
+    float value;
+};
+
+struct scaled_panel {
+    float *scales, *bias; /* [panel_columns] */
+
+    /* What the sums start from: [spans, panel_columns] pairs of halves where they are short, and
+     * otherwise only the first row. */
+    uint32_t *starts;
+    int8_t *bytes; /* [words, panel_columns, scaled_terms] */
+};
+
+static inline size_t scaled_panel_bytes(int64_t columns, int64_t depth)
+{
+    return (size_t)(columns * (4 * (2 + depth / SPAN_TERMS) + depth));
+}
+
+static inline struct scaled_panel scaled_panel_at(void *memory, int64_t columns, int64_t depth)
+{
+    uint32_t *starts = (uint32_t *)memory + 2 * columns;
+    return (struct scaled_panel){memory, (float *)memory + columns, starts,
+                                 (int8_t *)(starts + depth / SPAN_TERMS * columns)};
+}
+
+/* c [m,n] = (a_scales * (a @ b + starts) + outliers @ b) * scales + bias, for n up to
+ * `panel_columns`. Without the offset of a, each group's sum must fit 16 bits. */
+struct scaled_product {
+    int64_t m, n, depth;
+
+    const uint32_t *a; /* rows from round_terms(), with `input_offset` */
+    int64_t a_stride;
+    const float *a_scales;          /* [m] */
+    const struct outlier *outliers; /* in order of their rows */
+    const int32_t *outliers_before; /* [m + 1] */
+
+    struct scaled_panel b;
+
+    float *c;
+    int64_t c_stride;
+
+    const char *next; /* memory to fetch into the cache meanwhile */
+    int64_t next_bytes;
 };
 
 #define DOTS_KERNEL_COUNT 2
@@ -32,16 +85,38 @@ struct dots {
     uint32_t (*stage_terms)(void *to, const uint8_t *from, uint8_t flip, int64_t length);
     void (*multiply_bytes)(const struct byte_product *product);
 
+    /* For the rest, a depth is in whole spans. */
+    int64_t scaled_terms; /* 2 or 4 */
+    int input_offset;     /* 128 where the processor wants one factor unsigned, else 0 */
+    bool has_short_sums;  /* it sums each group in 16 bits */
+
+    /* The largest absolute value, NaN aside. */
+    float (*largest_size)(const float *row, int64_t depth);
+
+    /* The sum of (factor * x)^2 over each group. */
+    void (*sum_squares)(float *squares, const float *row, float factor, int64_t depth);
+
+    /* Each term is round(factor * x) + offset, modulo 256. */
+    void (*round_terms)(uint32_t *words, const float *row, float factor, int offset, int64_t depth);
+    void (*multiply_scaled)(const struct scaled_product *product);
+
     /* The drivers, bound to these micro-kernels. Zeros if there are fewer. */
     struct kernel kernels[DOTS_KERNEL_COUNT];
 };
 
-extern const struct dots dots_portable, dots_avx2, dots_avx512, dots_vnni, dots_neon;
+extern const struct dots dots_portable, dots_avx2, dots_avx512, dots_vnni, dots_neon, dots_dotprod;
 
 /* integer_matmul packs b and its zero points, which must be constants. */
 #define INTEGER_WEIGHT_AND_ZEROS (1 << 1 | 1 << 3)
 bool integer_matmul_accepts(const struct call *signature);
-MUST_CHECK enum status integer_matmul_prepare(const struct dots *dots, const struct call *signature,
-                                              void **state, struct error *err);
+MUST_CHECK enum status integer_matmul_prepare(const struct dots *dots, struct device *device,
+                                              const struct call *signature, void **state,
+                                              struct error *err);
 void integer_matmul_release(struct device *device, void *state);
 enum status integer_matmul_run(const struct launch *launch, struct error *err);
+
+/* linear under PRECISION_INT8. Its state is for panels.h. */
+bool int8_linear_accepts(const struct call *signature);
+MUST_CHECK enum status int8_linear_prepare(const struct dots *dots, struct device *device,
+                                           const struct call *signature, void **state,
+                                           struct error *err);

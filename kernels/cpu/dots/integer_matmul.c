@@ -70,9 +70,10 @@ static void pack_column(struct weight *weight, const struct call *signature, int
     weight->sums[j] = (uint32_t)sum - (uint32_t)b.rows * weight->zeros[j];
 }
 
-enum status integer_matmul_prepare(const struct dots *dots, const struct call *signature,
-                                   void **state, struct error *err)
+enum status integer_matmul_prepare(const struct dots *dots, struct device *device,
+                                   const struct call *signature, void **state, struct error *err)
 {
+    (void)device;
     const int64_t *dims = signature->in[1].shape.dims;
     int64_t depth = ROUND_UP(dims[0], dots->terms);
     size_t columns = (size_t)ROUND_UP(dims[1], dots->panel_columns);

@@ -71,6 +71,7 @@ static void compare_floats(const struct rig *rig, const struct tensor *got,
                            const struct tensor *expected, const char *who)
 {
     struct tolerance allowed = rig->is_exact ? (struct tolerance){0} : tolerances[got->dtype];
+    allowed.bound = fmax(allowed.bound, rig->bound);
     double error_squares = 0;
     double squares = 0;
 

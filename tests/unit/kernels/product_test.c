@@ -71,6 +71,13 @@ TEST_EACH(products_are_right_at_every_tile_edge, COUNT_OF(product_ops))
         check_product(&rig, &(struct product){float_types[t], .attrs = activations}, 128, 256, 136);
     }
 
+    /* The variants in bytes have a file of their own. */
+    rig.bound = 0.025;
+    check_product(
+        &rig,
+        &(struct product){DT_F32, .attrs = &(union op_attrs){.product.precision = PRECISION_INT8}},
+        5, 64, 20);
+
     rig_assert_all_exercised(&rig);
     rig_fini(&rig);
 }

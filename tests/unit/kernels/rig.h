@@ -43,6 +43,7 @@ struct rig {
     const char *op;
     uint64_t random;
     bool is_exact;          /* allow no error at all */
+    double bound;           /* the least error allowed, whatever the type */
     bool judges_each_value; /* hold each element to the bound, rather than the tensor's norm */
 
     struct rig_device devices[MAX_DEVICES];

@@ -1,0 +1,308 @@
+/* int8_linear.c: linear in bytes, with no calibration. Each column of the weight gets a scale at
+ * load, and each row of the input when it is read.
+ *
+ * A few channels of a trained model are many times larger than the rest, and would take up the
+ * whole range. Two things keep them from that:
+ *   - Such a channel tends to have small weights. So each channel of x is multiplied by the root
+ *     of its weights' size, and those weights are divided by it.
+ *   - What still stands out of a row is set aside, and multiplied as a float.
+ *
+ * The scales also bound the length of each group of terms, as a vector. By Cauchy and Schwarz, a
+ * group's sum of products then fits 16 bits, which makes AVX2 almost twice as fast. Every
+ * instruction set uses the same scales, so all of them multiply the same integers. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/dots/panels.h"
+
+/* A group of normal weights comes to about this length once its pairs are bounded. */
+#define WEIGHT_LENGTH 200
+#define INPUT_LENGTH (INT16_MAX / WEIGHT_LENGTH)
+
+/* Rounding lengthens a group by up to sqrt(GROUP_TERMS) / 2. */
+#define ROUNDING_LENGTH 3
+
+/* An outlier's square is over this many times the mean, so a row has fewer than one in so many. */
+#define OUTLIER_RATIO 64
+
+/* A channel's weights count as at least this part of the mean size. */
+#define LEAST_CHANNEL_SIZE (1.0F / 16)
+
+/* Below this a row counts as zeros, since its scale would have no inverse. */
+#define LEAST_SIZE 0x1p-110F
+
+/* How many columns of the weight are read at a time: a cache line of a row-major one. */
+#define COLUMNS_PER_READ 16
+
+struct weight {
+    struct panels panels;
+    const struct dots *dots;
+    int64_t depth;   /* in whole spans */
+    float factors[]; /* for each channel of x */
+};
+
+struct staging {
+    uint32_t words[STAGED_BYTES / sizeof(uint32_t)];
+    float row[MOST_STAGED_DEPTH];
+    float squares[MOST_STAGED_DEPTH / GROUP_TERMS];
+
+    float scales[MOST_STAGED_ROWS];
+    struct outlier outliers[STAGED_BYTES / OUTLIER_RATIO];
+    int32_t outliers_before[MOST_STAGED_ROWS + 1];
+};
+_Static_assert(sizeof(struct staging) <= STAGING_BYTES, "it must fit");
+
+bool int8_linear_accepts(const struct call *signature)
+{
+    int64_t depth = signature->in[1].shape.dims[0];
+    return signature->attrs->product.precision == PRECISION_INT8 &&
+           is_narrow_float(signature->out[0].dtype) && depth > 0 && depth <= MOST_STAGED_DEPTH;
+}
+
+/* Scales */
+
+/* The squares are relative to the largest element's. */
+struct extent {
+    float largest;
+    float all_squares, most_squares; /* of the whole row, and of its longest group */
+};
+
+static struct extent measure_row(const struct dots *dots, float *squares, const float *row,
+                                 int64_t depth)
+{
+    struct extent extent = {.largest = dots->largest_size(row, depth)};
+    extent.largest = extent.largest < LEAST_SIZE ? 0 : extent.largest;
+    dots->sum_squares(squares, row, extent.largest > 0 ? 1 / extent.largest : 0, depth);
+
+    for (int64_t group = 0; group < depth / GROUP_TERMS; group++) {
+        extent.all_squares += squares[group];
+        extent.most_squares = MAX(extent.most_squares, squares[group]);
+    }
+    return extent;
+}
+
+/* What 1 stands for. It is NaN unless the row is finite, and then so is all that it reaches. */
+static float scale_of(struct extent extent, int group_length)
+{
+    float for_groups = sqrtf(extent.most_squares) / (float)(group_length - ROUNDING_LENGTH);
+    return isnan(extent.all_squares) ? NAN : extent.largest * MAX(for_groups, 1.0F / INT8_MAX);
+}
+
+static float inverse_of(float scale)
+{
+    return scale > 0 ? 1 / scale : 0;
+}
+
+/* The weight */
+
+/* Columns of the weight, each as a row of floats that zeros fill up to the depth. */
+struct reader {
+    const struct isa *isa;
+    struct block columns;
+    int64_t depth;
+    float *rows;
+};
+
+/* `j` counts up from 0. */
+static float *read_column(const struct reader *reader, int64_t j)
+{
+    if (j % COLUMNS_PER_READ == 0) {
+        struct block part = block_part(reader->columns, j, 0, COLUMNS_PER_READ, reader->depth);
+        block_copy(reader->isa,
+                   block_of_floats(reader->rows, part.rows, part.columns, reader->depth), part);
+    }
+    return reader->rows + j % COLUMNS_PER_READ * reader->depth;
+}
+
+static void balance_channels(struct weight *weight, const struct reader *reader)
+{
+    float *restrict sizes = weight->factors;
+    for (int64_t j = 0; j < reader->columns.rows; j++) {
+        const float *column = read_column(reader, j);
+        for (int64_t k = 0; k < weight->depth; k++)
+            sizes[k] += column[k] * column[k];
+    }
+
+    float mean = 0;
+    for (int64_t k = 0; k < weight->depth; k++)
+        mean += (sizes[k] = sqrtf(sizes[k])) / (float)reader->columns.columns;
+    for (int64_t k = 0; k < weight->depth; k++)
+        sizes[k] = isnormal(mean) ? sqrtf(MAX(sizes[k] / mean, LEAST_CHANNEL_SIZE)) : 1;
+}
+
+/* One instruction adds two products, and saturates. With inputs of up to 255 it cannot if the two
+ * weights come to at most 128, to which rounding adds up to 1. */
+static float scale_for_pairs(const float *column, int64_t depth)
+{
+    float largest = 0;
+    for (const float *group = column; group < column + depth; group += GROUP_TERMS)
+        for (int i = 0; i < LINE_WORDS; i++)
+            largest = MAX(fabsf(group[i] + group[i + LINE_WORDS]), largest);
+    return largest / INT8_MAX;
+}
+
+/* Stores a column's words in its panel, with the starts that cancel the offset of the inputs. */
+static void store_column(const struct weight *weight, struct scaled_panel panel, int64_t within,
+                         const uint32_t *words)
+{
+    const struct dots *dots = weight->dots;
+    int64_t terms = dots->scaled_terms;
+    int8_t *to = panel.bytes + within * terms;
+
+    for (int64_t span = 0; span < weight->depth / SPAN_TERMS; span++) {
+        int32_t sums[4] = {0};
+        for (int64_t i = 0; i < SPAN_TERMS / terms; i++, words++, to += dots->panel_columns * terms)
+            for (int64_t t = 0; t < terms; t++)
+                sums[t] += to[t] = (int8_t)(*words >> t * (terms == 4 ? 8 : 16));
+
+        uint32_t first = (uint32_t)(-dots->input_offset * (sums[0] + sums[1]));
+        uint32_t second = (uint32_t)(-dots->input_offset * (sums[2] + sums[3]));
+        if (dots->has_short_sums)
+            panel.starts[span * dots->panel_columns + within] = (first & UINT16_MAX) | second << 16;
+        else
+            panel.starts[within] += first + second;
+    }
+}
+
+static void pack_columns(const struct weight *weight, const struct reader *reader, struct row bias,
+                         struct staging *staging)
+{
+    const struct dots *dots = weight->dots;
+    for (int64_t j = 0; j < reader->columns.rows; j++) {
+        float *column = read_column(reader, j);
+        reader->isa->map(&(struct row_map){FN_DIV, column, column, weight->factors, 1},
+                         weight->depth);
+
+        float scale =
+            scale_of(measure_row(dots, staging->squares, column, weight->depth), WEIGHT_LENGTH);
+        if (scale > 0)
+            scale = fmaxf(scale, scale_for_pairs(column, weight->depth));
+        dots->round_terms(staging->words, column, inverse_of(scale), 0, weight->depth);
+
+        int64_t within = j % dots->panel_columns;
+        struct scaled_panel panel = scaled_panel_at(panel_of_column(&weight->panels, j),
+                                                    dots->panel_columns, weight->depth);
+        panel.scales[within] = scale;
+        panel.bias[within] = bias.dtype == DT_NONE ? 0 : (float)row_load(&bias, j);
+        store_column(weight, panel, within, staging->words);
+    }
+}
+
+/* The input */
+
+/* Moves the row's outliers to the list, and returns how many there were. Only a long group can
+ * hold one, so few are searched. */
+static int32_t set_aside(struct staging *staging, struct outlier *list, int32_t row,
+                         struct extent extent, int64_t depth)
+{
+    float least_square = OUTLIER_RATIO * extent.all_squares / (float)depth;
+    if (!(least_square < 1 && extent.largest > 0))
+        return 0;
+
+    int32_t count = 0;
+    float least = sqrtf(least_square) * extent.largest;
+    for (int32_t first = 0; first < depth; first += GROUP_TERMS) {
+        if (staging->squares[first / GROUP_TERMS] <= least_square)
+            continue;
+        for (int32_t k = first; k < first + GROUP_TERMS; k++) {
+            if (fabsf(staging->row[k]) > least && count < depth / OUTLIER_RATIO) {
+                list[count++] = (struct outlier){row, k, staging->row[k]};
+                staging->row[k] = 0;
+            }
+        }
+    }
+    return count;
+}
+
+static int64_t row_words(const struct weight *weight)
+{
+    return weight->panels.staged_row_bytes / (int64_t)sizeof(uint32_t);
+}
+
+static void stage(const struct share *share, struct block x)
+{
+    const struct weight *weight = share->state;
+    const struct dots *dots = weight->dots;
+    struct staging *staging = share->scratch;
+    float *row = staging->row;
+    memset(row + x.columns, 0, (size_t)(weight->depth - x.columns) * sizeof *row);
+
+    int32_t count = staging->outliers_before[0] = 0;
+    for (int32_t i = 0; i < x.rows; i++) {
+        const float *from = block_read(share->isa, block_part(x, i, 0, 1, x.columns), row).data;
+        share->isa->map(&(struct row_map){FN_MUL, row, from, weight->factors, 1}, x.columns);
+
+        struct extent extent = measure_row(dots, staging->squares, row, weight->depth);
+        int32_t found = set_aside(staging, staging->outliers + count, i, extent, weight->depth);
+        if (found > 0)
+            extent = measure_row(dots, staging->squares, row, weight->depth);
+        staging->outliers_before[i + 1] = count += found;
+
+        staging->scales[i] = scale_of(extent, INPUT_LENGTH);
+        dots->round_terms(staging->words + i * row_words(weight), row,
+                          inverse_of(staging->scales[i]), dots->input_offset, weight->depth);
+    }
+}
+
+static void multiply(const struct share *share, char *panel, const char *next, struct block c)
+{
+    const struct weight *weight = share->state;
+    const struct staging *staging = share->scratch;
+    weight->dots->multiply_scaled(&(struct scaled_product){
+        .m = c.rows,
+        .n = c.columns,
+        .depth = weight->depth,
+        .a = staging->words,
+        .a_stride = row_words(weight),
+        .a_scales = staging->scales,
+        .outliers = staging->outliers,
+        .outliers_before = staging->outliers_before,
+        .b = scaled_panel_at(panel, weight->panels.width, weight->depth),
+        .c = c.data,
+        .c_stride = c.stride,
+        .next = next,
+        .next_bytes = (int64_t)weight->panels.size_bytes,
+    });
+}
+
+static struct weight *create_weight(const struct dots *dots, int64_t depth, int64_t columns)
+{
+    /* A line between rows keeps those of a tile out of one set of the cache. */
+    struct panels draft = {
+        .size_bytes = scaled_panel_bytes(dots->panel_columns, depth),
+        .width = dots->panel_columns,
+        .staged_row_bytes = depth * 4 / dots->scaled_terms + (int64_t)CACHE_LINE_BYTES,
+        .term_cost = 0.3,
+        .stage = stage,
+        .multiply = multiply,
+    };
+    struct weight *weight =
+        panels_create(&draft, columns, sizeof *weight + (size_t)depth * sizeof(float));
+    if (weight) {
+        weight->dots = dots;
+        weight->depth = depth;
+    }
+    return weight;
+}
+
+enum status int8_linear_prepare(const struct dots *dots, struct device *device,
+                                const struct call *signature, void **state, struct error *err)
+{
+    struct block columns = block_transposed(block_of_tensor(&signature->in[1], 0));
+    int64_t depth = ROUND_UP(columns.columns, SPAN_TERMS);
+    struct reader reader = {cpu_isa(device), columns, depth,
+                            calloc((size_t)depth * COLUMNS_PER_READ, sizeof(float))};
+    struct staging *staging = malloc(sizeof *staging);
+    struct weight *weight =
+        reader.rows && staging ? create_weight(dots, depth, columns.rows) : NULL;
+
+    if (weight) {
+        balance_channels(weight, &reader);
+        pack_columns(weight, &reader, row_at(&signature->in[2], 0), staging);
+        *state = weight;
+    }
+    free(reader.rows);
+    free(staging);
+    return weight ? ST_OK : fail_no_memory(err);
+}

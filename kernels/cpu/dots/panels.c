@@ -1,0 +1,125 @@
+#include "kernels/cpu/dots/panels.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "kernels/cpu/gemm.h"
+
+/* The activation follows this many columns, while they are in the cache. Each width divides it. */
+#define STRIP_COLUMNS 192
+
+struct scratch {
+    char staging[STAGING_BYTES];
+    float c[MOST_STAGED_ROWS * STRIP_COLUMNS];
+};
+_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
+
+void *panels_create(const struct panels *draft, int64_t columns, size_t state_bytes)
+{
+    size_t size_bytes = ROUND_UP(draft->size_bytes, CACHE_LINE_BYTES);
+    size_t total_bytes = (size_t)DIV_CEIL(columns, draft->width) * size_bytes;
+    struct panels *panels = calloc(1, state_bytes);
+    char *data = panels ? memory_alloc(total_bytes) : NULL;
+    if (!data) {
+        free(panels);
+        return NULL;
+    }
+
+    *panels = *draft;
+    panels->data = memset(data, 0, total_bytes);
+    panels->size_bytes = size_bytes;
+    return panels;
+}
+
+void panels_release(struct device *device, void *state)
+{
+    (void)device;
+    free(((struct panels *)state)->data);
+    free(state);
+}
+
+/* How each of a call's matrices is cut. */
+struct cut {
+    struct walk walk;
+    int64_t blocks, panels;
+};
+
+static void cut_call(const struct share *share, struct cut *cut)
+{
+    const struct panels *panels = share->state;
+    const struct tensor *y = &share->call->out[0];
+    walk_matrices(&cut->walk, (struct tensor[]){*y, share->call->in[0]}, 2);
+
+    int64_t most_rows = MIN((int64_t)STAGED_BYTES / panels->staged_row_bytes, MOST_STAGED_ROWS);
+    cut->blocks = DIV_CEIL(cut->walk.length, most_rows);
+    cut->panels = DIV_CEIL(y->shape.dims[y->shape.rank - 1], panels->width);
+}
+
+static struct workload measure(const struct share *whole)
+{
+    const struct panels *panels = whole->state;
+    const struct shape *x = &whole->call->in[0].shape;
+    struct cut cut;
+    cut_call(whole, &cut);
+
+    double elements = (double)(cut.walk.length * panels->width) / (double)cut.blocks;
+    double element_cost = (double)x->dims[x->rank - 1] * panels->term_cost + ELEMENT_COST;
+    return (struct workload){cut.walk.rows * cut.blocks * cut.panels, elements * element_cost};
+}
+
+/* The strip of y's staged rows that starts at `column`. */
+static void compute_strip(const struct share *share, struct block y, int64_t column, int64_t end)
+{
+    const struct panels *panels = share->state;
+    struct scratch *scratch = share->scratch;
+    struct block target = block_part(y, 0, column, y.rows, MIN(end - column, STRIP_COLUMNS));
+    struct block c = block_stage(target, scratch->c);
+
+    for (int64_t j = 0; j < c.columns; j += panels->width) {
+        int64_t next = column + j + panels->width;
+        panels->multiply(share, panel_of_column(panels, column + j),
+                         panel_of_column(panels, next < y.columns ? next : 0),
+                         block_part(c, 0, j, c.rows, panels->width));
+    }
+
+    enum function activation = share->call->attrs->product.activation;
+    if (activation != FN_COPY)
+        block_map(share->isa, c, activation, NULL, 1);
+    block_copy(share->isa, target, c);
+}
+
+/* Blocks are equally high, so that the last is no sliver. */
+static struct block rows_of_block(struct block matrix, int64_t block, int64_t blocks)
+{
+    int64_t first = block * matrix.rows / blocks;
+    return block_part(matrix, first, 0, (block + 1) * matrix.rows / blocks - first, matrix.columns);
+}
+
+static void compute(const struct share *share)
+{
+    const struct panels *panels = share->state;
+    struct cut cut;
+    cut_call(share, &cut);
+
+    for (int64_t unit = share->begin, count; unit < share->end; unit += count) {
+        int64_t first = unit % cut.panels;
+        int64_t block = unit / cut.panels % cut.blocks;
+        count = MIN(cut.panels - first, share->end - unit);
+
+        walk_seek(&cut.walk, unit / cut.panels / cut.blocks);
+        struct block x = walk_matrix(&cut.walk, 1, &share->call->in[0]);
+        struct block y = walk_matrix(&cut.walk, 0, &share->call->out[0]);
+        panels->stage(share, rows_of_block(x, block, cut.blocks));
+
+        int64_t end = (first + count) * panels->width;
+        for (int64_t j = first * panels->width; j < end; j += STRIP_COLUMNS)
+            compute_strip(share, rows_of_block(y, block, cut.blocks), j, end);
+    }
+}
+
+enum status panels_run(const struct launch *launch, struct error *err)
+{
+    const struct isa *isa = cpu_isa(launch->stream->device);
+    return stream_run(&(struct driver){measure, compute}, isa, launch, err);
+}
