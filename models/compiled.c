@@ -1,6 +1,7 @@
 /* compiled.c: the ordinary kind of model, which has one program, compiled at load. */
 #include "graph/rows.h"
 #include "models/model_ops.h"
+#include "models/precision.h"
 
 struct compiled_model {
     struct model model;
@@ -23,6 +24,12 @@ static enum status compiled_bind(struct model *model, const struct selection *se
                     err);
 }
 
+static enum status compiled_finish(const struct model *model, struct binding *binding,
+                                   struct error *err)
+{
+    return model->config.precision == PRECISION_F16 ? refuse_overflow(binding, err) : ST_OK;
+}
+
 static struct program *compiled_program(struct model *model)
 {
     return program_retain(((struct compiled_model *)model)->program);
@@ -38,6 +45,7 @@ static void compiled_destroy(struct model *model)
 
 static const struct model_ops compiled_ops = {
     .bind = compiled_bind,
+    .finish = compiled_finish,
     .program = compiled_program,
     .destroy = compiled_destroy,
 };

@@ -119,7 +119,7 @@ enum status model_bind(struct model *model, const struct request *request, bool 
 
 enum status model_finish(const struct model *model, struct binding *binding, struct error *err)
 {
-    return model->ops->finish ? model->ops->finish(binding, err) : ST_OK;
+    return model->ops->finish ? model->ops->finish(model, binding, err) : ST_OK;
 }
 
 void binding_fini(struct binding *binding)

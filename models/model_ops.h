@@ -17,7 +17,8 @@ struct model_ops {
     /* Makes the binding's tasks, and the tensors of its outputs, which have their names already. */
     enum status (*bind)(struct model *model, const struct selection *selection,
                         struct binding *binding, struct error *err);
-    enum status (*finish)(struct binding *binding, struct error *err); /* optional */
+    enum status (*finish)(const struct model *model, struct binding *binding,
+                          struct error *err); /* optional */
     struct program *(*program)(struct model *model);
     void (*destroy)(struct model *model);
 };

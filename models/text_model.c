@@ -7,6 +7,7 @@
 #include "base/macros.h"
 #include "models/model_ops.h"
 #include "models/parameters.h"
+#include "models/precision.h"
 #include "models/text_draft.h"
 
 /* Each slice of tokenizing takes this long, or as long as its last text does. */
@@ -389,7 +390,8 @@ static enum status text_bind(struct model *model, const struct selection *select
 
 /* Results */
 
-static enum status text_finish(struct binding *binding, struct error *err)
+static enum status text_finish(const struct model *model, struct binding *binding,
+                               struct error *err)
 {
     struct tensor *output = &binding->outputs[0].tensor;
     int64_t count = output->shape.dims[0];
@@ -403,7 +405,8 @@ static enum status text_finish(struct binding *binding, struct error *err)
         for (int64_t at = 0; at < MAX(kept, binding->normalized_dimensions); at++)
             squares += (double)from[at] * from[at];
         if (!isfinite(squares))
-            return fail(err, ST_INTERNAL, "input %" PRId64 ": the model's result is not finite", i);
+            return fail(err, ST_INTERNAL, "input %" PRId64 ": the model's result is not finite%s",
+                        i, model->config.precision == PRECISION_F16 ? ": " F16_ADVICE : "");
 
         double norm = binding->normalized_dimensions > 0 ? fmax(sqrt(squares), 1e-12) : 1;
         for (int64_t at = 0; at < kept; at++)

@@ -10,7 +10,8 @@
 /* Runs all the passes but the next. Failures go to the graph, which is left swept. */
 void graph_optimize(struct graph *graph);
 
-/* The last pass, since no rule or proof sees into a chain. */
+/* The last passes: it brings the graph to its `precision`, and then joins elementwise nodes. No
+ * rule or proof sees through those casts, or into a chain. */
 void graph_fuse_chains(struct graph *graph);
 
 /* The symbol of the inputs' and outputs' leading axis, if every position along it is proven to be
@@ -44,6 +45,11 @@ rule rule_fold_channel_constants;
 rule rule_fuse_conv_residual;
 rule rule_fuse_conv_activation;
 rule rule_fuse_chain;
+
+/* Adds a node like the draft, whose inputs may have changed their float type, in the precision of
+ * the graph. Returns its first output. */
+struct value *add_in_precision(struct graph *graph, struct node *draft,
+                               const struct node *original);
 
 /* For rules. */
 

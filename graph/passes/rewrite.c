@@ -34,14 +34,20 @@ static void replace(struct value *old, struct value *replacement)
         replacement->name = old->name;
 }
 
-static void rewrite_node(struct graph *graph, const struct node *original, rule *const *rules)
+struct pass {
+    rule *const *rules; /* MAX_RULES of them, or up to a NULL */
+    bool changes_types;
+};
+
+static void rewrite_node(struct graph *graph, const struct node *original, struct pass pass)
 {
     struct node draft = *original;
     for (int i = 0; i < MAX_INPUTS; i++)
         draft.in[i] = current(original->in[i]);
 
     graph->scope = original->name;
-    struct value *result = graph_add(graph, &draft);
+    struct value *result =
+        pass.changes_types ? add_in_precision(graph, &draft, original) : graph_add(graph, &draft);
     if (original->optional_outputs) {
         for (int i = 0; i < MAX_OUTPUTS && result->producer; i++)
             replace(original->out[i], result->producer->out[i]);
@@ -50,8 +56,8 @@ static void rewrite_node(struct graph *graph, const struct node *original, rule 
 
     /* If it was simplified into another op, the rules have seen that one. */
     bool is_same_op = value_producer(result, original->op) != NULL;
-    for (int i = 0; is_same_op && i < MAX_RULES && rules[i] && result->producer; i++) {
-        struct value *better = rules[i](graph, result->producer, original);
+    for (int i = 0; is_same_op && i < MAX_RULES && pass.rules[i] && result->producer; i++) {
+        struct value *better = pass.rules[i](graph, result->producer, original);
         result = better ? better : result;
     }
     replace(original->out[0], result);
@@ -59,7 +65,7 @@ static void rewrite_node(struct graph *graph, const struct node *original, rule 
 
 /* Every node is added anew, changed or not, so that steps keep the order of the model's own code:
  * the one in which few values are alive at once. */
-static void run_pass(struct graph *graph, rule *const rules[MAX_RULES])
+static void run_pass(struct graph *graph, struct pass pass)
 {
     struct node **originals = graph->nodes;
     size_t count = graph->node_count;
@@ -68,10 +74,10 @@ static void run_pass(struct graph *graph, rule *const rules[MAX_RULES])
     table_clear(&graph->unique_nodes);
 
     for (size_t i = 0; i < count && graph_is_ok(graph); i++)
-        rewrite_node(graph, originals[i], rules);
+        rewrite_node(graph, originals[i], pass);
 
-    for (size_t i = 0; i < graph->contract->output_count; i++)
-        graph->outputs[i] = current(graph->outputs[i]);
+    for (size_t i = 0; i < graph->contract->output_count && graph_is_ok(graph); i++)
+        graph->outputs[i] = build_cast(graph, current(graph->outputs[i]), graph->outputs[i]->dtype);
     graph_sweep(graph);
     graph->scope = NULL;
 }
@@ -80,11 +86,13 @@ void graph_optimize(struct graph *graph)
 {
     graph_sweep(graph);
     for (size_t pass = 0; pass < COUNT_OF(passes); pass++)
-        run_pass(graph, passes[pass]);
+        run_pass(graph, (struct pass){.rules = passes[pass]});
 }
 
 void graph_fuse_chains(struct graph *graph)
 {
     graph_sweep(graph);
-    run_pass(graph, (rule *const[MAX_RULES]){rule_fuse_chain});
+    if (graph->precision != PRECISION_AUTO)
+        run_pass(graph, (struct pass){(rule *const[]){NULL}, .changes_types = true});
+    run_pass(graph, (struct pass){.rules = (rule *const[]){rule_fuse_chain, NULL}});
 }

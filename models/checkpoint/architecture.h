@@ -12,8 +12,9 @@ struct network {
     struct graph *graph;
     const struct settings *config;
     const struct safetensors *weights;
-    const char *base;   /* what the encoder's tensors start with: "bert.", or nothing */
-    const char *prefix; /* what the layer functions put before a name */
+    const char *base;       /* what the encoder's tensors start with: "bert.", or nothing */
+    const char *prefix;     /* what the layer functions put before a name */
+    bool approximates_gelu; /* by its tanh form, which a GPU's products fuse */
 
     struct value *ids;
     const struct dim *length;

@@ -119,7 +119,10 @@ struct value *layer_activation(struct network *network, struct value *x, const c
     const char *name = setting_string(network->config, key, fallback);
     for (size_t i = 0; i < COUNT_OF(activations); i++) {
         if (strcmp(activations[i].name, name) == 0) {
-            struct value *y = build_unary(network->graph, activations[i].function, x);
+            enum function function = activations[i].function;
+            if (function == FN_GELU && network->approximates_gelu)
+                function = FN_GELU_TANH;
+            struct value *y = build_unary(network->graph, function, x);
             return activations[i].gates ? build_binary(network->graph, FN_MUL, x, y) : y;
         }
     }

@@ -7,6 +7,7 @@
 #include "models/checkpoint/modules.h"
 #include "models/hub_cache.h"
 #include "models/model_ops.h"
+#include "models/precision.h"
 
 /* For a model that names no limit of any kind. */
 #define USUAL_MAX_TOKENS 512
@@ -17,7 +18,7 @@ static const struct architecture *const architectures[] = {
 };
 
 struct loader {
-    const struct model_config *model_config;
+    struct model_config model_config;
     const char *folder;
     const char *transformer_folder;
     struct graph *graph;
@@ -186,8 +187,15 @@ static struct value *build_from_weights(struct loader *loader)
                    "%s: the model comes with Python code of its own; " ONNX_ADVICE,
                    loader->config.path);
 
+    enum precision precision = checkpoint_precision(&loader->model_config);
+    loader->model_config.precision = precision;
     struct network network = {
-        .graph = graph, .config = &loader->config, .weights = &loader->weights};
+        .graph = graph,
+        .config = &loader->config,
+        .weights = &loader->weights,
+        .approximates_gelu = is_only_on_gpus(loader->model_config.devices) &&
+                             (precision == PRECISION_F16 || precision == PRECISION_BF16),
+    };
     read_text_settings(loader, usable_positions(architecture, &network));
     if (!architecture || !graph_is_ok(graph))
         return &graph->dummy;
@@ -254,7 +262,7 @@ static enum status import_onnx(struct loader *loader, struct error *err)
                     loader->transformer_folder);
 
     const char *path = graph_text(loader->graph, "%s/%s", loader->transformer_folder, name);
-    TRY(onnx_import(path, loader->model_config, &loader->graph, err));
+    TRY(onnx_import(path, &loader->model_config, &loader->graph, err));
     loader->graph->scope = NULL;
     loader->modules.graph = loader->config.graph = loader->graph;
     return ST_OK;
@@ -329,7 +337,7 @@ enum status model_load_checkpoint(const char *name, const char *folder,
 
     /* The tokenizer comes before the weights are read, so the memory that parsing it takes is free
      * again by then. */
-    struct loader loader = {.model_config = config, .folder = folder, .graph = first_graph};
+    struct loader loader = {.model_config = *config, .folder = folder, .graph = first_graph};
     enum status status = open_files(&loader, err);
     if (status == ST_OK)
         status = tokenizer_load(loader.transformer_folder, &loader.draft.info.tokenizer, err);
@@ -343,12 +351,13 @@ enum status model_load_checkpoint(const char *name, const char *folder,
         graph_destroy(first_graph);
 
     if (status == ST_OK)
-        status = program_compile(loader.graph, config->devices, &loader.draft.program, err);
+        status =
+            compile_in_precision(loader.graph, &loader.model_config, &loader.draft.program, err);
     else
         graph_destroy(loader.graph);
 
     if (status == ST_OK)
-        status = model_from_text_draft(name, &loader.draft, config, out, err);
+        status = model_from_text_draft(name, &loader.draft, &loader.model_config, out, err);
     if (status != ST_OK)
         text_draft_fini(&loader.draft);
     return status;

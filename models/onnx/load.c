@@ -5,6 +5,7 @@
 #include "base/macros.h"
 #include "models/model_ops.h"
 #include "models/onnx/loader.h"
+#include "models/precision.h"
 
 /* Earlier opsets broadcast by other rules, and later ones may change what an op means. */
 #define OLDEST_OPSET 7
@@ -190,6 +191,6 @@ enum status model_load_onnx(const char *name, const char *path, const struct mod
     struct graph *graph;
     struct program *program;
     TRY(onnx_import(path, config, &graph, err));
-    TRY(program_compile(graph, config->devices, &program, err));
+    TRY(compile_in_precision(graph, config, &program, err));
     return model_from_program(name, "onnx_onnxv1", program, config, out, err);
 }

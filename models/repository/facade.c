@@ -96,6 +96,12 @@ static enum status facade_bind(struct model *model, const struct selection *sele
     return pass_outputs(&self->plan.outputs, binding, err);
 }
 
+static enum status facade_finish(const struct model *model, struct binding *binding,
+                                 struct error *err)
+{
+    return model_finish(((const struct facade *)model)->inner, binding, err);
+}
+
 static struct program *facade_program(struct model *model)
 {
     return model_program(((struct facade *)model)->inner);
@@ -107,9 +113,9 @@ static void facade_destroy(struct model *model)
     free(model);
 }
 
-/* Only a text model has anything to finish, and it gets no facade. */
 static const struct model_ops facade_ops = {
     .bind = facade_bind,
+    .finish = facade_finish,
     .program = facade_program,
     .destroy = facade_destroy,
 };
