@@ -54,8 +54,8 @@ static int spawn_unblocked(pid_t *child, char *const arguments[],
     return problem;
 }
 
-/* Returns 0 or an errno value. */
-static int spawn_pull(pid_t *child, const char *id, int output)
+/* Returns 0 or an errno value. A terminal keeps the child's progress bar. */
+static int spawn_pull(pid_t *child, const char *id, int output, int progress)
 {
     char client[PATH_MAX];
     find_client(client);
@@ -67,18 +67,33 @@ static int spawn_pull(pid_t *child, const char *id, int output)
         return problem;
 
     problem = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    if (problem == 0 && !isatty(STDERR_FILENO))
+        problem = posix_spawn_file_actions_adddup2(&actions, progress, STDERR_FILENO);
     if (problem == 0)
         problem = spawn_unblocked(child, arguments, &actions);
     posix_spawn_file_actions_destroy(&actions);
     return problem;
 }
 
+/* So that the log keeps its format. The child writes each line in one piece. */
+static void log_progress(int progress)
+{
+    char bytes[PIPE_BUF + 1];
+    for (ssize_t count; (count = read(progress, bytes, PIPE_BUF)) > 0;) {
+        bytes[count] = '\0';
+        for (char *rest = bytes, *line; (line = strtok_r(rest, "\n", &rest));)
+            log_info("%s", line);
+    }
+}
+
 /* Keeps the first line that the child prints. False if `stop` is set before the child ends. */
-static bool read_to_end(int input, const atomic_bool *stop, struct error *said)
+static bool read_to_end(int input, int progress, const atomic_bool *stop, struct error *said)
 {
     while (!stop || !atomic_load(stop)) {
         struct pollfd readable = {.fd = input, .events = POLLIN};
-        if (poll(&readable, 1, STOP_POLL_MS) <= 0)
+        int ready = poll(&readable, 1, STOP_POLL_MS);
+        log_progress(progress);
+        if (ready <= 0)
             continue;
 
         char bytes[512];
@@ -93,11 +108,11 @@ static bool read_to_end(int input, const atomic_bool *stop, struct error *said)
     return false;
 }
 
-static enum status await_pull(pid_t child, int input, const char *id, const atomic_bool *stop,
-                              struct error *err)
+static enum status await_pull(pid_t child, int input, int progress, const char *id,
+                              const atomic_bool *stop, struct error *err)
 {
     struct error said = {{0}};
-    bool ended = read_to_end(input, stop, &said);
+    bool ended = read_to_end(input, progress, stop, &said);
     if (!ended)
         kill(child, SIGKILL); /* a pull can end at any moment: the next one resumes it */
 
@@ -120,23 +135,31 @@ static enum status await_pull(pid_t child, int input, const char *id, const atom
 
 static enum status pull(const char *id, const atomic_bool *stop, struct error *err)
 {
-    int ends[2];
+    int ends[2], progress[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return fail(err, ST_UNAVAILABLE, "cannot make a pipe: %s", strerror(errno));
+    if (pipe2(progress, O_CLOEXEC | O_NONBLOCK) != 0) {
+        enum status status = fail(err, ST_UNAVAILABLE, "cannot make a pipe: %s", strerror(errno));
+        close(ends[0]);
+        close(ends[1]);
+        return status;
+    }
 
     pid_t child;
-    int problem = spawn_pull(&child, id, ends[1]);
+    int problem = spawn_pull(&child, id, ends[1], progress[1]);
     close(ends[1]);
+    close(progress[1]);
 
     enum status status;
     if (problem == 0)
-        status = await_pull(child, ends[0], id, stop, err);
+        status = await_pull(child, ends[0], progress[0], id, stop, err);
     else
         status = fail(err, ST_NOT_FOUND,
                       "%s is not in the Hugging Face cache, and " CLIENT ", which downloads "
                       "models, cannot be run from beside this program or from PATH: %s",
                       id, strerror(problem));
     close(ends[0]);
+    close(progress[0]);
     return status;
 }
 

@@ -15,7 +15,7 @@
 bool hub_is_id(const char *source);
 
 /* Gives the folder of a snapshot that holds all the files that loading needs. It blocks for as long
- * as a download takes, whose progress goes to standard error. Any thread may call it.
+ * as a download takes, whose progress goes to the log. Any thread may call it.
  *
  * ST_CANCELLED soon after `*stop` is set; `stop` may be NULL. ST_NOT_FOUND, with the reason, if the
  * model cannot be had. */
