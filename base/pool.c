@@ -9,14 +9,11 @@
 #include "base/team.h"
 #include "base/thread.h"
 
-/* More leaders than this take turns. */
-#define MAX_TEAMS 16
-
 /* Each helper that wakes, wakes this many more, so that no thread makes many system calls. */
 #define WAKE_FAN_OUT 4
 
 struct pool {
-    struct team teams[MAX_TEAMS];
+    struct team teams[POOL_MAX_TEAMS];
     int team_count, core_count;
     struct seat *seats; /* of all the teams */
     pthread_t *helpers;
@@ -53,8 +50,8 @@ static void deal(const struct pool *pool, bool is_led, int *shares, int *spare)
 
 static void set_shares(struct pool *pool)
 {
-    int shares[MAX_TEAMS];
-    for (int i = 0; i < MAX_TEAMS; i++)
+    int shares[POOL_MAX_TEAMS];
+    for (int i = 0; i < POOL_MAX_TEAMS; i++)
         shares[i] = 1;
 
     int spare = pool->core_count - pool->leaders;
@@ -255,7 +252,7 @@ enum status pool_create(int cores, struct pool **out, struct error *err)
         return fail_no_memory(err);
 
     pool->core_count = cores;
-    pool->team_count = MIN(cores, MAX_TEAMS);
+    pool->team_count = MIN(cores, POOL_MAX_TEAMS);
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->may_enter, NULL);
     sem_init(&pool->alarm, 0, 0);

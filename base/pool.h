@@ -18,6 +18,9 @@
 
 #include "base/status.h"
 
+/* More leaders than this take turns. */
+#define POOL_MAX_TEAMS 16
+
 struct pool;
 struct team;
 

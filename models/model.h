@@ -71,8 +71,8 @@ void model_destroy(struct model *model);
 /* Checks the request, and allocates its outputs in `arena`. The request must outlast the binding,
  * which ends with binding_fini() if this succeeds.
  *
- * Takes microseconds, unless a plan must be compiled or text tokenized first. Without `may_block`,
- * those cases return ST_WOULD_BLOCK. */
+ * Takes microseconds, unless a plan must be compiled or much text tokenized first. Without
+ * `may_block`, those cases return ST_WOULD_BLOCK. */
 MUST_CHECK enum status model_bind(struct model *model, const struct request *request,
                                   bool may_block, struct arena *arena, struct binding *out,
                                   struct error *err);

@@ -13,6 +13,10 @@
 /* Each slice of tokenizing takes this long, or as long as its last text does. */
 #define SLICE_NS 2000000
 
+/* Tokenizing and binding this much takes about as long as a trip to another thread and back. */
+#define QUICK_TEXT_COUNT 4
+#define QUICK_TEXT_BYTES 512
+
 /* What one of the program's inputs is fed. */
 enum feed {
     FEED_IDS,
@@ -363,6 +367,20 @@ enum status model_bind_more(struct binding *binding, struct error *err)
     return ST_OK;
 }
 
+static bool is_quick(const struct text_order *order)
+{
+    if (order->count > QUICK_TEXT_COUNT || order->selection.request->id_lists)
+        return false;
+
+    size_t size_bytes = order->count * order->prompt.length;
+    for (size_t input = 0; input < COUNT_OF(text_inputs); input++) {
+        const struct tensor *texts = &order->selection.inputs[input];
+        for (size_t i = 0; i < order->count && tensor_is_present(texts); i++)
+            size_bytes += text_at(texts, i).length;
+    }
+    return size_bytes <= QUICK_TEXT_BYTES;
+}
+
 static enum status text_bind(struct model *model, const struct selection *selection,
                              struct binding *binding, struct error *err)
 {
@@ -375,7 +393,7 @@ static enum status text_bind(struct model *model, const struct selection *select
 
     TRY(count_texts(order, err));
     TRY(read_options(order, binding, err));
-    if (!selection->may_block)
+    if (!selection->may_block && !is_quick(order))
         return fail(err, ST_WOULD_BLOCK, "%s: the texts must be tokenized first", model->name);
     TRY(make_tasks(order, binding, err));
 
@@ -385,7 +403,10 @@ static enum status text_bind(struct model *model, const struct selection *select
     TRY(status);
 
     binding->unbound = order;
-    return model_bind_more(binding, err);
+    do
+        TRY(model_bind_more(binding, err));
+    while (binding->unbound && !selection->may_block);
+    return ST_OK;
 }
 
 /* Results */

@@ -11,7 +11,7 @@
  *               prompt_name (the model's default prompt, if it has one),
  *               and for embedders normalize (as the model's files say) and dimensions (all)
  *
- * Binding tokenizes, so without `may_block` it always returns ST_WOULD_BLOCK. model_finish() cuts
+ * Binding tokenizes, so without `may_block` it takes only a few short texts. model_finish() cuts
  * vectors to `dimensions`, then normalizes, and refuses a result that is not finite. */
 #pragma once
 

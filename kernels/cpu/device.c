@@ -8,12 +8,8 @@
 
 #include "base/cpu_count.h"
 #include "base/memory.h"
-#include "base/pool.h"
 #include "kernels/cpu/dots/dots.h"
 #include "kernels/cpu/stream.h"
-
-/* Products reach their full speed well before this, and more only delays the batch's replies. */
-#define BATCH_TOKENS_PER_THREAD 512
 
 /* Best first. */
 static const struct isa *const isas[] = {
@@ -43,15 +39,14 @@ _Static_assert(MOST_KERNELS <= 64, "each needs a bit of disabled_kernels");
 
 struct cpu {
     struct device device;
-    struct pool *pool;
-    int threads;
+    struct cores cores;
     struct kernel kernels[MOST_KERNELS];
 };
 
 static void cpu_close(struct device *device)
 {
     struct cpu *cpu = CONTAINER_OF(device, struct cpu, device);
-    pool_destroy(cpu->pool);
+    cores_fini(&cpu->cores);
     free(cpu);
 }
 
@@ -91,25 +86,7 @@ static bool memory_usage(struct device *device, uint64_t *used_bytes, uint64_t *
 
 static enum status stream_create(struct device *device, struct stream **out, struct error *err)
 {
-    struct cpu *cpu = CONTAINER_OF(device, struct cpu, device);
-    struct cpu_stream *stream = malloc(sizeof *stream);
-    char *scratch = aligned_alloc(CACHE_LINE_BYTES, (size_t)cpu->threads * SCRATCH_BYTES);
-    if (!stream || !scratch) {
-        free(stream);
-        free(scratch);
-        return fail_no_memory(err);
-    }
-
-    *stream = (struct cpu_stream){{device}, cpu->pool, cpu->threads, scratch};
-    *out = &stream->stream;
-    return ST_OK;
-}
-
-static void stream_destroy(struct stream *stream)
-{
-    struct cpu_stream *own = CONTAINER_OF(stream, struct cpu_stream, stream);
-    free(own->scratch);
-    free(own);
+    return cpu_stream_create(device, &CONTAINER_OF(device, struct cpu, device)->cores, out, err);
 }
 
 static enum status copy(struct stream *stream, enum copy_direction direction, void *to,
@@ -133,7 +110,9 @@ static const struct device_ops cpu_ops = {
     .memory_destroy = memory_destroy,
     .memory_usage = memory_usage,
     .stream_create = stream_create,
-    .stream_destroy = stream_destroy,
+    .stream_destroy = cpu_stream_destroy,
+    .stream_hold = cpu_stream_hold,
+    .stream_release = cpu_stream_release,
     .copy = copy,
     .stream_wait = stream_wait,
 };
@@ -161,8 +140,8 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
     if (!cpu)
         return fail_no_memory(err);
 
-    cpu->threads = threads > 0 ? threads : cpu_count();
-    enum status status = pool_create(cpu->threads, &cpu->pool, err);
+    threads = threads > 0 ? threads : cpu_count();
+    enum status status = cores_init(&cpu->cores, threads, err);
     if (status != ST_OK) {
         free(cpu);
         return status;
@@ -172,13 +151,13 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
         .ops = &cpu_ops,
         .name = "cpu",
         .is_host = true,
-        .stream_count = 1,
-        .batch_tokens = (int64_t)BATCH_TOKENS_PER_THREAD * cpu->threads,
+        .stream_count = cpu->cores.stream_count,
+        .batch_tokens = cpu->cores.batch_tokens,
         .kernels = cpu->kernels,
         .features = level.features,
     };
     snprintf(cpu->device.description, sizeof cpu->device.description, "CPU (%s, %d thread%s)",
-             level.name, cpu->threads, cpu->threads == 1 ? "" : "s");
+             level.name, threads, threads == 1 ? "" : "s");
 
     for (size_t i = 0; i < COUNT_OF(dot_sets); i++)
         list_kernels(cpu, dot_sets[i]->kernels, DOTS_KERNEL_COUNT);

@@ -1,6 +1,7 @@
 #include "kernels/cpu/stream.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/pool.h"
 
@@ -12,6 +13,77 @@
 
 /* As many as the scheduler puts in a batch. A launch with more takes several jobs. */
 #define CALLS_PER_JOB 256
+
+/* Products reach their full speed well before this, and more only delays the batch's replies. */
+#define BATCH_TOKENS_PER_CORE 512
+
+/* Streams */
+
+struct cpu_stream {
+    struct stream stream;
+    const struct cores *cores;
+    struct team *team; /* while it is held */
+};
+
+/* More streams mean fewer threads that wait for each other after every step, but also smaller
+ * batches that each read all the weights. The root of the core count keeps both losses small. */
+enum status cores_init(struct cores *cores, int count, struct error *err)
+{
+    int streams = MIN((int)ceil(sqrt(count)), POOL_MAX_TEAMS);
+    *cores = (struct cores){
+        .scratch = aligned_alloc(CACHE_LINE_BYTES, (size_t)count * SCRATCH_BYTES),
+        .stream_count = streams,
+        .batch_tokens = (int64_t)BATCH_TOKENS_PER_CORE * count / streams,
+    };
+    if (!cores->scratch)
+        return fail_no_memory(err);
+
+    enum status status = pool_create(count, &cores->pool, err);
+    if (status != ST_OK)
+        free(cores->scratch);
+    return status;
+}
+
+void cores_fini(struct cores *cores)
+{
+    pool_destroy(cores->pool);
+    free(cores->scratch);
+}
+
+static struct cpu_stream *of_stream(struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct cpu_stream, stream);
+}
+
+enum status cpu_stream_create(struct device *device, const struct cores *cores, struct stream **out,
+                              struct error *err)
+{
+    struct cpu_stream *stream = malloc(sizeof *stream);
+    if (!stream)
+        return fail_no_memory(err);
+
+    *stream = (struct cpu_stream){.stream = {device}, .cores = cores};
+    *out = &stream->stream;
+    return ST_OK;
+}
+
+void cpu_stream_destroy(struct stream *stream)
+{
+    free(of_stream(stream));
+}
+
+void cpu_stream_hold(struct stream *stream)
+{
+    of_stream(stream)->team = pool_enter(of_stream(stream)->cores->pool);
+}
+
+void cpu_stream_release(struct stream *stream)
+{
+    pool_leave(of_stream(stream)->team);
+    of_stream(stream)->team = NULL;
+}
+
+/* Launches */
 
 /* The calls lie end to end on a line of cost, and each claim is an equal stretch of it. */
 struct job {
@@ -103,15 +175,15 @@ enum status stream_run(const struct driver *driver, const struct isa *isa,
                        const struct launch *launch, struct error *err)
 {
     (void)err;
-    struct cpu_stream *stream = CONTAINER_OF(launch->stream, struct cpu_stream, stream);
-    struct team *team = pool_enter(stream->pool);
+    const struct cpu_stream *stream = of_stream(launch->stream);
+    struct team *team = stream->team ? stream->team : pool_enter(stream->cores->pool);
 
     /* No initialiser: that would clear all of `calls`, for each step. */
     struct job job;
     job.driver = driver;
     job.isa = isa;
     job.launch = launch;
-    job.scratch = stream->scratch;
+    job.scratch = stream->cores->scratch;
 
     for (job.first_call = 0; job.first_call < launch->count; job.first_call += CALLS_PER_JOB) {
         job.call_count = MIN(launch->count - job.first_call, CALLS_PER_JOB);
@@ -119,6 +191,7 @@ enum status stream_run(const struct driver *driver, const struct isa *isa,
         run_job(team, &job);
     }
 
-    pool_leave(team);
+    if (!stream->team)
+        pool_leave(team);
     return ST_OK;
 }

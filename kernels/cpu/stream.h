@@ -1,22 +1,34 @@
 /* stream.h: how a driver's work is spread over the CPU's threads.
  *
  * A driver cuts each call into units whose results do not depend on how they are grouped. Threads
- * then claim runs of units, across all the calls of a launch, in one job of the pool. */
+ * then claim runs of units, across all the calls of a launch, in one job of the pool. A stream that
+ * runs alone gets all the pool's cores, and streams that run at once share them. */
 #pragma once
 
 #include "base/macros.h"
 #include "kernels/cpu/isa.h"
 #include "kernels/device.h"
 
-/* What each thread may use of a stream. Only the pages that a driver touches become resident. */
+/* What each thread may use. Only the pages that a driver touches become resident. */
 #define SCRATCH_BYTES (512 * KIB)
 
-struct cpu_stream {
-    struct stream stream;
+/* What the CPU's streams share. */
+struct cores {
     struct pool *pool;
-    int threads;
-    char *scratch; /* SCRATCH_BYTES for each thread */
+    char *scratch; /* SCRATCH_BYTES for each */
+    int stream_count;
+    int64_t batch_tokens;
 };
+
+MUST_CHECK enum status cores_init(struct cores *cores, int count, struct error *err);
+void cores_fini(struct cores *cores);
+
+/* For the CPU's device_ops. */
+MUST_CHECK enum status cpu_stream_create(struct device *device, const struct cores *cores,
+                                         struct stream **out, struct error *err);
+void cpu_stream_destroy(struct stream *stream);
+void cpu_stream_hold(struct stream *stream);
+void cpu_stream_release(struct stream *stream);
 
 struct workload {
     int64_t units;

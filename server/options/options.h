@@ -46,7 +46,7 @@ struct options {
 
     struct string_list devices;
     struct gpu_options gpu;
-    size_t threads;
+    size_t threads, event_loops;
     enum precision precision;
     enum log_level log_level;
     enum log_format log_format;
