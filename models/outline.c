@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/utf8.h"
 #include "graph/program.h"
-#include "text/utf8.h"
 
 int64_t plan_weight_bytes(const struct plan *plan)
 {

@@ -28,6 +28,11 @@ static int run(const struct options *options)
     heap_init();
     log_set_level(options->log_level);
     log_set_format(options->log_format);
+    if (options->scarce_memory_bytes > 0)
+        log_info("with %zu MiB of memory, --max-inflight-bytes is %zu MiB and "
+                 "--max-workspace-bytes %zu MiB",
+                 options->scarce_memory_bytes / MIB, options->max_inflight_bytes / MIB,
+                 options->max_workspace_bytes / MIB);
     if (daemon_run(options, &err) != ST_OK) {
         log_error("%s", err.text);
         return EXIT_FAILURE;

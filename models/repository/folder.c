@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "base/macros.h"
 #include "base/table.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 /* A checkpoint's modules are two folders below its version's. A loop of links ends here too. */
 #define FINGERPRINT_DEPTH 3
@@ -24,13 +24,9 @@ enum status model_name_check(const char *name, struct error *err)
     if (length == 0 || length > MAX_NAME_BYTES)
         return fail(err, ST_INVALID, "a model's name must have 1 to %d bytes", MAX_NAME_BYTES);
 
-    bool is_printable = utf8_valid_length(name, length) == length;
-    for (size_t at = 0; at < length && is_printable;) {
-        int32_t character = utf8_next(name, &at);
-        is_printable = character >= ' ' && (character < 0x7F || character >= 0xA0);
-    }
-    return is_printable ? ST_OK
-                        : fail(err, ST_INVALID, "the name '%s' is not printable UTF-8", name);
+    if (!utf8_is_printable(name, length))
+        return fail(err, ST_INVALID, "the name '%s' is not printable UTF-8", name);
+    return ST_OK;
 }
 
 enum status repository_name_check(const char *name, struct error *err)
@@ -91,7 +87,7 @@ static enum status list(const char *path, struct arena *arena, struct string_lis
 {
     *out = (struct string_list){0};
     DIR *folder = opendir(path);
-    enum status status = errno == ENOENT ? ST_NOT_FOUND : ST_INVALID;
+    enum status status = file_open_status(errno);
     if (folder) {
         status = read_names(folder, arena, out, err);
         closedir(folder);

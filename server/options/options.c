@@ -1,6 +1,7 @@
 /* options.c: reads flags and variables, and settles what follows from several options. */
 #include <ctype.h>
 
+#include "base/cgroup.h"
 #include "server/options/table.h"
 
 /* Consumes "--name", "--name=value" or "--name" "value", and marks the option as given. */
@@ -72,6 +73,23 @@ static enum status set_from_variable(const struct option *option, char *const *e
     return status;
 }
 
+/* A quarter each for requests and the workspace leaves half for the weights. */
+static enum status set_default(const struct option *option, struct options *options,
+                               struct error *err)
+{
+    TRY(set_all(option, option->default_text, options, err));
+    if (!option->follows_memory)
+        return ST_OK;
+
+    size_t *amount = (size_t *)((char *)options + option->offset);
+    size_t memory_bytes = usable_memory_bytes();
+    if (*amount > memory_bytes / 4) {
+        *amount = memory_bytes / 4;
+        options->scarce_memory_bytes = memory_bytes;
+    }
+    return ST_OK;
+}
+
 /* What follows from several options together. */
 
 static enum status settle_listeners(struct options *options, struct error *err)
@@ -127,7 +145,7 @@ enum status options_parse(struct options *options, char *const *arguments, char 
         TRY(options_read_file(options, options->config_file, is_given, err));
     for (size_t i = 0; option_table[i].name; i++)
         if (!is_given[i] && option_table[i].default_text)
-            TRY(set_all(&option_table[i], option_table[i].default_text, options, err));
+            TRY(set_default(&option_table[i], options, err));
     return settle(options, err);
 }
 

@@ -34,7 +34,8 @@ struct option {
     size_t offset;
     const char *default_text; /* in the form that the variable takes */
     const char *help;
-    size_t least, most; /* of an amount; 0 for `most` stands for MAX_AMOUNT */
+    size_t least, most;  /* of an amount; 0 for `most` stands for MAX_AMOUNT */
+    bool follows_memory; /* its default is at most a quarter of what the process may use */
 };
 
 /* It ends with a zeroed entry. */
