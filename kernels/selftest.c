@@ -15,7 +15,8 @@ struct operand {
     bool is_reversed; /* along its last axis, which no vendor's library can read */
 };
 
-/* An operand of rank 0 is absent unless it has a type. The sizes are off the tile grids. */
+/* An operand of rank 0 is absent unless it has a type. The sizes are off the tile grids, and
+ * some rows are whole vectors, so that each program and each way of loading has a problem. */
 static const struct problem {
     const char *op;
     union op_attrs attrs;
@@ -33,7 +34,14 @@ static const struct problem {
     {                                                       \
         .shape = {rank, {__VA_ARGS__}}, .is_reversed = true \
     }
-    /* clang-format off */
+/* clang-format off */
+#define HEADS(size, queries, keys, mask)                                                        \
+    {"attention",                                                                               \
+     {.attention = {.scale = 0.5, .window_left = -1, .window_right = -1, .causal = (mask)}},    \
+     {FLOATS(4, 1, 1, queries, size), FLOATS(4, 1, 1, keys, size), FLOATS(4, 1, 1, keys, size)}, \
+     {FLOATS(4, 1, 1, queries, size)}}
+    {"matmul", {.product = {FN_TANH}},
+     {FLOATS(3, 2, 19, 1), FLOATS(3, 2, 1, 40)}, {FLOATS(3, 2, 19, 40)}},
     {"matmul", {.product = {FN_TANH}},
      {FLOATS(3, 2, 19, 1), FLOATS(3, 2, 1, 35)}, {FLOATS(3, 2, 19, 35)}},
     {"matmul", {.product = {FN_GELU}},
@@ -51,6 +59,10 @@ static const struct problem {
                     .window_right = -1, .causal = CAUSAL_BOTTOM_RIGHT}},
      {FLOATS(4, 1, 2, 9, 36), FLOATS(4, 1, 1, 37, 36), FLOATS(4, 1, 1, 37, 33), FLOATS(1, 37)},
      {FLOATS(4, 1, 2, 9, 33), TYPED(DT_F32, 3, 1, 2, 9), TYPED(DT_BOOL, 4, 1, 2, 9, 37)}},
+    HEADS(16, 19, 70, CAUSAL_NONE),
+    HEADS(32, 19, 70, CAUSAL_BOTTOM_RIGHT),
+    HEADS(40, 256, 9, CAUSAL_NONE),
+    HEADS(128, 9, 37, CAUSAL_NONE),
     {"conv", {.conv = {{.axes = {{3, 2, 1, 1, 1}, {2, 1, 2, 0, 1}}}, 2, ACTIVATION_RELU}},
      {FLOATS(4, 2, 9, 8, 6), FLOATS(4, 3, 2, 3, 10), FLOATS(1, 10), FLOATS(4, 2, 5, 7, 10)},
      {FLOATS(4, 2, 5, 7, 10)}},
@@ -65,21 +77,30 @@ static const struct problem {
     {"chain",
      {.chain = {{0.5}, {{FN_MUL, 0, 1}, {FN_ADD, CHAIN_RESULT, CHAIN_NUMBER},
                         {FN_TANH, CHAIN_RESULT + 1, 0}}, 3}},
-     {FLOATS(2, 3, 70), FLOATS(1, 70)}, {FLOATS(2, 3, 70)}},
+     {FLOATS(2, 3, 72), FLOATS(1, 72)}, {FLOATS(2, 3, 72)}},
+    {"chain",
+     {.chain = {.code = {{FN_MUL, 0, 1}, {FN_MUL, 2, 3}, {FN_ADD, CHAIN_RESULT, CHAIN_RESULT + 1}}, 3}},
+     {FLOATS(2, 3, 72), FLOATS(1, 72), FLOATS(2, 3, 72), FLOATS(1, 72)}, {FLOATS(2, 3, 72)}},
     {"softmax", {.axis = 0}, {FLOATS(2, 70, 3)}, {FLOATS(2, 70, 3)}},
-    {"softmax", {.axis = 0}, {FLOATS(1, 1100)}, {FLOATS(1, 1100)}},
+    {"softmax", {.axis = 0}, {FLOATS(1, 8200)}, {FLOATS(1, 8200)}},
     {"log_softmax", {.axis = 0}, {FLOATS(2, 70, 3)}, {FLOATS(2, 70, 3)}},
     {"layer_norm", {.norm = {1e-5}},
      {FLOATS(2, 3, 70), FLOATS(1, 70), FLOATS(1, 70), FLOATS(2, 3, 70)}, {FLOATS(2, 3, 70)}},
+    {"layer_norm", {.norm = {1e-5}},
+     {FLOATS(2, 3, 72), FLOATS(1, 72), FLOATS(1, 72), FLOATS(2, 3, 72)}, {FLOATS(2, 3, 72)}},
+    {"elementwise", {.function = FN_MUL}, {FLOATS(2, 3, 72), FLOATS(2, 3, 1)}, {FLOATS(2, 3, 72)}},
+    {"elementwise", {.function = FN_COPY}, {FLOATS(1, 72)}, {FLOATS(2, 3, 72)}},
     {"elementwise", {.function = FN_ADD}, {FLOATS(2, 3, 70), FLOATS(1, 70)}, {FLOATS(2, 3, 70)}},
     {"elementwise", {.function = FN_COPY}, {TYPED(DT_I64, 1, 70)}, {FLOATS(1, 70)}},
     {"elementwise", {.function = FN_WHERE},
      {TYPED(DT_BOOL, 1, 70), FLOATS(1, 70), FLOATS(1, 1)}, {FLOATS(1, 70)}},
-    {"gather", {.axis = 0}, {FLOATS(2, 5, 70), TYPED(DT_I64, 1, 3)}, {FLOATS(2, 3, 70)}},
+    {"gather", {.axis = 0}, {FLOATS(2, 5, 72), TYPED(DT_I64, 1, 3)}, {FLOATS(2, 3, 72)}},
     {"gather_elements", {.axis = 1}, {FLOATS(2, 3, 5), TYPED(DT_I32, 2, 3, 7)}, {FLOATS(2, 3, 7)}},
     {"gather_nd", {.axis = 0}, {FLOATS(3, 5, 6, 7), TYPED(DT_I64, 2, 3, 2)}, {FLOATS(2, 3, 7)}},
     {"concat", {.axis = 1}, {FLOATS(2, 3, 5), FLOATS(2, 3, 2)}, {FLOATS(2, 3, 7)}},
     {"reduce", {.reduce = {REDUCE_MEAN, 1}}, {FLOATS(2, 70, 3)}, {FLOATS(2, 1, 3)}},
+    {"reduce", {.reduce = {REDUCE_MEAN, 1}}, {FLOATS(2, 19, 24)}, {FLOATS(2, 1, 24)}},
+    {"reduce", {.reduce = {REDUCE_MAX, 2}}, {FLOATS(2, 3, 72)}, {FLOATS(2, 3, 1)}},
     {"cumsum", {.cumsum = {.axis = 1}}, {FLOATS(2, 3, 7)}, {FLOATS(2, 3, 7)}},
     {"range", {0}, {{.dtype = DT_I64}, {.dtype = DT_I64}}, {TYPED(DT_I64, 1, 70)}},
     /* clang-format on */

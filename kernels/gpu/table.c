@@ -24,17 +24,93 @@ static enum status run_concat(const struct launch *launch, struct error *err)
     for (const struct call *call = launch->calls; call < launch->calls + launch->count; call++)
         for (int i = 0; i < MAX_INPUTS && tensor_is_present(&call->in[i]); i++)
             describe_concat_part(&tasks[count++], call, i);
-    return gpu_stream_launch(launch->stream, PROGRAM_ELEMENTWISE, tasks, count, err);
+    return gpu_stream_launch(launch->stream, PROGRAM_GATHER, tasks, count, err);
 }
 
-static enum status run_attention(const struct launch *launch, struct error *err)
+/* Best first. A launch gets the first that takes all its calls. */
+static const struct attention_program {
+    enum gpu_program program;
+    bool needs_mma;
+    int queries_per_block;
+    int64_t least_queries, largest_depth, largest_value_width;
+} attention_programs[] = {
+    {PROGRAM_MMA_ATTENTION_16, true, MMA_QUERIES, 0, 16, 16},
+    {PROGRAM_MMA_ATTENTION_32, true, MMA_QUERIES, 0, 32, 32},
+    {PROGRAM_MMA_ATTENTION_64_TALL, true, MMA_TALL_QUERIES, MMA_TALL_QUERIES, 64, 64},
+    {PROGRAM_MMA_ATTENTION_64, true, MMA_QUERIES, 0, 64, 64},
+    {PROGRAM_MMA_ATTENTION_128, true, MMA_QUERIES, 0, MMA_MAX_HEAD_SIZE, MMA_MAX_HEAD_SIZE},
+    {PROGRAM_ATTENTION, false, PRODUCT_TILE, 0, ATTENTION_MAX_HEAD_SIZE, PRODUCT_TILE},
+    {PROGRAM_ATTENTION_WIDE, false, PRODUCT_TILE, 0, ATTENTION_MAX_HEAD_SIZE,
+     ATTENTION_MAX_HEAD_SIZE},
+};
+
+static bool takes_all(const struct attention_program *program, const struct gpu_task *tasks,
+                      size_t count)
 {
-    return run_tasks(launch, PROGRAM_ATTENTION, describe_attention, err);
+    for (const struct gpu_task *task = tasks; task < tasks + count; task++)
+        if (task->rows < program->least_queries || task->depth > program->largest_depth ||
+            task->value_width > program->largest_value_width ||
+            (program->needs_mma && !task->has_vectors))
+            return false;
+    return true;
+}
+
+static enum status run_attention(const struct launch *launch, bool has_mma, struct error *err)
+{
+    struct gpu_task *tasks;
+    TRY(gpu_stream_reserve(launch->stream, launch->count, &tasks, err));
+    for (size_t i = 0; i < launch->count; i++)
+        describe_attention(&tasks[i], &launch->calls[i]);
+
+    const struct attention_program *chosen = attention_programs;
+    while ((chosen->needs_mma && !has_mma) || !takes_all(chosen, tasks, launch->count))
+        chosen++;
+    for (size_t i = 0; i < launch->count; i++)
+        tasks[i].block_count =
+            tasks[i].positions * DIV_CEIL(tasks[i].rows, chosen->queries_per_block);
+    return gpu_stream_launch(launch->stream, chosen->program, tasks, launch->count, err);
+}
+
+static enum status run_mma_attention(const struct launch *launch, struct error *err)
+{
+    return run_attention(launch, true, err);
+}
+
+static enum status run_tiled_attention(const struct launch *launch, struct error *err)
+{
+    return run_attention(launch, false, err);
+}
+
+/* As a formula if it is one, and else interpreted. */
+static enum status run_formula_or_chain(const struct launch *launch,
+                                        const struct chain_attrs *chain,
+                                        describe_function *describe_as_chain, struct error *err)
+{
+    struct formula_match match;
+    if (!formula_find(&match, chain))
+        return run_tasks(launch, PROGRAM_CHAIN, describe_as_chain, err);
+
+    struct gpu_task *tasks;
+    TRY(gpu_stream_reserve(launch->stream, launch->count, &tasks, err));
+    for (size_t i = 0; i < launch->count; i++)
+        describe_formula(&tasks[i], &launch->calls[i], &match);
+    return gpu_stream_launch(launch->stream, PROGRAM_FORMULA, tasks, launch->count, err);
+}
+
+static enum status run_arithmetic(const struct launch *launch, struct error *err)
+{
+    struct chain_attrs chain = chain_of_one(launch->calls->attrs->function);
+    return run_formula_or_chain(launch, &chain, describe_function_as_chain, err);
 }
 
 static enum status run_chain(const struct launch *launch, struct error *err)
 {
-    return run_tasks(launch, PROGRAM_CHAIN, describe_elementwise, err);
+    return run_formula_or_chain(launch, &launch->calls->attrs->chain, describe_chain, err);
+}
+
+static enum status run_copy(const struct launch *launch, struct error *err)
+{
+    return run_tasks(launch, PROGRAM_GATHER, describe_copy, err);
 }
 
 static enum status run_conv_transpose(const struct launch *launch, struct error *err)
@@ -97,9 +173,45 @@ static enum status run_reduce(const struct launch *launch, struct error *err)
     return run_tasks(launch, PROGRAM_REDUCE, describe_reduce, err);
 }
 
+static int64_t summary_count(const struct gpu_task *task)
+{
+    return task->parts > 1 ? task->block_count : 0;
+}
+
+/* Zeroed words, through which the blocks that share a row of softmax exchange their summaries. */
+static enum status prepare_summaries(const struct launch *launch, uint64_t **out, struct error *err)
+{
+    int64_t count = 0;
+    for (size_t i = 0; i < launch->count; i++) {
+        struct gpu_task task;
+        describe_softmax(&task, &launch->calls[i]);
+        count += summary_count(&task);
+    }
+    if (count == 0)
+        return ST_OK;
+
+    char *scratch;
+    TRY(gpu_stream_scratch(launch->stream, (size_t)count * sizeof **out, &scratch, err));
+    *out = (uint64_t *)scratch;
+    struct gpu_task task = {
+        .block_count = DIV_CEIL(count, BLOCK_ELEMENTS), .positions = count, .summaries = *out};
+    return gpu_stream_launch(launch->stream, PROGRAM_CLEAR_SUMMARIES, &task, 1, err);
+}
+
 static enum status run_softmax(const struct launch *launch, struct error *err)
 {
-    return run_tasks(launch, PROGRAM_SOFTMAX, describe_softmax, err);
+    uint64_t *summaries = NULL;
+    TRY(prepare_summaries(launch, &summaries, err));
+
+    struct gpu_task *tasks;
+    TRY(gpu_stream_reserve(launch->stream, launch->count, &tasks, err));
+    for (size_t i = 0; i < launch->count; i++) {
+        describe_softmax(&tasks[i], &launch->calls[i]);
+        tasks[i].summaries = summaries;
+        if (summaries)
+            summaries += summary_count(&tasks[i]);
+    }
+    return gpu_stream_launch(launch->stream, PROGRAM_SOFTMAX, tasks, launch->count, err);
 }
 
 static enum status run_tiled_conv(const struct launch *launch, struct error *err)
@@ -116,6 +228,34 @@ static enum status run_tiled_product(const struct launch *launch, struct error *
 static bool accepts_narrow_float(const struct call *signature)
 {
     return dtype_is_float(signature->in[0].dtype) && signature->in[0].dtype != DT_F64;
+}
+
+static bool accepts_copy(const struct call *signature)
+{
+    return signature->attrs->function == FN_COPY &&
+           signature->in[0].dtype == signature->out[0].dtype;
+}
+
+static bool accepts_arithmetic(const struct call *signature)
+{
+    enum dtype dtype = signature->in[0].dtype;
+    return accepts_narrow_float(signature) && signature->attrs->function != FN_COPY &&
+           signature->out[0].dtype == dtype &&
+           (!tensor_is_present(&signature->in[1]) || signature->in[1].dtype == dtype);
+}
+
+static bool could_suit_mma(int64_t head_size)
+{
+    return head_size == DYNAMIC || (head_size <= MMA_MAX_HEAD_SIZE && head_size % 8 == 0);
+}
+
+/* A launch gets the tiled program after all if its heads turn out too large, or not to be whole
+ * vectors. */
+static bool accepts_mma(const struct call *signature)
+{
+    const struct tensor *q = &signature->in[0];
+    return (q->dtype == DT_F16 || q->dtype == DT_BF16) && could_suit_mma(q->shape.dims[3]) &&
+           could_suit_mma(signature->in[2].shape.dims[3]);
 }
 
 static bool accepts_outer_product(const struct call *signature)
@@ -151,17 +291,20 @@ const struct kernel gpu_kernels[] = {
     {"conv", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_conv},
     {"conv_transpose", "tiled", .accepts = accepts_narrow_float, .run = run_conv_transpose},
     {"pool", "strided", .accepts = accepts_pool, .run = run_pool},
-    {"attention", "tiled", .accepts = accepts_narrow_float, .run = run_attention},
+    {"attention", "mma", GPU_HAS_MMA, accepts_mma, .run = run_mma_attention},
+    {"attention", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_attention},
     {"softmax", "rows", .accepts = accepts_narrow_float, .run = run_softmax},
     {"layer_norm", "rows", .accepts = accepts_narrow_float, .run = run_layer_norm},
     {"reduce", "rows", .run = run_reduce},
     {"cumsum", "rows", .run = run_cumsum},
+    {"elementwise", "copy", .accepts = accepts_copy, .run = run_copy},
+    {"elementwise", "vectors", .accepts = accepts_arithmetic, .run = run_arithmetic},
     {"elementwise", "strided", .run = run_elementwise},
-    {"chain", "strided", .accepts = accepts_narrow_float, .run = run_chain},
-    {"concat", "strided", .run = run_concat},
+    {"chain", "vectors", .accepts = accepts_narrow_float, .run = run_chain},
+    {"concat", "vectors", .run = run_concat},
     {"range", "strided", .run = run_range},
-    {"gather", "strided", .run = run_gather},
-    {"gather_elements", "strided", .run = run_gather_elements},
-    {"gather_nd", "strided", .run = run_gather_nd},
+    {"gather", "vectors", .run = run_gather},
+    {"gather_elements", "vectors", .run = run_gather_elements},
+    {"gather_nd", "vectors", .run = run_gather_nd},
 };
 const size_t gpu_kernel_count = COUNT_OF(gpu_kernels);

@@ -24,18 +24,53 @@ extern "C" {
 /* For programs that give each element to one thread: enough to pay for finding the task. */
 #define BLOCK_ELEMENTS (4 * BLOCK_THREADS)
 
-/* A block computes a square of the product, 4 by 4 elements in each thread. */
-#define PRODUCT_TILE 64
+/* The most that one access moves. */
+#define VECTOR_BYTES 16
 
-/* A block takes this many queries, and walks over the keys as many at a time. */
-#define ATTENTION_TILE 32
+/* What a thread keeps of a row. With four vectors, three blocks have 48 KiB on their way from
+ * memory, which covers its latency at an H200's rate. Softmax keeps as much in single elements. */
+#define HELD_VECTORS 4
+#define HELD_ELEMENTS 16
+
+/* So many blocks may share one row of softmax, which keeps 131,072 elements of f32 on chip. All fit
+ * on the smallest device at once. */
+#define SOFTMAX_MAX_PARTS 32
+
+/* Without tensor cores, a block computes a square of a convolution or of attention's scores, 4 by 4
+ * elements in each thread. For a product it is twice as tall. */
+#define PRODUCT_TILE 64
+#define TALL_TILE (2 * PRODUCT_TILE)
+
+/* With them, a block takes 16 queries for each wave, or 32, which halves the reads of shared memory
+ * for each product. */
+#define MMA_QUERIES 128
+#define MMA_TALL_QUERIES 256
+#define MMA_MAX_HEAD_SIZE 128
+
+/* A thread of a formula fetches so many units, from two inputs or from four. */
+#define FORMULA_UNITS 8
+
+/* Those of two inputs come first. */
+enum gpu_formula {
+    FORMULA_SUM,             /* a + b */
+    FORMULA_PRODUCT,         /* a * b */
+    FORMULA_SILU_GATE,       /* a * sigmoid(a) * b */
+    FORMULA_GELU_GATE,       /* gelu(a) * b */
+    FORMULA_GELU_TANH_GATE,  /* gelu_tanh(a) * b */
+    FORMULA_TRIPLE_SUM,      /* a + b + c, of embeddings */
+    FORMULA_SCALED_QUOTIENT, /* a / b * c, which ends an RMS norm */
+    FORMULA_ROTATION,        /* a * b + c * d, for rotary positions */
+};
 
 enum gpu_program {
-    PROGRAM_ATTENTION,
+    PROGRAM_ATTENTION, /* for values of up to PRODUCT_TILE */
+    PROGRAM_ATTENTION_WIDE,
     PROGRAM_CHAIN,
+    PROGRAM_CLEAR_SUMMARIES,
     PROGRAM_CUMSUM,
     PROGRAM_DEPTHWISE_CONV,
     PROGRAM_ELEMENTWISE,
+    PROGRAM_FORMULA,
     PROGRAM_GATHER,
     PROGRAM_LAYER_NORM,
     PROGRAM_POINTWISE_PRODUCT,
@@ -45,6 +80,13 @@ enum gpu_program {
     PROGRAM_SOFTMAX,
     PROGRAM_TILED_CONV,
     PROGRAM_TILED_PRODUCT,
+
+    /* By the largest head that they take. HIP has none of these. */
+    PROGRAM_MMA_ATTENTION_16,
+    PROGRAM_MMA_ATTENTION_32,
+    PROGRAM_MMA_ATTENTION_64,
+    PROGRAM_MMA_ATTENTION_64_TALL,
+    PROGRAM_MMA_ATTENTION_128,
     PROGRAM_COUNT,
 };
 
@@ -90,14 +132,21 @@ struct gpu_task {
     int64_t first_block, block_count;
 
     struct shape outer;
+    uint64_t reciprocals[MAX_RANK]; /* of its sizes: 2^(63 + ceil(log2 size)) / size, rounded up */
     int64_t positions;
     struct gpu_operand operands[SLOT_COUNT];
 
     /* A product is [rows,depth] @ [depth,columns], and so are attention's scores. The ops on rows
-     * use `columns` alone. */
+     * use `columns` alone. They and the pointwise product count it in units. */
     int64_t rows, columns, depth;
     int64_t value_width; /* attention's Dv */
-    int team_size;       /* the threads that share a row: SMALL_TEAM or BLOCK_THREADS */
+
+    bool has_vectors; /* a unit is VECTOR_BYTES, and not one element */
+    int team_shift;   /* 2 to this power threads share a row */
+    int parts;        /* blocks to a row; in a pointwise product, rows to a thread */
+    enum gpu_formula formula;
+    unsigned lasting_results; /* bit i: a chain reads result i more than two steps later */
+    uint64_t *summaries;      /* for softmax in several parts: a zeroed word for each block */
 
     /* The axes of input 0 that a gather indexes or that reduce folds. */
     struct shape picked;

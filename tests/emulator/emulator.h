@@ -82,6 +82,12 @@ extern struct emulated_thread {
 void emulator_barrier(void);
 uint64_t emulator_shuffle_xor(uint64_t bits, int distance);
 
+/* Returns once every lane of the wave has called it. */
+void emulator_meet_wave(void);
+
+/* Device code has done what a card would not allow. */
+__attribute__((noreturn)) void emulator_fail(const char *reason);
+
 #ifdef __cplusplus
 }
 #endif

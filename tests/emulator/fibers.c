@@ -1,4 +1,4 @@
-/* fibers.c: the threads of a block, as fibers that stop at barriers and shuffles.
+/* fibers.c: the threads of a block, as fibers that stop at barriers, shuffles and meetings.
  *
  * The fibers are made once and serve every block. They start through ucontext, and from then on
  * switch with the compiler's own setjmp, which makes no system call and which the sanitizers leave
@@ -21,6 +21,7 @@
 enum fiber_state {
     FIBER_READY,
     FIBER_AT_SHUFFLE,
+    FIBER_AT_MEETING,
     FIBER_AT_BARRIER,
     FIBER_DONE,
 };
@@ -45,7 +46,7 @@ static struct {
 
 static _Alignas(64) char stacks[BLOCK_THREADS][STACK_BYTES];
 
-static _Noreturn void fail_block(const char *reason)
+void emulator_fail(const char *reason)
 {
     fprintf(stderr, "emulator: block %u: %s\n", emulator_self.block.x, reason);
     abort();
@@ -98,13 +99,32 @@ void emulator_barrier(void)
 uint64_t emulator_shuffle_xor(uint64_t bits, int distance)
 {
     if (distance >= emulator_self.wave_width)
-        fail_block("a shuffle reaches beyond its wave");
+        emulator_fail("a shuffle reaches beyond its wave");
 
     struct fiber *fiber = &machine.fibers[emulator_self.thread.x];
     fiber->partner = emulator_self.thread.x ^ (unsigned)distance;
     fiber->sent = bits;
     stop_at(FIBER_AT_SHUFFLE);
     return fiber->received;
+}
+
+void emulator_meet_wave(void)
+{
+    stop_at(FIBER_AT_MEETING);
+}
+
+/* Ends the meeting that the wave has stopped at, if any. */
+static bool adjourn(struct fiber *wave, unsigned width)
+{
+    unsigned present = 0;
+    for (struct fiber *fiber = wave; fiber < wave + width; fiber++)
+        if (fiber->state == FIBER_AT_MEETING) {
+            fiber->state = FIBER_READY;
+            present++;
+        }
+    if (present != 0 && present != width)
+        emulator_fail("only part of a wave reaches a matrix instruction");
+    return present != 0;
 }
 
 /* Completes the shuffle that the wave has stopped at, if any. */
@@ -116,7 +136,7 @@ static bool exchange(struct fiber *wave, unsigned width)
             continue;
         const struct fiber *partner = &machine.fibers[fiber->partner];
         if (partner->state != FIBER_AT_SHUFFLE)
-            fail_block("a shuffle reads from a lane that is not in it");
+            emulator_fail("a shuffle reads from a lane that is not in it");
         fiber->received = partner->sent;
         has_shuffled = true;
     }
@@ -138,7 +158,7 @@ static void run_wave(const struct emulated_card *card, unsigned first)
             if (fiber->state == FIBER_READY)
                 switch_context(machine.context, fiber->context);
         }
-    } while (exchange(&machine.fibers[first], width));
+    } while (adjourn(&machine.fibers[first], width) || exchange(&machine.fibers[first], width));
 }
 
 static void run_block(const struct emulated_card *card)
@@ -152,7 +172,7 @@ static void run_block(const struct emulated_card *card)
 
         for (unsigned i = 0; i < BLOCK_THREADS; i++)
             if (machine.fibers[i].state != machine.fibers[0].state)
-                fail_block("some threads wait at a barrier that others never reach");
+                emulator_fail("some threads wait at a barrier that others never reach");
     } while (machine.fibers[0].state == FIBER_AT_BARRIER);
 }
 

@@ -1,7 +1,7 @@
 /* block.cuh: how threads find their work, and how they combine their results. */
 #pragma once
 
-#include "kernels/gpu/programs/functions.cuh"
+#include "kernels/gpu/programs/vectors.cuh"
 
 struct block {
     const gpu_task &task;
@@ -31,20 +31,42 @@ DEVICE int64_t divide_up(int64_t a, int64_t b)
     return (a + b - 1) / b;
 }
 
-/* The task's first operands, at one position. */
-template <int count>
-DEVICE void locate(gpu_view (&views)[count], const gpu_task &task, int64_t position)
+/* The number, brought into [0, limit]. */
+DEVICE int clamp_to(int64_t number, int limit)
 {
-    UNROLL for (int i = 0; i < count; i++) views[i] = task.operands[i].first;
+    return number < 0 ? 0 : number < limit ? (int)number : limit;
+}
 
-    for (int axis = task.outer.rank - 1; axis >= 0; axis--) {
-        int64_t rest = axis == 0 ? 0 : position / task.outer.dims[axis];
+/* A device has no instruction that divides, and 64 bits take a subroutine. */
+DEVICE int64_t divide_by_size(int64_t position, const gpu_task &task, int axis)
+{
+    int log = 64 - __clzll(task.outer.dims[axis] - 1);
+    return (int64_t)(__umul64hi(2 * (uint64_t)position, task.reciprocals[axis]) >> log);
+}
+
+/* Some of the task's operands in a row, at one position. */
+template <int count>
+DEVICE void locate(gpu_view (&views)[count], const gpu_task &task, int64_t position,
+                   gpu_slot first = SLOT_OUT)
+{
+    const gpu_operand *operands = &task.operands[first];
+    UNROLL for (int i = 0; i < count; i++) views[i] = operands[i].first;
+
+    NO_UNROLL for (int axis = task.outer.rank - 1; axis >= 0; axis--)
+    {
+        int64_t rest = divide_by_size(position, task, axis);
         int64_t index = position - rest * task.outer.dims[axis];
         position = rest;
 
-        UNROLL for (int i = 0; i < count; i++) views[i].data +=
-            index * task.operands[i].strides[axis];
+        UNROLL for (int i = 0; i < count; i++) views[i].data += index * operands[i].strides[axis];
     }
+}
+
+DEVICE gpu_view operand_at(const gpu_task &task, gpu_slot slot, int64_t position)
+{
+    gpu_view view[1];
+    locate(view, task, position, slot);
+    return view[0];
 }
 
 /* Calls `visit` with this thread's share of [0, count), where a block has BLOCK_ELEMENTS. */
@@ -57,59 +79,115 @@ DEVICE void for_each_element(int64_t block_number, int64_t count, Visitor visit)
         visit(i);
 }
 
-/* The threads that share one row. A team with no row leaves. */
+/* The neighbouring threads that share one row. One past the last row still takes part in folds: it
+ * has the last row's position, and a length of 0. */
 struct team {
-    int64_t position;
+    int64_t position, length; /* in units */
     int size, member;
+    bool has_row;
 };
 
-DEVICE team find_team(const block &block)
+DEVICE team find_team(const gpu_task &task, int64_t block_number, int64_t length)
 {
-    int size = block.task.team_size;
+    int size = 1 << task.team_shift;
     int thread = (int)threadIdx.x;
-    return {block.number * (BLOCK_THREADS / size) + thread / size, size, thread % size};
+    int64_t position = (block_number * BLOCK_THREADS + thread) >> task.team_shift;
+    bool has_row = position < task.positions;
+    return {has_row ? position : task.positions - 1, has_row ? length : 0, size,
+            thread & (size - 1), has_row};
 }
 
-/* Folds the values of each aligned group of `lanes`. All of a group must call it. */
-template <class T> DEVICE T fold_lanes(function function, T value, int lanes)
+struct by_sum {
+    template <class T> DEVICE T operator()(T a, T b) const
+    {
+        return a + b;
+    }
+};
+
+/* It passes over NaN. */
+struct by_largest {
+    DEVICE float operator()(float a, float b) const
+    {
+        return fmaxf(a, b);
+    }
+};
+
+/* Folds the values of each aligned group of `lanes`. The whole wave must call it. */
+template <class T, class Combiner> DEVICE T fold_lanes(T value, int lanes, Combiner combine)
 {
     for (int distance = lanes / 2; distance > 0; distance /= 2)
-        value = apply(function, value, gpu_shuffle_xor(value, distance));
+        value = combine(value, gpu_shuffle_xor(value, distance));
     return value;
 }
 
-template <class T> DEVICE T fold_team(function function, T value, const team &team)
+/* The whole block must call it. */
+template <class T, class Combiner> DEVICE T fold_team(T value, const team &team, Combiner combine)
 {
-    if (team.size == SMALL_TEAM)
-        return fold_lanes(function, value, SMALL_TEAM);
-    value = fold_lanes(function, value, warpSize);
+    if (team.size <= warpSize)
+        return fold_lanes(value, team.size, combine);
+    value = fold_lanes(value, warpSize, combine);
 
     __shared__ T of_wave[BLOCK_THREADS / SMALL_TEAM];
+    int thread = (int)threadIdx.x;
     __syncthreads(); /* the last fold's results have been read */
-    if (team.member % warpSize == 0)
-        of_wave[team.member / warpSize] = value;
+    if (thread % warpSize == 0)
+        of_wave[thread / warpSize] = value;
     __syncthreads();
 
-    value = of_wave[0];
-    for (int wave = 1; wave < BLOCK_THREADS / warpSize; wave++)
-        value = apply(function, value, of_wave[wave]);
+    const T *ours = &of_wave[(thread - team.member) / warpSize];
+    value = ours[0];
+    NO_UNROLL for (int wave = 1; wave < team.size / warpSize; wave++) value =
+        combine(value, ours[wave]);
     return value;
 }
 
-/* The whole block copies the part of a [rows,columns] matrix that starts at (top, left), with zeros
- * beyond its edges. A tile has one spare column, so that a column's elements are in different banks
- * of shared memory. Neighbouring threads follow whichever axis is dense. */
-template <int height, int padded_width>
-DEVICE void load_tile(float (&tile)[height][padded_width], const gpu_view &matrix, int64_t rows,
-                      int64_t columns, int64_t top, int64_t left)
-{
-    constexpr int width = padded_width - 1;
-    bool is_by_columns = matrix.row_stride == matrix.element_bytes;
+/* A thread's share of a chunk of its team's row, which it keeps in registers. Its units are a team
+ * apart, so that neighbouring threads touch neighbouring bytes. */
+template <class Format, int count> struct share {
+    typename Format::values units[count];
 
-    for (int n = (int)threadIdx.x; n < height * width; n += BLOCK_THREADS) {
-        int i = is_by_columns ? n % height : n / width;
-        int j = is_by_columns ? n / height : n % width;
-        bool is_inside = top + i < rows && left + j < columns;
-        tile[i][j] = is_inside ? load<float>(at(matrix, top + i, left + j)) : 0;
+    static DEVICE int64_t chunks_in(const gpu_task &task)
+    {
+        return ((task.columns - 1) / count >> task.team_shift) + 1;
     }
-}
+
+    /* The place in the row of the thread's first unit. */
+    static DEVICE int64_t start_of(const team &team, int64_t chunk)
+    {
+        return chunk * (count * team.size) + team.member;
+    }
+
+    /* Calls `visit` with the number of each unit that exists, and how far it is from the first. */
+    template <class Visitor>
+    static DEVICE void for_each(const team &team, int64_t chunk, Visitor visit)
+    {
+        int left = clamp_to(team.length - start_of(team, chunk), count * BLOCK_THREADS);
+        UNROLL for (int i = 0; i < count; i++)
+        {
+            if (i * team.size < left)
+                visit(i, i * team.size);
+        }
+    }
+
+    struct fetched {
+        typename Format::bits units[count];
+    };
+
+    /* Zeros, where the row has ended or is absent. */
+    static DEVICE fetched fetch(const gpu_view &row, const team &team, int64_t chunk)
+    {
+        fetched result = {};
+        gpu_view own = Format::skip(row, start_of(team, chunk));
+        if (is_present(row))
+            for_each(team, chunk, [&](int i, int at) { result.units[i] = Format::fetch(own, at); });
+        return result;
+    }
+
+    /* Stores what `finish` makes of each unit's number. */
+    template <class Finisher>
+    static DEVICE void put(const gpu_view &row, const team &team, int64_t chunk, Finisher finish)
+    {
+        gpu_view own = Format::skip(row, start_of(team, chunk));
+        for_each(team, chunk, [&](int i, int at) { Format::put(own, at, finish(i)); });
+    }
+};

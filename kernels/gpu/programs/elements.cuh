@@ -11,7 +11,9 @@
 #include "kernels/gpu/vendor.h"
 
 #define DEVICE __device__ __forceinline__
+#define OUT_OF_LINE static __device__ __attribute__((noinline))
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 
 DEVICE bool is_present(const gpu_view &view)
 {
@@ -33,6 +35,12 @@ DEVICE gpu_view at(gpu_view view, int64_t row, int64_t column)
 DEVICE gpu_view at(const gpu_view &view, int64_t column)
 {
     return at(view, 0, column);
+}
+
+DEVICE gpu_view transposed(gpu_view view)
+{
+    return {view.data,  view.column_stride, view.row_stride,
+            view.dtype, view.kind,          view.element_bytes};
 }
 
 DEVICE uint64_t load_bits(const gpu_view &view)

@@ -1,4 +1,5 @@
-/* elementwise.cuh: the programs in which a position is one element of the output. */
+/* elementwise.cuh: the programs in which a position is one element of the output, or for
+ * a gather one unit. They take any type. */
 #pragma once
 
 #include "kernels/gpu/programs/block.cuh"
@@ -42,36 +43,11 @@ DEVICE void elementwise(const block &block)
             store_bits(y, load_bits(a) ? load_bits(b) : load_bits(views[SLOT_IN2]));
         else if (function == FN_COPY && y.dtype == a.dtype)
             store_bits(y, load_bits(a));
-        else if (is_narrow_float(y) && is_narrow_float(a) && (!is_present(b) || is_narrow_float(b)))
-            compute_element<float>(function, y, a, b);
+        else if (function == FN_COPY && is_narrow_float(y) && is_narrow_float(a))
+            store(y, load<float>(a));
         else
             with_wide_type(y.kind == CLASS_FLOAT || b.kind == CLASS_FLOAT ? CLASS_FLOAT : a.kind,
                            [&](auto zero) { compute_element<decltype(zero)>(function, y, a, b); });
-    });
-}
-
-DEVICE void run_chain(const chain_attrs &chain, const gpu_view (&views)[1 + CHAIN_MAX_INPUTS])
-{
-    float registers[CHAIN_REGISTERS];
-    UNROLL for (int i = 0; i < CHAIN_MAX_INPUTS; i++) registers[CHAIN_INPUT + i] =
-        load_or<float>(views[SLOT_IN0 + i], 0);
-    UNROLL for (int i = 0; i < CHAIN_MAX_NUMBERS; i++) registers[CHAIN_NUMBER + i] =
-        (float)chain.numbers[i];
-
-    float result = 0;
-    for (int i = 0; i < chain.length; i++) {
-        auto [code, a, b] = chain.code[i];
-        result = registers[CHAIN_RESULT + i] = apply((function)code, registers[a], registers[b]);
-    }
-    store(views[SLOT_OUT], result);
-}
-
-DEVICE void chain(const block &block)
-{
-    for_each_element(block.number, block.task.positions, [&](int64_t position) {
-        gpu_view views[1 + CHAIN_MAX_INPUTS];
-        locate(views, block.task, position);
-        run_chain(block.task.attrs.chain, views);
     });
 }
 
@@ -99,24 +75,39 @@ DEVICE void raise_fault(fault *fault, int64_t index, int64_t limit)
     fault->limit = limit;
 }
 
-/* All three gathers. At each position, input 1 is a row with an index for each picked axis. */
+/* Moves `data` to the slice that a row of indices picks. False if one is out of range. */
+DEVICE bool pick_slice(gpu_view &data, const gpu_view &indices, const gpu_task &task)
+{
+    for (int axis = 0; axis < task.picked.rank; axis++) {
+        int64_t index = load<int64_t>(at(indices, axis));
+        int64_t limit = task.picked.dims[axis];
+        if (index < -limit || index >= limit) {
+            raise_fault(task.fault, index, limit);
+            return false;
+        }
+        data.data += (index < 0 ? index + limit : index) * task.picked_strides[axis];
+    }
+    return true;
+}
+
+/* All three gathers, and with no picked axes a plain copy. A position is one unit, of any type,
+ * where input 1 is a row with an index for each picked axis. */
 DEVICE void gather(const block &block)
 {
     const gpu_task &task = block.task;
-    for_each_element(block.number, task.positions, [&](int64_t position) {
-        gpu_view views[3];
-        locate(views, task, position);
+    int64_t position = block.number * BLOCK_THREADS + threadIdx.x;
+    if (position >= task.positions)
+        return;
 
-        for (int axis = 0; axis < task.picked.rank; axis++) {
-            int64_t index = load<int64_t>(at(views[SLOT_IN1], axis));
-            int64_t limit = task.picked.dims[axis];
-            if (index < -limit || index >= limit) {
-                raise_fault(task.fault, index, limit);
-                store_bits(views[SLOT_OUT], 0);
-                return;
-            }
-            views[SLOT_IN0].data += (index < 0 ? index + limit : index) * task.picked_strides[axis];
-        }
-        store_bits(views[SLOT_OUT], load_bits(views[SLOT_IN0]));
-    });
+    gpu_view views[3];
+    locate(views, task, position);
+    gpu_view &y = views[SLOT_OUT], &data = views[SLOT_IN0];
+    bool exists = pick_slice(data, views[SLOT_IN1], task);
+
+    if (!task.has_vectors)
+        store_bits(y, exists ? load_bits(data) : 0);
+    else if (exists)
+        vector_at(y.data) = vector_at(data.data);
+    else
+        vector_at(y.data) = {};
 }

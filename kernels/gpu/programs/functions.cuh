@@ -8,6 +8,11 @@ template <class T> DEVICE T sigmoid(T x)
     return 1 / (1 + exp(-x));
 }
 
+template <class T> DEVICE T gelu_tanh_exponent(T x)
+{
+    return (T)(M_SQRT2 * M_2_SQRTPI) * (x + (T)0.044715 * x * x * x);
+}
+
 template <class T> DEVICE T floored_remainder(T a, T b)
 {
     T remainder = fmod(a, b);
@@ -76,7 +81,7 @@ template <class T> DEVICE T apply_real(function function, T a, T b)
     case FN_GELU: /* in forms that do not cancel below 0 */
         return a / 2 * erfc(-a * (T)M_SQRT1_2);
     case FN_GELU_TANH:
-        return a * sigmoid((T)(M_SQRT2 * M_2_SQRTPI) * (a + (T)0.044715 * a * a * a));
+        return a * sigmoid(gelu_tanh_exponent(a));
     case FN_IS_NAN:
         return isnan(a);
     case FN_ADD:
@@ -189,23 +194,6 @@ template <class T> DEVICE T apply(function function, T a, T b)
         return apply_real(function, a, b);
     else
         return apply_integer(function, a, b);
-}
-
-/* The few functions that may follow a product, so that no others are compiled into it. */
-DEVICE float activate(function activation, float x)
-{
-    switch (activation) {
-    case FN_RELU:
-        return apply(FN_RELU, x, x);
-    case FN_GELU:
-        return apply(FN_GELU, x, x);
-    case FN_GELU_TANH:
-        return apply(FN_GELU_TANH, x, x);
-    case FN_TANH:
-        return apply(FN_TANH, x, x);
-    default:
-        return x;
-    }
 }
 
 /* Calls `visit` with a zero of the 64-bit type that holds every value of the class. */

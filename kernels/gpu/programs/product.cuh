@@ -1,130 +1,103 @@
 /* product.cuh: matrix products for any strides. A position is one matrix of the batch. */
 #pragma once
 
-#include "kernels/gpu/programs/block.cuh"
-
-constexpr int product_depth = 16; /* of a tile */
-constexpr int product_side = 16;  /* a block's threads form a square */
-constexpr int product_share = PRODUCT_TILE / product_side;
-static_assert(product_side * product_side == BLOCK_THREADS);
+#include "kernels/gpu/programs/tiles.cuh"
 
 using product_views = gpu_view[4]; /* c, a, b, bias */
-using product_sums = float[product_share][product_share];
-using left_tile = float[PRODUCT_TILE][product_depth + 1];
-using right_tile = float[product_depth][PRODUCT_TILE + 1];
 
-DEVICE void store_product(const gpu_task &task, const product_views &views, int64_t m, int64_t n,
-                          float sum)
+OUT_OF_LINE floats<4> activate_quad(function activation, floats<4> x)
 {
-    float biased = sum + load_or(at(views[SLOT_IN2], n), 0.0F);
-    store(at(views[SLOT_OUT], m, n), activate(task.attrs.product.activation, biased));
+    return activate(activation, x);
 }
 
-/* A block has the tile at (top, left) of one matrix. Its thread (y, x) has the rows y,
- * y + product_side, ... of that tile, and the columns likewise. */
-struct product_place {
-    int64_t matrix, top, left;
-    int y, x;
-
-    DEVICE int64_t row(int i) const
-    {
-        return top + y + i * product_side;
-    }
-
-    DEVICE int64_t column(int j) const
-    {
-        return left + x + j * product_side;
-    }
-};
-
-DEVICE product_place find_product_place(const block &block, int64_t rows)
+DEVICE void store_tile(const gpu_task &task, const tile_place &place, tile_sums<TALL_TILE> &sums)
 {
-    int64_t across = divide_up(block.task.columns, PRODUCT_TILE);
-    int64_t down = divide_up(rows, PRODUCT_TILE);
-    return {block.number / across / down, block.number / across % down * PRODUCT_TILE,
-            block.number % across * PRODUCT_TILE, (int)threadIdx.x / product_side,
-            (int)threadIdx.x % product_side};
-}
+    int64_t n = place.left + tile_column(0);
+    int count = clamp_to(task.columns - n, 4);
+    gpu_view c = at(operand_at(task, SLOT_OUT, place.matrix), place.top, n);
+    gpu_view bias_view = at(task.operands[SLOT_IN2].first, n);
+    quad bias = unpack_quad(fetch_quad(bias_view, is_present(bias_view) ? count : 0), c.dtype);
 
-/* A tile's terms are summed apart before they join the total, which slows the growth of rounding
- * error with K. */
-DEVICE void add_tile_product(product_sums &sums, const left_tile &a, const right_tile &b, int y,
-                             int x)
-{
-    UNROLL for (int i = 0; i < product_share; i++)
+    UNROLL for (int i = 0; i < TALL_TILE / tile_side; i++)
     {
-        UNROLL for (int j = 0; j < product_share; j++)
-        {
-            float sum = 0;
-            UNROLL for (int k = 0; k < product_depth; k++) sum +=
-                a[y + i * product_side][k] * b[k][x + j * product_side];
-            sums[i][j] += sum;
-        }
-    }
-}
-
-/* The whole block calls `fill` to load the two tiles from depth k on, with zeros past any edge. */
-template <class Loader>
-DEVICE void multiply_tiles(product_sums &sums, const product_place &place, int64_t depth,
-                           Loader fill)
-{
-    __shared__ left_tile a;
-    __shared__ right_tile b;
-    for (int64_t k = 0; k < depth; k += product_depth) {
-        fill(a, b, k);
-        __syncthreads();
-        add_tile_product(sums, a, b, place.y, place.x);
-        __syncthreads();
-    }
-}
-
-/* Calls `visit` with the indices of those of the thread's sums that lie in the matrix. */
-template <class Visitor>
-DEVICE void for_each_sum(const product_place &place, int64_t rows, int64_t columns, Visitor visit)
-{
-    UNROLL for (int i = 0; i < product_share; i++)
-    {
-        UNROLL for (int j = 0; j < product_share; j++)
-        {
-            if (place.row(i) < rows && place.column(j) < columns)
-                visit(i, j);
-        }
+        if (place.top + tile_row(i) >= task.rows)
+            break;
+        UNROLL for (int j = 0; j < 4; j++) sums[i][j] += bias[j];
+        store_quad(at(c, tile_row(i), 0), count,
+                   activate_quad(task.attrs.product.activation, sums[i]));
     }
 }
 
 DEVICE void tiled_product(const block &block)
 {
     const gpu_task &task = block.task;
-    product_place place = find_product_place(block, task.rows);
-    product_views views;
-    locate(views, task, place.matrix);
+    tile_place place = find_tile<TALL_TILE>(block, task.rows);
+    gpu_view views[2];
+    locate(views, task, place.matrix, SLOT_IN0);
 
-    product_sums sums = {};
-    multiply_tiles(sums, place, task.depth, [&](left_tile &a, right_tile &b, int64_t k) {
-        load_tile(a, views[SLOT_IN0], task.rows, task.depth, place.top, k);
-        load_tile(b, views[SLOT_IN1], task.depth, task.columns, k, place.left);
-    });
-
-    for_each_sum(place, task.rows, task.columns, [&](int i, int j) {
-        store_product(task, views, place.row(i), place.column(j), sums[i][j]);
-    });
+    __shared__ panel<TALL_TILE> a;
+    __shared__ panel<PRODUCT_TILE> b;
+    tile_sums<TALL_TILE> sums = {};
+    multiply_tiles<TALL_TILE>(
+        sums,
+        panel_source<TALL_TILE>(a, at(views[0], place.top, 0), task.rows - place.top, task.depth),
+        {b, transposed(at(views[1], place.left)), task.columns - place.left, task.depth});
+    store_tile(task, place, sums);
 }
 
-/* c[m,n] = activation(a[m,n] * b[m,n] + bias[n]), in one pass. With a column for a and a row for b,
- * it is the product for K = 1. Without b, it finishes the sums that a vendor's library made. */
-DEVICE void pointwise_product(const block &block)
+/* Unit i of a row that repeats one element, or has the format, or is dense f32. */
+template <class Format> DEVICE typename Format::values load_factor(const gpu_view &row, int64_t i)
+{
+    if (row.column_stride == 0)
+        return Format::values::all(load_unit<element_format>(row, 0)[0]);
+
+    if constexpr (Format::width == 8) {
+        if (row.dtype == DT_F32) {
+            floats<4> low = load_unit<vector_format<DT_F32>>(row, 2 * i);
+            floats<4> high = load_unit<vector_format<DT_F32>>(row, 2 * i + 1);
+            return {{low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]}};
+        }
+    }
+    return load_unit<Format>(row, i);
+}
+
+/* A team spans a strip of the `columns` units. Each member keeps its unit of b and of the bias, and
+ * walks down `parts` rows. */
+template <class Format> DEVICE void pointwise_product_as(const block &block)
 {
     const gpu_task &task = block.task;
-    int64_t elements = task.rows * task.columns;
-    int64_t blocks = divide_up(elements, BLOCK_ELEMENTS);
+    int shift = task.team_shift;
+    int teams = BLOCK_THREADS >> shift;
+    uint32_t number = (uint32_t)block.number;
+    uint32_t across = (uint32_t)((task.columns - 1) >> shift) + 1;
+    uint32_t down = (uint32_t)divide_up(task.rows, teams * task.parts);
+
+    int64_t unit = ((int64_t)(number % across) << shift) + (threadIdx.x & ((1U << shift) - 1));
+    int64_t top = (int64_t)(number / across % down) * teams * task.parts + (threadIdx.x >> shift);
+    if (unit >= task.columns)
+        return;
 
     product_views views;
-    locate(views, task, block.number / blocks);
+    locate(views, task, number / across / down);
+    auto b = load_unit<Format>(views[SLOT_IN1], unit, 1);
+    auto bias = load_unit<Format>(views[SLOT_IN2], unit, -0.0F);
+    function activation = task.attrs.product.activation;
 
-    for_each_element(block.number % blocks, elements, [&](int64_t element) {
-        int64_t m = element / task.columns;
-        int64_t n = element - m * task.columns;
-        float a = load<float>(at(views[SLOT_IN0], m, n));
-        store_product(task, views, m, n, a * load_or(at(views[SLOT_IN1], m, n), 1.0F));
-    });
+    gpu_view a = at(views[SLOT_IN0], top, 0), c = at(views[SLOT_OUT], top, 0);
+    NO_UNROLL for (int left = clamp_to(task.rows - top, teams * task.parts); left > 0;
+                   left -= teams)
+    {
+        auto values = load_factor<Format>(a, unit);
+        UNROLL for (int j = 0; j < Format::width; j++) values[j] = values[j] * b[j] + bias[j];
+        Format::put(c, unit, activate(activation, values));
+        a = at(a, teams, 0);
+        c = at(c, teams, 0);
+    }
+}
+
+/* c[m,n] = activation(a[m,n] * b[n] + bias[n]), in one pass. With a column for a, it is the product
+ * for K = 1. Without b, it finishes the sums that a vendor's library made. */
+DEVICE void pointwise_product(const block &block)
+{
+    with_format(block.task, [&](auto format) { pointwise_product_as<decltype(format)>(block); });
 }

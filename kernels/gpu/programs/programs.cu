@@ -1,13 +1,30 @@
 /* programs.cu: all device code, as one translation unit for nvcc or hipcc. */
 #include "kernels/gpu/programs/attention.cuh"
+#include "kernels/gpu/programs/chain.cuh"
 #include "kernels/gpu/programs/elementwise.cuh"
+#include "kernels/gpu/programs/formula.cuh"
+#include "kernels/gpu/programs/layer_norm.cuh"
 #include "kernels/gpu/programs/product.cuh"
 #include "kernels/gpu/programs/rows.cuh"
+#include "kernels/gpu/programs/softmax.cuh"
 #include "kernels/gpu/programs/window.cuh"
+#ifndef __HIP_PLATFORM_AMD__
+#include "kernels/gpu/programs/mma_attention.cuh"
+#endif
 
-template <void program(const block &)>
-__global__ void __launch_bounds__(BLOCK_THREADS) run(const GPU_GRID_CONSTANT gpu_work work)
+/* The compiler leaves a multiprocessor the registers for so many `blocks` at once. Each program's
+ * number is the most at which ptxas spills nothing in its main loop. */
+template <void program(const block &), int blocks = 1>
+__global__ void __launch_bounds__(BLOCK_THREADS, blocks)
+    run(const GPU_GRID_CONSTANT gpu_work argument)
 {
+#ifdef __HIP_DEVICE_COMPILE__
+    /* Given the argument's own address, clang would copy all of it for each thread. */
+    const gpu_work &work = *(const gpu_work *)__builtin_amdgcn_kernarg_segment_ptr();
+    (void)argument;
+#else
+    const gpu_work &work = argument;
+#endif
     if (!work.live || blockIdx.x < work.live->blocks)
         program(find_block(work));
 }
@@ -15,12 +32,31 @@ __global__ void __launch_bounds__(BLOCK_THREADS) run(const GPU_GRID_CONSTANT gpu
 const void *gpu_program_entry(gpu_program program)
 {
     /* In the order of the enum. */
-    static void (*const entries[])(gpu_work) = {
-        run<attention>,   run<chain>,         run<cumsum>,     run<depthwise_conv>,
-        run<elementwise>, run<gather>,        run<layer_norm>, run<pointwise_product>,
-        run<pool>,        run<range>,         run<reduce>,     run<softmax>,
-        run<tiled_conv>,  run<tiled_product>,
+    static void (*const entries[PROGRAM_COUNT])(gpu_work) = {
+        run<attention<PRODUCT_TILE>, 2>,
+        run<attention<ATTENTION_MAX_HEAD_SIZE>>,
+        run<chain, 3>,
+        run<clear_summaries>,
+        run<cumsum>,
+        run<depthwise_conv>,
+        run<elementwise>,
+        run<formula, 4>,
+        run<gather, 6>,
+        run<layer_norm, 3>,
+        run<pointwise_product, 4>,
+        run<pool>,
+        run<range>,
+        run<reduce, 4>,
+        run<softmax, 3>,
+        run<tiled_conv>,
+        run<tiled_product, 2>,
+#ifndef __HIP_PLATFORM_AMD__
+        run<mma_attention<16, MMA_QUERIES>, 2>,
+        run<mma_attention<32, MMA_QUERIES>, 2>,
+        run<mma_attention<64, MMA_QUERIES>, 2>,
+        run<mma_attention<64, MMA_TALL_QUERIES>>,
+        run<mma_attention<128, MMA_QUERIES>>,
+#endif
     };
-    static_assert(sizeof entries / sizeof *entries == PROGRAM_COUNT);
     return (const void *)entries[program];
 }

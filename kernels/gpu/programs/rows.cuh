@@ -1,76 +1,28 @@
-/* rows.cuh: the programs in which a position is a row.
- *
- * A thread stores only elements that no other thread reads after the team's first fold, so softmax
- * and layer_norm can work in place. */
+/* rows.cuh: reduce and cumsum. A position is a row. */
 #pragma once
 
 #include "kernels/gpu/programs/block.cuh"
 
-DEVICE void softmax(const block &block)
+DEVICE function function_of(reduction kind)
 {
-    team team = find_team(block);
-    int64_t length = block.task.columns;
-    if (team.position >= block.task.positions)
-        return;
-
-    gpu_view views[2];
-    locate(views, block.task, team.position);
-    auto x = [&](int64_t i) { return load<float>(at(views[SLOT_IN0], i)); };
-
-    float largest = -INFINITY;
-    for (int64_t i = team.member; i < length; i += team.size)
-        largest = fmaxf(largest, x(i));
-    largest = fold_team(FN_MAX, largest, team);
-
-    /* In a row of millions, a thread adds more terms than a float can take within the bound. */
-    double sum = 0;
-    for (int64_t i = team.member; i < length; i += team.size)
-        sum += expf(x(i) - largest);
-    float total = fold_team(FN_ADD, (float)sum, team);
-
-    for (int64_t i = team.member; i < length; i += team.size)
-        store(at(views[SLOT_OUT], i), expf(x(i) - largest) / total);
+    return kind == REDUCE_MIN       ? FN_MIN
+           : kind == REDUCE_MAX     ? FN_MAX
+           : kind == REDUCE_PRODUCT ? FN_MUL
+                                    : FN_ADD;
 }
 
-DEVICE void layer_norm(const block &block)
+template <class T> DEVICE T combine_for(reduction kind, T a, T b)
 {
-    team team = find_team(block);
-    int64_t length = block.task.columns;
-    if (team.position >= block.task.positions)
-        return;
-
-    gpu_view views[5];
-    locate(views, block.task, team.position);
-    const gpu_view &scale = views[SLOT_IN1], &bias = views[SLOT_IN2], &residual = views[SLOT_IN3];
-
-    /* Measured from the first element, a mean that dwarfs the spread costs no precision. */
-    float origin = load<float>(views[SLOT_IN0]);
-    float residual_origin = load_or(residual, 0.0F);
-    auto s = [&](int64_t i) {
-        return (load<float>(at(views[SLOT_IN0], i)) - origin) +
-               (load_or(at(residual, i), 0.0F) - residual_origin);
-    };
-
-    float sum = 0;
-    for (int64_t i = team.member; i < length; i += team.size)
-        sum += s(i);
-    float mean = fold_team(FN_ADD, sum, team) / (float)length;
-
-    float squares = 0;
-    for (int64_t i = team.member; i < length; i += team.size)
-        squares += (s(i) - mean) * (s(i) - mean);
-    float variance = fold_team(FN_ADD, squares, team) / (float)length;
-    float factor = 1 / sqrtf(variance + (float)block.task.attrs.norm.epsilon);
-
-    for (int64_t i = team.member; i < length; i += team.size) {
-        float scaled = (s(i) - mean) * factor * load<float>(at(scale, i));
-        store(at(views[SLOT_OUT], i), scaled + load_or(at(bias, i), 0.0F));
-    }
+    return kind == REDUCE_MIN       ? apply(FN_MIN, a, b)
+           : kind == REDUCE_MAX     ? apply(FN_MAX, a, b)
+           : kind == REDUCE_PRODUCT ? apply(FN_MUL, a, b)
+                                    : apply(FN_ADD, a, b);
 }
 
 /* What a fold over no elements gives. */
-template <class T> DEVICE T fold_start(function function, const gpu_view &view)
+template <class T> DEVICE T fold_start(reduction kind, const gpu_view &view)
 {
+    function function = function_of(kind);
     if (function == FN_ADD || function == FN_MUL)
         return function == FN_MUL;
 
@@ -92,32 +44,83 @@ DEVICE gpu_view picked_element(gpu_view view, const gpu_task &task, int64_t numb
 }
 
 /* The row is the `columns` elements that the picked axes span. */
-DEVICE void reduce(const block &block)
+DEVICE void reduce_elements(const block &block)
 {
     const gpu_task &task = block.task;
-    team team = find_team(block);
-    if (team.position >= task.positions)
-        return;
-
+    team team = find_team(task, block.number, task.columns);
     gpu_view views[2];
     locate(views, task, team.position);
     reduction kind = task.attrs.reduce.kind;
-    function function = kind == REDUCE_MIN       ? FN_MIN
-                        : kind == REDUCE_MAX     ? FN_MAX
-                        : kind == REDUCE_PRODUCT ? FN_MUL
-                                                 : FN_ADD;
 
     with_wide_type(views[SLOT_OUT].kind, [&](auto zero) {
         using T = decltype(zero);
-        T value = fold_start<T>(function, views[SLOT_OUT]);
-        for (int64_t i = team.member; i < task.columns; i += team.size)
-            value = apply(function, value, load<T>(picked_element(views[SLOT_IN0], task, i)));
-        value = fold_team(function, value, team);
+        auto combine = [&](T a, T b) { return combine_for(kind, a, b); };
+        T value = fold_start<T>(kind, views[SLOT_OUT]);
+        for (int64_t i = team.member; i < team.length; i += team.size)
+            value = combine(value, load<T>(picked_element(views[SLOT_IN0], task, i)));
+        value = fold_team(value, team, combine);
 
-        if (team.member == 0)
+        if (team.has_row && team.member == 0)
             store(views[SLOT_OUT],
                   kind == REDUCE_MEAN ? apply(FN_DIV, value, (T)task.columns) : value);
     });
+}
+
+/* Folds the thread's vectors of a row, which are `stride` bytes apart, element by element. */
+template <class Format>
+DEVICE typename Format::values fold_vectors(reduction kind, gpu_view x, int64_t stride,
+                                            const team &team)
+{
+    using share = share<Format, HELD_VECTORS>;
+    auto result = Format::values::all(fold_start<float>(kind, x));
+
+    NO_UNROLL for (int64_t chunk = 0; chunk * HELD_VECTORS * team.size < team.length; chunk++)
+    {
+        vector fetched[HELD_VECTORS] = {};
+        char *own = x.data + share::start_of(team, chunk) * stride;
+        share::for_each(team, chunk,
+                        [&](int i, int at) { fetched[i] = vector_at(own + at * stride); });
+        share::for_each(team, chunk, [&](int i, int) {
+            apply_if_listed<FN_ADD, FN_MIN, FN_MAX>(function_of(kind), result,
+                                                    Format::unpack(fetched[i], x.dtype));
+        });
+    }
+    return result;
+}
+
+/* One picked axis of `columns` vectors. If it is the dense one, a position is an element of y, as
+ * in a norm. Otherwise it is a vector of y, as in pooling over tokens. */
+template <class Format> DEVICE void reduce_vectors(const block &block)
+{
+    const gpu_task &task = block.task;
+    team team = find_team(task, block.number, task.columns);
+    gpu_view views[2];
+    locate(views, task, team.position);
+
+    reduction kind = task.attrs.reduce.kind;
+    auto combine = [&](float a, float b) { return combine_for(kind, a, b); };
+    float divisor = kind == REDUCE_MEAN ? (float)task.picked.dims[0] : 1;
+    bool stores = team.has_row && team.member == 0;
+    auto unit = fold_vectors<Format>(kind, views[SLOT_IN0], task.picked_strides[0], team);
+
+    if (task.columns == task.picked.dims[0]) {
+        UNROLL for (float &each : unit.at) each = fold_team(each, team, combine) / divisor;
+        if (stores)
+            Format::put(views[SLOT_OUT], 0, unit);
+        return;
+    }
+
+    UNROLL for (int i = 1; i < Format::width; i++) unit[0] = combine(unit[0], unit[i]);
+    float result = fold_team(unit[0], team, combine) / divisor;
+    if (stores)
+        store(views[SLOT_OUT], result);
+}
+
+DEVICE void reduce(const block &block)
+{
+    if (!block.task.has_vectors)
+        return reduce_elements(block);
+    with_vector_format(block.task, [&](auto format) { reduce_vectors<decltype(format)>(block); });
 }
 
 /* One thread to a row: models sum rows of a few hundred positions. */

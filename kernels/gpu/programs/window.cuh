@@ -4,7 +4,7 @@
  * chosen. */
 #pragma once
 
-#include "kernels/gpu/programs/product.cuh"
+#include "kernels/gpu/programs/tiles.cuh"
 
 struct pixel {
     gpu_view views[5];               /* y, x, w, bias, residual */
@@ -102,39 +102,51 @@ DEVICE void store_conv(const gpu_task &task, const pixel &pixel, int64_t filter,
  * that it will store, so it finds those once and one tap for each tile. */
 DEVICE void tiled_conv(const block &block)
 {
-    static_assert(product_depth == product_side);
+    static_assert(panel_depth == tile_side);
     const gpu_task &task = block.task;
-    product_place place = find_product_place(block, task.positions);
+    tile_place place = find_tile<PRODUCT_TILE>(block, task.positions);
     int64_t group = place.matrix;
     int64_t depth = task.taps * task.depth;
 
     /* Past the last pixel, a thread repeats it and stores nothing. */
-    pixel pixels[product_share];
-    UNROLL for (int i = 0; i < product_share; i++) pixels[i] =
-        pixel_at(task, apply(FN_MIN, place.row(i), task.positions - 1));
+    pixel pixels[4];
+    UNROLL for (int i = 0; i < 4; i++) pixels[i] =
+        pixel_at(task, apply(FN_MIN, place.top + tile_row(i), task.positions - 1));
 
-    product_sums sums = {};
-    multiply_tiles(sums, place, depth, [&](left_tile &a, right_tile &b, int64_t first) {
-        int64_t k = first + place.x;
+    __shared__ panel<PRODUCT_TILE> a, b;
+    tile_sums<PRODUCT_TILE> sums = {};
+    for (int64_t first = 0; first < depth; first += panel_depth) {
+        int64_t k = first + tile_x();
         tap tap = tap_at(task, k / task.depth);
         int64_t channel = group * task.depth + k % task.depth;
-        UNROLL for (int i = 0; i < product_share; i++) a[place.y + i * product_side][place.x] =
+        UNROLL for (int i = 0; i < 4; i++) a.element(tile_x(), tile_row(i)) =
             k < depth ? load_input(task, pixels[i], tap, channel) : 0;
 
-        k = first + place.y;
+        k = first + tile_y();
         tap = tap_at(task, k / task.depth);
-        UNROLL for (int j = 0; j < product_share; j++)
+        UNROLL for (int j = 0; j < 4; j++)
         {
-            int64_t filter = group * task.columns + place.column(j);
-            bool is_inside = k < depth && place.column(j) < task.columns;
-            b[place.y][place.x + j * product_side] =
-                is_inside ? load_weight(task, tap, k % task.depth, filter) : 0;
+            int64_t column = place.left + tile_column(j);
+            bool is_inside = k < depth && column < task.columns;
+            b.element(tile_y(), tile_column(j)) =
+                is_inside ? load_weight(task, tap, k % task.depth, group * task.columns + column)
+                          : 0;
         }
-    });
 
-    for_each_sum(place, task.positions, task.columns, [&](int i, int j) {
-        store_conv(task, pixels[i], group * task.columns + place.column(j), sums[i][j]);
-    });
+        __syncthreads();
+        add_panel_product(sums, a, b);
+        __syncthreads();
+    }
+
+    UNROLL for (int i = 0; i < 4; i++)
+    {
+        UNROLL for (int j = 0; j < 4; j++)
+        {
+            int64_t column = place.left + tile_column(j);
+            if (place.top + tile_row(i) < task.positions && column < task.columns)
+                store_conv(task, pixels[i], group * task.columns + column, sums[i][j]);
+        }
+    }
 }
 
 /* Each group has one channel, and `columns` filters. A thread computes an element. */

@@ -1,0 +1,197 @@
+/* describe_tiles.c: describe.h's products, windows and attention. */
+#include <string.h>
+
+#include "base/macros.h"
+#include "kernels/gpu/binding.h"
+#include "kernels/gpu/describe.h"
+
+/* A thread of a pointwise product walks down up to so many rows, to pay for finding its place. It
+ * takes fewer while that leaves a large card, with about this many blocks at once, partly idle. */
+#define POINTWISE_MAX_ROWS 16
+#define BLOCKS_TO_FILL_A_CARD 1024
+
+/* Where the matrices of a batch share b, and their rows follow on evenly, they are one tall matrix.
+ * That is every `linear` on a dense input. */
+static void stack_matrices(struct gpu_task *task)
+{
+    int axis = task->outer.rank - 1;
+    if (axis < 0 || task->operands[SLOT_IN1].strides[axis] != 0)
+        return;
+
+    struct gpu_operand *a = &task->operands[SLOT_IN0];
+    struct gpu_operand *c = &task->operands[SLOT_OUT];
+    if (task->rows == 1) {
+        a->first.row_stride = a->strides[axis];
+        c->first.row_stride = c->strides[axis];
+    }
+    if (a->strides[axis] != task->rows * a->first.row_stride ||
+        c->strides[axis] != task->rows * c->first.row_stride)
+        return;
+
+    task->rows *= task->outer.dims[axis];
+    task->positions /= task->outer.dims[axis];
+    task->outer.rank--;
+}
+
+static void begin_product(struct gpu_task *task, const struct call *call)
+{
+    const struct shape *a = &call->in[0].shape;
+    const struct shape *c = &call->out[0].shape;
+
+    task_begin(task, call, leading_axes(c, 2));
+    task_bind_call(task, call, 2);
+    task->rows = c->rank > 1 ? c->dims[c->rank - 2] : 1;
+    task->columns = c->dims[c->rank - 1];
+    task->depth = a->dims[a->rank - 1];
+    task_join_axes(task);
+    stack_matrices(task);
+}
+
+static void share_pointwise(struct gpu_task *task)
+{
+    bool a_repeats = task->operands[SLOT_IN0].first.column_stride == 0;
+    task_count_units(task, a_repeats ? ~(1U << SLOT_IN0) : ALL_SLOTS);
+    task->team_shift = team_shift_for(task->columns, 1, SMALL_TEAM);
+
+    int64_t strips = task->positions * DIV_CEIL(task->columns, 1 << task->team_shift);
+    int64_t bands = DIV_CEIL(task->rows, BLOCK_THREADS >> task->team_shift);
+    int64_t spare = MIN(strips * bands / BLOCKS_TO_FILL_A_CARD, bands);
+    task->parts = (int)MAX(MIN(spare, POINTWISE_MAX_ROWS), 1);
+    task->block_count = strips * DIV_CEIL(bands, task->parts);
+}
+
+void describe_product(struct gpu_task *task, const struct call *call)
+{
+    begin_product(task, call);
+    task->block_count =
+        task->positions * DIV_CEIL(task->rows, TALL_TILE) * DIV_CEIL(task->columns, PRODUCT_TILE);
+}
+
+/* K is 1, so its strides are 0, and a and b broadcast to c as they are. */
+void describe_outer_product(struct gpu_task *task, const struct call *call)
+{
+    begin_product(task, call);
+    share_pointwise(task);
+}
+
+void describe_epilogue(struct gpu_task *task, const struct gpu_operand *sums)
+{
+    task->operands[SLOT_IN0] = *sums;
+    task->operands[SLOT_IN1] = (struct gpu_operand){0};
+    share_pointwise(task);
+}
+
+/* A position is a pixel of y. Of x's axes, only the batch follows it. */
+static void begin_window(struct gpu_task *task, const struct call *call,
+                         const struct window *window)
+{
+    const struct tensor *x = &call->in[0];
+    int axes = x->shape.rank - 2;
+    task_begin(task, call, leading_axes(&call->out[0].shape, 1));
+    task_bind_call(task, call, 1);
+
+    task->taps = 1;
+    for (int i = 0; i < WINDOW_MAX_AXES; i++)
+        task->window[i] = (struct gpu_window_axis){1, 1, 1, 1, 1, .spread = 1};
+    for (int i = 0; i < axes; i++) {
+        const struct window_axis *along = &window->axes[i];
+        task->window[i] = (struct gpu_window_axis){
+            .size = x->shape.dims[1 + i],
+            .positions = task->outer.dims[1 + i],
+            .taps = along->taps,
+            .stride = along->stride,
+            .dilation = along->dilation,
+            .spread = 1,
+            .padding = window_padding(window, i, x->shape.dims[1 + i]),
+            .x_stride = task->operands[SLOT_IN0].strides[1 + i],
+            .w_stride = stride_from_end(&call->in[1], axes + 2 - i),
+        };
+        task->operands[SLOT_IN0].strides[1 + i] = 0;
+        task->taps *= along->taps;
+    }
+}
+
+static void begin_conv(struct gpu_task *task, const struct call *call)
+{
+    const struct tensor *w = &call->in[1];
+    begin_window(task, call, &call->attrs->conv.window);
+    task_bind(task, SLOT_IN1, w, 2);
+    memset(task->operands[SLOT_IN1].strides, 0, sizeof task->operands[SLOT_IN1].strides);
+    task_join_axes(task);
+
+    task->depth = w->shape.dims[w->shape.rank - 2];
+    task->columns = w->shape.dims[w->shape.rank - 1] / call->attrs->conv.groups;
+}
+
+void describe_conv(struct gpu_task *task, const struct call *call)
+{
+    begin_conv(task, call);
+    task->block_count = call->attrs->conv.groups * DIV_CEIL(task->positions, PRODUCT_TILE) *
+                        DIV_CEIL(task->columns, PRODUCT_TILE);
+}
+
+/* It is a conv of stride 1 whose taps go backwards, over an x that is spread out. */
+void describe_conv_transpose(struct gpu_task *task, const struct call *call)
+{
+    describe_conv(task, call);
+    for (int i = 0; i < WINDOW_MAX_AXES; i++) {
+        struct gpu_window_axis *along = &task->window[i];
+        along->spread = along->stride;
+        along->stride = 1;
+        along->dilation *= -1;
+        along->padding = (struct window_padding){-along->padding.before, 0};
+    }
+}
+
+void describe_depthwise_conv(struct gpu_task *task, const struct call *call)
+{
+    begin_conv(task, call);
+    task->block_count = DIV_CEIL(shape_elements(&call->out[0].shape), BLOCK_ELEMENTS);
+}
+
+void describe_pool(struct gpu_task *task, const struct call *call)
+{
+    const struct shape *y = &call->out[0].shape;
+    begin_window(task, call, &call->attrs->pool.window);
+    task_join_axes(task);
+    task->columns = y->dims[y->rank - 1];
+    task->block_count = DIV_CEIL(shape_elements(y), BLOCK_ELEMENTS);
+}
+
+/* Splits the axis of heads into [key heads, group]. Keys and values repeat within a group. */
+static void group_heads(struct gpu_task *task, int64_t key_heads)
+{
+    int64_t group = task->outer.dims[1] / key_heads;
+    task->outer = (struct shape){3, {task->outer.dims[0], key_heads, group}};
+
+    for (int slot = 0; slot < SLOT_COUNT; slot++) {
+        int64_t *strides = task->operands[slot].strides;
+        if (slot != SLOT_IN1 && slot != SLOT_IN2) {
+            strides[2] = strides[1];
+            strides[1] *= group;
+        }
+    }
+}
+
+void describe_attention(struct gpu_task *task, const struct call *call)
+{
+    const struct shape *q = &call->in[0].shape;
+    const struct shape *v = &call->in[2].shape;
+
+    task_begin(task, call, leading_axes(q, 2));
+    task_bind_call(task, call, 2);
+    task_bind(task, SLOT_OUT1, &call->out[1], 1);
+    task_bind(task, SLOT_OUT2, &call->out[2], 2);
+    group_heads(task, v->dims[1]);
+    task_join_axes(task);
+
+    task->rows = q->dims[2];
+    task->depth = q->dims[3];
+    task->columns = v->dims[2];
+    task->value_width = v->dims[3];
+
+    task->has_vectors =
+        task->depth % vector_width(task) == 0 && task->value_width % vector_width(task) == 0;
+    for (int slot = SLOT_OUT; slot <= SLOT_IN2; slot++)
+        task->has_vectors &= has_rows_of_vectors(task, slot);
+}
