@@ -20,7 +20,7 @@ int64_t cgroup_read(const char *folder, const char *name, int field)
     snprintf(text, sizeof text, "%s/%s", folder, name);
     FILE *file = fopen(text, "re");
     if (!file)
-        return 0;
+        return -1;
 
     char *rest = fgets(text, sizeof text, file);
     fclose(file);
@@ -97,7 +97,7 @@ static int64_t memory_limit_of(const char *folder, int version)
 
     int64_t killed = cgroup_read(folder, "memory.max", 0);
     int64_t throttled = cgroup_read(folder, "memory.high", 0);
-    return killed && throttled ? MIN(killed, throttled) : MAX(killed, throttled);
+    return killed > 0 && throttled > 0 ? MIN(killed, throttled) : MAX(killed, throttled);
 }
 
 int64_t cgroup_memory_limit(const char *membership, const char *mount)

@@ -7,14 +7,14 @@
 #define CGROUP_MEMBERSHIP "/proc/self/cgroup"
 #define CGROUP_MOUNT "/sys/fs/cgroup"
 
-/* The limit that the group in `folder` sets by itself, or 0 if it sets none. */
+/* The limit that the group in `folder` sets by itself, or at most 0 if it sets none. */
 typedef int64_t cgroup_limit_fn(const char *folder, int version);
 
 /* The least such limit, or INT64_MAX. The paths are like the two above. */
 int64_t cgroup_tightest(const char *membership, const char *mount, const char *controller,
                         cgroup_limit_fn *limit_of);
 
-/* One of the numbers on a file's first line. 0 if it is missing, or is the word "max". */
+/* One of the numbers on a file's first line. 0 if it is the word "max", and -1 with no file. */
 int64_t cgroup_read(const char *folder, const char *name, int field);
 
 /* The memory at which the process would be killed or throttled, or INT64_MAX. */
