@@ -48,14 +48,14 @@ groups:
         annotations:
           summary: "Over 5% of the requests for {{ $labels.model }} wait for more than a second"
 
-      # The last two are at 80% of the default limits: change them with the flags.
       - alert: TensordRequestMemoryIsShort
-        expr: tensord_inflight_bytes{job="tensord"} > 0.8 * 2 * 1024 ^ 3
+        expr: tensord_inflight_bytes{job="tensord"} > 0.8 * tensord_max_inflight_bytes{job="tensord"}
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is near --max-inflight-bytes"
 
+      # At 80% of the default limit: change it with the flag.
       - alert: TensordConnectionsAreShort
         expr: tensord_open_connections{job="tensord"} > 0.8 * 16384
         for: 5m

@@ -86,6 +86,8 @@ tests:
     input_series:
       - {series: 'tensord_inflight_bytes{job="tensord",instance="bad"}', values: 1800000000x6}
       - {series: 'tensord_inflight_bytes{job="tensord",instance="good"}', values: 1700000000x5 2000000000}
+      - {series: 'tensord_max_inflight_bytes{job="tensord",instance="bad"}', values: 2147483648x6}
+      - {series: 'tensord_max_inflight_bytes{job="tensord",instance="good"}', values: 2147483648x6}
       - {series: 'tensord_open_connections{job="tensord",instance="bad"}', values: 14000x6}
       - {series: 'tensord_open_connections{job="tensord",instance="good"}', values: 13000x5 16000}
     alert_rule_test:

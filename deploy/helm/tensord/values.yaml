@@ -31,7 +31,7 @@ autoscaling:
   queuedRequestsPerPod: 8
 
 # The limit on CPU sets the number of threads. That on memory must hold the models,
-# --max-inflight-bytes and --max-workspace-bytes.
+# --max-inflight-bytes and --max-workspace-bytes, which by default take up to a quarter of it each.
 resources:
   requests: {cpu: 2, memory: 4Gi}
   limits: {cpu: 2, memory: 4Gi}
