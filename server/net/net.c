@@ -10,11 +10,21 @@
 /* So that a crowd that falls silent at once holds up the loop for only a few milliseconds. */
 #define MAX_RESTS_PER_SWEEP 256
 
+/* The heap keeps what requests free, until they have held less than this for that long. */
+#define CROWD_BYTES (32 * MIB)
+#define CALM_MS 3000
+
 /* Closing is deferred, so the list stays as it is during the walk. */
 static void visit_connections(struct net *net, void (*visit)(struct connection *connection))
 {
     for (struct connection *at = net->connections; at; at = at->next)
         visit(at);
+}
+
+static void on_calm(uv_timer_t *timer)
+{
+    (void)timer;
+    heap_settle();
 }
 
 static void on_sweep(uv_timer_t *timer)
@@ -27,11 +37,12 @@ static void on_sweep(uv_timer_t *timer)
             rest_count += connection_rest(at);
     }
 
-    /* A crowd leaves holes in the heap, where its handshakes were. */
+    /* A crowd leaves holes in the heap, where its handshakes or its bodies were. */
     net->rest_count += rest_count;
-    if (rest_count == 0 && net->rest_count >= MAX(net->connection_count / 4, MAX_RESTS_PER_SWEEP)) {
+    if (net->rest_count >= MAX(net->connection_count / 4, MAX_RESTS_PER_SWEEP) ||
+        net->quota->used_bytes >= CROWD_BYTES) {
         net->rest_count = 0;
-        heap_settle();
+        uv_timer_start(&net->calm, on_calm, CALM_MS, 0);
     }
 }
 
@@ -39,6 +50,8 @@ void net_init(struct net *net)
 {
     uv_timer_init(net->loop, &net->sweep);
     net->sweep.data = net;
+    uv_timer_init(net->loop, &net->calm);
+    uv_unref((uv_handle_t *)&net->calm);
     uv_idle_init(net->loop, &net->flush);
     net->flush.data = net;
 }
@@ -46,6 +59,7 @@ void net_init(struct net *net)
 void net_fini(struct net *net)
 {
     uv_close((uv_handle_t *)&net->sweep, NULL);
+    uv_close((uv_handle_t *)&net->calm, NULL);
     uv_close((uv_handle_t *)&net->flush, NULL);
 }
 

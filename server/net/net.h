@@ -59,7 +59,9 @@ struct net {
     /* One timer serves all time-outs, so that a request sets none. It runs while there are
      * connections, and keeps the loop alive until the last of their exchanges has ended. */
     uv_timer_t sweep;
-    size_t rest_count; /* of connections, since the heap last settled */
+
+    uv_timer_t calm;   /* gives free memory back, a while after a crowd */
+    size_t rest_count; /* of connections, since that was last set */
 
     /* HTTP/2 sessions with something to send, and what sends it before the loop next waits. */
     struct session *awake_sessions;

@@ -1,5 +1,6 @@
 """The daemon at the ends of its descriptors and its memory: it refuses clearly, and recovers."""
 
+import http.client
 import os
 import re
 import resource
@@ -9,9 +10,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import daemon as harness
+import h2.errors
 import numpy as np
 import pytest
-from daemon import TENSORD, Daemon
+from daemon import TENSORD, Daemon, Reply, wait_until
+from frames import Http2Peer
+from repositories import added, adder, put, rescan, serve
 from wire import (
     JSON_LENGTH,
     LIVE,
@@ -26,11 +30,26 @@ from wire import (
 )
 
 MIB, GIB = 1 << 20, 1 << 30
+CANCEL = h2.errors.ErrorCodes.CANCEL
+ZEROS = bytes(60_000_000)
 
 
 def status_bytes(daemon, field):
     status = Path(f"/proc/{daemon.pid}/status").read_text()
     return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) << 10
+
+
+@pytest.fixture
+def start_after(tmp_path, monkeypatch):
+    """Has a shell run a command, and then become the daemon."""
+
+    def arrange(command):
+        script = tmp_path / "limited"
+        script.write_text(f'#!/bin/sh -e\n{command}\nexec "{TENSORD}" "$@"\n')
+        script.chmod(0o700)
+        monkeypatch.setattr(harness, "TENSORD", str(script))
+
+    return arrange
 
 
 def outcome_of(peer):
@@ -41,12 +60,8 @@ def outcome_of(peer):
         return None
 
 
-def test_a_low_limit_on_descriptors_lowers_the_limit_on_connections(tmp_path, monkeypatch):
-    script = tmp_path / "limited"
-    script.write_text(f'#!/bin/sh\nulimit -n 256\nexec "{TENSORD}" "$@"\n')
-    script.chmod(0o700)
-    monkeypatch.setattr(harness, "TENSORD", str(script))
-
+def test_a_low_limit_on_descriptors_lowers_the_limit_on_connections(start_after):
+    start_after("ulimit -n 256")
     with Daemon() as daemon:
         fitting = int(re.search(r"lowers --max-connections to (\d+)", daemon.log())[1])
         with ExitStack() as stack:
@@ -80,6 +95,52 @@ def test_with_no_descriptor_left_a_new_client_is_turned_away_and_old_ones_are_se
         assert_recovers(daemon)
 
 
+@pytest.mark.parametrize("spare", range(3))
+def test_models_outlast_changes_that_find_no_descriptors(tmp_path, spare):
+    def ask(request):
+        operator.sendall(request)
+        reply = http.client.HTTPResponse(operator)
+        reply.begin()
+        return Reply(reply.status, reply.headers, reply.read())
+
+    put(tmp_path, "m")
+    local = {"Host": "localhost"}
+    with serve(tmp_path) as daemon, daemon.connect(daemon.admin_address) as operator:
+        assert ask(LIVE).status == 200
+        limits = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
+        taken = set(map(int, os.listdir(f"/proc/{daemon.pid}/fd")))
+        few = min(set(range(len(taken) + 1)) - taken) + spare
+        resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (few, limits[1]))
+
+        put(tmp_path, "m", 2)
+        rescan(daemon)
+        reload = post("/admin/models/m/reload", b"", local)
+        upload = post("/admin/models/n", adder(7), local).replace(b"POST", b"PUT", 1)
+        assert ask(post("/v2/models/m/infer", bytes(12), {JSON_LENGTH: 0})).status == 200
+        for reply in map(ask, (reload, upload)):
+            if spare == 0 or reply.status != 200:
+                assert_refused(reply, 503, "Too many open files")
+
+        resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, limits)
+        rescan(daemon)
+        assert added(daemon, "m") == 2
+        assert daemon.admin("PUT", "models/n", adder(7)).status == 200
+
+
+def test_clients_of_http2_that_never_read_hold_memory_only_until_they_are_reset():
+    body = bytes(16 * MIB)
+    with Daemon("--max-inflight-bytes", "64MiB", "--send-timeout", "2s") as daemon:
+        with Http2Peer(daemon, makes_room=False, window=1024) as peer:
+            headers = {JSON_LENGTH: 0, "Content-Length": len(body)}
+            ids = [peer.send(peer.open(SOFTMAX, headers), body) for _ in range(3)]
+            first, *_ = replies = [peer.reply(id) for id in ids]
+            assert (first.status, len(first.body), first.reset) == (200, 1024, CANCEL)
+            for reply in replies:
+                assert reply.reset == CANCEL or "--max-inflight-bytes" in reply.error
+            wait_for_no_memory_held(daemon)
+        assert_recovers(daemon)
+
+
 def test_clients_that_never_read_hold_memory_only_until_they_are_dropped():
     request = raw_softmax(4 * MIB)
     with Daemon("--max-inflight-bytes", "64MiB", "--send-timeout", "2s") as daemon:
@@ -109,37 +170,91 @@ def test_the_first_large_request_may_come_when_memory_is_short():
             assert peer.reply().status in (200, 503)
 
 
+def test_a_crowd_of_large_bodies_leaves_room_for_outputs_and_for_small_requests():
+    request = raw_softmax(3 * MIB // 4)
+    with Daemon("--max-inflight-bytes", "16MiB") as daemon, ExitStack() as stack:
+        peers = [stack.enter_context(Peer(daemon, request[:-1])) for _ in range(4)]
+        assert_refused(peers.pop().reply(), 503, "--max-inflight-bytes")
+        assert daemon.request("POST", SOFTMAX, softmax_json(10_000)).status == 200
+        for peer in peers:
+            peer.send(request[-1:])
+            assert peer.reply().status == 200
+
+
+def send_floats(daemon, count, cause, together=None):
+    """Returns whether they were served. A refusal must name the cause."""
+    head = post(SOFTMAX, b"", {JSON_LENGTH: 0, "Content-Length": 4 * count})
+    with Peer(daemon, head) as peer:
+        if together:
+            together.wait(harness.PATIENCE_S)
+        with suppress(ConnectionError):  # a refused body is read only for so long
+            peer.send(memoryview(ZEROS)[: 4 * count])
+        reply = peer.reply()
+    if reply.status != 200:
+        assert_refused(reply, 503, cause)
+        return False
+    y = np.frombuffer(reply.body, np.float32, offset=int(reply.headers[JSON_LENGTH]))
+    assert (y.size, y.min(), y.max()) == (count, *[pytest.approx(1 / count, rel=1e-5)] * 2)
+    return True
+
+
+def crowd_in(daemon, count, cause):
+    """200 clients send that many floats at once. Returns how many were served."""
+    together = threading.Barrier(200)
+    with ThreadPoolExecutor(together.parties) as pool:
+        sends = [pool.submit(send_floats, daemon, count, cause, together) for _ in range(200)]
+    assert_recovers(daemon)
+    return sum(send.result() for send in sends)
+
+
+@pytest.fixture
+def memory_group():
+    """A cgroup of 2 GiB inside this process's own, whose limits therefore still hold."""
+    lines = Path("/proc/self/cgroup").read_text().splitlines()
+    groups = dict(line.split(":", 2)[1:] for line in lines)
+    is_old = "memory" in groups
+    parent = f"memory{groups['memory']}" if is_old else groups[""]
+    folder = Path(f"/sys/fs/cgroup/{parent}/tensord-test-{os.getpid()}")
+    with ExitStack() as stack:
+        try:
+            folder.mkdir()
+            stack.callback(folder.rmdir)
+            (folder / ("memory.limit_in_bytes" if is_old else "memory.max")).write_text(
+                str(2 * GIB)
+            )
+        except OSError as error:
+            pytest.skip(f"cannot make a cgroup: {error}")
+        yield folder
+
+
 @pytest.mark.full
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("is_the_kernels", [False, True], ids=["max-inflight-bytes", "rlimit"])
-def test_200_clients_send_60_mb_each_under_a_cap_of_2_gib(is_the_kernels):
-    clients, count = 200, 15_000_000
-    request = memoryview(post(SOFTMAX, bytes(4 * count), {JSON_LENGTH: 0}))
-
-    def is_served(together=None):
-        with Peer(daemon, request[:MIB]) as peer:
-            if together:
-                together.wait(harness.PATIENCE_S)
-            with suppress(ConnectionError):  # a refused body is read only for so long
-                peer.send(request[MIB:])
-            reply = peer.reply()
-        if reply.status != 200:
-            assert_refused(reply, 503, "memory" if is_the_kernels else "--max-inflight-bytes")
-            return False
-        y = np.frombuffer(reply.body, np.float32, offset=int(reply.headers[JSON_LENGTH]))
-        assert (y.size, y.min(), y.max()) == (count, *[pytest.approx(1 / count, rel=1e-5)] * 2)
-        return True
-
-    with Daemon("--max-inflight-bytes", "64GiB" if is_the_kernels else "2GiB") as daemon:
-        assert is_served()
-        if is_the_kernels:
-            resource.prlimit(daemon.pid, resource.RLIMIT_DATA, (2 * GIB, 2 * GIB))
+def test_200_clients_send_60_mb_each_to_a_daemon_in_a_cgroup_of_2_gib(memory_group, start_after):
+    start_after(f"echo $$ >{memory_group}/cgroup.procs")
+    with Daemon() as daemon:
+        assert "--max-inflight-bytes is 512 MiB" in daemon.log()
         before = daemon.resident_bytes()
-        with ThreadPoolExecutor(clients) as pool:
-            served = sum(pool.map(is_served, [threading.Barrier(clients)] * clients))
-        assert served < clients
-        assert status_bytes(daemon, "VmHWM") < before + 2 * GIB
 
-        assert_recovers(daemon)
+        # The C library keeps the smaller bodies' memory for itself.
+        for count in 15_000_000, 2_000_000:
+            served = crowd_in(daemon, count, "--max-inflight-bytes")
+            peak, now = status_bytes(daemon, "VmHWM"), daemon.resident_bytes()
+            print(f"{served} served; {peak // MIB} MiB at most, {now // MIB} MiB now")
+            assert 0 < served < 200
+            assert peak < before + GIB
+            assert send_floats(daemon, count, "")
+            assert_recovers(daemon)
+        wait_until(lambda: daemon.resident_bytes() < before + 16 * MIB, "the heap to shrink")
+
+
+@pytest.mark.full
+@pytest.mark.unsanitized
+def test_200_clients_send_60_mb_each_when_allocations_fail_at_2_gib():
+    count = 15_000_000
+    with Daemon("--max-inflight-bytes", "64GiB") as daemon:
+        assert send_floats(daemon, count, "")
+        resource.prlimit(daemon.pid, resource.RLIMIT_DATA, (2 * GIB, 2 * GIB))
+        before = daemon.resident_bytes()
+        assert crowd_in(daemon, count, "memory") < 200
         assert daemon.resident_bytes() < before + 64 * MIB
-        assert is_served()
+        assert send_floats(daemon, count, "")

@@ -2,7 +2,6 @@
 
 import json
 import resource
-import time
 from contextlib import ExitStack
 
 import pytest
@@ -12,7 +11,6 @@ from secure import Secure
 from wire import SOFTMAX, Peer, assert_recovers, post, softmax_json
 
 MIB = 1 << 20
-REST_S = 2.5
 
 
 def ask(peer):
@@ -51,18 +49,19 @@ FULL = pytest.mark.full
 )
 def test_idle_connections_cost_under_100_mib_for_10_000(certificates, kind, has_tls, count):
     daemon = Secure(certificates, "--idle-timeout=1h") if has_tls else Daemon("--idle-timeout=1h")
+    if has_tls:
+        daemon.context.set_ecdh_curve("X25519")  # the quickest, whatever the system prefers
     with daemon:
         with ExitStack() as stack:
             ask(stack.enter_context(kind(daemon)))
             before = daemon.resident_bytes()
-            peers = [stack.enter_context(kind(daemon)) for _ in range(count)]
-            for peer in peers:
-                ask(peer)
+            peers = []
+            for _ in range(count):
+                peers.append(stack.enter_context(kind(daemon)))
+                ask(peers[-1])
 
             allowed = 100 * MIB * count // 10_000
             wait_until(lambda: daemon.resident_bytes() - before < allowed, "memory to be given up")
-            time.sleep(REST_S)
-            print(f"from {before / MIB:.1f} MiB to {daemon.resident_bytes() / MIB:.1f} MiB")
             assert daemon.metric("tensord_open_connections") > count
             for peer in peers[::50]:
                 ask(peer)
