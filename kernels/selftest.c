@@ -35,9 +35,10 @@ static const struct problem {
         .shape = {rank, {__VA_ARGS__}}, .is_reversed = true \
     }
 /* clang-format off */
-#define HEADS(size, queries, keys, mask)                                                        \
-    {"attention",                                                                               \
-     {.attention = {.scale = 0.5, .window_left = -1, .window_right = -1, .causal = (mask)}},    \
+#define HEADS(size, queries, keys, mask, p)                                                      \
+    {"attention",                                                                                \
+     {.attention = {.scale = 0.5, .dropout_p = (p), .window_left = -1, .window_right = -1,       \
+                    .causal = (mask)}},                                                          \
      {FLOATS(4, 1, 1, queries, size), FLOATS(4, 1, 1, keys, size), FLOATS(4, 1, 1, keys, size)}, \
      {FLOATS(4, 1, 1, queries, size)}}
     {"matmul", {.product = {FN_TANH}},
@@ -59,10 +60,14 @@ static const struct problem {
                     .window_right = -1, .causal = CAUSAL_BOTTOM_RIGHT}},
      {FLOATS(4, 1, 2, 9, 36), FLOATS(4, 1, 1, 37, 36), FLOATS(4, 1, 1, 37, 33), FLOATS(1, 37)},
      {FLOATS(4, 1, 2, 9, 33), TYPED(DT_F32, 3, 1, 2, 9), TYPED(DT_BOOL, 4, 1, 2, 9, 37)}},
-    HEADS(16, 19, 70, CAUSAL_NONE),
-    HEADS(32, 19, 70, CAUSAL_BOTTOM_RIGHT),
-    HEADS(40, 256, 9, CAUSAL_NONE),
-    HEADS(128, 9, 37, CAUSAL_NONE),
+    HEADS(16, 9, 70, CAUSAL_NONE, 0),
+    HEADS(32, 19, 70, CAUSAL_BOTTOM_RIGHT, 0),
+    HEADS(40, 9, 9, CAUSAL_TOP_LEFT, 0),
+    HEADS(40, 256, 3, CAUSAL_NONE, 0),
+    HEADS(72, 3, 37, CAUSAL_NONE, 0),
+    HEADS(8, 3, 9, CAUSAL_NONE, 0.25),
+    HEADS(40, 3, 9, CAUSAL_NONE, 0.25),
+    HEADS(72, 3, 9, CAUSAL_NONE, 0.25),
     {"conv", {.conv = {{.axes = {{3, 2, 1, 1, 1}, {2, 1, 2, 0, 1}}}, 2, ACTIVATION_RELU}},
      {FLOATS(4, 2, 9, 8, 6), FLOATS(4, 3, 2, 3, 10), FLOATS(1, 10), FLOATS(4, 2, 5, 7, 10)},
      {FLOATS(4, 2, 5, 7, 10)}},
@@ -91,6 +96,7 @@ static const struct problem {
     {"elementwise", {.function = FN_MUL}, {FLOATS(2, 3, 72), FLOATS(2, 3, 1)}, {FLOATS(2, 3, 72)}},
     {"elementwise", {.function = FN_COPY}, {FLOATS(1, 72)}, {FLOATS(2, 3, 72)}},
     {"elementwise", {.function = FN_ADD}, {FLOATS(2, 3, 70), FLOATS(1, 70)}, {FLOATS(2, 3, 70)}},
+    {"elementwise", {.function = FN_COPY}, {TYPED(DT_F16, 1, 72)}, {FLOATS(1, 72)}},
     {"elementwise", {.function = FN_COPY}, {TYPED(DT_I64, 1, 70)}, {FLOATS(1, 70)}},
     {"elementwise", {.function = FN_WHERE},
      {TYPED(DT_BOOL, 1, 70), FLOATS(1, 70), FLOATS(1, 1)}, {FLOATS(1, 70)}},

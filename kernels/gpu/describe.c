@@ -140,6 +140,14 @@ static unsigned take_last_axis_as_row(struct gpu_task *task)
     return moving;
 }
 
+/* A row too long for a team has a block for each chunk. */
+static void share_in_chunks(struct gpu_task *task, int units_per_thread)
+{
+    share_among_teams(task, units_per_thread);
+    task->parts = (int)DIV_CEIL(task->columns, (int64_t)units_per_thread * BLOCK_THREADS);
+    task->block_count *= task->parts;
+}
+
 void describe_formula(struct gpu_task *task, const struct call *call,
                       const struct formula_match *match)
 {
@@ -150,11 +158,21 @@ void describe_formula(struct gpu_task *task, const struct call *call,
     task_join_axes(task);
     task_count_units(task, take_last_axis_as_row(task));
 
-    int held = FORMULA_UNITS / (match->formula < FORMULA_TRIPLE_SUM ? 2 : 4);
-    share_among_teams(task, held);
     task->formula = match->formula;
-    task->parts = (int)DIV_CEIL(task->columns, (int64_t)held * BLOCK_THREADS);
-    task->block_count *= task->parts;
+    share_in_chunks(task, FORMULA_UNITS / (match->formula < FORMULA_TRIPLE_SUM ? 2 : 4));
+}
+
+void describe_cast(struct gpu_task *task, const struct call *call)
+{
+    begin_elements(task, call);
+    task_join_axes(task);
+    take_last_axis_as_row(task);
+
+    task->has_vectors = task->columns % CAST_WIDTH == 0 && has_rows_of_vectors(task, SLOT_OUT) &&
+                        has_rows_of_vectors(task, SLOT_IN0);
+    if (task->has_vectors)
+        task->columns /= CAST_WIDTH;
+    share_in_chunks(task, HELD_VECTORS);
 }
 
 void describe_copy(struct gpu_task *task, const struct call *call)

@@ -6,6 +6,7 @@
 /* Each fills in the whole task but for `first_block` and `summaries`. */
 typedef void describe_function(struct gpu_task *task, const struct call *call);
 
+describe_function describe_cast; /* elementwise, between two narrow floats */
 describe_function describe_chain;
 describe_function describe_conv;
 describe_function describe_conv_transpose;
@@ -24,8 +25,9 @@ describe_function describe_product;
 describe_function describe_reduce;
 describe_function describe_softmax;
 
-/* Attention's `block_count` is left to whoever chooses its program. */
+/* The second chooses the best program that takes all of a launch, and sets each `block_count`. */
 describe_function describe_attention;
+enum gpu_program share_attention(struct gpu_task *tasks, size_t count, bool has_mma);
 
 /* Of a chain, or of an elementwise function as chain_of_one() has it. */
 void describe_formula(struct gpu_task *task, const struct call *call,

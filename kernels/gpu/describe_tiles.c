@@ -195,3 +195,70 @@ void describe_attention(struct gpu_task *task, const struct call *call)
     for (int slot = SLOT_OUT; slot <= SLOT_IN2; slot++)
         task->has_vectors &= has_rows_of_vectors(task, slot);
 }
+
+/* Each includes the one before. */
+enum attention_demand {
+    DEMANDS_NOTHING,
+    DEMANDS_VECTORS, /* and tensor cores */
+    DEMANDS_PLAIN,
+};
+
+/* Best first. */
+static const struct attention_program {
+    enum gpu_program program;
+    enum attention_demand demand;
+    int queries_per_block, least_queries, largest_depth, largest_value_width;
+} attention_programs[] = {
+    {PROGRAM_MMA_PLAIN_16, DEMANDS_PLAIN, MMA_QUERIES, 0, 16, 16},
+    {PROGRAM_MMA_PLAIN_32, DEMANDS_PLAIN, MMA_QUERIES, 0, 32, 32},
+    {PROGRAM_MMA_PLAIN_64_TALL, DEMANDS_PLAIN, MMA_TALL_QUERIES, MMA_TALL_QUERIES, 64, 64},
+    {PROGRAM_MMA_PLAIN_64, DEMANDS_PLAIN, MMA_QUERIES, 0, 64, 64},
+    {PROGRAM_MMA_PLAIN_128, DEMANDS_PLAIN, MMA_QUERIES, 0, 128, 128},
+    {PROGRAM_MMA_32, DEMANDS_VECTORS, MMA_QUERIES, 0, 32, 32},
+    {PROGRAM_MMA_64, DEMANDS_VECTORS, MMA_QUERIES, 0, 64, 64},
+    {PROGRAM_MMA_128, DEMANDS_VECTORS, MMA_QUERIES, 0, 128, 128},
+    {PROGRAM_ATTENTION, DEMANDS_NOTHING, PRODUCT_TILE, 0, ATTENTION_MAX_HEAD_SIZE, PRODUCT_TILE},
+    {PROGRAM_ATTENTION_WIDE, DEMANDS_NOTHING, PRODUCT_TILE, 0, ATTENTION_MAX_HEAD_SIZE,
+     ATTENTION_MAX_HEAD_SIZE},
+};
+
+/* The bounds keep the scale, and its product with log2(e), positive and finite in f32. */
+static bool is_plain(const struct gpu_task *task)
+{
+    const struct attention_attrs *attrs = &task->attrs.attention;
+    return task->operands[SLOT_IN3].first.dtype == DT_NONE &&
+           task->operands[SLOT_OUT2].first.dtype == DT_NONE && attrs->dropout_p == 0 &&
+           attrs->hidden_score == 0 && attrs->scale > 0x1p-64 && attrs->scale < 0x1p64;
+}
+
+static bool takes(const struct attention_program *program, const struct gpu_task *task,
+                  bool has_mma)
+{
+    enum attention_demand met = DEMANDS_NOTHING;
+    if (has_mma && task->has_vectors)
+        met = is_plain(task) ? DEMANDS_PLAIN : DEMANDS_VECTORS;
+    return program->demand <= met && task->rows >= program->least_queries &&
+           task->depth <= program->largest_depth &&
+           task->value_width <= program->largest_value_width;
+}
+
+static bool takes_all(const struct attention_program *program, const struct gpu_task *tasks,
+                      size_t count, bool has_mma)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!takes(program, &tasks[i], has_mma))
+            return false;
+    return true;
+}
+
+enum gpu_program share_attention(struct gpu_task *tasks, size_t count, bool has_mma)
+{
+    const struct attention_program *chosen = attention_programs;
+    while (!takes_all(chosen, tasks, count, has_mma))
+        chosen++;
+
+    for (size_t i = 0; i < count; i++)
+        tasks[i].block_count =
+            tasks[i].positions * DIV_CEIL(tasks[i].rows, chosen->queries_per_block);
+    return chosen->program;
+}

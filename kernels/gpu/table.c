@@ -27,34 +27,6 @@ static enum status run_concat(const struct launch *launch, struct error *err)
     return gpu_stream_launch(launch->stream, PROGRAM_GATHER, tasks, count, err);
 }
 
-/* Best first. A launch gets the first that takes all its calls. */
-static const struct attention_program {
-    enum gpu_program program;
-    bool needs_mma;
-    int queries_per_block;
-    int64_t least_queries, largest_depth, largest_value_width;
-} attention_programs[] = {
-    {PROGRAM_MMA_ATTENTION_16, true, MMA_QUERIES, 0, 16, 16},
-    {PROGRAM_MMA_ATTENTION_32, true, MMA_QUERIES, 0, 32, 32},
-    {PROGRAM_MMA_ATTENTION_64_TALL, true, MMA_TALL_QUERIES, MMA_TALL_QUERIES, 64, 64},
-    {PROGRAM_MMA_ATTENTION_64, true, MMA_QUERIES, 0, 64, 64},
-    {PROGRAM_MMA_ATTENTION_128, true, MMA_QUERIES, 0, MMA_MAX_HEAD_SIZE, MMA_MAX_HEAD_SIZE},
-    {PROGRAM_ATTENTION, false, PRODUCT_TILE, 0, ATTENTION_MAX_HEAD_SIZE, PRODUCT_TILE},
-    {PROGRAM_ATTENTION_WIDE, false, PRODUCT_TILE, 0, ATTENTION_MAX_HEAD_SIZE,
-     ATTENTION_MAX_HEAD_SIZE},
-};
-
-static bool takes_all(const struct attention_program *program, const struct gpu_task *tasks,
-                      size_t count)
-{
-    for (const struct gpu_task *task = tasks; task < tasks + count; task++)
-        if (task->rows < program->least_queries || task->depth > program->largest_depth ||
-            task->value_width > program->largest_value_width ||
-            (program->needs_mma && !task->has_vectors))
-            return false;
-    return true;
-}
-
 static enum status run_attention(const struct launch *launch, bool has_mma, struct error *err)
 {
     struct gpu_task *tasks;
@@ -62,13 +34,8 @@ static enum status run_attention(const struct launch *launch, bool has_mma, stru
     for (size_t i = 0; i < launch->count; i++)
         describe_attention(&tasks[i], &launch->calls[i]);
 
-    const struct attention_program *chosen = attention_programs;
-    while ((chosen->needs_mma && !has_mma) || !takes_all(chosen, tasks, launch->count))
-        chosen++;
-    for (size_t i = 0; i < launch->count; i++)
-        tasks[i].block_count =
-            tasks[i].positions * DIV_CEIL(tasks[i].rows, chosen->queries_per_block);
-    return gpu_stream_launch(launch->stream, chosen->program, tasks, launch->count, err);
+    enum gpu_program program = share_attention(tasks, launch->count, has_mma);
+    return gpu_stream_launch(launch->stream, program, tasks, launch->count, err);
 }
 
 static enum status run_mma_attention(const struct launch *launch, struct error *err)
@@ -110,6 +77,8 @@ static enum status run_chain(const struct launch *launch, struct error *err)
 
 static enum status run_copy(const struct launch *launch, struct error *err)
 {
+    if (launch->calls->in[0].dtype != launch->calls->out[0].dtype)
+        return run_tasks(launch, PROGRAM_CAST, describe_cast, err);
     return run_tasks(launch, PROGRAM_GATHER, describe_copy, err);
 }
 
@@ -225,15 +194,22 @@ static enum status run_tiled_product(const struct launch *launch, struct error *
 }
 
 /* These kernels compute in f32, so FP64 is left to the CPU. */
+static bool is_narrow_float(enum dtype dtype)
+{
+    return dtype_is_float(dtype) && dtype != DT_F64;
+}
+
 static bool accepts_narrow_float(const struct call *signature)
 {
-    return dtype_is_float(signature->in[0].dtype) && signature->in[0].dtype != DT_F64;
+    return is_narrow_float(signature->in[0].dtype);
 }
 
 static bool accepts_copy(const struct call *signature)
 {
+    enum dtype from = signature->in[0].dtype;
+    enum dtype to = signature->out[0].dtype;
     return signature->attrs->function == FN_COPY &&
-           signature->in[0].dtype == signature->out[0].dtype;
+           (from == to || (is_narrow_float(from) && is_narrow_float(to)));
 }
 
 static bool accepts_arithmetic(const struct call *signature)

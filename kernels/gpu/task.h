@@ -47,6 +47,9 @@ extern "C" {
 #define MMA_TALL_QUERIES 256
 #define MMA_MAX_HEAD_SIZE 128
 
+/* A cast moves four elements at a time, which are a vector in f32. */
+#define CAST_WIDTH 4
+
 /* A thread of a formula fetches so many units, from two inputs or from four. */
 #define FORMULA_UNITS 8
 
@@ -65,6 +68,7 @@ enum gpu_formula {
 enum gpu_program {
     PROGRAM_ATTENTION, /* for values of up to PRODUCT_TILE */
     PROGRAM_ATTENTION_WIDE,
+    PROGRAM_CAST,
     PROGRAM_CHAIN,
     PROGRAM_CLEAR_SUMMARIES,
     PROGRAM_CUMSUM,
@@ -81,12 +85,15 @@ enum gpu_program {
     PROGRAM_TILED_CONV,
     PROGRAM_TILED_PRODUCT,
 
-    /* By the largest head that they take. HIP has none of these. */
-    PROGRAM_MMA_ATTENTION_16,
-    PROGRAM_MMA_ATTENTION_32,
-    PROGRAM_MMA_ATTENTION_64,
-    PROGRAM_MMA_ATTENTION_64_TALL,
-    PROGRAM_MMA_ATTENTION_128,
+    /* Attention on tensor cores, by the largest head that they take. HIP has none of these. */
+    PROGRAM_MMA_32,
+    PROGRAM_MMA_64,
+    PROGRAM_MMA_128,
+    PROGRAM_MMA_PLAIN_16,
+    PROGRAM_MMA_PLAIN_32,
+    PROGRAM_MMA_PLAIN_64,
+    PROGRAM_MMA_PLAIN_64_TALL,
+    PROGRAM_MMA_PLAIN_128,
     PROGRAM_COUNT,
 };
 

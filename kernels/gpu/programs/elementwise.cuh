@@ -43,8 +43,6 @@ DEVICE void elementwise(const block &block)
             store_bits(y, load_bits(a) ? load_bits(b) : load_bits(views[SLOT_IN2]));
         else if (function == FN_COPY && y.dtype == a.dtype)
             store_bits(y, load_bits(a));
-        else if (function == FN_COPY && is_narrow_float(y) && is_narrow_float(a))
-            store(y, load<float>(a));
         else
             with_wide_type(y.kind == CLASS_FLOAT || b.kind == CLASS_FLOAT ? CLASS_FLOAT : a.kind,
                            [&](auto zero) { compute_element<decltype(zero)>(function, y, a, b); });

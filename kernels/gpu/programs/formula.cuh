@@ -1,10 +1,44 @@
-/* formula.cuh: the few chains that models spend their time in, compiled. A position is a row.
+/* formula.cuh: casts, and the few chains that models spend their time in, compiled. A position is a
+ * row.
  *
  * Interpreting a chain takes more instructions than its bytes take time. Here a thread finds its
  * row once, for several units. A long row is shared by `parts` blocks, a chunk each. */
 #pragma once
 
 #include "kernels/gpu/programs/block.cuh"
+
+/* A thread's team, and which chunk of their row its block has. */
+struct chunk_place {
+    ::team team;
+    int64_t chunk;
+};
+
+DEVICE chunk_place find_chunk(const block &block)
+{
+    uint32_t number = (uint32_t)block.number, parts = (uint32_t)block.task.parts;
+    return {find_team(block.task, number / parts, block.task.columns), number % parts};
+}
+
+template <class Format> DEVICE void cast_as(const block &block)
+{
+    using share = ::share<Format, HELD_VECTORS>;
+    chunk_place place = find_chunk(block);
+    gpu_view views[2];
+    locate(views, block.task, place.team.position);
+
+    auto x = share::fetch(views[SLOT_IN0], place.team, place.chunk);
+    share::put(views[SLOT_OUT], place.team, place.chunk,
+               [&](int i) { return Format::unpack(x.units[i], views[SLOT_IN0].dtype); });
+}
+
+DEVICE void cast(const block &block)
+{
+    static_assert(quad_format::width == CAST_WIDTH);
+    if (block.task.has_vectors)
+        cast_as<quad_format>(block);
+    else
+        cast_as<element_format>(block);
+}
 
 /* The quotient is off by a unit or two in its last place, and saves a call. */
 DEVICE float times_sigmoid(float x, float of)
@@ -34,20 +68,15 @@ template <gpu_formula formula> DEVICE float evaluate(float a, float b, float c, 
     }
 }
 
-template <class Format, int inputs> struct formula_row {
+template <class Format, int inputs> struct formula_row : chunk_place {
     static constexpr int count = FORMULA_UNITS / inputs;
     using share = ::share<Format, count>;
 
     gpu_view views[1 + inputs];
-    ::team team;
-    int64_t chunk;
     typename share::fetched fetched[inputs];
 
-    DEVICE formula_row(const block &block)
+    DEVICE formula_row(const block &block) : chunk_place(find_chunk(block))
     {
-        uint32_t number = (uint32_t)block.number, parts = (uint32_t)block.task.parts;
-        team = find_team(block.task, number / parts, block.task.columns);
-        chunk = number % parts;
         locate(views, block.task, team.position);
 
         UNROLL for (int n = 0; n < inputs; n++)

@@ -171,7 +171,11 @@ template <dtype type, int head_size, int strips, int keys> struct mma_wave {
     }
 };
 
-template <dtype type, int head_size, int strips, int keys> struct mma_block {
+/* A plain task has no bias, dropout or hidden score, and a positive scale. Its dot products serve
+ * as scores, in units of the scale, so a tile whose keys all a wave's queries see needs no pass
+ * over them. It has programs of its own, since a bias and dropout take more registers than there
+ * are. */
+template <dtype type, int head_size, int strips, int keys, bool is_plain> struct mma_block {
     using wave_type = mma_wave<type, head_size, strips, keys>;
     using row = head_row<head_size>;
     static constexpr int height = mma_waves * wave_type::height;
@@ -182,33 +186,29 @@ template <dtype type, int head_size, int strips, int keys> struct mma_block {
     row *memory;
     query_tile queries;
     gpu_view inputs[4]; /* q, k, v, bias */
-    tile_range tiles;
+    tile_range tiles, wave_tiles, whole_tiles;
+    float scale;
     wave_type wave;
 
-    /* With nothing to add to them, dot products serve as scores, whose unit is then the scale. So
-     * the tiles whose keys all the wave's queries see need no pass over their scores at all. */
-    float scale, unit;
-    tile_range wave_tiles, plain_tiles;
-
     DEVICE mma_block(const block &block, row *shared)
-        : task(block.task), memory(shared), queries(find_queries<height>(block))
+        : task(block.task), memory(shared), queries(find_queries<height>(block)),
+          scale((float)task.attrs.attention.scale)
     {
         locate(inputs, task, queries.position, SLOT_IN0);
         tiles = scored_tiles<keys>(task, queries.top, height);
+    }
 
+    DEVICE void find_wave_tiles()
+    {
         int64_t top = queries.top + wave.top();
         wave_tiles = scored_tiles<keys>(task, top, wave.height);
-        scale = (float)task.attrs.attention.scale;
-        unit = 1;
-        plain_tiles = {0, 0};
-        if (is_present(inputs[3]) || task.attrs.attention.hidden_score != 0 ||
-            !(scale > 0x1p-64F && scale < 0x1p64F))
-            return;
-
-        unit = scale;
-        scale = 1;
-        plain_tiles = {(int)divide_up(visible_keys(task, top + wave.height - 1).begin, keys),
+        whole_tiles = {(int)divide_up(visible_keys(task, top + wave.height - 1).begin, keys),
                        (int)(visible_keys(task, top).end / keys)};
+    }
+
+    DEVICE float unit() const
+    {
+        return is_plain ? scale : 1;
     }
 
     DEVICE row *stage_of(int tile)
@@ -232,6 +232,7 @@ template <dtype type, int head_size, int strips, int keys> struct mma_block {
         start_rows<height, head_size>(staged, task, SLOT_IN0, inputs[0].data, queries.top);
         if (height <= stage_rows)
             start_tile(tiles.begin);
+        find_wave_tiles();
         await_copies();
         __syncthreads();
 
@@ -242,22 +243,33 @@ template <dtype type, int head_size, int strips, int keys> struct mma_block {
         }
     }
 
+    DEVICE void score(typename wave_type::weights &dots, int64_t first_key)
+    {
+        auto key_of = [](int j) { return j / 2 * 8 + j % 2; };
+        gpu_view biases = task.operands[SLOT_IN3].first;
+        biases.data = inputs[3].data;
+
+        UNROLL for (int i = 0; i < wave.rows; i++)
+        {
+            scorer scorer(task, biases, queries.top + wave.query(i), first_key + wave.column(0),
+                          keys);
+            if (is_plain)
+                scorer.hide(dots[i], key_of);
+            else
+                scorer.score(dots[i], scale, type, key_of);
+        }
+    }
+
     DEVICE void attend(int tile)
     {
         int64_t first_key = (int64_t)tile * keys;
         typename wave_type::weights weights = {};
         wave.multiply_keys(weights, stage_of(tile));
+        if (!is_plain || !whole_tiles.holds(tile))
+            score(weights, first_key);
 
-        if (!plain_tiles.holds(tile)) {
-            gpu_view biases = task.operands[SLOT_IN3].first;
-            biases.data = inputs[3].data;
-            UNROLL for (int i = 0; i < wave.rows; i++)
-                scorer(task, biases, queries.top + wave.query(i), first_key + wave.column(0), keys)
-                    .score(weights[i], scale, type, [](int j) { return j / 2 * 8 + j % 2; });
-        }
-
-        wave.weigh(weights, unit);
-        if (task.attrs.attention.dropout_p != 0)
+        wave.weigh(weights, unit());
+        if (!is_plain && task.attrs.attention.dropout_p != 0)
             wave.drop(weights, task, queries, first_key);
         wave.add_values(weights, stage_of(tile) + keys);
     }
@@ -265,7 +277,7 @@ template <dtype type, int head_size, int strips, int keys> struct mma_block {
     DEVICE void store()
     {
         __syncthreads();
-        wave.finish(memory, task, queries, unit);
+        wave.finish(memory, task, queries, unit());
         __syncthreads();
 
         gpu_view out = at(operand_at(task, SLOT_OUT, queries.position), queries.top, 0);
@@ -294,15 +306,16 @@ template <dtype type, int head_size, int strips, int keys> struct mma_block {
 };
 
 /* A block takes `height` queries. Two stages of tiles fit the 48 KiB that need no asking. */
-template <int head_size, int height> DEVICE void mma_attention(const block &block)
+template <int head_size, int height, bool is_plain> DEVICE void mma_attention(const block &block)
 {
     constexpr int strips = height / (16 * mma_waves);
     constexpr int keys = head_size <= 64 ? 64 : 32;
     __shared__ head_row<head_size> memory[4 * keys];
 
     if (block.task.operands[SLOT_OUT].first.dtype == DT_F16)
-        mma_block<DT_F16, head_size, strips, keys>(block, memory).run();
+        mma_block<DT_F16, head_size, strips, keys, is_plain>(block, memory).run();
     else
-        mma_block<DT_BF16, head_size, strips, keys>(block, memory).run();
-    store_dropout_mask(block.task, find_queries<height>(block), height);
+        mma_block<DT_BF16, head_size, strips, keys, is_plain>(block, memory).run();
+    if (!is_plain)
+        store_dropout_mask(block.task, find_queries<height>(block), height);
 }

@@ -16,7 +16,8 @@ DEVICE void store_tile(const gpu_task &task, const tile_place &place, tile_sums<
     int count = clamp_to(task.columns - n, 4);
     gpu_view c = at(operand_at(task, SLOT_OUT, place.matrix), place.top, n);
     gpu_view bias_view = at(task.operands[SLOT_IN2].first, n);
-    quad bias = unpack_quad(fetch_quad(bias_view, is_present(bias_view) ? count : 0), c.dtype);
+    floats<4> bias =
+        quad_format::unpack(fetch_quad(bias_view, is_present(bias_view) ? count : 0), c.dtype);
 
     UNROLL for (int i = 0; i < TALL_TILE / tile_side; i++)
     {

@@ -12,8 +12,8 @@
 #include "kernels/gpu/programs/mma_attention.cuh"
 #endif
 
-/* The compiler leaves a multiprocessor the registers for so many `blocks` at once. Each program's
- * number is the most at which ptxas spills nothing in its main loop. */
+/* The compiler leaves a multiprocessor the registers for so many `blocks` at once. The numbers come
+ * from ptxas, not from a card: they are the most at which a program spills little or nothing. */
 template <void program(const block &), int blocks = 1>
 __global__ void __launch_bounds__(BLOCK_THREADS, blocks)
     run(const GPU_GRID_CONSTANT gpu_work argument)
@@ -35,6 +35,7 @@ const void *gpu_program_entry(gpu_program program)
     static void (*const entries[PROGRAM_COUNT])(gpu_work) = {
         run<attention<PRODUCT_TILE>, 2>,
         run<attention<ATTENTION_MAX_HEAD_SIZE>>,
+        run<cast, 6>,
         run<chain, 3>,
         run<clear_summaries>,
         run<cumsum>,
@@ -51,11 +52,14 @@ const void *gpu_program_entry(gpu_program program)
         run<tiled_conv>,
         run<tiled_product, 2>,
 #ifndef __HIP_PLATFORM_AMD__
-        run<mma_attention<16, MMA_QUERIES>, 2>,
-        run<mma_attention<32, MMA_QUERIES>, 2>,
-        run<mma_attention<64, MMA_QUERIES>, 2>,
-        run<mma_attention<64, MMA_TALL_QUERIES>>,
-        run<mma_attention<128, MMA_QUERIES>>,
+        run<mma_attention<32, MMA_QUERIES, false>, 2>,
+        run<mma_attention<64, MMA_QUERIES, false>, 2>,
+        run<mma_attention<128, MMA_QUERIES, false>>,
+        run<mma_attention<16, MMA_QUERIES, true>, 3>,
+        run<mma_attention<32, MMA_QUERIES, true>, 2>,
+        run<mma_attention<64, MMA_QUERIES, true>, 2>,
+        run<mma_attention<64, MMA_TALL_QUERIES, true>>,
+        run<mma_attention<128, MMA_QUERIES, true>>,
 #endif
     };
     return (const void *)entries[program];

@@ -76,22 +76,32 @@ struct scorer {
         bias = at(biases, query, first_key);
     }
 
-    /* Turns dot products into scores. `key_of` gives the key of each. */
+    DEVICE bool sees(int key) const
+    {
+        return begin <= key && key < end;
+    }
+
+    /* In these two, `key_of` gives the key of each dot product. */
+    template <int count, class Numbering>
+    DEVICE void hide(floats<count> &dots, Numbering key_of) const
+    {
+        UNROLL for (int j = 0; j < count; j++) dots[j] = sees(key_of(j)) ? dots[j] : -INFINITY;
+    }
+
     template <int count, class Numbering>
     DEVICE void score(floats<count> &dots, float scale, dtype type, Numbering key_of) const
     {
-        auto is_visible = [&](int j) { return begin <= key_of(j) && key_of(j) < end; };
         uint32_t biases[count] = {};
         if (is_present(bias)) {
             UNROLL for (int j = 0; j < count; j++)
             {
-                if (is_visible(j))
+                if (sees(key_of(j)))
                     biases[j] = fetch_float(at(bias, key_of(j)).data, type == DT_F32 ? 4 : 2);
             }
         }
 
         UNROLL for (int j = 0; j < count; j++) dots[j] =
-            is_visible(j)          ? fmaf(scale, dots[j], widen(biases[j], type))
+            sees(key_of(j))        ? fmaf(scale, dots[j], widen(biases[j], type))
             : key_of(j) < existing ? hidden
                                    : -INFINITY;
     }

@@ -82,10 +82,6 @@ DEVICE void add_panel_product(tile_sums<height> &sums, const panel<height> &a,
     UNROLL for (int n = 0; n < rows * 4; n++) sums[n / 4][n % 4] += terms[n / 4][n % 4];
 }
 
-struct alignas(8) half_vector {
-    uint32_t words[2];
-};
-
 DEVICE bool has_dense_quad(const gpu_view &row, int count)
 {
     return count == 4 && row.column_stride == row.element_bytes &&
@@ -108,37 +104,18 @@ DEVICE vector fetch_quad(const gpu_view &row, int count)
         return {};
     if (!has_dense_quad(row, count))
         return fetch_apart(row.data, row.column_stride, row.element_bytes, count);
-    if (row.element_bytes == 4)
-        return vector_at(row.data);
-
-    half_vector pairs = *in_global_memory((const half_vector *)row.data);
-    return {{pairs.words[0], pairs.words[1]}};
-}
-
-DEVICE quad unpack_quad(vector bits, dtype type)
-{
-    quad result;
-    UNROLL for (int i = 0; i < 4; i++) result[i] =
-        widen(type == DT_F32 ? bits.words[i] : bits.words[i / 2] >> i % 2 * 16, type);
-    return result;
+    return quad_format::fetch(row, 0);
 }
 
 OUT_OF_LINE void store_quad(gpu_view row, int count, floats<4> values)
 {
-    if (!has_dense_quad(row, count)) {
-        UNROLL for (int i = 0; i < 4; i++)
-        {
-            if (i < count)
-                store(at(row, i), values[i]);
-        }
-    } else if (row.dtype == DT_F32) {
-        vector_format<DT_F32>::put(row, 0, values);
-    } else {
-        auto pair = [&](int i) {
-            return row.dtype == DT_F16 ? round_pair<DT_F16>(values[i], values[i + 1])
-                                       : round_pair<DT_BF16>(values[i], values[i + 1]);
-        };
-        *in_global_memory((half_vector *)row.data) = {{pair(0), pair(2)}};
+    if (has_dense_quad(row, count))
+        return quad_format::put(row, 0, values);
+
+    UNROLL for (int i = 0; i < 4; i++)
+    {
+        if (i < count)
+            store(at(row, i), values[i]);
     }
 }
 
@@ -186,7 +163,7 @@ template <int side> struct panel_source {
     DEVICE const panel<side> &deliver(int64_t)
     {
         for_each_quad([&](int number, int i, int k) {
-            quad values = unpack_quad(fetched[number], matrix.dtype);
+            quad values = {quad_format::unpack(fetched[number], matrix.dtype)};
             if (is_by_columns) {
                 target.quads[k][i / 4] = values;
             } else {

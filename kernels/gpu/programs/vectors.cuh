@@ -50,7 +50,7 @@ DEVICE uint32_t fetch_float(const char *address, int element_bytes)
                               : *in_global_memory((const uint16_t *)address);
 }
 
-/* In both formats, `i` counts units along the view's first row. */
+/* In every format, `i` counts units along the view's first row. */
 struct element_format {
     static constexpr int width = 1;
     using bits = uint32_t;
@@ -135,6 +135,51 @@ template <dtype type> struct vector_format {
                 packed.words[j] = round_pair<type>(unit[2 * j], unit[2 * j + 1]);
         }
         vector_at(view.data + i * VECTOR_BYTES) = packed;
+    }
+};
+
+/* Four elements of a type that is known only at run time. */
+struct quad_format {
+    static constexpr int width = 4;
+    using bits = vector;
+    using values = floats<width>;
+
+    struct alignas(VECTOR_BYTES / 2) half_vector {
+        uint32_t words[2];
+    };
+
+    static DEVICE gpu_view skip(gpu_view view, int64_t i)
+    {
+        view.data += i * (width * view.element_bytes);
+        return view;
+    }
+
+    static DEVICE bits fetch(const gpu_view &view, int64_t i)
+    {
+        if (view.element_bytes == 4)
+            return vector_format<DT_F32>::fetch(view, i);
+        half_vector pairs = *in_global_memory((const half_vector *)view.data + i);
+        return {{pairs.words[0], pairs.words[1]}};
+    }
+
+    static DEVICE values unpack(bits unit, dtype type)
+    {
+        values result;
+        UNROLL for (int i = 0; i < width; i++) result[i] =
+            widen(type == DT_F32 ? unit.words[i] : unit.words[i / 2] >> i % 2 * 16, type);
+        return result;
+    }
+
+    static DEVICE void put(const gpu_view &view, int64_t i, values unit)
+    {
+        if (view.dtype == DT_F32)
+            return vector_format<DT_F32>::put(view, i, unit);
+
+        auto pair = [&](int j) {
+            return view.dtype == DT_F16 ? round_pair<DT_F16>(unit[j], unit[j + 1])
+                                        : round_pair<DT_BF16>(unit[j], unit[j + 1]);
+        };
+        *in_global_memory((half_vector *)view.data + i) = {{pair(0), pair(2)}};
     }
 };
 

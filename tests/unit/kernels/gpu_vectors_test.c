@@ -220,6 +220,28 @@ TEST_EACH(vectors_are_copied_and_added, NARROW_TYPE_COUNT)
     rig_fini(&rig);
 }
 
+TEST(floats_are_cast_four_at_a_time)
+{
+    static const union op_attrs copy = {.function = FN_COPY};
+    const struct shape shapes[] = {SHAPE(33, 72), SHAPE(2, 4104)};
+    struct rig rig;
+    rig_init(&rig, "elementwise");
+    rig.is_exact = true;
+
+    for (int i = 0; i < NARROW_TYPE_COUNT * NARROW_TYPE_COUNT * SLICING_COUNT; i++) {
+        enum dtype from = float_types[i % 3], to = float_types[i / 3 % 3];
+        enum slicing slicing = (enum slicing)(i / 9);
+        struct call call = {&copy,
+                            .in = {input(&rig, from, shapes[i % 2], i % 4 ? slicing : ALIGNED)},
+                            .out = {output(&rig, to, shapes[i % 2], i % 4 ? ALIGNED : slicing)}};
+        value_set(&call.in[0], 5, NAN);
+        value_set(&call.in[0], 6, 1e-7);
+        value_set(&call.in[0], 7, -1e30);
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
 TEST(an_embedding_is_gathered_in_vectors_and_a_bad_index_gives_zeros)
 {
     struct rig rig;
