@@ -8,6 +8,9 @@
  * when a batch needs only a small part of it. */
 #define ALWAYS_KEPT_BYTES (256 * MIB)
 
+/* That of a GPU's own allocations, which its libraries' fastest kernels ask for. */
+#define DEVICE_SLOT_ALIGNMENT_BYTES ((size_t)256)
+
 /* Memory */
 
 static void region_release(struct region *region)
@@ -18,16 +21,21 @@ static void region_release(struct region *region)
     region->capacity_bytes = 0;
 }
 
-/* Does not keep the contents. */
-static enum status region_reserve(struct region *region, size_t size_bytes, struct error *err)
+static bool region_suits(const struct region *region, size_t size_bytes)
 {
     size_t capacity = region->capacity_bytes;
     bool is_wasteful = capacity > ALWAYS_KEPT_BYTES && size_bytes < capacity / 8;
-    if (region->data && size_bytes <= capacity && !is_wasteful)
+    return region->data && size_bytes <= capacity && !is_wasteful;
+}
+
+/* Does not keep the contents. */
+static enum status region_reserve(struct region *region, size_t size_bytes, struct error *err)
+{
+    if (region_suits(region, size_bytes))
         return ST_OK;
 
     /* Headroom, so that slowly growing batches do not allocate each time. */
-    capacity = size_bytes + MIN(size_bytes / 2, 16 * MIB) + CACHE_LINE_BYTES;
+    size_t capacity = size_bytes + MIN(size_bytes / 2, 16 * MIB) + CACHE_LINE_BYTES;
     void *data;
     region_release(region);
     TRY(region->device->ops->memory_create(region->device, region->kind, capacity, &data, err));
@@ -63,7 +71,7 @@ void batch_memory_fini(struct batch_memory *memory)
 
 /* Laying out a batch */
 
-static enum status evaluate_pieces(struct batch *batch, struct error *err)
+enum status batch_evaluate(struct batch *batch, struct error *err)
 {
     const struct plan *plan = batch->plan;
     size_t count = batch->count;
@@ -97,6 +105,25 @@ static enum status evaluate_pieces(struct batch *batch, struct error *err)
     return ST_OK;
 }
 
+int64_t batch_total(const struct batch *batch, const struct dim *dim)
+{
+    int64_t total = 0;
+    for (size_t i = 0; i < batch->count; i++)
+        total = saturating_add(total, dim_value(dim, batch->values[i]));
+    return total;
+}
+
+static int64_t room_for(const struct batch *batch, struct multiple size)
+{
+    return saturating_mul(size.factor, batch->rooms[size.measure]);
+}
+
+int64_t batch_rows(const struct batch *batch, const struct step *step)
+{
+    return batch->rooms && !step->device->is_host ? room_for(batch, step->measured_rows)
+                                                  : batch_total(batch, step->rows);
+}
+
 static int64_t *starts_of(const struct batch *batch, const struct buffer *buffer)
 {
     return &batch->starts[buffer->id * (batch->count + 1)];
@@ -112,12 +139,12 @@ static size_t lay_out_slot(struct batch *batch, const struct slot *slot)
         starts[0] = 0;
         for (size_t i = 0; i < batch->count; i++)
             starts[i + 1] = starts[i] + dim_value(buffer->elements, batch->values[i]);
-        largest = MAX(largest, (size_t)starts[batch->count] * dtype_size(buffer->dtype));
+        largest = MAX(largest, (size_t)batch_elements(batch, buffer) * dtype_size(buffer->dtype));
     }
     return largest;
 }
 
-static enum status lay_out_workspaces(struct batch *batch, struct error *err)
+enum status batch_lay_out(struct batch *batch, struct error *err)
 {
     const struct plan *plan = batch->plan;
     struct region *workspaces = batch->memory->workspaces;
@@ -126,31 +153,32 @@ static enum status lay_out_workspaces(struct batch *batch, struct error *err)
     for (size_t i = 0; i < plan->step_count; i++)
         fault_bytes += plan->steps[i]->may_fault * batch->count * sizeof *batch->faults;
 
+    /* The faults come last, since their number must not move a slot that a recording knows. */
     size_t used[2] = {0};
-    take(&used[false], fault_bytes);
-    for (size_t i = 0; i < plan->slot_count; i++)
+    for (size_t i = 0; i < plan->slot_count; i++) {
+        bool on_device = plan->slots[i].on_device;
+        size_t size_bytes = lay_out_slot(batch, &plan->slots[i]);
         batch->slot_offsets[i] =
-            take(&used[plan->slots[i].on_device], lay_out_slot(batch, &plan->slots[i]));
+            take(&used[on_device],
+                 on_device ? ROUND_UP(size_bytes, DEVICE_SLOT_ALIGNMENT_BYTES) : size_bytes);
+    }
+    size_t faults_at = take(&used[false], fault_bytes);
 
-    TRY(region_reserve(&workspaces[false], used[false], err));
-    if (!plan->device->is_host)
-        TRY(region_reserve(&workspaces[true], used[true], err));
+    for (int i = 0; i < (plan->device->is_host ? 1 : 2); i++) {
+        batch->memory->moves += !region_suits(&workspaces[i], used[i]);
+        TRY(region_reserve(&workspaces[i], used[i], err));
+    }
 
-    batch->faults = memset(workspaces[false].data, 0, fault_bytes);
+    batch->faults = memset(workspaces[false].data + faults_at, 0, fault_bytes);
     return ST_OK;
-}
-
-enum status batch_lay_out(struct batch *batch, struct error *err)
-{
-    TRY(evaluate_pieces(batch, err));
-    return lay_out_workspaces(batch, err);
 }
 
 /* Binding operands */
 
 int64_t batch_elements(const struct batch *batch, const struct buffer *buffer)
 {
-    return starts_of(batch, buffer)[batch->count];
+    return batch->rooms ? room_for(batch, buffer->measured)
+                        : starts_of(batch, buffer)[batch->count];
 }
 
 char *batch_piece_data(const struct batch *batch, const struct buffer *buffer, size_t at)

@@ -15,6 +15,7 @@ struct region {
 struct batch_memory {
     struct region tables;        /* the arrays of `struct batch` */
     struct region workspaces[2]; /* by `on_device` */
+    uint64_t moves;              /* how often a workspace has been replaced */
 };
 
 struct batch {
@@ -25,6 +26,7 @@ struct batch {
     const struct plan *plan;
     struct piece *pieces;
     size_t count;
+    const int64_t *rooms; /* [measure of the plan]: to lay out, in place of the totals; or NULL */
 
     const int64_t **values; /* [piece]: of the program's dims */
     int64_t *starts;        /* [buffer][piece + 1]: in elements, within a scratch buffer */
@@ -42,13 +44,21 @@ struct batch {
 struct batch_memory batch_memory_for(struct device *device, struct device *host);
 void batch_memory_fini(struct batch_memory *memory);
 
-/* Works out every size and offset, and grows the memory to fit. */
+/* The first works out each piece's sizes. The second works out every offset, and grows the memory
+ * to fit. */
+MUST_CHECK enum status batch_evaluate(struct batch *batch, struct error *err);
 MUST_CHECK enum status batch_lay_out(struct batch *batch, struct error *err);
+
+/* The sum of a dim over the pieces. Saturates. */
+int64_t batch_total(const struct batch *batch, const struct dim *dim);
+
+/* The rows of a packed step, with any filler. */
+int64_t batch_rows(const struct batch *batch, const struct step *step);
 
 /* Where the elements of piece `at` start in a buffer. */
 char *batch_piece_data(const struct batch *batch, const struct buffer *buffer, size_t at);
 
-/* The elements of all pieces in a scratch buffer. */
+/* The elements of all pieces in a scratch buffer, with any filler. */
 int64_t batch_elements(const struct batch *batch, const struct buffer *buffer);
 
 /* Adds to the launch the call for piece `at`, unless that is empty. For a packed step, `at` is 0

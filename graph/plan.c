@@ -1,5 +1,6 @@
 #include "graph/plan.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/macros.h"
 
@@ -110,6 +111,7 @@ enum status plan_load(struct plan *plan, struct error *err)
         if (uses[i].readers_left == 0)
             blob_release(&plan->buffers[i]->blob);
 
+    plan->loaded_ns = clock_now_ns();
     struct stream *stream = NULL;
     if (!plan->device->is_host)
         TRY(plan->device->ops->stream_create(plan->device, &stream, err));

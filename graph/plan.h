@@ -24,11 +24,20 @@ enum buffer_kind {
     BUFFER_CONSTANT, /* one for all pieces */
 };
 
+#define MAX_MEASURES 8
+
+/* A size that is `factor` times one of the plan's measures. */
+struct multiple {
+    int measure;
+    int64_t factor;
+};
+
 struct buffer {
     enum buffer_kind kind;
     enum dtype dtype;
     bool on_device;             /* else in host memory */
     const struct dim *elements; /* for one piece */
+    struct multiple measured;   /* the same, for scratch in a plan with measures */
     const char *name;
     bool holds_input;     /* is an input, or a copy of one */
     bool must_be_scratch; /* a step takes all pieces of it as one */
@@ -79,6 +88,7 @@ struct step {
     bool may_fault;
     int row_axes;           /* if packed, how many leading axes make up a row's index; else 0 */
     const struct dim *rows; /* if packed, of one piece */
+    struct multiple measured_rows; /* the same, on the device in a plan with measures */
     const struct dim **sizes;
 };
 
@@ -92,6 +102,13 @@ struct plan {
     struct slot *slots;
     size_t slot_count;
     size_t output_count;
+
+    /* If the device's steps can be recorded: which they are, and what all their sizes are multiples
+     * of. The first measure counts tokens, or whatever most steps take as rows. */
+    size_t first_device_step, end_device_step;
+    const struct dim *measures[MAX_MEASURES];
+    int measure_count;  /* else 0 */
+    uint64_t loaded_ns; /* tells it from an earlier plan at the same address */
 };
 
 /* The stages of compiling, in order. After any of them, plan_destroy() frees what there is. */
@@ -101,6 +118,9 @@ MUST_CHECK enum status plan_lower(struct plan *plan, struct graph *graph, struct
 
 MUST_CHECK enum status plan_assign_slots(struct plan *plan, const struct dim_table *dims,
                                          struct error *err);
+
+/* Finds the measures, if the plan can be recorded. */
+void plan_measure(struct plan *plan, struct dim_table *dims);
 
 /* Checks the buffer rule, for all sizes, and trusts nothing that the earlier stages worked out:
  *   - No step loads bytes that it also stores, unless it is in place and the views are identical.

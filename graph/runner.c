@@ -6,12 +6,13 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "graph/batch.h"
+#include "graph/buckets.h"
 
 struct runner {
     struct device *device;
     struct stream *stream, *host_stream;
     struct batch_memory memory;
+    struct buckets buckets;
     struct trace *trace; /* may be NULL */
     uint32_t track;
 };
@@ -26,6 +27,7 @@ enum status runner_create(struct device *device, struct device *host, struct run
     *runner = (struct runner){.device = device, .memory = batch_memory_for(device, host)};
 
     enum status status = device->ops->stream_create(device, &runner->stream, err);
+    runner->buckets.stream = runner->stream;
     runner->host_stream = device->is_host ? runner->stream : NULL;
     if (status == ST_OK && !device->is_host)
         status = host->ops->stream_create(host, &runner->host_stream, err);
@@ -42,6 +44,7 @@ void runner_destroy(struct runner *runner)
     if (!runner)
         return;
 
+    buckets_fini(&runner->buckets);
     if (runner->host_stream && runner->host_stream != runner->stream)
         runner->host_stream->device->ops->stream_destroy(runner->host_stream);
     if (runner->stream)
@@ -91,10 +94,7 @@ static enum status run_kernel(struct batch *batch, const struct step *step, stru
     };
 
     if (step->row_axes > 0) {
-        int64_t rows = 0;
-        for (size_t i = 0; i < batch->count; i++)
-            rows = saturating_add(rows, dim_value(step->rows, batch->values[i]));
-        TRY(batch_add_call(batch, step, 0, rows, err));
+        TRY(batch_add_call(batch, step, 0, batch_rows(batch, step), err));
     } else {
         for (size_t i = 0; i < batch->count; i++) {
             struct piece *piece = &batch->pieces[i];
@@ -199,31 +199,109 @@ static enum status run_step(struct batch *batch, const struct step *step, struct
     return status;
 }
 
-static enum status run_steps(struct batch *batch, size_t *done, struct error *err)
+/* A step with a call for each piece is live: its calls are never the same twice. */
+static enum status run_for_recording(struct batch *batch, bool is_recording, struct error *err)
 {
+    const struct plan *plan = batch->plan;
+    size_t faults_used = batch->faults_used;
+    enum status status = ST_OK;
+    for (size_t i = plan->first_device_step; i < plan->end_device_step && status == ST_OK; i++) {
+        const struct step *step = plan->steps[i];
+        bool is_live = step->kind == STEP_KERNEL && step->row_axes == 0;
+        if (is_recording)
+            plan->device->ops->replay->mark_step(batch->runner->stream, is_live);
+        if (is_recording || is_live)
+            status = run_step(batch, step, err);
+    }
+
+    /* The same steps may yet be run again. */
+    batch->faults_used = faults_used;
+    return status;
+}
+
+/* Enqueues all of the device's steps at once, or none. */
+static bool replay_device_steps(struct batch *batch, struct bucket *bucket)
+{
+    const struct plan *plan = batch->plan;
+    if (!buckets_replay(&batch->runner->buckets, bucket, batch, run_for_recording))
+        return false;
+
+    for (size_t i = plan->first_device_step; i < plan->end_device_step; i++)
+        batch->faults_used += plan->steps[i]->may_fault ? batch->count : 0;
+    return true;
+}
+
+static enum status run_steps(struct batch *batch, struct bucket *bucket, size_t *done,
+                             struct error *err)
+{
+    const struct plan *plan = batch->plan;
+
     /* Asked after the last step too, which may have been left unfinished. */
-    for (; is_still_wanted(batch) && *done < batch->plan->step_count; ++*done) {
-        const struct step *step = batch->plan->steps[*done];
+    while (is_still_wanted(batch) && *done < plan->step_count) {
+        if (bucket && *done == plan->first_device_step && replay_device_steps(batch, bucket)) {
+            *done = plan->end_device_step;
+            continue;
+        }
+
+        const struct step *step = plan->steps[*done];
         if (step->needs_fence)
             TRY(batch->runner->device->ops->stream_wait(batch->runner->stream, err));
 
         TRY(run_step(batch, step, err));
+        ++*done;
         if (step->device->is_host)
-            collect_faults(batch, *done + 1);
+            collect_faults(batch, *done);
     }
     return ST_OK;
 }
 
+/* Sets `bucket` if the batch is laid out for a recording. A trace wants a span for each step. */
+static enum status lay_out(struct batch *batch, struct bucket **bucket, struct error *err)
+{
+    struct runner *runner = batch->runner;
+    TRY(batch_evaluate(batch, err));
+
+    *bucket = trace_is_on(runner->trace) ? NULL : buckets_choose(&runner->buckets, batch);
+    batch->rooms = *bucket ? (*bucket)->rooms : NULL;
+    if (*bucket && batch_lay_out(batch, err) == ST_OK)
+        return ST_OK;
+
+    /* With no filler, it may still fit. */
+    *bucket = NULL;
+    batch->rooms = NULL;
+    return batch_lay_out(batch, err);
+}
+
+/* A program has no plan for a device that was lost before it was compiled. */
+static enum status find_plan(struct batch *batch, struct error *err)
+{
+    const struct device *device = batch->runner->device;
+    for (size_t i = 0; i < batch->program->plan_count; i++) {
+        batch->plan = &batch->program->plans[i];
+        if (batch->plan->device == device)
+            return ST_OK;
+    }
+    return fail(err, ST_UNAVAILABLE, "%s is lost", device->name);
+}
+
 static enum status run_batch(struct batch *batch, struct error *err)
 {
-    TRY(batch_lay_out(batch, err));
+    struct bucket *bucket;
+    TRY(find_plan(batch, err));
+    TRY(lay_out(batch, &bucket, err));
 
     /* Whatever happens, the stream must be idle before its memory is used again. */
-    struct error ignored;
+    struct error later;
     size_t done = 0;
-    enum status status = run_steps(batch, &done, err);
+    enum status status = run_steps(batch, bucket, &done, err);
     enum status waited = batch->runner->device->ops->stream_wait(batch->runner->stream,
-                                                                 status == ST_OK ? err : &ignored);
+                                                                 status == ST_OK ? err : &later);
+
+    /* A library may have met the loss first, and called it something else. */
+    if (status == ST_INTERNAL && waited != ST_OK && atomic_load(&batch->runner->device->is_lost)) {
+        *err = later;
+        return waited;
+    }
     TRY(status);
     TRY(waited);
 
@@ -237,12 +315,9 @@ void runner_run(struct runner *runner, struct piece *pieces, size_t count)
         .runner = runner,
         .memory = &runner->memory,
         .program = pieces[0].task->program,
-        .plan = pieces[0].task->program->plans,
         .pieces = pieces,
         .count = count,
     };
-    while (batch.plan->device != runner->device)
-        batch.plan++;
     for (size_t i = 0; i < count; i++)
         pieces[i].status = ST_OK;
 

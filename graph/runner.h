@@ -2,6 +2,7 @@
  *
  * For a batch, the runner works out sizes and addresses and launches the plan's steps. It looks
  * nothing up and, once its memory has grown to fit, allocates nothing.
+ * On a GPU, it replays small batches as recordings: see buckets.h.
  *
  * One thread uses a runner. */
 #pragma once

@@ -71,7 +71,8 @@ struct replay_ops {
     enum status (*record_end)(struct stream *stream, struct recording **out, struct error *err);
 
     /* Only the live steps are run in between. The end enqueues the whole recording. It fails if
-     * they have outgrown their room, and the beginning fails if the recording is out of date. */
+     * they have outgrown their room, and the beginning gives ST_EXPIRED if the recording is out of
+     * date. */
     enum status (*replay_begin)(struct stream *stream, const struct recording *recording,
                                 struct error *err);
     enum status (*replay_end)(struct stream *stream, struct error *err);

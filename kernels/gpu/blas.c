@@ -7,6 +7,7 @@
 
 #include "kernels/gpu/describe.h"
 #include "kernels/gpu/gpu.h"
+#include "kernels/gpu/profiler.h"
 
 /* Dense f32 matrices of the output's shape. */
 static struct gpu_operand wide_sums(const struct gpu_task *task, char *memory)
@@ -42,15 +43,23 @@ static enum status state_gemm(struct gemm *gemm, const struct gpu_task *task,
 static enum status enqueue(struct stream *stream, const struct gemm *gemm, struct error *err)
 {
     struct gpu_stream *own = gpu_stream_of(stream);
+    if (own->recorder.is_step_live)
+        return gpu_stream_require_direct(stream, "a product for each request", err);
+
     char *workspace;
     TRY(gpu_stream_scratch(stream, BLAS_WORKSPACE_BYTES, &workspace, err));
-    TRY(gpu_select(stream->device, err));
-
-    if (!own->blas)
+    TRY(gpu_stream_use(stream, err));
+    if (!own->blas) {
+        TRY(gpu_stream_require_direct(stream, "starting the BLAS", err));
         own->blas = blas_create(own->handle);
+    }
     if (!own->blas)
         return fail(err, ST_UNAVAILABLE, "%s: cannot start its BLAS", stream->device->name);
-    return blas_multiply(own->blas, gemm, NULL, workspace, err);
+
+    struct blas_algorithm best;
+    enum verdict verdict = profiler_ask(gpu_device_of(stream->device)->profiler, gemm, &best);
+    own->awaits_profiler |= verdict == VERDICT_PENDING;
+    return blas_multiply(own->blas, gemm, verdict == VERDICT_FOUND ? &best : NULL, workspace, err);
 }
 
 static enum status multiply_fused(struct stream *stream, const struct gpu_task *task,

@@ -6,6 +6,7 @@
 #include "base/macros.h"
 #include "kernels/gpu/blas.h"
 #include "kernels/gpu/gpu.h"
+#include "kernels/gpu/profiler.h"
 
 /* One stream computes while the other copies, or waits for the host. */
 #define STREAM_COUNT 2
@@ -88,11 +89,12 @@ static bool memory_usage(struct device *device, uint64_t *used_bytes, uint64_t *
 static enum status stream_lend(struct stream *stream, void **handle, struct error *err)
 {
     *handle = gpu_stream_of(stream)->handle;
-    return gpu_select(stream->device, err);
+    return gpu_stream_use(stream, err);
 }
 
 static void gpu_close(struct device *device)
 {
+    profiler_destroy(gpu_device_of(device)->profiler);
     free(gpu_device_of(device));
 }
 
@@ -106,6 +108,7 @@ static const struct device_ops gpu_ops = {
     .copy = gpu_stream_copy,
     .stream_wait = gpu_stream_wait,
     .stream_lend = stream_lend,
+    .replay = &gpu_replay_ops,
 };
 
 static unsigned find_features(const gpu_properties *card, enum gpu_kernel_choice choice)
@@ -176,6 +179,8 @@ static enum status gpu_open(int index, const struct gpu_options *options, log_fu
         return status;
     }
 
+    if (gpu->base.features & GPU_HAS_BLAS && options->cache_folder && *options->cache_folder)
+        gpu->profiler = profiler_create(gpu, options->cache_folder);
     *out = &gpu->base;
     return ST_OK;
 }

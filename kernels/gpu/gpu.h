@@ -16,6 +16,11 @@ struct gpu_device {
     struct device base;
     int index;
     log_function *log;
+    struct profiler *profiler; /* may be NULL */
+
+    /* So that the profiler can keep out of the way: how often a stream has been given work while it
+     * was idle, and how often one has then been waited for. */
+    atomic_uint_fast64_t bursts_begun, bursts_ended;
 };
 
 /* Lists of tasks are written on the host and copied to the same place on the device. An entry is
@@ -25,13 +30,36 @@ struct task_ring {
     size_t capacity, used;
 };
 
+enum stream_mode {
+    MODE_DIRECT,
+    MODE_RECORDING,
+    MODE_REPLAYING,
+};
+
+/* What a stream keeps for replay.c. */
+struct recorder {
+    enum stream_mode mode;
+    bool is_step_live;
+    struct recording *draft;           /* while recording */
+    const struct recording *recording; /* the one being replayed, or the draft's earlier one */
+    size_t launches;                   /* the live ones, since the beginning */
+
+    struct task_ring lists; /* the `struct gpu_live` of each live launch, and then their tasks */
+    size_t wanted_capacity; /* of `lists` */
+};
+
 struct gpu_stream {
     struct stream base;
     gpu_stream_handle handle;
+    bool is_busy;
     struct blas *blas; /* made on first use */
     struct task_ring ring;
     void *scratch;
     size_t scratch_bytes;
+
+    struct recorder recorder;
+    uint64_t moves;       /* how often the scratch memory or the recorder's lists have moved */
+    bool awaits_profiler; /* a product was enqueued for which it may yet find a better way */
 };
 
 static inline struct gpu_device *gpu_device_of(struct device *device)
@@ -64,6 +92,13 @@ MUST_CHECK enum status gpu_stream_copy(struct stream *stream, enum copy_directio
                                        struct error *err);
 MUST_CHECK enum status gpu_stream_wait(struct stream *stream, struct error *err);
 
+/* Before enqueueing: selects the device, and counts the stream as busy until it is waited for. */
+MUST_CHECK enum status gpu_stream_use(struct stream *stream, struct error *err);
+
+/* Fails if the stream is recording. For what a recording cannot hold: waits and allocations. */
+MUST_CHECK enum status gpu_stream_require_direct(struct stream *stream, const char *action,
+                                                 struct error *err);
+
 /* Device memory for one step's own use. The stream's next step may overwrite it. */
 MUST_CHECK enum status gpu_stream_scratch(struct stream *stream, size_t size_bytes, char **out,
                                           struct error *err);
@@ -75,6 +110,26 @@ MUST_CHECK enum status gpu_stream_reserve(struct stream *stream, size_t count,
 /* Enqueues one launch. Several tasks must be in the room just reserved; one may be anywhere. */
 MUST_CHECK enum status gpu_stream_launch(struct stream *stream, enum gpu_program program,
                                          struct gpu_task *tasks, size_t count, struct error *err);
+
+/* The runtime's launch. */
+MUST_CHECK enum status gpu_stream_start(struct stream *stream, enum gpu_program program,
+                                        int64_t blocks, struct gpu_work *work, struct error *err);
+
+/* Replaces the ring's memory. After a failure its capacity is 0, and it is still to be finished. */
+MUST_CHECK enum status task_ring_resize(struct task_ring *ring, struct device *device,
+                                        size_t capacity, struct error *err);
+
+/* replay.c */
+
+extern const struct replay_ops gpu_replay_ops;
+
+/* gpu_stream_launch() in a live step, once the tasks have their blocks. */
+MUST_CHECK enum status gpu_launch_live(struct stream *stream, enum gpu_program program,
+                                       const struct gpu_task *tasks, size_t count, int64_t blocks,
+                                       struct error *err);
+
+/* Ends the stream's capture, and makes what it holds ready to launch. `out` may be NULL. */
+gpu_result gpu_end_capture(gpu_stream_handle stream, GPU(GraphExec_t) * out);
 
 /* table.c */
 

@@ -39,10 +39,11 @@ static void ring_fini(struct task_ring *ring, struct device *device)
     *ring = (struct task_ring){0};
 }
 
-/* After a failure its capacity is 0, and it is still to be finished. */
-static enum status ring_init(struct task_ring *ring, struct device *device, size_t capacity,
+enum status task_ring_resize(struct task_ring *ring, struct device *device, size_t capacity,
                              struct error *err)
 {
+    ring_fini(ring, device);
+
     size_t size_bytes = capacity * sizeof(struct gpu_task);
     void *memory;
     TRY(device->ops->memory_create(device, MEMORY_STAGING, size_bytes, &memory, err));
@@ -60,6 +61,14 @@ static void scratch_release(struct gpu_stream *stream)
         device->ops->memory_destroy(device, MEMORY_DEVICE, stream->scratch);
     stream->scratch = NULL;
     stream->scratch_bytes = 0;
+    stream->moves++;
+}
+
+static void count_as_idle(struct gpu_stream *stream)
+{
+    if (stream->is_busy)
+        atomic_fetch_add(&gpu_device_of(stream->base.device)->bursts_ended, 1);
+    stream->is_busy = false;
 }
 
 void gpu_stream_destroy(struct stream *stream)
@@ -67,13 +76,31 @@ void gpu_stream_destroy(struct stream *stream)
     struct gpu_stream *own = gpu_stream_of(stream);
     GPU(SetDevice)(gpu_device_of(stream->device)->index);
     GPU(StreamSynchronize)(own->handle);
+    count_as_idle(own);
     if (own->blas)
         blas_destroy(own->blas);
     GPU(StreamDestroy)(own->handle);
 
     ring_fini(&own->ring, stream->device);
+    ring_fini(&own->recorder.lists, stream->device);
     scratch_release(own);
     free(own);
+}
+
+enum status gpu_stream_use(struct stream *stream, struct error *err)
+{
+    struct gpu_stream *own = gpu_stream_of(stream);
+    if (!own->is_busy)
+        atomic_fetch_add(&gpu_device_of(stream->device)->bursts_begun, 1);
+    own->is_busy = true;
+    return gpu_select(stream->device, err);
+}
+
+enum status gpu_stream_require_direct(struct stream *stream, const char *action, struct error *err)
+{
+    if (gpu_stream_of(stream)->recorder.mode == MODE_DIRECT)
+        return ST_OK;
+    return fail(err, ST_UNAVAILABLE, "%s cannot be recorded", action);
 }
 
 enum status gpu_stream_copy(struct stream *stream, enum copy_direction direction, void *to,
@@ -82,7 +109,7 @@ enum status gpu_stream_copy(struct stream *stream, enum copy_direction direction
     if (size_bytes == 0)
         return ST_OK;
 
-    TRY(gpu_select(stream->device, err));
+    TRY(gpu_stream_use(stream, err));
     gpu_result result = GPU(MemcpyAsync)(to, from, size_bytes,
                                          direction == COPY_TO_DEVICE ? GPU(MemcpyHostToDevice)
                                                                      : GPU(MemcpyDeviceToHost),
@@ -93,8 +120,10 @@ enum status gpu_stream_copy(struct stream *stream, enum copy_direction direction
 enum status gpu_stream_wait(struct stream *stream, struct error *err)
 {
     struct gpu_stream *own = gpu_stream_of(stream);
+    TRY(gpu_stream_require_direct(stream, "growing a stream's memory", err));
     TRY(gpu_select(stream->device, err));
     TRY(gpu_check(stream->device, "running a stream", GPU(StreamSynchronize)(own->handle), err));
+    count_as_idle(own);
     own->ring.used = 0;
     return ST_OK;
 }
@@ -128,12 +157,33 @@ enum status gpu_stream_reserve(struct stream *stream, size_t count, struct gpu_t
 
         size_t doubled = MIN(MAX(2 * ring->capacity, RING_LEAST_CAPACITY), RING_GROWTH_LIMIT);
         size_t capacity = MAX(doubled, count);
-        if (capacity > ring->capacity) {
-            ring_fini(ring, stream->device);
-            TRY(ring_init(ring, stream->device, capacity, err));
-        }
+        if (capacity > ring->capacity)
+            TRY(task_ring_resize(ring, stream->device, capacity, err));
     }
     *out = ring->on_host + ring->used;
+    return ST_OK;
+}
+
+enum status gpu_stream_start(struct stream *stream, enum gpu_program program, int64_t blocks,
+                             struct gpu_work *work, struct error *err)
+{
+    TRY(gpu_stream_use(stream, err));
+    gpu_result result = GPU(LaunchKernel)(
+        gpu_program_entry(program), (dim3){(unsigned)blocks, 1, 1}, (dim3){BLOCK_THREADS, 1, 1},
+        (void *[]){work}, 0, gpu_stream_of(stream)->handle);
+    return gpu_check(stream->device, "launching a kernel", result, err);
+}
+
+/* A task goes with its launch, and so needs no memory that outlasts it. */
+static enum status launch_one_by_one(struct stream *stream, enum gpu_program program,
+                                     const struct gpu_task *tasks, size_t count, struct error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct gpu_work work = {.count = 1, .only = tasks[i]};
+        work.only.first_block = 0;
+        if (tasks[i].block_count > 0)
+            TRY(gpu_stream_start(stream, program, tasks[i].block_count, &work, err));
+    }
     return ST_OK;
 }
 
@@ -152,17 +202,14 @@ enum status gpu_stream_launch(struct stream *stream, enum gpu_program program,
                     stream->device->name, blocks);
 
     struct gpu_stream *own = gpu_stream_of(stream);
-    struct gpu_work work = {.count = (int64_t)count, .only = tasks[0]};
-    if (count > 1) {
-        struct gpu_task *list = own->ring.on_device + own->ring.used;
-        own->ring.used += count;
-        TRY(gpu_stream_copy(stream, COPY_TO_DEVICE, list, tasks, count * sizeof *tasks, err));
-        work.list = list;
-    }
+    if (own->recorder.is_step_live)
+        return gpu_launch_live(stream, program, tasks, count, blocks, err);
+    if (count == 1 || own->recorder.mode == MODE_RECORDING)
+        return launch_one_by_one(stream, program, tasks, count, err);
 
-    TRY(gpu_select(stream->device, err));
-    gpu_result result =
-        GPU(LaunchKernel)(gpu_program_entry(program), (dim3){(unsigned)blocks, 1, 1},
-                          (dim3){BLOCK_THREADS, 1, 1}, (void *[]){&work}, 0, own->handle);
-    return gpu_check(stream->device, "launching a kernel", result, err);
+    struct gpu_task *list = own->ring.on_device + own->ring.used;
+    own->ring.used += count;
+    TRY(gpu_stream_copy(stream, COPY_TO_DEVICE, list, tasks, count * sizeof *tasks, err));
+    return gpu_stream_start(stream, program, blocks,
+                            &(struct gpu_work){.count = (int64_t)count, .list = list}, err);
 }

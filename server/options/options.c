@@ -2,6 +2,7 @@
 #include <ctype.h>
 
 #include "base/cgroup.h"
+#include "base/file.h"
 #include "server/options/table.h"
 
 /* Consumes "--name", "--name=value" or "--name" "value", and marks the option as given. */
@@ -51,6 +52,19 @@ static enum status set_all(const struct option *option, const char *text, struct
     return ST_OK;
 }
 
+/* NULL if it is unset or empty. */
+static const char *find_variable(char *const *environment, const char *name)
+{
+    size_t length = strlen(name);
+    const char *text = NULL;
+    for (; *environment; environment++) {
+        const char *entry = *environment;
+        if (strncmp(entry, name, length) == 0 && entry[length] == '=' && entry[length + 1])
+            text = entry + length + 1;
+    }
+    return text;
+}
+
 static enum status set_from_variable(const struct option *option, char *const *environment,
                                      struct options *options, bool *is_given, struct error *err)
 {
@@ -59,13 +73,7 @@ static enum status set_from_variable(const struct option *option, char *const *e
     for (const char *at = option->name; *at; at++)
         name[length++] = (char)(*at == '-' ? '_' : toupper(*at));
 
-    const char *text = NULL;
-    for (; *environment; environment++) {
-        const char *entry = *environment;
-        if (strncmp(entry, name, length) == 0 && entry[length] == '=' && entry[length + 1])
-            text = entry + length + 1;
-    }
-
+    const char *text = find_variable(environment, name);
     *is_given = text != NULL;
     enum status status = text ? set_all(option, text, options, err) : ST_OK;
     if (status != ST_OK)
@@ -117,8 +125,30 @@ static enum status settle_listeners(struct options *options, struct error *err)
     return string_list_append(&options->admin_listeners, USUAL_ADMIN, arena, err);
 }
 
-static enum status settle(struct options *options, struct error *err)
+static enum status settle_kernel_cache(struct options *options, char *const *environment,
+                                       struct error *err)
 {
+    /* The first is systemd's. */
+    static const char *const places[][2] = {
+        {"CACHE_DIRECTORY", "kernels"},
+        {"XDG_CACHE_HOME", "tensord/kernels"},
+        {"HOME", ".cache/tensord/kernels"},
+    };
+
+    const char **folder = &options->gpu.cache_folder;
+    for (size_t i = 0; i < COUNT_OF(places) && !*folder; i++) {
+        const char *start = find_variable(environment, places[i][0]);
+        if (start && !(*folder = path_join(&options->arena, start, places[i][1])))
+            return fail_no_memory(err);
+    }
+    if (*folder && strcmp(*folder, "none") == 0)
+        *folder = NULL;
+    return ST_OK;
+}
+
+static enum status settle(struct options *options, char *const *environment, struct error *err)
+{
+    TRY(settle_kernel_cache(options, environment, err));
     for (size_t i = 0; i < options->stores.count; i++)
         TRY(string_list_append(&options->repositories, options->stores.items[i], &options->arena,
                                err));
@@ -146,7 +176,7 @@ enum status options_parse(struct options *options, char *const *arguments, char 
     for (size_t i = 0; option_table[i].name; i++)
         if (!is_given[i] && option_table[i].default_text)
             TRY(set_default(&option_table[i], options, err));
-    return settle(options, err);
+    return settle(options, environment, err);
 }
 
 void options_fini(struct options *options)

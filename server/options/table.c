@@ -166,6 +166,9 @@ const struct option option_table[] = {
      .help = "Compute on cpu, cuda:N, rocm:N, or auto: the GPUs that work, else the CPU."},
     {"gpu-kernels", "best|portable|untried", &choice_type, AT(gpu.kernels), "best",
      .help = "portable: only those for any card. untried: also those never run on hardware."},
+    {"kernel-cache", "FOLDER", &string_type, AT(gpu.cache_folder),
+     .help =
+         "Where the GPU profiler keeps its findings, if not in the usual cache; none stops it."},
     {"threads", "N", &count_type, AT(threads), "0",
      "CPU compute threads; 0 is one for each core that the process may use.", .most = 1024},
     {"event-loops", "N", &count_type, AT(event_loops), "0",

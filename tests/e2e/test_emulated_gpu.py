@@ -19,7 +19,7 @@ pytestmark = [
 
 
 def emulated(device, *flags):
-    env = {"TENSORD_MODULE_DIR": str(MODULES)}
+    env = {"TENSORD_MODULE_DIR": str(MODULES), "TENSORD_KERNEL_CACHE": "none"}
     return Daemon("--device", device, "--log-level", "debug", *flags, env=env)
 
 
@@ -62,7 +62,7 @@ def test_a_checkpoint_runs_wholly_on_the_device(device, name):
     folder = FIXTURES / "checkpoints" / name
     case = json.loads((folder / "expected.json").read_text())[0]
 
-    with emulated(device, "--model", folder) as daemon:
+    with emulated(device, "--precision", "f32", "--model", folder) as daemon:
         [got] = infer(daemon.client(), name, {"text": texts(case["text"])}).values()
         assert_computed_on(device, daemon, name)
     np.testing.assert_allclose(got, case["result"], rtol=0, atol=1e-4)

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from daemon import TENSORD, Daemon, failed_start
+from plugin_builds import ROOT, Workshop, save_custom
 from serving import infer, plan_of, run_session, runtime_session
 
-ROOT = Path(__file__).parents[2]
 BUILD = Path(TENSORD).parent
 EMULATED = BUILD / "tests" / "emulator" / "rocm" / ".libs" / "tensord-rocm.so"
 BUILT = BUILD / ".libs" / "tensord-rocm.so"
@@ -24,7 +24,7 @@ def emulated_rocm(folder, *flags, has_rocblas):
     if has_rocblas:
         (folder / "librocblas.so").symlink_to(EMULATED)
     env = {"TENSORD_MODULE_DIR": str(EMULATED.parent), "LD_LIBRARY_PATH": str(folder)}
-    return Daemon("--log-level", "debug", *flags, env=env)
+    return Daemon("--kernel-cache", "none", "--log-level", "debug", *flags, env=env)
 
 
 @needs_emulator
@@ -58,6 +58,26 @@ def test_rocblas_multiplies_batches(tmp_path, dtype):
         [got] = infer(daemon.client(), "matmul", {"a": a, "b": b}).values()
         assert "blas" in {step["kernel"] for step in plan_of(daemon, "matmul")}
     np.testing.assert_allclose(got, a.astype(float) @ b, rtol=np.finfo(dtype).eps, atol=1e-6)
+
+
+@needs_emulator
+def test_a_plugins_rocm_kernel_is_the_one_called(tmp_path):
+    source = ROOT / "tests" / "e2e" / "plugins" / "vendors.c"
+    options = [f"-I{ROOT}", f"-I{ROOT}/tests/emulator/include", f"-Wl,-rpath,{EMULATED.parent}"]
+    library = Workshop(tmp_path).build("vendors", source, EMULATED, *options)
+    text = "g (float[1] x) => (float[1] y) { negated = Neg(x) y = test.Vendor(negated) }"
+
+    flags = [
+        "--device",
+        "rocm:1",
+        "--op-plugin",
+        library,
+        "--model",
+        save_custom(tmp_path, "m", text),
+    ]
+    with emulated_rocm(tmp_path, *flags, has_rocblas=False) as daemon:
+        for _ in range(8):  # often enough that other plans would be recorded
+            assert infer(daemon.client(), "m", {"x": np.ones(1, np.float32)})["y"] == [2]
 
 
 @needs_no_card

@@ -1,0 +1,309 @@
+"""Graphs, epilogues, the profiler and faults, on the emulator, whose journal shows what it ran."""
+
+import json
+import re
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import pytest
+from daemon import Daemon, wait_until
+from serving import (
+    concurrently,
+    infer,
+    parse_model,
+    plan_of,
+    refusal,
+    run_session,
+    runtime_session,
+    save_model,
+    texts,
+)
+from test_emulated_gpu import FIXTURES, MODULES
+
+pytestmark = pytest.mark.skipif(not any(MODULES.glob("*.so")), reason="the emulator was not built")
+
+BERT = FIXTURES / "exports" / "bert-v4-script-eager-12.onnx"
+
+# The emulator's numbers for cuBLASLt's epilogues, and for the fastest of its algorithms.
+BIAS, RELU, GELU = 4, 2, 32
+FASTEST = 1
+
+
+class Card:
+    """The files that steer the emulator."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.journal = folder / "journal"
+
+    @contextmanager
+    def daemon(self, *flags, device="cuda:0", cache="none", **env):
+        env |= {"TENSORD_MODULE_DIR": str(MODULES), "TENSORD_EMULATOR_FAULTS": str(self.folder)}
+        flags += ("--device", device, "--log-level", "debug", "--kernel-cache", cache)
+        with Daemon(*flags, env=env) as daemon:
+            self.journal.write_text("")
+            yield daemon
+        assert "illegal" not in self.journal.read_text()
+
+    def during(self, call):
+        """The call's result, and the lines that the journal gained meanwhile."""
+        start = self.journal.stat().st_size
+        return call(), self.journal.read_text()[start:]
+
+    def until_replayed(self, call):
+        """Repeats the call until a graph that is already there serves it, and gives all results."""
+        results = []
+        for _ in range(40):
+            result, journal = self.during(call)
+            results.append(result)
+            if "graph launch" in journal and "capture" not in journal:
+                return results
+        pytest.fail("no graph was replayed")
+
+
+@pytest.fixture
+def card(tmp_path):
+    return Card(tmp_path)
+
+
+def token_inputs(rows, length, seed=0):
+    ids = np.random.default_rng(seed).integers(2, 50, (rows, length))
+    return {"input_ids": ids, "attention_mask": np.tril(np.ones_like(ids), length // 2)}
+
+
+def assert_like_runtime(got, path, inputs, tolerance=1e-4):
+    for name, expected in run_session(runtime_session(path), inputs).items():
+        np.testing.assert_allclose(got[name], expected, rtol=0, atol=tolerance)
+
+
+def layer(folder, activation="y = Relu(sum)", dtype=np.float32):
+    """A model of one product with its bias, and an input for it."""
+    random = np.random.default_rng(0)
+    w, b, x = (random.standard_normal(shape).astype(dtype) for shape in [(8, 16), 16, (5, 8)])
+    name = {np.float32: "float", np.float16: "float16"}[dtype]
+    text = f"""g ({name}[n,8] x) => ({name}[n,16] y) {{
+        product = MatMul(x, w) sum = Add(product, b) {activation} }}"""
+    return save_model(folder, "m", parse_model(text, opset=20, w=w, b=b)), {"x": x}
+
+
+# Graphs
+
+
+@pytest.mark.parametrize("device", ["cuda:0", "cuda:1"])
+def test_the_shapes_of_a_bucket_share_its_graph(card, device):
+    with card.daemon("--model", f"m={BERT}", device=device) as daemon:
+        # 33 to 36 tokens are one bucket.
+        for seed, shape in enumerate([(6, 6), (5, 7), (3, 11), (2, 17)]):
+            inputs = token_inputs(*shape, seed)
+            for got in card.until_replayed(partial(infer, daemon.client(), "m", inputs)):
+                assert_like_runtime(got, BERT, inputs)
+    assert set(re.findall(r"recorded a graph for (\d+) rows", daemon.log())) == {"36"}
+
+
+def test_a_bad_index_in_a_replay_fails_that_request_only(card):
+    inputs = token_inputs(2, 5)
+    bad = inputs | {"input_ids": 0 * inputs["input_ids"] + 50}
+    with card.daemon("--model", f"m={BERT}") as daemon:
+        for message in card.until_replayed(partial(refusal, daemon.client(), "m", bad)):
+            assert "index 50 in 'input_ids'" in message
+        for got in card.until_replayed(partial(infer, daemon.client(), "m", inputs)):
+            assert_like_runtime(got, BERT, inputs)
+
+
+def test_graphs_are_made_anew_once_the_workspace_has_grown(card, tmp_path):
+    path, small = layer(tmp_path)
+    with card.daemon("--model", path) as daemon:
+        for rows in [50, 500, 2000]:
+            for got in card.until_replayed(partial(infer, daemon.client(), "m", small)):
+                assert_like_runtime(got, path, small)
+
+            large = {"x": np.resize(small["x"], (rows, 8))}
+            for got in card.until_replayed(partial(infer, daemon.client(), "m", large)):
+                assert_like_runtime(got, path, large)
+    assert daemon.log().count("recorded a graph for 5 rows") >= 3
+
+
+def test_filler_rows_are_computed_and_never_returned(card, tmp_path):
+    path, inputs = layer(tmp_path)
+    with card.daemon("--model", path) as daemon:
+        for rows in [72, 65]:
+            inputs = {"x": np.resize(inputs["x"], (rows, 8))}
+            for got in card.until_replayed(partial(infer, daemon.client(), "m", inputs)):
+                assert_like_runtime(got, path, inputs)
+    assert "product rows=72" in card.journal.read_text().splitlines()[-1]
+
+
+def test_the_oldest_graph_makes_way(card, tmp_path):
+    path, inputs = layer(tmp_path)
+    flags = [f"--model=m{i}={path}" for i in range(9)]
+    with card.daemon(*flags) as daemon:
+        client = daemon.client()
+        expected = infer(client, "m0", {"x": np.resize(inputs["x"], (16, 8))})["y"]
+        for model, rows in [(i, rows) for rows in range(16, 0, -1) for i in range(9)] + [(0, 16)]:
+            call = partial(infer, client, f"m{model}", {"x": np.resize(inputs["x"], (rows, 8))})
+            np.testing.assert_array_equal(card.until_replayed(call)[-1]["y"], expected[:rows])
+    assert re.findall(r"recorded a graph for (\d+) rows", daemon.log())[-1] == "16"
+
+
+@pytest.mark.parametrize("name", ["bert-embedder", "qwen3-embedder"])
+def test_mixed_texts_from_many_clients_share_graphs(card, name):
+    folder = FIXTURES / "checkpoints" / name
+    case = json.loads((folder / "expected.json").read_text())[0]
+
+    def embed(index, client):
+        return infer(client, name, {"text": texts([case["text"][index]])})["embedding"][0]
+
+    indices = [i % min(3, len(case["text"])) for i in range(24)]
+    with card.daemon("--precision", "f32", "--model", folder) as daemon:
+        card.until_replayed(partial(embed, 0, daemon.client()))
+        got = concurrently(daemon, [partial(embed, i) for i in indices], clients=3)
+    np.testing.assert_allclose(got, np.array(case["result"])[indices], rtol=0, atol=1e-4)
+
+
+def test_a_batch_launches_directly_if_its_capture_fails(card, tmp_path):
+    path, inputs = layer(tmp_path)
+    (tmp_path / "nograph-0").touch()
+    with card.daemon("--model", path) as daemon:
+        for _ in range(64):
+            assert_like_runtime(infer(daemon.client(), "m", inputs), path, inputs)
+
+    journal = card.journal.read_text()
+    assert "graph launch" not in journal
+    assert 1 <= journal.count("capture failed") <= 20
+    assert "launching 5 rows directly" in daemon.log()
+
+
+# Products
+
+
+@pytest.mark.parametrize(
+    ("activation", "dtype", "epilogue"),
+    [
+        ("y = Relu(sum)", np.float32, BIAS | RELU),
+        ('y = Gelu<approximate="tanh">(sum)', np.float16, BIAS | GELU),
+        ('y = Gelu<approximate="tanh">(sum)', np.float32, BIAS),
+        ("y = Gelu(sum)", np.float32, BIAS),
+    ],
+)
+def test_the_library_applies_what_it_can(card, tmp_path, activation, dtype, epilogue):
+    path, inputs = layer(tmp_path, activation, dtype)
+    with card.daemon("--model", path) as daemon:
+        got, journal = card.during(partial(infer, daemon.client(), "m", inputs))
+    assert journal == f"product rows=5 algorithm=0 epilogue={epilogue} tf32=0\n"
+    assert_like_runtime(got, path, inputs, tolerance=16 * np.finfo(dtype).eps)
+
+
+def test_the_portable_kernels_can_be_forced(card):
+    inputs = token_inputs(2, 5)
+    with card.daemon("--gpu-kernels", "portable", "--model", f"m={BERT}") as daemon:
+        assert_like_runtime(infer(daemon.client(), "m", inputs), BERT, inputs)
+        assert not {step["kernel"] for step in plan_of(daemon, "m")} & {"blas", "mma"}
+    assert "product" not in card.journal.read_text()
+
+
+# The profiler
+
+
+def wait_for_findings(card, daemon, inputs):
+    """Until a graph runs the fastest algorithm."""
+
+    def is_fastest():
+        _, journal = card.during(partial(infer, daemon.client(), "m", inputs))
+        return re.fullmatch(f"graph launch\nproduct rows=5 algorithm={FASTEST} .*\n", journal)
+
+    card.until_replayed(partial(infer, daemon.client(), "m", inputs))
+    wait_until(lambda: re.search("profiler (timed|read) [1-9]", daemon.log()), "the profiler")
+    wait_until(is_fastest, "the fastest algorithm")
+
+
+def test_the_profiler_finds_the_fastest_algorithm_and_remembers_it(card, tmp_path):
+    path, inputs = layer(tmp_path)
+    cache = tmp_path / "new" / "folder"
+
+    def log_of_a_run(**env):
+        with card.daemon("--model", path, cache=cache, **env) as daemon:
+            wait_for_findings(card, daemon, inputs)
+            assert_like_runtime(infer(daemon.client(), "m", inputs), path, inputs)
+        return daemon.log()
+
+    assert "warning" not in log_of_a_run()
+    [file] = cache.iterdir()
+
+    assert "the profiler read" in log_of_a_run()
+    assert "rows=5 algorithm=2" not in card.journal.read_text()
+
+    assert "is of another driver or build" in log_of_a_run(TENSORD_EMULATOR_DRIVER="2")
+    assert list(cache.iterdir()) == [file]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda kept: b"", lambda kept: kept[:-1], lambda kept: kept[:-64] + b"\7" * 64]
+)
+def test_a_damaged_cache_is_discarded(card, tmp_path, damage):
+    path, inputs = layer(tmp_path)
+    with card.daemon("--model", path, cache=tmp_path / "cache") as daemon:
+        wait_for_findings(card, daemon, inputs)
+    [file] = (tmp_path / "cache").iterdir()
+    file.write_bytes(damaged := damage(file.read_bytes()))
+
+    with card.daemon("--model", path, cache=tmp_path / "cache") as daemon:
+        wait_for_findings(card, daemon, inputs)
+    assert f"warning: cuda:0: the profiler starts afresh: {file} is damaged" in daemon.log()
+    assert file.read_bytes() != damaged
+
+
+def test_a_cache_that_cannot_be_written_costs_only_a_warning(card, tmp_path):
+    path, inputs = layer(tmp_path)
+    with card.daemon("--model", path, cache=path / "below-a-file") as daemon:
+        wait_for_findings(card, daemon, inputs)
+    assert "the profiler's findings are not kept: cannot write" in daemon.log()
+
+
+# Faults
+
+
+def test_running_out_of_memory_fails_that_batch_alone(card, tmp_path):
+    path, inputs = layer(tmp_path)
+    large = {"x": np.resize(inputs["x"], (5000, 8))}
+    with card.daemon("--model", path) as daemon:
+        client = daemon.client()
+        card.until_replayed(partial(infer, client, "m", inputs))
+
+        (tmp_path / "full-0").touch()
+        assert "out of memory" in refusal(client, "m", large, status=503)
+        (tmp_path / "full-0").unlink()
+
+        assert_like_runtime(infer(client, "m", large), path, large)
+        for got in card.until_replayed(partial(infer, client, "m", inputs)):
+            assert_like_runtime(got, path, inputs)
+
+
+def test_running_out_of_memory_fails_that_load_alone(card, tmp_path):
+    version = tmp_path / "repository" / "m" / "1"
+    version.mkdir(parents=True)
+    path, inputs = layer(tmp_path)
+    (version / "model.onnx").write_bytes(path.read_bytes())
+
+    flags = ["--model-repository", version.parents[1], "--model-control-mode", "explicit"]
+    with card.daemon(*flags, "--admin-listen", "127.0.0.1:0") as daemon:
+        load = partial(
+            daemon.request, "POST", "/v2/repository/models/m/load", address=daemon.admin_address
+        )
+        (tmp_path / "full-0").touch()
+        assert "cuda:0: allocating memory: out of memory" in load().error
+        (tmp_path / "full-0").unlink()
+
+        assert load().status == 200
+        assert_like_runtime(infer(daemon.client(), "m", inputs), path, inputs)
+
+
+@pytest.mark.parametrize("is_replaying", [False, True])
+def test_a_lost_card_fails_its_requests_and_the_daemon_still_stops(card, tmp_path, is_replaying):
+    path, inputs = layer(tmp_path)
+    with card.daemon("--model", path, cache=tmp_path / "cache") as daemon:
+        if is_replaying:
+            card.until_replayed(partial(infer, daemon.client(), "m", inputs))
+        (tmp_path / "lost-0").touch()
+        for _ in range(3):
+            assert "lost" in refusal(daemon.client(), "m", inputs, status=503)
