@@ -194,6 +194,14 @@ def test_the_library_applies_what_it_can(card, tmp_path, activation, dtype, epil
     assert_like_runtime(got, path, inputs, tolerance=16 * np.finfo(dtype).eps)
 
 
+def test_tf32_is_used_when_it_is_asked_for(card, tmp_path):
+    path, inputs = layer(tmp_path)
+    with card.daemon("--precision", "tf32", "--model", path) as daemon:
+        got, journal = card.during(partial(infer, daemon.client(), "m", inputs))
+    assert "tf32=1" in journal
+    assert_like_runtime(got, path, inputs, tolerance=2**-6)
+
+
 def test_the_portable_kernels_can_be_forced(card):
     inputs = token_inputs(2, 5)
     with card.daemon("--gpu-kernels", "portable", "--model", f"m={BERT}") as daemon:
