@@ -34,7 +34,8 @@ static const struct dots *const dot_sets[] = {
     &dots_portable,
 };
 
-#define MOST_KERNELS (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * DOTS_KERNEL_COUNT)
+#define MOST_KERNELS \
+    (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * DOTS_KERNEL_COUNT + 1)
 _Static_assert(MOST_KERNELS <= 64, "each needs a bit of disabled_kernels");
 
 struct cpu {
@@ -161,6 +162,9 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
 
     for (size_t i = 0; i < COUNT_OF(dot_sets); i++)
         list_kernels(cpu, dot_sets[i]->kernels, DOTS_KERNEL_COUNT);
+#ifdef __x86_64__
+    list_kernels(cpu, &bf16_linear, 1);
+#endif
     for (size_t i = 0; i < COUNT_OF(isas); i++)
         list_kernels(cpu, isas[i]->kernels, ISA_KERNEL_COUNT);
 

@@ -17,6 +17,7 @@
 
 /* Best first. */
 static const struct cpu_level levels[] = {
+    {"bf16", CPU_AVX2 | CPU_AVX512 | CPU_VNNI | CPU_BF16},
     {"vnni", CPU_AVX2 | CPU_AVX512 | CPU_VNNI},
     {"avx512", CPU_AVX2 | CPU_AVX512},
     {"avx2", CPU_AVX2},
@@ -56,7 +57,8 @@ static unsigned detect_features(void)
     bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     return CPU_AVX2 | (has_avx512 ? CPU_AVX512 : 0) |
-           (__builtin_cpu_supports("avx512vnni") ? CPU_VNNI : 0) | (has_adders() ? CPU_ADDERS : 0);
+           (__builtin_cpu_supports("avx512vnni") ? CPU_VNNI : 0) |
+           (read_leaf(7, 1).eax & bit_AVX512BF16 ? CPU_BF16 : 0) | (has_adders() ? CPU_ADDERS : 0);
 }
 #elif defined(__aarch64__)
 static unsigned detect_features(void)

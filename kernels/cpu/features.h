@@ -11,6 +11,7 @@ enum cpu_feature {
     CPU_NEON = 1 << 3,
     CPU_ADDERS = 1 << 4,  /* vector adders beside the FMA units: AMD's Zen 3 and later */
     CPU_DOTPROD = 1 << 5, /* Arm's */
+    CPU_BF16 = 1 << 6,    /* AVX-512's */
 };
 
 struct cpu_level {

@@ -1,4 +1,6 @@
-/* product.c: matmul, linear and integer_matmul. */
+/* product.c: matmul, linear, and their forms for bytes. */
+#include <math.h>
+
 #include "kernels/reference/reference.h"
 
 /* y [N] = activation(x [K] @ w [K,N] + bias), where w is the matrix at `offset` in input 1. */
@@ -88,4 +90,46 @@ void reference_integer_matmul(const struct call *call)
             row_store_int(&walk.row[0], n, sum);
         }
     }
+}
+
+double quantized_column(const struct tensor *columns, enum quantized_column which, int64_t n)
+{
+    if (which >= columns->shape.dims[0])
+        return 0;
+    return element_load_double(columns->data, columns->dtype,
+                               which * columns->strides[0] + n * columns->strides[1]);
+}
+
+static void multiply_quantized_row(const struct call *call, const struct row *y,
+                                   const struct row *x)
+{
+    const struct tensor *w = &call->in[1];
+    const struct tensor *columns = &call->in[2];
+    struct row grid = row_at(&call->in[3], 0);
+    float scale = (float)row_load(&grid, 0);
+    double zero = row_load(&grid, 1);
+
+    struct row column = {w->data, w->dtype, 0, w->strides[0]};
+    for (int64_t n = 0; n < w->shape.dims[1]; n++, column.offset += w->strides[1]) {
+        int64_t w_zero = (int64_t)quantized_column(columns, COLUMN_ZERO, n);
+        int64_t sum = 0;
+        for (int64_t k = 0; k < w->shape.dims[0]; k++) {
+            double q = fmin(fmax(rintf((float)row_load(x, k) / scale) + zero, 0), UINT8_MAX);
+            sum += (int64_t)(q - zero) * (load_byte(&column, k) - w_zero);
+        }
+
+        double product = (int32_t)sum * (scale * quantized_column(columns, COLUMN_SCALE, n));
+        row_store(y, n,
+                  apply_real(call->attrs->product.activation,
+                             product + quantized_column(columns, COLUMN_BIAS, n), 0));
+    }
+}
+
+void reference_quantized_linear(const struct call *call)
+{
+    struct tensor views[] = {call->out[0], call->in[0]};
+
+    struct walk walk;
+    for (walk_along(&walk, views, 2, views[0].shape.rank - 1); walk.left > 0; walk_next(&walk))
+        multiply_quantized_row(call, &walk.row[0], &walk.row[1]);
 }

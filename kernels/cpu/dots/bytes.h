@@ -6,7 +6,7 @@
 
 #include "base/macros.h"
 #include "kernels/cpu/dots/dots.h"
-#include "kernels/cpu/micro/vector.h"
+#include "kernels/cpu/dots/tiling.h"
 
 /* 128 where vec_dot() takes a's bytes as signed too. They are staged less this. */
 #ifndef DOT_BIAS
@@ -31,30 +31,54 @@ VECTOR_INLINE vec_bits vec_load_bits(const uint32_t *from, int64_t count)
     return (vec_bits)vec_load((const float *)from, count);
 }
 
-VECTOR_FUNCTION uint32_t stage_terms(void *to, const uint8_t *from, uint8_t flip, int64_t length)
+/* Stores the first `count` lanes as terms, with zeros for the rest, and returns those lanes. */
+VECTOR_INLINE vec_bits store_terms(dot_term *to, vec_bits numbers, int64_t count)
 {
     typedef dot_term vec_terms __attribute__((vector_size(LANES * sizeof(dot_term))));
-    dot_term *terms = to;
-    vec_bits sums = {0};
+    vec_bits kept = count < LANES ? (vec_bits)vec_first_lanes(count) : ~(vec_bits){0};
+    vec_terms terms = __builtin_convertvector(
+        __builtin_convertvector((numbers ^ DOT_BIAS) & kept, vec_halves), vec_terms);
+    memcpy(to, &terms, sizeof terms);
+    return numbers & kept;
+}
 
-    int64_t i = 0;
-    for (; i + LANES <= length; i += LANES) {
-        vec_bits numbers = (vec_bits)vec_from_bytes(from + i) ^ flip;
-        vec_terms narrowed = __builtin_convertvector(numbers ^ DOT_BIAS, vec_terms);
-        memcpy(terms + i, &narrowed, sizeof narrowed);
-        sums += numbers;
-    }
-
+VECTOR_INLINE uint32_t sum_of_terms(vec_bits sums, int64_t length)
+{
     uint32_t sum = 0;
-    for (; i < length; i++) {
-        sum += from[i] ^ flip;
-        terms[i] = from[i] ^ flip ^ DOT_BIAS;
-    }
-    for (; i % DOT_TERMS != 0; i++)
-        terms[i] = 0;
     for (int lane = 0; lane < LANES; lane++)
         sum += sums[lane];
     return sum - DOT_BIAS * (uint32_t)length;
+}
+
+VECTOR_FUNCTION uint32_t stage_terms(void *to, const uint8_t *from, uint8_t flip, int64_t length)
+{
+    dot_term *terms = to;
+    vec_bits sums = {0};
+    int64_t i = 0;
+    for (; i + LANES <= length; i += LANES)
+        sums += store_terms(terms + i, (vec_bits)vec_from_bytes(from + i) ^ flip, LANES);
+
+    if (i < length) {
+        uint8_t rest[LANES] = {0};
+        memcpy(rest, from + i, (size_t)(length - i));
+        sums += store_terms(terms + i, (vec_bits)vec_from_bytes(rest) ^ flip, length - i);
+    }
+    return sum_of_terms(sums, length);
+}
+
+/* Adding 1.5 * 2^23 rounds to an even integer at a tie, and leaves that in the low bits. */
+VECTOR_FUNCTION uint32_t quantize_terms(void *to, const float *x, float scale, uint8_t zero,
+                                        int64_t length)
+{
+    vec low = vec_all(-(float)zero);
+    vec high = low + UINT8_MAX;
+    vec_bits sums = {0};
+    for (int64_t i = 0; i < length; i += LANES) {
+        vec steps = vec_min(vec_max(vec_load(x + i, length - i) / scale, low), high);
+        vec_bits numbers = ((vec_bits)(steps + 0x1.8p23F) + zero) & UINT8_MAX;
+        sums += store_terms((dot_term *)to + i, numbers, length - i);
+    }
+    return sum_of_terms(sums, length);
 }
 
 VECTOR_INLINE void finish_dots(const struct byte_product *p, vec_bits sums, int64_t row,
@@ -69,7 +93,13 @@ VECTOR_INLINE void finish_dots(const struct byte_product *p, vec_bits sums, int6
         sums -= (p->a_zeros[row] - DOT_BIAS) * vec_load_bits(p->column_sums + column, LANES);
     else
         sums += vec_load_bits(c, p->n - column);
-    vec_store((float *)c, (vec)sums, p->n - column);
+
+    vec result = (vec)sums;
+    if (p->scales)
+        result =
+            __builtin_convertvector((vec_mask)sums, vec) * vec_load(p->scales + column, LANES) +
+            vec_load(p->bias + column, LANES);
+    vec_store((float *)c, result, p->n - column);
 }
 
 VECTOR_INLINE void dot_tile(const struct byte_product *p, int64_t first_row, int rows)
@@ -91,10 +121,7 @@ VECTOR_INLINE void dot_tile(const struct byte_product *p, int64_t first_row, int
 
 VECTOR_FUNCTION void multiply_bytes(const struct byte_product *p)
 {
-    for (int64_t row = 0; row < p->m; row += DOT_ROWS) {
-        UNROLLED
-        for (int rows = DOT_ROWS; rows > 0; rows--)
-            if (rows == MIN(p->m - row, DOT_ROWS))
-                dot_tile(p, row, rows);
-    }
+    struct tiling tiling = tiling_of(p->m, DOT_ROWS);
+    for (int64_t t = 0; t < tiling.count; t++)
+        FOR_HEIGHT(tiling, t, DOT_ROWS, dot_tile(p, tile_start(tiling, t), rows));
 }

@@ -4,7 +4,7 @@
  * and defines the few functions that differ. */
 #pragma once
 
-#include "kernels/cpu/isa.h"
+#include "kernels/cpu/block.h"
 
 /* c [m,n] = a @ b - row_sums' b_zeros - a_zeros' column_sums, modulo 2^32, for n up to
  * `panel_columns`. Without `a_zeros`, what c holds is added in place of that last term. */
@@ -20,6 +20,9 @@ struct byte_product {
 
     uint32_t *c;
     int64_t c_stride;
+
+    /* Optional, [panel_columns]: c then holds the floats c * scales + bias. */
+    const float *scales, *bias;
 };
 
 /* A rounded row is lines of LINE_WORDS words, and term t of word w is number w + t * LINE_WORDS of
@@ -75,14 +78,19 @@ struct scaled_product {
     int64_t next_bytes;
 };
 
-#define DOTS_KERNEL_COUNT 2
+#define MOST_LANES 16
+#define DOTS_KERNEL_COUNT 3
 
 struct dots {
     int64_t panel_columns;
     int64_t terms; /* 2 or 4 */
 
-    /* Turns bytes, each xor `flip`, into whole words for multiply_bytes(). Returns their sum. */
+    /* Turns bytes, each xor `flip`, into whole words for multiply_bytes(). Returns their sum.
+     * It writes zeros on to the end of a vector, which is at most MOST_LANES terms. */
     uint32_t (*stage_terms)(void *to, const uint8_t *from, uint8_t flip, int64_t length);
+
+    /* The same for clamp(round(x / scale) + zero, 0, 255). */
+    uint32_t (*quantize_terms)(void *to, const float *x, float scale, uint8_t zero, int64_t length);
     void (*multiply_bytes)(const struct byte_product *product);
 
     /* For the rest, a depth is in whole spans. */
@@ -106,6 +114,17 @@ struct dots {
 
 extern const struct dots dots_portable, dots_avx2, dots_avx512, dots_vnni, dots_neon, dots_dotprod;
 
+/* linear on BF16, with AVX-512's products of pairs. */
+extern const struct kernel bf16_linear;
+
+/* Stores a column of INT8 or UINT8 as signed bytes, from `to` on in a panel. Returns its zero point
+ * as one of those, and the sum of its numbers less that. */
+struct packed_column {
+    uint32_t zero, sum;
+};
+struct packed_column pack_byte_column(const struct dots *dots, int8_t *to, struct block column,
+                                      int64_t zero);
+
 /* integer_matmul packs b and its zero points, which must be constants. */
 #define INTEGER_WEIGHT_AND_ZEROS (1 << 1 | 1 << 3)
 bool integer_matmul_accepts(const struct call *signature);
@@ -120,3 +139,8 @@ bool int8_linear_accepts(const struct call *signature);
 MUST_CHECK enum status int8_linear_prepare(const struct dots *dots, struct device *device,
                                            const struct call *signature, void **state,
                                            struct error *err);
+
+/* Its state is for panels.h too. */
+MUST_CHECK enum status quantized_linear_prepare(const struct dots *dots, struct device *device,
+                                                const struct call *signature, void **state,
+                                                struct error *err);

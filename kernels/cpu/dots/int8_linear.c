@@ -215,11 +215,6 @@ static int32_t set_aside(struct staging *staging, struct outlier *list, int32_t 
     return count;
 }
 
-static int64_t row_words(const struct weight *weight)
-{
-    return weight->panels.staged_row_bytes / (int64_t)sizeof(uint32_t);
-}
-
 static void stage(const struct share *share, struct block x)
 {
     const struct weight *weight = share->state;
@@ -240,12 +235,12 @@ static void stage(const struct share *share, struct block x)
         staging->outliers_before[i + 1] = count += found;
 
         staging->scales[i] = scale_of(extent, INPUT_LENGTH);
-        dots->round_terms(staging->words + i * row_words(weight), row,
+        dots->round_terms(staging->words + i * staged_row_words(&weight->panels), row,
                           inverse_of(staging->scales[i]), dots->input_offset, weight->depth);
     }
 }
 
-static void multiply(const struct share *share, char *panel, const char *next, struct block c)
+static void multiply(const struct share *share, void *panel, const void *next, struct block c)
 {
     const struct weight *weight = share->state;
     const struct staging *staging = share->scratch;
@@ -254,7 +249,7 @@ static void multiply(const struct share *share, char *panel, const char *next, s
         .n = c.columns,
         .depth = weight->depth,
         .a = staging->words,
-        .a_stride = row_words(weight),
+        .a_stride = staged_row_words(&weight->panels),
         .a_scales = staging->scales,
         .outliers = staging->outliers,
         .outliers_before = staging->outliers_before,
@@ -268,11 +263,10 @@ static void multiply(const struct share *share, char *panel, const char *next, s
 
 static struct weight *create_weight(const struct dots *dots, int64_t depth, int64_t columns)
 {
-    /* A line between rows keeps those of a tile out of one set of the cache. */
     struct panels draft = {
         .size_bytes = scaled_panel_bytes(dots->panel_columns, depth),
         .width = dots->panel_columns,
-        .staged_row_bytes = depth * 4 / dots->scaled_terms + (int64_t)CACHE_LINE_BYTES,
+        .staged_row_bytes = depth * 4 / dots->scaled_terms,
         .term_cost = 0.3,
         .stage = stage,
         .multiply = multiply,

@@ -21,7 +21,7 @@
 #define TERM_COST 0.5
 
 struct scratch {
-    uint32_t a[BLOCK_ROWS * BLOCK_DEPTH / 2];
+    uint32_t a[BLOCK_ROWS * BLOCK_DEPTH / 2]; /* a row's last vector may reach into the next */
     uint32_t c[BLOCK_ROWS * MAX_PANEL_COLUMNS];
     uint32_t row_sums[BLOCK_ROWS], a_zeros[BLOCK_ROWS];
     uint8_t row[BLOCK_DEPTH];
@@ -49,25 +49,34 @@ static int64_t zero_at(const struct row *zeros, int64_t i)
     return zeros->dtype == DT_NONE ? 0 : row_load_int(zeros, i);
 }
 
+struct packed_column pack_byte_column(const struct dots *dots, int8_t *to, struct block column,
+                                      int64_t zero)
+{
+    int shift = column.dtype == DT_U8 ? 128 : 0;
+    const uint8_t *from = column.data;
+    int64_t sum = 0;
+    for (int64_t k = 0; k < column.rows; to += dots->panel_columns * dots->terms) {
+        for (int64_t term = 0; term < dots->terms && k < column.rows; term++, k++) {
+            to[term] = (int8_t)(from[k * column.stride] ^ shift);
+            sum += to[term];
+        }
+    }
+    return (struct packed_column){(uint32_t)(zero - shift),
+                                  (uint32_t)(sum - column.rows * (zero - shift))};
+}
+
 static void pack_column(struct weight *weight, const struct call *signature, int64_t j)
 {
     const struct dots *dots = weight->dots;
     struct block b = block_of_tensor(&signature->in[1], 0);
     struct row zeros = row_at(&signature->in[3], 0);
-    int shift = b.dtype == DT_U8 ? 128 : 0;
-    weight->zeros[j] = (uint32_t)(zero_at(&zeros, j) - shift);
 
     int64_t within = j % dots->panel_columns;
     int8_t *to = weight->panels + (j - within) * weight->padded_depth + within * dots->terms;
-    const uint8_t *from = (const uint8_t *)b.data + j * b.step;
-    int64_t sum = 0;
-    for (int64_t k = 0; k < b.rows; to += dots->panel_columns * dots->terms) {
-        for (int64_t term = 0; term < dots->terms && k < b.rows; term++, k++) {
-            to[term] = (int8_t)(from[k * b.stride] ^ shift);
-            sum += to[term];
-        }
-    }
-    weight->sums[j] = (uint32_t)sum - (uint32_t)b.rows * weight->zeros[j];
+    struct packed_column packed =
+        pack_byte_column(dots, to, block_part(b, 0, j, b.rows, 1), zero_at(&zeros, j));
+    weight->zeros[j] = packed.zero;
+    weight->sums[j] = packed.sum;
 }
 
 enum status integer_matmul_prepare(const struct dots *dots, struct device *device,

@@ -29,6 +29,9 @@ void *panels_create(const struct panels *draft, int64_t columns, size_t state_by
     *panels = *draft;
     panels->data = memset(data, 0, total_bytes);
     panels->size_bytes = size_bytes;
+
+    /* A line between rows keeps those of a tile out of one set of the cache. */
+    panels->staged_row_bytes += (int64_t)CACHE_LINE_BYTES;
     return panels;
 }
 

@@ -14,22 +14,22 @@
 #define STAGING_BYTES (400 * KIB)
 #define STAGED_BYTES (256 * KIB)
 
-/* The deepest product. Two staged rows of it fit many times, and no sum of bytes overflows. */
+/* The deepest product. Several staged rows of it fit, and no sum of bytes overflows. */
 #define MOST_STAGED_DEPTH 16384
 
 /* A kernel's state starts with this. */
 struct panels {
     char *data; /* one after the other, each `size_bytes` long */
     size_t size_bytes;
-    int64_t width; /* in columns; the last panel is filled up with zeros */
-    int64_t staged_row_bytes;
-    double term_cost; /* of a multiply-add, in those of floats */
+    int64_t width;            /* in columns; the last panel is filled up with zeros */
+    int64_t staged_row_bytes; /* panels_create() adds a gap */
+    double term_cost;         /* of a multiply-add, in those of floats */
 
     /* Converts the rows into the share's scratch. */
     void (*stage)(const struct share *share, struct block x);
 
     /* c, with contiguous f32 rows, becomes their product with the panel, plus the bias. */
-    void (*multiply)(const struct share *share, char *panel, const char *next, struct block c);
+    void (*multiply)(const struct share *share, void *panel, const void *next, struct block c);
 };
 
 /* A state of `state_bytes` that starts with a copy of the draft, and has zeroed panels for that
@@ -37,7 +37,12 @@ struct panels {
 void *panels_create(const struct panels *draft, int64_t columns, size_t state_bytes);
 void panels_release(struct device *device, void *state);
 
-static inline char *panel_of_column(const struct panels *panels, int64_t column)
+static inline int64_t staged_row_words(const struct panels *panels)
+{
+    return panels->staged_row_bytes / (int64_t)sizeof(uint32_t);
+}
+
+static inline void *panel_of_column(const struct panels *panels, int64_t column)
 {
     return panels->data + (size_t)(column / panels->width) * panels->size_bytes;
 }

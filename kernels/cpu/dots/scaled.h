@@ -178,21 +178,15 @@ VECTOR_INLINE void scaled_tile(const struct scaled_product *p, int64_t first_row
     finish_scaled(p, totals, first_row, rows);
 }
 
-/* The rows are shared evenly, since a low tile has too few sums to keep the processor busy. */
 VECTOR_FUNCTION void multiply_scaled(const struct scaled_product *p)
 {
-    int64_t tiles = DIV_CEIL(p->m, SCALED_ROWS);
+    struct tiling tiling = tiling_of(p->m, SCALED_ROWS);
     int64_t spans = p->depth / SPAN_TERMS;
     int64_t ahead_step =
-        ROUND_UP(DIV_CEIL(p->next_bytes, tiles * spans), (int64_t)CACHE_LINE_BYTES);
-    int64_t least_rows = p->m / tiles;
-    int64_t higher_tiles = p->m % tiles;
+        ROUND_UP(DIV_CEIL(p->next_bytes, tiling.count * spans), (int64_t)CACHE_LINE_BYTES);
 
-    for (int64_t t = 0; t < tiles; t++) {
-        UNROLLED
-        for (int rows = SCALED_ROWS; rows > 0; rows--)
-            if (rows == least_rows + (t < higher_tiles))
-                scaled_tile(p, t * least_rows + MIN(t, higher_tiles), rows,
-                            p->next + t * spans * ahead_step, ahead_step);
-    }
+    for (int64_t t = 0; t < tiling.count; t++)
+        FOR_HEIGHT(tiling, t, SCALED_ROWS,
+                   scaled_tile(p, tile_start(tiling, t), rows, p->next + t * spans * ahead_step,
+                               ahead_step));
 }

@@ -14,11 +14,13 @@
 
 BIND_DOTS(integer_matmul)
 BIND_DOTS(int8_linear)
+BIND_DOTS(quantized_linear)
 
 const struct dots DOTS_SYMBOL = {
     .panel_columns = PANEL_COLUMNS,
     .terms = DOT_TERMS,
     .stage_terms = stage_terms,
+    .quantize_terms = quantize_terms,
     .multiply_bytes = multiply_bytes,
     .scaled_terms = SCALED_TERMS,
     .input_offset = 128 - DOT_BIAS,
@@ -32,6 +34,8 @@ const struct dots DOTS_SYMBOL = {
             {"integer_matmul", "packed_" ISA_NAME, ISA_NEEDS, integer_matmul_accepts,
              prepare_integer_matmul, integer_matmul_release, INTEGER_WEIGHT_AND_ZEROS,
              integer_matmul_run},
+            {"quantized_linear", "packed_" ISA_NAME, ISA_NEEDS, NULL, prepare_quantized_linear,
+             panels_release, WEIGHT_AND_BIAS, panels_run},
             {"linear", "int8_" ISA_NAME, ISA_NEEDS, int8_linear_accepts, prepare_int8_linear,
              panels_release, WEIGHT_AND_BIAS, panels_run},
         },

@@ -68,3 +68,48 @@ TEST(the_largest_bytes_do_not_saturate_an_integer_product)
     rig_check(&rig, &call, 1);
     rig_fini(&rig);
 }
+
+/* x spans more than its grid, and in the second call lies on halves of steps too. */
+static void check_quantized(struct rig *rig, int64_t m, int64_t k, int64_t n)
+{
+    union op_attrs attrs = {.product.activation = rig_below(rig, 2) ? FN_COPY : FN_GELU};
+    enum dtype w_type = RIG_PICK(rig, byte_types);
+    int64_t column_rows = 2 + rig_below(rig, 2);
+
+    struct call calls[2] = {{.attrs = &attrs}};
+    calls[0].in[1] = rig_input(rig, w_type, SHAPE(k, n), rig_spacing(rig), 1);
+    calls[0].in[2] = rig_input(rig, DT_F32, SHAPE(column_rows, n), rig_spacing(rig), 1e-2);
+    for (int64_t j = 0; j < n; j++)
+        value_set(&calls[0].in[2], j, (double)(rig_below(rig, 256) - (w_type == DT_I8 ? 128 : 0)));
+    calls[1] = calls[0];
+
+    for (int64_t i = 0; i < 2; i++) {
+        int64_t rows = i == 0 ? m : 3;
+        calls[i].in[0] = rig_input(rig, DT_F32, SHAPE(2 - i, rows, k), rig_spacing(rig), 3);
+        calls[i].in[3] = rig_input(rig, DT_F32, SHAPE(2), rig_spacing(rig), 1);
+        calls[i].out[0] = rig_output(rig, DT_F32, SHAPE(2 - i, rows, n), rig_spacing(rig));
+        value_set(&calls[i].in[3], 0, i == 0 ? 0.0171 : 1.0 / 64);
+        value_set(&calls[i].in[3], 1, (double)rig_below(rig, 256));
+    }
+    for (int64_t at = 0; at < 3 * k; at++)
+        value_set(&calls[1].in[0], at, (double)(rig_below(rig, 600) - 300) / 128);
+    rig_check(rig, calls, COUNT_OF(calls));
+}
+
+TEST(products_that_quantize_their_input_are_right_at_every_tile_edge_and_across_blocks)
+{
+    static const int64_t widths[] = {1, 7, 16, 17, 47, 48, 49, 100};
+    static const int64_t depths[] = {1, 2, 3, 5, 15, 16, 17, 70};
+    struct rig rig;
+    rig_init(&rig, "quantized_linear");
+
+    for (int64_t i = 0; i < 36; i++) {
+        int64_t k = RIG_PICK(&rig, depths);
+        check_quantized(&rig, 1 + i % 18, k, RIG_PICK(&rig, widths));
+    }
+    check_quantized(&rig, 53, 20, 210);
+    check_quantized(&rig, 4, QUANTIZED_MAX_DEPTH, 3);
+
+    rig_assert_all_exercised(&rig);
+    rig_fini(&rig);
+}

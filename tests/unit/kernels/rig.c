@@ -2,6 +2,7 @@
 
 #include "tests/unit/kernels/gpus.h"
 #include "tests/unit/kernels/judge.h"
+#include "tests/unit/kernels/modelled/device.h"
 
 /* More than a small machine has cores, and no divisor of any tile count that is a power of two. */
 #define CPU_THREADS 3
@@ -10,14 +11,17 @@
 #define MISALIGNMENT_BYTES ((size_t)8)
 
 /* Every device that the suite checks. The CPU comes first, and is alone in a cross build. */
-static size_t open_devices(struct device *devices[MAX_DEVICES])
+static size_t open_devices(const char *op, struct device *devices[MAX_DEVICES])
 {
     struct error err;
     ASSERT_OK(cpu_open(CPU_THREADS, &devices[0], &err));
 #ifdef RIG_WITHOUT_GPUS
+    (void)op;
     return 1;
 #else
-    size_t count = 1 + open_emulated_gpus(devices + 1);
+    devices[1] = open_modelled_cpu(op, CPU_THREADS);
+    size_t count = devices[1] ? 2 : 1;
+    count += open_emulated_gpus(devices + count);
     return count + open_real_gpus(devices + count, MAX_DEVICES - count);
 #endif
 }
@@ -39,7 +43,7 @@ static void close_device(const struct rig_device *open)
 void rig_init(struct rig *rig, const char *op)
 {
     struct device *devices[MAX_DEVICES];
-    *rig = (struct rig){.op = op, .device_count = open_devices(devices)};
+    *rig = (struct rig){.op = op, .device_count = open_devices(op, devices)};
     for (size_t i = 0; i < rig->device_count; i++)
         rig->devices[i] = with_stream(devices[i]);
 
@@ -87,7 +91,8 @@ static void generalize(struct tensor *signature, const struct tensor *view)
 /* Bit i is set if input i is a constant, as the weights of a model are. */
 static unsigned constant_inputs(const char *op)
 {
-    if (strcmp(op, "linear") == 0 || strcmp(op, "conv") == 0 || strcmp(op, "conv_transpose") == 0)
+    if (strcmp(op, "linear") == 0 || strcmp(op, "quantized_linear") == 0 ||
+        strcmp(op, "conv") == 0 || strcmp(op, "conv_transpose") == 0)
         return 1 << 1 | 1 << 2;
     return strcmp(op, "integer_matmul") == 0 ? 1 << 1 | 1 << 3 : 0;
 }

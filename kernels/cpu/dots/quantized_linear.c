@@ -1,0 +1,115 @@
+/* quantized_linear.c: integer_matmul's micro-kernel, between a row that is quantized as it is read
+ * and sums that are scaled in registers. */
+#include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/dots/panels.h"
+#include "kernels/reference/reference.h"
+
+_Static_assert(QUANTIZED_MAX_DEPTH <= MOST_STAGED_DEPTH, "a row must fit");
+
+struct weight {
+    struct panels panels;
+    const struct dots *dots;
+    int64_t words; /* in a row */
+};
+
+struct panel {
+    uint32_t zeros[MAX_PANEL_COLUMNS], sums[MAX_PANEL_COLUMNS];
+    float scales[MAX_PANEL_COLUMNS], bias[MAX_PANEL_COLUMNS];
+    int8_t bytes[];
+};
+
+struct staging {
+    uint32_t words[STAGED_BYTES / sizeof(uint32_t)];
+    float row[MOST_STAGED_DEPTH];
+    uint32_t sums[MOST_STAGED_ROWS], zeros[MOST_STAGED_ROWS];
+    float scale;
+};
+_Static_assert(sizeof(struct staging) <= STAGING_BYTES, "it must fit");
+
+static void stage(const struct share *share, struct block x)
+{
+    const struct weight *weight = share->state;
+    struct staging *staging = share->scratch;
+    struct row grid = row_at(&share->call->in[3], 0);
+    uint8_t zero = (uint8_t)row_load_int(&grid, 1);
+    staging->scale = (float)row_load(&grid, 0);
+
+    for (int64_t i = 0; i < x.rows; i++) {
+        struct block row = block_read(share->isa, block_part(x, i, 0, 1, x.columns), staging->row);
+        staging->zeros[i] = zero;
+        staging->sums[i] =
+            weight->dots->quantize_terms(staging->words + i * staged_row_words(&weight->panels),
+                                         row.data, staging->scale, zero, x.columns);
+    }
+}
+
+static void multiply(const struct share *share, void *memory, const void *next, struct block c)
+{
+    (void)next;
+    const struct weight *weight = share->state;
+    const struct staging *staging = share->scratch;
+    const struct panel *panel = memory;
+
+    float scales[MAX_PANEL_COLUMNS];
+    for (int j = 0; j < MAX_PANEL_COLUMNS; j++)
+        scales[j] = staging->scale * panel->scales[j];
+
+    weight->dots->multiply_bytes(&(struct byte_product){
+        .m = c.rows,
+        .n = c.columns,
+        .words = weight->words,
+        .a = staging->words,
+        .a_stride = staged_row_words(&weight->panels),
+        .b = panel->bytes,
+        .row_sums = staging->sums,
+        .a_zeros = staging->zeros,
+        .b_zeros = panel->zeros,
+        .column_sums = panel->sums,
+        .c = c.data,
+        .c_stride = c.stride,
+        .scales = scales,
+        .bias = panel->bias,
+    });
+}
+
+static void pack_column(const struct weight *weight, const struct call *signature, int64_t j)
+{
+    const struct tensor *columns = &signature->in[2];
+    struct block w = block_of_tensor(&signature->in[1], 0);
+    struct panel *panel = panel_of_column(&weight->panels, j);
+    int64_t within = j % weight->panels.width;
+
+    struct packed_column packed = pack_byte_column(
+        weight->dots, panel->bytes + within * weight->dots->terms, block_part(w, 0, j, w.rows, 1),
+        (int64_t)quantized_column(columns, COLUMN_ZERO, j));
+    panel->zeros[within] = packed.zero;
+    panel->sums[within] = packed.sum;
+    panel->scales[within] = (float)quantized_column(columns, COLUMN_SCALE, j);
+    panel->bias[within] = (float)quantized_column(columns, COLUMN_BIAS, j);
+}
+
+enum status quantized_linear_prepare(const struct dots *dots, struct device *device,
+                                     const struct call *signature, void **state, struct error *err)
+{
+    (void)device;
+    const int64_t *dims = signature->in[1].shape.dims;
+    int64_t words = DIV_CEIL(dims[0], dots->terms);
+    struct panels draft = {
+        .size_bytes = sizeof(struct panel) + (size_t)(words * dots->terms * dots->panel_columns),
+        .width = dots->panel_columns,
+        .staged_row_bytes = ROUND_UP(dims[0], MOST_LANES) * 4 / dots->terms,
+        .term_cost = 0.5,
+        .stage = stage,
+        .multiply = multiply,
+    };
+    struct weight *weight = panels_create(&draft, dims[1], sizeof *weight);
+    if (!weight)
+        return fail_no_memory(err);
+
+    weight->dots = dots;
+    weight->words = words;
+    for (int64_t j = 0; j < dims[1]; j++)
+        pack_column(weight, signature, j);
+    *state = weight;
+    return ST_OK;
+}
