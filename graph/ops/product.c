@@ -1,5 +1,6 @@
 /* product.c: matmul of two tensors, and its forms for a weight and for bytes. */
 #include "graph/build.h"
+#include "graph/ops/quantized.h"
 
 static void require_inner_sizes(struct graph *graph, const struct value *a, const struct value *b)
 {
@@ -135,3 +136,19 @@ struct value *build_integer_matmul(struct graph *graph, struct value *a, struct 
 {
     return graph_add(graph, &(struct node){.op = &op_integer_matmul, .in = {a, b, a_zero, b_zero}});
 }
+
+static void quantized_linear_infer(struct graph *graph, struct node *node)
+{
+    struct dims shape = node->in[0]->shape;
+    shape.at[shape.rank - 1] = node->in[1]->shape.at[1];
+    node_set_output(graph, node, 0, DT_F32, &shape);
+}
+
+const struct op op_quantized_linear = {
+    .name = "quantized_linear",
+    .attrs_bytes = sizeof(struct product_attrs),
+    .infer = quantized_linear_infer,
+    .follow = linear_follow,
+    .flops = product_flops,
+    .needs_packing = true,
+};

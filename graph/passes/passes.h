@@ -34,6 +34,8 @@ rule rule_fuse_layer_norm;
 rule rule_fuse_attention;
 rule rule_classify_mask;
 rule rule_use_weights;
+rule rule_fuse_quantized_product;
+rule rule_fuse_quantized_bias;
 rule rule_fuse_bias;
 rule rule_unflatten_rows;
 rule rule_fuse_activation;
@@ -62,6 +64,9 @@ static inline bool has_band(const struct attention_attrs *attrs)
 {
     return attrs->causal != CAUSAL_NONE || attrs->window_left >= 0 || attrs->window_right >= 0;
 }
+
+/* The product that gives this value, if nothing else reads it and it has no activation yet. */
+const struct node *open_product(const struct value *value);
 
 /* Whether all that is stored with the constant, in its view or not, is within `bound` of 0. */
 bool is_bounded_by(const struct value *constant, double bound);

@@ -1,4 +1,5 @@
 /* products.c: makes each product do as much as it can. */
+#include "graph/ops/quantized.h"
 #include "graph/passes/passes.h"
 
 /* How many readers of a value to search for projections. It keeps the work for each constant. */
@@ -21,11 +22,11 @@ struct value *rule_use_weights(struct graph *graph, const struct node *node,
                          node->attrs.kernel.product.activation);
 }
 
-/* The product that gives this value, if nothing else reads it and it has no activation yet. */
-static const struct node *open_product(const struct value *value)
+const struct node *open_product(const struct value *value)
 {
     const struct node *node = value->producer;
-    bool is_product = node && (node->op == &op_matmul || node->op == &op_linear);
+    bool is_product = node && (node->op == &op_matmul || node->op == &op_linear ||
+                               node->op == &op_quantized_linear);
     if (!is_product || !is_used_once(value) || node->attrs.kernel.product.activation != FN_COPY)
         return NULL;
     return node;
@@ -84,8 +85,10 @@ struct value *rule_fuse_activation(struct graph *graph, const struct node *node,
     if (!product || (function != FN_RELU && function != FN_GELU && function != FN_GELU_TANH &&
                      function != FN_TANH))
         return NULL;
-    return build_product(graph, product->op, product->in[0], product->in[1], product->in[2],
-                         function);
+
+    struct node draft = *product;
+    draft.attrs.kernel.product.activation = function;
+    return graph_add(graph, &draft);
 }
 
 /* Linear nodes with one input, such as those for Q, K and V, run as one with their weights side by

@@ -71,9 +71,23 @@ static struct value *read_parameter(struct import *import, int input)
     return build_slice(graph, parameter, axis, &dim_zero, size, 1);
 }
 
+/* Quantizing a weight folds into a copy of it for each step, which the graph would keep until it is
+ * compiled. Nothing can refer to those that came after source `first`, if the result is folded too.
+ * Small constants stay, since the graph shares them. */
+static struct value *without_leftovers(struct graph *graph, size_t first, struct value *result)
+{
+    for (size_t i = first; i < graph->source_count && result->kind == VALUE_CONSTANT; i++) {
+        struct value *source = graph->sources[i];
+        if (source->blob != result->blob && value_elements(source) > MAX_CONTENTS)
+            blob_release(&source->blob);
+    }
+    return result;
+}
+
 static void import_quantize(struct import *import)
 {
     struct graph *graph = import->graph;
+    size_t first = graph->source_count;
     struct value *scale = read_parameter(import, 1);
     struct value *zero = read_parameter(import, 2);
     enum dtype precision = attribute_dtype(import, "precision", scale->dtype);
@@ -81,8 +95,8 @@ static void import_quantize(struct import *import)
 
     struct value *x = build_binary(graph, FN_DIV, build_cast(graph, import->in[0], precision),
                                    build_cast(graph, scale, precision));
-    import->out[0] = to_integers(
-        graph, x, zero, attribute_dtype(import, "output_dtype", zero ? zero->dtype : DT_U8));
+    enum dtype dtype = attribute_dtype(import, "output_dtype", zero ? zero->dtype : DT_U8);
+    import->out[0] = without_leftovers(graph, first, to_integers(graph, x, zero, dtype));
 }
 
 struct value *dequantize(struct graph *graph, struct quantized x)
@@ -93,9 +107,12 @@ struct value *dequantize(struct graph *graph, struct quantized x)
 
 static void import_dequantize(struct import *import)
 {
+    struct graph *graph = import->graph;
+    size_t first = graph->source_count;
     struct quantized x = {import->in[0], read_parameter(import, 1), read_parameter(import, 2)};
-    import->out[0] = build_cast(import->graph, dequantize(import->graph, x),
-                                attribute_dtype(import, "output_dtype", import->in[1]->dtype));
+    enum dtype dtype = attribute_dtype(import, "output_dtype", import->in[1]->dtype);
+    import->out[0] =
+        without_leftovers(graph, first, build_cast(graph, dequantize(graph, x), dtype));
 }
 
 struct quantized quantize_dynamically(struct graph *graph, struct value *x)

@@ -86,7 +86,9 @@ def test_quantized_files(tmp_path, weights, per_channel):
         weight_type=weights,
     )
     assert {"DynamicQuantizeLinear", "DequantizeLinear", "MatMulInteger"} <= set(ops_of(path))
-    assert "integer_matmul" in steps_after_matching(path)
+    steps = steps_after_matching(path)
+    assert steps.count("quantized_linear") == ops_of(path).count("MatMulInteger")
+    assert not {"gelu", "tanh"} & set(steps)
 
 
 def test_a_file_that_is_optimized_and_then_quantized(tmp_path):
@@ -98,4 +100,4 @@ def test_a_file_that_is_optimized_and_then_quantized(tmp_path):
         extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
     )
     assert {"QAttention", "QEmbedLayerNormalization"} <= set(ops_of(path))
-    assert "integer_matmul" in steps_after_matching(path)
+    assert "quantized_linear" in steps_after_matching(path)
