@@ -7,6 +7,9 @@
 /* Base64 takes about a sixteenth of the time of decimal text. */
 #define QUICK_BASE64_ELEMENTS (16 * QUICK_JSON_ELEMENTS)
 
+/* The texts of a longer one leave the loop to be tokenized, so it may as well be read there. */
+#define SHORT_BODY_BYTES KIB
+
 static struct text_call *of_inference(const struct inference *inference)
 {
     return CONTAINER_OF(inference, struct text_call, inference);
@@ -145,7 +148,8 @@ static int start(const struct api_call *routed, const struct text_route *route, 
     call->reply.arena = &exchange->arena;
 
     call->inference.ops = &ops;
-    call->inference.is_slow_to_decode = true; /* tokenizing leaves the loop anyway */
+    call->inference.is_slow_to_decode =
+        route->skips_model || exchange->body_bytes > SHORT_BODY_BYTES;
     api_start_inference(routed, &call->inference);
     return 0;
 }
