@@ -31,6 +31,7 @@ bool job_settle(const struct job *job, uint64_t now_ns)
         return false;
 
     struct queue_stats *stats = &job->queue->stats;
+    job->queue->scheduler->job_count--;
     stats->pending -= job->started_ns == 0;
     if (job->status == ST_OK) {
         stats->successes++;
@@ -165,6 +166,7 @@ enum status scheduler_submit(struct queue *queue, struct job *job, struct error 
         /* A model earns no credit by being idle. */
         queue->service_ns = MAX(queue->service_ns, scheduler->service_ns);
         queue->stats.pending++;
+        scheduler->job_count++;
         batcher_add(&queue->waiting, job);
         if (job->deadline_ns != 0)
             scheduler->deadline_ns = MIN(scheduler->deadline_ns, job->deadline_ns);
@@ -321,6 +323,14 @@ bool scheduler_has_device(const struct scheduler *scheduler)
 bool queue_has_device(const struct queue *queue)
 {
     return !are_all_lost(&queue->policy.devices);
+}
+
+size_t scheduler_count_jobs(struct scheduler *scheduler)
+{
+    pthread_mutex_lock(&scheduler->lock);
+    size_t count = scheduler->job_count;
+    pthread_mutex_unlock(&scheduler->lock);
+    return count;
 }
 
 int64_t scheduler_batch_tokens(const struct scheduler *scheduler)

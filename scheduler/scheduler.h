@@ -107,6 +107,9 @@ uint64_t scheduler_expire(struct scheduler *scheduler);
 bool scheduler_has_device(const struct scheduler *scheduler);
 bool queue_has_device(const struct queue *queue);
 
+/* Those that are waiting or running. */
+size_t scheduler_count_jobs(struct scheduler *scheduler);
+
 /* The size at which a batch is full, on the device that takes the largest. */
 int64_t scheduler_batch_tokens(const struct scheduler *scheduler);
 

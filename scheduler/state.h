@@ -57,6 +57,7 @@ struct scheduler {
     struct queue *queues;
     uint64_t service_ns;  /* of the queue that was chosen last */
     uint64_t deadline_ns; /* none is earlier */
+    size_t job_count;
     bool is_stopping;
 };
 

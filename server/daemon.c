@@ -1,6 +1,7 @@
 /* daemon.c: puts a daemon's parts together, and takes them apart again. */
 #include "server/daemon.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -8,6 +9,7 @@
 #include "base/cpu_count.h"
 #include "models/plugin/plugins.h"
 #include "server/lifecycle.h"
+#include "server/loops.h"
 #include "server/net/listener.h"
 
 /* For listeners, model files, devices and libuv. */
@@ -39,14 +41,66 @@ static size_t make_room_for(size_t connections)
     return fitting;
 }
 
+/* libuv's pool tokenizes, and reads and writes large bodies. Its own size, 4, is too little to feed
+ * several GPUs. Call this before any other thread starts. */
+static void size_thread_pool(void)
+{
+    int threads = cpu_count() / 2;
+    char text[16];
+    snprintf(text, sizeof text, "%d", MIN(threads, 32));
+    if (threads > 4)
+        setenv("UV_THREADPOOL_SIZE", text, false);
+}
+
+/* One loop keeps up with what any CPU can compute. */
+static size_t count_loops(const struct daemon *daemon)
+{
+    if (daemon->options->event_loops > 0)
+        return daemon->options->event_loops;
+
+    size_t gpus = 0;
+    for (size_t i = 0; i < daemon->devices.count; i++)
+        gpus += !daemon->devices.serving[i]->is_host;
+    size_t spare = gpus > 0 ? (size_t)cpu_count() / 4 : 0;
+    return MAX(MIN(2 * gpus, spare), 1);
+}
+
+/* Tells the calls that watch the server's health. The loop turns for as long as there are any. */
+static void check_devices(uv_check_t *check)
+{
+    struct daemon *daemon = check->data;
+    if (scheduler_has_device(daemon->catalog.serving.scheduler))
+        return;
+
+    log_error("every device is lost; only a restart brings one back");
+    net_announce(&daemon->net);
+    uv_check_stop(check);
+}
+
 /* Each stage sets up one thing, runs the next stage, and takes that thing down. */
+
+static enum status run_with_watch(struct daemon *daemon, struct error *err)
+{
+    uv_check_t check = {.data = daemon};
+    uv_check_init(&daemon->loop, &check);
+    uv_check_start(&check, check_devices);
+    uv_unref((uv_handle_t *)&check);
+
+    enum status status = lifecycle_run(daemon, err);
+    uv_close((uv_handle_t *)&check, NULL);
+    uv_run(&daemon->loop, UV_RUN_NOWAIT);
+    return status;
+}
 
 static enum status serve(struct daemon *daemon, struct error *err)
 {
     TRY(catalog_enter(&daemon->catalog, &daemon->options->models, err));
     TRY(dispatcher_init(&daemon->dispatcher, err));
 
-    enum status status = lifecycle_run(daemon, err);
+    enum status status = loops_start(&daemon->api, count_loops(daemon) - 1, err);
+    if (status == ST_OK)
+        status = run_with_watch(daemon, err);
+    loops_stop(&daemon->api);
     dispatcher_fini(&daemon->dispatcher);
     return status;
 }
@@ -201,6 +255,7 @@ enum status daemon_run(const struct options *options, struct error *err)
     daemon->guard.clients_have_control = options->control_mode == CONTROL_EXPLICIT;
     daemon->trace = (struct trace)TRACE_INITIALIZER;
     manager_init(&daemon->manager);
+    size_thread_pool();
 
     enum status status = read_files(daemon, err);
     if (status == ST_OK)

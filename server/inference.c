@@ -179,7 +179,6 @@ static void after_run(struct letter *letter)
 {
     struct inference *inference = CONTAINER_OF(letter, struct inference, letter);
     inference->is_submitted = false;
-    inference->dispatcher->inference_count--;
     inference->encoding_since_ns = clock_now_ns();
 
     if (should_go_on(inference)) {
@@ -222,7 +221,6 @@ static void submit(struct inference *inference)
     }
 
     inference->is_submitted = true;
-    inference->dispatcher->inference_count++;
     watch_deadline(inference->dispatcher, job->deadline_ns);
     uv_prepare_start(&inference->dispatcher->flush, on_flush);
 }

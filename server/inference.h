@@ -21,7 +21,6 @@ struct dispatcher {
     struct trace *trace;
     size_t max_request_texts;
 
-    size_t inference_count; /* those that the scheduler has */
     uint32_t traced_count;
     struct mailbox mailbox;
     uv_prepare_t flush; /* active from a submission until the loop is about to wait */

@@ -171,7 +171,7 @@ void api_submit_change(const struct api *api, struct exchange *exchange, struct 
 
     change->status = steward_admit(api->steward, &change->error);
     if (change->status == ST_OK)
-        steward_submit(api->steward, change);
+        steward_post(api->steward, change, &api->dispatcher->mailbox);
     else
         done(change);
 }

@@ -18,6 +18,11 @@ struct server_sample {
     uint64_t connections, held_bytes, limit_bytes;
 };
 
+struct device_sample {
+    struct device_stats stats;
+    uint64_t is_lost;
+};
+
 struct metric {
     const char *name, *type;
     size_t offset; /* of its uint64_t in the sample */
@@ -85,6 +90,14 @@ static const struct metric server_metrics[] = {
     {"tensord_inflight_bytes", "gauge", SERVER(held_bytes), 1,
      "Memory held by requests, which --max-inflight-bytes limits."},
     {"tensord_max_inflight_bytes", "gauge", SERVER(limit_bytes), 1, "That limit."},
+};
+
+#define DEVICE(field) offsetof(struct device_sample, field)
+static const struct metric device_metrics[] = {
+    {"tensord_device_lost", "gauge", DEVICE(is_lost), 1, "1 if the device has failed for good."},
+    {"tensord_device_batches_total", "counter", DEVICE(stats.batches), 1, "Batches that it ran."},
+    {"tensord_device_busy_seconds_total", "counter", DEVICE(stats.busy_ns), NS_PER_SECOND,
+     "Time running batches, summed over its streams."},
 };
 
 static struct model_sample sample_model(struct served_model *served)
@@ -192,6 +205,25 @@ static enum status write_models(struct buffer *body, const struct survey *survey
     return ST_OK;
 }
 
+static void write_devices(struct buffer *body, const struct serving *serving)
+{
+    const struct device_set *set = serving->config.devices;
+    struct device_sample samples[MAX_DEVICES];
+    for (size_t at = 0; at < set->count; at++)
+        samples[at] =
+            (struct device_sample){scheduler_device_stats(serving->scheduler, set->serving[at]),
+                                   set->serving[at]->is_lost};
+
+    for (size_t i = 0; i < COUNT_OF(device_metrics); i++) {
+        write_family(body, &device_metrics[i]);
+        for (size_t at = 0; at < set->count; at++) {
+            buffer_printf(body, "%s{device=\"%s\"}", device_metrics[i].name,
+                          set->serving[at]->name);
+            write_value(body, &device_metrics[i], &samples[at]);
+        }
+    }
+}
+
 static enum status read_naming(struct exchange *exchange, bool *has_tritons_names,
                                struct error *err)
 {
@@ -213,13 +245,14 @@ static enum status write_metrics(struct errand *errand, struct error *err)
     errand->reply_type = "text/plain; version=0.0.4; charset=utf-8";
 
     const struct quota *quota = api->net->quota;
-    struct server_sample sample = {api->net->connection_count, quota->used_bytes,
+    struct server_sample sample = {net_count_connections(api->net), quota->used_bytes,
                                    quota->limit_bytes};
     for (size_t i = 0; i < COUNT_OF(server_metrics); i++) {
         write_family(body, &server_metrics[i]);
         buffer_append_text(body, server_metrics[i].name);
         write_value(body, &server_metrics[i], &sample);
     }
+    write_devices(body, &api->catalog->serving);
 
     struct survey survey;
     enum status status = catalog_survey(api->catalog, NULL, body->arena, &survey, err);

@@ -30,6 +30,12 @@ static void start_first(struct steward *steward)
     uv_async_send(&steward->is_done);
 }
 
+static void on_returned(struct letter *letter)
+{
+    struct change *change = CONTAINER_OF(letter, struct change, letter);
+    change->done(change);
+}
+
 static void after_run(uv_async_t *is_done)
 {
     struct steward *steward = CONTAINER_OF(is_done, struct steward, is_done);
@@ -42,7 +48,12 @@ static void after_run(uv_async_t *is_done)
     steward->count--;
     if (steward->first)
         start_first(steward);
-    change->done(change);
+
+    change->letter.deliver = on_returned;
+    if (change->sender)
+        mailbox_post(change->sender, &change->letter);
+    else
+        change->done(change);
 }
 
 enum status steward_init(struct steward *steward, uv_loop_t *loop, struct catalog *catalog,
@@ -54,26 +65,52 @@ enum status steward_init(struct steward *steward, uv_loop_t *loop, struct catalo
         return fail(err, ST_INTERNAL, "cannot watch the loader: %s", uv_strerror(result));
 
     uv_unref((uv_handle_t *)&steward->is_done);
-    return ST_OK;
+    enum status status = mailbox_init(&steward->inbox, loop, err);
+    if (status != ST_OK)
+        uv_close((uv_handle_t *)&steward->is_done, NULL);
+    return status;
 }
 
 void steward_fini(struct steward *steward)
 {
+    mailbox_fini(&steward->inbox);
     uv_close((uv_handle_t *)&steward->is_done, NULL);
 }
 
-void steward_submit(struct steward *steward, struct change *change)
+static void enqueue(struct steward *steward, struct change *change)
 {
     change->next = NULL;
     *(steward->first ? &steward->last->next : &steward->first) = change;
     steward->last = change;
-    if (steward->count++ == 0)
+    if (steward->first == change)
         start_first(steward);
+}
+
+void steward_submit(struct steward *steward, struct change *change)
+{
+    steward->count++;
+    enqueue(steward, change);
+}
+
+static void on_posted(struct letter *letter)
+{
+    struct change *change = CONTAINER_OF(letter, struct change, letter);
+    enqueue(change->steward, change);
+}
+
+void steward_post(struct steward *steward, struct change *change, struct mailbox *sender)
+{
+    steward->count++;
+    change->steward = steward;
+    change->sender = sender;
+    change->letter.deliver = on_posted;
+    mailbox_post(&steward->inbox, &change->letter);
 }
 
 enum status steward_admit(const struct steward *steward, struct error *err)
 {
-    if (steward->count < MAX_WAITING_CHANGES)
+    size_t count = steward->count;
+    if (count < MAX_WAITING_CHANGES)
         return ST_OK;
-    return fail(err, ST_UNAVAILABLE, "%zu loads and unloads are waiting already", steward->count);
+    return fail(err, ST_UNAVAILABLE, "%zu loads and unloads are waiting already", count);
 }

@@ -2,29 +2,37 @@
  *
  * Each gets a thread of its own, since it may wait for requests that need the loop's pool.
  *
- * Threads: it belongs to one loop, which it keeps alive while it has work. */
+ * Threads: it belongs to one loop, which it keeps alive while it has work. Other loops may
+ * call the last two functions. */
 #pragma once
 
 #include <uv.h>
 
 #include "server/catalog/changes.h"
+#include "server/mailbox.h"
 
 struct change {
     /* Set by the submitter. */
     change_fn *run;
     struct change_order order;
-    void (*done)(struct change *change); /* runs once, on the loop, and may free the change */
+    void (*done)(struct change *change); /* runs once, on the submitter's loop, and may free it */
     void *context;
 
     enum status status;
     struct error error;
     struct change *next;
+
+    /* If it was posted. */
+    struct steward *steward;
+    struct mailbox *sender;
+    struct letter letter;
 };
 
 struct steward {
     struct catalog *catalog;
     struct change *first, *last; /* the first is running */
-    size_t count;
+    atomic_size_t count;         /* with those that are on their way */
+    struct mailbox inbox;
 
     pthread_t thread;
     bool has_thread;
@@ -38,6 +46,9 @@ MUST_CHECK enum status steward_init(struct steward *steward, uv_loop_t *loop,
 void steward_fini(struct steward *steward);
 
 void steward_submit(struct steward *steward, struct change *change);
+
+/* The same from the loop that has this mailbox. Both loops must last until it is done. */
+void steward_post(struct steward *steward, struct change *change, struct mailbox *sender);
 
 /* Refuses, with ST_UNAVAILABLE, a client's change that would make the queue too long. */
 MUST_CHECK enum status steward_admit(const struct steward *steward, struct error *err);

@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "server/net/http1.h"
 #include "server/net/http2.h"
@@ -403,43 +404,77 @@ bool connection_rest(struct connection *connection)
 
 /* Opening. */
 
-static void await_handshake(struct connection *connection)
+static void await_handshake(struct connection *connection, SSL_CTX *context)
 {
     /* One that is over the limit is told so in HTTP/1. */
-    connection->tls = tls_create(connection->net->credentials->context, &connection->socket.stream,
-                                 connection->is_excess);
+    connection->tls = tls_create(context, &connection->socket.stream, connection->is_excess);
     connection_enter(connection, PHASE_HANDSHAKE);
     if (!connection->tls)
         connection_close(connection);
 }
 
-bool connection_accept(struct net *net, union socket *listener, bool is_admin)
+static struct connection *create(struct net *net, uv_handle_type type)
 {
     struct connection *connection = calloc(1, sizeof *connection);
     if (!connection)
-        return false;
+        return NULL;
 
     connection->net = net;
-    connection->is_on_admin_listener = is_admin;
-    socket_init(&connection->socket, net->loop, listener->handle.type, connection);
+    socket_init(&connection->socket, net->loop, type, connection);
     connection_enter(connection, PHASE_IDLE);
     net_add(net, connection);
+    return connection;
+}
 
-    if (uv_accept(&listener->stream, &connection->socket.stream) < 0) {
-        connection_close(connection);
-        return true;
-    }
-    if (listener->handle.type == UV_TCP)
+/* Once it has its socket. */
+static void begin(struct connection *connection, SSL_CTX *context)
+{
+    if (connection->socket.handle.type == UV_TCP)
         uv_tcp_nodelay(&connection->socket.tcp, true);
     start_reading(connection);
     if (!connection_is_open(connection))
-        return true;
+        return;
 
-    if (transport_needs_tls(connection, listener))
-        await_handshake(connection);
+    if (context)
+        await_handshake(connection, context);
     else
         welcome(connection);
+}
+
+bool connection_accept(struct net *net, union socket *listener, bool is_admin)
+{
+    struct connection *connection = create(net, listener->handle.type);
+    if (!connection)
+        return false;
+
+    connection->is_on_admin_listener = is_admin;
+    connection->is_excess = net_is_full(net);
+    if (connection->is_excess)
+        net->excess_count++;
+    else
+        net->connection_count++;
+
+    if (uv_accept(&listener->stream, &connection->socket.stream) < 0)
+        connection_close(connection);
+    else
+        begin(connection, transport_context(net, listener, is_admin));
     if (connection->is_excess && net->excess_count > MAX_EXCESS_CONNECTIONS)
         connection_close(connection);
+    return true;
+}
+
+bool connection_adopt(struct net *net, uv_handle_type type, int fd, SSL_CTX *context)
+{
+    struct connection *connection = fd >= 0 ? create(net, type) : NULL;
+    if (!connection)
+        return false;
+
+    union socket *socket = &connection->socket;
+    if ((type == UV_TCP ? uv_tcp_open(&socket->tcp, fd) : uv_pipe_open(&socket->pipe, fd)) == 0) {
+        begin(connection, context);
+    } else {
+        close(fd);
+        connection_close(connection);
+    }
     return true;
 }

@@ -57,6 +57,10 @@ struct connection {
 /* Takes the listener's waiting connection. Returns false if memory is short. */
 bool connection_accept(struct net *net, union socket *listener, bool is_admin);
 
+/* Takes a socket that the first net has accepted and counted, unless it returns false. With a
+ * context, it speaks TLS. */
+bool connection_adopt(struct net *net, uv_handle_type type, int fd, SSL_CTX *context);
+
 /* Enforces the phase's time-out. */
 void connection_check(struct connection *connection);
 

@@ -216,7 +216,7 @@ static void serve(struct stream *stream)
 {
     const struct handler *handler = &session_net(stream->session)->handler;
     stream->arriving->exchange.deadline_ns = stream->grpc.deadline_ns;
-    stream->grpc.announcement_count = session_net(stream->session)->announcement_count;
+    stream->grpc.announcement_count = session_net(stream->session)->first->announcement_count;
     if (!expire(stream))
         handler->serve_message(handler->context, stream_hand_over(stream));
 }
@@ -353,7 +353,7 @@ static void check_watch(struct stream *stream)
 {
     const struct net *net = session_net(stream->session);
     struct error err;
-    if (stream->grpc.announcement_count == net->announcement_count) {
+    if (stream->grpc.announcement_count == net->first->announcement_count) {
         if (net->is_draining)
             stream_fail(stream, fail_stopping(&err), &err);
     } else if (stream_begin_turn(stream, &err) == ST_OK) {

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "server/net/connection.h"
+#include "server/net/handover.h"
 
 #define UNIX_PREFIX "unix:"
 
@@ -33,7 +33,7 @@ static void accept_waiting(uv_timer_t *retry)
 {
     const uint64_t retry_ms = 100;
     struct listener *listener = CONTAINER_OF(retry, struct listener, retry);
-    if (!connection_accept(listener->net, &listener->socket, listener->kind != LISTENER_ORDINARY))
+    if (!handover_accept(listener->net, &listener->socket, listener->kind != LISTENER_ORDINARY))
         uv_timer_start(retry, accept_waiting, retry_ms, 0);
 }
 

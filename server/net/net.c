@@ -27,9 +27,34 @@ static void on_calm(uv_timer_t *timer)
     heap_settle();
 }
 
+size_t net_count_connections(const struct net *net)
+{
+    size_t count = 0;
+    for (const struct net *at = net->first; at; at = at->next)
+        count += at->connection_count;
+    return count;
+}
+
+static void stop_sweeping_if_empty(struct net *net)
+{
+    if (!net->connections && (net != net->first || net_count_connections(net) == 0))
+        uv_timer_stop(&net->sweep);
+}
+
+static void follow_first(struct net *net)
+{
+    if (net->first->has_aborted)
+        net_abort(net);
+    else if (net->first->is_draining && !net->is_draining)
+        net_drain(net);
+}
+
 static void on_sweep(uv_timer_t *timer)
 {
     struct net *net = timer->data;
+    follow_first(net);
+    stop_sweeping_if_empty(net);
+
     size_t rest_count = 0;
     for (struct connection *at = net->connections; at; at = at->next) {
         connection_check(at);
@@ -39,15 +64,24 @@ static void on_sweep(uv_timer_t *timer)
 
     /* A crowd leaves holes in the heap, where its handshakes or its bodies were. */
     net->rest_count += rest_count;
-    if (net->rest_count >= MAX(net->connection_count / 4, MAX_RESTS_PER_SWEEP) ||
+    size_t crowd = net->connection_count / 4;
+    if (net->rest_count >= MAX(crowd, MAX_RESTS_PER_SWEEP) ||
         net->quota->used_bytes >= CROWD_BYTES) {
         net->rest_count = 0;
         uv_timer_start(&net->calm, on_calm, CALM_MS, 0);
     }
 }
 
+void net_start_sweeping(struct net *net)
+{
+    if (!uv_is_active((uv_handle_t *)&net->sweep))
+        uv_timer_start(&net->sweep, on_sweep, SWEEP_INTERVAL_MS, SWEEP_INTERVAL_MS);
+}
+
 void net_init(struct net *net)
 {
+    if (!net->first)
+        net->first = net;
     uv_timer_init(net->loop, &net->sweep);
     net->sweep.data = net;
     uv_timer_init(net->loop, &net->calm);
@@ -81,30 +115,29 @@ void net_drain(struct net *net)
 
 void net_abort(struct net *net)
 {
+    net->has_aborted = true;
     net_drain(net);
     visit_connections(net, connection_close);
 }
 
 void net_add(struct net *net, struct connection *connection)
 {
-    connection->is_excess = net->connection_count >= net->limits.max_connections;
-    ++*(connection->is_excess ? &net->excess_count : &net->connection_count);
-
     connection->next = net->connections;
     if (net->connections)
         net->connections->previous = connection;
-    else
-        uv_timer_start(&net->sweep, on_sweep, SWEEP_INTERVAL_MS, SWEEP_INTERVAL_MS);
     net->connections = connection;
+    net_start_sweeping(net);
 }
 
 void net_remove(struct net *net, struct connection *connection)
 {
-    --*(connection->is_excess ? &net->excess_count : &net->connection_count);
+    if (connection->is_excess)
+        net->excess_count--;
+    else
+        net->connection_count--;
 
     *(connection->previous ? &connection->previous->next : &net->connections) = connection->next;
     if (connection->next)
         connection->next->previous = connection->previous;
-    if (!net->connections)
-        uv_timer_stop(&net->sweep);
+    stop_sweeping_if_empty(net);
 }

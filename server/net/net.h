@@ -1,10 +1,14 @@
-/* net.h: the listeners and connections of one event loop, which owns all of it. */
+/* net.h: the listeners and connections of one event loop, which owns all of it but the atomics.
+ *
+ * With several loops, only the first net listens. The others get connections from it (handover.h),
+ * and drain or abort with their next check of time-outs after it has. */
 #pragma once
 
 #include <uv.h>
 
 #include "base/macros.h"
 #include "base/quota.h"
+#include "server/mailbox.h"
 #include "server/net/exchange.h"
 #include "server/net/limits.h"
 #include "server/tls/credentials.h"
@@ -48,16 +52,20 @@ struct net {
     struct quota *quota;
     const struct credentials *credentials; /* may be NULL */
     struct handler handler;
+    struct net *first;       /* NULL stands for itself */
+    struct mailbox *mailbox; /* its loop's, unless it is the first */
 
+    struct net *next; /* from the first on; constant while there are connections */
     struct listener *listeners;
     struct connection *connections;
-    size_t connection_count; /* those within the limit */
-    size_t excess_count;     /* those past it, which are being told so */
-    bool is_draining;
-    uint64_t announcement_count;
+    atomic_size_t connection_count; /* those within the limit; only the first net adds to it */
+    size_t excess_count;            /* those past it, which are being told so */
+    atomic_bool is_draining, has_aborted;
+    _Atomic uint64_t announcement_count; /* only the first's counts */
 
     /* One timer serves all time-outs, so that a request sets none. It runs while there are
-     * connections, and keeps the loop alive until the last of their exchanges has ended. */
+     * connections (the first net's, while any net has some), and keeps the loop alive until the
+     * last of their exchanges has ended. */
     uv_timer_t sweep;
 
     uv_timer_t calm;   /* gives free memory back, a while after a crowd */
@@ -91,7 +99,7 @@ MUST_CHECK enum status net_listen(struct net *net, const char *address, enum lis
 /* What watching calls were told has changed. They hear of it with the next check of time-outs. */
 static inline void net_announce(struct net *net)
 {
-    net->announcement_count++;
+    net->first->announcement_count++;
 }
 
 /* Stops accepting, closes idle connections, and closes each other one after its reply. The loop
@@ -101,6 +109,17 @@ void net_drain(struct net *net);
 /* Drains without waiting for any reply. */
 void net_abort(struct net *net);
 
-/* For connections, which enter and leave the list themselves. */
+/* Of all the nets together. */
+size_t net_count_connections(const struct net *net);
+
+static inline bool net_is_full(const struct net *net)
+{
+    return net_count_connections(net) >= net->limits.max_connections;
+}
+
+void net_start_sweeping(struct net *net);
+
+/* For connections, which enter and leave the list themselves. They are counted before they enter.
+ */
 void net_add(struct net *net, struct connection *connection);
 void net_remove(struct net *net, struct connection *connection);

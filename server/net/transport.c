@@ -10,9 +10,9 @@ static bool is_on_loopback(const uv_tcp_t *listener)
            address_is_loopback(&bound.any);
 }
 
-bool transport_needs_tls(const struct connection *connection, const union socket *listener)
+SSL_CTX *transport_context(const struct net *net, const union socket *listener, bool is_admin)
 {
-    const struct credentials *credentials = connection->net->credentials;
-    return credentials && credentials->context && listener->handle.type == UV_TCP &&
-           !(connection->is_on_admin_listener && is_on_loopback(&listener->tcp));
+    bool is_plain = !net->credentials || listener->handle.type != UV_TCP ||
+                    (is_admin && is_on_loopback(&listener->tcp));
+    return is_plain ? NULL : net->credentials->context;
 }

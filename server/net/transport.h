@@ -5,8 +5,9 @@
 #include "server/net/connection.h"
 #include "server/tls/tls.h"
 
-/* With a certificate, every TCP listener does but an admin listener on loopback. */
-bool transport_needs_tls(const struct connection *connection, const union socket *listener);
+/* What the listener's connections speak TLS with, or NULL. With a certificate, every TCP listener's
+ * do but those of an admin listener on loopback. */
+SSL_CTX *transport_context(const struct net *net, const union socket *listener, bool is_admin);
 
 /* Returns how many bytes it has taken, or an error. */
 static inline int transport_try_write(struct connection *connection, const uv_buf_t *parts,

@@ -17,6 +17,8 @@ static const char *state_of(const struct catalog *catalog)
         return "stopping";
     if (catalog->is_draining)
         return "draining";
+    if (!scheduler_has_device(catalog->serving.scheduler))
+        return "no device";
     return catalog->has_started ? "ready" : "starting";
 }
 
@@ -51,8 +53,9 @@ static json_t *describe_server(const struct api *api, const struct survey *surve
     json_put(&status, "repositories", repositories);
     json_put(&status, "models", count_models(survey));
     json_put(&status, "pending_changes", json_count(api->steward->count));
-    json_put(&status, "connections", json_count(api->net->connection_count));
-    json_put(&status, "requests_in_flight", json_count(api->dispatcher->inference_count));
+    json_put(&status, "connections", json_count(net_count_connections(api->net)));
+    json_put(&status, "requests_in_flight",
+             json_count(scheduler_count_jobs(catalog->serving.scheduler)));
     json_put(&status, "inflight_bytes", json_count(api->net->quota->used_bytes));
     return status;
 }
