@@ -49,7 +49,8 @@ void catalog_fini(struct catalog *catalog);
 
 static inline bool catalog_is_ready(const struct catalog *catalog)
 {
-    return catalog->has_started && !catalog->is_draining && !catalog->serving.is_stopping;
+    return catalog->has_started && !catalog->is_draining && !catalog->serving.is_stopping &&
+           scheduler_has_device(catalog->serving.scheduler);
 }
 
 /* Gives a reference to that version, or with NULL to the latest. ST_UNAVAILABLE while the model

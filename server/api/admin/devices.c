@@ -50,6 +50,7 @@ static json_t *describe_device(struct device *device, struct scheduler *schedule
     json_t *out = json_object();
     json_put(&out, "name", json_string(device->name));
     json_put(&out, "description", json_any_string(device->description));
+    json_put(&out, "lost", json_boolean(device->is_lost));
     json_put(&out, "streams", json_integer(stats.streams));
     json_put(&out, "busy_streams", json_integer(stats.busy_streams));
     json_put(&out, "utilisation", json_real(stats.load));
