@@ -6,7 +6,7 @@
  *
  * A task is a set of positions, the points of its `outer` shape. At each position an operand is an
  * element, a row or a matrix. Broadcasting has been turned into strides of 0, and all strides are
- * in bytes. */
+ * in bytes. A unit is what one access moves: an element, or a vector of them. */
 #pragma once
 
 #ifdef __cplusplus

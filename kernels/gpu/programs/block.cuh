@@ -177,9 +177,11 @@ template <class Format, int count> struct share {
     static DEVICE fetched fetch(const gpu_view &row, const team &team, int64_t chunk)
     {
         fetched result = {};
+        if (!is_present(row))
+            return result;
+
         gpu_view own = Format::skip(row, start_of(team, chunk));
-        if (is_present(row))
-            for_each(team, chunk, [&](int i, int at) { result.units[i] = Format::fetch(own, at); });
+        for_each(team, chunk, [&](int i, int at) { result.units[i] = Format::fetch(own, at); });
         return result;
     }
 

@@ -1,5 +1,4 @@
-/* chain.cuh: arithmetic on floats: a chain, or one function as a chain of one. A position is a
- * unit.
+/* chain.cuh: the interpreter of chains, and of one function as a chain. A position is a unit.
  *
  * A thread interprets the program once for its whole unit. Registers cannot be indexed, so it keeps
  * the last two results by name, which is enough for most chains. Only

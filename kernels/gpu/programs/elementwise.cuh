@@ -1,5 +1,4 @@
-/* elementwise.cuh: the programs in which a position is one element of the output, or for
- * a gather one unit. They take any type. */
+/* elementwise.cuh: the programs for any type, in which a position is one unit of the output. */
 #pragma once
 
 #include "kernels/gpu/programs/block.cuh"

@@ -1,8 +1,8 @@
-/* formula.cuh: casts, and the few chains that models spend their time in, compiled. A position is a
- * row.
+/* formula.cuh: casts, and the chains that models spend their time in. A position is a row.
  *
- * Interpreting a chain takes more instructions than its bytes take time. Here a thread finds its
- * row once, for several units. A long row is shared by `parts` blocks, a chunk each. */
+ * Interpreting a chain takes more instructions than its bytes take time. These are compiled, and a
+ * thread finds its row once, for several units. A long row is shared by `parts` blocks, a chunk
+ * each. */
 #pragma once
 
 #include "kernels/gpu/programs/block.cuh"

@@ -6,8 +6,8 @@
  *
  * Shared memory has two stages, each a tile of keys and one of values. The next is copied while
  * this one is multiplied, at one barrier a tile. The queries come in, and the output leaves,
- * through the same memory, so that the device's is touched only in whole vectors. Rows must be
- * such, and a head is padded with zeros to the program's size. */
+ * through the same memory, so that the device's is touched only in whole vectors. The task must
+ * have vectors, and a head is padded with zeros to the program's size. */
 #pragma once
 
 #include "kernels/gpu/programs/scores.cuh"
@@ -173,8 +173,7 @@ template <dtype type, int head_size, int strips, int keys> struct mma_wave {
 
 /* A plain task has no bias, dropout or hidden score, and a positive scale. Its dot products serve
  * as scores, in units of the scale, so a tile whose keys all a wave's queries see needs no pass
- * over them. It has programs of its own, since a bias and dropout take more registers than there
- * are. */
+ * over them. It has programs of its own, since a bias and dropout would cause spills. */
 template <dtype type, int head_size, int strips, int keys, bool is_plain> struct mma_block {
     using wave_type = mma_wave<type, head_size, strips, keys>;
     using row = head_row<head_size>;

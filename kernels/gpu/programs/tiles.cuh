@@ -1,5 +1,4 @@
-/* tiles.cuh: the product of two tiles without tensor cores, for products, convolutions and
- * attention.
+/* tiles.cuh: products of tiles without tensor cores, for matmul, conv and attention.
  *
  * A block computes a tile of [height, PRODUCT_TILE] sums, in registers. Its threads form a square.
  * Each has four adjacent columns, and four adjacent rows of every PRODUCT_TILE. The operands pass
