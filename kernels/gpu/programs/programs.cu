@@ -55,7 +55,7 @@ const void *gpu_program_entry(gpu_program program)
         run<mma_attention<32, MMA_QUERIES, false>, 2>,
         run<mma_attention<64, MMA_QUERIES, false>, 2>,
         run<mma_attention<128, MMA_QUERIES, false>>,
-        run<mma_attention<16, MMA_QUERIES, true>, 3>,
+        run<mma_attention<16, MMA_QUERIES, true>, 2>,
         run<mma_attention<32, MMA_QUERIES, true>, 2>,
         run<mma_attention<64, MMA_QUERIES, true>, 2>,
         run<mma_attention<64, MMA_TALL_QUERIES, true>>,
