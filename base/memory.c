@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -7,16 +8,20 @@
 
 #define HUGE_PAGE_BYTES (2 * MIB)
 
+/* A last page that would be emptier than this is left to small pages. */
+#define MOST_WASTED_BYTES (HUGE_PAGE_BYTES / 4)
+
 void *memory_alloc(size_t size_bytes)
 {
-    size_t huge_bytes = size_bytes / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+    if (size_bytes > PTRDIFF_MAX)
+        return NULL;
+    size_t huge_bytes = (size_bytes + MOST_WASTED_BYTES) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
 
     void *memory;
     if (posix_memalign(&memory, huge_bytes ? HUGE_PAGE_BYTES : CACHE_LINE_BYTES,
-                       MAX(size_bytes, 1)) != 0)
+                       MAX(MAX(size_bytes, huge_bytes), 1)) != 0)
         return NULL;
 
-    /* Only whole pages, so that the tail costs no more memory than it holds. */
     if (huge_bytes)
         (void)madvise(memory, huge_bytes, MADV_HUGEPAGE);
     return memory;

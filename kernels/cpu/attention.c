@@ -6,8 +6,8 @@
  *     sums   [Dv, queries]  += v' [Dv, keys] @ weights [keys, queries]
  *
  * So k and v need no packing, the softmax never reduces across lanes, and only q and the result
- * are transposed, once each. Keys come in blocks, and those that
- * no query of the panel sees are skipped. */
+ * are transposed, once each. Keys come in blocks, and those that no query of the panel sees are
+ * skipped. */
 #include <math.h>
 #include <string.h>
 
@@ -17,8 +17,8 @@
 #include "kernels/philox.h"
 #include "kernels/reference/reference.h"
 
-/* Whole tiles of 6 or 8 rows, whose scores (18 KiB at most) stay in L1. */
-#define BLOCK_KEYS 96
+/* Their scores (24 KiB at most) stay in L1. */
+#define BLOCK_KEYS 128
 
 /* A head's k and v are copied if each is within this size, and enough panels will read them. Where
  * they lie, their rows are often 4 KiB or more apart, and crowd a few sets of the cache. */
@@ -31,6 +31,7 @@ struct scratch {
     float queries[ATTENTION_MAX_HEAD_SIZE * MAX_PANEL_COLUMNS];
     float sums[ATTENTION_MAX_HEAD_SIZE * MAX_PANEL_COLUMNS];
     float widened[BLOCK_KEYS * ATTENTION_MAX_HEAD_SIZE]; /* of k or v */
+    float key_bias[BLOCK_KEYS];
     float k[HEAD_COPY_ELEMENTS], v[HEAD_COPY_ELEMENTS];
 };
 _Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
@@ -90,48 +91,30 @@ static void load_queries(const struct panel *panel)
     panel->isa->scale_queries(queries, rows, scales, panel->softmax.queries);
 }
 
-/* Multiplies `a` with one of the scratch's matrices. The product has its addend and c. */
-static void multiply(const struct panel *panel, struct block a, const float *b,
-                     struct panel_product product)
-{
-    product.m = a.rows;
-    product.n = panel->softmax.queries;
-    product.k = a.columns;
-    product.a = a.data;
-    product.a_stride = a.stride;
-    product.a_step = a.step;
-    product.b = b;
-    product.b_stride = product.c_stride = panel->isa->panel_columns;
-    panel->isa->multiply(&product);
-}
-
-static struct block read_keys(const struct panel *panel, struct block head, struct key_range keys)
+static struct key_block read_keys(const struct panel *panel, struct block head,
+                                  struct key_range keys)
 {
     struct block part = block_part(head, keys.begin, 0, keys.end - keys.begin, head.columns);
-    return block_read(panel->isa, part, panel->scratch->widened);
+    part = block_read(panel->isa, part, panel->scratch->widened);
+    return (struct key_block){part.data, part.rows, part.columns, .stride = part.stride};
 }
 
 static void compute_scores(const struct panel *panel, struct key_range keys)
 {
     float *scores = panel->scratch->scores;
-    int64_t count = keys.end - keys.begin;
-    int64_t width = panel->isa->panel_columns;
-    struct panel_product product = {.c = scores};
-    float key_bias[BLOCK_KEYS];
+    struct key_block block = read_keys(panel, panel->k, keys);
 
     if (panel->bias.dtype != DT_NONE && panel->bias.step == 0) {
-        struct block column = block_part(panel->bias, keys.begin, 0, count, 1);
-        product.addend = block_read(panel->isa, block_transposed(column), key_bias).data;
-        product.addend_stride = 1;
+        struct block column = block_part(panel->bias, keys.begin, 0, block.count, 1);
+        block.bias =
+            block_read(panel->isa, block_transposed(column), panel->scratch->key_bias).data;
     } else if (panel->bias.dtype != DT_NONE) {
-        memset(scores, 0, (size_t)(count * width) * sizeof *scores);
-        block_copy(panel->isa, by_query(panel, scores, count),
-                   block_part(panel->bias, keys.begin, panel->first, count, panel->count));
-        product.addend = scores;
-        product.addend_stride = width;
-        product.addend_step = 1;
+        memset(scores, 0, (size_t)(block.count * panel->isa->panel_columns) * sizeof *scores);
+        block_copy(panel->isa, by_query(panel, scores, block.count),
+                   block_part(panel->bias, keys.begin, panel->first, block.count, panel->count));
+        block.adds_to_scores = true;
     }
-    multiply(panel, read_keys(panel, panel->k, keys), panel->scratch->queries, product);
+    panel->isa->score_keys(&panel->softmax, &block);
 }
 
 static void hide_unseen_keys(const struct panel *panel, struct key_range keys)
@@ -181,17 +164,12 @@ static void attend_to(struct panel *panel, struct key_range keys)
     struct online_softmax *softmax = &panel->softmax;
     compute_scores(panel, keys);
     hide_unseen_keys(panel, keys);
-    panel->isa->weigh_scores(softmax, panel->scratch->scores, keys.end - keys.begin);
+    panel->isa->weigh_scores(softmax, keys.end - keys.begin);
     if (panel->attrs->dropout_p > 0)
         drop_weights(panel, keys);
 
-    /* Before the first block, there are no sums to rescale or add to. */
-    multiply(panel, block_transposed(read_keys(panel, panel->v, keys)), panel->scratch->scores,
-             (struct panel_product){.addend = softmax->sum_rows > 0 ? softmax->sums : NULL,
-                                    .addend_stride = panel->isa->panel_columns,
-                                    .addend_step = 1,
-                                    .c = softmax->sums});
-    softmax->sum_rows = panel->v.columns;
+    struct key_block values = read_keys(panel, panel->v, keys);
+    panel->isa->add_values(softmax, &values);
 }
 
 static void attend_to_all(struct panel *panel, int64_t begin, int64_t end)
@@ -213,7 +191,7 @@ static void store_out(const struct panel *panel)
 {
     const struct online_softmax *softmax = &panel->softmax;
     int64_t width = panel->isa->panel_columns;
-    if (softmax->sum_rows == 0)
+    if (!softmax->has_sums)
         memset(softmax->sums, 0, (size_t)(panel->v.columns * width) * sizeof(float));
 
     float factors[MAX_PANEL_COLUMNS] = {0};
@@ -245,10 +223,13 @@ static void store_dropout_mask(const struct panel *panel, const struct tensor *m
 
 static void compute_panel(struct panel *panel)
 {
-    panel->softmax = (struct online_softmax){.sums = panel->scratch->sums,
-                                             .queries = ROUND_UP(panel->count, panel->isa->lanes)};
-    for (int i = 0; i < MAX_PANEL_COLUMNS; i++)
-        panel->softmax.largest[i] = -INFINITY;
+    struct online_softmax *softmax = &panel->softmax;
+    softmax->queries = ROUND_UP(panel->count, panel->isa->lanes);
+    softmax->has_sums = false;
+    for (int64_t i = 0; i < softmax->queries; i++) {
+        softmax->largest[i] = -INFINITY;
+        softmax->total[i] = 0;
+    }
     load_queries(panel);
 
     struct key_range band = {keys_of(panel, 0).begin, keys_of(panel, panel->count - 1).end};
@@ -288,8 +269,15 @@ static void compute(const struct share *share)
 
     int64_t width = share->isa->panel_columns;
     int64_t panels = DIV_CEIL(q[2], width);
-    struct panel panel = {share->isa, call, &call->attrs->attention, share->scratch,
-                          .head_queries = q[2]};
+    struct scratch *scratch = share->scratch;
+    struct panel panel = {share->isa,
+                          call,
+                          &call->attrs->attention,
+                          scratch,
+                          .head_queries = q[2],
+                          .softmax = {.scaled_queries = scratch->queries,
+                                      .scores = scratch->scores,
+                                      .sums = scratch->sums}};
 
     for (int64_t unit = share->begin; unit < share->end; unit++) {
         panel.head = unit / panels;
@@ -298,8 +286,8 @@ static void compute(const struct share *share)
 
         if (unit == share->begin || panel.first == 0) {
             int64_t readers = MIN(panels - unit % panels, share->end - unit);
-            panel.k = head_of(&panel, &call->in[1], readers, panel.scratch->k);
-            panel.v = head_of(&panel, &call->in[2], readers, panel.scratch->v);
+            panel.k = head_of(&panel, &call->in[1], readers, scratch->k);
+            panel.v = head_of(&panel, &call->in[2], readers, scratch->v);
             panel.bias = block_transposed(block_of_tensor(&bias, panel.head));
         }
         compute_panel(&panel);

@@ -15,6 +15,11 @@ MUST_CHECK enum status linear_prepare(const struct isa *isa, const struct call *
 void linear_release(struct device *device, void *state);
 enum status linear_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
+/* The same where FP32 weights are paired, if their values allow: see pairing.h. */
+bool paired_linear_accepts(const struct call *signature);
+MUST_CHECK enum status paired_linear_prepare(const struct isa *isa, const struct call *signature,
+                                             void **state, struct error *err);
+
 /* matmul also takes FP64. Its state is OpenBLAS. */
 MUST_CHECK enum status matmul_prepare(struct device *device, const struct call *signature,
                                       void **state, struct error *err);

@@ -21,8 +21,10 @@ struct scratch {
     float bias[BLOCK_COLUMNS];
     float a[BLOCK_ROWS * BLOCK_DEPTH];
     float c[BLOCK_ROWS * BLOCK_COLUMNS];
+    struct paired_row paired_rows[BLOCK_ROWS];
 };
 _Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
+_Static_assert(MAX_PAIRED_DEPTH <= BLOCK_DEPTH, "so must the staged rows");
 
 /* A block of c, by its place in the whole, and how many terms of its sums are added at a time. */
 struct region {
@@ -31,7 +33,7 @@ struct region {
     int64_t depth;
 };
 
-static struct block packed_panel(const struct isa *isa, const struct block *b, int64_t column)
+struct block gemm_packed_panel(const struct isa *isa, const struct block *b, int64_t column)
 {
     int64_t columns = MIN(isa->panel_columns, b->columns - column);
     char *data = (char *)b->data + (size_t)(column * b->rows) * dtype_size(b->dtype);
@@ -51,7 +53,7 @@ void gemm_pack(const struct isa *isa, const struct block *b, int64_t first, stru
     for (int64_t k = 0; k < rows.rows; k += height) {
         for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
             struct block part = block_part(rows, k, column, height, isa->panel_columns);
-            struct block panel = packed_panel(isa, b, column);
+            struct block panel = gemm_packed_panel(isa, b, column);
             block_copy(isa, block_part(panel, first + k, 0, part.rows, part.columns), part);
         }
     }
@@ -77,7 +79,7 @@ static struct block panel_at(const struct isa *isa, const struct gemm *gemm, int
 {
     if (!gemm->is_packed)
         return block_part(gemm->b, k, column, depth, isa->panel_columns);
-    return block_part(packed_panel(isa, &gemm->b, column), k, 0, depth, isa->panel_columns);
+    return block_part(gemm_packed_panel(isa, &gemm->b, column), k, 0, depth, isa->panel_columns);
 }
 
 static struct block read_panel(const struct isa *isa, const struct gemm *gemm, struct block panel,
@@ -108,14 +110,24 @@ static const void *next_panel(const struct isa *isa, const struct gemm *gemm,
     return panel_at(isa, gemm, k, region->depth, column).data;
 }
 
+static struct block stage_a(const struct share *share, const struct pairing *pairing,
+                            struct block a, int64_t k)
+{
+    struct scratch *scratch = share->scratch;
+    share->isa->stage_pairs(&(struct pair_staging){a.rows, a.columns, a.data, pairing->factors + k,
+                                                   a.stride, scratch->a, scratch->paired_rows});
+    return block_of_floats(scratch->a, a.rows, a.columns, a.columns);
+}
+
 static struct block read_a(const struct share *share, const struct gemm *gemm,
                            const struct region *region, int64_t k)
 {
     struct scratch *scratch = share->scratch;
-    if (!gemm->gather)
-        return block_read(share->isa,
-                          block_part(gemm->a, region->row, k, region->rows, region->depth),
-                          scratch->a);
+    if (!gemm->gather) {
+        struct block a = block_part(gemm->a, region->row, k, region->rows, region->depth);
+        return gemm->pairing ? stage_a(share, gemm->pairing, a, k)
+                             : block_read(share->isa, a, scratch->a);
+    }
 
     int64_t depth = MIN(gemm->a.columns - k, region->depth);
     struct block a = block_of_floats(scratch->a, region->rows, depth, depth);
@@ -128,22 +140,23 @@ static struct block region_of(struct block whole, const struct region *region)
     return block_part(whole, region->row, region->column, region->rows, region->columns);
 }
 
-/* The first part of the sums starts from the bias and the residual, and the last is clamped. */
+/* The first part of the sums starts from the bias and the residual, and the last is activated. */
 static struct panel_product plan_part(const struct share *share, const struct gemm *gemm,
                                       const struct region *region, int64_t k, const struct block *c)
 {
     struct scratch *scratch = share->scratch;
     struct block a = read_a(share, gemm, region, k);
+    bool is_last = k + a.columns == gemm->a.columns;
     struct panel_product product = {
         .m = a.rows,
         .k = a.columns,
         .a = a.data,
         .a_stride = a.stride,
-        .a_step = 1,
-        .addend_step = 1,
         .c = c->data,
         .c_stride = c->stride,
-        .bounds = k + a.columns == gemm->a.columns ? gemm->bounds : NULL,
+        .bounds = is_last ? gemm->bounds : NULL,
+        .activation = is_last ? gemm->activation : FN_COPY,
+        .paired_rows = scratch->paired_rows,
     };
 
     struct block residual = k > 0 ? *c : (struct block){0};
@@ -153,7 +166,7 @@ static struct panel_product plan_part(const struct share *share, const struct ge
     product.residual_stride = residual.stride;
 
     if (k == 0)
-        product.addend =
+        product.bias =
             row_read(share->isa, &gemm->bias, region->column, region->columns, scratch->bias);
     return product;
 }
@@ -175,11 +188,13 @@ static void multiply_blocks(const struct share *share, const struct gemm *gemm,
         product.n = b.columns;
         product.b = b.data;
         product.b_stride = b.stride;
-        product.addend = first.addend ? first.addend + j : NULL;
+        product.bias = first.bias ? first.bias + j : NULL;
         product.residual = first.residual ? first.residual + j : NULL;
         product.c += j;
         product.next = next_panel(isa, gemm, region, k, column);
-        isa->multiply(&product);
+        if (gemm->pairing)
+            product.paired_panel = pairing_panel(gemm->pairing, isa, &gemm->b, k, column);
+        (gemm->pairing ? isa->multiply_paired : isa->multiply)(&product);
     }
 }
 
@@ -192,9 +207,6 @@ static void compute_region(const struct share *share, const struct gemm *gemm,
 
     for (int64_t k = 0; k == 0 || k < gemm->a.columns; k += region->depth)
         multiply_blocks(share, gemm, region, k, &c);
-
-    if (gemm->activation != FN_COPY)
-        block_map(share->isa, c, gemm->activation, NULL, 1);
     block_copy(share->isa, target, c);
 }
 
@@ -205,13 +217,18 @@ static int64_t block_height(const struct isa *isa, int64_t m)
     return MIN(ROUND_UP(even, isa->tile_rows), BLOCK_ROWS);
 }
 
-/* Parts are equally deep, in whole cache lines of a. */
-static int64_t part_depth(int64_t k)
+static int64_t part_depth(const struct gemm *gemm)
 {
-    if (k <= BLOCK_DEPTH)
-        return BLOCK_DEPTH;
-    int64_t even = DIV_CEIL(k, DIV_CEIL(k, PART_DEPTH));
-    return ROUND_UP(even, 16);
+    if (gemm->pairing)
+        return gemm->pairing->depth;
+    int64_t k = gemm->a.columns;
+    return k <= BLOCK_DEPTH ? BLOCK_DEPTH : gemm_part_depth(k, PART_DEPTH, LINE_FLOATS);
+}
+
+/* A block of a that has to be staged serves all the columns, unless c has to be staged too. */
+static int64_t block_width(const struct gemm *gemm)
+{
+    return gemm->pairing && block_has_float_rows(&gemm->c) ? gemm->c.columns : BLOCK_COLUMNS;
 }
 
 /* A unit is one panel of one block of rows. */
@@ -234,9 +251,9 @@ static int64_t compute_units(const struct share *share, const struct gemm *gemm,
     do {
         struct region region = {.row = unit % units / panels * rows,
                                 .column = unit % panels * width,
-                                .depth = part_depth(gemm->a.columns)};
+                                .depth = part_depth(gemm)};
         region.rows = MIN(gemm->c.rows - region.row, rows);
-        region.columns = MIN(gemm->c.columns - region.column, BLOCK_COLUMNS);
+        region.columns = MIN(gemm->c.columns - region.column, block_width(gemm));
         region.columns = MIN(region.columns, (share->end - unit) * width);
 
         compute_region(share, gemm, &region);

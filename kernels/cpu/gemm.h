@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/cpu/block.h"
+#include "kernels/cpu/pairing.h"
 #include "kernels/cpu/stream.h"
 
 /* c = activation(clamp(a @ b + bias + residual)), for one matrix of a batch. */
@@ -16,6 +17,7 @@ struct gemm {
     bool is_packed; /* b's data is as gemm_pack() leaves it, and its strides mean nothing */
 
     /* The rest is optional. */
+    const struct pairing *pairing; /* that a packed b was scaled for; a needs float rows */
     struct block residual;
     const struct bounds *bounds;
 
@@ -34,6 +36,13 @@ void gemm_compute(const struct share *share,
 
 /* Packed, b is its panels one after the other, each a dense [k, columns] of b's own type. */
 size_t gemm_packed_bytes(const struct block *b);
+struct block gemm_packed_panel(const struct isa *isa, const struct block *b, int64_t column);
+
+/* Cuts k into parts that are equally deep, in whole steps, and none deeper than `most`. */
+static inline int64_t gemm_part_depth(int64_t k, int64_t most, int64_t step)
+{
+    return ROUND_UP(DIV_CEIL(k, DIV_CEIL(k, most)), step);
+}
 
 /* Makes `rows` the rows of a packed b from `first` on. */
 void gemm_pack(const struct isa *isa, const struct block *b, int64_t first, struct block rows);

@@ -9,12 +9,16 @@
 #pragma once
 
 #include <math.h>
+#include <string.h>
 
 #include "kernels/cpu/features.h"
 #include "kernels/kernel.h"
 
 /* Every instruction set's `panel_columns` divides this. */
 #define MAX_PANEL_COLUMNS 48
+#define MAX_LANES 16
+
+#define LINE_FLOATS ((int)(CACHE_LINE_BYTES / sizeof(float)))
 
 /* A result is clamped to these, and NaN passes. */
 struct bounds {
@@ -23,19 +27,43 @@ struct bounds {
 
 #define UNBOUNDED ((struct bounds){-INFINITY, INFINITY})
 
-/* c [m,n] = a [m,k] @ b [k,n] + addend + residual, for n up to `panel_columns`. Each sum runs in
- * order of k, and the other terms come last. */
+/* In a paired product (pairing.h), an element's sum begins as its row's start plus its column's,
+ * and in the end is multiplied by both their scales. */
+#define MAX_PAIRED_DEPTH 384
+#define PAIRED_STEP (2 * MAX_LANES)
+
+struct paired_row {
+    float scale;
+    float start[2]; /* minus the sum of the even pairs' products, and that of the odd pairs' */
+};
+
+/* Scales each row by the factors, and then to a mean square near 1. The length is a multiple of
+ * PAIRED_STEP. One row comes out as it is, and may be staged in place; several are interleaved. */
+struct pair_staging {
+    int64_t rows, length;
+    const float *from, *factors;
+    int64_t from_stride;
+
+    float *to;
+    struct paired_row *paired_rows;
+};
+
+struct paired_panel {
+    float scale[MAX_PANEL_COLUMNS], start[MAX_PANEL_COLUMNS];
+};
+
+/* c [m,n] = activation(clamp(a [m,k] @ b [k,n] + bias + residual)), for n up to `panel_columns`.
+ * Each sum runs in order of k, and the other terms come last. */
 struct panel_product {
     int64_t m, n, k;
 
     const float *a;
-    int64_t a_stride, a_step; /* from row to row, and along a row */
+    int64_t a_stride;
 
     const float *b; /* each row is read on to the end of its last vector */
     int64_t b_stride;
 
-    const float *addend;                /* optional; may be c */
-    int64_t addend_stride, addend_step; /* the step is 0 or 1 */
+    const float *bias; /* optional: [n] */
 
     const float *residual; /* optional; may be c */
     int64_t residual_stride;
@@ -43,8 +71,13 @@ struct panel_product {
     float *c;
     int64_t c_stride;
     const struct bounds *bounds; /* optional */
+    enum function activation;
 
     const void *next; /* optional: memory of b's size, to fetch into the cache meanwhile */
+
+    /* Only for multiply_paired(), whose a is from stage_pairs(). */
+    const struct paired_row *paired_rows;
+    const struct paired_panel *paired_panel;
 };
 
 /* y [pixels, channels] = start, with each tap's x [pixels, channels] folded into it in turn. */
@@ -75,14 +108,35 @@ struct row_norm {
     float epsilon;
 };
 
+/* The softmax of each row. y may be x. */
+struct softmax_rows {
+    int64_t rows, length;
+    float *y;
+    const float *x;
+    int64_t y_stride, x_stride;
+};
+
 /* The running state of attention's online softmax. Its matrices have a column for each query, and
  * rows that are `panel_columns` apart. */
 struct online_softmax {
-    float largest[MAX_PANEL_COLUMNS]; /* the highest score so far */
-    double total[MAX_PANEL_COLUMNS];  /* the sum of exp(score - largest) */
-    float *sums;                      /* [sum_rows, queries]: the values, weighted likewise */
-    int64_t sum_rows;
-    int64_t queries; /* rounded up to whole vectors */
+    int64_t queries;             /* rounded up to whole vectors */
+    const float *scaled_queries; /* [D, queries] */
+    float *scores;               /* [keys, queries]: of one block, and then its weights */
+    float *sums;                 /* [Dv, queries]: the weighted values, once there are any */
+    bool has_sums;
+
+    float largest[MAX_PANEL_COLUMNS];    /* the highest score so far */
+    float correction[MAX_PANEL_COLUMNS]; /* by which the last block shrank the earlier weights */
+    double total[MAX_PANEL_COLUMNS];     /* the sum of exp(score - largest) */
+};
+
+/* Rows of k or of v. There is at least one. */
+struct key_block {
+    const float *data;
+    int64_t count, size, stride;
+
+    const float *bias;   /* optional: one for each key */
+    bool adds_to_scores; /* they hold a bias */
 };
 
 #define ISA_KERNEL_COUNT 16
@@ -96,6 +150,7 @@ struct isa {
     void (*multiply)(const struct panel_product *product);
     void (*slide)(const struct window_fold *fold);
     void (*map)(const struct row_map *map, int64_t length);
+    void (*softmax)(const struct softmax_rows *rows);
     void (*normalize)(const struct row_norm *norm, int64_t length);
 
     /* y = condition != 0 ? a : b, bit for bit. y may be any of them. */
@@ -111,8 +166,10 @@ struct isa {
     /* y = exp(x - largest), for x <= largest. Returns the sum of y, which may be x. */
     double (*exponentiate)(float *y, const float *x, float largest, int64_t length);
 
-    /* Turns `scores` [keys, queries] into weights, and rescales the state to match. */
-    void (*weigh_scores)(struct online_softmax *state, float *scores, int64_t keys);
+    /* The three steps that take in a block of keys. */
+    void (*score_keys)(const struct online_softmax *state, const struct key_block *keys);
+    void (*weigh_scores)(struct online_softmax *state, int64_t keys);
+    void (*add_values)(struct online_softmax *state, const struct key_block *values);
 
     /* Multiplies each column of a matrix like the state's by its own factor. */
     void (*scale_queries)(float *matrix, int64_t rows, const float *factors, int64_t queries);
@@ -128,6 +185,10 @@ struct isa {
     void (*widen)(float *to, const void *from, enum dtype dtype, int64_t length);
     void (*narrow)(void *to, const float *from, enum dtype dtype, int64_t length);
 
+    /* On x86 only. */
+    void (*stage_pairs)(const struct pair_staging *staging);
+    void (*multiply_paired)(const struct panel_product *product);
+
     /* The drivers, bound to these micro-kernels. Best first, and zeros if there are fewer. */
     struct kernel kernels[ISA_KERNEL_COUNT];
 };
@@ -137,9 +198,29 @@ extern const struct isa isa_portable, isa_avx2, isa_avx512, isa_neon;
 /* The best one that an open CPU may use. */
 const struct isa *cpu_isa(const struct device *cpu);
 
+/* Those of a `panel_product`, beside FN_COPY. */
+static const enum function product_activations[] = {FN_GELU, FN_GELU_TANH, FN_TANH, FN_RELU,
+                                                    FN_HARD_SWISH};
+
 /* The functions that `map` has. */
 static const enum function mapped_functions[] = {
     FN_COPY, FN_GELU, FN_GELU_TANH, FN_TANH,  FN_RELU,       FN_ADD, FN_SUB,
     FN_MUL,  FN_DIV,  FN_NEG,       FN_ABS,   FN_EXP,        FN_ERF, FN_SIGMOID,
     FN_MIN,  FN_MAX,  FN_SQRT,      FN_ROUND, FN_HARD_SWISH,
 };
+
+/* For an exponent from -126 to 127. */
+static inline float power_of_two(int exponent)
+{
+    float power;
+    memcpy(&power, &(uint32_t){(uint32_t)(exponent + 127) << 23}, sizeof power);
+    return power;
+}
+
+/* The reverse, rounded down, for a value that is not negative. */
+static inline int exponent_of(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (int)(bits >> 23 & 255) - 127;
+}

@@ -12,6 +12,9 @@
 #define TILE_ROWS 6
 #define TILE_VECTORS 2
 
+/* A pair of steps takes twice the vectors of b. */
+#define PAIRED_ROWS 5
+
 #include "kernels/cpu/micro/avx2.h"
 
 #include "kernels/cpu/micro/variant.h"

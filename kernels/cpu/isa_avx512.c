@@ -14,6 +14,9 @@
 #define TILE_ROWS 8
 #define TILE_VECTORS 3
 
+/* 21 sums, 6 vectors of b, 2 broadcasts and 2 sums of those. */
+#define PAIRED_ROWS 7
+
 #include "kernels/cpu/micro/avx512.h"
 #include "kernels/cpu/micro/variant.h"
 #endif

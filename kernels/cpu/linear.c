@@ -5,31 +5,61 @@
 #include "kernels/cpu/drivers.h"
 #include "kernels/cpu/gemm.h"
 
-/* One allocation: the packed weight, the bias, and last this, so that the weight is aligned. */
+/* One allocation: the packed weight, the bias, any pairing's arrays, and last this, so that the
+ * weight is aligned. */
 struct linear {
     struct block weight;
     struct row bias;
+    struct pairing pairing;
+    bool is_paired;
 };
+
+static enum status create(const struct isa *isa, const struct call *signature, bool may_pair,
+                          void **state, struct error *err)
+{
+    struct block weight = block_of_tensor(&signature->in[1], 0);
+    size_t bias_at = ROUND_UP(gemm_packed_bytes(&weight), CACHE_LINE_BYTES);
+    size_t pairing_at =
+        bias_at + ROUND_UP((size_t)weight.columns * sizeof(float), CACHE_LINE_BYTES);
+    size_t linear_at = pairing_at + (may_pair ? pairing_bytes(isa, &weight) : 0);
+
+    char *memory = memory_alloc(linear_at + sizeof(struct linear));
+    if (!memory)
+        return fail_no_memory(err);
+
+    struct linear *linear = (struct linear *)(memory + linear_at);
+    *linear = (struct linear){
+        weight, .bias = row_widened(isa, &signature->in[2], (float *)(memory + bias_at))};
+    linear->weight.data = memory;
+    if (may_pair) {
+        gemm_pack(isa, &linear->weight, 0, weight);
+        linear->is_paired =
+            pairing_init(&linear->pairing, isa, &linear->weight, memory + pairing_at);
+    }
+    if (!linear->is_paired)
+        gemm_pack(isa, &linear->weight, 0, weight);
+
+    *state = linear;
+    return ST_OK;
+}
 
 enum status linear_prepare(const struct isa *isa, const struct call *signature, void **state,
                            struct error *err)
 {
+    return create(isa, signature, false, state, err);
+}
+
+bool paired_linear_accepts(const struct call *signature)
+{
     struct block weight = block_of_tensor(&signature->in[1], 0);
-    size_t weight_bytes = ROUND_UP(gemm_packed_bytes(&weight), CACHE_LINE_BYTES);
-    size_t bias_bytes = ROUND_UP((size_t)weight.columns * sizeof(float), CACHE_LINE_BYTES);
+    const struct tensor *x = &signature->in[0];
+    return pairing_suits(&weight) && x->strides[x->shape.rank - 1] == 1;
+}
 
-    char *memory = memory_alloc(weight_bytes + bias_bytes + sizeof(struct linear));
-    if (!memory)
-        return fail_no_memory(err);
-
-    struct linear *linear = (struct linear *)(memory + weight_bytes + bias_bytes);
-    *linear = (struct linear){
-        weight, row_widened(isa, &signature->in[2], (float *)(memory + weight_bytes))};
-    linear->weight.data = memory;
-    gemm_pack(isa, &linear->weight, 0, weight);
-
-    *state = linear;
-    return ST_OK;
+enum status paired_linear_prepare(const struct isa *isa, const struct call *signature, void **state,
+                                  struct error *err)
+{
+    return create(isa, signature, true, state, err);
 }
 
 void linear_release(struct device *device, void *state)
@@ -51,9 +81,13 @@ static struct gemm describe(const struct share *share, int64_t position)
     struct walk walk;
     walk_call(&walk, call);
     walk_seek(&walk, position);
-    return (struct gemm){walk_matrix(&walk, 1, &call->in[0]),  linear->weight,
-                         walk_matrix(&walk, 0, &call->out[0]), linear->bias,
-                         call->attrs->product.activation,      .is_packed = true};
+    return (struct gemm){walk_matrix(&walk, 1, &call->in[0]),
+                         linear->weight,
+                         walk_matrix(&walk, 0, &call->out[0]),
+                         linear->bias,
+                         call->attrs->product.activation,
+                         .is_packed = true,
+                         .pairing = linear->is_paired ? &linear->pairing : NULL};
 }
 
 static struct workload measure(const struct share *whole)

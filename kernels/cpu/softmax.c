@@ -9,6 +9,9 @@
 /* A row that needs converting is converted once if it fits the scratch, and else in each pass. */
 #define RUN_LENGTH ((int64_t)(SCRATCH_BYTES / sizeof(float)))
 
+/* Short rows go several at a time, but no more than stay in L1. */
+#define BLOCK_ELEMENTS 2048
+
 static struct workload measure(const struct share *whole)
 {
     const struct shape *shape = &whole->call->out[0].shape;
@@ -26,10 +29,11 @@ static void scale_into(const struct isa *isa, struct block target, struct block 
 
 static void softmax_short(const struct isa *isa, struct block y, struct block x, float *scratch)
 {
-    const float *values = block_read(isa, x, scratch).data;
+    struct block values = block_read(isa, x, scratch);
     struct block weights = block_stage(y, scratch);
-    float largest = isa->largest(values, x.columns);
-    scale_into(isa, y, weights, isa->exponentiate(weights.data, values, largest, x.columns));
+    isa->softmax(&(struct softmax_rows){x.rows, x.columns, weights.data, values.data,
+                                        weights.stride, values.stride});
+    block_copy(isa, y, weights);
 }
 
 static float row_largest(const struct isa *isa, struct block x, float *scratch)
@@ -59,11 +63,6 @@ static void softmax_long(const struct isa *isa, struct block y, struct block x, 
         isa->exponentiate(weights.data, run.data, largest, run.columns);
         scale_into(isa, target, weights, total);
     }
-}
-
-static void softmax_row(const struct isa *isa, struct block y, struct block x, float *scratch)
-{
-    (x.columns <= RUN_LENGTH ? softmax_short : softmax_long)(isa, y, x, scratch);
 }
 
 /* The sum of the weights but for one of the largest, which is 1 and would swallow the others. */
@@ -104,28 +103,47 @@ static void log_softmax_row(const struct isa *isa, struct block y, struct block 
 
 typedef void row_function(const struct isa *isa, struct block y, struct block x, float *scratch);
 
-static void compute_rows(const struct share *share, row_function *function)
+/* Hands over up to `most_rows` at a time, of those that are evenly spaced. */
+static void compute_rows(const struct share *share, row_function *function, int64_t most_rows)
 {
     struct tensor views[] = {share->call->out[0], share->call->in[0]};
-    struct walk walk;
-    walk_along(&walk, views, 2, share->call->attrs->axis);
-    walk_seek(&walk, share->begin);
+    int axis = share->call->attrs->axis;
+    int64_t length = views[0].shape.dims[axis];
+    views[0].shape.dims[axis] = views[1].shape.dims[axis] = 1;
 
-    for (int64_t unit = share->begin; unit < share->end; unit++, walk_next(&walk)) {
-        struct block y = block_of_row(&walk.row[0], 0, walk.length);
-        struct block x = block_of_row(&walk.row[1], 0, walk.length);
-        function(share->isa, y, x, share->scratch);
+    struct walk walk;
+    walk_elements(&walk, views, 2);
+    walk_seek(&walk, share->begin / walk.length);
+
+    for (int64_t unit = share->begin; unit < share->end;) {
+        int64_t first = unit % walk.length;
+        int64_t rows = MIN(MIN(walk.length - first, share->end - unit), most_rows);
+        struct block blocks[2];
+        for (int i = 0; i < 2; i++)
+            blocks[i] = (struct block){row_address(&walk.row[i], first),
+                                       views[i].dtype,
+                                       rows,
+                                       length,
+                                       walk.row[i].stride,
+                                       views[i].strides[axis]};
+        function(share->isa, blocks[0], blocks[1], share->scratch);
+
+        unit += rows;
+        if (first + rows == walk.length)
+            walk_next(&walk);
     }
 }
 
 static void compute(const struct share *share)
 {
-    compute_rows(share, softmax_row);
+    int64_t length = share->call->out[0].shape.dims[share->call->attrs->axis];
+    compute_rows(share, length <= RUN_LENGTH ? softmax_short : softmax_long,
+                 DIV_CEIL(BLOCK_ELEMENTS, length));
 }
 
 static void compute_logs(const struct share *share)
 {
-    compute_rows(share, log_softmax_row);
+    compute_rows(share, log_softmax_row, 1);
 }
 
 enum status softmax_run(const struct isa *isa, const struct launch *launch, struct error *err)

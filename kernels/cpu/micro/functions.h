@@ -9,13 +9,18 @@
 #include "base/macros.h"
 #include "kernels/cpu/micro/vector.h"
 
-VECTOR_INLINE vec vec_polynomial(vec x, const float *terms, int count)
+VECTOR_INLINE void group_polynomial(vec *y, const vec *x, int count, const float *terms,
+                                    int term_count)
 {
-    vec sum = vec_all(terms[count - 1]);
-    UNROLLED
-    for (int i = count - 2; i >= 0; i--)
-        sum = vec_fma(sum, x, vec_all(terms[i]));
-    return sum;
+    EACH(count, y[j] = vec_all(terms[term_count - 1]));
+    FOR_TILE(term_count - 1, count, y[j] = vec_fma(y[j], x[j], vec_all(terms[term_count - 2 - i])));
+}
+
+VECTOR_INLINE vec vec_polynomial(vec x, const float *terms, int term_count)
+{
+    vec y;
+    group_polynomial(&y, &x, 1, terms, term_count);
+    return y;
 }
 
 #define POLYNOMIAL(x, terms) vec_polynomial(x, terms, (int)COUNT_OF(terms))
@@ -28,36 +33,36 @@ VECTOR_INLINE vec vec_round(vec x)
     return (vec)((vec_mask)rounded | ((vec_mask)x & INT32_MIN));
 }
 
-/* exp(x) * 2^shift, where that is a normal number. With x = n ln 2 + r, it is exp(r) * 2^(n+shift).
- */
-VECTOR_INLINE vec vec_exp_shifted(vec x, vec shift)
+/* x becomes 2^(factor * x + shift), where that is a normal number, and 0 where the exponent rounds
+ * to -127. With factor * x = n + r, it is 2^r * 2^(n + shift). */
+VECTOR_INLINE void group_exp2(vec *x, int count, float factor, vec shift)
 {
     static const float terms[] = {
-        1, 0.999999702F, 0.499991477F, 0.166676372F, 0.0418981202F, 0.0082902927F}; /* to 1e-7 */
+        1, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151579F, 0.00132647355F}; /* to 1e-7 */
 
     /* Adding 1.5 * 2^23 rounds to an integer, and leaves the power's exponent in the low bits. */
     vec rounder = shift + (0x1.8p23F + 127);
-    vec rounded = vec_fma(x, vec_all((float)M_LOG2E), rounder);
-    vec n = rounded - rounder;
+    vec rounded[GROUP], r[GROUP];
+    EACH(count, rounded[j] = vec_fma(x[j], vec_all(factor), rounder));
+    EACH(count, r[j] = vec_fma(x[j], vec_all(factor), rounder - rounded[j]));
 
-    /* ln 2 comes in two parts, of which the first multiplies exactly. */
-    vec r = vec_fma(n, vec_all(-0x1.62e4p-1F), x);
-    r = vec_fma(n, vec_all(-0x1.7f7d1cp-20F), r);
-    return POLYNOMIAL(r, terms) * (vec)((vec_bits)rounded << 23);
+    group_polynomial(x, r, count, terms, (int)COUNT_OF(terms));
+    EACH(count, x[j] *= (vec)((vec_bits)rounded[j] << 23));
 }
 
-/* For x <= 0, in a sum that also holds exp(0). Results too small to be normal are 0. */
-VECTOR_INLINE vec vec_exp_weight(vec x)
+/* exp, for x <= 0 in a sum that also holds exp(0). Results far too small to be normal are 0. */
+VECTOR_INLINE void group_exp_weight(vec *x, int count)
 {
-    return vec_select(x < -87, vec_all(0), vec_exp_shifted(x, vec_all(0)));
+    EACH(count, x[j] = vec_max(vec_all(-88), x[j]));
+    group_exp2(x, count, (float)M_LOG2E, vec_all(0));
 }
 
 /* The last product overflows or underflows as the true value does. */
 VECTOR_INLINE vec vec_exp(vec x)
 {
     vec_mask is_negative = x < 0;
-    vec clamped = vec_clamp(x, -105, 89);
-    vec shifted = vec_exp_shifted(clamped, vec_select(is_negative, vec_all(64), vec_all(-64)));
+    vec shifted = vec_clamp(x, -105, 89);
+    group_exp2(&shifted, 1, (float)M_LOG2E, vec_select(is_negative, vec_all(64), vec_all(-64)));
     return shifted * vec_select(is_negative, vec_all(0x1p-64F), vec_all(0x1p64F));
 }
 
@@ -81,23 +86,37 @@ VECTOR_INLINE vec vec_tanh(vec x)
 /* Past this, even x times the normal distribution's tail rounds to 0. */
 #define NORMAL_TAIL_END 15
 
-/* factor * P(Z > x) for a standard normal Z, and x from 0 to NORMAL_TAIL_END. */
-VECTOR_INLINE vec vec_normal_tail(vec x, vec factor)
+/* x, from 0 to NORMAL_TAIL_END, becomes P(Z > x) for a standard normal Z. */
+VECTOR_INLINE void group_normal_tail(vec *x, int count)
 {
-    /* P(Z > x) / exp(-x^2 / 2) / t in t, to 7e-7. */
-    static const float terms[] = {0.105601348F,   0.107816935F, 0.0830493718F, 0.142223656F,
-                                  -0.0659834072F, 0.19500044F,  -0.0677085817F};
+    /* P(Z > x) / exp(-x^2 / 2) / t in t, to 7e-7, and times 2^-64 to undo the shift below. */
+    static const float terms[] = {0.105601348F * 0x1p-64F,   0.107816935F * 0x1p-64F,
+                                  0.0830493718F * 0x1p-64F,  0.142223656F * 0x1p-64F,
+                                  -0.0659834072F * 0x1p-64F, 0.19500044F * 0x1p-64F,
+                                  -0.0677085817F * 0x1p-64F};
 
-    vec t = 1 / vec_fma(x, vec_all(0.265F), vec_all(1));
-    vec density = vec_exp_shifted(-0.5F * x * x, vec_all(64));
-    return factor * t * POLYNOMIAL(t, terms) * density * 0x1p-64F;
+    vec t[GROUP], ratio[GROUP];
+    EACH(count, t[j] = 1 / vec_fma(x[j], vec_all(0.265F), vec_all(1)));
+    EACH(count, x[j] *= x[j]);
+    group_exp2(x, count, (float)(-M_LOG2E / 2), vec_all(64));
+
+    group_polynomial(ratio, t, count, terms, (int)COUNT_OF(terms));
+    EACH(count, x[j] = x[j] * t[j] * ratio[j]);
 }
 
-/* x * P(Z < x), as max(x, 0) - |x| * P(Z > |x|), which does not cancel. */
+/* x * P(Z < x), as |x| * ((x > 0) - P(Z > |x|)), which does not cancel. */
+VECTOR_INLINE void group_gelu(vec *x, int count)
+{
+    vec tail[GROUP];
+    EACH(count, tail[j] = vec_min(vec_all(NORMAL_TAIL_END), vec_abs(x[j])));
+    group_normal_tail(tail, count);
+    EACH(count, x[j] = vec_abs(x[j]) * (vec_select(x[j] > 0, vec_all(1), vec_all(0)) - tail[j]));
+}
+
 VECTOR_INLINE vec vec_gelu(vec x)
 {
-    vec size = vec_min(vec_all(NORMAL_TAIL_END), vec_abs(x));
-    return vec_fma(x, vec_select(x > 0, vec_all(1), vec_all(0)), -vec_normal_tail(size, size));
+    group_gelu(&x, 1);
+    return x;
 }
 
 VECTOR_INLINE vec vec_gelu_tanh(vec x)
@@ -114,7 +133,8 @@ VECTOR_INLINE vec vec_erf(vec x)
                                   -0.0267113037F, 0.00491754105F, -0.000563137583F};
 
     /* From 6 on, the tail is lost beside 1. */
-    vec size = vec_min(vec_all(6), vec_abs(x) * (float)M_SQRT2);
-    vec far = 1 - vec_normal_tail(size, vec_all(2));
+    vec tail = vec_min(vec_all(6), vec_abs(x) * (float)M_SQRT2);
+    group_normal_tail(&tail, 1);
+    vec far = 1 - 2 * tail;
     return vec_select(vec_abs(x) < 1, x * POLYNOMIAL(x * x, terms), vec_select(x < 0, -far, far));
 }

@@ -1,8 +1,6 @@
 /* rows.h: the micro-kernels that pass over rows. kernels/cpu/isa.h says what each computes. */
 #pragma once
 
-#include <float.h>
-
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/micro/functions.h"
 
@@ -58,11 +56,17 @@ VECTOR_INLINE void map_vector(enum function function, struct row_map map, int64_
 
 VECTOR_INLINE void map_with(enum function function, struct row_map map, int64_t length)
 {
-    int64_t i = 0;
-    for (; i + LANES <= length; i += LANES)
-        map_vector(function, map, i, LANES);
-    if (i < length)
-        map_vector(function, map, i, length - i);
+    int64_t at = 0;
+    for (; function == FN_GELU && !map.b && at + GROUP * LANES <= length; at += GROUP * LANES) {
+        vec x[GROUP];
+        EACH(GROUP, x[j] = map.factor * vec_load(map.a + at + j * LANES, LANES));
+        group_gelu(x, GROUP);
+        EACH(GROUP, vec_store(map.y + at + j * LANES, x[j], LANES));
+    }
+    for (; at + LANES <= length; at += LANES)
+        map_vector(function, map, at, LANES);
+    if (at < length)
+        map_vector(function, map, at, length - at);
 }
 
 VECTOR_FUNCTION void map(const struct row_map *map, int64_t length)
@@ -129,10 +133,16 @@ VECTOR_FUNCTION void normalize(const struct row_norm *row, int64_t length)
 
 VECTOR_FUNCTION float largest(const float *x, int64_t length)
 {
-    vec lanes = vec_all(-INFINITY);
+    vec tops[GROUP];
+    EACH(GROUP, tops[j] = vec_all(-INFINITY));
+    for (; length >= GROUP * LANES; length -= GROUP * LANES, x += GROUP * LANES)
+        EACH(GROUP, tops[j] = vec_max(vec_load(x + j * LANES, LANES), tops[j]));
+
+    vec top = vec_all(-INFINITY);
     for (int64_t i = 0; i < length; i += LANES)
-        lanes = vec_max(vec_keep(vec_load(x + i, length - i), length - i, -INFINITY), lanes);
-    return vec_largest(lanes);
+        top = vec_max(vec_keep(vec_load(x + i, length - i), length - i, -INFINITY), top);
+    EACH(GROUP, top = vec_max(tops[j], top));
+    return vec_largest(top);
 }
 
 /* A running f32 sum of this many terms errs by 2e-6 at worst, which is when they are all equal. */
@@ -141,53 +151,47 @@ VECTOR_FUNCTION float largest(const float *x, int64_t length)
 VECTOR_FUNCTION double exponentiate(float *y, const float *x, float largest, int64_t length)
 {
     double total = 0;
-    for (int64_t i = 0; i < length;) {
+    int64_t at = 0;
+    while (at < length) {
         vec sums = vec_all(0);
-        for (int term = 0; term < TERMS_PER_SUM && i < length; term++, i += LANES) {
-            vec weights = vec_exp_weight(vec_load(x + i, length - i) - largest);
-            vec_store(y + i, weights, length - i);
-            sums += vec_keep(weights, length - i, 0);
+        int terms = 0;
+        for (; terms < TERMS_PER_SUM && at + GROUP * LANES <= length;
+             terms++, at += GROUP * LANES) {
+            vec weights[GROUP];
+            EACH(GROUP, weights[j] = vec_load(x + at + j * LANES, LANES) - largest);
+            group_exp_weight(weights, GROUP);
+            EACH(GROUP, vec_store(y + at + j * LANES, weights[j], LANES));
+            sums += group_sum(weights, GROUP);
+        }
+        for (; terms < TERMS_PER_SUM && at < length; terms++, at += LANES) {
+            vec weights = vec_load(x + at, length - at) - largest;
+            group_exp_weight(&weights, 1);
+            vec_store(y + at, weights, length - at);
+            sums += vec_keep(weights, length - at, 0);
         }
         total += vec_sum(sums);
     }
     return total;
 }
 
-VECTOR_INLINE void scale_lanes(float *matrix, int64_t rows, vec factors)
+/* A row's three passes wait for each other, so each is made over a few rows in turn. */
+#define ROWS_PER_PASS 8
+
+VECTOR_FUNCTION void softmax(const struct softmax_rows *rows)
 {
-    for (int64_t i = 0; i < rows; i++, matrix += PANEL_COLUMNS)
-        vec_store(matrix, vec_load(matrix, LANES) * factors, LANES);
-}
+    const struct softmax_rows s = *rows;
+    for (int64_t first = 0; first < s.rows; first += ROWS_PER_PASS) {
+        int64_t count = MIN(s.rows - first, ROWS_PER_PASS);
+        const float *x = s.x + first * s.x_stride;
+        float *y = s.y + first * s.y_stride;
+        float tops[ROWS_PER_PASS], factors[ROWS_PER_PASS];
 
-VECTOR_FUNCTION void scale_queries(float *matrix, int64_t rows, const float *factors,
-                                   int64_t queries)
-{
-    for (int64_t q = 0; q < queries; q += LANES)
-        scale_lanes(matrix + q, rows, vec_load(factors + q, LANES));
-}
-
-/* Each lane is a query, so no step reduces across lanes. */
-VECTOR_FUNCTION void weigh_scores(struct online_softmax *state, float *scores, int64_t keys)
-{
-    for (int64_t q = 0; q < state->queries; q += LANES) {
-        vec before = vec_load(state->largest + q, LANES);
-        vec top = before;
-        for (int64_t j = 0; j < keys; j++)
-            top = vec_max(vec_load(scores + j * PANEL_COLUMNS + q, LANES), top);
-        vec_store(state->largest + q, top, LANES);
-
-        /* A query that has seen only -inf must get weights of 0, and not exp(-inf + inf). */
-        top = vec_max(vec_all(-FLT_MAX), top);
-        vec total = vec_all(0);
-        for (float *at = scores + q; at < scores + keys * PANEL_COLUMNS; at += PANEL_COLUMNS) {
-            vec weights = vec_exp_weight(vec_load(at, LANES) - top);
-            vec_store(at, weights, LANES);
-            total += weights;
-        }
-
-        vec correction = vec_exp_weight(before - top);
-        for (int i = 0; i < LANES; i++)
-            state->total[q + i] = state->total[q + i] * correction[i] + total[i];
-        scale_lanes(state->sums + q, state->sum_rows, correction);
+        for (int64_t i = 0; i < count; i++)
+            tops[i] = largest(x + i * s.x_stride, s.length);
+        for (int64_t i = 0; i < count; i++)
+            factors[i] = (float)(1 / exponentiate(y + i * s.y_stride, x + i * s.x_stride, tops[i],
+                                                  s.length));
+        for (int64_t i = 0; i < count; i++, y += s.y_stride)
+            map_with(FN_COPY, (struct row_map){.y = y, .a = y, .factor = factors[i]}, s.length);
     }
 }

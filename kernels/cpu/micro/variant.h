@@ -2,10 +2,16 @@
 #pragma once
 
 #include "kernels/cpu/drivers.h"
+#include "kernels/cpu/micro/attend.h"
 #include "kernels/cpu/micro/moves.h"
 #include "kernels/cpu/micro/multiply.h"
 #include "kernels/cpu/micro/rows.h"
 #include "kernels/cpu/micro/window.h"
+
+#ifdef PAIRED_ROWS
+#include "kernels/cpu/micro/pairs.h"
+BIND_PREPARE(ISA_SYMBOL, paired_linear)
+#endif
 
 _Static_assert(MAX_PANEL_COLUMNS % PANEL_COLUMNS == 0, "blocks must hold whole panels");
 
@@ -39,18 +45,29 @@ const struct isa ISA_SYMBOL = {
     .slide = slide,
     .map = map,
     .normalize = normalize,
+    .softmax = softmax,
     .choose = choose,
     .accumulate = accumulate,
     .largest = largest,
     .exponentiate = exponentiate,
+    .score_keys = score_keys,
     .weigh_scores = weigh_scores,
+    .add_values = add_values,
     .scale_queries = scale_queries,
     .transpose = transpose,
     .fill = fill,
     .widen = widen,
     .narrow = narrow,
+#ifdef PAIRED_ROWS
+    .stage_pairs = stage_pairs,
+    .multiply_paired = multiply_paired,
+#endif
     .kernels =
         {
+#ifdef PAIRED_ROWS
+            {"linear", "paired_" ISA_NAME, ISA_NEEDS | CPU_ADDERS, paired_linear_accepts,
+             prepare_paired_linear, linear_release, WEIGHT_AND_BIAS, run_linear},
+#endif
             {"linear", "packed_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats, prepare_linear,
              linear_release, WEIGHT_AND_BIAS, run_linear},
             {"conv", "depthwise_" ISA_NAME, ISA_NEEDS, depthwise_accepts, prepare_depthwise,

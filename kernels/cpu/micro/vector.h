@@ -19,18 +19,27 @@
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
-/* Runs a statement for each vector j of each row i of a tile, whose size is a constant. */
-#define FOR_TILE(rows, vectors, statement)               \
-    do {                                                 \
-        UNROLLED for (int i = 0; i < (rows); i++)        \
-        {                                                \
-            UNROLLED for (int j = 0; j < (vectors); j++) \
-            {                                            \
-                statement;                               \
-            }                                            \
-        }                                                \
+/* Runs a statement for each j up to a constant. */
+#define EACH(count, statement)                     \
+    do {                                           \
+        UNROLLED for (int j = 0; j < (count); j++) \
+        {                                          \
+            statement;                             \
+        }                                          \
     } while (0)
 
+/* Runs a statement for each vector j of each row i of a tile, whose size is a constant. */
+#define FOR_TILE(rows, vectors, statement)                                  \
+    do {                                                                    \
+        UNROLLED for (int i = 0; i < (rows); i++) EACH(vectors, statement); \
+    } while (0)
+
+/* A long chain of operations on one vector leaves the processor waiting. It does not look far
+ * enough ahead to overlap several chains, so functions named group_ take each step on up to GROUP
+ * vectors at once. Their count is a constant. */
+#define GROUP (2 * TILE_VECTORS)
+
+#define LOG_LANES __builtin_ctz(LANES)
 #define PANEL_COLUMNS (TILE_VECTORS * LANES)
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
@@ -149,19 +158,29 @@ VECTOR_INLINE vec vec_keep(vec value, int64_t count, float filler)
     return count < LANES ? vec_select(vec_first_lanes(count), value, vec_all(filler)) : value;
 }
 
-/* Each round pairs the two halves, until every lane holds the result. */
+/* Each lane trades places with the one a constant power of two away. It compiles to a shuffle. */
+VECTOR_INLINE vec vec_swap(vec value, int distance)
+{
+    vec swapped = value;
+    EACH(LANES, swapped[j] = value[j ^ distance]);
+    return swapped;
+}
+
 VECTOR_INLINE float vec_sum(vec value)
 {
-    UNROLLED
-    for (int joined = 1; joined < LANES; joined *= 2)
-        value = vec_zip_low(value, value) + vec_zip_high(value, value);
+    EACH(LOG_LANES, value += vec_swap(value, 1 << j));
     return value[0];
 }
 
 VECTOR_INLINE float vec_largest(vec value)
 {
-    UNROLLED
-    for (int joined = 1; joined < LANES; joined *= 2)
-        value = vec_max(vec_zip_low(value, value), vec_zip_high(value, value));
+    EACH(LOG_LANES, value = vec_max(vec_swap(value, 1 << j), value));
     return value[0];
+}
+
+VECTOR_INLINE vec group_sum(const vec *values, int count)
+{
+    vec sum = values[0];
+    EACH(count - 1, sum += values[j + 1]);
+    return sum;
 }

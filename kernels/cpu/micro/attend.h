@@ -1,0 +1,138 @@
+/* attend.h: attention's micro-kernels. A query has a lane, so no step reduces across lanes.
+ *
+ * Its products are short and their operands are in the cache. So they have a loop of their own,
+ * with no prefetch and little to decide for each tile. */
+#pragma once
+
+#include <float.h>
+
+#include "kernels/cpu/micro/multiply.h"
+
+/* a is [rows, depth], with one of its strides a constant 1. b is one of the state's matrices. */
+VECTOR_INLINE void sum_tile(tile_sums sums, struct tile tile, const float *a, int64_t a_stride,
+                            int64_t a_step, const float *b, int64_t depth)
+{
+    FOR_TILE(tile.rows, tile.vectors, sums[i][j] = vec_all(0));
+    a += tile.first_row * a_stride;
+
+    _Pragma("GCC unroll 4") for (; depth > 0; depth--, a += a_step, b += PANEL_COLUMNS)
+        multiply_step(sums, tile, a, a_stride, b);
+}
+
+VECTOR_INLINE float *tile_vector(float *matrix, struct tile tile, int i, int j)
+{
+    return matrix + (tile.first_row + i) * PANEL_COLUMNS + j * LANES;
+}
+
+VECTOR_INLINE void score_tile(const struct online_softmax *state, struct key_block keys,
+                              struct tile tile)
+{
+    float *scores = state->scores;
+    tile_sums sums;
+    sum_tile(sums, tile, keys.data, keys.stride, 1, state->scaled_queries, keys.size);
+
+    if (keys.bias)
+        FOR_TILE(tile.rows, tile.vectors, sums[i][j] += keys.bias[tile.first_row + i]);
+    if (keys.adds_to_scores)
+        FOR_TILE(tile.rows, tile.vectors,
+                 sums[i][j] += vec_load(tile_vector(scores, tile, i, j), LANES));
+    FOR_TILE(tile.rows, tile.vectors,
+             vec_store(tile_vector(scores, tile, i, j), sums[i][j], LANES));
+}
+
+VECTOR_INLINE void value_tile(const struct online_softmax *state, struct key_block values,
+                              struct tile tile)
+{
+    float *totals = state->sums;
+    tile_sums sums;
+    sum_tile(sums, tile, values.data, 1, values.stride, state->scores, values.count);
+
+    if (state->has_sums)
+        FOR_TILE(tile.rows, tile.vectors,
+                 sums[i][j] = vec_fma(vec_load(tile_vector(totals, tile, i, j), LANES),
+                                      vec_load(state->correction + j * LANES, LANES), sums[i][j]));
+    FOR_TILE(tile.rows, tile.vectors,
+             vec_store(tile_vector(totals, tile, i, j), sums[i][j], LANES));
+}
+
+/* Runs a statement for each `tile` of so many rows, and of the state's queries. */
+#define FOR_EACH_TILE(state, row_count, statement)                          \
+    do {                                                                    \
+        UNROLLED for (int vectors = TILE_VECTORS; vectors > 0; vectors--)   \
+        {                                                                   \
+            if ((state)->queries == vectors * LANES)                        \
+                FOR_TILES(row_count, TILE_ROWS, vectors, false, statement); \
+        }                                                                   \
+    } while (0)
+
+VECTOR_FUNCTION void score_keys(const struct online_softmax *state, const struct key_block *keys)
+{
+    const struct key_block block = *keys;
+    FOR_EACH_TILE(state, block.count, score_tile(state, block, tile));
+}
+
+VECTOR_FUNCTION void add_values(struct online_softmax *state, const struct key_block *values)
+{
+    const struct key_block block = *values;
+    if (block.size > 0)
+        FOR_EACH_TILE(state, block.size, value_tile(state, block, tile));
+    state->has_sums = true;
+}
+
+VECTOR_FUNCTION void scale_queries(float *matrix, int64_t rows, const float *factors,
+                                   int64_t queries)
+{
+    for (int64_t q = 0; q < queries; q += LANES) {
+        vec factor = vec_load(factors + q, LANES);
+        for (float *at = matrix + q; at < matrix + rows * PANEL_COLUMNS; at += PANEL_COLUMNS)
+            vec_store(at, vec_load(at, LANES) * factor, LANES);
+    }
+}
+
+VECTOR_INLINE vec highest_score(const float *scores, int64_t keys, vec so_far)
+{
+    vec tops[GROUP];
+    EACH(GROUP, tops[j] = so_far);
+    for (; keys >= GROUP; keys -= GROUP, scores += GROUP * PANEL_COLUMNS)
+        EACH(GROUP, tops[j] = vec_max(vec_load(scores + j * PANEL_COLUMNS, LANES), tops[j]));
+    for (; keys > 0; keys--, scores += PANEL_COLUMNS)
+        so_far = vec_max(vec_load(scores, LANES), so_far);
+
+    EACH(GROUP, so_far = vec_max(tops[j], so_far));
+    return so_far;
+}
+
+/* Returns the sum of the weights. */
+VECTOR_INLINE vec weigh_keys(float *scores, int keys, vec top)
+{
+    vec weights[GROUP];
+    EACH(keys, weights[j] = vec_load(scores + j * PANEL_COLUMNS, LANES) - top);
+    group_exp_weight(weights, keys);
+    EACH(keys, vec_store(scores + j * PANEL_COLUMNS, weights[j], LANES));
+    return group_sum(weights, keys);
+}
+
+VECTOR_FUNCTION void weigh_scores(struct online_softmax *state, int64_t keys)
+{
+    for (int64_t q = 0; q < state->queries; q += LANES) {
+        float *scores = state->scores + q;
+        vec before = vec_load(state->largest + q, LANES);
+        vec top = highest_score(scores, keys, before);
+        vec_store(state->largest + q, top, LANES);
+
+        /* A query that has seen only -inf must get weights of 0, and not exp(-inf + inf). */
+        top = vec_max(vec_all(-FLT_MAX), top);
+        vec total = vec_all(0);
+        int64_t key = 0;
+        for (; key + GROUP <= keys; key += GROUP)
+            total += weigh_keys(scores + key * PANEL_COLUMNS, GROUP, top);
+        for (; key < keys; key++)
+            total += weigh_keys(scores + key * PANEL_COLUMNS, 1, top);
+
+        vec correction = before - top;
+        group_exp_weight(&correction, 1);
+        vec_store(state->correction + q, correction, LANES);
+        for (int i = 0; i < LANES; i++)
+            state->total[q + i] = state->total[q + i] * correction[i] + total[i];
+    }
+}

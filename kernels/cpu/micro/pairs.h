@@ -1,0 +1,173 @@
+/* pairs.h: the micro-kernels of a paired product, for x86. kernels/cpu/pairing.h has the method.
+ *
+ * Steps of k come in pairs. A tile's even vectors take the even pairs with one FMA and two sums,
+ * and the odd pairs plainly, and its odd vectors do the opposite. So four steps cost three FMAs,
+ * and the sums overwrite broadcasts that are no longer needed: there is no register to spare. */
+#pragma once
+
+#include "kernels/cpu/micro/tile.h"
+
+/* These keep their order and their registers. Left to itself, a compiler moves sums about and loads
+ * b twice, which costs all the gain. */
+VECTOR_INLINE vec fma_in_place(vec a, vec b, vec sum)
+{
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
+VECTOR_INLINE vec add_in_order(vec a, vec b)
+{
+    vec sum;
+    __asm__ volatile("vaddps %2, %1, %0" : "=v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
+VECTOR_INLINE vec load_once(const float *from)
+{
+    vec value = vec_load(from, LANES);
+    __asm__ volatile("" : "+v"(value));
+    return value;
+}
+
+#define EVERY_OTHER(first, statement) EACH(tile.vectors, if (j % 2 == (first)) statement)
+
+VECTOR_INLINE void multiply_pair(tile_sums sums, struct tile tile, int parity, const float *a,
+                                 const float *b, int64_t b_stride)
+{
+    vec rows[2][TILE_VECTORS];
+    FOR_TILE(2, tile.vectors, rows[i][j] = load_once(b + i * b_stride + j * LANES));
+
+    UNROLLED
+    for (int i = 0; i < tile.rows; i++) {
+        vec first[TILE_VECTORS];
+        vec x = vec_all(a[i * LANES]);
+        EVERY_OTHER(!parity, sums[i][j] = fma_in_place(x, rows[0][j], sums[i][j]));
+        EVERY_OTHER(parity, first[j] = add_in_order(x, rows[1][j]));
+
+        vec y = vec_all(a[i * LANES + 1]);
+        EVERY_OTHER(!parity, sums[i][j] = fma_in_place(y, rows[1][j], sums[i][j]));
+        EVERY_OTHER(parity,
+                    sums[i][j] = fma_in_place(first[j], add_in_order(y, rows[0][j]), sums[i][j]));
+    }
+}
+
+/* For four steps. With fewer than four tiles it leaves gaps, which the processor's own prefetcher
+ * fills. */
+VECTOR_INLINE void fetch_ahead(struct ahead *ahead)
+{
+    EACH(PANEL_COLUMNS / LINE_FLOATS,
+         __builtin_prefetch(ahead->at + j * (int)CACHE_LINE_BYTES, 0, 2));
+    __asm__ volatile("" : "+r"(ahead->at));
+    ahead->at += 4 * ahead->step_bytes;
+}
+
+VECTOR_INLINE void multiply_paired_tile(const struct panel_product *p, struct tile tile)
+{
+    const struct paired_row *rows = p->paired_rows + tile.first_row;
+    const struct paired_panel *panel = p->paired_panel;
+    tile_sums sums;
+    FOR_TILE(tile.rows, tile.vectors,
+             sums[i][j] = vec_load(panel->start + j * LANES, LANES) + rows[i].start[j % 2]);
+    fetch_tile(p, tile);
+
+    const float *a = p->a + tile.first_row * p->k;
+    const float *b = p->b;
+    int64_t b_stride = tile.is_plain ? PANEL_COLUMNS : p->b_stride;
+    struct ahead ahead = ahead_of(p, tile);
+    for (const float *end = a + tile.rows * p->k; a != end; a += tile.rows * LANES) {
+        UNROLLED
+        for (int k = 0; k < LANES; k += 4, b += 4 * b_stride) {
+            multiply_pair(sums, tile, 0, a + k, b, b_stride);
+            fetch_ahead(&ahead);
+            multiply_pair(sums, tile, 1, a + k + 2, b + 2 * b_stride, b_stride);
+        }
+    }
+
+    FOR_TILE(tile.rows, tile.vectors,
+             sums[i][j] = sums[i][j] * vec_load(panel->scale + j * LANES, LANES) * rows[i].scale);
+    finish_tile(p, tile, sums);
+}
+
+VECTOR_FUNCTION void multiply_paired(const struct panel_product *p)
+{
+    if (has_plain_tiles(p)) {
+        FOR_TILES(p->m, PAIRED_ROWS, TILE_VECTORS, true, multiply_paired_tile(p, tile));
+        return;
+    }
+
+    UNROLLED
+    for (int vectors = TILE_VECTORS; vectors > 0; vectors--)
+        if (DIV_CEIL(p->n, LANES) == vectors)
+            FOR_TILES(p->m, PAIRED_ROWS, vectors, false, multiply_paired_tile(p, tile));
+}
+
+/* Staging. A tile's rows go together, so that no sum waits for the last, and are interleaved by
+ * vectors, so that the tile then reads one stream and not one for each. */
+
+VECTOR_INLINE float sum_of_squares(const float *x, const float *factors, float scale,
+                                   int64_t length)
+{
+    vec sums = vec_all(0);
+    for (int64_t at = 0; at < length; at += LANES) {
+        vec terms = vec_load(x + at, LANES) * vec_load(factors + at, LANES) * scale;
+        sums = vec_fma(terms, terms, sums);
+    }
+    return vec_sum(sums);
+}
+
+/* The power of two that is nearest to a row's root mean square, or 0 if that is. */
+VECTOR_FUNCTION float typical_size(const struct pair_staging *s, int64_t row, float squares)
+{
+    /* Squares that leave the range of a float are taken again, of terms that are shifted. */
+    int shift = 0;
+    if (!(squares > 0x1p-100F && squares < 0x1p100F)) {
+        shift = squares < 1 ? 96 : -96;
+        squares = sum_of_squares(s->from + row * s->from_stride, s->factors, power_of_two(shift),
+                                 s->length);
+    }
+
+    int exponent = ((exponent_of(squares / (float)s->length) + 1) >> 1) - shift;
+    return squares == 0 ? 0 : power_of_two(MIN(MAX(exponent, -126), 126));
+}
+
+VECTOR_INLINE void stage_tile(struct pair_staging s, struct tile tile)
+{
+    typedef uint64_t vec_pairs __attribute__((vector_size(4 * LANES)));
+    const float *from = s.from + tile.first_row * s.from_stride;
+    struct paired_row *rows = s.paired_rows + tile.first_row;
+
+    vec sums[PAIRED_ROWS] = {0};
+    for (int64_t at = 0; at < s.length; at += LANES) {
+        vec terms[PAIRED_ROWS];
+        EACH(tile.rows, __builtin_prefetch(from + (tile.rows + j) * s.from_stride + at));
+        EACH(tile.rows, terms[j] = vec_load(from + j * s.from_stride + at, LANES) *
+                                   vec_load(s.factors + at, LANES));
+        EACH(tile.rows, sums[j] = vec_fma(terms[j], terms[j], sums[j]));
+    }
+
+    float squares[PAIRED_ROWS], inverses[PAIRED_ROWS];
+    EACH(tile.rows, squares[j] = vec_sum(sums[j]));
+    for (int i = 0; i < tile.rows; i++) {
+        rows[i] = (struct paired_row){.scale = typical_size(&s, tile.first_row + i, squares[i])};
+        inverses[i] = rows[i].scale == 0 ? 0 : power_of_two(-exponent_of(rows[i].scale));
+    }
+
+    /* Each pair's product lands in the lane of its first term. */
+    vec products[PAIRED_ROWS] = {0};
+    float *to = s.to + tile.first_row * s.length;
+    for (int64_t at = 0; at < s.length; at += LANES, to += tile.rows * LANES) {
+        vec factors = vec_load(s.factors + at, LANES);
+        UNROLLED
+        for (int i = 0; i < tile.rows; i++) {
+            vec terms = vec_load(from + i * s.from_stride + at, LANES) * factors * inverses[i];
+            vec_store(to + i * LANES, terms, LANES);
+            products[i] = vec_fma(terms, (vec)((vec_pairs)terms >> 32), products[i]);
+        }
+    }
+    FOR_TILE(tile.rows, LANES / 2, rows[i].start[j % 2] -= products[i][2 * j]);
+}
+
+VECTOR_FUNCTION void stage_pairs(const struct pair_staging *staging)
+{
+    FOR_TILES(staging->rows, PAIRED_ROWS, 1, true, stage_tile(*staging, tile));
+}

@@ -1,0 +1,137 @@
+/* tile.h: a part of a panel's product that lives in registers, and all that it does but multiply.
+ *
+ * A tile is up to TILE_ROWS by TILE_VECTORS. Its size is a constant in each inlined copy of a
+ * loop, so that an edge tile costs only what it computes. */
+#pragma once
+
+#include "base/macros.h"
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/micro/rows.h"
+
+struct tile {
+    int64_t number, count; /* among the panel's */
+    int64_t first_row;
+    int rows, vectors; /* constants */
+    bool is_plain;     /* a constant: b is a dense, whole panel */
+};
+
+typedef vec tile_sums[TILE_ROWS][TILE_VECTORS];
+
+/* Runs a statement for each `tile` of `row_count` rows, at least 1, with its height as a constant.
+ * The rows are shared evenly, since a low tile has too few sums to hide the FMA's latency. */
+#define FOR_TILES(row_count, most_rows, vectors, is_plain, statement)                         \
+    do {                                                                                      \
+        uint32_t count_ = DIV_CEIL((uint32_t)(row_count), (uint32_t)(most_rows));             \
+        uint32_t least_ = (uint32_t)(row_count) / count_;                                     \
+        uint32_t higher_ = (uint32_t)(row_count) % count_;                                    \
+        for (uint32_t t_ = 0, first_ = 0; t_ < count_; first_ += least_ + (t_++ < higher_)) { \
+            UNROLLED for (int rows_ = (most_rows); rows_ > 0; rows_--)                        \
+            {                                                                                 \
+                struct tile tile = {t_, count_, first_, rows_, vectors, is_plain};            \
+                if ((uint32_t)rows_ == least_ + (t_ < higher_))                               \
+                    statement;                                                                \
+            }                                                                                 \
+        }                                                                                     \
+    } while (0)
+
+/* A tile's share of the next panel, to fetch meanwhile: so many bytes for each step of k. */
+struct ahead {
+    const char *at;
+    int64_t step_bytes;
+};
+
+VECTOR_INLINE struct ahead ahead_of(const struct panel_product *p, struct tile tile)
+{
+    if (!p->next)
+        return (struct ahead){(const char *)p->b, 0};
+
+    int64_t step_bytes = DIV_CEIL((uint32_t)p->n * (uint32_t)sizeof(float), (uint32_t)tile.count);
+    return (struct ahead){(const char *)p->next + tile.number * step_bytes * p->k, step_bytes};
+}
+
+VECTOR_INLINE bool has_plain_tiles(const struct panel_product *p)
+{
+    return p->n == PANEL_COLUMNS && p->b_stride == PANEL_COLUMNS;
+}
+
+VECTOR_INLINE int64_t lanes_of(struct tile tile, int64_t columns, int vector)
+{
+    return tile.is_plain || vector < tile.vectors - 1 ? LANES : columns - vector * LANES;
+}
+
+VECTOR_INLINE void fetch_rows(struct tile tile, const float *matrix, int64_t stride)
+{
+    matrix += tile.first_row * stride;
+    FOR_TILE(tile.rows, DIV_CEIL(tile.vectors * LANES, LINE_FLOATS),
+             __builtin_prefetch(matrix + i * stride + j * LINE_FLOATS));
+}
+
+/* What finish_tile() will touch. */
+VECTOR_INLINE void fetch_tile(const struct panel_product *p, struct tile tile)
+{
+    fetch_rows(tile, p->c, p->c_stride);
+    if (p->residual && p->residual != p->c)
+        fetch_rows(tile, p->residual, p->residual_stride);
+}
+
+VECTOR_INLINE void add_matrix(tile_sums sums, struct tile tile, const float *matrix, int64_t stride,
+                              int64_t columns)
+{
+    matrix += tile.first_row * stride;
+    FOR_TILE(tile.rows, tile.vectors,
+             sums[i][j] += vec_load(matrix + i * stride + j * LANES, lanes_of(tile, columns, j)));
+}
+
+/* Two rows of a whole panel, which may be the same one. */
+VECTOR_INLINE void gelu_rows(float *first, float *second)
+{
+    float *rows[] = {first, second};
+    vec x[GROUP];
+    FOR_TILE(2, TILE_VECTORS, x[i * TILE_VECTORS + j] = vec_load(rows[i] + j * LANES, LANES));
+    group_gelu(x, GROUP);
+    FOR_TILE(2, TILE_VECTORS, vec_store(rows[i] + j * LANES, x[i * TILE_VECTORS + j], LANES));
+}
+
+/* On rows that have just been stored, and are in L1: a function needs the registers for itself. */
+__attribute__((noinline)) VECTOR_FUNCTION void activate_rows(const struct panel_product *p,
+                                                             int64_t begin, int64_t end)
+{
+    int64_t stride = p->c_stride;
+    float *c = p->c;
+
+    if (p->activation == FN_GELU && p->n == PANEL_COLUMNS) {
+        for (int64_t i = begin; i < end; i += 2)
+            gelu_rows(c + i * stride, c + MIN(i + 1, end - 1) * stride);
+        return;
+    }
+
+    UNROLLED
+    for (size_t f = 0; f < COUNT_OF(product_activations); f++)
+        for (int64_t i = begin; i < end && p->activation == product_activations[f]; i++)
+            map_with(product_activations[f],
+                     (struct row_map){.y = c + i * stride, .a = c + i * stride, .factor = 1}, p->n);
+}
+
+VECTOR_INLINE void finish_tile(const struct panel_product *p, struct tile tile, tile_sums sums)
+{
+    if (p->bias)
+        add_matrix(sums, tile, p->bias, 0, p->n);
+    if (p->residual)
+        add_matrix(sums, tile, p->residual, p->residual_stride, p->n);
+    if (p->bounds) {
+        FOR_TILE(tile.rows, tile.vectors,
+                 sums[i][j] = vec_clamp(sums[i][j], p->bounds->low, p->bounds->high));
+    }
+
+    /* Copies, since the compiler must assume that a store to c changes `p`. */
+    int64_t stride = p->c_stride;
+    int64_t columns = p->n;
+    float *c = p->c + tile.first_row * stride;
+    FOR_TILE(tile.rows, tile.vectors,
+             vec_store(c + i * stride + j * LANES, sums[i][j], lanes_of(tile, columns, j)));
+
+    /* An odd row waits for the next tile's first. */
+    int64_t end = tile.first_row + tile.rows;
+    if (p->activation != FN_COPY)
+        activate_rows(p, tile.first_row & ~1, end == p->m ? end : end & ~1);
+}

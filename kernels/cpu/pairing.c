@@ -1,0 +1,133 @@
+#include "kernels/cpu/pairing.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "kernels/cpu/gemm.h"
+
+/* Staging a row costs as much as 8 columns, and a tile's start and end as much as 8 steps. */
+#define LEAST_COLUMNS 128
+#define LEAST_DEPTH 128
+
+/* A weight is dense if in no column more than this share of the terms is negligible. */
+#define NEGLIGIBLE_TERM 0x1p-10F
+#define MOST_NEGLIGIBLE_SHARE 0.25
+
+/* Rows that are smaller are not scaled all the way up, so that each factor has an inverse. */
+#define LEAST_EXPONENT (-120)
+
+bool pairing_suits(const struct block *b)
+{
+    return b->dtype == DT_F32 && b->columns >= LEAST_COLUMNS && b->rows >= LEAST_DEPTH &&
+           b->rows % PAIRED_STEP == 0;
+}
+
+static size_t factor_bytes(const struct block *b)
+{
+    return ROUND_UP((size_t)b->rows * sizeof(float), CACHE_LINE_BYTES);
+}
+
+size_t pairing_bytes(const struct isa *isa, const struct block *b)
+{
+    int64_t panels = DIV_CEIL(b->rows, MAX_PAIRED_DEPTH) * DIV_CEIL(b->columns, isa->panel_columns);
+    return factor_bytes(b) + (size_t)panels * sizeof(struct paired_panel);
+}
+
+/* Each row's mean size. */
+static void measure_rows(const struct isa *isa, const struct block *b, float *sizes)
+{
+    memset(sizes, 0, (size_t)b->rows * sizeof *sizes);
+    for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
+        struct block panel = gemm_packed_panel(isa, b, column);
+        const float *term = panel.data;
+        for (int64_t k = 0; k < panel.rows; k++) {
+            float sum = 0;
+            for (int64_t j = 0; j < panel.columns; j++)
+                sum += fabsf(*term++);
+            sizes[k] += sum / (float)b->columns;
+        }
+    }
+}
+
+/* Turns the sizes into powers of two, with signs that follow no pattern of the data. */
+static bool choose_factors(float *factors, int64_t count)
+{
+    uint32_t noise = 1;
+    for (int64_t k = 0; k < count; k++) {
+        if (!isfinite(factors[k]))
+            return false;
+
+        noise = noise * 1664525 + 1013904223;
+        if (factors[k] > 0)
+            factors[k] = power_of_two(MAX(exponent_of(factors[k]), LEAST_EXPONENT));
+        if (noise >> 31)
+            factors[k] = -factors[k];
+    }
+    return true;
+}
+
+static bool is_dense(const float *terms, int64_t count)
+{
+    int64_t negligible = 0;
+    for (int64_t k = 0; k < count; k++)
+        negligible += fabsf(terms[k]) < NEGLIGIBLE_TERM;
+    return (double)negligible <= MOST_NEGLIGIBLE_SHARE * (double)count;
+}
+
+/* A column is staged as a row of a is, a vector's worth of them at a time. */
+static bool stage_panel(const struct isa *isa, struct block panel, const float *inverses,
+                        struct paired_panel *out)
+{
+    float terms[MAX_LANES][MAX_PAIRED_DEPTH];
+    *out = (struct paired_panel){0};
+
+    for (int64_t first = 0; first < panel.columns; first += isa->lanes) {
+        struct block columns =
+            block_transposed(block_part(panel, 0, first, panel.rows, isa->lanes));
+        struct block staged = block_of_floats(terms[0], columns.rows, panel.rows, MAX_PAIRED_DEPTH);
+        block_copy(isa, staged, columns);
+
+        for (int64_t j = 0; j < columns.rows; j++) {
+            struct paired_row column;
+            isa->stage_pairs(
+                &(struct pair_staging){1, panel.rows, terms[j], inverses, 0, terms[j], &column});
+            if (column.scale != 0 && !is_dense(terms[j], panel.rows))
+                return false;
+            out->scale[first + j] = column.scale;
+            out->start[first + j] = column.start[first / isa->lanes % 2];
+        }
+        block_copy(isa, columns, staged);
+    }
+    return true;
+}
+
+static bool stage_part(const struct pairing *pairing, const struct isa *isa, const struct block *b,
+                       int64_t k)
+{
+    float inverses[MAX_PAIRED_DEPTH];
+    for (int64_t i = 0; i < MIN(pairing->depth, b->rows - k); i++)
+        inverses[i] = pairing->factors[k + i] != 0 ? 1 / pairing->factors[k + i] : 0;
+
+    for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
+        struct block panel = gemm_packed_panel(isa, b, column);
+        if (!stage_panel(isa, block_part(panel, k, 0, pairing->depth, panel.columns), inverses,
+                         pairing_panel(pairing, isa, b, k, column)))
+            return false;
+    }
+    return true;
+}
+
+bool pairing_init(struct pairing *pairing, const struct isa *isa, const struct block *b,
+                  void *memory)
+{
+    *pairing = (struct pairing){gemm_part_depth(b->rows, MAX_PAIRED_DEPTH, PAIRED_STEP), memory,
+                                (struct paired_panel *)((char *)memory + factor_bytes(b))};
+    measure_rows(isa, b, pairing->factors);
+    if (!choose_factors(pairing->factors, b->rows))
+        return false;
+
+    for (int64_t k = 0; k < b->rows; k += pairing->depth)
+        if (!stage_part(pairing, isa, b, k))
+            return false;
+    return true;
+}

@@ -1,0 +1,138 @@
+/* Weights that are large enough to be paired, with the data that pairing finds hardest. The rig
+ * holds every kernel of `linear` to the same bound on them. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "tests/unit/kernels/rig.h"
+
+#define K 384
+#define N 144
+
+static const union op_attrs plain = {.product = {FN_COPY}};
+
+/* Any x86 processor can pair, also where that is no faster. */
+static void open_rig(struct rig *rig)
+{
+    setenv("TENSORD_CPU_PAIRS", "1", 1);
+    rig_init(rig, "linear");
+}
+
+static struct call linear_call(struct rig *rig, int64_t m, int64_t k, int64_t n)
+{
+    return (struct call){&plain,
+                         .in = {rig_input(rig, DT_F32, SHAPE(m, k), DENSE, 1),
+                                rig_input(rig, DT_F32, SHAPE(k, n), DENSE, 0.1)},
+                         .out = {rig_output(rig, DT_F32, SHAPE(m, n), DENSE)}};
+}
+
+static void scale_element(const struct tensor *tensor, int64_t index, double factor)
+{
+    value_set(tensor, index, value_at(tensor, index) * factor);
+}
+
+TEST(paired_products_are_right_at_the_edges_of_tiles_panels_and_parts)
+{
+    static const int64_t depths[] = {128, 160, 384, 416, 800};
+    static const int64_t widths[] = {128, 129, 136, 143, 144, 161, 177, 400};
+    static const union op_attrs activations[] = {
+        {.product = {FN_COPY}}, {.product = {FN_GELU}}, {.product = {FN_TANH}}};
+    struct rig rig;
+    open_rig(&rig);
+
+    for (int64_t m = 1; m < 200; m += m < 16 ? 1 : 121) {
+        int64_t k = RIG_PICK(&rig, depths);
+        int64_t n = widths[m % (int64_t)COUNT_OF(widths)];
+        struct call call = {&RIG_PICK(&rig, activations),
+                            .in = {rig_input(&rig, DT_F32, SHAPE(m, k), PADDED, 1),
+                                   rig_input(&rig, DT_F32, SHAPE(k, n), rig_spacing(&rig), 0.1),
+                                   rig_input(&rig, DT_F32, SHAPE(n), DENSE, 1)},
+                            .out = {rig_output(&rig, DT_F32, SHAPE(m, n), rig_spacing(&rig))}};
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
+TEST(a_row_may_have_any_size_that_a_float_can)
+{
+    static const double sizes[] = {0, 1e-37, 1e-25, 1e-10, 1e10, 1e25};
+    struct rig rig;
+    open_rig(&rig);
+
+    for (size_t s = 0; s < COUNT_OF(sizes); s++) {
+        struct call call = linear_call(&rig, 2, K, N);
+        for (int64_t i = 0; i < 2 * K; i++)
+            scale_element(&call.in[0], i, sizes[s]);
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
+TEST(features_and_outputs_may_each_have_their_own_unit)
+{
+    struct rig rig;
+    open_rig(&rig);
+
+    struct call call = linear_call(&rig, 1, K, N);
+    for (int64_t k = 0; k < K; k++) {
+        double unit = pow(10, (double)rig_below(&rig, 21) - 10);
+        scale_element(&call.in[0], k, unit);
+        for (int64_t j = 0; j < N; j++)
+            scale_element(&call.in[1], k * N + j, 1 / unit);
+    }
+    rig_check(&rig, &call, 1);
+
+    /* With no sign to cancel, each output can be held to the bound by itself. */
+    rig.judges_each_value = true;
+    call = linear_call(&rig, 1, K, N);
+    for (int64_t i = 0; i < K * N; i++) {
+        value_set(&call.in[0], i / N, fabs(value_at(&call.in[0], i / N)));
+        value_set(&call.in[1], i, fabs(value_at(&call.in[1], i)) * pow(10, (double)(i % N % 13)));
+    }
+    rig_check(&rig, &call, 1);
+    rig_fini(&rig);
+}
+
+TEST(a_row_may_be_constant_or_have_all_its_size_in_one_pair)
+{
+    struct rig rig;
+    open_rig(&rig);
+
+    for (int64_t first = -1; first < K; first += first < 4 ? 1 : 189) {
+        struct call call = linear_call(&rig, 1, K, N);
+        for (int64_t k = 0; k < K; k++)
+            value_set(&call.in[0], k, first < 0 || k == first || k == first + 1 ? 1000 : 1e-3);
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
+TEST(a_weight_that_keeps_features_apart_keeps_the_small_ones_exact)
+{
+    struct rig rig;
+    open_rig(&rig);
+    rig.is_exact = true;
+
+    struct call call = linear_call(&rig, 3, K, K);
+    for (int64_t i = 0; i < K * K; i++)
+        value_set(&call.in[1], i, i / K == i % K);
+    for (int64_t i = 0; i < 3 * K; i++)
+        scale_element(&call.in[0], i, pow(10, (double)(i % 9)));
+    rig_check(&rig, &call, 1);
+    rig_fini(&rig);
+}
+
+TEST(dead_features_and_outputs_and_a_nan_spoil_nothing_else)
+{
+    struct rig rig;
+    open_rig(&rig);
+
+    for (int in_weight = 0; in_weight < 2; in_weight++) {
+        struct call call = linear_call(&rig, 4, K, N);
+        for (int64_t i = 0; i < K * N; i++)
+            scale_element(&call.in[1], i, i / N != 7 && i % N != 9);
+        value_set(&call.in[0], 7, 1e30);
+        value_set(&call.in[in_weight], K + 1, NAN);
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
