@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/macros.h"
-#include "server/json/utf8.h"
+#include "base/utf8.h"
 
 #define MAX_LINE_BYTES (64 * MIB) /* a server's default limit for a whole request */
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
@@ -105,7 +105,7 @@ static enum status append_utf16(struct lines *lines, int unit, struct error *err
         return fail(err, ST_INVALID, "it has half a UTF-16 character; is the file cut short?");
 
     char encoded[UTF8_MAX_BYTES];
-    return bytes_append(&lines->line, encoded, utf8_encode(encoded, (uint32_t)unit), err);
+    return bytes_append(&lines->line, encoded, utf8_encode(unit, encoded), err);
 }
 
 static enum status append(struct lines *lines, int unit, struct error *err)
@@ -122,15 +122,13 @@ static enum status append(struct lines *lines, int unit, struct error *err)
 
 static enum status check_utf8(const struct bytes *line, struct error *err)
 {
-    for (size_t at = 0, length; at < line->length; at += length) {
-        length = utf8_length(line->data + at, line->data + line->length);
-        if (length == 0)
-            return fail(err, ST_INVALID,
-                        "byte %zu (0x%02X) is not UTF-8; save the file as UTF-8, or convert it, "
-                        "as with `iconv -f WINDOWS-1252 -t UTF-8`",
-                        at + 1, (unsigned char)line->data[at]);
-    }
-    return ST_OK;
+    size_t at = utf8_valid_length(line->data, line->length);
+    if (at == line->length)
+        return ST_OK;
+    return fail(err, ST_INVALID,
+                "byte %zu (0x%02X) is not UTF-8; save the file as UTF-8, or convert it, "
+                "as with `iconv -f WINDOWS-1252 -t UTF-8`",
+                at + 1, (unsigned char)line->data[at]);
 }
 
 static enum status read_line(struct lines *lines, bool *found, struct error *err)
