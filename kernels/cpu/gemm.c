@@ -95,19 +95,16 @@ static struct block read_panel(const struct isa *isa, const struct gemm *gemm, s
     return copy;
 }
 
-/* The packed panel that the loops below come to after the one at (k, column). */
-static const void *next_panel(const struct isa *isa, const struct gemm *gemm,
-                              const struct region *region, int64_t k, int64_t column)
+/* The panel that the loops below come to after the one at (k, column). */
+static struct block next_panel(const struct isa *isa, const struct gemm *gemm,
+                               const struct region *region, int64_t k, int64_t column)
 {
-    if (!gemm->is_packed)
-        return NULL;
-
     column += isa->panel_columns;
     if (column >= region->column + region->columns) {
         k = k + region->depth < gemm->b.rows ? k + region->depth : 0;
         column = k > 0 ? region->column : column < gemm->b.columns ? column : 0;
     }
-    return panel_at(isa, gemm, k, region->depth, column).data;
+    return panel_at(isa, gemm, k, region->depth, column);
 }
 
 static struct block stage_a(const struct share *share, const struct pairing *pairing,
@@ -158,6 +155,9 @@ static struct panel_product plan_part(const struct share *share, const struct ge
         .activation = is_last ? gemm->activation : FN_COPY,
         .paired_rows = scratch->paired_rows,
     };
+    if (gemm->pairing)
+        product.paired_panel =
+            pairing_panel(gemm->pairing, share->isa, &gemm->b, k, region->column);
 
     struct block residual = k > 0 ? *c : (struct block){0};
     if (k == 0 && gemm->residual.dtype != DT_NONE)
@@ -177,24 +177,22 @@ static void multiply_blocks(const struct share *share, const struct gemm *gemm,
 {
     const struct isa *isa = share->isa;
     struct scratch *scratch = share->scratch;
-    const struct panel_product first = plan_part(share, gemm, region, k, c);
+    struct panel_product product = plan_part(share, gemm, region, k, c);
+    struct block panel = panel_at(isa, gemm, k, region->depth, region->column);
 
     for (int64_t j = 0; j < region->columns; j += isa->panel_columns) {
-        int64_t column = region->column + j;
-        struct block b =
-            read_panel(isa, gemm, panel_at(isa, gemm, k, region->depth, column), scratch->b);
-
-        struct panel_product product = first;
+        struct block b = read_panel(isa, gemm, panel, scratch->b);
+        panel = next_panel(isa, gemm, region, k, region->column + j);
         product.n = b.columns;
         product.b = b.data;
         product.b_stride = b.stride;
-        product.bias = first.bias ? first.bias + j : NULL;
-        product.residual = first.residual ? first.residual + j : NULL;
-        product.c += j;
-        product.next = next_panel(isa, gemm, region, k, column);
-        if (gemm->pairing)
-            product.paired_panel = pairing_panel(gemm->pairing, isa, &gemm->b, k, column);
+        product.next = gemm->is_packed ? panel.data : NULL;
         (gemm->pairing ? isa->multiply_paired : isa->multiply)(&product);
+
+        product.c += b.columns;
+        product.bias = product.bias ? product.bias + b.columns : NULL;
+        product.residual = product.residual ? product.residual + b.columns : NULL;
+        product.paired_panel = gemm->pairing ? product.paired_panel + 1 : NULL;
     }
 }
 

@@ -51,12 +51,15 @@ VECTOR_INLINE void multiply_pair(tile_sums sums, struct tile tile, int parity, c
     }
 }
 
-/* For four steps. With fewer than four tiles it leaves gaps, which the processor's own prefetcher
- * fills. */
+/* For four steps. Each of four tiles or more fetches at most a row of the panel, with no loop. */
 VECTOR_INLINE void fetch_ahead(struct ahead *ahead)
 {
-    EACH(PANEL_COLUMNS / LINE_FLOATS,
-         __builtin_prefetch(ahead->at + j * (int)CACHE_LINE_BYTES, 0, 2));
+    const int64_t line_bytes = CACHE_LINE_BYTES, row_bytes = PANEL_COLUMNS * sizeof(float);
+    EACH(row_bytes / line_bytes, __builtin_prefetch(ahead->at + j * line_bytes, 0, 2));
+    if (__builtin_expect(4 * ahead->step_bytes > row_bytes, false))
+        for (int64_t at = row_bytes; at < 4 * ahead->step_bytes; at += line_bytes)
+            __builtin_prefetch(ahead->at + at, 0, 2);
+
     __asm__ volatile("" : "+r"(ahead->at));
     ahead->at += 4 * ahead->step_bytes;
 }
@@ -90,6 +93,12 @@ VECTOR_INLINE void multiply_paired_tile(const struct panel_product *p, struct ti
 
 VECTOR_FUNCTION void multiply_paired(const struct panel_product *p)
 {
+    /* The next panel's first tile can do nothing without these. */
+    for (size_t at = 0; at < sizeof *p->paired_panel; at += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)(p->paired_panel + 1) + at);
+    if (p->bias)
+        __builtin_prefetch(p->bias + p->n);
+
     if (has_plain_tiles(p)) {
         FOR_TILES(p->m, PAIRED_ROWS, TILE_VECTORS, true, multiply_paired_tile(p, tile));
         return;
