@@ -17,6 +17,7 @@ COPY --from=build /staged/usr/local/bin/ /usr/local/bin/
 
 # By number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
-ENV HF_HOME=/cache TENSORD_LISTEN=0.0.0.0:8000 TENSORD_ADMIN_LISTEN=127.0.0.1:8002
+ENV HF_HOME=/cache TENSORD_KERNEL_CACHE=/cache \
+    TENSORD_LISTEN=0.0.0.0:8000 TENSORD_ADMIN_LISTEN=127.0.0.1:8002
 EXPOSE 8000
 ENTRYPOINT ["tensord"]

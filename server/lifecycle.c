@@ -85,9 +85,11 @@ static void on_watchdog(uv_timer_t *watchdog)
 {
     struct daemon *daemon = of_timer(watchdog);
     size_t limit_ms = daemon->options->stall_timeout_ms;
-    bool is_stalled =
-        scheduler_longest_batch_ns(daemon->catalog.serving.scheduler) / NS_PER_MS > limit_ms;
+    struct scheduler *scheduler = daemon->catalog.serving.scheduler;
+    if (!scheduler_has_device(scheduler))
+        return; /* only a restart brings one back */
 
+    bool is_stalled = scheduler_longest_batch_ns(scheduler) / NS_PER_MS > limit_ms;
     if (!is_stalled)
         manager_tell(&daemon->manager, "WATCHDOG=1");
     else if (!daemon->has_stalled)

@@ -25,6 +25,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has requests waiting, and runs no batch"
 
+      - alert: TensordDeviceIsLost
+        expr: tensord_device_lost{job="tensord"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost {{ $labels.device }}, and needs a restart"
+
       # Failures include the clients' own mistakes.
       - alert: TensordRequestsFail
         expr: |

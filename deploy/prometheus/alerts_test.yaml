@@ -81,6 +81,18 @@ tests:
           - exp_labels: {severity: warning, model: bad}
             exp_annotations: {summary: Over 5% of the requests for bad wait for more than a second}
 
+  - name: one of two devices is lost
+    interval: 1m
+    input_series:
+      - {series: 'tensord_device_lost{job="tensord",instance="a",device="cuda:0"}', values: 0 0}
+      - {series: 'tensord_device_lost{job="tensord",instance="a",device="cuda:1"}', values: 0 1}
+    alert_rule_test:
+      - alertname: TensordDeviceIsLost
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tensord, instance: a, device: "cuda:1"}
+            exp_annotations: {summary: "a has lost cuda:1, and needs a restart"}
+
   - name: limits are neared for long, or for a moment
     interval: 1m
     input_series:

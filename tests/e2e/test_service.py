@@ -18,10 +18,14 @@ from frames import infer_request
 from mock_hub import MODEL
 from repositories import ADMIN, added, adder, put, serve
 from rpcs import stub_of
+from serving import refusal
+from test_emulated_gpu import MODULES
+from test_gpu_pipeline import Card, layer
 from texts import CHECKPOINTS, EMBEDDER, model_flags
 from wire import LIVE, SOFTMAX, Peer, assert_refused, occupy, one_stream_flags, post, softmax_json
 
 SYSTEMD = Path(__file__).parents[2] / "systemd"
+SHORT_IDLING = "--idle-timeout=400ms"
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -124,6 +128,12 @@ def test_the_json_log_has_each_request_and_none_of_its_text():
         assert "secret" not in json.dumps(daemon.events)
 
 
+def test_a_downloads_progress_is_json_too(hub):
+    hub.files = files_in(CHECKPOINTS / "bert-embedder")
+    with JsonDaemon("--log-format=json", "--model", MODEL, env=hub.env) as daemon:
+        assert "info: model.safetensors: " in daemon.log()
+
+
 def test_the_journal_gets_priorities_and_no_time(tmp_path):
     with open(tmp_path / "journal", "w+") as journal:
         facts = os.fstat(journal.fileno())
@@ -168,29 +178,49 @@ def test_the_manager_hears_of_each_stage(tmp_path, manager):
     assert [list(told(manager)) for _ in range(2)] == [["STATUS"], ["STATUS"]]
 
 
+def watched_by(manager):
+    return {"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "300000"}
+
+
+def meals(manager):
+    manager.setblocking(False)
+    count = 0
+    while True:
+        try:
+            count += "WATCHDOG" in told(manager)
+        except BlockingIOError:
+            return count
+
+
+def assert_unfed(daemon, manager):
+    """For as long as the daemon's own clock takes to drop an idle connection."""
+    meals(manager)
+    with daemon.connect() as idle:
+        assert idle.recv(1) == b""
+    assert meals(manager) == 0
+
+
 @pytest.mark.threads
 def test_the_watchdog_goes_unfed_while_a_stream_is_stuck(tmp_path, manager):
-    def meals():
-        manager.setblocking(False)
-        count = 0
-        while True:
-            try:
-                count += "WATCHDOG" in told(manager)
-            except BlockingIOError:
-                return count
-
-    env = {"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "300000"}
     with Daemon(
-        *one_stream_flags(tmp_path), "--stall-timeout=200ms", "--idle-timeout=400ms", env=env
+        *one_stream_flags(tmp_path), "--stall-timeout=200ms", SHORT_IDLING, env=watched_by(manager)
     ) as daemon:
-        wait_until(meals, "a meal")
+        wait_until(lambda: meals(manager), "a meal")
         with occupy(daemon):
-            wait_until(lambda: meals() == 0 and "goes unfed" in daemon.log(), "the stall")
-            meals()
-            with daemon.connect() as idle:
-                assert idle.recv(1) == b""
-            assert meals() == 0
-        wait_until(meals, "another meal")
+            wait_until(lambda: meals(manager) == 0 and "goes unfed" in daemon.log(), "the stall")
+            assert_unfed(daemon, manager)
+        wait_until(lambda: meals(manager), "another meal")
+
+
+@pytest.mark.skipif(not any(MODULES.glob("*.so")), reason="the emulator was not built")
+def test_the_watchdog_goes_unfed_once_every_device_is_lost(tmp_path, manager):
+    path, inputs = layer(tmp_path)
+    with Card(tmp_path).daemon("--model", path, SHORT_IDLING, **watched_by(manager)) as daemon:
+        wait_until(lambda: meals(manager), "a meal")
+        (tmp_path / "lost-0").touch()
+        refusal(daemon.client(), "m", inputs, status=503)
+        daemon.wait_for_log("every device is lost")
+        assert_unfed(daemon, manager)
 
 
 class Activated(Daemon):

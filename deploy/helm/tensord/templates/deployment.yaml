@@ -50,6 +50,7 @@ spec:
             {{- include "tensord.args" . | nindent 12 }}
           env:
             - {name: HF_HOME, value: /cache}
+            - {name: TENSORD_KERNEL_CACHE, value: /cache}
             {{- range .Values.env }}
             - {{ toJson . }}
             {{- end }}
