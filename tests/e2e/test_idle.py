@@ -76,10 +76,13 @@ def test_whatever_comes_after_a_rest_finds_the_connection_as_it_was(certificates
             ask(peer)
         call = streaming.send(streaming.open_call(STREAM_INFER), framed(infer_request()), end=False)
         unfinished = stalled.send(stalled.open(SOFTMAX), b"{", end=False)
+        narrow = stack.enter_context(Http2Peer(daemon, window=16))
+        held_up = narrow.send(narrow.open(SOFTMAX), softmax_json())
 
         assert stalled.reply(unfinished).status == 408  # by when all have rested
         ask(old)
         ask(new)
+        assert json.loads(narrow.reply(held_up).body)["outputs"][0]["data"] == [0.5, 0.5]
         replies = streaming.reply(streaming.send(call, framed(infer_request())))
         assert (len(replies.messages()), replies.grpc_status) == (2, 0)
         leaving.close()

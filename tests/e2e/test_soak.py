@@ -30,7 +30,10 @@ pytestmark = pytest.mark.full
 SECONDS = float(os.environ.get("TENSORD_SOAK_SECONDS", "20"))
 ROUNDS = 5
 ADD = "/v2/models/m/infer"
-TIMEOUTS = "--header-timeout", "3s", "--body-timeout", "3s", "--send-timeout", "3s"
+# A long run on a busy machine meets long pauses, in which a valid client must not time out.
+TIMEOUTS = [
+    f"--{part}-timeout={max(3, int(SECONDS) // 20)}s" for part in ("header", "body", "send")
+]
 PHRASES = [*filter(None, TEXTS), LONG]
 
 
@@ -73,6 +76,7 @@ class Addition:
 
     def check_json(self, reply):
         assert reply.status == 200, reply.body
+        assert getattr(reply, "reset", None) is None
         body = json.loads(reply.body)
         self.check(body["model_version"], np.float32(body["outputs"][0]["data"]).tobytes())
 
