@@ -48,6 +48,13 @@ static void deal(const struct pool *pool, bool is_led, int *shares, int *spare)
     }
 }
 
+/* A needless write would take the line from the threads that spin on it. */
+static void update(atomic_int *field, int value)
+{
+    if (*field != value)
+        *field = value;
+}
+
 static void set_shares(struct pool *pool)
 {
     int shares[POOL_MAX_TEAMS];
@@ -56,11 +63,15 @@ static void set_shares(struct pool *pool)
 
     int spare = pool->core_count - pool->leaders;
     deal(pool, true, shares, &spare);
+    const int unwanted = MAX(spare, 0);
+    const int even = pool->core_count / MAX(pool->leaders, 1);
     deal(pool, false, shares, &spare);
 
-    for (int i = 0; i < pool->team_count; i++)
-        if (pool->teams[i].share != shares[i])
-            pool->teams[i].share = shares[i];
+    for (int i = 0; i < pool->team_count; i++) {
+        update(&pool->teams[i].share, shares[i]);
+        if (pool->teams[i].is_led)
+            update(&pool->teams[i].reach, MAX(shares[i] + unwanted, even));
+    }
 }
 
 struct vacancies {

@@ -35,6 +35,7 @@ struct team_job {
     const void *context;
     int64_t most_threads; /* that it has use for */
     int64_t least_claims; /* a helper can give up its core only between two claims */
+    int64_t most_claims;  /* that are worth their cost, or 0; each thread still gets one */
 };
 
 /* Starts one helper fewer than `cores`. */
@@ -45,6 +46,9 @@ void pool_destroy(struct pool *pool);
  */
 struct team *pool_enter(struct pool *pool);
 void pool_leave(struct team *team);
+
+/* How many threads a large job would get now. */
+int team_reach(const struct team *team);
 
 /* Runs each claim once, on this thread or on a helper, and returns when all are done. */
 void team_run(struct team *team, const struct team_job *job);

@@ -108,18 +108,30 @@ static int want(struct team *team, int seats)
     return team->wanted < seats ? pool_call_helpers(team, seats) : share;
 }
 
+static int64_t claims_per_part(const struct team_job *job, int parts)
+{
+    int64_t claims = parts > 1 ? CLAIMS_PER_THREAD : 1;
+    if (job->most_claims > 0)
+        claims = MAX(MIN(claims, job->most_claims / parts), 1);
+    return MAX(claims, DIV_CEIL(job->least_claims, parts));
+}
+
 /* Seats beyond the team's share are open too, since that may grow during a long job. */
 static void open_job(struct team *team, const struct team_job *job, int seats)
 {
     uint64_t first_ticket = team->first_ticket + (uint64_t)team->claims_per_part + 1;
     int share = want(team, seats);
     team->parts = MIN(seats, share);
-    team->claims_per_part =
-        MAX(DIV_CEIL(job->least_claims, team->parts), team->parts > 1 ? CLAIMS_PER_THREAD : 1);
+    team->claims_per_part = claims_per_part(job, team->parts);
     team->run = job->run;
     team->context = job->context;
     atomic_store_explicit(&team->first_ticket, first_ticket, memory_order_relaxed);
     team->open_seats = seats;
+}
+
+int team_reach(const struct team *team)
+{
+    return team->reach;
 }
 
 void team_run(struct team *team, const struct team_job *job)

@@ -28,6 +28,7 @@ struct team {
     /* Seldom written, and only under the pool's lock. */
     alignas(CACHE_LINE_BYTES) atomic_int wanted; /* the seats that its recent jobs had use for */
     atomic_int share;                            /* the seats that it may fill */
+    atomic_int reach;                            /* what its share would be if it wanted more */
     struct pool *pool;
     struct seat *seats;
     int seat_count;

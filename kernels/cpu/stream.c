@@ -91,6 +91,7 @@ struct job {
     const struct isa *isa;
     const struct launch *launch;
     char *scratch;
+    int threads;
 
     size_t first_call, call_count;
     double cost;
@@ -102,8 +103,8 @@ struct job {
 
 static struct share share_of(const struct job *job, size_t call)
 {
-    return (struct share){job->isa, job->launch->state,
-                          .call = &job->launch->calls[job->first_call + call]};
+    return (struct share){job->isa, job->launch->state, &job->launch->calls[job->first_call + call],
+                          .threads = job->threads};
 }
 
 static void measure_calls(struct job *job)
@@ -183,6 +184,7 @@ enum status stream_run(const struct driver *driver, const struct isa *isa,
     job.driver = driver;
     job.isa = isa;
     job.launch = launch;
+    job.threads = team_reach(team);
     job.scratch = stream->cores->scratch;
 
     for (job.first_call = 0; job.first_call < launch->count; job.first_call += CALLS_PER_JOB) {

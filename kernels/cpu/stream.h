@@ -49,12 +49,13 @@ struct share {
     const struct isa *isa;
     const void *state;
     const struct call *call;
+    int threads; /* that the launch may expect; no result may depend on it */
     int64_t begin, end;
     void *scratch; /* aligned to a cache line */
 };
 
 struct driver {
-    struct workload (*measure)(const struct share *whole); /* reads only isa, state and call */
+    struct workload (*measure)(const struct share *whole); /* reads only the first four fields */
     void (*compute)(const struct share *share);
 };
 

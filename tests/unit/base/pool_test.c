@@ -27,7 +27,7 @@ static void await_count(const atomic_int *count, int least)
 
 /* A job whose threads each stay in their first claim until all are there. */
 struct meeting {
-    int expected;
+    int expected, most_claims;
     atomic_int present, blocking_signals;
     atomic_bool has_come[CORES];
     atomic_bool is_first_claim[MOST_CLAIMS];
@@ -51,7 +51,8 @@ static void meet(const void *context, struct claim claim)
 
 static void hold_meeting(struct team *team, struct meeting *meeting, int most_threads)
 {
-    team_run(team, &(struct team_job){meet, &meeting, most_threads, 1});
+    team_run(team,
+             &(struct team_job){meet, &meeting, most_threads, .most_claims = meeting->most_claims});
 }
 
 TEST(a_team_alone_grows_to_all_cores_and_each_thread_starts_on_its_own_part)
@@ -69,6 +70,33 @@ TEST(a_team_alone_grows_to_all_cores_and_each_thread_starts_on_its_own_part)
             ck_assert(meeting.is_first_claim[part * meeting.claim_count / meeting.expected]);
     }
     pool_leave(team);
+    pool_destroy(pool);
+}
+
+TEST(costly_claims_are_few_but_one_for_each_thread)
+{
+    start();
+    struct team *team = pool_enter(pool);
+    for (int most = 1; most <= 12; most++) {
+        struct meeting meeting = {.expected = 3, .most_claims = most};
+        hold_meeting(team, &meeting, 3);
+        ck_assert_int_eq(meeting.claim_count, MAX(most / 3, 1) * 3);
+    }
+    pool_leave(team);
+    pool_destroy(pool);
+}
+
+TEST(a_team_can_reach_the_cores_that_others_do_not_want)
+{
+    start();
+    struct team *first = pool_enter(pool);
+    ck_assert_int_eq(team_reach(first), CORES);
+    struct team *second = pool_enter(pool);
+    ck_assert(team_reach(first) == CORES - 1 && team_reach(second) == CORES - 1);
+
+    pool_leave(second);
+    ck_assert_int_eq(team_reach(first), CORES);
+    pool_leave(first);
     pool_destroy(pool);
 }
 
@@ -99,7 +127,7 @@ static void *lead_endless(void *context)
 {
     struct endless *job = context;
     struct team *team = pool_enter(pool);
-    team_run(team, &(struct team_job){linger, &job, job->most_threads, 500000});
+    team_run(team, &(struct team_job){linger, &job, job->most_threads, .least_claims = 500000});
     pool_leave(team);
     return NULL;
 }
@@ -168,7 +196,8 @@ static void *lead_at_random(void *seed)
         for (uint64_t jobs = random_next(seed) % 8; jobs > 0; jobs--) {
             struct tally *tally = &(struct tally){0};
             struct team_job job = {count_claim, &tally, (int64_t)(random_next(seed) % 9),
-                                   (int64_t)(random_next(seed) % 50)};
+                                   (int64_t)(random_next(seed) % 50),
+                                   (int64_t)(random_next(seed) % 20)};
             team_run(team, &job);
 
             is_right &= tally->count >= MAX(job.least_claims, 1);
