@@ -7,7 +7,7 @@
  *
  * So k and v need no packing, the softmax never reduces across lanes, and only q and the result
  * are transposed, once each. Keys come in blocks, and those that no query of the panel sees are
- * skipped. */
+ * skipped. A band of panels takes each block in turn, while it is in the cache. */
 #include <math.h>
 #include <string.h>
 
@@ -20,32 +20,39 @@
 /* Their scores (24 KiB at most) stay in L1. */
 #define BLOCK_KEYS 128
 
-/* A head's k and v are copied if each is within this size, and enough panels will read them. Where
- * they lie, their rows are often 4 KiB or more apart, and crowd a few sets of the cache. */
-#define HEAD_COPY_ELEMENTS (512 * 64)
-#define HEAD_COPY_LEAST_PANELS 4
+/* A band's queries and sums stay in L2, beside a block of k and one of v. */
+#define BAND_ELEMENTS (32 * 1024)
+#define MOST_PANELS 16
 
-/* The first three matrices have a column for each query, and rows `panel_columns` apart. */
+/* Where they lie, the rows of k and v are often 4 KiB or more apart, and crowd a few sets of the
+ * cache. So a block is copied if this many panels will read it, with a line between its rows. */
+#define LEAST_PANELS_FOR_COPY 4
+#define COPY_ELEMENTS (BLOCK_KEYS * (ATTENTION_MAX_HEAD_SIZE + LINE_FLOATS))
+
 struct scratch {
     float scores[BLOCK_KEYS * MAX_PANEL_COLUMNS];
-    float queries[ATTENTION_MAX_HEAD_SIZE * MAX_PANEL_COLUMNS];
-    float sums[ATTENTION_MAX_HEAD_SIZE * MAX_PANEL_COLUMNS];
-    float widened[BLOCK_KEYS * ATTENTION_MAX_HEAD_SIZE]; /* of k or v */
     float key_bias[BLOCK_KEYS];
-    float k[HEAD_COPY_ELEMENTS], v[HEAD_COPY_ELEMENTS];
+    float band[BAND_ELEMENTS];
+    float k[COPY_ELEMENTS], v[COPY_ELEMENTS];
 };
 _Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
+_Static_assert(BAND_ELEMENTS >= 2 * ATTENTION_MAX_HEAD_SIZE * MAX_PANEL_COLUMNS, "and a panel");
 
-struct panel {
+struct head {
     const struct isa *isa;
     const struct call *call;
     const struct attention_attrs *attrs;
     struct scratch *scratch;
 
-    int64_t head;            /* b * Hq + h */
-    int64_t first, count;    /* of its queries */
-    int64_t head_queries;    /* Sq */
-    struct block k, v, bias; /* the head's; the bias is [Sk, Sq], and may be absent */
+    int64_t number;          /* b * Hq + h */
+    int64_t queries;         /* Sq */
+    struct block k, v, bias; /* the bias is [Sk, Sq], and may be absent */
+};
+
+struct panel {
+    const struct head *head;
+    int64_t first, count;  /* of its queries */
+    struct key_range keys; /* that it is to take in */
     struct online_softmax softmax;
 };
 
@@ -61,60 +68,53 @@ static struct workload measure(const struct share *whole)
 
 static struct block by_query(const struct panel *panel, float *data, int64_t rows)
 {
-    return block_of_floats(data, rows, panel->count, panel->isa->panel_columns);
+    return block_of_floats(data, rows, panel->count, panel->head->isa->panel_columns);
 }
 
 /* The panel's rows of q or of out, transposed. */
 static struct block own_rows(const struct panel *panel, const struct tensor *view)
 {
-    struct block head = block_of_tensor(view, panel->head);
+    struct block head = block_of_tensor(view, panel->head->number);
     return block_transposed(block_part(head, panel->first, 0, panel->count, head.columns));
 }
 
 static struct key_range keys_of(const struct panel *panel, int64_t query)
 {
-    return visible_keys(panel->attrs, panel->first + query, panel->head_queries, panel->k.rows);
+    return visible_keys(panel->head->attrs, panel->first + query, panel->head->queries,
+                        panel->head->k.rows);
 }
 
 /* Lanes past the last query hold zeros, and are computed but never stored. */
 static void load_queries(const struct panel *panel)
 {
-    float *queries = panel->scratch->queries;
-    int64_t rows = panel->k.columns;
+    float *queries = panel->softmax.scaled_queries;
+    int64_t rows = panel->head->k.columns;
     if (panel->count < panel->softmax.queries)
-        memset(queries, 0, (size_t)(rows * panel->isa->panel_columns) * sizeof *queries);
-    block_copy(panel->isa, by_query(panel, queries, rows), own_rows(panel, &panel->call->in[0]));
+        memset(queries, 0, (size_t)(rows * panel->head->isa->panel_columns) * sizeof *queries);
+    block_copy(panel->head->isa, by_query(panel, queries, rows),
+               own_rows(panel, &panel->head->call->in[0]));
 
     float scales[MAX_PANEL_COLUMNS];
     for (int i = 0; i < MAX_PANEL_COLUMNS; i++)
-        scales[i] = (float)panel->attrs->scale;
-    panel->isa->scale_queries(queries, rows, scales, panel->softmax.queries);
+        scales[i] = (float)panel->head->attrs->scale;
+    panel->head->isa->scale_queries(queries, rows, scales, panel->softmax.queries);
 }
 
-static struct key_block read_keys(const struct panel *panel, struct block head,
-                                  struct key_range keys)
+static void compute_scores(const struct panel *panel, struct key_range keys, struct key_block k)
 {
-    struct block part = block_part(head, keys.begin, 0, keys.end - keys.begin, head.columns);
-    part = block_read(panel->isa, part, panel->scratch->widened);
-    return (struct key_block){part.data, part.rows, part.columns, .stride = part.stride};
-}
+    const struct head *head = panel->head;
+    float *scores = panel->softmax.scores;
 
-static void compute_scores(const struct panel *panel, struct key_range keys)
-{
-    float *scores = panel->scratch->scores;
-    struct key_block block = read_keys(panel, panel->k, keys);
-
-    if (panel->bias.dtype != DT_NONE && panel->bias.step == 0) {
-        struct block column = block_part(panel->bias, keys.begin, 0, block.count, 1);
-        block.bias =
-            block_read(panel->isa, block_transposed(column), panel->scratch->key_bias).data;
-    } else if (panel->bias.dtype != DT_NONE) {
-        memset(scores, 0, (size_t)(block.count * panel->isa->panel_columns) * sizeof *scores);
-        block_copy(panel->isa, by_query(panel, scores, block.count),
-                   block_part(panel->bias, keys.begin, panel->first, block.count, panel->count));
-        block.adds_to_scores = true;
+    if (head->bias.dtype != DT_NONE && head->bias.step == 0) {
+        struct block column = block_part(head->bias, keys.begin, 0, k.count, 1);
+        k.bias = block_read(head->isa, block_transposed(column), head->scratch->key_bias).data;
+    } else if (head->bias.dtype != DT_NONE) {
+        memset(scores, 0, (size_t)(k.count * head->isa->panel_columns) * sizeof *scores);
+        block_copy(head->isa, by_query(panel, scores, k.count),
+                   block_part(head->bias, keys.begin, panel->first, k.count, panel->count));
+        k.adds_to_scores = true;
     }
-    panel->isa->score_keys(&panel->softmax, &block);
+    head->isa->score_keys(&panel->softmax, &k);
 }
 
 static void hide_unseen_keys(const struct panel *panel, struct key_range keys)
@@ -122,14 +122,15 @@ static void hide_unseen_keys(const struct panel *panel, struct key_range keys)
     if (keys_of(panel, panel->count - 1).begin <= keys.begin && keys_of(panel, 0).end >= keys.end)
         return;
 
-    int64_t width = panel->isa->panel_columns;
-    float hidden = panel->attrs->hidden_score != 0 ? (float)panel->attrs->hidden_score : -INFINITY;
+    int64_t width = panel->head->isa->panel_columns;
+    float hidden =
+        panel->head->attrs->hidden_score != 0 ? (float)panel->head->attrs->hidden_score : -INFINITY;
     for (int64_t i = 0; i < panel->count; i++) {
         struct key_range seen = keys_of(panel, i);
         for (int64_t j = keys.begin; j < MIN(seen.begin, keys.end); j++)
-            panel->scratch->scores[(j - keys.begin) * width + i] = hidden;
+            panel->softmax.scores[(j - keys.begin) * width + i] = hidden;
         for (int64_t j = MAX(seen.end, keys.begin); j < keys.end; j++)
-            panel->scratch->scores[(j - keys.begin) * width + i] = hidden;
+            panel->softmax.scores[(j - keys.begin) * width + i] = hidden;
     }
 }
 
@@ -137,14 +138,14 @@ static void hide_unseen_keys(const struct panel *panel, struct key_range keys)
 static void draw_keeps(const struct panel *panel, int64_t query, struct key_range keys,
                        uint8_t *keeps, int64_t step)
 {
-    const struct attention_attrs *attrs = panel->attrs;
-    int64_t row = panel->head * panel->head_queries + panel->first + query;
+    const struct attention_attrs *attrs = panel->head->attrs;
+    int64_t row = panel->head->number * panel->head->queries + panel->first + query;
     uint32_t threshold = dropout_threshold(attrs->dropout_p);
 
     struct philox_block draws = {{0}};
     for (int64_t j = keys.begin; j < keys.end; j++) {
         if (threshold > 0 && (j == keys.begin || j % 4 == 0))
-            draws = dropout_draws(attrs->seed, attrs->offset, row, panel->k.rows, j);
+            draws = dropout_draws(attrs->seed, attrs->offset, row, panel->head->k.rows, j);
         keeps[(j - keys.begin) * step] = draws.words[j % 4] >= threshold;
     }
 }
@@ -155,34 +156,79 @@ static void drop_weights(const struct panel *panel, struct key_range keys)
         uint8_t keeps[BLOCK_KEYS] = {0};
         draw_keeps(panel, i, keys, keeps, 1);
         for (int64_t j = 0; j < keys.end - keys.begin; j++)
-            panel->scratch->scores[j * panel->isa->panel_columns + i] *= (float)keeps[j];
+            panel->softmax.scores[j * panel->head->isa->panel_columns + i] *= (float)keeps[j];
     }
 }
 
-static void attend_to(struct panel *panel, struct key_range keys)
-{
-    struct online_softmax *softmax = &panel->softmax;
-    compute_scores(panel, keys);
-    hide_unseen_keys(panel, keys);
-    panel->isa->weigh_scores(softmax, keys.end - keys.begin);
-    if (panel->attrs->dropout_p > 0)
-        drop_weights(panel, keys);
+/* The rows of k or v for some keys, as floats. */
+struct key_rows {
+    const float *data;
+    int64_t first_key, size, stride;
+};
 
-    struct key_block values = read_keys(panel, panel->v, keys);
-    panel->isa->add_values(softmax, &values);
+static struct key_rows read_keys(const struct isa *isa, struct block all, struct key_range keys,
+                                 int64_t readers, float *scratch)
+{
+    struct block rows = block_part(all, keys.begin, 0, keys.end - keys.begin, all.columns);
+    if (readers >= LEAST_PANELS_FOR_COPY || !block_has_float_rows(&rows)) {
+        struct block copy =
+            block_of_floats(scratch, rows.rows, rows.columns, rows.columns + LINE_FLOATS);
+        block_copy(isa, copy, rows);
+        rows = copy;
+    }
+    return (struct key_rows){rows.data, keys.begin, rows.columns, rows.stride};
 }
 
-static void attend_to_all(struct panel *panel, int64_t begin, int64_t end)
+static struct key_block block_for(struct key_rows rows, struct key_range keys)
 {
-    for (int64_t key = begin; key < end; key += BLOCK_KEYS)
-        attend_to(panel, (struct key_range){key, MIN(key + BLOCK_KEYS, end)});
+    return (struct key_block){rows.data + (keys.begin - rows.first_key) * rows.stride,
+                              keys.end - keys.begin, rows.size, .stride = rows.stride};
+}
+
+static void take_in(struct panel *panel, struct key_range keys, struct key_rows k,
+                    struct key_rows v)
+{
+    const struct isa *isa = panel->head->isa;
+    compute_scores(panel, keys, block_for(k, keys));
+    hide_unseen_keys(panel, keys);
+    isa->weigh_scores(&panel->softmax, keys.end - keys.begin);
+    if (panel->head->attrs->dropout_p > 0)
+        drop_weights(panel, keys);
+
+    struct key_block values = block_for(v, keys);
+    isa->add_values(&panel->softmax, &values);
+}
+
+static struct key_range overlap(struct key_range a, struct key_range b)
+{
+    return (struct key_range){MAX(a.begin, b.begin), MIN(a.end, b.end)};
+}
+
+/* Blocks start at multiples of their size, so a panel's bits are the same in any band. */
+static void attend(struct panel *band, int64_t count)
+{
+    const struct head *head = band->head;
+    struct key_range all = {band[0].keys.begin, band[count - 1].keys.end};
+
+    for (int64_t key = all.begin; key < all.end;) {
+        struct key_range block = {key, MIN(ROUND_UP(key + 1, BLOCK_KEYS), all.end)};
+        struct key_rows k = read_keys(head->isa, head->k, block, count, head->scratch->k);
+        struct key_rows v = read_keys(head->isa, head->v, block, count, head->scratch->v);
+
+        for (struct panel *panel = band; panel < band + count; panel++) {
+            struct key_range keys = overlap(block, panel->keys);
+            if (keys.begin < keys.end)
+                take_in(panel, keys, k, v);
+        }
+        key = block.end;
+    }
 }
 
 /* Beside any higher score, a hidden key's weight is exactly 0. */
 static bool hidden_keys_have_weight(const struct panel *panel)
 {
-    for (int64_t i = 0; panel->attrs->hidden_score != 0 && i < panel->count; i++)
-        if (panel->softmax.largest[i] <= (float)panel->attrs->hidden_score)
+    for (int64_t i = 0; panel->head->attrs->hidden_score != 0 && i < panel->count; i++)
+        if (panel->softmax.largest[i] <= (float)panel->head->attrs->hidden_score)
             return true;
     return false;
 }
@@ -190,73 +236,92 @@ static bool hidden_keys_have_weight(const struct panel *panel)
 static void store_out(const struct panel *panel)
 {
     const struct online_softmax *softmax = &panel->softmax;
-    int64_t width = panel->isa->panel_columns;
+    int64_t width = panel->head->isa->panel_columns;
     if (!softmax->has_sums)
-        memset(softmax->sums, 0, (size_t)(panel->v.columns * width) * sizeof(float));
+        memset(softmax->sums, 0, (size_t)(panel->head->v.columns * width) * sizeof(float));
 
     float factors[MAX_PANEL_COLUMNS] = {0};
-    float if_empty = panel->attrs->empty_rows_are_nan && panel->k.rows > 0 ? NAN : 0;
+    float if_empty = panel->head->attrs->empty_rows_are_nan && panel->head->k.rows > 0 ? NAN : 0;
     for (int64_t i = 0; i < panel->count; i++) {
-        double divisor = softmax->total[i] * (1 - panel->attrs->dropout_p);
+        double divisor = softmax->total[i] * (1 - panel->head->attrs->dropout_p);
         factors[i] = divisor == 0 ? if_empty : (float)(1 / divisor);
     }
 
-    panel->isa->scale_queries(softmax->sums, panel->v.columns, factors, softmax->queries);
-    block_copy(panel->isa, own_rows(panel, &panel->call->out[0]),
-               by_query(panel, softmax->sums, panel->v.columns));
+    panel->head->isa->scale_queries(softmax->sums, panel->head->v.columns, factors,
+                                    softmax->queries);
+    block_copy(panel->head->isa, own_rows(panel, &panel->head->call->out[0]),
+               by_query(panel, softmax->sums, panel->head->v.columns));
 }
 
 static void store_lse(const struct panel *panel, const struct tensor *lse)
 {
-    struct row row = row_at(lse, tensor_offset(lse, 2, panel->head));
+    struct row row = row_at(lse, tensor_offset(lse, 2, panel->head->number));
     for (int64_t i = 0; i < panel->count; i++)
         row_store(&row, panel->first + i, panel->softmax.largest[i] + log(panel->softmax.total[i]));
 }
 
 static void store_dropout_mask(const struct panel *panel, const struct tensor *mask)
 {
-    struct block head = block_of_tensor(mask, panel->head);
+    struct block head = block_of_tensor(mask, panel->head->number);
     for (int64_t i = 0; i < panel->count; i++)
         draw_keeps(panel, i, (struct key_range){0, head.columns},
                    block_part(head, panel->first + i, 0, 1, head.columns).data, head.step);
 }
 
-static void compute_panel(struct panel *panel)
+/* `memory` has room for its queries and its sums. */
+static void start_panel(struct panel *panel, const struct head *head, int64_t first, float *memory)
 {
+    int64_t width = head->isa->panel_columns;
+    panel->head = head;
+    panel->first = first;
+    panel->count = MIN(width, head->queries - first);
+    panel->keys = (struct key_range){keys_of(panel, 0).begin, keys_of(panel, panel->count - 1).end};
+
     struct online_softmax *softmax = &panel->softmax;
-    softmax->queries = ROUND_UP(panel->count, panel->isa->lanes);
+    softmax->queries = ROUND_UP(panel->count, head->isa->lanes);
+    softmax->scaled_queries = memory;
+    softmax->scores = head->scratch->scores;
+    softmax->sums = memory + head->k.columns * width;
     softmax->has_sums = false;
     for (int64_t i = 0; i < softmax->queries; i++) {
         softmax->largest[i] = -INFINITY;
         softmax->total[i] = 0;
     }
     load_queries(panel);
-
-    struct key_range band = {keys_of(panel, 0).begin, keys_of(panel, panel->count - 1).end};
-    attend_to_all(panel, band.begin, band.end);
-    if (hidden_keys_have_weight(panel)) {
-        attend_to_all(panel, 0, band.begin);
-        attend_to_all(panel, band.end, panel->k.rows);
-    }
-
-    store_out(panel);
-    if (tensor_is_present(&panel->call->out[1]))
-        store_lse(panel, &panel->call->out[1]);
-    if (tensor_is_present(&panel->call->out[2]))
-        store_dropout_mask(panel, &panel->call->out[2]);
 }
 
-static struct block head_of(const struct panel *panel, const struct tensor *view, int64_t panels,
-                            float *scratch)
+static void finish_panel(struct panel *panel)
 {
-    int64_t group = panel->call->in[0].shape.dims[1] / view->shape.dims[1];
-    struct block head = block_of_tensor(view, panel->head / group);
-    if (panels < HEAD_COPY_LEAST_PANELS || head.rows * head.columns > HEAD_COPY_ELEMENTS)
-        return head;
+    if (hidden_keys_have_weight(panel)) {
+        struct key_range seen = panel->keys;
+        panel->keys = (struct key_range){0, seen.begin};
+        attend(panel, 1);
+        panel->keys = (struct key_range){seen.end, panel->head->k.rows};
+        attend(panel, 1);
+    }
 
-    struct block copy = block_of_floats(scratch, head.rows, head.columns, head.columns);
-    block_copy(panel->isa, copy, head);
-    return copy;
+    const struct tensor *out = panel->head->call->out;
+    store_out(panel);
+    if (tensor_is_present(&out[1]))
+        store_lse(panel, &out[1]);
+    if (tensor_is_present(&out[2]))
+        store_dropout_mask(panel, &out[2]);
+}
+
+/* Computes up to `most` of the head's panels from `first` on, and returns how many. */
+static int64_t compute_band(const struct head *head, int64_t first, int64_t most)
+{
+    int64_t width = head->isa->panel_columns;
+    int64_t elements = (head->k.columns + head->v.columns) * width;
+    int64_t count = MIN(MIN(most, MOST_PANELS), BAND_ELEMENTS / elements);
+
+    struct panel band[MOST_PANELS];
+    for (int64_t i = 0; i < count; i++)
+        start_panel(&band[i], head, (first + i) * width, head->scratch->band + i * elements);
+    attend(band, count);
+    for (int64_t i = 0; i < count; i++)
+        finish_panel(&band[i]);
+    return count;
 }
 
 static void compute(const struct share *share)
@@ -264,33 +329,23 @@ static void compute(const struct share *share)
     const struct call *call = share->call;
     const int64_t *q = call->in[0].shape.dims;
     const int64_t *k = call->in[1].shape.dims;
+    const int64_t *v = call->in[2].shape.dims;
     struct tensor bias =
         tensor_broadcast(&call->in[3], &(struct shape){4, {q[0], q[1], q[2], k[2]}});
+    int64_t panels = DIV_CEIL(q[2], share->isa->panel_columns);
 
-    int64_t width = share->isa->panel_columns;
-    int64_t panels = DIV_CEIL(q[2], width);
-    struct scratch *scratch = share->scratch;
-    struct panel panel = {share->isa,
-                          call,
-                          &call->attrs->attention,
-                          scratch,
-                          .head_queries = q[2],
-                          .softmax = {.scaled_queries = scratch->queries,
-                                      .scores = scratch->scores,
-                                      .sums = scratch->sums}};
-
-    for (int64_t unit = share->begin; unit < share->end; unit++) {
-        panel.head = unit / panels;
-        panel.first = unit % panels * width;
-        panel.count = MIN(width, q[2] - panel.first);
-
-        if (unit == share->begin || panel.first == 0) {
-            int64_t readers = MIN(panels - unit % panels, share->end - unit);
-            panel.k = head_of(&panel, &call->in[1], readers, scratch->k);
-            panel.v = head_of(&panel, &call->in[2], readers, scratch->v);
-            panel.bias = block_transposed(block_of_tensor(&bias, panel.head));
-        }
-        compute_panel(&panel);
+    for (int64_t unit = share->begin; unit < share->end;) {
+        int64_t number = unit / panels;
+        struct head head = {share->isa,
+                            call,
+                            &call->attrs->attention,
+                            share->scratch,
+                            number,
+                            q[2],
+                            block_of_tensor(&call->in[1], number / (q[1] / k[1])),
+                            block_of_tensor(&call->in[2], number / (q[1] / v[1])),
+                            block_transposed(block_of_tensor(&bias, number))};
+        unit += compute_band(&head, unit % panels, MIN(panels - unit % panels, share->end - unit));
     }
 }
 

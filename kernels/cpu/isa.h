@@ -119,10 +119,10 @@ struct softmax_rows {
 /* The running state of attention's online softmax. Its matrices have a column for each query, and
  * rows that are `panel_columns` apart. */
 struct online_softmax {
-    int64_t queries;             /* rounded up to whole vectors */
-    const float *scaled_queries; /* [D, queries] */
-    float *scores;               /* [keys, queries]: of one block, and then its weights */
-    float *sums;                 /* [Dv, queries]: the weighted values, once there are any */
+    int64_t queries;       /* rounded up to whole vectors */
+    float *scaled_queries; /* [D, queries] */
+    float *scores;         /* [keys, queries]: of one block, and then its weights */
+    float *sums;           /* [Dv, queries]: the weighted values, once there are any */
     bool has_sums;
 
     float largest[MAX_PANEL_COLUMNS];    /* the highest score so far */
