@@ -63,7 +63,7 @@ static struct workload measure(const struct share *whole)
     int64_t width = whole->isa->panel_columns;
     double score_cost = (double)(q[3] + v[3]) + ELEMENT_COST;
     return (struct workload){q[0] * q[1] * DIV_CEIL(q[2], width),
-                             (double)(MIN(q[2], width) * (v[2] + 1)) * score_cost};
+                             .unit_cost = (double)(MIN(q[2], width) * (v[2] + 1)) * score_cost};
 }
 
 static struct block by_query(const struct panel *panel, float *data, int64_t rows)

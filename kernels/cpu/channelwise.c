@@ -214,8 +214,8 @@ static struct workload measure(const struct call *call, const struct window *win
     for (int i = 0; i < y->rank - 2; i++)
         taps *= window->axes[i].taps;
     return (struct workload){shape_elements(y) / channels / length * DIV_CEIL(length, RUN_PIXELS),
-                             (double)(MIN(length, RUN_PIXELS) * channels) *
-                                 (taps * TAP_COST + ELEMENT_COST)};
+                             .unit_cost = (double)(MIN(length, RUN_PIXELS) * channels) *
+                                          (taps * TAP_COST + ELEMENT_COST)};
 }
 
 /* Depthwise conv. Its state is floats: the bias, and then each tap's weights. */

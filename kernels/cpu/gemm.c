@@ -235,7 +235,7 @@ struct workload gemm_measure(const struct isa *isa, int64_t m, int64_t k, int64_
     int64_t rows = block_height(isa, m);
     int64_t columns = MIN(n, isa->panel_columns);
     return (struct workload){DIV_CEIL(m, rows) * DIV_CEIL(n, columns),
-                             (double)(rows * columns) * ((double)k + ELEMENT_COST)};
+                             .unit_cost = (double)(rows * columns) * ((double)k + ELEMENT_COST)};
 }
 
 /* Computes the share's units from `unit` on that lie in one product, and returns the next. */

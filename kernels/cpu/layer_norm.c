@@ -20,7 +20,7 @@ static struct workload measure(const struct share *whole)
 {
     int64_t width = whole->call->in[1].shape.dims[0];
     return (struct workload){shape_elements(&whole->call->out[0].shape) / width,
-                             ELEMENT_COST * (double)width};
+                             .unit_cost = ELEMENT_COST * (double)width};
 }
 
 static void compute(const struct share *share)

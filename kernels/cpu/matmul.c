@@ -108,7 +108,7 @@ static struct workload measure(const struct share *whole)
     else if (gemm.c.dtype != DT_F64)
         units =
             batches * gemm_measure(whole->isa, gemm.c.rows, gemm.a.columns, gemm.c.columns).units;
-    return (struct workload){units, cost / (double)units};
+    return (struct workload){units, .unit_cost = cost / (double)units};
 }
 
 static void compute(const struct share *share)

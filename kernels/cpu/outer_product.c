@@ -24,7 +24,7 @@ static struct workload measure(const struct share *whole)
 {
     const struct shape *c = &whole->call->out[0].shape;
     int64_t n = c->dims[c->rank - 1];
-    return (struct workload){shape_elements(c) / n, (double)n * ELEMENT_COST};
+    return (struct workload){shape_elements(c) / n, .unit_cost = (double)n * ELEMENT_COST};
 }
 
 /* For a [m,1] with m up to RUN_ROWS. */

@@ -16,7 +16,8 @@ static struct workload measure(const struct share *whole)
 {
     const struct shape *shape = &whole->call->out[0].shape;
     int64_t length = shape->dims[whole->call->attrs->axis];
-    return (struct workload){shape_elements(shape) / length, 2 * ELEMENT_COST * (double)length};
+    return (struct workload){shape_elements(shape) / length,
+                             .unit_cost = 2 * ELEMENT_COST * (double)length};
 }
 
 static void scale_into(const struct isa *isa, struct block target, struct block weights,

@@ -11,6 +11,9 @@
 /* About 20 ms: how long a new batch may wait for a core, and an unwanted call goes on. */
 #define MOST_COST_PER_CLAIM 1e9
 
+/* What a job's claims may add to it, where each has a cost of its own. */
+#define CLAIMS_SHARE_OF_COST 0.04
+
 /* As many as the scheduler puts in a batch. A launch with more takes several jobs. */
 #define CALLS_PER_JOB 256
 
@@ -94,7 +97,7 @@ struct job {
     int threads;
 
     size_t first_call, call_count;
-    double cost;
+    double cost, claim_cost;
     struct stretch {
         double start, unit_cost;
         int64_t units;
@@ -109,11 +112,12 @@ static struct share share_of(const struct job *job, size_t call)
 
 static void measure_calls(struct job *job)
 {
-    job->cost = 0;
+    job->cost = job->claim_cost = 0;
     for (size_t i = 0; i < job->call_count; i++) {
         struct share whole = share_of(job, i);
         struct workload load = job->driver->measure(&whole);
         job->calls[i] = (struct stretch){job->cost, fmax(load.unit_cost, 1), load.units};
+        job->claim_cost = fmax(job->claim_cost, load.claim_cost);
         job->cost += load.units > 0 ? (double)load.units * job->calls[i].unit_cost : 0;
     }
 }
@@ -164,11 +168,13 @@ static void run_job(struct team *team, const struct job *job)
         units = saturating_add(units, job->calls[i].units);
     units = MIN(units, INT32_MAX);
 
+    double affordable = job->cost * CLAIMS_SHARE_OF_COST / fmax(job->claim_cost, 1);
     team_run(team, &(struct team_job){
                        .run = compute_claim,
                        .context = job,
                        .most_threads = at_most(job->cost / LEAST_COST_PER_THREAD, units),
                        .least_claims = at_most(job->cost / MOST_COST_PER_CLAIM + 1, units),
+                       .most_claims = at_most(affordable + 1, INT32_MAX),
                    });
 }
 

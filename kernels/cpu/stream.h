@@ -32,7 +32,8 @@ void cpu_stream_release(struct stream *stream);
 
 struct workload {
     int64_t units;
-    double unit_cost; /* roughly, in the time of a product's multiply-adds */
+    double unit_cost;  /* roughly, in the time of a product's multiply-adds */
+    double claim_cost; /* optional: what each share costs beside its units */
 };
 
 /* What reading and writing one element costs beside them. */
@@ -41,7 +42,7 @@ struct workload {
 /* Units that share the reading and writing of so many elements evenly. */
 static inline struct workload workload_of_elements(int64_t units, int64_t elements)
 {
-    return (struct workload){units, (double)elements * ELEMENT_COST / (double)units};
+    return (struct workload){units, .unit_cost = (double)elements * ELEMENT_COST / (double)units};
 }
 
 /* Units [begin, end) of a call. */

@@ -130,8 +130,8 @@ static struct workload measure(const struct share *whole)
     struct walk walk;
     walk_call(&walk, whole->call);
     return (struct workload){walk.rows * DIV_CEIL(walk.length, BLOCK_ROWS) * DIV_CEIL(b[1], width),
-                             (double)(MIN(walk.length, BLOCK_ROWS) * width) *
-                                 ((double)b[0] * TERM_COST + ELEMENT_COST)};
+                             .unit_cost = (double)(MIN(walk.length, BLOCK_ROWS) * width) *
+                                          ((double)b[0] * TERM_COST + ELEMENT_COST)};
 }
 
 /* Stages a block of a, and describes its product as far as all panels share that. */

@@ -68,7 +68,8 @@ static struct workload measure(const struct share *whole)
 
     double elements = (double)(cut.walk.length * panels->width) / (double)cut.blocks;
     double element_cost = (double)x->dims[x->rank - 1] * panels->term_cost + ELEMENT_COST;
-    return (struct workload){cut.walk.rows * cut.blocks * cut.panels, elements * element_cost};
+    return (struct workload){cut.walk.rows * cut.blocks * cut.panels,
+                             .unit_cost = elements * element_cost};
 }
 
 /* The strip of y's staged rows that starts at `column`. */
