@@ -233,7 +233,7 @@ static struct workload measure(const struct share *whole)
     struct walk walk;
     walk_call(&walk, whole->call);
 
-    struct workload load = gemm_measure(whole->isa, walk.length, weight->rows, weight->columns);
+    struct workload load = gemm_measure(whole, walk.length, weight, NULL);
     load.units *= walk.rows * whole->call->attrs->conv.groups;
     return load;
 }

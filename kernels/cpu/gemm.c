@@ -13,6 +13,12 @@
 /* With more rows than this, a copy of a strided panel is cheaper than the cache misses in it. */
 #define MOST_ROWS_WITHOUT_COPY 16
 
+/* Fewer rows would use a weight faster than memory brings it. */
+#define LEAST_ROWS_FOR_A_THREAD 32
+
+/* For each element of a that is staged, in multiply-adds. */
+#define STAGING_COST 12.0
+
 /* The micro-kernel reads the last row of a narrow panel on to the end of a vector. */
 #define PANEL_SLACK_BYTES CACHE_LINE_BYTES
 
@@ -208,11 +214,14 @@ static void compute_region(const struct share *share, const struct gemm *gemm,
     block_copy(share->isa, target, c);
 }
 
-/* Blocks are equally high, so that the last is no sliver, and hold whole tiles if they can. */
-static int64_t block_height(const struct isa *isa, int64_t m)
+/* Blocks are equally high, so that the last is no sliver, and hold whole tiles if they can. Threads
+ * that share a block each stage all of it, so a paired product gives them blocks of their own. */
+static int64_t block_height(const struct share *share, int64_t m, const struct pairing *pairing)
 {
-    int64_t even = DIV_CEIL(m, DIV_CEIL(m, BLOCK_ROWS));
-    return MIN(ROUND_UP(even, isa->tile_rows), BLOCK_ROWS);
+    int64_t blocks = DIV_CEIL(m, BLOCK_ROWS);
+    if (pairing)
+        return DIV_CEIL(m, MAX(blocks, MIN(share->threads, m / LEAST_ROWS_FOR_A_THREAD)));
+    return MIN(ROUND_UP(DIV_CEIL(m, blocks), share->isa->tile_rows), BLOCK_ROWS);
 }
 
 static int64_t part_depth(const struct gemm *gemm)
@@ -230,12 +239,14 @@ static int64_t block_width(const struct gemm *gemm)
 }
 
 /* A unit is one panel of one block of rows. */
-struct workload gemm_measure(const struct isa *isa, int64_t m, int64_t k, int64_t n)
+struct workload gemm_measure(const struct share *share, int64_t m, const struct block *b,
+                             const struct pairing *pairing)
 {
-    int64_t rows = block_height(isa, m);
-    int64_t columns = MIN(n, isa->panel_columns);
-    return (struct workload){DIV_CEIL(m, rows) * DIV_CEIL(n, columns),
-                             .unit_cost = (double)(rows * columns) * ((double)k + ELEMENT_COST)};
+    int64_t rows = block_height(share, m, pairing);
+    int64_t columns = MIN(b->columns, share->isa->panel_columns);
+    return (struct workload){DIV_CEIL(m, rows) * DIV_CEIL(b->columns, columns),
+                             (double)(rows * columns) * ((double)b->rows + ELEMENT_COST),
+                             pairing ? (double)(rows * b->rows) * STAGING_COST : 0};
 }
 
 /* Computes the share's units from `unit` on that lie in one product, and returns the next. */
@@ -244,7 +255,7 @@ static int64_t compute_units(const struct share *share, const struct gemm *gemm,
 {
     int64_t width = share->isa->panel_columns;
     int64_t panels = DIV_CEIL(gemm->c.columns, width);
-    int64_t rows = block_height(share->isa, gemm->c.rows);
+    int64_t rows = block_height(share, gemm->c.rows, gemm->pairing);
 
     do {
         struct region region = {.row = unit % units / panels * rows,
@@ -264,7 +275,7 @@ void gemm_compute(const struct share *share,
                   struct gemm (*describe)(const struct share *share, int64_t position))
 {
     struct gemm gemm = describe(share, 0);
-    int64_t units = gemm_measure(share->isa, gemm.c.rows, gemm.a.columns, gemm.c.columns).units;
+    int64_t units = gemm_measure(share, gemm.c.rows, &gemm.b, gemm.pairing).units;
 
     for (int64_t unit = share->begin; unit < share->end;) {
         if (unit >= units)

@@ -27,8 +27,9 @@ struct gemm {
     int64_t position; /* for its use */
 };
 
-/* The units of one [m,k] @ [k,n]. */
-struct workload gemm_measure(const struct isa *isa, int64_t m, int64_t k, int64_t n);
+/* The units of one product of m rows with b. */
+struct workload gemm_measure(const struct share *share, int64_t m, const struct block *b,
+                             const struct pairing *pairing);
 
 /* Computes a share of a batch of products of one size. `describe` gives each product. */
 void gemm_compute(const struct share *share,

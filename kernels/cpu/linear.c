@@ -68,6 +68,11 @@ void linear_release(struct device *device, void *state)
     free(((struct linear *)state)->weight.data);
 }
 
+static const struct pairing *pairing_of(const struct linear *linear)
+{
+    return linear->is_paired ? &linear->pairing : NULL;
+}
+
 static void walk_call(struct walk *walk, const struct call *call)
 {
     walk_matrices(walk, (struct tensor[]){call->out[0], call->in[0]}, 2);
@@ -81,22 +86,19 @@ static struct gemm describe(const struct share *share, int64_t position)
     struct walk walk;
     walk_call(&walk, call);
     walk_seek(&walk, position);
-    return (struct gemm){walk_matrix(&walk, 1, &call->in[0]),
-                         linear->weight,
-                         walk_matrix(&walk, 0, &call->out[0]),
-                         linear->bias,
-                         call->attrs->product.activation,
-                         .is_packed = true,
-                         .pairing = linear->is_paired ? &linear->pairing : NULL};
+    return (struct gemm){walk_matrix(&walk, 1, &call->in[0]),  linear->weight,
+                         walk_matrix(&walk, 0, &call->out[0]), linear->bias,
+                         call->attrs->product.activation,      .is_packed = true,
+                         .pairing = pairing_of(linear)};
 }
 
 static struct workload measure(const struct share *whole)
 {
-    const struct block *weight = &((const struct linear *)whole->state)->weight;
+    const struct linear *linear = whole->state;
     struct walk walk;
     walk_call(&walk, whole->call);
 
-    struct workload load = gemm_measure(whole->isa, walk.length, weight->rows, weight->columns);
+    struct workload load = gemm_measure(whole, walk.length, &linear->weight, pairing_of(linear));
     load.units *= walk.rows;
     return load;
 }

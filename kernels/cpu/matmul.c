@@ -106,8 +106,7 @@ static struct workload measure(const struct share *whole)
     if (suits_blas(whole->state, &gemm))
         units = batches * tile_count(&gemm.c);
     else if (gemm.c.dtype != DT_F64)
-        units =
-            batches * gemm_measure(whole->isa, gemm.c.rows, gemm.a.columns, gemm.c.columns).units;
+        units = batches * gemm_measure(whole, gemm.c.rows, &gemm.b, NULL).units;
     return (struct workload){units, .unit_cost = cost / (double)units};
 }
 
