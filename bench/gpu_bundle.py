@@ -5,10 +5,11 @@ import json
 import re
 import shutil
 import subprocess
+import tarfile
 from pathlib import Path
 
 import numpy as np
-from gpu_host import Bundle, embed, sample_texts
+from gpu_host import PROGRAMS, Bundle, embed, sample_texts
 from huggingface_hub import snapshot_download
 
 ROOT = Path(__file__).parents[1]
@@ -71,6 +72,17 @@ def add_embedder(bundle: Bundle, source: Path) -> None:
         np.save(bundle.expected, embed(daemon.address, sample_texts(bundle.is_rehearsal)))
 
 
+def compress(folder: Path, names: list[str]) -> None:
+    """The weights take two thirds of the limit, which a checkout may have to share."""
+    with tarfile.open(folder / PROGRAMS, "w:xz", preset=2) as archive:
+        for name in names:
+            archive.add(folder / name, name)
+            if (folder / name).is_dir():
+                shutil.rmtree(folder / name)
+            else:
+                (folder / name).unlink()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
@@ -101,6 +113,7 @@ def main() -> None:
     if not arguments.emulator:
         source = Path(snapshot_download(MINILM, allow_patterns=["*.json", "model.safetensors"]))
     add_embedder(Bundle(folder), source)
+    compress(folder, ["tensord", "unit-tests", "gpu-bench", "lib", modules.parts[0]])
 
     size_mib = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 2**20
     print(f"{folder}: {size_mib:.1f} MiB")

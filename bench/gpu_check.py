@@ -16,7 +16,7 @@ from pathlib import Path
 
 import gpu_race
 import numpy as np
-from gpu_host import DEVICE, Bundle, embed, sample_texts
+from gpu_host import DEVICE, PROGRAMS, Bundle, embed, sample_texts
 
 LEAST_COSINE = 0.9999
 SUITE_LIMIT_S = 480
@@ -223,7 +223,11 @@ def main() -> None:
     if unknown := set(arguments.stages) - set(STAGES):
         parser.error(f"no stage is named {', '.join(unknown)}")
 
-    bundle = Bundle(Path(__file__).parent, arguments.gpu_kernels)
+    folder = Path(__file__).parent
+    if not (folder / "tensord").exists():
+        shutil.unpack_archive(folder / PROGRAMS, folder)
+
+    bundle = Bundle(folder, arguments.gpu_kernels)
     print_card(bundle)
     failed = [name for name in arguments.stages or STAGES if not run_stage(name, bundle)]
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

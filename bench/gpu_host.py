@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 DEVICE = "cuda:0"
+PROGRAMS = "programs.tar.xz"
 START_TIMEOUT_S = 120
 
 # Each is one token in BERT's vocabulary.
