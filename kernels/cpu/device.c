@@ -35,7 +35,7 @@ static const struct dots *const dot_sets[] = {
 };
 
 #define MOST_KERNELS \
-    (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * DOTS_KERNEL_COUNT + 1)
+    (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * DOTS_KERNEL_COUNT + 2)
 _Static_assert(MOST_KERNELS <= 64, "each needs a bit of disabled_kernels");
 
 struct cpu {
@@ -160,11 +160,13 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
     snprintf(cpu->device.description, sizeof cpu->device.description, "CPU (%s, %d thread%s)",
              level.name, threads, threads == 1 ? "" : "s");
 
-    for (size_t i = 0; i < COUNT_OF(dot_sets); i++)
-        list_kernels(cpu, dot_sets[i]->kernels, DOTS_KERNEL_COUNT);
 #ifdef __x86_64__
     list_kernels(cpu, &bf16_linear, 1);
+    if (!(level.features & CPU_AVX512))
+        list_kernels(cpu, &avx2_7bit_linear, 1);
 #endif
+    for (size_t i = 0; i < COUNT_OF(dot_sets); i++)
+        list_kernels(cpu, dot_sets[i]->kernels, DOTS_KERNEL_COUNT);
     for (size_t i = 0; i < COUNT_OF(isas); i++)
         list_kernels(cpu, isas[i]->kernels, ISA_KERNEL_COUNT);
 

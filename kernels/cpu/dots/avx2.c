@@ -31,15 +31,12 @@ VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b)
     return sums + (vec_bits)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
-VECTOR_INLINE vec_bits vec_short_dot(vec_bits sums, vec_bits a, vec_bits b)
+VECTOR_INLINE vec_shorts vec_pair_sums(vec_bits a, vec_bits b)
 {
-    __m256i products = _mm256_maddubs_epi16((__m256i)a, (__m256i)b);
-    sums = (vec_bits)_mm256_add_epi16((__m256i)sums, products);
-    KEEP_IN_REGISTER(sums);
-    return sums;
+    return (vec_shorts)_mm256_maddubs_epi16((__m256i)a, (__m256i)b);
 }
 
-VECTOR_INLINE vec_bits vec_join_halves(vec_bits sums)
+VECTOR_INLINE vec_bits vec_join_halves(vec_shorts sums)
 {
     return (vec_bits)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
 }

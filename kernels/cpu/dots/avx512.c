@@ -30,15 +30,12 @@ VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b)
     return sums + (vec_bits)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 }
 
-VECTOR_INLINE vec_bits vec_short_dot(vec_bits sums, vec_bits a, vec_bits b)
+VECTOR_INLINE vec_shorts vec_pair_sums(vec_bits a, vec_bits b)
 {
-    __m512i products = _mm512_maddubs_epi16((__m512i)a, (__m512i)b);
-    sums = (vec_bits)_mm512_add_epi16((__m512i)sums, products);
-    KEEP_IN_REGISTER(sums);
-    return sums;
+    return (vec_shorts)_mm512_maddubs_epi16((__m512i)a, (__m512i)b);
 }
 
-VECTOR_INLINE vec_bits vec_join_halves(vec_bits sums)
+VECTOR_INLINE vec_bits vec_join_halves(vec_shorts sums)
 {
     return (vec_bits)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi16(1));
 }

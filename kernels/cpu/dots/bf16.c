@@ -29,7 +29,8 @@ struct panel {
 static bool accepts(const struct call *signature)
 {
     int64_t depth = signature->in[1].shape.dims[0];
-    return signature->out[0].dtype == DT_BF16 && depth > 0 && depth <= MOST_STAGED_DEPTH;
+    return signature->attrs->product.precision != PRECISION_INT8 &&
+           signature->out[0].dtype == DT_BF16 && depth > 0 && depth <= MOST_STAGED_DEPTH;
 }
 
 static void stage(const struct share *share, struct block x)

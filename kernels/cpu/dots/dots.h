@@ -114,8 +114,8 @@ struct dots {
 
 extern const struct dots dots_portable, dots_avx2, dots_avx512, dots_vnni, dots_neon, dots_dotprod;
 
-/* linear on BF16, with AVX-512's products of pairs. */
-extern const struct kernel bf16_linear;
+/* Kernels for one kind of weight on one instruction set. */
+extern const struct kernel bf16_linear, avx2_7bit_linear;
 
 /* Stores a column of INT8 or UINT8 as signed bytes, from `to` on in a panel. Returns its zero point
  * as one of those, and the sum of its numbers less that. */

@@ -10,8 +10,10 @@
 #define SCALED_TERMS 4
 #define HAS_SHORT_SUMS true
 
-/* Each half of a lane gains its two products of a's unsigned bytes with b's, modulo 2^16. */
-VECTOR_INLINE vec_bits vec_short_dot(vec_bits sums, vec_bits a, vec_bits b);
+typedef uint16_t vec_shorts __attribute__((vector_size(4 * LANES)));
+
+/* For each half of a lane: the sum of two products of a's unsigned bytes with b's, saturated. */
+VECTOR_INLINE vec_shorts vec_pair_sums(vec_bits a, vec_bits b);
 
 /* Keeps the compiler from regrouping a run of sums, which would spill them. */
 #ifndef KEEP_IN_REGISTER
@@ -19,16 +21,25 @@ VECTOR_INLINE vec_bits vec_short_dot(vec_bits sums, vec_bits a, vec_bits b);
 #endif
 
 /* Adds the two signed halves of each lane. */
-VECTOR_INLINE vec_bits vec_join_halves(vec_bits sums);
+VECTOR_INLINE vec_bits vec_join_halves(vec_shorts sums);
+
+VECTOR_INLINE vec_shorts add_products(vec_shorts sums, vec_bits a, vec_bits b)
+{
+    sums += vec_pair_sums(a, b);
+    KEEP_IN_REGISTER(sums);
+    return sums;
+}
+
+typedef vec_shorts span_sums[SCALED_ROWS][TILE_VECTORS];
 
 #define load_weights(from) vec_load_bits((const uint32_t *)(from), LANES)
-#define add_products vec_short_dot
 #else
 #define SCALED_TERMS DOT_TERMS
 #define SCALED_ROWS DOT_ROWS
 #define HAS_SHORT_SUMS false
 #define load_weights vec_load_terms
 #define add_products vec_dot
+typedef vec_bits span_sums[SCALED_ROWS][TILE_VECTORS];
 #endif
 
 #define TERM_BITS (32 / SCALED_TERMS)
@@ -136,7 +147,7 @@ VECTOR_INLINE void finish_scaled(const struct scaled_product *p, scaled_sums tot
     }
 }
 
-VECTOR_INLINE void add_span(scaled_sums sums, int rows, const uint32_t *a, int64_t a_stride,
+VECTOR_INLINE void add_span(span_sums sums, int rows, const uint32_t *a, int64_t a_stride,
                             const int8_t *b)
 {
     _Pragma("GCC unroll 4") for (const uint32_t *end = a + SPAN_WORDS; a != end;
@@ -166,8 +177,9 @@ VECTOR_INLINE void scaled_tile(const struct scaled_product *p, int64_t first_row
             __builtin_prefetch(ahead, 0, 2);
 
 #ifdef SHORT_SUMS
-        scaled_sums sums;
-        FOR_TILE(rows, TILE_VECTORS, sums[i][j] = vec_load_bits(starts + j * LANES, LANES));
+        span_sums sums;
+        FOR_TILE(rows, TILE_VECTORS,
+                 sums[i][j] = (vec_shorts)vec_load_bits(starts + j * LANES, LANES));
         add_span(sums, rows, a, p->a_stride, b);
         FOR_TILE(rows, TILE_VECTORS, totals[i][j] += vec_join_halves(sums[i][j]));
         starts += PANEL_COLUMNS;

@@ -81,6 +81,8 @@ static void check_quantized(struct rig *rig, int64_t m, int64_t k, int64_t n)
     calls[0].in[2] = rig_input(rig, DT_F32, SHAPE(column_rows, n), rig_spacing(rig), 1e-2);
     for (int64_t j = 0; j < n; j++)
         value_set(&calls[0].in[2], j, (double)(rig_below(rig, 256) - (w_type == DT_I8 ? 128 : 0)));
+    for (int64_t at = 0; at < k * n && w_type == DT_I8 && m % 2; at++)
+        value_set(&calls[0].in[1], at, (double)(rig_below(rig, 129) - 64)); /* a reduced range */
     calls[1] = calls[0];
 
     for (int64_t i = 0; i < 2; i++) {
@@ -111,5 +113,33 @@ TEST(products_that_quantize_their_input_are_right_at_every_tile_edge_and_across_
     check_quantized(&rig, 4, QUANTIZED_MAX_DEPTH, 3);
 
     rig_assert_all_exercised(&rig);
+    rig_fini(&rig);
+}
+
+/* Two products of 255 and 64 fit 16 bits, and two of 255 and 65 do not. */
+TEST(no_weight_saturates_a_product_that_quantizes_its_input)
+{
+    static const double weights[] = {64, -64, 65, -65, 127, -128};
+    struct rig rig;
+    rig_init(&rig, "quantized_linear");
+    rig.is_exact = true;
+
+    for (size_t i = 0; i < COUNT_OF(weights); i++) {
+        struct call call = {&(union op_attrs){0},
+                            .in = {rig_input(&rig, DT_F32, SHAPE(1, 64), DENSE, 1),
+                                   rig_input(&rig, DT_I8, SHAPE(64, 1), DENSE, 1),
+                                   rig_input(&rig, DT_F32, SHAPE(2, 1), DENSE, 1),
+                                   rig_input(&rig, DT_F32, SHAPE(2), DENSE, 1)},
+                            .out = {rig_output(&rig, DT_F32, SHAPE(1, 1), DENSE)}};
+        for (int64_t k = 0; k < 64; k++) {
+            value_set(&call.in[0], k, UINT8_MAX);
+            value_set(&call.in[1], k, weights[i]);
+        }
+        for (int64_t at = 0; at < 2; at++) {
+            value_set(&call.in[2], at, at == COLUMN_SCALE);
+            value_set(&call.in[3], at, at == 0);
+        }
+        rig_check(&rig, &call, 1);
+    }
     rig_fini(&rig);
 }

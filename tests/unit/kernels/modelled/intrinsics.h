@@ -112,12 +112,6 @@ static inline __m256i model_to_f16(__m512 x)
     return MODEL(half, u16, f16_from_double(a->f32[i % 16]), {x});
 }
 
-static inline __m512i model_add_16(__m512i x, __m512i y)
-{
-    return MODEL(integers, u16, (uint16_t)(a->u16[i] + b->u16[i]), {.integers = x},
-                 {.integers = y});
-}
-
 static inline __m512i model_madd(__m512i x, __m512i y)
 {
     return MODEL(integers, u32,
@@ -172,7 +166,6 @@ static inline __m512 model_dpbf16(__m512 sums, __m512bh x, __m512bh y)
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 #define _mm256_loadu_si256 model_load_half
-#define _mm512_add_epi16 model_add_16
 #define _mm512_cvtepi8_epi16 model_signed_8_to_16
 #define _mm512_cvtepu8_epi32 model_unsigned_8_to_32
 #undef _mm512_cvtps_ph
