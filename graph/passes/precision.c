@@ -5,6 +5,7 @@
  * Everything else is FP32: positions and their angles, masks, squares, quotients and long sums. */
 #include <math.h>
 
+#include "graph/fold.h"
 #include "graph/passes/passes.h"
 
 #define F16_LARGEST 65504.0
@@ -38,28 +39,34 @@ static const struct value *behind_views(const struct value *value)
     return value;
 }
 
-/* Whether FP16 is known to have the range for it. An epsilon would vanish. */
-static bool fits_16_bits(const struct value *value)
+static int64_t stored_elements(const struct value *constant)
+{
+    return (int64_t)(constant->blob->size_bytes / dtype_size(constant->dtype));
+}
+
+/* Whether FP16 is known to have the range for it. An epsilon would vanish. Each look at a constant
+ * is charged, since any number of nodes may read one. */
+static bool fits_16_bits(struct graph *graph, const struct value *value)
 {
     double number;
     value = behind_views(value);
     if (value_is_scalar(value, &number) && number != 0 && fabs(number) < F16_LEAST_NORMAL)
         return false;
     if (value->kind == VALUE_CONSTANT)
-        return is_bounded_by(value, F16_LARGEST);
+        return fold_afford(graph, 0, stored_elements(value)) && is_bounded_by(value, F16_LARGEST);
     return value_function(value, FN_SIN) || value_function(value, FN_COS);
 }
 
-static bool is_always_narrow(const struct node *node)
+static bool is_always_narrow(struct graph *graph, const struct node *node)
 {
     const struct op *op = node->op;
     if (op == &op_gather)
-        return node->in[0]->kind == VALUE_CONSTANT && node->in[0]->shape.rank > 1 &&
-               fits_16_bits(node->in[0]);
+        return may_change(node->in[0]) && node->in[0]->kind == VALUE_CONSTANT &&
+               node->in[0]->shape.rank > 1 && fits_16_bits(graph, node->in[0]);
     return op == &op_linear || op == &op_conv || op == &op_conv_transpose || op == &op_attention;
 }
 
-static bool may_stay_narrow(const struct node *node, enum dtype narrow)
+static bool may_stay_narrow(struct graph *graph, const struct node *node, enum dtype narrow)
 {
     const struct op *op = node->op;
     bool has_narrow = false;
@@ -76,14 +83,14 @@ static bool may_stay_narrow(const struct node *node, enum dtype narrow)
                        : op->moved_inputs != 0;
     for (int i = 0; i < MAX_INPUTS && is_safe; i++)
         if (may_change(node->in[i]) && node->in[i]->dtype != narrow)
-            is_safe = fits_16_bits(node->in[i]);
+            is_safe = fits_16_bits(graph, node->in[i]);
     return is_safe;
 }
 
 /* A constant that repeats its elements is converted as it is stored, and not as it is seen. */
 static struct value *convert_constant(struct graph *graph, struct value *constant, enum dtype dtype)
 {
-    int64_t stored = (int64_t)(constant->blob->size_bytes / dtype_size(constant->dtype));
+    int64_t stored = stored_elements(constant);
     if (value_elements(constant) < stored)
         return build_cast(graph, constant, dtype);
 
@@ -120,7 +127,7 @@ static struct value *convert(struct graph *graph, struct value *value, enum dtyp
 /* A mask's -FLT_MAX would round to -inf, and turn a row that is all padding into zeros or NaN. */
 static struct value *bound_bias(struct graph *graph, struct value *bias, enum dtype narrow)
 {
-    if (!bias || bias->dtype == narrow || fits_16_bits(bias))
+    if (!bias || bias->dtype == narrow || fits_16_bits(graph, bias))
         return bias;
     return build_binary(graph, FN_MAX, bias, graph_scalar(graph, bias->dtype, -F16_LARGEST));
 }
@@ -134,8 +141,10 @@ static struct value *add_in_type(struct graph *graph, struct node *draft, enum d
     if (is_cast || op->view)
         return graph_add(graph, draft);
 
-    enum dtype dtype = is_always_narrow(draft) || may_stay_narrow(draft, wanted) ? wanted : DT_F32;
-    if (op == &op_attention && dtype != DT_F32)
+    bool is_narrow = wanted != DT_F32 &&
+                     (is_always_narrow(graph, draft) || may_stay_narrow(graph, draft, wanted));
+    enum dtype dtype = is_narrow ? wanted : DT_F32;
+    if (op == &op_attention && is_narrow)
         draft->in[3] = bound_bias(graph, draft->in[3], dtype);
     for (int i = 0; i < MAX_INPUTS; i++)
         if (may_change(draft->in[i]))
