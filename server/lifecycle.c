@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "base/clock.h"
+#include "server/loops.h"
 #include "server/net/listener.h"
 
 /* For the last batches to end, and the models and devices to be freed. */
@@ -79,7 +80,7 @@ static void reload(struct daemon *daemon)
     rescan(daemon, change_rescan);
 }
 
-/* The watchdog. That this runs at all shows that the loop does. */
+/* The watchdog. That this runs at all shows that the first loop does. */
 
 static void on_watchdog(uv_timer_t *watchdog)
 {
@@ -90,12 +91,18 @@ static void on_watchdog(uv_timer_t *watchdog)
         return; /* only a restart brings one back */
 
     bool is_stalled = scheduler_longest_batch_ns(scheduler) / NS_PER_MS > limit_ms;
-    if (!is_stalled)
-        manager_tell(&daemon->manager, "WATCHDOG=1");
-    else if (!daemon->has_stalled)
+    if (is_stalled && !daemon->has_stalled)
         log_error("a batch has run for over %zu ms (--stall-timeout); the watchdog goes unfed",
                   limit_ms);
     daemon->has_stalled = is_stalled;
+
+    bool has_stuck_loop = !loops_call_roll(&daemon->api);
+    if (has_stuck_loop && !daemon->had_stuck_loop)
+        log_error("an event loop does not answer; the watchdog goes unfed");
+    daemon->had_stuck_loop = has_stuck_loop;
+
+    if (!is_stalled && !has_stuck_loop)
+        manager_tell(&daemon->manager, "WATCHDOG=1");
 }
 
 /* Stopping. The loop runs out of work once the connections are gone. */

@@ -2,7 +2,7 @@
  *
  *     loading -> ready <-> reloading -> unready but serving -> finishing -> stopped
  *
- * Threads: all of it runs on the loop. */
+ * Threads: all of it runs on the first loop. */
 #pragma once
 
 #include "server/api/api.h"
@@ -14,7 +14,7 @@
 struct daemon {
     const struct options *options;
 
-    /* What all loops would share. */
+    /* What all loops share. */
     struct quota quota;
     struct guard guard;
     struct credentials credentials;
@@ -35,7 +35,7 @@ struct daemon {
     size_t signal_count;
     uv_timer_t poll, watchdog, shutdown;
     struct change start, rescan;
-    bool is_rescanning, needs_rescan, has_stalled;
+    bool is_rescanning, needs_rescan, has_stalled, had_stuck_loop;
 };
 
 /* Signals wait from now on until the loop runs. Call lifecycle_fini() even if this fails. */

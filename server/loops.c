@@ -14,6 +14,9 @@ struct side_loop {
     struct api api;
     uv_async_t stop;
     pthread_t thread;
+
+    struct letter roll_call;
+    atomic_bool owes_answer; /* the roll call is in its mailbox */
 };
 
 static void connect_parts(struct side_loop *side, const struct api *first, uint32_t number)
@@ -111,6 +114,26 @@ enum status loops_start(const struct api *first, size_t count, struct error *err
 static struct side_loop *of_net(struct net *net)
 {
     return CONTAINER_OF(net, struct side_loop, net);
+}
+
+static void answer(struct letter *roll_call)
+{
+    CONTAINER_OF(roll_call, struct side_loop, roll_call)->owes_answer = false;
+}
+
+bool loops_call_roll(const struct api *first)
+{
+    bool have_all_answered = true;
+    for (struct net *net = first->net->next; net; net = net->next) {
+        struct side_loop *side = of_net(net);
+        if (atomic_exchange(&side->owes_answer, true)) {
+            have_all_answered = false;
+        } else {
+            side->roll_call.deliver = answer;
+            mailbox_post(net->mailbox, &side->roll_call);
+        }
+    }
+    return have_all_answered;
 }
 
 /* Each may still read the others' counts until it has ended. */

@@ -9,5 +9,8 @@
 /* Starts `count` loops that serve as `first` does. Call loops_stop() even if this fails. */
 MUST_CHECK enum status loops_start(const struct api *first, size_t count, struct error *err);
 
+/* Returns whether each of them has turned since the last call. */
+bool loops_call_roll(const struct api *first);
+
 /* Once no connection is left. */
 void loops_stop(const struct api *first);

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import shutil
 import signal
 import socket
@@ -209,6 +210,40 @@ def test_the_watchdog_goes_unfed_while_a_stream_is_stuck(tmp_path, manager):
         with occupy(daemon):
             wait_until(lambda: meals(manager) == 0 and "goes unfed" in daemon.log(), "the stall")
             assert_unfed(daemon, manager)
+        wait_until(lambda: meals(manager), "another meal")
+
+
+class Piped(Daemon):
+    """Its log goes through a pipe, whose reader leaves its process id in a file."""
+
+    def __init__(self, id_file, *flags, **options):
+        super().__init__(*flags, **options)
+        script = 'exec "$@" 2> >(echo $BASHPID >"$0"; exec cat >&2)'
+        self._command = ["bash", "-c", script, id_file, *self._command]
+
+
+@pytest.mark.threads
+def test_the_watchdog_goes_unfed_while_another_loop_is_stuck(tmp_path, manager):
+    def is_starved():
+        meals(manager)
+        return not select.select([manager], [], [], 0.5)[0]
+
+    flags = "--event-loops=2", "--access-log"
+    with (
+        Piped(tmp_path / "reader", *flags, env=watched_by(manager)) as daemon,
+        Peer(daemon),
+        Peer(daemon) as on_second_loop,
+    ):
+        wait_until(lambda: meals(manager), "a meal")
+        reader = int((tmp_path / "reader").read_text())
+        os.kill(reader, signal.SIGSTOP)
+        try:
+            on_second_loop.send(LIVE * 1000)  # their lines overfill the pipe
+            wait_until(is_starved, "the meals to end")
+        finally:
+            os.kill(reader, signal.SIGCONT)
+
+        daemon.wait_for_log("an event loop does not answer")
         wait_until(lambda: meals(manager), "another meal")
 
 
