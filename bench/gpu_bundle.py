@@ -90,15 +90,17 @@ def main() -> None:
     arguments = parser.parse_args()
 
     build, folder = arguments.build, arguments.build / "gpu-bundle"
-    modules = Path("tests/emulator/.libs" if arguments.emulator else ".libs")
-    if not (build / modules / "tensord-cuda.so").exists():
-        raise SystemExit(
-            f"{build / modules} has no tensord-cuda.so: configure found no compiler for it"
-        )
+
+    # Without the emulator, the kernel suite would count every test as skipped.
+    modules = [Path("tests/emulator/.libs/tensord-cuda.so")]
+    modules += [] if arguments.emulator else [Path(".libs/tensord-cuda.so")]
+    for module in modules:
+        if not (build / module).exists():
+            raise SystemExit(f"{build / module} is missing: configure found no compiler for it")
 
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "lib").mkdir(parents=True)
-    for program in ["tensord", "unit-tests", "gpu-bench", modules / "tensord-cuda.so"]:
+    for program in ["tensord", "unit-tests", "gpu-bench", *modules]:
         copy_program(build / program, folder / program, folder / "lib")
     for script in [ROOT / "scripts" / "gpu-check", *(ROOT / "bench").glob("gpu_*.py")]:
         shutil.copy(script, folder)
@@ -113,7 +115,7 @@ def main() -> None:
     if not arguments.emulator:
         source = Path(snapshot_download(MINILM, allow_patterns=["*.json", "model.safetensors"]))
     add_embedder(Bundle(folder), source)
-    compress(folder, ["tensord", "unit-tests", "gpu-bench", "lib", modules.parts[0]])
+    compress(folder, ["tensord", "unit-tests", "gpu-bench", "lib", *(m.parts[0] for m in modules)])
 
     size_mib = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 2**20
     print(f"{folder}: {size_mib:.1f} MiB")

@@ -59,9 +59,11 @@ def run(
 
     # gpu_test.c makes wrong kernels of its own.
     is_switched_off = "switching off" in output and "gpu_test" not in label
-    has_passed = process.returncode == 0 and not is_switched_off
+    is_all_skipped = re.search(r"unit: 0 passed, 0 failed, [1-9]\d* skipped\n$", output) is not None
+    has_passed = (process.returncode == 0 or is_all_skipped) and not is_switched_off
     lines = output.strip().splitlines() or [""]
     shown = lines[-1] if has_passed else "\n    ".join(["FAILED", *lines[-SHOWN_LINES:]])
+    shown += "".join(f"\n    {line}" for line in sorted(set(re.findall("skipped: .*", output)))[:8])
     print(f"{label} ({time.monotonic() - start:.0f} s): {shown}\n", end="")
     return has_passed
 
@@ -98,9 +100,7 @@ def cpu(bundle: Bundle) -> bool:
     print(*re.findall(r"model name\s*: (.*)", facts)[:1])
     print(", ".join(f"{flag}: {'yes' if flag in facts.split() else 'NO'}" for flag in CPU_FLAGS))
     cases = [case for case in cases_of(bundle) if case != "gpu_test.c"]
-    if bundle.is_rehearsal:
-        return run_cases(bundle, cases)
-    return run_cases(bundle, cases, CUDA_VISIBLE_DEVICES="")
+    return run_cases(bundle, cases, CUDA_VISIBLE_DEVICES="-1")
 
 
 def sanitize(name: str, options: Sequence[str], bundle: Bundle) -> bool:

@@ -97,7 +97,7 @@ class Bundle:
         self.cache = self.folder / "cache"
 
         emulator = self.folder / "tests" / "emulator" / ".libs"
-        self.is_rehearsal = emulator.exists()
+        self.is_rehearsal = not (self.folder / ".libs").exists()
 
         # The module's own path to CUDA's libraries is that of the machine that built it.
         wheels = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13" / "lib"
