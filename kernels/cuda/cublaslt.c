@@ -35,7 +35,6 @@ _Static_assert(sizeof(cublasLtMatmulAlgo_t) == sizeof(struct blas_algorithm), "t
 /* Without a bias, and with one. */
 static const uint32_t epilogues[FN_COUNT][2] = {
     [FN_COPY] = {CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS},
-    [FN_RELU] = {CUBLASLT_EPILOGUE_RELU, CUBLASLT_EPILOGUE_RELU_BIAS},
     [FN_GELU_TANH] = {CUBLASLT_EPILOGUE_GELU, CUBLASLT_EPILOGUE_GELU_BIAS},
 };
 

@@ -19,10 +19,11 @@ static struct gpu_operand wide_sums(const struct gpu_task *task, char *memory)
     };
 }
 
-/* The library's GELU is the tanh form, with a tanh that is good for 16 bits only. */
+/* The library's GELU is the tanh form, with a tanh that is good for 16 bits only. Its ReLU is not
+ * promised to pass NaN on. */
 static bool can_fuse(enum function activation, enum dtype dtype)
 {
-    bool is_known = activation == FN_RELU || (activation == FN_GELU_TANH && dtype != DT_F32);
+    bool is_known = activation == FN_GELU_TANH && dtype != DT_F32;
     return activation == FN_COPY || (blas_has_epilogues && is_known);
 }
 

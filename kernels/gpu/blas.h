@@ -13,7 +13,7 @@ struct blas_algorithm {
     uint64_t words[8];
 };
 
-/* Whether the library can add a bias, and apply FN_RELU and FN_GELU_TANH. */
+/* Whether the library can add a bias, and apply FN_GELU_TANH. */
 extern const bool blas_has_epilogues;
 
 uint64_t blas_version(void);

@@ -86,7 +86,8 @@ static enum status add_size(struct setting setting, struct error *err)
 
 #define AT(member) offsetof(struct check_arguments, member)
 static const struct flag flags[] = {
-    {"--device", "D", add_word, AT(devices), "auto (the default), cpu or cuda:N; repeatable"},
+    {"--device", "D", add_word, AT(devices),
+     "auto (the default), cpu, cuda:N or rocm:N; repeatable"},
     {"--threads", "N", set_count, AT(threads),
      "CPU compute threads; by default, all that it may use"},
     {"--precision", "P", set_precision, AT(precision), PRECISION_NAMES},

@@ -1,5 +1,8 @@
+import os
+
 import pytest
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("client", "daemon")
 
 from daemon import Daemon  # noqa: E402  (after the line above, so that its asserts explain)

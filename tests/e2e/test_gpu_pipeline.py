@@ -26,7 +26,7 @@ pytestmark = pytest.mark.skipif(not any(MODULES.glob("*.so")), reason="the emula
 BERT = FIXTURES / "exports" / "bert-v4-script-eager-12.onnx"
 
 # The emulator's numbers for cuBLASLt's epilogues, and for the fastest of its algorithms.
-BIAS, RELU, GELU = 4, 2, 32
+BIAS, GELU = 4, 32
 FASTEST = 1
 
 
@@ -180,7 +180,7 @@ def test_a_batch_launches_directly_if_its_capture_fails(card, tmp_path):
 @pytest.mark.parametrize(
     ("activation", "dtype", "epilogue"),
     [
-        ("y = Relu(sum)", np.float32, BIAS | RELU),
+        ("y = Relu(sum)", np.float32, BIAS),
         ('y = Gelu<approximate="tanh">(sum)', np.float16, BIAS | GELU),
         ('y = Gelu<approximate="tanh">(sum)', np.float32, BIAS),
         ("y = Gelu(sum)", np.float32, BIAS),

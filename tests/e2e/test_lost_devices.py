@@ -19,7 +19,7 @@ def gpus(tmp_path):
     (tmp_path / "m.onnx").write_bytes(adder(1))
     env = {"TENSORD_MODULE_DIR": str(MODULES), "TENSORD_EMULATOR_FAULTS": str(tmp_path)}
     flags = "--device", "cuda:0", "--device", "cuda:1", "--model", tmp_path / "m.onnx"
-    with Daemon(*ADMIN, *flags, env=env) as daemon:
+    with Daemon(*ADMIN, "--kernel-cache", "none", *flags, env=env) as daemon:
         yield daemon
 
 

@@ -166,12 +166,11 @@ static double factor(const struct product *product, double value)
     return ldexp(rint(ldexp(fraction, 11)), exponent - 11);
 }
 
-/* The manual does not say that ReLU passes NaN on, so this one does not. */
 static double activate(int64_t epilogue, double x)
 {
     if (epilogue & CUBLASLT_EPILOGUE_GELU)
         return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
-    return epilogue & CUBLASLT_EPILOGUE_RELU ? fmax(x, 0) : x;
+    return x;
 }
 
 /* `b` is room for the whole of b, then for one row of a, as doubles. */
