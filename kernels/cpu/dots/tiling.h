@@ -22,12 +22,12 @@ static inline int64_t tile_start(struct tiling tiling, int64_t tile)
     return tile * tiling.least_rows + MIN(tile, tiling.higher_count);
 }
 
-/* Runs the statement with the tile's height as the constant `rows`. */
-#define FOR_HEIGHT(tiling, tile, most_rows, statement)                          \
+/* Makes the call with the tile's height as the constant `rows`. */
+#define FOR_HEIGHT(tiling, tile, most_rows, call)                               \
     do {                                                                        \
         UNROLLED for (int rows = (most_rows); rows > 0; rows--)                 \
         {                                                                       \
             if (rows == (tiling).least_rows + ((tile) < (tiling).higher_count)) \
-                statement;                                                      \
+                (call);                                                         \
         }                                                                       \
     } while (0)
