@@ -105,15 +105,34 @@ static enum status serve(struct daemon *daemon, struct error *err)
     return status;
 }
 
+/* The limit is for one batch, and the CPU runs one on each of its streams. */
+static size_t workspace_limit(const struct daemon *daemon)
+{
+    const struct options *options = daemon->options;
+    const struct device_set *devices = &daemon->devices;
+    size_t streams = 1;
+    for (size_t i = 0; i < devices->count; i++)
+        if (devices->serving[i] == devices->host)
+            streams = (size_t)devices->host->stream_count;
+
+    size_t each_bytes = options->workspace_share_bytes / streams;
+    if (each_bytes == 0 || each_bytes >= options->max_workspace_bytes)
+        return options->max_workspace_bytes;
+    log_info("with %zu streams, --max-workspace-bytes is lowered to %zu MiB", streams,
+             each_bytes / MIB);
+    return each_bytes;
+}
+
 static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
 {
     const struct options *options = daemon->options;
     struct catalog *catalog = &daemon->catalog;
+    size_t workspace_bytes = workspace_limit(daemon);
     struct scheduler_config config = {
         .devices = &daemon->devices,
         .max_queue_requests = options->max_queue_requests,
         .max_batch_tokens = (int64_t)options->max_batch_tokens,
-        .max_workspace_bytes = options->max_workspace_bytes,
+        .max_workspace_bytes = workspace_bytes,
         .trace = &daemon->trace,
     };
     TRY(scheduler_create(&config, &catalog->serving.scheduler, err));
@@ -122,7 +141,7 @@ static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
         .devices = &daemon->devices,
         .plugins = daemon->plugins,
         .precision = options->precision,
-        .limits = {options->max_output_bytes, options->max_workspace_bytes},
+        .limits = {options->max_output_bytes, workspace_bytes},
     };
     catalog->serving.cpu_threads = options->threads ? (int)options->threads : cpu_count();
     catalog->repositories = options->repositories;

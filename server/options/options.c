@@ -91,6 +91,8 @@ static enum status set_default(const struct option *option, struct options *opti
 
     size_t *amount = (size_t *)((char *)options + option->offset);
     size_t memory_bytes = usable_memory_bytes();
+    if (amount == &options->max_workspace_bytes)
+        options->workspace_share_bytes = memory_bytes / 4;
     if (*amount > memory_bytes / 4) {
         *amount = memory_bytes / 4;
         options->scarce_memory_bytes = memory_bytes;

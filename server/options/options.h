@@ -56,7 +56,8 @@ struct options {
     struct net_limits net;
     size_t max_json_depth, max_protobuf_fields;
     size_t max_inflight_bytes, max_output_bytes, max_workspace_bytes;
-    size_t scarce_memory_bytes; /* all that there is, if that has lowered a default; else 0 */
+    size_t workspace_share_bytes; /* for all the CPU's streams; 0 if the limit was given */
+    size_t scarce_memory_bytes;   /* all that there is, if that has lowered a default; else 0 */
     size_t max_queue_requests, max_batch_tokens, max_request_texts;
     size_t stall_timeout_ms, shutdown_grace_ms, shutdown_timeout_ms;
 
