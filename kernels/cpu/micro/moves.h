@@ -58,7 +58,7 @@ VECTOR_INLINE vec vec_widen(const void *from, enum dtype dtype, size_t size_byte
 
     if (size_bytes == sizeof(uint16_t)) {
         vec_halves halves = {0};
-        memcpy(&halves, from, (size_t)count * size_bytes);
+        memcpy(&halves, from, (size_t)count * sizeof(uint16_t));
         return dtype == DT_F16 ? vec_from_f16(halves)
                                : (vec)(__builtin_convertvector(halves, vec_bits) << 16);
     }

@@ -7,6 +7,12 @@
 
 #include "kernels/cpu/micro/tile.h"
 
+/* For a model of the vectors, which no instruction could take. */
+#ifdef LACKS_REGISTERS
+#define fma_in_place vec_fma
+#define add_in_order(a, b) ((a) + (b))
+#define load_once(from) vec_load(from, LANES)
+#else
 /* These keep their order and their registers. Left to itself, a compiler moves sums about and loads
  * b twice, which costs all the gain. */
 VECTOR_INLINE vec fma_in_place(vec a, vec b, vec sum)
@@ -28,6 +34,7 @@ VECTOR_INLINE vec load_once(const float *from)
     __asm__ volatile("" : "+v"(value));
     return value;
 }
+#endif
 
 #define EVERY_OTHER(first, statement) EACH(tile.vectors, if (j % 2 == (first)) statement)
 

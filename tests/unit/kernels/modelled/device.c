@@ -8,13 +8,16 @@
 #ifdef __x86_64__
 extern const struct dots modelled_avx512, modelled_vnni;
 extern const struct kernel modelled_bf16;
+extern const struct isa modelled_floats;
 
 struct device *open_modelled_cpu(const char *op, int threads)
 {
-    static struct kernel kernels[2 * DOTS_KERNEL_COUNT + 1];
+    static struct kernel kernels[2 * DOTS_KERNEL_COUNT + 1 + ISA_KERNEL_COUNT];
     memcpy(kernels, modelled_vnni.kernels, sizeof modelled_vnni.kernels);
     memcpy(kernels + DOTS_KERNEL_COUNT, modelled_avx512.kernels, sizeof modelled_avx512.kernels);
     kernels[2 * DOTS_KERNEL_COUNT] = modelled_bf16;
+    memcpy(kernels + 2 * DOTS_KERNEL_COUNT + 1, modelled_floats.kernels,
+           sizeof modelled_floats.kernels);
 
     bool has_op = false;
     for (size_t i = 0; i < COUNT_OF(kernels); i++) {

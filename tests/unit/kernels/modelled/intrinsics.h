@@ -1,4 +1,4 @@
-/* intrinsics.h: the AVX-512 intrinsics that the kernels for bytes and BF16 use, a lane at a time.
+/* intrinsics.h: the AVX-512 intrinsics that the kernels use, a lane at a time.
  *
  * A file that includes this first compiles for the plain x86-64. An intrinsic that is missing here
  * then fails to compile. */
@@ -14,6 +14,7 @@
 
 #define target(features) unused
 #define KEEP_IN_REGISTER(sums) (void)(sums)
+#define LACKS_REGISTERS
 
 union lanes {
     __m512 floats;
@@ -55,6 +56,11 @@ static inline __m512 model_max(__m512 x, __m512 y)
 static inline __m512 model_min(__m512 x, __m512 y)
 {
     return MODEL(floats, f32, a->f32[i] < b->f32[i] ? a->f32[i] : b->f32[i], {x}, {y});
+}
+
+static inline __m512 model_sqrt(__m512 x)
+{
+    return MODEL(floats, f32, sqrtf(a->f32[i]), {x});
 }
 
 static inline __m512 model_permute(__m512 x, __m512i order, __m512 y)
@@ -105,6 +111,11 @@ static inline __m512i model_unsigned_8_to_32(__m128i x)
 static inline __m512i model_signed_8_to_16(__m256i x)
 {
     return MODEL(integers, i16, (int16_t)a->i8[i], {.half = x});
+}
+
+static inline __m512 model_from_f16(__m256i x)
+{
+    return MODEL(floats, f32, f16_to_float(a->u16[i]), {.half = x});
 }
 
 static inline __m256i model_to_f16(__m512 x)
@@ -168,6 +179,7 @@ static inline __m512 model_dpbf16(__m512 sums, __m512bh x, __m512bh y)
 #define _mm256_loadu_si256 model_load_half
 #define _mm512_cvtepi8_epi16 model_signed_8_to_16
 #define _mm512_cvtepu8_epi32 model_unsigned_8_to_32
+#define _mm512_cvtph_ps model_from_f16
 #undef _mm512_cvtps_ph
 #define _mm512_cvtps_ph(x, to_nearest) model_to_f16(x)
 #define _mm512_dpbf16_ps model_dpbf16
@@ -182,5 +194,6 @@ static inline __m512 model_dpbf16(__m512 sums, __m512bh x, __m512bh y)
 #define _mm512_min_ps model_min
 #define _mm512_permutex2var_ps model_permute
 #define _mm512_set1_epi16 model_all_16
+#define _mm512_sqrt_ps model_sqrt
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 #endif
