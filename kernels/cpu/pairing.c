@@ -13,6 +13,13 @@
 #define NEGLIGIBLE_TERM 0x1p-10F
 #define MOST_NEGLIGIBLE_SHARE 0.25
 
+/* A panel with more zeros was pruned or quantized, and an output may owe nothing to a huge feature.
+ * Training leaves next to none. */
+#define MOST_ZERO_SHARE 0x1p-10
+
+/* How much the factors may add to a column's error. In MiniLM's weights it is below 2. */
+#define MOST_ERROR_GROWTH 4
+
 /* Rows that are smaller are not scaled all the way up, so that each factor has an inverse. */
 #define LEAST_EXPONENT (-120)
 
@@ -74,11 +81,36 @@ static bool is_dense(const float *terms, int64_t count)
     return (double)negligible <= MOST_NEGLIGIBLE_SHARE * (double)count;
 }
 
+/* Dead features do not count, since a's terms for them are staged as 0. */
+static int64_t count_zeros(const float *terms, const float *factors, int64_t count)
+{
+    int64_t zeros = 0;
+    for (int64_t k = 0; k < count; k++)
+        zeros += terms[k] == 0 && factors[k] != 0;
+    return zeros;
+}
+
+/* The factors follow the largest columns, and another may have its size where they are small. For
+ * features of one size, its error follows |factors| |terms|, and its result |factors * terms|. */
+static bool suits_factors(const float *terms, const float *factors, int64_t count)
+{
+    double factor_squares = 0, term_squares = 0, weight_squares = 0;
+    for (int64_t k = 0; k < count; k++) {
+        double factor = factors[k], term = terms[k];
+        factor_squares += factor * factor;
+        term_squares += term * term;
+        weight_squares += factor * term * factor * term;
+    }
+    return factor_squares * term_squares / (double)count <=
+           MOST_ERROR_GROWTH * MOST_ERROR_GROWTH * weight_squares;
+}
+
 /* A column is staged as a row of a is, a vector's worth of them at a time. */
-static bool stage_panel(const struct isa *isa, struct block panel, const float *inverses,
-                        struct paired_panel *out)
+static bool stage_panel(const struct isa *isa, struct block panel, const float *factors,
+                        const float *inverses, struct paired_panel *out)
 {
     float terms[MAX_LANES][MAX_PAIRED_DEPTH];
+    int64_t zeros = 0;
     *out = (struct paired_panel){0};
 
     for (int64_t first = 0; first < panel.columns; first += isa->lanes) {
@@ -91,14 +123,18 @@ static bool stage_panel(const struct isa *isa, struct block panel, const float *
             struct paired_row column;
             isa->stage_pairs(
                 &(struct pair_staging){1, panel.rows, terms[j], inverses, 0, terms[j], &column});
-            if (column.scale != 0 && !is_dense(terms[j], panel.rows))
+            if (column.scale == 0)
+                continue;
+            if (!is_dense(terms[j], panel.rows) || !suits_factors(terms[j], factors, panel.rows))
                 return false;
+
+            zeros += count_zeros(terms[j], factors, panel.rows);
             out->scale[first + j] = column.scale;
             out->start[first + j] = column.start[first / isa->lanes % 2];
         }
         block_copy(isa, columns, staged);
     }
-    return true;
+    return (double)zeros <= MOST_ZERO_SHARE * (double)(panel.rows * isa->panel_columns);
 }
 
 static bool stage_part(const struct pairing *pairing, const struct isa *isa, const struct block *b,
@@ -110,8 +146,8 @@ static bool stage_part(const struct pairing *pairing, const struct isa *isa, con
 
     for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
         struct block panel = gemm_packed_panel(isa, b, column);
-        if (!stage_panel(isa, block_part(panel, k, 0, pairing->depth, panel.columns), inverses,
-                         pairing_panel(pairing, isa, b, k, column)))
+        if (!stage_panel(isa, block_part(panel, k, 0, pairing->depth, panel.columns),
+                         pairing->factors + k, inverses, pairing_panel(pairing, isa, b, k, column)))
             return false;
     }
     return true;

@@ -14,8 +14,9 @@
  *   - Each row of a and each column of b, in each part of the sums, to a mean square near 1.
  *
  * An element's error then follows the size of its whole row of a. That is right for a dense
- * weight, and wrong for one that keeps features apart, which is therefore not paired. A row's bits
- * still depend on no other row. One that holds an infinity gives NaN. */
+ * weight. It is wrong for one that keeps features apart, as a pruned one does, or whose columns no
+ * one set of factors suits, so those are not paired. A row's bits still depend on no other row. It
+ * gives NaN if it holds an infinity, or a term that overflows with its feature's mean weight. */
 #pragma once
 
 #include "kernels/cpu/block.h"

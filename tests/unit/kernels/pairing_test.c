@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "kernels/cpu/gemm.h"
 #include "tests/unit/kernels/rig.h"
 
 #define K 384
@@ -118,6 +119,86 @@ TEST(a_weight_that_keeps_features_apart_keeps_the_small_ones_exact)
     for (int64_t i = 0; i < 3 * K; i++)
         scale_element(&call.in[0], i, pow(10, (double)(i % 9)));
     rig_check(&rig, &call, 1);
+    rig_fini(&rig);
+}
+
+/* Compares one column of a paired product with float64. In a norm, the others would hide it. */
+static void check_column(struct rig *rig, const struct call *call, int64_t column)
+{
+    struct error err;
+    const struct rig_device *cpu = &rig->devices[0];
+    for (size_t i = 0; i < cpu->device->kernel_count; i++) {
+        const struct kernel *kernel = &cpu->device->kernels[i];
+        if (strncmp(kernel->name, "paired", 6) != 0 || !kernel_is_usable(cpu->device, kernel))
+            continue;
+
+        void *state;
+        ASSERT_OK(kernel->prepare(cpu->device, call, &state, &err));
+        struct launch launch = {.stream = cpu->stream, .state = state, .calls = call, .count = 1};
+        ASSERT_OK(kernel->run(&launch, &err));
+        kernel->release(cpu->device, state);
+
+        double errors = 0, squares = 0;
+        for (int64_t row = 0; row < call->in[0].shape.dims[0]; row++) {
+            double sum = 0;
+            for (int64_t k = 0; k < K; k++)
+                sum += value_at(&call->in[0], row * K + k) * value_at(&call->in[1], k * N + column);
+            errors += pow(value_at(&call->out[0], row * N + column) - sum, 2);
+            squares += sum * sum;
+        }
+        ck_assert_msg(sqrt(errors / squares) < 1e-6, "%s errs by %.3g", kernel->name,
+                      sqrt(errors / squares));
+    }
+}
+
+TEST(an_output_that_is_pruned_of_a_huge_feature_does_not_feel_it)
+{
+    struct rig rig;
+    open_rig(&rig);
+
+    struct call call = linear_call(&rig, 16, K, N);
+    for (int64_t j = 0; j < N; j += 2)
+        value_set(&call.in[1], 5 * N + j, 0);
+    for (int64_t row = 0; row < 16; row++)
+        scale_element(&call.in[0], row * K + 5, 1e6);
+    check_column(&rig, &call, 0);
+    rig_fini(&rig);
+}
+
+TEST(one_huge_output_does_not_cost_the_others_their_accuracy)
+{
+    struct rig rig;
+    open_rig(&rig);
+
+    struct call call = linear_call(&rig, 16, K, N);
+    for (int64_t k = 0; k < K; k++)
+        scale_element(&call.in[1], k * N + 3, 1e6);
+    for (int64_t column = 0; column < 8; column++)
+        check_column(&rig, &call, column);
+    rig_fini(&rig);
+}
+
+TEST(a_dense_weight_is_paired_in_spite_of_dead_features_and_outputs_and_a_stray_zero)
+{
+    struct rig rig;
+    open_rig(&rig);
+    const struct isa *isa = cpu_isa(rig.devices[0].device);
+    if (!isa->stage_pairs) {
+        harness_skip("%s has no paired product", isa->name);
+        rig_fini(&rig);
+        return;
+    }
+
+    struct tensor weight = linear_call(&rig, 1, K, N).in[1];
+    for (int64_t i = 0; i < K * N; i++)
+        scale_element(&weight, i, i / N % 16 != 7 && i % N != 9 && i != 1000);
+
+    struct block rows = block_of_tensor(&weight, 0), packed = rows;
+    packed.data = arena_alloc(&rig.arena, gemm_packed_bytes(&rows));
+    void *memory = arena_alloc(&rig.arena, pairing_bytes(isa, &rows));
+    ck_assert(packed.data && memory);
+    gemm_pack(isa, &packed, 0, rows);
+    ck_assert(pairing_init(&(struct pairing){0}, isa, &packed, memory));
     rig_fini(&rig);
 }
 
