@@ -36,7 +36,7 @@ VECTOR_INLINE vec load_once(const float *from)
 }
 #endif
 
-#define EVERY_OTHER(first, statement) EACH(tile.vectors, if (j % 2 == (first)) statement)
+#define EVERY_OTHER(first, statement) EACH(tile.vectors, if (j % 2 == (first))(statement))
 
 VECTOR_INLINE void multiply_pair(tile_sums sums, struct tile tile, int parity, const float *a,
                                  const float *b, int64_t b_stride)

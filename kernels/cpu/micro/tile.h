@@ -29,7 +29,7 @@ typedef vec tile_sums[TILE_ROWS][TILE_VECTORS];
             {                                                                                 \
                 struct tile tile = {t_, count_, first_, rows_, vectors, is_plain};            \
                 if ((uint32_t)rows_ == least_ + (t_ < higher_))                               \
-                    statement;                                                                \
+                    (statement);                                                              \
             }                                                                                 \
         }                                                                                     \
     } while (0)
