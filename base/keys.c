@@ -37,14 +37,23 @@ static struct text trim(const char *start, const char *end)
     return (struct text){start, (size_t)(end - start)};
 }
 
+/* A line ends at LF, CRLF or CR. */
+static const char *after_line(const char *at, const char *end)
+{
+    while (at < end && *at != '\n' && *at != '\r')
+        at++;
+    if (at < end && *at == '\r')
+        at++;
+    return at < end && *at == '\n' ? at + 1 : at;
+}
+
 static enum status add_lines(struct key_ring *ring, const char *path, struct text text,
                              struct error *err)
 {
     const char *end = text.bytes + text.length;
     size_t number = 1;
     for (const char *at = text.bytes, *next; at < end; at = next, number++) {
-        const char *newline = memchr(at, '\n', (size_t)(end - at));
-        next = newline ? newline + 1 : end;
+        next = after_line(at, end);
 
         struct text line = trim(at, next);
         bool is_comment = line.length == 0 || *line.bytes == '#';

@@ -6,6 +6,8 @@
 #include "base/file.h"
 #include "server/options/table.h"
 
+#define NO_BREAK_SPACE "\xC2\xA0"
+
 struct reader {
     struct options *options;
     struct options outranked; /* takes the values that a flag overrides, so that they are checked */
@@ -64,6 +66,10 @@ static enum status read_line(struct reader *reader, char *line, struct error *er
     line = trim(line);
     if (!*line || *line == '#' || *line == ';')
         return ST_OK;
+
+    /* Text from a web page has them, and one would become an unseen part of a name or a path. */
+    if (memmem(line, strcspn(line, "#\"'"), NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
+        return fail(err, ST_INVALID, "found a no-break space (U+00A0); type a plain one");
 
     char *value = strchr(line, '=');
     if (!value)

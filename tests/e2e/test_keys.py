@@ -235,6 +235,7 @@ def test_explicit_mode_opens_plain_loads_and_no_upload(tmp_path, kinds):
         (None, "cannot open"),
         (b"\n# only a comment\n", "holds no key"),
         (b"good\nBearer secret\n", "keys:2: a key must be printable ASCII"),
+        (b"# CR\r\rgood\r\nBearer secret\r", "keys:4: a key must be printable ASCII"),
         ("secret".encode("utf-16"), "is UTF-16"),
     ],
 )

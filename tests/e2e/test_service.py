@@ -62,6 +62,7 @@ def test_a_config_file_as_people_write_it(tmp_path, newline):
         ("threads = # later", "conf:1: threads has no value"),
         ("threads = 1\nthreads = 2", "conf:2: threads is set twice"),
         ('model = "a', "conf:1: the quotes do not enclose the value"),
+        ("# a\xa0b\nmodel =\xa0m=a.onnx", "conf:2: found a no-break space"),
         ("config = other", "conf:1: config cannot be set in a file"),
         ("log-format = xml", "conf:1: log-format: expected text|json"),
         ("threads = 1".encode("utf-16"), "is UTF-16"),
