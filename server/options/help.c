@@ -70,5 +70,5 @@ void options_print_manual(FILE *out)
              "requests, and exits. A second one drops them.\n"
              ".TP\n.B SIGINT\nThe same, with no grace.\n"
              ".SH EXIT STATUS\n0 after a signal, 1 if the start fails, and 2 for a wrong option.\n"
-             ".SH SEE ALSO\n.BR tensorctl (1)\n");
+             ".SH SEE ALSO\n.BR tensorctl (1),\nand the manual, which starts at README.md.\n");
 }

@@ -2,8 +2,9 @@
  *
  * Each row of x is a gate and then a value, and y = gate * sigmoid(beta * gate) * value.
  *
- *     cc -O2 -shared -fPIC swiglu.c -o swiglu.so -lm
- *     nvcc -O2 -shared -Xcompiler -fPIC -DWITH_CUDA swiglu.c swiglu.cu -o swiglu.so
+ *     cc -O2 -shared -fPIC -I../../../include swiglu.c -o swiglu.so -lm
+ *     nvcc -O2 -shared -Xcompiler -fPIC -I../../../include -DWITH_CUDA swiglu.c swiglu.cu \
+ *         -o swiglu.so
  *     tensord --op-plugin swiglu.so --model model.onnx */
 #include "swiglu.h"
 
