@@ -61,7 +61,8 @@ def test_status_models_and_devices(served, tmp_path):
     assert_refused(served.admin("DELETE", "models/m/versions/2"), 400, "takes no version")
 
     (cpu,) = served.admin("GET", "devices").json()["devices"]
-    assert (cpu["name"], cpu["batches"]) == ("cpu", 1) and cpu["streams"] >= 1
+    assert (cpu["name"], cpu["batches"]) == ("cpu", 1)
+    assert cpu["streams"] >= 1
     assert 0 <= cpu["utilisation"] <= 1
     assert 0 < cpu["memory"]["used_bytes"] < cpu["memory"]["total_bytes"]
     assert cpu["memory"]["weight_bytes"] == model["weight_bytes"]
