@@ -245,6 +245,14 @@ enum status lifecycle_init(struct daemon *daemon, struct error *err)
 
 void lifecycle_fini(struct daemon *daemon)
 {
+    /* Without its handler, a late signal would turn a clean stop into a failure. SIGINT is left
+     * as the way out of a teardown that hangs. */
+    sigset_t late;
+    sigemptyset(&late);
+    sigaddset(&late, SIGTERM);
+    sigaddset(&late, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &late, NULL);
+
     uv_close((uv_handle_t *)&daemon->poll, NULL);
     uv_close((uv_handle_t *)&daemon->watchdog, NULL);
     uv_close((uv_handle_t *)&daemon->shutdown, NULL);

@@ -3,6 +3,7 @@
 import re
 import signal
 import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -128,6 +129,16 @@ def test_a_signal_finishes_accepted_requests(tmp_path, stop):
                 reply = peer.reply()
                 assert (reply.status, reply.headers["Connection"]) == (200, "close")
         daemon.process.wait(PATIENCE_S)
+
+
+@pytest.mark.parametrize("late", [signal.SIGTERM, signal.SIGHUP])
+def test_signals_until_the_last_moment_leave_the_exit_clean(late):
+    with Daemon() as daemon:
+        daemon.process.terminate()
+        while daemon.process.poll() is None:
+            daemon.process.send_signal(late)
+            time.sleep(0.0002)
+        assert daemon.process.returncode == 0
 
 
 def test_a_signal_closes_the_listeners_and_a_second_drops_what_remains(tmp_path):
