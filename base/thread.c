@@ -1,16 +1,20 @@
 #include "base/thread.h"
 
-#include <signal.h>
 #include <string.h>
 
-enum status thread_start(pthread_t *thread, const char *name, void *(*main)(void *), void *argument,
-                         struct error *err)
+sigset_t thread_block_signals(void)
 {
-    /* A new thread inherits the mask. */
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
+    return before;
+}
+
+enum status thread_start(pthread_t *thread, const char *name, void *(*main)(void *), void *argument,
+                         struct error *err)
+{
+    sigset_t before = thread_block_signals();
     int failure = pthread_create(thread, NULL, main, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/macros.h"
+#include "base/thread.h"
 #include "server/catalog/policy.h"
 #include "server/classify.h"
 
@@ -23,7 +24,9 @@ enum status dispatcher_init(struct dispatcher *dispatcher, struct error *err)
     dispatcher->expiry_ns = NO_DEADLINE;
 
     /* libuv starts its pool on first use, and aborts if it cannot: better now than under load. */
+    sigset_t mask = thread_block_signals();
     (void)uv_queue_work(dispatcher->loop, &dispatcher->warm_up, do_nothing, NULL);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
     return ST_OK;
 }
 
