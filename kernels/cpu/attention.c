@@ -8,6 +8,7 @@
  * So k and v need no packing, the softmax never reduces across lanes, and only q and the result
  * are transposed, once each. Keys come in blocks, and those that no query of the panel sees are
  * skipped. A band of panels takes each block in turn, while it is in the cache. */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -283,7 +284,7 @@ static void start_panel(struct panel *panel, const struct head *head, int64_t fi
     softmax->scores = head->scratch->scores;
     softmax->sums = memory + head->k.columns * width;
     softmax->has_sums = false;
-    for (int64_t i = 0; i < softmax->queries; i++) {
+    for (int i = 0; i < MAX_PANEL_COLUMNS; i++) {
         softmax->largest[i] = -INFINITY;
         softmax->total[i] = 0;
     }
@@ -314,6 +315,7 @@ static int64_t compute_band(const struct head *head, int64_t first, int64_t most
     int64_t width = head->isa->panel_columns;
     int64_t elements = (head->k.columns + head->v.columns) * width;
     int64_t count = MIN(MIN(most, MOST_PANELS), BAND_ELEMENTS / elements);
+    assert(count > 0);
 
     struct panel band[MOST_PANELS];
     for (int64_t i = 0; i < count; i++)

@@ -120,10 +120,10 @@ static const struct device_ops cpu_ops = {
 
 const struct isa *cpu_isa(const struct device *cpu)
 {
-    const struct isa *const *isa = isas;
-    while ((*isa)->needs & ~cpu->features)
-        isa++;
-    return *isa;
+    size_t i = 0;
+    while (i < COUNT_OF(isas) - 1 && isas[i]->needs & ~cpu->features)
+        i++;
+    return isas[i];
 }
 
 static void list_kernels(struct cpu *cpu, const struct kernel *kernels, size_t most)
