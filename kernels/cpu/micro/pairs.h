@@ -62,7 +62,8 @@ VECTOR_INLINE void multiply_pair(tile_sums sums, struct tile tile, int parity, c
 VECTOR_INLINE void fetch_ahead(struct ahead *ahead)
 {
     const int64_t line_bytes = CACHE_LINE_BYTES, row_bytes = PANEL_COLUMNS * sizeof(float);
-    EACH(row_bytes / line_bytes, __builtin_prefetch(ahead->at + j * line_bytes, 0, 2));
+    const int64_t lines = row_bytes / line_bytes;
+    EACH(lines, __builtin_prefetch(ahead->at + j * line_bytes, 0, 2));
     if (__builtin_expect(4 * ahead->step_bytes > row_bytes, false))
         for (int64_t at = row_bytes; at < 4 * ahead->step_bytes; at += line_bytes)
             __builtin_prefetch(ahead->at + at, 0, 2);

@@ -62,8 +62,8 @@ VECTOR_INLINE int64_t lanes_of(struct tile tile, int64_t columns, int vector)
 VECTOR_INLINE void fetch_rows(struct tile tile, const float *matrix, int64_t stride)
 {
     matrix += tile.first_row * stride;
-    FOR_TILE(tile.rows, DIV_CEIL(tile.vectors * LANES, LINE_FLOATS),
-             __builtin_prefetch(matrix + i * stride + j * LINE_FLOATS));
+    const int lines = DIV_CEIL(tile.vectors * LANES, LINE_FLOATS);
+    FOR_TILE(tile.rows, lines, __builtin_prefetch(matrix + i * stride + j * LINE_FLOATS));
 }
 
 /* What finish_tile() will touch. */
