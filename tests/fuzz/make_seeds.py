@@ -11,6 +11,7 @@ import onnx
 from tritonclient.grpc import service_pb2
 
 SEEDS = Path(__file__).parent / "seeds"
+ROOT = Path(__file__).parents[2]
 
 
 def dump(value):
@@ -108,6 +109,31 @@ def http_seeds():
     client.end_stream(1)
     client.close_connection()
     yield "http2", b"\x40" + client.data_to_send()
+
+
+def text_seeds():
+    def request(path, **fields):
+        return path.encode() + b"\0" + dump(fields)
+
+    cuts = {"truncate": True, "truncation_direction": "Left"}
+    shaping = {"model": "qwen3-embedder", "prompt_name": "query", "dimensions": 3}
+    texts = ["the dog", 'é\n"\0\U0001f600', "a " * 70]
+    yield "openai", request("/v1/embeddings", input=texts, encoding_format="base64", user=None)
+    yield "openai-ids", request("/v1/embeddings", input=[[2, 7, 3], [5]], encoding_format="float")
+    yield "embed", request("/embed", inputs="the dog", normalize=False, **shaping, **cuts)
+    yield "embed-ids", request("/embed", inputs=[2, 7, 3], truncate=False)
+    yield "rerank", request("/rerank", query="a", texts=texts, raw_scores=True, return_text=True)
+    yield "rerank-documents", request("/rerank", query="a", documents=["b"], **cuts)
+    yield "predict", request("/predict", inputs=["a", "b"], model="distilbert-classifier")
+    yield "predict-batch", request("/predict", inputs=[["a"], ["b"]], raw_scores=True)
+    yield "tokenize", request("/tokenize", inputs=texts[:2], add_special_tokens=False)
+
+    limits = {"top_n": 1, "max_tokens_per_doc": 4096, "rank_fields": ["text"]}
+    documents = ["b", {"text": "c", "title": [{}]}]
+    yield (
+        "cohere",
+        request("/v2/rerank", query="a", documents=documents, return_documents=True, **limits),
+    )
 
 
 PBTXT = r"""name: "m"  # a comment
@@ -291,16 +317,102 @@ def encode_seeds():
     yield "pair", bytes([0, 15, 9]) + text + b"\xff" + text
 
 
+# As in checkpoints.c.
+CHECKPOINT_FILES = [
+    "config.json",
+    "tokenizer_config.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "1_Pooling/config.json",
+    "2_Dense/config.json",
+    "3_Dense/config.json",
+    "model.safetensors.index.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.txt",
+    "vocab.json",
+    "merges.txt",
+]
+
+
+def checkpoint_seeds():
+    def read(fixture, name):
+        path = ROOT / "tests/fixtures/checkpoints" / fixture / name
+        return json.loads(path.read_text()) if path.exists() else None
+
+    def checkpoint(fixture, others):
+        files = {name: dump(value) for name in CHECKPOINT_FILES if (value := read(fixture, name))}
+        files |= others
+        return b"\0".join([fixture.encode(), *(files.get(name, b"") for name in CHECKPOINT_FILES)])
+
+    for fixture in [
+        "distilbert-dense",
+        "llama-sharded-bf16",
+        "modernbert-classifier",
+        "mpnet-embedder",
+        "qwen3-embedder",
+        "xlm-roberta-reranker",
+    ]:
+        yield fixture, checkpoint(fixture, {})
+
+    vocabulary = read("bert-embedder", "tokenizer.json")["model"]["vocab"]
+    ends = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>", "mask_token": "<unk>"}
+    older = {
+        "vocab.txt": "\n".join(sorted(vocabulary, key=vocabulary.get)).encode(),
+        "special_tokens_map.json": dump(ends | {"unk_token": {"content": "<unk>"}}),
+        "added_tokens.json": dump({"<pad>": vocabulary["<pad>"]}),
+        "tokenizer_config.json": dump({"tokenizer_class": "BertTokenizer", "do_lower_case": True}),
+    }
+    yield "wordpiece", checkpoint("bert-embedder", older)
+
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "Ġ", "a", "b", "ab"]
+    older = {
+        "vocab.json": dump({token: i for i, token in enumerate(tokens)}),
+        "merges.txt": b"#version: 0.2\na b\n",
+        "tokenizer_config.json": dump({"tokenizer_class": "RobertaTokenizer"}),
+    }
+    yield "merges", checkpoint("roberta-masked-f16", older)
+
+
+CONFIG = """\ufeff# a comment\r
+; another\r
+model = a=b#c  # and one more
+--model = "two words" # quoted
+MAX_BODY_BYTES = 1.5 GiB
+idle-timeout=2.5e1ms
+threads = '2'
+log-level = debug
+precision = F16
+access-log = 1
+"""
+
+
+def options_seeds():
+    def start(file, flags=(), variables=()):
+        return "\0".join([file, *flags, "", *variables]).encode()
+
+    yield "file", start(CONFIG, ["--threads", "3"])
+    yield "keys", start("# one on a line\nlisten=unix:a\r\n\tmodel=sk-0123456789 \n")
+    triton = ["--http-port=1", "--allow-grpc", "false", "--model-store", "a", "--load-model=*"]
+    yield "triton", start("", [*triton, "--model-control-mode=explicit", "--check-config"])
+    variables = ["TENSORD_DEVICE=cpu,,cuda:0", "TENSORD_SHUTDOWN_GRACE=1m", "HOME=/a"]
+    yield "variables", start("", ["--admin-listen", "[::1]:0"], variables)
+
+
 WRITERS = [
     json_seeds,
     protobuf_seeds,
     grpc_seeds,
     http_seeds,
+    text_seeds,
     pbtxt_seeds,
     onnx_seeds,
     safetensors_seeds,
     tokenizer_seeds,
     encode_seeds,
+    checkpoint_seeds,
+    options_seeds,
 ]
 
 if __name__ == "__main__":

@@ -30,15 +30,6 @@ bool fuzz_pbtxt(struct text input)
     return is_valid;
 }
 
-static const struct device_set *the_cpu(void)
-{
-    static struct device_set devices;
-    struct error err;
-    if (devices.count == 0)
-        REQUIRE(device_set_open(&devices, (const char *[]){"cpu"}, 1, 1, &err) == ST_OK);
-    return &devices;
-}
-
 /* Imports and compiles. Beside the model lies one file for external data to name. */
 bool fuzz_onnx(struct text input)
 {

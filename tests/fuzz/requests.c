@@ -27,11 +27,6 @@ static void check_tensor(const struct tensor *tensor)
     }
 }
 
-static void touch_string(const char *string)
-{
-    touch(string, strlen(string));
-}
-
 static void check_request(const struct request *request)
 {
     for (size_t i = 0; i < request->input_count; i++) {

@@ -1,13 +1,14 @@
 #include "tests/fuzz/target.h"
 
-#include <dirent.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "kernels/devices.h"
 
 #define FUZZ_ENTRY(name) {#name, fuzz_##name},
 const struct fuzz_target fuzz_targets[FUZZ_TARGET_COUNT] = {FUZZ_TARGETS(FUZZ_ENTRY)};
@@ -32,12 +33,34 @@ void touch(const void *bytes, size_t size_bytes)
         (void)((const volatile char *)bytes)[i];
 }
 
+void touch_string(const char *string)
+{
+    touch(string, strlen(string));
+}
+
 unsigned take_byte(struct text *input)
 {
     if (input->length == 0)
         return 0;
     input->length--;
     return (unsigned char)*input->bytes++;
+}
+
+struct text take_part(struct text *input)
+{
+    struct text part = {input->bytes, strnlen(input->bytes, input->length)};
+    *input = (struct text){input->bytes + part.length, input->length - part.length};
+    take_byte(input);
+    return part;
+}
+
+const struct device_set *the_cpu(void)
+{
+    static struct device_set devices;
+    struct error err;
+    if (devices.count == 0)
+        REQUIRE(device_set_open(&devices, (const char *[]){"cpu"}, 1, 1, &err) == ST_OK);
+    return &devices;
 }
 
 /* The compiler ran in the program's folder, and named this file from there. */
@@ -55,14 +78,15 @@ struct path source_path(const char *relative)
     return path;
 }
 
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
+{
+    (void)info, (void)kind, (void)place;
+    return remove(path);
+}
+
 static void remove_scratch(void)
 {
-    DIR *folder = opendir(scratch_folder());
-    REQUIRE(folder);
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        unlinkat(dirfd(folder), entry->d_name, 0);
-    closedir(folder);
-    rmdir(scratch_folder());
+    nftw(scratch_folder(), remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
 const char *scratch_folder(void)

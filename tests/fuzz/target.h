@@ -16,11 +16,14 @@
     X(protobuf)         \
     X(grpc)             \
     X(http)             \
+    X(text)             \
     X(pbtxt)            \
     X(onnx)             \
     X(safetensors)      \
     X(tokenizer)        \
-    X(encode)
+    X(encode)           \
+    X(checkpoint)       \
+    X(options)
 
 /* Returns whether the parser accepted the input. */
 typedef bool fuzz_fn(struct text input);
@@ -49,9 +52,16 @@ bool is_accepted(enum status status, const struct error *err);
 
 /* Reads every byte, so that the sanitizer checks the range. */
 void touch(const void *bytes, size_t size_bytes);
+void touch_string(const char *string);
 
 /* Removes the first byte. It is 0 if there is none. */
 unsigned take_byte(struct text *input);
+
+/* Removes all up to the first NUL, and that too. */
+struct text take_part(struct text *input);
+
+/* With one thread. It lasts as long as the process. */
+const struct device_set *the_cpu(void);
 
 struct path {
     char text[PATH_MAX];

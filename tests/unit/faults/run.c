@@ -71,6 +71,15 @@ static enum status serve(struct run *run, struct model *model)
     return status;
 }
 
+enum status serve_once(struct run *run, struct model *model)
+{
+    sem_init(&run->ended, 0, 0);
+    enum status status = serve(run, model);
+    sem_destroy(&run->ended);
+    arena_fini(&run->arena);
+    return status;
+}
+
 enum status load_and_serve(struct run *run)
 {
     struct model *model;
@@ -78,10 +87,7 @@ enum status load_and_serve(struct run *run)
     struct model_config config = {.devices = run->devices, .limits = {GIB, GIB}};
     TRY(run->scenario->load("m", source.text, &config, &model, &run->err));
 
-    sem_init(&run->ended, 0, 0);
-    enum status status = serve(run, model);
-    sem_destroy(&run->ended);
+    enum status status = serve_once(run, model);
     model_destroy(model);
-    arena_fini(&run->arena);
     return status;
 }

@@ -28,3 +28,6 @@ struct run {
 };
 
 MUST_CHECK enum status load_and_serve(struct run *run);
+
+/* Only the request, for a model that stays the caller's. */
+MUST_CHECK enum status serve_once(struct run *run, struct model *model);

@@ -1,0 +1,71 @@
+/* options.c: all that the daemon is told at its start. */
+#include "server/options/options.h"
+#include "base/keys.h"
+#include "base/macros.h"
+#include "tests/fuzz/target.h"
+
+#define MAX_WORDS 32
+
+/* Takes the parts before the next empty one, and returns how many it has kept. */
+static size_t take_words(struct text *input, struct arena *arena, char **words)
+{
+    size_t count = 0;
+    for (struct text word; (word = take_part(input)).length > 0 && count < MAX_WORDS;)
+        REQUIRE((words[count++] = arena_strndup(arena, word.bytes, word.length)));
+    return count;
+}
+
+static void check_options(const struct options *options)
+{
+    const struct string_list *lists[] = {
+        &options->listeners,  &options->admin_listeners, &options->implied_listeners,
+        &options->models,     &options->repositories,    &options->chosen_models,
+        &options->op_plugins, &options->devices,
+    };
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (size_t j = 0; j < lists[i]->count; j++)
+            touch_string(lists[i]->items[j]);
+    if (options->wants_help || options->wants_manual || options->wants_version)
+        return;
+
+    /* One of each kind that the daemon uses with no check of its own. */
+    REQUIRE(options->net.max_body_bytes > 0 && options->net.max_body_bytes < SIZE_MAX / 2);
+    REQUIRE(options->poll_ms > 0 && options->max_batch_tokens <= INT32_MAX);
+    REQUIRE(options->control_mode <= CONTROL_POLL && options->log_level <= LOG_LEVEL_DEBUG);
+}
+
+static void read_keys(const char *path)
+{
+    struct error err = {""};
+    struct key_ring ring = {0};
+    if (is_accepted(key_ring_read(&ring, path, &err), &err))
+        REQUIRE(key_ring_holds(&ring, ring.keys[ring.count - 1].bytes));
+    key_ring_fini(&ring);
+}
+
+/* With a NUL after each: a config file, the flags, an empty part, and the variables. The file is
+ * also read as one of keys. */
+bool fuzz_options(struct text input)
+{
+    struct path file = scratch_write("tensord.conf", take_part(&input));
+    read_keys(file.text);
+
+    struct arena arena = {0};
+    char *arguments[MAX_WORDS + 3] = {0}, *environment[MAX_WORDS + 1] = {0};
+    size_t count = take_words(&input, &arena, arguments);
+    take_words(&input, &arena, environment);
+
+    /* The last one counts, so the input cannot have any other file read. */
+    arguments[count++] = (char[]){"--config"};
+    arguments[count] = file.text;
+
+    struct error err = {""};
+    struct options options;
+    bool is_valid = is_accepted(options_parse(&options, arguments, environment, &err), &err);
+    if (is_valid)
+        check_options(&options);
+
+    options_fini(&options);
+    arena_fini(&arena);
+    return is_valid;
+}
