@@ -81,6 +81,10 @@ struct value *build_log_softmax(struct graph *graph, struct value *x, int axis);
 struct value *build_layer_norm(struct graph *graph, struct value *x, struct value *scale,
                                struct value *bias, struct value *residual, double epsilon);
 
+/* Of operands that are known to fit: it only stands for nodes that have been checked. */
+struct value *build_embedding(struct graph *graph, struct value *table, struct value *indices,
+                              struct value *addend, struct value *affine, double epsilon);
+
 /* A node's `optional_outputs` for attention, which are its out[1] and out[2]. */
 #define ATTENTION_LSE (1U << 1)
 #define ATTENTION_DROPOUT_MASK (1U << 2)

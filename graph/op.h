@@ -50,9 +50,10 @@ struct op {
 };
 
 extern const struct op op_attention, op_chain, op_concat, op_conv, op_conv_transpose, op_cumsum,
-    op_elementwise, op_expand, op_gather, op_gather_elements, op_gather_nd, op_integer_matmul,
-    op_layer_norm, op_linear, op_log_softmax, op_matmul, op_pad, op_pool, op_range, op_reduce,
-    op_reshape, op_scatter_elements, op_scatter_nd, op_slice, op_softmax, op_top_k, op_transpose;
+    op_elementwise, op_embedding, op_expand, op_gather, op_gather_elements, op_gather_nd,
+    op_integer_matmul, op_layer_norm, op_linear, op_log_softmax, op_matmul, op_pad, op_pool,
+    op_range, op_reduce, op_reshape, op_scatter_elements, op_scatter_nd, op_slice, op_softmax,
+    op_top_k, op_transpose;
 
 /* For `infer`. */
 

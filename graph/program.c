@@ -39,7 +39,7 @@ static void optimize(struct program *program, struct graph *graph)
         program->padded_length = mask->shape.at[1];
         program->mask_index = mask->input_index;
     }
-    graph_fuse_chains(graph);
+    graph_finish(graph);
 }
 
 static enum status fail_all_lost(const struct device_set *devices, struct error *err)

@@ -250,7 +250,11 @@ struct pool_attrs {
 
 /* layer_norm(x [..,N], scale [N], bias [N]?, residual [..,N]?) -> y, in place.
  * With s = x + residual, y = (s - mean(s)) / sqrt(variance(s) + epsilon) * scale + bias along the
- * last axis. The residual has x's shape. One float type for all. */
+ * last axis. The residual has x's shape. One float type for all.
+ *
+ * embedding(table [V,N], indices [..], addend?, affine [1 or 2,N]?) -> y [..,N] is
+ * gather(table, indices) + addend, with the gathers' indices and faults. The addend broadcasts to
+ * y. With `affine`, whose rows are a scale and any bias, y is the layer_norm of that sum. */
 struct norm_attrs {
     double epsilon;
 };

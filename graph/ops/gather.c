@@ -57,6 +57,38 @@ const struct op op_gather = {
     .may_fault = true,
 };
 
+static void embedding_infer(struct graph *graph, struct node *node)
+{
+    struct node gather = {.in = {node->in[0], node->in[1]}};
+    gather_infer(graph, &gather);
+    if (gather.out[0])
+        node_set_output(graph, node, 0, gather.out[0]->dtype, &gather.out[0]->shape);
+}
+
+static int embedding_follow(struct dim_table *dims, const struct node *node, int input, int axis)
+{
+    if (input == 1)
+        return axis;
+    bool counts_rows = input == 2 && axis < node->in[2]->shape.rank - 1;
+    return counts_rows ? follow_from_end(dims, node, input, axis) : AXIS_MIXED;
+}
+
+const struct op op_embedding = {
+    .name = "embedding",
+    .attrs_bytes = sizeof(struct norm_attrs),
+    .infer = embedding_infer,
+    .follow = embedding_follow,
+    .may_fault = true,
+};
+
+struct value *build_embedding(struct graph *graph, struct value *table, struct value *indices,
+                              struct value *addend, struct value *affine, double epsilon)
+{
+    return graph_add(graph, &(struct node){.op = &op_embedding,
+                                           .in = {table, indices, addend, affine},
+                                           .attrs.kernel.norm = {epsilon}});
+}
+
 static void gather_elements_infer(struct graph *graph, struct node *node)
 {
     const struct value *data = node->in[0];

@@ -10,9 +10,9 @@
 /* Runs all the passes but the next. Failures go to the graph, which is left swept. */
 void graph_optimize(struct graph *graph);
 
-/* The last passes: it brings the graph to its `precision`, and then joins elementwise nodes. No
- * rule or proof sees through those casts, or into a chain. */
-void graph_fuse_chains(struct graph *graph);
+/* The last passes: it brings the graph to its `precision`, and then joins embeddings, and
+ * elementwise nodes. No rule or proof sees through those casts, or into what they have joined. */
+void graph_finish(struct graph *graph);
 
 /* The symbol of the inputs' and outputs' leading axis, if every position along it is proven to be
  * computed apart from the others; else NULL. The graph has been swept. */
@@ -46,6 +46,7 @@ rule rule_fold_padding;
 rule rule_fold_channel_constants;
 rule rule_fuse_conv_residual;
 rule rule_fuse_conv_activation;
+rule rule_fuse_embeddings;
 rule rule_fuse_chain;
 
 /* Adds a node like the draft, whose inputs may have changed their float type, in the precision of

@@ -89,10 +89,11 @@ void graph_optimize(struct graph *graph)
         run_pass(graph, (struct pass){.rules = passes[pass]});
 }
 
-void graph_fuse_chains(struct graph *graph)
+void graph_finish(struct graph *graph)
 {
     graph_sweep(graph);
     if (graph->precision != PRECISION_AUTO)
         run_pass(graph, (struct pass){(rule *const[]){NULL}, .changes_types = true});
+    run_pass(graph, (struct pass){.rules = (rule *const[]){rule_fuse_embeddings, NULL}});
     run_pass(graph, (struct pass){.rules = (rule *const[]){rule_fuse_chain, NULL}});
 }

@@ -9,6 +9,7 @@
 #include "base/cpu_count.h"
 #include "base/memory.h"
 #include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/drivers.h"
 #include "kernels/cpu/stream.h"
 
 /* Best first. */
@@ -35,7 +36,7 @@ static const struct dots *const dot_sets[] = {
 };
 
 #define MOST_KERNELS \
-    (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * DOTS_KERNEL_COUNT + 2)
+    (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * DOTS_KERNEL_COUNT + 3)
 _Static_assert(MOST_KERNELS <= 64, "each needs a bit of disabled_kernels");
 
 struct cpu {
@@ -169,6 +170,7 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
         list_kernels(cpu, dot_sets[i]->kernels, DOTS_KERNEL_COUNT);
     for (size_t i = 0; i < COUNT_OF(isas); i++)
         list_kernels(cpu, isas[i]->kernels, ISA_KERNEL_COUNT);
+    list_kernels(cpu, &embedding_kernel, 1);
 
     *out = &cpu->device;
     return ST_OK;

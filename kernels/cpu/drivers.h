@@ -56,6 +56,9 @@ enum status reduce_run(const struct isa *isa, const struct launch *launch, struc
 bool layer_norm_accepts(const struct call *signature);
 enum status layer_norm_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
+/* One for all instruction sets: it uses the device's best. */
+extern const struct kernel embedding_kernel;
+
 /* These two take any type. */
 enum status elementwise_run(const struct isa *isa, const struct launch *launch, struct error *err);
 enum status concat_run(const struct isa *isa, const struct launch *launch, struct error *err);

@@ -276,13 +276,49 @@ void describe_softmax(struct gpu_task *task, const struct call *call)
     task->block_count *= task->parts;
 }
 
+static void share_norm(struct gpu_task *task, bool may_use_vectors)
+{
+    task_join_axes(task);
+    if (may_use_vectors &&
+        task->columns <= (int64_t)HELD_VECTORS * BLOCK_THREADS * vector_width(task))
+        task_count_units(task, ~(1U << SLOT_INDICES));
+    share_among_teams(task, HELD_VECTORS);
+}
+
 void describe_layer_norm(struct gpu_task *task, const struct call *call)
 {
     begin_rows(task, call, call->out[0].shape.rank - 1);
-    task_join_axes(task);
-    if (task->columns <= (int64_t)HELD_VECTORS * BLOCK_THREADS * vector_width(task))
-        task_count_units(task, ALL_SLOTS);
-    share_among_teams(task, HELD_VECTORS);
+    share_norm(task, true);
+}
+
+/* Absent, if the matrix has no such row. */
+static struct tensor row_of_matrix(const struct tensor *matrix, int64_t row)
+{
+    if (row >= matrix->shape.dims[0])
+        return (struct tensor){0};
+
+    struct tensor result = *matrix;
+    result.data = (char *)matrix->data + row * stride_from_end(matrix, 2);
+    result.shape.dims[0] = 1;
+    return result;
+}
+
+/* As the layer_norm of the table's first row, from which the device moves on to the picked one. */
+void describe_embedding(struct gpu_task *task, const struct call *call)
+{
+    const struct tensor *table = &call->in[0], *affine = &call->in[3];
+    struct call norm = *call;
+    norm.in[0] = row_of_matrix(table, 0);
+    norm.in[1] = row_of_matrix(affine, 0);
+    norm.in[2] = row_of_matrix(affine, 1);
+    norm.in[3] = call->in[2];
+    begin_rows(task, &norm, call->out[0].shape.rank - 1);
+
+    struct tensor indices = call->in[1];
+    indices.shape.dims[indices.shape.rank++] = 1;
+    task_bind(task, SLOT_INDICES, &indices, 0);
+    task_pick_axis(task, table, 0);
+    share_norm(task, task->picked_strides[0] % VECTOR_BYTES == 0);
 }
 
 void describe_cumsum(struct gpu_task *task, const struct call *call)

@@ -14,6 +14,7 @@ describe_function describe_copy; /* elementwise, as a gather with no indices */
 describe_function describe_cumsum;
 describe_function describe_depthwise_conv;
 describe_function describe_elementwise; /* and range */
+describe_function describe_embedding;
 describe_function describe_function_as_chain;
 describe_function describe_gather;
 describe_function describe_gather_elements;

@@ -102,6 +102,11 @@ static enum status run_elementwise(const struct launch *launch, struct error *er
     return run_tasks(launch, PROGRAM_ELEMENTWISE, describe_elementwise, err);
 }
 
+static enum status run_embedding(const struct launch *launch, struct error *err)
+{
+    return run_tasks(launch, PROGRAM_EMBEDDING, describe_embedding, err);
+}
+
 static enum status run_gather(const struct launch *launch, struct error *err)
 {
     return run_tasks(launch, PROGRAM_GATHER, describe_gather, err);
@@ -271,6 +276,7 @@ const struct kernel gpu_kernels[] = {
     {"attention", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_attention},
     {"softmax", "rows", .accepts = accepts_narrow_float, .run = run_softmax},
     {"layer_norm", "rows", .accepts = accepts_narrow_float, .run = run_layer_norm},
+    {"embedding", "rows", .accepts = accepts_narrow_float, .run = run_embedding},
     {"reduce", "rows", .run = run_reduce},
     {"cumsum", "rows", .run = run_cumsum},
     {"elementwise", "copy", .accepts = accepts_copy, .run = run_copy},

@@ -60,7 +60,7 @@ enum gpu_formula {
     FORMULA_SILU_GATE,       /* a * sigmoid(a) * b */
     FORMULA_GELU_GATE,       /* gelu(a) * b */
     FORMULA_GELU_TANH_GATE,  /* gelu_tanh(a) * b */
-    FORMULA_TRIPLE_SUM,      /* a + b + c, of embeddings */
+    FORMULA_TRIPLE_SUM,      /* a + b + c */
     FORMULA_SCALED_QUOTIENT, /* a / b * c, which ends an RMS norm */
     FORMULA_ROTATION,        /* a * b + c * d, for rotary positions */
 };
@@ -74,6 +74,7 @@ enum gpu_program {
     PROGRAM_CUMSUM,
     PROGRAM_DEPTHWISE_CONV,
     PROGRAM_ELEMENTWISE,
+    PROGRAM_EMBEDDING,
     PROGRAM_FORMULA,
     PROGRAM_GATHER,
     PROGRAM_LAYER_NORM,
@@ -110,6 +111,9 @@ enum gpu_slot {
     SLOT_OUT1,
     SLOT_OUT2,
     SLOT_COUNT,
+
+    /* An embedding's other operands take the slots of layer_norm's. */
+    SLOT_INDICES = SLOT_OUT1,
 };
 
 /* A matrix. A row or an element is one whose other strides are 0. */

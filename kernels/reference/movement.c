@@ -73,19 +73,27 @@ struct lookup {
     int64_t tuple_length, tuple_stride;
 };
 
+bool resolve_index(const struct call *call, int64_t *index, int64_t limit)
+{
+    if (*index >= -limit && *index < limit) {
+        *index += *index < 0 ? limit : 0;
+        return true;
+    }
+
+    if (call->fault && !call->fault->raised)
+        *call->fault = (struct fault){.index = *index, .limit = limit, .raised = true};
+    return false;
+}
+
 /* Adds to `offset` what the tuple picks, or raises the call's fault and returns false. */
 static bool locate(const struct call *call, const struct lookup *lookup, const struct row *tuple,
                    int64_t *offset)
 {
     for (int64_t i = 0; i < lookup->tuple_length; i++) {
         int64_t index = row_load_int(tuple, i);
-        int64_t limit = lookup->table->shape.dims[lookup->axis + i];
-        if (index < -limit || index >= limit) {
-            if (call->fault && !call->fault->raised)
-                *call->fault = (struct fault){.index = index, .limit = limit, .raised = true};
+        if (!resolve_index(call, &index, lookup->table->shape.dims[lookup->axis + i]))
             return false;
-        }
-        *offset += (index < 0 ? index + limit : index) * lookup->table->strides[lookup->axis + i];
+        *offset += index * lookup->table->strides[lookup->axis + i];
     }
     return true;
 }

@@ -14,6 +14,7 @@
     X(conv_transpose)        \
     X(cumsum)                \
     X(elementwise)           \
+    X(embedding)             \
     X(gather)                \
     X(gather_elements)       \
     X(gather_nd)             \
@@ -45,6 +46,20 @@ int64_t apply_integer(enum function function, enum dtype dtype, int64_t a, int64
 /* y = function(a, b) along rows of any types. For a function of one value, b is a. */
 void row_apply(enum function function, const struct row *y, const struct row *a,
                const struct row *b, int64_t length);
+
+/* Moves an index that counts from the end into [0, limit). If it is out of range, this raises the
+ * call's fault and returns false. */
+bool resolve_index(const struct call *call, int64_t *index, int64_t limit);
+
+/* Over the rows of an embedding's output. The scale and the bias may be absent. */
+struct embedding_walk {
+    struct walk walk; /* y, the indices and the addend */
+    struct row scale, bias;
+};
+void embedding_walk_start(struct embedding_walk *at, const struct call *call);
+
+/* The table's row for the walk's own, or an absent one for an index that is out of range. */
+struct row embedding_pick(const struct embedding_walk *at, const struct call *call);
 
 /* An operand of a product, with its leading dimensions broadcast to those of the result. */
 struct tensor broadcast_batches(const struct tensor *operand, const struct tensor *result);

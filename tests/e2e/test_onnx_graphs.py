@@ -198,6 +198,59 @@ def test_a_layer_norm_whose_rows_have_scales_of_their_own(tmp_path, scale, bias)
     ops_after_matching(tmp_path, model, [{"x": normal(2, 3, 4)}])
 
 
+def embeddings_model(terms, outputs="float[b,s,8] y"):
+    return parse_model(
+        f"""g (int64[b,s] i, int32[b,s] j, int64[s] k, float[b,s,8] x) => ({outputs}) {{
+            u = Gather(words, i) v = Gather(kinds, j) w = Gather(places, k)
+            {terms} y = LayerNormalization(z, scale, bias)
+        }}""",
+        words=normal(9, 8), kinds=normal(2, 8), places=normal(5, 8), scale=normal(8), bias=normal(8),
+    )  # fmt: skip
+
+
+def embeddings_request(b, s):
+    return {
+        "i": RNG.integers(-9, 9, (b, s)),
+        "j": RNG.integers(0, 2, (b, s), np.int32),
+        "k": np.arange(s),
+        "x": normal(b, s, 8),
+    }
+
+
+@pytest.mark.parametrize(
+    ("terms", "ops"),
+    [
+        ("z = Identity(u)", "embedding"),
+        ("z = Add(x, u)", "embedding"),
+        ("t = Add(u, v) z = Add(t, bias)", "embedding embedding"),
+        ("t = Add(w, v) z = Add(u, t)", "gather embedding embedding"),
+        ("t = Add(u, x) r = Add(scale, v) z = Add(t, r)", "add embedding embedding"),
+        ("z = Add(w, x)", "gather add layer_norm"),  # w has no row for each of x's
+        ("z = Add(u, u)", "gather layer_norm"),
+    ],
+)
+def test_look_ups_are_fused_with_their_sum_and_its_norm(tmp_path, terms, ops):
+    requests = [embeddings_request(*shape) for shape in [(3, 5), (1, 1), (2, 0)]]
+    steps = ops_after_matching(tmp_path, embeddings_model(terms), requests)
+    assert [op for op in steps if op not in ("pack", "unpack")] == ops.split()
+
+
+def test_a_sum_of_look_ups_that_is_read_again_stays(tmp_path):
+    model = embeddings_model("z = Add(u, v)", "float[b,s,8] y, float[b,s,8] z")
+    assert "embedding" not in ops_after_matching(tmp_path, model, [embeddings_request(2, 3)])
+
+
+@pytest.mark.parametrize(("name", "table"), [("i", "'words' has 9"), ("j", "'kinds' has 2")])
+def test_a_bad_index_of_a_fused_look_up_names_its_input_and_table(tmp_path, name, table):
+    path = save_model(tmp_path, "m", embeddings_model("z = Add(u, v)"))
+    request = embeddings_request(2, 3)
+    request[name][1, 1] = 11
+    with Daemon("--model", path) as daemon:
+        assert f"index 11 in '{name}' is out of range: {table} entries" in str(
+            refusal(daemon.client(), "m", request)
+        )
+
+
 def test_a_transposed_conv_that_cannot_fill_its_same_size_is_refused(tmp_path):
     model = parse_model(
         """g (float[b,1,n] x) => (float[b,1,?] y) {

@@ -1,11 +1,12 @@
-/* layer_norm.cuh: the sum with a residual, and its norm. A position is a row.
+/* layer_norm.cuh: the sum with a residual, and its norm. A position is a row, which an embedding
+ * first looks up.
  *
  * A row of vectors is one chunk, which is read once and stays in registers. A row of single
  * elements may be longer, and is then read for each of the three sweeps. After the team's first
  * fold no thread reads an element that another stores, so it can work in place. */
 #pragma once
 
-#include "kernels/gpu/programs/block.cuh"
+#include "kernels/gpu/programs/elementwise.cuh"
 
 template <class Format> struct norm_row {
     using share = ::share<Format, HELD_VECTORS>;
@@ -74,29 +75,62 @@ template <class Format> struct norm_row {
             return y;
         });
     }
+
+    static DEVICE uint32_t origin_of(const gpu_view &row)
+    {
+        return is_present(row) ? element_format::fetch(row, 0) : 0;
+    }
+
+    DEVICE void normalize(const gpu_task &task)
+    {
+        x_origin = origin_of(views[SLOT_IN0]);
+        residual_origin = origin_of(views[SLOT_IN3]);
+
+        float per_element = 1 / (float)(task.columns * Format::width);
+        float mean = per_element * sum_of<true>([](float s) { return s; });
+        float variance =
+            per_element * sum_of<false>([&](float s) { return (s - mean) * (s - mean); });
+        float factor = rsqrtf(variance + (float)task.attrs.norm.epsilon);
+        sweep<false>([&](int64_t chunk) { store(chunk, mean, factor); });
+    }
+
+    DEVICE void store_sum()
+    {
+        x_origin = residual_origin = 0;
+        sweep<true>([&](int64_t chunk) {
+            share::put(views[SLOT_OUT], team, chunk, [&](int i) { return held.units[i]; });
+        });
+    }
 };
 
-template <class Format> DEVICE void layer_norm_as(const block &block)
+template <class Format> DEVICE norm_row<Format> find_norm_row(const block &block)
 {
     const gpu_task &task = block.task;
     norm_row<Format> row;
     row.team = find_team(task, block.number, task.columns);
     row.chunks = Format::width > 1 ? 1 : decltype(row.held)::chunks_in(task);
     locate(row.views, task, row.team.position);
-
-    const gpu_view &residual = row.views[SLOT_IN3];
-    row.x_origin = element_format::fetch(row.views[SLOT_IN0], 0);
-    row.residual_origin = is_present(residual) ? element_format::fetch(residual, 0) : 0;
-
-    float per_element = 1 / (float)(task.columns * Format::width);
-    float mean = per_element * row.template sum_of<true>([](float s) { return s; });
-    float variance =
-        per_element * row.template sum_of<false>([&](float s) { return (s - mean) * (s - mean); });
-    float factor = rsqrtf(variance + (float)task.attrs.norm.epsilon);
-    row.template sweep<false>([&](int64_t chunk) { row.store(chunk, mean, factor); });
+    return row;
 }
 
 DEVICE void layer_norm(const block &block)
 {
-    with_format(block.task, [&](auto format) { layer_norm_as<decltype(format)>(block); });
+    with_format(block.task,
+                [&](auto format) { find_norm_row<decltype(format)>(block).normalize(block.task); });
+}
+
+DEVICE void embedding(const block &block)
+{
+    const gpu_task &task = block.task;
+    with_format(task, [&](auto format) {
+        auto row = find_norm_row<decltype(format)>(block);
+        gpu_view &picked = row.views[SLOT_IN0];
+        if (!pick_slice(picked, operand_at(task, SLOT_INDICES, row.team.position), task))
+            picked.dtype = DT_NONE;
+
+        if (is_present(row.views[SLOT_IN1]))
+            row.normalize(task);
+        else
+            row.store_sum();
+    });
 }

@@ -41,6 +41,7 @@ const void *gpu_program_entry(gpu_program program)
         run<cumsum>,
         run<depthwise_conv>,
         run<elementwise>,
+        run<embedding, 3>,
         run<formula, 4>,
         run<gather, 6>,
         run<layer_norm, 3>,

@@ -126,6 +126,12 @@ TEST(norms_have_their_known_values)
                         .in = {REALS(SHAPE(2), 1, 2), REALS(SHAPE(2), 5, 10), REALS(SHAPE(2), 1, 2),
                                REALS(SHAPE(2), 0, 5)}};
     assert_gives("layer_norm", norm, REALS(SHAPE(2), -2, 8));
+
+    struct call embedding = {
+        norm.attrs, .in = {REALS(SHAPE(2, 2), 9, 9, 1, 2), INTEGERS(SHAPE(1), -1), norm.in[3]}};
+    assert_gives("embedding", embedding, REALS(SHAPE(1, 2), 1, 7));
+    embedding.in[3] = REALS(SHAPE(2, 2), 5, 10, 1, 2);
+    assert_gives("embedding", embedding, REALS(SHAPE(1, 2), -2, 8));
 }
 
 TEST(folds_have_their_known_values)
