@@ -263,6 +263,20 @@ static void begin_rows(struct gpu_task *task, const struct call *call, int axis)
         task->operands[slot].first.column_stride = task->operands[slot].strides[axis];
 }
 
+/* A team needs a member for each element of a loose end. */
+static bool can_have_loose_ends(const struct gpu_task *task)
+{
+    const struct gpu_operand *x = &task->operands[SLOT_IN0], *y = &task->operands[SLOT_OUT];
+    uint64_t bits = (uintptr_t)x->first.data - (uintptr_t)y->first.data;
+    for (int axis = 0; axis < task->outer.rank; axis++)
+        bits |= (uint64_t)(x->strides[axis] - y->strides[axis]);
+
+    int width = vector_width(task);
+    return bits % VECTOR_BYTES == 0 && x->first.column_stride == x->first.element_bytes &&
+           y->first.column_stride == y->first.element_bytes &&
+           1 << team_shift_for(task->columns, HELD_VECTORS * width, BLOCK_THREADS) >= width;
+}
+
 void describe_softmax(struct gpu_task *task, const struct call *call)
 {
     begin_rows(task, call, call->attrs->axis);
@@ -270,6 +284,10 @@ void describe_softmax(struct gpu_task *task, const struct call *call)
     task_count_units(task, ALL_SLOTS);
 
     int held = task->has_vectors ? HELD_VECTORS : HELD_ELEMENTS;
+    task->has_loose_ends = !task->has_vectors && can_have_loose_ends(task);
+    if (task->has_loose_ends)
+        held = HELD_VECTORS * vector_width(task);
+
     int64_t chunks = DIV_CEIL(task->columns, (int64_t)held * BLOCK_THREADS);
     share_among_teams(task, held);
     task->parts = (int)MIN(chunks, SOFTMAX_MAX_PARTS);

@@ -31,8 +31,12 @@ static enum status run_attention(const struct launch *launch, bool has_mma, stru
 {
     struct gpu_task *tasks;
     TRY(gpu_stream_reserve(launch->stream, launch->count, &tasks, err));
-    for (size_t i = 0; i < launch->count; i++)
+    for (size_t i = 0; i < launch->count; i++) {
         describe_attention(&tasks[i], &launch->calls[i]);
+        if (MAX(tasks[i].rows, tasks[i].columns) > ATTENTION_MAX_LENGTH)
+            return fail(err, ST_TOO_LARGE, "attention on a GPU takes at most %d queries or keys",
+                        ATTENTION_MAX_LENGTH);
+    }
 
     enum gpu_program program = share_attention(tasks, launch->count, has_mma);
     return gpu_stream_launch(launch->stream, program, tasks, launch->count, err);

@@ -47,6 +47,9 @@ extern "C" {
 #define MMA_TALL_QUERIES 256
 #define MMA_MAX_HEAD_SIZE 128
 
+/* Attention counts its queries and keys in 32 bits, with room to add two such numbers. */
+#define ATTENTION_MAX_LENGTH (1 << 29)
+
 /* A cast moves four elements at a time, which are a vector in f32. */
 #define CAST_WIDTH 4
 
@@ -139,6 +142,13 @@ struct gpu_window_axis {
     int64_t x_stride, w_stride;
 };
 
+/* Attention's attributes, as its programs use them. */
+struct gpu_scoring {
+    int32_t band_begin, band_end; /* query i sees key j if band_begin <= j - i < band_end */
+    float scale, hidden_score;    /* the second may be -inf */
+    float kept_factor;            /* 1 / (1 - dropout_p) */
+};
+
 struct gpu_task {
     int64_t first_block, block_count;
 
@@ -151,10 +161,15 @@ struct gpu_task {
      * use `columns` alone. They and the pointwise product count it in units. */
     int64_t rows, columns, depth;
     int64_t value_width; /* attention's Dv */
+    struct gpu_scoring scoring;
+
+    /* Softmax's rows are not whole vectors, but are dense, and x's and y's are misaligned alike.
+     * All but their ends move as vectors, though `columns` counts elements. */
+    bool has_loose_ends;
 
     bool has_vectors; /* a unit is VECTOR_BYTES, and not one element */
     int team_shift;   /* 2 to this power threads share a row */
-    int parts;        /* blocks to a row; in a pointwise product, rows to a thread */
+    int parts;        /* blocks to a row or a head; in a pointwise product, rows to a thread */
     enum gpu_formula formula;
     unsigned lasting_results; /* bit i: a chain reads result i more than two steps later */
     uint64_t *summaries;      /* for softmax in several parts: a zeroed word for each block */
