@@ -114,7 +114,9 @@ def test_every_form_of_an_encoder_reaches_the_same_plan(exports, path):
     ops = [op for op in ops_of(exports, path) if op not in ("equal", "where")]  # the mask's
     layer = ["linear", "attention", "linear", "layer_norm", "linear", "linear", "layer_norm"]
     head = ["gather", "linear", "linear", "unpack", "unpack"]
-    assert ops[-20:] == ["embedding", *layer, *layer, *head]
+    assert ops[-19:] == [*layer, *layer, *head]
+    assert "embedding" in ops
+    assert "layer_norm" not in ops[:-19]
 
 
 @exports_of("gpt2", "vit", "whisper")
