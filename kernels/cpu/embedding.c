@@ -37,14 +37,14 @@ static void compute(const struct share *share)
 
     for (; at.walk.left > 0; walk_next(&at.walk)) {
         struct row picked = embedding_pick(&at, share->call);
-        const float *x = row_read(isa, &picked, 0, width, scratch->x);
+        const float *x = picked.dtype != DT_NONE
+                             ? row_read(isa, &picked, 0, width, scratch->x)
+                             : memset(scratch->x, 0, (size_t)width * sizeof(float));
         const float *addend = row_read(isa, &at.walk.row[2], 0, width, scratch->addend);
-        if (!x)
-            x = memset(scratch->x, 0, (size_t)width * sizeof *x);
 
         struct block target = block_of_row(&at.walk.row[0], 0, width);
         struct block y = block_stage(target, scratch->x);
-        if (scale)
+        if (tensor_is_present(&share->call->in[3]))
             isa->normalize(&(struct row_norm){y.data, x, addend, scale, bias, epsilon}, width);
         else
             isa->map(&(struct row_map){FN_COPY, y.data, x, addend, 1}, width);

@@ -31,12 +31,12 @@ static enum status create(const struct isa *isa, const struct call *signature, b
     *linear = (struct linear){
         weight, .bias = row_widened(isa, &signature->in[2], (float *)(memory + bias_at))};
     linear->weight.data = memory;
-    if (may_pair) {
-        gemm_pack(isa, &linear->weight, 0, weight);
-        linear->is_paired =
-            pairing_init(&linear->pairing, isa, &linear->weight, memory + pairing_at);
-    }
-    if (!linear->is_paired)
+    gemm_pack(isa, &linear->weight, 0, weight);
+    linear->is_paired =
+        may_pair && pairing_init(&linear->pairing, isa, &linear->weight, memory + pairing_at);
+
+    /* Pairing scales the weight as it goes, and may give up halfway. */
+    if (may_pair && !linear->is_paired)
         gemm_pack(isa, &linear->weight, 0, weight);
 
     *state = linear;

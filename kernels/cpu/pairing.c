@@ -1,5 +1,6 @@
 #include "kernels/cpu/pairing.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -22,6 +23,9 @@
 
 /* Rows that are smaller are not scaled all the way up, so that each factor has an inverse. */
 #define LEAST_EXPONENT (-120)
+
+/* The floats in a vector that every processor has. */
+#define SUMMING_LANES 4
 
 bool pairing_suits(const struct block *b)
 {
@@ -73,41 +77,71 @@ static bool choose_factors(float *factors, int64_t count)
     return true;
 }
 
-static bool is_dense(const float *terms, int64_t count)
+/* What all the columns share, in one part of the sums. */
+struct part {
+    float inverses[MAX_PAIRED_DEPTH]; /* of the factors */
+    float squares[MAX_PAIRED_DEPTH];  /* of the factors, as shares of their sum */
+    int dead_features;
+};
+
+static void part_init(struct part *part, const float *factors, int64_t count)
 {
-    int64_t negligible = 0;
+    double total = DBL_MIN;
     for (int64_t k = 0; k < count; k++)
-        negligible += fabsf(terms[k]) < NEGLIGIBLE_TERM;
-    return (double)negligible <= MOST_NEGLIGIBLE_SHARE * (double)count;
+        total += (double)factors[k] * factors[k];
+
+    part->dead_features = 0;
+    for (int64_t k = 0; k < count; k++) {
+        part->inverses[k] = factors[k] != 0 ? 1 / factors[k] : 0;
+        part->squares[k] = (float)((double)factors[k] * factors[k] / total);
+        part->dead_features += factors[k] == 0;
+    }
 }
 
-/* Dead features do not count, since a's terms for them are staged as 0. */
-static int64_t count_zeros(const float *terms, const float *factors, int64_t count)
+/* Of a staged column. */
+struct survey {
+    int zeros, negligible;
+    float squares, weighted_squares;
+};
+
+/* Each lane keeps its own sums, which lets the compiler use vectors. */
+static struct survey survey_column(const float *terms, const struct part *part, int64_t count)
 {
-    int64_t zeros = 0;
-    for (int64_t k = 0; k < count; k++)
-        zeros += terms[k] == 0 && factors[k] != 0;
-    return zeros;
+    int zeros[SUMMING_LANES] = {0}, negligible[SUMMING_LANES] = {0};
+    float squares[SUMMING_LANES] = {0}, weighted_squares[SUMMING_LANES] = {0};
+    for (int64_t k = 0; k < count; k += SUMMING_LANES) {
+        for (int lane = 0; lane < SUMMING_LANES; lane++) {
+            float term = terms[k + lane];
+            zeros[lane] += term == 0;
+            negligible[lane] += fabsf(term) < NEGLIGIBLE_TERM;
+            squares[lane] += term * term;
+            weighted_squares[lane] += term * term * part->squares[k + lane];
+        }
+    }
+
+    /* Dead features do not count, since a's terms for them are staged as 0. */
+    struct survey survey = {.zeros = -part->dead_features};
+    for (int lane = 0; lane < SUMMING_LANES; lane++) {
+        survey.zeros += zeros[lane];
+        survey.negligible += negligible[lane];
+        survey.squares += squares[lane];
+        survey.weighted_squares += weighted_squares[lane];
+    }
+    return survey;
 }
 
 /* The factors follow the largest columns, and another may have its size where they are small. For
  * features of one size, its error follows |factors| |terms|, and its result |factors * terms|. */
-static bool suits_factors(const float *terms, const float *factors, int64_t count)
+static bool may_pair_column(struct survey survey, int64_t count)
 {
-    double factor_squares = 0, term_squares = 0, weight_squares = 0;
-    for (int64_t k = 0; k < count; k++) {
-        double factor = factors[k], term = terms[k];
-        factor_squares += factor * factor;
-        term_squares += term * term;
-        weight_squares += factor * term * factor * term;
-    }
-    return factor_squares * term_squares / (double)count <=
-           MOST_ERROR_GROWTH * MOST_ERROR_GROWTH * weight_squares;
+    return survey.negligible <= MOST_NEGLIGIBLE_SHARE * (double)count &&
+           survey.squares / (float)count <=
+               MOST_ERROR_GROWTH * MOST_ERROR_GROWTH * survey.weighted_squares;
 }
 
 /* A column is staged as a row of a is, a vector's worth of them at a time. */
-static bool stage_panel(const struct isa *isa, struct block panel, const float *factors,
-                        const float *inverses, struct paired_panel *out)
+static bool stage_panel(const struct isa *isa, struct block panel, const struct part *part,
+                        struct paired_panel *out)
 {
     float terms[MAX_LANES][MAX_PAIRED_DEPTH];
     int64_t zeros = 0;
@@ -121,14 +155,16 @@ static bool stage_panel(const struct isa *isa, struct block panel, const float *
 
         for (int64_t j = 0; j < columns.rows; j++) {
             struct paired_row column;
-            isa->stage_pairs(
-                &(struct pair_staging){1, panel.rows, terms[j], inverses, 0, terms[j], &column});
+            isa->stage_pairs(&(struct pair_staging){1, panel.rows, terms[j], part->inverses, 0,
+                                                    terms[j], &column});
             if (column.scale == 0)
                 continue;
-            if (!is_dense(terms[j], panel.rows) || !suits_factors(terms[j], factors, panel.rows))
+
+            struct survey survey = survey_column(terms[j], part, panel.rows);
+            if (!may_pair_column(survey, panel.rows))
                 return false;
 
-            zeros += count_zeros(terms[j], factors, panel.rows);
+            zeros += survey.zeros;
             out->scale[first + j] = column.scale;
             out->start[first + j] = column.start[first / isa->lanes % 2];
         }
@@ -140,14 +176,13 @@ static bool stage_panel(const struct isa *isa, struct block panel, const float *
 static bool stage_part(const struct pairing *pairing, const struct isa *isa, const struct block *b,
                        int64_t k)
 {
-    float inverses[MAX_PAIRED_DEPTH];
-    for (int64_t i = 0; i < MIN(pairing->depth, b->rows - k); i++)
-        inverses[i] = pairing->factors[k + i] != 0 ? 1 / pairing->factors[k + i] : 0;
+    struct part part;
+    part_init(&part, pairing->factors + k, MIN(pairing->depth, b->rows - k));
 
     for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
         struct block panel = gemm_packed_panel(isa, b, column);
-        if (!stage_panel(isa, block_part(panel, k, 0, pairing->depth, panel.columns),
-                         pairing->factors + k, inverses, pairing_panel(pairing, isa, b, k, column)))
+        if (!stage_panel(isa, block_part(panel, k, 0, pairing->depth, panel.columns), &part,
+                         pairing_panel(pairing, isa, b, k, column)))
             return false;
     }
     return true;

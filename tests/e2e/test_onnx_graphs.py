@@ -204,7 +204,8 @@ def embeddings_model(terms, outputs="float[b,s,8] y"):
             u = Gather(words, i) v = Gather(kinds, j) w = Gather(places, k)
             {terms} y = LayerNormalization(z, scale, bias)
         }}""",
-        words=normal(9, 8), kinds=normal(2, 8), places=normal(5, 8), scale=normal(8), bias=normal(8),
+        words=normal(9, 8), kinds=normal(2, 8), places=normal(5, 8),
+        scale=normal(8), bias=normal(8),
     )  # fmt: skip
 
 
