@@ -1,27 +1,35 @@
 #include "server/net/gathering.h"
 
+#include <pthread.h>
+
 #include "base/quota.h"
 
 #define LARGE_BYTES MIB
 
 /* If large bodies could take all of the quota, none would have room for its outputs, and a crowd of
  * them would all be refused in the end, and small requests with them. */
-static bool must_leave_room(const struct arena *arena, size_t size_bytes)
+static char *allocate_leaving_room(struct arena *arena, size_t size_bytes)
 {
+    /* Or several loops could each see the same room. */
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     const struct quota *quota = arena->quota;
-    return quota && size_bytes > LARGE_BYTES &&
-           quota->used_bytes - arena->held_bytes > quota->limit_bytes / 2;
+    char *bytes = NULL;
+
+    pthread_mutex_lock(&turn);
+    if (quota->used_bytes - arena->held_bytes > quota->limit_bytes / 2)
+        arena->refused_bytes = size_bytes;
+    else
+        bytes = arena_alloc(arena, size_bytes);
+    pthread_mutex_unlock(&turn);
+    return bytes;
 }
 
 enum status gathering_reserve(struct gathering *gathering, struct arena *arena, size_t capacity,
                               struct error *err)
 {
-    if (must_leave_room(arena, capacity)) {
-        arena->refused_bytes = capacity;
-        return arena_fail(arena, err);
-    }
-
-    char *bytes = arena_alloc(arena, capacity + 1);
+    char *bytes = arena->quota && capacity > LARGE_BYTES
+                      ? allocate_leaving_room(arena, capacity + 1)
+                      : arena_alloc(arena, capacity + 1);
     if (!bytes)
         return arena_fail(arena, err);
 

@@ -4,6 +4,7 @@ import http.client
 import os
 import re
 import resource
+import select
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -170,11 +171,17 @@ def test_the_first_large_request_may_come_when_memory_is_short():
             assert peer.reply().status in (200, 503)
 
 
-def test_a_crowd_of_large_bodies_leaves_room_for_outputs_and_for_small_requests():
+@pytest.mark.parametrize("loops", [1, 3])
+def test_a_crowd_of_large_bodies_leaves_room_for_outputs_and_for_small_requests(loops):
     request = raw_softmax(3 * MIB // 4)
-    with Daemon("--max-inflight-bytes", "16MiB") as daemon, ExitStack() as stack:
+    flags = "--max-inflight-bytes", "16MiB", "--event-loops", loops
+    with Daemon(*flags) as daemon, ExitStack() as stack:
         peers = [stack.enter_context(Peer(daemon, request[:-1])) for _ in range(4)]
-        assert_refused(peers.pop().reply(), 503, "--max-inflight-bytes")
+
+        # The one whose head is read last, which with several loops may be any.
+        sockets = [peer.socket for peer in peers]
+        (refused,), _, _ = select.select(sockets, [], [], harness.PATIENCE_S)
+        assert_refused(peers.pop(sockets.index(refused)).reply(), 503, "--max-inflight-bytes")
         assert daemon.request("POST", SOFTMAX, softmax_json(10_000)).status == 200
         for peer in peers:
             peer.send(request[-1:])
