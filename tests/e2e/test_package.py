@@ -37,7 +37,7 @@ def machine(packages, tmp_path_factory):
     """With the packages in /opt, and what they depend on in apt's cache."""
     with new_system(tmp_path_factory.mktemp("machine")) as system:
         system.shell(f"apt-get update; {APT} install --no-install-recommends systemd curl")
-        for name in packages.keys() & {"tensord", "tensord-cuda"}:
+        for name in packages.keys() & {"tensord", "tensord-cuda", "tensord-rocm"}:
             shutil.copy(packages[name], system.path(f"/opt/{name}.deb"))
         system.shell(f"{APT} install --download-only --no-install-recommends /opt/*.deb")
         with system.booted() as booted:
@@ -163,11 +163,14 @@ def test_a_reload_finds_a_new_model_under_load(service):
     assert (shown(service, "MainPID"), shown(service, "ActiveState")) == (pid, "active")
 
 
-def test_the_sandbox_lets_it_download_a_model(service, tmp_path):
+def test_the_sandbox_lets_it_download_a_model_with_a_token(service, tmp_path):
+    service.shell("umask 077; echo the-hubs-token >/opt/hub-token")
+    token = "LoadCredential=hub-token:/opt/hub-token\nEnvironment=HF_TOKEN_PATH=%d/hub-token"
     with service.on_network(MockHub, tmp_path) as hub:
         hub.files = files_in(CHECKPOINTS / "bert-reranker")
-        configure(service, f"model = {MODEL}", f"Environment=HF_ENDPOINT={hub.url}")
+        configure(service, f"model = {MODEL}", f"Environment=HF_ENDPOINT={hub.url}\n{token}")
         service.shell("systemctl restart tensord")
+    assert hub.requests[0].headers["Authorization"] == "Bearer the-hubs-token"
     assert service.request("GET", f"/v2/models/{MODEL}/ready").status == 200
     assert "acme--tiny" in service.shell("ls /var/cache/tensord/hub")
 
@@ -282,18 +285,29 @@ def test_an_upgrade_under_load_fails_no_request_and_keeps_the_config(service):
     service.shell(f"{APT} install --allow-downgrades /opt/tensord.deb --no-install-recommends")
 
 
-def test_a_modules_package_opens_the_devices_until_it_is_removed(service, packages):
-    if "tensord-cuda" not in packages:
-        pytest.skip("there is no CUDA toolkit")
+@pytest.mark.parametrize("module", ["tensord-cuda", "tensord-rocm"])
+def test_a_modules_package_opens_the_devices_until_it_is_removed(service, packages, module):
+    if module not in packages:
+        pytest.skip(f"there is no compiler for {module}")
     pid = shown(service, "MainPID")
     with under_load(service):
-        install(service, "tensord-cuda")
+        install(service, module)
         assert shown(service, "MainPID") != pid
         assert shown(service, "PrivateDevices") == "no"
         service.shell("systemd-analyze security --threshold=20 tensord")
 
-        service.shell(f"{APT} purge tensord-cuda")
+        service.shell(f"{APT} purge {module}")
         assert shown(service, "PrivateDevices") == "yes"
+
+
+def test_the_rocm_package_brings_all_that_its_module_needs(service, packages):
+    if "tensord-rocm" not in packages:
+        pytest.skip("there is no hipcc")
+    install(service, "tensord-rocm")
+    start = "TENSORD_MODULE_DIR=/usr/lib/tensord tensord --listen 127.0.0.1:0 --device rocm:0"
+    output = service.attempt(start)[1]
+    service.shell(f"{APT} purge tensord-rocm")
+    assert "the number of visible AMD GPUs is 0" in output
 
 
 def test_a_purge_leaves_nothing_but_the_operators_models(service):
