@@ -21,6 +21,10 @@ spec:
         - --listen=0.0.0.0:8080
         - --model-repository=/mnt/models
         - --log-format=json
+        # A Service named tensord-metrics would set TENSORD_METRICS_PORT, which is an option.
+        - --allow-http=false
+        - --allow-grpc=false
+        - --allow-metrics=false
         # Together they fit in the 30 s that a pod has by default.
         - --shutdown-grace=5s
         - --shutdown-timeout=20s

@@ -27,6 +27,7 @@ MOST = LEAST | {
     "env": [{"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}}],
     "autoscaling": {"enabled": True},
     "gpu": {"count": 2},
+    "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1},
     "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
 }
 CORE = "/api/v1/namespaces/default"
@@ -168,7 +169,9 @@ def test_the_chart_installs_and_upgrades_with_an_image_alone(cluster):
 
 
 def test_the_chart_installs_with_gpus_keys_and_autoscaling(cluster):
-    pod = cluster.install("most", MOST)["template"]["spec"]
+    spec = cluster.install("most", MOST)
+    assert spec["strategy"]["rollingUpdate"] == MOST["rollingUpdate"]
+    pod = spec["template"]["spec"]
     assert cluster.objection_to(pod) is None
     (container,) = pod["containers"]
     assert container["resources"]["limits"] == {"cpu": "2", "memory": "4Gi", "nvidia.com/gpu": "2"}

@@ -20,6 +20,9 @@ keys:
 replicas: 2
 # How many pods a drain of nodes may take at once.
 maxUnavailable: 1
+# An old pod goes only once a new one has loaded its models. Where there is no room for one more
+# pod, as is usual with GPUs, swap the two numbers.
+rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
 
 # Scales on the requests that wait in each pod, in place of `replicas`. It needs an adapter that
 # serves the metric; see docs/scaling.md.

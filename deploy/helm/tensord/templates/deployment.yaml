@@ -9,10 +9,9 @@ spec:
   selector:
     matchLabels:
       {{- include "tensord.selector" . | nindent 6 }}
-  # An old pod goes only once a new one has loaded its models.
   strategy:
     type: RollingUpdate
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    rollingUpdate: {{ toJson .Values.rollingUpdate }}
   progressDeadlineSeconds: {{ add .Values.startupSeconds 300 }}
   template:
     metadata:
