@@ -204,6 +204,7 @@ static void connect_parts(struct daemon *daemon)
         .guard = &daemon->guard,
         .visits = visits_make(options->has_access_log),
         .started_ns = clock_now_ns(),
+        .stall_timeout_ms = options->stall_timeout_ms,
         .max_json_depth = (int)options->max_json_depth,
         .max_protobuf_fields = options->max_protobuf_fields,
         .allows_token_ids = options->allows_token_ids,

@@ -24,12 +24,16 @@ struct api {
     struct visits visits;
     uint64_t started_ns;
 
+    size_t stall_timeout_ms;
     int max_json_depth;
     size_t max_protobuf_fields;
     bool allows_token_ids; /* on OpenAI's route */
 };
 
 struct handler api_handler(struct api *api);
+
+/* Whether the server can go on with no restart. */
+bool api_is_live(const struct api *api);
 
 /* The extensions of the Open Inference Protocol that work, and then NULL. */
 extern const char *const api_extensions[];

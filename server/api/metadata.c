@@ -1,6 +1,7 @@
 /* metadata.c: the Open Inference Protocol's health, metadata and configuration routes. */
 #include "config.h"
 
+#include "base/clock.h"
 #include "server/api/api.h"
 #include "server/api/infer.h"
 #include "server/api/reply.h"
@@ -27,9 +28,19 @@ static void reply_readiness(const struct api_call *call, bool is_ready)
     reply_json(call->exchange, is_ready ? CODE_OK : CODE_UNAVAILABLE, &body);
 }
 
+bool api_is_live(const struct api *api)
+{
+    struct scheduler *scheduler = api->catalog->serving.scheduler;
+    return scheduler_has_device(scheduler) &&
+           scheduler_longest_batch_ns(scheduler) / NS_PER_MS <= api->stall_timeout_ms;
+}
+
 void serve_live(const struct api_call *call)
 {
-    reply_json_text(call->exchange, CODE_OK, "{\"live\":true}");
+    if (api_is_live(call->api))
+        reply_json_text(call->exchange, CODE_OK, "{\"live\":true}");
+    else
+        reply_json_text(call->exchange, CODE_UNAVAILABLE, "{\"live\":false}");
 }
 
 void serve_ready(const struct api_call *call)

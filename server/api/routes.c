@@ -25,7 +25,7 @@ const struct route api_routes[] = {
      .summary = "All models' statistics"},
     {"GET", MODEL, serve_model_metadata, ACCESS_CLIENT, "A model's versions, inputs and outputs",
      .model_use = MODEL_SERVED},
-    {"GET", "/v2/health/live", serve_live, ACCESS_OPEN, .summary = "Whether the server runs"},
+    {"GET", "/v2/health/live", serve_live, ACCESS_OPEN, .summary = "Whether it needs no restart"},
     {"GET", "/v2/health/ready", serve_ready, ACCESS_OPEN, .summary = "Whether it takes requests"},
     {"GET", "/v2", serve_server_metadata, ACCESS_CLIENT, .summary = "Its version and extensions"},
     {"POST", REPOSITORY "/index", serve_repository_index, ACCESS_CLIENT,

@@ -151,9 +151,10 @@ static enum status settle_kernel_cache(struct options *options, char *const *env
 static enum status settle(struct options *options, char *const *environment, struct error *err)
 {
     TRY(settle_kernel_cache(options, environment, err));
-    for (size_t i = 0; i < options->stores.count; i++)
-        TRY(string_list_append(&options->repositories, options->stores.items[i], &options->arena,
+    for (size_t i = 0; i < options->repositories.count; i++)
+        TRY(string_list_append(&options->stores, options->repositories.items[i], &options->arena,
                                err));
+    options->repositories = options->stores;
     if (options->chosen_models.count > 0 && options->control_mode != CONTROL_EXPLICIT)
         return fail(err, ST_INVALID, "--load-model needs --model-control-mode=explicit");
     return settle_listeners(options, err);

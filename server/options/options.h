@@ -39,7 +39,7 @@ struct options {
     struct credential_files tls;
 
     struct string_list models, repositories, chosen_models, op_plugins;
-    struct string_list stores; /* once parsed, they are among the repositories */
+    struct string_list stores; /* once parsed, the repositories start with them */
     enum control_mode control_mode;
     size_t poll_ms;
     bool is_config_strict; /* unused */

@@ -55,7 +55,8 @@ def test_the_others_serve_until_the_last_is_lost(gpus, tmp_path):
     assert_refused(add(gpus), 503, "cuda:0 is lost")
     assert lost_ones(gpus) == ["cuda:0"]
 
-    assert gpus.request("GET", "/v2/health/ready").status == 200
+    for path in "/v2/health/ready", "/v2/health/live":
+        assert gpus.request("GET", path).status == 200
     assert [add(gpus).status for _ in range(5)] == [200] * 5
     assert gpus.request("POST", SOFTMAX, softmax_json()).status == 200
     assert gpus.admin("POST", "models/m/reload").status == 200
@@ -66,9 +67,8 @@ def test_the_others_serve_until_the_last_is_lost(gpus, tmp_path):
     assert_refused(add(gpus), 503, "no device left; lost: cuda:0 cuda:1")
     assert lost_ones(gpus) == ["cuda:0", "cuda:1"]
     assert gpus.admin("GET", "status").json()["state"] == "no device"
-    for path in "/v2/health/ready", "/v2/models/m/ready", "/health":
+    for path in "/v2/health/ready", "/v2/models/m/ready", "/health", "/v2/health/live":
         assert gpus.request("GET", path).status == 503
-    assert gpus.request("GET", "/v2/health/live").status == 200
     gpus.wait_for_log("every device is lost")
 
 

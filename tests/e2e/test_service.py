@@ -23,6 +23,7 @@ from serving import refusal
 from test_emulated_gpu import MODULES
 from test_gpu_pipeline import Card, layer
 from texts import CHECKPOINTS, EMBEDDER, model_flags
+from tritonclient.grpc import service_pb2 as pb
 from wire import LIVE, SOFTMAX, Peer, assert_refused, occupy, one_stream_flags, post, softmax_json
 
 SYSTEMD = Path(__file__).parents[2] / "systemd"
@@ -85,6 +86,21 @@ def test_the_shipped_config_shows_real_options_and_defaults(tmp_path):
     assert result.returncode == 0
     assert result.stderr.endswith("the configuration is valid\n")
     assert "listening" not in result.stderr
+
+
+def test_the_units_repository_comes_before_those_of_the_config_file(tmp_path):
+    put(tmp_path / "state" / "tensord", "own")
+    put(tmp_path / "more", "other")
+    (tmp_path / "tensord").mkdir()
+    (tmp_path / "tensord" / "tensord.conf").write_text(f"model-repository = {tmp_path}/more\n")
+    line = re.search(r"(?m)^ExecStart=\S+ (.*)", (SYSTEMD / "tensord.service.in").read_text())[1]
+    line = line.replace("@sysconfdir@", str(tmp_path)).replace("%S", f"{tmp_path}/state")
+
+    with Daemon(*ADMIN, *line.split()) as daemon:
+        for name in "own", "other":
+            assert daemon.request("GET", f"/v2/models/{name}/ready").status == 200
+        assert daemon.admin("PUT", "models/sent", adder(1)).status < 300
+    assert (tmp_path / "state" / "tensord" / "sent").exists()
 
 
 def test_the_man_pages_have_every_option_and_command():
@@ -212,6 +228,20 @@ def test_the_watchdog_goes_unfed_while_a_stream_is_stuck(tmp_path, manager):
             wait_until(lambda: meals(manager) == 0 and "goes unfed" in daemon.log(), "the stall")
             assert_unfed(daemon, manager)
         wait_until(lambda: meals(manager), "another meal")
+
+
+@pytest.mark.threads
+def test_liveness_fails_while_a_stream_is_stuck(tmp_path):
+    def answers():
+        by_grpc = stub.ServerLive(pb.ServerLiveRequest(), timeout=PATIENCE_S).live
+        return daemon.request("GET", "/v2/health/live").status, by_grpc
+
+    flags = *one_stream_flags(tmp_path), "--stall-timeout=200ms"
+    with Daemon(*flags) as daemon, stub_of(daemon) as stub:
+        assert answers() == (200, True)
+        with occupy(daemon):
+            wait_until(lambda: answers() == (503, False), "the stall")
+        wait_until(lambda: answers() == (200, True), "the stream to come free")
 
 
 class Piped(Daemon):

@@ -14,7 +14,7 @@ enum status rpc_server_live(struct rpc_call *call, struct error *err)
 {
     (void)err;
     Inference__ServerLiveResponse response = INFERENCE__SERVER_LIVE_RESPONSE__INIT;
-    response.live = true;
+    response.live = api_is_live(call->api);
     protobuf_write(&call->reply, &response.base);
     return ST_OK;
 }
