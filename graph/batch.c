@@ -8,6 +8,10 @@
  * when a batch needs only a small part of it. */
 #define ALWAYS_KEPT_BYTES (256 * MIB)
 
+/* On a GPU, only after so many such batches in a row. Freeing waits for all of its streams, and
+ * ends this one's recordings, which long and short batches in turn would pay for each time. */
+#define DEVICE_PATIENCE_BATCHES 4096
+
 /* That of a GPU's own allocations, which its libraries' fastest kernels ask for. */
 #define DEVICE_SLOT_ALIGNMENT_BYTES ((size_t)256)
 
@@ -19,21 +23,23 @@ static void region_release(struct region *region)
         region->device->ops->memory_destroy(region->device, region->kind, region->data);
     region->data = NULL;
     region->capacity_bytes = 0;
+    region->wasteful_batches = 0;
 }
 
-static bool region_suits(const struct region *region, size_t size_bytes)
+/* Asked once for each batch. */
+static bool region_serves(struct region *region, size_t size_bytes)
 {
     size_t capacity = region->capacity_bytes;
     bool is_wasteful = capacity > ALWAYS_KEPT_BYTES && size_bytes < capacity / 8;
-    return region->data && size_bytes <= capacity && !is_wasteful;
+    region->wasteful_batches = is_wasteful ? region->wasteful_batches + 1 : 0;
+
+    int patience = region->device->is_host ? 0 : DEVICE_PATIENCE_BATCHES;
+    return region->data && size_bytes <= capacity && region->wasteful_batches <= patience;
 }
 
 /* Does not keep the contents. */
-static enum status region_reserve(struct region *region, size_t size_bytes, struct error *err)
+static enum status region_replace(struct region *region, size_t size_bytes, struct error *err)
 {
-    if (region_suits(region, size_bytes))
-        return ST_OK;
-
     /* Headroom, so that slowly growing batches do not allocate each time. */
     size_t capacity = size_bytes + MIN(size_bytes / 2, 16 * MIB) + CACHE_LINE_BYTES;
     void *data;
@@ -84,7 +90,8 @@ enum status batch_evaluate(struct batch *batch, struct error *err)
     size_t slots_at = take(&used, plan->slot_count * sizeof *batch->slot_offsets);
     size_t owners_at = take(&used, count * sizeof *batch->owners);
     size_t calls_at = take(&used, count * sizeof *batch->calls);
-    TRY(region_reserve(&batch->memory->tables, used, err));
+    if (!region_serves(&batch->memory->tables, used))
+        TRY(region_replace(&batch->memory->tables, used, err));
 
     char *tables = batch->memory->tables.data;
     batch->values = (const int64_t **)(tables + values_at);
@@ -165,8 +172,10 @@ enum status batch_lay_out(struct batch *batch, struct error *err)
     size_t faults_at = take(&used[false], fault_bytes);
 
     for (int i = 0; i < (plan->device->is_host ? 1 : 2); i++) {
-        batch->memory->moves += !region_suits(&workspaces[i], used[i]);
-        TRY(region_reserve(&workspaces[i], used[i], err));
+        if (region_serves(&workspaces[i], used[i]))
+            continue;
+        batch->memory->moves++;
+        TRY(region_replace(&workspaces[i], used[i], err));
     }
 
     batch->faults = memset(workspaces[false].data + faults_at, 0, fault_bytes);

@@ -9,6 +9,7 @@ struct region {
     enum memory_kind kind;
     char *data;
     size_t capacity_bytes;
+    int wasteful_batches; /* the latest, which all needed only a small part of it */
 };
 
 /* What a stream keeps from batch to batch. */
