@@ -208,10 +208,10 @@ static enum status run_for_recording(struct batch *batch, bool is_recording, str
     for (size_t i = plan->first_device_step; i < plan->end_device_step && status == ST_OK; i++) {
         const struct step *step = plan->steps[i];
         bool is_live = step->kind == STEP_KERNEL && step->row_axes == 0;
-        if (is_recording)
+        if (is_recording || is_live) {
             plan->device->ops->replay->mark_step(batch->runner->stream, is_live);
-        if (is_recording || is_live)
             status = run_step(batch, step, err);
+        }
     }
 
     /* The same steps may yet be run again. */
@@ -286,18 +286,20 @@ static enum status find_plan(struct batch *batch, struct error *err)
 
 static enum status run_batch(struct batch *batch, struct error *err)
 {
-    struct bucket *bucket;
     TRY(find_plan(batch, err));
-    TRY(lay_out(batch, &bucket, err));
+
+    struct bucket *bucket;
+    size_t done = 0;
+    enum status status = lay_out(batch, &bucket, err);
+    if (status == ST_OK)
+        status = run_steps(batch, bucket, &done, err);
 
     /* Whatever happens, the stream must be idle before its memory is used again. */
     struct error later;
-    size_t done = 0;
-    enum status status = run_steps(batch, bucket, &done, err);
     enum status waited = batch->runner->device->ops->stream_wait(batch->runner->stream,
                                                                  status == ST_OK ? err : &later);
 
-    /* A library may have met the loss first, and called it something else. */
+    /* Another call may have met the loss first, and only a wait can always tell it. */
     if (status == ST_INTERNAL && waited != ST_OK && atomic_load(&batch->runner->device->is_lost)) {
         *err = later;
         return waited;

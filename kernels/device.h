@@ -77,7 +77,7 @@ struct replay_ops {
                                 struct error *err);
     enum status (*replay_end)(struct stream *stream, struct error *err);
 
-    /* Before each step that is recorded. */
+    /* Before each step that is run between a beginning and its end. */
     void (*mark_step)(struct stream *stream, bool is_live);
 
     /* In place of either end. */

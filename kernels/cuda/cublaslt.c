@@ -145,8 +145,14 @@ static cublasStatus_t suggest(struct blas *blas, const struct gemm *gemm, struct
 {
     cublasLtMatmulPreferenceOpaque_t preference;
     TRY_LT(set_preference(&preference, gemm));
+
+    int listed;
     TRY_LT(cublasLtMatmulAlgoGetHeuristic(blas->handle, &all->operation, &all->a, &all->b, &all->d,
-                                          &all->d, &preference, *count, results, count));
+                                          &all->d, &preference, *count, results, &listed));
+    *count = 0;
+    for (int i = 0; i < listed; i++)
+        if (results[i].state == CUBLAS_STATUS_SUCCESS)
+            results[(*count)++] = results[i];
     return *count > 0 ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
@@ -165,36 +171,52 @@ size_t blas_candidates(struct blas *blas, const struct gemm *gemm, struct blas_a
     return (size_t)count;
 }
 
-static cublasStatus_t choose(struct blas *blas, const struct gemm *gemm, struct descriptors *all,
-                             const struct blas_algorithm *wanted, cublasLtMatmulAlgo_t *out)
+/* The library does not take these layouts, and has enqueued nothing. */
+static bool is_refusal(cublasStatus_t result)
 {
-    cublasLtMatmulHeuristicResult_t result;
-    if (wanted) {
-        memcpy(out, wanted, sizeof *out);
-        if (cublasLtMatmulAlgoCheck(blas->handle, &all->operation, &all->a, &all->b, &all->d,
-                                    &all->d, out, &result) == CUBLAS_STATUS_SUCCESS &&
-            result.workspaceSize <= BLAS_WORKSPACE_BYTES)
-            return CUBLAS_STATUS_SUCCESS;
-    }
+    return result == CUBLAS_STATUS_NOT_SUPPORTED || result == CUBLAS_STATUS_INVALID_VALUE ||
+           result == CUBLAS_STATUS_ARCH_MISMATCH;
+}
 
-    TRY_LT(suggest(blas, gemm, all, &result, &(int){1}));
-    *out = result.algo;
-    return CUBLAS_STATUS_SUCCESS;
+static cublasStatus_t launch(struct blas *blas, const struct gemm *gemm, struct descriptors *all,
+                             const cublasLtMatmulAlgo_t *algorithm, void *workspace)
+{
+    const float alpha = 1;
+    const float beta = 0;
+    return cublasLtMatmul(blas->handle, &all->operation, &alpha, gemm->a.data, &all->a,
+                          gemm->b.data, &all->b, &beta, gemm->d.data, &all->d, gemm->d.data,
+                          &all->d, algorithm, workspace, BLAS_WORKSPACE_BYTES, blas->stream);
+}
+
+/* It was timed on other rows of the same bucket. The check alone does not promise that it runs. */
+static cublasStatus_t launch_wanted(struct blas *blas, const struct gemm *gemm,
+                                    struct descriptors *all, const struct blas_algorithm *wanted,
+                                    void *workspace)
+{
+    cublasLtMatmulAlgo_t algorithm;
+    cublasLtMatmulHeuristicResult_t needs;
+    memcpy(&algorithm, wanted, sizeof algorithm);
+    if (cublasLtMatmulAlgoCheck(blas->handle, &all->operation, &all->a, &all->b, &all->d, &all->d,
+                                &algorithm, &needs) != CUBLAS_STATUS_SUCCESS ||
+        needs.workspaceSize > BLAS_WORKSPACE_BYTES)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    return launch(blas, gemm, all, &algorithm, workspace);
 }
 
 static cublasStatus_t multiply(struct blas *blas, const struct gemm *gemm,
                                const struct blas_algorithm *wanted, void *workspace)
 {
     struct descriptors all;
-    cublasLtMatmulAlgo_t algorithm;
     TRY_LT(describe(&all, gemm));
-    TRY_LT(choose(blas, gemm, &all, wanted, &algorithm));
+    if (wanted) {
+        cublasStatus_t result = launch_wanted(blas, gemm, &all, wanted, workspace);
+        if (!is_refusal(result))
+            return result;
+    }
 
-    const float alpha = 1;
-    const float beta = 0;
-    return cublasLtMatmul(blas->handle, &all.operation, &alpha, gemm->a.data, &all.a, gemm->b.data,
-                          &all.b, &beta, gemm->d.data, &all.d, gemm->d.data, &all.d, &algorithm,
-                          workspace, BLAS_WORKSPACE_BYTES, blas->stream);
+    cublasLtMatmulHeuristicResult_t favourite;
+    TRY_LT(suggest(blas, gemm, &all, &favourite, &(int){1}));
+    return launch(blas, gemm, &all, &favourite.algo, workspace);
 }
 
 enum status blas_multiply(struct blas *blas, const struct gemm *gemm,
@@ -206,10 +228,6 @@ enum status blas_multiply(struct blas *blas, const struct gemm *gemm,
         return fail(err, ST_UNAVAILABLE, "cuBLASLt: out of memory");
     if (result == CUBLAS_STATUS_SUCCESS)
         return ST_OK;
-
-    /* Either is a refusal of these layouts, made before any work. */
-    bool is_refused =
-        result == CUBLAS_STATUS_NOT_SUPPORTED || result == CUBLAS_STATUS_INVALID_VALUE;
-    return fail(err, is_refused ? ST_UNSUPPORTED : ST_INTERNAL, "cuBLASLt: %s",
+    return fail(err, is_refusal(result) ? ST_UNSUPPORTED : ST_INTERNAL, "cuBLASLt: %s",
                 cublasLtGetStatusString(result));
 }

@@ -33,11 +33,12 @@ enum status gpu_check(struct device *device, const char *action, gpu_result resu
     /* The runtime would keep it for whoever asks next, such as a plugin. */
     GPU(GetLastError)();
 
-    const char *reason = GPU(GetErrorString)(result);
-    if (is_fatal(result)) {
+    if (is_fatal(result))
         atomic_store(&device->is_lost, true);
+
+    const char *reason = GPU(GetErrorString)(result);
+    if (atomic_load(&device->is_lost))
         return fail(err, ST_UNAVAILABLE, "%s is lost: %s: %s", device->name, action, reason);
-    }
     return fail(err, result == GPU_OUT_OF_MEMORY ? ST_UNAVAILABLE : ST_INTERNAL, "%s: %s: %s",
                 device->name, action, reason);
 }
@@ -77,8 +78,11 @@ static bool memory_usage(struct device *device, uint64_t *used_bytes, uint64_t *
     struct error err;
     size_t free_bytes;
     size_t all_bytes;
-    if (gpu_select(device, &err) != ST_OK ||
-        GPU(MemGetInfo)(&free_bytes, &all_bytes) != GPU(Success))
+    if (gpu_select(device, &err) != ST_OK)
+        return false;
+
+    gpu_result result = GPU(MemGetInfo)(&free_bytes, &all_bytes);
+    if (gpu_check(device, "measuring memory", result, &err) != ST_OK)
         return false;
 
     *used_bytes = all_bytes - free_bytes;
@@ -147,11 +151,13 @@ static enum status examine(struct gpu_device *gpu, const struct gpu_options *opt
 
     struct GPU(FuncAttributes) attributes;
     gpu_result result = GPU(FuncGetAttributes)(&attributes, gpu_program_entry(PROGRAM_SOFTMAX));
-    if (result != GPU(Success))
+    if (gpu_check(device, "loading a kernel", result, err) != ST_OK)
         return fail(err, ST_UNSUPPORTED, "this build's kernels do not load on %s: %s",
                     device->description, GPU(GetErrorString)(result));
 
     device->features = find_features(&card, options->kernels);
+    if (!(device->features & GPU_HAS_BLAS) && options->kernels != GPU_KERNELS_PORTABLE)
+        gpu->log(LOG_LEVEL_DEBUG, "%s has no BLAS that starts", device->name);
     return ST_OK;
 }
 

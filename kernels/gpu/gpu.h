@@ -42,7 +42,7 @@ struct recorder {
     bool is_step_live;
     struct recording *draft;           /* while recording */
     const struct recording *recording; /* the one being replayed, or the draft's earlier one */
-    size_t launches;                   /* the live ones, since the beginning */
+    size_t steps, launches;            /* the live ones, since the beginning */
 
     struct task_ring lists; /* the `struct gpu_live` of each live launch, and then their tasks */
     size_t wanted_capacity; /* of `lists` */
@@ -102,6 +102,9 @@ MUST_CHECK enum status gpu_stream_require_direct(struct stream *stream, const ch
 /* Device memory for one step's own use. The stream's next step may overwrite it. */
 MUST_CHECK enum status gpu_stream_scratch(struct stream *stream, size_t size_bytes, char **out,
                                           struct error *err);
+
+/* Gives that memory back. The stream must be idle. */
+void gpu_stream_drop_scratch(struct stream *stream);
 
 /* Room for the list of the next launch. */
 MUST_CHECK enum status gpu_stream_reserve(struct stream *stream, size_t count,

@@ -218,6 +218,10 @@ static enum verdict find_best(struct profiler *profiler, struct stopwatch *watch
             best_ms = ms;
             finding->best = candidates[i];
         }
+
+        /* Without the favourite's time, a slower one would win, and be kept for good. */
+        if (!isfinite(best_ms))
+            break;
     }
     return isfinite(best_ms) && !atomic_load(&profiler->is_stopping) ? VERDICT_FOUND : VERDICT_NONE;
 }
@@ -244,21 +248,20 @@ static const struct entry *next_pending(struct profiler *profiler, bool waits)
     return entry;
 }
 
-static void run_round(struct profiler *profiler)
+static void run_round(struct profiler *profiler, struct stopwatch *watch)
 {
     struct gpu_device *gpu = profiler->gpu;
-    struct stopwatch watch = {.device = &gpu->base};
     size_t found = 0;
     for (const struct entry *entry; (entry = next_pending(profiler, false));) {
         struct finding finding = entry->finding;
-        enum verdict verdict = find_best(profiler, &watch, &finding);
+        enum verdict verdict = find_best(profiler, watch, &finding);
         settle(profiler, &finding, verdict);
         found += verdict == VERDICT_FOUND;
     }
 
     /* Freeing memory waits for all of a device's streams. */
     await_quiet(profiler);
-    stopwatch_release(&watch);
+    stopwatch_rest(watch);
 
     if (found > 0) {
         atomic_fetch_add(&profiler->round, 1);
@@ -274,8 +277,10 @@ static void *profiler_main(void *argument)
     load(profiler);
     atomic_fetch_add(&profiler->round, 1);
 
+    struct stopwatch watch = {.device = &profiler->gpu->base};
     while (next_pending(profiler, true))
-        run_round(profiler);
+        run_round(profiler, &watch);
+    stopwatch_fini(&watch);
     return NULL;
 }
 

@@ -28,6 +28,7 @@ struct recording {
 
     size_t launch_count;
     struct live_launch {
+        size_t step; /* one with nothing to do launches nothing, so the order does not tell */
         enum gpu_program program;
         int64_t blocks;
     } launches[MAX_LIVE_LAUNCHES];
@@ -55,7 +56,7 @@ static enum status record_launch(struct stream *stream, enum gpu_program program
     if (earlier && at < earlier->launch_count)
         blocks = MAX(blocks, earlier->launches[at].blocks);
 
-    recorder->draft->launches[at] = (struct live_launch){program, blocks};
+    recorder->draft->launches[at] = (struct live_launch){recorder->steps, program, blocks};
     recorder->draft->launch_count = ++recorder->launches;
     struct gpu_work work = {.live = (const struct gpu_live *)recorder->lists.on_device + at};
     return gpu_stream_start(stream, program, blocks, &work, err);
@@ -79,8 +80,11 @@ enum status gpu_launch_live(struct stream *stream, enum gpu_program program,
 
     const struct recording *recording = recorder->recording;
     size_t at = recorder->launches++;
-    if (at >= recording->launch_count || recording->launches[at].program != program ||
-        recording->launches[at].blocks < blocks)
+    if (at >= recording->launch_count)
+        return fail_to_fit(err);
+
+    const struct live_launch *place = &recording->launches[at];
+    if (place->step != recorder->steps || place->program != program || place->blocks < blocks)
         return fail_to_fit(err);
 
     memcpy(lists->on_host + first, tasks, count * sizeof *tasks);
@@ -108,7 +112,7 @@ static void enter(struct recorder *recorder, enum stream_mode mode,
     recorder->mode = mode;
     recorder->is_step_live = mode == MODE_REPLAYING;
     recorder->recording = recording;
-    recorder->launches = 0;
+    recorder->steps = recorder->launches = 0;
     recorder->lists.used = HEADER_ENTRIES;
 }
 
@@ -208,7 +212,9 @@ static enum status replay_end(struct stream *stream, struct error *err)
 
 static void mark_step(struct stream *stream, bool is_live)
 {
-    gpu_stream_of(stream)->recorder.is_step_live = is_live;
+    struct recorder *recorder = &gpu_stream_of(stream)->recorder;
+    recorder->is_step_live = is_live;
+    recorder->steps += is_live;
 }
 
 static void abandon(struct stream *stream)

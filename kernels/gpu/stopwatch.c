@@ -9,15 +9,21 @@
 /* A request that arrives meanwhile shares the card with one sample. So a sample repeats a product
  * only while that stays under this much arithmetic. */
 #define SAMPLE_FLOPS 5e10
-#define MOST_REPEATS 8
+#define MOST_REPEATS 16
 
-/* The first also loads the kernel and warms the caches. */
-#define SAMPLES 3
+#define SAMPLES 2
 
 /* Repeated, it is a small normal number in every float type. */
 #define FILL_BYTE 0x2c
 
-void stopwatch_release(struct stopwatch *watch)
+void stopwatch_rest(struct stopwatch *watch)
+{
+    struct error err;
+    if (watch->stream && gpu_stream_wait(watch->stream, &err) == ST_OK)
+        gpu_stream_drop_scratch(watch->stream);
+}
+
+void stopwatch_fini(struct stopwatch *watch)
 {
     if (watch->stream)
         gpu_stream_destroy(watch->stream);
@@ -25,7 +31,6 @@ void stopwatch_release(struct stopwatch *watch)
         GPU(EventDestroy)(watch->start);
     if (watch->end)
         GPU(EventDestroy)(watch->end);
-    *watch = (struct stopwatch){.device = watch->device};
 }
 
 static enum status acquire(struct stopwatch *watch, struct error *err)
@@ -93,7 +98,7 @@ static enum status capture(struct stopwatch *watch, const struct blas_algorithm 
                   GPU(StreamBeginCapture)(stream->handle, GPU(StreamCaptureModeThreadLocal)), err));
 
     double flops = 2.0 * (double)gemm->d.rows * (double)gemm->d.columns * (double)gemm->b.rows;
-    int repeats = (int)MIN(1 + SAMPLE_FLOPS / flops, MOST_REPEATS);
+    int repeats = (int)MIN(1 + SAMPLE_FLOPS / (2 * flops), MOST_REPEATS);
     enum status status = ST_OK;
     for (int i = 0; i < repeats && status == ST_OK; i++)
         status = blas_multiply(stream->blas, gemm, algorithm, watch->workspace, err);
@@ -103,11 +108,14 @@ static enum status capture(struct stopwatch *watch, const struct blas_algorithm 
     return gpu_check(watch->device, "ending a capture", result, err);
 }
 
+/* Runs the graph twice. The first run warms the caches, and keeps the card at work while the host
+ * launches the second: on an idle card the events would time that launch too. */
 static enum status sample(struct stopwatch *watch, GPU(GraphExec_t) graph, float *ms,
                           struct error *err)
 {
     struct device *device = watch->device;
     gpu_stream_handle stream = gpu_stream_of(watch->stream)->handle;
+    TRY(gpu_check(device, "timing", GPU(GraphLaunch)(graph, stream), err));
     TRY(gpu_check(device, "timing", GPU(EventRecord)(watch->start, stream), err));
     TRY(gpu_check(device, "timing", GPU(GraphLaunch)(graph, stream), err));
     TRY(gpu_check(device, "timing", GPU(EventRecord)(watch->end, stream), err));

@@ -13,8 +13,12 @@ struct stopwatch {
     char *workspace;
 };
 
-/* Gives back all that it holds, and leaves it ready. */
-void stopwatch_release(struct stopwatch *watch);
+/* Gives back its memory, and leaves it ready. */
+void stopwatch_rest(struct stopwatch *watch);
+
+/* Not while the device serves. Closing the library waits for the whole card, and such a wait spoils
+ * the captures of all threads. */
+void stopwatch_fini(struct stopwatch *watch);
 
 /* Sets up the product, and lists up to `*count` candidates for it. */
 MUST_CHECK enum status stopwatch_prepare(struct stopwatch *watch, const struct product_key *key,

@@ -54,14 +54,20 @@ enum status task_ring_resize(struct task_ring *ring, struct device *device, size
     return ST_OK;
 }
 
-static void scratch_release(struct gpu_stream *stream)
+void gpu_stream_drop_scratch(struct stream *stream)
 {
-    struct device *device = stream->base.device;
-    if (stream->scratch)
-        device->ops->memory_destroy(device, MEMORY_DEVICE, stream->scratch);
-    stream->scratch = NULL;
-    stream->scratch_bytes = 0;
-    stream->moves++;
+    struct gpu_stream *own = gpu_stream_of(stream);
+    if (own->scratch)
+        stream->device->ops->memory_destroy(stream->device, MEMORY_DEVICE, own->scratch);
+    own->scratch = NULL;
+    own->scratch_bytes = 0;
+    own->moves++;
+}
+
+static gpu_result synchronize(struct stream *stream)
+{
+    gpu_result result = GPU(SetDevice)(gpu_device_of(stream->device)->index);
+    return result == GPU(Success) ? GPU(StreamSynchronize)(gpu_stream_of(stream)->handle) : result;
 }
 
 static void count_as_idle(struct gpu_stream *stream)
@@ -74,8 +80,7 @@ static void count_as_idle(struct gpu_stream *stream)
 void gpu_stream_destroy(struct stream *stream)
 {
     struct gpu_stream *own = gpu_stream_of(stream);
-    GPU(SetDevice)(gpu_device_of(stream->device)->index);
-    GPU(StreamSynchronize)(own->handle);
+    synchronize(stream);
     count_as_idle(own);
     if (own->blas)
         blas_destroy(own->blas);
@@ -83,7 +88,7 @@ void gpu_stream_destroy(struct stream *stream)
 
     ring_fini(&own->ring, stream->device);
     ring_fini(&own->recorder.lists, stream->device);
-    scratch_release(own);
+    gpu_stream_drop_scratch(stream);
     free(own);
 }
 
@@ -121,8 +126,15 @@ enum status gpu_stream_wait(struct stream *stream, struct error *err)
 {
     struct gpu_stream *own = gpu_stream_of(stream);
     TRY(gpu_stream_require_direct(stream, "growing a stream's memory", err));
-    TRY(gpu_select(stream->device, err));
-    TRY(gpu_check(stream->device, "running a stream", GPU(StreamSynchronize)(own->handle), err));
+    if (atomic_load(&stream->device->is_lost))
+        return fail(err, ST_UNAVAILABLE, "%s is lost", stream->device->name);
+
+    /* Each release of a runtime has new errors that no work survives. Only those come back. */
+    gpu_result result = synchronize(stream);
+    if (result != GPU(Success) && synchronize(stream) != GPU(Success))
+        atomic_store(&stream->device->is_lost, true);
+    TRY(gpu_check(stream->device, "running a stream", result, err));
+
     count_as_idle(own);
     own->ring.used = 0;
     return ST_OK;
@@ -134,7 +146,7 @@ enum status gpu_stream_scratch(struct stream *stream, size_t size_bytes, char **
     struct gpu_stream *own = gpu_stream_of(stream);
     if (size_bytes > own->scratch_bytes) {
         TRY(gpu_stream_wait(stream, err));
-        scratch_release(own);
+        gpu_stream_drop_scratch(stream);
 
         /* With room to spare, so that slowly growing batches do not each come here. */
         size_t spacious_bytes = size_bytes + size_bytes / 4;

@@ -1,7 +1,8 @@
 /* vendor.h: the only place in this folder that knows CUDA from HIP.
  *
  * The two runtimes differ mostly in their prefix, so GPU(Malloc) is cudaMalloc or hipMalloc. After
- * one of GPU_FATAL_ERRORS a device does no more work for this process. */
+ * one of GPU_FATAL_ERRORS a device does no more work for this process. There are others,
+ * which gpu_stream_wait() tells by their coming back. */
 #pragma once
 
 #ifdef __HIP_PLATFORM_AMD__

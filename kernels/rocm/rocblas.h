@@ -4,6 +4,7 @@
  * the module is built. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "kernels/gpu/vendor.h"
@@ -13,6 +14,7 @@ enum rocblas_status {
     ROCBLAS_NOT_IMPLEMENTED = 2,
     ROCBLAS_MEMORY_ERROR = 5,
     ROCBLAS_INTERNAL_ERROR = 6,
+    ROCBLAS_PERF_DEGRADED = 7, /* the work is enqueued all the same */
     ROCBLAS_EXCLUDED_FROM_BUILD = 14,
     ROCBLAS_ARCH_MISMATCH = 15,
 };
@@ -34,6 +36,8 @@ typedef enum rocblas_status rocblas_create_function(struct rocblas_handle **out)
 typedef enum rocblas_status rocblas_destroy_function(struct rocblas_handle *handle);
 typedef enum rocblas_status rocblas_set_stream_function(struct rocblas_handle *handle,
                                                         gpu_stream_handle stream);
+typedef enum rocblas_status rocblas_set_workspace_function(struct rocblas_handle *handle,
+                                                           void *memory, size_t size_bytes);
 
 /* d = alpha * a @ b + beta * c. Zeros for the last three leave the choice to the library. */
 typedef enum rocblas_status rocblas_gemm_function(

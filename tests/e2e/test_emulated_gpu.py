@@ -20,6 +20,7 @@ pytestmark = [
 
 def emulated(device, *flags):
     env = {"TENSORD_MODULE_DIR": str(MODULES), "TENSORD_KERNEL_CACHE": "none"}
+    env["TENSORD_EMULATOR_SEALED"] = "1"
     return Daemon("--device", device, "--log-level", "debug", *flags, env=env)
 
 

@@ -131,7 +131,22 @@ def test_filler_rows_are_computed_and_never_returned(card, tmp_path):
             inputs = {"x": np.resize(inputs["x"], (rows, 8))}
             for got in card.until_replayed(partial(infer, daemon.client(), "m", inputs)):
                 assert_like_runtime(got, path, inputs)
-    assert "product rows=72" in card.journal.read_text().splitlines()[-1]
+        assert "product rows=72" in card.journal.read_text().splitlines()[-1]
+
+
+def test_a_look_up_never_runs_in_the_place_of_one_that_was_empty(card, tmp_path):
+    text = """g (float[n,8] x, int64[a] i, int64[b] j)
+        => (float[n,8] y, float[a,8] p, float[b,8] q) {
+        first = Gather(w, i) p = Neg(first)
+        second = Gather(w, j) q = Neg(second)
+        once = MatMul(x, w) twice = MatMul(once, w) y = MatMul(twice, w) }"""
+    w = np.random.default_rng(0).standard_normal((8, 8), np.float32) / 4
+    path = save_model(tmp_path, "m", parse_model(text, w=w))
+    with card.daemon("--model", path) as daemon:
+        for i, j in [([], [1]), ([2], [])]:
+            inputs = {"x": w[:3], "i": np.array(i, np.int64), "j": np.array(j, np.int64)}
+            for got in card.until_replayed(partial(infer, daemon.client(), "m", inputs)):
+                assert_like_runtime(got, path, inputs)
 
 
 def test_the_oldest_graph_makes_way(card, tmp_path):
@@ -245,6 +260,38 @@ def test_the_profiler_finds_the_fastest_algorithm_and_remembers_it(card, tmp_pat
     assert list(cache.iterdir()) == [file]
 
 
+def test_the_profiler_never_waits_for_the_whole_card(card, tmp_path):
+    """That would hold it up behind the batches, and spoil their captures."""
+    path, inputs = layer(tmp_path)
+    with card.daemon("--model", path, cache=tmp_path / "cache") as daemon:
+        wait_for_findings(card, daemon, inputs)
+        assert "whole card" not in card.journal.read_text()
+
+
+def test_the_library_chooses_where_the_fastest_algorithm_refuses(card, tmp_path):
+    path, inputs = layer(tmp_path)
+    with card.daemon("--model", path, cache=tmp_path / "cache") as daemon:
+
+        def run(rows):
+            """Too many for a graph, which would round them up."""
+            large = {"x": np.resize(inputs["x"], (rows, 8))}
+            return card.during(partial(infer, daemon.client(), "m", large))[1]
+
+        run(4098)
+        daemon.wait_for_log("the profiler timed 1 ")
+        assert f"product rows=4098 algorithm={FASTEST} " in run(4098)
+        assert "product rows=4097 algorithm=0 " in run(4097)
+
+
+def test_nothing_wins_against_a_favourite_that_was_not_timed(card, tmp_path):
+    path, inputs = layer(tmp_path)
+    with card.daemon("--model", path, cache=tmp_path / "cache") as daemon:
+        (tmp_path / "spoilt-0").touch()
+        infer(daemon.client(), "m", inputs)
+        daemon.wait_for_log("the profiler timed")
+    assert "the profiler timed 0 products" in daemon.log()
+
+
 @pytest.mark.parametrize(
     "damage", [lambda kept: b"", lambda kept: kept[:-1], lambda kept: kept[:-64] + b"\7" * 64]
 )
@@ -287,31 +334,56 @@ def test_running_out_of_memory_fails_that_batch_alone(card, tmp_path):
             assert_like_runtime(got, path, inputs)
 
 
-def test_running_out_of_memory_fails_that_load_alone(card, tmp_path):
-    version = tmp_path / "repository" / "m" / "1"
+def test_running_out_of_memory_fails_that_load_alone_and_leaks_nothing(card, tmp_path):
+    version = tmp_path / "repository" / "bert" / "1"
     version.mkdir(parents=True)
+    (version / "model.onnx").write_bytes(BERT.read_bytes())
     path, inputs = layer(tmp_path)
-    (version / "model.onnx").write_bytes(path.read_bytes())
 
     flags = ["--model-repository", version.parents[1], "--model-control-mode", "explicit"]
-    with card.daemon(*flags, "--admin-listen", "127.0.0.1:0") as daemon:
-        load = partial(
-            daemon.request, "POST", "/v2/repository/models/m/load", address=daemon.admin_address
-        )
-        (tmp_path / "full-0").touch()
-        assert "cuda:0: allocating memory: out of memory" in load().error
+    with card.daemon(*flags, "--model", path, "--admin-listen", "127.0.0.1:0") as daemon:
+        client = daemon.client()
+
+        def control(action):
+            url = f"/v2/repository/models/bert/{action}"
+            return daemon.request("POST", url, address=daemon.admin_address)
+
+        def used_bytes():
+            devices = daemon.admin("GET", "devices").json()["devices"]
+            [device] = [each for each in devices if each["name"] == "cuda:0"]
+            assert not device["lost"]
+            return device["memory"]["used_bytes"]
+
+        card.until_replayed(partial(infer, client, "m", inputs))
+        before = used_bytes()
+        assert control("load").status == 200
+        needed = used_bytes() - before
+        assert control("unload").status == 200
+        wait_until(lambda: used_bytes() == before, "the weights to be freed")
+
+        # At the first weight, at some in the middle, and at the last.
+        for room in [0, needed // 3, 2 * needed // 3, needed - 1]:
+            (tmp_path / "full-0").write_text(str(before + room))
+            assert "cuda:0: allocating memory: out of memory" in control("load").error
+            assert used_bytes() == before
+            assert not client.is_model_ready("bert")
+            assert_like_runtime(infer(client, "m", inputs), path, inputs)
+
         (tmp_path / "full-0").unlink()
+        assert control("load").status == 200
+        tokens = token_inputs(2, 5)
+        assert_like_runtime(infer(client, "bert", tokens), BERT, tokens)
 
-        assert load().status == 200
-        assert_like_runtime(infer(daemon.client(), "m", inputs), path, inputs)
 
-
+@pytest.mark.parametrize("fault", ["lost", "contained"])
 @pytest.mark.parametrize("is_replaying", [False, True])
-def test_a_lost_card_fails_its_requests_and_the_daemon_still_stops(card, tmp_path, is_replaying):
+def test_a_lost_card_fails_its_requests_and_the_daemon_still_stops(
+    card, tmp_path, is_replaying, fault
+):
     path, inputs = layer(tmp_path)
     with card.daemon("--model", path, cache=tmp_path / "cache") as daemon:
         if is_replaying:
             card.until_replayed(partial(infer, daemon.client(), "m", inputs))
-        (tmp_path / "lost-0").touch()
+        (tmp_path / f"{fault}-0").touch()
         for _ in range(3):
             assert "lost" in refusal(daemon.client(), "m", inputs, status=503)

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from daemon import TENSORD, Daemon, failed_start
-from plugin_builds import ROOT, Workshop, save_custom
+from plugin_builds import ROOT, Workshop, save_custom, succeed
 from serving import infer, plan_of, run_session, runtime_session
+from test_gpu_pipeline import assert_like_runtime, layer
 
 BUILD = Path(TENSORD).parent
 EMULATED = BUILD / "tests" / "emulator" / "rocm" / ".libs" / "tensord-rocm.so"
@@ -58,6 +59,30 @@ def test_rocblas_multiplies_batches(tmp_path, dtype):
         [got] = infer(daemon.client(), "matmul", {"a": a, "b": b}).values()
         assert "blas" in {step["kernel"] for step in plan_of(daemon, "matmul")}
     np.testing.assert_allclose(got, a.astype(float) @ b, rtol=np.finfo(dtype).eps, atol=1e-6)
+
+
+@needs_emulator
+@pytest.mark.parametrize("rows", [1, 5])
+def test_rocblas_runs_in_a_graph(tmp_path, rows):
+    path, inputs = layer(tmp_path)
+    inputs = {"x": inputs["x"][:rows]}
+    with emulated_rocm(tmp_path, "--device", "rocm:0", "--model", path, has_rocblas=True) as daemon:
+        for _ in range(8):
+            assert_like_runtime(infer(daemon.client(), "m", inputs), path, inputs)
+    assert f"recorded a graph for {rows} rows" in daemon.log()
+
+
+@needs_emulator
+def test_a_rocblas_that_brings_another_runtime_is_not_used(tmp_path):
+    source = tmp_path / "runtime.c"
+    source.write_text("int cudaSetDevice(int device) { return device; }\n")
+    link = ["-Wl,--no-as-needed", EMULATED, f"-Wl,-rpath,{EMULATED.parent}"]
+    succeed("cc", "-shared", "-fPIC", source, *link, "-o", tmp_path / "librocblas.so")
+
+    flags = ["--device", "rocm:0", "--model", layer(tmp_path)[0]]
+    with emulated_rocm(tmp_path, *flags, has_rocblas=False) as daemon:
+        assert "tiled" in {step["kernel"] for step in plan_of(daemon, "m")}
+    assert "rocm:0 has no BLAS" in daemon.log()
 
 
 @needs_emulator

@@ -4,7 +4,8 @@
  * that it fails a test. The library may also find no algorithm, and this one finds none when an
  * output column is aligned to less than 4 bytes.
  *
- * It has three algorithms, which differ only in how long events say that they take. */
+ * It has three algorithms, which differ in how long events say that they take. The fastest passes
+ * every check, and yet refuses to run on an odd number of columns over PICKY_COLUMNS. */
 #include <cublasLt.h>
 
 #include <inttypes.h>
@@ -17,6 +18,9 @@
 
 /* The library's favourite is not the fastest. */
 static const float algorithm_ms[] = {0.3F, 0.2F, 0.4F};
+
+#define FASTEST 1
+#define PICKY_COLUMNS 16
 
 struct matrix {
     struct lt_descriptor layout;
@@ -54,6 +58,7 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t *out)
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle)
 {
+    emulator_journal("wait for the whole card");
     return handle ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 
@@ -101,6 +106,7 @@ cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t handle, cublasLtMatmulDe
         return CUBLAS_STATUS_EXECUTION_FAILED;
 
     result->workspaceSize = 0;
+    result->state = CUBLAS_STATUS_SUCCESS;
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -122,7 +128,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
         }};
     *found = algo.alignments[2] >= 4 ? MIN(wanted, (int)COUNT_OF(algorithm_ms)) : 0;
     for (int i = 0; i < *found; i++) {
-        results[i].algo = algo;
+        results[i] = (cublasLtMatmulHeuristicResult_t){.algo = algo};
         results[i].algo.number = i;
     }
     return cublasLtMatmulAlgoCheck(handle, operation, a, b, c, d, &algo, results);
@@ -257,6 +263,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     };
     if (product.epilogue & CUBLASLT_EPILOGUE_BIAS)
         product.bias = operation->values[CUBLASLT_MATMUL_DESC_BIAS_POINTER].pointer;
+
+    if (algo->number == FASTEST && d_layout->columns > PICKY_COLUMNS && d_layout->columns % 2 != 0)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (algo->number == 0 && emulator_has_fault("spoilt"))
+        emulator_spoil_capture();
 
     bool is_plain =
         *(const float *)alpha == 1 && *(const float *)beta == 0 && c == d && c_layout == d_layout;

@@ -8,16 +8,22 @@
  * A wave runs as far ahead of the others as barriers let it, so a missing barrier gives a wrong
  * result, and threads that disagree about a barrier or a shuffle end the process.
  *
- * A captured command keeps the arguments that it had then. Waiting, allocating or freeing on a
- * thread that is capturing fails, and spoils the capture. A graph whose memory has been freed loses
- * the device when it runs.
+ * A launch whose tasks point to memory that is neither its card's nor pinned loses the card. With
+ * $TENSORD_EMULATOR_SEALED set, the host in turn faults if it touches a card's memory.
+ *
+ * A captured command keeps the arguments that it had then. Waiting, allocating, freeing or copying
+ * pageable memory on a thread that is capturing fails, and spoils the capture. A graph whose memory
+ * has been freed loses the device when it runs. Launching a graph takes the host an uneven time,
+ * which events see unless the card is still at work.
  *
  * Tests steer it with files in the folder $TENSORD_EMULATOR_FAULTS, for the card with index N:
  *
- *   lost-N      the card is lost, for good
- *   full-N      its allocations fail
- *   nograph-N   its captures fail
- *   journal     gets a line for each capture, graph launch and product
+ *   lost-N        the card is lost, for good
+ *   contained-N   the same, with an error that the module does not know by name
+ *   full-N        allocations fail past so many bytes in use as the file says, or else all
+ *   nograph-N     its captures fail
+ *   spoilt-N      those fail that hold cuBLASLt's favourite algorithm
+ *   journal       gets a line for each capture, graph launch, product and wait for a whole card
  *
  * It shows that the logic is right. It says nothing of speed, of nvcc, or of NVIDIA's libraries. */
 #pragma once
@@ -46,14 +52,24 @@ const struct emulated_card *emulator_current_card(void);
 
 /* Whether a test has put down that file for the current device. */
 bool emulator_has_fault(const char *name);
+
+/* The number in that file: 0 if it is empty, and -1 if it is not there. */
+int64_t emulator_fault_number(const char *name);
+
 void emulator_journal(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* The error of a card that is lost, and otherwise success. */
 cudaError_t emulator_health(void);
 void emulator_lose_card(void);
 
-/* Whether the range lies within one allocation of the current device. */
+/* memory.c */
+
+/* Whether the range lies within one allocation: of the current device, or of pinned memory. */
 bool emulator_is_on_device(const void *memory, size_t size_bytes);
+bool emulator_is_pinned(const void *memory, size_t size_bytes);
+
+/* Sealed memory is open only between these calls. */
+void emulator_open_memory(bool is_open);
 
 /* streams.c */
 
@@ -63,6 +79,10 @@ cudaError_t emulator_enqueue(cudaStream_t stream, void (*run)(const void *argume
 
 /* For a call that a capture does not allow: an error if this thread is capturing. */
 cudaError_t emulator_forbid_capture(void);
+
+/* Spoils this thread's capture, if it has one, as another thread's wait for the whole card would.
+ */
+void emulator_spoil_capture(void);
 
 /* For a command that is running: moves on the clock that events read. */
 void emulator_spend_ms(float ms);

@@ -1,7 +1,8 @@
 /* rocblas.c: a pretend rocBLAS, which hands its products to the pretend cuBLASLt.
  *
  * It is part of the emulated ROCm module, which a test can link to under the library's name. Like
- * rocBLAS on some cards, it has no products of BF16. */
+ * rocBLAS on some cards, it has no products of BF16. Given no workspace, it takes its own as it
+ * needs one, which a capture forbids. It says that a product of one column was slow. */
 #include "kernels/rocm/rocblas.h"
 
 #include <cublasLt.h>
@@ -13,11 +14,14 @@
 struct rocblas_handle {
     cublasLtHandle_t card;
     cudaStream_t stream;
+    void *workspace;
+    size_t workspace_bytes;
 };
 
 rocblas_create_function rocblas_create_handle;
 rocblas_destroy_function rocblas_destroy_handle;
 rocblas_set_stream_function rocblas_set_stream;
+rocblas_set_workspace_function rocblas_set_workspace;
 rocblas_gemm_function rocblas_gemm_strided_batched_ex;
 
 enum rocblas_status rocblas_create_handle(struct rocblas_handle **out)
@@ -42,6 +46,14 @@ enum rocblas_status rocblas_destroy_handle(struct rocblas_handle *handle)
 enum rocblas_status rocblas_set_stream(struct rocblas_handle *handle, gpu_stream_handle stream)
 {
     handle->stream = stream;
+    return ROCBLAS_SUCCESS;
+}
+
+enum rocblas_status rocblas_set_workspace(struct rocblas_handle *handle, void *memory,
+                                          size_t size_bytes)
+{
+    handle->workspace = memory;
+    handle->workspace_bytes = size_bytes;
     return ROCBLAS_SUCCESS;
 }
 
@@ -72,6 +84,8 @@ enum rocblas_status rocblas_gemm_strided_batched_ex(
 {
     if (a_type == ROCBLAS_BF16)
         return ROCBLAS_NOT_IMPLEMENTED;
+    if (!handle->workspace && emulator_forbid_capture() != cudaSuccess)
+        return ROCBLAS_MEMORY_ERROR;
 
     struct lt_descriptor of_a = layout_of(on_a, m, k, a_type, a_leading, a_stride, batch);
     struct lt_descriptor of_b = layout_of(on_b, k, n, b_type, b_leading, b_stride, batch);
@@ -87,8 +101,11 @@ enum rocblas_status rocblas_gemm_strided_batched_ex(
     struct lt_descriptor operation = {.compute = CUBLAS_COMPUTE_32F};
     operation.values[CUBLASLT_MATMUL_DESC_TRANSA].number = on_a == ROCBLAS_TRANSPOSED;
     operation.values[CUBLASLT_MATMUL_DESC_TRANSB].number = on_b == ROCBLAS_TRANSPOSED;
-    cublasStatus_t result = cublasLtMatmul(
-        handle->card, &operation, alpha, a, &of_a, b, &of_b, beta, c, &of_d, d, &of_d,
-        &(cublasLtMatmulAlgo_t){.alignments = {1, 1, 1}}, NULL, 0, handle->stream);
-    return result == CUBLAS_STATUS_SUCCESS ? ROCBLAS_SUCCESS : ROCBLAS_INTERNAL_ERROR;
+    cublasStatus_t result =
+        cublasLtMatmul(handle->card, &operation, alpha, a, &of_a, b, &of_b, beta, c, &of_d, d,
+                       &of_d, &(cublasLtMatmulAlgo_t){.alignments = {1, 1, 1}}, handle->workspace,
+                       handle->workspace_bytes, handle->stream);
+    if (result != CUBLAS_STATUS_SUCCESS)
+        return ROCBLAS_INTERNAL_ERROR;
+    return n == 1 ? ROCBLAS_PERF_DEGRADED : ROCBLAS_SUCCESS;
 }

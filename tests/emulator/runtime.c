@@ -1,62 +1,59 @@
-/* runtime.c: the emulator's devices, their faults, memory, copies and launches. */
+/* runtime.c: the emulator's devices, their faults and launches. */
 #include <limits.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/macros.h"
 #include "kernels/gpu/task.h"
 #include "tests/emulator/emulator.h"
 
-#define ALIGNMENT_BYTES 256
 #define MAX_THREADS_PER_BLOCK 1024
-
-/* One allocation may be this large, so that a test can run out of memory. */
-#define MAX_ALLOCATION_BYTES (4 * GIB)
-
-/* The size that a card reports. */
-#define CARD_BYTES (16 * GIB)
-
-/* Only so much of new memory is filled with NaNs, so that an unused workspace stays unmapped. */
-#define POISONED_BYTES MIB
 
 static const struct emulated_card cards[] = {
     {"Emulator with waves of 32", 32, .has_blas = true},
     {"Emulator with waves of 64", 64, .runs_backwards = true},
 };
 
-struct allocation {
-    struct allocation *next;
-    const struct emulated_card *card;
-    char *data;
-    size_t size_bytes;
-};
-
-static atomic_bool is_lost[COUNT_OF(cards)];
+/* Once it is not success, every call on that card returns it. */
+static _Atomic cudaError_t health[COUNT_OF(cards)];
 
 static _Thread_local const struct emulated_card *current_card = &cards[0];
-
-static pthread_mutex_t allocations_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct allocation *allocations;
 
 const struct emulated_card *emulator_current_card(void)
 {
     return current_card;
 }
 
-bool emulator_has_fault(const char *name)
+/* NULL if a test has not put it down. */
+static FILE *open_fault(const char *name)
 {
     const char *folder = getenv("TENSORD_EMULATOR_FAULTS");
     if (!folder)
-        return false;
+        return NULL;
 
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s-%td", folder, name, current_card - cards);
-    return access(path, F_OK) == 0;
+    return fopen(path, "re");
+}
+
+int64_t emulator_fault_number(const char *name)
+{
+    FILE *file = open_fault(name);
+    if (!file)
+        return -1;
+
+    char text[32];
+    int64_t number = fgets(text, sizeof text, file) ? strtoll(text, NULL, 10) : 0;
+    fclose(file);
+    return number;
+}
+
+bool emulator_has_fault(const char *name)
+{
+    return emulator_fault_number(name) >= 0;
 }
 
 void emulator_journal(const char *format, ...)
@@ -81,14 +78,16 @@ void emulator_journal(const char *format, ...)
 
 void emulator_lose_card(void)
 {
-    atomic_store(&is_lost[current_card - cards], true);
+    atomic_store(&health[current_card - cards], cudaErrorIllegalAddress);
 }
 
 cudaError_t emulator_health(void)
 {
     if (emulator_has_fault("lost"))
         emulator_lose_card();
-    return atomic_load(&is_lost[current_card - cards]) ? cudaErrorIllegalAddress : cudaSuccess;
+    if (emulator_has_fault("contained"))
+        atomic_store(&health[current_card - cards], cudaErrorContained);
+    return atomic_load(&health[current_card - cards]);
 }
 
 cudaError_t cudaGetLastError(void)
@@ -115,6 +114,7 @@ const char *cudaGetErrorString(cudaError_t error)
             "operation failed due to a previous error during capture",
         [cudaErrorIllegalState] = "the operation cannot be performed in the present state",
         [cudaErrorIllegalAddress] = "an illegal memory access was encountered",
+        [cudaErrorContained] = "invalid access of peer GPU memory or a hardware error",
         [cudaErrorNoDevice] = "no device",
     };
     return texts[error];
@@ -135,7 +135,7 @@ cudaError_t cudaSetDevice(int device)
     if ((size_t)device >= COUNT_OF(cards))
         return cudaErrorInvalidDevice;
     current_card = &cards[device];
-    return cudaSuccess;
+    return emulator_health();
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device)
@@ -151,133 +151,6 @@ cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const v
     return function ? cudaSuccess : cudaErrorInvalidValue;
 }
 
-cudaError_t cudaHostAlloc(void **out, size_t size_bytes, unsigned flags)
-{
-    if (!(flags & cudaHostAllocMapped))
-        return cudaErrorInvalidValue;
-
-    cudaError_t result = emulator_forbid_capture();
-    if (result != cudaSuccess || (result = emulator_health()) != cudaSuccess)
-        return result;
-    if (size_bytes > MAX_ALLOCATION_BYTES || emulator_has_fault("full") ||
-        posix_memalign(out, ALIGNMENT_BYTES, size_bytes) != 0)
-        return cudaErrorMemoryAllocation;
-    memset(*out, 0xff, MIN(size_bytes, POISONED_BYTES));
-    return cudaSuccess;
-}
-
-cudaError_t cudaFreeHost(void *memory)
-{
-    free(memory);
-    return emulator_forbid_capture();
-}
-
-cudaError_t cudaMalloc(void **out, size_t size_bytes)
-{
-    struct allocation *allocation = malloc(sizeof *allocation);
-    cudaError_t result = allocation ? cudaHostAlloc(out, size_bytes, cudaHostAllocMapped)
-                                    : cudaErrorMemoryAllocation;
-    if (result != cudaSuccess) {
-        free(allocation);
-        return result;
-    }
-
-    pthread_mutex_lock(&allocations_lock);
-    *allocation = (struct allocation){allocations, current_card, *out, size_bytes};
-    allocations = allocation;
-    pthread_mutex_unlock(&allocations_lock);
-    return cudaSuccess;
-}
-
-cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes)
-{
-    *free_bytes = *total_bytes = CARD_BYTES;
-    pthread_mutex_lock(&allocations_lock);
-    for (const struct allocation *at = allocations; at; at = at->next)
-        *free_bytes -= at->card == current_card ? MIN(at->size_bytes, *free_bytes) : 0;
-    pthread_mutex_unlock(&allocations_lock);
-    return cudaSuccess;
-}
-
-cudaError_t cudaFree(void *memory)
-{
-    pthread_mutex_lock(&allocations_lock);
-    struct allocation **link = &allocations;
-    while (*link && (*link)->data != memory)
-        link = &(*link)->next;
-
-    struct allocation *allocation = *link;
-    if (allocation)
-        *link = allocation->next;
-    pthread_mutex_unlock(&allocations_lock);
-
-    if (!allocation)
-        return memory ? cudaErrorInvalidValue : cudaSuccess;
-    free(allocation);
-    return cudaFreeHost(memory);
-}
-
-bool emulator_is_on_device(const void *memory, size_t size_bytes)
-{
-    bool is_found = false;
-    pthread_mutex_lock(&allocations_lock);
-    for (const struct allocation *each = allocations; each && !is_found; each = each->next) {
-        size_t offset = (uintptr_t)memory - (uintptr_t)each->data;
-        is_found = each->card == current_card && offset < each->size_bytes &&
-                   size_bytes <= each->size_bytes - offset;
-    }
-    pthread_mutex_unlock(&allocations_lock);
-    return is_found;
-}
-
-struct copy {
-    void *to;
-    const void *from;
-    size_t size_bytes;
-    const void *on_device; /* one of the two */
-};
-
-static void run_copy(const void *argument)
-{
-    const struct copy *copy = argument;
-    if (emulator_is_on_device(copy->on_device, copy->size_bytes))
-        memcpy(copy->to, copy->from, copy->size_bytes);
-    else
-        emulator_lose_card();
-}
-
-cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size_bytes, enum cudaMemcpyKind kind,
-                            cudaStream_t stream)
-{
-    bool is_upload = kind == cudaMemcpyHostToDevice;
-    if (!emulator_is_on_device(is_upload ? to : from, size_bytes) ||
-        emulator_is_on_device(is_upload ? from : to, 1))
-        return cudaErrorInvalidValue;
-    return emulator_enqueue(stream, run_copy,
-                            &(struct copy){to, from, size_bytes, is_upload ? to : from},
-                            sizeof(struct copy));
-}
-
-struct fill {
-    void *memory;
-    int byte;
-    size_t size_bytes;
-};
-
-static void run_fill(const void *argument)
-{
-    const struct fill *fill = argument;
-    memset(fill->memory, fill->byte, fill->size_bytes);
-}
-
-cudaError_t cudaMemsetAsync(void *memory, int byte, size_t size_bytes, cudaStream_t stream)
-{
-    if (!emulator_is_on_device(memory, size_bytes))
-        return cudaErrorInvalidValue;
-    return emulator_enqueue(stream, run_fill, &(struct fill){memory, byte, size_bytes},
-                            sizeof(struct fill));
-}
-
 struct grid {
     const struct emulated_card *card;
     unsigned blocks;
@@ -291,10 +164,38 @@ static void run_thread(const void *argument)
     grid->function(grid->work);
 }
 
+static bool is_in_reach(const void *memory)
+{
+    return !memory || emulator_is_on_device(memory, 0) || emulator_is_pinned(memory, 0);
+}
+
+/* Device code runs on the host here, where it could follow any pointer. */
+static bool names_only_what_is_in_reach(const struct gpu_work *work)
+{
+    if (!is_in_reach(work->live))
+        return false;
+
+    const struct gpu_task *list = work->live ? work->live->list : work->list;
+    const struct gpu_task *tasks = list ? list : &work->only;
+    bool is_sound = is_in_reach(list);
+    for (int64_t i = 0; i < (work->live ? work->live->count : work->count) && is_sound; i++) {
+        if (tasks[i].block_count == 0)
+            continue;
+
+        is_sound = is_in_reach(tasks[i].fault) && is_in_reach(tasks[i].summaries);
+        for (int slot = 0; slot < SLOT_COUNT; slot++)
+            is_sound &= is_in_reach(tasks[i].operands[slot].first.data);
+    }
+    return is_sound;
+}
+
 static void run_grid(const void *argument)
 {
     const struct grid *grid = argument;
-    emulator_run_grid(grid->card, grid->blocks, run_thread, grid);
+    if (names_only_what_is_in_reach(&grid->work))
+        emulator_run_grid(grid->card, grid->blocks, run_thread, grid);
+    else
+        emulator_lose_card();
 }
 
 cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void **arguments,

@@ -72,12 +72,18 @@ static void queue_clear(struct queue *queue)
 
 /* Streams */
 
+void emulator_spoil_capture(void)
+{
+    if (capturing)
+        capturing->is_capture_spoilt = true;
+}
+
 cudaError_t emulator_forbid_capture(void)
 {
     if (!capturing)
         return cudaSuccess;
     emulator_journal("illegal call in a capture");
-    capturing->is_capture_spoilt = true;
+    emulator_spoil_capture();
     return cudaErrorStreamCaptureUnsupported;
 }
 
@@ -112,9 +118,11 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
         return cudaErrorStreamCaptureUnsupported;
 
     pthread_mutex_lock(&running_lock);
+    emulator_open_memory(true);
     for (struct command *at = stream->pending.first; at && check_stream(stream) == cudaSuccess;
          at = at->next)
         at->run(at->argument);
+    emulator_open_memory(false);
     pthread_mutex_unlock(&running_lock);
 
     queue_clear(&stream->pending);
@@ -216,6 +224,23 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *out, cudaGraph_t grap
     return flags == 0 ? graph_create(out, &graph->commands) : cudaErrorInvalidValue;
 }
 
+/* Each is longer than the last, which is as uneven as can be. */
+static void run_launch_delay(const void *argument)
+{
+    (void)argument;
+    static _Thread_local float delay_ms;
+    emulator_spend_ms(++delay_ms);
+}
+
+/* With only events enqueued, a card has reached them and waits for the host. */
+static bool has_work(cudaStream_t stream)
+{
+    const struct command *at = stream->pending.first;
+    while (at && at->run == run_event)
+        at = at->next;
+    return at != NULL;
+}
+
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream)
 {
     cudaError_t result = emulator_forbid_capture();
@@ -223,7 +248,9 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream)
         return result;
 
     emulator_journal("graph launch");
-    return queue_add_all(&stream->pending, &graph->commands);
+    if (!has_work(stream))
+        result = queue_add(&stream->pending, run_launch_delay, "", 0);
+    return result == cudaSuccess ? queue_add_all(&stream->pending, &graph->commands) : result;
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph)

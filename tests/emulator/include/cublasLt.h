@@ -13,6 +13,7 @@ typedef enum {
     CUBLAS_STATUS_SUCCESS,
     CUBLAS_STATUS_ALLOC_FAILED,
     CUBLAS_STATUS_INVALID_VALUE,
+    CUBLAS_STATUS_ARCH_MISMATCH,
     CUBLAS_STATUS_NOT_SUPPORTED,
     CUBLAS_STATUS_EXECUTION_FAILED,
 } cublasStatus_t;
@@ -72,6 +73,7 @@ typedef struct {
 typedef struct {
     cublasLtMatmulAlgo_t algo;
     size_t workspaceSize;
+    cublasStatus_t state;
 } cublasLtMatmulHeuristicResult_t;
 
 cublasStatus_t lt_init(struct lt_descriptor *descriptor, enum dtype dtype, uint64_t rows,

@@ -12,6 +12,7 @@ typedef enum {
     cudaErrorStreamCaptureInvalidated,
     cudaErrorIllegalState,
     cudaErrorIllegalAddress,
+    cudaErrorContained,
 
     /* The module names these, and the emulator never returns them but for the first. */
     cudaErrorNoDevice,
