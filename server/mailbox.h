@@ -1,10 +1,14 @@
 /* mailbox.h: how other threads hand things to an event loop.
  *
  * Unbounded by itself: admission already limits what is in flight. It does not keep the loop
- * alive, so whoever awaits a letter must. */
+ * alive, so whoever awaits a letter must.
+ *
+ * It has its own eventfd. With uv_async_t, a loop that wakes on the sender's core, and displaces
+ * it, first spins for tens of microseconds on the sender to finish. */
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <uv.h>
 
 #include "base/status.h"
@@ -16,7 +20,10 @@ struct letter {
 };
 
 struct mailbox {
-    uv_async_t wake;
+    int bell; /* the eventfd */
+    uv_poll_t listener;
+    atomic_int ringers; /* threads that have posted a letter, and have yet to ring */
+
     pthread_mutex_t lock;
     struct letter *head, **tail; /* guarded by lock */
 };

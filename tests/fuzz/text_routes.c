@@ -60,7 +60,7 @@ static void start_server(void)
     REQUIRE(dispatcher_init(&rig.dispatcher, &err) == ST_OK);
 
     /* In the daemon, it is a connection that keeps the loop waiting. */
-    uv_ref((uv_handle_t *)&rig.dispatcher.mailbox.wake);
+    uv_ref((uv_handle_t *)&rig.dispatcher.mailbox.listener);
     rig.api = (struct api){.catalog = &rig.catalog,
                            .dispatcher = &rig.dispatcher,
                            .guard = &rig.guard,
