@@ -87,6 +87,7 @@ static const struct problem {
      {.chain = {.code = {{FN_MUL, 0, 1}, {FN_MUL, 2, 3}, {FN_ADD, CHAIN_RESULT, CHAIN_RESULT + 1}}, 3}},
      {FLOATS(2, 3, 72), FLOATS(1, 72), FLOATS(2, 3, 72), FLOATS(1, 72)}, {FLOATS(2, 3, 72)}},
     {"softmax", {.axis = 0}, {FLOATS(2, 70, 3)}, {FLOATS(2, 70, 3)}},
+    {"softmax", {.axis = 1}, {FLOATS(2, 3, 131)}, {FLOATS(2, 3, 131)}},
     {"softmax", {.axis = 0}, {FLOATS(1, 8200)}, {FLOATS(1, 8200)}},
     {"log_softmax", {.axis = 0}, {FLOATS(2, 70, 3)}, {FLOATS(2, 70, 3)}},
     {"layer_norm", {.norm = {1e-5}},

@@ -1,13 +1,13 @@
 /* describe_tiles.c: describe.h's products, windows and attention. */
+#include <math.h>
 #include <string.h>
 
 #include "base/macros.h"
 #include "kernels/gpu/binding.h"
 #include "kernels/gpu/describe.h"
 
-/* A thread of a pointwise product walks down up to so many rows, to pay for finding its place. It
- * takes fewer while that leaves a large card, with about this many blocks at once, partly idle. */
-#define POINTWISE_MAX_ROWS 16
+/* A thread of a pointwise product takes fewer rows than it may while that leaves a large card, with
+ * about this many blocks at once, partly idle. */
 #define BLOCKS_TO_FILL_A_CARD 1024
 
 /* Where the matrices of a batch share b, and their rows follow on evenly, they are one tall matrix.
@@ -173,6 +173,24 @@ static void group_heads(struct gpu_task *task, int64_t key_heads)
     }
 }
 
+/* An end of the band that is farther off than any key is from any query bounds nothing. */
+static struct gpu_scoring scoring_of(const struct gpu_task *task)
+{
+    const struct attention_attrs *attrs = &task->attrs.attention;
+    const int64_t far = ATTENTION_MAX_LENGTH;
+    int64_t diagonal = attrs->causal == CAUSAL_BOTTOM_RIGHT ? task->columns - task->rows : 0;
+    int64_t left = attrs->window_left;
+    int64_t right = attrs->causal == CAUSAL_NONE ? attrs->window_right : 0;
+
+    return (struct gpu_scoring){
+        .band_begin = (int32_t)(left < 0 ? -far : MAX(diagonal - left, -far)),
+        .band_end = (int32_t)(right < 0 ? far : MIN(diagonal + right + 1, far)),
+        .scale = (float)attrs->scale,
+        .hidden_score = attrs->hidden_score != 0 ? (float)attrs->hidden_score : -INFINITY,
+        .kept_factor = (float)(1 / (1 - attrs->dropout_p)),
+    };
+}
+
 void describe_attention(struct gpu_task *task, const struct call *call)
 {
     const struct shape *q = &call->in[0].shape;
@@ -189,11 +207,14 @@ void describe_attention(struct gpu_task *task, const struct call *call)
     task->depth = q->dims[3];
     task->columns = v->dims[2];
     task->value_width = v->dims[3];
+    task->scoring = scoring_of(task);
 
     task->has_vectors =
         task->depth % vector_width(task) == 0 && task->value_width % vector_width(task) == 0;
-    for (int slot = SLOT_OUT; slot <= SLOT_IN2; slot++)
-        task->has_vectors &= has_rows_of_vectors(task, slot);
+    for (int slot = SLOT_OUT; slot <= SLOT_IN2; slot++) {
+        int64_t row_stride = task->operands[slot].first.row_stride;
+        task->has_vectors &= has_rows_of_vectors(task, slot) && row_stride == (uint32_t)row_stride;
+    }
 }
 
 /* Each includes the one before. */
@@ -257,8 +278,9 @@ enum gpu_program share_attention(struct gpu_task *tasks, size_t count, bool has_
     while (!takes_all(chosen, tasks, count, has_mma))
         chosen++;
 
-    for (size_t i = 0; i < count; i++)
-        tasks[i].block_count =
-            tasks[i].positions * DIV_CEIL(tasks[i].rows, chosen->queries_per_block);
+    for (size_t i = 0; i < count; i++) {
+        tasks[i].parts = (int)DIV_CEIL(tasks[i].rows, chosen->queries_per_block);
+        tasks[i].block_count = tasks[i].positions * tasks[i].parts;
+    }
     return chosen->program;
 }

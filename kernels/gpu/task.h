@@ -50,6 +50,9 @@ extern "C" {
 /* Attention counts its queries and keys in 32 bits, with room to add two such numbers. */
 #define ATTENTION_MAX_LENGTH (1 << 29)
 
+/* A thread of a pointwise product walks down up to so many rows, to pay for finding its place. */
+#define POINTWISE_MAX_ROWS 16
+
 /* A cast moves four elements at a time, which are a vector in f32. */
 #define CAST_WIDTH 4
 

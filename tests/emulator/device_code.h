@@ -15,7 +15,6 @@
 
 #define blockIdx emulator_self.block
 #define threadIdx emulator_self.thread
-#define warpSize emulator_self.wave_width
 #define __syncthreads emulator_barrier
 
 template <class T> inline T __shfl_xor_sync(unsigned, T value, int distance)
@@ -38,10 +37,6 @@ inline unsigned long long atomicCAS(unsigned long long *address, unsigned long l
     return __sync_val_compare_and_swap(address, expected, value);
 }
 
-inline void __threadfence()
-{
-}
-
 inline int __clzll(long long value)
 {
     return value == 0 ? 64 : __builtin_clzll((unsigned long long)value);
@@ -52,9 +47,10 @@ inline uint64_t __umul64hi(uint64_t a, uint64_t b)
     return (uint64_t)((unsigned __int128)a * b >> 64);
 }
 
+/* A card multiplies by the reciprocal, and takes that for 0 if it is subnormal. */
 inline float __fdividef(float a, float b)
 {
-    return a / b;
+    return a * (fabsf(b) > 0x1p126F ? 0 : 1 / b);
 }
 
 inline float rsqrtf(float value)

@@ -29,7 +29,7 @@ enum fiber_state {
 struct fiber {
     void *context[5];
     enum fiber_state state;
-    unsigned partner;
+    unsigned distance;
     uint64_t sent, received;
 };
 
@@ -102,7 +102,7 @@ uint64_t emulator_shuffle_xor(uint64_t bits, int distance)
         emulator_fail("a shuffle reaches beyond its wave");
 
     struct fiber *fiber = &machine.fibers[emulator_self.thread.x];
-    fiber->partner = emulator_self.thread.x ^ (unsigned)distance;
+    fiber->distance = (unsigned)distance;
     fiber->sent = bits;
     stop_at(FIBER_AT_SHUFFLE);
     return fiber->received;
@@ -113,62 +113,61 @@ void emulator_meet_wave(void)
     stop_at(FIBER_AT_MEETING);
 }
 
-/* Ends the meeting that the wave has stopped at, if any. */
-static bool adjourn(struct fiber *wave, unsigned width)
+/* Lets the lanes that have stopped so go on, if there are any. Our shuffles name every lane in
+ * their masks, and a matrix instruction or a vote needs them all too. */
+static bool release(struct fiber *wave, unsigned width, enum fiber_state state)
 {
     unsigned present = 0;
     for (struct fiber *fiber = wave; fiber < wave + width; fiber++)
-        if (fiber->state == FIBER_AT_MEETING) {
+        if (fiber->state == state) {
             fiber->state = FIBER_READY;
             present++;
         }
     if (present != 0 && present != width)
-        emulator_fail("only part of a wave reaches a matrix instruction");
+        emulator_fail("only part of a wave reaches an instruction that needs all of it");
     return present != 0;
 }
 
 /* Completes the shuffle that the wave has stopped at, if any. */
 static bool exchange(struct fiber *wave, unsigned width)
 {
-    bool has_shuffled = false;
-    for (struct fiber *fiber = wave; fiber < wave + width; fiber++) {
-        if (fiber->state != FIBER_AT_SHUFFLE)
-            continue;
-        const struct fiber *partner = &machine.fibers[fiber->partner];
-        if (partner->state != FIBER_AT_SHUFFLE)
-            emulator_fail("a shuffle reads from a lane that is not in it");
-        fiber->received = partner->sent;
-        has_shuffled = true;
-    }
+    if (!release(wave, width, FIBER_AT_SHUFFLE))
+        return false;
 
-    for (struct fiber *fiber = wave; fiber < wave + width; fiber++)
-        if (fiber->state == FIBER_AT_SHUFFLE)
-            fiber->state = FIBER_READY;
-    return has_shuffled;
+    for (unsigned lane = 0; lane < width; lane++) {
+        if (wave[lane].distance != wave[0].distance)
+            emulator_fail("a wave's lanes are at different shuffles");
+        wave[lane].received = wave[lane ^ wave[0].distance].sent;
+    }
+    return true;
 }
 
 /* Runs the wave until each of its threads is at a barrier or done. */
-static void run_wave(const struct emulated_card *card, unsigned first)
+static void run_wave(unsigned first, unsigned width, bool is_backwards)
 {
-    unsigned width = (unsigned)card->wave_width;
+    struct fiber *wave = &machine.fibers[first];
     do {
         for (unsigned i = 0; i < width; i++) {
-            emulator_self.thread.x = first + (card->runs_backwards ? width - 1 - i : i);
-            struct fiber *fiber = &machine.fibers[emulator_self.thread.x];
-            if (fiber->state == FIBER_READY)
-                switch_context(machine.context, fiber->context);
+            unsigned lane = is_backwards ? width - 1 - i : i;
+            emulator_self.thread.x = first + lane;
+            if (wave[lane].state == FIBER_READY)
+                switch_context(machine.context, wave[lane].context);
         }
-    } while (adjourn(&machine.fibers[first], width) || exchange(&machine.fibers[first], width));
+    } while (release(wave, width, FIBER_AT_MEETING) || exchange(wave, width));
 }
 
+/* A race may do harm in only one order of the threads. So that turns round with each block and at
+ * each barrier, and a program that only one card runs meets both. */
 static void run_block(const struct emulated_card *card)
 {
     unsigned width = (unsigned)card->wave_width;
+    bool is_backwards = card->runs_backwards != emulator_self.block.x % 2;
     do {
         for (unsigned i = 0; i < BLOCK_THREADS; i++)
             machine.fibers[i].state = FIBER_READY;
         for (unsigned i = 0; i < BLOCK_THREADS; i += width)
-            run_wave(card, card->runs_backwards ? BLOCK_THREADS - width - i : i);
+            run_wave(is_backwards ? BLOCK_THREADS - width - i : i, width, is_backwards);
+        is_backwards = !is_backwards;
 
         for (unsigned i = 0; i < BLOCK_THREADS; i++)
             if (machine.fibers[i].state != machine.fibers[0].state)

@@ -12,11 +12,24 @@
 #include "kernels/gpu/task.h"
 #include "tests/emulator/emulator.h"
 
+inline int wave_width()
+{
+    return emulator_self.wave_width;
+}
+
+inline char *settled(char *address)
+{
+    return address;
+}
+
+/* Two units of the last place too small, unless it is a whole power. */
 inline float fast_exp2(float x)
 {
-    float power = exp2f(x);
+    float power = exp2f(x) * (x == floorf(x) ? 1 : 1 - 0x1p-23F);
     return power < FLT_MIN ? 0 : power;
 }
+
+constexpr bool has_tanh_instruction = true;
 
 inline float rough_tanh(float x)
 {
@@ -84,7 +97,23 @@ template <dtype type> inline float element(const uint32_t *fragment, unsigned i)
     return type == DT_F16 ? f16_to_float(bits) : bf16_to_float(bits);
 }
 
+/* Tensor cores truncate their sums: Fasi et al., "Numerical behavior of NVIDIA tensor cores". */
+inline float round_towards_zero(double value)
+{
+    auto nearest = (float)value;
+    return isfinite(nearest) && fabs((double)nearest) > fabs(value) ? nextafterf(nearest, 0)
+                                                                    : nearest;
+}
+
 } // namespace emulated
+
+inline bool in_any_lane(bool condition)
+{
+    auto &votes = emulated::next_table<bool[emulated::warp_lanes]>();
+    votes[emulated::lane()] = condition;
+    emulator_meet_wave();
+    return memchr(votes, true, sizeof votes) != nullptr;
+}
 
 /* Until it lands, the target holds NaNs, which shows anyone who still reads it or does not wait. */
 inline void start_copy(void *to, const void *from, bool exists)
@@ -147,9 +176,10 @@ __attribute__((noinline)) inline void multiply_matrices(float *upper, float *low
     emulator_meet_wave();
 
     for (unsigned i = 0; i < 4; i++) {
-        float sum = 0;
+        float &result = (i < 2 ? upper : lower)[i & 1];
+        double sum = result;
         for (unsigned k = 0; k < 16; k++)
             sum += whole.a[i < 2 ? group : group + 8][k] * whole.b[k][in_group * 2 + (i & 1)];
-        (i < 2 ? upper : lower)[i & 1] += sum;
+        result = emulated::round_towards_zero(sum);
     }
 }

@@ -18,13 +18,13 @@ struct attention_memory {
 struct resident_source {
     const panel<PRODUCT_TILE> *panels;
 
-    DEVICE void fetch(int64_t)
+    DEVICE void fetch(int)
     {
     }
 
-    DEVICE const panel<PRODUCT_TILE> &deliver(int64_t k)
+    DEVICE const panel<PRODUCT_TILE> &deliver()
     {
-        return panels[k / panel_depth];
+        return *panels++;
     }
 };
 
@@ -37,27 +37,36 @@ template <int parts> struct tiled_attention {
     running_softmax<tile_side> softmaxes[4];
     square_sums sums[parts];
 
-    DEVICE void weigh_keys(int64_t first_key)
+    /* Only the head's address is kept, for want of registers. */
+    DEVICE gpu_view input(gpu_slot slot) const
+    {
+        gpu_view matrix = task.operands[slot].first;
+        matrix.data = inputs[slot - SLOT_IN0].data;
+        return matrix;
+    }
+
+    DEVICE void weigh_keys(int first_key)
     {
         square_sums weights = {};
         multiply_tiles<PRODUCT_TILE>(
             weights,
-            square_source(memory.left, at(inputs[0], queries.top, 0), task.rows - queries.top,
-                          task.depth),
-            {memory.right, at(inputs[1], first_key, 0), task.columns - first_key, task.depth});
+            square_source(memory.left, at(input(SLOT_IN0), queries.top, 0),
+                          task.rows - queries.top),
+            {memory.right, at(input(SLOT_IN1), first_key, 0), task.columns - first_key},
+            (int)task.depth);
 
+        key_share<4, 4, 4> keys = {first_key + tile_column(0)};
         UNROLL for (int i = 0; i < 4; i++)
         {
-            int64_t query = queries.top + tile_row(i);
-            scorer(task, inputs[3], query, first_key + tile_column(0), 4)
-                .score(weights[i], (float)task.attrs.attention.scale, inputs[0].dtype,
-                       [](int j) { return j; });
+            int query = queries.top + tile_row(i);
+            keys.score(weights[i], task, query, input(SLOT_IN3), input(SLOT_IN0).dtype);
+            keys.hide(weights[i], task, query, task.scoring.hidden_score);
 
-            float decay = softmaxes[i].weigh(weights[i], 1);
+            float decay = softmaxes[i].move(weights[i], log2_e);
+            softmaxes[i].weigh(weights[i], log2_e, 0);
             UNROLL for (int n = 0; n < parts * 4; n++) sums[n / 4][i][n % 4] *= decay;
             if (task.attrs.attention.dropout_p != 0)
-                drop_weights(weights[i],
-                             kept_keys(task, queries.position, query, first_key + tile_column(0)));
+                drop_weights(weights[i], kept_keys(task, queries.position, query, keys.first));
         }
 
         UNROLL for (int j = 0; j < 4; j++)
@@ -68,7 +77,7 @@ template <int parts> struct tiled_attention {
         }
     }
 
-    DEVICE void add_values(int64_t first_key)
+    DEVICE void add_values(int first_key)
     {
         int keys = clamp_to(task.columns - first_key, PRODUCT_TILE);
         UNROLL for (int part = 0; part < parts; part++)
@@ -77,18 +86,20 @@ template <int parts> struct tiled_attention {
             if (left < task.value_width)
                 multiply_tiles<PRODUCT_TILE>(sums[part], resident_source{memory.weights},
                                              {memory.right,
-                                              transposed(at(inputs[2], first_key, left)),
-                                              task.value_width - left, keys});
+                                              transposed(at(input(SLOT_IN2), first_key, left)),
+                                              task.value_width - left},
+                                             keys);
         }
     }
 
     DEVICE void store()
     {
         gpu_view out = operand_at(task, SLOT_OUT, queries.position);
+        gpu_view lse = find_lse(task, queries);
         UNROLL for (int i = 0; i < 4; i++)
         {
-            int64_t query = queries.top + tile_row(i);
-            float factor = softmaxes[i].finish(task, queries.position, query, 1);
+            int query = queries.top + tile_row(i);
+            float factor = softmaxes[i].finish(task, lse, query, 1);
 
             UNROLL for (int part = 0; part < parts; part++)
             {
@@ -110,8 +121,8 @@ template <int value_width> DEVICE void attention(const block &block)
         task, memory, find_queries<PRODUCT_TILE>(block), {}, {}, {}};
     locate(head.inputs, task, head.queries.position, SLOT_IN0);
 
-    tile_range tiles = scored_tiles<PRODUCT_TILE>(task, head.queries.top, PRODUCT_TILE);
-    NO_UNROLL for (int64_t tile = tiles.begin; tile < tiles.end; tile++)
+    interval tiles = scored_tiles<PRODUCT_TILE>(task, head.queries.top, PRODUCT_TILE);
+    NO_UNROLL for (int tile = tiles.begin; tile < tiles.end; tile++)
     {
         head.weigh_keys(tile * PRODUCT_TILE);
         head.add_values(tile * PRODUCT_TILE);

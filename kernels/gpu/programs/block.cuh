@@ -13,17 +13,31 @@ DEVICE block find_block(const gpu_work &work)
     if (!work.live && work.count == 1)
         return {work.only, blockIdx.x};
     const gpu_task *list = work.live ? work.live->list : work.list;
+    auto first_block = [&](uint32_t i) { return (uint32_t)list[i].first_block; };
 
     /* The last task that starts at or before this block. */
-    int64_t low = 0;
-    for (int64_t high = work.live ? work.live->count : work.count; high - low > 1;) {
-        int64_t middle = (low + high) / 2;
-        if (list[middle].first_block <= blockIdx.x)
+    uint32_t low = 0;
+    for (auto high = (uint32_t)(work.live ? work.live->count : work.count); high - low > 1;) {
+        uint32_t middle = (low + high) / 2;
+        if (first_block(middle) <= blockIdx.x)
             low = middle;
         else
             high = middle;
     }
-    return {list[low], blockIdx.x - list[low].first_block};
+    return {list[low], blockIdx.x - first_block(low)};
+}
+
+/* Where each whole of a task has `parts` blocks. */
+struct block_part {
+    uint32_t whole, part;
+};
+
+DEVICE block_part find_part(const block &block)
+{
+    uint32_t number = (uint32_t)block.number, parts = (uint32_t)block.task.parts;
+    if (parts == 1)
+        return {number, 0};
+    return {number / parts, number % parts};
 }
 
 DEVICE int64_t divide_up(int64_t a, int64_t b)
@@ -37,6 +51,16 @@ DEVICE int clamp_to(int64_t number, int limit)
     return number < 0 ? 0 : number < limit ? (int)number : limit;
 }
 
+DEVICE int lesser(int a, int b)
+{
+    return a < b ? a : b;
+}
+
+DEVICE int greater(int a, int b)
+{
+    return a > b ? a : b;
+}
+
 /* A device has no instruction that divides, and 64 bits take a subroutine. */
 DEVICE int64_t divide_by_size(int64_t position, const gpu_task &task, int axis)
 {
@@ -44,25 +68,29 @@ DEVICE int64_t divide_by_size(int64_t position, const gpu_task &task, int axis)
     return (int64_t)(__umul64hi(2 * (uint64_t)position, task.reciprocals[axis]) >> log);
 }
 
-/* Some of the task's operands in a row, at one position. */
-template <int count>
-DEVICE void locate(gpu_view (&views)[count], const gpu_task &task, int64_t position,
+/* Some of the task's operands in a row, at one position. That is cheaper to find in 32 bits. */
+template <int count, class Position>
+DEVICE void locate(gpu_view (&views)[count], const gpu_task &task, Position position,
                    gpu_slot first = SLOT_OUT)
 {
     const gpu_operand *operands = &task.operands[first];
     UNROLL for (int i = 0; i < count; i++) views[i] = operands[i].first;
-
-    NO_UNROLL for (int axis = task.outer.rank - 1; axis >= 0; axis--)
-    {
-        int64_t rest = divide_by_size(position, task, axis);
-        int64_t index = position - rest * task.outer.dims[axis];
-        position = rest;
-
+    auto move = [&](int axis, Position index) {
         UNROLL for (int i = 0; i < count; i++) views[i].data += index * operands[i].strides[axis];
+    };
+
+    NO_UNROLL for (int axis = task.outer.rank - 1; axis > 0; axis--)
+    {
+        auto rest = (Position)divide_by_size(position, task, axis);
+        move(axis, position - rest * (Position)task.outer.dims[axis]);
+        position = rest;
     }
+    move(0, position);
+    UNROLL for (int i = 0; i < count; i++) views[i].data = settled(views[i].data);
 }
 
-DEVICE gpu_view operand_at(const gpu_task &task, gpu_slot slot, int64_t position)
+template <class Position>
+DEVICE gpu_view operand_at(const gpu_task &task, gpu_slot slot, Position position)
 {
     gpu_view view[1];
     locate(view, task, position, slot);
@@ -120,35 +148,40 @@ template <class T, class Combiner> DEVICE T fold_lanes(T value, int lanes, Combi
     return value;
 }
 
-/* The whole block must call it. */
-template <class T, class Combiner> DEVICE T fold_team(T value, const team &team, Combiner combine)
+/* Folds a team's values by a function that folds those of so many lanes. The whole block must call
+ * it. */
+template <class T, class Folder> DEVICE T fold_waves(T value, const team &team, Folder fold)
 {
-    if (team.size <= warpSize)
-        return fold_lanes(value, team.size, combine);
-    value = fold_lanes(value, warpSize, combine);
+    if (team.size <= wave_width())
+        return fold(value, team.size);
+    value = fold(value, wave_width());
 
     __shared__ T of_wave[BLOCK_THREADS / SMALL_TEAM];
-    int thread = (int)threadIdx.x;
+    unsigned width = (unsigned)wave_width(), wave = threadIdx.x / width;
     __syncthreads(); /* the last fold's results have been read */
-    if (thread % warpSize == 0)
-        of_wave[thread / warpSize] = value;
+    if (threadIdx.x % width == 0)
+        of_wave[wave] = value;
     __syncthreads();
 
-    const T *ours = &of_wave[(thread - team.member) / warpSize];
-    value = ours[0];
-    NO_UNROLL for (int wave = 1; wave < team.size / warpSize; wave++) value =
-        combine(value, ours[wave]);
-    return value;
+    unsigned waves = (unsigned)team.size / width;
+    return fold(of_wave[(wave & ~(waves - 1)) + (threadIdx.x & (waves - 1))], (int)waves);
+}
+
+template <class T, class Combiner> DEVICE T fold_team(T value, const team &team, Combiner combine)
+{
+    return fold_waves(value, team,
+                      [&](T own, int lanes) { return fold_lanes(own, lanes, combine); });
 }
 
 /* A thread's share of a chunk of its team's row, which it keeps in registers. Its units are a team
  * apart, so that neighbouring threads touch neighbouring bytes. */
 template <class Format, int count> struct share {
+    static constexpr int size = count;
     typename Format::values units[count];
 
-    static DEVICE int64_t chunks_in(const gpu_task &task)
+    static DEVICE int64_t chunks_in(const gpu_task &task, int columns_per_unit = 1)
     {
-        return ((task.columns - 1) / count >> task.team_shift) + 1;
+        return ((task.columns - 1) / (count * columns_per_unit) >> task.team_shift) + 1;
     }
 
     /* The place in the row of the thread's first unit. */
@@ -173,10 +206,12 @@ template <class Format, int count> struct share {
         typename Format::bits units[count];
     };
 
-    /* Zeros, where the row has ended or is absent. */
-    static DEVICE fetched fetch(const gpu_view &row, const team &team, int64_t chunk)
+    /* Where the row has ended or is absent, each word is the filler. */
+    static DEVICE fetched fetch(const gpu_view &row, const team &team, int64_t chunk,
+                                uint32_t filler = 0)
     {
-        fetched result = {};
+        fetched result;
+        UNROLL for (auto &unit : result.units) unit = Format::bits_from(filler);
         if (!is_present(row))
             return result;
 

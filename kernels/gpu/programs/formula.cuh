@@ -15,8 +15,8 @@ struct chunk_place {
 
 DEVICE chunk_place find_chunk(const block &block)
 {
-    uint32_t number = (uint32_t)block.number, parts = (uint32_t)block.task.parts;
-    return {find_team(block.task, number / parts, block.task.columns), number % parts};
+    block_part place = find_part(block);
+    return {find_team(block.task, place.whole, block.task.columns), place.part};
 }
 
 template <class Format> DEVICE void cast_as(const block &block)

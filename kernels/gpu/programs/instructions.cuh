@@ -1,4 +1,5 @@
-/* instructions.cuh: the single instructions that C++ cannot spell. No other file holds PTX.
+/* instructions.cuh: the single instructions that C++ cannot spell, and hints to the compiler. No
+ * other file holds PTX.
  *
  * tests/emulator/instructions.h has the same functions, written from the PTX manual. */
 #pragma once
@@ -7,10 +8,17 @@
 
 #if defined(__HIP_PLATFORM_AMD__)
 
+DEVICE int wave_width()
+{
+    return warpSize;
+}
+
 DEVICE float fast_exp2(float x)
 {
     return exp2f(x);
 }
+
+constexpr bool has_tanh_instruction = false;
 
 DEVICE float rough_tanh(float x)
 {
@@ -30,7 +38,24 @@ template <class T> DEVICE T *in_global_memory(T *address)
     return (T *)(__attribute__((address_space(1))) T *)address;
 }
 
+DEVICE char *settled(char *address)
+{
+    return address;
+}
+
 #elif defined(__CUDACC__)
+
+/* nvcc takes warpSize for a variable, and would divide by it the long way. */
+DEVICE int wave_width()
+{
+    return 32;
+}
+
+/* The whole wave must call it. */
+DEVICE bool in_any_lane(bool condition)
+{
+    return __any_sync(~0U, condition);
+}
 
 /* Within 2 units of the last place. Subnormal results are 0. */
 DEVICE float fast_exp2(float x)
@@ -38,6 +63,8 @@ DEVICE float fast_exp2(float x)
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
+
+constexpr bool has_tanh_instruction = true;
 
 /* Its relative error is up to 2^-11, so it is for 16-bit outputs only. */
 DEVICE float rough_tanh(float x)
@@ -63,12 +90,20 @@ template <class T> DEVICE T *in_global_memory(T *address)
     return address;
 }
 
+/* Hides how an address was summed. nvcc would keep the terms apart, in registers of their own. */
+DEVICE char *settled(char *address)
+{
+    asm("" : "+l"(address));
+    return address;
+}
+
 DEVICE uint32_t shared_address(const void *address)
 {
     return (uint32_t)__cvta_generic_to_shared(address);
 }
 
-/* Starts a copy of 16 aligned bytes to shared memory, or if `exists` is false, of zeros. */
+/* Starts a copy of 16 aligned bytes to shared memory, or if `exists` is false, of zeros.
+ * Then `from` is not read, and may point anywhere. */
 DEVICE void start_copy(void *to, const void *from, bool exists)
 {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"

@@ -66,19 +66,26 @@ template <class Format> struct norm_row {
 
     DEVICE void store(int64_t chunk, float mean, float factor)
     {
+        /* One after the other: there are no registers for both. */
         auto scales = share::fetch(views[SLOT_IN1], team, chunk);
+        UNROLL for (int i = 0; i < HELD_VECTORS; i++)
+        {
+            auto scale = unpack(scales.units[i]);
+            UNROLL for (int j = 0; j < Format::width; j++) held.units[i][j] =
+                (held.units[i][j] - mean) * factor * scale[j];
+        }
+
         auto biases = share::fetch(views[SLOT_IN2], team, chunk);
         share::put(views[SLOT_OUT], team, chunk, [&](int i) {
-            auto y = unpack(biases.units[i]), scale = unpack(scales.units[i]);
-            UNROLL for (int j = 0; j < Format::width; j++) y[j] +=
-                (held.units[i][j] - mean) * factor * scale[j];
+            auto y = unpack(biases.units[i]);
+            UNROLL for (int j = 0; j < Format::width; j++) y[j] += held.units[i][j];
             return y;
         });
     }
 
-    static DEVICE uint32_t origin_of(const gpu_view &row)
+    DEVICE uint32_t origin_of(const gpu_view &row) const
     {
-        return is_present(row) ? element_format::fetch(row, 0) : 0;
+        return is_present(row) ? fetch_float(row.data, type() == DT_F32 ? 4 : 2) : 0;
     }
 
     DEVICE void normalize(const gpu_task &task)

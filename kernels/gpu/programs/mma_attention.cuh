@@ -7,7 +7,8 @@
  * Shared memory has two stages, each a tile of keys and one of values. The next is copied while
  * this one is multiplied, at one barrier a tile. The queries come in, and the output leaves,
  * through the same memory, so that the device's is touched only in whole vectors. The task must
- * have vectors, and a head is padded with zeros to the program's size. */
+ * have vectors and row strides of 32 bits, and a head is padded with zeros to the program's size.
+ */
 #pragma once
 
 #include "kernels/gpu/programs/scores.cuh"
@@ -15,36 +16,58 @@
 constexpr int mma_lanes = 32;
 constexpr int mma_waves = BLOCK_THREADS / mma_lanes;
 
+/* Two stages of tiles fit the 48 KiB that need no asking. */
+template <int head_size> constexpr int mma_tile_keys = head_size <= 64 ? 64 : 32;
+
 /* The spare vector makes the pitch odd, so that the 8 rows of a matrix lie in different banks. */
 template <int head_size> using head_row = vector[head_size / 8 + 1];
 
-/* Calls `visit` with the row and vector of this thread's share of `height` rows. */
-template <int height, int head_size, class Visitor> DEVICE void for_each_vector(Visitor visit)
-{
-    constexpr unsigned across = head_size / 8, down = BLOCK_THREADS / across;
-    UNROLL for (unsigned top = 0; top < height; top += down)
+/* A thread's share of the rows of q, k, v or out: one vector in every `down` of them. */
+template <int head_size> struct row_share {
+    static constexpr int across = head_size / 8, down = BLOCK_THREADS / across;
+
+    char *data; /* in the thread's first row */
+    uint32_t stride;
+    int rows; /* that exist, from that one on; none if the head is too narrow to have the vector */
+
+    static DEVICE int row()
     {
-        if (height >= down || threadIdx.x / across < height)
-            visit((int)(top + threadIdx.x / across), (int)(threadIdx.x % across));
+        return (int)(threadIdx.x / across);
     }
-}
 
-/* Starts to copy `height` rows of an input from `top` on, with zeros past its edges. */
-template <int height, int head_size>
-DEVICE void start_rows(head_row<head_size> *target, const gpu_task &task, gpu_slot slot, char *head,
-                       int64_t top)
-{
-    gpu_view matrix = task.operands[slot].first;
-    matrix.data = head + top * matrix.row_stride;
-    int rows = clamp_to((slot == SLOT_IN0 ? task.rows : task.columns) - top, height);
-    int width = (int)(slot == SLOT_IN2 ? task.value_width : task.depth);
+    static DEVICE int column()
+    {
+        return (int)(threadIdx.x % across);
+    }
 
-    for_each_vector<height, head_size>([&](int row, int i) {
-        bool exists = row < rows && i * 8 < width;
-        start_copy(&target[row][i],
-                   matrix.data + (exists ? row * matrix.row_stride + i * VECTOR_BYTES : 0), exists);
-    });
-}
+    static DEVICE row_share of(const gpu_view &head, int64_t height, int64_t width)
+    {
+        auto stride = (uint32_t)head.row_stride;
+        return {head.data + (uint64_t)(uint32_t)row() * stride + column() * VECTOR_BYTES, stride,
+                column() * 8 < (int)width ? (int)height - row() : 0};
+    }
+
+    /* Of `height` rows from `top` on, calls `visit` with each vector in shared memory, its address
+     * in the device's, and whether it exists there. */
+    template <int height, class Visitor>
+    DEVICE void for_each(head_row<head_size> *shared, int top, Visitor visit) const
+    {
+        UNROLL for (int i = 0; i < height; i += down)
+        {
+            if (height >= down || row() < height)
+                visit(shared[row() + i][column()], data + (uint64_t)(uint32_t)(top + i) * stride,
+                      top + i < rows);
+        }
+    }
+
+    /* With zeros past the edges. */
+    template <int height> DEVICE void start_copies(head_row<head_size> *target, int top) const
+    {
+        for_each<height>(target, top, [](vector &to, char *from, bool exists) {
+            start_copy(&to, from, exists);
+        });
+    }
+};
 
 /* One lane's part in its wave's queries. It has every eighth of them, and of each, two adjacent
  * columns in every eight. */
@@ -53,6 +76,7 @@ template <dtype type, int head_size, int strips, int keys> struct mma_wave {
     static constexpr int rows = 2 * strips;
     using row = head_row<head_size>;
     using weights = floats<keys / 4>[rows];
+    using key_share = ::key_share<keys / 4, 2, 8>;
 
     uint32_t q[strips][head_size / 16][4];
     floats<head_size / 4> sums[rows] = {};
@@ -74,9 +98,9 @@ template <dtype type, int head_size, int strips, int keys> struct mma_wave {
         return top() + i * 8 + lane() / 4;
     }
 
-    static DEVICE int column(int j)
+    static DEVICE key_share own_keys(int first_key)
     {
-        return j / 2 * 8 + lane() % 4 * 2 + j % 2;
+        return {first_key + lane() % 4 * 2};
     }
 
     DEVICE void take_queries(const row *queries)
@@ -113,26 +137,39 @@ template <dtype type, int head_size, int strips, int keys> struct mma_wave {
         }
     }
 
-    DEVICE void weigh(weights &scores, float unit)
+    /* After the first tiles an origin seldom has to move, which saves half of the arithmetic. */
+    DEVICE void weigh(weights &scores, float rate)
     {
+        int staying = 0;
+        float offsets[rows];
         UNROLL for (int i = 0; i < rows; i++)
         {
-            float decay = softmaxes[i].weigh(scores[i], unit);
-            UNROLL for (float &sum : sums[i].at) sum *= decay;
+            staying += softmaxes[i].can_stay(scores[i], rate);
+            offsets[i] = softmaxes[i].origin * rate;
         }
+
+        if (in_any_lane(staying < rows)) {
+            UNROLL for (int i = 0; i < rows; i++)
+            {
+                float decay = softmaxes[i].move(scores[i], rate);
+                UNROLL for (float &sum : sums[i].at) sum *= decay;
+                offsets[i] = 0;
+            }
+        }
+        UNROLL for (int i = 0; i < rows; i++) softmaxes[i].weigh(scores[i], rate, offsets[i]);
     }
 
     static DEVICE void drop(weights &all, const gpu_task &task, const query_tile &queries,
-                            int64_t first_key)
+                            int first_key)
     {
         UNROLL for (int i = 0; i < rows; i++)
         {
             unsigned kept = 0;
             NO_UNROLL for (int j = 0; j < keys / 4; j += 2)
             {
-                unsigned four = kept_keys(task, queries.position, queries.top + query(i),
-                                          first_key + column(j) / 4 * 4);
-                kept |= (four >> column(j) % 4 & 3) << j;
+                int key = own_keys(first_key).first + key_share::distance(j);
+                unsigned four = kept_keys(task, queries.position, queries.top + query(i), key & ~3);
+                kept |= (four >> (key & 3) & 3) << j;
             }
             drop_weights(all[i], kept);
         }
@@ -161,10 +198,10 @@ template <dtype type, int head_size, int strips, int keys> struct mma_wave {
 
     DEVICE void finish(row *out, const gpu_task &task, const query_tile &queries, float unit)
     {
+        gpu_view lse = find_lse(task, queries);
         UNROLL for (int i = 0; i < rows; i++)
         {
-            float factor =
-                softmaxes[i].finish(task, queries.position, queries.top + query(i), unit);
+            float factor = softmaxes[i].finish(task, lse, queries.top + query(i), unit);
             UNROLL for (int n = 0; n < head_size / 8; n++) out[query(i)][n].words[lane() % 4] =
                 round_pair<type>(sums[i][2 * n] * factor, sums[i][2 * n + 1] * factor);
         }
@@ -172,66 +209,74 @@ template <dtype type, int head_size, int strips, int keys> struct mma_wave {
 };
 
 /* A plain task has no bias, dropout or hidden score, and a positive scale. Its dot products serve
- * as scores, in units of the scale, so a tile whose keys all a wave's queries see needs no pass
+ * as scores, in units of the scale, so a slice whose keys all a wave's queries see needs no pass
  * over them. It has programs of its own, since a bias and dropout would cause spills. */
-template <dtype type, int head_size, int strips, int keys, bool is_plain> struct mma_block {
-    using wave_type = mma_wave<type, head_size, strips, keys>;
+template <dtype type, int head_size, int strips, int slice_keys, bool is_plain> struct mma_block {
+    using wave_type = mma_wave<type, head_size, strips, slice_keys>;
     using row = head_row<head_size>;
+    using share = row_share<head_size>;
     static constexpr int height = mma_waves * wave_type::height;
+    static constexpr int keys = mma_tile_keys<head_size>, slices = keys / slice_keys;
     static constexpr int stage_rows = 2 * keys;
     static_assert(height <= 2 * stage_rows);
 
     const gpu_task &task;
     row *memory;
     query_tile queries;
-    gpu_view inputs[4]; /* q, k, v, bias */
-    tile_range tiles, wave_tiles, whole_tiles;
-    float scale;
+    gpu_view views[5];                           /* out, q, k, v, bias */
+    interval tiles, scored_slices, whole_slices; /* the last two are the wave's */
+    float rate;
     wave_type wave;
 
     DEVICE mma_block(const block &block, row *shared)
         : task(block.task), memory(shared), queries(find_queries<height>(block)),
-          scale((float)task.attrs.attention.scale)
+          rate(unit() * log2_e)
     {
-        locate(inputs, task, queries.position, SLOT_IN0);
-        tiles = scored_tiles<keys>(task, queries.top, height);
-    }
+        locate(views, task, queries.position);
 
-    DEVICE void find_wave_tiles()
-    {
-        int64_t top = queries.top + wave.top();
-        wave_tiles = scored_tiles<keys>(task, top, wave.height);
-        whole_tiles = {(int)divide_up(visible_keys(task, top + wave.height - 1).begin, keys),
-                       (int)(visible_keys(task, top).end / keys)};
+        int top = queries.top + wave.top();
+        tiles = scored_tiles<keys>(task, queries.top, height);
+        scored_slices =
+            top < task.rows ? scored_tiles<slice_keys>(task, top, wave.height) : interval{};
+        whole_slices = whole_tiles<slice_keys>(task, top, wave.height);
     }
 
     DEVICE float unit() const
     {
-        return is_plain ? scale : 1;
+        return is_plain ? task.scoring.scale : 1;
+    }
+
+    /* Of a view whose address alone is kept, for want of registers. */
+    DEVICE gpu_view head_of(gpu_slot slot) const
+    {
+        gpu_view head = task.operands[slot].first;
+        head.data = views[slot].data;
+        return head;
     }
 
     DEVICE row *stage_of(int tile)
     {
-        return memory + ((tile - tiles.begin) & 1) * stage_rows;
+        return memory + (tile & 1) * stage_rows;
     }
 
     DEVICE void start_tile(int tile)
     {
         if (tile >= tiles.end)
             return;
-        int64_t first = (int64_t)tile * keys;
-        start_rows<keys, head_size>(stage_of(tile), task, SLOT_IN1, inputs[1].data, first);
-        start_rows<keys, head_size>(stage_of(tile) + keys, task, SLOT_IN2, inputs[2].data, first);
+        share::of(head_of(SLOT_IN1), task.columns, task.depth)
+            .template start_copies<keys>(stage_of(tile), tile * keys);
+        share::of(head_of(SLOT_IN2), task.columns, task.value_width)
+            .template start_copies<keys>(stage_of(tile) + keys, tile * keys);
     }
 
     /* The first tile comes with the queries if they leave it a stage. */
     DEVICE void begin()
     {
-        row *staged = memory + 2 * stage_rows - height;
-        start_rows<height, head_size>(staged, task, SLOT_IN0, inputs[0].data, queries.top);
+        row *staged = height <= stage_rows ? stage_of(tiles.begin + 1) : memory;
+        share::of(views[SLOT_IN0], task.rows, task.depth)
+            .template start_copies<height>(staged, queries.top);
         if (height <= stage_rows)
             start_tile(tiles.begin);
-        find_wave_tiles();
         await_copies();
         __syncthreads();
 
@@ -242,35 +287,28 @@ template <dtype type, int head_size, int strips, int keys, bool is_plain> struct
         }
     }
 
-    DEVICE void score(typename wave_type::weights &dots, int64_t first_key)
+    DEVICE void attend(int slice)
     {
-        auto key_of = [](int j) { return j / 2 * 8 + j % 2; };
-        gpu_view biases = task.operands[SLOT_IN3].first;
-        biases.data = inputs[3].data;
-
-        UNROLL for (int i = 0; i < wave.rows; i++)
-        {
-            scorer scorer(task, biases, queries.top + wave.query(i), first_key + wave.column(0),
-                          keys);
-            if (is_plain)
-                scorer.hide(dots[i], key_of);
-            else
-                scorer.score(dots[i], scale, type, key_of);
-        }
-    }
-
-    DEVICE void attend(int tile)
-    {
-        int64_t first_key = (int64_t)tile * keys;
+        int first_key = slice * slice_keys;
+        const row *k_rows = stage_of((int)((unsigned)slice / slices)) + (unsigned)first_key % keys;
         typename wave_type::weights weights = {};
-        wave.multiply_keys(weights, stage_of(tile));
-        if (!is_plain || !whole_tiles.holds(tile))
-            score(weights, first_key);
+        wave.multiply_keys(weights, k_rows);
 
-        wave.weigh(weights, unit());
+        auto own_keys = wave.own_keys(first_key);
+        if (!is_plain) {
+            UNROLL for (int i = 0; i < wave.rows; i++) own_keys.score(
+                weights[i], task, queries.top + wave.query(i), head_of(SLOT_IN3), type);
+        }
+        if (!whole_slices.holds(slice)) {
+            float hidden = is_plain ? -INFINITY : task.scoring.hidden_score;
+            UNROLL for (int i = 0; i < wave.rows; i++)
+                own_keys.hide(weights[i], task, queries.top + wave.query(i), hidden);
+        }
+
+        wave.weigh(weights, rate);
         if (!is_plain && task.attrs.attention.dropout_p != 0)
             wave.drop(weights, task, queries, first_key);
-        wave.add_values(weights, stage_of(tile) + keys);
+        wave.add_values(weights, k_rows + keys);
     }
 
     DEVICE void store()
@@ -279,14 +317,12 @@ template <dtype type, int head_size, int strips, int keys, bool is_plain> struct
         wave.finish(memory, task, queries, unit());
         __syncthreads();
 
-        gpu_view out = at(operand_at(task, SLOT_OUT, queries.position), queries.top, 0);
-        int rows = clamp_to(task.rows - queries.top, height);
-        int width = (int)task.value_width;
-
-        for_each_vector<height, head_size>([&](int i, int n) {
-            if (i < rows && n * 8 < width)
-                vector_at(at(out, i, 0).data + n * VECTOR_BYTES) = memory[i][n];
-        });
+        share::of(head_of(SLOT_OUT), task.rows, task.value_width)
+            .template for_each<height>(memory, queries.top,
+                                       [](vector &from, char *to, bool exists) {
+                                           if (exists)
+                                               vector_at(to) = from;
+                                       });
     }
 
     DEVICE void run()
@@ -297,24 +333,27 @@ template <dtype type, int head_size, int strips, int keys, bool is_plain> struct
             await_copies();
             __syncthreads(); /* this tile is here, and every wave has left the other stage */
             start_tile(tile + 1);
-            if (wave_tiles.holds(tile))
-                attend(tile);
+            NO_UNROLL for (int slice = tile * slices; slice < (tile + 1) * slices; slice++)
+            {
+                if (scored_slices.holds(slice))
+                    attend(slice);
+            }
         }
         store();
     }
 };
 
-/* A block takes `height` queries. Two stages of tiles fit the 48 KiB that need no asking. */
-template <int head_size, int height, bool is_plain> DEVICE void mma_attention(const block &block)
+/* A block takes `height` queries. A wave takes a tile in slices, which it has the registers for. */
+template <int head_size, int height, int slice_keys, bool is_plain>
+DEVICE void mma_attention(const block &block)
 {
     constexpr int strips = height / (16 * mma_waves);
-    constexpr int keys = head_size <= 64 ? 64 : 32;
-    __shared__ head_row<head_size> memory[4 * keys];
+    __shared__ head_row<head_size> memory[4 * mma_tile_keys<head_size>];
 
     if (block.task.operands[SLOT_OUT].first.dtype == DT_F16)
-        mma_block<DT_F16, head_size, strips, keys, is_plain>(block, memory).run();
+        mma_block<DT_F16, head_size, strips, slice_keys, is_plain>(block, memory).run();
     else
-        mma_block<DT_BF16, head_size, strips, keys, is_plain>(block, memory).run();
+        mma_block<DT_BF16, head_size, strips, slice_keys, is_plain>(block, memory).run();
     if (!is_plain)
         store_dropout_mask(block.task, find_queries<height>(block), height);
 }

@@ -40,9 +40,8 @@ DEVICE void tiled_product(const block &block)
     __shared__ panel<PRODUCT_TILE> b;
     tile_sums<TALL_TILE> sums = {};
     multiply_tiles<TALL_TILE>(
-        sums,
-        panel_source<TALL_TILE>(a, at(views[0], place.top, 0), task.rows - place.top, task.depth),
-        {b, transposed(at(views[1], place.left)), task.columns - place.left, task.depth});
+        sums, panel_source<TALL_TILE>(a, at(views[0], place.top, 0), task.rows - place.top),
+        {b, transposed(at(views[1], place.left)), task.columns - place.left}, task.depth);
     store_tile(task, place, sums);
 }
 
@@ -60,6 +59,31 @@ template <class Format> DEVICE typename Format::values load_factor(const gpu_vie
         }
     }
     return load_unit<Format>(row, i);
+}
+
+/* At 16 bits a tanh is so quick that a thread would mostly wait for a, were it fetched a row at a
+ * time. The thread has every `step`th of so many rows. */
+template <class Format, class Values>
+DEVICE void store_outer_tanh(gpu_view c, gpu_view a, Values b, Values bias, int rows, int step)
+{
+    uint32_t column[POINTWISE_MAX_ROWS] = {};
+    UNROLL for (int i = 0; i < POINTWISE_MAX_ROWS; i++)
+    {
+        if (i * step < rows)
+            column[i] = fetch_float(a.data, VECTOR_BYTES / Format::width);
+        a = at(a, step, 0);
+    }
+
+    UNROLL for (int i = 0; i < POINTWISE_MAX_ROWS; i++)
+    {
+        if (i * step >= rows)
+            return;
+        Values values;
+        UNROLL for (int j = 0; j < Format::width; j++) values[j] =
+            rough_tanh(widen(column[i], Format::type_of(a)) * b[j] + bias[j]);
+        Format::put(c, 0, values);
+        c = at(c, step, 0);
+    }
 }
 
 /* A team spans a strip of the `columns` units. Each member keeps its unit of b and of the bias, and
@@ -85,8 +109,11 @@ template <class Format> DEVICE void pointwise_product_as(const block &block)
     function activation = task.attrs.product.activation;
 
     gpu_view a = at(views[SLOT_IN0], top, 0), c = at(views[SLOT_OUT], top, 0);
-    NO_UNROLL for (int left = clamp_to(task.rows - top, teams * task.parts); left > 0;
-                   left -= teams)
+    int rows = clamp_to(task.rows - top, teams * task.parts);
+    if (has_tanh_instruction && Format::width == 8 && activation == FN_TANH && a.column_stride == 0)
+        return store_outer_tanh<Format>(Format::skip(c, unit), a, b, bias, rows, teams);
+
+    NO_UNROLL for (; rows > 0; rows -= teams)
     {
         auto values = load_factor<Format>(a, unit);
         UNROLL for (int j = 0; j < Format::width; j++) values[j] = values[j] * b[j] + bias[j];

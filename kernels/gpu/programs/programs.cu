@@ -53,14 +53,14 @@ const void *gpu_program_entry(gpu_program program)
         run<tiled_conv>,
         run<tiled_product, 2>,
 #ifndef __HIP_PLATFORM_AMD__
-        run<mma_attention<32, MMA_QUERIES, false>, 2>,
-        run<mma_attention<64, MMA_QUERIES, false>, 2>,
-        run<mma_attention<128, MMA_QUERIES, false>>,
-        run<mma_attention<16, MMA_QUERIES, true>, 2>,
-        run<mma_attention<32, MMA_QUERIES, true>, 2>,
-        run<mma_attention<64, MMA_QUERIES, true>, 2>,
-        run<mma_attention<64, MMA_TALL_QUERIES, true>>,
-        run<mma_attention<128, MMA_QUERIES, true>>,
+        run<mma_attention<32, MMA_QUERIES, 32, false>, 2>,
+        run<mma_attention<64, MMA_QUERIES, 32, false>, 2>,
+        run<mma_attention<128, MMA_QUERIES, 32, false>>,
+        run<mma_attention<16, MMA_QUERIES, 32, true>, 3>,
+        run<mma_attention<32, MMA_QUERIES, 32, true>, 3>,
+        run<mma_attention<64, MMA_QUERIES, 64, true>, 2>,
+        run<mma_attention<64, MMA_TALL_QUERIES, 64, true>>,
+        run<mma_attention<128, MMA_QUERIES, 32, true>>,
 #endif
     };
     return (const void *)entries[program];

@@ -9,141 +9,175 @@
 
 /* A block's queries. The last come first, since under a causal mask they take longest. */
 struct query_tile {
-    int64_t position, top;
+    uint32_t position;
+    int top;
 };
 
 template <int height> DEVICE query_tile find_queries(const block &block)
 {
-    uint32_t tiles = (uint32_t)divide_up(block.task.rows, height);
-    uint32_t number = (uint32_t)block.number;
-    return {number / tiles, (int64_t)(tiles - 1 - number % tiles) * height};
+    block_part place = find_part(block);
+    return {place.whole, (block.task.parts - 1 - (int)place.part) * height};
 }
 
-struct key_range {
-    int64_t begin, end;
-};
-
-/* The range is empty if it ends before it begins. Both ends rise with the query. */
-DEVICE key_range visible_keys(const gpu_task &task, int64_t query)
-{
-    const attention_attrs &attrs = task.attrs.attention;
-    int64_t diagonal = query + (attrs.causal == CAUSAL_BOTTOM_RIGHT ? task.columns - task.rows : 0);
-    int64_t right = attrs.causal == CAUSAL_NONE ? attrs.window_right : 0;
-
-    int64_t begin = attrs.window_left < 0 ? 0 : diagonal - attrs.window_left;
-    int64_t end = right < 0 ? task.columns : diagonal + right + 1;
-    return {begin < 0 ? 0 : begin, end < task.columns ? end : task.columns};
-}
-
-/* Tiles of keys, by number. */
-struct tile_range {
+/* Of keys, or of their tiles. It is empty if it ends before it begins. */
+struct interval {
     int begin, end;
 
-    DEVICE bool holds(int tile) const
+    DEVICE bool holds(int number) const
     {
-        return begin <= tile && tile < end;
+        return begin <= number && number < end;
     }
 };
 
-/* Those in which any of the `count` queries from `top` on scores more than -inf for its place. */
-template <int keys> DEVICE tile_range scored_tiles(const gpu_task &task, int64_t top, int count)
+/* Those that fill up a tile, past the last query, see and add what that one does. */
+DEVICE int existing_query(const gpu_task &task, int query)
 {
-    count = clamp_to(task.rows - top, count);
-    key_range range = {visible_keys(task, top).begin, visible_keys(task, top + count - 1).end};
-    if (task.attrs.attention.hidden_score != 0)
-        range = {0, task.columns};
-    if (count == 0 || range.end <= range.begin)
-        return {0, 0};
-    return {(int)(range.begin / keys), (int)divide_up(range.end, keys)};
+    return lesser(query, (int)task.rows - 1);
 }
 
-/* How one query scores some keys, which count from a thread's first. */
-struct scorer {
-    int begin, end, existing;
-    float hidden;
-    gpu_view bias;
+/* Both ends rise with the query. */
+DEVICE interval visible_keys(const gpu_task &task, int query)
+{
+    query = existing_query(task, query);
+    return {greater(query + task.scoring.band_begin, 0),
+            greater(lesser(query + task.scoring.band_end, (int)task.columns), 0)};
+}
 
-    /* `biases` is the head's matrix. Past the last query, no key is visible. */
-    DEVICE scorer(const gpu_task &task, const gpu_view &biases, int64_t query, int64_t first_key,
-                  int keys)
+/* The tiles that lie within some keys, and those that overlap them. */
+template <unsigned keys> DEVICE interval tiles_within(int begin, int end)
+{
+    return {(int)(((unsigned)begin + keys - 1) / keys), (int)((unsigned)end / keys)};
+}
+
+template <unsigned keys> DEVICE interval tiles_over(int begin, int end)
+{
+    return {(int)((unsigned)begin / keys), (int)(((unsigned)end + keys - 1) / keys)};
+}
+
+/* Those in which any of the `count` queries from `top` on scores more than -inf for its place. */
+template <int keys> DEVICE interval scored_tiles(const gpu_task &task, int top, int count)
+{
+    if (task.scoring.hidden_score != -INFINITY)
+        return tiles_over<keys>(0, (int)task.columns);
+    return tiles_over<keys>(visible_keys(task, top).begin, visible_keys(task, top + count - 1).end);
+}
+
+/* Those in which they all see every key. */
+template <int keys> DEVICE interval whole_tiles(const gpu_task &task, int top, int count)
+{
+    return tiles_within<keys>(visible_keys(task, top + count - 1).begin,
+                              visible_keys(task, top).end);
+}
+
+/* A thread's `count` keys in a tile: from the first on, `run` adjacent ones in every `pitch`. A set
+ * of them is a word in which bit j stands for key j. */
+template <int count, int run, int pitch> struct key_share {
+    int first;
+
+    static DEVICE int distance(int j)
     {
-        key_range visible = visible_keys(task, query);
-        begin = clamp_to(visible.begin - first_key, keys);
-        end = query < task.rows ? clamp_to(visible.end - first_key, keys) : 0;
-        existing = clamp_to(task.columns - first_key, keys);
-        hidden = task.attrs.attention.hidden_score != 0 ? (float)task.attrs.attention.hidden_score
-                                                        : -INFINITY;
-        bias = at(biases, query, first_key);
+        return j / run * pitch + j % run;
     }
 
-    DEVICE bool sees(int key) const
+    DEVICE unsigned before(int key) const
     {
-        return begin <= key && key < end;
+        auto span = (unsigned)lesser(greater(key - first, 0), distance(count));
+        return (1U << (span / pitch * run + (unsigned)lesser((int)(span % pitch), run))) - 1;
     }
 
-    /* In these two, `key_of` gives the key of each dot product. */
-    template <int count, class Numbering>
-    DEVICE void hide(floats<count> &dots, Numbering key_of) const
+    /* Turns one query's dot products into scores. `biases` is its head's matrix. */
+    DEVICE void score(floats<count> &dots, const gpu_task &task, int query, gpu_view biases,
+                      dtype type) const
     {
-        UNROLL for (int j = 0; j < count; j++) dots[j] = sees(key_of(j)) ? dots[j] : -INFINITY;
-    }
-
-    template <int count, class Numbering>
-    DEVICE void score(floats<count> &dots, float scale, dtype type, Numbering key_of) const
-    {
-        uint32_t biases[count] = {};
-        if (is_present(bias)) {
+        uint32_t fetched[count] = {};
+        if (is_present(biases)) {
+            unsigned existing = before((int)task.columns);
+            biases = at(biases, existing_query(task, query), first);
             UNROLL for (int j = 0; j < count; j++)
             {
-                if (sees(key_of(j)))
-                    biases[j] = fetch_float(at(bias, key_of(j)).data, type == DT_F32 ? 4 : 2);
+                if (existing >> j & 1)
+                    fetched[j] = fetch_float(biases.data, type == DT_F32 ? 4 : 2);
+                biases = at(biases, distance(j + 1) - distance(j));
             }
         }
 
+        float scale = task.scoring.scale;
         UNROLL for (int j = 0; j < count; j++) dots[j] =
-            sees(key_of(j))        ? fmaf(scale, dots[j], widen(biases[j], type))
-            : key_of(j) < existing ? hidden
-                                   : -INFINITY;
+            fmaf(scale, dots[j], widen(fetched[j], type));
+    }
+
+    DEVICE void hide(floats<count> &scores, const gpu_task &task, int query, float hidden) const
+    {
+        interval visible = visible_keys(task, query);
+        unsigned seen = before(visible.end) & ~before(visible.begin);
+        unsigned existing = before((int)task.columns);
+        UNROLL for (int j = 0; j < count; j++) scores[j] = seen >> j & 1       ? scores[j]
+                                                           : existing >> j & 1 ? hidden
+                                                                               : -INFINITY;
     }
 };
 
-/* One query's softmax over the keys so far, among `lanes` lanes. Scores count in some positive
- * `unit`, so that a weight is exp((score - largest) * unit). The total is this lane's alone. */
+/* One query's softmax over the keys so far, among `lanes` lanes. A weight is
+ * exp2((score - origin) * rate), for some positive rate. The total is this lane's alone. */
 template <int lanes> struct running_softmax {
-    float largest = -INFINITY, total = 0;
+    float origin = -INFINITY, total = 0;
 
-    /* Turns scores into weights, and gives the factor by which the earlier ones have shrunk. */
-    template <int count> DEVICE float weigh(floats<count> &scores, float unit)
+    template <int count> DEVICE float largest_with(const floats<count> &scores) const
     {
-        float before = largest;
-        UNROLL for (float score : scores.at) largest = fmaxf(largest, score);
-        largest = fold_lanes(largest, lanes, by_largest{});
+        float largest = origin;
+        UNROLL for (int j = 0; j < count; j++) largest = fmaxf(largest, scores.at[j]);
+        return largest;
+    }
 
-        float origin = origin_for(largest);
-        float rate = unit * log2_e;
-        float sum = 0;
-        UNROLL for (float &score : scores.at) sum += score = fast_exp2((score - origin) * rate);
+    /* Whether weigh() can take these scores as they are, with the offset origin * rate. Weights
+     * then stay under 2^8, far from FP16's limit, and the offset's rounding costs under 2^-14. */
+    template <int count> DEVICE bool can_stay(const floats<count> &scores, float rate) const
+    {
+        return (largest_with(scores) - origin) * rate <= 8 && fabsf(origin * rate) <= 1024;
+    }
 
-        float decay = fast_exp2((before - origin) * rate);
-        total = total * decay + sum;
+    /* Moves the origin up to the largest score, and subtracts it from them. Gives the factor by
+     * which the earlier weights have shrunk. */
+    template <int count> DEVICE float move(floats<count> &scores, float rate)
+    {
+        float before = origin;
+        origin = fold_lanes(largest_with(scores), lanes, by_largest{});
+        UNROLL for (int j = 0; j < count; j++) scores[j] -= origin_for(origin);
+
+        float decay = fast_exp2((before - origin_for(origin)) * rate);
+        total *= decay;
         return decay;
     }
 
-    /* Stores the query's lse, and gives what turns its weighted sums into its output. */
-    DEVICE float finish(const gpu_task &task, int64_t position, int64_t query, float unit)
+    /* Turns scores into weights. */
+    template <int count> DEVICE void weigh(floats<count> &scores, float rate, float offset)
     {
-        const attention_attrs &attrs = task.attrs.attention;
+        float sum = 0;
+        UNROLL for (int j = 0; j < count; j++) sum += scores[j] =
+            fast_exp2(fmaf(scores[j], rate, -offset));
+        total += sum;
+    }
+
+    /* Stores the query's lse, where scores count in `unit`s. Gives what turns its weighted sums
+     * into its output. */
+    DEVICE float finish(const gpu_task &task, const gpu_view &lse, int query, float unit)
+    {
         float sum = fold_lanes(total, lanes, by_sum{});
-        if (is_present(task.operands[SLOT_OUT1].first) && query < task.rows &&
-            threadIdx.x % lanes == 0)
-            *(float *)at(operand_at(task, SLOT_OUT1, position), query).data =
-                largest * unit + logf(sum);
+        if (is_present(lse) && query < task.rows && threadIdx.x % lanes == 0)
+            *(float *)at(lse, query).data = origin * unit + logf(sum);
 
         if (sum == 0)
-            return attrs.empty_rows_are_nan && task.columns > 0 ? NAN : 0;
-        return 1 / (sum * (float)(1 - attrs.dropout_p));
+            return task.attrs.attention.empty_rows_are_nan && task.columns > 0 ? NAN : 0;
+        return __fdividef(task.scoring.kept_factor, sum);
     }
 };
+
+DEVICE gpu_view find_lse(const gpu_task &task, const query_tile &queries)
+{
+    return is_present(task.operands[SLOT_OUT1].first)
+               ? operand_at(task, SLOT_OUT1, queries.position)
+               : gpu_view{};
+}
 
 /* Bit j says whether key `first + j` is kept, where `first` is a multiple of 4. */
 DEVICE unsigned kept_keys(const gpu_task &task, int64_t position, int64_t query, int64_t first)

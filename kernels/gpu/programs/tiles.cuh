@@ -39,15 +39,17 @@ DEVICE int tile_column(int j)
 
 /* A block has the tile at (top, left) of one matrix. */
 struct tile_place {
-    int64_t matrix, top, left;
+    uint32_t matrix;
+    int64_t top, left;
 };
 
 template <int height> DEVICE tile_place find_tile(const block &block, int64_t rows)
 {
-    int64_t across = divide_up(block.task.columns, PRODUCT_TILE);
-    int64_t down = divide_up(rows, height);
-    return {block.number / across / down, block.number / across % down * height,
-            block.number % across * PRODUCT_TILE};
+    auto number = (uint32_t)block.number;
+    auto across = (uint32_t)divide_up(block.task.columns, PRODUCT_TILE);
+    auto down = (uint32_t)divide_up(rows, height);
+    return {number / across / down, (int64_t)(number / across % down) * height,
+            (int64_t)(number % across) * PRODUCT_TILE};
 }
 
 /* Part of an operand, by depth. The spare quad spreads one row's depths over the banks. */
@@ -56,7 +58,7 @@ template <int side> struct panel {
 
     DEVICE float &element(int k, int i)
     {
-        return quads[k][i / 4][i % 4];
+        return quads[k][i >> 2][i & 3];
     }
 };
 
@@ -118,75 +120,81 @@ OUT_OF_LINE void store_quad(gpu_view row, int count, floats<4> values)
     }
 }
 
-/* Brings a [rows,depth] matrix to a panel, with zeros past its edges. A thread takes quads along
- * whichever axis is dense. It fetches the next panel's while the block multiplies this one. */
+/* Brings a [rows,depth] matrix to a panel, one after another, with zeros past its edges. A thread
+ * takes quads along whichever axis is dense, all in the same rows. It fetches the next panel's
+ * while the block multiplies this one. */
 template <int side> struct panel_source {
     static constexpr int count = side * panel_depth / 4 / BLOCK_THREADS;
+    static constexpr int spacing = panel_depth / count; /* of the thread's quads, in depth */
 
     panel<side> &target;
-    gpu_view matrix;
-    int rows;
-    int64_t depth;
     bool is_by_columns;
+    int row, depth; /* of the thread's first quad, in a panel */
+    int rows;       /* that exist, from its own on */
+    gpu_view next;  /* from the quad that is fetched next on */
     vector fetched[count];
 
-    DEVICE panel_source(panel<side> &into, const gpu_view &view, int64_t height, int64_t length)
-        : target(into), matrix(view), rows(clamp_to(height, side)), depth(length),
-          is_by_columns(view.row_stride == view.element_bytes)
+    DEVICE panel_source(panel<side> &into, const gpu_view &matrix, int64_t height)
+        : target(into), is_by_columns(matrix.row_stride == matrix.element_bytes)
     {
+        constexpr unsigned down = side / 4, across = spacing / 4;
+        row = (int)(is_by_columns ? threadIdx.x % down * 4 : threadIdx.x / across);
+        depth = (int)(is_by_columns ? threadIdx.x / down : threadIdx.x % across * 4);
+        rows = clamp_to(height - row, 4);
+        next = at(matrix, row, depth);
     }
 
-    /* Calls `visit` with the number, first row and first depth of each of the thread's quads. */
-    template <class Visitor> DEVICE void for_each_quad(Visitor visit)
+    /* The matrix reaches so deep into the panel. */
+    DEVICE void fetch(int deep)
     {
-        constexpr int down = side / 4, across = panel_depth / 4;
-        UNROLL for (int number = 0; number < count; number++)
+        UNROLL for (int i = 0; i < count; i++)
         {
-            int n = (int)threadIdx.x % BLOCK_THREADS + number * BLOCK_THREADS;
-            visit(number, is_by_columns ? n % down * 4 : n / across,
-                  is_by_columns ? n / down : n % across * 4);
+            int left = deep - depth - i * spacing;
+            gpu_view along = next;
+            along.column_stride = is_by_columns ? next.element_bytes : next.column_stride;
+            fetched[i] = fetch_quad(along, rows == 0 || left <= 0 ? 0
+                                           : is_by_columns        ? rows
+                                                                  : lesser(left, 4));
+            next = at(next, spacing);
         }
     }
 
-    DEVICE void fetch(int64_t first)
+    DEVICE const panel<side> &deliver()
     {
-        int deep = clamp_to(depth - first, panel_depth);
-        for_each_quad([&](int number, int i, int k) {
-            gpu_view row = at(matrix, i, first + k);
-            int left = i >= rows || k >= deep ? 0 : is_by_columns ? rows - i : deep - k;
-            fetched[number] =
-                fetch_quad(is_by_columns ? transposed(row) : row, left < 4 ? left : 4);
-        });
-    }
-
-    DEVICE const panel<side> &deliver(int64_t)
-    {
-        for_each_quad([&](int number, int i, int k) {
-            quad values = {quad_format::unpack(fetched[number], matrix.dtype)};
+        UNROLL for (int i = 0; i < count; i++)
+        {
+            quad values = {quad_format::unpack(fetched[i], next.dtype)};
+            int k = depth + i * spacing;
             if (is_by_columns) {
-                target.quads[k][i / 4] = values;
+                target.quads[k][(unsigned)row / 4] = values;
             } else {
-                UNROLL for (int j = 0; j < 4; j++) target.element(k + j, i) = values[j];
+                UNROLL for (int j = 0; j < 4; j++) target.element(k + j, row) = values[j];
             }
-        });
+        }
         return target;
     }
 };
 
 /* Adds left @ right^T to the sums. The whole block calls it. */
-template <int height, class Left>
-DEVICE void multiply_tiles(tile_sums<height> &sums, Left left, panel_source<PRODUCT_TILE> right)
+template <int height, class Left, class Depth>
+DEVICE void multiply_tiles(tile_sums<height> &sums, Left left, panel_source<PRODUCT_TILE> right,
+                           Depth depth)
 {
-    left.fetch(0);
-    right.fetch(0);
-    NO_UNROLL for (int64_t k = 0; k < right.depth; k += panel_depth)
+    auto fetch = [&] {
+        int deep = clamp_to(depth, panel_depth);
+        left.fetch(deep);
+        right.fetch(deep);
+    };
+
+    fetch();
+    NO_UNROLL while (depth > 0)
     {
-        const panel<height> &a = left.deliver(k);
-        const panel<PRODUCT_TILE> &b = right.deliver(k);
+        const panel<height> &a = left.deliver();
+        const panel<PRODUCT_TILE> &b = right.deliver();
         __syncthreads();
 
-        left.fetch(k + panel_depth);
-        right.fetch(k + panel_depth);
+        depth -= panel_depth;
+        fetch();
         add_panel_product(sums, a, b);
         __syncthreads();
     }

@@ -2,7 +2,7 @@
  *
  * A program that is bound by memory is written once, over a format, which says what one access
  * moves: a unit. The host picks vectors if every row of the task is dense, aligned and a whole
- * number of them, and single elements otherwise.
+ * number of them, and single elements otherwise. Softmax alone can split off a row's ends.
  *
  * Fetching a unit and unpacking it are apart, because a thread stalls only when it first uses what
  * it has fetched. So a program fetches all it can, and then unpacks. */
@@ -71,6 +71,12 @@ struct element_format {
         return fetch_float(at(view, i).data, view.element_bytes);
     }
 
+    /* A unit that repeats one word. */
+    static DEVICE bits bits_from(uint32_t word)
+    {
+        return word;
+    }
+
     /* A unit that repeats the view's first element. */
     static DEVICE bits fetch_repeated(const gpu_view &view)
     {
@@ -109,11 +115,15 @@ template <dtype type> struct vector_format {
         return vector_at(view.data + i * VECTOR_BYTES);
     }
 
+    static DEVICE bits bits_from(uint32_t word)
+    {
+        return {{word, word, word, word}};
+    }
+
     static DEVICE bits fetch_repeated(const gpu_view &view)
     {
         uint32_t word = fetch_float(view.data, VECTOR_BYTES / width);
-        word |= type == DT_F32 ? 0 : word << 16;
-        return {{word, word, word, word}};
+        return bits_from(type == DT_F32 ? word : word | word << 16);
     }
 
     static DEVICE values unpack(bits unit, dtype)
@@ -152,6 +162,11 @@ struct quad_format {
     {
         view.data += i * (width * view.element_bytes);
         return view;
+    }
+
+    static DEVICE bits bits_from(uint32_t word)
+    {
+        return vector_format<DT_F32>::bits_from(word);
     }
 
     static DEVICE bits fetch(const gpu_view &view, int64_t i)

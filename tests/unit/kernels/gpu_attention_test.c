@@ -98,7 +98,7 @@ TEST_EACH(attention_packs_texts_of_many_lengths, COUNT_OF(half_types))
 
 TEST(attention_in_16_bits_takes_any_scale_and_a_hidden_score)
 {
-    static const double scales[] = {0, -0.2, 1e-30, 30};
+    static const double scales[] = {0, -0.2, 1e-30, 30, 1e12};
     const struct sizes sizes = {1, 1, 70, 130, 16, 16};
     struct rig rig;
     rig_init(&rig, "attention");
@@ -119,6 +119,28 @@ TEST(attention_in_16_bits_takes_any_scale_and_a_hidden_score)
     for (int64_t key = 0; key < 20; key++)
         value_set(&call.in[3], key, -INFINITY);
     rig_check(&rig, &call, 1);
+    rig_fini(&rig);
+}
+
+/* A query's scores rise or fall from one key to the next: by too little to move the origin of its
+ * weights in each tile, by enough to overflow FP16 if it stayed, and from far off zero. */
+TEST_EACH(attention_follows_scores_that_drift, COUNT_OF(programs))
+{
+    static const struct {
+        double start, slope;
+    } drifts[] = {{0, 0.125}, {0, 2}, {2000, 1}};
+    struct sizes s = programs[_i];
+    s.heads = s.key_heads = 1;
+    s.queries = s.queries > 256 ? 257 : 33;
+    struct rig rig;
+    rig_init(&rig, "attention");
+
+    for (size_t i = 0; i < COUNT_OF(drifts); i++) {
+        struct call call = attention_call(&rig, DT_F16, s, plain, DENSE);
+        for (int64_t key = 0; key < s.keys; key++)
+            value_set(&call.in[1], key * s.d, drifts[i].start + drifts[i].slope * (double)key);
+        rig_check(&rig, &call, 1);
+    }
     rig_fini(&rig);
 }
 

@@ -74,6 +74,26 @@ TEST_EACH(softmax_is_right_for_every_team, NARROW_TYPE_COUNT)
     rig_fini(&rig);
 }
 
+/* Rows of an odd length start at every distance from a vector's edge. Each row's largest element
+ * is its first or its last, so that neither end can be left out unnoticed. */
+TEST_EACH(softmax_moves_all_but_the_ends_of_odd_rows_as_vectors, NARROW_TYPE_COUNT)
+{
+    static const int64_t lengths[] = {33, 129, 197, 1025, 4097, 8193};
+    struct rig rig;
+    rig_init(&rig, "softmax");
+
+    for (size_t i = 0; i < 2 * COUNT_OF(lengths); i++) {
+        int64_t rows = 9, n = lengths[i / 2];
+        struct tensor x = rig_input(&rig, float_types[_i], SHAPE(rows, n), DENSE, 3);
+        for (int64_t row = 0; row < rows; row++)
+            value_set(&x, row * n + (i % 2 ? n - 1 : 0), 8);
+
+        struct tensor y = i % 2 ? x : rig_output(&rig, x.dtype, x.shape, DENSE);
+        rig_check(&rig, &(struct call){&(union op_attrs){.axis = 1}, .in = {x}, .out = {y}}, 1);
+    }
+    rig_fini(&rig);
+}
+
 /* The emulator runs one block at a time, so the first of a row must stand in for all the others. */
 TEST(blocks_share_long_rows_of_softmax_even_in_place)
 {
@@ -274,14 +294,16 @@ TEST_EACH(products_and_their_epilogues_load_vectors, NARROW_TYPE_COUNT)
     rig_fini(&rig);
 }
 
-TEST(a_large_outer_product_gives_each_thread_several_rows)
+/* In single elements, and in vectors. The last band of rows is not full. */
+TEST_EACH(a_large_outer_product_gives_each_thread_several_rows, 2)
 {
+    int64_t batch = 700, m = _i ? 35 : 19, n = _i ? 72 : 17;
     struct rig rig;
     rig_init(&rig, "matmul");
     struct call call = {&(union op_attrs){.product = {FN_TANH}},
-                        .in = {rig_input(&rig, DT_F16, SHAPE(700, 19, 1), DENSE, 2),
-                               rig_input(&rig, DT_F16, SHAPE(700, 1, 17), DENSE, 2)},
-                        .out = {rig_output(&rig, DT_F16, SHAPE(700, 19, 17), DENSE)}};
+                        .in = {rig_input(&rig, DT_F16, SHAPE(batch, m, 1), DENSE, 2),
+                               rig_input(&rig, DT_F16, SHAPE(batch, 1, n), DENSE, 2)},
+                        .out = {rig_output(&rig, DT_F16, SHAPE(batch, m, n), DENSE)}};
     rig_check(&rig, &call, 1);
     rig_fini(&rig);
 }
