@@ -20,6 +20,8 @@ DEVICE vector &vector_at(char *address)
     return *in_global_memory((vector *)address);
 }
 
+/* A range-for over these can make nvcc keep them in local memory, which ptxas reports as a stack
+ * frame without spills. A loop by index does not. */
 template <int count> struct floats {
     float at[count];
 

@@ -2,6 +2,8 @@
 #include <float.h>
 #include <math.h>
 
+#include "kernels/gpu/task.h"
+#include "tests/unit/kernels/gpus.h"
 #include "tests/unit/kernels/rig.h"
 
 struct sizes {
@@ -154,4 +156,28 @@ TEST(a_launch_takes_small_heads_beside_one_too_large_for_tensor_cores)
     };
     rig_check(&rig, calls, COUNT_OF(calls));
     rig_fini(&rig);
+}
+
+/* Keys that repeat one row take no memory, so nothing else bounds their number. */
+TEST(a_gpu_refuses_more_keys_than_it_can_count)
+{
+    struct device *gpus[2];
+    if (open_emulated_gpus(gpus) == 0)
+        return;
+
+    struct tensor one = tensor_dense(NULL, DT_F16, &SHAPE(1, 1, 1, 8)), many = one;
+    many.shape.dims[2] = ATTENTION_MAX_LENGTH + 1;
+    many.strides[2] = 0;
+    struct call call = {&(union op_attrs){.attention = plain}, .in = {one, many, many},
+                        .out = {one}};
+
+    for (int i = 0; i < 2; i++) {
+        struct error err;
+        struct launch launch = {.calls = &call, .count = 1};
+        ASSERT_OK(gpus[i]->ops->stream_create(gpus[i], &launch.stream, &err));
+        ASSERT_FAILS(kernel_find(gpus[i], "attention", &call)->run(&launch, &err), ST_TOO_LARGE,
+                     "at most 536870912 queries or keys");
+        gpus[i]->ops->stream_destroy(launch.stream);
+        gpus[i]->ops->close(gpus[i]);
+    }
 }
