@@ -72,6 +72,14 @@ def add_embedder(bundle: Bundle, source: Path) -> None:
         np.save(bundle.expected, embed(daemon.address, sample_texts(bundle.is_rehearsal)))
 
 
+def list_cases(folder: Path) -> None:
+    """The files of the kernel suite, and those of them that run their cases on every device."""
+    files = sorted((ROOT / "tests" / "unit" / "kernels").glob("*_test.c"))
+    on_devices = [path for path in files if "rig_check(" in path.read_text()]
+    for name, paths in [("cases.txt", files), ("device-cases.txt", on_devices)]:
+        (folder / name).write_text("\n".join(path.name for path in paths))
+
+
 def compress(folder: Path, names: list[str]) -> None:
     """The weights take two thirds of the limit, which a checkout may have to share."""
     with tarfile.open(folder / PROGRAMS, "w:xz", preset=2) as archive:
@@ -105,8 +113,7 @@ def main() -> None:
     for script in [ROOT / "scripts" / "gpu-check", *(ROOT / "bench").glob("gpu_*.py")]:
         shutil.copy(script, folder)
 
-    cases = sorted(path.name for path in (ROOT / "tests" / "unit" / "kernels").glob("*_test.c"))
-    (folder / "cases.txt").write_text("\n".join(cases))
+    list_cases(folder)
     (folder / "exports").mkdir()
     for name in EXPORTS:
         shutil.copy(FIXTURES / "exports" / f"{name}.onnx", folder / "exports")

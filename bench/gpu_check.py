@@ -1,6 +1,7 @@
 """Runs the stages of scripts/gpu-check on this host's first NVIDIA card."""
 
 import argparse
+import multiprocessing
 import os
 import re
 import shutil
@@ -8,22 +9,32 @@ import signal
 import subprocess
 import sys
 import time
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import gpu_race
 import numpy as np
-from gpu_host import DEVICE, PROGRAMS, Bundle, embed, sample_texts
+from gpu_host import DEVICE, PROGRAMS, START_TIMEOUT_S, Bundle, embed, sample_texts
 
 LEAST_COSINE = 0.9999
-SUITE_LIMIT_S = 480
 SHOWN_LINES = 25
 
-# Files of the kernel suite that launch nothing on a card, or that need a process for each test.
-UNSANITIZED_CASES = re.compile("(cpu|device_set|gemm|gpu|reference|variants)_test")
+# A stage's programs are stopped so long before the stage is, and it then shows what they printed.
+REPORTING_S = 5
+
+SANITIZER_OPTIONS = {
+    "--error-exitcode": 1,
+    "--print-limit": 5,
+    "--report-api-errors": "no",  # the libraries probe for features, and we check our own calls
+    "--max-connections": 256,  # one runs on each processor, and the default has room for 10
+    "--launch-timeout": 0,
+}
+
+# It watches the card's memory in use, which any other process changes.
+SOLITARY_CASE = "variants_test.c"
 
 # The emulator has the whole suite in the usual tests.
 REHEARSED_CASES = ["gemm_test.c", "reduce_test.c"]
@@ -59,8 +70,9 @@ def run(
 
     # gpu_test.c makes wrong kernels of its own.
     is_switched_off = "switching off" in output and "gpu_test" not in label
+    lacks_card = f"not using {DEVICE.partition(':')[0]}" in output
     is_all_skipped = re.search(r"unit: 0 passed, 0 failed, [1-9]\d* skipped\n$", output) is not None
-    has_passed = (process.returncode == 0 or is_all_skipped) and not is_switched_off
+    has_passed = (process.returncode == 0 or is_all_skipped) and not (is_switched_off or lacks_card)
     lines = output.strip().splitlines() or [""]
     shown = lines[-1] if has_passed else "\n    ".join(["FAILED", *lines[-SHOWN_LINES:]])
     shown += "".join(f"\n    {line}" for line in sorted(set(re.findall("skipped: .*", output)))[:8])
@@ -68,24 +80,20 @@ def run(
     return has_passed
 
 
-def cases_of(bundle: Bundle) -> list[str]:
-    return (
-        REHEARSED_CASES
-        if bundle.is_rehearsal
-        else (bundle.folder / "cases.txt").read_text().split()
-    )
+def cases_of(bundle: Bundle, name: str = "cases.txt") -> list[str]:
+    return REHEARSED_CASES if bundle.is_rehearsal else (bundle.folder / name).read_text().split()
 
 
 def run_cases(bundle: Bundle, cases: Sequence[str], tool: Sequence[str] = (), **env: str) -> bool:
     """The files of the kernel suite, side by side."""
-    deadline = time.monotonic() + SUITE_LIMIT_S
 
     def run_case(case: str) -> bool:
         variables = bundle.env | env | {"CK_RUN_SUITE": "kernels", "CK_RUN_CASE": case}
-        return run(case, [*tool, bundle.folder / "unit-tests"], variables, deadline)
+        return run(case, [*tool, bundle.folder / "unit-tests"], variables, bundle.deadline)
 
+    outcomes = [run_case(case) for case in cases if case == SOLITARY_CASE]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        outcomes = list(pool.map(run_case, cases))
+        outcomes += pool.map(run_case, [case for case in cases if case != SOLITARY_CASE])
     return all(outcomes)
 
 
@@ -108,16 +116,17 @@ def sanitize(name: str, options: Sequence[str], bundle: Bundle) -> bool:
     if not bundle.is_rehearsal:
         path = f"{os.environ['PATH']}:/usr/local/cuda/bin"
         tool = [shutil.which("compute-sanitizer", path=path) or "compute-sanitizer"]
-        tool += ["--tool", name, "--error-exitcode", "1", "--print-limit", "5", *options]
+        tool += ["--tool", name, *options]
+        tool += [str(word) for option in SANITIZER_OPTIONS.items() for word in option]
     else:
         print("a rehearsal: these run without compute-sanitizer")
 
     # A model brings in graphs, live launches and filler rows.
     work = f"model {bundle.embedder} 3 9 7\n"
     model = partial(run, "a model", [*tool, *bundle.bench_command(samples=1)], bundle.env)
-    cases = [case for case in cases_of(bundle) if not UNSANITIZED_CASES.match(case)]
+    cases = cases_of(bundle, "device-cases.txt")
     with ThreadPoolExecutor(1) as pool:
-        is_model_clean = pool.submit(model, time.monotonic() + SUITE_LIMIT_S, work)
+        is_model_clean = pool.submit(model, bundle.deadline, work)
         return run_cases(bundle, cases, tool, CK_FORK="no") & is_model_clean.result()
 
 
@@ -147,7 +156,7 @@ def check_embedder(bundle: Bundle, precision: str, kernels: str) -> bool:
         log = daemon.log()
 
     least, graphs = np.min(cosines), log.count("recorded a graph")
-    warnings = re.findall("(?:warning|error): .*", log)
+    warnings = re.findall("(?:warning|error): .*|.* has no BLAS.*", log)
     reasons = sorted(set(re.findall("rows directly: (.*)", log)))
     has_passed = least >= LEAST_COSINE and graphs > 0 and not warnings
     print(f"{precision}, {kernels} kernels: least cosine {least:.6f}, {graphs} graphs", end="")
@@ -168,20 +177,39 @@ def models(bundle: Bundle) -> bool:
     exports = sorted((bundle.folder / "exports").iterdir())
     for path in exports[:1] if bundle.is_rehearsal else exports:
         command = [str(bundle.folder / "tensord"), "check", str(path), "--device", DEVICE]
-        outcomes.append(run(path.name, command, bundle.env, time.monotonic() + 60))
+        outcomes.append(run(path.name, command, bundle.env, bundle.deadline))
     return all(outcomes)
 
 
-STAGES: dict[str, Callable[[Bundle], bool]] = {
-    stage.__name__.replace("_", "-"): stage
-    for stage in [suite, models, memcheck, racecheck, cpu, *gpu_race.STAGES]
+# Each stage with the seconds that it may take. A part stays under ten minutes, and all three under
+# 25. The limits come from that, and from no measurement on a card.
+PARTS: dict[str, dict[Callable[[Bundle], bool], int]] = {
+    "results": {suite: 120, models: 180, cpu: 60},
+    "sanitizers": {memcheck: 210, racecheck: 270},
+    "speed": {
+        gpu_race.attention: 70,
+        gpu_race.memory: 40,
+        gpu_race.serving: 90,
+        gpu_race.minilm: 160,
+        gpu_race.bert_base: 210,
+    },
 }
+LIMITS_S = {stage: limit_s for part in PARTS.values() for stage, limit_s in part.items()}
+
+
+def name_of(stage: Callable[[Bundle], bool]) -> str:
+    return stage.__name__.replace("_", "-")
 
 
 def print_card(bundle: Bundle) -> None:
     """Ends the run if tensord cannot open it, since the kernel suite would pass without it."""
     opened = subprocess.run(
-        bundle.bench_command(1), env=bundle.env, input="", stdout=subprocess.PIPE, text=True
+        bundle.bench_command(1),
+        env=bundle.env,
+        input="",
+        stdout=subprocess.PIPE,
+        text=True,
+        timeout=START_TIMEOUT_S,
     )
     if opened.returncode != 0:
         sys.exit("the card does not open")
@@ -198,38 +226,68 @@ def print_card(bundle: Bundle) -> None:
         )
 
 
-def run_stage(name: str, bundle: Bundle) -> bool:
-    print(f"\n## {name}: {STAGES[name].__doc__}")
+def run_stage(stage: Callable[[Bundle], bool], bundle: Bundle, limit_s: float) -> bool:
+    """In a process of its own, so that no crash or hang costs the later stages their time."""
+    print(f"\n## {name_of(stage)}: {stage.__doc__}", flush=True)
     start = time.monotonic()
+    bundle.deadline = start + limit_s - REPORTING_S
+
+    def work() -> None:
+        os.setsid()
+        sys.exit(not stage(bundle))
+
+    process = multiprocessing.get_context("fork").Process(target=work)
+    process.start()
+    assert process.pid
     try:
-        has_passed = STAGES[name](bundle)
-    except Exception:  # time on a card is too short to lose the later stages
-        traceback.print_exc(file=sys.stdout)
-        has_passed = False
-    print(f"{name}: {'passed' if has_passed else 'FAILED'} in {time.monotonic() - start:.0f} s")
-    return has_passed
+        process.join(limit_s)
+        verdict = {0: "passed", None: "STOPPED at its limit"}.get(process.exitcode, "FAILED")
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.join()
+
+    print(f"{name_of(stage)}: {verdict} after {time.monotonic() - start:.0f} s")
+    return verdict == "passed"
+
+
+def list_stages() -> str:
+    lines = []
+    for name, part in PARTS.items():
+        lines.append(f"{name}: at most {sum(part.values())} s")
+        lines += [f"  {name_of(stage):10} {part[stage]:3} s  {stage.__doc__}" for stage in part]
+    return "\n".join(lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="gpu-check",
         description=__doc__,
-        epilog="\n".join(f"  {name:10} {stage.__doc__}" for name, stage in STAGES.items()),
+        epilog=list_stages(),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("stages", nargs="*", metavar="STAGE", help="the default is all")
+    parser.add_argument("names", nargs="*", metavar="STAGE", help="or a part; the default is all")
     parser.add_argument("--gpu-kernels", choices=["best", "portable", "untried"], default="untried")
+    parser.add_argument("--limit", type=float, metavar="SECONDS", help="for each stage")
     arguments = parser.parse_args()
-    if unknown := set(arguments.stages) - set(STAGES):
+
+    known = {name: [*part] for name, part in PARTS.items()}
+    known |= {name_of(stage): [stage] for stage in LIMITS_S}
+    if unknown := set(arguments.names) - set(known):
         parser.error(f"no stage is named {', '.join(unknown)}")
 
+    # Each time, since a newer bundle may have been copied over this one.
     folder = Path(__file__).parent
-    if not (folder / "tensord").exists():
-        shutil.unpack_archive(folder / PROGRAMS, folder)
+    shutil.unpack_archive(folder / PROGRAMS, folder)
 
     bundle = Bundle(folder, arguments.gpu_kernels)
     print_card(bundle)
-    failed = [name for name in arguments.stages or STAGES if not run_stage(name, bundle)]
+    stages = [stage for name in arguments.names or PARTS for stage in known[name]]
+    failed = [
+        name_of(stage)
+        for stage in stages
+        if not run_stage(stage, bundle, arguments.limit or LIMITS_S[stage])
+    ]
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 

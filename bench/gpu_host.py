@@ -95,6 +95,7 @@ class Bundle:
         self.embedder = self.folder / "embedder"
         self.expected = self.folder / "expected.npy"
         self.cache = self.folder / "cache"
+        self.deadline = 0.0  # of the stage that is running, by time.monotonic()
 
         emulator = self.folder / "tests" / "emulator" / ".libs"
         self.is_rehearsal = not (self.folder / ".libs").exists()

@@ -293,6 +293,3 @@ def serving(bundle: Bundle) -> bool:
             work, f"{served:,.0f}/s", "our device time", f"{alone:,.0f}/s", served / alone, 0.85
         )
     return table.is_met
-
-
-STAGES = [attention, memory, minilm, bert_base, serving]
