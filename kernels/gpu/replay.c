@@ -52,7 +52,7 @@ static enum status record_launch(struct stream *stream, enum gpu_program program
 
     /* The same tokens take more blocks if they come as many short texts. A spare block only reads
      * the count. */
-    blocks = MIN(2 * blocks, INT32_MAX);
+    blocks = MIN(2 * blocks, GPU_MAX_BLOCKS);
     if (earlier && at < earlier->launch_count)
         blocks = MAX(blocks, earlier->launches[at].blocks);
 

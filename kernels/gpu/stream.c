@@ -209,9 +209,9 @@ enum status gpu_stream_launch(struct stream *stream, enum gpu_program program,
     }
     if (blocks == 0)
         return ST_OK;
-    if (blocks > INT32_MAX)
-        return fail(err, ST_TOO_LARGE, "%s: a step needs %" PRId64 " blocks; the most is 2^31 - 1",
-                    stream->device->name, blocks);
+    if (blocks > GPU_MAX_BLOCKS)
+        return fail(err, ST_TOO_LARGE, "%s: a step needs %" PRId64 " blocks; the most is %" PRId64,
+                    stream->device->name, blocks, GPU_MAX_BLOCKS);
 
     struct gpu_stream *own = gpu_stream_of(stream);
     if (own->recorder.is_step_live)

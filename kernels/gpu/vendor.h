@@ -23,6 +23,7 @@
 #define GPU_FATAL_ERRORS                                                                  \
     hipErrorIllegalAddress, hipErrorLaunchFailure, hipErrorLaunchTimeOut, hipErrorAssert, \
         hipErrorECCNotCorrectable, hipErrorNoDevice
+#define GPU_MAX_BLOCKS ((int64_t)UINT32_MAX / BLOCK_THREADS) /* a grid counts its threads */
 #define GPU_GRID_CONSTANT
 #define gpu_pinned_alloc(out, size_bytes) \
     hipHostMalloc(out, size_bytes, hipHostMallocPortable | hipHostMallocMapped)
@@ -44,6 +45,7 @@ typedef hipDeviceProp_t gpu_properties;
         cudaErrorECCUncorrectable, cudaErrorNoDevice, cudaErrorHardwareStackError,             \
         cudaErrorIllegalInstruction, cudaErrorMisalignedAddress, cudaErrorInvalidAddressSpace, \
         cudaErrorInvalidPc, cudaErrorNvlinkUncorrectable, cudaErrorUnknown
+#define GPU_MAX_BLOCKS ((int64_t)INT32_MAX)
 #define GPU_GRID_CONSTANT __grid_constant__
 #define gpu_pinned_alloc(out, size_bytes) \
     cudaHostAlloc(out, size_bytes, cudaHostAllocPortable | cudaHostAllocMapped)

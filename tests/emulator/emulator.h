@@ -1,7 +1,7 @@
 /* emulator.h: two pretend GPUs, on which the CUDA module's own sources run, for tests.
  *
- *   cuda:0   waves of 32, threads run first to last, with a stand-in for cuBLASLt
- *   cuda:1   waves of 64, threads run last to first, with no BLAS
+ *   cuda:0   waves of 32, blocks run first to last, with a stand-in for cuBLASLt
+ *   cuda:1   waves of 64, blocks run last to first, with no BLAS
  *
  * It is strict where a card would be. Nothing that is enqueued happens until the stream is waited
  * for. New memory holds NaNs. A stream works only while its device is the thread's current one.
