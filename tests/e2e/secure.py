@@ -50,7 +50,10 @@ class Secure(Daemon):
         self.context = self.new_context()
 
     def new_context(self):
-        return ssl.create_default_context(cafile=self.files / "root.pem")
+        # Debian's Python would take an end with no close_notify for a clean one.
+        context = ssl.create_default_context(cafile=self.files / "root.pem")
+        context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+        return context
 
     def connect_plainly(self, address=None):
         return super().connect(address)
