@@ -31,6 +31,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has lost {{ $labels.device }}, and needs a restart"
 
+      # Readiness does not show this, since the other models serve on.
+      - alert: TensordModelFailedToLoad
+        expr: tensord_failed_loads{job="tensord"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load a model; /admin/models says why"
+
       # Failures include the clients' own mistakes.
       - alert: TensordRequestsFail
         expr: |

@@ -93,6 +93,18 @@ tests:
           - exp_labels: {severity: critical, job: tensord, instance: a, device: "cuda:1"}
             exp_annotations: {summary: "a has lost cuda:1, and needs a restart"}
 
+  - name: a model stays broken, or is soon mended
+    interval: 1m
+    input_series:
+      - {series: 'tensord_failed_loads{job="tensord",instance="bad"}', values: 1x6}
+      - {series: 'tensord_failed_loads{job="tensord",instance="good"}', values: 1x3 0x2}
+    alert_rule_test:
+      - alertname: TensordModelFailedToLoad
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tensord, instance: bad}
+            exp_annotations: {summary: bad cannot load a model; /admin/models says why}
+
   - name: limits are neared for long, or for a moment
     interval: 1m
     input_series:

@@ -15,7 +15,7 @@ struct model_sample {
 };
 
 struct server_sample {
-    uint64_t connections, held_bytes, limit_bytes;
+    uint64_t connections, held_bytes, limit_bytes, failed_loads;
 };
 
 struct device_sample {
@@ -90,6 +90,8 @@ static const struct metric server_metrics[] = {
     {"tensord_inflight_bytes", "gauge", SERVER(held_bytes), 1,
      "Memory held by requests, which --max-inflight-bytes limits."},
     {"tensord_max_inflight_bytes", "gauge", SERVER(limit_bytes), 1, "That limit."},
+    {"tensord_failed_loads", "gauge", SERVER(failed_loads), 1,
+     "Models or versions whose last load failed, also if an older copy serves on."},
 };
 
 #define DEVICE(field) offsetof(struct device_sample, field)
@@ -205,6 +207,20 @@ static enum status write_models(struct buffer *body, const struct survey *survey
     return ST_OK;
 }
 
+static void write_server(struct buffer *body, const struct net *net, const struct survey *survey)
+{
+    struct server_sample sample = {net_count_connections(net), net->quota->used_bytes,
+                                   net->quota->limit_bytes, .failed_loads = 0};
+    for (const struct survey_row *row = survey->rows; row < survey->rows + survey->count; row++)
+        sample.failed_loads += *row->reason && strcmp(row->reason, UNLOADED) != 0;
+
+    for (size_t i = 0; i < COUNT_OF(server_metrics); i++) {
+        write_family(body, &server_metrics[i]);
+        buffer_append_text(body, server_metrics[i].name);
+        write_value(body, &server_metrics[i], &sample);
+    }
+}
+
 static void write_devices(struct buffer *body, const struct serving *serving)
 {
     const struct device_set *set = serving->config.devices;
@@ -244,20 +260,13 @@ static enum status write_metrics(struct errand *errand, struct error *err)
     struct buffer *body = &errand->reply;
     errand->reply_type = "text/plain; version=0.0.4; charset=utf-8";
 
-    const struct quota *quota = api->net->quota;
-    struct server_sample sample = {net_count_connections(api->net), quota->used_bytes,
-                                   quota->limit_bytes};
-    for (size_t i = 0; i < COUNT_OF(server_metrics); i++) {
-        write_family(body, &server_metrics[i]);
-        buffer_append_text(body, server_metrics[i].name);
-        write_value(body, &server_metrics[i], &sample);
-    }
-    write_devices(body, &api->catalog->serving);
-
     struct survey survey;
     enum status status = catalog_survey(api->catalog, NULL, body->arena, &survey, err);
-    if (status == ST_OK)
+    if (status == ST_OK) {
+        write_server(body, api->net, &survey);
+        write_devices(body, &api->catalog->serving);
         status = write_models(body, &survey, has_tritons_names, err);
+    }
     survey_fini(&survey);
     return status;
 }

@@ -57,6 +57,7 @@ def test_a_broken_model_is_listed_with_its_reason_and_the_others_serve(tmp_path)
         assert client.is_server_ready()
         assert added(daemon, "good") == 1
         assert index(daemon, "README.md") == []
+        assert daemon.metric("tensord_failed_loads") == 3
         for name, cause in (
             ("cut", "model.onnx"),
             ("bare", "has no version"),
@@ -123,11 +124,17 @@ def test_the_old_version_serves_on_when_the_new_one_is_broken(tmp_path):
         ((version, state, reason),) = index(daemon, "m")
         assert (version, state) == ("1", "READY")
         assert "config.pbtxt:1:17" in reason
+        assert daemon.metric("tensord_failed_loads") == 1
 
         (tmp_path / "m/config.pbtxt").unlink()
         (tmp_path / "m/2/model.onnx").write_bytes(adder(2))
         rescan(daemon)
         assert index(daemon, "m") == [("2", "READY", "")]
+        assert daemon.metric("tensord_failed_loads") == 0
+
+        daemon.admin("DELETE", "models/m")
+        assert index(daemon, "m")[0][2] == "unloaded"
+        assert daemon.metric("tensord_failed_loads") == 0
 
 
 def test_polling_needs_no_signal(tmp_path):
