@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from daemon import TENSORD, Daemon
+from daemon import TENSORD, Daemon, wait_until
 from debian import BUILD_PATIENCE_S, MINILM, assert_embeds, needs_root, new_system
 from deployment import DEPLOY, ROOT, succeed
 from serving import hub_file
@@ -38,6 +38,14 @@ class Contained(Launched):
 
     def __exit__(self, *exception):
         self._end()
+        wait_until(self._has_gone, "the daemon to end with its system")
+
+    def _has_gone(self):
+        try:
+            self.connect().close()
+        except ConnectionError:
+            return True
+        return False
 
     def _end(self):
         self.process.terminate()
