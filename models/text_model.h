@@ -23,6 +23,13 @@ enum text_kind {
     TEXT_CLASSIFIER,
 };
 
+/* What turns a classifier's logits into the scores of its labels. */
+enum score_function {
+    SCORE_SOFTMAX, /* one of the labels holds */
+    SCORE_SIGMOID, /* each label holds or not by itself */
+    SCORE_LOGIT,   /* a regression */
+};
+
 struct prompt {
     const char *name;
     struct text text;
@@ -36,6 +43,8 @@ struct text_info {
 
     const char *pooling;       /* of an embedder, by TEI's names: "cls", "mean", "last_token"... */
     const char *const *labels; /* of a classifier */
+    enum score_function label_scores;
+    bool is_causal_lm; /* an embedder made of a causal language model, without its head */
 
     bool lowercases;      /* before tokenizing */
     bool has_token_types; /* else both texts of a pair are of type 0 */

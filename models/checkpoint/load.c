@@ -154,9 +154,24 @@ static int64_t usable_positions(const struct architecture *architecture,
     return positions - (reserves ? architecture->reserved_positions(network) : 0);
 }
 
+/* As transformers' text-classification pipeline chooses. */
+static enum score_function read_score_function(const struct settings *config, int64_t label_count)
+{
+    const char *problem = setting_string(config, "problem_type", "");
+    if (strcmp(problem, "regression") == 0)
+        return SCORE_LOGIT;
+    if (strcmp(problem, "multi_label_classification") == 0)
+        return SCORE_SIGMOID;
+
+    setting_require(config, "problem_type", "single_label_classification");
+    return label_count == 1 ? SCORE_SIGMOID : SCORE_SOFTMAX;
+}
+
 static void read_labels(struct loader *loader)
 {
     struct text_draft *draft = &loader->draft;
+    draft->info.label_scores = read_score_function(&loader->config, draft->info.width);
+
     struct settings names = settings_child(&loader->config, "id2label");
     const char **labels = ARENA_NEW(&draft->arena, const char *, (size_t)draft->info.width);
 
@@ -308,9 +323,10 @@ static enum status build_graph(struct loader *loader, struct error *err)
     struct text_info *info = &loader->draft.info;
 
     struct value *result = (loader->weights.shards ? build_from_weights : build_from_onnx)(loader);
+    info->is_causal_lm = has_head(&loader->config, "ForCausalLM");
     if (info->kind == TEXT_EMBEDDER)
-        result = modules_apply(&loader->modules, loader->folder,
-                               has_head(&loader->config, "ForCausalLM"), result, &loader->draft);
+        result = modules_apply(&loader->modules, loader->folder, info->is_causal_lm, result,
+                               &loader->draft);
 
     graph->scope = NULL;
     const struct dim *width = dims_from_end(&result->shape, -1);

@@ -258,3 +258,25 @@ def test_an_onnx_file_that_gives_no_hidden_states(folder, output, body, message)
     graph = f"g (int64[b,s] input_ids) => (float[?,?,16] {output}) {{ {body} }}"
     save_model(folder, "model", parse_model(graph, w=np.zeros((96, 16), np.float32)))
     assert message in failed_start("--model", folder)
+
+
+@pytest.mark.parametrize(
+    ("problem", "function"),
+    [
+        (None, lambda x: np.exp(x) / np.exp(x).sum()),
+        ("single_label_classification", lambda x: np.exp(x) / np.exp(x).sum()),
+        ("multi_label_classification", lambda x: 1 / (1 + np.exp(-x))),
+        ("regression", lambda x: x),
+    ],
+)
+def test_problem_type_chooses_the_scores(tmp_path, problem, function):
+    folder = copy("distilbert-classifier", tmp_path)
+    edit(folder / "config.json", problem_type=problem)
+    case = json.loads((folder / "expected.json").read_text())[0]
+    with Daemon("--model", folder) as daemon:
+        reply = daemon.request("POST", "/predict", {"inputs": case["text"][1]}).json()
+
+    expected = dict(
+        zip(["bad", "fair", "good"], function(np.array(case["result"][1])), strict=True)
+    )
+    assert {item["label"]: item["score"] for item in reply} == pytest.approx(expected, abs=1e-4)

@@ -38,16 +38,14 @@ static void apply_softmax(struct ranked *sorted, size_t count)
         sorted[i].score = (float)(exp(sorted[i].score - best) / sum);
 }
 
-void rank_labels(const float *logits, size_t count, bool is_raw, struct ranked *out)
+void rank_labels(const float *logits, size_t count, enum score_function function,
+                 struct ranked *out)
 {
     sort_logits(logits, count, out);
-    if (is_raw)
-        return;
-
-    if (count == 1)
-        out->score = sigmoid(out->score);
-    else
+    if (function == SCORE_SOFTMAX)
         apply_softmax(out, count);
+    for (size_t i = 0; function == SCORE_SIGMOID && i < count; i++)
+        out[i].score = sigmoid(out[i].score);
 }
 
 void write_score(struct buffer *body, float score)

@@ -8,9 +8,9 @@ struct ranked {
     size_t index;
 };
 
-/* Best first, and equal logits in their own order. A score is its logit if `is_raw`, and otherwise
- * a sigmoid for one label or a softmax over several. `out` has room for `count`. */
-void rank_labels(const float *logits, size_t count, bool is_raw, struct ranked *out);
+/* Best first, and equal logits in their own order. `out` has room for `count`. */
+void rank_labels(const float *logits, size_t count, enum score_function function,
+                 struct ranked *out);
 
 void write_score(struct buffer *body, float score);
 

@@ -165,7 +165,8 @@ static void write_prediction(struct text_call *call, size_t index, struct ranked
 {
     struct buffer *body = &call->reply;
     size_t count = text_result_width(call);
-    rank_labels(text_result(call, index), count, call->wants_raw_scores, labels);
+    rank_labels(text_result(call, index), count,
+                call->wants_raw_scores ? SCORE_LOGIT : call->model->text->label_scores, labels);
 
     for (size_t i = 0; i < count; i++) {
         buffer_append_text(body, i > 0 ? "},{\"score\":" : "[{\"score\":");
