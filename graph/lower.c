@@ -6,6 +6,7 @@
  *
  * Each value's note is the operand that says where it lies. Errors are the graph's sticky ones. */
 #include "base/macros.h"
+#include "graph/cost.h"
 #include "graph/layout.h"
 #include "graph/op.h"
 #include "graph/source.h"
@@ -331,7 +332,9 @@ static void lower_kernel(struct lowering *lowering, const struct node *node)
         if (node->out[i])
             step.out[i] = new_result(lowering, node, node->out[i]);
 
-    add_kernel_step(lowering, &step, op, row_axes, lowering->plan->device);
+    struct plan *plan = lowering->plan;
+    add_kernel_step(lowering, &step, op, row_axes, plan->device);
+    plan->cost = dim_add(lowering->dims, plan->cost, node_cost(lowering->dims, node, step.kernel));
     for (int i = 0; i < MAX_OUTPUTS; i++)
         if (node->out[i])
             set_operand(lowering, node->out[i], step.out[i]);
@@ -376,6 +379,7 @@ enum status plan_lower(struct plan *plan, struct graph *graph, struct error *err
         .nowhere = {.dtype = DT_F32, .elements = &dim_zero},
     };
     plan->output_count = graph->contract->output_count;
+    plan->cost = &dim_zero;
     graph_sweep(graph);
 
     for (size_t i = 0; i < graph->source_count && graph_is_ok(graph); i++)

@@ -34,6 +34,10 @@ struct op {
     /* Without it, an op costs one operation for each element of its result. */
     const struct dim *(*flops)(struct dim_table *dims, const struct node *node);
 
+    /* How often it reads, compares or exponentiates one element, which takes far longer than a flop
+     * in a product's tile. Without it, as often as it has flops. */
+    const struct dim *(*element_ops)(struct dim_table *dims, const struct node *node);
+
     /* Without it, a plan shows the op's name. */
     const char *(*label)(const struct node *node);
 

@@ -102,6 +102,7 @@ struct plan {
     struct slot *slots;
     size_t slot_count;
     size_t output_count;
+    const struct dim *cost; /* of one piece; see cost.h */
 
     /* If the device's steps can be recorded: which they are, and what all their sizes are multiples
      * of. The first measure counts tokens, or whatever most steps take as rows. */

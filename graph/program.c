@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/macros.h"
+#include "graph/cost.h"
 #include "graph/passes/passes.h"
 
 /* Compiling */
@@ -19,9 +20,7 @@ static void count_flops(struct program *program, struct graph *graph)
         if (node->op->view)
             continue;
 
-        const struct dim *flops = node->op->flops ? node->op->flops(dims, node)
-                                                  : dims_elements(dims, &node->out[0]->shape);
-        program->flops = dim_add(dims, program->flops, flops);
+        program->flops = dim_add(dims, program->flops, node_flops(dims, node));
         if (node->op->needs_packing)
             program->token_flops += 2 * value_elements(node->in[1]);
     }
@@ -192,9 +191,12 @@ static enum status measure_item(const struct program *program, size_t limit_byte
     }
 
     task->item_flops = MAX(dim_value(program->flops, values), 1);
+    task->item_cost = 0;
     task->item_workspace_bytes = 0;
     for (size_t i = 0; i < program->plan_count; i++) {
-        int64_t size_bytes = plan_workspace_bytes(&program->plans[i], values);
+        const struct plan *plan = &program->plans[i];
+        int64_t size_bytes = plan_workspace_bytes(plan, values);
+        task->item_cost = MAX(task->item_cost, dim_value(plan->cost, values));
         task->item_workspace_bytes = MAX(task->item_workspace_bytes, size_bytes);
     }
 

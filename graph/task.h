@@ -22,6 +22,7 @@ struct task {
     /* An item is a slice of the leading axis if the slices are independent, else the request. */
     int64_t item_count; /* at least 1 */
     int64_t item_flops;
+    int64_t item_cost; /* on the slowest of its plans; see cost.h */
     int64_t item_workspace_bytes;
 };
 

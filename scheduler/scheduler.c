@@ -138,6 +138,17 @@ uint64_t scheduler_expire(struct scheduler *scheduler)
     return deadline_ns;
 }
 
+static enum status check_cost(const struct job *job, int64_t limit, struct error *err)
+{
+    for (size_t i = 0; i < job->task_count && limit > 0; i++)
+        if (job->tasks[i].item_cost > limit)
+            return fail(err, ST_TOO_LARGE,
+                        "computing this would take as long as %.3g flops; the limit is %.3g "
+                        "(--max-item-flops)",
+                        (double)job->tasks[i].item_cost, (double)limit);
+    return ST_OK;
+}
+
 static enum status check_room(const struct queue *queue, const struct job *job, struct error *err)
 {
     size_t limit = queue->scheduler->config.max_queue_requests;
@@ -157,6 +168,7 @@ static enum status check_room(const struct queue *queue, const struct job *job, 
 enum status scheduler_submit(struct queue *queue, struct job *job, struct error *err)
 {
     struct scheduler *scheduler = queue->scheduler;
+    TRY(check_cost(job, scheduler->config.max_item_cost, err));
     job->queue = queue;
     job->submitted_ns = clock_now_ns();
 

@@ -30,6 +30,7 @@ struct scheduler_config {
     const struct device_set *devices; /* outlive the scheduler */
     size_t max_queue_requests;        /* waiting jobs, for each model */
     int64_t max_batch_tokens;         /* 0: each device's own choice */
+    int64_t max_item_cost;            /* 0: no limit */
     size_t max_workspace_bytes;
     struct trace *trace; /* optional */
 };
@@ -88,8 +89,9 @@ void scheduler_hurry(struct queue *queue);
 /* Once all its jobs have ended. Accepts NULL. */
 void scheduler_remove_queue(struct queue *queue);
 
-/* Takes the job, or refuses it with ST_UNAVAILABLE if the queue is full. It wakes no worker: call
- * scheduler_flush() after a round of submissions, which then costs one wake-up, not one each. */
+/* Takes the job, or refuses it: with ST_TOO_LARGE if an item costs too much, and else with
+ * ST_UNAVAILABLE if the queue is full. It wakes no worker: call scheduler_flush() after a round of
+ * submissions, which then costs one wake-up, not one each. */
 MUST_CHECK enum status scheduler_submit(struct queue *queue, struct job *job, struct error *err);
 void scheduler_flush(struct scheduler *scheduler);
 

@@ -132,6 +132,7 @@ static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
         .devices = &daemon->devices,
         .max_queue_requests = options->max_queue_requests,
         .max_batch_tokens = (int64_t)options->max_batch_tokens,
+        .max_item_cost = (int64_t)options->max_item_flops,
         .max_workspace_bytes = workspace_bytes,
         .trace = &daemon->trace,
     };

@@ -1,4 +1,5 @@
 #include "graph/build.h"
+#include "graph/cost.h"
 
 enum {
     BATCH,
@@ -93,13 +94,47 @@ static int attention_follow(struct dim_table *dims, const struct node *node, int
     return is_batch && !node->takes_request_attrs ? BATCH : AXIS_MIXED;
 }
 
+int64_t attention_reach(const struct attention_attrs *attrs)
+{
+    /* Neighbouring queries are scored together, against all the keys that any of them sees. */
+    const int64_t neighbours = 64;
+    int64_t right = attrs->causal == CAUSAL_NONE ? attrs->window_right : 0;
+    if (attrs->window_left < 0 || right < 0 || attrs->hidden_score != 0)
+        return INT64_MAX;
+    return attrs->window_left + right + neighbours;
+}
+
+/* Of so many queries in each head. A window that a request sets is not known yet. */
+static const struct dim *count_scores(struct dim_table *dims, const struct node *node,
+                                      const struct dim *queries)
+{
+    const struct dim *keys = node->in[2]->shape.at[LENGTH];
+    if (!node->takes_request_attrs)
+        keys =
+            dim_min(dims, keys, dim_constant(dims, attention_reach(&node->attrs.kernel.attention)));
+    const struct dim *heads = dims_product(dims, &node->in[0]->shape, BATCH, LENGTH);
+    return dim_mul(dims, heads, dim_mul(dims, queries, keys));
+}
+
+static const struct dim *head_widths(struct dim_table *dims, const struct node *node)
+{
+    return dim_add(dims, node->in[0]->shape.at[HEAD_SIZE], node->in[2]->shape.at[HEAD_SIZE]);
+}
+
 static const struct dim *attention_flops(struct dim_table *dims, const struct node *node)
 {
-    const struct dims *q = &node->in[0]->shape;
-    const struct dims *v = &node->in[2]->shape;
-    const struct dim *scores = dim_mul(dims, dims_product(dims, q, 0, 3), v->at[LENGTH]);
-    const struct dim *width = dim_add(dims, q->at[HEAD_SIZE], v->at[HEAD_SIZE]);
-    return dim_mul(dims, scores, dim_add(dims, width, width));
+    const struct dim *width = head_widths(dims, node);
+    return dim_mul(dims, count_scores(dims, node, node->in[0]->shape.at[LENGTH]),
+                   dim_add(dims, width, width));
+}
+
+/* An exponential for each score, in whole vectors of queries, and each head reads k and v. */
+static const struct dim *attention_element_ops(struct dim_table *dims, const struct node *node)
+{
+    const int64_t lanes = 16;
+    const struct dim *queries =
+        dim_add(dims, node->in[0]->shape.at[LENGTH], dim_constant(dims, lanes));
+    return count_scores(dims, node, dim_add(dims, queries, head_widths(dims, node)));
 }
 
 const struct op op_attention = {
@@ -108,6 +143,7 @@ const struct op op_attention = {
     .infer = attention_infer,
     .follow = attention_follow,
     .flops = attention_flops,
+    .element_ops = attention_element_ops,
     .writes_in_any_order = true,
 };
 

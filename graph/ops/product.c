@@ -23,6 +23,25 @@ static const struct dim *product_flops(struct dim_table *dims, const struct node
     return dim_mul(dims, dims_elements(dims, &node->out[0]->shape), dim_add(dims, k, k));
 }
 
+/* Each row is read and its result is stored, however thin the weight. */
+static const struct dim *linear_element_ops(struct dim_table *dims, const struct node *node)
+{
+    const struct dims *out = &node->out[0]->shape;
+    const struct dim *k = dims_from_end(&node->in[1]->shape, -2);
+    return dim_mul(dims, dims_product(dims, out, 0, out->rank - 1),
+                   dim_add(dims, k, dims_from_end(out, -1)));
+}
+
+/* The second factor is read too, for each product of the stack. */
+static const struct dim *matmul_element_ops(struct dim_table *dims, const struct node *node)
+{
+    const struct dims *out = &node->out[0]->shape;
+    const struct dims *b = &node->in[1]->shape;
+    const struct dim *reads = dim_mul(dims, dims_product(dims, out, 0, out->rank - 2),
+                                      dims_product(dims, b, b->rank - 2, b->rank));
+    return dim_add(dims, linear_element_ops(dims, node), reads);
+}
+
 static struct dims matmul_shape(struct graph *graph, const struct value *a, const struct value *b)
 {
     graph_require(graph, dim_constant(graph->dims, a->shape.rank >= 2 && b->shape.rank >= 2), a, b,
@@ -62,6 +81,7 @@ const struct op op_matmul = {
     .infer = matmul_infer,
     .follow = matmul_follow,
     .flops = product_flops,
+    .element_ops = matmul_element_ops,
     .broadcasts = true,
     .writes_in_any_order = true,
 };
@@ -88,6 +108,7 @@ const struct op op_linear = {
     .infer = linear_infer,
     .follow = linear_follow,
     .flops = product_flops,
+    .element_ops = linear_element_ops,
     .needs_packing = true,
 };
 
@@ -128,6 +149,7 @@ const struct op op_integer_matmul = {
     .infer = integer_matmul_infer,
     .follow = matmul_follow,
     .flops = product_flops,
+    .element_ops = matmul_element_ops,
     .broadcasts = true,
 };
 
@@ -150,5 +172,6 @@ const struct op op_quantized_linear = {
     .infer = quantized_linear_infer,
     .follow = linear_follow,
     .flops = product_flops,
+    .element_ops = linear_element_ops,
     .needs_packing = true,
 };

@@ -94,12 +94,22 @@ static int top_k_follow(struct dim_table *dims, const struct node *node, int inp
     return axis == node->attrs.kernel.top_k.axis ? AXIS_MIXED : axis;
 }
 
+/* Each element may sink through a heap of those picked so far, with four comparisons a level. */
+static const struct dim *top_k_element_ops(struct dim_table *dims, const struct node *node)
+{
+    int64_t comparisons = 0;
+    for (int64_t size = node->shape.at[node->attrs.kernel.top_k.axis]->high; size > 0; size /= 2)
+        comparisons += 4;
+    return dim_mul(dims, reduce_flops(dims, node), dim_constant(dims, comparisons));
+}
+
 const struct op op_top_k = {
     .name = "top_k",
     .attrs_bytes = offsetof(struct top_k_attrs, prefers_last) + sizeof(bool),
     .infer = top_k_infer,
     .follow = top_k_follow,
     .flops = reduce_flops,
+    .element_ops = top_k_element_ops,
 };
 
 struct value *build_top_k(struct graph *graph, struct value *x, const struct dim *count,

@@ -123,12 +123,24 @@ static const struct dim *conv_flops(struct dim_table *dims, const struct node *n
     return dim_mul(dims, dims_elements(dims, &node->out[0]->shape), dim_add(dims, depth, depth));
 }
 
+/* Each position of the result gathers a patch of the input, however few filters there are. */
+static const struct dim *conv_element_ops(struct dim_table *dims, const struct node *node)
+{
+    const struct dims *out = &node->out[0]->shape;
+    const struct dims *w = &node->in[1]->shape;
+    const struct dim *channels = dim_max(dims, dims_from_end(&node->in[0]->shape, -1), &dim_one);
+    const struct dim *patch = dim_mul(dims, dims_product(dims, w, 0, w->rank - 2), channels);
+    return dim_mul(dims, dims_product(dims, out, 0, out->rank - 1),
+                   dim_add(dims, patch, dims_from_end(out, -1)));
+}
+
 const struct op op_conv = {
     .name = "conv",
     .attrs_bytes = sizeof(struct conv_attrs),
     .infer = conv_infer,
     .follow = window_follow,
     .flops = conv_flops,
+    .element_ops = conv_element_ops,
 };
 
 const struct op op_conv_transpose = {
@@ -137,6 +149,7 @@ const struct op op_conv_transpose = {
     .infer = conv_infer,
     .follow = window_follow,
     .flops = conv_flops,
+    .element_ops = conv_element_ops,
 };
 
 struct value *build_conv(struct graph *graph, const struct op *op, struct value *x, struct value *w,

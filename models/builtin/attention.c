@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/macros.h"
+#include "graph/cost.h"
 #include "models/builtin/builtin.h"
 
 static const struct choice layouts[] = {{"bhsd", false}, {"bshd", true}, {0}};
@@ -93,6 +94,20 @@ static void attention_build(struct graph *graph, const struct plan_key *key,
         outputs[i] = out->producer->out[i];
 }
 
+static void attention_correct_cost(const struct plan_key *key, struct task *task)
+{
+    /* Drawing a random number takes this many times as long as the rest of a short head's score. */
+    const int64_t dropout_factor = 8;
+    const struct attention_attrs *attrs = &task->attrs.attention;
+    int64_t keys = task->inputs[1].shape.dims[key->parameters[0] ? 1 : 2];
+    int64_t reach = attention_reach(attrs);
+
+    if (reach < keys && task->item_cost < INT64_MAX)
+        task->item_cost = task->item_cost / keys * reach;
+    if (attrs->dropout_p > 0)
+        task->item_cost = saturating_mul(task->item_cost, dropout_factor);
+}
+
 const struct builtin builtin_attention = {
     .name = "attention",
     .inputs = {{"q", DT_F32, {4, {-1, -1, -1, -1}}, .optional = false},
@@ -104,4 +119,5 @@ const struct builtin builtin_attention = {
                 {"dropout_mask", DT_BOOL, {4, {-1, -1, -1, -1}}, .optional = true}},
     .read = attention_read,
     .build = attention_build,
+    .correct_cost = attention_correct_cost,
 };

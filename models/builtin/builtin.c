@@ -108,10 +108,12 @@ static enum status builtin_bind(struct model *model, const struct selection *sel
     TRY(find_program(self, &key, selection->may_block, &program, err));
     status = model_bind_program(model, program, selection, binding, err);
     program_release(program);
+    TRY(status);
 
-    if (status == ST_OK)
-        binding->tasks[0].attrs = attrs;
-    return status;
+    binding->tasks->attrs = attrs;
+    if (self->builtin->correct_cost)
+        self->builtin->correct_cost(&key, binding->tasks);
+    return ST_OK;
 }
 
 static struct program *builtin_program(struct model *model)

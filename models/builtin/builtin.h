@@ -19,6 +19,9 @@ struct builtin {
     /* Sets each output that the key wants. */
     void (*build)(struct graph *graph, const struct plan_key *key, struct value *const *inputs,
                   struct value **outputs);
+
+    /* Optional. Corrects a bound task's cost by its `attrs`, which the plan does not know. */
+    void (*correct_cost)(const struct plan_key *key, struct task *task);
 };
 
 extern const struct builtin builtin_matmul, builtin_outer_tanh, builtin_softmax, builtin_attention;
