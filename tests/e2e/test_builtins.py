@@ -275,7 +275,7 @@ def test_a_small_request_for_a_huge_product_is_refused(client):
 def test_a_long_step_ends_once_its_client_has_left():
     # Hours of work, in one step.
     x = np.zeros((1, 1, 4_000_000, 1), np.float16)
-    with Daemon("--device", "cpu", "--threads", 1) as daemon:
+    with Daemon("--device", "cpu", "--threads", 1, "--max-item-flops", "1e16") as daemon:
         with pytest.raises(TimeoutError), daemon.client(network_timeout=1) as impatient:
             infer(impatient, "attention", {"q": x, "k": x, "v": x})
         assert infer(daemon.client(), "softmax", {"x": x[0, 0, 0]})["y"] == 1

@@ -94,10 +94,10 @@ def test_ops_that_are_not_products_count_by_their_time(spreading, name):
 
 def test_an_einsum_costs_at_least_its_products(tmp_path):
     model = parse_model(SPREAD.format(SLOW_OPS["einsum"][0]))
-    with Daemon("--model", save_model(tmp_path, "m", model), FLAG, "1e9") as daemon:
-        with daemon.client() as client:
-            assert (infer(client, "m", image(100))["y"] == 100).all()
-            assert 2e9 < cost_in(refusal(client, "m", image(1000), 413)) < 4e9
+    path = save_model(tmp_path, "m", model)
+    with Daemon("--model", path, FLAG, "1e9") as daemon, daemon.client() as client:
+        assert (infer(client, "m", image(100))["y"] == 100).all()
+        assert 2e9 < cost_in(refusal(client, "m", image(1000), 413)) < 4e9
 
 
 def test_the_limit_is_for_each_row_and_not_for_the_request(tmp_path):
@@ -105,9 +105,9 @@ def test_the_limit_is_for_each_row_and_not_for_the_request(tmp_path):
         "m (float[n,256] x) => (float[n,256] y) { y = MatMul(x, w) }",
         w=np.ones((256, 256), np.float32),
     )
-    with Daemon("--model", save_model(tmp_path, "m", model), FLAG, "1e6") as daemon:
-        with daemon.client() as client:
-            assert (infer(client, "m", {"x": np.ones((1000, 256), np.float32)})["y"] == 256).all()
+    path = save_model(tmp_path, "m", model)
+    with Daemon("--model", path, FLAG, "1e6") as daemon, daemon.client() as client:
+        assert (infer(client, "m", {"x": np.ones((1000, 256), np.float32)})["y"] == 256).all()
 
 
 @pytest.mark.parametrize(
