@@ -1,6 +1,9 @@
 #include "base/json_file.h"
 
+#include <ctype.h>
+#include <float.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,11 +22,52 @@ static size_t bare_word_length(const char *text, size_t length)
     return 0;
 }
 
-/* Feeds the text to jansson, with "null" for each bare word outside a string. */
+/* The length of the integer at the start if it is beyond 64 bits, and else 0. */
+static size_t huge_integer_length(const char *text, size_t length)
+{
+    size_t sign = text[0] == '-';
+    const char *largest = sign ? "9223372036854775808" : "9223372036854775807";
+
+    size_t end = sign;
+    while (end < length && isdigit((unsigned char)text[end]))
+        end++;
+    if (end < length && (text[end] == '.' || text[end] == 'e' || text[end] == 'E'))
+        return 0;
+
+    size_t digits = end - sign;
+    if (digits == strlen(largest))
+        return memcmp(text + sign, largest, digits) > 0 ? end : 0;
+    return digits > strlen(largest) ? end : 0;
+}
+
+/* Feeds the text to jansson, with the values that it lacks respelled. */
 struct feed {
     const char *next, *end;
     bool in_string, escaped;
+    bool in_word; /* or in a number */
 };
+
+/* An integer with more digits than a double can hold loses the others. */
+#define LONGEST_RESPELLING (DBL_MAX_10_EXP + sizeof ".0")
+
+/* Takes the next value if jansson lacks it. Returns how many bytes were written in its place. */
+static size_t respell(struct feed *feed, char out[LONGEST_RESPELLING])
+{
+    const char *value = feed->next;
+    size_t rest = (size_t)(feed->end - value);
+
+    size_t length = huge_integer_length(value, rest);
+    if (length > 0) {
+        feed->next += length;
+        return (size_t)snprintf(out, LONGEST_RESPELLING, "%.*s.0", (int)MIN(length, DBL_MAX_10_EXP),
+                                value);
+    }
+
+    /* Padded, so that later columns stay right. */
+    length = bare_word_length(value, rest);
+    feed->next += length;
+    return length > 0 ? (size_t)snprintf(out, LONGEST_RESPELLING, "%-*s", (int)length, "null") : 0;
+}
 
 static size_t feed_read(void *buffer, size_t capacity, void *context)
 {
@@ -31,19 +75,15 @@ static size_t feed_read(void *buffer, size_t capacity, void *context)
     char *out = buffer;
     size_t count = 0;
 
-    while (feed->next < feed->end && count + sizeof "-Infinity" <= capacity) {
+    while (feed->next < feed->end && count + LONGEST_RESPELLING <= capacity) {
         char byte = *feed->next;
-        if (!feed->in_string && (byte == 'N' || byte == 'I' || byte == '-')) {
-            size_t length = bare_word_length(feed->next, (size_t)(feed->end - feed->next));
-            if (length > 0) {
-                /* Padded, so that later columns stay right. */
-                size_t padded = MAX(length, strlen("null"));
-                memcpy(out + count, "null     ", padded);
-                count += padded;
-                feed->next += length;
-                continue;
-            }
-        }
+        bool in_word = !feed->in_string &&
+                       (isalnum((unsigned char)byte) || byte == '.' || byte == '+' || byte == '-');
+        size_t written = in_word && !feed->in_word ? respell(feed, out + count) : 0;
+        feed->in_word = in_word;
+        count += written;
+        if (written > 0)
+            continue;
 
         if (byte == '"' && !feed->escaped)
             feed->in_string = !feed->in_string;

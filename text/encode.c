@@ -19,6 +19,8 @@
 
 struct reader {
     struct text text;
+    size_t max_tokens; /* the text counts as ending there; 0 is no limit */
+    bool is_cut;       /* by max_tokens */
     size_t read_bytes;
     size_t token_count;     /* in what was read */
     struct token_list kept; /* the first of those in the order of reading, up to the limit */
@@ -26,7 +28,7 @@ struct reader {
 
 static bool is_finished(const struct reader *reader)
 {
-    return reader->read_bytes == reader->text.length;
+    return reader->is_cut || reader->read_bytes == reader->text.length;
 }
 
 /* The skips grow, so that a text with no cuts is not searched all through. */
@@ -69,7 +71,11 @@ static enum status read_stretch(struct pipeline *pipeline, struct reader *reader
 
     reader->read_bytes += length;
     reader->token_count += reader->kept.count - first;
-    reader->kept.count = MIN(reader->kept.count, limit);
+    if (reader->max_tokens > 0 && reader->token_count > reader->max_tokens) {
+        reader->token_count = reader->max_tokens;
+        reader->is_cut = true;
+    }
+    reader->kept.count = MIN(reader->token_count, limit);
     return ST_OK;
 }
 
@@ -216,12 +222,16 @@ static enum status encode(struct pipeline *pipeline, struct arena *arena, struct
                     "a limit of %zu tokens leaves no room for the %zu special tokens", max_tokens,
                     special_count);
 
-    struct reader readers[2] = {{.text = request->first}, {.text = request->second}};
+    struct reader readers[2] = {
+        {.text = request->first},
+        {.text = request->second, .max_tokens = request->max_second_tokens},
+    };
     TRY(read_texts(pipeline, readers, max_tokens - special_count));
 
     size_t kept_count = readers[0].kept.count + readers[1].kept.count;
     TRY(allocate(encoding, kept_count + special_count, request->want_offsets, arena, err));
-    encoding->truncated = readers[0].token_count + readers[1].token_count > kept_count;
+    encoding->truncated =
+        readers[1].is_cut || readers[0].token_count + readers[1].token_count > kept_count;
 
     for (const struct token_slot *slot = layout->slots; slot < layout->slots + layout->count;
          slot++) {

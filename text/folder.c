@@ -390,13 +390,30 @@ static enum status describe(struct folder *folder, const char **source)
     return in_file(folder, CONFIG_FILE, apply_config(folder));
 }
 
+static struct tokenizer_traits read_traits(struct folder *folder)
+{
+    const json_t *limit = spec_get(folder->config, "model_max_length");
+    const json_t *names = spec_get(folder->config, "model_input_names");
+    const char *side = json_string_value(spec_get(folder->config, "truncation_side"));
+    bool is_limited = json_is_number(limit) && json_number_value(limit) < INT32_MAX;
+    return (struct tokenizer_traits){
+        .max_tokens = is_limited ? (size_t)MAX(json_number_value(limit), 0) : SIZE_MAX,
+        .truncation_side = side && strcmp(side, "left") == 0 ? TRUNCATE_LEFT : TRUNCATE_RIGHT,
+        .gives_token_types = !names || is_added(names, "token_type_ids"),
+        .has_chat_template =
+            spec_get(folder->config, "chat_template") || has_file(folder, "chat_template.jinja"),
+    };
+}
+
 enum status folder_describe(const char *folder, json_t **spec, const char **source,
-                            struct error *err)
+                            struct tokenizer_traits *traits, struct error *err)
 {
     struct folder files = {.name = folder, .err = err};
     enum status status = describe(&files, source);
-    if (status == ST_OK)
+    if (status == ST_OK) {
         *spec = json_incref(files.spec);
+        *traits = read_traits(&files);
+    }
 
     json_decref(files.spec);
     json_decref(files.config);

@@ -2,10 +2,8 @@
  * tokenizer.json, with the changes that transformers makes to it. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/status.h"
+#include "text/spec.h"
 
 /* The caller releases `*spec`. `*source` is the name of the main file, for messages. */
 MUST_CHECK enum status folder_describe(const char *folder, json_t **spec, const char **source,
-                                       struct error *err);
+                                       struct tokenizer_traits *traits, struct error *err);

@@ -19,6 +19,7 @@ struct tokenizer {
     struct word_table words;
     struct post_processor post_processor;
     size_t vocabulary_size;
+    struct tokenizer_traits traits;
 };
 
 /* The state of one call. Nothing in it grows with a text, only with the longest stretch. */

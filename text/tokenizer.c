@@ -48,7 +48,7 @@ static enum status build(struct tokenizer *tokenizer, const char *folder, struct
 {
     json_t *spec;
     const char *source;
-    TRY(folder_describe(folder, &spec, &source, err));
+    TRY(folder_describe(folder, &spec, &source, &tokenizer->traits, err));
 
     const char *part;
     enum status status =
@@ -89,6 +89,11 @@ void tokenizer_destroy(struct tokenizer *tokenizer)
     pre_tokenizer_fini(&tokenizer->pre_tokenizer);
     arena_fini(&tokenizer->arena);
     free(tokenizer);
+}
+
+const struct tokenizer_traits *tokenizer_traits(const struct tokenizer *tokenizer)
+{
+    return &tokenizer->traits;
 }
 
 size_t tokenizer_vocabulary_size(const struct tokenizer *tokenizer)

@@ -24,6 +24,14 @@ enum truncation_side {
     TRUNCATE_LEFT,
 };
 
+/* What a tokenizer's files say about its use. Encoding applies none of it unless it is asked to. */
+struct tokenizer_traits {
+    size_t max_tokens; /* model_max_length; SIZE_MAX if there is no limit, 0 if it is below 1 */
+    enum truncation_side truncation_side;
+    bool gives_token_types; /* transformers' tokenizer returns token_type_ids */
+    bool has_chat_template; /* in tokenizer_config.json or in a .jinja file beside it */
+};
+
 /* What was read of a first text, so that pairing it with many others reads it once. Zeroed but for
  * the arena, it is empty. It serves one tokenizer and one set of options, and knows a text by its
  * address, so the texts must stay where they are. */
@@ -38,12 +46,13 @@ struct encode_request {
     struct text first;
     struct text second; /* the other text of a pair; `bytes` is NULL if there is none */
     bool add_special_tokens;
-    bool lowercase; /* applies Python's str.lower() first; offsets still refer to the original */
+    bool lowercase; /* as sentence-transformers' do_lower_case */
     bool want_offsets;
 
     /* Counts the special tokens too; 0 is no limit. A pair is cut longest first. The truncation
      * and padding settings in the tokenizer's own files are never applied. */
     size_t max_tokens;
+    size_t max_second_tokens; /* the second text is cut to this many first; 0 is no limit */
     enum truncation_side side;
 
     struct encode_memo *memo; /* optional, and only with max_tokens */
@@ -67,6 +76,9 @@ MUST_CHECK enum status tokenizer_load(const char *folder, struct tokenizer **tok
 
 /* Accepts NULL. */
 void tokenizer_destroy(struct tokenizer *tokenizer);
+
+/* Valid as long as the tokenizer. */
+const struct tokenizer_traits *tokenizer_traits(const struct tokenizer *tokenizer);
 
 /* One more than the largest id that an encoding can hold, added tokens included. */
 size_t tokenizer_vocabulary_size(const struct tokenizer *tokenizer);

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import unicodedata
 from array import array
-from itertools import accumulate
+from itertools import accumulate, product
 from pathlib import Path
 
 import pytest
@@ -430,6 +430,26 @@ def test_two_long_texts_share_an_odd_limit_as_in_the_library():
         for left in (False, True)
     ]
     assert_same(folder, library_of(folder), requests)
+
+
+@pytest.mark.parametrize("left", [False, True])
+def test_a_second_text_is_cut_to_its_own_limit_before_the_pair_is(left, tmp_path):
+    """Each word is one token, so the same cut can be made in the text."""
+    vocabulary = {f"w{id_}": id_ for id_ in range(400)}
+    library = Tokenizer(models.WordPiece(vocabulary, unk_token="w0"))
+    library.pre_tokenizer = pre.WhitespaceSplit()
+    library = save(library, tmp_path)
+
+    words = list(vocabulary)
+    requests, expected = [], []
+    for first, second, own, limit in product([2, 300], [5, 400], [4, 5, 299, 301], [7, 8, 999]):
+        request = {"first": " ".join(words[:first]), "max": limit, "left": left}
+        requests.append(request | {"second": " ".join(words[:second]), "max_second": own})
+        kept = words[:second][-own:] if left else words[:second][:own]
+        reply = expected_reply(library, request | {"second": " ".join(kept)})
+        tokens = [token[:3] for token in reply["tokens"]]
+        expected.append({"truncated": reply["truncated"] or own < second, "tokens": tokens})
+    assert encode(tmp_path, requests) == expected
 
 
 def test_unigram_ties_fall_as_in_the_library(tmp_path):

@@ -1,13 +1,16 @@
 /* tokenize.c: runs a tokenizer for the tests and the benchmark.
  *
  *   tokenize FOLDER [ROUNDS] < requests
+ *   tokenize FOLDER traits
  *
  * A request is a line of JSON: {"first", "second", "special", "lowercase", "offsets", "max",
- * "left"}, of which only the first is needed. Each gets a line of JSON in reply. With ROUNDS, all
- * are encoded that many times instead, and the one reply has the fastest round's processor time. */
+ * "max_second", "left"}, of which only the first is needed. Each gets a line of JSON in reply.
+ * With ROUNDS, all are encoded that many times instead, and the one reply has the fastest round's
+ * processor time. */
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "base/macros.h"
@@ -27,6 +30,7 @@ static struct encode_request read_request(const json_t *line)
         .lowercase = json_is_true(json_object_get(line, "lowercase")),
         .want_offsets = json_is_true(json_object_get(line, "offsets")),
         .max_tokens = (size_t)json_integer_value(json_object_get(line, "max")),
+        .max_second_tokens = (size_t)json_integer_value(json_object_get(line, "max_second")),
         .side = json_is_true(json_object_get(line, "left")) ? TRUNCATE_LEFT : TRUNCATE_RIGHT,
     };
 }
@@ -119,18 +123,33 @@ static enum status run(const char *folder, long rounds, json_t *lines, struct ar
     return status;
 }
 
+static enum status print_traits(const char *folder, struct error *err)
+{
+    struct tokenizer *tokenizer;
+    TRY(tokenizer_load(folder, &tokenizer, err));
+
+    const struct tokenizer_traits *traits = tokenizer_traits(tokenizer);
+    printf("{\"max\": %zu, \"left\": %d, \"token_types\": %d, \"chat_template\": %d}\n",
+           traits->max_tokens, traits->truncation_side == TRUNCATE_LEFT, traits->gives_token_types,
+           traits->has_chat_template);
+    tokenizer_destroy(tokenizer);
+    return ST_OK;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2 || argc > 3) {
-        fputs("usage: tokenize FOLDER [ROUNDS] < requests\n", stderr);
+        fputs("usage: tokenize FOLDER [ROUNDS | traits] < requests\n", stderr);
         return 2;
     }
 
     struct error err;
     struct arena arena = {0};
     json_t *lines = json_array();
-    enum status status =
-        run(argv[1], argc == 3 ? strtol(argv[2], NULL, 10) : 0, lines, &arena, &err);
+    const char *mode = argc == 3 ? argv[2] : "0";
+    enum status status = strcmp(mode, "traits") == 0
+                             ? print_traits(argv[1], &err)
+                             : run(argv[1], strtol(mode, NULL, 10), lines, &arena, &err);
     if (status != ST_OK)
         fprintf(stderr, "tokenize: %s\n", err.text);
 

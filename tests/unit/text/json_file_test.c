@@ -29,6 +29,36 @@ TEST(pythons_bare_numbers_are_null_outside_strings)
     json_decref(root);
 }
 
+TEST(an_integer_beyond_64_bits_is_a_real)
+{
+    struct error err;
+    json_t *root;
+    ASSERT_OK(
+        read_json("[1000000000000000019884624838656, 9223372036854775807, 9223372036854775808,"
+                  " -9223372036854775808, -9223372036854775809, 0.50000000000000000000001,"
+                  " 100000000000000000000e-20, '100000000000000000000']",
+                  &root, &err));
+
+    json_t *expected = json_pack("[fIfIfffs]", 1e30, (json_int_t)INT64_MAX, 0x1p63,
+                                 (json_int_t)INT64_MIN, -0x1p63, 0.5, 1.0, "100000000000000000000");
+    ck_assert(json_equal(root, expected));
+    json_decref(expected);
+    json_decref(root);
+}
+
+TEST(an_integer_beyond_any_double_is_a_huge_real)
+{
+    char content[3000] = "[";
+    memset(content + 1, '9', sizeof content - 3);
+    content[sizeof content - 2] = ']';
+
+    struct error err;
+    json_t *root;
+    ASSERT_OK(read_json(content, &root, &err));
+    ck_assert(json_real_value(json_array_get(root, 0)) > 1e307);
+    json_decref(root);
+}
+
 static const struct {
     const char *content;
     enum status status;
