@@ -11,6 +11,20 @@
 
 #include "base/macros.h"
 
+static _Thread_local struct file_observer *thread_observer;
+
+void file_observe(struct file_observer *observer)
+{
+    thread_observer = observer;
+}
+
+static enum status report_open(const char *path, const struct stat *facts, void **note,
+                               struct error *err)
+{
+    return thread_observer ? thread_observer->opened(thread_observer, path, facts, note, err)
+                           : ST_OK;
+}
+
 enum status file_open_status(int cause)
 {
     if (cause == EMFILE || cause == ENFILE || cause == ENOMEM)
@@ -22,8 +36,13 @@ enum status file_open(struct file *file, const char *path, struct error *err)
 {
     /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0)
-        return fail(err, file_open_status(errno), "cannot open %s: %s", path, strerror(errno));
+    void *note = NULL;
+    if (descriptor < 0) {
+        int cause = errno;
+        if (cause == ENOENT)
+            TRY(report_open(path, NULL, &note, err));
+        return fail(err, file_open_status(cause), "cannot open %s: %s", path, strerror(cause));
+    }
 
     struct stat facts = {0};
     if (fstat(descriptor, &facts) != 0 || !S_ISREG(facts.st_mode)) {
@@ -32,8 +51,11 @@ enum status file_open(struct file *file, const char *path, struct error *err)
                     S_ISDIR(facts.st_mode) ? "a folder, not a file" : "not a regular file");
     }
 
-    *file = (struct file){descriptor, (uint64_t)facts.st_size, path};
-    return ST_OK;
+    enum status status = report_open(path, &facts, &note, err);
+    *file = (struct file){descriptor, (uint64_t)facts.st_size, path, note};
+    if (status != ST_OK)
+        file_close(file);
+    return status;
 }
 
 void file_close(struct file *file)
@@ -53,19 +75,33 @@ enum status file_check_range(const struct file *file, uint64_t offset, uint64_t 
                 file->path, file->size_bytes, size_bytes, offset);
 }
 
-enum status file_read(const struct file *file, uint64_t offset, void *bytes, size_t size_bytes,
-                      struct error *err)
+static enum status read_piece(const struct file *file, uint64_t offset, char *bytes,
+                              size_t size_bytes, struct error *err)
 {
-    TRY(file_check_range(file, offset, size_bytes, err));
-
     for (size_t done = 0; done < size_bytes;) {
-        ssize_t count = pread(file->descriptor, (char *)bytes + done, size_bytes - done,
-                              (off_t)(offset + done));
+        ssize_t count =
+            pread(file->descriptor, bytes + done, size_bytes - done, (off_t)(offset + done));
         if (count == 0)
             return fail(err, ST_INVALID, "%s was truncated while it was being read", file->path);
         if (count < 0 && errno != EINTR)
             return fail(err, ST_INVALID, "cannot read %s: %s", file->path, strerror(errno));
         done += count > 0 ? (size_t)count : 0;
+    }
+    return ST_OK;
+}
+
+enum status file_read(const struct file *file, uint64_t offset, void *bytes, size_t size_bytes,
+                      struct error *err)
+{
+    TRY(file_check_range(file, offset, size_bytes, err));
+
+    for (size_t done = 0; done < size_bytes; done += FILE_PIECE_BYTES) {
+        char *piece = (char *)bytes + done;
+        size_t length = MIN(size_bytes - done, FILE_PIECE_BYTES);
+        TRY(read_piece(file, offset + done, piece, length, err));
+        if (file->note)
+            TRY(thread_observer->read(thread_observer, file->note, offset + done, piece, length,
+                                      err));
     }
     return ST_OK;
 }

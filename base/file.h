@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 #include "base/arena.h"
 
@@ -15,6 +16,7 @@ struct file {
     int descriptor;
     uint64_t size_bytes;
     const char *path; /* the caller's */
+    void *note;       /* the observer's, or NULL */
 };
 
 /* ST_NOT_FOUND if there is no such file. */
@@ -47,6 +49,25 @@ bool path_leaves_folder(const char *path);
 const char *path_join(struct arena *arena, const char *folder, const char *name);
 MUST_CHECK enum status path_write(char path[PATH_MAX], const char *folder, const char *name,
                                   struct error *err);
+
+/* Observing */
+
+/* Small enough that an observer finds the bytes still in the CPU's cache. */
+#define FILE_PIECE_BYTES ((size_t)64 << 10)
+
+/* A failure of either call fails the open or the read. */
+struct file_observer {
+    /* `facts` is NULL if there is no such file. `*note` comes back with each read of the file. */
+    enum status (*opened)(struct file_observer *observer, const char *path,
+                          const struct stat *facts, void **note, struct error *err);
+    /* Of at most FILE_PIECE_BYTES. */
+    enum status (*read)(struct file_observer *observer, void *note, uint64_t offset,
+                        const void *bytes, size_t size_bytes, struct error *err);
+};
+
+/* Reports what this thread opens and reads from now on, so that no reader of a format can leave a
+ * file out. NULL ends that. Only this thread may read those files, and only until then. */
+void file_observe(struct file_observer *observer);
 
 /* Writing */
 

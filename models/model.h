@@ -34,6 +34,10 @@ struct model {
     const struct port *inputs, *outputs;
     size_t input_count, output_count;
     const struct text_info *text; /* NULL unless it takes text */
+
+    /* Hexadecimal, and equal for models that were loaded from the same bytes in the same precision.
+     * Empty for a built-in. */
+    char fingerprint[17];
 };
 
 /* A request that is ready for the scheduler. */

@@ -1,12 +1,15 @@
 #include "models/source.h"
 
+#include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "models/hub.h"
 #include "models/text_model.h"
+#include "models/witness.h"
 
 enum source_kind {
     SOURCE_FILE,
@@ -45,15 +48,44 @@ char *source_default_name(struct arena *arena, const char *source)
     return arena_strndup(arena, name, (size_t)((dot && dot > name ? dot : source + length) - name));
 }
 
+/* A file that changes can fail the load in any way, so the change is the cause to report. */
+static enum status conclude(struct witness *witness, enum status status, struct model **model,
+                            struct error *err)
+{
+    struct error change;
+    enum status verdict = witness_verify(witness, &change);
+    if (verdict != ST_OK) {
+        if (status == ST_OK) {
+            model_destroy(*model);
+            *model = NULL;
+        }
+        return fail(err, verdict, "%s", change.text);
+    }
+    TRY(status);
+
+    enum precision precision = (*model)->config.precision;
+    witness_mix(witness, precision == PRECISION_AUTO ? PRECISION_F32 : precision);
+    snprintf((*model)->fingerprint, sizeof((*model)->fingerprint), "%016" PRIx64,
+             witness->fingerprint);
+    return ST_OK;
+}
+
 enum status model_load(const char *name, const char *source, const struct model_config *config,
                        const atomic_bool *stop, struct model **out, struct error *err)
 {
     enum source_kind kind = kind_of(source);
-    if (kind == SOURCE_FILE)
-        return model_load_onnx(name, source, config, out, err);
-
     char snapshot[PATH_MAX];
-    if (kind == SOURCE_HUB)
+    if (kind == SOURCE_HUB) {
         TRY(hub_resolve(source, stop, snapshot, sizeof snapshot, err));
-    return model_load_checkpoint(name, kind == SOURCE_HUB ? snapshot : source, config, out, err);
+        source = snapshot;
+    }
+
+    struct witness witness;
+    witness_init(&witness);
+    enum status status = kind == SOURCE_FILE
+                             ? model_load_onnx(name, source, config, out, err)
+                             : model_load_checkpoint(name, source, config, out, err);
+    status = conclude(&witness, status, out, err);
+    witness_fini(&witness);
+    return status;
 }

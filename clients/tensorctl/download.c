@@ -115,7 +115,7 @@ static enum status fetch_rest(struct transfer *transfer)
 static enum status digest(const struct transfer *transfer, EVP_MD_CTX *context, char *hex)
 {
     const struct origin_file *wanted = transfer->file;
-    struct file file = {transfer->descriptor, wanted->size_bytes, transfer->path.text};
+    struct file file = {transfer->descriptor, wanted->size_bytes, transfer->path.text, NULL};
     bool works = EVP_DigestInit(context, wanted->is_lfs ? EVP_sha256() : EVP_sha1());
 
     char block[64 * KIB];

@@ -125,7 +125,11 @@ static void finish(struct inference *inference, enum status status, const struct
 {
     const struct text_call *call = of_inference(inference);
     if (status == ST_OK) {
-        reply_results(call->exchange, reply_make_json(CODE_OK, &call->reply), inference);
+        struct reply reply = reply_make_json(CODE_OK, &call->reply);
+        if (inference->served)
+            reply_add_header(&reply, "Tensord-Model-Fingerprint",
+                             inference->served->model->fingerprint);
+        reply_results(call->exchange, reply, inference);
         return;
     }
 
