@@ -114,3 +114,45 @@ bool key_ring_holds(const struct key_ring *ring, const char *token)
     }
     return is_found;
 }
+
+void key_file_init(struct key_file *file, const char *path)
+{
+    *file = (struct key_file){.path = path};
+    pthread_mutex_init(&file->lock, NULL);
+}
+
+void key_file_fini(struct key_file *file)
+{
+    key_ring_fini(&file->ring);
+    pthread_mutex_destroy(&file->lock);
+}
+
+static void swap_ring(struct key_file *file, struct key_ring *ring)
+{
+    pthread_mutex_lock(&file->lock);
+    struct key_ring old = file->ring;
+    file->ring = *ring;
+    pthread_mutex_unlock(&file->lock);
+    *ring = old;
+}
+
+enum status key_file_read(struct key_file *file, struct error *err)
+{
+    struct key_ring ring = {0};
+    enum status status = key_ring_read(&ring, file->path, err);
+    if (status == ST_OK)
+        swap_ring(file, &ring);
+    key_ring_fini(&ring);
+    return status;
+}
+
+bool key_file_holds(struct key_file *file, const char *token)
+{
+    if (!file->path)
+        return false;
+
+    pthread_mutex_lock(&file->lock);
+    bool is_found = key_ring_holds(&file->ring, token);
+    pthread_mutex_unlock(&file->lock);
+    return is_found;
+}

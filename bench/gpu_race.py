@@ -242,7 +242,7 @@ def tokens_per_second(address: str, sizes: Sizes) -> float:
 def median_latency_us(address: str, count: int) -> float:
     """On a bare socket, since http.client alone would take a third of the target."""
     body = embeddings_body([words(SINGLE_TOKENS - 2, 0)])
-    request = b"POST /v1/embeddings HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s" % (
+    request = b"POST /v1/embeddings HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (
         len(body),
         body,
     )

@@ -95,6 +95,7 @@ static enum status run_with_watch(struct daemon *daemon, struct error *err)
 static enum status serve(struct daemon *daemon, struct error *err)
 {
     TRY(catalog_enter(&daemon->catalog, &daemon->options->models, err));
+    TRY(default_models_check(&daemon->default_models, &daemon->catalog, err));
     TRY(dispatcher_init(&daemon->dispatcher, err));
 
     enum status status = loops_start(&daemon->api, count_loops(daemon) - 1, err);
@@ -203,6 +204,7 @@ static void connect_parts(struct daemon *daemon)
         .dispatcher = &daemon->dispatcher,
         .net = &daemon->net,
         .guard = &daemon->guard,
+        .default_models = &daemon->default_models,
         .visits = visits_make(options->has_access_log),
         .started_ns = clock_now_ns(),
         .stall_timeout_ms = options->stall_timeout_ms,
@@ -243,11 +245,20 @@ static enum status run_with_loop(struct daemon *daemon, struct error *err)
     return status != ST_OK ? status : check_uv(result, "close the event loop", err);
 }
 
+static void init_guard(struct guard *guard, const struct options *options)
+{
+    key_file_init(&guard->api_keys, options->api_key_file);
+    key_file_init(&guard->admin_keys, options->admin_key_file);
+    guard->clients_have_control = options->control_mode == CONTROL_EXPLICIT;
+    guard->origins = options->allowed_origins;
+    guard->hosts = options->allowed_hosts;
+}
+
 static enum status read_files(struct daemon *daemon, struct error *err)
 {
     const struct options *options = daemon->options;
-    TRY(key_ring_read(&daemon->guard.api_keys, options->api_key_file, err));
-    TRY(key_ring_read(&daemon->guard.admin_keys, options->admin_key_file, err));
+    TRY(key_file_read(&daemon->guard.api_keys, err));
+    TRY(key_file_read(&daemon->guard.admin_keys, err));
     TRY(credentials_init(&daemon->credentials, &options->tls, err));
     return plugins_open(options->op_plugins.items, options->op_plugins.count, &daemon->plugins,
                         err);
@@ -273,7 +284,8 @@ enum status daemon_run(const struct options *options, struct error *err)
     daemon->options = options;
     daemon->quota.limit_bytes = options->max_inflight_bytes;
     daemon->quota.flag = "--max-inflight-bytes";
-    daemon->guard.clients_have_control = options->control_mode == CONTROL_EXPLICIT;
+    daemon->default_models.names = options->default_models;
+    init_guard(&daemon->guard, options);
     daemon->trace = (struct trace)TRACE_INITIALIZER;
     manager_init(&daemon->manager);
     size_thread_pool();
@@ -287,8 +299,8 @@ enum status daemon_run(const struct options *options, struct error *err)
     manager_fini(&daemon->manager);
     plugins_close(daemon->plugins);
     credentials_fini(&daemon->credentials);
-    key_ring_fini(&daemon->guard.api_keys);
-    key_ring_fini(&daemon->guard.admin_keys);
+    key_file_fini(&daemon->guard.api_keys);
+    key_file_fini(&daemon->guard.admin_keys);
     free(daemon);
     return status;
 }

@@ -71,13 +71,61 @@ static void on_poll(uv_timer_t *poll)
     rescan(of_timer(poll), change_poll);
 }
 
+/* Reloading */
+
+static void reread_key_file(struct key_file *file, const char *flag)
+{
+    struct error err;
+    if (!file->path)
+        return;
+
+    if (key_file_read(file, &err) == ST_OK)
+        log_info("%s: read the keys again", flag);
+    else
+        log_error("%s: %s; the old keys stay in use", flag, err.text);
+}
+
+static void read_keys_off_loop(uv_work_t *key_reading)
+{
+    struct guard *guard = &CONTAINER_OF(key_reading, struct daemon, key_reading)->guard;
+    reread_key_file(&guard->api_keys, "--api-key-file");
+    reread_key_file(&guard->admin_keys, "--admin-key-file");
+}
+
+static void after_reading_keys(uv_work_t *key_reading, int result);
+
+/* The keys come first. So a revoked one does not wait for a model to load, and it is gone when the
+ * rescan tells the manager that the reload is over. */
+static void read_keys_and_rescan(struct daemon *daemon)
+{
+    /* The reading under way may have seen the files before they changed. */
+    daemon->needs_key_reading = daemon->is_reading_keys;
+    if (daemon->is_reading_keys)
+        return;
+
+    daemon->is_reading_keys = true;
+    (void)uv_queue_work(&daemon->loop, &daemon->key_reading, read_keys_off_loop,
+                        after_reading_keys);
+}
+
+static void after_reading_keys(uv_work_t *key_reading, int result)
+{
+    (void)result;
+    struct daemon *daemon = CONTAINER_OF(key_reading, struct daemon, key_reading);
+    daemon->is_reading_keys = false;
+    if (daemon->needs_key_reading)
+        read_keys_and_rescan(daemon);
+    else
+        rescan(daemon, change_rescan);
+}
+
 static void reload(struct daemon *daemon)
 {
     if (daemon->catalog.has_started && !is_stopping(daemon))
         manager_tell(&daemon->manager, "RELOADING=1\nMONOTONIC_USEC=%llu\nSTATUS=Rescanning",
                      (unsigned long long)(clock_now_ns() / NS_PER_US));
     credentials_reload(&daemon->credentials, &daemon->loop);
-    rescan(daemon, change_rescan);
+    read_keys_and_rescan(daemon);
 }
 
 /* The watchdog. That this runs at all shows that the first loop does. */
@@ -179,6 +227,9 @@ static void after_start(struct change *change)
 {
     struct daemon *daemon = change->context;
     const struct options *options = daemon->options;
+    if (change->status == ST_OK && !is_stopping(daemon))
+        change->status =
+            default_models_settle(&daemon->default_models, &daemon->catalog, &change->error);
     if (change->status == ST_OK && !is_stopping(daemon))
         change->status = lifecycle_adopt_sockets(daemon, LISTENER_ORDINARY, &change->error);
     if (change->status != ST_OK) {

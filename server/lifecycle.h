@@ -6,6 +6,7 @@
 #pragma once
 
 #include "server/api/api.h"
+#include "server/api/text/choose.h"
 #include "server/manager.h"
 #include "server/options/options.h"
 
@@ -22,6 +23,7 @@ struct daemon {
     struct device_set devices;
     struct trace trace;
     struct catalog catalog;
+    struct default_models default_models;
 
     uv_loop_t loop;
     struct net net;
@@ -35,6 +37,8 @@ struct daemon {
     size_t signal_count;
     uv_timer_t poll, watchdog, shutdown;
     struct change start, rescan;
+    uv_work_t key_reading;
+    bool is_reading_keys, needs_key_reading;
     bool is_rescanning, needs_rescan, has_stalled, had_stuck_loop;
 };
 

@@ -23,18 +23,28 @@ static enum status fail_key(const char *token, const char *which, struct error *
     return fail(err, ST_UNAUTHENTICATED, "this needs %s, as 'Authorization: Bearer KEY'", which);
 }
 
-/* A page that a browser shows can reach loopback under a name of its own, but not under these. */
+/* Web pages. A browser sends an Origin with each request of a page but a plain GET. The page can
+ * read the reply only if its own name resolves to this server, and then that name is the Host. */
+
+/* The length of HOST in "HOST" or "HOST:PORT", or 0 if the text is neither. */
+static size_t host_length(const char *authority)
+{
+    size_t length = *authority == '[' ? strcspn(authority, "]") + 1 : strcspn(authority, ":");
+    if (length > strlen(authority))
+        return 0;
+
+    const char *port = authority + length;
+    return *port && (*port != ':' || port[1 + strspn(port + 1, "0123456789")]) ? 0 : length;
+}
+
+/* No stranger's page can have one of these names. */
 static bool is_local_host(const char *authority)
 {
     char host[INET6_ADDRSTRLEN + 2] = "";
-    size_t length = *authority == '[' ? strcspn(authority, "]") + 1 : strcspn(authority, ":");
-    if (length >= sizeof host || length > strlen(authority))
+    size_t length = host_length(authority);
+    if (length >= sizeof host)
         return false;
     memcpy(host, authority, length);
-
-    const char *port = authority + length;
-    if (*port && (*port != ':' || port[1 + strspn(port + 1, "0123456789")]))
-        return false;
 
     struct in_addr address;
     if (inet_pton(AF_INET, host, &address) == 1)
@@ -42,65 +52,104 @@ static bool is_local_host(const char *authority)
     return strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
 }
 
-static enum status refuse_browsers(struct caller caller, struct error *err)
+/* Whether the list has "*", or the first `length` bytes of the text in any case. */
+static bool allows(struct string_list list, const char *text, size_t length)
 {
-    if (headers_find(caller.headers, "Origin"))
+    for (size_t i = 0; i < list.count; i++) {
+        const char *item = list.items[i];
+        if (strcmp(item, "*") == 0 ||
+            (strlen(item) == length && strncasecmp(item, text, length) == 0))
+            return true;
+    }
+    return false;
+}
+
+/* The caller's Host or :authority, if it is neither local nor allowed. Else NULL. */
+static const char *find_foreign_host(struct caller caller, struct string_list allowed)
+{
+    static const char *const names[] = {"Host", ":authority"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *host = headers_find(caller.headers, names[i]);
+        if (host && !is_local_host(host) && !allows(allowed, host, host_length(host)) &&
+            !allows(allowed, host, strlen(host)))
+            return host;
+    }
+    return NULL;
+}
+
+/* A listener that other machines can reach goes by names that we cannot know, even over loopback,
+ * where a sidecar passes them on. No browser reaches a Unix socket. */
+static enum status check_keyless_client(const struct guard *guard, struct caller caller,
+                                        struct error *err)
+{
+    const char *origin = headers_find(caller.headers, "Origin");
+    if (origin && !allows(guard->origins, origin, strlen(origin)))
         return fail(err, ST_FORBIDDEN,
-                    "a request with an Origin needs a key for this (--admin-key-file)");
+                    "the Origin '%.100s' may not call a server that has no API key; name it with "
+                    "--allow-origin, or set --api-key-file",
+                    origin);
+
+    const char *host =
+        caller.is_on_loopback_listener ? find_foreign_host(caller, guard->hosts) : NULL;
+    if (host)
+        return fail(err, ST_FORBIDDEN,
+                    "on loopback and with no API key, the Host must be localhost, not '%.100s'; "
+                    "name it with --allow-host, or set --api-key-file",
+                    host);
     return ST_OK;
 }
 
+/* An origin or a host that may run inference is not thereby an admin. */
 static enum status check_keyless_admin(struct caller caller, struct error *err)
 {
     if (!caller.is_on_admin_listener)
         return fail(err, ST_FORBIDDEN,
                     "this is served only on --admin-listen, or with the key of --admin-key-file");
-    TRY(refuse_browsers(caller, err));
+    if (headers_find(caller.headers, "Origin"))
+        return fail(err, ST_FORBIDDEN,
+                    "a request with an Origin needs a key for this (--admin-key-file)");
 
-    static const char *const names[] = {"Host", ":authority"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const char *host = headers_find(caller.headers, names[i]);
-        if (host && !is_local_host(host))
-            return fail(err, ST_FORBIDDEN,
-                        "without --admin-key-file the Host must be localhost, not '%.100s'", host);
-    }
+    const char *host = find_foreign_host(caller, (struct string_list){0});
+    if (host)
+        return fail(err, ST_FORBIDDEN,
+                    "without --admin-key-file the Host must be localhost, not '%.100s'", host);
     return ST_OK;
 }
 
-static enum status check_admin(const struct guard *guard, struct caller caller, struct error *err)
+/* Each kind of access. Whether it needs a key follows from the options alone, so that nothing which
+ * happens to a file can open the server. */
+
+static enum status check_admin(struct guard *guard, struct caller caller, struct error *err)
 {
-    if (guard->admin_keys.count == 0)
+    if (!guard->admin_keys.path)
         return check_keyless_admin(caller, err);
 
     const char *token = token_of(caller);
-    if (key_ring_holds(&guard->admin_keys, token))
+    if (key_file_holds(&guard->admin_keys, token))
         return ST_OK;
-    if (key_ring_holds(&guard->api_keys, token))
+    if (key_file_holds(&guard->api_keys, token))
         return fail(err, ST_FORBIDDEN, "this needs the admin key, not the API key");
     return fail_key(token, "the admin key", err);
 }
 
-static enum status check_client(const struct guard *guard, struct caller caller, struct error *err)
+static enum status check_client(struct guard *guard, struct caller caller, struct error *err)
 {
-    if (guard->api_keys.count == 0)
-        return ST_OK;
-
     const char *token = token_of(caller);
-    if (key_ring_holds(&guard->api_keys, token) || key_ring_holds(&guard->admin_keys, token))
+    if (key_file_holds(&guard->api_keys, token) || key_file_holds(&guard->admin_keys, token))
         return ST_OK;
-    return fail_key(token, "the API key", err);
+    return guard->api_keys.path ? fail_key(token, "the API key", err)
+                                : check_keyless_client(guard, caller, err);
 }
 
-static enum status check_control(const struct guard *guard, struct caller caller, struct error *err)
+static enum status check_control(struct guard *guard, struct caller caller, struct error *err)
 {
     enum status status = check_admin(guard, caller, err);
     if (status == ST_OK || !guard->clients_have_control)
         return status;
-    return guard->api_keys.count > 0 ? check_client(guard, caller, err)
-                                     : refuse_browsers(caller, err);
+    return check_client(guard, caller, err);
 }
 
-enum status guard_check(const struct guard *guard, enum access access, struct caller caller,
+enum status guard_check(struct guard *guard, enum access access, struct caller caller,
                         struct error *err)
 {
     switch (access) {

@@ -1,9 +1,11 @@
-/* access.h: who may do what. Keys come as bearer tokens, over HTTP and gRPC alike.
+/* access.h: who may do what. Keys come as bearer tokens, over HTTP and gRPC alike. Where no key is
+ * needed, web pages are kept out, since any of them can make a browser send a request.
  *
- * Threads: the guard is constant once it is open. */
+ * Threads: any thread may use the guard. It is constant but for its keys, which have a lock. */
 #pragma once
 
 #include "base/keys.h"
+#include "base/text.h"
 #include "server/net/exchange.h"
 
 /* What a route or an RPC needs. One that says nothing is denied. */
@@ -15,11 +17,15 @@ enum access {
     ACCESS_ADMIN,
 };
 
+/* A zeroed one has no keys, and allows no origin. */
 struct guard {
-    struct key_ring api_keys, admin_keys;
+    struct key_file api_keys, admin_keys;
     bool clients_have_control; /* Triton's explicit mode */
+
+    /* What a client with no key may show, besides no Origin and a local Host. */
+    struct string_list origins, hosts;
 };
 
 /* ST_UNAUTHENTICATED or ST_FORBIDDEN, with what it would take. */
-MUST_CHECK enum status guard_check(const struct guard *guard, enum access access,
-                                   struct caller caller, struct error *err);
+MUST_CHECK enum status guard_check(struct guard *guard, enum access access, struct caller caller,
+                                   struct error *err);

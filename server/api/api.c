@@ -126,7 +126,7 @@ static void refuse(void *context, struct exchange *exchange, int status, const c
 {
     struct api *api = context;
     const struct routing *routing = exchange->context ? routing_of(exchange) : begin(api, exchange);
-    if (routing && status != CODE_UNAUTHORIZED)
+    if (routing && status != CODE_UNAUTHORIZED && status != CODE_FORBIDDEN)
         count_failure(api, routing);
     reply_refusal(exchange, routing ? routing->match.write_error : NULL,
                   (struct refusal){.status = status, .message = message});

@@ -20,7 +20,8 @@ struct api {
     struct steward *steward;
     struct dispatcher *dispatcher;
     struct net *net;
-    const struct guard *guard;
+    struct guard *guard;
+    const struct default_models *default_models;
     struct visits visits;
     uint64_t started_ns;
 

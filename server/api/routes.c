@@ -6,10 +6,13 @@
 #define MODEL "/v2/models/{model}"
 #define REPOSITORY "/v2/repository"
 #define ADMIN_MODEL "/admin/models/{model}"
+#define TEI_MODEL "/models/{model}"
 
 #define SOFTMAX_EXAMPLE \
     "{\"inputs\":[{\"name\":\"x\",\"shape\":[3],\"datatype\":\"FP32\",\"data\":[1,2,3]}]}"
 #define COHERE_EXAMPLE "{\"query\":\"pets\",\"documents\":[\"a cat\",\"a car\"]}"
+#define TEI_EXAMPLE "{\"inputs\":\"Hello\"}"
+#define TEI_RERANK_EXAMPLE "{\"query\":\"pets\",\"texts\":[\"a cat\",\"a car\"]}"
 
 /* The first pattern that fits a path is the one that counts. */
 const struct route api_routes[] = {
@@ -47,17 +50,31 @@ const struct route api_routes[] = {
     {"POST", "/v2/rerank", serve_cohere_rerank, ACCESS_CLIENT, "Cohere's reranking",
      cohere_write_error, .example = COHERE_EXAMPLE},
     {"POST", "/embed", serve_tei_embed, ACCESS_CLIENT, "TEI's embeddings", tei_write_error,
-     .example = "{\"inputs\":[\"Hello\"]}"},
+     .example = TEI_EXAMPLE},
     {"POST", "/rerank", serve_tei_rerank, ACCESS_CLIENT, "TEI's reranking", tei_write_error,
-     .example = "{\"query\":\"pets\",\"texts\":[\"a cat\",\"a car\"]}"},
+     .example = TEI_RERANK_EXAMPLE},
     {"POST", "/predict", serve_tei_predict, ACCESS_CLIENT, "TEI's classification", tei_write_error,
-     .example = "{\"inputs\":\"Hello\"}"},
+     .example = TEI_EXAMPLE},
     {"POST", "/tokenize", serve_tei_tokenize, ACCESS_CLIENT, "TEI's tokens", tei_write_error,
-     .example = "{\"inputs\":\"Hello\"}"},
-    {"GET", "/info", serve_tei_info, ACCESS_CLIENT, "The first text model",
+     .example = TEI_EXAMPLE},
+    {"GET", "/info", serve_tei_info, ACCESS_CLIENT, "The default or only text model, in TEI's form",
      .write_error = tei_write_error},
     {"GET", "/health", serve_tei_health, ACCESS_OPEN, "Whether it takes requests, in TEI's form",
      .write_error = tei_write_error},
+
+    /* TEI's clients name no model, but take a base URL. */
+    {"POST", TEI_MODEL "/embed", serve_tei_embed, ACCESS_CLIENT, "TEI's embeddings, by one model",
+     tei_write_error, .example = TEI_EXAMPLE},
+    {"POST", TEI_MODEL "/rerank", serve_tei_rerank, ACCESS_CLIENT, "TEI's reranking, by one model",
+     tei_write_error, .example = TEI_RERANK_EXAMPLE},
+    {"POST", TEI_MODEL "/predict", serve_tei_predict, ACCESS_CLIENT,
+     "TEI's classification, by one model", tei_write_error, .example = TEI_EXAMPLE},
+    {"POST", TEI_MODEL "/tokenize", serve_tei_tokenize, ACCESS_CLIENT, "TEI's tokens, by one model",
+     tei_write_error, .example = TEI_EXAMPLE},
+    {"GET", TEI_MODEL "/info", serve_tei_info, ACCESS_CLIENT, "One text model, in TEI's form",
+     .write_error = tei_write_error},
+    {"GET", TEI_MODEL "/health", serve_tei_model_health, ACCESS_OPEN,
+     "Whether it takes requests for a model, in TEI's form", .write_error = tei_write_error},
 
     {"GET", "/metrics", serve_metrics, ACCESS_CLIENT, .summary = "Metrics, for Prometheus",
      .query = {"names"}, .reply_type = "text/plain"},

@@ -113,15 +113,22 @@ const char *catalog_holder(const struct catalog *catalog, const char *name)
     return NULL;
 }
 
-struct served_model *catalog_acquire_first(struct catalog *catalog, struct model_filter filter)
+size_t catalog_acquire_only(struct catalog *catalog, struct model_filter filter,
+                            struct served_model **out)
 {
+    size_t count = 0;
+    struct served_model *found = NULL;
+
     pthread_mutex_lock(&catalog->lock);
-    const struct entry *entry = catalog->entries;
-    while (entry && !fits(entry, filter))
-        entry = entry->next;
-    struct served_model *served = entry ? served_retain(entry->versions) : NULL;
+    for (const struct entry *entry = catalog->entries; entry; entry = entry->next) {
+        if (fits(entry, filter)) {
+            found = entry->versions;
+            count++;
+        }
+    }
+    *out = count == 1 ? served_retain(found) : NULL;
     pthread_mutex_unlock(&catalog->lock);
-    return served;
+    return count;
 }
 
 void catalog_append_names(struct catalog *catalog, struct model_filter filter, struct error *err)

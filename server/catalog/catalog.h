@@ -75,8 +75,9 @@ struct model_filter {
     int argument;
 };
 
-/* A reference to the first model that fits, or NULL. */
-struct served_model *catalog_acquire_first(struct catalog *catalog, struct model_filter filter);
+/* Counts the models that fit. If that is one, it gives a reference to it, and otherwise NULL. */
+size_t catalog_acquire_only(struct catalog *catalog, struct model_filter filter,
+                            struct served_model **out);
 
 /* Appends " 'NAME', 'NAME'" for the models that fit. */
 void catalog_append_names(struct catalog *catalog, struct model_filter filter, struct error *err);

@@ -448,6 +448,7 @@ bool connection_accept(struct net *net, union socket *listener, bool is_admin)
         return false;
 
     connection->is_on_admin_listener = is_admin;
+    connection->is_on_loopback_listener = transport_is_on_loopback(listener);
     connection->is_excess = net_is_full(net);
     if (connection->is_excess)
         net->excess_count++;
@@ -463,12 +464,14 @@ bool connection_accept(struct net *net, union socket *listener, bool is_admin)
     return true;
 }
 
-bool connection_adopt(struct net *net, uv_handle_type type, int fd, SSL_CTX *context)
+bool connection_adopt(struct net *net, uv_handle_type type, int fd, SSL_CTX *context,
+                      bool is_on_loopback_listener)
 {
     struct connection *connection = fd >= 0 ? create(net, type) : NULL;
     if (!connection)
         return false;
 
+    connection->is_on_loopback_listener = is_on_loopback_listener;
     union socket *socket = &connection->socket;
     if ((type == UV_TCP ? uv_tcp_open(&socket->tcp, fd) : uv_pipe_open(&socket->pipe, fd)) == 0) {
         begin(connection, context);

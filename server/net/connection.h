@@ -44,7 +44,7 @@ struct connection {
     char *backlog; /* charged to the quota */
     size_t backlog_bytes, backlog_offset;
 
-    bool is_on_admin_listener;
+    bool is_on_admin_listener, is_on_loopback_listener;
     bool is_excess;      /* over --max-connections */
     bool is_feeding;     /* the protocol's read is on the stack */
     bool is_throttled;   /* not reading, because the backlog is full or the disk is slow */
@@ -59,7 +59,8 @@ bool connection_accept(struct net *net, union socket *listener, bool is_admin);
 
 /* Takes a socket that the first net has accepted and counted, unless it returns false. With a
  * context, it speaks TLS. */
-bool connection_adopt(struct net *net, uv_handle_type type, int fd, SSL_CTX *context);
+bool connection_adopt(struct net *net, uv_handle_type type, int fd, SSL_CTX *context,
+                      bool is_on_loopback_listener);
 
 /* Enforces the phase's time-out. */
 void connection_check(struct connection *connection);

@@ -53,7 +53,7 @@ struct reply {
 /* What says who is asking. The peer's address does not: a proxy makes every caller look local. */
 struct caller {
     const char *headers; /* a name, its value, the next name..., each with a NUL; then one more */
-    bool is_on_admin_listener;
+    bool is_on_admin_listener, is_on_loopback_listener;
 };
 
 struct exchange {

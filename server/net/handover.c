@@ -15,13 +15,14 @@ struct arrival {
     struct net *net;
     int descriptor;   /* or -1 */
     SSL_CTX *context; /* a reference, or NULL */
+    bool is_on_loopback_listener;
 };
 
 static void on_arrived(struct letter *letter)
 {
     struct arrival *arrival = CONTAINER_OF(letter, struct arrival, letter);
     if (!connection_adopt(arrival->net, arrival->socket.handle.type, arrival->descriptor,
-                          arrival->context)) {
+                          arrival->context, arrival->is_on_loopback_listener)) {
         if (arrival->descriptor >= 0)
             close(arrival->descriptor);
         arrival->net->connection_count--;
@@ -57,7 +58,11 @@ bool handover_accept(struct net *first, union socket *listener, bool is_admin)
         return false;
 
     *arrival = (struct arrival){
-        .net = net, .descriptor = -1, .context = transport_context(first, listener, is_admin)};
+        .net = net,
+        .descriptor = -1,
+        .context = transport_context(first, listener, is_admin),
+        .is_on_loopback_listener = transport_is_on_loopback(listener),
+    };
     if (arrival->context)
         SSL_CTX_up_ref(arrival->context);
 

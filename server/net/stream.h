@@ -153,7 +153,9 @@ static inline const char *stream_header(const struct stream *stream, const char 
 
 static inline struct caller stream_caller(const struct stream *stream)
 {
-    return (struct caller){stream->head.bytes, stream->session->connection->is_on_admin_listener};
+    const struct connection *connection = stream->session->connection;
+    return (struct caller){stream->head.bytes, connection->is_on_admin_listener,
+                           connection->is_on_loopback_listener};
 }
 
 static inline void stream_fail(struct stream *stream, enum status status, const struct error *err)

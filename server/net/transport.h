@@ -5,6 +5,9 @@
 #include "server/net/connection.h"
 #include "server/tls/tls.h"
 
+/* Whether the listener is bound to a loopback address. A Unix socket is not. */
+bool transport_is_on_loopback(const union socket *listener);
+
 /* What the listener's connections speak TLS with, or NULL. With a certificate, every TCP listener's
  * do but those of an admin listener on loopback. */
 SSL_CTX *transport_context(const struct net *net, const union socket *listener, bool is_admin);

@@ -65,7 +65,8 @@ void options_print_manual(FILE *out)
     print_roff(out, notes);
     print_roff(
         out, ".SH SIGNALS\n"
-             ".TP\n.B SIGHUP\nRescans the repositories, and reads the TLS files again.\n"
+             ".TP\n.B SIGHUP\nReads the key files and the TLS files again, and rescans the "
+             "repositories.\n"
              ".TP\n.B SIGTERM\nTurns unready, serves for --shutdown-grace, finishes the accepted "
              "requests, and exits. A second one drops them.\n"
              ".TP\n.B SIGINT\nThe same, with no grace.\n"

@@ -118,6 +118,11 @@ static enum status settle_listeners(struct options *options, struct error *err)
             TRY(string_list_append(port ? &options->listeners : &options->implied_listeners,
                                    address, arena, err));
     }
+
+    /* A listener's own name may resolve to loopback, as a machine's often does. */
+    for (size_t i = 0; i < options->listeners.count; i++)
+        TRY(string_list_append(&options->allowed_hosts, options->listeners.items[i], arena, err));
+
     if (is_like_triton || options->listeners.count > 0 || options->admin_listeners.count > 0)
         return ST_OK;
 

@@ -36,9 +36,10 @@ struct options {
     struct string_list implied_listeners; /* Triton's other ports, once one is named */
     struct port_alias http, grpc, metrics;
     const char *api_key_file, *admin_key_file;
+    struct string_list allowed_origins, allowed_hosts;
     struct credential_files tls;
 
-    struct string_list models, repositories, chosen_models, op_plugins;
+    struct string_list models, repositories, chosen_models, default_models, op_plugins;
     struct string_list stores; /* once parsed, the repositories start with them */
     enum control_mode control_mode;
     size_t poll_ms;

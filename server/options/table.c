@@ -60,6 +60,33 @@ static enum status add_string(const struct option *option, const char *text,
     return string_list_append(field(options, option), text, &options->arena, err);
 }
 
+/* These two refuse what no request could ever match, such as a pattern or a URL with a path. */
+
+static bool is_authority(const char *text)
+{
+    return *text && !strpbrk(text, "/*?#@, \t");
+}
+
+static enum status add_host(const struct option *option, const char *text, struct options *options,
+                            struct error *err)
+{
+    if (!is_authority(text) && strcmp(text, "*") != 0)
+        return fail(err, ST_INVALID, "expected HOST, HOST:PORT or *, found '%s'", text);
+    return add_string(option, text, options, err);
+}
+
+static enum status add_origin(const struct option *option, const char *text,
+                              struct options *options, struct error *err)
+{
+    const char *scheme_end = strstr(text, "://");
+    bool is_origin = scheme_end && scheme_end > text && is_authority(scheme_end + strlen("://"));
+    if (!is_origin && strcmp(text, "*") != 0 && strcmp(text, "null") != 0)
+        return fail(err, ST_INVALID,
+                    "expected SCHEME://HOST[:PORT] with no slash after it, null or *, found '%s'",
+                    text);
+    return add_string(option, text, options, err);
+}
+
 static enum status set_level(const struct option *option, const char *text, struct options *options,
                              struct error *err)
 {
@@ -127,6 +154,8 @@ static const struct unit size_units[] = {
 static const struct option_type switch_type = {set_switch, .is_switch = true, .is_action = true};
 static const struct option_type truth_type = {set_truth, .is_switch = true};
 static const struct option_type list_type = {add_string, .repeats = true};
+static const struct option_type hosts_type = {add_host, .repeats = true};
+static const struct option_type origins_type = {add_origin, .repeats = true};
 static const struct option_type string_type = {.set = set_string};
 static const struct option_type choice_type = {.set = set_choice};
 static const struct option_type level_type = {.set = set_level};
@@ -147,9 +176,14 @@ const struct option option_table[] = {
     {"admin-listen", "ADDRESS", &list_type, AT(admin_listeners),
      .help = "The same, and serve the admin routes there too."},
     {"api-key-file", "FILE", &string_type, AT(api_key_file),
-     .help = "Take inference only with one of these keys, which stand one on a line."},
+     .help = "Take inference only with one of these keys, one on a line. SIGHUP rereads it."},
     {"admin-key-file", "FILE", &string_type, AT(admin_key_file),
      .help = "Serve the admin routes on every listener, and only with one of these keys."},
+    {"allow-origin", "ORIGIN", &origins_type, AT(allowed_origins),
+     .help =
+         "With no API key, take requests from web pages of this SCHEME://HOST[:PORT]; * is all."},
+    {"allow-host", "HOST", &hosts_type, AT(allowed_hosts),
+     .help = "With no API key, answer on loopback to this name as well as localhost; * is all."},
     {"tls-cert", "FILE", &string_type, AT(tls.chain),
      .help = "Speak TLS over TCP, with this PEM certificate and its chain. SIGHUP rereads it."},
     {"tls-key", "FILE", &string_type, AT(tls.key),
@@ -160,6 +194,8 @@ const struct option option_table[] = {
      .help = "Serve an ONNX file, a checkpoint's folder or a Hugging Face id."},
     {"model-repository", "FOLDER", &list_type, AT(repositories),
      .help = "Serve NAME/VERSION/model.onnx and NAME/ checkpoints in it. SIGHUP rescans it."},
+    {"default-model", "NAME", &list_type, AT(default_models),
+     .help = "Answer text requests that name no model: one embedder, reranker and classifier."},
     {"op-plugin", "FILE", &list_type, AT(op_plugins),
      .help = "Load custom ONNX ops from a shared library."},
     {"device", "DEVICE", &list_type, AT(devices), "auto",

@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("client", "daemon")
 from daemon import Daemon  # noqa: E402  (after the line above, so that its asserts explain)
 from mock_hub import MockHub  # noqa: E402
 from secure import make_certificates  # noqa: E402
-from texts import model_flags  # noqa: E402
+from texts import EMBEDDER, model_flags  # noqa: E402
 from wire import echo_flags  # noqa: E402
 
 
@@ -28,8 +28,8 @@ def hub(tmp_path):
 
 @pytest.fixture(scope="session")
 def text_daemon():
-    """Likewise, with the tiny text models."""
-    with Daemon(*model_flags()) as running:
+    """Likewise, with the tiny text models. /predict must name one of its two."""
+    with Daemon(*model_flags(), "--default-model", EMBEDDER) as running:
         yield running
 
 

@@ -145,7 +145,7 @@ class Http2Peer:
 
     def open(self, path, headers=None, method="POST", end=False):
         id = self.h2.get_next_available_stream_id()
-        fields = {":method": method, ":scheme": "http", ":authority": "t", ":path": path}
+        fields = {":method": method, ":scheme": "http", ":authority": "localhost", ":path": path}
         fields |= {name.lower(): str(value) for name, value in (headers or {}).items()}
         self.h2.send_headers(id, list(fields.items()), end_stream=end)
         self.flush()

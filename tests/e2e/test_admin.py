@@ -16,7 +16,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from repositories import ADMIN, ZEROS, added, adder, put, serve
 from rpcs import Code, assert_fails, channel_to, stub_of
 from serving import infer, parse_model
-from texts import model_flags
+from texts import EMBEDDER, model_flags
 from wire import SOFTMAX, assert_refused, occupy, one_stream_flags, softmax_json
 
 pytestmark = pytest.mark.threads
@@ -239,7 +239,9 @@ def test_openapi_has_every_route_of_the_table_and_its_examples_work(tmp_path):
         (method.lower(), path) for method, path in re.findall(r'\{"(\w+)", "(/[^"]*)"', table)
     }
 
-    with Daemon(*ADMIN, *model_flags()) as daemon:
+    with Daemon(
+        *ADMIN, *model_flags(EMBEDDER, "reranker"), f"--default-model={EMBEDDER}"
+    ) as daemon:
         paths = daemon.request("GET", "/openapi.json").json()["paths"]
         described = {(method, path) for path in paths for method in paths[path]}
         assert {route for route in described if "{version}" not in route[1]} == routes
@@ -247,9 +249,9 @@ def test_openapi_has_every_route_of_the_table_and_its_examples_work(tmp_path):
 
         for path, operations in paths.items():
             for method, operation in operations.items():
-                name = (
-                    "reranker" if path.startswith("/v1") else "m" if method == "put" else "softmax"
-                )
+                name = "m" if method == "put" else "softmax"
+                if path.startswith(("/v1", "/models")):
+                    name = EMBEDDER if path.endswith("/embed") else "reranker"
                 content = operation.get("requestBody", {}).get("content", {})
                 example = content.get("application/json", {}).get("example")
                 daemon.admin("DELETE", "drain")

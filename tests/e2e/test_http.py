@@ -8,7 +8,7 @@ from wire import LIVE, SOFTMAX, Peer, assert_refused, post, raw_softmax, softmax
 
 pytestmark = pytest.mark.threads
 
-POST = f"POST {SOFTMAX} HTTP/1.1\r\nHost: t\r\n".encode()
+POST = f"POST {SOFTMAX} HTTP/1.1\r\nHost: localhost\r\n".encode()
 CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
 
 

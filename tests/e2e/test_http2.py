@@ -156,7 +156,7 @@ def test_a_stalled_body_times_out():
 def test_stalled_headers_time_out():
     with Daemon("--header-timeout", "500ms") as daemon, Http2Peer(daemon) as peer:
         peer.ping()
-        fields = {":method": "GET", ":scheme": "http", ":authority": "t", ":path": "/v2"}
+        fields = {":method": "GET", ":scheme": "http", ":authority": "localhost", ":path": "/v2"}
         peer.h2.send_headers(1, list(fields.items()))
         peer.socket.sendall(peer.h2.data_to_send()[:-1])
         assert peer.reply(1).status == 408

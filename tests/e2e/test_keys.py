@@ -1,22 +1,27 @@
 """Who may call which route and RPC."""
 
+import os
+import queue
+from concurrent.futures import ThreadPoolExecutor
+
 import client as tensorctl
 import grpc
 import numpy as np
 import openai
 import pytest
-from daemon import Daemon, failed_start
-from frames import Http2Peer, pb
+from daemon import PATIENCE_S, Daemon, failed_start
+from frames import Http2Peer, infer_request, pb
 from grpc_health.v1 import health_pb2
-from repositories import ADMIN, adder, put, serve
+from repositories import ADMIN, adder, put, rescan, serve
 from rpcs import OPTIONS, Code, assert_fails, client_of, make_input, stub_of
 from texts import EMBEDDER, model_flags
 from tritonclient.utils import InferenceServerException
 from wire import SOFTMAX, Peer, assert_refused, softmax_json
 
 API_KEY, OTHER_KEY, ADMIN_KEY = "api-0123", "rotated#", "admin-4567"
-HEALTH_ROUTES = {"/health", "/v2/health/live", "/v2/health/ready", "/v2/models/m/ready"}
-HEALTH_ROUTES |= {"/v2/models/m/versions/1/ready"}
+HEALTH_ROUTES = dict.fromkeys(["/health", "/v2/health/live", "/v2/health/ready"], 200)
+HEALTH_ROUTES |= dict.fromkeys(["/v2/models/m/ready", "/v2/models/m/versions/1/ready"], 200)
+HEALTH_ROUTES["/models/m/health"] = 503  # it takes no text
 HEALTH_RPCS = {"ServerLive", "ServerReady", "ModelReady", "Check", "Watch"}
 
 
@@ -83,8 +88,8 @@ def test_every_route_and_rpc_but_health_needs_a_key(guarded, key):
     for address in guarded.address, guarded.admin_address:
         for method, path in routes_of(guarded):
             reply = guarded.request(method, path, b"{}", bearer(key), address)
-            assert reply.status == (200 if path in HEALTH_ROUTES else 401), (method, path)
-            assert reply.status == 200 or reply.headers["WWW-Authenticate"] == "Bearer"
+            assert reply.status == HEALTH_ROUTES.get(path, 401), (method, path)
+            assert reply.status != 401 or reply.headers["WWW-Authenticate"] == "Bearer"
 
         codes = rpc_codes(address, key)
         assert len(codes) == 16
@@ -170,7 +175,7 @@ def test_with_no_admin_key_only_the_admin_listener_serves_admins(tmp_path):
         {"Host": "localhost:80@example.test"},
         {"Host": "[::1"},
     ]
-    with serve(tmp_path) as daemon:
+    with serve(tmp_path, "--allow-origin=*", "--allow-host=*") as daemon:
         for method, path in routes_of(daemon):
             if is_for_admins(path):
                 assert_refused(
@@ -245,3 +250,89 @@ def test_a_bad_key_file_stops_the_start(tmp_path, content, cause):
     log = failed_start(*ADMIN, "--api-key-file", tmp_path / "keys")
     assert cause in log
     assert "secret" not in log.replace(str(tmp_path), "")
+
+
+def test_with_no_key_every_route_and_rpc_but_health_refuses_a_web_page(tmp_path):
+    put(tmp_path, "m")
+    with serve(tmp_path, "--model-control-mode=explicit", "--load-model=m") as daemon:
+        for address in daemon.address, daemon.admin_address:
+            for headers in {"Origin": "https://page.test"}, {"Host": "page.test"}:
+                for method, path in routes_of(daemon):
+                    reply = daemon.request(method, path, b"{}", headers, address)
+                    assert reply.status == HEALTH_ROUTES.get(path, 403), (method, path)
+
+            for path, code in rpc_codes(address, origin="https://page.test").items():
+                is_health = path.split("/")[-1] in HEALTH_RPCS
+                assert code == (Code.OK if is_health else Code.PERMISSION_DENIED), path
+        assert daemon.metric("nv_inference_request_failure", model="m") == 0
+
+
+def replace(path, text):
+    path.with_suffix(".new").write_text(text)
+    os.replace(path.with_suffix(".new"), path)
+
+
+def statuses(daemon, path, *keys):
+    return [daemon.request("GET", path, None, bearer(key)).status for key in keys]
+
+
+def test_sighup_reads_both_key_files_again(tmp_path):
+    with Daemon(*key_flags(tmp_path, "api", "admin")) as daemon:
+        replace(tmp_path / "api", f"{OTHER_KEY}\nnew-api\n")
+        replace(tmp_path / "admin", "new-admin\n")
+        assert statuses(daemon, "/v2", API_KEY, "new-api") == [200, 401]
+
+        rescan(daemon)
+        assert statuses(daemon, "/v2", API_KEY, ADMIN_KEY, None) == [401] * 3
+        assert statuses(daemon, "/v2", OTHER_KEY, "new-api", "new-admin") == [200] * 3
+        assert statuses(daemon, "/admin/status", ADMIN_KEY, "new-admin") == [401, 200]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "cannot open"), ("", "holds no key"), ("new\nBearer secret\n", "api:2: a key must")],
+)
+def test_a_key_file_that_has_gone_bad_leaves_the_old_keys(tmp_path, content, cause):
+    with Daemon(*key_flags(tmp_path, "api", "admin")) as daemon:
+        (tmp_path / "api").unlink()
+        if content is not None:
+            replace(tmp_path / "api", content)
+        replace(tmp_path / "admin", "new-admin")
+        rescan(daemon)
+
+        (line,) = (line for line in daemon.log().splitlines() if "error: --api-key-file" in line)
+        assert cause in line
+        assert line.endswith("the old keys stay in use")
+        assert "secret" not in line.replace(str(tmp_path), "")
+        assert statuses(daemon, "/v2", API_KEY, "new-admin") == [200, 200]
+        assert statuses(daemon, "/v2", None, "new", ADMIN_KEY) == [401] * 3
+
+
+def test_revoking_a_key_ends_a_stream_that_it_has_opened(tmp_path):
+    requests = queue.SimpleQueue()
+    with Daemon(*key_flags(tmp_path, "api")) as daemon, stub_of(daemon) as stub:
+        replies = stub.ModelStreamInfer(
+            iter(requests.get, None), metadata=list(bearer(API_KEY).items()), timeout=PATIENCE_S
+        )
+        requests.put(infer_request("softmax", (1, 3)))
+        assert next(replies).infer_response.raw_output_contents
+
+        replace(tmp_path / "api", OTHER_KEY)
+        rescan(daemon)
+        requests.put(infer_request("softmax", (1, 3)))
+        requests.put(None)
+        assert_fails(next, replies, Code.UNAUTHENTICATED, "the key is wrong")
+
+
+@pytest.mark.threads
+def test_while_keys_change_every_loop_admits_a_kept_one_and_nobody_else(tmp_path):
+    def call(_):
+        return [statuses(daemon, "/v2", API_KEY, None) for _ in range(50)]
+
+    flags = *key_flags(tmp_path, "api"), "--event-loops=3"
+    with Daemon(*flags) as daemon, ThreadPoolExecutor(4) as pool:
+        results = pool.map(call, range(4))
+        for count in range(20):
+            replace(tmp_path / "api", "other\n" * count + API_KEY)
+            rescan(daemon)
+        assert list(results) == [[[200, 401]] * 50] * 4

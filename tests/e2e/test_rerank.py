@@ -66,7 +66,7 @@ def test_a_generous_limit_for_each_document_changes_nothing(clients):
         (1, {"rank_fields": ["title"]}, "rank_fields: only 'text' is ranked, not 'title'"),
         (2, {"documents": ["a", 5]}, "documents[1]: expected a string"),
         (2, {"top_n": 0}, "top_n: expected a whole number from 1 up"),
-        (2, {"max_tokens_per_doc": 4}, "max_tokens_per_doc: 4 is below the model's own limit"),
+        (2, {"max_tokens_per_doc": 0}, "max_tokens_per_doc: expected a whole number from 1 up"),
         (2, {"model": EMBEDDER}, "needs a reranker; the rerankers are 'reranker'"),
         (2, {"model": "classifier"}, "'classifier' is a classifier, and this route needs a rerank"),
     ],

@@ -280,7 +280,7 @@ def come_to_rest(scene, visits):
     with Peer(daemon) as last:
 
         def is_alone():
-            last.send(b"GET /metrics HTTP/1.1\r\nHost: t\r\n\r\n")
+            last.send(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")
             return b"\ntensord_open_connections 1\n" in last.reply().body
 
         wait_for_no_memory_held(daemon)

@@ -139,9 +139,9 @@ def test_tokenize_nests_one_input_and_is_no_inference(text_daemon):
     ("model", "kind"),
     [(EMBEDDER, "embedding"), ("reranker", "reranker"), ("classifier", "classifier")],
 )
-def test_info_describes_the_first_text_model(model, kind):
+def test_info_describes_the_only_text_model(model, kind):
     limits = "--max-batch-tokens=777", "--max-request-texts=9"
-    with Daemon(*model_flags(model, "prompted"), *limits) as daemon:
+    with Daemon(*model_flags(model), *limits) as daemon:
         info = daemon.request("GET", "/info").json()
         assert daemon.request("GET", "/health").status == 200
 
@@ -157,3 +157,11 @@ def test_info_describes_the_first_text_model(model, kind):
         "auto_truncate": True,
         "version": run("--version").stdout.split()[-1],
     }
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("f16", "float16"), ("bf16", "bfloat16"), ("int8", "int8")]
+)
+def test_info_tells_what_the_model_computes_in(precision, dtype):
+    with Daemon(*model_flags(EMBEDDER), "--device=cpu", "--precision", precision) as daemon:
+        assert daemon.request("GET", "/info").json()["model_dtype"] == dtype

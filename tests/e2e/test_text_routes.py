@@ -23,6 +23,8 @@ class Route:
             return {"inputs": [bytes_input("text", texts)], "parameters": options}
         if self.path == "/predict" and isinstance(texts, list):
             texts = [[text] for text in texts]
+        if self.path in ("/predict", "/tokenize"):  # models of several kinds could answer
+            options = {"model": self.model} | options
         return {"query": QUERY, self.key: texts} | options
 
     def send(self, daemon, texts, **options):
@@ -119,11 +121,11 @@ def test_a_wrong_model_is_refused_with_the_right_ones(text_daemon, route):
 
 @each(TEXT_ROUTES)
 def test_a_daemon_with_no_text_model_says_so(daemon, route):
-    route.assert_refused(route.send(daemon, ["a"]), 404, "none is loaded", "--model")
+    route.assert_refused(route.send(daemon, ["a"], model=None), 404, "none is loaded", "--model")
 
 
 @each([*OWN_PATH, COHERE_ON_TEI])
-def test_the_default_is_the_first_model_of_the_right_kind(text_daemon, route):
+def test_a_request_counts_for_the_model_that_answers(text_daemon, route):
     before = text_daemon.metric("nv_inference_request_success", model=route.model)
     assert route.send(text_daemon, ["a"]).status == 200
     assert text_daemon.metric("nv_inference_request_success", model=route.model) == before + 1
@@ -189,7 +191,7 @@ def test_while_models_load_every_route_asks_for_a_retry(tmp_path):
     flags = *(f"--model=m{i}={path}" for i in range(2000)), *model_flags(EMBEDDER, "reranker")
     with Daemon(*flags, wait_ready=False) as daemon:
         for route in TEXT_ROUTES:
-            route.assert_refused(route.send(daemon, ["a"]), 429, "still loading")
+            route.assert_refused(route.send(daemon, ["a"], model=None), 429, "still loading")
             route.assert_refused(route.send(daemon, ["a"], model=route.model), 429, "still loading")
         TOKENIZE.assert_refused(daemon.request("GET", "/info"), 429, "still loading")
         assert daemon.request("GET", "/v1/models").json() == {"object": "list", "data": []}

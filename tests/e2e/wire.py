@@ -12,7 +12,7 @@ from tritonclient.utils import triton_to_np_dtype
 JSON_LENGTH = "Inference-Header-Content-Length"
 SOFTMAX = "/v2/models/softmax/infer"
 SLOW = "/v2/models/slow/infer"
-LIVE = b"GET /v2/health/live HTTP/1.1\r\nHost: t\r\n\r\n"
+LIVE = b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 ONNX_TYPES = {name: getattr(TensorProto, name) for name in ["BOOL", *INTEGERS]} | {
@@ -45,7 +45,7 @@ def softmax_json(count=2, **rest):
 
 
 def post(path, body, headers=None):
-    fields = {"Host": "t", "Content-Length": len(body)} | (headers or {})
+    fields = {"Host": "localhost", "Content-Length": len(body)} | (headers or {})
     head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
     return f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + body
 

@@ -2,6 +2,7 @@
 #include "server/options/options.h"
 #include "base/keys.h"
 #include "base/macros.h"
+#include "server/api/access.h"
 #include "tests/fuzz/target.h"
 
 #define MAX_WORDS 32
@@ -18,9 +19,10 @@ static size_t take_words(struct text *input, struct arena *arena, char **words)
 static void check_options(const struct options *options)
 {
     const struct string_list *lists[] = {
-        &options->listeners,  &options->admin_listeners, &options->implied_listeners,
-        &options->models,     &options->repositories,    &options->chosen_models,
-        &options->op_plugins, &options->devices,
+        &options->listeners,     &options->admin_listeners, &options->implied_listeners,
+        &options->models,        &options->repositories,    &options->chosen_models,
+        &options->op_plugins,    &options->devices,         &options->allowed_origins,
+        &options->allowed_hosts, &options->default_models,
     };
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         for (size_t j = 0; j < lists[i]->count; j++)
@@ -32,6 +34,24 @@ static void check_options(const struct options *options)
     REQUIRE(options->net.max_body_bytes > 0 && options->net.max_body_bytes < SIZE_MAX / 2);
     REQUIRE(options->poll_ms > 0 && options->max_batch_tokens <= INT32_MAX);
     REQUIRE(options->control_mode <= CONTROL_POLL && options->log_level <= LOG_LEVEL_DEBUG);
+}
+
+/* Each word is also tried as a caller's Host, and as its Origin. */
+static void check_callers(const struct options *options, char *const *words, struct arena *arena)
+{
+    static const char *const names[] = {"Host", "Origin"};
+    struct guard guard = {.origins = options->allowed_origins, .hosts = options->allowed_hosts};
+    for (; *words; words++) {
+        for (size_t i = 0; i < COUNT_OF(names); i++) {
+            char *headers = ARENA_NEW(arena, char, strlen(names[i]) + strlen(*words) + 3);
+            REQUIRE(headers);
+            stpcpy(stpcpy(headers, names[i]) + 1, *words);
+
+            struct error err = {""};
+            struct caller caller = {headers, .is_on_loopback_listener = true};
+            is_accepted(guard_check(&guard, ACCESS_CLIENT, caller, &err), &err);
+        }
+    }
 }
 
 static void read_keys(const char *path)
@@ -62,8 +82,10 @@ bool fuzz_options(struct text input)
     struct error err = {""};
     struct options options;
     bool is_valid = is_accepted(options_parse(&options, arguments, environment, &err), &err);
-    if (is_valid)
+    if (is_valid) {
         check_options(&options);
+        check_callers(&options, arguments, &arena);
+    }
 
     options_fini(&options);
     arena_fini(&arena);

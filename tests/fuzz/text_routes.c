@@ -2,20 +2,30 @@
 #include <jansson.h>
 
 #include "base/file.h"
-#include "server/api/api.h"
+#include "server/api/text/choose.h"
 #include "tests/fuzz/target.h"
 
 #define MAX_DEPTH 64
 #define MAX_TEXTS 16
 #define QUOTA_BYTES (16 * MIB)
 
-/* A request that names none gets the first that suits its route. */
 static const char *const fixtures[] = {"bert-embedder", "qwen3-embedder", "bert-reranker",
                                        "distilbert-classifier"};
 
+static const struct default_models default_models = {
+    .by_role = {[ROLE_ANY] = "bert-embedder",
+                [ROLE_EMBEDDER] = "bert-embedder",
+                [ROLE_CLASSIFIER] = "bert-reranker"},
+};
+
 /* The other routes list or change the models. */
-static const char *const paths[] = {"/v1/embeddings", "/v2/rerank", "/embed",
-                                    "/rerank",        "/predict",   "/tokenize"};
+static const char *const paths[] = {"/v1/embeddings",
+                                    "/v2/rerank",
+                                    "/embed",
+                                    "/rerank",
+                                    "/predict",
+                                    "/tokenize",
+                                    "/models/qwen3-embedder/embed"};
 
 /* It lasts as long as the process. */
 static struct rig {
@@ -33,7 +43,10 @@ static struct rig {
 static void load_models(struct catalog *catalog)
 {
     struct error err;
-    struct scheduler_config config = {the_cpu(), 1, 0, GIB, &rig.trace};
+    struct scheduler_config config = {.devices = the_cpu(),
+                                      .max_queue_requests = 1,
+                                      .max_workspace_bytes = GIB,
+                                      .trace = &rig.trace};
     REQUIRE(scheduler_create(&config, &catalog->serving.scheduler, &err) == ST_OK);
     catalog->serving.config = (struct model_config){.devices = the_cpu(), .limits = {GIB, GIB}};
     catalog_init(catalog);
@@ -64,6 +77,7 @@ static void start_server(void)
     rig.api = (struct api){.catalog = &rig.catalog,
                            .dispatcher = &rig.dispatcher,
                            .guard = &rig.guard,
+                           .default_models = &default_models,
                            .visits = visits_make(false),
                            .max_json_depth = MAX_DEPTH,
                            .allows_token_ids = true};

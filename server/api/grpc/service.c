@@ -202,6 +202,17 @@ static void start(const struct api_call *routed, const struct rpc *rpc)
     call->rpc = rpc;
     call->api = routed->api;
     call->exchange = exchange;
+
+    /* A stream can outlast its key. */
+    struct error err;
+    enum status status = rpc->kind == CALL_STREAMING
+                             ? guard_check(call->api->guard, rpc->access, exchange->caller, &err)
+                             : ST_OK;
+    if (status != ST_OK) {
+        finish_message(call, status, &err);
+        return;
+    }
+
     call->inference.ops = &ops;
     call->inference.is_slow_to_decode =
         rpc->blocks || exchange->is_compressed || exchange->body_bytes > QUICK_MESSAGE_BYTES;

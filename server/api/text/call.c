@@ -15,11 +15,18 @@ static struct text_call *of_inference(const struct inference *inference)
     return CONTAINER_OF(inference, struct text_call, inference);
 }
 
-void text_add_parameter(struct text_call *call, struct parameter parameter)
+const struct parameter *text_find_parameter(const struct text_call *call, const char *name)
 {
     for (size_t i = 0; i < call->parameter_count; i++)
-        if (strcmp(call->parameters[i].name, parameter.name) == 0)
-            return;
+        if (strcmp(call->parameters[i].name, name) == 0)
+            return &call->parameters[i];
+    return NULL;
+}
+
+void text_add_parameter(struct text_call *call, struct parameter parameter)
+{
+    if (text_find_parameter(call, parameter.name))
+        return;
 
     assert(call->parameter_count < MAX_TEXT_PARAMETERS);
     call->parameters[call->parameter_count++] = parameter;
@@ -90,16 +97,26 @@ static enum status encode(struct inference *inference, struct error *err)
     return buffer_status(&call->reply, err);
 }
 
+static enum status choose_model(struct text_call *call, struct served_model **out,
+                                struct error *err)
+{
+    enum status status =
+        text_choose_model(call->api, call->model_name, call->route->role, out, err);
+    call->is_ambiguous = status == ST_INVALID && !call->model_name;
+    if (status == ST_OK)
+        call->model = (*out)->model;
+    else
+        call->faulty_key = "model";
+    return status;
+}
+
 static enum status decode(struct inference *inference, struct error *err)
 {
     struct text_call *call = of_inference(inference);
     TRY(read_body(call, err));
 
     struct served_model *served;
-    call->faulty_key = "model";
-    TRY(text_choose_model(call->api->catalog, call->model_name, call->route->role, &served, err));
-    call->faulty_key = NULL;
-    call->model = served->model;
+    TRY(choose_model(call, &served, err));
     if (call->route->skips_model) {
         enum status status = encode(inference, err);
         served_release(served);
@@ -107,6 +124,7 @@ static enum status decode(struct inference *inference, struct error *err)
     }
 
     inference->served = served;
+    TRY(text_choose_prompt(call, err));
     if (call->route->prepare)
         TRY(call->route->prepare(call, err));
     make_request(call);
@@ -133,7 +151,8 @@ static void finish(struct inference *inference, enum status status, const struct
         return;
     }
 
-    struct refusal refusal = {status_http(status), err->text, call->faulty_key, call->is_empty};
+    struct refusal refusal = {status_http(status), err->text, call->faulty_key, call->is_empty,
+                              call->is_ambiguous};
     reply_refusal(call->exchange, call->route->write_error, refusal);
 }
 
@@ -149,6 +168,7 @@ static int start(const struct api_call *routed, const struct text_route *route, 
     call->route = route;
     call->api = routed->api;
     call->exchange = exchange;
+    call->model_name = routed->model;
     call->reply.arena = &exchange->arena;
 
     call->inference.ops = &ops;

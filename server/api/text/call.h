@@ -7,14 +7,8 @@
 #include "models/text_model.h"
 #include "server/api/api.h"
 #include "server/api/reply.h"
+#include "server/api/text/choose.h"
 #include "server/json/reader.h"
-
-enum text_role {
-    ROLE_ANY,
-    ROLE_EMBEDDER,
-    ROLE_CLASSIFIER,
-    ROLE_RERANKER, /* a classifier with one label */
-};
 
 struct text_call;
 
@@ -37,7 +31,7 @@ struct text_route {
 };
 
 /* The options that go to the model as parameters. Each comes at most once. */
-#define MAX_TEXT_PARAMETERS 5
+#define MAX_TEXT_PARAMETERS 6
 
 struct text_call {
     struct inference inference;
@@ -51,7 +45,9 @@ struct text_call {
     size_t count;
     struct text query; /* the first text of every pair, when reranking */
 
-    const char *model_name;
+    const char *model_name;                  /* by the path or the body; else NULL */
+    const char *prompt_name;                 /* or NULL */
+    const char *input_type, *input_type_key; /* or NULL; and the field that gave it */
     const struct model *model;
     struct parameter parameters[MAX_TEXT_PARAMETERS];
     size_t parameter_count;
@@ -59,19 +55,23 @@ struct text_call {
 
     /* Options that only some routes have. */
     bool refuses_ids, wants_base64, wants_raw_scores, wants_texts, omits_special_tokens;
-    bool is_one_input;                       /* and not a list of one */
-    uint64_t top_count, max_document_tokens; /* 0: no limit */
+    bool is_one_input;   /* and not a list of one */
+    uint64_t top_count;  /* 0: no limit */
+    uint64_t max_chunks; /* for each document; 0 if it is not given */
 
     struct buffer reply;
 
     /* For a refusal. */
     const char *faulty_key;
     bool has_faulty_input; /* the one after the `count` good ones */
-    bool is_empty;
+    bool is_empty, is_ambiguous;
 };
 
 /* Sees to it that the exchange gets its reply. */
 void text_serve(const struct api_call *routed, const struct text_route *route);
+
+/* NULL if the call has none of that name. */
+const struct parameter *text_find_parameter(const struct text_call *call, const char *name);
 
 /* Adds a parameter for the model, unless the client has given one of that name. */
 void text_add_parameter(struct text_call *call, struct parameter parameter);
@@ -80,12 +80,10 @@ void text_add_parameter(struct text_call *call, struct parameter parameter);
 const float *text_result(const struct text_call *call, size_t index);
 size_t text_result_width(const struct text_call *call);
 
-/* choose.c */
+/* prompts.c */
 
-bool text_model_has_role(const struct model *model, enum text_role role);
+/* NULL if the model has no such prompt. */
+const struct text *text_prompt_named(const struct text_call *call, const char *name);
 
-/* A reference to the model with this name, or with no name to the first that has the role. A
- * refusal lists those that have it. */
-MUST_CHECK enum status text_choose_model(struct catalog *catalog, const char *name,
-                                         enum text_role role, struct served_model **out,
-                                         struct error *err);
+/* Picks the model's prompt for the call's `input_type`, unless the call names a prompt itself. */
+MUST_CHECK enum status text_choose_prompt(struct text_call *call, struct error *err);

@@ -1,5 +1,8 @@
-/* choose.c: finds the model for a text request. */
-#include "server/api/text/call.h"
+#include "server/api/text/choose.h"
+
+#include "models/text_model.h"
+
+#define CAUSAL_RERANKING "reranking by the logits of its tokens is not supported"
 
 static const struct {
     const char *one, *several;
@@ -31,6 +34,62 @@ static bool has_role(const struct model *model, int role)
     return text_model_has_role(model, (enum text_role)role);
 }
 
+static bool is_causal_lm(const struct model *model, int unused)
+{
+    (void)unused;
+    return model->text && model->text->is_causal_lm;
+}
+
+/* The defaults */
+
+enum status default_models_check(const struct default_models *defaults, struct catalog *catalog,
+                                 struct error *err)
+{
+    for (size_t i = 0; i < defaults->names.count; i++)
+        if (!catalog_knows(catalog, defaults->names.items[i]))
+            return fail(err, ST_INVALID,
+                        "--default-model: '%s' is not among the models that load at start",
+                        defaults->names.items[i]);
+    return ST_OK;
+}
+
+static enum status add_default(struct default_models *defaults, struct catalog *catalog,
+                               const char *name, struct error *err)
+{
+    struct served_model *served;
+    TRY(catalog_acquire(catalog, name, NULL, &served, err));
+    enum text_role role = served->model->text ? role_of(served->model->text) : ROLE_ANY;
+    served_release(served);
+
+    if (role == ROLE_ANY)
+        return fail(err, ST_INVALID, "model '%s' is a model of tensors, not a text model", name);
+    if (defaults->by_role[role])
+        return fail(err, ST_INVALID, "'%s' and '%s' are both %s, and each kind has one default",
+                    defaults->by_role[role], name, role_names[role].several);
+    defaults->by_role[role] = name;
+    return ST_OK;
+}
+
+enum status default_models_settle(struct default_models *defaults, struct catalog *catalog,
+                                  struct error *err)
+{
+    for (size_t i = 0; i < defaults->names.count; i++) {
+        if (add_default(defaults, catalog, defaults->names.items[i], err) != ST_OK) {
+            error_prefix(err, "--default-model");
+            return ST_INVALID;
+        }
+    }
+
+    /* These two roles take in other kinds. */
+    if (!defaults->by_role[ROLE_CLASSIFIER])
+        defaults->by_role[ROLE_CLASSIFIER] = defaults->by_role[ROLE_RERANKER];
+    if (defaults->names.count == 1)
+        defaults->by_role[ROLE_ANY] = defaults->names.items[0];
+    return ST_OK;
+}
+
+/* Choosing */
+
 /* Ends a refusal with the models that would do. */
 static void append_choices(struct catalog *catalog, enum text_role role, struct error *err)
 {
@@ -42,27 +101,9 @@ static void append_choices(struct catalog *catalog, enum text_role role, struct 
         error_append(err, "; no %s are loaded", role_names[role].several);
 }
 
-static enum status choose_first(struct catalog *catalog, enum text_role role,
+static enum status choose_named(struct catalog *catalog, const char *name, enum text_role role,
                                 struct served_model **out, struct error *err)
 {
-    /* Asked first, so that a model which loads during the search is not taken for absent. */
-    bool has_started = catalog->has_started;
-    *out = catalog_acquire_first(catalog, (struct model_filter){has_role, (int)role});
-    if (*out)
-        return ST_OK;
-
-    if (!has_started)
-        return fail(err, ST_UNAVAILABLE, "the models are still loading");
-    return fail(err, ST_NOT_FOUND, "this route needs %s, and none is loaded; name one with --model",
-                role_names[role].one);
-}
-
-enum status text_choose_model(struct catalog *catalog, const char *name, enum text_role role,
-                              struct served_model **out, struct error *err)
-{
-    if (!name || !*name)
-        return choose_first(catalog, role, out, err);
-
     enum status status = catalog_acquire(catalog, name, NULL, out, err);
     if (status != ST_OK && !catalog_knows(catalog, name)) {
         error_set(err, "unknown model '%.200s'", name);
@@ -72,9 +113,65 @@ enum status text_choose_model(struct catalog *catalog, const char *name, enum te
         return status;
 
     const struct text_info *info = (*out)->model->text;
-    error_set(err, "model '%s' is %s, and this route needs %s", name,
-              info ? role_names[role_of(info)].one : "a model of tensors", role_names[role].one);
+    if (role == ROLE_RERANKER && info && info->is_causal_lm)
+        error_set(err, "model '%s' is a causal language model, and " CAUSAL_RERANKING, name);
+    else
+        error_set(err, "model '%s' is %s, and this route needs %s", name,
+                  info ? role_names[role_of(info)].one : "a model of tensors",
+                  role_names[role].one);
     append_choices(catalog, role, err);
     served_release(*out);
     return ST_INVALID;
+}
+
+static enum status fail_none(struct catalog *catalog, enum text_role role, struct error *err)
+{
+    struct error names = {""};
+    if (role == ROLE_RERANKER)
+        catalog_append_names(catalog, (struct model_filter){is_causal_lm, 0}, &names);
+
+    error_set(err, "this route needs %s, and none is loaded; name one with --model",
+              role_names[role].one);
+    if (*names.text)
+        error_append(err, ". A causal language model is none, as " CAUSAL_RERANKING ":%s",
+                     names.text);
+    return ST_NOT_FOUND;
+}
+
+static enum status fail_several(struct catalog *catalog, enum text_role role, struct error *err)
+{
+    error_set(err,
+              "the request names no model, and several could answer. Give \"model\", put "
+              "/models/NAME before a route of TEI's, or start the server with %s--default-model",
+              role == ROLE_ANY ? "a single " : "");
+    append_choices(catalog, role, err);
+    return ST_INVALID;
+}
+
+static enum status choose_unnamed(const struct api *api, enum text_role role,
+                                  struct served_model **out, struct error *err)
+{
+    /* Asked first, so that a model which loads during the search is not missed. */
+    struct catalog *catalog = api->catalog;
+    bool has_started = catalog->has_started;
+    if (has_started && api->default_models->by_role[role])
+        return choose_named(catalog, api->default_models->by_role[role], role, out, err);
+
+    size_t count = catalog_acquire_only(catalog, (struct model_filter){has_role, (int)role}, out);
+    if (count > 1 && (has_started || api->default_models->names.count == 0))
+        return fail_several(catalog, role, err);
+    if (has_started)
+        return count == 1 ? ST_OK : fail_none(catalog, role, err);
+
+    /* A model's kind is not known until it has loaded. */
+    served_release(*out);
+    return fail(err, ST_UNAVAILABLE,
+                "the request names no model, and the models are still loading");
+}
+
+enum status text_choose_model(const struct api *api, const char *name, enum text_role role,
+                              struct served_model **out, struct error *err)
+{
+    return name ? choose_named(api->catalog, name, role, out, err)
+                : choose_unnamed(api, role, out, err);
 }

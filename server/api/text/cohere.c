@@ -21,7 +21,8 @@ static enum status read_document_text(struct json_reader *reader, void *target)
 
 static enum status read_document(struct json_reader *reader, void *target)
 {
-    static const struct json_field fields[] = {{"text", read_document_text, true}, {0}};
+    static const struct json_field fields[] = {
+        {"text", read_document_text, true}, {"image", text_refuse, false}, {0}};
     if (json_peek(reader) != JSON_KIND_OBJECT)
         return text_read_input(reader, target);
 
@@ -35,16 +36,27 @@ static enum status read_documents(struct json_reader *reader, void *target)
     return text_read_list(reader, read_document, target);
 }
 
-static enum status read_top_n(struct json_reader *reader, void *target)
+static enum status read_max_chunks(struct json_reader *reader, void *target)
 {
     struct text_call *call = target;
-    return text_read_count(reader, &call->top_count);
+    return text_read_count(reader, &call->max_chunks);
 }
 
-static enum status read_max_tokens(struct json_reader *reader, void *target)
+static enum status read_spans_mode(struct json_reader *reader, void *target)
 {
-    struct text_call *call = target;
-    return text_read_count(reader, &call->max_document_tokens);
+    (void)target;
+    const char *mode;
+    TRY(json_read_string(reader, &mode));
+    if (strcmp(mode, "disabled") == 0)
+        return ST_OK;
+    return fail(reader->err, ST_UNSUPPORTED, "only the mode 'disabled' is supported, not '%.40s'",
+                mode);
+}
+
+static enum status read_relevant_spans(struct json_reader *reader, void *target)
+{
+    static const struct json_field fields[] = {{"mode", read_spans_mode, true}, {0}};
+    return json_read_fields(reader, fields, target);
 }
 
 static enum status read_rank_field(struct json_reader *reader, void *target)
@@ -62,22 +74,24 @@ static enum status read_rank_fields(struct json_reader *reader, void *target)
     return json_read_array(reader, read_rank_field, target);
 }
 
-/* Clients send a generous max_tokens_per_doc unasked. One that would change a score is refused. */
-static enum status prepare(struct text_call *call, struct error *err)
+/* A document that fits the model is one chunk, however many are allowed. */
+static enum status refuse_chunks(const struct text_call *call, struct error *err)
 {
-    size_t max_tokens = call->model->text->max_tokens;
-    if (call->max_document_tokens > 0 && call->max_document_tokens < max_tokens)
-        return fail(err, ST_UNSUPPORTED,
-                    "max_tokens_per_doc: %" PRIu64 " is below the model's own limit of %zu tokens, "
-                    "which is the only one that can be applied",
-                    call->max_document_tokens, max_tokens);
-    return rerank_prepare(call, err);
+    if (call->max_chunks <= 1 || call->inference.binding.truncated_count == 0)
+        return ST_OK;
+    return fail(
+        err, ST_UNSUPPORTED,
+        "max_chunks_per_doc: a document is too long for the model's %zu tokens, and scoring "
+        "it in chunks is not supported; split it, or leave this field out to have it cut",
+        call->model->text->max_tokens);
 }
 
 static enum status encode(struct text_call *call, struct error *err)
 {
     static const struct rerank_spelling spelling = {
         ",\"relevance_score\":", ",\"document\":{\"text\":", "}"};
+    TRY(refuse_chunks(call, err));
+
     uint64_t id[2];
     int result = uv_random(NULL, NULL, id, sizeof id, 0, NULL);
     if (result < 0)
@@ -95,17 +109,18 @@ static enum status encode(struct text_call *call, struct error *err)
 static const struct json_field rerank_fields[] = {
     {"query", rerank_read_query, true},
     {"documents", read_documents, true},
-    {"top_n", read_top_n, false},
+    {"texts", text_refuse, false},
     {"return_documents", rerank_read_wants_texts, false},
-    {"max_tokens_per_doc", read_max_tokens, false},
+    {"max_chunks_per_doc", read_max_chunks, false},
+    {"relevant_spans", read_relevant_spans, false},
     {"rank_fields", read_rank_fields, false},
-    TEXT_MODEL_FIELDS,
+    TEXT_RERANKER_FIELDS,
     {0},
 };
 
 const struct text_route cohere_rerank_route = {
-    ROLE_RERANKER, cohere_write_error, rerank_fields,
-    "documents",   .prepare = prepare, .encode = encode,
+    ROLE_RERANKER, cohere_write_error,        rerank_fields,
+    "documents",   .prepare = rerank_prepare, .encode = encode,
 };
 
 void serve_cohere_rerank(const struct api_call *call)

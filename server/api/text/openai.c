@@ -40,10 +40,12 @@ static enum status read_encoding_format(struct json_reader *reader, void *target
 {
     struct text_call *call = target;
     const char *format;
-    TRY(json_read_string(reader, &format));
+    TRY(text_read_word(reader, &format));
 
-    call->wants_base64 = strcmp(format, "base64") == 0;
-    if (call->wants_base64 || strcmp(format, "float") == 0)
+    /* Base64 holds floats too, so the two fields that name a format cannot disagree. */
+    bool is_base64 = strcmp(format, "base64") == 0;
+    call->wants_base64 |= is_base64;
+    if (is_base64 || strcmp(format, "float") == 0)
         return ST_OK;
     return fail(reader->err, ST_INVALID, "expected 'float' or 'base64', found '%.40s'", format);
 }
@@ -85,6 +87,7 @@ void serve_openai_embeddings(const struct api_call *call)
     static const struct json_field fields[] = {
         {"input", read_input, true},
         {"encoding_format", read_encoding_format, false},
+        {"embedding_type", read_encoding_format, false},
         TEXT_EMBEDDER_FIELDS,
         {0},
     };
@@ -130,8 +133,7 @@ void serve_openai_model(const struct api_call *call)
 {
     struct served_model *served;
     struct error err;
-    enum status status =
-        text_choose_model(call->api->catalog, call->model, ROLE_ANY, &served, &err);
+    enum status status = text_choose_model(call->api, call->model, ROLE_ANY, &served, &err);
     if (status != ST_OK) {
         reply_refusal(call->exchange, openai_write_error,
                       (struct refusal){status_http(status), err.text, .key = "model"});

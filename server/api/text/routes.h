@@ -13,4 +13,4 @@ route_fn serve_cohere_rerank;
 /* Text Embeddings Inference. */
 error_writer tei_write_error;
 route_fn serve_tei_embed, serve_tei_rerank, serve_tei_predict, serve_tei_tokenize, serve_tei_info,
-    serve_tei_health;
+    serve_tei_health, serve_tei_model_health;

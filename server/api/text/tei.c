@@ -19,13 +19,10 @@ int tei_write_error(struct buffer *body, const struct refusal *refusal)
     buffer_append_text(body, "{\"error\":");
     json_write_string(body, refusal->message);
     buffer_printf(body, ",\"error_type\":\"%s\"}", error_type(status, refusal->is_empty));
-    return status == CODE_BAD_REQUEST && !refusal->is_empty ? CODE_UNPROCESSABLE : status;
-}
 
-static enum status read_raw_scores(struct json_reader *reader, void *target)
-{
-    struct text_call *call = target;
-    return json_read_bool(reader, &call->wants_raw_scores);
+    bool is_unprocessable =
+        status == CODE_BAD_REQUEST && !refusal->is_empty && !refusal->is_ambiguous;
+    return is_unprocessable ? CODE_UNPROCESSABLE : status;
 }
 
 /* /embed */
@@ -53,6 +50,8 @@ void serve_tei_embed(const struct api_call *call)
 {
     static const struct json_field fields[] = {
         {"inputs", text_read_texts_or_ids, true},
+        {"encoding_format", text_require_float, false},
+        {"embedding_type", text_require_float, false},
         TEXT_EMBEDDER_FIELDS,
         {0},
     };
@@ -98,9 +97,9 @@ static const struct text_route *identify_rerank(struct json_reader body)
 static const struct json_field rerank_fields[] = {
     {"query", rerank_read_query, true},
     {"texts", read_texts, true},
-    {"raw_scores", read_raw_scores, false},
+    {"documents", text_refuse, false},
     {"return_text", rerank_read_wants_texts, false},
-    TEXT_MODEL_FIELDS,
+    TEXT_RERANKER_FIELDS,
     {0},
 };
 
@@ -200,7 +199,9 @@ void serve_tei_predict(const struct api_call *call)
 {
     static const struct json_field fields[] = {
         {"inputs", read_sequences, true},
-        {"raw_scores", read_raw_scores, false},
+        {"raw_scores", text_read_raw_scores, false},
+        {"top_k", text_refuse, false},
+        {"function_to_apply", text_refuse, false},
         TEXT_MODEL_FIELDS,
         {0},
     };

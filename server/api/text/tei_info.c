@@ -22,6 +22,24 @@ void serve_tei_health(const struct api_call *call)
                             : UNHEALTHY("the models are still loading"));
 }
 
+/* It needs no key, so it names no other model, and gives no cause. */
+void serve_tei_model_health(const struct api_call *call)
+{
+    struct served_model *served;
+    struct error err;
+    enum status status = catalog_acquire(call->api->catalog, call->model, NULL, &served, &err);
+    bool is_ready = status == ST_OK && served->model->text && queue_has_device(served->queue);
+    served_release(served);
+
+    if (is_ready)
+        serve_tei_health(call);
+    else if (status == ST_NOT_FOUND)
+        reply_json_text(call->exchange, CODE_NOT_FOUND, UNHEALTHY("that model is not loaded"));
+    else
+        reply_json_text(call->exchange, CODE_UNAVAILABLE,
+                        UNHEALTHY("that model cannot serve text now"));
+}
+
 static void write_labels(struct buffer *body, const struct text_info *info)
 {
     buffer_append_text(body, "\"id2label\":{");
@@ -52,14 +70,29 @@ static void write_model_type(struct buffer *body, const struct model *model)
     buffer_append_text(body, "}}");
 }
 
+static const char *dtype_of(const struct model *model)
+{
+    switch (model->config.precision) {
+    case PRECISION_F16:
+        return "float16";
+    case PRECISION_BF16:
+        return "bfloat16";
+    case PRECISION_INT8:
+        return "int8";
+    default:
+        return "float32";
+    }
+}
+
 void serve_tei_info(const struct api_call *call)
 {
     struct served_model *served;
     struct error err;
-    enum status status = text_choose_model(call->api->catalog, NULL, ROLE_ANY, &served, &err);
+    enum status status = text_choose_model(call->api, call->model, ROLE_ANY, &served, &err);
     if (status != ST_OK) {
         reply_refusal(call->exchange, tei_write_error,
-                      (struct refusal){.status = status_http(status), .message = err.text});
+                      (struct refusal){status_http(status), err.text,
+                                       .is_ambiguous = status == ST_INVALID && !call->model});
         return;
     }
 
@@ -68,7 +101,7 @@ void serve_tei_info(const struct api_call *call)
     struct buffer body = {.arena = &call->exchange->spare};
     buffer_append_text(&body, "{\"model_id\":");
     json_write_string(&body, served->name);
-    buffer_append_text(&body, ",\"model_dtype\":\"float32\",\"model_type\":");
+    buffer_printf(&body, ",\"model_dtype\":\"%s\",\"model_type\":", dtype_of(model));
     write_model_type(&body, model);
     buffer_printf(&body,
                   ",\"max_input_length\":%zu,\"max_batch_tokens\":%" PRId64

@@ -1,5 +1,5 @@
 /* tei_tokenize.c: the tokenize route of Text Embeddings Inference. It shows whole texts: nothing is
- * truncated, and no prompt is added. */
+ * truncated, and only a prompt that the request names is added. */
 #include "server/api/text/fields.h"
 #include "server/api/text/routes.h"
 #include "server/json/writer.h"
@@ -45,9 +45,33 @@ static void write_token(struct text_call *call, struct text text, const struct e
     buffer_append_text(body, "}");
 }
 
+/* As in TEI, the offsets then count from the prompt's start. */
+static enum status prepend_prompt(struct text_call *call, struct text *text, struct arena *scratch,
+                                  struct error *err)
+{
+    if (!call->prompt_name)
+        return ST_OK;
+    const struct text *prompt = text_prompt_named(call, call->prompt_name);
+    if (!prompt)
+        return fail(err, ST_INVALID, "prompt_name: model '%s' has no prompt '%.100s'",
+                    call->model->name, call->prompt_name);
+    if (prompt->length == 0)
+        return ST_OK;
+
+    size_t length = prompt->length + text->length;
+    char *joined = arena_alloc(scratch, length);
+    if (!joined)
+        return arena_fail(scratch, err);
+    memcpy(mempcpy(joined, prompt->bytes, prompt->length), text->bytes, text->length);
+    *text = (struct text){joined, length};
+    return ST_OK;
+}
+
 static enum status write_tokens(struct text_call *call, struct text text, struct arena *scratch,
                                 struct error *err)
 {
+    TRY(prepend_prompt(call, &text, scratch, err));
+
     const struct text_info *info = call->model->text;
     struct encode_request request = {
         .first = text,
@@ -86,6 +110,7 @@ void serve_tei_tokenize(const struct api_call *call)
     static const struct json_field fields[] = {
         {"inputs", read_inputs, true},
         {"add_special_tokens", read_add_special_tokens, false},
+        {"prompt_name", text_read_prompt_name, false},
         {"model", text_read_model, false},
         {0},
     };

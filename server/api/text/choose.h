@@ -1,0 +1,36 @@
+/* choose.h: finds the model for a text request. It never guesses: vectors from the wrong model
+ * would spoil the caller's index with no sign. */
+#pragma once
+
+#include "server/api/api.h"
+
+enum text_role {
+    ROLE_ANY,
+    ROLE_EMBEDDER,
+    ROLE_CLASSIFIER,
+    ROLE_RERANKER, /* a classifier with one label */
+    ROLE_COUNT,
+};
+
+bool text_model_has_role(const struct model *model, enum text_role role);
+
+/* The models of --default-model. A role keeps its default even while that is unloaded, so that no
+ * other model takes its requests. */
+struct default_models {
+    struct string_list names;
+    const char *by_role[ROLE_COUNT]; /* or NULL; to be read once the catalog has started */
+};
+
+/* Refuses a name that the catalog has not entered, so that a slip shows before the models load. */
+MUST_CHECK enum status default_models_check(const struct default_models *defaults,
+                                            struct catalog *catalog, struct error *err);
+
+/* Gives each its roles, once the models have loaded and before the catalog counts as started. */
+MUST_CHECK enum status default_models_settle(struct default_models *defaults,
+                                             struct catalog *catalog, struct error *err);
+
+/* A reference to the model with this name. With no name, to the role's default, or else to the only
+ * model that has the role. A refusal lists those that have it. */
+MUST_CHECK enum status text_choose_model(const struct api *api, const char *name,
+                                         enum text_role role, struct served_model **out,
+                                         struct error *err);
