@@ -27,6 +27,7 @@ static const struct flag_info {
     [FLAG_MODEL] = {"model", "NAME", "the model; for text, the server can choose", .letter = 'm'},
     [FLAG_OUTPUT] = {"output", "FILE", "a .npy or .jsonl file; - is standard output",
                      .fallback = "-", .letter = 'o'},
+    [FLAG_RESUME] = {"resume", .help = "goes on from what an interrupted run wrote"},
     [FLAG_INPUT_FORMAT] = {"input-format", "text|jsonl",
                            .help = "overrides what the file's name says"},
     [FLAG_FIELD] = {"field", "KEY", "where JSON objects hold their text", .fallback = "text"},

@@ -2,24 +2,31 @@
  *
  * Batches go round a ring of --concurrency slots. A slot is reused only when its vectors are
  * written, and the oldest is written first. So the rows keep the input's order, and memory is
- * bounded by the ring however the replies overtake each other. */
+ * bounded by the ring however the replies overtake each other.
+ *
+ * Every reply names its model by a fingerprint. A batch is written only if that is the one of all
+ * the rows before it, including those of the run that this one resumes. */
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
 #include "clients/tensorctl/call.h"
 #include "clients/tensorctl/commands.h"
+#include "clients/tensorctl/journal.h"
 #include "clients/tensorctl/progress.h"
 #include "clients/tensorctl/texts.h"
 #include "clients/tensorctl/vectors.h"
 
 #define BATCH_TEXT_BYTES MIB /* a batch of long texts closes early, far below a body's limit */
 #define POLL_MS 50           /* how late a retry may be */
+#define FINGERPRINT_HEADER "Tensord-Model-Fingerprint"
+#define START_OVER "leave out --resume to start over"
 
 struct batch {
     struct call call;
@@ -31,6 +38,7 @@ struct batch {
     uint64_t due_ns;
     long retried;
     size_t count;
+    uint64_t texts_hash; /* of its texts and all before them */
     struct row {
         uint64_t line;
         const char *base64; /* in the parsed reply */
@@ -41,6 +49,7 @@ struct embed {
     const struct arguments *arguments;
     struct texts texts;
     struct vectors vectors;
+    struct journal journal;
     struct progress progress;
     CURLM *multi;
 
@@ -49,6 +58,10 @@ struct embed {
     uint64_t filled, written; /* batches; those between are in the ring */
     bool is_input_over;
     uint64_t last_line, truncated;
+
+    uint64_t input_hash; /* 0 unless the input is a regular file */
+    uint64_t model_hash; /* set by the first reply, or by the run that this one resumes */
+    bool is_resumed;
 };
 
 static struct batch *batch_at(const struct embed *embed, uint64_t number)
@@ -88,6 +101,7 @@ static enum status fill_next(struct embed *embed, struct error *err)
         json_t *request = json_pack("{s:O, s:s, s:o*}", "input", input, "encoding_format", "base64",
                                     "dimensions", dimensions > 0 ? json_integer(dimensions) : NULL);
         status = call_set_json(&batch->call, request, err);
+        batch->texts_hash = embed->texts.hash;
         batch->state = BATCH_WAITING;
         batch->due_ns = 0;
         batch->retried = 0;
@@ -150,8 +164,8 @@ static enum status exchange(struct embed *embed, struct error *err)
     return ST_OK;
 }
 
-static enum status write_rows(struct embed *embed, struct batch *batch, const json_t *data,
-                              struct error *err)
+static enum status add_rows(struct embed *embed, struct batch *batch, const json_t *data,
+                            struct error *err)
 {
     if (json_array_size(data) != batch->count)
         return fail(err, ST_INVALID, "the reply has %zu embeddings for %zu texts",
@@ -173,20 +187,61 @@ static enum status write_rows(struct embed *embed, struct batch *batch, const js
     return ST_OK;
 }
 
-static enum status write_oldest(struct embed *embed, struct error *err)
+static enum status check_model(struct embed *embed, const struct batch *batch, struct error *err)
 {
-    struct batch *batch = batch_at(embed, embed->written++);
+    const char *fingerprint = http_header(&batch->call.http, FINGERPRINT_HEADER);
+    if (!*fingerprint && embed->arguments->values[FLAG_RESUME])
+        return fail(err, ST_UNSUPPORTED,
+                    "--resume needs the header " FINGERPRINT_HEADER ", which the reply lacks");
+
+    uint64_t hash = *fingerprint ? XXH3_64bits(fingerprint, strlen(fingerprint)) : 0;
+    if (embed->written == 0 && !embed->is_resumed)
+        embed->model_hash = hash;
+    if (hash != embed->model_hash)
+        return fail(err, ST_INVALID,
+                    "the model has changed: its files or its precision are not those that gave the "
+                    "earlier rows. Serve the earlier model again, or " START_OVER);
+    return ST_OK;
+}
+
+static enum status read_reply(struct embed *embed, struct batch *batch, struct error *err)
+{
     json_t *reply = NULL;
     enum status status = call_read_json(&batch->call, &reply, err);
     if (status == ST_OK)
-        status = write_rows(embed, batch, json_object_get(reply, "data"), err);
+        status = check_model(embed, batch, err);
+    if (status == ST_OK)
+        status = add_rows(embed, batch, json_object_get(reply, "data"), err);
     json_decref(reply);
 
-    embed->truncated += call_truncated_count(&batch->call);
     if (status != ST_OK && batch->call.http.was_reached)
         error_prefix(err, "%s, lines %" PRIu64 " to %" PRIu64, embed->texts.lines.name,
                      batch->rows[0].line, batch->rows[batch->count - 1].line);
     return status;
+}
+
+static enum status write_oldest(struct embed *embed, struct error *err)
+{
+    struct vectors *vectors = &embed->vectors;
+    struct batch *batch = batch_at(embed, embed->written);
+    vectors->pending.length = 0;
+    TRY(read_reply(embed, batch, err));
+    embed->truncated += call_truncated_count(&batch->call);
+
+    /* Only now, so that a run that fails at once costs an earlier one none of its rows. */
+    if (embed->written++ == 0)
+        TRY(journal_rewind(&embed->journal, vectors->header_bytes, err));
+
+    struct journal_entry entry = {
+        .model = embed->model_hash,
+        .dimensions = (uint64_t)embed->arguments->numbers[FLAG_DIMENSIONS],
+        .input = embed->input_hash,
+        .rows = vectors->rows,
+        .columns = vectors->columns,
+        .truncated = embed->truncated,
+        .texts = batch->texts_hash,
+    };
+    return journal_append(&embed->journal, entry, &vectors->pending, err);
 }
 
 static enum status stream(struct embed *embed, struct error *err)
@@ -226,15 +281,60 @@ static enum status survey(struct embed *embed, struct error *err)
         return fail(err, ST_INVALID, "--output would replace the input, %s", path);
 
     TRY(open_texts(embed, err));
-    json_t *text;
-    do {
-        TRY(texts_next(&embed->texts, &text, err));
-        json_decref(text);
-    } while (text);
-
+    TRY(texts_skip_to(&embed->texts, UINT64_MAX, err));
     embed->progress.total = embed->texts.count;
+    embed->input_hash = embed->texts.hash;
     texts_close(&embed->texts);
     return ST_OK;
+}
+
+/* Moves past the texts that an earlier run has written rows for. */
+static enum status resume(struct embed *embed, struct error *err)
+{
+    struct vectors *vectors = &embed->vectors;
+    if (vectors->output.is_direct)
+        return fail(err, ST_INVALID, "it needs --output, with a regular file");
+
+    struct journal_entry newest;
+    TRY(journal_recover(&embed->journal, &newest, err));
+    if (newest.rows == 0)
+        return ST_OK;
+    if (newest.dimensions != (uint64_t)embed->arguments->numbers[FLAG_DIMENSIONS])
+        return fail(err, ST_INVALID, "--dimensions is not what it was; " START_OVER);
+
+    const struct journal_entry *kept = &embed->journal.last;
+    TRY(texts_skip_to(&embed->texts, kept->rows, err));
+    bool are_both_files = newest.input != 0 && embed->input_hash != 0;
+    if (embed->texts.hash != kept->texts || (are_both_files && newest.input != embed->input_hash))
+        return fail(err, ST_INVALID,
+                    "the texts are not what they were: %s has changed, or else --field, "
+                    "--input-format or --blank-lines; " START_OVER,
+                    embed->texts.lines.name);
+
+    embed->is_resumed = true;
+    embed->model_hash = newest.model;
+    embed->truncated = kept->truncated;
+    embed->progress.done = vectors->rows = kept->rows;
+    vectors->columns = kept->columns;
+    return ST_OK;
+}
+
+static enum status take_over_output(struct embed *embed, struct error *err)
+{
+    const struct output *output = embed->journal.output = &embed->vectors.output;
+    if (!embed->arguments->values[FLAG_RESUME]) {
+        if (output_is_resumable(output))
+            fprintf(stderr, "tensorctl: starting over; --resume would go on from %s\n",
+                    output->partial_path);
+        return ST_OK;
+    }
+
+    enum status status = resume(embed, err);
+    if (status != ST_OK)
+        error_prefix(err, "cannot resume");
+    else if (embed->is_resumed && !embed->arguments->values[FLAG_QUIET])
+        fprintf(stderr, "tensorctl: resuming after %" PRIu64 " texts\n", embed->vectors.rows);
+    return status;
 }
 
 static enum status make_ring(struct embed *embed, struct error *err)
@@ -261,14 +361,18 @@ static enum status run(struct embed *embed, struct error *err)
     TRY(vectors_open(vectors, embed->arguments->values[FLAG_OUTPUT], err));
     TRY(survey(embed, err));
     TRY(open_texts(embed, err));
+    TRY(take_over_output(embed, err));
     TRY(make_ring(embed, err));
 
     /* A bar and vectors on one terminal would garble each other. */
     embed->progress.is_quiet =
-        embed->arguments->values[FLAG_QUIET] || isatty(fileno(vectors->output.stream));
+        embed->arguments->values[FLAG_QUIET] || isatty(vectors->output.descriptor);
     embed->progress.label = embed->texts.lines.name;
     progress_start(&embed->progress);
     TRY(stream(embed, err));
+    if (embed->written == 0)
+        return fail(err, ST_INVALID, "cannot resume: %s ends sooner than it did; " START_OVER,
+                    embed->texts.lines.name);
     TRY(vectors_commit(vectors, err));
     progress_finish(&embed->progress);
 
@@ -285,6 +389,9 @@ enum status command_embed(const struct arguments *arguments, struct error *err)
 {
     struct embed embed = {.arguments = arguments, .progress.unit = "text"};
     enum status status = run(&embed, err);
+
+    if (status != ST_OK && embed.written > 0 && output_is_resumable(&embed.vectors.output))
+        error_append(err, " (the rows so far are kept for --resume)");
 
     progress_clear(&embed.progress);
     for (struct batch *batch = embed.ring; batch != embed.ring + embed.ring_size; batch++) {

@@ -4,10 +4,12 @@
 
 #include <curl/curl.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/macros.h"
 #include "clients/tensorctl/commands.h"
@@ -31,8 +33,8 @@ static const struct command {
     {"pull", "ID[@REVISION]", "Downloads a model into the Hugging Face cache", 1, 1,
      COMMON_FLAGS | FLAG_BIT(QUIET) | FLAG_BIT(ERRORS_TO_STDOUT), command_pull},
     {"embed", "FILE", "Embeds each line of a text or JSON Lines file; - is standard input", 1, 1,
-     SERVER_FLAGS | TEXT_FLAGS | FLAG_BIT(OUTPUT) | FLAG_BIT(BLANK_LINES) | FLAG_BIT(DIMENSIONS) |
-         FLAG_BIT(BATCH) | FLAG_BIT(CONCURRENCY) | FLAG_BIT(QUIET),
+     SERVER_FLAGS | TEXT_FLAGS | FLAG_BIT(OUTPUT) | FLAG_BIT(RESUME) | FLAG_BIT(BLANK_LINES) |
+         FLAG_BIT(DIMENSIONS) | FLAG_BIT(BATCH) | FLAG_BIT(CONCURRENCY) | FLAG_BIT(QUIET),
      command_embed},
     {"rerank", "QUERY [DOCUMENT...]", "Orders documents by their relevance to a query", 1, INT_MAX,
      SERVER_FLAGS | TEXT_FLAGS | FLAG_BIT(DOCUMENTS) | FLAG_BIT(TOP) | FLAG_BIT(JSON),
@@ -120,12 +122,21 @@ static const char *printable(struct error *err)
     return err->text;
 }
 
+/* Or a file would get a closed stream's number, and messages would be written into it. */
+static void fill_closed_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv)
 {
     struct arguments arguments;
     const struct command *command = NULL;
     struct error err;
 
+    fill_closed_streams();
     if (arguments_parse(&arguments, argc, argv, &err) != ST_OK ||
         choose(&arguments, &command, &err) != ST_OK) {
         fprintf(stderr, "tensorctl: %s\nTry 'tensorctl %s%s--help'.\n", printable(&err),

@@ -4,6 +4,7 @@
  * moves to the new commit last, so an older snapshot keeps serving until the new one is whole. */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -126,25 +127,37 @@ static enum status fetch(void *context, const char *name, struct error *err)
     return status;
 }
 
+/* The new file is written among the blobs, where the Python library expects unfinished ones. */
+static enum status write_revision(const struct pull *pull, struct error *err)
+{
+    const char *folder = pull->repository.folder.text, *commit = pull->origin.commit;
+    struct hub_path path, draft;
+    TRY(hub_path_format(&path, err, "%s/refs/%s", folder, pull->repository.id.revision));
+    TRY(hub_path_format(&draft, err, "%s/blobs/%s.incomplete", folder, commit));
+    TRY(output_make_parents(path.text, err));
+    TRY(output_make_parents(draft.text, err));
+
+    int descriptor = open(draft.text, O_WRONLY | O_CREAT | O_TRUNC, 0666);
+    if (descriptor < 0)
+        return output_fail(draft.text, err);
+    enum status status = output_write(descriptor, path.text, commit, strlen(commit), err);
+    if (status == ST_OK && (fsync(descriptor) != 0 || rename(draft.text, path.text) != 0))
+        status = output_fail(path.text, err);
+    close(descriptor);
+    return status;
+}
+
 static enum status move_revision(const struct pull *pull, struct error *err)
 {
-    const struct hub_repository *repository = &pull->repository;
+    const char *commit = pull->origin.commit;
     char older[HUB_COMMIT_DIGITS + 1];
-    if (hub_read_commit(repository, older, err) == ST_OK && strcmp(older, pull->origin.commit) == 0)
+    if (hub_read_commit(&pull->repository, older, err) == ST_OK && strcmp(older, commit) == 0)
         return ST_OK;
 
-    struct hub_path path;
-    TRY(hub_path_format(&path, err, "%s/refs/%s", repository->folder.text,
-                        repository->id.revision));
-    TRY(output_make_parents(path.text, err));
-
-    struct output output = {0};
-    enum status status = output_open(&output, path.text, err);
-    if (status == ST_OK) {
-        fputs(pull->origin.commit, output.stream);
-        status = output_commit(&output, err);
-    }
-    output_close(&output);
+    int lock;
+    TRY(take_lock(pull, &(struct origin_file){.name = "refs", .checksum = commit}, &lock, err));
+    enum status status = write_revision(pull, err);
+    close(lock);
     return status;
 }
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <strings.h>
+#include <xxhash.h>
 
 #include "base/json_file.h"
 
@@ -137,6 +138,8 @@ enum status texts_next(struct texts *texts, json_t **text, struct error *err)
     }
 
     texts->count++;
+    texts->hash = XXH3_64bits_withSeed(json_string_value(*text), json_string_length(*text),
+                                       texts->hash + lines->number);
     if (texts->first_blank == 0 || texts->blank_rule != BLANK_REFUSE || texts->format == TEXTS_JSON)
         return ST_OK;
 
@@ -146,4 +149,16 @@ enum status texts_next(struct texts *texts, json_t **text, struct error *err)
                 "%s, line %" PRIu64 ": it is blank, and a .npy file has no line numbers. Give "
                 "--blank-lines keep for a row for each line, or --blank-lines skip",
                 lines->name, texts->first_blank);
+}
+
+enum status texts_skip_to(struct texts *texts, uint64_t count, struct error *err)
+{
+    while (texts->count < count) {
+        json_t *text;
+        TRY(texts_next(texts, &text, err));
+        if (!text)
+            break;
+        json_decref(text);
+    }
+    return ST_OK;
 }

@@ -23,6 +23,7 @@ struct texts {
     const char *field;
     enum blank_rule blank_rule;
     uint64_t count;       /* of texts so far */
+    uint64_t hash;        /* of those texts, with their lines' numbers */
     uint64_t first_blank; /* the first line that was skipped, or 0 */
 };
 
@@ -36,6 +37,9 @@ void texts_close(struct texts *texts);
 
 /* A JSON string for the caller to release, or NULL at the end. A file with no texts is an error. */
 MUST_CHECK enum status texts_next(struct texts *texts, json_t **text, struct error *err);
+
+/* Reads on until `count` texts have been read in all, or to the end. */
+MUST_CHECK enum status texts_skip_to(struct texts *texts, uint64_t count, struct error *err);
 
 /* Whether a file's name ends so, in either case. */
 bool has_extension(const char *path, const char *extension);

@@ -4,26 +4,32 @@
 #include <math.h>
 #include <openssl/evp.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "clients/tensorctl/texts.h"
 #include "server/number.h"
 
-/* Any shape fits, so the header can be written again in place once the rows are counted. */
+/* Any shape fits, so the rows can be written before they are counted. */
 #define NPY_HEADER_BYTES 128
 #define NPY_PREFIX_BYTES 10
 
-static void write_npy_header(const struct vectors *vectors)
+static enum status write_npy_header(const struct vectors *vectors, struct error *err)
 {
     enum {
         TEXT_BYTES = NPY_HEADER_BYTES - NPY_PREFIX_BYTES
     };
 
-    char text[TEXT_BYTES];
+    char text[TEXT_BYTES], header[NPY_HEADER_BYTES + 1];
     snprintf(text, sizeof text,
              "{'descr': '<f4', 'fortran_order': False, 'shape': (%" PRIu64 ", %zu), }",
              vectors->rows, vectors->columns);
-    fprintf(vectors->output.stream, "\x93NUMPY%c%c%c%c%-*s\n", 1, 0, TEXT_BYTES, 0, TEXT_BYTES - 1,
-            text);
+    snprintf(header, sizeof header, "\x93NUMPY%c%c%c%c%-*s\n", 1, 0, TEXT_BYTES, 0, TEXT_BYTES - 1,
+             text);
+
+    const struct output *output = &vectors->output;
+    if (lseek(output->descriptor, 0, SEEK_SET) != 0)
+        return output_fail(output->name, err);
+    return output_write(output->descriptor, output->name, header, NPY_HEADER_BYTES, err);
 }
 
 enum status vectors_open(struct vectors *vectors, const char *path, struct error *err)
@@ -35,8 +41,7 @@ enum status vectors_open(struct vectors *vectors, const char *path, struct error
         return fail(err, ST_INVALID, "%s must be a regular file", path);
     if (!vectors->is_npy && !vectors->output.is_direct && !has_json_extension(path))
         return fail(err, ST_INVALID, "--output %s must end in .npy or .jsonl", path);
-    if (vectors->is_npy)
-        write_npy_header(vectors);
+    vectors->header_bytes = vectors->is_npy ? NPY_HEADER_BYTES : 0;
     return ST_OK;
 }
 
@@ -59,15 +64,18 @@ static enum status decode(struct bytes *row, const char *base64, struct error *e
     return ST_OK;
 }
 
-static void write_json_row(FILE *stream, uint64_t line, const float *values, size_t count)
+static enum status append_json_row(struct bytes *out, uint64_t line, const float *values,
+                                   size_t count, struct error *err)
 {
-    fprintf(stream, "{\"line\":%" PRIu64 ",\"embedding\":", line);
+    char start[64];
+    snprintf(start, sizeof start, "{\"line\":%" PRIu64 ",\"embedding\":", line);
+    TRY(bytes_append(out, start, strlen(start), err));
     for (size_t i = 0; i < count; i++) {
         char text[1 + NUMBER_MAX_BYTES];
         text[0] = i == 0 ? '[' : ',';
-        fwrite(text, 1, 1 + number_format_float(text + 1, values[i]), stream);
+        TRY(bytes_append(out, text, 1 + number_format_float(text + 1, values[i]), err));
     }
-    fputs("]}\n", stream);
+    return bytes_append(out, "]}\n", strlen("]}\n"), err);
 }
 
 enum status vectors_add(struct vectors *vectors, uint64_t line, const char *base64,
@@ -87,24 +95,20 @@ enum status vectors_add(struct vectors *vectors, uint64_t line, const char *base
     vectors->rows++;
 
     if (vectors->is_npy)
-        fwrite(values, sizeof *values, count, vectors->output.stream);
-    else
-        write_json_row(vectors->output.stream, line, values, count);
-    return output_check(&vectors->output, err);
+        return bytes_append(&vectors->pending, values, vectors->row.length, err);
+    return append_json_row(&vectors->pending, line, values, count, err);
 }
 
 enum status vectors_commit(struct vectors *vectors, struct error *err)
 {
-    if (vectors->is_npy) {
-        if (fseek(vectors->output.stream, 0, SEEK_SET) != 0)
-            return output_fail(vectors->output.name, err);
-        write_npy_header(vectors);
-    }
+    if (vectors->is_npy)
+        TRY(write_npy_header(vectors, err));
     return output_commit(&vectors->output, err);
 }
 
 void vectors_close(struct vectors *vectors)
 {
     output_close(&vectors->output);
+    bytes_fini(&vectors->pending);
     bytes_fini(&vectors->row);
 }
