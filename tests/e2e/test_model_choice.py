@@ -119,6 +119,15 @@ def test_the_first_model_to_load_is_not_taken_for_the_only_one(tmp_path, flags):
         assert "still loading" in reply.error
 
 
+@pytest.mark.parametrize(("model", "status"), [("llama", 422), (None, 404)])
+def test_reranking_with_a_causal_language_model_says_what_is_missing(model, status):
+    with Daemon(f"--model=llama={CHECKPOINTS / 'llama-sharded-bf16'}") as daemon:
+        reply = daemon.request("POST", "/rerank", BODY | {"model": model})
+    assert reply.status == status
+    for part in "'llama'", "causal language model", "reranking by token logits is not supported":
+        assert part in reply.error.lower()
+
+
 @pytest.mark.parametrize(
     ("model", "route", "body"),
     [

@@ -36,6 +36,12 @@ def test_loopback_takes_its_own_names(daemon, host):
     assert infer(daemon, Host=host).status == 200
 
 
+def test_loopback_takes_the_name_that_it_was_told_to_listen_on():
+    with Daemon("--listen=127.1:0") as daemon:
+        assert infer(daemon, Host="127.1:0").status == 200
+        assert infer(daemon, Host="127.2:0").status == 403
+
+
 def test_http2_and_grpc_are_checked_too(daemon):
     with Http2Peer(daemon) as peer:
         for headers in {"origin": PAGE}, {":authority": "page.test"}:

@@ -121,6 +121,9 @@ def text_seeds():
     yield "openai", request("/v1/embeddings", input=texts, encoding_format="base64", user=None)
     yield "openai-ids", request("/v1/embeddings", input=[[2, 7, 3], [5]], encoding_format="float")
     yield "embed", request("/embed", inputs="the dog", normalize=False, **shaping, **cuts)
+    others = {"input_type": "search_query", "truncate": "START", "output_dimension": 3}
+    others |= {"embedding_type": ["float"], "late_chunking": False, "parameters": {}}
+    yield "embed-by-path", request("/models/qwen3-embedder/embed", inputs="a", **others)
     yield "embed-ids", request("/embed", inputs=[2, 7, 3], truncate=False)
     yield "rerank", request("/rerank", query="a", texts=texts, raw_scores=True, return_text=True)
     yield "rerank-documents", request("/rerank", query="a", documents=["b"], **cuts)

@@ -2,7 +2,7 @@
 
 #include "models/text_model.h"
 
-#define CAUSAL_RERANKING "reranking by the logits of its tokens is not supported"
+#define CAUSAL_RERANKING "reranking by token logits is not supported"
 
 static const struct {
     const char *one, *several;
@@ -133,7 +133,7 @@ static enum status fail_none(struct catalog *catalog, enum text_role role, struc
     error_set(err, "this route needs %s, and none is loaded; name one with --model",
               role_names[role].one);
     if (*names.text)
-        error_append(err, ". A causal language model is none, as " CAUSAL_RERANKING ":%s",
+        error_append(err, ". Causal language models are loaded, but " CAUSAL_RERANKING ":%s",
                      names.text);
     return ST_NOT_FOUND;
 }
