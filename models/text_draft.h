@@ -1,8 +1,7 @@
 /* text_draft.h: the parts of a text model, as a loader gathers them. Private to models/.
  *
- * The program computes one text. Its output is FP32 [1,width], and it may take, as INT64 or INT32:
- * input_ids, token_type_ids, attention_mask and position_ids, all [1,S], and the scalar
- * prompt_tokens. */
+ * The program computes one text. Its output is FP32 [1,width], and text_feeds.h lists the inputs
+ * that it may take. */
 #pragma once
 
 #include "graph/program.h"
@@ -13,11 +12,15 @@
     "pickle weights can run code, so they are never read: load the model in Python, and save " \
     "it again with save_pretrained(), which writes safetensors"
 
+/* What a vector is divided by at the least when it is normalized, as in PyTorch. */
+#define SHORTEST_LENGTH 1e-12
+
 /* A zeroed struct is empty. */
 struct text_draft {
     struct text_info info;
     struct arena arena; /* holds the info's lists and strings */
     struct program *program;
+    int64_t first_position; /* what position_ids count from */
 };
 
 void text_draft_fini(struct text_draft *draft);

@@ -9,6 +9,7 @@
 #include "models/parameters.h"
 #include "models/precision.h"
 #include "models/text_draft.h"
+#include "models/text_feeds.h"
 
 /* Each slice of tokenizing takes this long, or as long as its last text does. */
 #define SLICE_NS 2000000
@@ -16,20 +17,6 @@
 /* Tokenizing and binding this much takes about as long as a trip to another thread and back. */
 #define QUICK_TEXT_COUNT 4
 #define QUICK_TEXT_BYTES 512
-
-/* What one of the program's inputs is fed. */
-enum feed {
-    FEED_IDS,
-    FEED_TYPES,
-    FEED_MASK,
-    FEED_POSITIONS,
-    FEED_PROMPT_TOKENS,
-    FEED_COUNT,
-};
-
-static const char *const feed_names[FEED_COUNT] = {
-    "input_ids", "token_type_ids", "attention_mask", "position_ids", "prompt_tokens",
-};
 
 static const struct port text_inputs[] = {
     {"text", DT_BYTES, {1, {-1}}, .optional = false},
@@ -40,7 +27,7 @@ struct text_model {
     struct model model;
     struct text_draft parts;
     struct port output;
-    enum feed feeds[FEED_COUNT]; /* for each of the program's inputs */
+    const struct feed *feeds; /* for each of the program's inputs */
 };
 
 /* One request while it is being bound. */
@@ -50,6 +37,7 @@ struct text_order {
     size_t count, bound_count;
     bool truncates;
     int side;
+    int64_t max_pair_tokens; /* 0 is no limit */
     struct text prompt;
     int64_t prompt_tokens;
     struct encode_memo query; /* a reranker pairs one text with many */
@@ -113,13 +101,15 @@ static enum status read_prompt(struct text_order *order, struct error *err)
     return ST_INVALID;
 }
 
-/* A request's `dimensions` cuts before normalising, as OpenAI and TEI do. The model's own
- * truncate_dim cuts afterwards, as sentence-transformers does. */
+/* A request that says `normalize` or `dimensions` has the vector cut and then normalized, as OpenAI
+ * and TEI do. Otherwise the model's own truncate_dim cuts what its Normalize module has made, as
+ * sentence-transformers does. */
 static enum status read_vector_options(const struct request *request, const struct text_info *info,
                                        struct binding *binding, struct error *err)
 {
-    bool normalizes = info->normalizes;
+    bool is_asked_to_normalize = false, normalizes = info->normalizes;
     int64_t dimensions = INT64_MIN;
+    TRY(parameter_bool(request, "normalize", &is_asked_to_normalize, err));
     TRY(parameter_bool(request, "normalize", &normalizes, err));
     TRY(parameter_int(request, "dimensions", &dimensions, err));
 
@@ -130,7 +120,8 @@ static enum status read_vector_options(const struct request *request, const stru
 
     binding->kept_dimensions = is_given ? dimensions : usual_width(info);
     if (normalizes)
-        binding->normalized_dimensions = is_given ? dimensions : info->width;
+        binding->normalized_dimensions =
+            is_given || is_asked_to_normalize ? binding->kept_dimensions : info->width;
     return ST_OK;
 }
 
@@ -142,9 +133,13 @@ static enum status read_options(struct text_order *order, struct binding *bindin
     const struct text_info *info = order->self->model.text;
 
     order->truncates = true;
-    order->side = info->truncates_left ? TRUNCATE_LEFT : TRUNCATE_RIGHT;
+    order->side = (int)tokenizer_traits(info->tokenizer)->truncation_side;
     TRY(parameter_bool(request, "truncate", &order->truncates, err));
     TRY(parameter_choice(request, "truncation_direction", sides, &order->side, err));
+    TRY(parameter_int(request, "max_pair_tokens", &order->max_pair_tokens, err));
+    if (order->max_pair_tokens < 0)
+        return fail(err, ST_INVALID, "'max_pair_tokens' is %" PRId64 ", and cannot be negative",
+                    order->max_pair_tokens);
 
     binding->kept_dimensions = info->width;
     if (info->kind == TEXT_EMBEDDER)
@@ -162,6 +157,7 @@ static struct encode_request encode_request_for(const struct text_order *order, 
         .add_special_tokens = true,
         .lowercase = info->lowercases,
         .max_tokens = info->max_tokens,
+        .max_second_tokens = (size_t)order->max_pair_tokens,
         .side = (enum truncation_side)order->side,
     };
 }
@@ -257,45 +253,6 @@ static enum status take_ids(struct text_order *order, size_t index, struct arena
 
 /* Tasks */
 
-static int64_t feed_element(const struct text_order *order, enum feed feed,
-                            const struct encoding *tokens, int64_t at)
-{
-    switch (feed) {
-    case FEED_IDS:
-        return tokens->ids[at];
-    case FEED_TYPES:
-        return order->self->model.text->has_token_types ? tokens->type_ids[at] : 0;
-    case FEED_MASK:
-        return 1;
-    case FEED_POSITIONS:
-        return at;
-    default:
-        return order->prompt_tokens;
-    }
-}
-
-static enum status make_inputs(const struct text_order *order, const struct encoding *tokens,
-                               struct task *task, struct error *err)
-{
-    const struct contract *contract = order->self->parts.program->contract;
-    struct arena *arena = order->selection.arena;
-    if (!(task->inputs = ARENA_NEW(arena, struct tensor, contract->input_count)))
-        return arena_fail(arena, err);
-
-    for (size_t i = 0; i < contract->input_count; i++) {
-        enum feed feed = order->self->feeds[i];
-        struct shape shape = {feed == FEED_PROMPT_TOKENS ? 0 : 2, {1, (int64_t)tokens->count}};
-
-        struct tensor *input = &task->inputs[i];
-        *input = tensor_dense(NULL, contract->inputs[i].dtype, &shape);
-        if (!(input->data = arena_alloc(arena, input->size_bytes)))
-            return arena_fail(arena, err);
-        for (int64_t at = 0; at < shape_elements(&shape); at++)
-            element_store_int(input->data, input->dtype, at, feed_element(order, feed, tokens, at));
-    }
-    return ST_OK;
-}
-
 static enum status bind_text(struct text_order *order, size_t index, struct arena *scratch,
                              struct binding *binding, struct error *err)
 {
@@ -307,14 +264,17 @@ static enum status bind_text(struct text_order *order, size_t index, struct aren
     if (tokens.count == 0)
         return fail(err, ST_INVALID, "it has no tokens");
     if (tokens.truncated && !order->truncates)
-        return fail(err, ST_INVALID,
-                    "it is longer than the model's %zu tokens, and 'truncate' is false",
-                    self->model.text->max_tokens);
+        return fail(
+            err, ST_INVALID, "it is longer than the model's %zu tokens%s, and 'truncate' is false",
+            self->model.text->max_tokens, order->max_pair_tokens > 0 ? " or its own limit" : "");
     binding->token_count += tokens.count;
     binding->truncated_count += tokens.truncated;
 
     struct task *task = &binding->tasks[index];
-    TRY(make_inputs(order, &tokens, task, err));
+    struct fed_text text = {&tokens, order->prompt_tokens, self->parts.first_position,
+                            tokenizer_traits(self->model.text->tokenizer)->gives_token_types};
+    TRY(feeds_make_inputs(self->feeds, self->parts.program->contract, &text, order->selection.arena,
+                          &task->inputs, err));
     return program_bind(self->parts.program, self->model.config.limits, order->selection.arena,
                         task, err);
 }
@@ -429,7 +389,7 @@ static enum status text_finish(const struct model *model, struct binding *bindin
             return fail(err, ST_INTERNAL, "input %" PRId64 ": the model's result is not finite%s",
                         i, model->config.precision == PRECISION_F16 ? ": " F16_ADVICE : "");
 
-        double norm = binding->normalized_dimensions > 0 ? fmax(sqrt(squares), 1e-12) : 1;
+        double norm = binding->normalized_dimensions > 0 ? fmax(sqrt(squares), SHORTEST_LENGTH) : 1;
         for (int64_t at = 0; at < kept; at++)
             to[at] = (float)(from[at] / norm);
     }
@@ -465,33 +425,12 @@ static const struct model_ops text_ops = {
     .destroy = text_destroy,
 };
 
-/* Names are unique, so there are no more inputs than feeds by the time that one is unknown. */
-static enum status find_feeds(const struct contract *contract, enum feed *feeds, struct error *err)
-{
-    for (size_t i = 0; i < contract->input_count; i++) {
-        const struct terminal *input = &contract->inputs[i];
-        int feed = 0;
-        while (feed < FEED_COUNT && strcmp(feed_names[feed], input->name) != 0)
-            feed++;
-
-        bool has_fixed_length = input->shape.rank == 2 && dim_is_constant(input->shape.at[1]);
-        if (feed == FEED_COUNT || has_fixed_length || i == FEED_COUNT)
-            return fail(
-                err, ST_UNSUPPORTED,
-                "its input '%s' is %s, and a tokenizer gives only input_ids, token_type_ids, "
-                "attention_mask and position_ids, of any length",
-                input->name, dims_text(&input->shape).text);
-        feeds[i] = (enum feed)feed;
-    }
-    return ST_OK;
-}
-
 enum status model_from_text_draft(const char *name, struct text_draft *draft,
                                   const struct model_config *config, struct model **out,
                                   struct error *err)
 {
-    enum feed feeds[FEED_COUNT] = {0};
-    TRY(find_feeds(draft->program->contract, feeds, err));
+    const struct feed *feeds;
+    TRY(feeds_find(draft->program->contract, &draft->arena, &feeds, err));
 
     name = arena_strdup(&draft->arena, name);
     struct text_model *self = name ? malloc(sizeof *self) : NULL;
@@ -502,7 +441,7 @@ enum status model_from_text_draft(const char *name, struct text_draft *draft,
     self->output =
         (struct port){output, DT_F32, {2, {-1, usual_width(&draft->info)}}, .optional = false};
     self->parts = *draft;
-    memcpy(self->feeds, feeds, sizeof feeds);
+    self->feeds = feeds;
     self->model = (struct model){
         .ops = &text_ops,
         .config = *config,

@@ -8,6 +8,7 @@
  *   output      embedding  FP32 [N,width], from an embedder
  *               logits     FP32 [N,width], from a classifier; a reranker is one of width 1
  *   parameters  truncate (true), truncation_direction ("right" or "left", in any case),
+ *               max_pair_tokens (a second text is first cut to that many),
  *               prompt_name (the model's default prompt, if it has one),
  *               and for embedders normalize (as the model's files say) and dimensions (all)
  *
@@ -44,13 +45,12 @@ struct text_info {
     const char *pooling;       /* of an embedder, by TEI's names: "cls", "mean", "last_token"... */
     const char *const *labels; /* of a classifier */
     enum score_function label_scores;
-    bool is_causal_lm; /* an embedder made of a causal language model, without its head */
+    bool is_causal_lm;        /* an embedder made of a causal language model, without its head */
+    bool reranks_by_template; /* CrossEncoder would put its pairs into a chat template */
 
-    bool lowercases;      /* before tokenizing */
-    bool has_token_types; /* else both texts of a pair are of type 0 */
-    int64_t kept_width;   /* of an embedding, unless a request gives `dimensions`; 0 is all */
-    bool truncates_left;  /* unless a request says otherwise */
-    bool normalizes;      /* unless a request says otherwise */
+    bool lowercases;    /* before tokenizing */
+    int64_t kept_width; /* of an embedding, unless a request gives `dimensions`; 0 is all */
+    bool normalizes;    /* unless a request says otherwise */
     const struct prompt *prompts;
     size_t prompt_count;
     const struct prompt *default_prompt; /* may be NULL */

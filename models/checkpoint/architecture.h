@@ -10,48 +10,71 @@
 
 struct network {
     struct graph *graph;
+    const struct architecture *architecture;
     const struct settings *config;
-    const struct safetensors *weights;
+    struct safetensors *weights;
     const char *base;       /* what the encoder's tensors start with: "bert.", or nothing */
     const char *prefix;     /* what the layer functions put before a name */
     bool approximates_gelu; /* by its tanh form, which a GPU's products fuse */
+    bool has_token_types;   /* else they are all 0 */
 
     struct value *ids;
     const struct dim *length;
 };
 
 struct architecture {
-    const char *model_types[4]; /* as config.json has them; NULL ends the list */
-    const char *base;           /* of a checkpoint that has a head */
-    const char *probe;          /* a tensor whose name shows whether this one has the base */
+    const char *base;   /* of a checkpoint that has a head */
+    const char *probe;  /* a tensor whose name shows whether this one has the base */
+    const char *layers; /* what a layer's tensors start with, before its number */
+
+    /* Optional: the config's own names for num_hidden_layers and num_attention_heads. */
+    const char *layer_count_key, *head_count_key;
+
+    /* max_position_embeddings, if the config leaves it out. Rotary positions need no table, so a
+     * text may have more tokens than that. */
+    int64_t usual_positions;
+    bool is_rotary;
 
     /* Optional: how many of the positions no token can take. */
-    int64_t (*reserved_positions)(const struct network *network);
+    int64_t (*reserved_positions)(const struct settings *config);
 
     struct value *(*encode)(struct network *network);
+
+    /* Optional: transformers' pooler_output, as [1,width]. */
+    struct value *(*pool)(struct network *network, struct value *hidden);
 
     /* The logits [1,labels] of a sequence classifier. */
     struct value *(*classify)(struct network *network, struct value *hidden);
 };
 
 extern const struct architecture architecture_bert, architecture_roberta, architecture_distilbert,
-    architecture_mpnet, architecture_modernbert, architecture_llama;
+    architecture_mpnet, architecture_modernbert, architecture_llama, architecture_qwen;
 
 /* Tensors */
 
-/* Sets the prefix to the encoder's base and then this text, or to nothing, for a head. */
-void enter_encoder(struct network *network, const char *format, ...) PRINTF_LIKE(2, 3);
+/* These set the prefix: to a part of the encoder, to one of its layers, or to nothing, for a head.
+ */
+void enter_encoder(struct network *network, const char *part);
+void enter_layer(struct network *network, int layer);
 void enter_head(struct network *network);
+
+int64_t layer_count(const struct network *network);
+int64_t head_count(const struct network *network);
 
 /* The tensor PREFIX + NAME.PART, as FP32. */
 struct value *load_weight(struct network *network, const char *name, const char *part);
 bool has_weight(struct network *network, const char *name, const char *part);
 
-/* Layers, each with the weights under NAME, and a bias if there is one. */
+/* Layers, each with the weights under NAME. A bias that the config asks for and the weights lack is
+ * zero, as it is in transformers. */
+
+#define WITH_BIAS true
+#define NO_BIAS false
 
 struct value *layer_embedding(struct network *network, struct value *indices, const char *name);
-struct value *layer_dense(struct network *network, struct value *x, const char *name);
-struct value *layer_norm(struct network *network, struct value *x, const char *name,
+struct value *layer_dense(struct network *network, struct value *x, const char *name,
+                          bool has_bias);
+struct value *layer_norm(struct network *network, struct value *x, const char *name, bool has_bias,
                          double epsilon);
 struct value *layer_rms_norm(struct network *network, struct value *x, const char *name,
                              double epsilon);
@@ -93,9 +116,17 @@ struct rotation {
     struct value *cosines, *sines;
 };
 
-/* `rope` holds rope_type and its factors, if there is any scaling. */
-struct rotation rotation_create(struct network *network, const struct settings *rope, double theta,
-                                int64_t head_size);
+struct rope {
+    struct settings parameters; /* rope_type and its factors, if there is any scaling */
+    double theta;
+    double trained_positions; /* how many the model knew before it was scaled */
+    int64_t head_size;
+};
+
+/* What the parameters leave out is `theta`, or follows from the config. */
+struct rope rope_read(const struct network *network, struct settings parameters, double theta,
+                      int64_t head_size);
+struct rotation rotation_create(struct network *network, const struct rope *rope);
 struct value *rotate(struct network *network, struct value *heads, struct rotation rotation);
 
 /* Whether the config's layer_types gives this layer a sliding window, or else `fallback`. */
@@ -105,10 +136,10 @@ bool layer_slides(const struct network *network, int64_t layer, bool fallback);
 
 /* A stack of layers that normalise after each sum. The families differ only in these names. */
 struct post_norm_stack {
-    const char *layers;
     const char *projections[3], *attention_output, *attention_norm;
     const char *up, *down, *output_norm;
-    const char *layer_count_key, *head_count_key, *activation_key;
+    const char *activation_key;
+    const char *epsilon_key; /* NULL if the config cannot change it */
 };
 
 /* Normalises the embeddings and runs the stack. The attention's bias may be NULL. */
@@ -116,6 +147,7 @@ struct value *run_post_norm_stack(struct network *network, const struct post_nor
                                   struct value *embeddings, struct value *bias);
 
 extern const struct post_norm_stack bert_stack;
+struct value *bert_pool(struct network *network, struct value *hidden);
 
 /* Embeds positions that count from after the padding id, which padding itself keeps. */
 struct value *roberta_positions(struct network *network, int64_t padding_id);

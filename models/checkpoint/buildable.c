@@ -6,10 +6,8 @@
 
 #define MODEL_CLASS_PREFIX "AutoModel"
 
-static const char *const model_types[] = {
-    "bert",  "distilbert", "roberta", "xlm-roberta", "camembert",
-    "mpnet", "modernbert", "llama",   "qwen2",       "qwen3",
-};
+#define MODEL_TYPE_NAME(model_type, architecture) model_type,
+static const char *const model_types[] = {MODEL_TYPE_LIST(MODEL_TYPE_NAME)};
 
 static enum status check_model_type(const json_t *config, struct error *err)
 {

@@ -2,15 +2,12 @@
 #include "models/checkpoint/architecture.h"
 
 static const struct post_norm_stack stack = {
-    .layers = "transformer.layer",
     .projections = {"attention.q_lin", "attention.k_lin", "attention.v_lin"},
     .attention_output = "attention.out_lin",
     .attention_norm = "sa_layer_norm",
     .up = "ffn.lin1",
     .down = "ffn.lin2",
     .output_norm = "output_layer_norm",
-    .layer_count_key = "n_layers",
-    .head_count_key = "n_heads",
     .activation_key = "activation",
 };
 
@@ -26,14 +23,17 @@ static struct value *distilbert_classify(struct network *network, struct value *
 {
     enter_head(network);
     struct value *x = token_at(network->graph, hidden, &dim_zero);
-    x = build_unary(network->graph, FN_RELU, layer_dense(network, x, "pre_classifier"));
-    return layer_dense(network, x, "classifier");
+    x = build_unary(network->graph, FN_RELU, layer_dense(network, x, "pre_classifier", WITH_BIAS));
+    return layer_dense(network, x, "classifier", WITH_BIAS);
 }
 
 const struct architecture architecture_distilbert = {
-    .model_types = {"distilbert"},
     .base = "distilbert.",
     .probe = "embeddings.word_embeddings.weight",
+    .layers = "transformer.layer.",
+    .layer_count_key = "n_layers",
+    .head_count_key = "n_heads",
+    .usual_positions = 512,
     .encode = distilbert_encode,
     .classify = distilbert_classify,
 };

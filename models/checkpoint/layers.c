@@ -1,24 +1,40 @@
 /* layers.c: the layers of architecture.h, but for attention. */
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/macros.h"
 #include "models/checkpoint/architecture.h"
 
-void enter_encoder(struct network *network, const char *format, ...)
+void enter_encoder(struct network *network, const char *part)
 {
-    char path[128];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(path, sizeof path, format, args);
-    va_end(args);
-    network->prefix = graph_text(network->graph, "%s%s", network->base, path);
+    network->prefix = graph_text(network->graph, "%s%s", network->base, part);
+}
+
+void enter_layer(struct network *network, int layer)
+{
+    enter_encoder(network,
+                  graph_text(network->graph, "%s%d.", network->architecture->layers, layer));
 }
 
 void enter_head(struct network *network)
 {
     network->prefix = "";
+}
+
+/* transformers takes the common name for the architecture's own, and prefers it. */
+static int64_t read_size(const struct settings *config, const char *common_key, const char *own_key)
+{
+    bool has_common = !own_key || setting_json(config, common_key);
+    return setting_count(config, has_common ? common_key : own_key, REQUIRED);
+}
+
+int64_t layer_count(const struct network *network)
+{
+    return read_size(network->config, "num_hidden_layers", network->architecture->layer_count_key);
+}
+
+int64_t head_count(const struct network *network)
+{
+    return read_size(network->config, "num_attention_heads", network->architecture->head_count_key);
 }
 
 static const char *full_name(struct network *network, const char *name, const char *part)
@@ -41,7 +57,7 @@ struct value *load_weight(struct network *network, const char *name, const char 
     struct shape shape;
     struct blob *blob;
     const char *tensor = full_name(network, name, part);
-    enum status status = safetensors_read(network->weights, tensor, &shape, &blob, &cause);
+    enum status status = safetensors_take(network->weights, tensor, &shape, &blob, &cause);
     graph->scope = NULL;
     if (status != ST_OK)
         return graph_fail(graph, status, "%s", cause.text);
@@ -65,20 +81,21 @@ struct value *layer_embedding(struct network *network, struct value *indices, co
                         0);
 }
 
-struct value *layer_dense(struct network *network, struct value *x, const char *name)
+struct value *layer_dense(struct network *network, struct value *x, const char *name, bool has_bias)
 {
     struct graph *graph = network->graph;
     struct value *weight = build_swap_axes(graph, load_weight(network, name, "weight"), 0, 1);
-    return build_product(graph, &op_matmul, x, weight, load_optional(network, name, "bias"),
-                         FN_COPY);
+    struct value *bias = has_bias ? load_optional(network, name, "bias") : NULL;
+    return build_product(graph, &op_matmul, x, weight, bias, FN_COPY);
 }
 
-struct value *layer_norm(struct network *network, struct value *x, const char *name, double epsilon)
+struct value *layer_norm(struct network *network, struct value *x, const char *name, bool has_bias,
+                         double epsilon)
 {
     /* The first BERT checkpoints kept TensorFlow's names. */
     bool is_old = has_weight(network, name, "gamma");
     struct value *scale = load_weight(network, name, is_old ? "gamma" : "weight");
-    struct value *bias = load_optional(network, name, is_old ? "beta" : "bias");
+    struct value *bias = has_bias ? load_optional(network, name, is_old ? "beta" : "bias") : NULL;
     return build_layer_norm(network->graph, x, scale, bias, NULL, epsilon);
 }
 
@@ -110,6 +127,8 @@ struct value *layer_activation(struct network *network, struct value *x, const c
         {"gelu_new", FN_GELU_TANH, false},
         {"gelu_fast", FN_GELU_TANH, false},
         {"gelu_pytorch_tanh", FN_GELU_TANH, false},
+        {"gelu_python_tanh", FN_GELU_TANH, false},
+        {"gelu_accurate", FN_GELU_TANH, false},
         {"relu", FN_RELU, false},
         {"tanh", FN_TANH, false},
         {"silu", FN_SIGMOID, true},

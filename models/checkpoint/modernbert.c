@@ -1,38 +1,62 @@
 /* modernbert.c: ModernBERT: rotary positions, gated layers, and local attention in most of them. */
-#include <string.h>
-
 #include "models/checkpoint/architecture.h"
+
+static bool has_bias(const struct network *network, const char *key)
+{
+    return setting_bool(network->config, key, false);
+}
 
 static struct value *normalize(struct network *network, struct value *x, const char *name)
 {
-    return layer_norm(network, x, name, setting_real(network->config, "norm_eps", 1e-5));
+    return layer_norm(network, x, name, has_bias(network, "norm_bias"),
+                      setting_real(network->config, "norm_eps", 1e-5));
+}
+
+/* transformers 5 writes one object for each kind of layer. It mixes an older rope_scaling into
+ * those, and reads neither that one's "type" nor YaRN's "truncate", as version 4 did. */
+static struct settings rope_parameters_for(const struct settings *config, bool is_local)
+{
+    struct settings kinds = settings_child(config, "rope_parameters");
+    struct settings older = settings_child(config, "rope_scaling");
+    settings_refuse_others(&kinds,
+                           (const char *const[]){"full_attention", "sliding_attention", NULL});
+    if (setting_has_content(config, "rope_scaling") &&
+        (kinds.json || !setting_json(&older, "rope_type")))
+        setting_refuse(config, "rope_scaling");
+
+    struct settings parameters =
+        kinds.json ? settings_child(&kinds, is_local ? "sliding_attention" : "full_attention")
+                   : older;
+    if (!setting_bool(&parameters, "truncate", true))
+        setting_refuse(&parameters, "truncate");
+    return parameters;
 }
 
 static struct rotation rotation_for(struct network *network, bool is_local)
 {
     const struct settings *config = network->config;
     double theta = setting_real(config, "global_rope_theta", 160000);
-    if (is_local)
-        theta = json_is_null(json_object_get(config->json, "local_rope_theta"))
-                    ? theta
-                    : setting_real(config, "local_rope_theta", 10000);
+    if (is_local && !json_is_null(json_object_get(config->json, "local_rope_theta")))
+        theta = setting_real(config, "local_rope_theta", 10000);
 
-    /* transformers 5 writes one object for each kind of layer. */
-    struct settings kinds = settings_child(config, "rope_parameters");
-    struct settings rope =
-        kinds.json ? settings_child(&kinds, is_local ? "sliding_attention" : "full_attention")
-                   : settings_child(config, "rope_scaling");
+    int64_t head_size = setting_count(config, "hidden_size", REQUIRED) / head_count(network);
+    struct rope rope = rope_read(network, rope_parameters_for(config, is_local), theta, head_size);
+    return rotation_create(network, &rope);
+}
 
-    int64_t head_size = setting_count(config, "hidden_size", REQUIRED) /
-                        setting_count(config, "num_attention_heads", REQUIRED);
-    return rotation_create(network, &rope, setting_real(&rope, "rope_theta", theta), head_size);
+/* How far a local layer sees to each side. */
+static int64_t window_of(const struct settings *config)
+{
+    return setting_count(config, "sliding_window",
+                         setting_count(config, "local_attention", 128) / 2);
 }
 
 static struct value *attention_block(struct network *network, struct value *x, bool is_local,
                                      struct rotation rotation)
 {
-    int64_t heads = setting_count(network->config, "num_attention_heads", REQUIRED);
-    struct value *all = layer_dense(network, x, "attn.Wqkv");
+    int64_t heads = head_count(network);
+    bool is_biased = has_bias(network, "attention_bias");
+    struct value *all = layer_dense(network, x, "attn.Wqkv", is_biased);
     struct value *qkv[3];
     for (int i = 0; i < 3; i++)
         qkv[i] = as_heads(network, part_of(network->graph, all, i, 3), heads);
@@ -41,25 +65,26 @@ static struct value *attention_block(struct network *network, struct value *x, b
 
     struct attention_attrs attrs = ATTENTION_OVER_ALL;
     if (is_local)
-        attrs.window_left = attrs.window_right =
-            setting_count(network->config, "local_attention", 128) / 2;
-    return layer_dense(network, attend(network, qkv, NULL, attrs), "attn.Wo");
+        attrs.window_left = attrs.window_right = window_of(network->config);
+    return layer_dense(network, attend(network, qkv, NULL, attrs), "attn.Wo", is_biased);
 }
 
 static struct value *gated_block(struct network *network, struct value *x)
 {
     struct graph *graph = network->graph;
-    struct value *both = layer_dense(network, x, "mlp.Wi");
+    bool is_biased = has_bias(network, "mlp_bias");
+    struct value *both = layer_dense(network, x, "mlp.Wi", is_biased);
     struct value *y =
         layer_activation(network, part_of(graph, both, 0, 2), "hidden_activation", "gelu");
     return layer_dense(network, build_binary(graph, FN_MUL, y, part_of(graph, both, 1, 2)),
-                       "mlp.Wo");
+                       "mlp.Wo", is_biased);
 }
 
 static struct value *modernbert_encode(struct network *network)
 {
+    setting_forbid(network->config, "is_causal");
     const struct rotation rotations[] = {rotation_for(network, false), rotation_for(network, true)};
-    int64_t layers = setting_count(network->config, "num_hidden_layers", REQUIRED);
+    int64_t layers = layer_count(network);
     int64_t period = setting_count(network->config, "global_attn_every_n_layers", 3);
 
     enter_encoder(network, "embeddings.");
@@ -68,36 +93,37 @@ static struct value *modernbert_encode(struct network *network)
 
     for (int i = 0; i < layers && graph_is_ok(network->graph); i++) {
         bool is_local = layer_slides(network, i, period > 0 && i % period != 0);
-        enter_encoder(network, "layers.%d.", i);
+        enter_layer(network, i);
 
         struct value *y = i == 0 ? x : normalize(network, x, "attn_norm");
         x = sum_of(network, x, attention_block(network, y, is_local, rotations[is_local]));
         x = sum_of(network, x, gated_block(network, normalize(network, x, "mlp_norm")));
     }
 
-    enter_encoder(network, "%s", "");
+    enter_encoder(network, "");
     return normalize(network, x, "final_norm");
 }
 
 static struct value *modernbert_classify(struct network *network, struct value *hidden)
 {
-    bool averages =
-        strcmp(setting_string(network->config, "classifier_pooling", "cls"), "mean") == 0;
+    bool averages = setting_is(network->config, "classifier_pooling", "mean");
     if (!averages)
         setting_require(network->config, "classifier_pooling", "cls");
     struct value *x = averages ? pool_tokens(network->graph, hidden, REDUCE_MEAN)
                                : token_at(network->graph, hidden, &dim_zero);
 
     enter_head(network);
-    x = layer_dense(network, x, "head.dense");
+    x = layer_dense(network, x, "head.dense", has_bias(network, "classifier_bias"));
     x = layer_activation(network, x, "classifier_activation", "gelu");
-    return layer_dense(network, normalize(network, x, "head.norm"), "classifier");
+    return layer_dense(network, normalize(network, x, "head.norm"), "classifier", WITH_BIAS);
 }
 
 const struct architecture architecture_modernbert = {
-    .model_types = {"modernbert"},
     .base = "model.",
     .probe = "embeddings.tok_embeddings.weight",
+    .layers = "layers.",
+    .usual_positions = 8192,
+    .is_rotary = true,
     .encode = modernbert_encode,
     .classify = modernbert_classify,
 };

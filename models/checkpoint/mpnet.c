@@ -11,16 +11,14 @@
 #define FARTHEST_DISTANCE 128
 
 static const struct post_norm_stack stack = {
-    .layers = "encoder.layer",
     .projections = {"attention.attn.q", "attention.attn.k", "attention.attn.v"},
     .attention_output = "attention.attn.o",
     .attention_norm = "attention.LayerNorm",
     .up = "intermediate.dense",
     .down = "output.dense",
     .output_norm = "output.LayerNorm",
-    .layer_count_key = "num_hidden_layers",
-    .head_count_key = "num_attention_heads",
     .activation_key = "hidden_act",
+    .epsilon_key = "layer_norm_eps",
 };
 
 /* Half of the buckets are for keys after the query. Far ones share buckets, on a log scale. */
@@ -73,9 +71,9 @@ static struct value *distance_bias(struct network *network)
     return bias;
 }
 
-static int64_t mpnet_reserved_positions(const struct network *network)
+static int64_t mpnet_reserved_positions(const struct settings *config)
 {
-    (void)network;
+    (void)config;
     return PADDING_ID + 1;
 }
 
@@ -88,10 +86,12 @@ static struct value *mpnet_encode(struct network *network)
 }
 
 const struct architecture architecture_mpnet = {
-    .model_types = {"mpnet"},
     .base = "mpnet.",
     .probe = "embeddings.word_embeddings.weight",
+    .layers = "encoder.layer.",
+    .usual_positions = 512,
     .reserved_positions = mpnet_reserved_positions,
     .encode = mpnet_encode,
+    .pool = bert_pool,
     .classify = roberta_classify,
 };

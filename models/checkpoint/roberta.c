@@ -1,14 +1,14 @@
-/* roberta.c: RoBERTa and XLM-R, which are BERT with other positions and another head. */
+/* roberta.c: RoBERTa, XLM-R and CamemBERT, which are BERT with other positions and another head. */
 #include "models/checkpoint/architecture.h"
 
-static int64_t padding_id_of(const struct network *network)
+static int64_t padding_id_of(const struct settings *config)
 {
-    return setting_count(network->config, "pad_token_id", 1);
+    return setting_count(config, "pad_token_id", 1);
 }
 
-static int64_t roberta_reserved_positions(const struct network *network)
+static int64_t roberta_reserved_positions(const struct settings *config)
 {
-    return padding_id_of(network) + 1;
+    return padding_id_of(config) + 1;
 }
 
 /* Nothing is padded here, but a text can spell the padding token out. */
@@ -22,14 +22,24 @@ struct value *roberta_positions(struct network *network, int64_t padding_id)
     return layer_embedding(network, positions, "position_embeddings");
 }
 
+/* Most of these models know only one type of token, whatever their tokenizer gives. */
+static struct value *embed_token_types(struct network *network)
+{
+    struct graph *graph = network->graph;
+    bool has_types =
+        network->has_token_types && setting_count(network->config, "type_vocab_size", 2) > 1;
+    struct value *types = has_types
+                              ? graph_input(graph, "token_type_ids", DT_I64, &network->ids->shape)
+                              : graph_size(graph, &dim_zero);
+    return layer_embedding(network, types, "token_type_embeddings");
+}
+
 static struct value *roberta_encode(struct network *network)
 {
-    struct value *type = graph_size(network->graph, &dim_zero);
-
     enter_encoder(network, "embeddings.");
     struct value *x = layer_embedding(network, network->ids, "word_embeddings");
-    x = sum_of(network, x, layer_embedding(network, type, "token_type_embeddings"));
-    x = sum_of(network, x, roberta_positions(network, padding_id_of(network)));
+    x = sum_of(network, x, embed_token_types(network));
+    x = sum_of(network, x, roberta_positions(network, padding_id_of(network->config)));
     return run_post_norm_stack(network, &bert_stack, x, NULL);
 }
 
@@ -37,15 +47,18 @@ struct value *roberta_classify(struct network *network, struct value *hidden)
 {
     enter_head(network);
     struct value *x = token_at(network->graph, hidden, &dim_zero);
-    x = build_unary(network->graph, FN_TANH, layer_dense(network, x, "classifier.dense"));
-    return layer_dense(network, x, "classifier.out_proj");
+    x = build_unary(network->graph, FN_TANH,
+                    layer_dense(network, x, "classifier.dense", WITH_BIAS));
+    return layer_dense(network, x, "classifier.out_proj", WITH_BIAS);
 }
 
 const struct architecture architecture_roberta = {
-    .model_types = {"roberta", "xlm-roberta"},
     .base = "roberta.",
     .probe = "embeddings.word_embeddings.weight",
+    .layers = "encoder.layer.",
+    .usual_positions = 512,
     .reserved_positions = roberta_reserved_positions,
     .encode = roberta_encode,
+    .pool = bert_pool,
     .classify = roberta_classify,
 };

@@ -87,8 +87,7 @@ static enum status check_entries(const struct shard *shard, struct entry *entrie
     json_t *json;
     json_object_foreach(shard->header, name, json)
     {
-        if (strcmp(name, "__metadata__") != 0 &&
-            read_entry(shard, json, &entries[count++], err) != ST_OK) {
+        if (read_entry(shard, json, &entries[count++], err) != ST_OK) {
             error_prefix(err, "%s: tensor '%.200s'", shard->file.path, name);
             return ST_INVALID;
         }
@@ -127,6 +126,7 @@ static enum status read_header(struct shard *shard, struct arena *scratch, struc
     if (!json_is_object(shard->header))
         return fail(err, ST_INVALID, "%s has a damaged header: %s", file->path,
                     shard->header ? "it is not an object" : cause.text);
+    json_object_del(shard->header, "__metadata__");
 
     struct entry *entries = ARENA_NEW(scratch, struct entry, json_object_size(shard->header));
     if (!entries)
@@ -244,8 +244,8 @@ static enum status read_floats(const struct shard *shard, const struct entry *en
     return ST_OK;
 }
 
-enum status safetensors_read(const struct safetensors *weights, const char *name,
-                             struct shape *shape, struct blob **blob, struct error *err)
+enum status safetensors_take(struct safetensors *weights, const char *name, struct shape *shape,
+                             struct blob **blob, struct error *err)
 {
     const struct shard *shard = find_shard(weights, name);
     if (!shard)
@@ -265,5 +265,22 @@ enum status safetensors_read(const struct safetensors *weights, const char *name
     enum status status = read_floats(shard, &entry, (*blob)->data, err);
     if (status != ST_OK)
         blob_release(blob);
+    json_object_del(shard->header, name);
     return status;
+}
+
+const char *safetensors_find_unused(const struct safetensors *weights,
+                                    bool (*is_excused)(const void *context, const char *name),
+                                    const void *context)
+{
+    for (const struct shard *shard = weights->shards; shard; shard = shard->next) {
+        const char *name;
+        json_t *json;
+        json_object_foreach(shard->header, name, json)
+        {
+            if (!is_excused || !is_excused(context, name))
+                return name;
+        }
+    }
+    return NULL;
 }

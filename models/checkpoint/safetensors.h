@@ -21,6 +21,13 @@ void safetensors_close(struct safetensors *weights);
 
 bool safetensors_has(const struct safetensors *weights, const char *name);
 
-/* Reads a tensor of any float type as FP32, into a blob that the caller releases. */
-MUST_CHECK enum status safetensors_read(const struct safetensors *weights, const char *name,
+/* Reads a tensor of any float type as FP32, into a blob that the caller releases. The weights then
+ * no longer have it, so that what they have in the end is what nothing has used. */
+MUST_CHECK enum status safetensors_take(struct safetensors *weights, const char *name,
                                         struct shape *shape, struct blob **blob, struct error *err);
+
+/* The name of a tensor that has not been taken, and that `is_excused` does not pass; else NULL.
+ * That function may be NULL. */
+const char *safetensors_find_unused(const struct safetensors *weights,
+                                    bool (*is_excused)(const void *context, const char *name),
+                                    const void *context);

@@ -1,21 +1,44 @@
 #include "models/checkpoint/settings.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/json_file.h"
 
-struct settings settings_open(struct graph *graph, const char *folder, const char *name)
+static struct settings open_json(struct graph *graph, const char *folder, const char *name,
+                                 json_type type)
 {
     struct settings settings = {graph, graph_text(graph, "%s/%s", folder, name), NULL};
+
+    /* A link to nothing is a file that was lost, and not one that the model does without. */
+    if (faccessat(AT_FDCWD, settings.path, F_OK, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT)
+        return settings;
 
     struct error cause;
     json_t *json;
     enum status status = json_file_read(settings.path, &json, &cause);
-    if (status == ST_OK)
-        settings.json = json;
-    else if (status != ST_NOT_FOUND)
-        graph_fail(graph, status, "%s", cause.text);
+    if (status != ST_OK) {
+        graph_fail(graph, status == ST_NOT_FOUND ? ST_INVALID : status, "%s", cause.text);
+        return settings;
+    }
+
+    if (json_typeof(json) != type)
+        graph_fail(graph, ST_INVALID, "%s must hold %s", settings.path,
+                   type == JSON_ARRAY ? "a list" : "an object");
+    settings.json = json;
     return settings;
+}
+
+struct settings settings_open(struct graph *graph, const char *folder, const char *name)
+{
+    return open_json(graph, folder, name, JSON_OBJECT);
+}
+
+struct settings settings_open_list(struct graph *graph, const char *folder, const char *name)
+{
+    return open_json(graph, folder, name, JSON_ARRAY);
 }
 
 void settings_close(struct settings *settings)
@@ -83,9 +106,21 @@ const char *setting_string(const struct settings *settings, const char *key, con
     return json ? json_string_value(json) : fallback;
 }
 
+bool setting_is(const struct settings *settings, const char *key, const char *word)
+{
+    return strcmp(setting_string(settings, key, ""), word) == 0;
+}
+
+bool setting_has_content(const struct settings *settings, const char *key)
+{
+    const json_t *json = setting_json(settings, key);
+    return json && !(json_is_object(json) && json_object_size(json) == 0);
+}
+
 void setting_refuse(const struct settings *settings, const char *key)
 {
     char *text = json_dumps(setting_json(settings, key), JSON_ENCODE_ANY | JSON_COMPACT);
+    settings->graph->scope = NULL; /* the layer that was being built is not at fault */
     graph_fail(settings->graph, ST_UNSUPPORTED, "%s: '%s' is %.200s, which tensord lacks",
                settings->path, key, text ? text : "absent");
     free(text);
@@ -95,4 +130,24 @@ void setting_require(const struct settings *settings, const char *key, const cha
 {
     if (strcmp(setting_string(settings, key, only), only) != 0)
         setting_refuse(settings, key);
+}
+
+void setting_forbid(const struct settings *settings, const char *key)
+{
+    if (setting_bool(settings, key, false))
+        setting_refuse(settings, key);
+}
+
+void settings_refuse_others(const struct settings *settings, const char *const *known)
+{
+    const char *key;
+    json_t *json;
+    json_object_foreach(settings->json, key, json)
+    {
+        const char *const *name = known;
+        while (*name && strcmp(*name, key) != 0)
+            name++;
+        if (!*name && setting_has_content(settings, key))
+            setting_refuse(settings, key);
+    }
 }

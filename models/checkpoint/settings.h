@@ -14,8 +14,10 @@ struct settings {
     json_t *json; /* NULL if there is no such file */
 };
 
-/* The caller ends the result with settings_close(). */
+/* A file that holds an object, or one that holds a list. The caller ends the result with
+ * settings_close(). */
 struct settings settings_open(struct graph *graph, const char *folder, const char *name);
+struct settings settings_open_list(struct graph *graph, const char *folder, const char *name);
 void settings_close(struct settings *settings);
 
 /* The object under a key, which lasts as long as its parent. */
@@ -33,8 +35,20 @@ double setting_real(const struct settings *settings, const char *key, double fal
 bool setting_bool(const struct settings *settings, const char *key, bool fallback);
 const char *setting_string(const struct settings *settings, const char *key, const char *fallback);
 
+/* Whether the setting is this string. */
+bool setting_is(const struct settings *settings, const char *key, const char *word);
+
+/* Whether it is anything but absent, null or an empty object. */
+bool setting_has_content(const struct settings *settings, const char *key);
+
 /* Fails the graph: the setting asks for something that we lack. */
 void setting_refuse(const struct settings *settings, const char *key);
 
 /* Refuses any string but `only`. */
 void setting_require(const struct settings *settings, const char *key, const char *only);
+
+/* Refuses a switch that is on. */
+void setting_forbid(const struct settings *settings, const char *key);
+
+/* Refuses any key with content but those of the list, which ends with NULL. */
+void settings_refuse_others(const struct settings *settings, const char *const *known);

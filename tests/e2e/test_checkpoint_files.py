@@ -3,52 +3,19 @@
 import json
 import shutil
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
+from checkpoints import assert_unchanged, copy, edit, embed, read_weights, write_weights
 from daemon import Daemon, failed_start
-from serving import infer, parse_model, refusal, save_model, texts
+from serving import refusal, texts
 
-CHECKPOINTS = Path(__file__).parents[1] / "fixtures" / "checkpoints"
 WORDS = "embeddings.word_embeddings.weight"
-
-
-def copy(name, tmp_path):
-    return shutil.copytree(CHECKPOINTS / name, tmp_path / "m")
 
 
 @pytest.fixture
 def folder(tmp_path):
     return copy("bert-embedder", tmp_path)
-
-
-def edit(path, **changes):
-    """A change to None removes the key."""
-    settings = json.loads(path.read_text()) | changes
-    path.write_text(json.dumps({k: v for k, v in settings.items() if v is not None}))
-
-
-def read_weights(folder):
-    content = (folder / "model.safetensors").read_bytes()
-    end = 8 + struct.unpack_from("<Q", content)[0]
-    return json.loads(content[8:end]), content[end:]
-
-
-def write_weights(folder, header, data):
-    text = json.dumps(header).encode()
-    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
-
-
-def embed(folder, **inputs):
-    with Daemon("--model", folder) as daemon:
-        [got] = infer(daemon.client(), "m", {k: texts(v) for k, v in inputs.items()}).values()
-    return got
-
-
-def assert_unchanged(folder):
-    case = json.loads((folder / "expected.json").read_text())[0]
-    np.testing.assert_allclose(embed(folder, text=case["text"]), case["result"], rtol=0, atol=1e-4)
 
 
 def test_files_from_windows(folder):
@@ -190,7 +157,7 @@ def test_settings_that_cannot_be_honoured(folder, file, changes, message):
     ("change", "message"),
     [
         ({"type": "sentence_transformers.models.LSTM"}, 'models.LSTM", which tensord lacks'),
-        ({"type": "sentence_transformers.models.Dense"}, "must be Transformer, Pooling"),
+        ({"type": "sentence_transformers.models.Dense"}, "its Dense takes sentence_embedding"),
         ({"path": "../1_Pooling"}, "outside the model's folder"),
         ({"path": "lost"}, "lost/config.json is missing"),
     ],
@@ -228,12 +195,6 @@ def test_the_settings_file_under_an_old_name(folder):
     np.testing.assert_array_equal(embed(folder, text=["fox " * 30]), expected)
 
 
-def test_truncate_dim_cuts_the_finished_vector(folder):
-    whole = embed(folder, text=["fox"])
-    edit(folder / "config_sentence_transformers.json", truncate_dim=4)
-    np.testing.assert_array_equal(embed(folder, text=["fox"]), whole[:, :4])
-
-
 def test_a_tokenizer_that_gives_no_token_types(tmp_path):
     folder = copy("bert-reranker", tmp_path)
     edit(folder / "tokenizer_config.json", model_input_names=["input_ids", "attention_mask"])
@@ -244,39 +205,3 @@ def test_a_tokenizer_that_gives_no_token_types(tmp_path):
 def test_an_adapter(folder):
     (folder / "adapter_config.json").write_text("{}")
     assert "merge_and_unload()" in failed_start("--model", folder)
-
-
-@pytest.mark.parametrize(
-    ("output", "body", "message"),
-    [
-        ("y", "t = Transpose(input_ids) y = Gather(w, t)", "gives [s,16] for a text"),
-        ("logits", "logits = Gather(w, input_ids)", "no output of hidden states"),
-    ],
-)
-def test_an_onnx_file_that_gives_no_hidden_states(folder, output, body, message):
-    (folder / "model.safetensors").unlink()
-    graph = f"g (int64[b,s] input_ids) => (float[?,?,16] {output}) {{ {body} }}"
-    save_model(folder, "model", parse_model(graph, w=np.zeros((96, 16), np.float32)))
-    assert message in failed_start("--model", folder)
-
-
-@pytest.mark.parametrize(
-    ("problem", "function"),
-    [
-        (None, lambda x: np.exp(x) / np.exp(x).sum()),
-        ("single_label_classification", lambda x: np.exp(x) / np.exp(x).sum()),
-        ("multi_label_classification", lambda x: 1 / (1 + np.exp(-x))),
-        ("regression", lambda x: x),
-    ],
-)
-def test_problem_type_chooses_the_scores(tmp_path, problem, function):
-    folder = copy("distilbert-classifier", tmp_path)
-    edit(folder / "config.json", problem_type=problem)
-    case = json.loads((folder / "expected.json").read_text())[0]
-    with Daemon("--model", folder) as daemon:
-        reply = daemon.request("POST", "/predict", {"inputs": case["text"][1]}).json()
-
-    expected = dict(
-        zip(["bad", "fair", "good"], function(np.array(case["result"][1])), strict=True)
-    )
-    assert {item["label"]: item["score"] for item in reply} == pytest.approx(expected, abs=1e-4)

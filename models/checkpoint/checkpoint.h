@@ -1,0 +1,108 @@
+/* checkpoint.h: a checkpoint's folder while it is being loaded. Private to this folder.
+ *
+ * The reference for an embedder is SentenceTransformer(folder), for a reranker
+ * CrossEncoder(folder), and for a classifier transformers' pipeline. Every tensor, module and
+ * setting that changes their answer is applied, or else the load fails and names it.
+ *
+ *   load.c     opens the files, and calls the others in this order
+ *   task.c     tells what the model is for, and how it takes texts
+ *   network.c  builds the transformer from its weights, with one of the architectures
+ *   export.c   or takes it from an ONNX file
+ *   modules.c  adds what sentence-transformers puts after the transformer
+ *
+ * Failures go to the graph. */
+#pragma once
+
+#include "models/checkpoint/architecture.h"
+#include "models/text_draft.h"
+
+/* Where sentence-transformers saves the first module after the transformer. */
+#define POOLING_FOLDER "1_Pooling"
+
+/* What one module hands to the next. */
+enum feature_kind {
+    FEATURE_TOKENS,   /* hidden states, [1,S,width] */
+    FEATURE_SENTENCE, /* [1,width] */
+    FEATURE_SCORES,   /* logits, [1,labels] */
+    FEATURE_COUNT,
+};
+
+struct feature {
+    enum feature_kind kind;
+    struct value *value;
+};
+
+/* What sentence-transformers calls each, and the output of transformers that can stand for it. */
+extern const char *const feature_names[FEATURE_COUNT];
+extern const char *const transformer_outputs[FEATURE_COUNT];
+
+struct checkpoint {
+    struct model_config model_config;
+    const char *folder;
+    const char *transformer_folder; /* usually the same */
+    struct graph *graph;
+
+    struct settings config;   /* config.json */
+    struct settings modules;  /* modules.json */
+    struct settings options;  /* config_sentence_transformers.json */
+    struct settings sentence; /* sentence_bert_config.json */
+
+    const struct architecture *architecture; /* NULL if an export is of none of ours */
+    bool is_export;
+    struct safetensors weights; /* unless it is an export */
+
+    struct text_draft draft;
+};
+
+bool checkpoint_has_file(const struct checkpoint *checkpoint, const char *folder, const char *name);
+
+/* task.c */
+
+/* Sets the draft's kind and prompts, and returns what the transformer has to give. */
+enum feature_kind task_read(struct checkpoint *checkpoint);
+
+/* Sets how the draft takes texts, once it has its tokenizer. No text can have more than
+ * `most_tokens`. */
+void task_read_text_settings(struct checkpoint *checkpoint, int64_t most_tokens);
+
+/* Sets a classifier's labels and scores, once the draft has its width. */
+void task_read_labels(struct checkpoint *checkpoint);
+
+/* Whether a setting of sentence-transformers' files counts. That library reads them only beside a
+ * modules.json. Without one, an export takes them all the same, since exporters leave that file
+ * behind, and a classifier has no use for them. An embedder's weights could be meant either way,
+ * and are refused. So ask only about a setting that would change the answer. */
+bool task_takes_setting(struct checkpoint *checkpoint, const struct settings *file,
+                        const char *key);
+
+/* network.c */
+
+/* NULL if we build no such model_type. */
+const struct architecture *network_find_architecture(const struct settings *config);
+
+struct value *network_build(struct checkpoint *checkpoint, enum feature_kind wanted);
+
+/* export.c. The graph is that of the ONNX file. */
+
+/* The longest text that the file's own arithmetic allows, as far as its shapes tell. */
+int64_t export_most_tokens(const struct checkpoint *checkpoint);
+
+/* Whether the file gives a sentence_embedding, and so holds all of the modules itself. */
+bool export_has_modules(const struct checkpoint *checkpoint);
+
+/* Takes that output, and drops the others. */
+struct value *export_take_output(struct checkpoint *checkpoint, enum feature_kind wanted);
+
+/* modules.c */
+
+const char *modules_transformer_folder(const struct settings *modules, const char *folder);
+
+/* Whether modules.json lists any after the transformer. */
+bool modules_follow(const struct checkpoint *checkpoint);
+
+/* Whether an export that holds the modules computes what their files say, which it cannot if they
+ * leave a prompt out of the pooling. This sets what the draft tells of them. */
+bool modules_fit_export(struct checkpoint *checkpoint);
+
+/* The model's result, from `x`, which is the transformer's. */
+struct value *modules_apply(struct checkpoint *checkpoint, struct feature x);

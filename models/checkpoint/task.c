@@ -1,0 +1,311 @@
+/* task.c: tells from a checkpoint's settings what the model is for, and how it takes texts. */
+#include <string.h>
+
+#include "base/macros.h"
+#include "models/checkpoint/checkpoint.h"
+
+/* For an export that names no limit of any kind. */
+#define MOST_TOKENS 131072
+
+#define CAUSAL_RERANKER_REFUSAL \
+    "it reranks by the token logits of a causal language model, which tensord does not compute"
+
+const char *const feature_names[FEATURE_COUNT] = {"token_embeddings", "sentence_embedding",
+                                                  "scores"};
+const char *const transformer_outputs[FEATURE_COUNT] = {"last_hidden_state", "pooler_output",
+                                                        "logits"};
+
+/* The class that saved the model */
+
+static const char *class_of(const struct checkpoint *checkpoint)
+{
+    const json_t *classes = setting_json(&checkpoint->config, "architectures");
+    const char *name = json_string_value(json_array_get(classes, 0));
+    return name ? name : "";
+}
+
+static bool has_head(const struct checkpoint *checkpoint, const char *suffix)
+{
+    const char *found = strstr(class_of(checkpoint), suffix);
+    return found && strcmp(found, suffix) == 0;
+}
+
+/* Weights betray any head by its tensors, but an export has only its class to tell of one. */
+static void refuse_other_heads(const struct checkpoint *checkpoint)
+{
+    static const struct {
+        const char *word, *head;
+    } heads[] = {
+        {"ForTokenClassification", "labels each token"},
+        {"ForQuestionAnswering", "finds answers in a text"},
+        {"ForMultipleChoice", "chooses among texts"},
+        {"ColBERT", "gives a vector for each token"},
+        {"Splade", "gives sparse vectors"},
+        {"Reward", "gives a reward"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(heads); i++)
+        if (strcasestr(class_of(checkpoint), heads[i].word))
+            graph_fail(
+                checkpoint->graph, ST_UNSUPPORTED,
+                "%s: the head of %.100s %s, and only embedders and sequence classifiers take "
+                "text; export this one to ONNX and serve that file, which takes token ids",
+                checkpoint->config.path, class_of(checkpoint), heads[i].head);
+}
+
+/* sentence-transformers' settings */
+
+bool task_takes_setting(struct checkpoint *checkpoint, const struct settings *file, const char *key)
+{
+    if (checkpoint->modules.json)
+        return true;
+    if (checkpoint->draft.info.kind == TEXT_CLASSIFIER)
+        return false;
+
+    if (!checkpoint->is_export)
+        graph_fail(
+            checkpoint->graph, ST_INVALID,
+            "%s sets '%s', which sentence-transformers reads only beside a modules.json, and "
+            "there is none; restore modules.json, or remove this file",
+            file->path, key);
+    return true;
+}
+
+static bool is_cross_encoder(const struct settings *options)
+{
+    const char *type = setting_string(options, "model_type", "SentenceTransformer");
+    bool is_cross = strcmp(type, "CrossEncoder") == 0;
+    if (!is_cross && strcmp(type, "SentenceTransformer") != 0)
+        graph_fail(
+            options->graph, ST_UNSUPPORTED,
+            "%s: the model is a %.60s, and tensord gives no sparse vectors and none for each "
+            "token; it serves a SentenceTransformer or a CrossEncoder",
+            options->path, type);
+    return is_cross;
+}
+
+static void refuse_unknown_settings(const struct settings *sentence)
+{
+    static const char *const known[] = {
+        "max_seq_length",     "do_lower_case", "transformer_task", "modality_config",
+        "module_output_name", "unpad_inputs",  "backend",          NULL};
+
+    /* The library itself drops this from the arguments that the file has for transformers. */
+    const char *key;
+    json_t *arguments;
+    json_object_foreach(sentence->json, key, arguments)
+    {
+        json_object_del(arguments, "trust_remote_code");
+    }
+    settings_refuse_others(sentence, known);
+}
+
+/* Which of the transformer's outputs goes on to the modules. */
+static enum feature_kind read_transformer_output(const struct settings *sentence)
+{
+    refuse_unknown_settings(sentence);
+    if (setting_is(sentence, "transformer_task", "text-generation"))
+        graph_fail(sentence->graph, ST_UNSUPPORTED, "%s: " CAUSAL_RERANKER_REFUSAL, sentence->path);
+
+    bool classifies = setting_is(sentence, "transformer_task", "sequence-classification");
+    if (!classifies)
+        setting_require(sentence, "transformer_task", "feature-extraction");
+
+    struct settings modalities = settings_child(sentence, "modality_config");
+    if (!modalities.json)
+        return classifies ? FEATURE_SCORES : FEATURE_TOKENS;
+    if (setting_json(&modalities, "message"))
+        graph_fail(
+            sentence->graph, ST_UNSUPPORTED,
+            "%s: its modality_config puts texts into a chat template, which tensord does not",
+            sentence->path);
+
+    struct settings text = settings_child(&modalities, "text");
+    enum feature_kind kind = FEATURE_SCORES;
+    if (!classifies)
+        kind = setting_is(&text, "method_output_name", transformer_outputs[FEATURE_SENTENCE])
+                   ? FEATURE_SENTENCE
+                   : FEATURE_TOKENS;
+    if (!setting_is(&text, "method", "forward") ||
+        !setting_is(&text, "method_output_name", transformer_outputs[kind]))
+        setting_refuse(sentence, "modality_config");
+    setting_require(sentence, "module_output_name", feature_names[kind]);
+    return kind;
+}
+
+static void copy_prompts(const struct settings *prompts, struct text_draft *draft)
+{
+    struct prompt *list = ARENA_NEW(&draft->arena, struct prompt, json_object_size(prompts->json));
+    draft->info.prompts = list;
+
+    const char *name;
+    json_t *json;
+    json_object_foreach(prompts->json, name, json)
+    {
+        const char *text = setting_string(prompts, name, "");
+        size_t length = json_string_length(json);
+        struct prompt prompt = {arena_strdup(&draft->arena, name),
+                                {arena_strndup(&draft->arena, text, length), length}};
+        if (!list || !prompt.name || !prompt.text.bytes) {
+            graph_fail(prompts->graph, ST_UNAVAILABLE, "out of memory");
+            return;
+        }
+        list[draft->info.prompt_count++] = prompt;
+    }
+}
+
+static void read_options(struct checkpoint *checkpoint)
+{
+    const struct settings *options = &checkpoint->options;
+    struct text_info *info = &checkpoint->draft.info;
+    struct settings prompts = settings_child(options, "prompts");
+    copy_prompts(&prompts, &checkpoint->draft);
+
+    int64_t kept_width = setting_count(options, "truncate_dim", 0);
+    if (kept_width > 0 && task_takes_setting(checkpoint, options, "truncate_dim"))
+        info->kept_width = kept_width;
+
+    const char *name = setting_string(options, "default_prompt_name", NULL);
+    if (name && task_takes_setting(checkpoint, options, "default_prompt_name") &&
+        !(info->default_prompt = text_find_prompt(info, name)))
+        graph_fail(checkpoint->graph, ST_INVALID,
+                   "%s: the default prompt '%.60s' is not among its prompts", options->path, name);
+}
+
+enum feature_kind task_read(struct checkpoint *checkpoint)
+{
+    struct text_info *info = &checkpoint->draft.info;
+    bool is_cross = is_cross_encoder(&checkpoint->options);
+    enum feature_kind wanted = read_transformer_output(&checkpoint->sentence);
+
+    if (wanted == FEATURE_TOKENS && !modules_follow(checkpoint)) {
+        if (is_cross && has_head(checkpoint, "ForCausalLM"))
+            graph_fail(checkpoint->graph, ST_UNSUPPORTED, "%s: " CAUSAL_RERANKER_REFUSAL,
+                       checkpoint->options.path);
+        if (is_cross || has_head(checkpoint, "ForSequenceClassification"))
+            wanted = FEATURE_SCORES;
+        else
+            refuse_other_heads(checkpoint);
+    }
+
+    info->kind = is_cross || wanted == FEATURE_SCORES ? TEXT_CLASSIFIER : TEXT_EMBEDDER;
+    info->is_causal_lm = info->kind == TEXT_EMBEDDER && has_head(checkpoint, "ForCausalLM");
+    if (wanted == FEATURE_SENTENCE)
+        task_takes_setting(checkpoint, &checkpoint->sentence, "modality_config");
+    read_options(checkpoint);
+    return wanted;
+}
+
+/* Texts */
+
+/* max_seq_length outranks the tokenizer's limit and the config's, but not a table of positions. */
+static int64_t read_max_tokens(struct checkpoint *checkpoint, int64_t most_tokens)
+{
+    const struct architecture *architecture = checkpoint->architecture;
+    const struct settings *config = &checkpoint->config;
+    double positions = setting_real(config, "max_position_embeddings",
+                                    architecture ? (double)architecture->usual_positions : -1);
+
+    double most = (double)most_tokens;
+    if (architecture && !architecture->is_rotary)
+        most = MIN(most, positions - (double)checkpoint->draft.first_position);
+
+    size_t tokenizer_limit = tokenizer_traits(checkpoint->draft.info.tokenizer)->max_tokens;
+    double limit = MIN((double)tokenizer_limit, positions == -1 ? MOST_TOKENS : positions);
+    limit = MIN(limit, most);
+
+    double chosen = MIN(setting_real(&checkpoint->sentence, "max_seq_length", limit), most);
+    if (chosen != limit && task_takes_setting(checkpoint, &checkpoint->sentence, "max_seq_length"))
+        limit = chosen;
+
+    if (limit >= 1)
+        return (int64_t)limit;
+    graph_fail(checkpoint->graph, ST_INVALID, "%s: its limit on a text's length is %g tokens",
+               checkpoint->transformer_folder, limit);
+    return 1;
+}
+
+/* With no modules.json, sentence-transformers takes a chat template for a sign that texts belong
+ * in it. transformers' pipeline never does, so a classifier can still predict. */
+static void read_chat_template(struct checkpoint *checkpoint)
+{
+    struct text_info *info = &checkpoint->draft.info;
+    if (checkpoint->modules.json || !tokenizer_traits(info->tokenizer)->has_chat_template)
+        return;
+
+    bool has_lost_modules =
+        checkpoint->is_export &&
+        (export_has_modules(checkpoint) ||
+         checkpoint_has_file(checkpoint, checkpoint->folder, POOLING_FOLDER "/config.json"));
+    if (info->kind == TEXT_CLASSIFIER)
+        info->reranks_by_template = true;
+    else if (!has_lost_modules)
+        graph_fail(checkpoint->graph, ST_UNSUPPORTED,
+                   "%s has a chat template and no modules.json, so sentence-transformers would put "
+                   "each text into that template, which tensord does not; to embed plain texts, "
+                   "add a modules.json that lists its pooling%s",
+                   checkpoint->folder,
+                   info->is_causal_lm ? ". A causal language model cannot rerank here either" : "");
+}
+
+void task_read_text_settings(struct checkpoint *checkpoint, int64_t most_tokens)
+{
+    const struct architecture *architecture = checkpoint->architecture;
+    if (architecture && architecture->reserved_positions)
+        checkpoint->draft.first_position = architecture->reserved_positions(&checkpoint->config);
+
+    struct text_info *info = &checkpoint->draft.info;
+    info->max_tokens = (size_t)read_max_tokens(checkpoint, most_tokens);
+    info->lowercases = setting_bool(&checkpoint->sentence, "do_lower_case", false) &&
+                       task_takes_setting(checkpoint, &checkpoint->sentence, "do_lower_case");
+    read_chat_template(checkpoint);
+}
+
+/* Labels */
+
+/* As transformers' text-classification pipeline chooses. */
+static enum score_function read_score_function(const struct settings *config, int64_t label_count)
+{
+    if (setting_is(config, "problem_type", "regression"))
+        return SCORE_LOGIT;
+    if (setting_is(config, "problem_type", "multi_label_classification"))
+        return SCORE_SIGMOID;
+
+    setting_require(config, "problem_type", "single_label_classification");
+    return label_count == 1 ? SCORE_SIGMOID : SCORE_SOFTMAX;
+}
+
+/* CrossEncoder may be told what to apply to a logit. The rerank APIs leave it to the request to
+ * choose between the logit and its sigmoid, and have no way to ask for a third. */
+static void check_activation(const struct settings *file, const char *key)
+{
+    const char *dot = strrchr(setting_string(file, key, ".Sigmoid"), '.');
+    if (!dot || (strcmp(dot, ".Sigmoid") != 0 && strcmp(dot, ".Identity") != 0))
+        setting_refuse(file, key);
+}
+
+void task_read_labels(struct checkpoint *checkpoint)
+{
+    const struct settings *config = &checkpoint->config;
+    struct text_draft *draft = &checkpoint->draft;
+    draft->info.label_scores = read_score_function(config, draft->info.width);
+    if (draft->info.width == 1) {
+        struct settings older = settings_child(config, "sentence_transformers");
+        check_activation(&checkpoint->options, "activation_fn");
+        check_activation(&older, "activation_fn");
+        check_activation(config, "sbert_ce_default_activation_function");
+    }
+
+    struct settings names = settings_child(config, "id2label");
+    const char **labels = ARENA_NEW(&draft->arena, const char *, (size_t)draft->info.width);
+    bool has_memory = labels != NULL;
+    for (int i = 0; i < draft->info.width && has_memory; i++) {
+        const char *unnamed = graph_text(checkpoint->graph, "LABEL_%d", i);
+        const char *label = setting_string(&names, graph_text(checkpoint->graph, "%d", i), unnamed);
+        has_memory = (labels[i] = arena_strdup(&draft->arena, label)) != NULL;
+    }
+
+    draft->info.labels = labels;
+    if (!has_memory)
+        graph_fail(checkpoint->graph, ST_UNAVAILABLE, "out of memory");
+}

@@ -1,0 +1,75 @@
+"""Checkpoints with seeded variations of their settings: each gets the answers of
+sentence-transformers and transformers, or a refusal that names a setting that we lack.
+
+$TENSORD_FIRST_VARIATION chooses other seeds.
+"""
+
+import json
+import os
+import re
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+from daemon import Daemon, failed_start
+
+PEER_PYTHON = Path(__file__).parents[2] / ".venv-peers" / "bin" / "python"
+GENERATOR = Path(__file__).with_name("checkpoint_variations.py")
+FIRST_SEED = int(os.environ.get("TENSORD_FIRST_VARIATION", 0))
+ANSWERED_SHARE = 0.5
+COUNT = 600
+
+pytestmark = [pytest.mark.full, pytest.mark.unsanitized]
+
+NUMBERS = {
+    "/embed": lambda reply: reply,
+    "/v1/embeddings": lambda reply: [item["embedding"] for item in reply["data"]],
+    "/rerank": lambda reply: [x["score"] for x in sorted(reply, key=lambda x: x["index"])],
+    "/predict": lambda reply: [x["score"] for x in sorted(reply, key=lambda x: x["label"])],
+}
+
+
+def first_objection(folder, calls):
+    """The refusal or the wrong answer that comes first, or None."""
+    with ExitStack() as stack:
+        try:
+            daemon = stack.enter_context(Daemon("--model", f"m={folder}"))
+        except AssertionError:
+            return failed_start("--model", f"m={folder}").partition("error: ")[2]
+
+        for call in calls:
+            reply = daemon.request("POST", call["route"], call["body"])
+            if reply.status != 200:
+                return reply.body.decode()
+
+            got, wanted = np.array(NUMBERS[call["route"]](reply.json())), np.array(call["answer"])
+            if got.shape != wanted.shape or not np.allclose(got, wanted, rtol=1e-4, atol=1e-4):
+                return f"wrong: {got.ravel()[-3:]} for {wanted.ravel()[-3:]}"
+    return None
+
+
+def judge(folder):
+    """Either "answered", "refused", "no reference", or what is wrong."""
+    expected = json.loads((folder / "expected.json").read_text())
+    objection = first_objection(folder, expected["calls"])
+    if not expected["calls"]:
+        return "no reference"
+    if not objection:
+        return "answered"
+    if any(re.search(excuse, objection) for excuse in expected["excuses"]):
+        return "refused"
+    return f"{objection} {expected['notes']}"
+
+
+def test_each_variation_gets_the_reference_answer_or_a_refusal(tmp_path):
+    if not PEER_PYTHON.exists():
+        pytest.skip("this needs .venv-peers, which scripts/test --full installs")
+    command = [PEER_PYTHON, GENERATOR, tmp_path, str(FIRST_SEED), str(COUNT)]
+    subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, check=True)
+
+    verdicts = {folder.name: judge(folder) for folder in tmp_path.iterdir()}
+    fair = ("answered", "refused", "no reference")
+    assert {seed: verdict for seed, verdict in verdicts.items() if verdict not in fair} == {}
+    assert list(verdicts.values()).count("answered") > ANSWERED_SHARE * COUNT
