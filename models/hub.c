@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "models/hub_cache.h"
+#include "models/hub_environment.h"
 
 #define CLIENT "tensorctl"
 #define STOP_POLL_MS 50
@@ -55,11 +55,12 @@ static int spawn_unblocked(pid_t *child, char *const arguments[],
 }
 
 /* Returns 0 or an errno value. A terminal keeps the child's progress bar. */
-static int spawn_pull(pid_t *child, const char *id, int output, int progress)
+static int spawn_pull(pid_t *child, const char *id, bool retries, int output, int progress)
 {
     char client[PATH_MAX];
     find_client(client);
-    char *const arguments[] = {client, "pull", "--errors-to-stdout", (char *)id, NULL};
+    char *const arguments[] = {
+        client, "pull", "--errors-to-stdout", (char *)id, retries ? NULL : "--retries=0", NULL};
 
     posix_spawn_file_actions_t actions;
     int problem = posix_spawn_file_actions_init(&actions);
@@ -133,7 +134,7 @@ static enum status await_pull(pid_t child, int input, int progress, const char *
                 WEXITSTATUS(outcome));
 }
 
-static enum status pull(const char *id, const atomic_bool *stop, struct error *err)
+static enum status pull(const char *id, bool retries, const atomic_bool *stop, struct error *err)
 {
     int ends[2], progress[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
@@ -146,7 +147,7 @@ static enum status pull(const char *id, const atomic_bool *stop, struct error *e
     }
 
     pid_t child;
-    int problem = spawn_pull(&child, id, ends[1], progress[1]);
+    int problem = spawn_pull(&child, id, retries, ends[1], progress[1]);
     close(ends[1]);
     close(progress[1]);
 
@@ -163,22 +164,46 @@ static enum status pull(const char *id, const atomic_bool *stop, struct error *e
     return status;
 }
 
+/* Asks the hub, once, about the files of this commit that the cache knows nothing of. They are
+ * rare, so the copy still serves if the hub cannot be asked. */
+static enum status settle(struct hub_repository *repository, const atomic_bool *stop,
+                          struct hub_copy *copy, struct error *err)
+{
+    struct hub_id *id = &repository->id;
+    char pinned[sizeof id->name + sizeof copy->commit];
+    snprintf(pinned, sizeof pinned, "%s@%s", id->name, copy->commit);
+
+    if (!hub_offline_variable()) {
+        if (pull(pinned, false, stop, err) == ST_CANCELLED)
+            return ST_CANCELLED;
+        memcpy(id->revision, copy->commit, sizeof copy->commit);
+        TRY(hub_find(repository, copy, err));
+    }
+    if (copy->unknown_file)
+        log_warning("the cache does not tell whether %s has %s, which would change its results; "
+                    "run `" CLIENT " pull %s` where the hub can be reached",
+                    id->name, copy->unknown_file, pinned);
+    return ST_OK;
+}
+
 enum status hub_resolve(const char *id, const atomic_bool *stop, char *folder, size_t folder_bytes,
                         struct error *err)
 {
     struct hub_repository repository;
     TRY(hub_repository_init(&repository, id, err));
 
-    struct hub_path found;
-    enum status status = hub_find(&repository, &found, err);
-    if (status != ST_OK && !hub_is_offline()) {
+    struct hub_copy copy;
+    enum status status = hub_find(&repository, &copy, err);
+    if (status != ST_OK && !hub_offline_variable()) {
         log_info("%s is not in the Hugging Face cache; running `" CLIENT " pull`", id);
-        TRY(pull(id, stop, err));
-        status = hub_find(&repository, &found, err);
+        TRY(pull(id, true, stop, err));
+        status = hub_find(&repository, &copy, err);
     }
     TRY(status);
+    if (copy.unknown_file)
+        TRY(settle(&repository, stop, &copy, err));
 
-    if ((size_t)snprintf(folder, folder_bytes, "%s", found.text) >= folder_bytes)
+    if ((size_t)snprintf(folder, folder_bytes, "%s", copy.folder.text) >= folder_bytes)
         return fail(err, ST_INVALID, "the path of %s is over %zu bytes", id, folder_bytes);
     return ST_OK;
 }

@@ -1,18 +1,17 @@
 #include "models/hub_cache.h"
 
 #include <ctype.h>
-#include <pwd.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/json_file.h"
-#include "base/macros.h"
+#include "models/hub_environment.h"
 
+#define NO_COPY "the Hugging Face cache holds no complete copy of %s"
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
 bool hub_is_hex(const char *text, size_t digits)
@@ -60,24 +59,6 @@ bool hub_id_parse(struct hub_id *id, const char *text)
            strspn(revision, WORD_CHARACTERS "/") == strlen(revision) && hub_is_inner_path(revision);
 }
 
-/* NULL if it is unset or empty. */
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
-bool hub_is_offline(void)
-{
-    static const char *const true_values[] = {"1", "on", "yes", "true"};
-
-    const char *value = variable("HF_HUB_OFFLINE");
-    for (size_t i = 0; value && i < COUNT_OF(true_values); i++)
-        if (strcasecmp(value, true_values[i]) == 0)
-            return true;
-    return false;
-}
-
 enum status hub_path_format(struct hub_path *path, struct error *err, const char *format, ...)
 {
     va_list args;
@@ -90,42 +71,6 @@ enum status hub_path_format(struct hub_path *path, struct error *err, const char
     return ST_OK;
 }
 
-/* `start` and `rest`, joined. A leading "~" is the home folder, as it is for the Python library. */
-static enum status expand(struct hub_path *path, const char *start, const char *rest,
-                          struct error *err)
-{
-    if (start[0] != '~' || (start[1] != '/' && start[1] != '\0'))
-        return hub_path_format(path, err, "%s%s", start, rest);
-
-    char strings[4096];
-    struct passwd entry, *user = NULL;
-    const char *home = variable("HOME");
-    if (!home && getpwuid_r(getuid(), &entry, strings, sizeof strings, &user) == 0 && user)
-        home = user->pw_dir;
-    if (!home)
-        return fail(err, ST_NOT_FOUND, "no home folder holds a Hugging Face cache; set HF_HOME");
-    return hub_path_format(path, err, "%s%s%s", home, start + 1, rest);
-}
-
-/* The path `chosen` by a variable of its own, or else `name` in the library's home. */
-static enum status locate(struct hub_path *path, const char *chosen, const char *name,
-                          struct error *err)
-{
-    if (chosen)
-        return expand(path, chosen, "", err);
-
-    struct hub_path home;
-    const char *own = variable("HF_HOME"), *caches = variable("XDG_CACHE_HOME");
-    TRY(own ? expand(&home, own, "", err)
-            : expand(&home, caches ? caches : "~/.cache", "/huggingface", err));
-    return hub_path_format(path, err, "%s/%s", home.text, name);
-}
-
-enum status hub_token_path(struct hub_path *path, struct error *err)
-{
-    return locate(path, variable("HF_TOKEN_PATH"), "token", err);
-}
-
 enum status hub_repository_init(struct hub_repository *repository, const char *id,
                                 struct error *err)
 {
@@ -135,8 +80,7 @@ enum status hub_repository_init(struct hub_repository *repository, const char *i
                     id);
 
     struct hub_path cache, own;
-    const char *chosen = variable("HF_HUB_CACHE");
-    TRY(locate(&cache, chosen ? chosen : variable("HUGGINGFACE_HUB_CACHE"), "hub", err));
+    TRY(hub_cache_path(&cache, err));
 
     const char *name = repository->id.name, *slash = strchr(name, '/');
     TRY(slash ? hub_path_format(&own, err, "models--%.*s--%s", (int)(slash - name), name, slash + 1)
@@ -175,7 +119,7 @@ enum status hub_read_commit(const struct hub_repository *repository,
     return ST_OK;
 }
 
-static enum status find_snapshot(const struct hub_repository *repository, struct hub_path *folder,
+static enum status find_snapshot(const struct hub_repository *repository, struct hub_copy *copy,
                                  struct error *err)
 {
     char commit[HUB_COMMIT_DIGITS + 1];
@@ -192,18 +136,21 @@ static enum status find_snapshot(const struct hub_repository *repository, struct
         .commit = commit,
         .listing = json_object_get(tree, "files"),
     };
-    enum status status = hub_snapshot_complete(&snapshot, folder, err);
+    enum status status = hub_snapshot_complete(&snapshot, copy, err);
     json_decref(tree);
     return status;
 }
 
-enum status hub_find(const struct hub_repository *repository, struct hub_path *folder,
+enum status hub_find(const struct hub_repository *repository, struct hub_copy *copy,
                      struct error *err)
 {
-    if (find_snapshot(repository, folder, err) == ST_OK)
+    if (find_snapshot(repository, copy, err) == ST_OK)
         return ST_OK;
 
-    error_prefix(err, "the Hugging Face cache holds no complete copy of %s%s", repository->id.name,
-                 hub_is_offline() ? ", and HF_HUB_OFFLINE forbids a download" : "");
+    const char *name = repository->id.name, *offline = hub_offline_variable();
+    if (offline)
+        error_prefix(err, NO_COPY ", and %s forbids a download", name, offline);
+    else
+        error_prefix(err, NO_COPY, name);
     return ST_NOT_FOUND;
 }

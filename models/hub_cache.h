@@ -44,21 +44,25 @@ struct hub_snapshot {
     void *context;
 };
 
+/* A snapshot that has all the files which its model is known to need. */
+struct hub_copy {
+    struct hub_path folder;
+    char commit[HUB_COMMIT_DIGITS + 1];
+
+    /* A rare file that would change results, and that the cache neither holds nor knows to be
+     * absent; or NULL. */
+    const char *unknown_file;
+};
+
 /* The characters of a parsed id are safe in a path and in a URL. */
 bool hub_id_parse(struct hub_id *id, const char *text);
 
 /* Whether `text` is exactly so many lower-case hexadecimal digits. */
 bool hub_is_hex(const char *text, size_t digits);
 
-/* Whether HF_HUB_OFFLINE is set to a true value. */
-bool hub_is_offline(void);
-
 /* Formats a path, and refuses one that is too long. */
 MUST_CHECK enum status hub_path_format(struct hub_path *path, struct error *err, const char *format,
                                        ...) PRINTF_LIKE(3, 4);
-
-/* Where HF_TOKEN_PATH, HF_HOME and their defaults put the token of `hf auth login`. */
-MUST_CHECK enum status hub_token_path(struct hub_path *path, struct error *err);
 
 MUST_CHECK enum status hub_repository_init(struct hub_repository *repository, const char *id,
                                            struct error *err);
@@ -72,13 +76,13 @@ MUST_CHECK enum status hub_path_in(struct hub_path *path, const struct hub_repos
 MUST_CHECK enum status hub_read_commit(const struct hub_repository *repository,
                                        char commit[HUB_COMMIT_DIGITS + 1], struct error *err);
 
-/* Walks the files that the model needs, small ones first, and gives the snapshot's folder if all
- * are there. No name that could leave that folder reaches `fetch`. */
+/* Walks the files that the model needs, small ones first, and fails unless all are there. No
+ * name that could leave the snapshot's folder reaches `fetch`. */
 MUST_CHECK enum status hub_snapshot_complete(const struct hub_snapshot *snapshot,
-                                             struct hub_path *folder, struct error *err);
+                                             struct hub_copy *copy, struct error *err);
 
 /* The same for the cached snapshot of the id's revision. ST_NOT_FOUND says what is missing. */
-MUST_CHECK enum status hub_find(const struct hub_repository *repository, struct hub_path *folder,
+MUST_CHECK enum status hub_find(const struct hub_repository *repository, struct hub_copy *copy,
                                 struct error *err);
 
 /* Whether a relative path stays in its folder: no empty, "." or ".." part, and no controls. */

@@ -2,16 +2,21 @@
  *
  * A file that is not in a snapshot may be one that the repository lacks, or one that nobody has
  * downloaded yet. Taking the second for the first would, say, pool with the wrong rule and give no
- * error, so the absence of a file that changes results has to be proven. */
+ * error, so the absence of a file that changes results has to be proven.
+ *
+ * All that can refuse a model comes before the transformer's weights, which are large. */
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/json_file.h"
 #include "base/macros.h"
+#include "models/checkpoint/buildable.h"
 #include "models/hub_cache.h"
 
 enum need {
+    NEED_NEVER,         /* it is fetched, but a snapshot is complete without it */
     NEED_IF_LISTED,     /* unless the repository is known to have it */
     NEED_UNLESS_ABSENT, /* unless the repository is known to lack it */
     NEED_ALWAYS,
@@ -65,7 +70,7 @@ static enum status want(const struct place *place, const char *file, enum need n
     bool present = exists_in(snapshot, "snapshots", name.text);
     if (found)
         *found = present;
-    if (present)
+    if (present || need == NEED_NEVER)
         return ST_OK;
 
     if (is_known_absent(snapshot, name.text))
@@ -73,6 +78,24 @@ static enum status want(const struct place *place, const char *file, enum need n
     if (need == NEED_IF_LISTED && !snapshot->listing)
         return ST_OK;
     return fail(err, ST_NOT_FOUND, "%s has not been downloaded", name.text);
+}
+
+/* The files that match a shell pattern, as far as there is a listing. */
+static enum status want_matching(const struct place *place, const char *pattern, enum need need,
+                                 struct error *err)
+{
+    size_t length = strlen(place->folder);
+    const char *name;
+    json_t *entry;
+    json_object_foreach((json_t *)place->snapshot->listing, name, entry)
+    {
+        if (length > 0 && (strncmp(name, place->folder, length) != 0 || name[length] != '/'))
+            continue;
+        const char *file = name + length + (length > 0);
+        if (fnmatch(pattern, file, FNM_PATHNAME | FNM_EXTMATCH) == 0)
+            TRY(want(place, file, need, NULL, err));
+    }
+    return ST_OK;
 }
 
 static enum status read_json(const struct place *place, const char *file, json_t **root,
@@ -158,6 +181,12 @@ static enum status want_onnx(const struct place *place, const char *file, bool *
     return ST_OK;
 }
 
+static enum status want_export(const struct place *place, bool *found, struct error *err)
+{
+    TRY(want_onnx(place, "model.onnx", found, err));
+    return *found ? ST_OK : want_onnx(place, "onnx/model.onnx", found, err);
+}
+
 static enum status refuse_weights(const struct place *place, struct error *err)
 {
     static const char *const pickles[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
@@ -176,18 +205,58 @@ static enum status refuse_weights(const struct place *place, struct error *err)
                 *place->folder ? " in " : "", place->folder);
 }
 
+/* Sets `obstacle` to the reason why only an ONNX export can be served, or makes it empty. */
+static enum status want_config(const struct place *place, struct error *obstacle, struct error *err)
+{
+    bool found;
+    TRY(want(place, "adapter_config.json", NEED_IF_LISTED, &found, err));
+    if (found)
+        return fail(err, ST_UNSUPPORTED,
+                    "it holds an adapter; merge that into its base model with merge_and_unload(), "
+                    "and serve the folder that save_pretrained() writes");
+
+    TRY(want(place, "config.json", NEED_UNLESS_ABSENT, &found, err));
+    if (!found) {
+        error_set(obstacle, "it has no config.json");
+        return ST_OK;
+    }
+
+    json_t *config;
+    TRY(read_json(place, "config.json", &config, err));
+    if (checkpoint_check_buildable(config, obstacle) == ST_OK)
+        obstacle->text[0] = '\0';
+    json_decref(config);
+    return ST_OK;
+}
+
 static enum status want_transformer(const struct place *place, struct error *err)
 {
-    TRY(want(place, "config.json", NEED_UNLESS_ABSENT, NULL, err));
+    struct error obstacle;
+    TRY(want_config(place, &obstacle, err));
     TRY(want_tokenizer(place, err));
 
-    bool found;
-    TRY(want_safetensors(place, &found, err));
+    bool is_buildable = !obstacle.text[0], found = false;
+    if (is_buildable)
+        TRY(want_safetensors(place, &found, err));
     if (!found)
-        TRY(want_onnx(place, "model.onnx", &found, err));
+        TRY(want_export(place, &found, err));
+
+    if (!found && !is_buildable)
+        return fail(err, ST_UNSUPPORTED,
+                    "%s; an ONNX export could be served, but it has no model.onnx or "
+                    "onnx/model.onnx",
+                    obstacle.text);
     if (!found)
-        TRY(want_onnx(place, "onnx/model.onnx", &found, err));
-    return found ? ST_OK : refuse_weights(place, err);
+        return refuse_weights(place, err);
+
+    /* Other safetensors files are whole copies of the model, in other types or layouts. */
+    return want_matching(place, "*@(head|linear|proj)*.safetensors", NEED_NEVER, err);
+}
+
+static enum status want_templates(const struct place *place, enum need need, struct error *err)
+{
+    TRY(want(place, "chat_template.jinja", need, NULL, err));
+    return want_matching(place, "additional_chat_templates/*.jinja", need, err);
 }
 
 /* A module's type is a Python class, whose package differs between versions. */
@@ -200,11 +269,11 @@ static bool module_is(const json_t *module, const char *class)
 
 static enum status want_module(const struct place *place, const json_t *module, struct error *err)
 {
-    bool dense = module_is(module, "Dense"), found;
-    bool configured = dense || module_is(module, "Pooling");
+    bool has_weights = module_is(module, "Dense") || module_is(module, "LayerNorm"), found;
+    bool configured = has_weights || module_is(module, "Pooling");
     TRY(want(place, "config.json", configured ? NEED_ALWAYS : NEED_IF_LISTED, NULL, err));
     TRY(want(place, "model.safetensors", NEED_IF_LISTED, &found, err));
-    return dense && !found ? refuse_weights(place, err) : ST_OK;
+    return has_weights && !found ? refuse_weights(place, err) : ST_OK;
 }
 
 const char *const sentence_config_names[] = {
@@ -234,23 +303,43 @@ static enum status want_modules(const struct place *top, const json_t *modules, 
     for (const char *const *name = sentence_config_names; *name && !found; name++)
         TRY(want(&transformer, *name,
                  name == sentence_config_names ? NEED_UNLESS_ABSENT : NEED_IF_LISTED, &found, err));
+    TRY(want_templates(&transformer, NEED_NEVER, err));
     return want_transformer(&transformer, err);
 }
 
-enum status hub_snapshot_complete(const struct hub_snapshot *snapshot, struct hub_path *folder,
+/* With no modules.json, it is the other files that tell how to pool, and whether texts belong in a
+ * chat template. */
+static enum status want_plain(const struct place *top, struct hub_copy *copy, struct error *err)
+{
+    static const char *const telling[] = {"1_Pooling/config.json", "2_Dense/config.json",
+                                          "chat_template.jinja"};
+
+    for (size_t i = 0; i < COUNT_OF(telling); i++) {
+        bool found;
+        TRY(want(top, telling[i], NEED_IF_LISTED, &found, err));
+        if (!found && !is_known_absent(top->snapshot, telling[i]) && !copy->unknown_file)
+            copy->unknown_file = telling[i];
+    }
+
+    TRY(want(top, "config_sentence_transformers.json", NEED_IF_LISTED, NULL, err));
+    TRY(want(top, "sentence_bert_config.json", NEED_IF_LISTED, NULL, err));
+    TRY(want_templates(top, NEED_IF_LISTED, err));
+    return want_transformer(top, err);
+}
+
+enum status hub_snapshot_complete(const struct hub_snapshot *snapshot, struct hub_copy *copy,
                                   struct error *err)
 {
-    TRY(hub_path_format(folder, err, "%s/snapshots/%s", snapshot->repository->folder.text,
+    *copy = (struct hub_copy){0};
+    snprintf(copy->commit, sizeof copy->commit, "%s", snapshot->commit);
+    TRY(hub_path_format(&copy->folder, err, "%s/snapshots/%s", snapshot->repository->folder.text,
                         snapshot->commit));
 
     struct place top = {snapshot, ""};
     bool found;
     TRY(want(&top, "modules.json", NEED_UNLESS_ABSENT, &found, err));
-    if (!found) {
-        TRY(want(&top, "config_sentence_transformers.json", NEED_IF_LISTED, NULL, err));
-        TRY(want(&top, "sentence_bert_config.json", NEED_IF_LISTED, NULL, err));
-        return want_transformer(&top, err);
-    }
+    if (!found)
+        return want_plain(&top, copy, err);
 
     json_t *modules;
     TRY(read_json(&top, "modules.json", &modules, err));

@@ -148,7 +148,7 @@ static bool may_pass(const struct http *http)
     if (http->result == CURLE_RECV_ERROR && strstr(http->problem, " alert "))
         return false;
 
-    bool found = false;
+    bool found = http->retries_server_errors && http->code / 100 == 5;
     for (size_t i = 0; i < COUNT_OF(busy); i++)
         found |= http->code == busy[i];
     for (size_t i = 0; i < COUNT_OF(broken); i++)
@@ -156,6 +156,32 @@ static bool may_pass(const struct http *http)
     for (size_t i = 0; i < COUNT_OF(away); i++)
         found |= http->result == away[i] && http->was_reached;
     return found;
+}
+
+/* The number in a one-letter parameter of a list's item, such as `"api";r=0;t=55`, or -1. */
+static long item_parameter(const char *item, char letter)
+{
+    for (const char *at = item; *(at += strcspn(at, ";,")) == ';';) {
+        at += 1 + strspn(at + 1, " ");
+        const char *sign = *at == letter ? at + 1 + strspn(at + 1, " ") : "";
+        if (*sign == '=')
+            return strtol(sign + 1, NULL, 10);
+    }
+    return -1;
+}
+
+/* A RateLimit header lists quotas, each with the requests that remain (r) and the seconds until it
+ * is renewed (t). Those are rounded down, hence one more. */
+static long rate_limit_wait_s(const struct http *http)
+{
+    long wait_s = 0;
+    for (const char *item = http_header(http, "RateLimit"); *item; item += *item == ',') {
+        long renewal_s = item_parameter(item, 't');
+        if (item_parameter(item, 'r') == 0)
+            wait_s = MAX(wait_s, MIN(renewal_s, LONGEST_RETRY_AFTER_S) + 1);
+        item += strcspn(item, ",");
+    }
+    return wait_s;
 }
 
 long http_retry_delay_ms(const struct http *http, long retried)
@@ -166,6 +192,11 @@ long http_retry_delay_ms(const struct http *http, long retried)
     curl_off_t asked_s = 0;
     curl_easy_getinfo(http->curl, CURLINFO_RETRY_AFTER, &asked_s);
     long asked_ms = (long)MIN(MAX(asked_s, 0), LONGEST_RETRY_AFTER_S) * 1000;
+    if (http->code == 429) {
+        long renewal_ms = rate_limit_wait_s(http) * 1000;
+        asked_ms = MAX(asked_ms, renewal_ms);
+    }
+
     long doubled_ms = FIRST_DELAY_MS << MIN(retried, 16);
     return MAX(asked_ms, MIN(doubled_ms, LONGEST_DELAY_MS));
 }
@@ -173,6 +204,8 @@ long http_retry_delay_ms(const struct http *http, long retried)
 bool http_wait_to_retry(const struct http *http, long retried)
 {
     long delay_ms = http_retry_delay_ms(http, retried);
+    if (delay_ms > LONGEST_DELAY_MS)
+        fprintf(stderr, "tensorctl: the server asks for a wait of %ld s\n", delay_ms / 1000);
     if (delay_ms >= 0)
         poll(NULL, 0, (int)delay_ms);
     return delay_ms >= 0;

@@ -12,6 +12,7 @@ struct http {
     CURL *curl;
     struct curl_slist *headers;
     long retries;
+    bool retries_server_errors; /* every 5xx, and not just those of a busy server */
     bool was_reached; /* some reply has come, so a server that is away now may be back soon */
 
     /* The last attempt. */

@@ -6,9 +6,11 @@
 
 #include "base/file.h"
 #include "base/macros.h"
+#include "models/hub_environment.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
-#define DEFAULT_STALL_S 30L
+#define DEFAULT_SILENCE_S 30L
+#define LONGEST_SILENCE_S 30000L
 #define MAX_REDIRECTS 10L
 #define MAX_PAGES 1000 /* of a thousand files each */
 #define SHA256_DIGITS 64
@@ -38,8 +40,11 @@ static enum status send_token(struct origin *origin, const char *text, struct er
 
 static enum status find_token(struct origin *origin, struct error *err)
 {
-    const char *given = getenv("HF_TOKEN");
-    if (given && *given)
+    if (hub_switch_is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
+        return ST_OK;
+
+    const char *given = hub_variable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
+    if (given && given[strspn(given, SPACES)] != '\0')
         return send_token(origin, given, err);
 
     /* Public models need none, so a file that is not ours to read is no error. */
@@ -55,6 +60,16 @@ static enum status find_token(struct origin *origin, struct error *err)
     return status;
 }
 
+/* An attempt ends after as many seconds of silence as the variable says. */
+static void limit_silence(struct origin *origin, const char *variable)
+{
+    const char *text = hub_variable(variable, NULL);
+    long given_s = text ? strtol(text, NULL, 10) : 0;
+    long limit_s = given_s > 0 ? MIN(given_s, LONGEST_SILENCE_S) : DEFAULT_SILENCE_S;
+    curl_easy_setopt(origin->http.curl, CURLOPT_CONNECTTIMEOUT, limit_s);
+    curl_easy_setopt(origin->http.curl, CURLOPT_LOW_SPEED_TIME, limit_s);
+}
+
 enum status origin_init(struct origin *origin, const struct hub_id *id, long retries,
                         struct error *err)
 {
@@ -62,8 +77,8 @@ enum status origin_init(struct origin *origin, const struct hub_id *id, long ret
     if (!origin->listing)
         return fail_no_memory(err);
 
-    const char *endpoint = getenv("HF_ENDPOINT");
-    if (!endpoint || !*endpoint)
+    const char *endpoint = hub_variable("HF_ENDPOINT", NULL);
+    if (!endpoint)
         endpoint = DEFAULT_ENDPOINT;
     size_t length = strlen(endpoint);
     while (length > 0 && endpoint[length - 1] == '/')
@@ -74,16 +89,13 @@ enum status origin_init(struct origin *origin, const struct hub_id *id, long ret
         return fail(err, ST_INVALID, "HF_ENDPOINT must be a URL such as " DEFAULT_ENDPOINT);
     memcpy(origin->endpoint, endpoint, length);
 
-    const char *timeout = getenv("HF_HUB_DOWNLOAD_TIMEOUT");
-    long stall_s = timeout ? strtol(timeout, NULL, 10) : 0;
-
     TRY(http_init(&origin->http, origin->endpoint, retries, err));
+    origin->http.retries_server_errors = true;
     CURL *curl = origin->http.curl;
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, MAX_REDIRECTS);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)(256 * KIB));
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall_s > 0 ? stall_s : DEFAULT_STALL_S);
     return find_token(origin, err);
 }
 
@@ -102,6 +114,9 @@ static const char *advice(const struct origin *origin)
         return "the model has no such revision";
     if (strcmp(kind, "EntryNotFound") == 0)
         return "the model has no such file";
+    if (code >= 401 && code <= 403 && hub_switch_is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
+        return "there is no such model, or it needs a token, which HF_HUB_DISABLE_IMPLICIT_TOKEN "
+               "withholds";
     if (strcmp(kind, "GatedRepo") == 0)
         return "the model is gated; accept its terms on its page, and set HF_TOKEN to a token of "
                "that account";
@@ -189,6 +204,7 @@ static const char *next_query(const struct origin *origin)
 
 enum status origin_describe(struct origin *origin, struct error *err)
 {
+    limit_silence(origin, "HF_HUB_ETAG_TIMEOUT");
     TRY(find_commit(origin, err));
 
     const char *query = "recursive=true";
@@ -229,6 +245,7 @@ enum status origin_file(const struct origin *origin, const char *name, struct or
 
 enum status origin_aim(struct origin *origin, const char *name, struct error *err)
 {
+    limit_silence(origin, "HF_HUB_DOWNLOAD_TIMEOUT");
     struct bytes path = {0};
     enum status status = http_escape(&path, name, "/", err);
     if (status == ST_OK)

@@ -13,6 +13,7 @@
 #include "clients/tensorctl/commands.h"
 #include "clients/tensorctl/download.h"
 #include "clients/tensorctl/output.h"
+#include "models/hub_environment.h"
 
 struct pull {
     struct hub_repository repository;
@@ -79,6 +80,12 @@ static enum status link_blob(const struct origin_file *file, const char *link, s
 static enum status fetch_locked(struct pull *pull, const struct origin_file *file, const char *link,
                                 struct error *err)
 {
+    /* For file systems that have no links. The snapshot then holds the files themselves. */
+    if (hub_switch_is_on("HF_HUB_DISABLE_SYMLINKS"))
+        return has_size(link, file->size_bytes)
+                   ? ST_OK
+                   : download(&pull->origin, file, link, pull->is_quiet, err);
+
     struct hub_path blob;
     TRY(hub_path_format(&blob, err, "%s/blobs/%s", pull->repository.folder.text, file->checksum));
     if (!has_size(blob.text, file->size_bytes))
@@ -161,11 +168,11 @@ static enum status move_revision(const struct pull *pull, struct error *err)
     return status;
 }
 
-static enum status update(struct pull *pull, struct hub_path *folder, struct error *err)
+static enum status update(struct pull *pull, struct hub_copy *copy, struct error *err)
 {
     enum status status = origin_describe(&pull->origin, err);
     struct error ignored;
-    if (status == ST_UNAVAILABLE && hub_find(&pull->repository, folder, &ignored) == ST_OK) {
+    if (status == ST_UNAVAILABLE && hub_find(&pull->repository, copy, &ignored) == ST_OK) {
         fprintf(stderr, "tensorctl: keeping the cached copy, which may be old: %s\n", err->text);
         return ST_OK;
     }
@@ -178,17 +185,17 @@ static enum status update(struct pull *pull, struct hub_path *folder, struct err
         .fetch = fetch,
         .context = pull,
     };
-    TRY(hub_snapshot_complete(&snapshot, folder, err));
+    TRY(hub_snapshot_complete(&snapshot, copy, err));
     return move_revision(pull, err);
 }
 
 static enum status pull_online(struct pull *pull, const struct arguments *arguments,
-                               struct hub_path *folder, struct error *err)
+                               struct hub_copy *copy, struct error *err)
 {
     enum status status =
         origin_init(&pull->origin, &pull->repository.id, arguments->numbers[FLAG_RETRIES], err);
     if (status == ST_OK)
-        status = update(pull, folder, err);
+        status = update(pull, copy, err);
     origin_fini(&pull->origin);
 
     if (status != ST_OK)
@@ -198,12 +205,15 @@ static enum status pull_online(struct pull *pull, const struct arguments *argume
 
 enum status command_pull(const struct arguments *arguments, struct error *err)
 {
-    struct pull pull = {.is_quiet = arguments->values[FLAG_QUIET]};
+    struct pull pull = {
+        .is_quiet =
+            arguments->values[FLAG_QUIET] || hub_switch_is_on("HF_HUB_DISABLE_PROGRESS_BARS"),
+    };
     TRY(hub_repository_init(&pull.repository, arguments->operands[0], err));
 
-    struct hub_path folder;
-    TRY(hub_is_offline() ? hub_find(&pull.repository, &folder, err)
-                         : pull_online(&pull, arguments, &folder, err));
-    puts(folder.text);
+    struct hub_copy copy;
+    TRY(hub_offline_variable() ? hub_find(&pull.repository, &copy, err)
+                               : pull_online(&pull, arguments, &copy, err));
+    puts(copy.folder.text);
     return ST_OK;
 }

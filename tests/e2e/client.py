@@ -18,7 +18,7 @@ TENSORCTL = str(Path(TENSORD).absolute().with_name("tensorctl"))
 
 def environment(extra):
     """This process's variables, less any that name a server, a cache or a token, plus `extra`."""
-    ours = ("TENSORD_", "HF_", "HUGGINGFACE_", "XDG_CACHE_HOME")
+    ours = ("TENSORD_", "HF_", "HUGGINGFACE_", "HUGGING_FACE_", "TRANSFORMERS_", "XDG_CACHE_HOME")
     return {k: v for k, v in os.environ.items() if not k.startswith(ours)} | (extra or {})
 
 

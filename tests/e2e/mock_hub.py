@@ -23,7 +23,11 @@ def small_files(*names):
     return {name: json.dumps({"name": name}).encode() for name in names}
 
 
-TOKENIZER = small_files("config.json", "tokenizer.json", "tokenizer_config.json")
+def config(model_type="bert", **settings):
+    return {"config.json": json.dumps({"model_type": model_type} | settings).encode()}
+
+
+TOKENIZER = config() | small_files("tokenizer.json", "tokenizer_config.json")
 PLAIN = TOKENIZER | {"model.safetensors": WEIGHTS}
 EMBEDDER = (
     PLAIN

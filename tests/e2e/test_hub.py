@@ -9,8 +9,9 @@ from pathlib import Path
 
 import client
 import pytest
+from client import Answer
 from daemon import PATIENCE_S, TENSORD, wait_until
-from mock_hub import EMBEDDER, MODEL
+from mock_hub import EMBEDDER, MODEL, PLAIN, small_files
 
 RESOLVE = Path(client.TENSORCTL).with_name("hub-resolve")
 
@@ -55,6 +56,57 @@ def test_a_missing_model_is_pulled_once(hub, alone, capfd):
     hub.requests.clear()
     assert alone() == f"200 {hub.snapshot}"
     assert not hub.requests
+
+
+def write_older_pull(hub, files, absent):
+    """A snapshot with no trace of the files that an older tensorctl never asked about."""
+    for area, contents in (("snapshots", files), (".no_exist", dict.fromkeys(absent, b""))):
+        for name, content in contents.items():
+            path = hub.repository / area / hub.commit / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    (hub.repository / "refs").mkdir()
+    (hub.repository / "refs" / "main").write_text(hub.commit)
+
+
+PLAIN_LACKS = [
+    "modules.json",
+    "config_sentence_transformers.json",
+    "sentence_bert_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+]
+
+
+@pytest.mark.parametrize("is_offline", [False, True])
+def test_an_older_pull_of_an_embedder_needs_no_network(hub, is_offline, capfd):
+    write_older_pull(hub, EMBEDDER, ["added_tokens.json"])
+    assert result(start(hub.offline if is_offline else hub.env)) == f"200 {hub.snapshot}"
+    assert not hub.requests
+    assert capfd.readouterr().err == ""
+
+
+def test_an_older_pull_with_no_modules_json_is_completed_once_at_its_own_commit(hub, capfd):
+    write_older_pull(hub, PLAIN, PLAIN_LACKS)
+    hub.files = PLAIN | small_files("1_Pooling/config.json")
+    assert result(start(hub.env)) == f"200 {hub.snapshot}"
+    assert hub.cached() == hub.files
+    assert len(hub.downloads()) == 1
+    assert all(hub.commit in request.path for request in hub.requests)
+    assert "warning" not in capfd.readouterr().err
+
+    hub.requests.clear()
+    assert result(start(hub.env)) == f"200 {hub.snapshot}"
+    assert not hub.requests
+
+
+@pytest.mark.parametrize("status", [None, 401, 503], ids=["offline", "private", "down"])
+def test_it_still_opens_if_the_hub_cannot_be_asked(hub, status, capfd):
+    write_older_pull(hub, PLAIN, PLAIN_LACKS)
+    hub.tamper = lambda *_: Answer(status=status)
+    assert result(start(hub.env if status else hub.offline)) == f"200 {hub.snapshot}"
+    assert len(hub.requests) == (1 if status else 0)
+    assert f"whether {MODEL} has 1_Pooling/config.json" in capfd.readouterr().err
 
 
 def test_offline(hub):

@@ -21,6 +21,7 @@ from mock_hub import (
     UNNEEDED,
     WEIGHTS,
     checksum,
+    config,
     modules,
     small_files,
 )
@@ -79,8 +80,8 @@ LAYOUTS = {
         | small_files("a 1#.safetensors", "b.safetensors"),
         small_files("c.safetensors", "model.onnx"),
     ),
-    "vocab.txt": (small_files("config.json", "vocab.txt", "model.safetensors"), {}),
-    "merges": (small_files("config.json", "vocab.json", "merges.txt", "model.safetensors"), {}),
+    "vocab.txt": (config() | small_files("vocab.txt", "model.safetensors"), {}),
+    "merges": (config() | small_files("vocab.json", "merges.txt", "model.safetensors"), {}),
     "onnx": (
         TOKENIZER | small_files("model.onnx", "model.onnx.data"),
         small_files("onnx/model.onnx", "pytorch_model.bin"),
@@ -88,6 +89,30 @@ LAYOUTS = {
     "onnx folder": (
         TOKENIZER | small_files(*(f"onnx/model.onnx{end}" for end in ("", "_data", "_data_1"))),
         small_files("onnx/model_int8.onnx"),
+    ),
+    "an architecture that we lack": (
+        TOKENIZER | config("deberta-v2") | small_files("onnx/model.onnx"),
+        small_files("model.safetensors"),
+    ),
+    "quantized": (
+        TOKENIZER | config(quantization_config={"bits": 4}) | small_files("model.onnx"),
+        index("a.safetensors") | small_files("a.safetensors"),
+    ),
+    "own tokenizer": (PLAIN | config(auto_map={"AutoTokenizer": ["a.B", None]}), UNNEEDED),
+    "no modules.json": (
+        PLAIN
+        | small_files("1_Pooling/config.json", "2_Dense/config.json", "chat_template.jinja")
+        | small_files("additional_chat_templates/query.jinja", "colbert_linear.safetensors"),
+        small_files("sparse_linear.pt", "model.fp16.safetensors", "other/head.safetensors"),
+    ),
+    "modules with weights": (
+        PLAIN
+        | {"modules.json": modules(Transformer="", LayerNorm="1", Other="2")}
+        | small_files(
+            *(f"{n}/{file}" for n in "12" for file in ("config.json", "model.safetensors"))
+        )
+        | small_files("chat_template.jinja"),
+        small_files("1_Pooling/config.json"),
     ),
     "module folders": (
         {"modules.json": modules(Transformer="0_Transformer", Dense="2_Dense")}
@@ -133,6 +158,22 @@ def test_a_repository_that_cannot_be_served_is_refused(hub, files, message):
     assert not (hub.repository / "refs").exists()
 
 
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (config("deberta-v2"), "its model_type is 'deberta-v2', and tensord builds bert,"),
+        (config(auto_map={"AutoModel": "a.B"}), "Python code of its own"),
+        (config(quantization_config={"bits": 4}), "it has a quantization_config"),
+        (small_files("adapter_config.json"), "it holds an adapter"),
+        ({"modules.json": modules(LayerNorm="n")}, "it has no n/config.json"),
+    ],
+)
+def test_a_model_that_cannot_be_built_is_refused_before_its_weights(hub, files, message):
+    hub.files = PLAIN | files
+    assert message in refusal(hub)
+    assert not hub.downloads(".safetensors")
+
+
 @pytest.mark.parametrize("name", ["../../../../out", "a/../../../../../out", "/out", "a//b", "a\n"])
 def test_a_file_name_cannot_leave_the_folder(hub, tmp_path, name):
     for files in (index(name), {"modules.json": modules(Pooling=name)}):
@@ -164,10 +205,10 @@ def test_a_second_pull_takes_only_what_changed(hub):
     assert not hub.downloads()
 
     hub.commit = "d1" * 20
-    hub.files["config.json"] = b"{}"
+    hub.files |= config("roberta")
     pull(hub)
     assert len(hub.downloads()) == 1
-    assert hub.cached() == EMBEDDER | {"config.json": b"{}"}
+    assert hub.cached() == EMBEDDER | config("roberta")
     assert (hub.repository / "refs/main").read_text() == hub.commit
 
 
@@ -176,7 +217,7 @@ def test_a_failed_update_leaves_the_old_snapshot_in_use(hub):
     hub.commit = "d1" * 20
     hub.files["model.safetensors"] = b"new"
     spoil_weights(hub, status=500)
-    assert "model.safetensors: " + hub.url + " answered 500" in refusal(hub)
+    assert "model.safetensors: " + hub.url + " answered 500" in refusal(hub, "--retries=0")
     assert pull(hub, env=hub.offline)[0] == old
 
 
@@ -203,20 +244,6 @@ def test_a_deleted_or_shortened_blob_comes_again(hub):
     (hub.snapshot / "config.json").resolve().unlink()
     pull(hub)
     assert hub.cached() == EMBEDDER
-
-
-@pytest.mark.parametrize(
-    ("variables", "cache"),
-    [
-        ({"HF_HUB_CACHE": "~/a", "HF_HOME": "~/b"}, "a"),
-        ({"HF_HOME": "~/b", "XDG_CACHE_HOME": "~/c"}, "b/hub"),
-        ({"HF_HOME": "", "XDG_CACHE_HOME": "~/c"}, "c/huggingface/hub"),
-        ({"HF_HOME": ""}, ".cache/huggingface/hub"),
-    ],
-)
-def test_where_the_cache_is(hub, tmp_path, variables, cache):
-    output, _ = pull(hub, env={"HOME": str(tmp_path)} | variables)
-    assert output == f"{tmp_path / cache / hub.snapshot.relative_to(hub.cache)}\n"
 
 
 def test_broken_connections_resume(hub):
