@@ -3,10 +3,12 @@
 import json
 import shutil
 
+import cohere
+import httpx
 import openai
 import pytest
-from daemon import Daemon
-from texts import CHECKPOINTS, EMBEDDER, LONG, MODELS, QUERY, TEXTS, answer
+from daemon import PATIENCE_S, Daemon
+from texts import CHECKPOINTS, LONG, MODELS, QUERY, TEXTS, answer, tokenizer_of
 
 TEXT = "the quick brown fox"
 PROMPTS = {
@@ -23,7 +25,7 @@ def prompted(tmp_path_factory):
     """One embedder under each name of PROMPTS, with those prompts."""
     folder = tmp_path_factory.mktemp("prompted")
     for name, prompts in PROMPTS.items():
-        shutil.copytree(CHECKPOINTS / MODELS[EMBEDDER], folder / name)
+        shutil.copytree(CHECKPOINTS / MODELS["prompted"], folder / name)
         config = {
             "prompts": prompts,
             "default_prompt_name": "usual" if "usual" in prompts else None,
@@ -179,3 +181,19 @@ def test_a_setting_that_changes_no_score_is_taken(text_daemon, fields):
 def test_teis_reranking_takes_a_count_too(text_daemon, key):
     whole = answer(text_daemon, "/rerank", **BODIES["/rerank"])
     assert answer(text_daemon, "/rerank", **BODIES["/rerank"], **{key: 2}) == whole[:2]
+
+
+def test_each_document_is_cut_to_coheres_limit(text_daemon):
+    start = "the quick"
+    count = len(tokenizer_of("reranker").encode(start, add_special_tokens=False))
+    with httpx.Client(timeout=PATIENCE_S) as transport:
+        url = f"http://{text_daemon.address}"
+        client = cohere.ClientV2("unused", base_url=url, httpx_client=transport)
+
+        def results(documents, **options):
+            return client.rerank(
+                model="reranker", query=QUERY, documents=documents, **options
+            ).results
+
+        assert results([TEXT, "a"], max_tokens_per_doc=count) == results([start, "a"])
+        assert results([TEXT, "a"]) != results([start, "a"])
