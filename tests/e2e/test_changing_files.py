@@ -123,11 +123,10 @@ def test_a_checkpoint_that_changes_fails_its_load_and_the_old_model_serves(
 
 
 def test_a_file_that_comes_after_it_was_looked_for_fails_the_load(serve, reload_across, tmp_path):
-    folder = copy("bert-embedder", tmp_path / "m")
-    path = folder / "sentence_bert_config.json"
-    late = path.rename(tmp_path / "late")
+    folder = copy("llama-sharded-bf16", tmp_path / "m")
+    path = folder / "model.safetensors"
     with serve(folder) as daemon:
-        reply = reload_across(daemon, folder / "model.safetensors", lambda: late.rename(path))
+        reply = reload_across(daemon, min(folder.glob("*.safetensors")), path.touch)
         assert_refused(reply, path, "created")
 
 
