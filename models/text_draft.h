@@ -29,6 +29,3 @@ void text_draft_fini(struct text_draft *draft);
 MUST_CHECK enum status model_from_text_draft(const char *name, struct text_draft *draft,
                                              const struct model_config *config, struct model **out,
                                              struct error *err);
-
-/* NULL if there is none of that name. */
-const struct prompt *text_find_prompt(const struct text_info *info, const char *name);

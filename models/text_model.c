@@ -43,14 +43,6 @@ struct text_order {
     struct encode_memo query; /* a reranker pairs one text with many */
 };
 
-const struct prompt *text_find_prompt(const struct text_info *info, const char *name)
-{
-    for (size_t i = 0; i < info->prompt_count; i++)
-        if (strcmp(info->prompts[i].name, name) == 0)
-            return &info->prompts[i];
-    return NULL;
-}
-
 static int64_t usual_width(const struct text_info *info)
 {
     bool is_cut = info->kind == TEXT_EMBEDDER && info->kept_width > 0;
@@ -85,10 +77,18 @@ static enum status count_texts(struct text_order *order, struct error *err)
 static enum status read_prompt(struct text_order *order, struct error *err)
 {
     const struct text_info *info = order->self->model.text;
-    const char *name = NULL;
+    const char *name = NULL, *input_type = NULL;
     TRY(parameter_string(order->selection.request, "prompt_name", &name, err));
+    TRY(parameter_string(order->selection.request, "input_type", &input_type, err));
 
-    const struct prompt *prompt = name ? text_find_prompt(info, name) : info->default_prompt;
+    const struct prompt *prompt = NULL;
+    if (input_type && text_prompt_for(info, input_type, &prompt, err) != ST_OK) {
+        error_prefix(err, "input_type");
+        return ST_INVALID;
+    }
+
+    if (name || !prompt)
+        prompt = name ? text_find_prompt(info, name) : info->default_prompt;
     if (prompt)
         order->prompt = prompt->text;
     if (prompt || !name)

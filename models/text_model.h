@@ -9,7 +9,7 @@
  *               logits     FP32 [N,width], from a classifier; a reranker is one of width 1
  *   parameters  truncate (true), truncation_direction ("right" or "left", in any case),
  *               max_pair_tokens (a second text is first cut to that many),
- *               prompt_name (the model's default prompt, if it has one),
+ *               prompt_name or input_type (the model's default prompt, if it has one),
  *               and for embedders normalize (as the model's files say) and dimensions (all)
  *
  * Binding tokenizes, so without `may_block` it takes only a few short texts. model_finish() cuts
@@ -55,6 +55,14 @@ struct text_info {
     size_t prompt_count;
     const struct prompt *default_prompt; /* may be NULL */
 };
+
+/* NULL if there is none of that name. */
+const struct prompt *text_find_prompt(const struct text_info *info, const char *name);
+
+/* The prompt for texts that a client calls `input_type`, such as "search_query". It is NULL where
+ * the model's default is right, and an unknown word is refused. */
+MUST_CHECK enum status text_prompt_for(const struct text_info *info, const char *input_type,
+                                       const struct prompt **out, struct error *err);
 
 /* Loads a checkpoint: a folder with a tokenizer, and safetensors weights or an ONNX file. It never
  * touches the files again. Blocks. */

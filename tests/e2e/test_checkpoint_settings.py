@@ -10,7 +10,7 @@ import pytest
 from checkpoints import add_weight, assert_unchanged, copy, edit, embed, list_pooling, read_weights
 from daemon import Daemon, failed_start
 from serving import refusal, texts
-from texts import answer, sigmoid
+from texts import answer, assert_same_bits, output_of, sigmoid
 
 SENTENCE = "sentence_bert_config.json"
 OPTIONS = "config_sentence_transformers.json"
@@ -222,3 +222,13 @@ def test_truncate_dim_cuts_the_finished_vector_unless_a_unit_one_is_asked_for(tm
         unit = answer(daemon, "/embed", inputs="fox")
     np.testing.assert_array_equal(np.float32([as_saved]), start)
     np.testing.assert_allclose(unit, start / np.linalg.norm(start), atol=1e-6)
+
+
+def test_a_default_prompt_does_not_stand_in_for_the_query_prompt(tmp_path):
+    folder = copy("bert-embedder", tmp_path)
+    edit(folder / OPTIONS, prompts={"passage": "the dog: ", "none": ""})
+    with Daemon("--model", folder) as daemon:
+        plain = output_of(daemon, "m", ["fox"], prompt_name="none")
+        assert_same_bits(output_of(daemon, "m", ["fox"], input_type="query"), plain)
+        reply = answer(daemon, "/v1/embeddings", input="fox", input_type="search_query")
+    assert_same_bits([reply["data"][0]["embedding"]], plain)

@@ -82,8 +82,5 @@ size_t text_result_width(const struct text_call *call);
 
 /* prompts.c */
 
-/* NULL if the model has no such prompt. */
-const struct text *text_prompt_named(const struct text_call *call, const char *name);
-
 /* Picks the model's prompt for the call's `input_type`, unless the call names a prompt itself. */
 MUST_CHECK enum status text_choose_prompt(struct text_call *call, struct error *err);

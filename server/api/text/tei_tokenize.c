@@ -51,10 +51,12 @@ static enum status prepend_prompt(struct text_call *call, struct text *text, str
 {
     if (!call->prompt_name)
         return ST_OK;
-    const struct text *prompt = text_prompt_named(call, call->prompt_name);
-    if (!prompt)
+    const struct prompt *found = text_find_prompt(call->model->text, call->prompt_name);
+    if (!found)
         return fail(err, ST_INVALID, "prompt_name: model '%s' has no prompt '%.100s'",
                     call->model->name, call->prompt_name);
+
+    const struct text *prompt = &found->text;
     if (prompt->length == 0)
         return ST_OK;
 
