@@ -28,7 +28,7 @@ static enum status compute(struct run *run, const struct model *model, struct bi
     run->job = (struct job){binding->tasks, binding->task_count, .done = on_done};
 
     struct scheduler *scheduler;
-    struct scheduler_config config = {run->devices, 1, 0, GIB, NULL};
+    struct scheduler_config config = {run->devices, 1, .max_workspace_bytes = GIB};
     TRY(scheduler_create(&config, &scheduler, &run->err));
     enum status status = run_job(run, scheduler);
     scheduler_destroy(scheduler);
