@@ -246,11 +246,7 @@ static enum status want_transformer(const struct place *place, struct error *err
                     "%s; an ONNX export could be served, but it has no model.onnx or "
                     "onnx/model.onnx",
                     obstacle.text);
-    if (!found)
-        return refuse_weights(place, err);
-
-    /* Other safetensors files are whole copies of the model, in other types or layouts. */
-    return want_matching(place, "*@(head|linear|proj)*.safetensors", NEED_NEVER, err);
+    return found ? ST_OK : refuse_weights(place, err);
 }
 
 static enum status want_templates(const struct place *place, enum need need, struct error *err)

@@ -1,6 +1,5 @@
 #include "models/checkpoint/settings.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,13 +11,13 @@ static struct settings open_json(struct graph *graph, const char *folder, const 
 {
     struct settings settings = {graph, graph_text(graph, "%s/%s", folder, name), NULL};
 
-    /* A link to nothing is a file that was lost, and not one that the model does without. */
-    if (faccessat(AT_FDCWD, settings.path, F_OK, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT)
-        return settings;
-
     struct error cause;
     json_t *json;
     enum status status = json_file_read(settings.path, &json, &cause);
+
+    /* A link to nothing is a file that was lost, and not one that the model does without. */
+    if (status == ST_NOT_FOUND && faccessat(AT_FDCWD, settings.path, F_OK, AT_SYMLINK_NOFOLLOW) != 0)
+        return settings;
     if (status != ST_OK) {
         graph_fail(graph, status == ST_NOT_FOUND ? ST_INVALID : status, "%s", cause.text);
         return settings;

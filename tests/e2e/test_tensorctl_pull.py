@@ -102,8 +102,8 @@ LAYOUTS = {
     "no modules.json": (
         PLAIN
         | small_files("1_Pooling/config.json", "2_Dense/config.json", "chat_template.jinja")
-        | small_files("additional_chat_templates/query.jinja", "colbert_linear.safetensors"),
-        small_files("sparse_linear.pt", "model.fp16.safetensors", "other/head.safetensors"),
+        | small_files("additional_chat_templates/query.jinja"),
+        small_files("sparse_linear.pt", "model.fp16.safetensors", "head.safetensors"),
     ),
     "modules with weights": (
         PLAIN

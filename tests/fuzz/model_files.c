@@ -62,7 +62,7 @@ bool fuzz_safetensors(struct text input)
     for (char name[] = "a"; is_valid && *name <= 'd'; ++*name) {
         struct shape shape;
         struct blob *blob;
-        if (!is_accepted(safetensors_read(&weights, name, &shape, &blob, &err), &err))
+        if (!is_accepted(safetensors_take(&weights, name, &shape, &blob, &err), &err))
             continue;
 
         REQUIRE((size_t)shape_elements(&shape) <= input.length);
