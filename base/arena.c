@@ -35,14 +35,24 @@ void arena_fini(struct arena *arena)
     }
     if (arena->quota)
         quota_return(arena->quota, arena->held_bytes);
-    *arena = (struct arena){.quota = arena->quota, .parent = arena->parent};
+    if (arena->quota && arena->root)
+        arena->root->other_bytes -= arena->held_bytes;
+    *arena = (struct arena){arena->quota, arena->root, .other_bytes = arena->other_bytes};
+}
+
+void arena_refuse(struct arena *arena, size_t size_bytes)
+{
+    struct arena *root = arena->root ? arena->root : arena;
+    size_t wanted_bytes;
+    if (__builtin_add_overflow(root->held_bytes + root->other_bytes, size_bytes, &wanted_bytes))
+        wanted_bytes = SIZE_MAX;
+    root->refused_bytes = MAX(root->refused_bytes, wanted_bytes);
 }
 
 static char *add_block(struct arena *arena, size_t size_bytes)
 {
-    arena->refused_bytes = 0;
     if (arena->quota && !quota_take(arena->quota, size_bytes)) {
-        arena->refused_bytes = size_bytes;
+        arena_refuse(arena, size_bytes);
         return NULL;
     }
 
@@ -58,6 +68,8 @@ static char *add_block(struct arena *arena, size_t size_bytes)
     block->next = arena->blocks;
     arena->blocks = block;
     arena->held_bytes += size_bytes;
+    if (arena->quota && arena->root)
+        arena->root->other_bytes += size_bytes;
     return block->bytes;
 }
 
@@ -124,14 +136,11 @@ void *arena_grow(struct arena *arena, void *array, size_t count, size_t element_
 enum status arena_fail(const struct arena *arena, struct error *err)
 {
     const struct quota *quota = arena->quota;
-    if (arena->refused_bytes == 0)
+    size_t refused_bytes = (arena->root ? arena->root : arena)->refused_bytes;
+    if (refused_bytes == 0)
         return fail_no_memory(err);
 
-    size_t room_bytes = quota->limit_bytes;
-    for (const struct arena *own = arena; own; own = own->parent)
-        room_bytes -= own->held_bytes;
-
-    if (arena->refused_bytes > room_bytes)
+    if (refused_bytes > quota->limit_bytes)
         return fail(err, ST_TOO_LARGE, "this needs more memory than the limit of %zu bytes (%s)",
                     quota->limit_bytes, quota->flag);
     return fail(err, ST_UNAVAILABLE, "the memory limit of %zu bytes (%s) is taken up by other work",

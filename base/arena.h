@@ -12,21 +12,25 @@
 struct quota;
 
 struct arena {
-    struct quota *quota;        /* optional, set before first use: every block is charged to it */
-    const struct arena *parent; /* from arena_child(): it counts toward the same owner */
+    struct quota *quota; /* optional, set before first use: every block is charged to it */
+    struct arena *root;  /* from arena_child(): the first arena of its owner, or NULL in that one */
     struct arena_block *blocks;
     char *next, *end;
     size_t held_bytes;
-    size_t refused_bytes; /* what the quota refused last, or 0 if the system did */
+
+    /* A root keeps these for its owner, if there is a quota. */
+    size_t other_bytes;   /* charged to the owner outside this arena, as by its children */
+    size_t refused_bytes; /* the most that the quota has refused to let the owner hold, or 0 */
 };
 
-/* An empty arena for the parent's owner, to be freed sooner than the parent. */
-static inline struct arena arena_child(const struct arena *parent)
+/* An empty arena for the parent's owner, to be freed sooner than the parent. One thread uses all of
+ * an owner's arenas at a time. */
+static inline struct arena arena_child(struct arena *parent)
 {
-    return (struct arena){.quota = parent->quota, .parent = parent};
+    return (struct arena){.quota = parent->quota, .root = parent->root ? parent->root : parent};
 }
 
-/* Frees everything. The arena is empty again, and keeps its quota and its parent. */
+/* Frees everything. The arena is empty again, and keeps its quota and its owner. */
 void arena_fini(struct arena *arena);
 
 /* Uninitialised bytes, aligned for any type. */
@@ -44,6 +48,9 @@ char *arena_strdup(struct arena *arena, const char *text);
  * capacity follows from the count, so the array must have come from this function alone. */
 void *arena_grow(struct arena *arena, void *array, size_t count, size_t element_bytes);
 
-/* Explains the last failure: ST_TOO_LARGE if this arena and its parents would pass its quota, so
+/* Notes that the quota has no room for so many more bytes, as a failed allocation does. */
+void arena_refuse(struct arena *arena, size_t size_bytes);
+
+/* Explains a failure: ST_TOO_LARGE if the arena's owner would have passed the quota by itself, so
  * that a retry is useless, and otherwise ST_UNAVAILABLE. */
 MUST_CHECK enum status arena_fail(const struct arena *arena, struct error *err);

@@ -311,6 +311,19 @@ static enum status run_batch(struct batch *batch, struct error *err)
     return ST_OK;
 }
 
+/* Memory that runs out is worth a retry, unless one item needs more than there is. */
+static void blame_size(struct device *device, struct piece *piece)
+{
+    uint64_t used_bytes, total_bytes;
+    int64_t size_bytes = piece->task->item_workspace_bytes;
+    if (device->ops->memory_usage && device->ops->memory_usage(device, &used_bytes, &total_bytes) &&
+        (uint64_t)size_bytes > total_bytes)
+        piece->status =
+            fail(&piece->error, ST_TOO_LARGE,
+                 "computing this needs %" PRId64 " bytes of workspace, and %s has %" PRIu64,
+                 size_bytes, device->name, total_bytes);
+}
+
 void runner_run(struct runner *runner, struct piece *pieces, size_t count)
 {
     struct batch batch = {
@@ -335,6 +348,8 @@ void runner_run(struct runner *runner, struct piece *pieces, size_t count)
         if (pieces[i].status == ST_OK) {
             pieces[i].status = status;
             pieces[i].error = err;
+            if (status == ST_UNAVAILABLE)
+                blame_size(runner->device, &pieces[i]);
         }
     }
 }

@@ -169,8 +169,7 @@ bool pipeline_may_cut(const struct pipeline *pipeline, struct text text, size_t 
 }
 
 void pipeline_init(struct pipeline *pipeline, const struct tokenizer *tokenizer,
-                   const struct encode_request *request, const struct arena *parent,
-                   struct error *err)
+                   const struct encode_request *request, struct arena *parent, struct error *err)
 {
     *pipeline = (struct pipeline){
         .tokenizer = tokenizer,

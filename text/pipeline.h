@@ -36,8 +36,7 @@ struct pipeline {
 
 /* The scratch memory is charged to `quota`, which may be NULL, until pipeline_fini(). */
 void pipeline_init(struct pipeline *pipeline, const struct tokenizer *tokenizer,
-                   const struct encode_request *request, const struct arena *parent,
-                   struct error *err);
+                   const struct encode_request *request, struct arena *parent, struct error *err);
 void pipeline_fini(struct pipeline *pipeline);
 
 /* Fills the word table of a tokenizer that has all its stages. */

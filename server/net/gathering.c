@@ -16,8 +16,8 @@ static char *allocate_leaving_room(struct arena *arena, size_t size_bytes)
     char *bytes = NULL;
 
     pthread_mutex_lock(&turn);
-    if (quota->used_bytes - arena->held_bytes > quota->limit_bytes / 2)
-        arena->refused_bytes = size_bytes;
+    if (quota->used_bytes - arena->held_bytes - arena->other_bytes > quota->limit_bytes / 2)
+        arena_refuse(arena, size_bytes);
     else
         bytes = arena_alloc(arena, size_bytes);
     pthread_mutex_unlock(&turn);

@@ -21,6 +21,7 @@ struct spool {
     void (*on_progress)(void *context);
     void *context;
 
+    struct arena owner; /* holds nothing: the reels' arenas are its children */
     struct reel reels[2];
     struct reel *filling;
     bool is_busy, is_destroyed;
@@ -52,11 +53,12 @@ struct spool *spool_create(uv_loop_t *loop, struct quota *quota, const char *fol
 
     *spool = (struct spool){.loop = loop,
                             .folder = folder,
+                            .owner.quota = quota,
                             .filling = &spool->reels[0],
                             .emptying = &spool->reels[1],
                             .descriptor = -1};
     for (size_t i = 0; i < COUNT_OF(spool->reels); i++) {
-        spool->reels[i].arena.quota = quota;
+        spool->reels[i].arena = arena_child(&spool->owner);
         reel_clear(&spool->reels[i]);
     }
     return spool;
@@ -165,7 +167,9 @@ void spool_watch(struct spool *spool, void (*on_progress)(void *context), void *
 
 bool spool_is_behind(const struct spool *spool)
 {
-    return spool->is_busy && spool->filling->bytes.size_bytes >= BEHIND_BYTES;
+    /* Under a small quota, both reels must fit, though each grows by doubling. */
+    size_t behind_bytes = MIN(BEHIND_BYTES, spool->owner.quota->limit_bytes / 16);
+    return spool->is_busy && spool->filling->bytes.size_bytes >= behind_bytes;
 }
 
 bool spool_is_idle(const struct spool *spool)

@@ -115,7 +115,7 @@ enum status stream_begin_turn(struct stream *stream, struct error *err)
 
     const char *method = stream_header(stream, ":method");
     *turn = (struct turn){
-        .exchange = {.arena = {.quota = quota},
+        .exchange = {.arena = {.quota = quota, .other_bytes = stream->arena.held_bytes},
                      .spare = spare,
                      .method = method ? method : "",
                      .caller = stream_caller(stream),

@@ -26,6 +26,40 @@ TEST(an_overflowing_size_is_refused)
     ASSERT_FAILS(arena_fail(&arena, &err), ST_UNAVAILABLE, "out of memory");
 }
 
+TEST(what_a_child_holds_counts_against_its_parent_and_its_siblings)
+{
+    struct error err;
+    struct quota quota = {.limit_bytes = MIB, .flag = "--cap"};
+    for (int asks_sibling = 0; asks_sibling < 2; asks_sibling++) {
+        struct arena parent = {.quota = &quota};
+        struct arena child = arena_child(&parent);
+        struct arena sibling = arena_child(&parent);
+        struct arena *asker = asks_sibling ? &sibling : &parent;
+        ck_assert_ptr_nonnull(arena_alloc(&child, 700 * KIB));
+        ck_assert_ptr_null(arena_alloc(asker, 700 * KIB));
+
+        /* The verdict outlasts the child, and an allocation that works. */
+        arena_fini(&child);
+        ck_assert_ptr_nonnull(arena_alloc(asker, 100 * KIB));
+        ASSERT_FAILS(arena_fail(asker, &err), ST_TOO_LARGE, "--cap");
+        arena_fini(asker);
+    }
+}
+
+TEST(what_a_child_has_freed_no_longer_counts)
+{
+    struct error err;
+    struct quota quota = {.limit_bytes = MIB, .flag = "--cap"};
+    struct arena parent = {.quota = &quota};
+    struct arena child = arena_child(&parent);
+    ck_assert_ptr_nonnull(arena_alloc(&child, 700 * KIB));
+    arena_fini(&child);
+
+    ck_assert(quota_take(&quota, 700 * KIB));
+    ck_assert_ptr_null(arena_alloc(&parent, 700 * KIB));
+    ASSERT_FAILS(arena_fail(&parent, &err), ST_UNAVAILABLE, "other work");
+}
+
 TEST(a_refusal_tells_a_busy_quota_from_a_hopeless_size)
 {
     struct error err;
