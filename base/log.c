@@ -1,5 +1,7 @@
 #include "base/log.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -11,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/log_queue.h"
 #include "base/macros.h"
 #include "base/utf8.h"
 
@@ -19,11 +21,15 @@
 #define LINE_BYTES 4096
 #define MESSAGE_BYTES 1536
 
+/* A reader that lags gets the last lines, and one that has stopped does not hold up a restart. */
+#define FLUSH_PATIENCE_SECONDS 3
+
 const char *const log_level_names[LOG_LEVEL_COUNT] = {"error", "warning", "info", "debug"};
 
 static atomic_int threshold = LOG_LEVEL_INFO;
-static bool is_json, is_journal;
-static atomic_size_t lost_count; /* of lines since the last that was written */
+static bool is_json, is_journal, is_queued;
+static atomic_size_t lost_count, unreported_count; /* of lines */
+static atomic_bool is_mid_line;                    /* a write has failed partway */
 
 void log_set_level(enum log_level level)
 {
@@ -56,7 +62,7 @@ void log_set_format(enum log_format format)
     is_journal = journal && strcmp(journal, ours) == 0;
 }
 
-/* Writing a line. It is never too long, since the texts in it are cut short. */
+/* Wording a line. It is never too long, since the texts in it are cut short. */
 
 struct line {
     char bytes[LINE_BYTES];
@@ -97,53 +103,127 @@ static void add_time(struct line *line)
     add(line, is_json ? "{\"time\":\"%s.%03ldZ\"," : "%s.%03ldZ ", stamp, now.tv_nsec / 1000000);
 }
 
-/* Returns whether all of it was written. */
-static bool write_line(const char *start, enum log_level level, const char *message,
-                       const struct log_field *fields)
+static void word_line(struct line *line, enum log_level level, const char *message,
+                      const struct log_field *fields)
 {
     static const int priorities[LOG_LEVEL_COUNT] = {3, 4, 6, 7};
     const size_t field_bytes = 256;
 
-    struct line line = {.length = 0};
-    add(&line, "%s", start);
+    line->length = 0;
     if (is_journal)
-        add(&line, "<%d>", priorities[level]);
+        add(line, "<%d>", priorities[level]);
     if (is_json || !is_journal) {
-        add_time(&line);
-        add(&line, is_json ? "\"level\":\"%s\",\"message\":" : "%s: ", log_level_names[level]);
+        add_time(line);
+        add(line, is_json ? "\"level\":\"%s\",\"message\":" : "%s: ", log_level_names[level]);
     }
-    add_text(&line, message, MESSAGE_BYTES, is_json);
+    add_text(line, message, MESSAGE_BYTES, is_json);
 
     for (const struct log_field *field = fields; field && field->name; field++) {
-        add(&line, is_json ? ",\"%s\":" : " %s=", field->name);
+        add(line, is_json ? ",\"%s\":" : " %s=", field->name);
         if (field->text)
-            add_text(&line, field->text, field_bytes, is_json || strpbrk(field->text, " \"\\"));
+            add_text(line, field->text, field_bytes, is_json || strpbrk(field->text, " \"\\"));
         else
-            add(&line, "%.15g", field->number);
+            add(line, "%.15g", field->number);
     }
-    add(&line, "%s\n", is_json ? "}" : "");
-    return file_write(STDERR_FILENO, line.bytes, line.length) == 0;
+    add(line, "%s\n", is_json ? "}" : "");
 }
 
-/* A full disk costs lines, and the log says so once it can. The first of them may have been cut
- * short, hence the line break. */
+/* Writing it */
+
+/* Returns whether all of it was written. Another process may have made standard error
+ * non-blocking, which is no reason to lose a line. */
+static bool write_all(const char *bytes, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t count = write(STDERR_FILENO, bytes + done, length - done);
+        if (count > 0) {
+            done += (size_t)count;
+            is_mid_line = done < length;
+        } else if (errno == EAGAIN) {
+            poll(&(struct pollfd){STDERR_FILENO, .events = POLLOUT}, 1, -1);
+        } else if (errno != EINTR) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A full disk or a full queue costs lines, and the log says so once it can. */
 static bool report_losses(void)
 {
-    size_t count = atomic_exchange(&lost_count, 0);
-    const struct log_field fields[] = {{"lines", .number = (double)count}, {0}};
-    if (count == 0 || write_line("\n", LOG_LEVEL_ERROR, "the log could not be written", fields))
+    size_t count = atomic_exchange(&unreported_count, 0);
+    if (count == 0)
         return true;
 
-    lost_count += count;
+    struct line line;
+    const struct log_field fields[] = {{"lines", .number = (double)count}, {0}};
+    word_line(&line, LOG_LEVEL_ERROR, "the log could not be written", fields);
+    if ((!is_mid_line || write_all("\n", 1)) && write_all(line.bytes, line.length))
+        return true;
+
+    unreported_count += count;
     return false;
+}
+
+static void write_line(const char *bytes, size_t length, size_t dropped)
+{
+    unreported_count += dropped;
+    if (!report_losses() || !write_all(bytes, length)) {
+        unreported_count++;
+        lost_count++;
+    }
+}
+
+static void send_line(const struct line *line)
+{
+    if (is_queued)
+        lost_count += log_queue_add(line->bytes, line->length);
+    else
+        write_line(line->bytes, line->length, 0);
+}
+
+/* A file has no reader to wait for, and has its lines at once, even if a crash follows. */
+enum status log_start(struct error *err)
+{
+    struct stat facts;
+    if (fstat(STDERR_FILENO, &facts) == 0 && S_ISREG(facts.st_mode))
+        return ST_OK;
+
+    TRY(log_queue_start(write_line, err));
+    is_queued = true;
+    return ST_OK;
+}
+
+void log_flush(void)
+{
+    log_queue_drain(FLUSH_PATIENCE_SECONDS);
+}
+
+size_t log_lost_lines(void)
+{
+    return lost_count;
+}
+
+void log_plain(const char *format, ...)
+{
+    struct line line;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line.bytes, sizeof line.bytes, format, args);
+    va_end(args);
+
+    line.length = strlen(line.bytes);
+    send_line(&line);
 }
 
 void log_event(enum log_level level, const char *message, const struct log_field *fields)
 {
     if ((int)level > atomic_load(&threshold))
         return;
-    if (!report_losses() || !write_line("", level, message, fields))
-        lost_count++;
+
+    struct line line;
+    word_line(&line, level, message, fields);
+    send_line(&line);
 }
 
 void log_write(enum log_level level, const char *format, ...)

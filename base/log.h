@@ -1,6 +1,8 @@
 /* log.h: one line on standard error for each event. Any thread may log. */
 #pragma once
 
+#include <stddef.h>
+
 #include "base/status.h"
 
 enum log_level {
@@ -22,9 +24,22 @@ extern const char *const log_level_names[LOG_LEVEL_COUNT];
 void log_set_level(enum log_level level);
 enum log_level log_get_level(void);
 
-/* Before any other thread starts. If standard error is the journal, each line gets its priority,
+/* Before the first event. If standard error is the journal, each line gets its priority,
  * and one of text no time. */
 void log_set_format(enum log_format format);
+
+/* Before any other thread starts. From here on, logging never waits for a reader: unless standard
+ * error is a file, lines go through a bounded queue to a thread that writes them. */
+MUST_CHECK enum status log_start(struct error *err);
+
+/* Before the exit. Waits for the queued lines, but only a few seconds. */
+void log_flush(void);
+
+/* How many lines have been dropped, or could not be written. */
+size_t log_lost_lines(void);
+
+/* Text for a person, with no time or level, in order with the lines. */
+void log_plain(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* From its name, in any case. */
 MUST_CHECK enum status log_level_parse(const char *name, enum log_level *out, struct error *err);

@@ -1,5 +1,6 @@
 #include "config.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -25,7 +26,6 @@ static int run(const struct options *options)
     }
 
     struct error err;
-    heap_init();
     log_set_level(options->log_level);
     log_set_format(options->log_format);
     if (options->scarce_memory_bytes > 0)
@@ -41,20 +41,39 @@ static int run(const struct options *options)
     return EXIT_SUCCESS;
 }
 
+/* Or the first socket or file to be opened would take a closed stream's number, and get the log. */
+static bool open_standard_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) != stream)
+            return false;
+    return true;
+}
+
 int main(int argc, char **argv)
 {
+    if (!open_standard_streams()) {
+        perror("tensord: cannot open /dev/null for a closed standard stream");
+        return EXIT_FAILURE;
+    }
     if (argc > 1 && strcmp(argv[1], "check") == 0)
         return check_main(argc - 1, argv + 1);
 
-    struct options options;
     struct error err;
-    int exit_status = EXIT_USAGE;
+    heap_init();
+    if (log_start(&err) != ST_OK) {
+        log_error("%s", err.text);
+        return EXIT_FAILURE;
+    }
 
+    struct options options;
+    int exit_status = EXIT_USAGE;
     if (options_parse(&options, argv + (argc > 0), environ, &err) == ST_OK)
         exit_status = run(&options);
     else
-        fprintf(stderr, "tensord: %s\nTry 'tensord --help'.\n", err.text);
+        log_plain("tensord: %s\nTry 'tensord --help'.\n", err.text);
 
     options_fini(&options);
+    log_flush();
     return exit_status;
 }

@@ -1,5 +1,6 @@
 """The daemon as a service: its config file, its log, systemd's protocols, and stopping."""
 
+import ctypes
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import signal
 import socket
 import subprocess
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import client as tensorctl
@@ -244,13 +246,21 @@ def test_liveness_fails_while_a_stream_is_stuck(tmp_path):
         wait_until(lambda: answers() == (200, True), "the stream to come free")
 
 
-class Piped(Daemon):
-    """Its log goes through a pipe, whose reader leaves its process id in a file."""
-
-    def __init__(self, id_file, *flags, **options):
-        super().__init__(*flags, **options)
-        script = 'exec "$@" 2> >(echo $BASHPID >"$0"; exec cat >&2)'
-        self._command = ["bash", "-c", script, id_file, *self._command]
+@contextmanager
+def held_still(daemon, thread_name):
+    """Stops one thread of the daemon, as a debugger would."""
+    detach, seize, interrupt, any_thread = 17, 0x4206, 0x4207, 0x40000000
+    ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+    tasks = Path(f"/proc/{daemon.pid}/task").iterdir()
+    (thread,) = (int(t.name) for t in tasks if (t / "comm").read_text().strip() == thread_name)
+    if ptrace(seize, thread, None, None) != 0:
+        pytest.skip(f"cannot trace the daemon: {os.strerror(ctypes.get_errno())}")
+    try:
+        assert ptrace(interrupt, thread, None, None) == 0
+        os.waitpid(thread, any_thread)
+        yield
+    finally:
+        ptrace(detach, thread, None, None)
 
 
 @pytest.mark.threads
@@ -259,20 +269,10 @@ def test_the_watchdog_goes_unfed_while_another_loop_is_stuck(tmp_path, manager):
         meals(manager)
         return not select.select([manager], [], [], 0.5)[0]
 
-    flags = "--event-loops=2", "--access-log"
-    with (
-        Piped(tmp_path / "reader", *flags, env=watched_by(manager)) as daemon,
-        Peer(daemon),
-        Peer(daemon) as on_second_loop,
-    ):
+    with Daemon("--event-loops=2", env=watched_by(manager)) as daemon:
         wait_until(lambda: meals(manager), "a meal")
-        reader = int((tmp_path / "reader").read_text())
-        os.kill(reader, signal.SIGSTOP)
-        try:
-            on_second_loop.send(LIVE * 1000)  # their lines overfill the pipe
+        with held_still(daemon, "loop"):
             wait_until(is_starved, "the meals to end")
-        finally:
-            os.kill(reader, signal.SIGCONT)
 
         daemon.wait_for_log("an event loop does not answer")
         wait_until(lambda: meals(manager), "another meal")
