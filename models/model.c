@@ -2,6 +2,10 @@
 #include <string.h>
 
 #include "models/model_ops.h"
+#include "models/ports.h"
+
+/* Binding a request to this many takes about 0.1 ms. */
+#define QUICK_PORTS 512
 
 void model_destroy(struct model *model)
 {
@@ -14,29 +18,31 @@ struct program *model_program(struct model *model)
     return model->ops->program(model);
 }
 
-static enum status find_port(const struct model *model, const char *kind, const struct port *ports,
-                             size_t count, const char *name, size_t *index, struct error *err)
+static enum status find_port(const struct model *model, const char *kind,
+                             const struct port_index *ports, const char *name, size_t *place,
+                             struct error *err)
 {
-    for (*index = 0; *index < count; ++*index)
-        if (strcmp(ports[*index].name, name) == 0)
-            return ST_OK;
+    *place = port_index_find(ports, name);
+    if (*place < ports->count)
+        return ST_OK;
 
     error_set(err, "model '%s' has no %s '%.200s'; its %ss are", model->name, kind, name, kind);
-    for (size_t i = 0; i < count; i++)
-        error_append(err, "%s '%s'", i > 0 ? "," : "", ports[i].name);
+    port_index_list(ports, err);
     return ST_INVALID;
 }
 
 static enum status sort_inputs(const struct model *model, const struct request *request,
-                               struct tensor *inputs, struct error *err)
+                               struct arena *arena, struct tensor *inputs, struct error *err)
 {
     if (request->id_lists && !model->text)
         return fail(err, ST_INVALID, "model '%s' does not take text", model->name);
 
+    struct port_index ports;
+    TRY(port_index_init(&ports, model->inputs, model->input_count, arena, err));
     for (size_t i = 0; i < request->input_count; i++) {
         const struct named_tensor *input = &request->inputs[i];
         size_t port;
-        TRY(find_port(model, "input", model->inputs, model->input_count, input->name, &port, err));
+        TRY(find_port(model, "input", &ports, input->name, &port, err));
 
         if (tensor_is_present(&inputs[port]))
             return fail(err, ST_INVALID, "input '%s' is given twice", input->name);
@@ -50,25 +56,36 @@ static enum status sort_inputs(const struct model *model, const struct request *
     return ST_OK;
 }
 
+static void add_output(const struct model *model, size_t port, bool *is_wanted,
+                       struct binding *binding)
+{
+    is_wanted[port] = true;
+    binding->outputs[binding->output_count].name = model->outputs[port].name;
+    binding->output_ports[binding->output_count++] = port;
+}
+
 /* Names the binding's outputs. Each port is named at most once, so they fit. */
 static enum status choose_outputs(const struct model *model, const struct request *request,
-                                  bool *is_wanted, struct binding *binding, struct error *err)
+                                  struct arena *arena, bool *is_wanted, struct binding *binding,
+                                  struct error *err)
 {
+    if (request->output_count == 0) {
+        for (size_t port = 0; port < model->output_count; port++)
+            if (!model->outputs[port].optional)
+                add_output(model, port, is_wanted, binding);
+        return ST_OK;
+    }
+
+    struct port_index ports;
+    TRY(port_index_init(&ports, model->outputs, model->output_count, arena, err));
     for (size_t i = 0; i < request->output_count; i++) {
         const char *name = request->outputs[i].name;
         size_t port;
-        TRY(find_port(model, "output", model->outputs, model->output_count, name, &port, err));
+        TRY(find_port(model, "output", &ports, name, &port, err));
 
         if (is_wanted[port])
             return fail(err, ST_INVALID, "output '%s' is asked for twice", name);
-        is_wanted[port] = true;
-        binding->outputs[binding->output_count++].name = model->outputs[port].name;
-    }
-
-    for (size_t i = 0; i < model->output_count && request->output_count == 0; i++) {
-        is_wanted[i] = !model->outputs[i].optional;
-        if (is_wanted[i])
-            binding->outputs[binding->output_count++].name = model->outputs[i].name;
+        add_output(model, port, is_wanted, binding);
     }
     return ST_OK;
 }
@@ -91,26 +108,39 @@ enum status model_bind_program(const struct model *model, struct program *progra
     binding->task_count = 1;
 
     const struct contract *contract = program->contract;
-    for (size_t i = 0; i < binding->output_count; i++)
-        for (size_t j = 0; j < contract->output_count; j++)
-            if (strcmp(binding->outputs[i].name, contract->outputs[j].name) == 0)
-                binding->outputs[i].tensor = task->outputs[j];
+    size_t made = 0;
+    for (size_t port = 0; port < model->output_count && made < contract->output_count; port++) {
+        if (strcmp(model->outputs[port].name, contract->outputs[made].name) != 0)
+            continue;
+        if (selection->results[port])
+            *selection->results[port] = task->outputs[made];
+        made++;
+    }
     return ST_OK;
 }
 
 enum status model_bind(struct model *model, const struct request *request, bool may_block,
                        struct arena *arena, struct binding *out, struct error *err)
 {
+    size_t count = model->output_count;
+    *out = (struct binding){0};
+    if (!may_block && model->input_count + count > QUICK_PORTS)
+        return fail(err, ST_WOULD_BLOCK, "model '%s' has many ports", model->name);
+
     struct tensor *inputs = ARENA_NEW(arena, struct tensor, model->input_count);
-    bool *is_wanted = ARENA_NEW(arena, bool, model->output_count);
-    *out = (struct binding){.outputs = ARENA_NEW(arena, struct named_tensor, model->output_count)};
-    if (!inputs || !is_wanted || !out->outputs)
+    struct tensor **results = ARENA_NEW(arena, struct tensor *, count);
+    bool *is_wanted = ARENA_NEW(arena, bool, count);
+    out->outputs = ARENA_NEW(arena, struct named_tensor, count);
+    out->output_ports = ARENA_NEW(arena, size_t, count);
+    if (!inputs || !results || !is_wanted || !out->outputs || !out->output_ports)
         return arena_fail(arena, err);
 
-    TRY(sort_inputs(model, request, inputs, err));
-    TRY(choose_outputs(model, request, is_wanted, out, err));
+    TRY(sort_inputs(model, request, arena, inputs, err));
+    TRY(choose_outputs(model, request, arena, is_wanted, out, err));
+    for (size_t i = 0; i < out->output_count; i++)
+        results[out->output_ports[i]] = &out->outputs[i].tensor;
 
-    struct selection selection = {request, inputs, is_wanted, may_block, arena};
+    struct selection selection = {request, inputs, is_wanted, results, may_block, arena};
     enum status status = model->ops->bind(model, &selection, out, err);
     if (status != ST_OK)
         binding_fini(out);

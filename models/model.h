@@ -47,6 +47,7 @@ struct binding {
 
     /* What to answer once the tasks have run: the outputs asked for, in the order asked. */
     struct named_tensor *outputs;
+    size_t *output_ports; /* the place of each among the model's */
     size_t output_count;
 
     /* For a text model. */
@@ -75,8 +76,8 @@ void model_destroy(struct model *model);
 /* Checks the request, and allocates its outputs in `arena`. The request must outlast the binding,
  * which ends with binding_fini() if this succeeds.
  *
- * Takes microseconds, unless a plan must be compiled or much text tokenized first. Without
- * `may_block`, those cases return ST_WOULD_BLOCK. */
+ * Takes microseconds, unless a plan must be compiled or much text tokenized first, or the model has
+ * very many ports. Without `may_block`, those cases return ST_WOULD_BLOCK. */
 MUST_CHECK enum status model_bind(struct model *model, const struct request *request,
                                   bool may_block, struct arena *arena, struct binding *out,
                                   struct error *err);

@@ -9,6 +9,7 @@ struct selection {
     const struct request *request;
     struct tensor *inputs; /* one for each port; absent where an optional one was left out */
     const bool *is_wanted; /* one for each output port */
+    struct tensor *const *results; /* likewise: its tensor in the binding, if it is wanted */
     bool may_block;
     struct arena *arena;
 };
@@ -24,7 +25,8 @@ struct model_ops {
 };
 
 /* The `bind` of a request that is one task. The program takes the inputs that are present, in the
- * order of their ports, and has an output named after each port that is wanted. */
+ * order of their ports. Its outputs are named after ports, and in their order too, and each port
+ * that is wanted has one. */
 MUST_CHECK enum status model_bind_program(const struct model *model, struct program *program,
                                           const struct selection *selection,
                                           struct binding *binding, struct error *err);

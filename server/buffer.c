@@ -86,6 +86,8 @@ void buffer_printf(struct buffer *buffer, const char *format, ...)
 
 void buffer_attach(struct buffer *buffer, const void *bytes, size_t size_bytes)
 {
+    char *room = buffer->room;
+    size_t room_bytes = buffer->room_bytes;
     struct piece *piece = add_piece(buffer, 0);
     if (!piece)
         return;
@@ -94,6 +96,12 @@ void buffer_attach(struct buffer *buffer, const void *bytes, size_t size_bytes)
     piece->size_bytes = size_bytes;
     buffer->size_bytes += size_bytes;
     buffer->room = NULL;
+
+    /* Writing goes on in the room that was left, or each attachment would waste a whole piece. */
+    if (room && (piece = add_piece(buffer, 0))) {
+        piece->bytes = buffer->room = room;
+        buffer->room_bytes = room_bytes;
+    }
 }
 
 enum status buffer_status(const struct buffer *buffer, struct error *err)

@@ -60,20 +60,19 @@ static struct text word_class(const struct row *row, int64_t index, struct label
     return (struct text){text, (size_t)length};
 }
 
-static bool has_batch_axis(const struct served_model *served, const struct named_tensor *output)
+static bool has_batch_axis(const struct served_model *served, size_t port, int rank)
 {
-    const struct port *port = served->model->outputs;
-    while (strcmp(port->name, output->name) != 0)
-        port++;
-    return served->config.message.max_batch_size > 0 ||
-           (output->tensor.shape.rank > 1 && port->shape.dims[0] < 0);
+    const struct config *config = &served->config;
+    return config->message.max_batch_size > 0 ||
+           (!config->has_no_batch && rank > 1 && served->model->outputs[port].shape.dims[0] < 0);
 }
 
-static enum status classify(const struct served_model *served, struct named_tensor *output,
-                            uint64_t wanted, struct arena *arena, struct error *err)
+static enum status classify(const struct served_model *served, size_t port,
+                            struct named_tensor *output, uint64_t wanted, struct arena *arena,
+                            struct error *err)
 {
     const struct tensor *tensor = &output->tensor;
-    bool is_batch = has_batch_axis(served, output);
+    bool is_batch = has_batch_axis(served, port, tensor->shape.rank);
     int64_t rows = is_batch ? tensor->shape.dims[0] : 1;
     int64_t classes = rows > 0 ? shape_elements(&tensor->shape) / rows : 0;
     int64_t count = (int64_t)MIN(wanted, (uint64_t)classes);
@@ -83,7 +82,7 @@ static enum status classify(const struct served_model *served, struct named_tens
     if (!texts)
         return arena_fail(arena, err);
 
-    struct labels labels = config_labels(&served->config, output->name);
+    struct labels labels = served->config.labels[port];
     size_t row_bytes = (size_t)classes * dtype_size(tensor->dtype);
     for (int64_t at = 0; at < rows && count > 0; at++) {
         struct row row = {(const char *)tensor->data + (size_t)at * row_bytes, tensor->dtype};
@@ -106,7 +105,7 @@ enum status classify_outputs(const struct served_model *served, const struct req
 {
     for (size_t i = 0; i < request->output_count; i++)
         if (request->outputs[i].class_count > 0)
-            TRY(classify(served, &binding->outputs[i], request->outputs[i].class_count, arena,
-                         err));
+            TRY(classify(served, binding->output_ports[i], &binding->outputs[i],
+                         request->outputs[i].class_count, arena, err));
     return ST_OK;
 }

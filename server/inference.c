@@ -7,7 +7,7 @@
 #include "server/catalog/policy.h"
 #include "server/classify.h"
 
-/* Sorting or compressing this many takes about 0.1 ms. */
+/* Sorting or compressing this many takes about 0.1 ms, as does describing so many outputs. */
 #define QUICK_REWORKED_ELEMENTS 512
 
 static void do_nothing(uv_work_t *work)
@@ -108,16 +108,14 @@ static void count_outcome(const struct inference *inference)
     uint64_t now_ns = clock_now_ns();
     served->last_request_ns = now_ns;
 
-    if (inference->is_cancelled) {
-        served->cancellations++;
-    } else if (job->status == ST_OK) {
+    if (job->status == ST_OK) {
         served->success_ns += now_ns - inference->started_ns;
         served->decode_ns += job->submitted_ns - inference->started_ns;
         served->encode_ns += now_ns - inference->encoding_since_ns;
         served->successes++;
     } else {
         served->failure_ns += now_ns - inference->started_ns;
-        served->failures++;
+        served->failures[inference->is_cancelled ? FAILURE_CANCELED : inference->reason]++;
     }
 
     if (trace_is_on(inference->dispatcher->trace))
@@ -164,7 +162,7 @@ static void encode(uv_work_t *work)
 static bool is_slow_to_encode(const struct inference *inference)
 {
     const struct request *request = &inference->request;
-    int64_t reworked = 0;
+    int64_t reworked = (int64_t)inference->binding.output_count;
     for (size_t i = 0; i < inference->binding.output_count; i++)
         if (inference->reply_encoding ||
             (i < request->output_count && request->outputs[i].class_count))
@@ -183,6 +181,9 @@ static void after_run(struct letter *letter)
     struct inference *inference = CONTAINER_OF(letter, struct inference, letter);
     inference->is_submitted = false;
     inference->encoding_since_ns = clock_now_ns();
+    if (inference->job.status != ST_OK)
+        inference->reason =
+            inference->job.status == ST_EXPIRED ? FAILURE_REJECTED : FAILURE_BACKEND;
 
     if (should_go_on(inference)) {
         if (is_slow_to_encode(inference)) {
@@ -219,6 +220,8 @@ static void submit(struct inference *inference)
         status = scheduler_submit(inference->served->queue, job, &job->error);
     if (status != ST_OK) {
         job->status = status;
+        if (status == ST_UNAVAILABLE)
+            inference->reason = FAILURE_REJECTED;
         finish(inference);
         return;
     }
@@ -284,6 +287,7 @@ void inference_start(struct inference *inference)
 {
     struct job *job = &inference->job;
     inference->started_ns = clock_now_ns();
+    inference->reason = FAILURE_OTHER;
     inference->came_while_draining = inference->dispatcher->catalog->is_draining;
     job->status = inference->is_slow_to_decode ? ST_WOULD_BLOCK : prepare(inference, false);
 

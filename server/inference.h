@@ -62,6 +62,7 @@ struct inference {
     struct letter letter;
     uv_work_t work;
     uint64_t started_ns, encoding_since_ns;
+    enum failure_reason reason; /* if it fails */
     bool came_while_draining, is_decoded, is_submitted, is_cancelled;
 };
 

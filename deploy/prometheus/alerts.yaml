@@ -39,13 +39,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot load a model; /admin/models says why"
 
-      # Failures include the clients' own mistakes.
+      # Failures include the clients' own mistakes, but not the clients that left.
       - alert: TensordRequestsFail
         expr: |
-          sum by (model) (rate(nv_inference_request_failure{job="tensord"}[5m]))
-          / sum by (model) (
-              rate(nv_inference_request_failure{job="tensord"}[5m])
-              + rate(nv_inference_request_success{job="tensord"}[5m])
+          sum by (model) (rate(nv_inference_request_failure{job="tensord",reason!="CANCELED"}[5m]))
+          / (
+            sum by (model) (rate(nv_inference_request_failure{job="tensord",reason!="CANCELED"}[5m]))
+            + sum by (model) (rate(nv_inference_request_success{job="tensord"}[5m]))
           ) > 0.05
         for: 10m
         labels: {severity: warning}

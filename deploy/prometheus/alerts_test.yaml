@@ -51,11 +51,13 @@ tests:
   - name: failures count as a share of the requests
     interval: 1m
     input_series:
-      - {series: 'nv_inference_request_failure{job="tensord",model="bad"}', values: 0+25x20}
+      - {series: 'nv_inference_request_failure{job="tensord",model="bad",reason="OTHER"}', values: 0+20x20}
+      - {series: 'nv_inference_request_failure{job="tensord",model="bad",reason="BACKEND"}', values: 0+5x20}
       - {series: 'nv_inference_request_success{job="tensord",model="bad"}', values: 0+75x20}
-      - {series: 'nv_inference_request_failure{job="tensord",model="good"}', values: 0+40x20}
+      - {series: 'nv_inference_request_failure{job="tensord",model="good",reason="OTHER"}', values: 0+40x20}
+      - {series: 'nv_inference_request_failure{job="tensord",model="good",reason="CANCELED"}', values: 0+500x20}
       - {series: 'nv_inference_request_success{job="tensord",model="good"}', values: 0+960x20}
-      - {series: 'nv_inference_request_failure{job="tensord",model="idle"}', values: 0x20}
+      - {series: 'nv_inference_request_failure{job="tensord",model="idle",reason="OTHER"}', values: 0x20}
       - {series: 'nv_inference_request_success{job="tensord",model="idle"}', values: 0x20}
     alert_rule_test:
       - {alertname: TensordRequestsFail, eval_time: 9m}

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/macros.h"
+#include "models/ports.h"
 #include "models/repository/config.h"
 #include "models/repository/facade.h"
 #include "models/text_model.h"
@@ -46,6 +47,10 @@ struct side {
     const struct port *model_ports;
     size_t model_count;
     struct facade_side *facade;
+
+    /* Set by match_side(). */
+    struct port_index index;
+    bool *is_taken; /* for each of the model's ports: whether the facade has it */
 };
 
 static const char *kind_of(const struct side *side)
@@ -151,36 +156,26 @@ static enum status settle_shapes(const struct config *config, struct declaration
 
 /* Ports */
 
-static bool is_taken(const struct facade_side *facade, size_t place)
-{
-    for (size_t i = 0; i < facade->count; i++)
-        if (facade->model_places[i] == place)
-            return true;
-    return false;
-}
-
 static size_t take_port(const struct side *side, size_t place)
 {
     struct facade_side *facade = side->facade;
     facade->ports[facade->count] = side->model_ports[place];
     facade->inner[facade->count] = side->model_ports[place].shape;
     facade->model_places[facade->count] = place;
+    side->is_taken[place] = true;
     return facade->count++;
 }
 
 static enum status add_declared(const struct side *side, struct declaration declared,
                                 struct error *err)
 {
-    size_t place = 0;
-    while (place < side->model_count && strcmp(side->model_ports[place].name, *declared.name) != 0)
-        place++;
+    size_t place = port_index_find(&side->index, *declared.name);
     if (place == side->model_count) {
         error_set(err, "the model has none of that name; it has");
-        for (size_t i = 0; i < side->model_count; i++)
-            error_append(err, "%s '%s'", i > 0 ? "," : "", side->model_ports[i].name);
+        port_index_list(&side->index, err);
         return ST_INVALID;
     }
-    if (is_taken(side->facade, place))
+    if (side->is_taken[place])
         return fail(err, ST_INVALID, "it is declared twice");
 
     Inference__DataType type = config_types[side->model_ports[place].dtype];
@@ -214,15 +209,17 @@ static enum status check_batch_axis(const struct side *side, size_t place, struc
 }
 
 /* The declared ports come first, in their order. Undeclared outputs are hidden, unless all are. */
-static enum status match_side(const struct side *side, struct error *err)
+static enum status match_side(struct side *side, struct error *err)
 {
     struct arena *arena = &side->config->arena;
     struct facade_side *facade = side->facade;
     facade->ports = ARENA_NEW(arena, struct port, side->model_count);
     facade->inner = ARENA_NEW(arena, struct shape, side->model_count);
     facade->model_places = ARENA_NEW(arena, size_t, side->model_count);
-    if (!facade->ports || !facade->inner || !facade->model_places)
+    side->is_taken = ARENA_NEW(arena, bool, side->model_count);
+    if (!facade->ports || !facade->inner || !facade->model_places || !side->is_taken)
         return fail_no_memory(err);
+    TRY(port_index_init(&side->index, side->model_ports, side->model_count, arena, err));
 
     for (size_t i = 0; i < declared_count(side); i++) {
         struct declaration declared = declaration_at(side, i);
@@ -234,9 +231,9 @@ static enum status match_side(const struct side *side, struct error *err)
     }
 
     for (size_t place = 0; place < side->model_count; place++) {
-        if (!is_taken(facade, place) && (side->is_input || declared_count(side) == 0))
+        if (!side->is_taken[place] && (side->is_input || declared_count(side) == 0))
             add_undeclared(side, place);
-        if (is_taken(facade, place))
+        if (side->is_taken[place])
             TRY(check_batch_axis(side, place, err));
     }
     return ST_OK;
@@ -275,6 +272,16 @@ static bool has_batch_axes(const struct facade_side *side)
             side->inner[i].rank < 1 || side->inner[i].dims[0] >= 0)
             return false;
     return true;
+}
+
+/* Before the message is completed. */
+static bool spells_out_every_axis(const Inference__ModelConfig *message,
+                                  const struct facade_side *outputs)
+{
+    for (size_t i = 0; i < message->n_output; i++)
+        if (message->output[i]->n_dims != (size_t)outputs->ports[i].shape.rank)
+            return false;
+    return message->n_output > 0;
 }
 
 static bool describe_side(const struct side *side)
@@ -372,13 +379,14 @@ enum status config_apply(struct config *config, struct model **model, struct err
                              "and max_batch_size");
 
     struct facade_plan plan = {.max_batch_size = message->max_batch_size};
-    const struct side sides[] = {
-        {config, true, inner->inputs, inner->input_count, &plan.inputs},
-        {config, false, inner->outputs, inner->output_count, &plan.outputs},
+    struct side sides[] = {
+        {config, true, inner->inputs, inner->input_count, .facade = &plan.inputs},
+        {config, false, inner->outputs, inner->output_count, .facade = &plan.outputs},
     };
     for (size_t i = 0; i < COUNT_OF(sides); i++)
         TRY(match_side(&sides[i], err));
 
+    config->has_no_batch = spells_out_every_axis(message, &plan.outputs);
     if (!declare_rest(config, &plan))
         return fail_no_memory(err);
     if (config->folder && !changes_ports && has_batch_axes(&plan.inputs) &&

@@ -1,13 +1,18 @@
 /* config.c: reads a configuration, and checks what needs no model. */
 #include "models/repository/config.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/macros.h"
+#include "base/utf8.h"
 
 #define POLICY(name) INFERENCE__MODEL_VERSION_POLICY__POLICY_CHOICE_##name
+
+#define MAX_METRIC_TAGS 32
 
 /* What changes results is refused, and what only tunes Triton is skipped. */
 static const struct pbtxt_stranger strangers[] = {
@@ -16,9 +21,7 @@ static const struct pbtxt_stranger strangers[] = {
     {"batch_input", "tensord adds no inputs; it batches ragged requests without them"},
     {"batch_output", "tensord scatters no outputs; it batches ragged requests without that"},
     {"model_repository_agents", "tensord runs no repository agents"},
-    {"cc_model_filenames", NULL},
     {"host_policy", NULL},
-    {"metric_tags", NULL},
     {"model_metrics", NULL},
     {"model_operations", NULL},
     {"model_warmup", NULL},
@@ -27,7 +30,6 @@ static const struct pbtxt_stranger strangers[] = {
     {"profile", NULL},
     {"rate_limiter", NULL},
     {"response_cache", NULL},
-    {"runtime", NULL},
     {"secondary_devices", NULL},
     {0},
 };
@@ -98,6 +100,10 @@ static enum status check_alone(const struct config *config, const char *model_na
                              message->name, model_name);
     TRY(check_engine(config, &message->platform, err));
     TRY(check_engine(config, &message->backend, err));
+    if (*message->runtime && strcmp(message->runtime, "libtriton_onnxruntime.so") != 0)
+        return config_refuse(config, &message->runtime, err,
+                             "runtime: tensord runs the model's file itself, and never '%.200s'",
+                             message->runtime);
 
     const Inference__ModelTransactionPolicy *transactions = message->model_transaction_policy;
     if (transactions && transactions->decoupled)
@@ -109,6 +115,40 @@ static enum status check_alone(const struct config *config, const char *model_na
         TRY(check_path(config, &message->output[i]->label_filename, err));
     TRY(check_version_policy(config, err));
     return check_batching(config, err);
+}
+
+typedef Inference__ModelConfig__MetricTagsEntry metric_tag;
+
+/* Its label's name is the key with one underscore before it. Prometheus reserves those with two. */
+static bool can_be_label(const metric_tag *tag)
+{
+    for (const char *at = tag->key; *at; at++)
+        if (!isalnum((unsigned char)*at) && (*at != '_' || at == tag->key))
+            return false;
+    return utf8_is_printable(tag->value, strlen(tag->value));
+}
+
+/* One bad or repeated label would spoil the whole page of metrics. */
+static void settle_metric_tags(Inference__ModelConfig *message, const char *model_name, bool warns)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < message->n_metric_tags; i++) {
+        metric_tag *tag = message->metric_tags[i];
+        size_t place = 0;
+        while (place < kept && strcmp(message->metric_tags[place]->key, tag->key) != 0)
+            place++;
+
+        if (can_be_label(tag) && place < MAX_METRIC_TAGS) {
+            message->metric_tags[place] = tag;
+            kept = MAX(kept, place + 1);
+        } else if (warns) {
+            log_warning(
+                "model '%s': the metric tag '%.60s' is skipped: up to %d can be labels, with "
+                "names of letters, digits and '_', and printable values",
+                model_name, tag->key, MAX_METRIC_TAGS);
+        }
+    }
+    message->n_metric_tags = kept;
 }
 
 enum status config_read(struct config *config, const char *model_name,
@@ -133,6 +173,7 @@ enum status config_read(struct config *config, const char *model_name,
         return fail_no_memory(err);
 
     TRY(pbtxt_read(&config->document, &config->message.base, err));
+    settle_metric_tags(&config->message, model_name, warns);
     return check_alone(config, model_name, err);
 }
 
@@ -163,12 +204,4 @@ const char *config_model_file(const struct config *config)
 {
     const char *name = config->message.default_model_filename;
     return *name ? name : USUAL_MODEL_FILE;
-}
-
-struct labels config_labels(const struct config *config, const char *output)
-{
-    for (size_t i = 0; i < config->message.n_output; i++)
-        if (strcmp(config->message.output[i]->name, output) == 0)
-            return config->labels[i];
-    return (struct labels){0};
 }

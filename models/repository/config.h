@@ -26,6 +26,7 @@ struct labels {
 struct config {
     Inference__ModelConfig message;
     struct labels *labels; /* once it is applied: for each of the message's outputs */
+    bool has_no_batch;     /* likewise: it lists outputs, and their dims leave out no batch axis */
 
     struct arena arena;
     struct pbtxt document;
@@ -51,6 +52,3 @@ const char *config_model_file(const struct config *config);
 /* Checks the configuration against the model, and completes it. If it narrows or reshapes what the
  * model takes, `*model` becomes a wrapper, which owns the original and needs the configuration. */
 MUST_CHECK enum status config_apply(struct config *config, struct model **model, struct error *err);
-
-/* None if the output has none, or is unknown. */
-struct labels config_labels(const struct config *config, const char *output);

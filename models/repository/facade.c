@@ -1,7 +1,6 @@
 #include "models/repository/facade.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "models/model_ops.h"
 
@@ -62,15 +61,13 @@ static enum status pass_inputs(const struct facade *self, const struct tensor *g
     return ST_OK;
 }
 
-static enum status pass_outputs(const struct facade_side *side, struct binding *binding,
+static enum status pass_outputs(const struct facade_side *side, struct tensor *const *results,
                                 struct error *err)
 {
     for (size_t i = 0; i < side->count; i++) {
         const struct port *port = &side->ports[i];
-        for (size_t j = 0; j < binding->output_count; j++)
-            if (strcmp(binding->outputs[j].name, port->name) == 0)
-                TRY(reshape(&binding->outputs[j].tensor, "output", port->name, &side->inner[i],
-                            &port->shape, err));
+        if (results[i])
+            TRY(reshape(results[i], "output", port->name, &side->inner[i], &port->shape, err));
     }
     return ST_OK;
 }
@@ -82,18 +79,23 @@ static enum status facade_bind(struct model *model, const struct selection *sele
     struct model *inner = self->inner;
     struct tensor *inputs = ARENA_NEW(selection->arena, struct tensor, inner->input_count);
     bool *is_wanted = ARENA_NEW(selection->arena, bool, inner->output_count);
-    if (!inputs || !is_wanted)
+    struct tensor **results = ARENA_NEW(selection->arena, struct tensor *, inner->output_count);
+    if (!inputs || !is_wanted || !results)
         return arena_fail(selection->arena, err);
 
     TRY(pass_inputs(self, selection->inputs, inputs, err));
-    for (size_t i = 0; i < model->output_count; i++)
-        is_wanted[self->plan.outputs.model_places[i]] = selection->is_wanted[i];
+    for (size_t i = 0; i < model->output_count; i++) {
+        size_t place = self->plan.outputs.model_places[i];
+        is_wanted[place] = selection->is_wanted[i];
+        results[place] = selection->results[i];
+    }
 
     struct selection passed = *selection;
     passed.inputs = inputs;
     passed.is_wanted = is_wanted;
+    passed.results = results;
     TRY(inner->ops->bind(inner, &passed, binding, err));
-    return pass_outputs(&self->plan.outputs, binding, err);
+    return pass_outputs(&self->plan.outputs, selection->results, err);
 }
 
 static enum status facade_finish(const struct model *model, struct binding *binding,

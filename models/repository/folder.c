@@ -42,9 +42,14 @@ enum status repository_name_check(const char *name, struct error *err)
 bool version_parse(const char *text, int64_t *out)
 {
     size_t length = strspn(text, "0123456789");
-    if (length == 0 || length > 18 || text[length] || (*text == '0' && length > 1))
+    if (length == 0 || text[length] || (*text == '0' && length > 1))
         return false;
-    *out = strtoll(text, NULL, 10);
+
+    /* The largest is left out, so that each version has a next. */
+    int64_t number = strtoll(text, NULL, 10);
+    if (number == INT64_MAX)
+        return false;
+    *out = number;
     return true;
 }
 

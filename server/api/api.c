@@ -116,7 +116,7 @@ static void count_failure(struct api *api, const struct routing *routing)
     struct error err;
     if (routing->status == ST_OK && match->route && match->route->serve == serve_infer &&
         catalog_acquire(api->catalog, match->model, match->version, &served, &err) == ST_OK) {
-        served->failures++;
+        served->failures[FAILURE_OTHER]++;
         served_release(served);
     }
 }

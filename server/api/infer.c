@@ -119,7 +119,7 @@ void serve_infer(const struct api_call *call)
 
     int code = refusal ? refusal : status_http(start(call, &err));
     if (code != CODE_OK) {
-        call->served->failures++;
+        call->served->failures[FAILURE_OTHER]++;
         reply_error(call->exchange, code, err.text);
     }
 }

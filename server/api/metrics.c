@@ -5,17 +5,18 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "server/api/errand.h"
 #include "server/api/router.h"
 
 struct model_sample {
     const struct served_model *served;
     struct queue_stats queue;
-    uint64_t successes, failures, cancellations, success_ns, decode_ns, encode_ns;
+    uint64_t successes, failures, reasons[FAILURE_REASON_COUNT], success_ns, decode_ns, encode_ns;
 };
 
 struct server_sample {
-    uint64_t connections, held_bytes, limit_bytes, failed_loads;
+    uint64_t connections, held_bytes, limit_bytes, lost_log_lines, failed_loads;
 };
 
 struct device_sample {
@@ -34,39 +35,39 @@ struct metric {
 static const struct model_metric {
     const char *tritons_name; /* or NULL. Under it, a time is in whole microseconds */
     struct metric metric;     /* with no name if a histogram holds the same */
+    bool tritons_has_reasons; /* under that name, it has a series for each reason of failure */
 } model_metrics[] = {
-    {"nv_inference_request_success",
-     {"tensord_requests_succeeded_total", "counter", MODEL(successes), 1,
-      "Requests that succeeded."}},
+    {"nv_inference_request_success", .metric = {"tensord_requests_succeeded_total", "counter",
+                                                MODEL(successes), 1, "Requests that succeeded."}},
     {"nv_inference_request_failure",
-     {"tensord_requests_failed_total", "counter", MODEL(failures), 1,
-      "Requests that failed or were refused."}},
-    {"nv_inference_count",
-     {"tensord_items_total", "counter", MODEL(queue.items), 1,
-      "Items computed; a request with a batch axis has several."}},
+     .metric = {"tensord_requests_failed_total", "counter", MODEL(failures), 1,
+                "Requests that failed or were refused."},
+     .tritons_has_reasons = true},
+    {"nv_inference_count", .metric = {"tensord_items_total", "counter", MODEL(queue.items), 1,
+                                      "Items computed; a request with a batch axis has several."}},
     {"nv_inference_exec_count",
-     {NULL, "counter", MODEL(queue.batch_items.count), 1, "Batches run."}},
+     .metric = {NULL, "counter", MODEL(queue.batch_items.count), 1, "Batches run."}},
     {"nv_inference_pending_request_count",
-     {"tensord_queued_requests", "gauge", MODEL(queue.pending), 1,
-      "Requests waiting in the queue."}},
+     .metric = {"tensord_queued_requests", "gauge", MODEL(queue.pending), 1,
+                "Requests waiting in the queue."}},
     {"nv_inference_request_duration_us",
-     {"tensord_request_seconds_total", "counter", MODEL(success_ns), NS_PER_SECOND,
-      "Time from decoding to encoding, over the requests that succeeded."}},
+     .metric = {"tensord_request_seconds_total", "counter", MODEL(success_ns), NS_PER_SECOND,
+                "Time from decoding to encoding, over the requests that succeeded."}},
     {"nv_inference_queue_duration_us",
-     {NULL, "counter", MODEL(queue.queue_ns.sum), NS_PER_SECOND,
-      "Time in the queue, over the requests that succeeded."}},
+     .metric = {NULL, "counter", MODEL(queue.queue_ns.sum), NS_PER_SECOND,
+                "Time in the queue, over the requests that succeeded."}},
     {"nv_inference_compute_input_duration_us",
-     {"tensord_decode_seconds_total", "counter", MODEL(decode_ns), NS_PER_SECOND,
-      "Time decoding and tokenizing, over the requests that succeeded."}},
+     .metric = {"tensord_decode_seconds_total", "counter", MODEL(decode_ns), NS_PER_SECOND,
+                "Time decoding and tokenizing, over the requests that succeeded."}},
     {"nv_inference_compute_infer_duration_us",
-     {NULL, "counter", MODEL(queue.compute_ns.sum), NS_PER_SECOND,
-      "Time computing, over the requests that succeeded."}},
+     .metric = {NULL, "counter", MODEL(queue.compute_ns.sum), NS_PER_SECOND,
+                "Time computing, over the requests that succeeded."}},
     {"nv_inference_compute_output_duration_us",
-     {"tensord_encode_seconds_total", "counter", MODEL(encode_ns), NS_PER_SECOND,
-      "Time encoding, over the requests that succeeded."}},
+     .metric = {"tensord_encode_seconds_total", "counter", MODEL(encode_ns), NS_PER_SECOND,
+                "Time encoding, over the requests that succeeded."}},
     {NULL,
-     {"tensord_requests_cancelled_total", "counter", MODEL(cancellations), 1,
-      "Requests whose client left before the reply."}},
+     .metric = {"tensord_requests_cancelled_total", "counter", MODEL(reasons[FAILURE_CANCELED]), 1,
+                "Requests whose client left before the reply."}},
 };
 
 static const struct histogram_metric {
@@ -90,6 +91,8 @@ static const struct metric server_metrics[] = {
     {"tensord_inflight_bytes", "gauge", SERVER(held_bytes), 1,
      "Memory held by requests, which --max-inflight-bytes limits."},
     {"tensord_max_inflight_bytes", "gauge", SERVER(limit_bytes), 1, "That limit."},
+    {"tensord_log_lines_dropped_total", "counter", SERVER(lost_log_lines), 1,
+     "Lines of the log that were dropped, or could not be written."},
     {"tensord_failed_loads", "gauge", SERVER(failed_loads), 1,
      "Models or versions whose last load failed, also if an older copy serves on."},
 };
@@ -104,14 +107,18 @@ static const struct metric device_metrics[] = {
 
 static struct model_sample sample_model(struct served_model *served)
 {
-    return (struct model_sample){served,
-                                 scheduler_stats(served->queue),
-                                 served->successes,
-                                 served->failures,
-                                 served->cancellations,
-                                 served->success_ns,
-                                 served->decode_ns,
-                                 served->encode_ns};
+    struct model_sample sample = {
+        .served = served,
+        .queue = scheduler_stats(served->queue),
+        .successes = served->successes,
+        .failures = served_failures(served),
+        .success_ns = served->success_ns,
+        .decode_ns = served->decode_ns,
+        .encode_ns = served->encode_ns,
+    };
+    for (int reason = 0; reason < FAILURE_REASON_COUNT; reason++)
+        sample.reasons[reason] = served->failures[reason];
+    return sample;
 }
 
 static void write_family(struct buffer *body, const struct metric *metric)
@@ -129,17 +136,47 @@ static void write_value(struct buffer *body, const struct metric *metric, const 
     buffer_append_text(body, "\n");
 }
 
-/* Leaves the brace open. A model's name holds no line break. */
-static void write_series(struct buffer *body, const struct metric *metric, const char *suffix,
-                         const struct served_model *served)
+/* The text holds no line break. */
+static void write_label_value(struct buffer *body, const char *text)
 {
-    buffer_printf(body, "%s%s{model=\"", metric->name, suffix);
-    for (const char *at = served->name; *at; at++) {
+    buffer_append_text(body, "=\"");
+    for (const char *at = text; *at; at++) {
         if (*at == '"' || *at == '\\')
             buffer_append_text(body, "\\");
         buffer_append(body, at, 1);
     }
-    buffer_printf(body, "\",version=\"%s\"", served->version_text);
+    buffer_append_text(body, "\"");
+}
+
+/* Leaves the brace open. */
+static void write_series(struct buffer *body, const struct metric *metric, const char *suffix,
+                         const struct served_model *served)
+{
+    buffer_printf(body, "%s%s{model", metric->name, suffix);
+    write_label_value(body, served->name);
+    buffer_printf(body, ",version=\"%s\"", served->version_text);
+
+    const Inference__ModelConfig *config = &served->config.message;
+    for (size_t i = 0; i < config->n_metric_tags; i++) {
+        buffer_printf(body, ",_%s", config->metric_tags[i]->key);
+        write_label_value(body, config->metric_tags[i]->value);
+    }
+}
+
+static void write_reasons(struct buffer *body, const struct metric *metric,
+                          const struct model_sample *sample)
+{
+    static const char *const names[FAILURE_REASON_COUNT] = {
+        [FAILURE_REJECTED] = "REJECTED",
+        [FAILURE_CANCELED] = "CANCELED",
+        [FAILURE_BACKEND] = "BACKEND",
+        [FAILURE_OTHER] = "OTHER",
+    };
+    for (int reason = 0; reason < FAILURE_REASON_COUNT; reason++) {
+        write_series(body, metric, "", sample->served);
+        buffer_printf(body, ",reason=\"%s\"} %" PRIu64 "\n", names[reason],
+                      sample->reasons[reason]);
+    }
 }
 
 static void write_histogram(struct buffer *body, const struct histogram_metric *kind,
@@ -193,6 +230,10 @@ static enum status write_models(struct buffer *body, const struct survey *survey
 
         write_family(body, &metric);
         for (const struct model_sample *sample = samples; sample < end; sample++) {
+            if (has_tritons_names && model_metrics[i].tritons_has_reasons) {
+                write_reasons(body, &metric, sample);
+                continue;
+            }
             write_series(body, &metric, "", sample->served);
             buffer_append_text(body, "}");
             write_value(body, &metric, sample);
@@ -210,7 +251,7 @@ static enum status write_models(struct buffer *body, const struct survey *survey
 static void write_server(struct buffer *body, const struct net *net, const struct survey *survey)
 {
     struct server_sample sample = {net_count_connections(net), net->quota->used_bytes,
-                                   net->quota->limit_bytes, .failed_loads = 0};
+                                   net->quota->limit_bytes, log_lost_lines(), .failed_loads = 0};
     for (const struct survey_row *row = survey->rows; row < survey->rows + survey->count; row++)
         sample.failed_loads += *row->reason && strcmp(row->reason, UNLOADED) != 0;
 

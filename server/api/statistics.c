@@ -47,7 +47,8 @@ static void report_requests(struct served_model *served, struct model_report *re
     Inference__StatisticDuration *next = report->durations;
     inference__infer_statistics__init(requests);
     requests->success = set(next++, served->successes, served->success_ns);
-    requests->fail = set(next++, served->failures, served->failure_ns);
+    requests->fail = set(next++, served_failures(served) + served->failures[FAILURE_CANCELED],
+                         served->failure_ns);
     requests->queue = set(next++, queue.queue_ns.count, queue.queue_ns.sum);
 
     /* perf_analyzer insists that these three counts are equal. */

@@ -87,6 +87,22 @@ static enum status place_group(const struct placer *placer,
     return ST_OK;
 }
 
+/* On a GPU, Triton may serve another file than the usual one. */
+static enum status check_gpu_files(const struct config *config, const struct device_set *devices,
+                                   struct error *err)
+{
+    const Inference__ModelConfig *message = &config->message;
+    if (!next_gpu(devices, -1, &(size_t){0}))
+        return ST_OK;
+
+    for (size_t i = 0; i < message->n_cc_model_filenames; i++)
+        if (strcmp(message->cc_model_filenames[i]->value, config_model_file(config)) != 0)
+            return config_refuse(config, &message->cc_model_filenames, err,
+                                 "cc_model_filenames: tensord serves one file on every device; "
+                                 "name it in default_model_filename instead");
+    return ST_OK;
+}
+
 enum status policy_for_queue(const struct config *config, const struct serving *serving,
                              const char *model_name, struct queue_policy *out, struct error *err)
 {
@@ -101,6 +117,7 @@ enum status policy_for_queue(const struct config *config, const struct serving *
             TRY(place_group(&placer, message->instance_group[i], err));
     if (out->devices.count == 0)
         out->devices = *usual;
+    TRY(check_gpu_files(config, &out->devices, err));
 
     const Inference__ModelDynamicBatching *batching = message->dynamic_batching;
     if (!batching)

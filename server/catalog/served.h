@@ -9,6 +9,15 @@
 #include "models/repository/config.h"
 #include "scheduler/scheduler.h"
 
+/* Why a request did not succeed, as Triton's metrics tell the reasons apart. */
+enum failure_reason {
+    FAILURE_REJECTED, /* it timed out in the queue, or found that full */
+    FAILURE_CANCELED,
+    FAILURE_BACKEND, /* while it was computed */
+    FAILURE_OTHER,
+    FAILURE_REASON_COUNT,
+};
+
 struct served_model {
     const char *name;
     int64_t version;
@@ -19,7 +28,7 @@ struct served_model {
     struct queue *queue;
 
     /* Requests by outcome, whether or not they reached the queue. */
-    _Atomic uint64_t successes, failures, cancellations;
+    _Atomic uint64_t successes, failures[FAILURE_REASON_COUNT];
     _Atomic uint64_t success_ns, failure_ns; /* from decoding to encoding, summed */
     _Atomic uint64_t decode_ns, encode_ns;   /* summed over the successes */
     _Atomic uint64_t last_request_ns;
@@ -55,6 +64,13 @@ MUST_CHECK enum status served_load(const struct serving *serving, const struct s
 /* For it and each `next`: drops the first reference, blocks until the others are gone, and frees
  * it. Accepts NULL. */
 void served_retire(struct served_model *served);
+
+/* All but the cancelled ones. */
+static inline uint64_t served_failures(const struct served_model *served)
+{
+    return served->failures[FAILURE_REJECTED] + served->failures[FAILURE_BACKEND] +
+           served->failures[FAILURE_OTHER];
+}
 
 static inline struct served_model *served_retain(struct served_model *served)
 {

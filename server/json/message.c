@@ -42,13 +42,14 @@ static void write_element(struct buffer *buffer, const ProtobufCFieldDescriptor 
     }
 }
 
-/* Its key is a number, and its value a message. */
+/* A key that is a number goes in quotes too. */
 static void write_map_entry(struct buffer *buffer, const ProtobufCMessage *entry)
 {
     const ProtobufCFieldDescriptor *key = entry->descriptor->fields, *value = key + 1;
-    buffer_append_text(buffer, "\"");
+    const char *quote = key->type == PROTOBUF_C_TYPE_STRING ? "" : "\"";
+    buffer_append_text(buffer, quote);
     write_element(buffer, key, member_at(entry, key->offset), 0);
-    buffer_append_text(buffer, "\":");
+    buffer_printf(buffer, "%s:", quote);
     write_element(buffer, value, member_at(entry, value->offset), 0);
 }
 

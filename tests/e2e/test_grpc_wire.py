@@ -163,8 +163,7 @@ def test_the_server_enforces_a_deadline_and_cancels_the_work(tmp_path):
             assert_failed(peer.reply(id), EXPIRED, "grpc-timeout 1000m")
 
         # A call's first request expires in the queue, and ending the call cancels the others.
-        ends = "nv_inference_request_failure", "tensord_requests_cancelled_total"
-        wait_until(lambda: sum(map(daemon.metric, ends)) == 4, "all to end")
+        wait_until(lambda: daemon.metric("nv_inference_request_failure") == 4, "all to end")
         assert daemon.metric("nv_inference_exec_count") == 1
         assert pending(daemon) == 0
 

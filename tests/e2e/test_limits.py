@@ -124,7 +124,8 @@ def test_a_client_that_leaves_cancels_its_request(tmp_path, sent_ahead):
 
         wait_until(lambda: daemon.metric("tensord_requests_cancelled_total") == 2, "the second")
         wait_for_no_memory_held(daemon)
-        assert daemon.metric("nv_inference_request_failure") == 0
+        assert daemon.metric("nv_inference_request_failure") == 2
+        assert daemon.metric("nv_inference_request_failure", reason="CANCELED") == 2
 
 
 def test_clients_that_leave_at_any_moment_leave_nothing_behind():

@@ -2,7 +2,21 @@
 
 import pytest
 from daemon import Daemon, wait_until
-from wire import LIVE, SOFTMAX, Peer, post, softmax_json
+from repositories import put, serve
+from serving import parse_model, save_model
+from wire import (
+    LIVE,
+    SLOW,
+    SOFTMAX,
+    Peer,
+    occupy,
+    one_stream_flags,
+    pending,
+    post,
+    slow_request,
+    softmax_json,
+    tensor,
+)
 
 pytestmark = pytest.mark.threads
 
@@ -33,3 +47,46 @@ def test_gauges_follow_connections_and_their_memory():
             wait_until(lambda: daemon.metric("tensord_inflight_bytes") >= 100_000, "the body")
         wait_until(lambda: daemon.metric("tensord_open_connections") == 1, "one connection")
         assert daemon.metric("tensord_inflight_bytes") == 0
+
+
+def test_failures_have_tritons_reasons(tmp_path):
+    def reasons(model):
+        return [
+            daemon.metric("nv_inference_request_failure", model=model, version="1", reason=reason)
+            for reason in ("REJECTED", "CANCELED", "BACKEND", "OTHER")
+        ]
+
+    model = parse_model("m (float[2] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }")
+    flags = "--model", save_model(tmp_path, "pick", model), "--max-queue-requests", 1
+    with Daemon(*one_stream_flags(tmp_path), *flags) as daemon:
+        assert reasons("pick") == [0, 0, 0, 0]
+        inputs = [tensor(data=[1, 2]), tensor("i", [1], "INT64", data=[7])]
+        assert daemon.request("POST", "/v2/models/pick/infer", {"inputs": inputs}).status == 400
+        assert reasons("pick") == [0, 0, 1, 0]
+        assert daemon.request("POST", "/v2/models/pick/infer", {"inputs": []}).status == 400
+        assert reasons("pick") == [0, 0, 1, 1]
+
+        with occupy(daemon):
+            late = {"inputs": [tensor(shape=[1, 1], data=[1])], "parameters": {"timeout": 1}}
+            assert "timeout expired" in daemon.request("POST", SLOW, late).error
+            with Peer(daemon, slow_request(2)):
+                wait_until(lambda: pending(daemon) == 1, "the request to queue")
+                assert "queue is full" in daemon.request("POST", SLOW, late).error
+            wait_until(lambda: reasons("slow") == [2, 1, 0, 0], "the cancellation")
+
+            (stats,) = daemon.request("GET", "/v2/models/slow/stats").json()["model_stats"]
+            assert stats["inference_stats"]["fail"]["count"] == 3
+
+
+def test_metric_tags_become_labels_as_in_triton(tmp_path):
+    tags = [("team", "old"), ("team", 'a \\"b\\"'), ("no-label", "x"), ("split", "a\\nb")]
+    put(
+        tmp_path, "m", config="".join(f'metric_tags {{ key: "{k}" value: "{v}" }}' for k, v in tags)
+    )
+    with serve(tmp_path) as daemon:
+        page = daemon.request("GET", "/metrics").body.decode()
+        assert 'nv_inference_count{model="m",version="1",_team="a \\"b\\""} 0\n' in page
+        assert daemon.metric("nv_inference_request_failure", _team='a "b"', reason="OTHER") == 0
+        config = daemon.request("GET", "/v2/models/m/config").json()
+        assert config["metric_tags"] == {"team": 'a "b"'}
+        assert "the metric tag 'no-label' is skipped" in daemon.log()

@@ -48,7 +48,8 @@ def dashboard_queries():
 def test_promtool_accepts_the_page_with_prometheus_names():
     def samples(query):
         text = daemon.request("GET", f"/metrics{query}").body.decode()
-        lines = re.findall(r'(?m)^(\w+)\{model="softmax",version="1"\} (.+)', text)
+        series = r'(?m)^(\w+)\{model="softmax",version="1"(?:,reason="OTHER")?\} (.+)'
+        lines = re.findall(series, text)
         return text, {name: float(value) for name, value in lines}
 
     with Daemon() as daemon:
@@ -111,5 +112,5 @@ def test_every_metric_and_label_in_a_query_exists(metrics):
         assert len(selectors) == len(re.findall(r"\b(?:nv_|tensord_|up\b)", query)) > 0, query
         grouping = " ".join(re.findall(r"by \((.*?)\)", query))
         for name, matchers in selectors:
-            used = {*re.findall(r"(\w+)=", matchers), *re.findall(r"\w+", grouping)}
+            used = {*re.findall(r"(\w+)!?=", matchers), *re.findall(r"\w+", grouping)}
             assert used - {"job", "instance"} <= labels[name], query

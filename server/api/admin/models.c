@@ -41,8 +41,8 @@ static json_t *describe_requests(struct served_model *served)
     struct queue_stats queue = scheduler_stats(served->queue);
     json_t *out = json_object();
     json_put(&out, "succeeded", json_count(served->successes));
-    json_put(&out, "failed", json_count(served->failures));
-    json_put(&out, "cancelled", json_count(served->cancellations));
+    json_put(&out, "failed", json_count(served_failures(served)));
+    json_put(&out, "cancelled", json_count(served->failures[FAILURE_CANCELED]));
     json_put(&out, "waiting", json_count(queue.pending));
     json_put(&out, "batches", json_count(queue.batch_items.count));
     return out;
