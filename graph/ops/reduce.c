@@ -32,12 +32,21 @@ static const struct dim *reduce_flops(struct dim_table *dims, const struct node 
     return dims_elements(dims, &node->in[0]->shape);
 }
 
+/* No limit on memory bounds a view, and gathering its elements can take 20 times as long. */
+static const struct dim *reduce_element_ops(struct dim_table *dims, const struct node *node)
+{
+    const struct node *producer = node->in[0]->producer;
+    int64_t slowness = producer && producer->op->view ? 20 : 1;
+    return dim_mul(dims, reduce_flops(dims, node), dim_constant(dims, slowness));
+}
+
 const struct op op_reduce = {
     .name = "reduce",
     .attrs_bytes = sizeof(struct reduce_attrs),
     .infer = reduce_infer,
     .follow = reduce_follow,
     .flops = reduce_flops,
+    .element_ops = reduce_element_ops,
 };
 
 struct value *build_reduce(struct graph *graph, struct value *x, struct reduce_attrs attrs)

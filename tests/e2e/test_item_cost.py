@@ -65,7 +65,7 @@ STRIDED = "<kernel_shape = [30000, 30000], strides = [100, 100]>"
 SLOW_OPS = {
     "average": (f"y = AveragePool {STRIDED} (image)", 50_000),
     "power": (f"y = LpPool {STRIDED} (image)", 35_000),
-    "sum": ("y = ReduceMax(image)", 10_000_000),
+    "maximum": ("y = ReduceMax(image)", 1_000_000),
     "sort": ("y, places = TopK(image, two)", 1_000_000),
     "einsum": ('y = Einsum <equation = "abij,abjk->abik"> (image, image)', None),
     "overflow": (f"y = LpPool {STRIDED} (image)", 500_000),
