@@ -161,12 +161,14 @@ static struct terminal *add_terminal(struct graph *graph, struct terminal **list
     return &larger[(*count)++];
 }
 
-/* A short list of integers could be a Reshape's target, so shapes may depend on its elements. */
+/* A short list of integers could be a Reshape's target, and a flag an If's condition, so shapes
+ * and guards may depend on their elements. */
 static const struct dim **name_elements(struct graph *graph, const struct value *input)
 {
     int64_t count = value_elements(input);
     bool is_index_type = input->dtype == DT_I64 || input->dtype == DT_I32;
-    if (!is_index_type || input->shape.rank > 1 || count < 0 || count > 2 * MAX_RANK)
+    bool is_flag = input->dtype == DT_BOOL && count == 1;
+    if (!(is_index_type || is_flag) || input->shape.rank > 1 || count < 0 || count > 2 * MAX_RANK)
         return NULL;
 
     const struct dim **elements =

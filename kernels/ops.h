@@ -286,6 +286,10 @@ struct attention_attrs {
      * dot product and bias. At most -1e30, and never set with dropout. */
     double hidden_score;
 
+    /* If not 0: a bias of this or less is the key's whole score, so that a NaN or an infinity in
+     * its dot product stays out. That is how a mask acts that overwrites scores. Negative. */
+    double hiding_bias;
+
     enum causal causal;
     bool empty_rows_are_nan; /* `out` is NaN, not 0, where there are keys and all score -inf */
 };

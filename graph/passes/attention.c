@@ -2,7 +2,8 @@
  *
  * The mask stays the arithmetic that the exporter wrote, only on its smallest shape, and the kernel
  * adds it to the scores. So a row with no visible key comes out as it would have: even attention
- * under a mask of -FLT_MAX, NaN under -inf, and zeros where the export clears NaN. */
+ * under a mask of -FLT_MAX, NaN under -inf, and zeros where the export clears NaN. Where the export
+ * overwrites scores, so does the kernel, and a NaN in a hidden key stays out. */
 #include <math.h>
 
 #include "graph/passes/known.h"
@@ -95,6 +96,14 @@ static struct value *build_bias(struct graph *graph, const struct scores *scores
     return bias;
 }
 
+static bool has_fill(const struct scores *scores)
+{
+    for (int i = 0; i < scores->term_count; i++)
+        if (scores->terms[i]->attrs.kernel.function == FN_WHERE)
+            return true;
+    return false;
+}
+
 /* If the value is where(is_nan(p), 0, p): p. Else the value. */
 static struct value *strip_nan_guard(struct value *value)
 {
@@ -166,6 +175,7 @@ struct value *rule_fuse_attention(struct graph *graph, const struct node *node,
     struct attention_attrs attrs = ATTENTION_OVER_ALL;
     attrs.scale = scores.scale * strip_factor_behind(graph, &q, MAX_VIEWS);
     attrs.scale *= strip_factor_behind(graph, &k, MAX_VIEWS);
+    attrs.hiding_bias = has_fill(&scores) ? SWALLOWS_SCORES : 0;
     attrs.empty_rows_are_nan = weights == node->in[0];
     if (!fits_kernel(&q->shape, &k->shape, &v->shape) || !isfinite(attrs.scale))
         return NULL;

@@ -125,11 +125,16 @@ static struct value *convert(struct graph *graph, struct value *value, enum dtyp
 }
 
 /* A mask's -FLT_MAX would round to -inf, and turn a row that is all padding into zeros or NaN. */
-static struct value *bound_bias(struct graph *graph, struct value *bias, enum dtype narrow)
+static void bound_bias(struct graph *graph, struct node *attention, enum dtype narrow)
 {
+    struct value *bias = attention->in[3];
     if (!bias || bias->dtype == narrow || fits_16_bits(graph, bias))
-        return bias;
-    return build_binary(graph, FN_MAX, bias, graph_scalar(graph, bias->dtype, -F16_LARGEST));
+        return;
+
+    attention->in[3] =
+        build_binary(graph, FN_MAX, bias, graph_scalar(graph, bias->dtype, -F16_LARGEST));
+    if (attention->attrs.kernel.attention.hiding_bias != 0)
+        attention->attrs.kernel.attention.hiding_bias = -F16_LARGEST;
 }
 
 static struct value *add_in_type(struct graph *graph, struct node *draft, enum dtype wanted)
@@ -145,7 +150,7 @@ static struct value *add_in_type(struct graph *graph, struct node *draft, enum d
                      (is_always_narrow(graph, draft) || may_stay_narrow(graph, draft, wanted));
     enum dtype dtype = is_narrow ? wanted : DT_F32;
     if (op == &op_attention && is_narrow)
-        draft->in[3] = bound_bias(graph, draft->in[3], dtype);
+        bound_bias(graph, draft, dtype);
     for (int i = 0; i < MAX_INPUTS; i++)
         if (may_change(draft->in[i]))
             draft->in[i] = convert(graph, draft->in[i], dtype);

@@ -105,6 +105,7 @@ static void compute_scores(const struct panel *panel, struct key_range keys, str
 {
     const struct head *head = panel->head;
     float *scores = panel->softmax.scores;
+    k.hiding_bias = head->bias.dtype != DT_NONE ? (float)head->attrs->hiding_bias : 0;
 
     if (head->bias.dtype != DT_NONE && head->bias.step == 0) {
         struct block column = block_part(head->bias, keys.begin, 0, k.count, 1);

@@ -35,6 +35,7 @@ struct bounds {
 struct paired_row {
     float scale;
     float start[2]; /* minus the sum of the even pairs' products, and that of the odd pairs' */
+    bool needs_plain_sums;
 };
 
 /* Scales each row by the factors, and then to a mean square near 1. The length is a multiple of
@@ -137,6 +138,7 @@ struct key_block {
 
     const float *bias;   /* optional: one for each key */
     bool adds_to_scores; /* they hold a bias */
+    float hiding_bias;   /* as in attention_attrs, and 0 if there is no bias */
 };
 
 #define ISA_KERNEL_COUNT 16
@@ -188,6 +190,10 @@ struct isa {
     /* On x86 only. */
     void (*stage_pairs)(const struct pair_staging *staging);
     void (*multiply_paired)(const struct panel_product *product);
+
+    /* to [rows, columns] = a dense panel as it was before pairing scaled it. */
+    void (*unscale_panel)(float *to, const float *from, int64_t rows, int64_t columns,
+                          const float *factors, const struct paired_panel *panel);
 
     /* The drivers, bound to these micro-kernels. Best first, and zeros if there are fewer. */
     struct kernel kernels[ISA_KERNEL_COUNT];

@@ -187,6 +187,7 @@ static struct gpu_scoring scoring_of(const struct gpu_task *task)
         .band_end = (int32_t)(right < 0 ? far : MIN(diagonal + right + 1, far)),
         .scale = (float)attrs->scale,
         .hidden_score = attrs->hidden_score != 0 ? (float)attrs->hidden_score : -INFINITY,
+        .hiding_bias = attrs->hiding_bias != 0 ? (float)attrs->hiding_bias : NAN,
         .kept_factor = (float)(1 / (1 - attrs->dropout_p)),
     };
 }

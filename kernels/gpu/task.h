@@ -149,6 +149,7 @@ struct gpu_window_axis {
 struct gpu_scoring {
     int32_t band_begin, band_end; /* query i sees key j if band_begin <= j - i < band_end */
     float scale, hidden_score;    /* the second may be -inf */
+    float hiding_bias;            /* NaN if no bias hides a key */
     float kept_factor;            /* 1 / (1 - dropout_p) */
 };
 

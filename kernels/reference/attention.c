@@ -31,8 +31,13 @@ static double rounded_score(const struct query *query, double score)
 
 static double score(const struct query *query, int64_t key)
 {
+    const struct attention_attrs *attrs = &query->call->attrs->attention;
     if (key < query->visible.begin || key >= query->visible.end)
-        return rounded_score(query, query->call->attrs->attention.hidden_score);
+        return rounded_score(query, attrs->hidden_score);
+
+    double bias = query->bias.dtype != DT_NONE ? row_load(&query->bias, key) : 0;
+    if (attrs->hiding_bias != 0 && bias <= attrs->hiding_bias)
+        return bias;
 
     const struct tensor *keys = &query->call->in[1];
     struct row k = row_at(keys, query->k_offset + key * keys->strides[2]);
@@ -40,11 +45,7 @@ static double score(const struct query *query, int64_t key)
     double dot = 0;
     for (int64_t d = 0; d < keys->shape.dims[3]; d++)
         dot += row_load(&query->q, d) * row_load(&k, d);
-
-    double result = query->call->attrs->attention.scale * dot;
-    if (query->bias.dtype != DT_NONE)
-        result += row_load(&query->bias, key);
-    return rounded_score(query, result);
+    return rounded_score(query, attrs->scale * dot + bias);
 }
 
 static bool is_kept(const struct query *query, int64_t key)

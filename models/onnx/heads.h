@@ -7,18 +7,20 @@
 struct value *split_heads(struct graph *graph, struct value *x, int64_t heads);
 struct value *join_heads(struct graph *graph, struct value *x);
 
-/* 0 where `is_visible` holds, and `hidden` elsewhere, plus `bias` unless that is NULL. */
-struct value *add_mask(struct graph *graph, struct value *bias, struct value *is_visible,
-                       enum dtype dtype, double hidden);
-
 /* One attention layer. All operands have their heads split. */
 struct heads {
     struct value *q, *k, *v;
     struct value *bias;           /* may be NULL */
     struct value *first_query;    /* INT64: its position among the keys; NULL for 0 */
     bool ends_together;           /* the last query stands at the last key */
+    bool last_query_sees_all;     /* in spite of a causal mask, and wherever it stands */
     struct attention_attrs attrs; /* whose `causal` is none or top left, before first_query */
 };
+
+/* Adds `hidden` to the bias where `is_visible` does not hold. At -inf, nothing that such a key
+ * holds reaches the scores. */
+void heads_add_mask(struct graph *graph, struct heads *heads, struct value *is_visible,
+                    double hidden);
 
 /* Puts past keys and values before the layer's own. Both or neither may be NULL. */
 void heads_prepend(struct graph *graph, struct heads *heads, struct value *past_k,

@@ -17,12 +17,15 @@ struct value *join_heads(struct graph *graph, struct value *x)
     return join_axes(graph, build_swap_axes(graph, x, 1, 2), 2, 4);
 }
 
-struct value *add_mask(struct graph *graph, struct value *bias, struct value *is_visible,
-                       enum dtype dtype, double hidden)
+void heads_add_mask(struct graph *graph, struct heads *heads, struct value *is_visible,
+                    double hidden)
 {
+    enum dtype dtype = heads->q->dtype;
     struct value *mask = build_where(graph, is_visible, graph_scalar(graph, dtype, 0),
                                      graph_scalar(graph, dtype, hidden));
-    return add_optional(graph, mask, bias);
+    heads->bias = add_optional(graph, mask, heads->bias);
+    if (hidden == -INFINITY)
+        heads->attrs.hiding_bias = -INFINITY;
 }
 
 static const struct dim *length_of(const struct value *x)
@@ -61,23 +64,28 @@ static void spell_out_masks(struct graph *graph, struct heads *heads)
     struct value *queries = insert_axis(graph, count_up(graph, DT_I64, length_of(heads->q)), 1);
     struct value *ahead = build_binary(graph, FN_SUB, count_up(graph, DT_I64, length_of(heads->k)),
                                        add_optional(graph, queries, heads->first_query));
-    enum dtype dtype = heads->q->dtype;
-    if (right >= 0)
-        heads->bias =
-            add_mask(graph, heads->bias, with_number(graph, FN_LESS_EQUAL, ahead, (double)right),
-                     dtype, -INFINITY);
+    if (right >= 0) {
+        struct value *is_visible = with_number(graph, FN_LESS_EQUAL, ahead, (double)right);
+        if (heads->last_query_sees_all) {
+            const struct dim *last = dim_sub(graph->dims, length_of(heads->q), &dim_one);
+            is_visible =
+                build_binary(graph, FN_OR, is_visible,
+                             build_binary(graph, FN_EQUAL, queries, graph_size(graph, last)));
+        }
+        heads_add_mask(graph, heads, is_visible, -INFINITY);
+    }
     if (left >= 0)
-        heads->bias = add_mask(
-            graph, heads->bias,
+        heads_add_mask(
+            graph, heads,
             with_number(graph, FN_LESS_EQUAL, build_unary(graph, FN_NEG, ahead), (double)left),
-            dtype, -INFINITY);
+            -INFINITY);
 }
 
 struct value *heads_attend(struct graph *graph, struct heads heads)
 {
     if (heads.first_query && heads.ends_together && heads.attrs.causal != CAUSAL_NONE)
         heads.attrs.causal = CAUSAL_BOTTOM_RIGHT;
-    else if (heads.first_query)
+    else if (heads.first_query || heads.last_query_sees_all)
         spell_out_masks(graph, &heads);
     return build_attention(graph, heads.q, heads.k, heads.v, heads.bias, heads.attrs);
 }
@@ -101,25 +109,27 @@ enum stage {
     STAGE_COUNT
 };
 
-static struct value *read_mask(struct import *import, const struct heads *heads)
+static void read_mask(struct import *import, struct heads *heads)
 {
     struct graph *graph = import->graph;
     struct value *mask = import->in[MASK];
-    enum dtype dtype = heads->q->dtype;
-    if (mask && mask->dtype == DT_BOOL)
-        mask = add_mask(graph, NULL, mask, dtype, -INFINITY);
-    if (!mask || import->opset < 24 || mask->shape.rank == 0)
-        return mask;
+    if (mask->dtype == DT_BOOL)
+        heads_add_mask(graph, heads, mask, -INFINITY);
+    else
+        heads->bias = mask;
+    if (import->opset < 24 || mask->shape.rank == 0)
+        return;
 
     /* From opset 24, keys that the mask does not reach are hidden. */
     struct dims shape = mask->shape;
     struct dims before = dims_filled(shape.rank, &dim_zero);
     shape.at[shape.rank - 1] = dim_max(graph->dims, shape.at[shape.rank - 1], length_of(heads->k));
-    return build_pad(graph, mask, PAD_CONSTANT, graph_scalar(graph, dtype, -INFINITY), &before,
-                     &shape);
+    heads->bias = build_pad(graph, heads->bias, PAD_CONSTANT,
+                            graph_scalar(graph, heads->q->dtype, -INFINITY), &before, &shape);
 }
 
-/* Each item has its own count of keys, and its queries are the last of them. */
+/* Each item has its own count of keys, and its queries are the last of them. The rest is unused
+ * room in a cache, which may hold anything, so its values are cleared. */
 static void hide_unused_keys(struct graph *graph, struct heads *heads, struct value *counts)
 {
     if (heads->first_query)
@@ -130,7 +140,9 @@ static void hide_unused_keys(struct graph *graph, struct heads *heads, struct va
     counts = align_at(graph, counts, 0, 4);
     struct value *is_used =
         build_binary(graph, FN_LESS, count_up(graph, DT_I64, length_of(heads->k)), counts);
-    heads->bias = add_mask(graph, heads->bias, is_used, heads->q->dtype, -INFINITY);
+    heads_add_mask(graph, heads, is_used, -INFINITY);
+    heads->v = build_where(graph, build_swap_axes(graph, is_used, 2, 3), heads->v,
+                           graph_scalar(graph, heads->v->dtype, 0));
     heads->first_query =
         build_binary(graph, FN_SUB, counts, graph_size(graph, length_of(heads->q)));
 }
@@ -155,7 +167,11 @@ static struct value *attend_in_stages(struct graph *graph, struct heads heads, d
     if (cap > 0)
         x = scale_by(graph, build_unary(graph, FN_TANH, with_number(graph, FN_DIV, x, cap)), cap);
     stages[CAPPED] = x;
-    stages[BIASED] = x = add_optional(graph, x, heads.bias ? widen(graph, heads.bias) : NULL);
+    struct value *bias = heads.bias ? widen(graph, heads.bias) : NULL;
+    x = add_optional(graph, x, bias);
+    if (bias && heads.attrs.hiding_bias != 0)
+        x = build_where(graph, with_number(graph, FN_EQUAL, bias, -INFINITY), bias, x);
+    stages[BIASED] = x;
 
     struct value *is_empty =
         with_number(graph, FN_EQUAL, reduce_axes(graph, x, REDUCE_MAX, 1U << 3), -INFINITY);
@@ -174,6 +190,7 @@ static int64_t read_window(struct import *import, const char *name)
     return MIN(size, MAX_TENSOR_ELEMENTS);
 }
 
+/* Also gives the outputs that hold all the keys and values. */
 static struct heads read_heads(struct import *import)
 {
     struct graph *graph = import->graph;
@@ -190,7 +207,11 @@ static struct heads read_heads(struct import *import)
     heads.attrs.scale = isnan(scale) ? default_scale(import, heads.q) : scale;
 
     heads_prepend(graph, &heads, import->in[PAST_KEY], import->in[PAST_VALUE]);
-    heads.bias = read_mask(import, &heads);
+    import->out[1] = heads.k;
+    import->out[2] = heads.v;
+
+    if (import->in[MASK])
+        read_mask(import, &heads);
     if (import->in[KEY_COUNTS])
         hide_unused_keys(graph, &heads, import->in[KEY_COUNTS]);
     return heads;
@@ -218,8 +239,6 @@ static void import_attention(struct import *import)
     }
 
     import->out[0] = import->in[QUERY]->shape.rank == 3 ? join_heads(graph, y) : y;
-    import->out[1] = heads.k;
-    import->out[2] = heads.v;
 }
 
 /* RotaryEmbedding */

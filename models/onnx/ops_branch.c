@@ -3,6 +3,8 @@
  * A condition that is known at load picks its branch. Otherwise both are computed and the results
  * selected, if neither can refuse a request. That leaves what exporters write for `squeeze` on a
  * dynamic size, whose branches differ in rank: one is served, and the condition becomes a guard. */
+#include <string.h>
+
 #include "models/onnx/loader.h"
 
 enum {
@@ -105,6 +107,12 @@ static void serve_one(struct import *import, const struct dim *condition,
     add_branch(import, &branches[takes_else ? ELSE : THEN], import->out);
 }
 
+/* Optimum merges a decoder's two exports under this input. The first step takes no past. */
+static bool picks_cached_step(const struct value *condition)
+{
+    return condition->kind == VALUE_INPUT && strcmp(condition->name, "use_cache_branch") == 0;
+}
+
 static void import_undecided(struct import *import, struct value *condition,
                              struct branch *branches)
 {
@@ -115,8 +123,15 @@ static void import_undecided(struct import *import, struct value *condition,
     if (!graph_is_ok(graph))
         return;
 
-    if (branches[THEN].is_valid && branches[ELSE].is_valid && ranks_agree(import, branches)) {
-        if (branches[THEN].may_refuse || branches[ELSE].may_refuse)
+    bool are_alike =
+        branches[THEN].is_valid && branches[ELSE].is_valid && ranks_agree(import, branches);
+    bool may_refuse = branches[THEN].may_refuse || branches[ELSE].may_refuse;
+    if (truth && picks_cached_step(import->in[0]) && (may_refuse || !are_alike)) {
+        graph_require(graph, dim_equal(import->dims, truth, &dim_zero), import->in[0], NULL,
+                      "it must be false, since only the branch without a past is served");
+        add_branch(import, &branches[ELSE], import->out);
+    } else if (are_alike) {
+        if (may_refuse)
             graph_fail(graph, ST_UNSUPPORTED,
                        "its condition is not known at load, so both branches must run, but one of "
                        "them does not accept every request");

@@ -171,7 +171,14 @@ static struct heads read_heads(struct import *import, struct value *const *qkv)
         .v = split_heads(graph, qkv[2], count),
         .attrs = ATTENTION_OVER_ALL,
     };
-    heads.attrs.causal = attribute_int(import, "unidirectional", 0) ? CAUSAL_TOP_LEFT : CAUSAL_NONE;
+
+    /* ONNX Runtime masks every query but the last, which shows where there are more keys. */
+    const struct dim *queries = dims_from_end(&heads.q->shape, -2);
+    if (attribute_int(import, "unidirectional", 0) && queries != &dim_one) {
+        heads.attrs.causal = CAUSAL_TOP_LEFT;
+        heads.last_query_sees_all = queries != dims_from_end(&heads.k->shape, -2);
+    }
+
     double scale = attribute_float(import, "scale", 0);
     heads.attrs.scale = scale != 0 ? scale : default_scale(import, heads.q);
     return heads;
@@ -182,9 +189,9 @@ static struct value *attend(struct import *import, struct heads heads, struct va
 {
     struct graph *graph = import->graph;
     double hidden = attribute_float(import, "mask_filter_value", -10000);
-    heads.bias =
-        mask ? add_mask(graph, bias, read_visible_keys(graph, &heads, mask), heads.q->dtype, hidden)
-             : bias;
+    heads.bias = bias;
+    if (mask)
+        heads_add_mask(graph, &heads, read_visible_keys(graph, &heads, mask), hidden);
     return join_heads(graph, heads_attend(graph, heads));
 }
 

@@ -24,6 +24,14 @@ VECTOR_INLINE float *tile_vector(float *matrix, struct tile tile, int i, int j)
     return matrix + (tile.first_row + i) * PANEL_COLUMNS + j * LANES;
 }
 
+VECTOR_INLINE vec_mask is_hidden(float *scores, struct key_block keys, struct tile tile, int i,
+                                 int j)
+{
+    vec bias = keys.bias ? vec_all(keys.bias[tile.first_row + i])
+                         : vec_load(tile_vector(scores, tile, i, j), LANES);
+    return bias <= keys.hiding_bias;
+}
+
 VECTOR_INLINE void score_tile(const struct online_softmax *state, struct key_block keys,
                               struct tile tile)
 {
@@ -31,6 +39,10 @@ VECTOR_INLINE void score_tile(const struct online_softmax *state, struct key_blo
     tile_sums sums;
     sum_tile(sums, tile, keys.data, keys.stride, 1, state->scaled_queries, keys.size);
 
+    if (__builtin_expect(keys.hiding_bias != 0, false))
+        FOR_TILE(tile.rows, tile.vectors,
+                 sums[i][j] =
+                     vec_select(is_hidden(scores, keys, tile, i, j), vec_all(0), sums[i][j]));
     if (keys.bias)
         FOR_TILE(tile.rows, tile.vectors, sums[i][j] += keys.bias[tile.first_row + i]);
     if (keys.adds_to_scores)

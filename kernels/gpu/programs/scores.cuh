@@ -102,8 +102,11 @@ template <int count, int run, int pitch> struct key_share {
         }
 
         float scale = task.scoring.scale;
-        UNROLL for (int j = 0; j < count; j++) dots[j] =
-            fmaf(scale, dots[j], widen(fetched[j], type));
+        UNROLL for (int j = 0; j < count; j++)
+        {
+            float bias = widen(fetched[j], type);
+            dots[j] = bias <= task.scoring.hiding_bias ? bias : fmaf(scale, dots[j], bias);
+        }
     }
 
     DEVICE void hide(floats<count> &scores, const gpu_task &task, int query, float hidden) const

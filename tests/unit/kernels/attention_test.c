@@ -211,6 +211,30 @@ TEST_EACH(a_bias_may_hide_whole_rows_or_poison_them, FLOAT_TYPE_COUNT)
     rig_fini(&rig);
 }
 
+TEST_EACH(a_hiding_bias_keeps_a_key_that_is_not_finite_out, FLOAT_TYPE_COUNT)
+{
+    static const double poisons[] = {NAN, INFINITY, -INFINITY};
+    const struct sizes sizes = {1, 1, 1, 30, 150, 16, 16};
+    struct rig rig;
+    rig_init(&rig, "attention");
+
+    for (int i = 0; i < 4; i++) {
+        struct attention_attrs attrs = plain_attrs(&sizes);
+        attrs.hiding_bias = i & 1 ? -INFINITY : -32768;
+        struct call call = attention_call(&rig, float_types[_i], &sizes, attrs, DENSE);
+
+        int64_t rows = i & 2 ? sizes.queries : 1;
+        call.in[3] = rig_input(&rig, float_types[_i], SHAPE(rows, sizes.keys), DENSE, 1);
+        for (int64_t key = 0; key < sizes.keys; key += 7) {
+            value_set(&call.in[1], key * sizes.d + 3, RIG_PICK(&rig, poisons));
+            for (int64_t row = 0; row < rows; row++)
+                value_set(&call.in[3], row * sizes.keys + key, attrs.hiding_bias);
+        }
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
 TEST(a_row_whose_visible_keys_are_masked_attends_to_those_with_a_hidden_score)
 {
     static const struct sizes sizes[] = {{1, 2, 1, 130, 130, 8, 8}, {1, 1, 1, 140, 110, 8, 8}};
