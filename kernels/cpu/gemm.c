@@ -37,6 +37,7 @@ struct region {
     int64_t row, rows;
     int64_t column, columns;
     int64_t depth;
+    bool is_paired;
 };
 
 struct block gemm_packed_panel(const struct isa *isa, const struct block *b, int64_t column)
@@ -101,6 +102,17 @@ static struct block read_panel(const struct isa *isa, const struct gemm *gemm, s
     return copy;
 }
 
+/* For the plain sums of a weight that is stored for paired ones. */
+static struct block unscale_panel(const struct share *share, const struct gemm *gemm,
+                                  struct block panel, int64_t k, int64_t column)
+{
+    struct scratch *scratch = share->scratch;
+    share->isa->unscale_panel(scratch->b, panel.data, panel.rows, panel.columns,
+                              gemm->pairing->factors + k,
+                              pairing_panel(gemm->pairing, share->isa, &gemm->b, k, column));
+    return block_of_floats(scratch->b, panel.rows, panel.columns, panel.columns);
+}
+
 /* The panel that the loops below come to after the one at (k, column). */
 static struct block next_panel(const struct isa *isa, const struct gemm *gemm,
                                const struct region *region, int64_t k, int64_t column)
@@ -128,8 +140,8 @@ static struct block read_a(const struct share *share, const struct gemm *gemm,
     struct scratch *scratch = share->scratch;
     if (!gemm->gather) {
         struct block a = block_part(gemm->a, region->row, k, region->rows, region->depth);
-        return gemm->pairing ? stage_a(share, gemm->pairing, a, k)
-                             : block_read(share->isa, a, scratch->a);
+        return region->is_paired ? stage_a(share, gemm->pairing, a, k)
+                                 : block_read(share->isa, a, scratch->a);
     }
 
     int64_t depth = MIN(gemm->a.columns - k, region->depth);
@@ -145,10 +157,10 @@ static struct block region_of(struct block whole, const struct region *region)
 
 /* The first part of the sums starts from the bias and the residual, and the last is activated. */
 static struct panel_product plan_part(const struct share *share, const struct gemm *gemm,
-                                      const struct region *region, int64_t k, const struct block *c)
+                                      const struct region *region, int64_t k, struct block a,
+                                      const struct block *c)
 {
     struct scratch *scratch = share->scratch;
-    struct block a = read_a(share, gemm, region, k);
     bool is_last = k + a.columns == gemm->a.columns;
     struct panel_product product = {
         .m = a.rows,
@@ -161,7 +173,7 @@ static struct panel_product plan_part(const struct share *share, const struct ge
         .activation = is_last ? gemm->activation : FN_COPY,
         .paired_rows = scratch->paired_rows,
     };
-    if (gemm->pairing)
+    if (region->is_paired)
         product.paired_panel =
             pairing_panel(gemm->pairing, share->isa, &gemm->b, k, region->column);
 
@@ -177,28 +189,61 @@ static struct panel_product plan_part(const struct share *share, const struct ge
     return product;
 }
 
-/* Adds the part of the sums from depth k on to `c`. */
+/* Adds the part of the sums from depth k on to `c`. `a` is from read_a(). */
 static void multiply_blocks(const struct share *share, const struct gemm *gemm,
-                            const struct region *region, int64_t k, const struct block *c)
+                            const struct region *region, int64_t k, struct block a,
+                            const struct block *c)
 {
     const struct isa *isa = share->isa;
     struct scratch *scratch = share->scratch;
-    struct panel_product product = plan_part(share, gemm, region, k, c);
+    struct panel_product product = plan_part(share, gemm, region, k, a, c);
     struct block panel = panel_at(isa, gemm, k, region->depth, region->column);
 
     for (int64_t j = 0; j < region->columns; j += isa->panel_columns) {
-        struct block b = read_panel(isa, gemm, panel, scratch->b);
+        struct block b = gemm->pairing && !region->is_paired
+                             ? unscale_panel(share, gemm, panel, k, region->column + j)
+                             : read_panel(isa, gemm, panel, scratch->b);
         panel = next_panel(isa, gemm, region, k, region->column + j);
         product.n = b.columns;
         product.b = b.data;
         product.b_stride = b.stride;
         product.next = gemm->is_packed ? panel.data : NULL;
-        (gemm->pairing ? isa->multiply_paired : isa->multiply)(&product);
+        (region->is_paired ? isa->multiply_paired : isa->multiply)(&product);
 
         product.c += b.columns;
         product.bias = product.bias ? product.bias + b.columns : NULL;
         product.residual = product.residual ? product.residual + b.columns : NULL;
-        product.paired_panel = gemm->pairing ? product.paired_panel + 1 : NULL;
+        product.paired_panel = region->is_paired ? product.paired_panel + 1 : NULL;
+    }
+}
+
+static bool has_plain_rows(const struct scratch *scratch, const struct region *region)
+{
+    for (int64_t i = 0; region->is_paired && i < region->rows; i++)
+        if (scratch->paired_rows[i].needs_plain_sums)
+            return true;
+    return false;
+}
+
+/* For a staged block with rows that cannot be paired: takes each run of rows of one kind apart. */
+static void multiply_in_runs(const struct share *share, const struct gemm *gemm,
+                             const struct region *region, int64_t k, const struct block *c)
+{
+    const struct scratch *scratch = share->scratch;
+    bool is_paired[BLOCK_ROWS];
+    for (int64_t i = 0; i < region->rows; i++)
+        is_paired[i] = !scratch->paired_rows[i].needs_plain_sums;
+
+    for (int64_t first = 0, end = 0; first < region->rows; first = end) {
+        while (end < region->rows && is_paired[end] == is_paired[first])
+            end++;
+
+        struct region run = *region;
+        run.row += first;
+        run.rows = end - first;
+        run.is_paired = is_paired[first];
+        struct block part = block_part(*c, first, 0, run.rows, c->columns);
+        multiply_blocks(share, gemm, &run, k, read_a(share, gemm, &run, k), &part);
     }
 }
 
@@ -209,8 +254,13 @@ static void compute_region(const struct share *share, const struct gemm *gemm,
     struct block target = region_of(gemm->c, region);
     struct block c = block_stage(target, scratch->c);
 
-    for (int64_t k = 0; k == 0 || k < gemm->a.columns; k += region->depth)
-        multiply_blocks(share, gemm, region, k, &c);
+    for (int64_t k = 0; k == 0 || k < gemm->a.columns; k += region->depth) {
+        struct block a = read_a(share, gemm, region, k);
+        if (has_plain_rows(scratch, region))
+            multiply_in_runs(share, gemm, region, k, &c);
+        else
+            multiply_blocks(share, gemm, region, k, a, &c);
+    }
     block_copy(share->isa, target, c);
 }
 
@@ -260,7 +310,8 @@ static int64_t compute_units(const struct share *share, const struct gemm *gemm,
     do {
         struct region region = {.row = unit % units / panels * rows,
                                 .column = unit % panels * width,
-                                .depth = part_depth(gemm)};
+                                .depth = part_depth(gemm),
+                                .is_paired = gemm->pairing != NULL};
         region.rows = MIN(gemm->c.rows - region.row, rows);
         region.columns = MIN(gemm->c.columns - region.column, block_width(gemm));
         region.columns = MIN(region.columns, (share->end - unit) * width);

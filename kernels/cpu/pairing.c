@@ -2,8 +2,10 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/table.h"
 #include "kernels/cpu/gemm.h"
 
 /* Staging a row costs as much as 8 columns, and a tile's start and end as much as 8 steps. */
@@ -38,10 +40,15 @@ static size_t factor_bytes(const struct block *b)
     return ROUND_UP((size_t)b->rows * sizeof(float), CACHE_LINE_BYTES);
 }
 
+static size_t digest_bytes(const struct block *b)
+{
+    return ROUND_UP((size_t)b->columns * sizeof(uint64_t), CACHE_LINE_BYTES);
+}
+
 size_t pairing_bytes(const struct isa *isa, const struct block *b)
 {
     int64_t panels = DIV_CEIL(b->rows, MAX_PAIRED_DEPTH) * DIV_CEIL(b->columns, isa->panel_columns);
-    return factor_bytes(b) + (size_t)panels * sizeof(struct paired_panel);
+    return factor_bytes(b) + digest_bytes(b) + (size_t)panels * sizeof(struct paired_panel);
 }
 
 /* Each row's mean size. */
@@ -139,9 +146,10 @@ static bool may_pair_column(struct survey survey, int64_t count)
                MOST_ERROR_GROWTH * MOST_ERROR_GROWTH * survey.weighted_squares;
 }
 
-/* A column is staged as a row of a is, a vector's worth of them at a time. */
+/* A column is staged as a row of a is, a vector's worth of them at a time. Its starts go
+ * into its digest, which it then shares with any column that is equal but for sign and scale. */
 static bool stage_panel(const struct isa *isa, struct block panel, const struct part *part,
-                        struct paired_panel *out)
+                        struct paired_panel *out, uint64_t *digests)
 {
     float terms[MAX_LANES][MAX_PAIRED_DEPTH];
     int64_t zeros = 0;
@@ -165,6 +173,7 @@ static bool stage_panel(const struct isa *isa, struct block panel, const struct 
                 return false;
 
             zeros += survey.zeros;
+            digests[first + j] = hash_bytes(digests[first + j], column.start, sizeof column.start);
             out->scale[first + j] = column.scale;
             out->start[first + j] = column.start[first / isa->lanes % 2];
         }
@@ -174,7 +183,7 @@ static bool stage_panel(const struct isa *isa, struct block panel, const struct 
 }
 
 static bool stage_part(const struct pairing *pairing, const struct isa *isa, const struct block *b,
-                       int64_t k)
+                       int64_t k, uint64_t *digests)
 {
     struct part part;
     part_init(&part, pairing->factors + k, MIN(pairing->depth, b->rows - k));
@@ -182,23 +191,40 @@ static bool stage_part(const struct pairing *pairing, const struct isa *isa, con
     for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
         struct block panel = gemm_packed_panel(isa, b, column);
         if (!stage_panel(isa, block_part(panel, k, 0, pairing->depth, panel.columns), &part,
-                         pairing_panel(pairing, isa, b, k, column)))
+                         pairing_panel(pairing, isa, b, k, column), digests + column))
             return false;
     }
     return true;
 }
 
+static int compare_digests(const void *a, const void *b)
+{
+    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+    return (first > second) - (first < second);
+}
+
+/* A column of zeros has the digest 0, and gives the same result in any place. */
+static bool has_equal_columns(uint64_t *digests, int64_t count)
+{
+    qsort(digests, (size_t)count, sizeof *digests, compare_digests);
+    for (int64_t j = 1; j < count; j++)
+        if (digests[j] != 0 && digests[j] == digests[j - 1])
+            return true;
+    return false;
+}
+
 bool pairing_init(struct pairing *pairing, const struct isa *isa, const struct block *b,
                   void *memory)
 {
+    uint64_t *digests = memset((char *)memory + factor_bytes(b), 0, digest_bytes(b));
     *pairing = (struct pairing){gemm_part_depth(b->rows, MAX_PAIRED_DEPTH, PAIRED_STEP), memory,
-                                (struct paired_panel *)((char *)memory + factor_bytes(b))};
+                                (struct paired_panel *)((char *)digests + digest_bytes(b))};
     measure_rows(isa, b, pairing->factors);
     if (!choose_factors(pairing->factors, b->rows))
         return false;
 
     for (int64_t k = 0; k < b->rows; k += pairing->depth)
-        if (!stage_part(pairing, isa, b, k))
+        if (!stage_part(pairing, isa, b, k, digests))
             return false;
-    return true;
+    return !has_equal_columns(digests, b->columns);
 }

@@ -15,8 +15,12 @@
  *
  * An element's error then follows the size of its whole row of a. That is right for a dense
  * weight. It is wrong for one that keeps features apart, as a pruned one does, or whose columns no
- * one set of factors suits, so those are not paired. A row's bits still depend on no other row. It
- * gives NaN if it holds an infinity, or a term that overflows with its feature's mean weight. */
+ * one set of factors suits, so those are not paired. Nor is one with equal columns, since a
+ * column's rounding depends on its place, and a tie must stay a tie.
+ *
+ * The identity also fails for a row of a that is not finite, or that one feature dominates. Each
+ * part of such a row is summed plainly, with a panel that is scaled back. That choice, like the
+ * row's bits, depends on no other row. */
 #pragma once
 
 #include "kernels/cpu/block.h"

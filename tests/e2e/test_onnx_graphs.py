@@ -305,8 +305,17 @@ def test_a_small_file_cannot_make_the_load_compute_without_end(tmp_path):
     assert "(--max-workspace-bytes)" in message
 
 
-def test_a_name_that_stands_twice_in_one_shape(tmp_path):
-    model = parse_model("g (float[n,n] x) => (float[n,n] y) { y = Neg(x) }")
-    with Daemon("--model", save_model(tmp_path, "m", model)) as daemon:
-        message = refusal(daemon.client(), "m", {"x": normal(1, 2)})
-    assert message == "input 'x' is [1,2], but the model takes [n,n]"
+def test_equal_columns_of_a_weight_tie_and_an_infinity_stays_one(tmp_path):
+    twins, x = normal(128, 128), normal(8, 128)
+    twins[:, 64:] = twins[:, 63::-1]
+    x[2, 3] = np.inf
+    weights = {"twins": twins, "w": normal(128, 128)}
+    flags = []
+    for name, w in weights.items():
+        model = parse_model("g (float[n,128] x) => (float[n,128] y) { y = MatMul(x, w) }", w=w)
+        flags += ["--model", save_model(tmp_path, name, model)]
+
+    with Daemon(*flags, "--device", "cpu", env={"TENSORD_CPU_PAIRS": "1"}) as daemon:
+        y = {name: infer(daemon.client(), name, {"x": x})["y"] for name in weights}
+    np.testing.assert_array_equal(y["twins"][:, 64:], y["twins"][:, 63::-1])
+    np.testing.assert_array_equal(y["w"][2], np.inf * weights["w"][3])

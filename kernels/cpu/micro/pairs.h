@@ -132,12 +132,24 @@ VECTOR_INLINE float sum_of_squares(const float *x, const float *factors, float s
     return vec_sum(sums);
 }
 
+VECTOR_INLINE bool is_in_range(float squares)
+{
+    return squares > 0x1p-100F && squares < 0x1p100F;
+}
+
+/* Whether one lane's terms are over 256 times as large as all the others together. An output that
+ * owes little to those would be lost in their rounding. */
+VECTOR_INLINE bool has_outlier(vec squares, float total)
+{
+    return vec_largest(squares) > total * (1 - 0x1p-16F);
+}
+
 /* The power of two that is nearest to a row's root mean square, or 0 if that is. */
 VECTOR_FUNCTION float typical_size(const struct pair_staging *s, int64_t row, float squares)
 {
     /* Squares that leave the range of a float are taken again, of terms that are shifted. */
     int shift = 0;
-    if (!(squares > 0x1p-100F && squares < 0x1p100F)) {
+    if (!is_in_range(squares)) {
         shift = squares < 1 ? 96 : -96;
         squares = sum_of_squares(s->from + row * s->from_stride, s->factors, power_of_two(shift),
                                  s->length);
@@ -163,9 +175,12 @@ VECTOR_INLINE void stage_tile(struct pair_staging s, struct tile tile)
     }
 
     float squares[PAIRED_ROWS], inverses[PAIRED_ROWS];
+    bool is_regular[PAIRED_ROWS];
     EACH(tile.rows, squares[j] = vec_sum(sums[j]));
+    EACH(tile.rows, is_regular[j] = is_in_range(squares[j]) && !has_outlier(sums[j], squares[j]));
     for (int i = 0; i < tile.rows; i++) {
         rows[i] = (struct paired_row){.scale = typical_size(&s, tile.first_row + i, squares[i])};
+        rows[i].needs_plain_sums = !is_regular[i] && rows[i].scale != 0;
         inverses[i] = rows[i].scale == 0 ? 0 : power_of_two(-exponent_of(rows[i].scale));
     }
 
@@ -187,4 +202,14 @@ VECTOR_INLINE void stage_tile(struct pair_staging s, struct tile tile)
 VECTOR_FUNCTION void stage_pairs(const struct pair_staging *staging)
 {
     FOR_TILES(staging->rows, PAIRED_ROWS, 1, true, stage_tile(*staging, tile));
+}
+
+VECTOR_FUNCTION void unscale_panel(float *to, const float *from, int64_t rows, int64_t columns,
+                                   const float *factors, const struct paired_panel *panel)
+{
+    for (int64_t j = 0; j < columns; j += LANES) {
+        vec scale = vec_load(panel->scale + j, LANES);
+        for (int64_t k = 0, at = j; k < rows; k++, at += columns)
+            vec_store(to + at, vec_load(from + at, columns - j) * scale * factors[k], columns - j);
+    }
 }

@@ -61,6 +61,7 @@ const struct isa ISA_SYMBOL = {
 #ifdef PAIRED_ROWS
     .stage_pairs = stage_pairs,
     .multiply_paired = multiply_paired,
+    .unscale_panel = unscale_panel,
 #endif
     .kernels =
         {

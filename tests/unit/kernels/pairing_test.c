@@ -165,6 +165,39 @@ TEST(an_output_that_is_pruned_of_a_huge_feature_does_not_feel_it)
     rig_fini(&rig);
 }
 
+TEST(a_stray_zero_keeps_a_huge_feature_from_its_output)
+{
+    static const double sizes[] = {1e5, 1e12, 1e30};
+    struct rig rig;
+    open_rig(&rig);
+
+    struct call call = linear_call(&rig, 15, K, N);
+    value_set(&call.in[1], 5 * N + 2, 0);
+    for (int64_t row = 0; row < 15; row++)
+        value_set(&call.in[0], row * K + 5, sizes[row % 3]);
+    check_column(&rig, &call, 2);
+    rig_fini(&rig);
+}
+
+TEST(rows_that_are_not_finite_give_what_plain_sums_give)
+{
+    static const double poisons[] = {INFINITY, -INFINITY, NAN};
+    static const int64_t widths[] = {128, 139, 400};
+    struct rig rig;
+    open_rig(&rig);
+
+    for (int64_t m = 1; m < 200; m += m < 9 ? 2 : 131) {
+        int64_t k = m % 4 == 1 ? 800 : 128, n = RIG_PICK(&rig, widths);
+        struct call call = linear_call(&rig, m, k, n);
+        call.in[2] = rig_input(&rig, DT_F32, SHAPE(n), DENSE, 1);
+        call.out[0] = rig_output(&rig, DT_F32, SHAPE(m, n), rig_spacing(&rig));
+        for (int64_t row = 0; row < m; row += rig_below(&rig, 4))
+            value_set(&call.in[0], row * k + rig_below(&rig, k), RIG_PICK(&rig, poisons));
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
 TEST(one_huge_output_does_not_cost_the_others_their_accuracy)
 {
     struct rig rig;
@@ -178,8 +211,19 @@ TEST(one_huge_output_does_not_cost_the_others_their_accuracy)
     rig_fini(&rig);
 }
 
-TEST(a_dense_weight_is_paired_in_spite_of_dead_features_and_outputs_and_a_stray_zero)
+static bool is_paired(struct rig *rig, const struct isa *isa, const struct tensor *weight)
 {
+    struct block rows = block_of_tensor(weight, 0), packed = rows;
+    packed.data = arena_alloc(&rig->arena, gemm_packed_bytes(&rows));
+    void *memory = arena_alloc(&rig->arena, pairing_bytes(isa, &rows));
+    ck_assert(packed.data && memory);
+    gemm_pack(isa, &packed, 0, rows);
+    return pairing_init(&(struct pairing){0}, isa, &packed, memory);
+}
+
+TEST(a_dense_weight_is_paired_in_spite_of_zeros_but_not_with_equal_columns)
+{
+    static const double factors[] = {1, -1, 4};
     struct rig rig;
     open_rig(&rig);
     const struct isa *isa = cpu_isa(rig.devices[0].device);
@@ -189,16 +233,17 @@ TEST(a_dense_weight_is_paired_in_spite_of_dead_features_and_outputs_and_a_stray_
         return;
     }
 
+    /* Dead features, two dead outputs, and a stray zero. */
     struct tensor weight = linear_call(&rig, 1, K, N).in[1];
     for (int64_t i = 0; i < K * N; i++)
-        scale_element(&weight, i, i / N % 16 != 7 && i % N != 9 && i != 1000);
+        scale_element(&weight, i, i / N % 16 != 7 && i % N != 9 && i % N != 70 && i != 1000);
+    ck_assert(is_paired(&rig, isa, &weight));
 
-    struct block rows = block_of_tensor(&weight, 0), packed = rows;
-    packed.data = arena_alloc(&rig.arena, gemm_packed_bytes(&rows));
-    void *memory = arena_alloc(&rig.arena, pairing_bytes(isa, &rows));
-    ck_assert(packed.data && memory);
-    gemm_pack(isa, &packed, 0, rows);
-    ck_assert(pairing_init(&(struct pairing){0}, isa, &packed, memory));
+    for (size_t f = 0; f < COUNT_OF(factors); f++) {
+        for (int64_t k = 0; k < K; k++)
+            value_set(&weight, k * N + N - 1, factors[f] * value_at(&weight, k * N + 3));
+        ck_assert(!is_paired(&rig, isa, &weight));
+    }
     rig_fini(&rig);
 }
 
