@@ -1,6 +1,7 @@
 #include "models/onnx/weights.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -82,12 +83,29 @@ static int folder_length(const char *path)
     return slash ? (int)(slash + 1 - path) : 0;
 }
 
-/* Whether a path with no links lies under the folder that holds `member`, once that is followed. */
-static bool lies_beside(const char *real_path, const char *member)
+/* If a path with no links is a blob in a Hugging Face cache, the length of the cache's own path,
+ * and else 0. A blob lies with its repository, or in a store that all repositories share. */
+static size_t hub_cache_length(const char *real_path)
 {
-    char real_member[PATH_MAX];
-    return realpath(member, real_member) &&
-           strncmp(real_path, real_member, (size_t)folder_length(real_member)) == 0;
+    for (const char *slash = real_path; slash; slash = strchr(slash + 1, '/'))
+        if (fnmatch("/models--*/blobs/*", slash, FNM_PATHNAME) == 0 ||
+            fnmatch("/blobs/[0-9a-f][0-9a-f]/*", slash, FNM_PATHNAME) == 0)
+            return (size_t)(slash + 1 - real_path);
+    return 0;
+}
+
+/* Whether a path with no links lies under the folder that holds the model, once that is followed,
+ * or both are blobs of one cache. */
+static bool lies_beside(const char *real_path, const char *model)
+{
+    char real_model[PATH_MAX];
+    if (!realpath(model, real_model))
+        return false;
+
+    size_t length = hub_cache_length(real_model);
+    if (length == 0 || length != hub_cache_length(real_path))
+        length = (size_t)folder_length(real_model);
+    return strncmp(real_path, real_model, length) == 0;
 }
 
 static bool lies_under(const char *real_path, const char *folder)
@@ -101,8 +119,8 @@ static bool lies_under(const char *real_path, const char *folder)
            (length == 1 || real_path[length] == '/' || !real_path[length]);
 }
 
-/* Links may lead anywhere under the model's folder, as those of a Kubernetes volume do, or under
- * the folder that the model's own link leads to, as those of a hub's cache do. */
+/* Links may lead anywhere under the model's folder, as those of a Kubernetes volume do, or to where
+ * the model's own link leads, as those of a hub's cache do. */
 static enum status locate_external(const char *model, const char *location, char *path,
                                    struct error *err)
 {

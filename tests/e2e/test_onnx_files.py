@@ -74,6 +74,33 @@ def test_external_data_behind_links(tmp_path, store, links):
     assert_computes_product(tmp_path / "served" / "model.onnx")
 
 
+SHARED, OWN = "hub/blobs/0a", "hub/models--a--b/blobs"
+
+
+def cached_model(tmp_path, model_store, data_store):
+    """As huggingface_hub lays it out: links to the repository's blobs, and on to the stores."""
+    snapshot = tmp_path / "hub/models--a--b/snapshots/0/onnx"
+    for folder in (snapshot, tmp_path / OWN, tmp_path / model_store, tmp_path / data_store):
+        folder.mkdir(parents=True, exist_ok=True)
+    save_model(tmp_path / model_store, "model", with_external_data(tmp_path / data_store))
+    for name, store in [("model.onnx", model_store), ("weights.bin", data_store)]:
+        (snapshot / name).symlink_to(f"../../../blobs/{name}")
+        if store != OWN:
+            (tmp_path / OWN / name).symlink_to(f"../../../{store}/{name}")
+    return snapshot / "model.onnx"
+
+
+@pytest.mark.parametrize("stores", [(SHARED, "hub/blobs/f1"), (OWN, SHARED), (SHARED, OWN)])
+def test_external_data_among_the_shared_blobs_of_a_cache(tmp_path, stores):
+    assert_computes_product(cached_model(tmp_path, *stores))
+
+
+@pytest.mark.parametrize("store", ["hub", "hub/blobs", "hub/other/0a", "hub2/blobs/0a"])
+def test_a_blob_cannot_lead_out_of_the_cache(tmp_path, store):
+    path = cached_model(tmp_path, SHARED, store)
+    assert "outside the model's folder" in failed_start("--model", path)
+
+
 @pytest.mark.parametrize(
     ("location", "target"),
     [("weights.bin", "../served-not/weights.bin"), ("up/weights.bin", "../served-not")],
