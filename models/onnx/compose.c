@@ -1,5 +1,7 @@
 #include "models/onnx/compose.h"
 
+#include <string.h>
+
 /* Shapes */
 
 struct dims dims_filled(int rank, const struct dim *size)
@@ -177,4 +179,16 @@ struct value *add_optional(struct graph *graph, struct value *a, struct value *b
 struct value *widen(struct graph *graph, struct value *x)
 {
     return x->dtype == DT_F16 || x->dtype == DT_BF16 ? build_cast(graph, x, DT_F32) : x;
+}
+
+struct value *copy_numbers(struct graph *graph, enum dtype dtype, const void *numbers,
+                           struct shape shape)
+{
+    struct blob *blob = blob_create((size_t)shape_elements(&shape) * dtype_size(dtype));
+    if (blob && blob->size_bytes > 0)
+        memcpy(blob->data, numbers, blob->size_bytes);
+
+    struct value *value = graph_constant(graph, dtype, &shape, blob);
+    blob_release(&blob);
+    return value;
 }

@@ -75,3 +75,9 @@ struct value *add_optional(struct graph *graph, struct value *a, struct value *b
 
 /* x as FP32 if it is a narrower float, whose sums and squares would overflow or lose too much. */
 struct value *widen(struct graph *graph, struct value *x);
+
+/* Constants */
+
+/* A constant with a copy of these elements. */
+struct value *copy_numbers(struct graph *graph, enum dtype dtype, const void *numbers,
+                           struct shape shape);

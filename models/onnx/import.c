@@ -5,6 +5,7 @@
 
 #include "base/macros.h"
 #include "models/onnx/loader.h"
+#include "models/onnx/sizes.h"
 
 #define MAX_ATTRIBUTES 64
 
@@ -113,14 +114,15 @@ void attributes_check_all_read(struct import *import)
 
 struct integers import_integers(struct import *import, size_t input, const char *name)
 {
-    const struct value *value = input < import->in_count ? import->in[input] : NULL;
+    struct value *value = input < import->in_count ? import->in[input] : NULL;
+    const struct value *sizes = value ? as_sizes(import->graph, value) : NULL;
     const Onnx__Attribute *attribute =
         value ? NULL : attribute_find(import, name, ONNX__ATTRIBUTE__TYPE__INTS);
     struct integers list = {.is_given = value || attribute};
 
-    if (value && value->contents) {
+    if (sizes) {
         list.count = (int)value_elements(value);
-        memcpy(list.at, value->contents, (size_t)list.count * sizeof *list.at);
+        memcpy(list.at, sizes->contents, (size_t)list.count * sizeof *list.at);
     } else if (value) {
         graph_fail(import->graph, ST_UNSUPPORTED,
                    "its %s come from '%s', which is not a short list of integers that follows from "
@@ -152,14 +154,14 @@ struct dims import_dims(struct import *import, size_t input, const char *name)
 
 const struct dim *import_integer(struct import *import, size_t input, const char *name)
 {
-    const struct value *value = import->in[input];
-    if (value_elements(value) != 1)
+    const struct value *sizes = as_sizes(import->graph, import->in[input]);
+    if (value_elements(import->in[input]) != 1)
         graph_fail(import->graph, ST_INVALID, "its %s must be one number", name);
-    else if (!value->contents)
+    else if (!sizes)
         graph_fail(import->graph, ST_UNSUPPORTED,
                    "its %s must follow from constants, shapes or integer inputs", name);
     else
-        return value->contents[0];
+        return sizes->contents[0];
     return &dim_zero;
 }
 

@@ -1,8 +1,6 @@
 /* load.c: turns an ONNX file into a graph, and that into a model. */
 #include <inttypes.h>
-#include <string.h>
 
-#include "base/macros.h"
 #include "models/model_ops.h"
 #include "models/onnx/loader.h"
 #include "models/precision.h"
@@ -14,23 +12,10 @@
 /* A second build uses the limits that the first learned, and rarely shows more. */
 #define MOST_BUILDS 3
 
+/* A build shows which axes belong together, and rarely do their ties show more. */
+#define MOST_TYING_BUILDS 4
+
 /* Inputs */
-
-static const struct dim *input_dim(struct graph *graph, const Onnx__Dimension *dimension,
-                                   const char *input, size_t axis)
-{
-    if (dimension->value_case == ONNX__DIMENSION__VALUE_DIM_VALUE && dimension->dim_value >= 0)
-        return dim_constant(graph->dims, dimension->dim_value);
-
-    /* Converters write these for sizes that have nothing to do with each other. */
-    static const char *const blanks[] = {"", "?", "None", "-1"};
-    bool is_named = dimension->value_case == ONNX__DIMENSION__VALUE_DIM_PARAM;
-    for (size_t i = 0; i < COUNT_OF(blanks) && is_named; i++)
-        is_named = strcmp(dimension->dim_param, blanks[i]) != 0;
-    if (is_named)
-        return graph_symbol(graph, dimension->dim_param);
-    return graph_symbol(graph, graph_text(graph, "dimension %zu of %s", axis, input));
-}
 
 static enum status read_input_type(const Onnx__ValueInfo *input, enum dtype *dtype,
                                    struct error *err)
@@ -62,10 +47,7 @@ static void add_input(struct loader *loader, const Onnx__ValueInfo *input)
         return;
     }
 
-    const Onnx__Shape *declared = input->type->tensor_type->shape;
-    struct dims shape = {.rank = (int)declared->n_dim};
-    for (size_t i = 0; i < declared->n_dim; i++)
-        shape.at[i] = input_dim(graph, declared->dim[i], input->name, i);
+    struct dims shape = free_axes_next_shape(&loader->axes, graph, input->type->tensor_type->shape);
     if (require_sane_shape(graph, &shape))
         name_value(graph, name, graph_input(graph, input->name, dtype, &shape));
 }
@@ -109,6 +91,7 @@ static enum status build_graph(struct loader *loader, struct error *err)
 
     loader->imported_nodes = 0;
     forget_values(&loader->names);
+    free_axes_start_build(&loader->axes, graph);
     const Onnx__Graph *source = loader->onnx.model->graph;
     for (size_t i = 0; i < source->n_input && graph_is_ok(graph); i++)
         add_input(loader, source->input[i]);
@@ -123,13 +106,31 @@ static enum status build_graph(struct loader *loader, struct error *err)
 static enum status build_first_graph(struct loader *loader, struct error *err)
 {
     for (int attempt = 0;; attempt++) {
+        if (loader->has_chosen) {
+            graph_destroy(loader->graph);
+            loader->graph = NULL;
+        }
+
         loader->prefers_else = attempt == 1;
         enum status status = build_graph(loader, err);
         if (!loader->has_chosen || attempt == 2 || (status == ST_OK && has_declared_ranks(loader)))
             return status;
+    }
+}
 
-        graph_destroy(loader->graph);
-        loader->graph = NULL;
+/* A file that does not build while some of its names stand for several sizes gets one for each. */
+static enum status build_and_tie_axes(struct loader *loader, struct error *err)
+{
+    for (int builds = 1;; builds++) {
+        enum status status = build_first_graph(loader, err);
+        if (status == ST_UNAVAILABLE)
+            return status;
+
+        bool has_tied = free_axes_tie_aligned(&loader->axes, loader->graph);
+        if (has_tied ? builds == MOST_TYING_BUILDS : status != ST_OK)
+            has_tied |= free_axes_tie_all(&loader->axes);
+        if (!has_tied)
+            return graph_status(loader->graph, err);
     }
 }
 
@@ -158,8 +159,9 @@ static enum status import_model(struct loader *loader, struct error *err)
     if (model->graph->n_output == 0)
         return fail(err, ST_INVALID, "the graph has no outputs");
     TRY(names_init(&loader->names, model->graph, &loader->arena, err));
+    TRY(free_axes_init(&loader->axes, &loader->names, &loader->arena, err));
 
-    TRY(build_first_graph(loader, err));
+    TRY(build_and_tie_axes(loader, err));
     for (int builds = 1; loader->graph->has_new_limits && builds < MOST_BUILDS; builds++)
         TRY(build_graph(loader, err));
     return ST_OK;

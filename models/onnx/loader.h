@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/model.h"
+#include "models/onnx/free_axes.h"
 #include "models/onnx/import.h"
 #include "models/onnx/names.h"
 
@@ -26,8 +27,9 @@ struct loader {
     struct onnx_file onnx;
     const struct model_config *config;
     int64_t opset;
-    struct arena arena; /* holds the names and the functions */
+    struct arena arena; /* holds the names, the axes and the functions */
     struct names names;
+    struct free_axes axes;
     struct local_function *functions; /* as many as the model has */
     struct table function_table;
 

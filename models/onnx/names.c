@@ -103,11 +103,13 @@ static enum status append(struct arena *arena, const char ***list, size_t *count
 static enum status enter(struct walk *walk, const char *text, struct error *err)
 {
     struct names *names = walk->names;
-    const struct name *name = names_find(names, text);
+    struct name *name = names_find(names, text);
     if (!name && names->outer)
         return append(walk->arena, &names->captures, &names->capture_count, text, err);
     if (!name)
         return fail(err, ST_INVALID, "the graph uses '%.200s', which nothing defines", text);
+
+    name->is_needed = true;
     if (name->producer == NO_NODE || walk->visits[name->producer] == DONE)
         return ST_OK;
     if (walk->visits[name->producer] == OPEN)

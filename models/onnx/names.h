@@ -12,6 +12,7 @@ struct name {
     const char *text;
     const Onnx__Tensor *initializer;
     size_t producer; /* the index of a node, or NO_NODE */
+    bool is_needed;  /* by an output */
 
     struct weight weight; /* the initializer, once it has been read */
     struct value *value;  /* in the graph that is being built */

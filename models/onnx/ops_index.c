@@ -62,6 +62,10 @@ static struct value *slice_axis(struct graph *graph, struct value *x, int axis,
     const struct dim *size = x->shape.at[axis];
     const struct dim *last = step > 0 ? size : dim_sub(dims, size, &dim_one);
     start = clamp_position(dims, start, size, 0, last);
+
+    /* To ONNX Runtime the largest number means "to the end" in either direction. */
+    if (step < 0 && dim_is_constant(end) && (end->low == INT32_MAX || end->low == INT64_MAX))
+        end = dim_constant(dims, INT64_MIN);
     end = clamp_position(dims, end, size, step > 0 ? 0 : -1, last);
 
     int64_t stride = step > 0 ? step : -step;

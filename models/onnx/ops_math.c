@@ -1,4 +1,5 @@
 /* ops_math.c: ONNX's elementwise ops. */
+#include <float.h>
 #include <math.h>
 
 #include "models/onnx/import.h"
@@ -101,15 +102,20 @@ static void import_is_inf(struct import *import)
                                   with_number(graph, FN_EQUAL, x, high));
 }
 
+/* A bound that is left out is the type's last finite number, so no infinity passes. */
 static void import_clip(struct import *import)
 {
     static const char *const names[] = {"min", "max"};
     static const enum function functions[] = {FN_MAX, FN_MIN};
+    static const double largest[DT_COUNT] = {
+        [DT_F16] = 65504, [DT_BF16] = 0x1.FEp127, [DT_F32] = FLT_MAX, [DT_F64] = DBL_MAX};
 
     struct value *x = import->in[0];
     for (int i = 0; i < 2; i++) {
         struct value *bound = import->in[i + 1];
         double number = attribute_float(import, names[i], NAN);
+        if (isnan(number) && !bound && dtype_is_float(x->dtype))
+            number = i == 0 ? -largest[x->dtype] : largest[x->dtype];
         if (!isnan(number))
             bound = graph_scalar(import->graph, x->dtype, number);
         if (bound)

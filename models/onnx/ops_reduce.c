@@ -2,6 +2,7 @@
 #include <float.h>
 
 #include "models/onnx/import.h"
+#include "models/onnx/sizes.h"
 
 /* Each of these reduces the axes and keeps them, with size 1. */
 typedef struct value *reducer(struct graph *graph, struct value *x, unsigned axes);
@@ -55,15 +56,6 @@ static void finish(struct import *import, struct value *y, enum dtype dtype, uns
 {
     y = build_cast(import->graph, y, dtype);
     import->out[0] = attribute_int(import, "keepdims", 1) ? y : drop_axes(import->graph, y, axes);
-}
-
-/* Exporters count a tensor's elements as the product of its shape, which must remain a size. */
-static struct value *multiply_sizes(struct graph *graph, const struct value *x)
-{
-    const struct dim *product = &dim_one;
-    for (int64_t i = 0; i < value_elements(x); i++)
-        product = dim_mul(graph->dims, product, x->contents[i]);
-    return graph_sizes(graph, x->dtype, &(struct shape){1, {1}}, &product);
 }
 
 static void import_reduce(struct import *import)

@@ -1,7 +1,9 @@
 /* ops_resize.c: ONNX's Resize, one axis at a time.
  *
  * Each output position has a coordinate in the input, and is a weighted sum of the taps around it.
- * Coordinates and weights are FP64 values of the graph, so they fold where the sizes are fixed. */
+ * Coordinates and weights are values of the graph, so they fold where the sizes are fixed. They are
+ * FP64, except that the nearest pixel is found in FP32, step by step as ONNX Runtime finds it:
+ * where a coordinate falls on a boundary, its rounding decides the pixel. */
 #include <math.h>
 
 #include "models/onnx/import.h"
@@ -9,6 +11,13 @@
 #define MAX_SCALE 65536
 #define MAX_SIMPLE_DENOMINATOR 1000
 
+/* ONNX Runtime takes a coordinate that is this near to a half for one. */
+#define TIE_MARGIN 1e-6
+
+enum variant {
+    RESIZE,
+    UPSAMPLE
+};
 enum mode {
     NEAREST,
     LINEAR,
@@ -19,13 +28,15 @@ enum mapping {
     HALF_PIXEL_SYMMETRIC,
     PYTORCH_HALF_PIXEL,
     ALIGN_CORNERS,
-    ASYMMETRIC
+    ASYMMETRIC,
+    TF_HALF_PIXEL_FOR_NN
 };
 enum rounding {
     ROUND_PREFER_FLOOR,
     ROUND_PREFER_CEIL,
     FLOOR,
-    CEIL
+    CEIL,
+    BY_SCALE, /* before opset 11: up where the axis shrinks, and else down */
 };
 enum policy {
     STRETCH,
@@ -60,46 +71,68 @@ static struct value *real(struct graph *graph, const struct dim *size)
 static struct value *times_fraction(struct graph *graph, struct value *x, const struct dim *over,
                                     const struct dim *under)
 {
-    return build_binary(graph, FN_DIV, build_binary(graph, FN_MUL, x, real(graph, over)),
-                        real(graph, under));
+    x = build_binary(graph, FN_MUL, x, build_cast(graph, graph_size(graph, over), x->dtype));
+    return build_binary(graph, FN_DIV, x, build_cast(graph, graph_size(graph, under), x->dtype));
+}
+
+/* x in the input's units. */
+static struct value *unscaled(struct graph *graph, struct value *x, struct scale scale)
+{
+    if (x->dtype == DT_F64)
+        return times_fraction(graph, x, scale.under, scale.over);
+    struct value *factor =
+        build_binary(graph, FN_DIV, real(graph, scale.over), real(graph, scale.under));
+    return build_binary(graph, FN_DIV, x, build_cast(graph, factor, x->dtype));
 }
 
 /* [to]: where each output position lies in the input. */
-static struct value *coordinates(const struct resize *resize, const struct stretch *stretch)
+static struct value *coordinates(const struct resize *resize, const struct stretch *stretch,
+                                 enum dtype dtype)
 {
     struct graph *graph = resize->graph;
     struct dim_table *dims = graph->dims;
     const struct dim *last = dim_sub(dims, stretch->to, &dim_one);
     struct scale scale = stretch->scale;
-    struct value *x = count_up(graph, DT_F64, stretch->to);
+    struct value *x = count_up(graph, dtype, stretch->to);
 
     if (resize->mapping == ALIGN_CORNERS)
         return times_fraction(graph, x, dim_sub(dims, stretch->from, &dim_one),
                               dim_max(dims, last, &dim_one));
     if (resize->mapping == ASYMMETRIC)
-        return times_fraction(graph, x, scale.under, scale.over);
+        return unscaled(graph, x, scale);
 
-    x = times_fraction(graph, with_number(graph, FN_ADD, x, 0.5), scale.under, scale.over);
+    x = unscaled(graph, with_number(graph, FN_ADD, x, 0.5), scale);
+    if (resize->mapping == TF_HALF_PIXEL_FOR_NN)
+        return x;
+
     x = with_number(graph, FN_SUB, x, 0.5);
     if (resize->mapping == PYTORCH_HALF_PIXEL)
-        return build_binary(graph, FN_MUL, x, real(graph, dim_less(dims, &dim_zero, last)));
+        return times_fraction(graph, x, dim_less(dims, &dim_zero, last), &dim_one);
     if (resize->mapping == HALF_PIXEL)
         return x;
 
-    struct value *covered =
-        times_fraction(graph, real(graph, stretch->to), scale.under, scale.over);
+    struct value *covered = unscaled(graph, real(graph, stretch->to), scale);
     struct value *margin = build_binary(graph, FN_SUB, real(graph, stretch->from), covered);
-    return build_binary(graph, FN_ADD, x, scale_by(graph, margin, 0.5));
+    return build_binary(graph, FN_ADD, x, build_cast(graph, scale_by(graph, margin, 0.5), dtype));
 }
 
-static struct value *nearest(const struct resize *resize, struct value *x)
+/* [to], in FP64. */
+static struct value *nearest(const struct resize *resize, const struct stretch *stretch)
 {
-    static const double shifts[] = {
-        [ROUND_PREFER_FLOOR] = -0.5, [ROUND_PREFER_CEIL] = 0.5, [FLOOR] = 0, [CEIL] = 0};
-    x = with_number(resize->graph, FN_ADD, x, shifts[resize->rounding]);
-    if (resize->rounding == CEIL || resize->rounding == ROUND_PREFER_FLOOR)
-        return round_up(resize->graph, x);
-    return build_unary(resize->graph, FN_FLOOR, x);
+    static const double shifts[] = {[ROUND_PREFER_FLOOR] = -0.5 - TIE_MARGIN,
+                                    [ROUND_PREFER_CEIL] = 0.5 + TIE_MARGIN,
+                                    [FLOOR] = 0,
+                                    [CEIL] = 0};
+    struct graph *graph = resize->graph;
+    enum rounding rounding = resize->rounding;
+    if (rounding == BY_SCALE)
+        rounding = stretch->scale.over->low < stretch->scale.under->low ? CEIL : FLOOR;
+
+    struct value *x = build_cast(graph, coordinates(resize, stretch, DT_F32), DT_F64);
+    x = with_number(graph, FN_ADD, x, shifts[rounding]);
+    if (rounding == CEIL || rounding == ROUND_PREFER_FLOOR)
+        return round_up(graph, x);
+    return build_unary(graph, FN_FLOOR, x);
 }
 
 /* The weight of a tap at that distance. */
@@ -147,7 +180,7 @@ static struct value *interpolate(const struct resize *resize, struct value *x, i
             dims, dim_add(dims, dim_mul(dims, radius, under), dim_sub(dims, over, &dim_one)), over);
 
     /* [to,taps] */
-    struct value *center = insert_axis(graph, coordinates(resize, stretch), 1);
+    struct value *center = insert_axis(graph, coordinates(resize, stretch, DT_F64), 1);
     struct value *offsets =
         build_binary(graph, FN_SUB, count_up(graph, DT_F64, dim_add(dims, radius, radius)),
                      real(graph, dim_sub(dims, radius, &dim_one)));
@@ -183,8 +216,7 @@ static struct value *resize_axis(const struct resize *resize, struct value *x, i
                   "no new size may be negative");
     if (resize->mode != NEAREST)
         return interpolate(resize, x, axis, stretch);
-    return pick(graph, x, axis,
-                keep_inside(graph, nearest(resize, coordinates(resize, stretch)), stretch->from));
+    return pick(graph, x, axis, keep_inside(graph, nearest(resize, stretch), stretch->from));
 }
 
 /* `stretches` has an entry for each axis, zeroed where that stays. */
@@ -221,6 +253,24 @@ static struct scale as_fraction(struct dim_table *dims, float scale)
                           dim_constant(dims, under)};
 }
 
+/* ONNX Runtime and PyTorch copy an input whose sizes all stay, as 5 does under a scale of 1.1. */
+static void drop_idle_scales(struct dim_table *dims, struct stretch *stretches)
+{
+    const struct dim *is_idle = &dim_one;
+    for (int i = 0; i < MAX_RANK; i++) {
+        if (!changes(&stretches[i]))
+            continue;
+        if (stretches[i].scale.over->low / stretches[i].scale.under->low != 1)
+            return;
+        is_idle = dim_min(dims, is_idle, dim_equal(dims, stretches[i].to, stretches[i].from));
+    }
+
+    for (int i = 0; i < MAX_RANK; i++) {
+        struct scale *scale = &stretches[i].scale;
+        scale->under = dim_select(dims, is_idle, scale->over, scale->under);
+    }
+}
+
 static void read_scales(struct import *import, const struct value *scales,
                         const struct integers *axes, struct stretch *stretches)
 {
@@ -235,7 +285,7 @@ static void read_scales(struct import *import, const struct value *scales,
         struct tensor numbers = value_tensor(scales);
         double number = element_load_double(numbers.data, numbers.dtype, i * numbers.strides[0]);
         if (!(number >= 1.0 / MAX_SCALE && number <= MAX_SCALE) ||
-            (import->opset < 11 && number < 1)) {
+            (import->variant == UPSAMPLE && number < 1)) {
             graph_fail(graph, ST_UNSUPPORTED, "a scale of %g is not supported", number);
             return;
         }
@@ -245,6 +295,8 @@ static void read_scales(struct import *import, const struct value *scales,
         stretches[axes->at[i]->low] = (struct stretch){
             from, dim_div(dims, dim_mul(dims, from, scale.over), scale.under), scale};
     }
+    if (graph_is_ok(graph))
+        drop_idle_scales(dims, stretches);
 }
 
 /* Gives every axis the smallest of their scales, or the largest. */
@@ -290,13 +342,29 @@ static void read_sizes(struct import *import, const struct integers *axes, enum 
         keep_aspect(import->dims, policy, axes, stretches);
 }
 
-/* Before opset 11, and in Upsample, the scales are input 1 and there is little to choose. */
+/* NULL if it has none. */
+static const struct value *find_scales(struct import *import)
+{
+    if (import->opset >= 9)
+        return import->in[import->opset < 11 ? 1 : 2];
+
+    const Onnx__Attribute *scales = attribute_find(import, "scales", ONNX__ATTRIBUTE__TYPE__FLOATS);
+    return scales ? copy_numbers(import->graph, DT_F32, scales->floats,
+                                 (struct shape){1, {(int64_t)scales->n_floats}})
+                  : NULL;
+}
+
+/* Before opset 11, and in Upsample, there is little to choose. */
 static void import_resize(struct import *import)
 {
     static const char *const modes[] = {"nearest", "linear", "cubic", NULL};
-    static const char *const mappings[] = {"half_pixel",         "half_pixel_symmetric",
-                                           "pytorch_half_pixel", "align_corners",
-                                           "asymmetric",         NULL};
+    static const char *const mappings[] = {"half_pixel",
+                                           "half_pixel_symmetric",
+                                           "pytorch_half_pixel",
+                                           "align_corners",
+                                           "asymmetric",
+                                           "tf_half_pixel_for_nn",
+                                           NULL};
     static const char *const roundings[] = {"round_prefer_floor", "round_prefer_ceil", "floor",
                                             "ceil", NULL};
     static const char *const policies[] = {"stretch", "not_larger", "not_smaller", NULL};
@@ -309,7 +377,7 @@ static void import_resize(struct import *import)
                           : (enum mapping)attribute_choice(import, "coordinate_transformation_mode",
                                                            mappings),
         .rounding =
-            is_old ? FLOOR : (enum rounding)attribute_choice(import, "nearest_mode", roundings),
+            is_old ? BY_SCALE : (enum rounding)attribute_choice(import, "nearest_mode", roundings),
         .cubic_a = attribute_float(import, "cubic_coeff_a", -0.75),
         .antialiases = attribute_int(import, "antialias", 0),
         .excludes_outside = attribute_int(import, "exclude_outside", 0),
@@ -320,7 +388,7 @@ static void import_resize(struct import *import)
 
     struct stretch stretches[MAX_RANK] = {0};
     struct integers axes = import_axis_list(import, 4, import->in[0]->shape.rank);
-    const struct value *scales = import->in[is_old ? 1 : 2];
+    const struct value *scales = find_scales(import);
     if (scales && value_elements(scales) != 0)
         read_scales(import, scales, &axes, stretches);
     else
@@ -329,7 +397,7 @@ static void import_resize(struct import *import)
 }
 
 const struct onnx_op onnx_resize_ops[] = {
-    {"Resize", 1, 4, import_resize, 0},
-    {"Upsample", 1, 4, import_resize, 0},
+    {"Resize", 1, 4, import_resize, RESIZE},
+    {"Upsample", 1, 4, import_resize, UPSAMPLE},
     {0},
 };

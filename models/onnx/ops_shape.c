@@ -1,9 +1,9 @@
 /* ops_shape.c: ONNX's ops that make constants, tell shapes or change them. */
 #include <math.h>
-#include <string.h>
 
 #include "base/macros.h"
 #include "models/onnx/import.h"
+#include "models/onnx/sizes.h"
 
 static void import_identity(struct import *import)
 {
@@ -19,18 +19,6 @@ static void import_dropout(struct import *import)
     attribute_ignore(import, "ratio");
     attribute_ignore(import, "seed");
     import->out[0] = import->in[0];
-}
-
-static struct value *copy_numbers(struct graph *graph, enum dtype dtype, const void *numbers,
-                                  struct shape shape)
-{
-    struct blob *blob = blob_create((size_t)shape_elements(&shape) * dtype_size(dtype));
-    if (blob && blob->size_bytes > 0)
-        memcpy(blob->data, numbers, blob->size_bytes);
-
-    struct value *value = graph_constant(graph, dtype, &shape, blob);
-    blob_release(&blob);
-    return value;
 }
 
 static void import_constant(struct import *import)
@@ -189,44 +177,16 @@ static void import_expand(struct import *import)
     import->out[0] = build_expand(import->graph, import->in[0], &shape);
 }
 
-/* FP32 holds every whole number up to this. */
-#define MAX_WHOLE_F32 (1 << 24)
-
-/* The one element of the value, if it is known as a dim or is a float that was made of one. */
-static const struct dim *whole_number(struct import *import, const struct value *value)
-{
-    struct dim_table *dims = import->dims;
-    double number;
-    if (value_elements(value) != 1)
-        return NULL;
-    if (value->contents)
-        return value->contents[0];
-    if (value_is_scalar(value, &number) && number == floor(number) && fabs(number) <= MAX_WHOLE_F32)
-        return dim_constant(dims, (int64_t)number);
-
-    const struct node *reshape = value_producer(value, &op_reshape);
-    const struct node *cast = value_function(reshape ? reshape->in[0] : value, FN_COPY);
-    if (!cast || !cast->in[0]->contents || (value->dtype != DT_F32 && value->dtype != DT_F64))
-        return NULL;
-
-    const struct dim *size = cast->in[0]->contents[0];
-    const struct dim *magnitude = dim_max(dims, size, dim_sub(dims, &dim_zero, size));
-    if (value->dtype == DT_F32)
-        graph_require(import->graph,
-                      dim_less_equal(dims, magnitude, dim_constant(dims, MAX_WHOLE_F32)), value,
-                      NULL, "a range in FP32 must lie within 2^24 of 0");
-    return size;
-}
-
 /* How many steps fit between two integers, or NULL if they are not all known as dims. */
 static const struct dim *count_integers(struct import *import)
 {
     struct dim_table *dims = import->dims;
     const struct dim *ends[3];
     for (int i = 0; i < 3; i++) {
-        ends[i] = whole_number(import, import->in[i]);
-        if (!ends[i])
+        const struct value *end = as_sizes(import->graph, import->in[i]);
+        if (!end || value_elements(end) != 1)
             return NULL;
+        ends[i] = end->contents[0];
     }
 
     graph_require(import->graph, dim_sub(dims, &dim_one, dim_equal(dims, ends[2], &dim_zero)),

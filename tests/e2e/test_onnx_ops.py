@@ -64,6 +64,8 @@ add(
     a=[2, 3],
 )
 add("tile", "s = Shape<start=3>(x) r = Concat<axis=0>(a, s) y = Tile(x, r)", a=[1, 2, 1])
+add("clip-infinities", "r = Round(x) i = Reciprocal(r) y = Clip(i, low)", low=np.float32(-2))
+add("reversed-to-the-end", "y = Slice(x, s, e, a, t)", s=[3], e=[2**63 - 1], a=[2], t=[-1])
 add("tile-the-batch", "y = Tile(x, r)", r=[2, 1, 1, 1])
 add("trilu", "y = Trilu<upper=0>(x, k)", k=-1)
 add("trilu-of-the-batch", "y = Trilu(x)", "float[n,w] x")

@@ -1,0 +1,14 @@
+/* sizes.h: follows sizes that a file passes through floats.
+ *
+ * TensorFlow's exports cast a shape to floats and back, and PyTorch's compute floor(height * 0.5).
+ * Floats hold such numbers exactly, so the same arithmetic on integers gives the same sizes. */
+#pragma once
+
+#include "graph/build.h"
+
+/* A value with `contents` that holds the same whole numbers as this one, or NULL if there is none.
+ * Adds guards that keep the numbers small enough to be exact. */
+const struct value *as_sizes(struct graph *graph, struct value *value);
+
+/* [1]: the product of a value's `contents`, which remains a size. */
+struct value *multiply_sizes(struct graph *graph, const struct value *x);
