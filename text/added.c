@@ -61,7 +61,6 @@ static void note_start(struct added_set *set, struct text sought)
         memset(set->seconds, true, sizeof set->seconds);
 }
 
-/* With a normalizer, this indexes the tokens that are normalized, and without one the others. */
 static enum status index_tokens(struct loader *loader, struct scratch *scratch,
                                 const struct added_tokens *added,
                                 const struct normalizer *normalizer, struct added_set *set)
@@ -89,6 +88,15 @@ static enum status index_tokens(struct loader *loader, struct scratch *scratch,
 
     set->tokens = added->tokens;
     return trie_build(&set->indexes, keys, count, loader->arena, loader->err);
+}
+
+enum status added_set_load(struct loader *loader, const struct added_tokens *added,
+                           const struct normalizer *normalizer, struct added_set *set)
+{
+    struct scratch scratch = {.err = loader->err};
+    enum status status = index_tokens(loader, &scratch, added, normalizer, set);
+    arena_fini(&scratch.arena);
+    return status;
 }
 
 /* As in the library, the file's ids are not read: a token that the vocabulary lacks takes the next
@@ -135,8 +143,7 @@ static enum status read_tokens(struct loader *loader, const json_t *list, json_t
 }
 
 enum status added_tokens_load(struct loader *loader, const json_t *list,
-                              const struct vocabulary *vocabulary,
-                              const struct normalizer *normalizer, struct added_tokens *added)
+                              const struct vocabulary *vocabulary, struct added_tokens *added)
 {
     added->tokens = ARENA_NEW(loader->arena, struct added_token, json_array_size(list));
     if (!added->tokens)
@@ -149,14 +156,8 @@ enum status added_tokens_load(struct loader *loader, const json_t *list,
     else
         status = fail_no_memory(loader->err);
     json_decref(places);
-
-    struct scratch scratch = {.err = loader->err};
-    if (status == ST_OK)
-        status = index_tokens(loader, &scratch, added, NULL, &added->raw);
-    if (status == ST_OK)
-        status = index_tokens(loader, &scratch, added, normalizer, &added->normalized);
-    arena_fini(&scratch.arena);
-    return status;
+    TRY(status);
+    return added_set_load(loader, added, NULL, &added->raw);
 }
 
 static bool touches_word(struct text text, size_t begin, size_t end)

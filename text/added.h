@@ -29,13 +29,17 @@ struct added_set {
 struct added_tokens {
     struct added_token *tokens;
     size_t count;
-    struct added_set raw, normalized;
+    struct added_set raw;
 };
 
 MUST_CHECK enum status added_tokens_load(struct loader *loader, const json_t *list,
                                          const struct vocabulary *vocabulary,
-                                         const struct normalizer *normalizer,
                                          struct added_tokens *added);
+
+/* Fills a zeroed set with the tokens that are normalized, or without a normalizer with the others.
+ */
+MUST_CHECK enum status added_set_load(struct loader *loader, const struct added_tokens *added,
+                                      const struct normalizer *normalizer, struct added_set *set);
 
 /* A search through one text. It starts zeroed. */
 struct added_search {

@@ -1,17 +1,18 @@
 #include "text/folder.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/json_file.h"
 #include "base/macros.h"
-#include "text/family.h"
-#include "text/scratch.h"
-#include "text/unicode.h"
+#include "text/bare_vocabulary.h"
+#include "text/special_tokens.h"
+#include "text/stages.h"
+#include "text/subword.h"
 
 #define CONFIG_FILE "tokenizer_config.json"
 
@@ -20,9 +21,10 @@ struct folder {
     const char *name;
     struct error *err;
     char path[PATH_MAX];
-    json_t *config, *model_config, *special_tokens, *added_tokens;
-    json_t *spec;
-    const struct family *family;
+    struct token_sources files;
+    json_t *model_config;
+    bool is_bare; /* there is no tokenizer.json */
+    struct tokenizer_description *description;
 };
 
 /* Valid until the next call. */
@@ -38,191 +40,38 @@ static bool has_file(struct folder *folder, const char *file)
     return faccessat(AT_FDCWD, path_of(folder, file), F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-static enum status read_object(struct folder *folder, const char *file, json_t **object)
+static enum status read_optional(struct folder *folder, const char *file, json_t **object)
 {
-    TRY(json_file_read(path_of(folder, file), object, folder->err));
+    if (!has_file(folder, file))
+        return ST_OK;
+    TRY(json_file_read(folder->path, object, folder->err));
     if (!json_is_object(*object))
         return fail(folder->err, ST_INVALID, "%s must hold an object, not a list", folder->path);
     return ST_OK;
 }
 
-static enum status read_optional(struct folder *folder, const char *file, json_t **object)
+/* Without a file, the message names the folder. */
+static enum status in_file(struct folder *folder, const char *file, enum status status)
 {
-    return has_file(folder, file) ? read_object(folder, file, object) : ST_OK;
-}
-
-/* These two take over the value, which is NULL if it could not be made. */
-static enum status put(struct folder *folder, json_t *object, const char *key, json_t *value)
-{
-    return json_object_set_new(object, key, value) == 0 ? ST_OK : fail_no_memory(folder->err);
-}
-
-static enum status append(struct folder *folder, json_t *list, json_t *value)
-{
-    return json_array_append_new(list, value) == 0 ? ST_OK : fail_no_memory(folder->err);
-}
-
-typedef enum status line_reader(struct folder *folder, struct text line, size_t index,
-                                json_t *target);
-
-static enum status split_lines(struct folder *folder, struct text rest, line_reader *take_line,
-                               json_t *target)
-{
-    for (size_t index = 0; rest.length > 0; index++) {
-        const char *newline = memchr(rest.bytes, '\n', rest.length);
-        struct text line = {rest.bytes, newline ? (size_t)(newline - rest.bytes) : rest.length};
-        size_t taken = line.length + (newline != NULL);
-        rest = (struct text){rest.bytes + taken, rest.length - taken};
-
-        line.length -= line.length > 0 && line.bytes[line.length - 1] == '\r';
-        const char *problem = NULL;
-        if (utf8_valid_length(line.bytes, line.length) < line.length ||
-            memchr(line.bytes, '\0', line.length))
-            problem = "is not UTF-8 text";
-        else if (memchr(line.bytes, '\r', line.length))
-            problem = "holds a carriage return; lines must end in LF or CRLF";
-        if (problem)
-            return fail(folder->err, ST_INVALID, "%s, line %zu %s", folder->path, index + 1,
-                        problem);
-        TRY(take_line(folder, line, index, target));
-    }
-    return ST_OK;
-}
-
-static enum status read_lines(struct folder *folder, const char *file, line_reader *take_line,
-                              json_t *target)
-{
-    char *bytes;
-    size_t length;
-    TRY(file_read_text(path_of(folder, file), &bytes, &length, folder->err));
-
-    enum status status = split_lines(folder, (struct text){bytes, length}, take_line, target);
-    free(bytes);
+    if (status != ST_OK)
+        error_prefix(folder->err, "%s", file ? path_of(folder, file) : folder->name);
     return status;
 }
 
-/* Every line is a token, whose id is its place, even if it is blank. */
-static enum status take_token(struct folder *folder, struct text line, size_t index, json_t *tokens)
-{
-    line.length = unicode_skip_whitespace_back(line, line.length, 0);
-    if (json_object_setn_new(tokens, line.bytes, line.length, json_integer((json_int_t)index)) != 0)
-        return fail_no_memory(folder->err);
-    return ST_OK;
-}
-
-static enum status take_merge(struct folder *folder, struct text line, size_t index, json_t *merges)
-{
-    if (line.length == 0 || (index == 0 && text_starts_with(line, TEXT("#version"))))
-        return ST_OK;
-    return append(folder, merges, json_stringn(line.bytes, line.length));
-}
-
-/* The configured token: a string, an object with flags, or NULL. As in transformers,
- * special_tokens_map.json counts only beside a configuration of the older kind. */
-static json_t *configured(const struct folder *folder, const char *key)
-{
-    json_t *mapped = spec_get(folder->special_tokens, key);
-    return mapped && !spec_get(folder->config, "added_tokens_decoder")
-               ? mapped
-               : spec_get(folder->config, key);
-}
-
-static const char *content_of(const json_t *token)
-{
-    return json_string_value(json_is_object(token) ? spec_get(token, "content") : token);
-}
-
-/* NULL if the tokenizer has no token in this role. */
-static const char *special_content(const struct folder *folder, enum special_role role)
-{
-    const char *key = special_role_keys[role];
-    if (!folder->family || configured(folder, key) || json_object_get(folder->config, key))
-        return content_of(configured(folder, key));
-    return folder->family->special_tokens[role];
-}
-
-/* Gives a post-processor its token as [content, id]. */
-static enum status put_special(struct folder *folder, const char *key, enum special_role role)
-{
-    const char *content = special_content(folder, role);
-    json_t *id =
-        content ? spec_get(spec_get(spec_get(folder->spec, "model"), "vocab"), content) : NULL;
-    if (!id)
-        return fail(folder->err, ST_INVALID, "%s: the %s \"%s\" is not in the vocabulary",
-                    folder->name, special_role_keys[role], content ? content : "");
-    return put(folder, spec_get(folder->spec, "post_processor"), key,
-               json_pack("[sO]", content, id));
-}
-
-static enum status read_wordpiece(struct folder *folder, json_t *model)
-{
-    const char *unknown = special_content(folder, ROLE_UNK);
-    if (unknown)
-        TRY(put(folder, model, "unk_token", json_string(unknown)));
-    TRY(put(folder, model, "vocab", json_object()));
-    return read_lines(folder, "vocab.txt", take_token, spec_get(model, "vocab"));
-}
-
-static enum status read_bpe(struct folder *folder, json_t *model)
-{
-    json_t *tokens = NULL;
-    enum status status = read_object(folder, "vocab.json", &tokens);
-    if (status == ST_OK)
-        status = put(folder, model, "vocab", json_incref(tokens));
-    json_decref(tokens);
-    TRY(status);
-
-    if (!has_file(folder, "merges.txt"))
-        return fail(folder->err, ST_INVALID, "%s has vocab.json, but no merges.txt", folder->name);
-    TRY(put(folder, model, "merges", json_array()));
-    return read_lines(folder, "merges.txt", take_merge, spec_get(model, "merges"));
-}
+/* Reading the vocabulary */
 
 #define HOW_TO_CONVERT \
     "write one with transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)"
 
-/* The files say nothing of the other stages, so those come from the family. */
-static enum status read_bare_vocabulary(struct folder *folder, const char *file, const char *type,
-                                        enum status (*read_model)(struct folder *, json_t *))
-{
-    if (folder->family) {
-        folder->spec = json_loads(folder->family->stages, 0, NULL);
-        if (!folder->spec)
-            return fail_no_memory(folder->err);
-    }
-
-    json_t *model = spec_get(folder->spec, "model");
-    if (!spec_has_type(model, type))
-        return fail(folder->err, ST_UNSUPPORTED,
-                    "%s has %s, but no tokenizer_class that is known to read it, and no "
-                    "tokenizer.json; " HOW_TO_CONVERT,
-                    folder->name, file);
-    TRY(read_model(folder, model));
-
-    if (!spec_get(folder->spec, "post_processor"))
-        return ST_OK;
-    TRY(put_special(folder, "cls", ROLE_CLS));
-    return put_special(folder, "sep", ROLE_SEP);
-}
-
-static enum status read_description(struct folder *folder, const char **source)
+static enum status check_has_vocabulary(struct folder *folder)
 {
     static const char *const sentencepiece_files[] = {
         "sentencepiece.bpe.model", "sentencepiece.model", "spiece.model", "spm.model",
         "tokenizer.model",
     };
 
-    if (has_file(folder, *source = "tokenizer.json"))
-        return read_object(folder, *source, &folder->spec);
-
-    if (has_file(folder, *source = "vocab.txt")) {
-        if (!folder->family && !spec_get(folder->config, "tokenizer_class"))
-            folder->family = family_find("BertTokenizer", NULL);
-        return read_bare_vocabulary(folder, *source, "WordPiece", read_wordpiece);
-    }
-
-    if (has_file(folder, *source = "vocab.json"))
-        return read_bare_vocabulary(folder, *source, "BPE", read_bpe);
+    if (!folder->is_bare || has_file(folder, "vocab.txt") || has_file(folder, "vocab.json"))
+        return ST_OK;
 
     for (size_t i = 0; i < COUNT_OF(sentencepiece_files); i++)
         if (has_file(folder, sentencepiece_files[i]))
@@ -237,188 +86,316 @@ static enum status read_description(struct folder *folder, const char **source)
         folder->name);
 }
 
-static bool is_added(const json_t *list, const char *content)
+/* A list of some other kind would otherwise pass for a WordPiece vocabulary. */
+static enum status check_in_vocabulary(struct folder *folder, enum special_role role)
 {
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const char *other = content_of(json_array_get(list, i));
-        if (other && strcmp(other, content) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* `token` has the flags, if it is an object. */
-static enum status add_special(struct folder *folder, json_t *list, const char *content,
-                               json_t *token, bool strips_left)
-{
-    if (!content || is_added(list, content))
+    const char *content = special_token(&folder->files, role);
+    if (content && spec_get(spec_get(spec_get(folder->files.spec, "model"), "vocab"), content))
         return ST_OK;
-    if (json_is_object(token))
-        return append(folder, list, json_incref(token));
-    return append(
-        folder, list,
-        json_pack("{sssbsb}", "content", content, "special", true, "lstrip", strips_left));
+    return fail(folder->err, ST_INVALID, "%s: the %s \"%s\" is not in the vocabulary", folder->name,
+                special_role_keys[role], content ? content : "");
 }
 
-static enum status add_special_tokens(struct folder *folder, json_t *list)
+static enum status read_bare_vocabulary(struct folder *folder)
 {
-    static const char *const list_keys[] = {"additional_special_tokens", "extra_special_tokens"};
+    const struct family *family = folder->files.family;
+    bool is_readable = !family->needs_tokenizer_json && spec_lists("WordPiece BPE", family->model);
+    bool is_bpe = is_readable && strcmp(family->model, "BPE") == 0;
+    folder->description->source = is_bpe ? "vocab.json" : "vocab.txt";
+    if (!is_readable || !has_file(folder, folder->description->source))
+        return fail(folder->err, ST_UNSUPPORTED,
+                    "%s has %s, but no tokenizer_class that is known to read it, and no "
+                    "tokenizer.json; " HOW_TO_CONVERT,
+                    folder->name, has_file(folder, "vocab.txt") ? "vocab.txt" : "vocab.json");
 
-    for (enum special_role role = 0; role < ROLE_COUNT; role++) {
-        bool strips_left = role == ROLE_MASK && folder->family && folder->family->mask_strips_left;
-        TRY(add_special(folder, list, special_content(folder, role),
-                        configured(folder, special_role_keys[role]), strips_left));
-    }
-
-    for (size_t key = 0; key < COUNT_OF(list_keys); key++) {
-        const json_t *tokens = configured(folder, list_keys[key]);
-        for (size_t i = 0; i < json_array_size(tokens); i++) {
-            json_t *token = json_array_get(tokens, i);
-            TRY(add_special(folder, list, content_of(token), token, false));
-        }
-    }
-    return ST_OK;
-}
-
-static bool is_named_special(const struct folder *folder, const char *content)
-{
-    for (enum special_role role = 0; role < ROLE_COUNT; role++) {
-        const char *special = special_content(folder, role);
-        if (special && strcmp(special, content) == 0)
-            return true;
-    }
-    return is_added(configured(folder, "additional_special_tokens"), content);
-}
-
-struct numbered_token {
-    long long id;
-    const char *key;
-    json_t *value;
-};
-
-static int compare_ids(const void *left, const void *right)
-{
-    const struct numbered_token *a = left;
-    const struct numbered_token *b = right;
-    return (a->id > b->id) - (a->id < b->id);
-}
-
-/* Adds {"id": {token}, ...} or {"content": id, ...} in the order of the ids. The first form
- * overrides the flags of tokens that are listed already. */
-static enum status add_numbered_tokens(struct folder *folder, json_t *list, json_t *tokens)
-{
-    struct numbered_token *sorted = calloc(json_object_size(tokens) + 1, sizeof *sorted);
-    if (!sorted)
+    folder->files.spec = json_pack("{s{ss}}", "model", "type", family->model);
+    if (!folder->files.spec)
         return fail_no_memory(folder->err);
 
-    size_t count = 0;
-    const char *key;
-    json_t *value;
-    json_object_foreach(tokens, key, value)
-    {
-        long long id = json_is_integer(value) ? json_integer_value(value) : strtoll(key, NULL, 10);
-        sorted[count++] = (struct numbered_token){id, key, value};
-    }
-    qsort(sorted, count, sizeof *sorted, compare_ids);
-
-    enum status status = ST_OK;
-    for (const struct numbered_token *token = sorted; token < sorted + count && status == ST_OK;
-         token++) {
-        if (!json_is_integer(token->value))
-            status = append(folder, list, json_incref(token->value));
-        else if (!is_added(list, token->key))
-            status = append(folder, list,
-                            json_pack("{sssb}", "content", token->key, "special",
-                                      is_named_special(folder, token->key)));
-    }
-    free(sorted);
-    return status;
+    json_t *model = spec_get(folder->files.spec, "model");
+    if (is_bpe)
+        return bare_bpe_read(folder->name, model, folder->err);
+    TRY(bare_wordpiece_read(folder->name, model, folder->err));
+    TRY(check_in_vocabulary(folder, ROLE_CLS));
+    return check_in_vocabulary(folder, ROLE_SEP);
 }
 
-static enum status check_description(struct folder *folder)
+static enum status check_spec(struct folder *folder)
 {
+    json_t *spec = folder->files.spec;
     struct loader loader = {.err = folder->err};
-    TRY(spec_check_options(&loader, folder->spec,
+    TRY(spec_check_options(&loader, spec,
                            "version truncation padding added_tokens normalizer pre_tokenizer model "
                            "post_processor decoder"));
 
     int version;
-    TRY(spec_choice(&loader, folder->spec, "version", (const char *const[]){"1.0", NULL},
-                    &version));
-    if (!spec_get(folder->spec, "added_tokens"))
-        TRY(put(folder, folder->spec, "added_tokens", json_array()));
+    TRY(spec_choice(&loader, spec, "version", (const char *const[]){"1.0", NULL}, &version));
+    if (!spec_get(spec, "added_tokens"))
+        TRY(spec_put(spec, "added_tokens", json_array(), folder->err));
 
     const json_t *list;
-    return spec_require(&loader, folder->spec, "added_tokens", JSON_ARRAY, &list);
+    return spec_require(&loader, spec, "added_tokens", JSON_ARRAY, &list);
 }
 
-static enum status apply_config(struct folder *folder)
-{
-    if (json_is_true(spec_get(folder->config, "split_special_tokens")))
-        return fail(folder->err, ST_UNSUPPORTED, "\"split_special_tokens\" is not supported");
-    if (folder->family)
-        TRY(family_apply_overrides(folder->family, folder->config, folder->spec, folder->err));
+/* Settings that are refused */
 
-    json_t *list = spec_get(folder->spec, "added_tokens");
-    json_t *numbered = spec_get(folder->config, "added_tokens_decoder");
-    TRY(add_numbered_tokens(folder, list, numbered ? numbered : folder->added_tokens));
-    return add_special_tokens(folder, list);
+static bool is_set(const json_t *value)
+{
+    return value && !json_is_false(value) && !(json_is_array(value) && json_array_size(value) == 0);
 }
 
-static enum status in_file(struct folder *folder, const char *file, enum status status)
+/* transformers replaces the pre-tokenizer only for what may be an older Mistral checkpoint. */
+static bool may_fix_mistral_regex(const json_t *model_config)
 {
-    if (status != ST_OK)
-        error_prefix(folder->err, "%s", path_of(folder, file));
+    const char *version = json_string_value(spec_get(model_config, "transformers_version"));
+    const char *type = json_string_value(spec_get(model_config, "model_type"));
+    return model_config && (!version || strtol(version, NULL, 10) < 5) &&
+           (!type || spec_lists("ministral mistral mistral3 pixtral voxtral", type));
+}
+
+static enum status check_settings(struct folder *folder)
+{
+    /* All but the first put something else in the place of tokenizer.json or a part of it. */
+    static const char *const refused_keys[] = {
+        "split_special_tokens",
+        "fast_tokenizer_files",
+        "gguf_file",
+        "init_inputs",
+        "merges",
+        "post_processor",
+        "tokenizer_object",
+        "tokenizer_padding",
+        "tokenizer_truncation",
+        "vocab",
+    };
+
+    const json_t *settings = folder->files.settings;
+    for (size_t i = 0; i < COUNT_OF(refused_keys); i++)
+        if (is_set(spec_get(settings, refused_keys[i])))
+            return fail(folder->err, ST_UNSUPPORTED, "\"%s\" is not supported", refused_keys[i]);
+    if (is_set(spec_get(settings, "fix_mistral_regex")) &&
+        may_fix_mistral_regex(folder->model_config))
+        return fail(folder->err, ST_UNSUPPORTED, "\"fix_mistral_regex\" is not supported");
+    return ST_OK;
+}
+
+/* The traits */
+
+static enum status read_max_tokens(struct loader *loader, const json_t *settings,
+                                   size_t *max_tokens)
+{
+    const char *key =
+        json_object_get(settings, "model_max_length") ? "model_max_length" : "max_len";
+    const json_t *limit = spec_get(settings, key);
+    if (limit && !json_is_number(limit))
+        return fail(loader->err, ST_INVALID, "\"%s\" must be a number", key);
+
+    /* A tokenizer with no limit says 1e30. */
+    bool is_limited = limit && json_number_value(limit) < INT32_MAX;
+    *max_tokens = is_limited ? (size_t)MAX(json_number_value(limit), 0) : SIZE_MAX;
+    return ST_OK;
+}
+
+static enum status read_gives_token_types(struct loader *loader, const struct token_sources *files,
+                                          bool *gives)
+{
+    *gives = files->family->gives_token_types;
+    if (files->family->token_types_key)
+        TRY(spec_bool(loader, files->settings, files->family->token_types_key, gives));
+    if (!spec_get(files->settings, "model_input_names"))
+        return ST_OK;
+
+    const json_t *names;
+    TRY(spec_require(loader, files->settings, "model_input_names", JSON_ARRAY, &names));
+    *gives = false;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        *gives |= text_equals(spec_string(json_array_get(names, i)), "token_type_ids");
+    return ST_OK;
+}
+
+static bool has_named_chat_template(struct folder *folder)
+{
+    DIR *templates = opendir(path_of(folder, "additional_chat_templates"));
+    if (!templates)
+        return false;
+
+    bool is_found = false;
+    for (const struct dirent *entry; !is_found && (entry = readdir(templates));) {
+        const char *extension = strrchr(entry->d_name, '.');
+        is_found = extension && strcmp(extension, ".jinja") == 0;
+    }
+    closedir(templates);
+    return is_found;
+}
+
+static enum status read_traits(struct folder *folder, struct tokenizer_traits *traits)
+{
+    static const char *const directions[] = {
+        [TRUNCATE_RIGHT] = "Right", [TRUNCATE_LEFT] = "Left", NULL};
+    static const char *const sides[] = {[TRUNCATE_RIGHT] = "right", [TRUNCATE_LEFT] = "left", NULL};
+
+    struct loader loader = {.err = folder->err};
+    const json_t *settings = folder->files.settings;
+    const json_t *truncation = spec_get(folder->files.spec, "truncation");
+    int side = TRUNCATE_RIGHT;
+    TRY(in_file(folder, "tokenizer.json",
+                spec_choice(&loader, truncation, "direction", directions, &side)));
+    TRY(in_file(folder, CONFIG_FILE,
+                spec_choice(&loader, settings, "truncation_side", sides, &side)));
+    traits->truncation_side = (enum truncation_side)side;
+
+    traits->has_chat_template = spec_get(settings, "chat_template") ||
+                                has_file(folder, "chat_template.jinja") ||
+                                has_named_chat_template(folder);
+    TRY(in_file(folder, CONFIG_FILE, read_max_tokens(&loader, settings, &traits->max_tokens)));
+    return in_file(folder, CONFIG_FILE,
+                   read_gives_token_types(&loader, &folder->files, &traits->gives_token_types));
+}
+
+/* What the class does */
+
+/* Only a bare vocabulary takes add_bos_token and add_eos_token: tokenizer.json outranks them. */
+static enum status find_configured_layout(struct folder *folder, const struct class_layout **layout)
+{
+    static const struct class_layout layouts[2][2] = {
+        [false][false] = {ROLE_BOS, ROLE_EOS, {"A", "A1B"}},
+        [false][true] = {ROLE_BOS, ROLE_EOS, {"AS", "AS1BS"}},
+        [true][false] = {ROLE_BOS, ROLE_EOS, {"CA", "CA1CB"}},
+        [true][true] = {ROLE_BOS, ROLE_EOS, {"CAS", "CAS1CBS"}},
+    };
+
+    struct loader loader = {.err = folder->err};
+    bool adds_bos = false;
+    bool adds_eos = false;
+    TRY(spec_bool(&loader, folder->files.settings, "add_bos_token", &adds_bos));
+    TRY(spec_bool(&loader, folder->files.settings, "add_eos_token", &adds_eos));
+    *layout = &layouts[adds_bos && special_token(&folder->files, ROLE_BOS)]
+                      [adds_eos && special_token(&folder->files, ROLE_EOS)];
+    return ST_OK;
+}
+
+/* Keeps a copy of the token in the spec, if the layout has a place for it. */
+static enum status keep_layout_token(struct folder *folder, char place, enum special_role role,
+                                     const char **kept)
+{
+    const char *key = special_role_keys[role];
+    const char *content = special_token(&folder->files, role);
+    if (!strchr(folder->description->layout->pair, place))
+        return ST_OK;
+    if (!content)
+        return fail(folder->err, ST_INVALID, "the tokenizer's class needs a \"%s\"", key);
+
+    TRY(spec_put(folder->files.spec, key, json_string(content), folder->err));
+    *kept = json_string_value(spec_get(folder->files.spec, key));
+    return ST_OK;
+}
+
+static enum status use_layout(struct folder *folder, const struct class_layout *layout)
+{
+    struct tokenizer_description *description = folder->description;
+    description->layout = &layout->pattern;
+    TRY(keep_layout_token(folder, 'C', layout->opening, &description->opening));
+    return keep_layout_token(folder, 'S', layout->closing, &description->closing);
+}
+
+static enum status build_stages(struct folder *folder)
+{
+    const struct family *family = folder->files.family;
+    json_t *spec = folder->files.spec;
+    const char *type = subword_model_type(spec_get(spec, "model"));
+    if (strcmp(type, family->model) != 0)
+        return fail(folder->err, ST_UNSUPPORTED,
+                    "its tokenizer_class needs a %s model, and tokenizer.json has %.32s",
+                    family->model, type);
+
+    struct stage_source source = {folder->files.settings, spec,
+                                  special_token(&folder->files, ROLE_UNK), NULL};
+    if (json_object_update_new(spec, family->build(&source)) != 0)
+        return fail_no_memory(folder->err);
+    if (source.invalid_key)
+        return fail(folder->err, ST_INVALID, "\"%s\" must be true or false", source.invalid_key);
+    folder->description->has_exact_scores = true;
+    return ST_OK;
+}
+
+/* A class that builds its stages has only the added tokens that it adds itself. */
+static enum status add_tokens(struct folder *folder, bool keeps_file_tokens)
+{
+    json_t *spec = folder->files.spec;
+    json_t *list = json_array();
+    enum status status;
+    if (!list ||
+        (keeps_file_tokens && json_array_extend(list, spec_get(spec, "added_tokens")) != 0))
+        status = fail_no_memory(folder->err);
+    else
+        status = special_tokens_list(&folder->files, list, folder->err);
+
+    if (status == ST_OK)
+        status = spec_put(spec, "added_tokens", json_incref(list), folder->err);
+    json_decref(list);
     return status;
 }
 
-static enum status describe(struct folder *folder, const char **source)
+static enum status apply_class(struct folder *folder)
 {
-    TRY(read_optional(folder, CONFIG_FILE, &folder->config));
+    const struct family *family = folder->files.family;
+    json_t *spec = folder->files.spec;
+
+    enum layout_use other_use =
+        spec_get(spec, "post_processor") ? LAYOUT_IF_FILE_HAS_NONE : LAYOUT_IF_FILE_HAS_ONE;
+    const struct class_layout *layout = family->layout_use == other_use ? NULL : family->layout;
+    if (layout)
+        json_object_del(spec, "post_processor");
+
+    bool builds = folder->is_bare || !family->keeps_file_stages;
+    if (builds)
+        TRY(build_stages(folder));
+    TRY(add_tokens(folder, !builds));
+
+    if (folder->is_bare && !layout && !spec_get(spec, "post_processor"))
+        TRY(find_configured_layout(folder, &layout));
+    return layout ? use_layout(folder, layout) : ST_OK;
+}
+
+static enum status describe(struct folder *folder)
+{
+    struct token_sources *files = &folder->files;
+    TRY(read_optional(folder, CONFIG_FILE, &files->settings));
     TRY(read_optional(folder, "config.json", &folder->model_config));
-    TRY(read_optional(folder, "special_tokens_map.json", &folder->special_tokens));
-    TRY(read_optional(folder, "added_tokens.json", &folder->added_tokens));
+    TRY(read_optional(folder, "special_tokens_map.json", &files->token_map));
+    TRY(read_optional(folder, "added_tokens.json", &files->added_tokens));
+    TRY(read_optional(folder, "tokenizer.json", &files->spec));
+    if (!files->settings && !(files->settings = json_object()))
+        return fail_no_memory(folder->err);
 
-    const json_t *class_name = spec_get(folder->config, "tokenizer_class");
-    if (!class_name)
-        class_name = spec_get(folder->model_config, "tokenizer_class");
-    folder->family = family_find(json_string_value(class_name),
-                                 json_string_value(spec_get(folder->model_config, "model_type")));
+    folder->is_bare = !files->spec;
+    TRY(check_has_vocabulary(folder));
+    TRY(in_file(folder, NULL,
+                family_choose(files->settings, folder->model_config, files->spec, &files->family,
+                              folder->err)));
+    TRY(in_file(folder, NULL, special_tokens_merge(files, folder->err)));
+    TRY(in_file(folder, CONFIG_FILE, check_settings(folder)));
 
-    TRY(read_description(folder, source));
-    TRY(in_file(folder, *source, check_description(folder)));
-    return in_file(folder, CONFIG_FILE, apply_config(folder));
+    if (folder->is_bare)
+        TRY(read_bare_vocabulary(folder));
+    TRY(in_file(folder, folder->description->source, check_spec(folder)));
+    TRY(read_traits(folder, &folder->description->traits));
+    return in_file(folder, NULL, apply_class(folder));
 }
 
-static struct tokenizer_traits read_traits(struct folder *folder)
+enum status folder_describe(const char *folder, struct tokenizer_description *description,
+                            struct error *err)
 {
-    const json_t *limit = spec_get(folder->config, "model_max_length");
-    const json_t *names = spec_get(folder->config, "model_input_names");
-    const char *side = json_string_value(spec_get(folder->config, "truncation_side"));
-    bool is_limited = json_is_number(limit) && json_number_value(limit) < INT32_MAX;
-    return (struct tokenizer_traits){
-        .max_tokens = is_limited ? (size_t)MAX(json_number_value(limit), 0) : SIZE_MAX,
-        .truncation_side = side && strcmp(side, "left") == 0 ? TRUNCATE_LEFT : TRUNCATE_RIGHT,
-        .gives_token_types = !names || is_added(names, "token_type_ids"),
-        .has_chat_template =
-            spec_get(folder->config, "chat_template") || has_file(folder, "chat_template.jinja"),
-    };
-}
+    *description = (struct tokenizer_description){.source = "tokenizer.json"};
+    struct folder reading = {.name = folder, .err = err, .description = description};
+    enum status status = describe(&reading);
+    if (status == ST_OK)
+        description->spec = json_incref(reading.files.spec);
 
-enum status folder_describe(const char *folder, json_t **spec, const char **source,
-                            struct tokenizer_traits *traits, struct error *err)
-{
-    struct folder files = {.name = folder, .err = err};
-    enum status status = describe(&files, source);
-    if (status == ST_OK) {
-        *spec = json_incref(files.spec);
-        *traits = read_traits(&files);
-    }
-
-    json_decref(files.spec);
-    json_decref(files.config);
-    json_decref(files.model_config);
-    json_decref(files.special_tokens);
-    json_decref(files.added_tokens);
+    json_decref(reading.files.spec);
+    json_decref(reading.files.settings);
+    json_decref(reading.files.token_map);
+    json_decref(reading.files.added_tokens);
+    json_decref(reading.model_config);
     return status;
 }

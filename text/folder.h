@@ -1,9 +1,21 @@
-/* folder.h: turns the files of a checkpoint's folder into one description, in the form of
- * tokenizer.json, with the changes that transformers makes to it. */
+/* folder.h: turns the files of a checkpoint's folder into one description of the tokenizer that
+ * transformers' AutoTokenizer makes of them. A setting that it acts on is applied or refused. */
 #pragma once
 
-#include "text/spec.h"
+#include "text/post_processor.h"
 
-/* The caller releases `*spec`. `*source` is the name of the main file, for messages. */
-MUST_CHECK enum status folder_describe(const char *folder, json_t **spec, const char **source,
-                                       struct tokenizer_traits *traits, struct error *err);
+struct tokenizer_description {
+    json_t *spec;       /* in the form of tokenizer.json; the caller releases it */
+    const char *source; /* the name of the main file, for messages */
+    bool has_exact_scores;
+
+    /* The layout, if the class has its own. Its two tokens are among the added ones, and `spec`
+     * owns their contents; one that the pattern lacks may be NULL. */
+    const struct layout_pattern *layout;
+    const char *opening, *closing;
+
+    struct tokenizer_traits traits;
+};
+
+MUST_CHECK enum status
+folder_describe(const char *folder, struct tokenizer_description *description, struct error *err);

@@ -157,8 +157,7 @@ static enum status add_step(struct loader *loader, struct normalizer *normalizer
     return ST_OK;
 }
 
-static enum status add_map(struct loader *loader, struct normalizer *normalizer,
-                           size_t (*map)(int32_t character, int32_t *out))
+static struct normalizer_step map_step(size_t (*map)(int32_t character, int32_t *out))
 {
     struct normalizer_step step = {
         .run = run_map, .passes_cut = map_passes_cut, .map = map, .keeps_ascii = true};
@@ -167,7 +166,13 @@ static enum status add_map(struct loader *loader, struct normalizer *normalizer,
         step.ascii_map[character] = (int8_t)(map(character, mapped) > 0 ? mapped[0] : NO_CHARACTER);
         step.keeps_ascii &= step.ascii_map[character] == character;
     }
-    return add_step(loader, normalizer, step);
+    return step;
+}
+
+static enum status add_map(struct loader *loader, struct normalizer *normalizer,
+                           size_t (*map)(int32_t character, int32_t *out))
+{
+    return add_step(loader, normalizer, map_step(map));
 }
 
 static enum status load_bert(struct loader *loader, const json_t *spec, void *normalizer)
@@ -291,6 +296,18 @@ enum status normalizer_load(struct loader *loader, const json_t *spec,
     if (normalizer->count > 1)
         join_ascii_maps(normalizer);
     return ST_OK;
+}
+
+void normalizer_add_lowercase(const json_t *spec, const struct normalizer *normalizer,
+                              struct normalizer *lowercasing)
+{
+    *lowercasing = (struct normalizer){0};
+    if (!spec_find_step(spec, "normalizers", "Lowercase"))
+        lowercasing->steps[lowercasing->count++] = map_step(unicode_lowercase);
+    for (size_t i = 0; i < normalizer->count; i++)
+        lowercasing->steps[lowercasing->count++] = normalizer->steps[i];
+    if (lowercasing->count > 1)
+        join_ascii_maps(lowercasing);
 }
 
 void normalizer_fini(struct normalizer *normalizer)

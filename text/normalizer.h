@@ -41,7 +41,7 @@ struct normalizer_step {
 };
 
 struct normalizer {
-    struct normalizer_step steps[MAX_STEPS];
+    struct normalizer_step steps[MAX_STEPS + 1]; /* one more for normalizer_add_lowercase() */
     size_t count;
 
     /* All the steps as one map, for text that is all ASCII. `run` is NULL if they are not one. */
@@ -52,6 +52,11 @@ struct normalizer {
 MUST_CHECK enum status normalizer_load(struct loader *loader, const json_t *spec,
                                        struct normalizer *normalizer);
 void normalizer_fini(struct normalizer *normalizer);
+
+/* What sentence-transformers' do_lower_case makes of the normalizer that `spec` has loaded: it puts
+ * a Lowercase first, unless there is one. The result borrows the steps, and needs no fini. */
+void normalizer_add_lowercase(const json_t *spec, const struct normalizer *normalizer,
+                              struct normalizer *lowercasing);
 
 /* Replaces `*piece` with its normal form, which is valid until `state` is used again. */
 MUST_CHECK enum status normalizer_run(const struct normalizer *normalizer, struct scratch *scratch,

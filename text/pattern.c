@@ -165,10 +165,6 @@ static bool is_line_break(char byte)
     return byte == '\r' || byte == '\n';
 }
 
-#define GPT4_EXPRESSION(digits)                                          \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" digits \
-    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
 /* The alternatives of GPT4_EXPRESSION, in their order. */
 static struct match scan_gpt4(const struct pattern *pattern, struct text text, size_t position)
 {

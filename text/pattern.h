@@ -4,6 +4,11 @@
 #include "text/scratch.h"
 #include "text/spec.h"
 
+/* The expression of Qwen and Llama 3, which differ in how many digits make a word. */
+#define GPT4_EXPRESSION(digits)                                          \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" digits \
+    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
 struct match {
     size_t begin, end;
 };

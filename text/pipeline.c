@@ -29,8 +29,12 @@ static inline enum status add_token(struct pipeline *pipeline, int32_t id,
     struct token *token = (struct token *)output->tokens.items + output->count - 1;
     token->origin =
         (struct text_range){piece_origin(piece, begin).begin, piece_origin(piece, end - 1).end};
-    if (pipeline->tokenizer->post_processor.trim_count > 0)
-        count_spaces(token, *spelling);
+    if (pipeline->tokenizer->post_processor.trim_count == 0)
+        return ST_OK;
+
+    const struct subword_model *model = &pipeline->tokenizer->model;
+    bool is_as_found = id == model->unknown_id && model->spells_unknown_as_found;
+    count_spaces(token, is_as_found ? piece_slice(piece, begin, end).text : *spelling);
     return ST_OK;
 }
 
@@ -76,28 +80,10 @@ static enum status take_normalized(struct pipeline *pipeline, struct piece piece
 
 static enum status take_raw(struct pipeline *pipeline, struct piece piece)
 {
-    const struct tokenizer *tokenizer = pipeline->tokenizer;
-    TRY(normalizer_run(&tokenizer->normalizer, &pipeline->scratch, &pipeline->normalizing, &piece));
-    return split_added(pipeline, &tokenizer->added.normalized, &piece, take_normalized);
-}
-
-static enum status lowercase(struct pipeline *pipeline, struct text text, size_t begin, size_t end,
-                             struct piece *piece)
-{
-    pipeline->lowercased.length = 0;
-    for (size_t next = begin; begin < end; begin = next) {
-        int32_t character = utf8_next(text.bytes, &next);
-        if (character == CAPITAL_SIGMA && unicode_sigma_is_final(text, begin))
-            character = FINAL_SIGMA;
-
-        int32_t lower[MAX_EXPANSION];
-        size_t count = unicode_lowercase(character, lower);
-        for (size_t i = 0; i < count; i++)
-            TRY(builder_add_character(&pipeline->scratch, &pipeline->lowercased, lower[i],
-                                      (struct text_range){(uint32_t)begin, (uint32_t)next}));
-    }
-    *piece = builder_piece(&pipeline->lowercased);
-    return ST_OK;
+    const struct normalization *normalization = pipeline->normalization;
+    TRY(normalizer_run(&normalization->normalizer, &pipeline->scratch, &pipeline->normalizing,
+                       &piece));
+    return split_added(pipeline, &normalization->added, &piece, take_normalized);
 }
 
 static enum status take_as_is(struct pipeline *pipeline, struct text text, size_t begin, size_t end,
@@ -124,20 +110,10 @@ enum status pipeline_run(struct pipeline *pipeline, struct text text, size_t beg
                          struct token_list *output)
 {
     struct piece piece;
-    TRY((pipeline->request->lowercase ? lowercase : take_as_is)(pipeline, text, begin, end,
-                                                                &piece));
+    TRY(take_as_is(pipeline, text, begin, end, &piece));
 
     pipeline->splitting.output = output;
     return split_added(pipeline, &pipeline->tokenizer->added.raw, &piece, take_raw);
-}
-
-/* False if it does not become one character that is known without its neighbours. */
-static bool lowercase_alone(int32_t *character)
-{
-    int32_t lower[MAX_EXPANSION];
-    bool is_plain = unicode_lowercase(*character, lower) == 1 && *character != CAPITAL_SIGMA;
-    *character = lower[0];
-    return is_plain;
 }
 
 bool pipeline_may_cut(const struct pipeline *pipeline, struct text text, size_t position)
@@ -157,14 +133,11 @@ bool pipeline_may_cut(const struct pipeline *pipeline, struct text text, size_t 
     if (unicode_classes(cut.left) & unicode_classes(cut.right) & IS_LETTER &&
         !unicode_is_ideograph(cut.right))
         return false;
-    if (pipeline->request->lowercase &&
-        !(lowercase_alone(&cut.left) && lowercase_alone(&cut.right)))
-        return false;
 
     const struct tokenizer *tokenizer = pipeline->tokenizer;
     return added_set_passes_cut(&tokenizer->added.raw, &cut) &&
-           normalizer_passes_cut(&tokenizer->normalizer, &cut) &&
-           added_set_passes_cut(&tokenizer->added.normalized, &cut) &&
+           normalizer_passes_cut(&pipeline->normalization->normalizer, &cut) &&
+           added_set_passes_cut(&pipeline->normalization->added, &cut) &&
            pre_tokenizer_splits_at(&tokenizer->pre_tokenizer, cut);
 }
 
@@ -174,6 +147,7 @@ void pipeline_init(struct pipeline *pipeline, const struct tokenizer *tokenizer,
     *pipeline = (struct pipeline){
         .tokenizer = tokenizer,
         .request = request,
+        .normalization = request->lowercase ? &tokenizer->lowercasing : &tokenizer->own,
         .scratch = {.arena = arena_child(parent),
                     .err = err,
                     .tracks_origins =

@@ -1,7 +1,6 @@
 /* pipeline.h: a tokenizer's stages, and the way of a stretch of text through them.
  *
- *   lowercase -> raw added tokens -> normalizer -> normalized added tokens -> pre-tokenizer ->
- * model
+ *   raw added tokens -> normalizer -> normalized added tokens -> pre-tokenizer -> model
  */
 #pragma once
 
@@ -10,10 +9,16 @@
 #include "text/pre_tokenizer.h"
 #include "text/subword.h"
 
+/* A normalizer, and the added tokens that are looked for in what it gives. */
+struct normalization {
+    struct normalizer normalizer;
+    struct added_set added;
+};
+
 struct tokenizer {
     struct arena arena;
     struct added_tokens added;
-    struct normalizer normalizer;
+    struct normalization own, lowercasing;
     struct pre_tokenizer pre_tokenizer;
     struct subword_model model;
     struct word_table words;
@@ -26,9 +31,9 @@ struct tokenizer {
 struct pipeline {
     const struct tokenizer *tokenizer;
     const struct encode_request *request;
+    const struct normalization *normalization;
     struct scratch scratch;
     struct scratch_array origins;
-    struct piece_builder lowercased;
     struct normalizer_state normalizing;
     struct splitting splitting;
     struct division division;

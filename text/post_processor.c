@@ -1,5 +1,7 @@
 #include "text/post_processor.h"
 
+#include <ctype.h>
+
 #include "text/vocabulary.h"
 
 static enum status add_slot(struct loader *loader, struct token_layout *layout,
@@ -12,23 +14,30 @@ static enum status add_slot(struct loader *loader, struct token_layout *layout,
     return ST_OK;
 }
 
-/* In `parts`, A and B are the texts, C and S the two special tokens, and after a | the type is 1.
- */
 static enum status add_slots(struct loader *loader, struct token_layout *layout, const char *parts,
-                             int32_t classifier, int32_t separator)
+                             int32_t opening, int32_t closing)
 {
     for (int32_t type_id = 0; *parts; parts++) {
-        if (*parts == '|') {
-            type_id = 1;
+        if (isdigit((unsigned char)*parts)) {
+            type_id = *parts - '0';
             continue;
         }
         enum token_slot_kind kind = *parts == 'A'   ? SLOT_FIRST
                                     : *parts == 'B' ? SLOT_SECOND
                                                     : SLOT_SPECIAL;
         TRY(add_slot(loader, layout,
-                     (struct token_slot){kind, type_id, *parts == 'C' ? classifier : separator}));
+                     (struct token_slot){kind, type_id, *parts == 'C' ? opening : closing}));
     }
     return ST_OK;
+}
+
+enum status post_processor_set_layout(struct loader *loader, const struct layout_pattern *pattern,
+                                      int32_t opening, int32_t closing,
+                                      struct post_processor *processor)
+{
+    processor->single = processor->pair = (struct token_layout){0};
+    TRY(add_slots(loader, &processor->single, pattern->single, opening, closing));
+    return add_slots(loader, &processor->pair, pattern->pair, opening, closing);
 }
 
 static enum status check_no_layout(struct loader *loader, const struct post_processor *processor)
@@ -55,8 +64,8 @@ static enum status load_fixed(struct loader *loader, const json_t *spec, const c
     TRY(check_no_layout(loader, processor));
     TRY(read_id(loader, json_array_get(spec_get(spec, "cls"), 1), "cls", &classifier));
     TRY(read_id(loader, json_array_get(spec_get(spec, "sep"), 1), "sep", &separator));
-    TRY(add_slots(loader, &processor->single, "CAS", classifier, separator));
-    return add_slots(loader, &processor->pair, pair, classifier, separator);
+    return post_processor_set_layout(loader, &(struct layout_pattern){"CAS", pair}, classifier,
+                                     separator, processor);
 }
 
 static enum status load_trim(struct loader *loader, const json_t *spec, void *target)
@@ -76,7 +85,7 @@ static enum status load_trim(struct loader *loader, const json_t *spec, void *ta
 
 static enum status load_bert(struct loader *loader, const json_t *spec, void *processor)
 {
-    return load_fixed(loader, spec, "CAS|BS", processor);
+    return load_fixed(loader, spec, "CAS1BS", processor);
 }
 
 static enum status load_roberta(struct loader *loader, const json_t *spec, void *processor)
@@ -170,7 +179,5 @@ enum status post_processor_load(struct loader *loader, const json_t *spec,
     TRY(spec_load(loader, processor_types, spec, processor));
     if (processor->single.count > 0)
         return ST_OK;
-
-    TRY(add_slots(loader, &processor->single, "A", 0, 0));
-    return add_slots(loader, &processor->pair, "A|B", 0, 0);
+    return post_processor_set_layout(loader, &(struct layout_pattern){"A", "A1B"}, 0, 0, processor);
 }

@@ -32,3 +32,15 @@ struct post_processor {
 /* `processor` starts zeroed. Without a spec, the texts simply follow each other. */
 MUST_CHECK enum status post_processor_load(struct loader *loader, const json_t *spec,
                                            struct post_processor *processor);
+
+/* A and B are the texts, C the opening token and S the closing one. A digit is the type of what
+ * follows it, which is 0 at first. BERT's pair is "CAS1BS". */
+struct layout_pattern {
+    const char *single, *pair;
+};
+
+/* Replaces the layouts, and keeps the trims. */
+MUST_CHECK enum status post_processor_set_layout(struct loader *loader,
+                                                 const struct layout_pattern *pattern,
+                                                 int32_t opening, int32_t closing,
+                                                 struct post_processor *processor);

@@ -8,6 +8,16 @@ json_t *spec_get(const json_t *spec, const char *key)
     return json_is_null(value) ? NULL : value;
 }
 
+enum status spec_put(json_t *object, const char *key, json_t *value, struct error *err)
+{
+    return json_object_set_new(object, key, value) == 0 ? ST_OK : fail_no_memory(err);
+}
+
+enum status spec_append(json_t *list, json_t *value, struct error *err)
+{
+    return json_array_append_new(list, value) == 0 ? ST_OK : fail_no_memory(err);
+}
+
 bool spec_lists(const char *list, const char *word)
 {
     while (*list) {
@@ -23,6 +33,15 @@ bool spec_has_type(const json_t *spec, const char *type)
 {
     const char *name = json_string_value(json_object_get(spec, "type"));
     return name && strcmp(name, type) == 0;
+}
+
+json_t *spec_find_step(const json_t *stage, const char *key, const char *type)
+{
+    const json_t *steps = spec_get(stage, key);
+    for (size_t i = 0; i < json_array_size(steps); i++)
+        if (spec_has_type(json_array_get(steps, i), type))
+            return json_array_get(steps, i);
+    return spec_has_type(stage, type) ? (json_t *)stage : NULL;
 }
 
 enum status spec_check_options(struct loader *loader, const json_t *spec, const char *options)

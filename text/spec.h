@@ -14,6 +14,7 @@
 struct loader {
     struct arena *arena; /* the tokenizer's */
     struct error *err;
+    bool has_exact_scores; /* Python reads them for the library, which would misread a few */
 };
 
 struct component_type {
@@ -39,8 +40,15 @@ bool spec_lists(const char *list, const char *word);
 
 bool spec_has_type(const json_t *spec, const char *type);
 
+/* The stage if it has this type, or else the first such step in its list under `key`, or NULL. */
+json_t *spec_find_step(const json_t *stage, const char *key, const char *type);
+
 /* NULL if the option is absent. */
 json_t *spec_get(const json_t *spec, const char *key);
+
+/* These two take over the value, which is NULL if it could not be made. */
+MUST_CHECK enum status spec_put(json_t *object, const char *key, json_t *value, struct error *err);
+MUST_CHECK enum status spec_append(json_t *list, json_t *value, struct error *err);
 
 /* The option must be there, with this type. */
 MUST_CHECK enum status spec_require(struct loader *loader, const json_t *spec, const char *key,

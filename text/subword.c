@@ -13,9 +13,10 @@ static const struct component_type model_types[] = {
     {0},
 };
 
-/* Tells the types apart by their options, as the library does. */
-static const char *implied_type(const json_t *spec)
+const char *subword_model_type(const json_t *spec)
 {
+    if (json_is_string(spec_get(spec, "type")))
+        return json_string_value(spec_get(spec, "type"));
     if (spec_get(spec, "merges"))
         return "BPE";
     if (spec_get(spec, "max_input_chars_per_word"))
@@ -27,9 +28,8 @@ enum status subword_model_load(struct loader *loader, json_t *spec, struct subwo
 {
     if (!json_is_object(spec))
         return fail(loader->err, ST_INVALID, "expected an object");
-    if (!spec_get(spec, "type") &&
-        json_object_set_new(spec, "type", json_string(implied_type(spec))) != 0)
-        return fail_no_memory(loader->err);
+    if (!spec_get(spec, "type"))
+        TRY(spec_put(spec, "type", json_string(subword_model_type(spec)), loader->err));
 
     model->unknown_id = NO_TOKEN;
     return spec_load(loader, model_types, spec, model);

@@ -29,10 +29,14 @@ struct subword_model {
 
     struct vocabulary vocabulary;
     int32_t unknown_id;            /* or NO_TOKEN */
+    bool spells_unknown_as_found;  /* which counts when offsets are trimmed */
     int32_t byte_ids[BYTE_VALUES]; /* of <0x00> to <0xFF>; all NO_TOKEN without byte_fallback */
 };
 
-/* Older files give the model no type, so it is added to `spec`. */
+/* Older files give the model no type, and then its options tell, as in the library. */
+const char *subword_model_type(const json_t *spec);
+
+/* Adds the type to a `spec` that has none. */
 MUST_CHECK enum status subword_model_load(struct loader *loader, json_t *spec,
                                           struct subword_model *model);
 

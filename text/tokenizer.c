@@ -25,41 +25,64 @@ static size_t count_ids(const struct tokenizer *tokenizer)
     return count;
 }
 
+/* 0 for no token. */
+static int32_t added_id(const struct added_tokens *added, const char *content)
+{
+    for (size_t i = 0; content && i < added->count; i++)
+        if (text_equals(added->tokens[i].content, content))
+            return added->tokens[i].id;
+    return 0;
+}
+
 /* Leaves in `*part` the key of the part that it was loading. */
-static enum status load_parts(struct loader *loader, const json_t *spec,
+static enum status load_parts(struct loader *loader,
+                              const struct tokenizer_description *description,
                               struct tokenizer *tokenizer, const char **part)
 {
+    const json_t *spec = description->spec;
+    struct added_tokens *added = &tokenizer->added;
+    struct normalization *own = &tokenizer->own;
+    struct normalization *lowercasing = &tokenizer->lowercasing;
+
     *part = "normalizer";
-    TRY(normalizer_load(loader, spec_get(spec, *part), &tokenizer->normalizer));
+    TRY(normalizer_load(loader, spec_get(spec, *part), &own->normalizer));
+    normalizer_add_lowercase(spec_get(spec, *part), &own->normalizer, &lowercasing->normalizer);
     *part = "pre_tokenizer";
     TRY(pre_tokenizer_load(loader, spec_get(spec, *part), &tokenizer->pre_tokenizer));
     *part = "model";
     TRY(subword_model_load(loader, spec_get(spec, *part), &tokenizer->model));
+
     *part = "added_tokens";
-    TRY(added_tokens_load(loader, spec_get(spec, *part), &tokenizer->model.vocabulary,
-                          &tokenizer->normalizer, &tokenizer->added));
+    TRY(added_tokens_load(loader, spec_get(spec, *part), &tokenizer->model.vocabulary, added));
+    TRY(added_set_load(loader, added, &own->normalizer, &own->added));
+    TRY(added_set_load(loader, added, &lowercasing->normalizer, &lowercasing->added));
+
     *part = "post_processor";
     TRY(post_processor_load(loader, spec_get(spec, *part), &tokenizer->post_processor));
+    if (description->layout)
+        TRY(post_processor_set_layout(
+            loader, description->layout, added_id(added, description->opening),
+            added_id(added, description->closing), &tokenizer->post_processor));
     *part = "model";
     return pipeline_list_words(tokenizer, loader->err);
 }
 
 static enum status build(struct tokenizer *tokenizer, const char *folder, struct error *err)
 {
-    json_t *spec;
-    const char *source;
-    TRY(folder_describe(folder, &spec, &source, &tokenizer->traits, err));
+    struct tokenizer_description description;
+    TRY(folder_describe(folder, &description, err));
 
     const char *part;
-    enum status status =
-        load_parts(&(struct loader){&tokenizer->arena, err}, spec, tokenizer, &part);
+    struct loader loader = {&tokenizer->arena, err, description.has_exact_scores};
+    enum status status = load_parts(&loader, &description, tokenizer, &part);
     if (status != ST_OK)
-        error_prefix(err, "%s/%s: %s", folder, source, part);
+        error_prefix(err, "%s/%s: %s", folder, description.source, part);
     tokenizer->vocabulary_size = count_ids(tokenizer);
+    tokenizer->traits = description.traits;
 
     /* The tree is several times the size of the tokenizer, in small blocks that glibc would keep.
      */
-    json_decref(spec);
+    json_decref(description.spec);
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif
@@ -85,7 +108,7 @@ void tokenizer_destroy(struct tokenizer *tokenizer)
     if (!tokenizer)
         return;
 
-    normalizer_fini(&tokenizer->normalizer);
+    normalizer_fini(&tokenizer->own.normalizer);
     pre_tokenizer_fini(&tokenizer->pre_tokenizer);
     arena_fini(&tokenizer->arena);
     free(tokenizer);

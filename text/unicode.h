@@ -67,9 +67,3 @@ uint8_t unicode_combining_class(int32_t character);
 
 /* The canonical composition, or NO_CHARACTER. */
 int32_t unicode_compose(int32_t first, int32_t second);
-
-#define CAPITAL_SIGMA 0x03A3
-#define FINAL_SIGMA 0x03C2
-
-/* Whether Python lowercases the capital sigma at `position` to a final one. */
-bool unicode_sigma_is_final(struct text text, size_t position);

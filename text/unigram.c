@@ -142,7 +142,8 @@ static enum status load_scores(struct loader *loader, const json_t *tokens, stru
         if (!json_is_number(score))
             return fail(loader->err, ST_INVALID, "the score of token %zu must be a finite number",
                         id);
-        rules->scores[id] = misread(json_number_value(score));
+        double value = json_number_value(score);
+        rules->scores[id] = loader->has_exact_scores ? value : misread(value);
         lowest = MIN(lowest, rules->scores[id]);
     }
     rules->unknown_score = lowest - UNKNOWN_PENALTY;
@@ -163,6 +164,7 @@ enum status unigram_load(struct loader *loader, const json_t *spec, void *target
                     model->unknown_id, model->vocabulary.id_count);
 
     model->divide = divide;
+    model->spells_unknown_as_found = true;
     model->rules = rules;
     return load_scores(loader, spec_get(spec, "vocab"), rules);
 }

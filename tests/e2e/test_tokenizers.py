@@ -192,10 +192,11 @@ def full(name, count):
         full("Qwen/Qwen3-Embedding-0.6B", 4000),
     ],
 )
-def test_a_real_tokenizer_equals_the_library(name, count):
-    folder = download(name)
-    library = library_of(folder)
-    assert_same(folder, library, random_requests(library, count))
+def test_a_real_tokenizer_equals_the_library(name, count, tmp_path):
+    """Alone in a folder, tokenizer.json has no class to rebuild it."""
+    shutil.copy(download(name) / "tokenizer.json", tmp_path)
+    library = library_of(tmp_path)
+    assert_same(tmp_path, library, random_requests(library, count))
 
 
 @pytest.mark.parametrize(
@@ -463,35 +464,14 @@ def test_unigram_ties_fall_as_in_the_library(tmp_path):
     assert_same(tmp_path, library, ({"first": text} for text in texts))
 
 
-def test_lowercasing_is_pythons(tmp_path):
-    library = save(train(pre_tokenizer=BYTE_LEVEL), tmp_path)
-    sigmas = ["Σ", "AΣ", "AΣB", "A.Σ", "AΣ.B", "AΣ\u0301 B", "ΣΣ", "İ" * 3]
-    texts = sigmas + [request["first"] for request in random_requests(library, 300)]
-    lowered = encode(tmp_path, [{"first": text, "lowercase": True} for text in texts])
-    assert lowered == encode(tmp_path, [{"first": text.lower()} for text in texts])
-
-
-@pytest.mark.parametrize(
-    ("name", "config", "changes"),
-    [
-        (
-            "bert",
-            {"tokenizer_class": "BertTokenizerFast", "do_lower_case": False, "strip_accents": True},
-            {"normalizer": norm.BertNormalizer(lowercase=False, strip_accents=True)},
-        ),
-        ("bert", {"tokenizer_class": "PreTrainedTokenizerFast", "do_lower_case": False}, {}),
-        (
-            "no-unknown",
-            {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True},
-            {"pre_tokenizer": pre.ByteLevel(add_prefix_space=True)},
-        ),
-    ],
-)
-def test_the_configuration_overrides_what_it_does_in_transformers(name, config, changes, tmp_path):
-    library = save(train(**TINY[name]), tmp_path, tokenizer_config=config)
-    for stage, value in changes.items():
-        setattr(library, stage, value)
-    assert_same(tmp_path, library, random_requests(library, 100))
+@pytest.mark.parametrize("name", ["roberta", "unigram"])
+def test_lowercasing_is_a_first_step_of_the_normalizer(name, tmp_path):
+    """That is how sentence-transformers applies do_lower_case."""
+    library = save(train(**TINY[name]), tmp_path)
+    steps = [] if library.normalizer is None else [library.normalizer]
+    library.normalizer = norm.Sequence([norm.Lowercase(), *steps])
+    requests = (request | {"lowercase": True} for request in random_requests(library, 150))
+    assert_same(tmp_path, library, requests)
 
 
 def test_the_configuration_adds_tokens_and_changes_their_flags(tmp_path):

@@ -110,6 +110,7 @@ bool fuzz_encode(struct text input)
         .lowercase = options & 4,
         .side = options & 8 ? TRUNCATE_LEFT : TRUNCATE_RIGHT,
         .max_tokens = max_tokens,
+        .max_second_tokens = options >> 4,
     };
 
     const char *divider = memchr(input.bytes, 0xff, input.length);

@@ -1,4 +1,5 @@
 #include "base/macros.h"
+#include "tests/unit/faults/fault.h"
 #include "tests/unit/harness.h"
 #include "tests/unit/text/files.h"
 #include "text/spec.h"
@@ -116,4 +117,60 @@ TEST(merges_from_windows_keep_their_ranks)
     ck_assert_str_eq(spell(tokenizer, &(struct encode_request){.first = TEXT("abcab")}).text,
                      "a bc ab");
     tokenizer_destroy(tokenizer);
+}
+
+#define LETTERS "'vocab': {'a': 0, '<unk>': 1, '[UNK]': 2, '<|endoftext|>': 3}"
+#define PIECES "'vocab': [['a', -1], ['b', -1], ['<unk>', 0], ['[UNK]', 0]]"
+
+static const struct {
+    const char *class_name, *model;
+} classes[] = {
+    {"MPNet", "'type': 'WordPiece', " LETTERS},
+    {"Qwen2", "'merges': [], " LETTERS},
+    {"Herbert", "'merges': [], " LETTERS},
+    {"Llama", "'merges': [], " LETTERS},
+    {"Albert", PIECES},
+    {"DebertaV2", PIECES},
+    {"T5", PIECES},
+    {"PreTrained", PIECES},
+};
+
+TEST_EACH(any_allocation_may_fail_while_a_class_is_built, COUNT_OF(classes))
+{
+    char content[256];
+    struct files files;
+    files_init(&files);
+    snprintf(content, sizeof content,
+             "{'tokenizer_class': '%sTokenizer', 'image_token': '<i>', 'extra_ids': 2}",
+             classes[_i].class_name);
+    files_write_json(&files, "tokenizer_config.json", content);
+    snprintf(content, sizeof content,
+             "{'model': {%s}, 'added_tokens': [{'id': 4, 'content': '<a>'}]}", classes[_i].model);
+    files_write_json(&files, "tokenizer.json", content);
+    files_write_json(&files, "special_tokens_map.json", "{'pad_token': {'content': '<p>'}}");
+    files_write_json(&files, "added_tokens.json", "{'<b>': 5}");
+    allocator_include_jansson();
+
+    struct error err;
+    struct tokenizer *healthy;
+    ASSERT_OK(tokenizer_load(files.folder, &healthy, &err));
+
+    for (size_t number = 1;; number++) {
+        struct tokenizer *tokenizer = NULL;
+        fault_arm((struct injection){.kind = FAULT_ALLOCATION, .number = number});
+        enum status status = tokenizer_load(files.folder, &tokenizer, &err);
+        size_t size = tokenizer ? tokenizer_vocabulary_size(tokenizer) : 0;
+        tokenizer_destroy(tokenizer);
+        size_t calls = fault_disarm();
+
+        if (status == ST_OK)
+            ck_assert_uint_eq(size, tokenizer_vocabulary_size(healthy));
+        else
+            ck_assert_msg(strstr(err.text, "out of memory"), "call %zu: %s", number, err.text);
+        ck_assert_msg(allocator_live_blocks() == 0, "call %zu: memory leaks", number);
+        if (calls < number)
+            break;
+    }
+    tokenizer_destroy(healthy);
+    files_fini(&files);
 }
