@@ -52,6 +52,11 @@ SENTENCES = [
     "threatens the villages further down the valley.",
 ]
 
+# Rounding moves short texts the most, since a mean over few tokens hides no token's error.
+WORDS = " ".join(SENTENCES).split()
+FRAGMENTS = [" ".join(WORDS[i : i + 3]) for i in range(len(WORDS) - 2)]
+FRAGMENTS += ["a", "Hello", "42", "?", "Wo ist der Bahnhof?", "中文 and 🙂", "def f(x): return x"]
+
 
 def cosines(a, b):
     return (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
@@ -266,9 +271,9 @@ def test_a_text_keeps_its_bits_in_any_batch_and_on_any_threads(tmp_path, precisi
             assert same_bits({"embedding": row[None]}, alone[first + i])
 
 
-def in_f32_and_int8(name, inputs):
+def answers_in(precisions, name, inputs):
     hub_file(name, "config.json")
-    for precision in ["f32", "int8"]:
+    for precision in precisions:
         with Daemon("--model", f"m={name}", "--device", "cpu", "--precision", precision) as daemon:
             yield answer(daemon, "m", inputs)
 
@@ -287,7 +292,7 @@ def in_f32_and_int8(name, inputs):
     ],
 )
 def test_int8_survives_the_outliers_of_public_embedders(name):
-    exact, ours = in_f32_and_int8(name, {"text": texts(SENTENCES)})
+    exact, ours = answers_in(["f32", "int8"], name, {"text": texts(SENTENCES)})
     assert cosines(ours, exact).min() > 0.995
 
 
@@ -295,7 +300,7 @@ def test_int8_survives_the_outliers_of_public_embedders(name):
 @pytest.mark.unsanitized
 def test_int8_keeps_a_reranker_s_scores():
     inputs = {"text": texts(SENTENCES[:1] * len(SENTENCES)), "text_pair": texts(SENTENCES)}
-    exact, ours = in_f32_and_int8("cross-encoder/ms-marco-MiniLM-L6-v2", inputs)
+    exact, ours = answers_in(["f32", "int8"], "cross-encoder/ms-marco-MiniLM-L6-v2", inputs)
     assert_near(ours, exact, 1e-2)
 
 
@@ -315,3 +320,40 @@ def test_folding_quantized_weights_keeps_no_copy_of_each_step(tmp_path):
         status = Path(f"/proc/{daemon.pid}/status").read_text()
     peak_kib = int(status.partition("VmHWM:")[2].split()[0])
     assert peak_kib * 1024 < 4 * path.stat().st_size
+
+
+# The manual's table
+
+# For each precision: the least mean cosine with f32, and the least cosine of any one text.
+ENCODER_COSINES = {"int8": (0.998, 0.99), "bf16": (0.9999, 0.999), "f16": (0.99999, 0.9999)}
+LEAST_COSINES = {
+    MINILM: ENCODER_COSINES,
+    "intfloat/e5-small-v2": ENCODER_COSINES,
+    "sentence-transformers/all-mpnet-base-v2": ENCODER_COSINES,
+    "google-bert/bert-base-uncased": ENCODER_COSINES,
+    "FacebookAI/roberta-base": ENCODER_COSINES,
+    "HuggingFaceTB/SmolLM2-135M-Instruct": {
+        "int8": (0.997, 0.98),
+        "bf16": (0.9997, 0.99),
+        "f16": (0.9999, 0.995),
+    },
+    "answerdotai/ModernBERT-base": {
+        "int8": (0.99, 0.85),
+        "bf16": (0.997, 0.9),
+        "f16": (0.9999, 0.99),
+    },
+}
+
+
+@pytest.mark.full
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", LEAST_COSINES)
+def test_embeddings_are_as_accurate_as_the_manual_says(name):
+    bounds = LEAST_COSINES[name]
+    exact, *rounded = answers_in(["f32", *bounds], name, {"text": texts(SENTENCES + FRAGMENTS)})
+    for (precision, (mean, worst)), ours in zip(bounds.items(), rounded, strict=True):
+        found = cosines(ours.astype(np.float64), exact.astype(np.float64))
+        print(f"{name} in {precision}: mean {found.mean():.6f}, worst {found.min():.6f}")
+        assert not np.array_equal(ours, exact), "it ran in f32"
+        assert found.mean() > mean
+        assert found.min() > worst
