@@ -13,7 +13,7 @@ import exports
 import grpc_rate
 import guarantees
 import kernel_speed
-import llama_server
+import llama
 import load_growth
 import minilm
 import quantized
@@ -30,7 +30,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "queries": embeddings.queries,
     "onnx": encoders.speed,
     "int8": quantized.speed_and_accuracy,
-    "llama": llama_server.embeddings,
+    "llama": llama.embeddings,
     "gemm": kernel_speed.gemm,
     "softmax": kernel_speed.softmax,
     "attention": kernel_speed.attention,

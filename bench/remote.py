@@ -47,9 +47,9 @@ class Remote:
 
 
 @contextmanager
-def remote(script: str, *arguments: object) -> Iterator[Remote]:
+def remote(script: str, *arguments: object, python: str = PEER_PYTHON) -> Iterator[Remote]:
     """A script in peers/ that ends in answer_calls()."""
-    command, pipe = [PEER_PYTHON, str(PEERS / script), *map(str, arguments)], subprocess.PIPE
+    command, pipe = [python, str(PEERS / script), *map(str, arguments)], subprocess.PIPE
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, env=KEEP_MEMORY | os.environ
     ) as process:

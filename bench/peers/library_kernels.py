@@ -7,19 +7,16 @@ A kernel's time leaves out what it costs to call from Python, which is the time 
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from answering import answer_calls, median_seconds
 from numpy.typing import NDArray
+from openblas_core import require_native_core
 from threadpoolctl import threadpool_info, threadpool_limits
 
 Floats = NDArray[np.float32]
 Call = Callable[[], Any]
-
-# OpenBLAS falls back on one of these where it does not know the processor.
-CORES_WITHOUT_FMA = {"prescott", "katmai", "core2", "nehalem", "sandybridge"}
 
 
 def aligned(array: NDArray[Any]) -> Floats:
@@ -57,8 +54,7 @@ class OpenBlas(Library):
         threadpool_limits(1)
         (found,) = (pool for pool in threadpool_info() if pool["internal_api"] == "openblas")
         core = found["architecture"]
-        if core.lower() in CORES_WITHOUT_FMA and "avx2" in Path("/proc/cpuinfo").read_text():
-            sys.exit(f"OpenBLAS took this processor for {core}; set OPENBLAS_CORETYPE")
+        require_native_core(core)
         self.version = f"OpenBLAS {'.'.join(found['version'].split('.')[:3])} ({core})"
 
     def bind(self, kernel: str, *operands: Floats) -> Call:
