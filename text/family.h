@@ -36,7 +36,7 @@ enum layout_use {
 enum flag_reset {
     RESETS_NONE,
     RESETS_ALL,
-    RESETS_UNCONFIGURED, /* spares those whose role a file names */
+    RESETS_UNCONFIGURED, /* but one whose role a file names comes with its flags */
 };
 
 struct stage_source;

@@ -262,12 +262,12 @@ static enum status add_numbered(struct listing *listing)
 }
 
 /* `token` has the flags if it is an object. A token that the files have numbered keeps its own,
- * unless the class resets them. */
+ * unless the class adds it again. */
 static enum status add_special(struct listing *listing, const char *content, json_t *token,
-                               bool strips_left, bool is_configured_role)
+                               bool strips_left)
 {
     enum flag_reset resets = listing->sources->family->resets;
-    bool is_reset = resets == RESETS_ALL || (resets == RESETS_UNCONFIGURED && !is_configured_role);
+    bool is_reset = resets != RESETS_NONE;
     if (!content || (spec_get(listing->numbered, content) && !is_reset))
         return ST_OK;
 
@@ -296,7 +296,7 @@ static enum status add_roles(struct listing *listing)
 
         bool strips_left = role == ROLE_MASK && sources->family->mask_strips_left;
         TRY(note(listing, listing->named, content));
-        TRY(add_special(listing, content, token, strips_left, token != NULL));
+        TRY(add_special(listing, content, token, strips_left));
     }
     return ST_OK;
 }
@@ -304,7 +304,7 @@ static enum status add_roles(struct listing *listing)
 static enum status add_own_role(struct listing *listing, json_t *token)
 {
     TRY(note(listing, listing->named, content_of(token)));
-    return add_special(listing, content_of(token), token, false, false);
+    return add_special(listing, content_of(token), token, false);
 }
 
 /* Those that were gathered come after any others, but outrank one of the same name. */
@@ -344,7 +344,7 @@ static enum status add_sentinels(struct listing *listing, const json_t *extras)
     for (int32_t i = 0; i < count; i++) {
         char content[sizeof "<extra_id_2147483647>"];
         snprintf(content, sizeof content, "<extra_id_%d>", i);
-        TRY(add_special(listing, content, NULL, false, false));
+        TRY(add_special(listing, content, NULL, false));
     }
     return ST_OK;
 }
@@ -357,12 +357,12 @@ static enum status add_extras(struct listing *listing)
     const json_t *extras = newer ? newer : spec_get(listing->sources->settings, OLDER_EXTRA_KEY);
     for (size_t i = 0; i < json_array_size(extras); i++) {
         json_t *token = json_array_get(extras, i);
-        TRY(add_special(listing, content_of(token), token, false, false));
+        TRY(add_special(listing, content_of(token), token, false));
     }
 
     for (const char *const *content = family->extra_tokens; !extras && content && *content;
          content++)
-        TRY(add_special(listing, *content, NULL, false, false));
+        TRY(add_special(listing, *content, NULL, false));
     return family->has_sentinels && !newer ? add_sentinels(listing, extras) : ST_OK;
 }
 
