@@ -60,9 +60,10 @@ def list_pooling(folder, mode):
     (folder / "1_Pooling" / "config.json").write_text(json.dumps({"pooling_mode": mode}))
 
 
-def chat_model_as_embedder(name, folder):
-    """A public chat model, in a folder that says to embed plain texts by their last token."""
-    folder.mkdir()
+def public_source(name, folder):
+    """A public model's id, or for a chat model the empty folder, set up to embed plain texts."""
+    if "Instruct" not in name:
+        return name
     for file in ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]:
         (folder / file).symlink_to(hub_file(name, file))
     list_pooling(folder, "lasttoken")

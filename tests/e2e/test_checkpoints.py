@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from checkpoints import chat_model_as_embedder
+from checkpoints import public_source
 from daemon import Daemon, wait_until
 from serving import hub_file, infer, plan_of, queued_together, refusal, same_bits, texts
 from wire import Peer, one_stream_flags, post
@@ -53,8 +53,7 @@ def test_tiny_checkpoints(tiny, name):
 @pytest.mark.parametrize("name", [public(path) for path in sorted(FIXTURES.glob("references/*"))])
 def test_public_checkpoints_by_id(name, tmp_path):
     hub_file(name, "config.json")
-    source = chat_model_as_embedder(name, tmp_path / "m") if "Instruct" in name else name
-    with Daemon("--model", f"{name}={source}") as daemon:
+    with Daemon("--model", f"{name}={public_source(name, tmp_path)}") as daemon:
         assert_matches(daemon, name, reference(name), {"embedding": 1e-4, "logits": 1e-3})
 
         for case in reference(name):

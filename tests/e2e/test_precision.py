@@ -1,11 +1,13 @@
 """--precision, against the same models in f32 and against ONNX Runtime's dynamic int8."""
 
 import json
+import tempfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from checkpoints import public_source
 from daemon import TENSORD, Daemon, failed_start
 from onnxruntime.quantization import quantize_dynamic
 from serving import (
@@ -273,9 +275,11 @@ def test_a_text_keeps_its_bits_in_any_batch_and_on_any_threads(tmp_path, precisi
 
 def answers_in(precisions, name, inputs):
     hub_file(name, "config.json")
-    for precision in precisions:
-        with Daemon("--model", f"m={name}", "--device", "cpu", "--precision", precision) as daemon:
-            yield answer(daemon, "m", inputs)
+    with tempfile.TemporaryDirectory() as folder:
+        model = f"m={public_source(name, Path(folder))}"
+        for precision in precisions:
+            with Daemon("--model", model, "--device", "cpu", "--precision", precision) as daemon:
+                yield answer(daemon, "m", inputs)
 
 
 @pytest.mark.full
