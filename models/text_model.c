@@ -162,19 +162,21 @@ static struct encode_request encode_request_for(const struct text_order *order, 
     };
 }
 
-/* As sentence-transformers counts them: with the token that opens a text, not the one that ends it.
- */
+/* As sentence-transformers does: it encodes the prompt alone, and drops a special last token. */
 static enum status count_prompt_tokens(struct text_order *order, struct arena *scratch,
                                        struct error *err)
 {
     if (order->prompt.length == 0)
         return ST_OK;
 
+    const struct tokenizer *tokenizer = order->self->model.text->tokenizer;
     struct encoding tokens;
     struct encode_request request = encode_request_for(order, order->prompt);
-    TRY(tokenizer_encode(order->self->model.text->tokenizer, &request, scratch, &tokens, err));
-    order->prompt_tokens =
-        (int64_t)tokens.count - (tokens.count > 0 && tokens.special[tokens.count - 1]);
+    TRY(tokenizer_encode(tokenizer, &request, scratch, &tokens, err));
+
+    bool ends_special =
+        tokens.count > 0 && tokenizer_is_special(tokenizer, tokens.ids[tokens.count - 1]);
+    order->prompt_tokens = (int64_t)tokens.count - ends_special;
     return ST_OK;
 }
 

@@ -11,6 +11,7 @@ struct added_token {
     bool single_word;               /* only where no word character touches it */
     bool strips_left, strips_right; /* takes the whitespace beside it */
     bool is_normalized;
+    bool is_declared; /* it has a role, or is one of the extra special tokens */
 };
 
 /* The tokens of one of the two kinds. */

@@ -323,12 +323,13 @@ static enum status add_tokens(struct folder *folder, bool keeps_file_tokens)
 {
     json_t *spec = folder->files.spec;
     json_t *list = json_array();
+    json_t *declared = folder->description->declared_tokens = json_object();
     enum status status;
-    if (!list ||
+    if (!list || !declared ||
         (keeps_file_tokens && json_array_extend(list, spec_get(spec, "added_tokens")) != 0))
         status = fail_no_memory(folder->err);
     else
-        status = special_tokens_list(&folder->files, list, folder->err);
+        status = special_tokens_list(&folder->files, list, declared, folder->err);
 
     if (status == ST_OK)
         status = spec_put(spec, "added_tokens", json_incref(list), folder->err);
@@ -391,6 +392,8 @@ enum status folder_describe(const char *folder, struct tokenizer_description *de
     enum status status = describe(&reading);
     if (status == ST_OK)
         description->spec = json_incref(reading.files.spec);
+    else
+        json_decref(description->declared_tokens);
 
     json_decref(reading.files.spec);
     json_decref(reading.files.settings);

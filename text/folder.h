@@ -8,6 +8,7 @@ struct tokenizer_description {
     json_t *spec;       /* in the form of tokenizer.json; the caller releases it */
     const char *source; /* the name of the main file, for messages */
     bool has_exact_scores;
+    json_t *declared_tokens; /* has all_special_tokens for its keys; the caller releases it */
 
     /* The layout, if the class has its own. Its two tokens are among the added ones, and `spec`
      * owns their contents; one that the pattern lacks may be NULL. */

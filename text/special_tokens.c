@@ -143,6 +143,7 @@ struct listing {
     const struct token_sources *sources;
     struct error *err;
     json_t *list;
+    json_t *declared;   /* the tokens with a role, and the extra ones */
     json_t *by_id;      /* the tokens that the files give an id */
     json_t *by_content; /* the same, with any whose id another has taken */
     json_t *numbered;   /* what the list holds once those are in it */
@@ -268,6 +269,7 @@ static enum status add_special(struct listing *listing, const char *content, jso
 {
     enum flag_reset resets = listing->sources->family->resets;
     bool is_reset = resets != RESETS_NONE;
+    TRY(note(listing, listing->declared, content));
     if (!content || (spec_get(listing->numbered, content) && !is_reset))
         return ST_OK;
 
@@ -388,10 +390,10 @@ static enum status add_all(struct listing *listing)
     return ST_OK;
 }
 
-enum status special_tokens_list(const struct token_sources *sources, json_t *list,
+enum status special_tokens_list(const struct token_sources *sources, json_t *list, json_t *declared,
                                 struct error *err)
 {
-    struct listing listing = {.sources = sources, .err = err, .list = list};
+    struct listing listing = {.sources = sources, .err = err, .list = list, .declared = declared};
     json_t **objects[] = {&listing.by_id, &listing.by_content, &listing.numbered,
                           &listing.bare,  &listing.named,      &listing.extras};
 

@@ -20,6 +20,7 @@ MUST_CHECK enum status special_tokens_merge(const struct token_sources *sources,
 const char *special_token(const struct token_sources *sources, enum special_role role);
 
 /* Appends all the tokens to `list`, in the form of "added_tokens". One that is listed again keeps
- * its id and takes the later flags. */
+ * its id and takes the later flags. The contents of those that have a role or are extra tokens
+ * become keys of `declared`. */
 MUST_CHECK enum status special_tokens_list(const struct token_sources *sources, json_t *list,
-                                           struct error *err);
+                                           json_t *declared, struct error *err);

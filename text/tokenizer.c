@@ -34,6 +34,13 @@ static int32_t added_id(const struct added_tokens *added, const char *content)
     return 0;
 }
 
+static void mark_declared(struct added_tokens *added, const json_t *declared)
+{
+    for (struct added_token *token = added->tokens; token < added->tokens + added->count; token++)
+        token->is_declared =
+            json_object_getn(declared, token->content.bytes, token->content.length) != NULL;
+}
+
 /* Leaves in `*part` the key of the part that it was loading. */
 static enum status load_parts(struct loader *loader,
                               const struct tokenizer_description *description,
@@ -54,6 +61,7 @@ static enum status load_parts(struct loader *loader,
 
     *part = "added_tokens";
     TRY(added_tokens_load(loader, spec_get(spec, *part), &tokenizer->model.vocabulary, added));
+    mark_declared(added, description->declared_tokens);
     TRY(added_set_load(loader, added, &own->normalizer, &own->added));
     TRY(added_set_load(loader, added, &lowercasing->normalizer, &lowercasing->added));
 
@@ -79,6 +87,7 @@ static enum status build(struct tokenizer *tokenizer, const char *folder, struct
         error_prefix(err, "%s/%s: %s", folder, description.source, part);
     tokenizer->vocabulary_size = count_ids(tokenizer);
     tokenizer->traits = description.traits;
+    json_decref(description.declared_tokens);
 
     /* The tree is several times the size of the tokenizer, in small blocks that glibc would keep.
      */
@@ -122,6 +131,14 @@ const struct tokenizer_traits *tokenizer_traits(const struct tokenizer *tokenize
 size_t tokenizer_vocabulary_size(const struct tokenizer *tokenizer)
 {
     return tokenizer->vocabulary_size;
+}
+
+bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id)
+{
+    for (size_t i = 0; i < tokenizer->added.count; i++)
+        if (tokenizer->added.tokens[i].id == id && tokenizer->added.tokens[i].is_declared)
+            return true;
+    return false;
 }
 
 struct text tokenizer_token_text(const struct tokenizer *tokenizer, int32_t id)

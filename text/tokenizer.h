@@ -83,6 +83,10 @@ const struct tokenizer_traits *tokenizer_traits(const struct tokenizer *tokenize
 /* One more than the largest id that an encoding can hold, added tokens included. */
 size_t tokenizer_vocabulary_size(const struct tokenizer *tokenizer);
 
+/* Whether it is among transformers' all_special_ids: the token has a role, such as the unknown
+ * token's, or is listed as an extra one. Being marked "special" in tokenizer.json is not enough. */
+bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);
+
 /* A token as the vocabulary spells it ("##ing", "Ġthe"), valid as long as the tokenizer. `bytes`
  * is NULL if no token has this id. */
 struct text tokenizer_token_text(const struct tokenizer *tokenizer, int32_t id);

@@ -241,7 +241,8 @@ def sentence_modules(variation):
 
 
 def save_modules(variation, model_class, chain):
-    prompts = {"query": "yes Cat ", "passage": "no the "} if variation.chance(0.5) else None
+    query = variation.pick(["yes Cat ", "yes [SEP]", "yes é"])
+    prompts = {"query": query, "passage": "no the "} if variation.chance(0.5) else None
     default = "passage" if prompts and variation.chance(0.5) else None
     model = model_class(modules=chain, prompts=prompts, default_prompt_name=default, device="cpu")
     model.save(str(variation.folder), create_model_card=False)

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from checkpoints import assert_unchanged, copy, edit, embed
+from checkpoints import assert_unchanged, copy, edit, embed, list_pooling
 from daemon import failed_start
 from serving import parse_model, run_session, runtime_session, save_model
 from tokenizers import Tokenizer
@@ -63,6 +63,22 @@ def test_a_sentence_embedding_cannot_leave_the_prompt_out(tmp_path):
     skipped = len(ids_of(folder, "the dog: ")) - 1
     vector = TABLE[ids_of(folder, f"the dog: {TEXT}")[skipped:]].mean(axis=0)
     assert_embeds_as(folder, vector / np.linalg.norm(vector))
+
+
+@pytest.mark.parametrize(("prompt", "pooled"), [("the", 0), ("the<unk>", 1), ("the</s>", 0)])
+def test_a_special_token_that_ends_a_prompt_is_pooled(bare, prompt, pooled):
+    """</s> is marked as special in tokenizer.json, but has no role."""
+    list_pooling(bare, "mean")
+    edit(bare / "1_Pooling/config.json", include_prompt=False)
+    edit(bare / "tokenizer.json", post_processor=None)
+    settings = {"tokenizer_class": "TokenizersBackend", "unk_token": "<unk>"}
+    (bare / "tokenizer_config.json").write_text(json.dumps(settings))
+    options = {"prompts": {"query": prompt}, "default_prompt_name": "query"}
+    (bare / "config_sentence_transformers.json").write_text(json.dumps(options))
+    export(bare, STATES)
+
+    skipped = len(ids_of(bare, prompt)) - pooled
+    assert_embeds_as(bare, TABLE[ids_of(bare, prompt + TEXT)[skipped:]].mean(axis=0))
 
 
 def test_a_pooling_folder_without_modules_json(bare):
