@@ -8,6 +8,7 @@ import json
 import os
 import re
 import subprocess
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -19,7 +20,8 @@ PEER_PYTHON = Path(__file__).parents[2] / ".venv-peers" / "bin" / "python"
 GENERATOR = Path(__file__).with_name("checkpoint_variations.py")
 FIRST_SEED = int(os.environ.get("TENSORD_FIRST_VARIATION", 0))
 ANSWERED_SHARE = 0.5
-COUNT = 600
+COUNT = 700
+LEAST_JUDGED = 500  # the reference itself fails on about a sixth
 
 pytestmark = [pytest.mark.full, pytest.mark.unsanitized]
 
@@ -72,4 +74,6 @@ def test_each_variation_gets_the_reference_answer_or_a_refusal(tmp_path):
     verdicts = {folder.name: judge(folder) for folder in tmp_path.iterdir()}
     fair = ("answered", "refused", "no reference")
     assert {seed: verdict for seed, verdict in verdicts.items() if verdict not in fair} == {}
-    assert list(verdicts.values()).count("answered") > ANSWERED_SHARE * COUNT
+    counts = Counter(verdicts.values())
+    assert counts["answered"] > ANSWERED_SHARE * COUNT
+    assert counts["answered"] + counts["refused"] >= LEAST_JUDGED
