@@ -24,7 +24,14 @@ static const struct class_layout funnel_layout = {ROLE_CLS, ROLE_SEP, {"2C0AS", 
 static const struct class_layout xlnet_layout = {ROLE_CLS, ROLE_SEP, {"AS2C", "AS1BS2C"}};
 static const struct class_layout roberta_layout = {ROLE_CLS, ROLE_SEP, {"CAS", "CASSBS"}};
 static const struct class_layout xlm_roberta_layout = {ROLE_BOS, ROLE_EOS, {"CAS", "CASSBS"}};
+static const struct class_layout code_llama_layout = {ROLE_BOS, ROLE_EOS, {"CA", "CA1CB"}};
 static const struct class_layout t5_layout = {ROLE_BOS, ROLE_EOS, {"AS", "ASBS"}};
+
+static const struct own_role code_llama_roles[] = {
+    {"prefix_token", "\u2581<PRE>"}, {"middle_token", "\u2581<MID>"},
+    {"suffix_token", "\u2581<SUF>"}, {"eot_token", "\u2581<EOT>"},
+    {"fill_token", "<FILL_ME>"},     {0},
+};
 
 /* TokenizersBackend, which reads tokenizer.json as it is. These model types get it whatever class
  * their files name. */
@@ -214,6 +221,15 @@ static const struct family families[] = {
         .tokens = {"<s>", "</s>", "<unk>"},
     },
     {
+        .classes = "CodeLlama",
+        .model = "BPE",
+        .build = stages_code_llama,
+        .needs_tokenizer_json = true,
+        .layout = &code_llama_layout,
+        .tokens = {"<s>", "</s>", "<unk>"},
+        .own_roles = code_llama_roles,
+    },
+    {
         .classes = "Gemma",
         .model_types = "diffusion_gemma gemma gemma2 gemma3 gemma3_text gemma3n gemma3n_text "
                        "recurrent_gemma shieldgemma2 t5gemma zaya",
@@ -319,23 +335,21 @@ static const struct family families[] = {
 static const struct family unsupported = {
     .classes =
         "Bartpho BertGeneration BertJapanese BertTokenizerLegacy Bertweet BioGpt BlenderbotSmall "
-        "ByT5 CTRL Canine Clvp CodeLlama Cpm CpmAnt DPRReader Dia Ergo Esm Esmc FSMT "
+        "ByT5 CTRL Canine Clvp Cpm CpmAnt DPRReader Dia Ergo Esm Esmc FSMT "
         "FastSpeech2Conformer Flaubert GPTNeoXJapanese GPTSw3 Lasr LayoutLMv2 LayoutLMv3 LayoutXLM "
         "Luke M2M100 MBart MBart50 MLuke Marian MarkupLM Mgpstr MistralCommonBackend MyT5 Nllb "
         "Nougat PLBart Pegasus Perceiver Phobert Pop2Piano ProphetNet Rag Reformer RoCBert "
-        "RoFormer "
-        "SeamlessM4T SentencePieceBackend Siglip Siglip2 Speech2Text SpeechT5 Splinter Tapas "
-        "Tipsv2 "
-        "Udop VideoPrism Vits Wav2Vec2CTC Wav2Vec2PhonemeCTC Whisper XGLM XLM",
+        "RoFormer SeamlessM4T SentencePieceBackend Siglip Siglip2 Speech2Text SpeechT5 Splinter "
+        "Tapas Tipsv2 Udop VideoPrism Vits Wav2Vec2CTC Wav2Vec2PhonemeCTC Whisper XGLM XLM",
     .model_types =
         "bartpho bert-generation bert-japanese bertweet biogpt blenderbot-small canine clvp cpmant "
         "ctrl data2vec-audio dia ergo esm esmc esmfold2 fastspeech2_conformer flaubert fsmt "
-        "gpt-sw3 "
-        "gpt_neox_japanese hubert lasr_ctc lasr_encoder layoutlmv2 layoutlmv3 layoutxlm luke "
-        "m2m_100 marian markuplm mbart mgp-str nllb-moe nougat pegasus perceiver phobert plbart "
-        "pp_formulanet prophetnet rag reformer roc_bert roformer seamless_m4t seamless_m4t_v2 "
-        "siglip siglip2 speech_to_text speecht5 splinter tapas tipsv2 udop unispeech unispeech-sat "
-        "videoprism vits wav2vec2 wav2vec2-bert wav2vec2-conformer whisper xglm xlm",
+        "gpt-sw3 gpt_neox_japanese hubert lasr_ctc lasr_encoder layoutlmv2 layoutlmv3 layoutxlm "
+        "luke m2m_100 marian markuplm mbart mgp-str nllb-moe nougat pegasus perceiver phobert "
+        "plbart pp_formulanet prophetnet rag reformer roc_bert roformer seamless_m4t "
+        "seamless_m4t_v2 siglip siglip2 speech_to_text speecht5 splinter tapas tipsv2 udop "
+        "unispeech unispeech-sat videoprism vits wav2vec2 wav2vec2-bert wav2vec2-conformer "
+        "whisper xglm xlm",
 };
 
 static void drop_suffix(char *name, const char *suffix)

@@ -39,6 +39,11 @@ enum flag_reset {
     RESETS_UNCONFIGURED, /* but one whose role a file names comes with its flags */
 };
 
+/* A role that only one class has, and its default token. */
+struct own_role {
+    const char *key, *token;
+};
+
 struct stage_source;
 
 struct family {
@@ -56,8 +61,9 @@ struct family {
     /* The defaults by role. Only a pad token that is NULL, and not "", may come from the padding
      * in tokenizer.json. */
     const char *tokens[ROLE_COUNT];
-    const char *const *extra_tokens; /* the default list, which ends with NULL */
-    bool has_sentinels;              /* T5's <extra_id_N> */
+    const struct own_role *own_roles; /* optional; ends with zeros */
+    const char *const *extra_tokens;  /* the default list, which ends with NULL */
+    bool has_sentinels;               /* T5's <extra_id_N> */
     bool mask_strips_left;
     bool wraps_tokens; /* in objects, so that an extra token never counts as a repeat of one */
     enum flag_reset resets;

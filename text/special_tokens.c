@@ -309,6 +309,22 @@ static enum status add_own_role(struct listing *listing, json_t *token)
     return add_special(listing, content_of(token), token, false);
 }
 
+static enum status add_class_roles(struct listing *listing)
+{
+    const json_t *settings = listing->sources->settings;
+    for (const struct own_role *role = listing->sources->family->own_roles; role && role->key;
+         role++) {
+        json_t *token = spec_get(spec_get(settings, OWN_ROLES_KEY), role->key);
+        if (!token)
+            token = json_object_get(settings, role->key);
+
+        const char *content = token ? content_of(token) : role->token;
+        TRY(note(listing, listing->named, content));
+        TRY(add_special(listing, content, token, false));
+    }
+    return ST_OK;
+}
+
 /* Those that were gathered come after any others, but outrank one of the same name. */
 static enum status add_own_roles(struct listing *listing)
 {
@@ -378,6 +394,7 @@ static enum status add_all(struct listing *listing)
     TRY(add_roles(listing));
     if (listing->sources->family->wraps_tokens)
         json_object_clear(listing->bare);
+    TRY(add_class_roles(listing));
     TRY(add_own_roles(listing));
     TRY(add_extras(listing));
 

@@ -322,6 +322,13 @@ json_t *stages_llama(struct stage_source *source)
                   bpe_with_bytes(source, NULL));
 }
 
+json_t *stages_code_llama(struct stage_source *source)
+{
+    const char *scheme = option(source, "add_prefix_space", true) ? "first" : "never";
+    return stages(json_null(), with(metaspace(scheme), "split", json_false()),
+                  bpe_with_bytes(source, source->unknown_token));
+}
+
 json_t *stages_gemma(struct stage_source *source)
 {
     return stages(replace("String", " ", SPACE_MARK), split("String", " ", "MergedWithPrevious"),

@@ -28,6 +28,7 @@ json_t *stages_clip(struct stage_source *source);
 json_t *stages_openai_gpt(struct stage_source *source);
 json_t *stages_herbert(struct stage_source *source);
 json_t *stages_llama(struct stage_source *source);
+json_t *stages_code_llama(struct stage_source *source);
 json_t *stages_gemma(struct stage_source *source);
 json_t *stages_xlm_roberta(struct stage_source *source);
 json_t *stages_camembert(struct stage_source *source);

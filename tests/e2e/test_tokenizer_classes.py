@@ -136,6 +136,11 @@ TOKENS = {
         ["cat</s>dog"],
         "<s> ▁cat </s> ▁dog",
     ),
+    "Code Llama has no legacy": (
+        folder_of("BPE", "CodeLlamaTokenizer", "llama", legacy=True),
+        ["cat</s>dog"],
+        "<s> ▁cat </s> dog",
+    ),
     "bytes under Llama's name": (folder_of("ByteLevel", "LlamaTokenizer"), ["a cat"], "<s> a Ġcat"),
     "Gemma marks no first word": (folder_of("BPE", "GemmaTokenizer"), ["cat dog"], "<s> cat ▁dog"),
     "XLM-R splits at white space": (
@@ -278,7 +283,7 @@ def test_the_right_values_are_those_of_transformers(tmp_path):
 SUPPORTED = {
     "WordPiece": "Bert DistilBert ConvBert Electra DPRQuestionEncoder Funnel MPNet",
     "ByteLevel": "Roberta Deberta GPT2 CodeGen GPTNeoX Blenderbot Qwen2 Qwen3_5 Cohere CLIP Llama",
-    "BPE": "Llama Gemma OpenAIGPT Herbert",
+    "BPE": "Llama CodeLlama Gemma OpenAIGPT Herbert",
     "Unigram": "XLMRoberta Camembert Barthez Albert FNet RemBert BigBird DebertaV2 XLNet T5",
 }
 MODEL_TYPES = ["bert", "roberta", "llama", "qwen2", "qwen3", "modernbert", "mistral", "unheard-of"]
