@@ -54,7 +54,7 @@ static int spawn_unblocked(pid_t *child, char *const arguments[],
     return problem;
 }
 
-/* Returns 0 or an errno value. A terminal keeps the child's progress bar. */
+/* Returns 0 or an errno value. */
 static int spawn_pull(pid_t *child, const char *id, bool retries, int output, int progress)
 {
     char client[PATH_MAX];
@@ -68,12 +68,21 @@ static int spawn_pull(pid_t *child, const char *id, bool retries, int output, in
         return problem;
 
     problem = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    if (problem == 0 && !isatty(STDERR_FILENO))
+    if (problem == 0)
         problem = posix_spawn_file_actions_adddup2(&actions, progress, STDERR_FILENO);
     if (problem == 0)
         problem = spawn_unblocked(child, arguments, &actions);
     posix_spawn_file_actions_destroy(&actions);
     return problem;
+}
+
+/* For the child's progress bar, or -1. A terminal that is stopped must not hold up the download, so
+ * it is opened anew: making our own descriptor non-blocking would affect the shell too. */
+static int open_terminal(void)
+{
+    if (!isatty(STDERR_FILENO))
+        return -1;
+    return open("/proc/self/fd/2", O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 }
 
 /* So that the log keeps its format. The child writes each line in one piece. */
@@ -147,7 +156,10 @@ static enum status pull(const char *id, bool retries, const atomic_bool *stop, s
     }
 
     pid_t child;
-    int problem = spawn_pull(&child, id, retries, ends[1], progress[1]);
+    int terminal = open_terminal();
+    int problem = spawn_pull(&child, id, retries, ends[1], terminal >= 0 ? terminal : progress[1]);
+    if (terminal >= 0)
+        close(terminal);
     close(ends[1]);
     close(progress[1]);
 

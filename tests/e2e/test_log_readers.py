@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 from daemon import PATIENCE_S, TENSORD, Daemon, environment, wait_until
+from mock_hub import MODEL
 from wire import SOFTMAX, Peer, softmax_json
 
 pytestmark = pytest.mark.threads
@@ -128,6 +129,21 @@ def test_a_terminal_that_is_stopped_throughout_holds_up_neither_start_nor_exit(t
         with started(tmp_path, writer) as daemon:
             make_requests(daemon, 100)
             stop(daemon)
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_download_shows_its_bar_on_a_terminal_but_never_waits_for_it(hub, is_stopped):
+    command = [TENSORD, "--listen=127.0.0.1:0", "--model", MODEL]
+    with channel("terminal") as (reader, writer):
+        if is_stopped:
+            termios.tcflow(writer, termios.TCOOFF)
+        with subprocess.Popen(command, env=environment(hub.env), stderr=writer) as process:
+            try:
+                wait_until((hub.repository / "refs" / "main").exists, "the download")
+                assert os.get_blocking(writer.fileno())
+                assert is_stopped or b"\r\033[K" in reader.read(1 << 16)
+            finally:
+                process.kill()
 
 
 def test_a_reader_that_has_left_costs_every_line(tmp_path):
