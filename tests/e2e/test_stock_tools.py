@@ -46,4 +46,7 @@ def test_perf_analyzer(served, options):
     output = run(CLIENTS / "bin/perf_analyzer", "-u", served.address, *f"{load} {options}".split())
     assert "Successful request count" in output
     assert served.metric("nv_inference_request_success", model="m") > 0
-    assert served.metric("nv_inference_request_failure") == 0
+
+    # It leaves with requests in flight, and those count as cancelled.
+    for reason in "REJECTED", "BACKEND", "OTHER":
+        assert served.metric("nv_inference_request_failure", reason=reason) == 0
