@@ -48,6 +48,15 @@ char *source_default_name(struct arena *arena, const char *source)
     return arena_strndup(arena, name, (size_t)((dot && dot > name ? dot : source + length) - name));
 }
 
+/* `auto` is the same as `f32`, unless it leaves an export in 16 bits. */
+static enum precision precision_in_effect(const struct model *model)
+{
+    enum dtype written = model->text ? model->text->export_dtype : DT_NONE;
+    bool is_f32 =
+        model->config.precision == PRECISION_AUTO && written != DT_F16 && written != DT_BF16;
+    return is_f32 ? PRECISION_F32 : model->config.precision;
+}
+
 /* A file that changes can fail the load in any way, so the change is the cause to report. */
 static enum status conclude(struct witness *witness, enum status status, struct model **model,
                             struct error *err)
@@ -63,8 +72,7 @@ static enum status conclude(struct witness *witness, enum status status, struct 
     }
     TRY(status);
 
-    enum precision precision = (*model)->config.precision;
-    witness_mix(witness, precision == PRECISION_AUTO ? PRECISION_F32 : precision);
+    witness_mix(witness, precision_in_effect(*model));
     snprintf((*model)->fingerprint, sizeof((*model)->fingerprint), "%016" PRIx64,
              witness->fingerprint);
     return ST_OK;

@@ -42,6 +42,9 @@ struct text_info {
     size_t max_tokens; /* of one text or pair, with its special tokens */
     int64_t width;     /* of an embedding, or the number of labels */
 
+    enum dtype
+        export_dtype; /* of most of its ONNX file's weights; DT_NONE if it has no such file */
+
     const char *pooling;       /* of an embedder, by TEI's names: "cls", "mean", "last_token"... */
     const char *const *labels; /* of a classifier */
     enum score_function label_scores;

@@ -87,6 +87,9 @@ struct value *network_build(struct checkpoint *checkpoint, enum feature_kind wan
 /* The longest text that the file's own arithmetic allows, as far as its shapes tell. */
 int64_t export_most_tokens(const struct checkpoint *checkpoint);
 
+/* The type that most elements of the file's constants have. */
+enum dtype export_dtype(const struct checkpoint *checkpoint);
+
 /* Whether the file gives a sentence_embedding, and so holds all of the modules itself. */
 bool export_has_modules(const struct checkpoint *checkpoint);
 

@@ -14,6 +14,23 @@ int64_t export_most_tokens(const struct checkpoint *checkpoint)
     return most;
 }
 
+enum dtype export_dtype(const struct checkpoint *checkpoint)
+{
+    const struct graph *graph = checkpoint->graph;
+    size_t elements[DT_COUNT] = {0};
+    enum dtype commonest = DT_F32;
+    for (size_t i = 0; i < graph->source_count; i++) {
+        const struct value *source = graph->sources[i];
+        if (!source->blob)
+            continue;
+
+        elements[source->dtype] += source->blob->size_bytes / dtype_size(source->dtype);
+        if (elements[source->dtype] > elements[commonest])
+            commonest = source->dtype;
+    }
+    return commonest;
+}
+
 static struct value *find_named(const struct graph *graph, const char *name)
 {
     for (size_t i = 0; i < graph->contract->output_count; i++)

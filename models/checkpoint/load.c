@@ -57,6 +57,7 @@ static enum status import_export(struct checkpoint *checkpoint, const char *name
     checkpoint->config.graph = checkpoint->modules.graph = graph;
     checkpoint->options.graph = checkpoint->sentence.graph = graph;
     checkpoint->is_export = true;
+    checkpoint->draft.info.export_dtype = export_dtype(checkpoint);
     return ST_OK;
 }
 

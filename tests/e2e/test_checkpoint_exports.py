@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from checkpoints import assert_unchanged, copy, edit, embed, list_pooling
-from daemon import failed_start
+from daemon import Daemon, failed_start
 from serving import parse_model, run_session, runtime_session, save_model
 from tokenizers import Tokenizer
 
@@ -21,11 +21,11 @@ POOLED = """g (int64[b,s] input_ids) => (float[b,s,16] token_embeddings, float[b
 }}"""
 
 
-def export(folder, graph, opset=18):
+def export(folder, graph, opset=18, table=TABLE):
     """Puts the graph in place of the weights, and returns its file."""
     (folder / "model.safetensors").unlink()
     (folder / "onnx").mkdir()
-    model = parse_model(graph, opset, table=TABLE, one=np.array([1]))
+    model = parse_model(graph, opset, table=table, one=np.array([1]))
     return save_model(folder / "onnx", "model", model)
 
 
@@ -140,3 +140,27 @@ def test_positions_start_after_those_that_the_architecture_reserves(bare):
 def test_an_export_that_no_text_can_run(bare, inputs, output, body, message):
     export(bare, f"g (int64[b,s] input_ids{inputs}) => (float[?,?,16] {output}) {{ {body} }}")
     assert message in failed_start("--model", bare)
+
+
+@pytest.mark.parametrize(
+    ("stored", "under_auto", "under_f32"),
+    [
+        (np.float32, "float32", "float32"),
+        (np.float16, "float16", "float32"),
+        (np.int8, "int8", "int8"),
+    ],
+)
+def test_info_and_the_fingerprint_follow_the_type_of_an_export(bare, stored, under_auto, under_f32):
+    graph = """g (int64[b,s] input_ids) => (float[b,s,16] last_hidden_state) {
+        rows = Gather(table, input_ids)
+        last_hidden_state = Cast <to = 1> (rows)
+    }"""
+    export(bare, graph, table=TABLE.astype(stored))
+
+    fingerprints = set()
+    for precision, dtype in ("auto", under_auto), ("f32", under_f32):
+        with Daemon("--model", bare, "--device=cpu", "--precision", precision) as daemon:
+            assert daemon.request("GET", "/info").json()["model_dtype"] == dtype
+            reply = daemon.request("POST", "/embed", {"inputs": TEXT})
+            fingerprints.add(reply.headers["Tensord-Model-Fingerprint"])
+    assert len(fingerprints) == len({under_auto, under_f32})

@@ -70,18 +70,20 @@ static void write_model_type(struct buffer *body, const struct model *model)
     buffer_append_text(body, "}}");
 }
 
+/* An export that is quantized runs as it is written, and any other unless --precision says not. */
 static const char *dtype_of(const struct model *model)
 {
-    switch (model->config.precision) {
-    case PRECISION_F16:
-        return "float16";
-    case PRECISION_BF16:
-        return "bfloat16";
-    case PRECISION_INT8:
+    enum precision precision = model->config.precision;
+    enum dtype written = model->text->export_dtype;
+    if (precision == PRECISION_INT8 || written == DT_I8 || written == DT_U8)
         return "int8";
-    default:
-        return "float32";
-    }
+
+    bool is_as_written = precision == PRECISION_AUTO || precision == PRECISION_TF32;
+    if (is_as_written ? written == DT_F16 : precision == PRECISION_F16)
+        return "float16";
+    if (is_as_written ? written == DT_BF16 : precision == PRECISION_BF16)
+        return "bfloat16";
+    return "float32";
 }
 
 void serve_tei_info(const struct api_call *call)
