@@ -68,9 +68,17 @@ class GraphOps(unittest.TestCase):
             return layer(x).softmax(-1)
 
         op = self.op(scores, dynamic={"x": {0: "rows"}})
-        for rows in 1, 5, 2:
+        for rows in 5, 2, 3:
             self.assert_computes(op, scores, torch.randn(4, rows, requires_grad=True).T)
         self.assertEqual(len(self.server.uploads), 1)
+
+    def test_a_dynamic_axis_of_size_one_takes_its_own_branch(self):
+        def centre(x):
+            return x + 1 if x.shape[0] == 1 else x - x.mean()
+
+        op = self.op(centre, dynamic={"x": {0: "n"}})
+        for size in 3, 1:
+            self.assert_computes(op, centre, torch.randn(size))
 
     def test_an_axis_that_the_function_fixes_cannot_be_dynamic(self):
         op = self.op(lambda x: x * 2 if len(x) == 4 else x, dynamic={"x": {0: "n"}})

@@ -35,6 +35,7 @@ def graph_op(
     The op takes `outputs` tensors to write to, and then the function's own: `op(out, a, b)`. It is
     exported and uploaded on its first call, and again only for other datatypes, or for other sizes
     along an axis that is not `dynamic`: `{"a": {0: "rows"}}`. Axes of one name have one size.
+    The sizes 0 and 1 always get exports of their own.
     """
     from tensord._remote import RemoteFunction, define_op
 

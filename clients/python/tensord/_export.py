@@ -6,9 +6,6 @@ from typing import Any
 
 import torch
 
-# PyTorch would take a size of 0 or 1 for a fixed one.
-LEAST_TRACED_SIZE = 2
-
 
 @dataclass(frozen=True)
 class TensorType:
@@ -38,11 +35,7 @@ def export(
     axes = []
     for kind, example in zip(inputs.values(), examples, strict=True):
         named = {axis: name for axis, name in enumerate(kind.shape) if isinstance(name, str)}
-        sizes = [
-            max(size, LEAST_TRACED_SIZE) if axis in named else size
-            for axis, size in enumerate(example.shape)
-        ]
-        traced.append(torch.zeros(sizes, dtype=kind.dtype))
+        traced.append(torch.zeros(example.shape, dtype=kind.dtype))
         axes.append({axis: torch.export.Dim(name) for axis, name in named.items()} or None)
 
     # On its own, the ONNX exporter would quietly fix an axis that the function does not let vary.

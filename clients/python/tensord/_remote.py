@@ -20,6 +20,9 @@ from tensord._decorator import DynamicAxes, Function, Op
 from tensord._export import TensorType, export
 from tensord._server import Error, Server
 
+# PyTorch traces a dynamic axis as if it were never 0 or 1, so those sizes get exports of their own.
+LEAST_DYNAMIC_SIZE = 2
+
 # Tracing patches PyTorch for the whole process.
 _EXPORTING = threading.Lock()
 
@@ -90,7 +93,8 @@ class RemoteFunction:
                 raise ValueError(
                     f"{self.name}: {name} is {list(tensor.shape)}, with no axis {axis}"
                 )
-            shape[axis] = axis_name
+            if tensor.shape[axis] >= LEAST_DYNAMIC_SIZE:
+                shape[axis] = axis_name
         return TensorType(tensor.dtype, tuple(shape))
 
     def _model_for(self, inputs: Sequence[torch.Tensor]) -> _Model:
