@@ -11,7 +11,9 @@
 struct runner {
     struct device *device;
     struct stream *stream, *host_stream;
-    struct batch_memory memory;
+    struct batch_memory memories[2]; /* the second is for a batch within another */
+    int running;                     /* batches */
+    struct yield *yield;             /* may be NULL */
     struct buckets buckets;
     struct trace *trace; /* may be NULL */
     uint32_t track;
@@ -24,7 +26,9 @@ enum status runner_create(struct device *device, struct device *host, struct run
     if (!runner)
         return fail_no_memory(err);
 
-    *runner = (struct runner){.device = device, .memory = batch_memory_for(device, host)};
+    *runner = (struct runner){.device = device};
+    for (size_t i = 0; i < COUNT_OF(runner->memories); i++)
+        runner->memories[i] = batch_memory_for(device, host);
 
     enum status status = device->ops->stream_create(device, &runner->stream, err);
     runner->buckets.stream = runner->stream;
@@ -50,7 +54,8 @@ void runner_destroy(struct runner *runner)
     if (runner->stream)
         runner->device->ops->stream_destroy(runner->stream);
 
-    batch_memory_fini(&runner->memory);
+    for (size_t i = 0; i < COUNT_OF(runner->memories); i++)
+        batch_memory_fini(&runner->memories[i]);
     free(runner);
 }
 
@@ -58,6 +63,11 @@ void runner_trace(struct runner *runner, struct trace *trace, uint32_t track)
 {
     runner->trace = trace;
     runner->track = track;
+}
+
+void runner_set_yield(struct runner *runner, struct yield *yield)
+{
+    runner->yield = runner->device->is_host ? yield : NULL;
 }
 
 /* Running steps */
@@ -91,6 +101,7 @@ static enum status run_kernel(struct batch *batch, const struct step *step, stru
         .state = step->state,
         .calls = batch->calls,
         .is_abandoned = step->row_axes > 0 ? are_all_abandoned : is_owner_abandoned,
+        .yield = batch->runner->yield,
     };
 
     if (step->row_axes > 0) {
@@ -235,6 +246,7 @@ static enum status run_steps(struct batch *batch, struct bucket *bucket, size_t 
                              struct error *err)
 {
     const struct plan *plan = batch->plan;
+    struct yield *yield = batch->runner->yield;
 
     /* Asked after the last step too, which may have been left unfinished. */
     while (is_still_wanted(batch) && *done < plan->step_count) {
@@ -242,6 +254,9 @@ static enum status run_steps(struct batch *batch, struct bucket *bucket, size_t 
             *done = plan->end_device_step;
             continue;
         }
+
+        if (yield && yield->is_due(yield))
+            yield->give_way(yield);
 
         const struct step *step = plan->steps[*done];
         if (step->needs_fence)
@@ -328,7 +343,7 @@ void runner_run(struct runner *runner, struct piece *pieces, size_t count)
 {
     struct batch batch = {
         .runner = runner,
-        .memory = &runner->memory,
+        .memory = &runner->memories[runner->running],
         .program = pieces[0].task->program,
         .pieces = pieces,
         .count = count,
@@ -338,11 +353,13 @@ void runner_run(struct runner *runner, struct piece *pieces, size_t count)
 
     struct error err;
     const struct device_ops *ops = runner->device->ops;
-    if (ops->stream_hold)
+    bool is_outermost = runner->running++ == 0;
+    if (is_outermost && ops->stream_hold)
         ops->stream_hold(runner->stream);
     enum status status = run_batch(&batch, &err);
-    if (ops->stream_release)
+    if (is_outermost && ops->stream_release)
         ops->stream_release(runner->stream);
+    runner->running--;
 
     for (size_t i = 0; i < count && status != ST_OK; i++) {
         if (pieces[i].status == ST_OK) {

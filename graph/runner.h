@@ -33,6 +33,11 @@ void runner_destroy(struct runner *runner); /* accepts NULL */
  * only the launch. */
 void runner_trace(struct runner *runner, struct trace *trace, uint32_t track);
 
+/* From now on, a batch on the CPU asks between its steps, and within long ones, whether to give
+ * way. `give_way` may call runner_run(), and that batch must not be told to give way in turn. A
+ * GPU's steps are only enqueued, so its batches never ask. */
+void runner_set_yield(struct runner *runner, struct yield *yield);
+
 /* Computes the pieces, which share a program that is placed on the runner's device, and sets each
  * one's outcome. A piece's bad data fails that piece alone. The run stops early once
  * every piece has failed or been abandoned. */

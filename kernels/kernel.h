@@ -35,6 +35,14 @@ struct call {
     struct fault *fault; /* for gathers: zeroed MEMORY_STAGING, read once the stream is idle */
 };
 
+/* How a long computation lets shorter work in. Any thread may ask `is_due`, which also tells that
+ * the computation is making progress. If it is true, the thread that launched the computation
+ * brings it to rest and calls `give_way`, which may launch other work on the same stream. */
+struct yield {
+    bool (*is_due)(struct yield *yield);
+    void (*give_way)(struct yield *yield);
+};
+
 /* The launch and its calls last only until `run` returns; the tensors' memory lasts until the
  * stream has been waited for. */
 struct launch {
@@ -46,6 +54,7 @@ struct launch {
     /* Optional, for kernels that compute before they return: whether nobody wants this call's
      * outputs any longer, so that they may be left unfinished. Any thread may ask. */
     bool (*is_abandoned)(const struct launch *launch, size_t call);
+    struct yield *yield; /* optional, likewise */
 };
 
 /* A signature is a call as it is known at load. Every later call has the same types, ranks and

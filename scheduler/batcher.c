@@ -1,5 +1,7 @@
 #include "scheduler/batcher.h"
 
+#include <math.h>
+
 #include "base/macros.h"
 #include "graph/program.h"
 
@@ -12,6 +14,7 @@ struct room {
     int64_t flops;
     int64_t workspace_bytes;
     int64_t items;
+    double cost;
 };
 
 void batcher_add(struct batcher *batcher, struct job *job)
@@ -22,6 +25,7 @@ void batcher_add(struct batcher *batcher, struct job *job)
     *(batcher->tail ? &batcher->tail->next : &batcher->head) = job;
     batcher->tail = job;
     batcher->count++;
+    batcher->cost += job->cost_left;
 }
 
 void batcher_remove(struct batcher *batcher, struct job *job)
@@ -30,6 +34,9 @@ void batcher_remove(struct batcher *batcher, struct job *job)
     *(job->previous ? &job->previous->next : &batcher->head) = job->next;
     *(job->next ? &job->next->previous : &batcher->tail) = job->previous;
     batcher->count--;
+
+    /* Rounding errors end with the last job. */
+    batcher->cost = batcher->count > 0 ? batcher->cost - job->cost_left : 0;
 }
 
 size_t batcher_count_peers(const struct batcher *batcher, const struct job *job)
@@ -40,18 +47,77 @@ size_t batcher_count_peers(const struct batcher *batcher, const struct job *job)
     return count;
 }
 
+/* Order */
+
+static bool is_far_smaller(double cost, double other_cost)
+{
+    return cost * PASSING_RATIO <= other_cost;
+}
+
+static bool passes(const struct job *later, const struct job *earlier)
+{
+    if (later->priority != earlier->priority)
+        return later->priority < earlier->priority;
+    return is_far_smaller(later->cost_left, earlier->cost_left);
+}
+
+double batcher_cost_ahead(const struct batcher *batcher, const struct job *job)
+{
+    double cost = 0;
+    for (const struct job *at = batcher->head; at; at = at->next)
+        cost += passes(job, at) ? 0 : at->cost_left;
+    return cost;
+}
+
+struct job *batcher_find_within(const struct batcher *batcher, uint64_t priority, double cost)
+{
+    struct job *first = NULL;
+    for (struct job *job = batcher->head; job; job = job->next)
+        if (job->priority <= priority && job->cost_left <= cost && (!first || passes(job, first)))
+            first = job;
+    return first;
+}
+
+struct job *batcher_choose_leader(struct batcher *batcher)
+{
+    struct job *leader = batcher->passes < MAX_PASSES
+                             ? batcher_find_within(batcher, UINT64_MAX, INFINITY)
+                             : batcher->head;
+    batcher->passes = leader == batcher->head ? 0 : batcher->passes + 1;
+    return leader;
+}
+
+/* Filling a batch */
+
 static struct room empty_room(const struct program *program, struct batch_limits limits)
 {
     int64_t token_flops = MAX(program->token_flops, LEAST_TOKEN_FLOPS);
     return (struct room){saturating_mul(limits.tokens, token_flops), limits.workspace_bytes,
-                         limits.items};
+                         limits.items, limits.cost};
+}
+
+/* No item is free, so that even a job with no arithmetic has a size. */
+static double item_cost(const struct task *task)
+{
+    return (double)MAX(task->item_cost, 1);
+}
+
+double job_cost(const struct job *job)
+{
+    double cost = 0;
+    for (const struct task *task = job->tasks; task < job->tasks + job->task_count; task++)
+        cost += (double)task->item_count * item_cost(task);
+    return cost;
 }
 
 static int64_t items_that_fit(const struct task *task, struct room room)
 {
     int64_t count = MIN(room.flops / task->item_flops,
                         room.workspace_bytes / MAX(task->item_workspace_bytes, 1));
-    return MIN(count, room.items);
+    count = MIN(count, room.items);
+
+    double affordable = room.cost / item_cost(task);
+    return affordable < (double)count ? (int64_t)fmax(affordable, 0) : count;
 }
 
 static void occupy(struct room *room, const struct task *task, int64_t count)
@@ -59,6 +125,7 @@ static void occupy(struct room *room, const struct task *task, int64_t count)
     room->flops -= count * task->item_flops;
     room->workspace_bytes -= count * task->item_workspace_bytes;
     room->items -= count;
+    room->cost -= (double)count * item_cost(task);
 }
 
 bool batcher_has_enough(const struct batcher *batcher, struct batch_limits limits)
@@ -77,50 +144,18 @@ bool batcher_has_enough(const struct batcher *batcher, struct batch_limits limit
     return false;
 }
 
-/* A job's part in the batch that is being filled. */
-struct taker {
-    struct job *job;
-    struct piece *piece; /* its latest, if that can still grow */
-};
-
-static bool has_items(const struct job *job)
+static void add_piece(struct job_batch *batch, struct job *job, int64_t count)
 {
-    return job->next_task < job->task_count;
-}
-
-static void start_piece(struct job_batch *batch, struct taker *taker)
-{
-    struct job *job = taker->job;
-    struct piece *piece = taker->piece = &batch->pieces[batch->count];
-    batch->jobs[batch->count++] = job;
-
-    piece->task = &job->tasks[job->next_task];
-    piece->first_item = job->next_item;
-    piece->item_count = 0;
-    piece->abandoned = &job->abandoned;
-}
-
-/* Takes the items of the job's next task that fit in `share`, or else one if it fits in the room.
- * Returns whether it took any. */
-static bool take_items(struct job_batch *batch, struct taker *taker, struct room share,
-                       struct room *room)
-{
-    struct job *job = taker->job;
-    if (!has_items(job) || (!taker->piece && batch->count == MAX_PIECES))
-        return false;
-
     const struct task *task = &job->tasks[job->next_task];
-    int64_t count = MAX(items_that_fit(task, share), 1);
-    count = MIN(count, task->item_count - job->next_item);
-    if (batch->count > 0)
-        count = MIN(count, items_that_fit(task, *room));
-    if (count < 1)
-        return false;
+    struct piece *piece = &batch->pieces[batch->count];
+    piece->task = task;
+    piece->first_item = job->next_item;
+    piece->item_count = count;
+    piece->abandoned = &job->abandoned;
 
-    if (!taker->piece)
-        start_piece(batch, taker);
-    taker->piece->item_count += count;
-    occupy(room, task, count);
+    batch->jobs[batch->count++] = job;
+    batch->items += count;
+    batch->workspace_bytes += count * task->item_workspace_bytes;
 
     job->items_taken += count;
     job->items_running += count;
@@ -128,72 +163,50 @@ static bool take_items(struct job_batch *batch, struct taker *taker, struct room
     if (job->next_item == task->item_count) {
         job->next_task++;
         job->next_item = 0;
-        taker->piece = NULL;
     }
-    return true;
 }
 
-/* Offers each job that has items left an even share of the room. Returns whether any took some. */
-static bool take_round(struct job_batch *batch, struct taker *takers, size_t count,
-                       struct room *room)
+/* Takes the job's next items for as long as they fit, and keep the batch within `most_cost`. */
+static void take_items(struct batcher *batcher, struct job *job, double most_cost,
+                       struct room *room, struct job_batch *batch)
 {
-    int64_t sharers = 0;
-    for (size_t i = 0; i < count; i++)
-        sharers += has_items(takers[i].job);
-    if (sharers == 0)
-        return false;
+    while (job->next_task < job->task_count && batch->count < MAX_PIECES) {
+        const struct task *task = &job->tasks[job->next_task];
+        room->cost = most_cost - batch->cost;
+        int64_t count = MIN(items_that_fit(task, *room), task->item_count - job->next_item);
+        if (count < 1 && batch->count > 0)
+            return;
 
-    bool took_some = false;
-    struct room share = {room->flops / sharers, room->workspace_bytes / sharers,
-                         room->items / sharers};
-    for (size_t i = 0; i < count; i++)
-        took_some |= take_items(batch, &takers[i], share, room);
-    return took_some;
+        count = MAX(count, 1);
+        occupy(room, task, count);
+        add_piece(batch, job, count);
+
+        double cost = (double)count * item_cost(task);
+        batch->cost += cost;
+        batcher->cost -= cost;
+        job->cost_left -= cost;
+    }
+
+    if (job->next_task == job->task_count)
+        batcher_remove(batcher, job);
 }
 
-/* The job that the next batch is built around. */
-static struct job *choose_leader(struct batcher *batcher)
+void batcher_take(struct batcher *batcher, struct job *leader, struct batch_limits limits,
+                  struct job_batch *batch)
 {
-    struct job *leader = batcher->head;
-    for (struct job *job = leader->next; job && batcher->passes < MAX_PASSES; job = job->next)
-        if (job->priority < leader->priority)
-            leader = job;
-
-    batcher->passes = leader == batcher->head ? 0 : batcher->passes + 1;
-    return leader;
-}
-
-void batcher_take(struct batcher *batcher, struct batch_limits limits, struct job_batch *batch)
-{
-    struct job *leader = choose_leader(batcher);
     const struct program *program = leader->tasks->program;
-    const struct room budget = empty_room(program, limits);
-    struct room room = budget;
+    const double size = leader->cost_left;
+    struct room room = empty_room(program, limits);
     batch->count = 0;
+    batch->items = batch->workspace_bytes = 0;
+    batch->cost = 0;
+    take_items(batcher, leader, limits.cost, &room, batch);
 
-    /* First one item from each job. One that does not fit keeps its place, and so leads a batch
-     * before long. */
-    struct taker takers[MAX_PIECES];
-    size_t count = 0;
-    for (struct job *job = leader; job && count < MAX_PIECES; job = job->next) {
-        takers[count] = (struct taker){job, NULL};
-        if (job->tasks->program == program && job->priority == leader->priority &&
-            take_items(batch, &takers[count], (struct room){0}, &room))
-            count++;
-
-        /* However long the first item is, short ones may still come along. */
-        if (job == leader)
-            room.flops = MAX(room.flops, budget.flops / 4);
-    }
-
-    while (take_round(batch, takers, count, &room))
-        continue;
-    batch->items = budget.items - room.items;
-    batch->workspace_bytes = budget.workspace_bytes - room.workspace_bytes;
-
-    for (size_t i = 0; i < count; i++) {
-        batcher_remove(batcher, takers[i].job);
-        if (has_items(takers[i].job))
-            batcher_add(batcher, takers[i].job);
+    for (struct job *job = batcher->head, *next; job && batch->count < MAX_PIECES; job = next) {
+        next = job->next;
+        bool is_alike =
+            !is_far_smaller(size, job->cost_left) && !is_far_smaller(job->cost_left, size);
+        if (job != leader && job->tasks->program == program && job->priority == leader->priority)
+            take_items(batcher, job, is_alike ? limits.cost : limits.mixed_cost, &room, batch);
     }
 }

@@ -8,10 +8,11 @@
  *
  * Invariants:
  *   - A job waits here until its last item is taken, or until it is removed.
- *   - Jobs of equal priority take turns: a batch shares its budget among them evenly, and a job
- *     with items left goes to the back. So a short query never waits behind all of a bulk request.
- *   - A batch is of the most urgent priority, unless the job in front has been passed over
- *     MAX_PASSES times. So none starves.
+ *   - Jobs stand in order of arrival. A batch is led by the oldest, unless a later one passes it:
+ *     by a more urgent priority, or by having several times less to compute.
+ *   - The oldest job is passed at most MAX_PASSES times in a row. So none starves.
+ *   - The leader gets all of the batch that it can use, so large jobs end one after the other.
+ *   - Jobs of unlike sizes share only a brief batch, so a query does not wait for a document.
  *   - A batch holds at least one item, however large.
  *
  * Not here: choosing a queue (placement.c), running a batch (graph/runner.c). */
@@ -23,20 +24,26 @@
 /* More pieces than this gain nothing from sharing a launch. */
 #define MAX_PIECES 256
 
-/* Under a flood of urgent work, the rest still get one batch in eight. */
+/* Under a flood of urgent or short work, the oldest job still leads one batch in eight. */
 #define MAX_PASSES 7
+
+/* A job passes one that has this many times its work left. Nearer sizes keep their order. */
+#define PASSING_RATIO 4
 
 /* A zeroed struct is empty. */
 struct batcher {
     struct job *head, *tail;
     size_t count;
-    int passes; /* batches in a row that the job in front was not urgent enough for */
+    double cost; /* that its jobs have left */
+    int passes;  /* batches in a row that the oldest job did not lead */
 };
 
 struct batch_limits {
     int64_t tokens;
     int64_t workspace_bytes;
     int64_t items;
+    double cost;
+    double mixed_cost; /* if its jobs are of unlike sizes */
 };
 
 /* jobs[i] owns pieces[i]. A job has a piece for each of its tasks in the batch. */
@@ -45,7 +52,11 @@ struct job_batch {
     struct piece pieces[MAX_PIECES];
     size_t count;
     int64_t items, workspace_bytes; /* in all */
+    double cost;                    /* likewise */
 };
+
+/* Of all its items. A job is added with `cost_left` set to this. */
+double job_cost(const struct job *job);
 
 void batcher_add(struct batcher *batcher, struct job *job);
 void batcher_remove(struct batcher *batcher, struct job *job);
@@ -53,10 +64,21 @@ void batcher_remove(struct batcher *batcher, struct job *job);
 /* How many jobs of this one's priority have yet to start. */
 size_t batcher_count_peers(const struct batcher *batcher, const struct job *job);
 
-/* For these two, the batcher is not empty. */
+/* The work that is waiting, and that this job would not pass. */
+double batcher_cost_ahead(const struct batcher *batcher, const struct job *job);
+
+/* The job to go first among those that are at least as urgent as `priority` and have at most
+ * `cost` left, or NULL. */
+struct job *batcher_find_within(const struct batcher *batcher, uint64_t priority, double cost);
+
+/* For the rest, the batcher is not empty. */
 
 /* Whether to wait no longer: what is here would fill a batch, or some of it has started. */
 bool batcher_has_enough(const struct batcher *batcher, struct batch_limits limits);
 
-/* Takes items from one job, and from others with the same priority and program. */
-void batcher_take(struct batcher *batcher, struct batch_limits limits, struct job_batch *batch);
+/* The job whose turn it is to lead a batch. */
+struct job *batcher_choose_leader(struct batcher *batcher);
+
+/* Takes items from the leader, and from other jobs with the same priority and program. */
+void batcher_take(struct batcher *batcher, struct job *leader, struct batch_limits limits,
+                  struct job_batch *batch);

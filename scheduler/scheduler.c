@@ -98,7 +98,7 @@ void jobs_expire(struct scheduler *scheduler, uint64_t now_ns)
 
     struct job *late = NULL;
     scheduler->deadline_ns = NO_DEADLINE;
-    for (struct queue *queue = scheduler->queues; queue; queue = queue->next)
+    for (struct queue *queue = scheduler->active; queue; queue = queue->next_active)
         take_late_jobs(queue, now_ns, &late);
     announce_ended(scheduler, late);
 }
@@ -114,7 +114,7 @@ static bool are_all_lost(const struct device_set *devices)
 void jobs_fail_stranded(struct scheduler *scheduler)
 {
     struct job *stranded = NULL;
-    for (struct queue *queue = scheduler->queues; queue; queue = queue->next) {
+    for (struct queue *queue = scheduler->active; queue; queue = queue->next_active) {
         const struct device_set *devices = &queue->policy.devices;
         if (queue->waiting.count == 0 || !are_all_lost(devices))
             continue;
@@ -138,51 +138,11 @@ uint64_t scheduler_expire(struct scheduler *scheduler)
     return deadline_ns;
 }
 
-static enum status check_cost(const struct job *job, int64_t limit, struct error *err)
-{
-    for (size_t i = 0; i < job->task_count && limit > 0; i++)
-        if (job->tasks[i].item_cost > limit)
-            return fail(err, ST_TOO_LARGE,
-                        "computing this would take as long as %.3g flops; the limit is %.3g "
-                        "(--max-item-flops)",
-                        (double)job->tasks[i].item_cost, (double)limit);
-    return ST_OK;
-}
-
-static enum status check_room(const struct queue *queue, const struct job *job, struct error *err)
-{
-    size_t limit = queue->scheduler->config.max_queue_requests;
-    if (queue->waiting.count >= MAX(limit, 1))
-        return fail(err, ST_UNAVAILABLE,
-                    "the model's queue is full: %zu requests are waiting (--max-queue-requests)",
-                    limit);
-
-    if (job->max_peers > 0 && batcher_count_peers(&queue->waiting, job) >= job->max_peers)
-        return fail(err, ST_UNAVAILABLE,
-                    "the model's queue is full: %zu requests of this priority are waiting "
-                    "(max_queue_size in its configuration)",
-                    job->max_peers);
-    return ST_OK;
-}
-
 enum status scheduler_submit(struct queue *queue, struct job *job, struct error *err)
 {
     struct scheduler *scheduler = queue->scheduler;
-    TRY(check_cost(job, scheduler->config.max_item_cost, err));
-    job->queue = queue;
-    job->submitted_ns = clock_now_ns();
-
     pthread_mutex_lock(&scheduler->lock);
-    enum status status = check_room(queue, job, err);
-    if (status == ST_OK) {
-        /* A model earns no credit by being idle. */
-        queue->service_ns = MAX(queue->service_ns, scheduler->service_ns);
-        queue->stats.pending++;
-        scheduler->job_count++;
-        batcher_add(&queue->waiting, job);
-        if (job->deadline_ns != 0)
-            scheduler->deadline_ns = MIN(scheduler->deadline_ns, job->deadline_ns);
-    }
+    enum status status = queue_admit(queue, job, clock_now_ns(), err);
     pthread_mutex_unlock(&scheduler->lock);
     return status;
 }
@@ -266,6 +226,7 @@ void scheduler_remove_queue(struct queue *queue)
 
     struct scheduler *scheduler = queue->scheduler;
     pthread_mutex_lock(&scheduler->lock);
+    drop_empty_queues(scheduler);
     struct queue **link = &scheduler->queues;
     while (*link != queue)
         link = &(*link)->next;

@@ -4,6 +4,12 @@
  * least service, so batches grow with load and, unless a queue asks for a delay, nobody waits on an
  * idle stream.
  *
+ * Work is the unit: a task's cost, at the pace that its model's batches have been measured at.
+ *   - A job is refused at once if the work ahead of it would keep it waiting too long.
+ *   - A job passes those that are several times its size, and the rest run in order of arrival.
+ *     The oldest has a share of the batches whatever comes, so every job ends.
+ *   - On the CPU, a long batch is suspended for a short job of any model: an interlude.
+ *
  * A batch that fails takes only its own jobs with it. If its device is lost, later batches go to
  * the others, and the jobs of a queue that has none left end with ST_UNAVAILABLE.
  *
@@ -29,6 +35,8 @@ struct queue;
 struct scheduler_config {
     const struct device_set *devices; /* outlive the scheduler */
     size_t max_queue_requests;        /* waiting jobs, for each model */
+    uint64_t max_queue_ns;            /* of estimated waiting; 0: no limit */
+    uint64_t yield_after_ns;          /* how long a batch runs before, and between, interludes */
     int64_t max_batch_tokens;         /* 0: each device's own choice */
     int64_t max_item_cost;            /* 0: no limit */
     size_t max_workspace_bytes;
@@ -66,7 +74,8 @@ struct job {
     struct queue *queue;
     struct job *next, *previous;
     bool is_waiting;
-    size_t next_task; /* with next_item: the first item that no batch has taken */
+    double cost, cost_left; /* of all its items, and of those that no batch has taken */
+    size_t next_task;       /* with next_item: the first item that no batch has taken */
     int64_t next_item;
     int64_t items_taken, items_running;
     atomic_bool abandoned; /* cancelled or failed; read by workers between steps, with no lock */
@@ -89,9 +98,10 @@ void scheduler_hurry(struct queue *queue);
 /* Once all its jobs have ended. Accepts NULL. */
 void scheduler_remove_queue(struct queue *queue);
 
-/* Takes the job, or refuses it: with ST_TOO_LARGE if an item costs too much, and else with
- * ST_UNAVAILABLE if the queue is full. It wakes no worker: call scheduler_flush() after a round of
- * submissions, which then costs one wake-up, not one each. */
+/* Takes the job, or refuses it: with ST_TOO_LARGE if an item costs too much, with ST_EXPIRED
+ * if it could not start by its deadline, and with ST_UNAVAILABLE if the queue is full. It wakes no
+ * worker: call scheduler_flush() after a round of submissions, which then costs one wake-up, not
+ * one each. */
 MUST_CHECK enum status scheduler_submit(struct queue *queue, struct job *job, struct error *err);
 void scheduler_flush(struct scheduler *scheduler);
 
@@ -120,8 +130,8 @@ void scheduler_tally(struct queue *queue, struct batch_tally *out);
 struct device_stats scheduler_device_stats(struct scheduler *scheduler,
                                            const struct device *device);
 
-/* For how long the oldest batch that is running has run, or 0. */
-uint64_t scheduler_longest_batch_ns(struct scheduler *scheduler);
+/* Whether a batch has made no progress for that long. On a GPU, only its end is progress. */
+bool scheduler_has_stalled(struct scheduler *scheduler, uint64_t patience_ns);
 
 /* The device of the stream with this number, as traces give it, or NULL. They count from 0. */
 const struct device *scheduler_stream_device(struct scheduler *scheduler, uint32_t number);

@@ -1,7 +1,10 @@
 /* state.h: what the scheduler's files share.
  *
  * One lock guards every queue and job, and the lists. A job ends when it is neither waiting nor
- * running. Whoever makes that so, with the lock held, calls `done` after letting go of the lock. */
+ * running. Whoever makes that so, with the lock held, calls `done` after letting go of the lock.
+ *
+ * The policy is in admission.c, batcher.c, placement.c and turn.c. It is told the time and starts
+ * no thread, so a test can drive it with a clock of its own. worker.c has the threads. */
 #pragma once
 
 #include <pthread.h>
@@ -18,12 +21,28 @@ struct queue {
     struct queue_policy policy; /* with no stream count of 0 */
     int running[MAX_DEVICES];   /* batches, on each device of the policy */
     struct batcher waiting;
+    struct pace pace; /* of a device that has nothing else to do */
+
+    /* Among the scheduler's active queues, which it may stay for a while once it is empty. */
+    struct queue *next_active;
+    bool is_active;
 
     /* Stream time used, on a clock that skips the times when the queue was empty. */
     uint64_t service_ns;
 
     struct queue_stats stats;
     struct batch_tally tally;
+};
+
+/* One batch's time on a stream. */
+struct turn {
+    struct queue *queue; /* NULL between batches */
+    struct job_batch batch;
+    uint64_t started_ns, suspended_ns;
+
+    /* The jobs that it gives way to. */
+    uint64_t priority;
+    double most_interlude_ns;
 };
 
 struct worker {
@@ -38,14 +57,19 @@ struct worker {
     bool knows_of_loss;
 
     struct meter meter;
-    uint64_t started_ns; /* of its latest batch */
     uint64_t batches;
     int64_t peak_workspace_bytes;
+
+    /* These are also read with no lock, by the threads that compute its batch. */
+    struct yield yield;
+    _Atomic uint64_t progress_ns;    /* when the batch last showed any */
+    _Atomic uint64_t undisturbed_ns; /* until when it gives way to nothing */
+    _Atomic uint64_t arrivals_seen;  /* none of which it has to give way to */
 
     /* Its thread's own. */
     pthread_t thread;
     struct runner *runner;
-    struct job_batch batch;
+    struct turn turn, interlude;
 };
 
 struct scheduler {
@@ -55,8 +79,10 @@ struct scheduler {
     pthread_mutex_t lock;
     struct worker *workers; /* the latest first */
     struct queue *queues;
-    uint64_t service_ns;  /* of the queue that was chosen last */
-    uint64_t deadline_ns; /* none is earlier */
+    struct queue *active;      /* has all those in which jobs wait; idle models cost nothing */
+    _Atomic uint64_t arrivals; /* of jobs, so far */
+    uint64_t service_ns;       /* of the queue that was chosen last */
+    uint64_t deadline_ns;      /* none is earlier */
     size_t job_count;
     bool is_stopping;
 };
@@ -91,13 +117,37 @@ bool job_settle(const struct job *job, uint64_t now_ns);
 void jobs_expire(struct scheduler *scheduler, uint64_t now_ns);
 void jobs_fail_stranded(struct scheduler *scheduler);
 
+/* admission.c. Takes the job into the queue, or refuses it as scheduler_submit() does. */
+MUST_CHECK enum status queue_admit(struct queue *queue, struct job *job, uint64_t now_ns,
+                                   struct error *err);
+
+/* placement.c */
+
 /* The place of the worker's device in the queue's policy, or past its end. */
 size_t place_of(const struct worker *worker, const struct queue *queue);
 
 struct batch_limits limits_for(const struct worker *worker, const struct queue *queue);
 
+/* Takes the queues in which nothing waits off the active list. */
+void drop_empty_queues(struct scheduler *scheduler);
+
 /* The least served queue that is due, or else NULL and when to look again. */
 struct queue *choose_queue(const struct worker *worker, uint64_t now_ns, uint64_t *wake_ns);
 
+/* Likewise the job for which to suspend the worker's batch. */
+struct job *choose_interlude(const struct worker *worker, uint64_t now_ns, uint64_t *wake_ns);
+
 /* A sleeping worker that some queue needs, or NULL. One is enough, since it calls the next. */
 struct worker *call_worker(struct scheduler *scheduler);
+
+/* turn.c. The ends move the jobs that have ended to the front of the batch, and count them. */
+
+void turn_begin(struct worker *worker, struct queue *queue, uint64_t now_ns);
+size_t turn_end(struct worker *worker, uint64_t now_ns);
+
+/* With no lock: whether to try an interlude. */
+bool turn_may_give_way(const struct worker *worker, uint64_t now_ns);
+
+/* Suspends the worker's batch and takes another, unless no job is short enough. */
+bool interlude_begin(struct worker *worker, uint64_t now_ns);
+size_t interlude_end(struct worker *worker, uint64_t now_ns);

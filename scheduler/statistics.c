@@ -5,6 +5,16 @@
 /* What a stream did this long ago weighs 1/e of what it does now. */
 #define LOAD_MEMORY_NS 5e9
 
+/* Likewise for a pace, in the time that its batches took. */
+#define PACE_MEMORY_NS 1e9
+
+/* Before it has measured much, a pace is near that of one core: 50 GFLOP/s. */
+#define ASSUMED_COST 1e8
+#define ASSUMED_NS 2e6
+
+/* A batch that is quicker than this may have spent it all on overhead. */
+#define TELLING_BATCH_NS 1e6
+
 #define US(count) (UINT64_C(1000) * (count))
 #define MS(count) (1000 * US(count))
 
@@ -38,4 +48,19 @@ void meter_update(struct meter *meter, uint64_t now_ns, bool is_busy)
     meter->busy_ns += meter->is_busy ? passed_ns : 0;
     meter->updated_ns = now_ns;
     meter->is_busy = is_busy;
+}
+
+double pace_ns_per_cost(const struct pace *pace)
+{
+    return (pace->ns + ASSUMED_NS) / (pace->cost + ASSUMED_COST);
+}
+
+void pace_update(struct pace *pace, double cost, double ns)
+{
+    /* Overhead only slows a batch, so one that beats the pace tells something however short. */
+    if (ns < TELLING_BATCH_NS && ns > cost * pace_ns_per_cost(pace))
+        return;
+
+    double kept = exp(-ns / PACE_MEMORY_NS);
+    *pace = (struct pace){pace->cost * kept + cost, pace->ns * kept + ns};
 }

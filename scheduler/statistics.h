@@ -54,3 +54,11 @@ struct device_stats {
     double load;                  /* the mean of its streams' */
     int64_t peak_workspace_bytes; /* of each stream's largest batch, summed */
 };
+
+/* How fast a device gets through one model's work. A zeroed pace has measured nothing. */
+struct pace {
+    double cost, ns; /* of recent batches; the older, the less they weigh */
+};
+
+void pace_update(struct pace *pace, double cost, double ns);
+double pace_ns_per_cost(const struct pace *pace);

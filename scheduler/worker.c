@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/macros.h"
 #include "base/spin.h"
 #include "base/thread.h"
@@ -41,6 +40,15 @@ static void sleep_until_due(struct worker *worker)
     worker->wake_ns = AWAKE;
 }
 
+/* Returns a time at which no waiting job is late. Lets go of the lock meanwhile. */
+static uint64_t expire_until_now(struct scheduler *scheduler)
+{
+    uint64_t now_ns;
+    while ((now_ns = clock_now_ns()) >= scheduler->deadline_ns)
+        jobs_expire(scheduler, now_ns);
+    return now_ns;
+}
+
 /* NULL once there will be no more work. */
 static struct queue *await_queue(struct worker *worker, uint64_t *now_ns)
 {
@@ -48,8 +56,7 @@ static struct queue *await_queue(struct worker *worker, uint64_t *now_ns)
     for (;;) {
         sleep_until_due(worker);
         jobs_fail_stranded(scheduler);
-        while ((*now_ns = clock_now_ns()) >= scheduler->deadline_ns)
-            jobs_expire(scheduler, *now_ns);
+        *now_ns = expire_until_now(scheduler);
 
         uint64_t wake_ns;
         struct queue *queue = choose_queue(worker, *now_ns, &wake_ns);
@@ -65,78 +72,46 @@ static struct queue *await_queue(struct worker *worker, uint64_t *now_ns)
 
 /* Batches */
 
-static void start_batch(struct worker *worker, struct queue *queue, uint64_t now_ns)
+/* With no lock held, but `end` is called with it. */
+static void run_turn(struct worker *worker, struct turn *turn,
+                     size_t (*end)(struct worker *worker, uint64_t now_ns))
 {
-    struct scheduler *scheduler = worker->scheduler;
-    struct job_batch *batch = &worker->batch;
-    batcher_take(&queue->waiting, limits_for(worker, queue), batch);
-    scheduler->service_ns = MAX(scheduler->service_ns, queue->service_ns);
-    queue->running[place_of(worker, queue)]++;
-
-    for (size_t i = 0; i < batch->count; i++) {
-        if (batch->jobs[i]->started_ns == 0) {
-            batch->jobs[i]->started_ns = now_ns;
-            queue->stats.pending--;
-        }
-    }
-
-    histogram_add(&queue->stats.batch_items, item_bounds, (uint64_t)batch->items);
-    meter_update(&worker->meter, now_ns, true);
-    worker->started_ns = now_ns;
-    worker->batches++;
-    worker->peak_workspace_bytes = MAX(worker->peak_workspace_bytes, batch->workspace_bytes);
-}
-
-static void report_loss(struct worker *finder)
-{
-    if (!finder->device->is_lost || finder->knows_of_loss)
-        return;
-
-    log_error("%s is lost, and gets no more batches", finder->device->name);
-    for (struct worker *worker = finder->scheduler->workers; worker; worker = worker->next)
-        worker->knows_of_loss |= worker->device == finder->device;
-}
-
-/* Moves the jobs that have ended to the front of the batch, and returns how many they are. */
-static size_t end_batch(struct worker *worker, struct queue *queue, uint64_t started_ns)
-{
-    struct job_batch *batch = &worker->batch;
-    uint64_t now_ns = clock_now_ns();
-    queue->service_ns += now_ns - started_ns;
-    queue->running[place_of(worker, queue)]--;
-
-    size_t size = (size_t)MIN(batch->items, TALLIED_BATCH_SIZES) - 1;
-    queue->tally.sizes[size].count++;
-    queue->tally.sizes[size].compute_ns += now_ns - started_ns;
-    meter_update(&worker->meter, now_ns, false);
-    report_loss(worker);
-
-    size_t ended = 0;
-    for (size_t i = 0; i < batch->count; i++) {
-        struct job *job = batch->jobs[i];
-        const struct piece *piece = &batch->pieces[i];
-        if (piece->status != ST_OK)
-            job_fail(job, piece->status, &piece->error);
-
-        job->items_running -= piece->item_count;
-        if (job_settle(job, now_ns))
-            batch->jobs[ended++] = job;
-    }
-    return ended;
-}
-
-static void run_batch(struct worker *worker, const struct queue *queue, uint64_t started_ns)
-{
-    struct job_batch *batch = &worker->batch;
+    struct job_batch *batch = &turn->batch;
     runner_run(worker->runner, batch->pieces, batch->count);
 
     struct trace *trace = worker->scheduler->config.trace;
     if (trace_is_on(trace)) {
-        struct span span = {SPAN_BATCH, worker->number, started_ns, .end_ns = clock_now_ns()};
+        struct span span = {SPAN_BATCH, worker->number, turn->started_ns, .end_ns = clock_now_ns()};
         char detail[sizeof span.detail];
         snprintf(detail, sizeof detail, "%" PRId64 " items", batch->items);
-        trace_add(trace, span, queue->name, detail);
+        trace_add(trace, span, turn->queue->name, detail);
     }
+
+    pthread_mutex_lock(&worker->scheduler->lock);
+    size_t ended = end(worker, clock_now_ns());
+    pthread_mutex_unlock(&worker->scheduler->lock);
+    for (size_t i = 0; i < ended; i++)
+        batch->jobs[i]->done(batch->jobs[i]);
+}
+
+static bool is_due_to_give_way(struct yield *yield)
+{
+    struct worker *worker = CONTAINER_OF(yield, struct worker, yield);
+    uint64_t now_ns = clock_now_ns();
+    atomic_store_explicit(&worker->progress_ns, now_ns, memory_order_relaxed);
+    return turn_may_give_way(worker, now_ns);
+}
+
+static void give_way(struct yield *yield)
+{
+    struct worker *worker = CONTAINER_OF(yield, struct worker, yield);
+    struct scheduler *scheduler = worker->scheduler;
+
+    pthread_mutex_lock(&scheduler->lock);
+    bool has_begun = interlude_begin(worker, expire_until_now(scheduler));
+    pthread_mutex_unlock(&scheduler->lock);
+    if (has_begun)
+        run_turn(worker, &worker->interlude, interlude_end);
 }
 
 static void *work(void *argument)
@@ -145,24 +120,18 @@ static void *work(void *argument)
     pthread_mutex_t *lock = &worker->scheduler->lock;
 
     for (;;) {
-        uint64_t started_ns;
+        uint64_t now_ns;
         pthread_mutex_lock(lock);
-        struct queue *queue = await_queue(worker, &started_ns);
+        struct queue *queue = await_queue(worker, &now_ns);
         if (queue)
-            start_batch(worker, queue, started_ns);
+            turn_begin(worker, queue, now_ns);
         struct worker *next = call_worker(worker->scheduler);
         pthread_mutex_unlock(lock);
         worker_wake(next);
         if (!queue)
             return NULL;
 
-        run_batch(worker, queue, started_ns);
-
-        pthread_mutex_lock(lock);
-        size_t ended = end_batch(worker, queue, started_ns);
-        pthread_mutex_unlock(lock);
-        for (size_t i = 0; i < ended; i++)
-            worker->batch.jobs[i]->done(worker->batch.jobs[i]);
+        run_turn(worker, &worker->turn, turn_end);
     }
 }
 
@@ -197,12 +166,14 @@ static enum status add_worker(struct scheduler *scheduler, struct device *device
     worker->rank = rank;
     worker->number = worker->next ? worker->next->number + 1 : 0;
     worker->wake_ns = NO_DEADLINE;
+    worker->yield = (struct yield){is_due_to_give_way, give_way};
     init_monotonic(&worker->is_called);
 
     const struct scheduler_config *config = &scheduler->config;
     enum status status = runner_create(device, config->devices->host, &worker->runner, err);
     if (status == ST_OK) {
         runner_trace(worker->runner, config->trace, worker->number);
+        runner_set_yield(worker->runner, &worker->yield);
         status = thread_start(&worker->thread, device->name, work, worker, err);
     }
     if (status != ST_OK) {
@@ -268,16 +239,15 @@ struct device_stats scheduler_device_stats(struct scheduler *scheduler, const st
     return stats;
 }
 
-uint64_t scheduler_longest_batch_ns(struct scheduler *scheduler)
+bool scheduler_has_stalled(struct scheduler *scheduler, uint64_t patience_ns)
 {
-    uint64_t longest_ns = 0;
+    bool has_stalled = false;
     pthread_mutex_lock(&scheduler->lock);
     uint64_t now_ns = clock_now_ns();
     for (const struct worker *worker = scheduler->workers; worker; worker = worker->next)
-        if (worker->meter.is_busy)
-            longest_ns = MAX(longest_ns, now_ns - worker->started_ns);
+        has_stalled |= worker->meter.is_busy && worker->progress_ns + patience_ns < now_ns;
     pthread_mutex_unlock(&scheduler->lock);
-    return longest_ns;
+    return has_stalled;
 }
 
 const struct device *scheduler_stream_device(struct scheduler *scheduler, uint32_t number)

@@ -132,6 +132,8 @@ static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
     struct scheduler_config config = {
         .devices = &daemon->devices,
         .max_queue_requests = options->max_queue_requests,
+        .max_queue_ns = options->max_queue_ms * NS_PER_MS,
+        .yield_after_ns = options->yield_after_ms * NS_PER_MS,
         .max_batch_tokens = (int64_t)options->max_batch_tokens,
         .max_item_cost = (int64_t)options->max_item_flops,
         .max_workspace_bytes = workspace_bytes,

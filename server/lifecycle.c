@@ -138,10 +138,11 @@ static void on_watchdog(uv_timer_t *watchdog)
     if (!scheduler_has_device(scheduler))
         return; /* only a restart brings one back */
 
-    bool is_stalled = scheduler_longest_batch_ns(scheduler) / NS_PER_MS > limit_ms;
+    bool is_stalled = scheduler_has_stalled(scheduler, limit_ms * NS_PER_MS);
     if (is_stalled && !daemon->has_stalled)
-        log_error("a batch has run for over %zu ms (--stall-timeout); the watchdog goes unfed",
-                  limit_ms);
+        log_error(
+            "a batch has made no progress for %zu ms (--stall-timeout); the watchdog goes unfed",
+            limit_ms);
     daemon->has_stalled = is_stalled;
 
     bool has_stuck_loop = !loops_call_roll(&daemon->api);

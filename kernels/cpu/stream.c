@@ -8,7 +8,8 @@
 /* About 4 microseconds: a thread with less to do costs more to call than it saves. */
 #define LEAST_COST_PER_THREAD 2e5
 
-/* About 20 ms: how long a new batch may wait for a core, and an unwanted call goes on. */
+/* About 20 ms: how long a new batch may wait for a core or a stream, and an unwanted call goes on.
+ */
 #define MOST_COST_PER_CLAIM 1e9
 
 /* What a job's claims may add to it, where each has a cost of its own. */
@@ -161,6 +162,49 @@ static int64_t at_most(double value, int64_t limit)
     return value < (double)limit ? (int64_t)value : limit;
 }
 
+/* A job that is too long to run to its end unasked. Its claims are taken in order, whatever their
+ * numbers in the team, so it can stop after any of them and go on in another round. */
+struct long_job {
+    const struct job *job;
+    struct progress {
+        _Atomic int64_t claim_count; /* as the team cuts the first round; 0 until then */
+        _Atomic int64_t next_claim;
+    } * progress;
+};
+
+static void compute_next_claim(const void *context, struct claim claim)
+{
+    const struct long_job *self = context;
+    struct progress *progress = self->progress;
+    if (progress->claim_count == 0)
+        progress->claim_count = claim.count;
+
+    struct yield *yield = self->job->launch->yield;
+    if (yield->is_due(yield))
+        return;
+
+    claim.count = progress->claim_count;
+    claim.number = progress->next_claim++;
+    if (claim.number < claim.count)
+        compute_claim(self->job, claim);
+}
+
+static void run_long_job(struct team *team, const struct job *job, struct team_job round)
+{
+    struct progress progress = {0};
+    struct long_job self = {job, &progress};
+    round.run = compute_next_claim;
+    round.context = &self;
+
+    for (;;) {
+        team_run(team, &round);
+        round.least_claims = progress.claim_count - progress.next_claim;
+        if (round.least_claims <= 0)
+            return;
+        job->launch->yield->give_way(job->launch->yield);
+    }
+}
+
 static void run_job(struct team *team, const struct job *job)
 {
     int64_t units = 0;
@@ -169,13 +213,17 @@ static void run_job(struct team *team, const struct job *job)
     units = MIN(units, INT32_MAX);
 
     double affordable = job->cost * CLAIMS_SHARE_OF_COST / fmax(job->claim_cost, 1);
-    team_run(team, &(struct team_job){
-                       .run = compute_claim,
-                       .context = job,
-                       .most_threads = at_most(job->cost / LEAST_COST_PER_THREAD, units),
-                       .least_claims = at_most(job->cost / MOST_COST_PER_CLAIM + 1, units),
-                       .most_claims = at_most(affordable + 1, INT32_MAX),
-                   });
+    struct team_job work = {
+        .run = compute_claim,
+        .context = job,
+        .most_threads = at_most(job->cost / LEAST_COST_PER_THREAD, units),
+        .least_claims = at_most(job->cost / MOST_COST_PER_CLAIM + 1, units),
+        .most_claims = at_most(affordable + 1, INT32_MAX),
+    };
+    if (job->launch->yield && work.least_claims > job->threads)
+        run_long_job(team, job, work);
+    else
+        team_run(team, &work);
 }
 
 enum status stream_run(const struct driver *driver, const struct isa *isa,

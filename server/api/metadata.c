@@ -32,7 +32,7 @@ bool api_is_live(const struct api *api)
 {
     struct scheduler *scheduler = api->catalog->serving.scheduler;
     return scheduler_has_device(scheduler) &&
-           scheduler_longest_batch_ns(scheduler) / NS_PER_MS <= api->stall_timeout_ms;
+           !scheduler_has_stalled(scheduler, api->stall_timeout_ms * NS_PER_MS);
 }
 
 void serve_live(const struct api_call *call)

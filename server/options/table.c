@@ -8,6 +8,9 @@
 /* More than any machine has, and small enough that sums of such amounts cannot overflow. */
 #define MAX_AMOUNT (SIZE_MAX >> 8)
 
+/* Likewise for a time that is counted in nanoseconds: over a century. */
+#define MAX_TIME_MS ((size_t)1 << 42)
+
 static void *field(struct options *options, const struct option *option)
 {
     return (char *)options + option->offset;
@@ -240,6 +243,9 @@ const struct option option_table[] = {
      .least = 1, .follows_memory = true},
     {"max-queue-requests", "N", &count_type, AT(max_queue_requests), "1024",
      "The most requests that wait for one model.", .least = 1},
+    {"max-queue-seconds", "TIME", &time_type, AT(max_queue_ms), "60",
+     "Refuse a request at once if the work ahead of it would take longer; 0 is no limit.",
+     .most = MAX_TIME_MS},
     {"max-request-texts", "N", &count_type, AT(max_request_texts), "2048",
      "The most texts, or pairs of texts, in one request.", .least = 1},
     {"max-item-flops", "N", &count_type, AT(max_item_flops), "5e14",
@@ -258,8 +264,12 @@ const struct option option_table[] = {
      "How long a client may leave its reply unread.", .least = 1},
     {"idle-timeout", "TIME", &time_type, AT(net.idle_timeout_ms), "5m",
      "How long a connection stays open with no request.", .least = 1},
+    {"yield-after", "TIME", &time_type, AT(yield_after_ms), "10ms",
+     "How long a batch on the CPU runs before it lets much shorter requests in.",
+     .most = MAX_TIME_MS},
     {"stall-timeout", "TIME", &time_type, AT(stall_timeout_ms), "5m",
-     "How long one batch may run before liveness and systemd's watchdog fail.", .least = 1},
+     "How long a batch may make no progress before liveness and systemd's watchdog fail.",
+     .least = 1, .most = MAX_TIME_MS},
     {"shutdown-grace", "TIME", &time_type, AT(shutdown_grace_ms), "0s",
      .help = "How long to go on serving, unready, after SIGTERM."},
     {"shutdown-timeout", "TIME", &time_type, AT(shutdown_timeout_ms), "30s",

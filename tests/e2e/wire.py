@@ -131,7 +131,7 @@ def save_slow_model(folder):
 
 def one_stream_flags(folder):
     """For a daemon that `occupy` can hold up."""
-    return "--model", save_slow_model(folder), "--device", "cpu", "--threads", 1
+    return "--model", save_slow_model(folder), "--device=cpu", "--threads=1", "--yield-after=1h"
 
 
 def wait_for_no_memory_held(daemon):

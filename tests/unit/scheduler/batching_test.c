@@ -39,7 +39,7 @@ TEST(two_streams_work_at_once_on_one_request)
     finish();
 }
 
-TEST(a_short_query_joins_the_next_batch_of_a_bulk_request)
+TEST(a_short_query_leads_the_next_batch_of_a_bulk_request)
 {
     start(1, 1);
     struct test_job *bulk = submit(10 * BATCH_ROWS);
@@ -49,23 +49,22 @@ TEST(a_short_query_joins_the_next_batch_of_a_bulk_request)
     fake_pass(&fake);
     fake_pass(&fake);
     ck_assert_int_eq(outcome(query), ST_OK);
-    ck_assert_int_eq(rows_of_launch(1), BATCH_ROWS);
     ck_assert_int_eq(atomic_load(&bulk->endings), 0);
     finish();
 }
 
-TEST(a_short_query_joins_even_an_item_that_fills_the_batch)
+TEST(a_short_query_shares_no_batch_with_a_long_item)
 {
     start(1, 1);
     occupy_stream(1);
     struct test_job *bulk = prepare(program, 3);
-    bulk->task.item_flops *= BATCH_ROWS;
+    bulk->task.item_cost = INT64_C(1) << 40;
     enqueue(queue, bulk);
     struct test_job *query = submit(1);
 
     fake_pass(&fake);
     fake_pass(&fake);
-    ck_assert_int_eq(rows_of_launch(1), 2);
+    ck_assert_int_eq(rows_of_launch(1), 1);
     ck_assert_int_eq(outcome(query), ST_OK);
     finish();
 }

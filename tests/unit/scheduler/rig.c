@@ -41,7 +41,8 @@ void start_devices(size_t count, int streams, int layers)
     devices = (struct device_set){fake.devices.host, {&fake.device, &twin.device}, count};
     program = compile_layers(layers);
 
-    struct scheduler_config config = {&devices, 20, BATCH_ROWS, .max_workspace_bytes = GIB};
+    struct scheduler_config config = {&devices, 20, .max_batch_tokens = BATCH_ROWS,
+                                      .max_workspace_bytes = GIB};
     ASSERT_OK(scheduler_create(&config, &scheduler, &err));
     queue = add_queue((struct queue_policy){0});
     fake_close_gate(&fake);
