@@ -45,6 +45,7 @@ dist-hook:
 
 include base/module.am
 include proto/module.am
+include formats/module.am
 include kernels/module.am
 include kernels/reference/module.am
 include kernels/cpu/module.am

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/json_file.h"
+#include "formats/json/file.h"
 #include "models/hub_environment.h"
 
 #define NO_COPY "the Hugging Face cache holds no complete copy of %s"

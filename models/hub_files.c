@@ -10,8 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/json_file.h"
 #include "base/macros.h"
+#include "formats/json/file.h"
 #include "models/checkpoint/buildable.h"
 #include "models/hub_cache.h"
 

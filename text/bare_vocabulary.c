@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "base/json_file.h"
+#include "formats/json/file.h"
 #include "text/scratch.h"
 #include "text/unicode.h"
 

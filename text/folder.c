@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/json_file.h"
 #include "base/macros.h"
+#include "formats/json/file.h"
 #include "text/bare_vocabulary.h"
 #include "text/special_tokens.h"
 #include "text/stages.h"

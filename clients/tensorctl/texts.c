@@ -5,7 +5,7 @@
 #include <strings.h>
 #include <xxhash.h>
 
-#include "base/json_file.h"
+#include "formats/json/file.h"
 
 /* Other fields may hold integers of any size. */
 #define JSON_FLAGS (JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL)

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "clients/tensorctl/texts.h"
-#include "server/number.h"
+#include "formats/number.h"
 
 /* Any shape fits, so the rows can be written before they are counted. */
 #define NPY_HEADER_BYTES 128

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/json_file.h"
 #include "base/macros.h"
+#include "formats/json/file.h"
 
 /* The format's own limit. */
 #define MAX_HEADER_BYTES 100000000

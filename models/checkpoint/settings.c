@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/json_file.h"
+#include "formats/json/file.h"
 
 static struct settings open_json(struct graph *graph, const char *folder, const char *name,
                                  json_type type)
@@ -16,7 +16,8 @@ static struct settings open_json(struct graph *graph, const char *folder, const 
     enum status status = json_file_read(settings.path, &json, &cause);
 
     /* A link to nothing is a file that was lost, and not one that the model does without. */
-    if (status == ST_NOT_FOUND && faccessat(AT_FDCWD, settings.path, F_OK, AT_SYMLINK_NOFOLLOW) != 0)
+    if (status == ST_NOT_FOUND &&
+        faccessat(AT_FDCWD, settings.path, F_OK, AT_SYMLINK_NOFOLLOW) != 0)
         return settings;
     if (status != ST_OK) {
         graph_fail(graph, status == ST_NOT_FOUND ? ST_INVALID : status, "%s", cause.text);

@@ -3,8 +3,8 @@
  * It is read before the model loads, and applied to it afterwards. From then on it is constant. */
 #pragma once
 
+#include "formats/pbtxt.h"
 #include "models/model.h"
-#include "models/repository/pbtxt.h"
 #include "proto/inference.pb-c.h"
 
 #define CONFIG_FILE "config.pbtxt"

@@ -2,10 +2,10 @@
 
 #include <strings.h>
 
+#include "formats/inflate.h"
 #include "server/api/grpc/service.h"
 #include "server/api/reply.h"
 #include "server/api/router.h"
-#include "server/inflate.h"
 #include "server/net/spool.h"
 
 /* What routing made of a request's head. */

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
+#include "formats/deflate.h"
+#include "formats/number.h"
 #include "server/api/api.h"
 #include "server/api/grpc/service.h"
 #include "server/api/reply.h"
-#include "server/deflate.h"
-#include "server/number.h"
 
 struct infer_call {
     struct inference inference;

@@ -2,8 +2,8 @@
  * bytes of each binary tensor. These functions use no loop, and any thread may call them. */
 #pragma once
 
+#include "base/buffer.h"
 #include "models/model.h"
-#include "server/buffer.h"
 
 #define JSON_LENGTH_HEADER "Inference-Header-Content-Length"
 

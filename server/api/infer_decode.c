@@ -1,9 +1,9 @@
 #include <inttypes.h>
 
 #include "base/macros.h"
+#include "formats/json/tensor.h"
 #include "server/api/infer.h"
 #include "server/api/tensors.h"
-#include "server/json/tensor.h"
 
 struct decoder {
     const struct infer_body *body;

@@ -1,6 +1,6 @@
+#include "formats/json/writer.h"
 #include "server/api/infer.h"
 #include "server/api/tensors.h"
-#include "server/json/writer.h"
 
 void write_tensor_metadata(struct buffer *body, const char *name, enum dtype dtype,
                            const struct shape *shape)

@@ -2,11 +2,11 @@
 #include "config.h"
 
 #include "base/clock.h"
+#include "formats/json/message.h"
+#include "formats/json/writer.h"
 #include "server/api/api.h"
 #include "server/api/infer.h"
 #include "server/api/reply.h"
-#include "server/json/message.h"
-#include "server/json/writer.h"
 
 const char *const api_extensions[] = {
     "binary_tensor_data", "classification",  "model_configuration", "model_repository",

@@ -4,9 +4,9 @@
 #include <ctype.h>
 #include <stdio.h>
 
+#include "formats/json/pretty.h"
 #include "server/api/errand.h"
 #include "server/api/router.h"
-#include "server/json/pretty.h"
 
 #define PLACEHOLDER "{model}"
 

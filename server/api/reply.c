@@ -2,9 +2,9 @@
 
 #include <assert.h>
 
+#include "formats/json/writer.h"
+#include "formats/number.h"
 #include "server/inference.h"
-#include "server/json/writer.h"
-#include "server/number.h"
 
 void reply_add_header(struct reply *reply, const char *name, const char *value)
 {

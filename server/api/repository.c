@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "formats/json/reader.h"
+#include "formats/json/writer.h"
 #include "server/api/errand.h"
-#include "server/json/reader.h"
-#include "server/json/writer.h"
 
 /* Each is compared with each other. */
 #define MAX_GIVEN_FILES 64

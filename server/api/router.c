@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "server/number.h"
+#include "formats/number.h"
 
 #define PLACEHOLDER "{model}"
 #define VERSIONS "/versions/"

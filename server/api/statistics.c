@@ -1,8 +1,8 @@
 #include "server/api/statistics.h"
 
 #include "base/clock.h"
+#include "formats/json/message.h"
 #include "server/api/errand.h"
-#include "server/json/message.h"
 
 /* One allocation for each model, and one for each size of batch. */
 

@@ -1,9 +1,9 @@
 /* tensors.h: what the Open Inference Protocol says of tensors, in JSON and protobuf alike. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/tensor.h"
 #include "base/text.h"
-#include "server/buffer.h"
 
 MUST_CHECK enum status datatype_parse(const char *name, enum dtype *out, struct error *err);
 

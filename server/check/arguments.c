@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "server/number.h"
+#include "formats/number.h"
 #include "server/options/options.h"
 
 /* One value of a flag, and the field that it goes to. */

@@ -11,7 +11,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "server/buffer.h"
+#include "base/buffer.h"
 
 #define REPLY_MAX_HEADERS 5
 

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "formats/number.h"
 #include "server/net/grpc_text.h"
 #include "server/net/stream.h"
-#include "server/number.h"
 
 /* A call takes no further message while it has this many, or this much of them. */
 #define MAX_TURNS 64

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "formats/number.h"
 #include "server/net/body.h"
 #include "server/net/spool.h"
 #include "server/net/stream.h"
-#include "server/number.h"
 
 static void refuse(struct stream *stream, enum status status, int code, const struct error *err)
 {

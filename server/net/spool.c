@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/file.h"
 #include "base/macros.h"
-#include "server/buffer.h"
 
 /* Enough to keep a disk busy between two turns of the loop. */
 #define BEHIND_BYTES MIB

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <strings.h>
 
-#include "server/number.h"
+#include "formats/number.h"
 
 /* More than any machine has, and small enough that sums of such amounts cannot overflow. */
 #define MAX_AMOUNT (SIZE_MAX >> 8)

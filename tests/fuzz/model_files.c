@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
+#include "formats/json/message.h"
 #include "models/checkpoint/safetensors.h"
 #include "models/repository/config.h"
-#include "server/json/message.h"
 #include "tests/fuzz/target.h"
 
 /* Protobuf's text format, or JSON. */

@@ -1,8 +1,8 @@
 /* devices.c: GET /admin/devices. */
+#include "formats/json/pretty.h"
 #include "models/outline.h"
 #include "server/api/admin/routes.h"
 #include "server/api/errand.h"
-#include "server/json/pretty.h"
 
 /* For each op, the kernels that are tried, best first. */
 static json_t *describe_kernels(const struct device *device)

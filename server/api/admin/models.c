@@ -1,9 +1,9 @@
 /* models.c: the admin routes that list, upload, reload and unload models. */
+#include "formats/json/pretty.h"
 #include "models/outline.h"
 #include "server/api/admin/routes.h"
 #include "server/api/errand.h"
 #include "server/api/reply.h"
-#include "server/json/pretty.h"
 #include "server/net/spool.h"
 
 /* Describing */

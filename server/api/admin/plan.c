@@ -1,11 +1,11 @@
 /* plan.c: GET /admin/models/NAME/plan. */
 #include <stdlib.h>
 
+#include "formats/json/pretty.h"
 #include "models/outline.h"
 #include "server/api/admin/routes.h"
 #include "server/api/errand.h"
 #include "server/api/router.h"
-#include "server/json/pretty.h"
 
 static enum status choose_device(const struct served_model *served, const char *name,
                                  const struct device **out, struct error *err)

@@ -6,10 +6,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "formats/json/pretty.h"
+#include "formats/json/reader.h"
 #include "server/api/admin/routes.h"
 #include "server/api/errand.h"
-#include "server/json/pretty.h"
-#include "server/json/reader.h"
 
 static const char *state_of(const struct catalog *catalog)
 {

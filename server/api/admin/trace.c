@@ -6,11 +6,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "formats/json/writer.h"
 #include "server/api/admin/routes.h"
 #include "server/api/errand.h"
 #include "server/api/reply.h"
 #include "server/api/router.h"
-#include "server/json/writer.h"
 
 #define MAX_SECONDS 60
 #define MAX_SPANS 262144

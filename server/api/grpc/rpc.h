@@ -4,8 +4,8 @@
  * Those that need no model end with decoding. */
 #pragma once
 
+#include "formats/protobuf.h"
 #include "server/api/api.h"
-#include "server/protobuf.h"
 
 struct rpc_call {
     struct inference inference;

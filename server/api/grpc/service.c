@@ -1,10 +1,10 @@
 /* service.c: the table of RPCs, and the life of one message. */
 #include "server/api/grpc/service.h"
 
+#include "formats/deflate.h"
+#include "formats/inflate.h"
 #include "server/api/grpc/rpc.h"
 #include "server/api/reply.h"
-#include "server/deflate.h"
-#include "server/inflate.h"
 
 /* Packed numbers take about 0.2 ms at this size, and raw tensors far less. */
 #define QUICK_MESSAGE_BYTES (64 * KIB)

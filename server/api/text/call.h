@@ -4,11 +4,11 @@
  * Threads: a route's functions run off the loop unless they are quick, and use only the call. */
 #pragma once
 
+#include "formats/json/reader.h"
 #include "models/text_model.h"
 #include "server/api/api.h"
 #include "server/api/reply.h"
 #include "server/api/text/choose.h"
-#include "server/json/reader.h"
 
 struct text_call;
 

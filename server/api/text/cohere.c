@@ -1,10 +1,10 @@
 /* cohere.c: the rerank route of Cohere's API, versions 1 and 2, which is also Jina's. */
 #include <inttypes.h>
 
+#include "formats/json/writer.h"
 #include "server/api/text/fields.h"
 #include "server/api/text/routes.h"
 #include "server/api/text/scores.h"
-#include "server/json/writer.h"
 
 int cohere_write_error(struct buffer *body, const struct refusal *refusal)
 {

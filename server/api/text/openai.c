@@ -1,9 +1,9 @@
 /* openai.c: OpenAI's embeddings and models routes. */
 #include "config.h"
 
+#include "formats/json/writer.h"
 #include "server/api/text/fields.h"
 #include "server/api/text/routes.h"
-#include "server/json/writer.h"
 
 static const char *error_type(int status)
 {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
-#include "server/json/writer.h"
+#include "formats/json/writer.h"
 
 static int compare_ranked(const void *first, const void *second)
 {

@@ -1,8 +1,8 @@
 /* tei.c: the routes of Text Embeddings Inference that run a model. */
+#include "formats/json/writer.h"
 #include "server/api/text/fields.h"
 #include "server/api/text/routes.h"
 #include "server/api/text/scores.h"
-#include "server/json/writer.h"
 
 static const char *error_type(int status, bool is_empty)
 {

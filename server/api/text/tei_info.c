@@ -3,9 +3,9 @@
 
 #include <inttypes.h>
 
+#include "formats/json/writer.h"
 #include "server/api/text/call.h"
 #include "server/api/text/routes.h"
-#include "server/json/writer.h"
 
 #define UNHEALTHY(why) "{\"error\":\"" why "\",\"error_type\":\"Unhealthy\"}"
 

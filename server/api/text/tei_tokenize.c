@@ -1,8 +1,8 @@
 /* tei_tokenize.c: the tokenize route of Text Embeddings Inference. It shows whole texts: nothing is
  * truncated, and only a prompt that the request names is added. */
+#include "formats/json/writer.h"
 #include "server/api/text/fields.h"
 #include "server/api/text/routes.h"
-#include "server/json/writer.h"
 
 static enum status read_inputs(struct json_reader *reader, void *target)
 {

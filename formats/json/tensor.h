@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/tensor.h"
-#include "server/json/reader.h"
+#include "formats/json/reader.h"
 
 /* An array of dimensions, checked with shape_check(). */
 MUST_CHECK enum status json_read_shape(struct json_reader *reader, struct shape *out);

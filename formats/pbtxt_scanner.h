@@ -1,4 +1,4 @@
-/* scanner.h: cuts protobuf's text format, or JSON, into tokens. */
+/* pbtxt_scanner.h: cuts protobuf's text format, or JSON, into tokens. */
 #pragma once
 
 #include "base/arena.h"

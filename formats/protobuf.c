@@ -1,4 +1,4 @@
-#include "server/protobuf.h"
+#include "formats/protobuf.h"
 
 #include "base/macros.h"
 #include "base/utf8.h"

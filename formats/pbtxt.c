@@ -1,4 +1,4 @@
-#include "models/repository/pbtxt.h"
+#include "formats/pbtxt.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "base/macros.h"
-#include "models/repository/scanner.h"
+#include "formats/pbtxt_scanner.h"
 
 #define MAX_DEPTH 64
 #define MAX_TEXT_BYTES (4 * MIB)

@@ -1,7 +1,7 @@
 #include "base/macros.h"
 #include "base/quota.h"
+#include "formats/protobuf.h"
 #include "proto/inference.pb-c.h"
-#include "server/protobuf.h"
 #include "tests/unit/harness.h"
 
 #define TEXT(literal)                \

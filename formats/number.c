@@ -1,4 +1,4 @@
-#include "server/number.h"
+#include "formats/number.h"
 
 #include <fenv.h>
 #include <float.h>

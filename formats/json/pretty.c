@@ -1,8 +1,8 @@
-#include "server/json/pretty.h"
+#include "formats/json/pretty.h"
 
 #include <inttypes.h>
 
-#include "server/json/writer.h"
+#include "formats/json/writer.h"
 
 #define INDENT 2
 #define MAX_MEMBERS_ON_A_LINE 8

@@ -1,7 +1,7 @@
 #include <zlib.h>
 
 #include "base/macros.h"
-#include "server/inflate.h"
+#include "formats/inflate.h"
 #include "tests/unit/harness.h"
 
 /* Each test has a process of its own. */

@@ -1,9 +1,9 @@
 /* writer.h: JSON values, appended to a buffer. The caller writes the punctuation between them. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/dtype.h"
 #include "base/text.h"
-#include "server/buffer.h"
 
 /* Quoted and escaped. A byte that is not part of valid UTF-8 becomes U+FFFD. */
 void json_write_string(struct buffer *buffer, const char *text);

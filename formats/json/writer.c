@@ -1,8 +1,8 @@
-#include "server/json/writer.h"
+#include "formats/json/writer.h"
 
 #include "base/macros.h"
 #include "base/utf8.h"
-#include "server/number.h"
+#include "formats/number.h"
 
 /* The length of the longest start of the text that needs no escape. */
 static size_t plain_length(const char *text, const char *end)

@@ -1,10 +1,9 @@
-#include "server/buffer.h"
+#include "base/buffer.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "base/macros.h"
-#include "server/number.h"
 
 /* A small reply fits in the first piece. Later ones double the buffer, up to a size at which the
  * unused end of the last no longer matters. */
@@ -62,9 +61,11 @@ void buffer_append(struct buffer *buffer, const void *bytes, size_t size_bytes)
 
 void buffer_append_decimal(struct buffer *buffer, uint64_t value)
 {
-    char *room = buffer_reserve(buffer, NUMBER_MAX_BYTES);
-    if (room)
-        buffer_commit(buffer, number_format_unsigned(room, value));
+    char digits[20], *end = digits + sizeof digits, *first = end;
+    do
+        *--first = (char)('0' + value % 10);
+    while (value /= 10);
+    buffer_append(buffer, first, (size_t)(end - first));
 }
 
 void buffer_printf(struct buffer *buffer, const char *format, ...)

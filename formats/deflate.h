@@ -1,7 +1,7 @@
 /* deflate.h: compresses a reply for a client that asks. Any thread may call these functions. */
 #pragma once
 
-#include "server/buffer.h"
+#include "base/buffer.h"
 
 /* "gzip" or "deflate", whichever an Accept-Encoding prefers; NULL if it takes neither, or is NULL.
  */

@@ -4,7 +4,7 @@
 
 #include <protobuf-c/protobuf-c.h>
 
-#include "server/buffer.h"
+#include "base/buffer.h"
 
 /* For messages with no floats and no bytes. */
 void json_write_message(struct buffer *buffer, const ProtobufCMessage *message);

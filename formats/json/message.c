@@ -1,9 +1,9 @@
-#include "server/json/message.h"
+#include "formats/json/message.h"
 
 #include <inttypes.h>
 
-#include "models/repository/pbtxt.h"
-#include "server/json/writer.h"
+#include "formats/json/writer.h"
+#include "formats/pbtxt.h"
 
 static const void *member_at(const ProtobufCMessage *message, unsigned offset)
 {

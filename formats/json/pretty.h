@@ -1,8 +1,8 @@
 /* pretty.h: JSON for people at a terminal, from jansson's trees. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/json_tree.h"
-#include "server/buffer.h"
 
 /* Takes the tree, and fails the buffer if that is NULL. A plain list or a small object is
  * one line, unless it is the outermost, and the text ends with a line break. */

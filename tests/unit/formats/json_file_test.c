@@ -1,5 +1,5 @@
-#include "base/json_file.h"
 #include "base/macros.h"
+#include "formats/json/file.h"
 #include "tests/unit/harness.h"
 #include "tests/unit/text/files.h"
 

@@ -7,7 +7,7 @@
 
 #include "base/arena.h"
 #include "base/text.h"
-#include "server/number.h"
+#include "formats/number.h"
 
 struct json_reader {
     const char *begin, *at, *end;

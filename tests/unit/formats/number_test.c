@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
-#include "server/number.h"
+#include "formats/number.h"
 #include "tests/unit/harness.h"
 
 /* Whether the whole text is a number that the type holds. `bits` gets it, zero-extended. */

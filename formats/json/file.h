@@ -1,4 +1,4 @@
-/* json_file.h: reads a JSON file as Python programs write it.
+/* file.h: reads a JSON file as Python programs write it.
  *
  * A UTF-8 byte order mark is skipped. The bare words NaN, Infinity and -Infinity read as null,
  * since jansson has no such numbers. An integer beyond 64 bits reads as a real. A string may hold

@@ -2,8 +2,8 @@
 
 #include "base/macros.h"
 #include "base/quota.h"
-#include "server/json/tensor.h"
-#include "server/json/writer.h"
+#include "formats/json/tensor.h"
+#include "formats/json/writer.h"
 #include "tests/unit/harness.h"
 
 #define MAX_DEPTH 12

@@ -6,8 +6,8 @@
 
 #include <protobuf-c/protobuf-c.h>
 
+#include "base/buffer.h"
 #include "base/text.h"
-#include "server/buffer.h"
 
 #define PROTOBUF_MAX_DEPTH 64
 

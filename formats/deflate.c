@@ -1,4 +1,4 @@
-#include "server/deflate.h"
+#include "formats/deflate.h"
 
 #define ZLIB_CONST
 #include <limits.h>

@@ -1,4 +1,4 @@
-#include "models/repository/scanner.h"
+#include "formats/pbtxt_scanner.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "server/json/reader.h"
+#include "formats/json/reader.h"
 
 #include <string.h>
 

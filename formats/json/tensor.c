@@ -1,4 +1,4 @@
-#include "server/json/tensor.h"
+#include "formats/json/tensor.h"
 
 #include <inttypes.h>
 

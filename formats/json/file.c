@@ -1,4 +1,4 @@
-#include "base/json_file.h"
+#include "formats/json/file.h"
 
 #include <ctype.h>
 #include <float.h>

@@ -1,4 +1,4 @@
-#include "server/inflate.h"
+#include "formats/inflate.h"
 
 #define ZLIB_CONST
 #include <limits.h>
