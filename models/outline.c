@@ -1,6 +1,7 @@
 #include "models/outline.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/macros.h"
@@ -44,7 +45,7 @@ static const struct plan *plan_on(const struct program *program, const struct de
 
 /* JSON */
 
-static json_t *describe_operand(const struct operand *operand)
+static void write_operand(struct json_writer *json, const struct operand *operand)
 {
     static const char *const kinds[] = {
         [BUFFER_INPUT] = "input", [BUFFER_OUTPUT] = "output", [BUFFER_CONSTANT] = "weights"};
@@ -57,35 +58,36 @@ static json_t *describe_operand(const struct operand *operand)
         error_append(&text, " slot %zu", buffer->index);
     else
         error_append(&text, " %s", kinds[buffer->kind]);
-    return json_any_string(text.text);
+    json_write_string(json, NULL, text.text);
 }
 
-static json_t *describe_operands(const struct operand *operands, size_t count)
+static void write_operands(struct json_writer *json, const char *key,
+                           const struct operand *operands, size_t count)
 {
-    json_t *list = json_array();
+    json_begin_array(json, key);
     for (size_t i = 0; i < count; i++)
         if (operands[i].buffer)
-            json_push(&list, describe_operand(&operands[i]));
-    return list;
+            write_operand(json, &operands[i]);
+    json_end_array(json);
 }
 
-static json_t *describe_step(const struct step *step)
+static void write_step(struct json_writer *json, const struct step *step)
 {
-    json_t *out = json_object();
-    json_put(&out, "op", json_any_string(step->label));
-    json_put(&out, "kernel", json_any_string(step_kernel_name(step)));
-    json_put(&out, "device", json_string(step->device->name));
-    json_put(&out, "layout", json_string(step_layout_name(step)));
-    json_put(&out, "inputs", describe_operands(step->in, MAX_INPUTS));
-    json_put(&out, "outputs", describe_operands(step->out, MAX_OUTPUTS));
-    json_put(&out, "node", json_any_string(step->name));
-    return out;
+    json_begin_row(json, NULL);
+    json_write_string(json, "op", step->label);
+    json_write_string(json, "kernel", step_kernel_name(step));
+    json_write_string(json, "device", step->device->name);
+    json_write_string(json, "layout", step_layout_name(step));
+    write_operands(json, "inputs", step->in, MAX_INPUTS);
+    write_operands(json, "outputs", step->out, MAX_OUTPUTS);
+    json_write_string(json, "node", step->name);
+    json_end_object(json);
 }
 
 /* A slot is as large as the largest of the sizes that take turns in it. */
-static json_t *describe_slot(const struct slot *slot)
+static void write_slot(struct json_writer *json, const struct slot *slot)
 {
-    json_t *sizes = json_array();
+    json_begin_array(json, NULL);
     for (const struct buffer *buffer = slot->buffers; buffer; buffer = buffer->next_in_slot) {
         const struct buffer *first = slot->buffers;
         while (first->elements != buffer->elements || first->dtype != buffer->dtype)
@@ -96,26 +98,30 @@ static json_t *describe_slot(const struct slot *slot)
         struct error text;
         error_set(&text, "%s%s", dtype_name(buffer->dtype),
                   dims_text(&(struct dims){1, {buffer->elements}}).text);
-        json_push(&sizes, json_any_string(text.text));
+        json_write_string(json, NULL, text.text);
     }
-    return sizes;
+    json_end_array(json);
 }
 
-json_t *model_outline(struct model *model, const struct device *device)
+void model_write_outline(struct json_writer *json, struct model *model, const struct device *device)
 {
     struct program *program = model_program(model);
     const struct plan *plan = plan_on(program, device);
 
-    json_t *steps = json_array(), *slots = json_array();
+    json_begin_array(json, "steps");
     for (size_t i = 0; i < plan->step_count; i++)
-        json_push(&steps, describe_step(plan->steps[i]));
-    for (size_t i = 0; i < plan->slot_count; i++)
-        json_push(&slots, describe_slot(&plan->slots[i]));
+        write_step(json, plan->steps[i]);
+    json_end_array(json);
 
-    json_int_t weight_bytes = plan_weight_bytes(plan);
+    json_begin_object(json, "memory");
+    json_write_signed(json, "weight_bytes", plan_weight_bytes(plan));
+    json_begin_array(json, "slots");
+    for (size_t i = 0; i < plan->slot_count; i++)
+        write_slot(json, &plan->slots[i]);
+    json_end_array(json);
+    json_end_object(json);
+
     program_release(program);
-    return json_pack("{so s{sI so}}", "steps", steps, "memory", "weight_bytes", weight_bytes,
-                     "slots", slots);
 }
 
 /* Graphviz */

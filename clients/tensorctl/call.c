@@ -6,6 +6,7 @@
 
 #include "base/keys.h"
 #include "base/macros.h"
+#include "base/utf8.h"
 
 #define UNIX_PREFIX "unix:"
 #define QUOTED_BYTES 200 /* of a refusal that is not ours, such as a proxy's page */
@@ -72,6 +73,7 @@ void call_fini(struct call *call)
 {
     http_fini(&call->http);
     bytes_fini(&call->body);
+    arena_fini(&call->arena);
 }
 
 void call_attach_body(struct call *call)
@@ -80,26 +82,28 @@ void call_attach_body(struct call *call)
     curl_easy_setopt(call->http.curl, CURLOPT_POSTFIELDS, call->body.data);
 }
 
-static int append_json(const char *data, size_t length, void *body)
+struct json_writer call_begin_json(struct call *call)
 {
-    struct error ignored;
-    return bytes_append(body, data, length, &ignored) == ST_OK ? 0 : -1;
+    call->draft = (struct buffer){.arena = &call->arena};
+    struct json_writer json = {.buffer = &call->draft};
+    json_begin_object(&json, NULL);
+    return json;
 }
 
-enum status call_set_json(struct call *call, json_t *request, struct error *err)
+enum status call_end_json(struct call *call, struct json_writer *json, struct error *err)
 {
     const char *model = call->arguments->values[FLAG_MODEL];
-    enum status status = ST_OK;
+    if (model && utf8_valid_length(model, strlen(model)) < strlen(model))
+        return fail(err, ST_INVALID, "--model is not UTF-8");
+    if (model)
+        json_write_string(json, "model", model);
+    json_end_object(json);
 
     call->body.length = 0;
-    if (request && model && json_object_set_new(request, "model", json_string(model)) != 0)
-        status = fail(err, ST_INVALID, "--model is not UTF-8");
-    else if (!request || json_dump_callback(request, append_json, &call->body, JSON_COMPACT) != 0)
-        status = fail_no_memory(err);
-
-    json_decref(request);
+    TRY(bytes_append_buffer(&call->body, &call->draft, err));
+    arena_fini(&call->arena);
     call_attach_body(call);
-    return status;
+    return ST_OK;
 }
 
 /* The routes have {"error":TEXT}, {"error":{"message":TEXT}} or {"message":TEXT}. */

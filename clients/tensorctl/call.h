@@ -5,12 +5,17 @@
 
 #include "clients/tensorctl/arguments.h"
 #include "clients/tensorctl/http.h"
+#include "formats/json/writer.h"
 
 /* It must not move. A zeroed one may be given to call_fini(), and so may one that failed. */
 struct call {
     struct http http;
     const struct arguments *arguments;
     struct bytes body;
+
+    /* The next body, while it is being written. */
+    struct arena arena;
+    struct buffer draft;
 };
 
 MUST_CHECK enum status call_init(struct call *call, const struct arguments *arguments,
@@ -20,9 +25,11 @@ void call_fini(struct call *call);
 /* Hands `body` to libcurl, once it is filled. */
 void call_attach_body(struct call *call);
 
-/* Makes the body from a request, to which it adds --model if that was given. It takes the request,
- * which is NULL if memory ran out. */
-MUST_CHECK enum status call_set_json(struct call *call, json_t *request, struct error *err);
+/* Begins a JSON object. Once the caller has written its members, call_end_json() adds --model if
+ * that was given, and makes it the body. */
+struct json_writer call_begin_json(struct call *call);
+MUST_CHECK enum status call_end_json(struct call *call, struct json_writer *json,
+                                     struct error *err);
 
 /* Words the last attempt's failure, if any, with the server's own message. */
 MUST_CHECK enum status call_check(const struct call *call, struct error *err);

@@ -70,7 +70,7 @@ static struct batch *batch_at(const struct embed *embed, uint64_t number)
     return &embed->ring[number % embed->ring_size];
 }
 
-static enum status gather(struct embed *embed, struct batch *batch, json_t *input,
+static enum status gather(struct embed *embed, struct batch *batch, struct json_writer *json,
                           struct error *err)
 {
     size_t most = (size_t)embed->arguments->numbers[FLAG_BATCH], size_bytes = 0;
@@ -84,8 +84,9 @@ static enum status gather(struct embed *embed, struct batch *batch, json_t *inpu
         size_bytes += json_string_length(text);
         embed->last_line = embed->texts.lines.number;
         batch->rows[batch->count] = (struct row){.line = embed->last_line};
-        if (json_array_append_new(input, text) != 0)
-            return fail_no_memory(err);
+        json_write_text(json, NULL,
+                        (struct text){json_string_value(text), json_string_length(text)});
+        json_decref(text);
     }
     return ST_OK;
 }
@@ -93,22 +94,24 @@ static enum status gather(struct embed *embed, struct batch *batch, json_t *inpu
 static enum status fill_next(struct embed *embed, struct error *err)
 {
     struct batch *batch = batch_at(embed, embed->filled);
-    json_t *input = json_array();
-    enum status status = gather(embed, batch, input, err);
+    struct json_writer json = call_begin_json(&batch->call);
+    json_begin_array(&json, "input");
+    TRY(gather(embed, batch, &json, err));
+    json_end_array(&json);
+    if (batch->count == 0)
+        return ST_OK;
 
-    if (status == ST_OK && batch->count > 0) {
-        long dimensions = embed->arguments->numbers[FLAG_DIMENSIONS];
-        json_t *request = json_pack("{s:O, s:s, s:o*}", "input", input, "encoding_format", "base64",
-                                    "dimensions", dimensions > 0 ? json_integer(dimensions) : NULL);
-        status = call_set_json(&batch->call, request, err);
-        batch->texts_hash = embed->texts.hash;
-        batch->state = BATCH_WAITING;
-        batch->due_ns = 0;
-        batch->retried = 0;
-        embed->filled++;
-    }
-    json_decref(input);
-    return status;
+    long dimensions = embed->arguments->numbers[FLAG_DIMENSIONS];
+    json_write_string(&json, "encoding_format", "base64");
+    if (dimensions > 0)
+        json_write_signed(&json, "dimensions", dimensions);
+
+    batch->texts_hash = embed->texts.hash;
+    batch->state = BATCH_WAITING;
+    batch->due_ns = 0;
+    batch->retried = 0;
+    embed->filled++;
+    return call_end_json(&batch->call, &json, err);
 }
 
 static enum status check_multi(CURLMcode result, struct error *err)

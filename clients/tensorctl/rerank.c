@@ -1,5 +1,6 @@
 /* rerank.c: `tensorctl rerank` prints documents best first, as SCORE, NUMBER and TEXT with tabs
  * between. The number is the document's line in its file, or its place among the arguments. */
+#include "base/utf8.h"
 #include "clients/tensorctl/call.h"
 #include "clients/tensorctl/commands.h"
 #include "clients/tensorctl/texts.h"
@@ -49,13 +50,22 @@ static enum status ask(struct rerank *rerank, const struct arguments *arguments,
 {
     TRY(call_init(&rerank->call, arguments, "/v1/rerank", err));
 
-    json_t *query = json_string(arguments->operands[0]);
-    if (!query)
+    const char *query = arguments->operands[0];
+    if (utf8_valid_length(query, strlen(query)) < strlen(query))
         return fail(err, ST_INVALID, "the query is not UTF-8");
-    long top = arguments->numbers[FLAG_TOP];
-    json_t *request = json_pack("{s:o, s:O, s:o*}", "query", query, "documents", rerank->documents,
-                                "top_n", top > 0 ? json_integer(top) : NULL);
-    TRY(call_set_json(&rerank->call, request, err));
+
+    struct json_writer json = call_begin_json(&rerank->call);
+    json_write_string(&json, "query", query);
+    json_begin_array(&json, "documents");
+    for (size_t i = 0; i < json_array_size(rerank->documents); i++) {
+        const json_t *text = json_array_get(rerank->documents, i);
+        json_write_text(&json, NULL,
+                        (struct text){json_string_value(text), json_string_length(text)});
+    }
+    json_end_array(&json);
+    if (arguments->numbers[FLAG_TOP] > 0)
+        json_write_signed(&json, "top_n", arguments->numbers[FLAG_TOP]);
+    TRY(call_end_json(&rerank->call, &json, err));
 
     http_perform(&rerank->call.http);
     return call_read_json(&rerank->call, &rerank->reply, err);

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "clients/tensorctl/texts.h"
-#include "formats/number.h"
+#include "formats/json/writer.h"
 
 /* Any shape fits, so the rows can be written before they are counted. */
 #define NPY_HEADER_BYTES 128
@@ -67,15 +67,18 @@ static enum status decode(struct bytes *row, const char *base64, struct error *e
 static enum status append_json_row(struct bytes *out, uint64_t line, const float *values,
                                    size_t count, struct error *err)
 {
-    char start[64];
-    snprintf(start, sizeof start, "{\"line\":%" PRIu64 ",\"embedding\":", line);
-    TRY(bytes_append(out, start, strlen(start), err));
-    for (size_t i = 0; i < count; i++) {
-        char text[1 + NUMBER_MAX_BYTES];
-        text[0] = i == 0 ? '[' : ',';
-        TRY(bytes_append(out, text, 1 + number_format_float(text + 1, values[i]), err));
-    }
-    return bytes_append(out, "]}\n", strlen("]}\n"), err);
+    struct arena arena = {0};
+    struct buffer row = {.arena = &arena};
+    struct json_writer json = {.buffer = &row};
+    json_begin_object(&json, NULL);
+    json_write_unsigned(&json, "line", line);
+    json_write_elements(&json, "embedding", values, DT_F32, (int64_t)count);
+    json_end_object(&json);
+    buffer_append_text(&row, "\n");
+
+    enum status status = bytes_append_buffer(out, &row, err);
+    arena_fini(&arena);
+    return status;
 }
 
 enum status vectors_add(struct vectors *vectors, uint64_t line, const char *base64,

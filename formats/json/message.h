@@ -4,7 +4,7 @@
 
 #include <protobuf-c/protobuf-c.h>
 
-#include "base/buffer.h"
+#include "formats/json/writer.h"
 
-/* For messages with no floats and no bytes. */
-void json_write_message(struct buffer *buffer, const ProtobufCMessage *message);
+/* For messages with no floats and no bytes, whose maps have strings or uint64 as keys. */
+void json_write_message(struct json_writer *json, const char *key, const ProtobufCMessage *message);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "formats/json/writer.h"
 #include "models/model.h"
 
 #define JSON_LENGTH_HEADER "Inference-Header-Content-Length"
@@ -47,6 +48,5 @@ static inline bool infer_output_is_binary(const struct infer_wishes *wishes, siz
 size_t infer_encode(struct buffer *body, const char *model_name, const char *version,
                     const struct binding *binding, const struct infer_wishes *wishes);
 
-/* The members "name", "datatype" and "shape", without braces. */
-void write_tensor_metadata(struct buffer *body, const char *name, enum dtype dtype,
-                           const struct shape *shape);
+/* An array with the "name", "datatype" and "shape" of each of a model's inputs or outputs. */
+void write_ports(struct json_writer *json, const char *key, const struct port *ports, size_t count);

@@ -2,51 +2,58 @@
 #include "server/api/infer.h"
 #include "server/api/tensors.h"
 
-void write_tensor_metadata(struct buffer *body, const char *name, enum dtype dtype,
-                           const struct shape *shape)
+static void write_tensor_metadata(struct json_writer *json, const char *name, enum dtype dtype,
+                                  const struct shape *shape)
 {
-    buffer_append_text(body, "\"name\":");
-    json_write_string(body, name);
-    buffer_append_text(body, ",\"datatype\":\"");
-    buffer_append_text(body, dtype_name(dtype));
-    buffer_append_text(body, "\",\"shape\":");
-    json_write_elements(body, shape->dims, DT_I64, shape->rank);
+    json_write_string(json, "name", name);
+    json_write_string(json, "datatype", dtype_name(dtype));
+    json_write_elements(json, "shape", shape->dims, DT_I64, shape->rank);
 }
 
-static void write_output(struct buffer *body, const struct named_tensor *output, bool is_binary)
+void write_ports(struct json_writer *json, const char *key, const struct port *ports, size_t count)
+{
+    json_begin_array(json, key);
+    for (size_t i = 0; i < count; i++) {
+        json_begin_row(json, NULL);
+        write_tensor_metadata(json, ports[i].name, ports[i].dtype, &ports[i].shape);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_output(struct json_writer *json, const struct named_tensor *output,
+                         bool is_binary)
 {
     const struct tensor *tensor = &output->tensor;
-    write_tensor_metadata(body, output->name, tensor->dtype, &tensor->shape);
+    json_begin_object(json, NULL);
+    write_tensor_metadata(json, output->name, tensor->dtype, &tensor->shape);
 
     if (is_binary) {
-        buffer_append_text(body, ",\"parameters\":{\"binary_data_size\":");
-        buffer_append_decimal(body, binary_bytes(tensor));
-        buffer_append_text(body, "}");
+        json_begin_object(json, "parameters");
+        json_write_unsigned(json, "binary_data_size", binary_bytes(tensor));
+        json_end_object(json);
     } else {
-        buffer_append_text(body, ",\"data\":");
-        json_write_elements(body, tensor->data, tensor->dtype, shape_elements(&tensor->shape));
+        json_write_elements(json, "data", tensor->data, tensor->dtype,
+                            shape_elements(&tensor->shape));
     }
+    json_end_object(json);
 }
 
 size_t infer_encode(struct buffer *body, const char *model_name, const char *version,
                     const struct binding *binding, const struct infer_wishes *wishes)
 {
-    buffer_append_text(body, "{\"model_name\":");
-    json_write_string(body, model_name);
-    buffer_append_text(body, ",\"model_version\":");
-    json_write_string(body, version);
-    if (wishes->id) {
-        buffer_append_text(body, ",\"id\":");
-        json_write_string(body, wishes->id);
-    }
+    struct json_writer json = {.buffer = body};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "model_name", model_name);
+    json_write_string(&json, "model_version", version);
+    if (wishes->id)
+        json_write_string(&json, "id", wishes->id);
 
-    buffer_append_text(body, ",\"outputs\":[");
-    for (size_t i = 0; i < binding->output_count; i++) {
-        buffer_append_text(body, i > 0 ? ",{" : "{");
-        write_output(body, &binding->outputs[i], infer_output_is_binary(wishes, i));
-        buffer_append_text(body, "}");
-    }
-    buffer_append_text(body, "]}");
+    json_begin_array(&json, "outputs");
+    for (size_t i = 0; i < binding->output_count; i++)
+        write_output(&json, &binding->outputs[i], infer_output_is_binary(wishes, i));
+    json_end_array(&json);
+    json_end_object(&json);
 
     size_t json_bytes = body->size_bytes;
     bool has_binary = false;

@@ -17,14 +17,22 @@ static void reply_readiness(const struct api_call *call, bool is_ready)
 {
     const struct device_set *devices = call->api->catalog->serving.config.devices;
     struct buffer body = {.arena = &call->exchange->spare};
-    buffer_append_text(&body, is_ready ? "{\"ready\":true" : "{\"ready\":false");
+    struct json_writer json = {.buffer = &body};
+    json_begin_object(&json, NULL);
+    json_write_bool(&json, "ready", is_ready);
 
     size_t lost = 0;
-    for (size_t i = 0; i < devices->count; i++)
-        if (devices->serving[i]->is_lost)
-            buffer_printf(&body, "%s\"%s\"", lost++ ? "," : ",\"lost_devices\":[",
-                          devices->serving[i]->name);
-    buffer_append_text(&body, lost ? "]}" : "}");
+    for (size_t i = 0; i < devices->count; i++) {
+        if (!devices->serving[i]->is_lost)
+            continue;
+        if (lost++ == 0)
+            json_begin_array(&json, "lost_devices");
+        json_write_string(&json, NULL, devices->serving[i]->name);
+    }
+    if (lost > 0)
+        json_end_array(&json);
+
+    json_end_object(&json);
     reply_json(call->exchange, is_ready ? CODE_OK : CODE_UNAVAILABLE, &body);
 }
 
@@ -37,10 +45,13 @@ bool api_is_live(const struct api *api)
 
 void serve_live(const struct api_call *call)
 {
-    if (api_is_live(call->api))
-        reply_json_text(call->exchange, CODE_OK, "{\"live\":true}");
-    else
-        reply_json_text(call->exchange, CODE_UNAVAILABLE, "{\"live\":false}");
+    bool is_live = api_is_live(call->api);
+    struct buffer body = {.arena = &call->exchange->spare};
+    struct json_writer json = {.buffer = &body};
+    json_begin_object(&json, NULL);
+    json_write_bool(&json, "live", is_live);
+    json_end_object(&json);
+    reply_json(call->exchange, is_live ? CODE_OK : CODE_UNAVAILABLE, &body);
 }
 
 void serve_ready(const struct api_call *call)
@@ -70,21 +81,18 @@ void serve_model_ready(const struct api_call *call)
 void serve_server_metadata(const struct api_call *call)
 {
     struct buffer body = {.arena = &call->exchange->spare};
-    buffer_append_text(&body, "{\"name\":\"" PACKAGE_NAME "\",\"version\":\"" PACKAGE_VERSION
-                              "\",\"extensions\":[");
-    for (size_t i = 0; api_extensions[i]; i++)
-        buffer_printf(&body, "%s\"%s\"", i > 0 ? "," : "", api_extensions[i]);
-    buffer_append_text(&body, "]}");
-    reply_json(call->exchange, CODE_OK, &body);
-}
+    struct json_writer json = {.buffer = &body};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "name", PACKAGE_NAME);
+    json_write_string(&json, "version", PACKAGE_VERSION);
 
-static void write_ports(struct buffer *body, const struct port *ports, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        buffer_append_text(body, i > 0 ? ",{" : "{");
-        write_tensor_metadata(body, ports[i].name, ports[i].dtype, &ports[i].shape);
-        buffer_append_text(body, "}");
-    }
+    json_begin_array(&json, "extensions");
+    for (size_t i = 0; api_extensions[i]; i++)
+        json_write_string(&json, NULL, api_extensions[i]);
+    json_end_array(&json);
+
+    json_end_object(&json);
+    reply_json(call->exchange, CODE_OK, &body);
 }
 
 void serve_model_metadata(const struct api_call *call)
@@ -96,24 +104,26 @@ void serve_model_metadata(const struct api_call *call)
     body.has_failed = catalog_versions(call->api->catalog, call->served, !call->version, body.arena,
                                        &versions, &err) != ST_OK;
 
-    buffer_append_text(&body, "{\"name\":");
-    json_write_string(&body, model->name);
-    buffer_append_text(&body, ",\"versions\":[");
+    struct json_writer json = {.buffer = &body};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "name", model->name);
+
+    json_begin_array(&json, "versions");
     for (size_t i = 0; i < versions.count; i++)
-        buffer_printf(&body, "%s\"%s\"", i > 0 ? "," : "", versions.items[i]);
-    buffer_append_text(&body, "],\"platform\":");
-    json_write_string(&body, call->served->config.message.platform);
-    buffer_append_text(&body, ",\"inputs\":[");
-    write_ports(&body, model->inputs, model->input_count);
-    buffer_append_text(&body, "],\"outputs\":[");
-    write_ports(&body, model->outputs, model->output_count);
-    buffer_append_text(&body, "]}");
+        json_write_string(&json, NULL, versions.items[i]);
+    json_end_array(&json);
+
+    json_write_string(&json, "platform", call->served->config.message.platform);
+    write_ports(&json, "inputs", model->inputs, model->input_count);
+    write_ports(&json, "outputs", model->outputs, model->output_count);
+    json_end_object(&json);
     reply_json(call->exchange, CODE_OK, &body);
 }
 
 void serve_model_config(const struct api_call *call)
 {
     struct buffer body = {.arena = &call->exchange->spare};
-    json_write_message(&body, &call->served->config.message.base);
+    json_write_message(&(struct json_writer){.buffer = &body}, NULL,
+                       &call->served->config.message.base);
     reply_json(call->exchange, CODE_OK, &body);
 }

@@ -32,13 +32,6 @@ void reply_json(struct exchange *exchange, int status, const struct buffer *body
     exchange_reply(exchange, &reply);
 }
 
-void reply_json_text(struct exchange *exchange, int status, const char *body)
-{
-    struct buffer copy = {.arena = &exchange->spare};
-    buffer_append_text(&copy, body);
-    reply_json(exchange, status, &copy);
-}
-
 void reply_results(struct exchange *exchange, struct reply reply, const struct inference *inference)
 {
     char count[NUMBER_MAX_BYTES + 1];
@@ -53,9 +46,10 @@ void reply_results(struct exchange *exchange, struct reply reply, const struct i
 
 static int write_plain_error(struct buffer *body, const struct refusal *refusal)
 {
-    buffer_append_text(body, "{\"error\":");
-    json_write_string(body, refusal->message);
-    buffer_append_text(body, "}");
+    struct json_writer json = {.buffer = body};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "error", refusal->message);
+    json_end_object(&json);
     return refusal->status;
 }
 

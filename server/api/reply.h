@@ -11,7 +11,6 @@ void reply_add_header(struct reply *reply, const char *name, const char *value);
 /* A 429 or a 503 also tells the client when to retry, and a 401 how to give a key. */
 struct reply reply_make_json(int status, const struct buffer *body);
 void reply_json(struct exchange *exchange, int status, const struct buffer *body);
-void reply_json_text(struct exchange *exchange, int status, const char *body);
 
 /* Sends an inference's results. Those of a text model say how many inputs were truncated. */
 void reply_results(struct exchange *exchange, struct reply reply,

@@ -125,18 +125,19 @@ static enum status write_index(struct errand *errand, struct error *err)
     Inference__RepositoryIndexResponse index;
     TRY(repository_index(errand->call.api->catalog, only_ready, reply->arena, &index, err));
 
-    buffer_append_text(reply, "[");
+    struct json_writer json = {.buffer = reply};
+    json_begin_array(&json, NULL);
     for (size_t i = 0; i < index.n_models; i++) {
         const index_row *row = index.models[i];
-        buffer_append_text(reply, i > 0 ? ",{\"name\":" : "{\"name\":");
-        json_write_string(reply, row->name);
+        json_begin_object(&json, NULL);
+        json_write_string(&json, "name", row->name);
         if (*row->version)
-            buffer_printf(reply, ",\"version\":\"%s\"", row->version);
-        buffer_printf(reply, ",\"state\":\"%s\",\"reason\":", row->state);
-        json_write_string(reply, row->reason);
-        buffer_append_text(reply, "}");
+            json_write_string(&json, "version", row->version);
+        json_write_string(&json, "state", row->state);
+        json_write_string(&json, "reason", row->reason);
+        json_end_object(&json);
     }
-    buffer_append_text(reply, "]");
+    json_end_array(&json);
     return ST_OK;
 }
 
@@ -168,7 +169,10 @@ static void order(struct errand *errand, change_fn *run)
 {
     errand->change.run = run;
     errand->change.order.name = errand->call.model;
-    buffer_append_text(&errand->reply, "{}");
+
+    struct json_writer json = {.buffer = &errand->reply};
+    json_begin_object(&json, NULL);
+    json_end_object(&json);
 }
 
 static enum status order_load(struct errand *errand, struct error *err)

@@ -131,7 +131,7 @@ static enum status write_statistics(struct errand *errand, struct error *err)
     Inference__ModelStatisticsResponse response;
     TRY(statistics_gather(call->api->catalog, call->model, call->version, errand->reply.arena,
                           &response, err));
-    json_write_message(&errand->reply, &response.base);
+    json_write_message(&(struct json_writer){.buffer = &errand->reply}, NULL, &response.base);
     return ST_OK;
 }
 

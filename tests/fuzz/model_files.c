@@ -1,6 +1,7 @@
 /* model_files.c: the files that a model comes in. */
 #include <stdlib.h>
 
+#include "base/buffer.h"
 #include "base/macros.h"
 #include "formats/json/message.h"
 #include "models/checkpoint/safetensors.h"
@@ -21,7 +22,8 @@ bool fuzz_pbtxt(struct text input)
     struct config config = {0};
     bool is_valid = is_accepted(config_read(&config, "m", &source, true, &err), &err);
     if (is_valid) {
-        json_write_message(&(struct buffer){.arena = &arena}, &config.message.base);
+        json_write_message(&(struct json_writer){.buffer = &(struct buffer){.arena = &arena}}, NULL,
+                           &config.message.base);
         REQUIRE(!path_leaves_folder(config_model_file(&config)));
     }
 

@@ -1,22 +1,34 @@
 /* devices.c: GET /admin/devices. */
-#include "formats/json/pretty.h"
+#include "formats/json/writer.h"
 #include "models/outline.h"
 #include "server/api/admin/routes.h"
 #include "server/api/errand.h"
 
-/* For each op, the kernels that are tried, best first. */
-static json_t *describe_kernels(const struct device *device)
+/* The first usable kernel for the op, from that row of the table on, or NULL. */
+static const struct kernel *find_kernel(const struct device *device, const struct kernel *from,
+                                        const char *op)
 {
-    json_t *ops = json_object();
-    for (const struct kernel *kernel = device->kernels;
-         ops && kernel < device->kernels + device->kernel_count; kernel++) {
-        if (!kernel_is_usable(device, kernel))
+    for (; from < device->kernels + device->kernel_count; from++)
+        if (strcmp(from->op, op) == 0 && kernel_is_usable(device, from))
+            return from;
+    return NULL;
+}
+
+/* For each op, the kernels that are tried, best first. */
+static void write_kernels(struct json_writer *json, const struct device *device)
+{
+    json_begin_object(json, "kernels");
+    for (size_t i = 0; i < device->kernel_count; i++) {
+        const struct kernel *kernel = &device->kernels[i];
+        if (find_kernel(device, device->kernels, kernel->op) != kernel)
             continue;
-        if (!json_object_get(ops, kernel->op))
-            json_put(&ops, kernel->op, json_array());
-        json_array_append_new(json_object_get(ops, kernel->op), json_string(kernel->name));
+
+        json_begin_array(json, kernel->op);
+        for (; kernel; kernel = find_kernel(device, kernel + 1, kernel->op))
+            json_write_string(json, NULL, kernel->name);
+        json_end_array(json);
     }
-    return ops;
+    json_end_object(json);
 }
 
 static int64_t weight_bytes_on(const struct device *device, const struct survey *survey)
@@ -28,37 +40,37 @@ static int64_t weight_bytes_on(const struct device *device, const struct survey 
     return total;
 }
 
-static json_t *describe_memory(struct device *device, const struct device_stats *stats,
-                               const struct survey *survey)
+static void write_memory(struct json_writer *json, struct device *device,
+                         const struct device_stats *stats, const struct survey *survey)
 {
-    json_t *memory = json_object();
-    json_put(&memory, "weight_bytes", json_integer(weight_bytes_on(device, survey)));
-    json_put(&memory, "peak_workspace_bytes", json_integer(stats->peak_workspace_bytes));
+    json_begin_row(json, "memory");
+    json_write_signed(json, "weight_bytes", weight_bytes_on(device, survey));
+    json_write_signed(json, "peak_workspace_bytes", stats->peak_workspace_bytes);
 
     uint64_t used_bytes, total_bytes;
     if (device->ops->memory_usage && device->ops->memory_usage(device, &used_bytes, &total_bytes)) {
-        json_put(&memory, "used_bytes", json_count(used_bytes));
-        json_put(&memory, "total_bytes", json_count(total_bytes));
+        json_write_unsigned(json, "used_bytes", used_bytes);
+        json_write_unsigned(json, "total_bytes", total_bytes);
     }
-    return memory;
+    json_end_object(json);
 }
 
-static json_t *describe_device(struct device *device, struct scheduler *scheduler,
-                               const struct survey *survey)
+static void write_device(struct json_writer *json, struct device *device,
+                         struct scheduler *scheduler, const struct survey *survey)
 {
     struct device_stats stats = scheduler_device_stats(scheduler, device);
-    json_t *out = json_object();
-    json_put(&out, "name", json_string(device->name));
-    json_put(&out, "description", json_any_string(device->description));
-    json_put(&out, "lost", json_boolean(device->is_lost));
-    json_put(&out, "streams", json_integer(stats.streams));
-    json_put(&out, "busy_streams", json_integer(stats.busy_streams));
-    json_put(&out, "utilisation", json_real(stats.load));
-    json_put(&out, "busy_seconds", json_real((double)stats.busy_ns / 1e9));
-    json_put(&out, "batches", json_count(stats.batches));
-    json_put(&out, "memory", describe_memory(device, &stats, survey));
-    json_put(&out, "kernels", describe_kernels(device));
-    return out;
+    json_begin_object(json, NULL);
+    json_write_string(json, "name", device->name);
+    json_write_string(json, "description", device->description);
+    json_write_bool(json, "lost", device->is_lost);
+    json_write_signed(json, "streams", stats.streams);
+    json_write_signed(json, "busy_streams", stats.busy_streams);
+    json_write_rounded(json, "utilisation", stats.load);
+    json_write_rounded(json, "busy_seconds", (double)stats.busy_ns / 1e9);
+    json_write_unsigned(json, "batches", stats.batches);
+    write_memory(json, device, &stats, survey);
+    write_kernels(json, device);
+    json_end_object(json);
 }
 
 static enum status write_devices(struct errand *errand, struct error *err)
@@ -68,15 +80,17 @@ static enum status write_devices(struct errand *errand, struct error *err)
     struct survey survey;
     enum status status = catalog_survey(catalog, NULL, errand->reply.arena, &survey, err);
 
-    json_t *devices = json_array();
+    struct json_writer json = {&errand->reply, .is_indented = true};
+    json_begin_object(&json, NULL);
+    json_begin_array(&json, "devices");
     for (size_t i = 0; i < set->count; i++)
         if (set->serving[i] != set->host)
-            json_push(&devices,
-                      describe_device(set->serving[i], catalog->serving.scheduler, &survey));
-    json_push(&devices, describe_device(set->host, catalog->serving.scheduler, &survey));
-    survey_fini(&survey);
+            write_device(&json, set->serving[i], catalog->serving.scheduler, &survey);
+    write_device(&json, set->host, catalog->serving.scheduler, &survey);
+    json_end_array(&json);
+    json_end_object(&json);
 
-    json_write_pretty(&errand->reply, json_pack("{so}", "devices", devices));
+    survey_fini(&survey);
     return status;
 }
 

@@ -1,87 +1,78 @@
 /* models.c: the admin routes that list, upload, reload and unload models. */
-#include "formats/json/pretty.h"
+#include "formats/json/writer.h"
+#include "formats/number.h"
 #include "models/outline.h"
 #include "server/api/admin/routes.h"
 #include "server/api/errand.h"
+#include "server/api/infer.h"
 #include "server/api/reply.h"
 #include "server/net/spool.h"
 
 /* Describing */
 
 /* A version is a string, as in the Open Inference Protocol. */
-static json_t *describe_row(const struct survey_row *row)
+static void write_version(struct json_writer *json, int64_t version)
 {
-    json_t *out = json_pack("{ss}", "name", row->name);
+    char digits[NUMBER_MAX_BYTES];
+    json_write_text(json, "version", (struct text){digits, number_format_signed(digits, version)});
+}
+
+static void write_summary(struct json_writer *json, const struct survey_row *row)
+{
+    json_write_string(json, "name", row->name);
     if (row->version != NO_VERSION)
-        json_put(&out, "version", json_sprintf("%lld", (long long)row->version));
-    json_put(&out, "state", json_string(state_names[row->state]));
-    json_put(&out, "origin", json_string(origin_names[row->origin]));
+        write_version(json, row->version);
+    json_write_string(json, "state", state_names[row->state]);
+    json_write_string(json, "origin", origin_names[row->origin]);
     if (*row->source)
-        json_put(&out, "source", json_any_string(row->source));
+        json_write_string(json, "source", row->source);
     if (*row->reason)
-        json_put(&out, "reason", json_any_string(row->reason));
-    return out;
+        json_write_string(json, "reason", row->reason);
 }
 
-static json_t *describe_ports(const struct port *ports, size_t count)
-{
-    json_t *list = json_array();
-    for (const struct port *port = ports; port < ports + count; port++) {
-        json_t *shape = json_array();
-        for (int axis = 0; axis < port->shape.rank; axis++)
-            json_push(&shape, json_integer(port->shape.dims[axis]));
-        json_push(&list, json_pack("{so ss so}", "name", json_any_string(port->name), "datatype",
-                                   dtype_name(port->dtype), "shape", shape));
-    }
-    return list;
-}
-
-static json_t *describe_requests(struct served_model *served)
+static void write_requests(struct json_writer *json, struct served_model *served)
 {
     struct queue_stats queue = scheduler_stats(served->queue);
-    json_t *out = json_object();
-    json_put(&out, "succeeded", json_count(served->successes));
-    json_put(&out, "failed", json_count(served_failures(served)));
-    json_put(&out, "cancelled", json_count(served->failures[FAILURE_CANCELED]));
-    json_put(&out, "waiting", json_count(queue.pending));
-    json_put(&out, "batches", json_count(queue.batch_items.count));
-    return out;
+    json_begin_row(json, "requests");
+    json_write_unsigned(json, "succeeded", served->successes);
+    json_write_unsigned(json, "failed", served_failures(served));
+    json_write_unsigned(json, "cancelled", served->failures[FAILURE_CANCELED]);
+    json_write_unsigned(json, "waiting", queue.pending);
+    json_write_unsigned(json, "batches", queue.batch_items.count);
+    json_end_object(json);
 }
 
-static void add_details(json_t **out, struct served_model *served)
+static void write_details(struct json_writer *json, struct served_model *served)
 {
     const struct model *model = served->model;
-    json_t *devices = json_array();
-    for (size_t i = 0; i < served->policy.devices.count; i++)
-        json_push(&devices, json_string(served->policy.devices.serving[i]->name));
+    json_write_string(json, "platform", served->config.message.platform);
 
-    json_put(out, "platform", json_string(served->config.message.platform));
-    json_put(out, "devices", devices);
-    json_put(out, "weight_bytes", json_integer(model_weight_bytes(served->model, NULL)));
-    json_put(out, "inputs", describe_ports(model->inputs, model->input_count));
-    json_put(out, "outputs", describe_ports(model->outputs, model->output_count));
-    json_put(out, "requests", describe_requests(served));
+    json_begin_array(json, "devices");
+    for (size_t i = 0; i < served->policy.devices.count; i++)
+        json_write_string(json, NULL, served->policy.devices.serving[i]->name);
+    json_end_array(json);
+
+    json_write_signed(json, "weight_bytes", model_weight_bytes(served->model, NULL));
+    write_ports(json, "inputs", model->inputs, model->input_count);
+    write_ports(json, "outputs", model->outputs, model->output_count);
+    write_requests(json, served);
 }
 
-/* The latest version in detail, and a line for each. */
-static json_t *describe_model(const struct survey *survey)
+static void write_versions(struct json_writer *json, const struct survey *survey)
 {
-    json_t *out = describe_row(survey->rows), *versions = json_array();
-    if (survey->rows->served)
-        add_details(&out, survey->rows->served);
-
+    json_begin_array(json, "versions");
     for (const struct survey_row *row = survey->rows; row < survey->rows + survey->count; row++) {
         if (row->version == NO_VERSION)
             continue;
 
-        json_t *line = describe_row(row);
-        json_object_del(line, "name");
-        json_object_del(line, "origin");
-        json_object_del(line, "source");
-        json_push(&versions, line);
+        json_begin_row(json, NULL);
+        write_version(json, row->version);
+        json_write_string(json, "state", state_names[row->state]);
+        if (*row->reason)
+            json_write_string(json, "reason", row->reason);
+        json_end_object(json);
     }
-    json_put(&out, "versions", versions);
-    return out;
+    json_end_array(json);
 }
 
 static enum status write_models(struct errand *errand, struct error *err)
@@ -92,12 +83,18 @@ static enum status write_models(struct errand *errand, struct error *err)
     if (status == ST_OK)
         status = survey_add_folders(&survey, catalog, errand->reply.arena, err);
 
-    json_t *models = json_array();
-    for (size_t i = 0; i < survey.count; i++)
-        json_push(&models, describe_row(&survey.rows[i]));
-    survey_fini(&survey);
+    struct json_writer json = {&errand->reply, .is_indented = true};
+    json_begin_object(&json, NULL);
+    json_begin_array(&json, "models");
+    for (size_t i = 0; i < survey.count; i++) {
+        json_begin_row(&json, NULL);
+        write_summary(&json, &survey.rows[i]);
+        json_end_object(&json);
+    }
+    json_end_array(&json);
+    json_end_object(&json);
 
-    json_write_pretty(&errand->reply, json_pack("{so}", "models", models));
+    survey_fini(&survey);
     return status;
 }
 
@@ -106,19 +103,29 @@ void serve_admin_models(const struct api_call *call)
     errand_run_off_loop(call, write_models);
 }
 
-/* After a change, a model that the catalog lacks is one that has just left it. */
+/* The latest version in detail, and a line for each. After a change, a model that the catalog lacks
+ * is one that has just left it. */
 static enum status write_model(struct errand *errand, struct error *err)
 {
     const char *name = errand->call.model;
     struct survey survey;
     enum status status =
         catalog_survey(errand->call.api->catalog, name, errand->reply.arena, &survey, err);
-    if (survey.count > 0)
-        json_write_pretty(&errand->reply, describe_model(&survey));
-    else
-        json_write_pretty(&errand->reply,
-                          json_pack("{so ss ss}", "name", json_any_string(name), "state",
-                                    state_names[STATE_UNAVAILABLE], "reason", UNLOADED));
+
+    struct json_writer json = {&errand->reply, .is_indented = true};
+    json_begin_object(&json, NULL);
+    if (survey.count > 0) {
+        write_summary(&json, survey.rows);
+        if (survey.rows->served)
+            write_details(&json, survey.rows->served);
+        write_versions(&json, &survey);
+    } else {
+        json_write_string(&json, "name", name);
+        json_write_string(&json, "state", state_names[STATE_UNAVAILABLE]);
+        json_write_string(&json, "reason", UNLOADED);
+    }
+    json_end_object(&json);
+
     survey_fini(&survey);
     return status;
 }

@@ -1,7 +1,7 @@
 /* plan.c: GET /admin/models/NAME/plan. */
 #include <stdlib.h>
 
-#include "formats/json/pretty.h"
+#include "formats/json/writer.h"
 #include "models/outline.h"
 #include "server/api/admin/routes.h"
 #include "server/api/errand.h"
@@ -46,12 +46,12 @@ static enum status write_plan(struct errand *errand, struct error *err)
     if (format && strcmp(format, "json") != 0)
         return fail(err, ST_INVALID, "the format is json or dot, not '%.40s'", format);
 
-    json_t *plan = json_pack("{ss ss}", "name", served->name, "version", served->version_text);
-    if (json_object_update_new(plan, model_outline(served->model, device)) != 0) {
-        json_decref(plan);
-        return fail_no_memory(err);
-    }
-    json_write_pretty(&errand->reply, plan);
+    struct json_writer json = {&errand->reply, .is_indented = true};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "name", served->name);
+    json_write_string(&json, "version", served->version_text);
+    model_write_outline(&json, served->model, device);
+    json_end_object(&json);
     return ST_OK;
 }
 

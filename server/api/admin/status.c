@@ -6,8 +6,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "formats/json/pretty.h"
 #include "formats/json/reader.h"
+#include "formats/json/writer.h"
 #include "server/api/admin/routes.h"
 #include "server/api/errand.h"
 
@@ -22,42 +22,51 @@ static const char *state_of(const struct catalog *catalog)
     return catalog->has_started ? "ready" : "starting";
 }
 
-static json_t *count_models(const struct survey *survey)
+static void write_model_counts(struct json_writer *json, const struct survey *survey)
 {
-    json_int_t counts[STATE_COUNT] = {0};
+    size_t counts[STATE_COUNT] = {0};
     for (size_t i = 0; i < survey->count; i++)
         counts[survey->rows[i].state]++;
-    return json_pack("{sI sI sI sI}", "ready", counts[STATE_READY], "loading",
-                     counts[STATE_LOADING], "unloading", counts[STATE_UNLOADING], "unavailable",
-                     counts[STATE_UNAVAILABLE]);
+
+    json_begin_row(json, "models");
+    json_write_unsigned(json, "ready", counts[STATE_READY]);
+    json_write_unsigned(json, "loading", counts[STATE_LOADING]);
+    json_write_unsigned(json, "unloading", counts[STATE_UNLOADING]);
+    json_write_unsigned(json, "unavailable", counts[STATE_UNAVAILABLE]);
+    json_end_object(json);
 }
 
-static json_t *describe_server(const struct api *api, const struct survey *survey)
+static void write_server(struct json_writer *json, const struct api *api,
+                         const struct survey *survey)
 {
     const struct catalog *catalog = api->catalog;
     const struct device_set *set = catalog->serving.config.devices;
 
-    json_t *devices = json_array(), *repositories = json_array();
-    for (size_t i = 0; i < set->count; i++)
-        json_push(&devices, json_string(set->serving[i]->name));
-    for (size_t i = 0; i < catalog->repositories.count; i++)
-        json_push(&repositories, json_any_string(catalog->repositories.items[i]));
+    json_begin_object(json, NULL);
+    json_write_string(json, "name", PACKAGE_NAME);
+    json_write_string(json, "version", PACKAGE_VERSION);
+    json_write_string(json, "state", state_of(catalog));
+    json_write_signed(json, "pid", getpid());
+    json_write_rounded(json, "uptime_seconds", (double)(clock_now_ns() - api->started_ns) / 1e9);
+    json_write_string(json, "log_level", log_level_names[log_get_level()]);
 
-    json_t *status = json_pack("{ss ss ss}", "name", PACKAGE_NAME, "version", PACKAGE_VERSION,
-                               "state", state_of(catalog));
-    json_put(&status, "pid", json_integer(getpid()));
-    json_put(&status, "uptime_seconds",
-             json_real((double)(clock_now_ns() - api->started_ns) / 1e9));
-    json_put(&status, "log_level", json_string(log_level_names[log_get_level()]));
-    json_put(&status, "devices", devices);
-    json_put(&status, "repositories", repositories);
-    json_put(&status, "models", count_models(survey));
-    json_put(&status, "pending_changes", json_count(api->steward->count));
-    json_put(&status, "connections", json_count(net_count_connections(api->net)));
-    json_put(&status, "requests_in_flight",
-             json_count(scheduler_count_jobs(catalog->serving.scheduler)));
-    json_put(&status, "inflight_bytes", json_count(api->net->quota->used_bytes));
-    return status;
+    json_begin_array(json, "devices");
+    for (size_t i = 0; i < set->count; i++)
+        json_write_string(json, NULL, set->serving[i]->name);
+    json_end_array(json);
+
+    json_begin_array(json, "repositories");
+    for (size_t i = 0; i < catalog->repositories.count; i++)
+        json_write_string(json, NULL, catalog->repositories.items[i]);
+    json_end_array(json);
+
+    write_model_counts(json, survey);
+    json_write_unsigned(json, "pending_changes", api->steward->count);
+    json_write_unsigned(json, "connections", net_count_connections(api->net));
+    json_write_unsigned(json, "requests_in_flight",
+                        scheduler_count_jobs(catalog->serving.scheduler));
+    json_write_unsigned(json, "inflight_bytes", api->net->quota->used_bytes);
+    json_end_object(json);
 }
 
 static enum status write_status(struct errand *errand, struct error *err)
@@ -65,7 +74,8 @@ static enum status write_status(struct errand *errand, struct error *err)
     const struct api *api = errand->call.api;
     struct survey survey;
     enum status status = catalog_survey(api->catalog, NULL, errand->reply.arena, &survey, err);
-    json_write_pretty(&errand->reply, describe_server(api, &survey));
+    struct json_writer json = {&errand->reply, .is_indented = true};
+    write_server(&json, api, &survey);
     survey_fini(&survey);
     return status;
 }
@@ -135,7 +145,11 @@ static enum status change_level(struct errand *errand, struct error *err)
     TRY(log_level_parse(name, &level, err));
 
     log_set_level(level);
-    json_write_pretty(&errand->reply, json_pack("{ss}", "level", log_level_names[level]));
+
+    struct json_writer json = {&errand->reply, .is_indented = true};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "level", log_level_names[level]);
+    json_end_object(&json);
     return ST_OK;
 }
 

@@ -1,7 +1,6 @@
 /* trace.c: GET /admin/trace, which records for a while and answers in the Trace Event Format.
  *
  * Streams are the threads of one process, and requests are asynchronous events of another. */
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -33,39 +32,60 @@ struct recording {
 
 /* Writing */
 
-static void write_event(struct buffer *body, const struct span *span, char phase, uint64_t at_ns,
-                        uint64_t origin_ns)
+static void write_argument(struct json_writer *json, const char *key, const char *value)
 {
-    static const char *const categories[] = {"request", "request", "batch", "step"};
-    buffer_printf(body, ",\n{\"ph\":\"%c\",\"cat\":\"%s\",\"ts\":%.3f,\"name\":", phase,
-                  categories[span->kind], (double)(at_ns - origin_ns) / NS_PER_US);
-    json_write_string(body, span->name);
-
-    if (phase == 'X')
-        buffer_printf(body, ",\"dur\":%.3f,\"pid\":%d,\"tid\":%" PRIu32,
-                      (double)(span->end_ns - at_ns) / NS_PER_US, PROCESS_STREAMS, span->track + 1);
-    else
-        buffer_printf(body, ",\"pid\":%d,\"tid\":0,\"id\":%" PRIu32, PROCESS_REQUESTS, span->track);
-
-    if (phase != 'e' && *span->detail) {
-        buffer_append_text(body, ",\"args\":{\"detail\":");
-        json_write_string(body, span->detail);
-        buffer_append_text(body, "}");
-    }
-    buffer_append_text(body, "}");
+    json_begin_object(json, "args");
+    json_write_string(json, key, value);
+    json_end_object(json);
 }
 
-static void write_names(struct buffer *body, struct scheduler *scheduler)
+static void write_event(struct json_writer *json, const struct span *span, char phase,
+                        uint64_t at_ns, uint64_t origin_ns)
 {
-#define NAMING(what) "{\"ph\":\"M\",\"name\":\"" what "_name\",\"pid\":%d,"
-    buffer_printf(body, NAMING("process") "\"args\":{\"name\":\"streams\"}},\n", PROCESS_STREAMS);
-    buffer_printf(body, NAMING("process") "\"args\":{\"name\":\"requests\"}}", PROCESS_REQUESTS);
+    static const char *const categories[] = {"request", "request", "batch", "step"};
+    json_begin_object(json, NULL);
+    json_write_text(json, "ph", (struct text){&phase, 1});
+    json_write_string(json, "cat", categories[span->kind]);
+    json_write_rounded(json, "ts", (double)(at_ns - origin_ns) / NS_PER_US);
+    json_write_string(json, "name", span->name);
+
+    if (phase == 'X') {
+        json_write_rounded(json, "dur", (double)(span->end_ns - at_ns) / NS_PER_US);
+        json_write_unsigned(json, "pid", PROCESS_STREAMS);
+        json_write_unsigned(json, "tid", span->track + 1);
+    } else {
+        json_write_unsigned(json, "pid", PROCESS_REQUESTS);
+        json_write_unsigned(json, "tid", 0);
+        json_write_unsigned(json, "id", span->track);
+    }
+
+    if (phase != 'e' && *span->detail)
+        write_argument(json, "detail", span->detail);
+    json_end_object(json);
+}
+
+/* Names a thread, or with a thread of 0 its process. */
+static void write_name(struct json_writer *json, uint32_t process, uint32_t thread,
+                       const char *name)
+{
+    json_begin_object(json, NULL);
+    json_write_string(json, "ph", "M");
+    json_write_string(json, "name", thread ? "thread_name" : "process_name");
+    json_write_unsigned(json, "pid", process);
+    if (thread)
+        json_write_unsigned(json, "tid", thread);
+    write_argument(json, "name", name);
+    json_end_object(json);
+}
+
+static void write_names(struct json_writer *json, struct scheduler *scheduler)
+{
+    write_name(json, PROCESS_STREAMS, 0, "streams");
+    write_name(json, PROCESS_REQUESTS, 0, "requests");
 
     const struct device *device;
     for (uint32_t i = 0; (device = scheduler_stream_device(scheduler, i)); i++)
-        buffer_printf(body,
-                      ",\n" NAMING("thread") "\"tid\":%" PRIu32 ",\"args\":{\"name\":\"%s\"}}",
-                      PROCESS_STREAMS, i + 1, device->name);
+        write_name(json, PROCESS_STREAMS, i + 1, device->name);
 }
 
 static enum status write_trace(struct errand *errand, struct error *err)
@@ -80,17 +100,23 @@ static enum status write_trace(struct errand *errand, struct error *err)
     for (size_t i = 0; i < count; i++)
         origin_ns = MIN(origin_ns, spans[i].start_ns);
 
-    struct buffer *body = &errand->reply;
-    buffer_append_text(body, "{\"traceEvents\":[\n");
-    write_names(body, errand->call.api->catalog->serving.scheduler);
+    struct json_writer json = {.buffer = &errand->reply};
+    json_begin_object(&json, NULL);
+    json_begin_array(&json, "traceEvents");
+    write_names(&json, errand->call.api->catalog->serving.scheduler);
     for (const struct span *span = spans; span < spans + count; span++) {
         bool is_on_a_stream = span->kind == SPAN_BATCH || span->kind == SPAN_STEP;
-        write_event(body, span, is_on_a_stream ? 'X' : 'b', span->start_ns, origin_ns);
+        write_event(&json, span, is_on_a_stream ? 'X' : 'b', span->start_ns, origin_ns);
         if (!is_on_a_stream)
-            write_event(body, span, 'e', span->end_ns, origin_ns);
+            write_event(&json, span, 'e', span->end_ns, origin_ns);
     }
-    buffer_printf(body, "\n],\"displayTimeUnit\":\"ms\",\"otherData\":{\"dropped_spans\":%zu}}\n",
-                  recording->span_count - count);
+    json_end_array(&json);
+
+    json_write_string(&json, "displayTimeUnit", "ms");
+    json_begin_object(&json, "otherData");
+    json_write_unsigned(&json, "dropped_spans", recording->span_count - count);
+    json_end_object(&json);
+    json_end_object(&json);
     return ST_OK;
 }
 

@@ -1,5 +1,6 @@
 /* cohere.c: the rerank route of Cohere's API, versions 1 and 2, which is also Jina's. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "formats/json/writer.h"
 #include "server/api/text/fields.h"
@@ -8,9 +9,10 @@
 
 int cohere_write_error(struct buffer *body, const struct refusal *refusal)
 {
-    buffer_append_text(body, "{\"message\":");
-    json_write_string(body, refusal->message);
-    buffer_append_text(body, "}");
+    struct json_writer json = {.buffer = body};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "message", refusal->message);
+    json_end_object(&json);
     return busy_as_too_many(refusal->status);
 }
 
@@ -88,8 +90,7 @@ static enum status refuse_chunks(const struct text_call *call, struct error *err
 
 static enum status encode(struct text_call *call, struct error *err)
 {
-    static const struct rerank_spelling spelling = {
-        ",\"relevance_score\":", ",\"document\":{\"text\":", "}"};
+    static const struct rerank_spelling spelling = {"results", "relevance_score", "document"};
     TRY(refuse_chunks(call, err));
 
     uint64_t id[2];
@@ -97,12 +98,19 @@ static enum status encode(struct text_call *call, struct error *err)
     if (result < 0)
         return fail(err, ST_INTERNAL, "cannot draw a random id: %s", uv_strerror(result));
 
-    struct buffer *body = &call->reply;
-    buffer_printf(body, "{\"id\":\"%016" PRIx64 "%016" PRIx64 "\",\"results\":", id[0], id[1]);
-    TRY(rerank_write_results(call, &spelling, err));
-    buffer_append_text(body, ",\"model\":");
-    json_write_string(body, call->inference.served->name);
-    buffer_printf(body, ",\"usage\":{\"total_tokens\":%zu}}", call->inference.binding.token_count);
+    char id_text[2 * sizeof id + 1];
+    snprintf(id_text, sizeof id_text, "%016" PRIx64 "%016" PRIx64, id[0], id[1]);
+
+    struct json_writer json = {.buffer = &call->reply};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "id", id_text);
+    TRY(rerank_write_results(&json, call, &spelling, err));
+    json_write_string(&json, "model", call->inference.served->name);
+
+    json_begin_object(&json, "usage");
+    json_write_unsigned(&json, "total_tokens", call->inference.binding.token_count);
+    json_end_object(&json);
+    json_end_object(&json);
     return ST_OK;
 }
 

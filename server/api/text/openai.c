@@ -15,15 +15,15 @@ static const char *error_type(int status)
 int openai_write_error(struct buffer *body, const struct refusal *refusal)
 {
     int status = busy_as_too_many(refusal->status);
-    buffer_append_text(body, "{\"error\":{\"message\":");
-    json_write_string(body, refusal->message);
-    buffer_printf(body, ",\"type\":\"%s\",\"param\":", error_type(status));
-    if (refusal->key)
-        json_write_string(body, refusal->key);
-    else
-        buffer_append_text(body, "null");
-    buffer_printf(body, ",\"code\":%s}}",
-                  status == CODE_NOT_FOUND ? "\"model_not_found\"" : "null");
+    struct json_writer json = {.buffer = body};
+    json_begin_object(&json, NULL);
+    json_begin_object(&json, "error");
+    json_write_string(&json, "message", refusal->message);
+    json_write_string(&json, "type", error_type(status));
+    json_write_string(&json, "param", refusal->key);
+    json_write_string(&json, "code", status == CODE_NOT_FOUND ? "model_not_found" : NULL);
+    json_end_object(&json);
+    json_end_object(&json);
     return status;
 }
 
@@ -50,35 +50,38 @@ static enum status read_encoding_format(struct json_reader *reader, void *target
     return fail(reader->err, ST_INVALID, "expected 'float' or 'base64', found '%.40s'", format);
 }
 
-static void write_embedding(struct text_call *call, size_t index)
+static void write_embedding(struct json_writer *json, const struct text_call *call, size_t index)
 {
-    struct buffer *body = &call->reply;
-    buffer_append_text(body, "{\"object\":\"embedding\",\"index\":");
-    buffer_append_decimal(body, index);
-    buffer_append_text(body, ",\"embedding\":");
+    json_begin_object(json, NULL);
+    json_write_string(json, "object", "embedding");
+    json_write_unsigned(json, "index", index);
 
     size_t width = text_result_width(call);
     if (call->wants_base64)
-        json_write_base64(body, text_result(call, index), width * sizeof(float));
+        json_write_base64(json, "embedding", text_result(call, index), width * sizeof(float));
     else
-        json_write_elements(body, text_result(call, index), DT_F32, (int64_t)width);
-    buffer_append_text(body, "}");
+        json_write_elements(json, "embedding", text_result(call, index), DT_F32, (int64_t)width);
+    json_end_object(json);
 }
 
 static enum status encode_embeddings(struct text_call *call, struct error *err)
 {
     (void)err;
-    struct buffer *body = &call->reply;
-    buffer_append_text(body, "{\"object\":\"list\",\"data\":");
-    for (size_t i = 0; i < call->count; i++) {
-        buffer_append_text(body, i > 0 ? "," : "[");
-        write_embedding(call, i);
-    }
+    struct json_writer json = {.buffer = &call->reply};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "object", "list");
 
-    size_t tokens = call->inference.binding.token_count;
-    buffer_append_text(body, "],\"model\":");
-    json_write_string(body, call->inference.served->name);
-    buffer_printf(body, ",\"usage\":{\"prompt_tokens\":%zu,\"total_tokens\":%zu}}", tokens, tokens);
+    json_begin_array(&json, "data");
+    for (size_t i = 0; i < call->count; i++)
+        write_embedding(&json, call, i);
+    json_end_array(&json);
+
+    json_write_string(&json, "model", call->inference.served->name);
+    json_begin_object(&json, "usage");
+    json_write_unsigned(&json, "prompt_tokens", call->inference.binding.token_count);
+    json_write_unsigned(&json, "total_tokens", call->inference.binding.token_count);
+    json_end_object(&json);
+    json_end_object(&json);
     return ST_OK;
 }
 
@@ -98,12 +101,14 @@ void serve_openai_embeddings(const struct api_call *call)
 
 /* Models. */
 
-static void write_model(struct buffer *body, const struct served_model *served)
+static void write_model(struct json_writer *json, const struct served_model *served)
 {
-    buffer_append_text(body, "{\"id\":");
-    json_write_string(body, served->name);
-    buffer_append_text(body,
-                       ",\"object\":\"model\",\"created\":0,\"owned_by\":\"" PACKAGE_NAME "\"}");
+    json_begin_object(json, NULL);
+    json_write_string(json, "id", served->name);
+    json_write_string(json, "object", "model");
+    json_write_unsigned(json, "created", 0);
+    json_write_string(json, "owned_by", PACKAGE_NAME);
+    json_end_object(json);
 }
 
 void serve_openai_models(const struct api_call *call)
@@ -112,20 +117,24 @@ void serve_openai_models(const struct api_call *call)
     struct survey survey;
     struct error err;
     body.has_failed = catalog_survey(call->api->catalog, NULL, body.arena, &survey, &err) != ST_OK;
-    buffer_append_text(&body, "{\"object\":\"list\",\"data\":[");
+
+    struct json_writer json = {.buffer = &body};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "object", "list");
+    json_begin_array(&json, "data");
 
     const char *listed = NULL;
     for (size_t i = 0; i < survey.count; i++) {
         const struct served_model *served = survey.rows[i].served;
         if (served && served->model->text && (!listed || strcmp(listed, served->name) != 0)) {
-            buffer_append_text(&body, listed ? "," : "");
-            write_model(&body, served);
+            write_model(&json, served);
             listed = served->name;
         }
     }
     survey_fini(&survey);
 
-    buffer_append_text(&body, "]}");
+    json_end_array(&json);
+    json_end_object(&json);
     reply_json(call->exchange, CODE_OK, &body);
 }
 
@@ -141,7 +150,7 @@ void serve_openai_model(const struct api_call *call)
     }
 
     struct buffer body = {.arena = &call->exchange->spare};
-    write_model(&body, served);
+    write_model(&(struct json_writer){.buffer = &body}, served);
     served_release(served);
     reply_json(call->exchange, CODE_OK, &body);
 }

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
-#include "formats/json/writer.h"
 
 static int compare_ranked(const void *first, const void *second)
 {
@@ -48,13 +47,6 @@ void rank_labels(const float *logits, size_t count, enum score_function function
         out[i].score = sigmoid(out[i].score);
 }
 
-void write_score(struct buffer *body, float score)
-{
-    char *room = buffer_reserve(body, NUMBER_MAX_BYTES);
-    if (room)
-        buffer_commit(body, number_format_float(room, score));
-}
-
 enum status rerank_read_query(struct json_reader *reader, void *target)
 {
     struct text_call *call = target;
@@ -86,25 +78,26 @@ enum status rerank_prepare(struct text_call *call, struct error *err)
     return ST_OK;
 }
 
-static void write_result(struct text_call *call, const struct rerank_spelling *spelling,
-                         struct ranked result)
+static void write_result(struct json_writer *json, const struct text_call *call,
+                         const struct rerank_spelling *spelling, struct ranked result)
 {
-    struct buffer *body = &call->reply;
-    buffer_append_text(body, "{\"index\":");
-    buffer_append_decimal(body, result.index);
-    buffer_append_text(body, spelling->score_key);
-    write_score(body, call->wants_raw_scores ? result.score : sigmoid(result.score));
+    json_begin_object(json, NULL);
+    json_write_unsigned(json, "index", result.index);
+    json_write_float(json, spelling->score,
+                     call->wants_raw_scores ? result.score : sigmoid(result.score));
 
     if (call->wants_texts) {
-        buffer_append_text(body, spelling->text_start);
-        json_write_text(body, call->second_texts[result.index]);
-        buffer_append_text(body, spelling->text_end);
+        if (spelling->document)
+            json_begin_object(json, spelling->document);
+        json_write_text(json, "text", call->second_texts[result.index]);
+        if (spelling->document)
+            json_end_object(json);
     }
-    buffer_append_text(body, "}");
+    json_end_object(json);
 }
 
-enum status rerank_write_results(struct text_call *call, const struct rerank_spelling *spelling,
-                                 struct error *err)
+enum status rerank_write_results(struct json_writer *json, struct text_call *call,
+                                 const struct rerank_spelling *spelling, struct error *err)
 {
     struct ranked *results = ARENA_NEW(call->inference.arena, struct ranked, call->count);
     if (!results)
@@ -112,10 +105,9 @@ enum status rerank_write_results(struct text_call *call, const struct rerank_spe
     sort_logits(text_result(call, 0), call->count, results);
 
     size_t count = call->top_count > 0 ? (size_t)MIN(call->top_count, call->count) : call->count;
-    for (size_t i = 0; i < count; i++) {
-        buffer_append_text(&call->reply, i > 0 ? "," : "[");
-        write_result(call, spelling, results[i]);
-    }
-    buffer_append_text(&call->reply, "]");
+    json_begin_array(json, spelling->results);
+    for (size_t i = 0; i < count; i++)
+        write_result(json, call, spelling, results[i]);
+    json_end_array(json);
     return ST_OK;
 }

@@ -1,6 +1,7 @@
 /* scores.h: turns a classifier's logits into ranked scores. */
 #pragma once
 
+#include "formats/json/writer.h"
 #include "server/api/text/call.h"
 
 struct ranked {
@@ -12,8 +13,6 @@ struct ranked {
 void rank_labels(const float *logits, size_t count, enum score_function function,
                  struct ranked *out);
 
-void write_score(struct buffer *body, float score);
-
 /* Reranking, whichever API asks. */
 
 json_value_fn rerank_read_query, rerank_read_wants_texts;
@@ -21,13 +20,15 @@ json_value_fn rerank_read_query, rerank_read_wants_texts;
 /* Makes each text the second of a pair, after the query. */
 MUST_CHECK enum status rerank_prepare(struct text_call *call, struct error *err);
 
-/* How an API spells a result: {"index":N, SCORE_KEY 0.5, TEXT_START "..." TEXT_END}. */
+/* The keys in which the APIs differ. */
 struct rerank_spelling {
-    const char *score_key, *text_start, *text_end;
+    const char *results; /* of the array, or NULL if that is the whole reply */
+    const char *score;
+    const char *document; /* of an object around a result's "text", or NULL if there is none */
 };
 
-/* Appends the array of results to the reply, best first. */
-MUST_CHECK enum status rerank_write_results(struct text_call *call,
+/* Writes the array of results, best first. */
+MUST_CHECK enum status rerank_write_results(struct json_writer *json, struct text_call *call,
                                             const struct rerank_spelling *spelling,
                                             struct error *err);
 

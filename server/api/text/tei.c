@@ -16,9 +16,11 @@ static const char *error_type(int status, bool is_empty)
 int tei_write_error(struct buffer *body, const struct refusal *refusal)
 {
     int status = busy_as_too_many(refusal->status);
-    buffer_append_text(body, "{\"error\":");
-    json_write_string(body, refusal->message);
-    buffer_printf(body, ",\"error_type\":\"%s\"}", error_type(status, refusal->is_empty));
+    struct json_writer json = {.buffer = body};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "error", refusal->message);
+    json_write_string(&json, "error_type", error_type(status, refusal->is_empty));
+    json_end_object(&json);
 
     bool is_unprocessable =
         status == CODE_BAD_REQUEST && !refusal->is_empty && !refusal->is_ambiguous;
@@ -37,12 +39,12 @@ static enum status prepare_embed(struct text_call *call, struct error *err)
 static enum status encode_embed(struct text_call *call, struct error *err)
 {
     (void)err;
-    for (size_t i = 0; i < call->count; i++) {
-        buffer_append_text(&call->reply, i > 0 ? "," : "[");
-        json_write_elements(&call->reply, text_result(call, i), DT_F32,
+    struct json_writer json = {.buffer = &call->reply};
+    json_begin_array(&json, NULL);
+    for (size_t i = 0; i < call->count; i++)
+        json_write_elements(&json, NULL, text_result(call, i), DT_F32,
                             (int64_t)text_result_width(call));
-    }
-    buffer_append_text(&call->reply, "]");
+    json_end_array(&json);
     return ST_OK;
 }
 
@@ -71,8 +73,9 @@ static enum status read_texts(struct json_reader *reader, void *target)
 
 static enum status encode_rerank(struct text_call *call, struct error *err)
 {
-    static const struct rerank_spelling spelling = {",\"score\":", ",\"text\":", ""};
-    return rerank_write_results(call, &spelling, err);
+    static const struct rerank_spelling spelling = {.score = "score"};
+    return rerank_write_results(&(struct json_writer){.buffer = &call->reply}, call, &spelling,
+                                err);
 }
 
 static const struct text_route rerank_route;
@@ -160,20 +163,21 @@ static enum status read_sequences(struct json_reader *reader, void *target)
     return text_read_list(reader, read_sequence, call);
 }
 
-static void write_prediction(struct text_call *call, size_t index, struct ranked *labels)
+static void write_prediction(struct json_writer *json, const struct text_call *call, size_t index,
+                             struct ranked *labels)
 {
-    struct buffer *body = &call->reply;
     size_t count = text_result_width(call);
     rank_labels(text_result(call, index), count,
                 call->wants_raw_scores ? SCORE_LOGIT : call->model->text->label_scores, labels);
 
+    json_begin_array(json, NULL);
     for (size_t i = 0; i < count; i++) {
-        buffer_append_text(body, i > 0 ? "},{\"score\":" : "[{\"score\":");
-        write_score(body, labels[i].score);
-        buffer_append_text(body, ",\"label\":");
-        json_write_string(body, call->model->text->labels[labels[i].index]);
+        json_begin_object(json, NULL);
+        json_write_float(json, "score", labels[i].score);
+        json_write_string(json, "label", call->model->text->labels[labels[i].index]);
+        json_end_object(json);
     }
-    buffer_append_text(body, "}]");
+    json_end_array(json);
 }
 
 static enum status encode_predict(struct text_call *call, struct error *err)
@@ -183,15 +187,16 @@ static enum status encode_predict(struct text_call *call, struct error *err)
     if (!labels)
         return arena_fail(arena, err);
 
+    struct json_writer json = {.buffer = &call->reply};
     if (call->is_one_input) {
-        write_prediction(call, 0, labels);
+        write_prediction(&json, call, 0, labels);
         return ST_OK;
     }
-    for (size_t i = 0; i < call->count; i++) {
-        buffer_append_text(&call->reply, i > 0 ? "," : "[");
-        write_prediction(call, i, labels);
-    }
-    buffer_append_text(&call->reply, "]");
+
+    json_begin_array(&json, NULL);
+    for (size_t i = 0; i < call->count; i++)
+        write_prediction(&json, call, i, labels);
+    json_end_array(&json);
     return ST_OK;
 }
 

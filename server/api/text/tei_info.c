@@ -1,25 +1,34 @@
 /* tei_info.c: the health and info routes of Text Embeddings Inference. */
 #include "config.h"
 
-#include <inttypes.h>
-
 #include "formats/json/writer.h"
 #include "server/api/text/call.h"
 #include "server/api/text/routes.h"
 
-#define UNHEALTHY(why) "{\"error\":\"" why "\",\"error_type\":\"Unhealthy\"}"
+/* The fault is NULL if all is well. */
+static void reply_health(const struct api_call *call, int status, const char *fault)
+{
+    struct buffer body = {.arena = &call->exchange->spare};
+    struct json_writer json = {.buffer = &body};
+    json_begin_object(&json, NULL);
+    if (fault) {
+        json_write_string(&json, "error", fault);
+        json_write_string(&json, "error_type", "Unhealthy");
+    }
+    json_end_object(&json);
+    reply_json(call->exchange, status, &body);
+}
 
 void serve_tei_health(const struct api_call *call)
 {
     if (catalog_is_ready(call->api->catalog))
-        reply_json_text(call->exchange, CODE_OK, "{}");
+        reply_health(call, CODE_OK, NULL);
     else if (!scheduler_has_device(call->api->catalog->serving.scheduler))
-        reply_json_text(call->exchange, CODE_UNAVAILABLE, UNHEALTHY("every device is lost"));
+        reply_health(call, CODE_UNAVAILABLE, "every device is lost");
+    else if (call->api->catalog->has_started)
+        reply_health(call, CODE_UNAVAILABLE, "the server is draining");
     else
-        reply_json_text(call->exchange, CODE_UNAVAILABLE,
-                        call->api->catalog->has_started
-                            ? UNHEALTHY("the server is draining")
-                            : UNHEALTHY("the models are still loading"));
+        reply_health(call, CODE_UNAVAILABLE, "the models are still loading");
 }
 
 /* It needs no key, so it names no other model, and gives no cause. */
@@ -34,40 +43,40 @@ void serve_tei_model_health(const struct api_call *call)
     if (is_ready)
         serve_tei_health(call);
     else if (status == ST_NOT_FOUND)
-        reply_json_text(call->exchange, CODE_NOT_FOUND, UNHEALTHY("that model is not loaded"));
+        reply_health(call, CODE_NOT_FOUND, "that model is not loaded");
     else
-        reply_json_text(call->exchange, CODE_UNAVAILABLE,
-                        UNHEALTHY("that model cannot serve text now"));
+        reply_health(call, CODE_UNAVAILABLE, "that model cannot serve text now");
 }
 
-static void write_labels(struct buffer *body, const struct text_info *info)
+static void write_labels(struct json_writer *json, const struct text_info *info)
 {
-    buffer_append_text(body, "\"id2label\":{");
+    json_begin_object(json, "id2label");
     for (int64_t i = 0; i < info->width; i++) {
-        buffer_printf(body, "%s\"%" PRId64 "\":", i > 0 ? "," : "", i);
-        json_write_string(body, info->labels[i]);
+        char id[NUMBER_MAX_BYTES + 1] = "";
+        number_format_signed(id, i);
+        json_write_string(json, id, info->labels[i]);
     }
+    json_end_object(json);
 
-    buffer_append_text(body, "},\"label2id\":{");
-    for (int64_t i = 0; i < info->width; i++) {
-        buffer_append_text(body, i > 0 ? "," : "");
-        json_write_string(body, info->labels[i]);
-        buffer_printf(body, ":%" PRId64, i);
-    }
-    buffer_append_text(body, "}");
+    json_begin_object(json, "label2id");
+    for (int64_t i = 0; i < info->width; i++)
+        json_write_signed(json, info->labels[i], i);
+    json_end_object(json);
 }
 
-static void write_model_type(struct buffer *body, const struct model *model)
+static void write_model_type(struct json_writer *json, const struct model *model)
 {
+    json_begin_object(json, "model_type");
     if (text_model_has_role(model, ROLE_EMBEDDER)) {
-        buffer_append_text(body, "{\"embedding\":{\"pooling\":");
-        json_write_string(body, model->text->pooling);
+        json_begin_object(json, "embedding");
+        json_write_string(json, "pooling", model->text->pooling);
     } else {
-        buffer_printf(body, "{\"%s\":{",
-                      text_model_has_role(model, ROLE_RERANKER) ? "reranker" : "classifier");
-        write_labels(body, model->text);
+        json_begin_object(json,
+                          text_model_has_role(model, ROLE_RERANKER) ? "reranker" : "classifier");
+        write_labels(json, model->text);
     }
-    buffer_append_text(body, "}}");
+    json_end_object(json);
+    json_end_object(json);
 }
 
 /* An export that is quantized runs as it is written, and any other unless --precision says not. */
@@ -101,17 +110,19 @@ void serve_tei_info(const struct api_call *call)
     const struct model *model = served->model;
     const struct dispatcher *dispatcher = call->api->dispatcher;
     struct buffer body = {.arena = &call->exchange->spare};
-    buffer_append_text(&body, "{\"model_id\":");
-    json_write_string(&body, served->name);
-    buffer_printf(&body, ",\"model_dtype\":\"%s\",\"model_type\":", dtype_of(model));
-    write_model_type(&body, model);
-    buffer_printf(&body,
-                  ",\"max_input_length\":%zu,\"max_batch_tokens\":%" PRId64
-                  ",\"max_client_batch_size\":%zu,\"auto_truncate\":true"
-                  ",\"version\":\"" PACKAGE_VERSION "\"}",
-                  model->text->max_tokens,
-                  scheduler_batch_tokens(call->api->catalog->serving.scheduler),
-                  dispatcher->max_request_texts);
+    struct json_writer json = {.buffer = &body};
+    json_begin_object(&json, NULL);
+    json_write_string(&json, "model_id", served->name);
+    json_write_string(&json, "model_dtype", dtype_of(model));
+    write_model_type(&json, model);
+    json_write_unsigned(&json, "max_input_length", model->text->max_tokens);
+    json_write_signed(&json, "max_batch_tokens",
+                      scheduler_batch_tokens(call->api->catalog->serving.scheduler));
+    json_write_unsigned(&json, "max_client_batch_size", dispatcher->max_request_texts);
+    json_write_bool(&json, "auto_truncate", true);
+    json_write_string(&json, "version", PACKAGE_VERSION);
+    json_end_object(&json);
+
     served_release(served);
     reply_json(call->exchange, CODE_OK, &body);
 }

@@ -21,28 +21,27 @@ static enum status read_add_special_tokens(struct json_reader *reader, void *tar
 }
 
 /* A special token has the vocabulary's spelling, and any other the bytes that it stands for. */
-static void write_token(struct text_call *call, struct text text, const struct encoding *encoding,
-                        size_t index)
+static void write_token(struct json_writer *json, const struct text_call *call, struct text text,
+                        const struct encoding *encoding, size_t index)
 {
-    struct buffer *body = &call->reply;
     int32_t id = encoding->ids[index];
-    buffer_append_text(body, "{\"id\":");
-    buffer_append_decimal(body, (uint64_t)id);
-    buffer_append_text(body, ",\"text\":");
+    json_begin_object(json, NULL);
+    json_write_signed(json, "id", id);
 
     if (encoding->special[index]) {
-        json_write_text(body, tokenizer_token_text(call->model->text->tokenizer, id));
-        buffer_append_text(body, ",\"special\":true,\"start\":null,\"stop\":null}");
-        return;
+        json_write_text(json, "text", tokenizer_token_text(call->model->text->tokenizer, id));
+        json_write_bool(json, "special", true);
+        json_write_null(json, "start");
+        json_write_null(json, "stop");
+    } else {
+        struct text_range range = encoding->offsets[index];
+        json_write_text(json, "text",
+                        (struct text){text.bytes + range.begin, range.end - range.begin});
+        json_write_bool(json, "special", false);
+        json_write_unsigned(json, "start", range.begin);
+        json_write_unsigned(json, "stop", range.end);
     }
-
-    struct text_range range = encoding->offsets[index];
-    json_write_text(body, (struct text){text.bytes + range.begin, range.end - range.begin});
-    buffer_append_text(body, ",\"special\":false,\"start\":");
-    buffer_append_decimal(body, range.begin);
-    buffer_append_text(body, ",\"stop\":");
-    buffer_append_decimal(body, range.end);
-    buffer_append_text(body, "}");
+    json_end_object(json);
 }
 
 /* As in TEI, the offsets then count from the prompt's start. */
@@ -69,8 +68,8 @@ static enum status prepend_prompt(struct text_call *call, struct text *text, str
     return ST_OK;
 }
 
-static enum status write_tokens(struct text_call *call, struct text text, struct arena *scratch,
-                                struct error *err)
+static enum status write_tokens(struct json_writer *json, struct text_call *call, struct text text,
+                                struct arena *scratch, struct error *err)
 {
     TRY(prepend_prompt(call, &text, scratch, err));
 
@@ -84,26 +83,24 @@ static enum status write_tokens(struct text_call *call, struct text text, struct
     struct encoding encoding;
     TRY(tokenizer_encode(info->tokenizer, &request, scratch, &encoding, err));
 
-    buffer_append_text(&call->reply, "[");
-    for (size_t i = 0; i < encoding.count; i++) {
-        buffer_append_text(&call->reply, i > 0 ? "," : "");
-        write_token(call, text, &encoding, i);
-    }
-    buffer_append_text(&call->reply, "]");
+    json_begin_array(json, NULL);
+    for (size_t i = 0; i < encoding.count; i++)
+        write_token(json, call, text, &encoding, i);
+    json_end_array(json);
     return buffer_status(&call->reply, err);
 }
 
 static enum status encode(struct text_call *call, struct error *err)
 {
+    struct json_writer json = {.buffer = &call->reply};
+    json_begin_array(&json, NULL);
     for (size_t i = 0; i < call->count; i++) {
-        buffer_append_text(&call->reply, i > 0 ? "," : "[");
-
         struct arena scratch = arena_child(call->inference.arena);
-        enum status status = write_tokens(call, call->texts[i], &scratch, err);
+        enum status status = write_tokens(&json, call, call->texts[i], &scratch, err);
         arena_fini(&scratch);
         TRY(status);
     }
-    buffer_append_text(&call->reply, "]");
+    json_end_array(&json);
     return ST_OK;
 }
 

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "base/buffer.h"
 #include "base/macros.h"
 #include "base/quota.h"
 #include "formats/json/tensor.h"
@@ -84,7 +85,7 @@ TEST(escapes_are_decoded)
 TEST(a_written_string_is_valid_utf8)
 {
     struct buffer buffer = {.arena = &arena};
-    json_write_string(&buffer, "\"\\\n\xc3\xa9\xff\xe2\x82");
+    json_write_string(&(struct json_writer){.buffer = &buffer}, NULL, "\"\\\n\xc3\xa9\xff\xe2\x82");
     ck_assert_str_eq(flatten(&buffer), "\"\\\"\\\\\\u000a\xc3\xa9\\ufffd\\ufffd\\ufffd\"");
 }
 
@@ -145,7 +146,7 @@ TEST_EACH(elements_of_every_type_survive_a_round_trip, DT_COUNT - 1)
     }
 
     struct buffer buffer = {.arena = &arena};
-    json_write_elements(&buffer, elements, dtype, 5000);
+    json_write_elements(&(struct json_writer){.buffer = &buffer}, NULL, elements, dtype, 5000);
     ASSERT_OK(buffer_status(&buffer, &err));
 
     struct json_reader reader = reader_of(flatten(&buffer));
@@ -161,8 +162,9 @@ TEST(a_buffer_remembers_that_it_ran_out_of_quota)
     struct arena small = {.quota = &quota};
     struct buffer buffer = {.arena = &small};
 
-    json_write_elements(&buffer, zeros, DT_F32, COUNT_OF(zeros));
-    json_write_string(&buffer, "more");
+    json_write_elements(&(struct json_writer){.buffer = &buffer}, NULL, zeros, DT_F32,
+                        COUNT_OF(zeros));
+    json_write_string(&(struct json_writer){.buffer = &buffer}, NULL, "more");
     ASSERT_FAILS(buffer_status(&buffer, &err), ST_TOO_LARGE, "--limit");
     arena_fini(&small);
 }
@@ -177,7 +179,7 @@ TEST(a_text_keeps_its_nuls_both_ways)
     ck_assert_mem_eq(text.bytes, "a\0\xc3\xa9", 4);
 
     struct buffer buffer = {.arena = &arena};
-    json_write_text(&buffer, text);
+    json_write_text(&(struct json_writer){.buffer = &buffer}, NULL, text);
     ck_assert_str_eq(flatten(&buffer), json);
 }
 
@@ -187,7 +189,8 @@ TEST(base64_is_padded_at_every_length)
                                            "\"+/8AZg==\""};
     for (size_t size_bytes = 0; size_bytes < COUNT_OF(expected); size_bytes++) {
         struct buffer buffer = {.arena = &arena};
-        json_write_base64(&buffer, "\xfb\xff\0f", size_bytes);
+        json_write_base64(&(struct json_writer){.buffer = &buffer}, NULL, "\xfb\xff\0f",
+                          size_bytes);
         ck_assert_str_eq(flatten(&buffer), expected[size_bytes]);
     }
 }
