@@ -51,11 +51,11 @@ static struct value *stack_scale_and_bias(struct graph *graph, const struct node
 struct value *rule_fuse_embeddings(struct graph *graph, const struct node *node,
                                    const struct node *original)
 {
-    (void)original;
     if (node->op != &op_layer_norm)
         return NULL;
 
-    struct sum sum = {{node->in[0], node->in[3]}, node->in[3] ? 2 : 1};
+    /* The sum is read as it was, since this pass may have made a chain of it by now. */
+    struct sum sum = {{original->in[0], original->in[3]}, original->in[3] ? 2 : 1};
     split_terms(&sum);
 
     int last = sum.count - 1;
@@ -66,9 +66,11 @@ struct value *rule_fuse_embeddings(struct graph *graph, const struct node *node,
 
     struct value *affine = stack_scale_and_bias(graph, node);
     struct value *result = NULL;
-    for (int i = 0; i < sum.count; i++)
+    for (int i = 0; i < sum.count; i++) {
+        struct value *term = rewritten(sum.terms[i]);
         if (!as_look_up(sum.terms[i], node->out[0]))
-            result = result ? build_binary(graph, FN_ADD, result, sum.terms[i]) : sum.terms[i];
+            result = result ? build_binary(graph, FN_ADD, result, term) : term;
+    }
 
     for (int i = 0; i <= last; i++) {
         const struct node *gather = as_look_up(sum.terms[i], node->out[0]);
@@ -77,7 +79,7 @@ struct value *rule_fuse_embeddings(struct graph *graph, const struct node *node,
 
         /* The message for a bad index names the step. */
         graph->scope = gather->name;
-        result = build_embedding(graph, gather->in[0], gather->in[1], result,
+        result = build_embedding(graph, rewritten(gather->in[0]), rewritten(gather->in[1]), result,
                                  i == last ? affine : NULL, node->attrs.kernel.norm.epsilon);
     }
     return result;

@@ -28,6 +28,9 @@ const struct value *graph_padding_mask(struct graph *graph, const struct dim *it
 typedef struct value *rule(struct graph *graph, const struct node *node,
                            const struct node *original);
 
+/* One pass over a swept graph, which tries the rules, up to a NULL, on each node in turn. */
+void graph_rewrite(struct graph *graph, rule *const *rules);
+
 rule rule_resolve_positions;
 rule rule_fuse_gelu;
 rule rule_fuse_layer_norm;
@@ -55,6 +58,9 @@ struct value *add_in_precision(struct graph *graph, struct node *draft,
                                const struct node *original);
 
 /* For rules. */
+
+/* What this pass has made of a value that `original` depends on. */
+struct value *rewritten(struct value *value);
 
 static inline bool is_used_once(const struct value *value)
 {

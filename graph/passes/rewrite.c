@@ -18,7 +18,7 @@ static rule *const passes[][MAX_RULES] = {
 };
 
 /* During a pass, a computed value's note is what has replaced it. */
-static struct value *current(struct value *value)
+struct value *rewritten(struct value *value)
 {
     return value && value->producer && value->note ? value->note : value;
 }
@@ -43,7 +43,7 @@ static void rewrite_node(struct graph *graph, const struct node *original, struc
 {
     struct node draft = *original;
     for (int i = 0; i < MAX_INPUTS; i++)
-        draft.in[i] = current(original->in[i]);
+        draft.in[i] = rewritten(original->in[i]);
 
     graph->scope = original->name;
     struct value *result =
@@ -77,16 +77,22 @@ static void run_pass(struct graph *graph, struct pass pass)
         rewrite_node(graph, originals[i], pass);
 
     for (size_t i = 0; i < graph->contract->output_count && graph_is_ok(graph); i++)
-        graph->outputs[i] = build_cast(graph, current(graph->outputs[i]), graph->outputs[i]->dtype);
+        graph->outputs[i] =
+            build_cast(graph, rewritten(graph->outputs[i]), graph->outputs[i]->dtype);
     graph_sweep(graph);
     graph->scope = NULL;
+}
+
+void graph_rewrite(struct graph *graph, rule *const *rules)
+{
+    run_pass(graph, (struct pass){.rules = rules});
 }
 
 void graph_optimize(struct graph *graph)
 {
     graph_sweep(graph);
     for (size_t pass = 0; pass < COUNT_OF(passes); pass++)
-        run_pass(graph, (struct pass){.rules = passes[pass]});
+        graph_rewrite(graph, passes[pass]);
 }
 
 void graph_finish(struct graph *graph)
@@ -94,6 +100,5 @@ void graph_finish(struct graph *graph)
     graph_sweep(graph);
     if (graph->precision != PRECISION_AUTO)
         run_pass(graph, (struct pass){(rule *const[]){NULL}, .changes_types = true});
-    run_pass(graph, (struct pass){.rules = (rule *const[]){rule_fuse_embeddings, NULL}});
-    run_pass(graph, (struct pass){.rules = (rule *const[]){rule_fuse_chain, NULL}});
+    graph_rewrite(graph, (rule *const[]){rule_fuse_embeddings, rule_fuse_chain, NULL});
 }
