@@ -270,9 +270,9 @@ static void bind_texts(struct bench *bench, struct model *model, struct arena *a
         lists[request->id_list_count++] = (struct id_list){ids, length};
     }
 
-    REQUIRE(bench, model_bind(model, request, true, arena, binding, &bench->err));
-    while (binding->unbound)
-        REQUIRE(bench, model_bind_more(binding, &bench->err));
+    enum stop stop;
+    binding_init(binding, model, request, arena);
+    REQUIRE(bench, binding_proceed_alone(binding, &stop, &bench->err));
 }
 
 static void run_batch(struct bench *bench, struct runner *runner, struct piece *pieces,

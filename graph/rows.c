@@ -1,9 +1,9 @@
 #include "graph/rows.h"
 
+#include "base/quick.h"
+
 /* A task takes a few KiB and microseconds, however short its row. */
 #define MAX_CUT_ROWS 16384
-#define QUICK_ROWS 16
-#define QUICK_MASK_ELEMENTS 8192
 
 /* Consecutive rows, and how many positions of each are computed. Cut rows come one at a time. */
 struct rows {
@@ -20,11 +20,12 @@ bool rows_may_be_cut(const struct program *program, const bool *is_wanted)
     return program->padded_length != NULL;
 }
 
-bool rows_are_slow_to_cut(const struct program *program, const struct tensor *inputs)
+double rows_cutting_ns(const struct program *program, const struct tensor *inputs)
 {
     const struct shape *mask = &inputs[program->mask_index].shape;
-    return mask->rank == 2 &&
-           (mask->dims[0] > QUICK_ROWS || shape_elements(mask) > QUICK_MASK_ELEMENTS);
+    if (mask->rank != 2)
+        return 0;
+    return (double)mask->dims[0] * (TASK_NS + (double)mask->dims[1] * SCAN_ELEMENT_NS);
 }
 
 static int64_t needed_length(const struct tensor *mask, int64_t row)

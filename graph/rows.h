@@ -9,8 +9,8 @@
 /* Whether the program's rows may be cut when these of its outputs are wanted. */
 bool rows_may_be_cut(const struct program *program, const bool *is_wanted);
 
-/* Whether cutting may take more than microseconds. The inputs need not have been checked. */
-bool rows_are_slow_to_cut(const struct program *program, const struct tensor *inputs);
+/* About how long cutting takes. The inputs need not have been checked. */
+double rows_cutting_ns(const struct program *program, const struct tensor *inputs);
 
 /* If the one bound task has padding, replaces it by several that write to the same outputs. Those
  * with a value for each position are left without meaning. On failure the task stays. */

@@ -9,26 +9,35 @@ struct compiled_model {
     struct program *program;
 };
 
-static enum status compiled_bind(struct model *model, const struct selection *selection,
-                                 struct binding *binding, struct error *err)
+static enum status make_tasks(struct binding *binding, struct error *err)
 {
-    struct program *program = ((struct compiled_model *)model)->program;
-    bool cuts_rows = rows_may_be_cut(program, selection->is_wanted);
-    if (cuts_rows && !selection->may_block && rows_are_slow_to_cut(program, selection->inputs))
-        return ST_WOULD_BLOCK;
+    const struct model *model = binding->cursor.model;
+    struct program *program = ((const struct compiled_model *)model)->program;
+    bool cuts_rows = rows_may_be_cut(program, binding->is_wanted);
+    if (cuts_rows)
+        TRY(stage_may_spend(binding, rows_cutting_ns(program, binding->inputs)));
 
-    TRY(model_bind_program(model, program, selection, binding, err));
+    TRY(stage_bind_program(binding, program, err));
     if (!cuts_rows)
         return ST_OK;
-    return rows_cut(model->config.limits, selection->arena, &binding->tasks, &binding->task_count,
+    return rows_cut(model->config.limits, binding->arena, &binding->tasks, &binding->task_count,
                     err);
 }
 
-static enum status compiled_finish(const struct model *model, struct binding *binding,
-                                   struct error *err)
+static enum status check_range(struct binding *binding, struct error *err)
 {
-    return model->config.precision == PRECISION_F16 ? refuse_overflow(binding, err) : ST_OK;
+    if (binding->cursor.model->config.precision != PRECISION_F16)
+        return ST_OK;
+
+    double elements = 0;
+    for (size_t i = 0; i < binding->output_count; i++)
+        elements += (double)shape_elements(&binding->outputs[i].tensor.shape);
+    TRY(stage_may_spend(binding, elements * SCAN_ELEMENT_NS));
+    return refuse_overflow(binding, err);
 }
+
+static const struct stage stages[] = {
+    {.run = make_tasks}, {.is_graph = true}, {.run = check_range}, {0}};
 
 static struct program *compiled_program(struct model *model)
 {
@@ -44,8 +53,6 @@ static void compiled_destroy(struct model *model)
 }
 
 static const struct model_ops compiled_ops = {
-    .bind = compiled_bind,
-    .finish = compiled_finish,
     .program = compiled_program,
     .destroy = compiled_destroy,
 };
@@ -78,6 +85,7 @@ enum status model_from_program(const char *name, const char *platform, struct pr
     compiled->program = program;
     compiled->model = (struct model){
         .ops = &compiled_ops,
+        .stages = stages,
         .config = *config,
         .platform = platform,
         .input_count = contract->input_count,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/program.h"
-#include "models/model.h"
+#include "models/binding.h"
 
 #define F16_ADVICE "it may have overflowed FP16; --precision bf16 has the range of FP32"
 

@@ -39,7 +39,7 @@ struct wanted_output {
     uint64_t class_count; /* its best few classes in its place; 0 for the output itself */
 };
 
-/* Names are as the client sent them: model_bind() checks them. */
+/* Names are as the client sent them: a binding checks them. */
 struct request {
     const struct named_tensor *inputs;
     size_t input_count;

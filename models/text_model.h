@@ -1,6 +1,6 @@
 /* text_model.h: what the APIs know about a model that takes text.
  *
- * A text model is bound like any other, with model_bind(). Each text becomes a task of its own
+ * A text model is bound like any other. Each text becomes a task of its own
  * length, so nothing is padded.
  *
  *   inputs      text       BYTES [N]; left out if the request has `id_lists`
@@ -12,8 +12,7 @@
  *               prompt_name or input_type (the model's default prompt, if it has one),
  *               and for embedders normalize (as the model's files say) and dimensions (all)
  *
- * Binding tokenizes, so without `may_block` it takes only a few short texts. model_finish() cuts
- * vectors to `dimensions`, then normalizes, and refuses a result that is not finite. */
+ * stages/text.h lists its stages. */
 #pragma once
 
 #include "models/model.h"
@@ -58,6 +57,10 @@ struct text_info {
     size_t prompt_count;
     const struct prompt *default_prompt; /* may be NULL */
 };
+
+/* Refuses a request with more texts than the limit. */
+MUST_CHECK enum status text_check_count(const struct model_config *config, size_t count,
+                                        struct error *err);
 
 /* NULL if there is none of that name. */
 const struct prompt *text_find_prompt(const struct text_info *info, const char *name);

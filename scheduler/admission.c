@@ -76,15 +76,17 @@ static enum status check_wait(const struct queue *queue, const struct job *job, 
     return ST_OK;
 }
 
+static void begin_round(struct job *job)
+{
+    job->next_task = 0;
+    job->cost = job->cost_left = job_cost(job);
+}
+
 static void enqueue(struct queue *queue, struct job *job)
 {
     struct scheduler *scheduler = queue->scheduler;
     batcher_add(&queue->waiting, job);
-    queue->stats.pending++;
-    scheduler->job_count++;
     scheduler->arrivals++;
-    if (job->deadline_ns != 0)
-        scheduler->deadline_ns = MIN(scheduler->deadline_ns, job->deadline_ns);
 
     /* A model earns no credit by being idle. */
     queue->service_ns = MAX(queue->service_ns, scheduler->service_ns);
@@ -99,11 +101,30 @@ enum status queue_admit(struct queue *queue, struct job *job, uint64_t now_ns, s
 {
     job->queue = queue;
     job->submitted_ns = now_ns;
-    job->cost = job->cost_left = job_cost(job);
+    begin_round(job);
 
     TRY(check_cost(job, queue->scheduler->config.max_item_cost, err));
     TRY(check_room(queue, job, err));
     TRY(check_wait(queue, job, now_ns, err));
+
+    struct scheduler *scheduler = queue->scheduler;
+    queue->stats.pending++;
+    scheduler->job_count++;
+    if (job->deadline_ns != 0)
+        scheduler->deadline_ns = MIN(scheduler->deadline_ns, job->deadline_ns);
     enqueue(queue, job);
     return ST_OK;
+}
+
+bool job_resume(struct job *job, enum status status, const struct error *error, uint64_t now_ns)
+{
+    job->is_advancing = false;
+    if (status != ST_OK)
+        job_fail(job, status, error);
+
+    if (job->status == ST_OK && job->task_count > 0) {
+        begin_round(job);
+        enqueue(job->queue, job);
+    }
+    return job_settle(job, now_ns);
 }

@@ -22,7 +22,7 @@ void job_fail(struct job *job, enum status status, const struct error *error)
 
 static bool has_ended(const struct job *job)
 {
-    return !job->is_waiting && job->items_running == 0;
+    return !job->is_waiting && !job->is_advancing && job->items_running == 0;
 }
 
 bool job_settle(const struct job *job, uint64_t now_ns)

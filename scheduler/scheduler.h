@@ -61,6 +61,10 @@ struct job {
     uint64_t deadline_ns; /* if it has not started by then, it ends with ST_EXPIRED; 0 for none */
     size_t max_peers;     /* it is refused if this many of its priority wait; 0 for no limit */
 
+    /* Optional. Runs on a worker, with no lock held, each time that all the tasks have been
+     * computed. It replaces them by those of the next round, or by none, which ends the job. */
+    enum status (*advance)(struct job *job, struct error *err);
+
     /* Runs exactly once for an accepted job, on any thread, with no lock held. The scheduler does
      * not touch the job afterwards. */
     void (*done)(struct job *job);
@@ -73,9 +77,10 @@ struct job {
     /* The scheduler's own, guarded by its lock. */
     struct queue *queue;
     struct job *next, *previous;
-    bool is_waiting;
-    double cost, cost_left; /* of all its items, and of those that no batch has taken */
-    size_t next_task;       /* with next_item: the first item that no batch has taken */
+    bool is_waiting, is_advancing;
+    double cost,
+        cost_left;    /* of all the items of this round, and of those that no batch has taken */
+    size_t next_task; /* with next_item: the first item that no batch has taken */
     int64_t next_item;
     int64_t items_taken, items_running;
     atomic_bool abandoned; /* cancelled or failed; read by workers between steps, with no lock */

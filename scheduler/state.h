@@ -1,7 +1,8 @@
 /* state.h: what the scheduler's files share.
  *
- * One lock guards every queue and job, and the lists. A job ends when it is neither waiting nor
- * running. Whoever makes that so, with the lock held, calls `done` after letting go of the lock.
+ * One lock guards every queue and job, and the lists. A job ends when it is neither waiting,
+ * running nor advancing to its next round. Whoever makes that so, with the lock held, calls `done`
+ * after letting go of the lock.
  *
  * The policy is in admission.c, batcher.c, placement.c and turn.c. It is told the time and starts
  * no thread, so a test can drive it with a clock of its own. worker.c has the threads. */
@@ -121,6 +122,10 @@ void jobs_fail_stranded(struct scheduler *scheduler);
 MUST_CHECK enum status queue_admit(struct queue *queue, struct job *job, uint64_t now_ns,
                                    struct error *err);
 
+/* Once an advancing job's `advance` has returned: queues its next round, which is never refused, or
+ * else settles it. Returns whether it has ended. */
+bool job_resume(struct job *job, enum status status, const struct error *error, uint64_t now_ns);
+
 /* placement.c */
 
 /* The place of the worker's device in the queue's policy, or past its end. */
@@ -140,7 +145,8 @@ struct job *choose_interlude(const struct worker *worker, uint64_t now_ns, uint6
 /* A sleeping worker that some queue needs, or NULL. One is enough, since it calls the next. */
 struct worker *call_worker(struct scheduler *scheduler);
 
-/* turn.c. The ends move the jobs that have ended to the front of the batch, and count them. */
+/* turn.c. The ends move the jobs that have ended or are advancing to the front of the batch,
+ * and count them. */
 
 void turn_begin(struct worker *worker, struct queue *queue, uint64_t now_ns);
 size_t turn_end(struct worker *worker, uint64_t now_ns);

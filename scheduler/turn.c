@@ -90,7 +90,9 @@ static size_t end(struct worker *worker, struct turn *turn, uint64_t now_ns)
             job_fail(job, piece->status, &piece->error);
 
         job->items_running -= piece->item_count;
-        if (job_settle(job, now_ns))
+        job->is_advancing =
+            job->advance && job->status == ST_OK && !job->is_waiting && job->items_running == 0;
+        if (job->is_advancing || job_settle(job, now_ns))
             batch->jobs[ended++] = job;
     }
 

@@ -72,6 +72,19 @@ static struct queue *await_queue(struct worker *worker, uint64_t *now_ns)
 
 /* Batches */
 
+/* The job belongs to this worker meanwhile, since nothing but its end of a batch sets it advancing.
+ * Returns whether it has ended. */
+static bool advance(struct scheduler *scheduler, struct job *job)
+{
+    struct error err;
+    enum status status = job->advance(job, &err);
+
+    pthread_mutex_lock(&scheduler->lock);
+    bool has_ended = job_resume(job, status, &err, clock_now_ns());
+    pthread_mutex_unlock(&scheduler->lock);
+    return has_ended;
+}
+
 /* With no lock held, but `end` is called with it. */
 static void run_turn(struct worker *worker, struct turn *turn,
                      size_t (*end)(struct worker *worker, uint64_t now_ns))
@@ -90,8 +103,9 @@ static void run_turn(struct worker *worker, struct turn *turn,
     pthread_mutex_lock(&worker->scheduler->lock);
     size_t ended = end(worker, clock_now_ns());
     pthread_mutex_unlock(&worker->scheduler->lock);
-    for (size_t i = 0; i < ended; i++)
-        batch->jobs[i]->done(batch->jobs[i]);
+    for (struct job **job = batch->jobs; job < batch->jobs + ended; job++)
+        if (!(*job)->is_advancing || advance(worker->scheduler, *job))
+            (*job)->done(*job);
 }
 
 static bool is_due_to_give_way(struct yield *yield)
@@ -110,8 +124,12 @@ static void give_way(struct yield *yield)
     pthread_mutex_lock(&scheduler->lock);
     bool has_begun = interlude_begin(worker, expire_until_now(scheduler));
     pthread_mutex_unlock(&scheduler->lock);
-    if (has_begun)
-        run_turn(worker, &worker->interlude, interlude_end);
+    if (!has_begun)
+        return;
+
+    /* This worker will not look at the queues soon, and the interlude may have left a round. */
+    run_turn(worker, &worker->interlude, interlude_end);
+    scheduler_flush(scheduler);
 }
 
 static void *work(void *argument)

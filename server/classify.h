@@ -1,6 +1,7 @@
 /* classify.h: Triton's classification extension. Any thread may call it. */
 #pragma once
 
+#include "models/binding.h"
 #include "server/catalog/served.h"
 
 /* Replaces each output that the request wants classes of with BYTES, "VALUE:INDEX[:LABEL]", best

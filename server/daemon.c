@@ -146,6 +146,7 @@ static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
         .plugins = daemon->plugins,
         .precision = options->precision,
         .limits = {options->max_output_bytes, workspace_bytes},
+        .max_request_texts = options->max_request_texts,
     };
     catalog->serving.cpu_threads = options->threads ? (int)options->threads : cpu_count();
     catalog->repositories = options->repositories;
@@ -198,7 +199,6 @@ static void connect_parts(struct daemon *daemon)
         .loop = &daemon->loop,
         .catalog = &daemon->catalog,
         .trace = &daemon->trace,
-        .max_request_texts = options->max_request_texts,
     };
     daemon->api = (struct api){
         .catalog = &daemon->catalog,

@@ -7,9 +7,6 @@
 #include "server/catalog/policy.h"
 #include "server/classify.h"
 
-/* Sorting or compressing this many takes about 0.1 ms, as does describing so many outputs. */
-#define QUICK_REWORKED_ELEMENTS 512
-
 static void do_nothing(uv_work_t *work)
 {
     (void)work;
@@ -37,16 +34,6 @@ void dispatcher_fini(struct dispatcher *dispatcher)
     uv_close((uv_handle_t *)&dispatcher->expiry, NULL);
 }
 
-enum status dispatcher_admit_texts(const struct dispatcher *dispatcher, size_t count,
-                                   struct error *err)
-{
-    if (count <= dispatcher->max_request_texts)
-        return ST_OK;
-    return fail(err, ST_TOO_LARGE,
-                "the request has more texts than the limit of %zu (--max-request-texts)",
-                dispatcher->max_request_texts);
-}
-
 static void on_flush(uv_prepare_t *flush)
 {
     scheduler_flush(CONTAINER_OF(flush, struct dispatcher, flush)->catalog->serving.scheduler);
@@ -71,17 +58,6 @@ static void on_expiry(uv_timer_t *expiry)
     struct dispatcher *dispatcher = CONTAINER_OF(expiry, struct dispatcher, expiry);
     dispatcher->expiry_ns = NO_DEADLINE;
     watch_deadline(dispatcher, scheduler_expire(dispatcher->catalog->serving.scheduler));
-}
-
-static struct inference *of_work(uv_work_t *work)
-{
-    return CONTAINER_OF(work, struct inference, work);
-}
-
-static void run_off_loop(struct inference *inference, uv_work_cb step, uv_after_work_cb next)
-{
-    /* Fails only without a step. */
-    (void)uv_queue_work(inference->dispatcher->loop, &inference->work, step, next);
 }
 
 static void trace_request(const struct inference *inference, uint64_t now_ns)
@@ -124,8 +100,6 @@ static void count_outcome(const struct inference *inference)
         log_error("model '%s': %s", served->name, job->error.text);
 }
 
-/* The steps come last first, since each calls the next. */
-
 static void finish(struct inference *inference)
 {
     struct job *job = &inference->job;
@@ -140,147 +114,173 @@ static void finish(struct inference *inference)
     served_release(served);
 }
 
-static bool should_go_on(const struct inference *inference)
+/* The steps on the host. Each sets the next phase, or leaves it if it has to wait for another
+ * thread or another turn. */
+
+static enum status decode(struct inference *inference, bool may_block, struct error *err)
 {
-    return inference->job.status == ST_OK && !inference->is_cancelled;
-}
+    if (!may_block && !is_quick(inference->decoding_ns))
+        return ST_OK;
 
-static enum status word_results(struct inference *inference, struct error *err)
-{
-    TRY(model_finish(inference->served->model, &inference->binding, err));
-    TRY(classify_outputs(inference->served, &inference->request, &inference->binding,
-                         inference->arena, err));
-    return inference->ops->encode(inference, err);
-}
-
-static void encode(uv_work_t *work)
-{
-    struct inference *inference = of_work(work);
-    inference->job.status = word_results(inference, &inference->job.error);
-}
-
-static bool is_slow_to_encode(const struct inference *inference)
-{
-    const struct request *request = &inference->request;
-    int64_t reworked = (int64_t)inference->binding.output_count;
-    for (size_t i = 0; i < inference->binding.output_count; i++)
-        if (inference->reply_encoding ||
-            (i < request->output_count && request->outputs[i].class_count))
-            reworked += shape_elements(&inference->binding.outputs[i].tensor.shape);
-    return reworked > QUICK_REWORKED_ELEMENTS || inference->ops->is_slow_to_encode(inference);
-}
-
-static void after_encode(uv_work_t *work, int result)
-{
-    (void)result;
-    finish(of_work(work));
-}
-
-static void after_run(struct letter *letter)
-{
-    struct inference *inference = CONTAINER_OF(letter, struct inference, letter);
-    inference->is_submitted = false;
-    inference->encoding_since_ns = clock_now_ns();
-    if (inference->job.status != ST_OK)
-        inference->reason =
-            inference->job.status == ST_EXPIRED ? FAILURE_REJECTED : FAILURE_BACKEND;
-
-    if (should_go_on(inference)) {
-        if (is_slow_to_encode(inference)) {
-            run_off_loop(inference, encode, after_encode);
-            return;
-        }
-        encode(&inference->work);
-    }
-    finish(inference);
-}
-
-/* Any thread. */
-static void on_job_done(struct job *job)
-{
-    struct inference *inference = CONTAINER_OF(job, struct inference, job);
-    inference->letter.deliver = after_run;
-    mailbox_post(&inference->dispatcher->mailbox, &inference->letter);
-}
-
-static void submit(struct inference *inference)
-{
-    struct job *job = &inference->job;
-    if (!should_go_on(inference) || !inference->served) {
-        finish(inference);
-        return;
-    }
-
-    job->tasks = inference->binding.tasks;
-    job->task_count = inference->binding.task_count;
-    job->done = on_job_done;
-    enum status status =
-        policy_for_job(&inference->served->config, &inference->request, job, &job->error);
-    if (status == ST_OK)
-        status = scheduler_submit(inference->served->queue, job, &job->error);
-    if (status != ST_OK) {
-        job->status = status;
-        if (status == ST_UNAVAILABLE)
-            inference->reason = FAILURE_REJECTED;
-        finish(inference);
-        return;
-    }
-
-    inference->is_submitted = true;
-    watch_deadline(inference->dispatcher, job->deadline_ns);
-    uv_prepare_start(&inference->dispatcher->flush, on_flush);
-}
-
-static enum status admit_texts(const struct inference *inference, struct error *err)
-{
-    const struct request *request = &inference->request;
-    for (size_t i = 0; i < request->input_count; i++) {
-        size_t count = (size_t)shape_elements(&request->inputs[i].tensor.shape);
-        TRY(dispatcher_admit_texts(inference->dispatcher, count, err));
-    }
-    return ST_OK;
-}
-
-static enum status prepare(struct inference *inference, bool may_block)
-{
-    struct error *err = &inference->job.error;
-    if (inference->binding.unbound)
-        return model_bind_more(&inference->binding, err);
-
-    if (!inference->is_decoded)
-        TRY(inference->ops->decode(inference, err));
-    inference->is_decoded = true;
+    TRY(inference->ops->decode(inference, err));
+    inference->phase = inference->served ? PHASE_HOST_STAGES : PHASE_END;
     if (!inference->served)
         return ST_OK;
     if (inference->came_while_draining)
         return fail(err, ST_UNAVAILABLE, "the server is draining, and takes no new requests");
 
-    struct model *model = inference->served->model;
-    if (model->text)
-        TRY(admit_texts(inference, err));
-
-    struct binding binding;
-    TRY(model_bind(model, &inference->request, may_block, inference->arena, &binding, err));
-    inference->binding = binding;
+    binding_init(&inference->binding, inference->served->model, &inference->request,
+                 inference->arena);
     return ST_OK;
 }
 
-static void prepare_off_loop(uv_work_t *work)
+static enum status run_stages(struct inference *inference, bool may_block, struct error *err)
 {
-    struct inference *inference = of_work(work);
-    inference->job.status = prepare(inference, true);
+    static const enum phase next_phases[] = {
+        [STOP_FOR_HOST] = PHASE_HOST_STAGES,
+        [STOP_FOR_GRAPH] = PHASE_GRAPH,
+        [STOP_AT_END] = PHASE_ENCODE,
+    };
+
+    enum stop stop;
+    TRY(binding_proceed(&inference->binding, may_block, &stop, err));
+    inference->phase = next_phases[stop];
+    return ST_OK;
 }
 
-static void after_prepare(uv_work_t *work, int result)
+static double encoding_ns(const struct inference *inference)
+{
+    const struct request *request = &inference->request;
+    const struct binding *binding = &inference->binding;
+    double cost_ns =
+        (double)binding->output_count * PORT_NS + inference->ops->encoding_ns(inference);
+    for (size_t i = 0; i < binding->output_count; i++)
+        if (inference->reply_encoding ||
+            (i < request->output_count && request->outputs[i].class_count))
+            cost_ns +=
+                (double)shape_elements(&binding->outputs[i].tensor.shape) * REWORK_ELEMENT_NS;
+    return cost_ns;
+}
+
+static enum status encode(struct inference *inference, bool may_block, struct error *err)
+{
+    if (!may_block && !is_quick(encoding_ns(inference)))
+        return ST_OK;
+
+    inference->phase = PHASE_END;
+    TRY(classify_outputs(inference->served, &inference->request, &inference->binding,
+                         inference->arena, err));
+    return inference->ops->encode(inference, err);
+}
+
+/* Does all that this thread can. */
+static enum status work(struct inference *inference, bool may_block)
+{
+    struct error *err = &inference->job.error;
+    if (inference->phase == PHASE_DECODE)
+        TRY(decode(inference, may_block, err));
+    if (inference->phase == PHASE_HOST_STAGES)
+        TRY(run_stages(inference, may_block, err));
+    if (inference->phase == PHASE_ENCODE)
+        TRY(encode(inference, may_block, err));
+    return ST_OK;
+}
+
+/* Where it goes next */
+
+static void go_on(struct inference *inference);
+
+static void work_off_loop(uv_work_t *request)
+{
+    struct inference *inference = CONTAINER_OF(request, struct inference, work);
+    inference->job.status = work(inference, true);
+}
+
+static void after_work(uv_work_t *request, int result)
 {
     (void)result;
-    struct inference *inference = of_work(work);
+    go_on(CONTAINER_OF(request, struct inference, work));
+}
 
-    /* To the back of the pool's queue, so that requests take turns. */
-    if (should_go_on(inference) && inference->binding.unbound)
-        run_off_loop(inference, prepare_off_loop, after_prepare);
-    else
-        submit(inference);
+static void after_graph(struct letter *letter)
+{
+    struct inference *inference = CONTAINER_OF(letter, struct inference, letter);
+    struct job *job = &inference->job;
+    inference->is_submitted = false;
+    inference->phase = PHASE_HOST_STAGES;
+    inference->encoding_since_ns = clock_now_ns();
+
+    if (job->status != ST_OK)
+        inference->reason = job->status == ST_EXPIRED ? FAILURE_REJECTED : FAILURE_BACKEND;
+    else if (!inference->is_cancelled)
+        job->status = work(inference, false);
+    go_on(inference);
+}
+
+/* These two run on any thread. */
+
+static enum status on_round(struct job *job, struct error *err)
+{
+    struct binding *binding = &CONTAINER_OF(job, struct inference, job)->binding;
+    TRY(binding_next_round(binding, err));
+    job->tasks = binding->tasks;
+    job->task_count = binding->task_count;
+    return ST_OK;
+}
+
+static void on_job_done(struct job *job)
+{
+    struct inference *inference = CONTAINER_OF(job, struct inference, job);
+    inference->letter.deliver = after_graph;
+    mailbox_post(&inference->dispatcher->mailbox, &inference->letter);
+}
+
+static enum status submit(struct inference *inference)
+{
+    const struct binding *binding = &inference->binding;
+    struct job *job = &inference->job;
+    *job = (struct job){
+        .tasks = binding->tasks,
+        .task_count = binding->task_count,
+        .deadline_ns = job->deadline_ns,
+        .advance = binding->advance ? on_round : NULL,
+        .done = on_job_done,
+    };
+    TRY(policy_for_job(&inference->served->config, &inference->request, job, &job->error));
+
+    uint64_t deadline_ns = job->deadline_ns;
+    enum status status = scheduler_submit(inference->served->queue, job, &job->error);
+    if (status == ST_UNAVAILABLE || status == ST_EXPIRED)
+        inference->reason = FAILURE_REJECTED;
+    TRY(status);
+
+    inference->is_submitted = true;
+    watch_deadline(inference->dispatcher, deadline_ns);
+    uv_prepare_start(&inference->dispatcher->flush, on_flush);
+    return ST_OK;
+}
+
+static void go_on(struct inference *inference)
+{
+    if (inference->job.status != ST_OK || inference->is_cancelled ||
+        inference->phase == PHASE_END) {
+        finish(inference);
+        return;
+    }
+
+    /* To the back of the pool's queue, so that requests take turns. It fails only with no function.
+     */
+    if (inference->phase != PHASE_GRAPH) {
+        (void)uv_queue_work(inference->dispatcher->loop, &inference->work, work_off_loop,
+                            after_work);
+        return;
+    }
+
+    enum status status = submit(inference);
+    if (status != ST_OK) {
+        inference->job.status = status;
+        finish(inference);
+    }
 }
 
 void inference_start(struct inference *inference)
@@ -289,12 +289,8 @@ void inference_start(struct inference *inference)
     inference->started_ns = clock_now_ns();
     inference->reason = FAILURE_OTHER;
     inference->came_while_draining = inference->dispatcher->catalog->is_draining;
-    job->status = inference->is_slow_to_decode ? ST_WOULD_BLOCK : prepare(inference, false);
-
-    if (job->status == ST_WOULD_BLOCK)
-        run_off_loop(inference, prepare_off_loop, after_prepare);
-    else
-        submit(inference);
+    job->status = work(inference, false);
+    go_on(inference);
 }
 
 void inference_cancel(struct inference *inference)

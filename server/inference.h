@@ -1,15 +1,17 @@
 /* inference.h: the life of one inference request, whichever API it came by.
  *
- *     decode -> bind -> submit -> (the scheduler runs it) -> encode -> finish
+ *     decode -> the model's stages, on the host and through the scheduler -> encode -> finish
  *
- * An API supplies the first step and the last two. Each step runs on the loop if it is quick, and
- * otherwise on libuv's thread pool, so that the loop never computes or blocks.
+ * An API supplies the first step and the last two. Each step runs on the loop if it is quick
+ * (base/quick.h), and otherwise on libuv's thread pool, so that the loop never computes or blocks.
  *
  * Invariants:
  *   - `finish` runs exactly once, on the loop, and is the last use of the inference.
  *   - Each inference adds to exactly one of its model's counters, if it finds a model. */
 #pragma once
 
+#include "base/quick.h"
+#include "models/binding.h"
 #include "server/catalog/catalog.h"
 #include "server/mailbox.h"
 
@@ -19,7 +21,6 @@ struct dispatcher {
     uv_loop_t *loop;
     const struct catalog *catalog;
     struct trace *trace;
-    size_t max_request_texts;
 
     uint32_t traced_count;
     struct mailbox mailbox;
@@ -38,7 +39,7 @@ struct inference_ops {
 
     /* Any thread. Words the reply from `binding`, which holds the results. */
     enum status (*encode)(struct inference *inference, struct error *err);
-    bool (*is_slow_to_encode)(const struct inference *inference);
+    double (*encoding_ns)(const struct inference *inference); /* about how long that takes */
 
     void (*finish)(struct inference *inference, enum status status, const struct error *err);
 };
@@ -50,7 +51,7 @@ struct inference {
     struct dispatcher *dispatcher;
     struct served_model *served; /* a reference, or NULL for `decode` to acquire one */
     struct arena *arena;
-    bool is_slow_to_decode;
+    double decoding_ns;
     const char *reply_encoding; /* if `encode` will compress */
 
     struct request request;
@@ -63,17 +64,20 @@ struct inference {
     uv_work_t work;
     uint64_t started_ns, encoding_since_ns;
     enum failure_reason reason; /* if it fails */
-    bool came_while_draining, is_decoded, is_submitted, is_cancelled;
+    enum phase {
+        PHASE_DECODE,
+        PHASE_HOST_STAGES,
+        PHASE_GRAPH,
+        PHASE_ENCODE,
+        PHASE_END,
+    } phase;
+    bool came_while_draining, is_submitted, is_cancelled;
 };
 
 MUST_CHECK enum status dispatcher_init(struct dispatcher *dispatcher, struct error *err);
 
 /* Once its inferences have finished. The loop must then run once more. */
 void dispatcher_fini(struct dispatcher *dispatcher);
-
-/* Refuses a request with more texts than the limit. Any thread. */
-MUST_CHECK enum status dispatcher_admit_texts(const struct dispatcher *dispatcher, size_t count,
-                                              struct error *err);
 
 /* `finish` may run inside this call. */
 void inference_start(struct inference *inference);

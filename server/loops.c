@@ -24,7 +24,6 @@ static void connect_parts(struct side_loop *side, const struct api *first, uint3
     side->dispatcher.loop = &side->loop;
     side->dispatcher.catalog = first->dispatcher->catalog;
     side->dispatcher.trace = first->dispatcher->trace;
-    side->dispatcher.max_request_texts = first->dispatcher->max_request_texts;
     side->dispatcher.traced_count = number * TRACKS_PER_LOOP;
 
     side->api = *first;

@@ -26,6 +26,15 @@ struct reader {
     struct token_list kept; /* the first of those in the order of reading, up to the limit */
 };
 
+struct encoder {
+    struct encode_request request;
+    struct pipeline pipeline;
+    struct reader readers[2];
+    const struct token_layout *layout;
+    size_t special_count;
+    size_t limit; /* of the tokens of both texts together */
+};
+
 static bool is_finished(const struct reader *reader)
 {
     return reader->is_cut || reader->read_bytes == reader->text.length;
@@ -79,17 +88,18 @@ static enum status read_stretch(struct pipeline *pipeline, struct reader *reader
     return ST_OK;
 }
 
-/* Of two texts that are both too long, the one with more tokens keeps an odd one. To know which,
- * the shorter must be read to its end. */
-static enum status read_until_ranked(struct pipeline *pipeline, struct reader readers[2],
-                                     size_t limit)
+/* The text to read more of, or NULL if the tokens to keep are known. */
+static struct reader *next_reader(struct reader readers[2], size_t limit)
 {
-    for (;;) {
-        struct reader *behind = &readers[readers[0].token_count > readers[1].token_count];
-        if (is_finished(behind))
-            return ST_OK;
-        TRY(read_stretch(pipeline, behind, limit));
-    }
+    for (struct reader *reader = readers; reader < readers + 2; reader++)
+        if (!is_finished(reader) && reader->token_count <= limit)
+            return reader;
+
+    /* Of two texts that are both too long, the one with more tokens keeps an odd one. To know
+     * which, the shorter must be read to its end. */
+    struct reader *behind = &readers[readers[0].token_count > readers[1].token_count];
+    bool has_odd_token = limit % 2 == 1 && behind->token_count > limit / 2;
+    return has_odd_token && !is_finished(behind) ? behind : NULL;
 }
 
 static bool is_remembered(const struct encode_request *request)
@@ -130,31 +140,18 @@ static enum status remember(struct pipeline *pipeline, const struct reader *read
 }
 
 /* Keeps `limit` tokens of both texts together, by the library's longest_first. */
-static enum status read_texts(struct pipeline *pipeline, struct reader readers[2], size_t limit)
+static void keep_tokens(struct reader readers[2], size_t limit, enum truncation_side side)
 {
-    if (is_remembered(pipeline->request))
-        TRY(recall(pipeline, &readers[0]));
-
-    for (struct reader *reader = readers; reader < readers + 2; reader++)
-        while (!is_finished(reader) && reader->token_count <= limit)
-            TRY(read_stretch(pipeline, reader, limit));
-
-    if (limit % 2 == 1 && MIN(readers[0].token_count, readers[1].token_count) > limit / 2)
-        TRY(read_until_ranked(pipeline, readers, limit));
-    if (pipeline->request->memo)
-        TRY(remember(pipeline, &readers[0]));
-
     bool first_is_longer = readers[0].token_count > readers[1].token_count;
     struct token_list *shorter = &readers[first_is_longer].kept;
     struct token_list *longer = &readers[!first_is_longer].kept;
     shorter->count = MIN(shorter->count, limit / 2);
     longer->count = MIN(longer->count, limit - shorter->count);
 
-    if (pipeline->request->side == TRUNCATE_LEFT) {
+    if (side == TRUNCATE_LEFT) {
         reverse_from(shorter, 0);
         reverse_from(longer, 0);
     }
-    return ST_OK;
 }
 
 /* Counts in characters of the text, as the library's Python interface does. */
@@ -207,29 +204,21 @@ static enum status allocate(struct encoding *encoding, size_t count, bool want_o
     return arena_fail(arena, err);
 }
 
-static enum status encode(struct pipeline *pipeline, struct arena *arena, struct encoding *encoding,
-                          struct error *err)
+enum status encoder_finish(struct encoder *encoder, struct arena *arena, struct encoding *encoding,
+                           struct error *err)
 {
-    const struct encode_request *request = pipeline->request;
-    const struct post_processor *processor = &pipeline->tokenizer->post_processor;
-    const struct token_layout *layout =
-        request->second.bytes ? &processor->pair : &processor->single;
+    const struct encode_request *request = &encoder->request;
+    const struct post_processor *processor = &encoder->pipeline.tokenizer->post_processor;
+    const struct token_layout *layout = encoder->layout;
+    struct reader *readers = encoder->readers;
 
-    size_t special_count = request->add_special_tokens ? layout->special_count : 0;
-    size_t max_tokens = request->max_tokens > 0 ? request->max_tokens : SIZE_MAX;
-    if (max_tokens < special_count)
-        return fail(err, ST_INVALID,
-                    "a limit of %zu tokens leaves no room for the %zu special tokens", max_tokens,
-                    special_count);
-
-    struct reader readers[2] = {
-        {.text = request->first},
-        {.text = request->second, .max_tokens = request->max_second_tokens},
-    };
-    TRY(read_texts(pipeline, readers, max_tokens - special_count));
+    encoder->pipeline.scratch.err = err;
+    if (request->memo)
+        TRY(remember(&encoder->pipeline, &readers[0]));
+    keep_tokens(readers, encoder->limit, request->side);
 
     size_t kept_count = readers[0].kept.count + readers[1].kept.count;
-    TRY(allocate(encoding, kept_count + special_count, request->want_offsets, arena, err));
+    TRY(allocate(encoding, kept_count + encoder->special_count, request->want_offsets, arena, err));
     encoding->truncated =
         readers[1].is_cut || readers[0].token_count + readers[1].token_count > kept_count;
 
@@ -259,17 +248,82 @@ static enum status check_text(struct text text, const char *name, struct error *
     return ST_OK;
 }
 
-enum status tokenizer_encode(const struct tokenizer *tokenizer,
-                             const struct encode_request *request, struct arena *arena,
-                             struct encoding *encoding, struct error *err)
+/* If this succeeds, end with encoder_fini(). */
+static enum status encoder_init(struct encoder *encoder, const struct tokenizer *tokenizer,
+                                const struct encode_request *request, struct arena *arena,
+                                struct error *err)
 {
     if (!is_remembered(request))
         TRY(check_text(request->first, "the text", err));
     TRY(check_text(request->second, "the second text", err));
 
-    struct pipeline pipeline;
-    pipeline_init(&pipeline, tokenizer, request, arena, err);
-    enum status status = encode(&pipeline, arena, encoding, err);
-    pipeline_fini(&pipeline);
+    const struct post_processor *processor = &tokenizer->post_processor;
+    encoder->layout = request->second.bytes ? &processor->pair : &processor->single;
+    encoder->special_count = request->add_special_tokens ? encoder->layout->special_count : 0;
+    size_t max_tokens = request->max_tokens > 0 ? request->max_tokens : SIZE_MAX;
+    if (max_tokens < encoder->special_count)
+        return fail(err, ST_INVALID,
+                    "a limit of %zu tokens leaves no room for the %zu special tokens", max_tokens,
+                    encoder->special_count);
+
+    encoder->request = *request;
+    encoder->limit = max_tokens - encoder->special_count;
+    encoder->readers[0] = (struct reader){.text = request->first};
+    encoder->readers[1] =
+        (struct reader){.text = request->second, .max_tokens = request->max_second_tokens};
+    pipeline_init(&encoder->pipeline, tokenizer, &encoder->request, arena, err);
+
+    enum status status =
+        is_remembered(request) ? recall(&encoder->pipeline, encoder->readers) : ST_OK;
+    if (status != ST_OK)
+        encoder_fini(encoder);
+    return status;
+}
+
+enum status encoder_create(const struct tokenizer *tokenizer, const struct encode_request *request,
+                           struct arena *arena, struct encoder **out, struct error *err)
+{
+    struct encoder *encoder = arena_alloc(arena, sizeof *encoder);
+    if (!encoder)
+        return arena_fail(arena, err);
+
+    TRY(encoder_init(encoder, tokenizer, request, arena, err));
+    *out = encoder;
+    return ST_OK;
+}
+
+void encoder_fini(struct encoder *encoder)
+{
+    pipeline_fini(&encoder->pipeline);
+}
+
+enum status encoder_read(struct encoder *encoder, size_t size_bytes, bool *is_done,
+                         struct error *err)
+{
+    encoder->pipeline.scratch.err = err;
+    struct reader *reader;
+    for (size_t read_bytes = 0;
+         (reader = next_reader(encoder->readers, encoder->limit)) && read_bytes < size_bytes;) {
+        size_t before = reader->read_bytes;
+        TRY(read_stretch(&encoder->pipeline, reader, encoder->limit));
+        read_bytes += reader->read_bytes - before;
+    }
+
+    *is_done = !reader;
+    return ST_OK;
+}
+
+enum status tokenizer_encode(const struct tokenizer *tokenizer,
+                             const struct encode_request *request, struct arena *arena,
+                             struct encoding *encoding, struct error *err)
+{
+    struct encoder encoder;
+    TRY(encoder_init(&encoder, tokenizer, request, arena, err));
+
+    bool is_done;
+    enum status status = encoder_read(&encoder, SIZE_MAX, &is_done, err);
+    if (status == ST_OK)
+        status = encoder_finish(&encoder, arena, encoding, err);
+    encoder_fini(&encoder);
     return status;
 }

@@ -97,3 +97,20 @@ struct text tokenizer_token_text(const struct tokenizer *tokenizer, int32_t id);
 MUST_CHECK enum status tokenizer_encode(const struct tokenizer *tokenizer,
                                         const struct encode_request *request, struct arena *arena,
                                         struct encoding *encoding, struct error *err);
+
+/* The same in steps, for a caller that has to take turns: create, read until it is done, finish.
+ *
+ * The encoder lies in `arena`, and copies the request but not its texts. If creating it succeeds,
+ * end with encoder_fini(), which frees its working memory. */
+struct encoder;
+
+MUST_CHECK enum status encoder_create(const struct tokenizer *tokenizer,
+                                      const struct encode_request *request, struct arena *arena,
+                                      struct encoder **out, struct error *err);
+void encoder_fini(struct encoder *encoder);
+
+/* Reads that much more, and then on to a place where the text can be cut. */
+MUST_CHECK enum status encoder_read(struct encoder *encoder, size_t size_bytes, bool *is_done,
+                                    struct error *err);
+MUST_CHECK enum status encoder_finish(struct encoder *encoder, struct arena *arena,
+                                      struct encoding *encoding, struct error *err);

@@ -166,7 +166,7 @@ static int64_t at_most(double value, int64_t limit)
  * numbers in the team, so it can stop after any of them and go on in another round. */
 struct long_job {
     const struct job *job;
-    struct progress {
+    struct claims {
         _Atomic int64_t claim_count; /* as the team cuts the first round; 0 until then */
         _Atomic int64_t next_claim;
     } * progress;
@@ -175,7 +175,7 @@ struct long_job {
 static void compute_next_claim(const void *context, struct claim claim)
 {
     const struct long_job *self = context;
-    struct progress *progress = self->progress;
+    struct claims *progress = self->progress;
     if (progress->claim_count == 0)
         progress->claim_count = claim.count;
 
@@ -191,7 +191,7 @@ static void compute_next_claim(const void *context, struct claim claim)
 
 static void run_long_job(struct team *team, const struct job *job, struct team_job round)
 {
-    struct progress progress = {0};
+    struct claims progress = {0};
     struct long_job self = {job, &progress};
     round.run = compute_next_claim;
     round.context = &self;

@@ -17,10 +17,10 @@ struct builtin_model {
     struct plan_cache cache;
 };
 
-static enum status start_key(const struct model *model, const struct selection *selection,
+static enum status start_key(const struct model *model, const struct binding *binding,
                              struct plan_key *key, struct error *err)
 {
-    const struct tensor *inputs = selection->inputs;
+    const struct tensor *inputs = binding->inputs;
     enum dtype dtype = inputs[0].dtype;
     if (dtype != DT_F32 && dtype != DT_F16 && dtype != DT_BF16)
         return fail(err, ST_INVALID, "%s has datatype %s, but must be FP32, FP16 or BF16",
@@ -36,7 +36,7 @@ static enum status start_key(const struct model *model, const struct selection *
     }
 
     for (size_t i = 0; i < model->output_count; i++)
-        key->outputs |= (uint8_t)(selection->is_wanted[i] << i);
+        key->outputs |= (uint8_t)(binding->is_wanted[i] << i);
     return ST_OK;
 }
 
@@ -76,37 +76,37 @@ static enum status compile(const struct builtin_model *self, const struct plan_k
 }
 
 static enum status find_program(struct builtin_model *self, const struct plan_key *key,
-                                bool may_block, struct program **program, struct error *err)
+                                const struct binding *binding, struct program **program,
+                                struct error *err)
 {
     if ((*program = plan_cache_find(&self->cache, key)))
         return ST_OK;
-    if (!may_block)
-        return fail(err, ST_WOULD_BLOCK, "%s: a plan must be compiled first", self->model.name);
 
+    TRY(stage_may_spend(binding, UNBOUNDED_NS));
     TRY(compile(self, key, program, err));
     program_log_plans(*program, self->model.name);
     *program = plan_cache_add(&self->cache, key, *program);
     return ST_OK;
 }
 
-static enum status builtin_bind(struct model *model, const struct selection *selection,
-                                struct binding *binding, struct error *err)
+static enum status make_task(struct binding *binding, struct error *err)
 {
+    struct model *model = binding->cursor.model;
     struct builtin_model *self = (struct builtin_model *)model;
     struct plan_key key = {0};
     union op_attrs attrs = {0};
 
-    enum status status = start_key(model, selection, &key, err);
+    enum status status = start_key(model, binding, &key, err);
     if (status == ST_OK)
-        status = self->builtin->read(selection->request, selection->inputs, &key, &attrs, err);
+        status = self->builtin->read(binding->request, binding->inputs, &key, &attrs, err);
     if (status != ST_OK) {
         error_prefix(err, "%s", model->name);
         return status;
     }
 
     struct program *program;
-    TRY(find_program(self, &key, selection->may_block, &program, err));
-    status = model_bind_program(model, program, selection, binding, err);
+    TRY(find_program(self, &key, binding, &program, err));
+    status = stage_bind_program(binding, program, err);
     program_release(program);
     TRY(status);
 
@@ -115,6 +115,8 @@ static enum status builtin_bind(struct model *model, const struct selection *sel
         self->builtin->correct_cost(&key, binding->tasks);
     return ST_OK;
 }
+
+static const struct stage stages[] = {{.run = make_task}, {.is_graph = true}, {0}};
 
 static struct program *builtin_program(struct model *model)
 {
@@ -128,7 +130,6 @@ static void builtin_destroy(struct model *model)
 }
 
 static const struct model_ops builtin_ops = {
-    .bind = builtin_bind,
     .program = builtin_program,
     .destroy = builtin_destroy,
 };
@@ -162,6 +163,7 @@ enum status model_create_builtin(const char *name, const struct model_config *co
     self->builtin = builtin;
     self->model = (struct model){
         .ops = &builtin_ops,
+        .stages = stages,
         .config = *config,
         .name = builtin->name,
         .platform = "tensord_kernel",

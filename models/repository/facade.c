@@ -61,48 +61,42 @@ static enum status pass_inputs(const struct facade *self, const struct tensor *g
     return ST_OK;
 }
 
-static enum status pass_outputs(const struct facade_side *side, struct tensor *const *results,
-                                struct error *err)
+static enum status call_inner(struct binding *binding, struct error *err)
 {
-    for (size_t i = 0; i < side->count; i++) {
-        const struct port *port = &side->ports[i];
-        if (results[i])
-            TRY(reshape(results[i], "output", port->name, &side->inner[i], &port->shape, err));
+    const struct facade *self = (struct facade *)binding->cursor.model;
+    struct model *inner = self->inner;
+    struct tensor *inputs = ARENA_NEW(binding->arena, struct tensor, inner->input_count);
+    bool *is_wanted = ARENA_NEW(binding->arena, bool, inner->output_count);
+    struct tensor **results = ARENA_NEW(binding->arena, struct tensor *, inner->output_count);
+    if (!inputs || !is_wanted || !results)
+        return arena_fail(binding->arena, err);
+
+    TRY(pass_inputs(self, binding->inputs, inputs, err));
+    for (size_t i = 0; i < self->model.output_count; i++) {
+        size_t place = self->plan.outputs.model_places[i];
+        is_wanted[place] = binding->is_wanted[i];
+        results[place] = binding->results[i];
+    }
+
+    binding->inputs = inputs;
+    binding->is_wanted = is_wanted;
+    binding->results = results;
+    return stage_call_model(binding, inner, err);
+}
+
+static enum status pass_outputs(struct binding *binding, struct error *err)
+{
+    const struct facade_side *side = &((struct facade *)binding->cursor.model)->plan.outputs;
+    for (size_t i = 0; i < binding->output_count; i++) {
+        size_t place = binding->output_ports[i];
+        const struct port *port = &side->ports[place];
+        TRY(reshape(&binding->outputs[i].tensor, "output", port->name, &side->inner[place],
+                    &port->shape, err));
     }
     return ST_OK;
 }
 
-static enum status facade_bind(struct model *model, const struct selection *selection,
-                               struct binding *binding, struct error *err)
-{
-    const struct facade *self = (struct facade *)model;
-    struct model *inner = self->inner;
-    struct tensor *inputs = ARENA_NEW(selection->arena, struct tensor, inner->input_count);
-    bool *is_wanted = ARENA_NEW(selection->arena, bool, inner->output_count);
-    struct tensor **results = ARENA_NEW(selection->arena, struct tensor *, inner->output_count);
-    if (!inputs || !is_wanted || !results)
-        return arena_fail(selection->arena, err);
-
-    TRY(pass_inputs(self, selection->inputs, inputs, err));
-    for (size_t i = 0; i < model->output_count; i++) {
-        size_t place = self->plan.outputs.model_places[i];
-        is_wanted[place] = selection->is_wanted[i];
-        results[place] = selection->results[i];
-    }
-
-    struct selection passed = *selection;
-    passed.inputs = inputs;
-    passed.is_wanted = is_wanted;
-    passed.results = results;
-    TRY(inner->ops->bind(inner, &passed, binding, err));
-    return pass_outputs(&self->plan.outputs, selection->results, err);
-}
-
-static enum status facade_finish(const struct model *model, struct binding *binding,
-                                 struct error *err)
-{
-    return model_finish(((const struct facade *)model)->inner, binding, err);
-}
+static const struct stage stages[] = {{.run = call_inner}, {.run = pass_outputs}, {0}};
 
 static struct program *facade_program(struct model *model)
 {
@@ -116,8 +110,6 @@ static void facade_destroy(struct model *model)
 }
 
 static const struct model_ops facade_ops = {
-    .bind = facade_bind,
-    .finish = facade_finish,
     .program = facade_program,
     .destroy = facade_destroy,
 };
@@ -130,6 +122,7 @@ enum status facade_wrap(struct model **model, const struct facade_plan *plan, st
 
     *self = (struct facade){**model, *model, *plan};
     self->model.ops = &facade_ops;
+    self->model.stages = stages;
     self->model.inputs = plan->inputs.ports;
     self->model.outputs = plan->outputs.ports;
     self->model.output_count = plan->outputs.count;

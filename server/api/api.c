@@ -155,7 +155,8 @@ void api_start_inference(const struct api_call *call, struct inference *inferenc
     inference->served = call->served ? served_retain(call->served) : NULL;
     inference->arena = &call->exchange->arena;
     inference->job.deadline_ns = call->exchange->deadline_ns;
-    inference->is_slow_to_decode |= api_body_encoding(call->exchange) != NULL;
+    if (api_body_encoding(call->exchange))
+        inference->decoding_ns = UNBOUNDED_NS;
 
     call->exchange->on_cancel = on_cancel;
     call->exchange->cancel_context = inference;

@@ -9,11 +9,6 @@
 #include "server/inference.h"
 #include "server/net/net.h"
 
-/* Each is about 0.1 ms of work, which is when a trip to another thread starts to pay. */
-#define QUICK_JSON_BYTES (32 * KIB)
-#define QUICK_BODY_BYTES (512 * KIB)
-#define QUICK_JSON_ELEMENTS 2048
-
 /* One for each loop. */
 struct api {
     struct catalog *catalog;

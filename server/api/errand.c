@@ -82,7 +82,7 @@ void errand_run_off_loop(const struct api_call *call, errand_fn *run)
         return;
 
     errand->inference.ops = &ops;
-    errand->inference.is_slow_to_decode = true;
+    errand->inference.decoding_ns = UNBOUNDED_NS;
     api_start_inference(&(struct api_call){.api = call->api, .exchange = call->exchange},
                         &errand->inference);
 }

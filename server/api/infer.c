@@ -32,7 +32,7 @@ static enum status decode(struct inference *inference, struct error *err)
                         inference->arena, &inference->request, &call->wishes, err);
 }
 
-static bool is_slow_to_encode(const struct inference *inference)
+static double encoding_ns(const struct inference *inference)
 {
     const struct infer_call *call = CONTAINER_OF(inference, struct infer_call, inference);
     const struct binding *binding = &inference->binding;
@@ -43,8 +43,8 @@ static bool is_slow_to_encode(const struct inference *inference)
             elements += shape_elements(&binding->outputs[i].tensor.shape);
 
     /* A long request may hold a long id, which the reply repeats. */
-    return elements > QUICK_JSON_ELEMENTS ||
-           (call->wishes.id && call->body.json_bytes > QUICK_JSON_BYTES);
+    size_t id_bytes = call->wishes.id ? call->body.json_bytes : 0;
+    return (double)elements * PRINT_ELEMENT_NS + (double)id_bytes * JSON_BYTE_NS;
 }
 
 static enum status encode(struct inference *inference, struct error *err)
@@ -86,7 +86,7 @@ static void finish(struct inference *inference, enum status status, const struct
 
 static enum status start(const struct api_call *routed, struct error *err)
 {
-    static const struct inference_ops ops = {decode, encode, is_slow_to_encode, finish};
+    static const struct inference_ops ops = {decode, encode, encoding_ns, finish};
     struct exchange *exchange = routed->exchange;
 
     struct infer_call *call = ARENA_NEW(&exchange->arena, struct infer_call, 1);
@@ -102,8 +102,8 @@ static enum status start(const struct api_call *routed, struct error *err)
     struct inference *inference = &call->inference;
     inference->ops = &ops;
     inference->reply_encoding = encoding_choose(exchange_header(exchange, "Accept-Encoding"));
-    inference->is_slow_to_decode =
-        json_bytes > QUICK_JSON_BYTES || exchange->body_bytes > QUICK_BODY_BYTES;
+    inference->decoding_ns =
+        (double)json_bytes * JSON_BYTE_NS + (double)exchange->body_bytes * COPY_BYTE_NS;
     api_start_inference(routed, inference);
     return ST_OK;
 }

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "formats/json/writer.h"
-#include "models/model.h"
+#include "models/binding.h"
 
 #define JSON_LENGTH_HEADER "Inference-Header-Content-Length"
 

@@ -35,8 +35,8 @@ void reply_json(struct exchange *exchange, int status, const struct buffer *body
 void reply_results(struct exchange *exchange, struct reply reply, const struct inference *inference)
 {
     char count[NUMBER_MAX_BYTES + 1];
-    if (inference->served && inference->served->model->text) {
-        count[number_format_unsigned(count, inference->binding.truncated_count)] = '\0';
+    if (inference->binding.usage.input_tokens > 0) {
+        count[number_format_unsigned(count, inference->binding.usage.truncated_inputs)] = '\0';
         reply_add_header(&reply, "Tensord-Truncated-Inputs", count);
     }
     if (inference->reply_encoding)

@@ -123,7 +123,20 @@ static enum status run_tasks(struct check *check, const struct placed_model *pla
     for (size_t i = 0; i < count; i++)
         if (pieces[i].status != ST_OK)
             return fail(err, pieces[i].status, "%s", pieces[i].error.text);
-    return model_finish(placed->model, binding, err);
+    return binding_next_round(binding, err);
+}
+
+static enum status run_stages(struct check *check, const struct placed_model *placed,
+                              struct device *device, struct binding *binding, struct error *err)
+{
+    for (;;) {
+        enum stop stop;
+        TRY(binding_proceed_alone(binding, &stop, err));
+        if (stop == STOP_AT_END || !device)
+            return ST_OK;
+        while (binding->task_count > 0)
+            TRY(run_tasks(check, placed, device, binding, err));
+    }
 }
 
 /* With no device, it only binds. Either way the binding is finished, and its outputs last. */
@@ -131,14 +144,9 @@ static enum status run_request(struct check *check, const struct placed_model *p
                                struct device *device, const struct request *request,
                                struct binding *binding, struct error *err)
 {
-    TRY(model_bind(placed->model, request, true, &check->arena, binding, err));
-
-    enum status status = ST_OK;
-    while (binding->unbound && status == ST_OK)
-        status = model_bind_more(binding, err);
-    if (status == ST_OK && device)
-        status = run_tasks(check, placed, device, binding, err);
-    else if (status == ST_OK)
+    binding_init(binding, placed->model, request, &check->arena);
+    enum status status = run_stages(check, placed, device, binding, err);
+    if (status == ST_OK && !device)
         describe_request(request, binding);
 
     binding_fini(binding);

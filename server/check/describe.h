@@ -1,7 +1,7 @@
 /* describe.h: what a model is and what a request to it costs, on standard output. */
 #pragma once
 
-#include "models/model.h"
+#include "models/binding.h"
 
 /* Its inputs and outputs, how it batches, and each plan's steps and weights. */
 void describe_model(const struct model *model, const struct program *program);

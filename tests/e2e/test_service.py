@@ -226,7 +226,7 @@ def test_the_watchdog_goes_unfed_while_a_stream_is_stuck(tmp_path, manager):
         *one_stream_flags(tmp_path), "--stall-timeout=200ms", SHORT_IDLING, env=watched_by(manager)
     ) as daemon:
         wait_until(lambda: meals(manager), "a meal")
-        with occupy(daemon):
+        with occupy(daemon), held_still(daemon, "cpu"):
             wait_until(lambda: meals(manager) == 0 and "goes unfed" in daemon.log(), "the stall")
             assert_unfed(daemon, manager)
         wait_until(lambda: meals(manager), "another meal")
@@ -241,9 +241,18 @@ def test_liveness_fails_while_a_stream_is_stuck(tmp_path):
     flags = *one_stream_flags(tmp_path), "--stall-timeout=200ms"
     with Daemon(*flags) as daemon, stub_of(daemon) as stub:
         assert answers() == (200, True)
-        with occupy(daemon):
+        with occupy(daemon), held_still(daemon, "cpu"):
             wait_until(lambda: answers() == (503, False), "the stall")
         wait_until(lambda: answers() == (200, True), "the stream to come free")
+
+
+@pytest.mark.unsanitized
+def test_a_long_batch_that_makes_progress_is_no_stall(tmp_path):
+    with Daemon(*one_stream_flags(tmp_path), "--stall-timeout=2s") as daemon, occupy(daemon):
+        wait_until(
+            lambda: daemon.metric("tensord_device_busy_seconds_total") > 3, "it to outlast that"
+        )
+        assert daemon.request("GET", "/v2/health/live").status == 200
 
 
 @contextmanager

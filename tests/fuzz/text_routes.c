@@ -48,7 +48,8 @@ static void load_models(struct catalog *catalog)
                                       .max_workspace_bytes = GIB,
                                       .trace = &rig.trace};
     REQUIRE(scheduler_create(&config, &catalog->serving.scheduler, &err) == ST_OK);
-    catalog->serving.config = (struct model_config){.devices = the_cpu(), .limits = {GIB, GIB}};
+    catalog->serving.config = (struct model_config){
+        .devices = the_cpu(), .limits = {GIB, GIB}, .max_request_texts = MAX_TEXTS};
     catalog_init(catalog);
 
     const char *sources[COUNT_OF(fixtures)];
@@ -66,10 +67,8 @@ static void start_server(void)
     struct error err;
     load_models(&rig.catalog);
     REQUIRE(uv_loop_init(&rig.loop) == 0);
-    rig.dispatcher = (struct dispatcher){.loop = &rig.loop,
-                                         .catalog = &rig.catalog,
-                                         .trace = &rig.trace,
-                                         .max_request_texts = MAX_TEXTS};
+    rig.dispatcher =
+        (struct dispatcher){.loop = &rig.loop, .catalog = &rig.catalog, .trace = &rig.trace};
     REQUIRE(dispatcher_init(&rig.dispatcher, &err) == ST_OK);
 
     /* In the daemon, it is a connection that keeps the loop waiting. */

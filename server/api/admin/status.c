@@ -118,7 +118,7 @@ static enum status find_level(const struct api_call *call, const char **name, st
 {
     static const struct json_field fields[] = {{"level", read_level, true}, {0}};
     struct exchange *exchange = call->exchange;
-    if (exchange->body_bytes > QUICK_JSON_BYTES)
+    if (!is_quick((double)exchange->body_bytes * JSON_BYTE_NS))
         return fail(err, ST_INVALID, "the body is too long for a level's name");
 
     struct json_reader reader = json_reader_make(exchange->body, exchange->body_bytes,

@@ -6,9 +6,6 @@
 #include "server/api/grpc/rpc.h"
 #include "server/api/reply.h"
 
-/* Packed numbers take about 0.2 ms at this size, and raw tensors far less. */
-#define QUICK_MESSAGE_BYTES (64 * KIB)
-
 struct rpc {
     const char *path;
     rpc_fn *decode;
@@ -170,11 +167,11 @@ static enum status encode(struct inference *inference, struct error *err)
     return buffer_status(&call->reply, err);
 }
 
-/* Only the id is copied. */
-static bool is_slow_to_encode(const struct inference *inference)
+/* Only the id is copied. It is measured no further than it takes to tell that it is too long. */
+static double encoding_ns(const struct inference *inference)
 {
     const struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
-    return strnlen(call->id, QUICK_MESSAGE_BYTES) == QUICK_MESSAGE_BYTES;
+    return (double)strnlen(call->id, (size_t)(2 * QUICK_NS / PROTOBUF_BYTE_NS)) * PROTOBUF_BYTE_NS;
 }
 
 static void finish(struct inference *inference, enum status status, const struct error *err)
@@ -185,7 +182,7 @@ static void finish(struct inference *inference, enum status status, const struct
 
 static void start(const struct api_call *routed, const struct rpc *rpc)
 {
-    static const struct inference_ops ops = {decode, encode, is_slow_to_encode, finish};
+    static const struct inference_ops ops = {decode, encode, encoding_ns, finish};
     struct exchange *exchange = routed->exchange;
 
     struct rpc_call *call = ARENA_NEW(&exchange->spare, struct rpc_call, 1);
@@ -214,8 +211,9 @@ static void start(const struct api_call *routed, const struct rpc *rpc)
     }
 
     call->inference.ops = &ops;
-    call->inference.is_slow_to_decode =
-        rpc->blocks || exchange->is_compressed || exchange->body_bytes > QUICK_MESSAGE_BYTES;
+    call->inference.decoding_ns = rpc->blocks || exchange->is_compressed
+                                      ? UNBOUNDED_NS
+                                      : (double)exchange->body_bytes * PROTOBUF_BYTE_NS;
     if (rpc->is_over_http)
         call->inference.reply_encoding =
             encoding_choose(exchange_header(exchange, "Accept-Encoding"));

@@ -4,12 +4,6 @@
 
 #include "base/macros.h"
 
-/* Base64 takes about a sixteenth of the time of decimal text. */
-#define QUICK_BASE64_ELEMENTS (16 * QUICK_JSON_ELEMENTS)
-
-/* The texts of a longer one leave the loop to be tokenized, so it may as well be read there. */
-#define SHORT_BODY_BYTES KIB
-
 static struct text_call *of_inference(const struct inference *inference)
 {
     return CONTAINER_OF(inference, struct text_call, inference);
@@ -131,12 +125,13 @@ static enum status decode(struct inference *inference, struct error *err)
     return ST_OK;
 }
 
-static bool is_slow_to_encode(const struct inference *inference)
+static double encoding_ns(const struct inference *inference)
 {
     const struct text_call *call = of_inference(inference);
-    size_t elements = call->count * (size_t)call->model->text->width;
-    return elements > (call->wants_base64 ? QUICK_BASE64_ELEMENTS : QUICK_JSON_ELEMENTS) ||
-           (call->wants_texts && call->exchange->body_bytes > QUICK_JSON_BYTES);
+    double element_ns = call->wants_base64 ? sizeof(float) * BASE64_BYTE_NS : PRINT_ELEMENT_NS;
+    size_t echoed_bytes = call->wants_texts ? call->exchange->body_bytes : 0;
+    return (double)(call->count * text_result_width(call)) * element_ns +
+           (double)echoed_bytes * JSON_BYTE_NS;
 }
 
 static void finish(struct inference *inference, enum status status, const struct error *err)
@@ -159,7 +154,7 @@ static void finish(struct inference *inference, enum status status, const struct
 /* Returns 0, or the HTTP status of a refusal. */
 static int start(const struct api_call *routed, const struct text_route *route, struct error *err)
 {
-    static const struct inference_ops ops = {decode, encode, is_slow_to_encode, finish};
+    static const struct inference_ops ops = {decode, encode, encoding_ns, finish};
     struct exchange *exchange = routed->exchange;
 
     struct text_call *call = ARENA_NEW(&exchange->arena, struct text_call, 1);
@@ -172,8 +167,10 @@ static int start(const struct api_call *routed, const struct text_route *route, 
     call->reply.arena = &exchange->arena;
 
     call->inference.ops = &ops;
-    call->inference.is_slow_to_decode =
-        route->skips_model || exchange->body_bytes > SHORT_BODY_BYTES;
+
+    /* Texts that have to leave the loop to be tokenized may as well be read there. */
+    call->inference.decoding_ns =
+        route->skips_model ? UNBOUNDED_NS : (double)exchange->body_bytes * TOKENIZE_BYTE_NS;
     api_start_inference(routed, &call->inference);
     return 0;
 }

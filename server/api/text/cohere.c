@@ -79,7 +79,7 @@ static enum status read_rank_fields(struct json_reader *reader, void *target)
 /* A document that fits the model is one chunk, however many are allowed. */
 static enum status refuse_chunks(const struct text_call *call, struct error *err)
 {
-    if (call->max_chunks <= 1 || call->inference.binding.truncated_count == 0)
+    if (call->max_chunks <= 1 || call->inference.binding.usage.truncated_inputs == 0)
         return ST_OK;
     return fail(
         err, ST_UNSUPPORTED,
@@ -108,7 +108,7 @@ static enum status encode(struct text_call *call, struct error *err)
     json_write_string(&json, "model", call->inference.served->name);
 
     json_begin_object(&json, "usage");
-    json_write_unsigned(&json, "total_tokens", call->inference.binding.token_count);
+    json_write_unsigned(&json, "total_tokens", call->inference.binding.usage.input_tokens);
     json_end_object(&json);
     json_end_object(&json);
     return ST_OK;

@@ -221,7 +221,7 @@ enum status text_refuse_members(struct json_reader *reader, void *target)
 
 static enum status admit_one_more(const struct text_call *call, struct error *err)
 {
-    return dispatcher_admit_texts(call->api->dispatcher, call->count + 1, err);
+    return text_check_count(&call->api->catalog->serving.config, call->count + 1, err);
 }
 
 static enum status append_text(struct text_call *call, struct text **texts, struct text text,

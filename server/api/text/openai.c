@@ -78,8 +78,8 @@ static enum status encode_embeddings(struct text_call *call, struct error *err)
 
     json_write_string(&json, "model", call->inference.served->name);
     json_begin_object(&json, "usage");
-    json_write_unsigned(&json, "prompt_tokens", call->inference.binding.token_count);
-    json_write_unsigned(&json, "total_tokens", call->inference.binding.token_count);
+    json_write_unsigned(&json, "prompt_tokens", call->inference.binding.usage.input_tokens);
+    json_write_unsigned(&json, "total_tokens", call->inference.binding.usage.input_tokens);
     json_end_object(&json);
     json_end_object(&json);
     return ST_OK;

@@ -108,7 +108,6 @@ void serve_tei_info(const struct api_call *call)
     }
 
     const struct model *model = served->model;
-    const struct dispatcher *dispatcher = call->api->dispatcher;
     struct buffer body = {.arena = &call->exchange->spare};
     struct json_writer json = {.buffer = &body};
     json_begin_object(&json, NULL);
@@ -118,7 +117,7 @@ void serve_tei_info(const struct api_call *call)
     json_write_unsigned(&json, "max_input_length", model->text->max_tokens);
     json_write_signed(&json, "max_batch_tokens",
                       scheduler_batch_tokens(call->api->catalog->serving.scheduler));
-    json_write_unsigned(&json, "max_client_batch_size", dispatcher->max_request_texts);
+    json_write_unsigned(&json, "max_client_batch_size", model->config.max_request_texts);
     json_write_bool(&json, "auto_truncate", true);
     json_write_string(&json, "version", PACKAGE_VERSION);
     json_end_object(&json);

@@ -21,10 +21,10 @@ static enum status run_job(struct run *run, struct scheduler *scheduler)
     return run->job.status;
 }
 
-static enum status compute(struct run *run, const struct model *model, struct binding *binding)
+static enum status compute(struct run *run, struct binding *binding)
 {
-    while (binding->unbound)
-        TRY(model_bind_more(binding, &run->err));
+    enum stop stop;
+    TRY(binding_proceed_alone(binding, &stop, &run->err));
     run->job = (struct job){binding->tasks, binding->task_count, .done = on_done};
 
     struct scheduler *scheduler;
@@ -33,7 +33,7 @@ static enum status compute(struct run *run, const struct model *model, struct bi
     enum status status = run_job(run, scheduler);
     scheduler_destroy(scheduler);
 
-    return status == ST_OK ? model_finish(model, binding, &run->err) : status;
+    return status == ST_OK ? binding_proceed_alone(binding, &stop, &run->err) : status;
 }
 
 static enum status reply(struct run *run, const struct binding *binding,
@@ -62,9 +62,9 @@ static enum status serve(struct run *run, struct model *model)
     struct infer_wishes wishes;
     struct binding binding;
     TRY(infer_decode(&body, model, 64, &run->arena, &request, &wishes, &run->err));
-    TRY(model_bind(model, &request, true, &run->arena, &binding, &run->err));
+    binding_init(&binding, model, &request, &run->arena);
 
-    enum status status = compute(run, model, &binding);
+    enum status status = compute(run, &binding);
     if (status == ST_OK)
         status = reply(run, &binding, &wishes);
     binding_fini(&binding);

@@ -4,7 +4,7 @@
 #include <semaphore.h>
 
 #include "base/macros.h"
-#include "models/model.h"
+#include "models/binding.h"
 #include "scheduler/scheduler.h"
 
 struct scenario {

@@ -1,6 +1,6 @@
 #include "base/macros.h"
 #include "graph/runner.h"
-#include "models/model.h"
+#include "models/binding.h"
 #include "models/plan_cache.h"
 #include "tests/unit/fake_device.h"
 #include "tests/unit/harness.h"
@@ -42,7 +42,10 @@ static enum status bind_zeros(struct shape shape, size_t count, struct parameter
             (struct named_tensor){model->inputs[i].name, tensor_dense(zeros, DT_F32, &shape)};
 
     struct request request = {inputs, count, &parameter, parameter.name != NULL, NULL, 0, NULL, 0};
-    return model_bind(model, &request, may_block, &arena, binding, &err);
+    enum stop stop;
+    binding_init(binding, model, &request, &arena);
+    TRY(binding_proceed(binding, may_block, &stop, &err));
+    return stop == STOP_FOR_GRAPH ? ST_OK : ST_WOULD_BLOCK;
 }
 
 static struct parameter axis(int64_t number)

@@ -223,3 +223,34 @@ TEST(threads_share_a_tokenizer)
     pthread_join(thread, NULL);
     tokenizer_destroy(tokenizer);
 }
+
+TEST(a_long_text_can_be_read_in_steps_or_given_up)
+{
+    struct error err;
+    struct arena arena = {0};
+    struct tokenizer *tokenizer = load(bert);
+    struct encode_request request = {repeat(&arena, "ab c ", 20000), .second = TEXT("c")};
+    struct encoding whole;
+    ASSERT_OK(tokenizer_encode(tokenizer, &request, &arena, &whole, &err));
+
+    struct encoder *encoder;
+    ASSERT_OK(encoder_create(tokenizer, &request, &arena, &encoder, &err));
+    int steps = 0;
+    for (bool is_done = false; !is_done; steps++)
+        ASSERT_OK(encoder_read(encoder, 10000, &is_done, &err));
+    ck_assert_int_eq(steps, 10);
+
+    struct encoding stepped;
+    ASSERT_OK(encoder_finish(encoder, &arena, &stepped, &err));
+    encoder_fini(encoder);
+    ck_assert_uint_eq(stepped.count, whole.count);
+    ck_assert_mem_eq(stepped.ids, whole.ids, whole.count * sizeof *whole.ids);
+
+    bool is_done;
+    ASSERT_OK(encoder_create(tokenizer, &request, &arena, &encoder, &err));
+    ASSERT_OK(encoder_read(encoder, 1, &is_done, &err));
+    ck_assert(!is_done);
+    encoder_fini(encoder);
+    arena_fini(&arena);
+    tokenizer_destroy(tokenizer);
+}

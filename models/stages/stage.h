@@ -1,0 +1,42 @@
+/* stage.h: the steps that a model is made of. Private to models/.
+ *
+ * A model lists its stages, and a zeroed one ends the list. Before the first, the binding has
+ * matched the request with the model's ports, and named its outputs. By the last, they have their
+ * tensors.
+ *
+ * A host stage before a graph leaves the tasks for it in the binding. */
+#pragma once
+
+#include "base/quick.h"
+#include "models/binding.h"
+
+struct stage {
+    /* A host stage's work. If that may be slow, it first asks stage_may_spend(). If it may be long,
+     * it does STAGE_SLICE_NS of it and sets the binding's `repeats`, to be run again.
+     *
+     * A graph needs none. If it has one, that runs after each round, must be quick, and leaves the
+     * tasks of the next round, or none. */
+    enum status (*run)(struct binding *binding, struct error *err);
+    bool is_graph;
+};
+
+/* Long beside a change of threads, and short beside a client's patience. */
+#define STAGE_SLICE_NS 2000000
+
+/* ST_WOULD_BLOCK if work of that cost has to wait for another thread. The stage passes that on,
+ * having changed nothing, and is then run again. */
+MUST_CHECK enum status stage_may_spend(const struct binding *binding, double cost_ns);
+
+/* Has the stages of another model run next, and then the rest of this one's. The binding's
+ * `inputs`, `is_wanted` and `results` must be sorted for that model. */
+MUST_CHECK enum status stage_call_model(struct binding *binding, struct model *model,
+                                        struct error *err);
+
+/* Leaves the one task that runs the program on the request. The program takes the inputs that are
+ * present, in the order of their ports. Its outputs are named after ports, and in their order too,
+ * and each port that is wanted has one. */
+MUST_CHECK enum status stage_bind_program(struct binding *binding, struct program *program,
+                                          struct error *err);
+
+/* ports.c: the stage that comes before any model's own. */
+MUST_CHECK enum status stage_match_ports(struct binding *binding, struct error *err);

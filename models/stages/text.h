@@ -1,0 +1,56 @@
+/* text.h: the stages of a model that takes texts, and what they hand each other. Private to
+ * models/.
+ *
+ *     text_read_request -> text_tokenize -> the graph -> text_finish_vectors */
+#pragma once
+
+#include "models/stages/stage.h"
+#include "models/text_draft.h"
+#include "models/text_feeds.h"
+
+enum text_input {
+    INPUT_TEXT,
+    INPUT_PAIR,
+    TEXT_INPUT_COUNT,
+};
+
+struct text_model {
+    struct model model;
+    struct text_draft parts;
+    struct port output;
+    const struct feed *feeds; /* for each of the program's inputs */
+};
+
+/* The binding's state. */
+struct text_state {
+    struct binding *binding;
+    const struct text_info *info;
+
+    /* What the request asks for. */
+    size_t count;
+    bool truncates;
+    int side;
+    int64_t max_pair_tokens; /* 0 is no limit */
+    struct text prompt;
+    int64_t kept_dimensions;
+    int64_t normalized_dimensions; /* how many of the first are scaled to length 1; may be 0 */
+
+    /* How far tokenizing has come. */
+    size_t next;
+    int64_t prompt_tokens;
+    struct encode_memo query; /* a reranker pairs one text with many */
+    struct arena scratch;     /* for the next text */
+    struct encoder *encoder;  /* likewise, once it has been begun */
+};
+
+/* Of a row of the output, unless a request asks for another. */
+int64_t text_usual_width(const struct text_info *info);
+
+/* Checks the texts and the options, and makes the state. */
+MUST_CHECK enum status text_read_request(struct binding *binding, struct error *err);
+
+/* Leaves a task for each text, which writes its own row of the one output. */
+MUST_CHECK enum status text_tokenize(struct binding *binding, struct error *err);
+
+/* Cuts the rows to their width and normalizes them, and refuses one that is not finite. */
+MUST_CHECK enum status text_finish_vectors(struct binding *binding, struct error *err);
