@@ -1,0 +1,55 @@
+"""The product's folders are layers: each includes only from itself and from those before it."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+LAYERS = [
+    "base",
+    "proto",
+    "include",
+    "formats",
+    "kernels",
+    "graph",
+    "text",
+    "models",
+    "scheduler",
+    "server",
+    "clients",
+]
+SUFFIXES = {".c", ".h", ".cpp", ".cu", ".cuh", ".hip", ".inc"}
+INCLUDE = re.compile(r'^\s*#\s*include\s*(?:"([^"]+)"|<([^>]+)>)', re.MULTILINE)
+
+
+def wrong_includes(text, layer):
+    """Those that name a later layer or a folder outside the product, or that climb with '..'."""
+    allowed = LAYERS[: LAYERS.index(layer) + 1]
+    wrong = []
+    for quoted, bracketed in INCLUDE.findall(text):
+        path = quoted or bracketed
+        first, *rest = path.split("/")
+        if ".." in rest or ((ROOT / first).is_dir() and first not in allowed):
+            wrong.append(path)
+    return wrong
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_folder_includes_only_from_those_before_it(layer):
+    assert (ROOT / layer).is_dir()
+    sources = [path for path in (ROOT / layer).rglob("*") if path.suffix in SUFFIXES]
+    wrong = {str(path): wrong_includes(path.read_text(), layer) for path in sources}
+    assert {path: includes for path, includes in wrong.items() if includes} == {}
+
+
+def test_every_folder_that_is_built_is_a_layer():
+    built = set(re.findall(r"^include (\w+)/", (ROOT / "Makefile.am").read_text(), re.MULTILINE))
+    assert built - set(LAYERS) == {"bench", "systemd", "tests"}
+
+
+def test_each_way_of_reaching_a_later_folder_is_noticed():
+    right = ["base/status.h", "graph/plan.h", "config.h", "sys/stat.h"]
+    wrong = ["server/daemon.h", "tests/unit/harness.h", "../text/x.h", "base/../text/x.h"]
+    text = "".join(f'#include "{path}"\n' for path in right + wrong) + "# include <models/x.h>\n"
+    assert wrong_includes(text, "graph") == [*wrong, "models/x.h"]
