@@ -1,15 +1,11 @@
-/* protobuf.h: protobuf messages from clients and for them. Any thread may call these functions.
+/* protobuf.h: protobuf messages in memory, read and written. Any thread may call these functions.
  *
- * protobuf-c recurses without bound, spends a hundred bytes on a field of two, and cuts a string at
- * a NUL. So it sees a message only after a scan, and allocates from a budget. */
+ * protobuf-c trusts its input too far, and cuts a string at a NUL. So it sees a message only after
+ * a scan, and allocates from a budget. */
 #pragma once
 
-#include <protobuf-c/protobuf-c.h>
-
 #include "base/buffer.h"
-#include "base/text.h"
-
-#define PROTOBUF_MAX_DEPTH 64
+#include "formats/protobuf_scanner.h"
 
 struct protobuf_field {
     uint32_t number;
@@ -29,12 +25,20 @@ MUST_CHECK enum status protobuf_scan(const ProtobufCMessageDescriptor *type, str
 MUST_CHECK enum status protobuf_unpack(const ProtobufCMessageDescriptor *type, struct text message,
                                        struct arena *arena, void **out, struct error *err);
 
+/* The same, where the copy may take `budget_bytes` rather than what a request's may. */
+MUST_CHECK enum status protobuf_unpack_within(const ProtobufCMessageDescriptor *type,
+                                              struct text message, size_t budget_bytes,
+                                              struct arena *arena, void **out, struct error *err);
+
 /* Appends a message's fields. */
 void protobuf_write(struct buffer *buffer, const ProtobufCMessage *message);
 
 /* Appends what comes before a delimited field's bytes, and says how long that is. */
 void protobuf_write_header(struct buffer *buffer, uint32_t number, size_t value_bytes);
 size_t protobuf_header_bytes(uint32_t number, size_t value_bytes);
+
+/* Needs room for PROTOBUF_MAX_VARINT_BYTES, and returns how many it used. */
+size_t protobuf_format_varint(uint8_t *out, uint64_t value);
 
 /* Replaces what is not UTF-8, since a client drops a message over one such string. */
 void protobuf_mend_string(char *text);

@@ -1,13 +1,12 @@
 /* reader.h: parses an ONNX file, but for its weights.
  *
- * protobuf-c recurses without bound and copies every `bytes` field. So the file is first walked by
- * hand, with a limit on depth, into a slim copy that holds only the fields that we know, and in
- * place of each tensor's `raw_data` the range of the file where that lies. */
+ * protobuf-c copies every `bytes` field. So the file is first scanned into a slim copy that holds
+ * only the fields that we know, and in place of each tensor's `raw_data` the range of the file
+ * where that lies. */
 #pragma once
 
 #include "base/arena.h"
 #include "base/file.h"
-#include "base/quota.h"
 #include "proto/onnx.pb-c.h"
 
 struct onnx_file {
@@ -15,7 +14,6 @@ struct onnx_file {
     Onnx__Model *model; /* has a graph */
     bool refuses_external_data;
     struct arena arena;
-    struct quota quota;
 };
 
 /* What `raw_data` holds after parsing, unless it is absent. */

@@ -20,7 +20,7 @@ static const struct {
     const char *flaw;
 } broken[] = {
     {TEXT("\x0a"), "broken field at byte 0"},
-    {TEXT("\x0a\x01m\x0a\x02m"), "broken field at byte 3"},
+    {TEXT("\x0a\x01m\x0a\x02m"), "broken field at byte 3: it needs 2 bytes, but has 1"},
     {TEXT("\x0a\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"), "broken field"},
     {TEXT("\x78\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"), "broken field"},
     {TEXT("\x00\x00"), "broken field"},
@@ -70,7 +70,8 @@ TEST(a_recursive_type_may_reach_the_depth_limit_and_not_pass_it)
     for (int depth = 1; depth < PROTOBUF_MAX_DEPTH; depth++)
         message = wrap(1, message);
     ASSERT_OK(protobuf_scan(&type, message, 100, &err));
-    ASSERT_FAILS(protobuf_scan(&type, wrap(1, message), 100, &err), ST_INVALID, "over 64 deep");
+    ASSERT_FAILS(protobuf_scan(&type, wrap(1, message), 100, &err), ST_INVALID,
+                 "more than 64 messages deep");
 }
 
 static struct text repeat(struct text part, size_t count)
@@ -106,4 +107,31 @@ TEST(mending_keeps_whole_characters)
     protobuf_mend_string(text);
     ck_assert_str_eq(text, "\xc3\xa9?"
                            "?'");
+}
+
+/* A scanner that gets its message a byte at a time, and notes where each field's bytes are. */
+static const struct text trickled =
+    TEXT("\x0a\x01m\x78\xff\x01\x2a\x08\x0a\x01x\x1a\x03\x01\x02\x03");
+static struct error visited;
+
+static enum status trickle(struct protobuf_scanner *scanner)
+{
+    scanner->window = (struct text){trickled.bytes + scanner->at, 1};
+    scanner->window_at = scanner->at;
+    return ST_OK;
+}
+
+static enum status note(struct protobuf_scanner *scanner, const struct protobuf_head *head)
+{
+    error_append(&visited, "%s@%d+%d ", head->field->name, (int)scanner->at, (int)head->size_bytes);
+    return head->field->type == PROTOBUF_C_TYPE_MESSAGE ? protobuf_scan_inside(scanner, head)
+                                                        : ST_OK;
+}
+
+TEST(a_scan_crosses_windows_and_passes_over_unknown_fields)
+{
+    struct protobuf_scanner scanner = {
+        .refill = trickle, .visit = note, .max_fields = 5, .err = &err};
+    ASSERT_OK(protobuf_scan_fields(&scanner, REQUEST, trickled.length));
+    ck_assert_str_eq(visited.text, "model_name@2+1 inputs@8+8 name@10+1 shape@13+3 ");
 }
