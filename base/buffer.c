@@ -32,21 +32,11 @@ static struct piece *add_piece(struct buffer *buffer, size_t room_bytes)
     return piece;
 }
 
-char *buffer_reserve(struct buffer *buffer, size_t size_bytes)
+char *buffer_grow(struct buffer *buffer, size_t size_bytes)
 {
-    if (!buffer->room || size_bytes > buffer->room_bytes) {
-        size_t usual_bytes = MIN(buffer->size_bytes + PIECE_MIN_BYTES, PIECE_MAX_BYTES);
-        add_piece(buffer, MAX(size_bytes, usual_bytes));
-    }
+    size_t usual_bytes = MIN(buffer->size_bytes + PIECE_MIN_BYTES, PIECE_MAX_BYTES);
+    add_piece(buffer, MAX(size_bytes, usual_bytes));
     return buffer->room;
-}
-
-void buffer_commit(struct buffer *buffer, size_t size_bytes)
-{
-    buffer->room += size_bytes;
-    buffer->room_bytes -= size_bytes;
-    buffer->last->size_bytes += size_bytes;
-    buffer->size_bytes += size_bytes;
 }
 
 void buffer_append(struct buffer *buffer, const void *bytes, size_t size_bytes)

@@ -25,9 +25,23 @@ struct buffer {
     bool has_failed;
 };
 
+/* The rare part of buffer_reserve(): begins a new piece. */
+char *buffer_grow(struct buffer *buffer, size_t size_bytes);
+
 /* Where up to `size_bytes` may be written, or NULL. buffer_commit() says how many were. */
-char *buffer_reserve(struct buffer *buffer, size_t size_bytes);
-void buffer_commit(struct buffer *buffer, size_t size_bytes);
+static inline char *buffer_reserve(struct buffer *buffer, size_t size_bytes)
+{
+    bool has_room = buffer->room && size_bytes <= buffer->room_bytes;
+    return has_room ? buffer->room : buffer_grow(buffer, size_bytes);
+}
+
+static inline void buffer_commit(struct buffer *buffer, size_t size_bytes)
+{
+    buffer->room += size_bytes;
+    buffer->room_bytes -= size_bytes;
+    buffer->last->size_bytes += size_bytes;
+    buffer->size_bytes += size_bytes;
+}
 
 void buffer_append(struct buffer *buffer, const void *bytes, size_t size_bytes);
 void buffer_append_decimal(struct buffer *buffer, uint64_t value);

@@ -8,10 +8,11 @@
 #include "formats/number.h"
 
 #define INDENT 2
+#define SHORT_STRING_BYTES 32
 
 /* Quoting */
 
-static void append_byte(struct buffer *buffer, char byte)
+static inline void append_byte(struct buffer *buffer, char byte)
 {
     char *room = buffer_reserve(buffer, 1);
     if (room) {
@@ -20,12 +21,19 @@ static void append_byte(struct buffer *buffer, char byte)
     }
 }
 
+/* Whether the byte is a whole character that needs no escape. */
+static bool is_plain_ascii(unsigned char byte)
+{
+    return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\';
+}
+
 /* The length of the longest start of the text that needs no escape. */
 static size_t plain_length(const char *text, const char *end)
 {
     const char *at = text;
-    while (at < end && (unsigned char)*at >= ' ' && *at != '"' && *at != '\\') {
-        size_t length = utf8_valid_width(at, end);
+    while (at < end) {
+        unsigned char byte = (unsigned char)*at;
+        size_t length = byte < 0x80 ? is_plain_ascii(byte) : utf8_valid_width(at, end);
         if (length == 0)
             break;
         at += length;
@@ -60,6 +68,26 @@ static void append_quoted(struct buffer *buffer, struct text text)
     append_byte(buffer, '"');
 }
 
+/* Most of a small reply is keys and names, which are short and plain. This copies such a string
+ * as it checks it, and leaves any other to append_quoted(). */
+static void append_string(struct buffer *buffer, const char *string)
+{
+    char *room = buffer_reserve(buffer, SHORT_STRING_BYTES + 2);
+    if (!room)
+        return;
+
+    size_t length = 0;
+    for (; length < SHORT_STRING_BYTES && is_plain_ascii((unsigned char)string[length]); length++)
+        room[1 + length] = string[length];
+
+    if (string[length] == '\0') {
+        room[0] = room[1 + length] = '"';
+        buffer_commit(buffer, length + 2);
+    } else {
+        append_quoted(buffer, (struct text){string, strlen(string)});
+    }
+}
+
 /* Structure */
 
 static void break_line(struct json_writer *json)
@@ -91,7 +119,7 @@ static void begin_value(struct json_writer *json, const char *key, bool is_plain
     json->has_value = true;
 
     if (key) {
-        append_quoted(json->buffer, (struct text){key, strlen(key)});
+        append_string(json->buffer, key);
         append_byte(json->buffer, ':');
         if (json->is_indented)
             append_byte(json->buffer, ' ');
@@ -203,10 +231,11 @@ void json_write_text(struct json_writer *json, const char *key, struct text text
 
 void json_write_string(struct json_writer *json, const char *key, const char *string)
 {
+    begin_value(json, key, true);
     if (string)
-        json_write_text(json, key, (struct text){string, strlen(string)});
+        append_string(json->buffer, string);
     else
-        json_write_null(json, key);
+        buffer_append_text(json->buffer, "null");
 }
 
 /* Tensor data */

@@ -72,6 +72,21 @@ TEST(a_key_is_escaped_and_mended_as_a_string_is)
     ck_assert_str_eq(take_text(), "{\"\\\"\\u000a\\ufffd\":\"\\\\\xc3\xa9\\ufffd\"}");
 }
 
+TEST(a_string_of_any_length_is_whole_with_or_without_an_escape_at_its_end)
+{
+    char plain[100] = "", escaped[sizeof plain + 1], expected[3 * sizeof plain];
+    for (size_t length = 0; length + 1 < sizeof plain; plain[length++] = 'a') {
+        snprintf(escaped, sizeof escaped, "%s\"", plain);
+        snprintf(expected, sizeof expected, "{\"%s\":\"%s\\\"\"}", plain, plain);
+
+        struct json_writer json = {.buffer = &buffer};
+        json_begin_object(&json, NULL);
+        json_write_string(&json, plain, escaped);
+        json_end_object(&json);
+        ck_assert_str_eq(take_text(), expected);
+    }
+}
+
 TEST(a_document_goes_on_in_a_new_buffer_and_the_next_starts_afresh)
 {
     struct json_writer json = {.buffer = &buffer};
