@@ -164,7 +164,7 @@ static enum status open_listeners(struct daemon *daemon, struct error *err)
     const struct options *options = daemon->options;
     enum listener_kind admin = options->admin_key_file ? LISTENER_ADMIN : LISTENER_LOCAL_ADMIN;
     TRY(lifecycle_adopt_sockets(daemon, admin, err));
-    if (daemon->manager.socket_count > 0 && options->has_usual_listeners)
+    if (daemon->systemd.socket_count > 0 && options->has_usual_listeners)
         return ST_OK;
 
     for (size_t i = 0; i < options->listeners.count; i++)
@@ -289,16 +289,16 @@ enum status daemon_run(const struct options *options, struct error *err)
     daemon->default_models.names = options->default_models;
     init_guard(&daemon->guard, options);
     daemon->trace = (struct trace)TRACE_INITIALIZER;
-    manager_init(&daemon->manager);
+    systemd_init(&daemon->systemd);
     size_thread_pool();
 
     enum status status = read_files(daemon, err);
     if (status == ST_OK)
         status = options->wants_check ? check_folders(options, err) : run_with_loop(daemon, err);
     if (status != ST_OK)
-        manager_tell(&daemon->manager, "STATUS=%.*s", (int)strcspn(err->text, "\n"), err->text);
+        systemd_tell(&daemon->systemd, "STATUS=%.*s", (int)strcspn(err->text, "\n"), err->text);
 
-    manager_fini(&daemon->manager);
+    systemd_fini(&daemon->systemd);
     plugins_close(daemon->plugins);
     credentials_fini(&daemon->credentials);
     key_file_fini(&daemon->guard.api_keys);

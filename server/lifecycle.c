@@ -30,10 +30,10 @@ static void announce_ready(struct daemon *daemon)
         ready += survey.rows[i].state == STATE_READY;
 
     if (is_whole)
-        manager_tell(&daemon->manager, "READY=1\nSTATUS=Models: %zu ready, %zu unavailable", ready,
+        systemd_tell(&daemon->systemd, "READY=1\nSTATUS=Models: %zu ready, %zu unavailable", ready,
                      survey.count - ready);
     else
-        manager_tell(&daemon->manager, "READY=1\nSTATUS=Serving");
+        systemd_tell(&daemon->systemd, "READY=1\nSTATUS=Serving");
     survey_fini(&survey);
     arena_fini(&arena);
 }
@@ -95,7 +95,7 @@ static void read_keys_off_loop(uv_work_t *key_reading)
 static void after_reading_keys(uv_work_t *key_reading, int result);
 
 /* The keys come first. So a revoked one does not wait for a model to load, and it is gone when the
- * rescan tells the manager that the reload is over. */
+ * rescan tells systemd that the reload is over. */
 static void read_keys_and_rescan(struct daemon *daemon)
 {
     /* The reading under way may have seen the files before they changed. */
@@ -122,7 +122,7 @@ static void after_reading_keys(uv_work_t *key_reading, int result)
 static void reload(struct daemon *daemon)
 {
     if (daemon->catalog.has_started && !is_stopping(daemon))
-        manager_tell(&daemon->manager, "RELOADING=1\nMONOTONIC_USEC=%llu\nSTATUS=Rescanning",
+        systemd_tell(&daemon->systemd, "RELOADING=1\nMONOTONIC_USEC=%llu\nSTATUS=Rescanning",
                      (unsigned long long)(clock_now_ns() / NS_PER_US));
     credentials_reload(&daemon->credentials, &daemon->loop);
     read_keys_and_rescan(daemon);
@@ -151,7 +151,7 @@ static void on_watchdog(uv_timer_t *watchdog)
     daemon->had_stuck_loop = has_stuck_loop;
 
     if (!is_stalled && !has_stuck_loop)
-        manager_tell(&daemon->manager, "WATCHDOG=1");
+        systemd_tell(&daemon->systemd, "WATCHDOG=1");
 }
 
 /* Stopping. The loop runs out of work once the connections are gone. */
@@ -180,9 +180,9 @@ static void stop(struct daemon *daemon, const char *signal_name, size_t grace_ms
         return;
     }
 
-    /* The manager's own time-out may be shorter than the options allow. */
+    /* systemd's own time-out may be shorter than the options allow. */
     size_t longest_ms = grace_ms + daemon->options->shutdown_timeout_ms + TEARDOWN_MS;
-    manager_tell(&daemon->manager, "STOPPING=1\nSTATUS=Stopping\nEXTEND_TIMEOUT_USEC=%zu000",
+    systemd_tell(&daemon->systemd, "STOPPING=1\nSTATUS=Stopping\nEXTEND_TIMEOUT_USEC=%zu000",
                  longest_ms);
     net_announce(&daemon->net);
     if (grace_ms > 0 && daemon->catalog.has_started) {
@@ -210,8 +210,8 @@ static void on_signal(uv_signal_t *handle, int number)
 enum status lifecycle_adopt_sockets(struct daemon *daemon, enum listener_kind kind,
                                     struct error *err)
 {
-    for (size_t i = 0; i < daemon->manager.socket_count; i++) {
-        bool is_admin = manager_socket_is_named(&daemon->manager, i, "admin");
+    for (size_t i = 0; i < daemon->systemd.socket_count; i++) {
+        bool is_admin = systemd_socket_is_named(&daemon->systemd, i, "admin");
         if (is_admin == (kind == LISTENER_ORDINARY))
             continue;
 
@@ -251,12 +251,12 @@ static void after_start(struct change *change)
 enum status lifecycle_run(struct daemon *daemon, struct error *err)
 {
     /* Three meals for each time-out, so that one may be late. */
-    uint64_t feeding_ms = DIV_CEIL(daemon->manager.watchdog_ms, 3);
+    uint64_t feeding_ms = DIV_CEIL(daemon->systemd.watchdog_ms, 3);
     if (feeding_ms > 0)
         uv_timer_start(&daemon->watchdog, on_watchdog, 0, feeding_ms);
 
     log_info("loading the models");
-    manager_tell(&daemon->manager, "STATUS=Loading the models");
+    systemd_tell(&daemon->systemd, "STATUS=Loading the models");
     daemon->start = (struct change){.run = change_start, .done = after_start, .context = daemon};
     steward_submit(&daemon->steward, &daemon->start);
     uv_run(&daemon->loop, UV_RUN_DEFAULT);

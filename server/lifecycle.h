@@ -7,8 +7,8 @@
 
 #include "server/api/api.h"
 #include "server/api/text/choose.h"
-#include "server/manager.h"
 #include "server/options/options.h"
+#include "server/systemd.h"
 
 #define SIGNAL_COUNT 3
 
@@ -32,7 +32,7 @@ struct daemon {
     struct api api;
 
     /* lifecycle.c's. */
-    struct manager manager;
+    struct systemd systemd;
     uv_signal_t signals[SIGNAL_COUNT];
     size_t signal_count;
     uv_timer_t poll, watchdog, shutdown;
@@ -45,7 +45,7 @@ struct daemon {
 /* Signals wait from now on until the loop runs. Call lifecycle_fini() even if this fails. */
 MUST_CHECK enum status lifecycle_init(struct daemon *daemon, struct error *err);
 
-/* Starts accepting on the manager's sockets of one kind. lifecycle_run() does so for the ordinary
+/* Starts accepting on systemd's sockets of one kind. lifecycle_run() does so for the ordinary
  * ones once the models have loaded: until then their clients wait, and so a restart refuses none.
  */
 MUST_CHECK enum status lifecycle_adopt_sockets(struct daemon *daemon, enum listener_kind kind,

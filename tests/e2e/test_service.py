@@ -170,7 +170,7 @@ def test_the_journal_gets_priorities_and_no_time(tmp_path):
 
 
 @pytest.fixture
-def manager(tmp_path):
+def systemd(tmp_path):
     """Stands in for systemd's end of sd_notify."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
         listener.bind(str(tmp_path / "notify"))
@@ -178,58 +178,58 @@ def manager(tmp_path):
         yield listener
 
 
-def told(manager):
-    return dict(line.split("=", 1) for line in manager.recv(4096).decode().splitlines())
+def told(systemd):
+    return dict(line.split("=", 1) for line in systemd.recv(4096).decode().splitlines())
 
 
-def test_the_manager_hears_of_each_stage(tmp_path, manager):
+def test_systemd_hears_of_each_stage(tmp_path, systemd):
     put(tmp_path / "models", "broken", model=b"junk")
-    with serve(tmp_path / "models", env={"NOTIFY_SOCKET": manager.getsockname()}) as daemon:
-        assert told(manager) == {"STATUS": "Loading the models"}
-        assert told(manager) == {"READY": "1", "STATUS": "Models: 4 ready, 1 unavailable"}
+    with serve(tmp_path / "models", env={"NOTIFY_SOCKET": systemd.getsockname()}) as daemon:
+        assert told(systemd) == {"STATUS": "Loading the models"}
+        assert told(systemd) == {"READY": "1", "STATUS": "Models: 4 ready, 1 unavailable"}
 
         put(tmp_path / "models", "m")
         daemon.process.send_signal(signal.SIGHUP)
-        assert told(manager).keys() == {"RELOADING", "MONOTONIC_USEC", "STATUS"}
-        assert told(manager) == {"READY": "1", "STATUS": "Models: 5 ready, 1 unavailable"}
-    assert told(manager)["STOPPING"] == "1"
+        assert told(systemd).keys() == {"RELOADING", "MONOTONIC_USEC", "STATUS"}
+        assert told(systemd) == {"READY": "1", "STATUS": "Models: 5 ready, 1 unavailable"}
+    assert told(systemd)["STOPPING"] == "1"
 
-    failed_start("--model=/absent.onnx", env={"NOTIFY_SOCKET": manager.getsockname()})
-    assert [list(told(manager)) for _ in range(2)] == [["STATUS"], ["STATUS"]]
-
-
-def watched_by(manager):
-    return {"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "300000"}
+    failed_start("--model=/absent.onnx", env={"NOTIFY_SOCKET": systemd.getsockname()})
+    assert [list(told(systemd)) for _ in range(2)] == [["STATUS"], ["STATUS"]]
 
 
-def meals(manager):
-    manager.setblocking(False)
+def watched_by(systemd):
+    return {"NOTIFY_SOCKET": systemd.getsockname(), "WATCHDOG_USEC": "300000"}
+
+
+def meals(systemd):
+    systemd.setblocking(False)
     count = 0
     while True:
         try:
-            count += "WATCHDOG" in told(manager)
+            count += "WATCHDOG" in told(systemd)
         except BlockingIOError:
             return count
 
 
-def assert_unfed(daemon, manager):
+def assert_unfed(daemon, systemd):
     """For as long as the daemon's own clock takes to drop an idle connection."""
-    meals(manager)
+    meals(systemd)
     with daemon.connect() as idle:
         assert idle.recv(1) == b""
-    assert meals(manager) == 0
+    assert meals(systemd) == 0
 
 
 @pytest.mark.threads
-def test_the_watchdog_goes_unfed_while_a_stream_is_stuck(tmp_path, manager):
+def test_the_watchdog_goes_unfed_while_a_stream_is_stuck(tmp_path, systemd):
     with Daemon(
-        *one_stream_flags(tmp_path), "--stall-timeout=200ms", SHORT_IDLING, env=watched_by(manager)
+        *one_stream_flags(tmp_path), "--stall-timeout=200ms", SHORT_IDLING, env=watched_by(systemd)
     ) as daemon:
-        wait_until(lambda: meals(manager), "a meal")
+        wait_until(lambda: meals(systemd), "a meal")
         with occupy(daemon), held_still(daemon, "cpu"):
-            wait_until(lambda: meals(manager) == 0 and "goes unfed" in daemon.log(), "the stall")
-            assert_unfed(daemon, manager)
-        wait_until(lambda: meals(manager), "another meal")
+            wait_until(lambda: meals(systemd) == 0 and "goes unfed" in daemon.log(), "the stall")
+            assert_unfed(daemon, systemd)
+        wait_until(lambda: meals(systemd), "another meal")
 
 
 @pytest.mark.threads
@@ -273,29 +273,29 @@ def held_still(daemon, thread_name):
 
 
 @pytest.mark.threads
-def test_the_watchdog_goes_unfed_while_another_loop_is_stuck(tmp_path, manager):
+def test_the_watchdog_goes_unfed_while_another_loop_is_stuck(tmp_path, systemd):
     def is_starved():
-        meals(manager)
-        return not select.select([manager], [], [], 0.5)[0]
+        meals(systemd)
+        return not select.select([systemd], [], [], 0.5)[0]
 
-    with Daemon("--event-loops=2", env=watched_by(manager)) as daemon:
-        wait_until(lambda: meals(manager), "a meal")
+    with Daemon("--event-loops=2", env=watched_by(systemd)) as daemon:
+        wait_until(lambda: meals(systemd), "a meal")
         with held_still(daemon, "loop"):
             wait_until(is_starved, "the meals to end")
 
         daemon.wait_for_log("an event loop does not answer")
-        wait_until(lambda: meals(manager), "another meal")
+        wait_until(lambda: meals(systemd), "another meal")
 
 
 @pytest.mark.skipif(not any(MODULES.glob("*.so")), reason="the emulator was not built")
-def test_the_watchdog_goes_unfed_once_every_device_is_lost(tmp_path, manager):
+def test_the_watchdog_goes_unfed_once_every_device_is_lost(tmp_path, systemd):
     path, inputs = layer(tmp_path)
-    with Card(tmp_path).daemon("--model", path, SHORT_IDLING, **watched_by(manager)) as daemon:
-        wait_until(lambda: meals(manager), "a meal")
+    with Card(tmp_path).daemon("--model", path, SHORT_IDLING, **watched_by(systemd)) as daemon:
+        wait_until(lambda: meals(systemd), "a meal")
         (tmp_path / "lost-0").touch()
         refusal(daemon.client(), "m", inputs, status=503)
         daemon.wait_for_log("every device is lost")
-        assert_unfed(daemon, manager)
+        assert_unfed(daemon, systemd)
 
 
 class Activated(Daemon):

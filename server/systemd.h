@@ -1,4 +1,4 @@
-/* manager.h: what systemd passes to a service, and what the service tells it. With no manager,
+/* systemd.h: what systemd passes to a service, and what the service tells it. Without it,
  * there are no sockets and no watchdog, and telling does nothing. */
 #pragma once
 
@@ -12,7 +12,7 @@
 /* The others follow it. */
 #define FIRST_PASSED_SOCKET 3
 
-struct manager {
+struct systemd {
     size_t socket_count;
     const char *socket_names; /* with colons between them */
     uint64_t watchdog_ms;     /* 0 if there is none */
@@ -23,10 +23,10 @@ struct manager {
 };
 
 /* Reads the environment. Call it before any child process starts, which must get no socket. */
-void manager_init(struct manager *manager);
-void manager_fini(struct manager *manager);
+void systemd_init(struct systemd *systemd);
+void systemd_fini(struct systemd *systemd);
 
-bool manager_socket_is_named(const struct manager *manager, size_t index, const char *name);
+bool systemd_socket_is_named(const struct systemd *systemd, size_t index, const char *name);
 
 /* Sends lines such as "READY=1". */
-void manager_tell(const struct manager *manager, const char *format, ...) PRINTF_LIKE(2, 3);
+void systemd_tell(const struct systemd *systemd, const char *format, ...) PRINTF_LIKE(2, 3);
