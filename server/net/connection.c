@@ -16,10 +16,6 @@
  * ask, and in HTTP/1 only a reply can tell it in time that the connection ends. */
 #define NEXT_REQUEST_MS 1000
 
-/* A rest and the waking from it take some tens of microseconds, which is nothing after this long.
- */
-#define REST_SILENCE_MS 2000
-
 static void on_read(uv_stream_t *stream, ssize_t length, const uv_buf_t *buffer);
 
 static bool takes_input(const struct connection *connection)
@@ -384,22 +380,6 @@ void connection_check(struct connection *connection)
         http2_check(connection);
     else if (should_close(connection))
         connection_close(connection);
-}
-
-bool connection_rest(struct connection *connection)
-{
-    bool is_waiting = connection->phase == PHASE_IDLE || connection->phase == PHASE_MULTIPLEXING;
-    uint64_t active_ms = MAX(connection->heard_ms, connection->since_ms);
-    if (!is_waiting || connection->rested_ms > active_ms ||
-        uv_now(connection->net->loop) - active_ms < REST_SILENCE_MS)
-        return false;
-
-    connection->rested_ms = uv_now(connection->net->loop);
-    if (connection->tls)
-        tls_rest(connection->tls);
-    if (connection->session)
-        http2_rest(connection);
-    return connection->tls || connection->session;
 }
 
 /* Opening. */

@@ -38,7 +38,6 @@ struct connection {
     enum phase phase;
     uint64_t since_ms;   /* when the phase began, or last made progress */
     uint64_t heard_ms;   /* when input last came */
-    uint64_t rested_ms;  /* when it last gave up memory */
     size_t unsent_bytes; /* as of `since_ms`, while sending */
 
     char *backlog; /* charged to the quota */
@@ -64,9 +63,6 @@ bool connection_adopt(struct net *net, uv_handle_type type, int fd, SSL_CTX *con
 
 /* Enforces the phase's time-out. */
 void connection_check(struct connection *connection);
-
-/* Gives up memory, if it has been silent for a while. Returns whether that took any work. */
-bool connection_rest(struct connection *connection);
 
 /* Closes it if it has been idle for a moment, and over HTTP/2 tells the client to begin no more. */
 void connection_drain(struct connection *connection);

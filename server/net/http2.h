@@ -12,8 +12,5 @@ size_t http2_read(struct connection *connection, const char *bytes, size_t size_
 /* Enforces time-outs and deadlines, and says goodbye if the net is draining. */
 void http2_check(struct connection *connection);
 
-/* Gives up memory until the session is next used. */
-void http2_rest(struct connection *connection);
-
 /* The socket has closed. */
 void http2_abandon(struct connection *connection);

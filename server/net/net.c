@@ -7,9 +7,6 @@
 /* Time-outs are this coarse. A pass over 10,000 connections takes about 0.1 ms. */
 #define SWEEP_INTERVAL_MS 100
 
-/* So that a crowd that falls silent at once holds up the loop for only a few milliseconds. */
-#define MAX_RESTS_PER_SWEEP 256
-
 /* The heap keeps what requests free, until they have held less than this for that long. */
 #define CROWD_BYTES (32 * MIB)
 #define CALM_MS 3000
@@ -54,22 +51,9 @@ static void on_sweep(uv_timer_t *timer)
     struct net *net = timer->data;
     follow_first(net);
     stop_sweeping_if_empty(net);
-
-    size_t rest_count = 0;
-    for (struct connection *at = net->connections; at; at = at->next) {
-        connection_check(at);
-        if (rest_count < MAX_RESTS_PER_SWEEP)
-            rest_count += connection_rest(at);
-    }
-
-    /* A crowd leaves holes in the heap, where its handshakes or its bodies were. */
-    net->rest_count += rest_count;
-    size_t crowd = net->connection_count / 4;
-    if (net->rest_count >= MAX(crowd, MAX_RESTS_PER_SWEEP) ||
-        net->quota->used_bytes >= CROWD_BYTES) {
-        net->rest_count = 0;
+    visit_connections(net, connection_check);
+    if (net->quota->used_bytes >= CROWD_BYTES)
         uv_timer_start(&net->calm, on_calm, CALM_MS, 0);
-    }
 }
 
 void net_start_sweeping(struct net *net)

@@ -68,8 +68,7 @@ struct net {
      * last of their exchanges has ended. */
     uv_timer_t sweep;
 
-    uv_timer_t calm;   /* gives free memory back, a while after a crowd */
-    size_t rest_count; /* of connections, since that was last set */
+    uv_timer_t calm; /* gives free memory back, a while after a crowd */
 
     /* HTTP/2 sessions with something to send, and what sends it before the loop next waits. */
     struct session *awake_sessions;

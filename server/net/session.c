@@ -63,7 +63,7 @@ static void close_streams(struct session *session)
 static void destroy(struct session *session)
 {
     struct connection *connection = session->connection;
-    framer_fini(&session->framer);
+    nghttp2_session_del(session->framer);
     free(session);
 
     connection->session = NULL;
@@ -101,7 +101,7 @@ static bool stage_frames(struct session *session)
     session->staged_bytes = 0;
     while (session->staged_bytes < STAGING_FULL_BYTES) {
         const uint8_t *bytes;
-        ssize_t length = nghttp2_session_mem_send(session_framer(session), &bytes);
+        ssize_t length = nghttp2_session_mem_send(session->framer, &bytes);
         if (length <= 0)
             return length == 0;
         memcpy(stage(session, (size_t)length), bytes, (size_t)length);
@@ -160,8 +160,8 @@ static bool flush(struct session *session)
     if (session->unsent || session->staged_bytes >= STAGING_FULL_BYTES)
         return !session->unsent;
 
-    if (!nghttp2_session_want_read(session_framer(session)) &&
-        !nghttp2_session_want_write(session_framer(session))) {
+    if (!nghttp2_session_want_read(session->framer) &&
+        !nghttp2_session_want_write(session->framer)) {
         close_streams(session);
         connection_continue(connection, SEQUEL_LINGER);
     }
@@ -328,7 +328,8 @@ static bool create_framer(struct session *session)
     if (nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&options) == 0) {
         set_callbacks(callbacks);
         set_options(options, &session_net(session)->limits);
-        has_worked = framer_init(&session->framer, callbacks, options, session);
+        has_worked =
+            nghttp2_session_server_new2(&session->framer, callbacks, session, options) == 0;
     }
 
     nghttp2_option_del(options);
@@ -358,18 +359,17 @@ void http2_start(struct connection *connection)
 
     connection->session = session;
     connection_enter(connection, PHASE_MULTIPLEXING);
-    session_submitted(session, nghttp2_submit_settings(session_framer(session), NGHTTP2_FLAG_NONE,
-                                                       settings, COUNT_OF(settings)));
-    session_submitted(session, nghttp2_session_set_local_window_size(session_framer(session),
-                                                                     NGHTTP2_FLAG_NONE, 0,
-                                                                     CONNECTION_WINDOW_BYTES));
+    session_submitted(session, nghttp2_submit_settings(session->framer, NGHTTP2_FLAG_NONE, settings,
+                                                       COUNT_OF(settings)));
+    session_submitted(session, nghttp2_session_set_local_window_size(
+                                   session->framer, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW_BYTES));
 }
 
 size_t http2_read(struct connection *connection, const char *bytes, size_t size_bytes)
 {
     struct session *session = connection->session;
-    if (nghttp2_session_mem_recv(session_framer(session), (const uint8_t *)bytes, size_bytes) < 0 ||
-        nghttp2_session_get_outbound_queue_size(session_framer(session)) > MAX_QUEUED_FRAMES)
+    if (nghttp2_session_mem_recv(session->framer, (const uint8_t *)bytes, size_bytes) < 0 ||
+        nghttp2_session_get_outbound_queue_size(session->framer) > MAX_QUEUED_FRAMES)
         connection_close(connection);
     session_wake(session);
     return size_bytes;
@@ -378,15 +378,10 @@ size_t http2_read(struct connection *connection, const char *bytes, size_t size_
 /* The streams that have begun are served to their end, and the client may retry the others. */
 static void leave(struct session *session)
 {
-    int32_t last_id = nghttp2_session_get_last_proc_stream_id(session_framer(session));
+    int32_t last_id = nghttp2_session_get_last_proc_stream_id(session->framer);
     session->is_leaving = true;
-    session_submitted(session, nghttp2_submit_goaway(session_framer(session), NGHTTP2_FLAG_NONE,
-                                                     last_id, NGHTTP2_NO_ERROR, NULL, 0));
-}
-
-void http2_rest(struct connection *connection)
-{
-    framer_rest(&connection->session->framer);
+    session_submitted(session, nghttp2_submit_goaway(session->framer, NGHTTP2_FLAG_NONE, last_id,
+                                                     NGHTTP2_NO_ERROR, NULL, 0));
 }
 
 void http2_check(struct connection *connection)

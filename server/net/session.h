@@ -4,7 +4,8 @@
  * sessions write once before the loop next waits, so a batch of replies costs one system call. */
 #pragma once
 
-#include "server/net/framer.h"
+#include <nghttp2/nghttp2.h>
+
 #include "server/net/http2.h"
 
 /* What a client may send on a stream before we make room. It bounds a stream's backlog, and lets
@@ -15,7 +16,7 @@
 
 struct session {
     struct connection *connection;
-    struct framer framer;
+    nghttp2_session *framer;
     struct stream *streams; /* the open ones, and those with a turn still at the handler */
     size_t held_bytes;      /* see session_hold() */
 
@@ -32,11 +33,6 @@ struct session {
 static inline struct net *session_net(const struct session *session)
 {
     return session->connection->net;
-}
-
-static inline nghttp2_session *session_framer(struct session *session)
-{
-    return framer_use(&session->framer);
 }
 
 static inline uint64_t session_now_ms(const struct session *session)

@@ -245,8 +245,8 @@ void stream_frame_received(struct stream *stream, bool is_last)
 void stream_make_room(struct stream *stream, size_t size_bytes)
 {
     struct session *session = stream->session;
-    session_submitted(
-        session, nghttp2_session_consume_stream(session_framer(session), stream->id, size_bytes));
+    session_submitted(session,
+                      nghttp2_session_consume_stream(session->framer, stream->id, size_bytes));
 }
 
 /* Writing. */
@@ -261,8 +261,8 @@ void stream_send_headers(struct stream *stream, const struct header *headers, si
 
     struct session *session = stream->session;
     uint8_t flags = is_last ? NGHTTP2_FLAG_END_STREAM : NGHTTP2_FLAG_NONE;
-    session_submitted(session, nghttp2_submit_headers(session_framer(session), flags, stream->id,
-                                                      NULL, fields, count, NULL));
+    session_submitted(session, nghttp2_submit_headers(session->framer, flags, stream->id, NULL,
+                                                      fields, count, NULL));
 }
 
 /* Only sizes the frame, which stream_copy_out() fills at once. */
@@ -286,8 +286,7 @@ void stream_send_reply(struct stream *stream, bool is_last)
 
     nghttp2_data_provider provider = {.source.ptr = stream, .read_callback = on_frame_wanted};
     uint8_t flags = is_last ? NGHTTP2_FLAG_END_STREAM : NGHTTP2_FLAG_NONE;
-    session_submitted(session,
-                      nghttp2_submit_data(session_framer(session), flags, stream->id, &provider));
+    session_submitted(session, nghttp2_submit_data(session->framer, flags, stream->id, &provider));
 }
 
 void stream_copy_out(struct stream *stream, char *out, size_t size_bytes)
@@ -328,8 +327,8 @@ void stream_reset(struct stream *stream, uint32_t code)
 {
     struct session *session = stream->session;
     stream->phase = STREAM_DONE;
-    session_submitted(session, nghttp2_submit_rst_stream(session_framer(session), NGHTTP2_FLAG_NONE,
-                                                         stream->id, code));
+    session_submitted(
+        session, nghttp2_submit_rst_stream(session->framer, NGHTTP2_FLAG_NONE, stream->id, code));
 }
 
 /* Time-outs. */

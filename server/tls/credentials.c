@@ -144,7 +144,6 @@ enum status credentials_init(struct credentials *credentials, const struct crede
     if (!files->key)
         return fail(err, ST_INVALID, "--tls-cert needs --tls-key, which may name the same file");
 
-    tls_prepare_library();
     credentials->context = create_context(files, err);
     if (!credentials->context)
         return ST_INVALID;

@@ -1,14 +1,12 @@
 #include "server/tls/tls.h"
 
 #include <ctype.h>
-#include <malloc.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
-#include "server/stowage.h"
 #include "server/tls/pem.h"
 
 /* What is encrypted in one turn of the loop, and so the most that waits for a slow reader. */
@@ -16,9 +14,6 @@
 
 /* A client that has this much waiting for it provokes alerts without reading them. */
 #define MAX_QUEUED_BYTES (4 * BATCH_BYTES)
-
-/* On a system with larger pages, a rest saves nothing. */
-#define PAGE_BYTES (4 * KIB)
 
 /* Records on their way to the socket. */
 struct batch {
@@ -35,8 +30,7 @@ struct cursor {
 };
 
 struct tls {
-    SSL *ssl; /* only for use() */
-    struct stowage *stowage;
+    SSL *ssl;
     BIO_METHOD *method;
     uv_stream_t *stream;
     bool prefers_http1;
@@ -51,36 +45,6 @@ struct tls {
     uv_write_cb done;
     struct cursor unencrypted;
 };
-
-/* Resting. An SSL is one block of one to two pages, which only calls on it touch. */
-
-static void *allocate(size_t size_bytes, const char *file, int line)
-{
-    (void)file, (void)line;
-    if (size_bytes <= PAGE_BYTES || size_bytes > 2 * PAGE_BYTES)
-        return malloc(size_bytes);
-
-    void *block = aligned_alloc(PAGE_BYTES, 2 * PAGE_BYTES);
-    return block ? memset(block, 0, 2 * PAGE_BYTES) : NULL;
-}
-
-void tls_prepare_library(void)
-{
-    /* If it is too late for that, connections only take more memory. */
-    (void)CRYPTO_set_mem_functions(allocate, NULL, NULL);
-}
-
-void tls_rest(struct tls *tls)
-{
-    if (!tls->stowage)
-        tls->stowage = stow(tls->ssl, malloc_usable_size(tls->ssl));
-}
-
-static SSL *use(struct tls *tls)
-{
-    unstow(&tls->stowage);
-    return tls->ssl;
-}
 
 /* OpenSSL's view of the socket, on which a write never has to wait. */
 
@@ -140,7 +104,7 @@ static bool attach_bio(struct tls *tls)
         return false;
     BIO_set_data(bio, tls);
     BIO_set_init(bio, true);
-    SSL_set_bio(use(tls), bio, bio);
+    SSL_set_bio(tls->ssl, bio, bio);
     return true;
 }
 
@@ -155,7 +119,7 @@ struct tls *tls_create(SSL_CTX *context, uv_stream_t *stream, bool prefers_http1
         tls_destroy(tls);
         return NULL;
     }
-    SSL_set_accept_state(use(tls));
+    SSL_set_accept_state(tls->ssl);
     return tls;
 }
 
@@ -163,14 +127,14 @@ void tls_destroy(struct tls *tls)
 {
     if (!tls)
         return;
-    SSL_free(use(tls));
+    SSL_free(tls->ssl);
     BIO_meth_free(tls->method);
     free(tls);
 }
 
-bool tls_is_established(struct tls *tls)
+bool tls_is_established(const struct tls *tls)
 {
-    return SSL_is_init_finished(use(tls));
+    return SSL_is_init_finished(tls->ssl);
 }
 
 /* The choice only informs the client: it is HTTP/2's preface that switches a connection over. */
@@ -263,7 +227,7 @@ static void encrypt_record(struct tls *tls, struct cursor *cursor)
         record.len += more.len;
     }
 
-    if (SSL_write(use(tls), record.base, (int)record.len) <= 0)
+    if (SSL_write(tls->ssl, record.base, (int)record.len) <= 0)
         tls->error = UV_EPROTO;
 }
 
@@ -332,7 +296,7 @@ size_t tls_unencrypted_bytes(const struct tls *tls)
 void tls_say_goodbye(struct tls *tls)
 {
     if (!tls->error && !tls->write && tls_is_established(tls)) {
-        SSL_shutdown(use(tls));
+        SSL_shutdown(tls->ssl);
         send_output(tls);
     }
     tls->error = UV_EPIPE;
@@ -340,30 +304,20 @@ void tls_say_goodbye(struct tls *tls)
 
 /* Reading. */
 
-/* Of the key exchange. OpenSSL keeps each only for reports, and giving it a type empties it. */
-static void forget_key(SSL *ssl, int which)
-{
-    EVP_PKEY *key;
-    if (!SSL_ctrl(ssl, which, 0, &key))
-        return;
-    (void)EVP_PKEY_set_type(key, EVP_PKEY_EC);
-    EVP_PKEY_free(key);
-}
-
 static enum tls_input decrypt(struct tls *tls, uv_buf_t *plain, size_t capacity)
 {
     ERR_clear_error();
     for (size_t size_bytes;
-         SSL_read_ex(use(tls), plain->base + plain->len, capacity - plain->len, &size_bytes);)
+         SSL_read_ex(tls->ssl, plain->base + plain->len, capacity - plain->len, &size_bytes);)
         plain->len += size_bytes;
 
-    int cause = SSL_get_error(use(tls), 0);
+    int cause = SSL_get_error(tls->ssl, 0);
     if (cause == SSL_ERROR_WANT_READ)
         return TLS_GOES_ON;
     if (cause == SSL_ERROR_ZERO_RETURN)
         return TLS_ENDED;
 
-    long verdict = SSL_get_verify_result(use(tls));
+    long verdict = SSL_get_verify_result(tls->ssl);
     const char *reason = openssl_take_reason();
     log_debug("TLS with a client failed: %s",
               verdict == X509_V_OK ? reason : X509_verify_cert_error_string(verdict));
@@ -381,15 +335,9 @@ enum tls_input tls_read(struct tls *tls, uv_buf_t input, uv_buf_t *plain)
         return TLS_ABSENT;
     tls->has_heard |= input.len > 0;
 
-    bool was_established = tls_is_established(tls);
     tls->input = input;
     enum tls_input outcome = decrypt(tls, plain, capacity);
     tls->input.len = 0;
     send_output(tls);
-
-    if (!was_established && tls_is_established(tls)) {
-        forget_key(use(tls), SSL_CTRL_GET_TMP_KEY);
-        forget_key(use(tls), SSL_CTRL_GET_PEER_TMP_KEY);
-    }
     return outcome;
 }

@@ -17,19 +17,13 @@
 
 struct tls;
 
-/* Before any other use of OpenSSL. */
-void tls_prepare_library(void);
-
 /* Returns NULL if memory is short. */
 struct tls *tls_create(SSL_CTX *context, uv_stream_t *stream, bool prefers_http1);
 
 /* Once the stream has closed, or before anything was written. Takes NULL. */
 void tls_destroy(struct tls *tls);
 
-bool tls_is_established(struct tls *tls);
-
-/* Gives up memory until the next call. */
-void tls_rest(struct tls *tls);
+bool tls_is_established(const struct tls *tls);
 
 enum tls_input {
     TLS_GOES_ON,
