@@ -1,4 +1,5 @@
 /* catalog.c: the questions that any thread may ask. */
+#include <assert.h>
 #include <string.h>
 
 #include "server/catalog/entry.h"
@@ -13,8 +14,7 @@ void catalog_init(struct catalog *catalog)
 
 void catalog_fini(struct catalog *catalog)
 {
-    while (catalog->entries)
-        entry_remove(catalog, catalog->entries);
+    entry_remove_all(catalog);
     pthread_mutex_destroy(&catalog->lock);
 }
 
@@ -31,6 +31,8 @@ static void append_names(const struct catalog *catalog, struct model_filter filt
 {
     const char *separator = "";
     for (const struct entry *entry = catalog->entries; entry; entry = entry->next) {
+        if (strlen(err->text) + 1 == sizeof err->text)
+            return;
         if (fits(entry, filter)) {
             error_append(err, "%s '%s'", separator, entry->name);
             separator = ",";
@@ -113,20 +115,29 @@ const char *catalog_holder(const struct catalog *catalog, const char *name)
     return NULL;
 }
 
+static struct filter_result apply_filter(const struct catalog *catalog, struct model_filter filter)
+{
+    struct filter_result result = {.filter = filter};
+    for (const struct entry *entry = catalog->entries; entry; entry = entry->next) {
+        if (fits(entry, filter)) {
+            result.last = entry->versions;
+            result.count++;
+        }
+    }
+    return result;
+}
+
 size_t catalog_acquire_only(struct catalog *catalog, struct model_filter filter,
                             struct served_model **out)
 {
-    size_t count = 0;
-    struct served_model *found = NULL;
+    assert(filter.fits && filter.argument >= 0 && filter.argument < MAX_FILTER_ARGUMENTS);
+    struct filter_result *result = &catalog->filter_results[filter.argument];
 
     pthread_mutex_lock(&catalog->lock);
-    for (const struct entry *entry = catalog->entries; entry; entry = entry->next) {
-        if (fits(entry, filter)) {
-            found = entry->versions;
-            count++;
-        }
-    }
-    *out = count == 1 ? served_retain(found) : NULL;
+    if (result->filter.fits != filter.fits)
+        *result = apply_filter(catalog, filter);
+    size_t count = result->count;
+    *out = count == 1 ? served_retain(result->last) : NULL;
     pthread_mutex_unlock(&catalog->lock);
     return count;
 }
@@ -201,9 +212,9 @@ enum status catalog_survey(struct catalog *catalog, const char *name, struct are
     *out = (struct survey){0};
 
     pthread_mutex_lock(&catalog->lock);
-    for (const struct entry *entry = catalog->entries; entry && is_whole; entry = entry->next)
-        if (!name || strcmp(entry->name, name) == 0)
-            is_whole = add_rows(out, arena, entry);
+    const struct entry *entry = name ? entry_find(catalog, name) : catalog->entries;
+    for (; entry && is_whole; entry = name ? NULL : entry->next)
+        is_whole = add_rows(out, arena, entry);
     pthread_mutex_unlock(&catalog->lock);
     return is_whole ? ST_OK : arena_fail(arena, err);
 }

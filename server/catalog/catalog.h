@@ -4,6 +4,7 @@
  * the lock. The lock is never held while a model loads or is freed. */
 #pragma once
 
+#include "base/table.h"
 #include "models/repository/folder.h"
 #include "server/catalog/served.h"
 
@@ -29,6 +30,21 @@ enum model_state {
 
 extern const char *const origin_names[], *const state_names[];
 
+#define MAX_FILTER_ARGUMENTS 8
+
+/* `fits` runs with the lock held, on each model's latest version, and depends on nothing else. */
+struct model_filter {
+    bool (*fits)(const struct model *model, int argument);
+    int argument; /* from 0, below MAX_FILTER_ARGUMENTS */
+};
+
+/* What a filter found. It is kept until any model's versions change. */
+struct filter_result {
+    struct model_filter filter;
+    size_t count;
+    struct served_model *last;
+};
+
 struct catalog {
     /* Set before catalog_init(), in an otherwise zeroed struct. */
     struct serving serving;
@@ -39,7 +55,10 @@ struct catalog {
     atomic_bool is_draining; /* it takes no new inference */
 
     pthread_mutex_t lock;
-    struct entry *entries; /* in the order added */
+    struct entry *entries;                                     /* in the order added */
+    struct table by_name;                                      /* the same entries */
+    struct arena arena;                                        /* for that table */
+    struct filter_result filter_results[MAX_FILTER_ARGUMENTS]; /* by the filter's argument */
 };
 
 void catalog_init(struct catalog *catalog);
@@ -68,12 +87,6 @@ const char *catalog_holder(const struct catalog *catalog, const char *name);
 MUST_CHECK enum status catalog_versions(struct catalog *catalog, const struct served_model *served,
                                         bool wants_all, struct arena *arena,
                                         struct string_list *out, struct error *err);
-
-/* `fits` runs with the lock held, on each model's latest version. */
-struct model_filter {
-    bool (*fits)(const struct model *model, int argument);
-    int argument;
-};
 
 /* Counts the models that fit. If that is one, it gives a reference to it, and otherwise NULL. */
 size_t catalog_acquire_only(struct catalog *catalog, struct model_filter filter,

@@ -1,26 +1,42 @@
 #include "server/catalog/entry.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct entry *entry_find(const struct catalog *catalog, const char *name)
+static uint64_t hash_name(const char *name)
 {
-    struct entry *entry = catalog->entries;
-    while (entry && strcmp(entry->name, name) != 0)
-        entry = entry->next;
-    return entry;
+    return hash_bytes(0, name, strlen(name));
 }
 
-/* Puts `replacement` where `entry` is in the list. NULL is at its end. */
-static void relink(struct catalog *catalog, const struct entry *entry, struct entry *replacement)
+static bool has_name(const void *entry, const void *name)
+{
+    return strcmp(((const struct entry *)entry)->name, name) == 0;
+}
+
+struct entry *entry_find(const struct catalog *catalog, const char *name)
+{
+    return table_find(&catalog->by_name, hash_name(name), has_name, name);
+}
+
+static bool add_to_table(struct catalog *catalog, struct entry *entry)
+{
+    return table_add(&catalog->by_name, &catalog->arena, hash_name(entry->name), entry);
+}
+
+/* What points to the entry in the list. NULL is at its end. */
+static struct entry **link_to(struct catalog *catalog, const struct entry *entry)
 {
     struct entry **link = &catalog->entries;
     while (*link != entry)
         link = &(*link)->next;
+    return link;
+}
 
-    pthread_mutex_lock(&catalog->lock);
-    *link = replacement;
-    pthread_mutex_unlock(&catalog->lock);
+static void entry_destroy(struct entry *entry)
+{
+    free(entry->source);
+    free(entry);
 }
 
 enum status entry_add(struct catalog *catalog, const char *name, enum origin origin,
@@ -36,7 +52,18 @@ enum status entry_add(struct catalog *catalog, const char *name, enum origin ori
     memcpy(entry->name, name, name_bytes);
     entry->origin = origin;
     entry->activity = STATE_LOADING;
-    relink(catalog, NULL, entry);
+
+    struct entry **end = link_to(catalog, NULL);
+    pthread_mutex_lock(&catalog->lock);
+    bool is_added = add_to_table(catalog, entry);
+    if (is_added)
+        *end = entry;
+    pthread_mutex_unlock(&catalog->lock);
+
+    if (!is_added) {
+        entry_destroy(entry);
+        return fail_no_memory(err);
+    }
     *out = entry;
     return ST_OK;
 }
@@ -119,6 +146,7 @@ void entry_install(struct catalog *catalog, struct entry *entry, struct lineup *
 {
     pthread_mutex_lock(&catalog->lock);
     struct served_model *leaving = swap(entry, lineup);
+    memset(catalog->filter_results, 0, sizeof catalog->filter_results);
     entry->activity = leaving && !entry->versions ? STATE_UNLOADING : STATE_UNAVAILABLE;
     pthread_mutex_unlock(&catalog->lock);
 
@@ -139,7 +167,27 @@ void entry_unload(struct catalog *catalog, struct entry *entry)
 void entry_remove(struct catalog *catalog, struct entry *entry)
 {
     entry_unload(catalog, entry);
-    relink(catalog, entry, entry->next);
-    free(entry->source);
-    free(entry);
+
+    /* A table cannot forget one entry, so it is filled anew, in the room that it has. */
+    pthread_mutex_lock(&catalog->lock);
+    *link_to(catalog, entry) = entry->next;
+    table_clear(&catalog->by_name);
+    for (struct entry *at = catalog->entries; at; at = at->next) {
+        bool is_added = add_to_table(catalog, at);
+        assert(is_added);
+        (void)is_added;
+    }
+    pthread_mutex_unlock(&catalog->lock);
+    entry_destroy(entry);
+}
+
+void entry_remove_all(struct catalog *catalog)
+{
+    for (struct entry *entry; (entry = catalog->entries);) {
+        entry_unload(catalog, entry);
+        catalog->entries = entry->next;
+        entry_destroy(entry);
+    }
+    catalog->by_name = (struct table){0};
+    arena_fini(&catalog->arena);
 }

@@ -39,6 +39,9 @@ void entry_unload(struct catalog *catalog, struct entry *entry);
 /* Unloads it, and forgets it. */
 void entry_remove(struct catalog *catalog, struct entry *entry);
 
+/* Once no other thread asks. */
+void entry_remove_all(struct catalog *catalog);
+
 /* Puts the model's name before the reason, and gives the status that a client should see. */
 MUST_CHECK enum status load_failure(const char *name, enum status status, struct error *err);
 
