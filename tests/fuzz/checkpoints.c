@@ -15,22 +15,8 @@
 
 static const char *const folders[] = {"1_Pooling", "2_Dense", "3_Dense"};
 
-/* In the order of the input's parts. */
 static const char *const files[] = {
-    "config.json",
-    "tokenizer_config.json",
-    "modules.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-    "1_Pooling/config.json",
-    "2_Dense/config.json",
-    "3_Dense/config.json",
-    "model.safetensors.index.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.txt",
-    "vocab.json",
-    "merges.txt",
+#include "tests/fuzz/checkpoint_files.inc"
 };
 
 /* The files that other targets cover. */

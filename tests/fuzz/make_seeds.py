@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import struct
 from pathlib import Path
 
@@ -320,23 +321,7 @@ def encode_seeds():
     yield "pair", bytes([0, 15, 9]) + text + b"\xff" + text
 
 
-# As in checkpoints.c.
-CHECKPOINT_FILES = [
-    "config.json",
-    "tokenizer_config.json",
-    "modules.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-    "1_Pooling/config.json",
-    "2_Dense/config.json",
-    "3_Dense/config.json",
-    "model.safetensors.index.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.txt",
-    "vocab.json",
-    "merges.txt",
-]
+CHECKPOINT_FILES = re.findall(r'"(.+)"', (SEEDS.parent / "checkpoint_files.inc").read_text())
 
 
 def checkpoint_seeds():
