@@ -289,14 +289,15 @@ enum status daemon_run(const struct options *options, struct error *err)
     daemon->default_models.names = options->default_models;
     init_guard(&daemon->guard, options);
     daemon->trace = (struct trace)TRACE_INITIALIZER;
-    systemd_init(&daemon->systemd);
     size_thread_pool();
 
-    enum status status = read_files(daemon, err);
+    enum status status = systemd_init(&daemon->systemd, err);
+    if (status == ST_OK)
+        status = read_files(daemon, err);
     if (status == ST_OK)
         status = options->wants_check ? check_folders(options, err) : run_with_loop(daemon, err);
     if (status != ST_OK)
-        systemd_tell(&daemon->systemd, "STATUS=%.*s", (int)strcspn(err->text, "\n"), err->text);
+        sd_notifyf(false, "STATUS=%.*s", (int)strcspn(err->text, "\n"), err->text);
 
     systemd_fini(&daemon->systemd);
     plugins_close(daemon->plugins);

@@ -30,10 +30,10 @@ static void announce_ready(struct daemon *daemon)
         ready += survey.rows[i].state == STATE_READY;
 
     if (is_whole)
-        systemd_tell(&daemon->systemd, "READY=1\nSTATUS=Models: %zu ready, %zu unavailable", ready,
-                     survey.count - ready);
+        sd_notifyf(false, "READY=1\nSTATUS=Models: %zu ready, %zu unavailable", ready,
+                   survey.count - ready);
     else
-        systemd_tell(&daemon->systemd, "READY=1\nSTATUS=Serving");
+        sd_notify(false, "READY=1\nSTATUS=Serving");
     survey_fini(&survey);
     arena_fini(&arena);
 }
@@ -122,8 +122,8 @@ static void after_reading_keys(uv_work_t *key_reading, int result)
 static void reload(struct daemon *daemon)
 {
     if (daemon->catalog.has_started && !is_stopping(daemon))
-        systemd_tell(&daemon->systemd, "RELOADING=1\nMONOTONIC_USEC=%llu\nSTATUS=Rescanning",
-                     (unsigned long long)(clock_now_ns() / NS_PER_US));
+        sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%llu\nSTATUS=Rescanning",
+                   (unsigned long long)(clock_now_ns() / NS_PER_US));
     credentials_reload(&daemon->credentials, &daemon->loop);
     read_keys_and_rescan(daemon);
 }
@@ -151,7 +151,7 @@ static void on_watchdog(uv_timer_t *watchdog)
     daemon->had_stuck_loop = has_stuck_loop;
 
     if (!is_stalled && !has_stuck_loop)
-        systemd_tell(&daemon->systemd, "WATCHDOG=1");
+        sd_notify(false, "WATCHDOG=1");
 }
 
 /* Stopping. The loop runs out of work once the connections are gone. */
@@ -182,8 +182,7 @@ static void stop(struct daemon *daemon, const char *signal_name, size_t grace_ms
 
     /* systemd's own time-out may be shorter than the options allow. */
     size_t longest_ms = grace_ms + daemon->options->shutdown_timeout_ms + TEARDOWN_MS;
-    systemd_tell(&daemon->systemd, "STOPPING=1\nSTATUS=Stopping\nEXTEND_TIMEOUT_USEC=%zu000",
-                 longest_ms);
+    sd_notifyf(false, "STOPPING=1\nSTATUS=Stopping\nEXTEND_TIMEOUT_USEC=%zu000", longest_ms);
     net_announce(&daemon->net);
     if (grace_ms > 0 && daemon->catalog.has_started) {
         log_info("%s: unready, and serving for another %zu ms", signal_name, grace_ms);
@@ -211,11 +210,11 @@ enum status lifecycle_adopt_sockets(struct daemon *daemon, enum listener_kind ki
                                     struct error *err)
 {
     for (size_t i = 0; i < daemon->systemd.socket_count; i++) {
-        bool is_admin = systemd_socket_is_named(&daemon->systemd, i, "admin");
+        bool is_admin = strcmp(daemon->systemd.socket_names[i], "admin") == 0;
         if (is_admin == (kind == LISTENER_ORDINARY))
             continue;
 
-        enum status status = listener_adopt(&daemon->net, FIRST_PASSED_SOCKET + (int)i, kind, err);
+        enum status status = listener_adopt(&daemon->net, SD_LISTEN_FDS_START + (int)i, kind, err);
         if (status != ST_OK) {
             error_prefix(err, "cannot use socket %zu of those passed in", i + 1);
             return status;
@@ -256,7 +255,7 @@ enum status lifecycle_run(struct daemon *daemon, struct error *err)
         uv_timer_start(&daemon->watchdog, on_watchdog, 0, feeding_ms);
 
     log_info("loading the models");
-    systemd_tell(&daemon->systemd, "STATUS=Loading the models");
+    sd_notify(false, "STATUS=Loading the models");
     daemon->start = (struct change){.run = change_start, .done = after_start, .context = daemon};
     steward_submit(&daemon->steward, &daemon->start);
     uv_run(&daemon->loop, UV_RUN_DEFAULT);

@@ -1,32 +1,20 @@
-/* systemd.h: what systemd passes to a service, and what the service tells it. Without it,
- * there are no sockets and no watchdog, and telling does nothing. */
+/* systemd.h: the sockets and the watchdog that systemd passes to a service. Without systemd there
+ * are none, and sd_notify() does nothing. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <sys/socket.h>
-#include <sys/un.h>
+#include <systemd/sd-daemon.h>
 
 #include "base/status.h"
 
-/* The others follow it. */
-#define FIRST_PASSED_SOCKET 3
-
 struct systemd {
-    size_t socket_count;
-    const char *socket_names; /* with colons between them */
-    uint64_t watchdog_ms;     /* 0 if there is none */
-
-    int descriptor; /* -1 if nobody listens */
-    struct sockaddr_un address;
-    socklen_t address_bytes;
+    size_t socket_count; /* their descriptors count from SD_LISTEN_FDS_START */
+    char **socket_names;
+    uint64_t watchdog_ms; /* 0 if there is none */
 };
 
-/* Reads the environment. Call it before any child process starts, which must get no socket. */
-void systemd_init(struct systemd *systemd);
+/* Reads the environment. Call it before any child process starts, which must get no socket. Call
+ * systemd_fini() even if this fails. */
+MUST_CHECK enum status systemd_init(struct systemd *systemd, struct error *err);
 void systemd_fini(struct systemd *systemd);
-
-bool systemd_socket_is_named(const struct systemd *systemd, size_t index, const char *name);
-
-/* Sends lines such as "READY=1". */
-void systemd_tell(const struct systemd *systemd, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -354,6 +354,13 @@ def test_a_passed_socket_must_listen():
         Activated({"tensord.socket": idle}).__enter__()
 
 
+def test_passed_sockets_that_are_not_there_stop_the_start():
+    absent = Activated({})
+    absent._env["LISTEN_FDS"] = "500"
+    with pytest.raises(AssertionError, match="cannot take the sockets of LISTEN_PID"):
+        absent.__enter__()
+
+
 @pytest.mark.threads
 def test_a_stop_turns_unready_and_serves_through_its_grace():
     with Daemon(*ADMIN, "--shutdown-grace=1h") as daemon:
