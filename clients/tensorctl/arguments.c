@@ -1,10 +1,12 @@
 #include "clients/tensorctl/arguments.h"
 
-#include <getopt.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+
+#include "base/flags.h"
 
 static const struct flag_info {
     const char *name;
@@ -50,30 +52,15 @@ static const struct flag_info {
     [FLAG_HELP] = {"help", .help = "prints this", .letter = 'h'},
 };
 
-/* What getopt_long() returns for a flag. */
-static int code_of(int flag)
-{
-    return flags[flag].letter ? flags[flag].letter : UCHAR_MAX + 1 + flag;
-}
-
-static bool is_choice(const char *choices, const char *value)
-{
-    for (const char *choice = choices;; choice++) {
-        size_t length = strcspn(choice, "|");
-        if (strlen(value) == length && memcmp(choice, value, length) == 0)
-            return true;
-        choice += length;
-        if (*choice == '\0')
-            return false;
-    }
-}
-
 static enum status set(struct arguments *arguments, int flag, const char *value, struct error *err)
 {
     const struct flag_info *info = &flags[flag];
     arguments->values[flag] = value;
 
-    if (info->value && (!*value || (strchr(info->value, '|') && !is_choice(info->value, value))))
+    unsigned choice;
+    bool has_choices = info->value && strchr(info->value, '|');
+    if ((info->value && !*value) ||
+        (has_choices && choice_parse(info->value, value, &choice, err) != ST_OK))
         return fail(err, ST_INVALID, "--%s takes %s, not '%s'", info->name, info->value, value);
     if (info->most == 0)
         return ST_OK;
@@ -99,45 +86,47 @@ static enum status set_defaults(struct arguments *arguments, struct error *err)
     return ST_OK;
 }
 
-static enum status take(struct arguments *arguments, int code, const char *word, struct error *err)
+static struct flag_form form_of(size_t flag)
 {
-    for (int flag = 0; flag < FLAG_COUNT; flag++) {
-        if (code == code_of(flag)) {
-            arguments->given |= 1U << flag;
-            return set(arguments, flag, flags[flag].value ? optarg : "", err);
-        }
-    }
-
-    if (code == ':')
-        return fail(err, ST_INVALID, "%s needs a value", word);
-    if (optopt > 0 && optopt <= UCHAR_MAX)
-        return fail(err, ST_INVALID, "unknown option -%c; put -- before text that starts with -",
-                    optopt);
-    return fail(err, ST_INVALID, "unknown option %s", word);
+    return (struct flag_form){flags[flag].name, flags[flag].value, .letter = flags[flag].letter};
 }
 
-enum status arguments_parse(struct arguments *arguments, int argc, char **argv, struct error *err)
+static enum status take_flag(void *context, size_t flag, const char *value, struct error *err)
 {
-    *arguments = (struct arguments){0};
-    TRY(set_defaults(arguments, err));
+    struct arguments *arguments = context;
+    arguments->given |= 1U << flag;
+    return set(arguments, (int)flag, value ? value : "", err);
+}
 
-    struct option options[FLAG_COUNT + 1] = {{0}};
-    char letters[2 * FLAG_COUNT + 2] = ":", *next = letters + 1;
-    for (int flag = 0; flag < FLAG_COUNT; flag++) {
-        const struct flag_info *info = &flags[flag];
-        options[flag] = (struct option){info->name, info->value ? required_argument : no_argument,
-                                        NULL, code_of(flag)};
-        if (info->letter)
-            *next++ = info->letter;
-        if (info->letter && info->value)
-            *next++ = ':';
-    }
-
-    for (int code; (code = getopt_long(argc, argv, letters, options, NULL)) != -1;)
-        TRY(take(arguments, code, argv[optind - 1], err));
-    arguments->operands = argv + optind;
-    arguments->operand_count = argc - optind;
+static enum status take_operand(void *context, const char *word, struct error *err)
+{
+    (void)err;
+    struct arguments *arguments = context;
+    arguments->operands[arguments->operand_count++] = word;
     return ST_OK;
+}
+
+static void word_unknown(const char *word, char letter, struct error *err)
+{
+    if (letter)
+        error_set(err, "unknown option -%c; put -- before text that starts with -", letter);
+    else
+        error_set(err, "unknown option %s", word);
+}
+
+enum status arguments_parse(struct arguments *arguments, char **words, struct error *err)
+{
+    static const struct flag_syntax syntax = {
+        .flag_count = FLAG_COUNT,
+        .form_of = form_of,
+        .is_like_getopt = true,
+        .take_flag = take_flag,
+        .take_operand = take_operand,
+        .word_unknown = word_unknown,
+    };
+    *arguments = (struct arguments){.operands = (const char **)words};
+    TRY(set_defaults(arguments, err));
+    return flags_parse(&syntax, words, arguments, err);
 }
 
 enum status arguments_allow(const struct arguments *arguments, unsigned allowed,
@@ -152,7 +141,7 @@ enum status arguments_allow(const struct arguments *arguments, unsigned allowed,
 
 bool arguments_equal(const struct arguments *arguments, enum flag flag, const char *value)
 {
-    return arguments->values[flag] && strcmp(arguments->values[flag], value) == 0;
+    return arguments->values[flag] && strcasecmp(arguments->values[flag], value) == 0;
 }
 
 void arguments_print_help(unsigned set)

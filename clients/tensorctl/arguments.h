@@ -40,12 +40,12 @@ struct arguments {
     unsigned given;                 /* the flags on the command line */
     const char *values[FLAG_COUNT]; /* else the default, else NULL; "" for a switch that is on */
     long numbers[FLAG_COUNT];       /* the value of a flag that takes a number, else 0 */
-    char **operands;
+    const char **operands;
     int operand_count;
 };
 
-/* Reorders `argv`, and refers to it. */
-MUST_CHECK enum status arguments_parse(struct arguments *arguments, int argc, char **argv,
+/* `words` ends with NULL, and leaves out the program's name. The operands move to its start. */
+MUST_CHECK enum status arguments_parse(struct arguments *arguments, char **words,
                                        struct error *err);
 
 /* Refuses a flag that was given and is not in the set. */

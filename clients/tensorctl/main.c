@@ -137,7 +137,7 @@ int main(int argc, char **argv)
     struct error err;
 
     fill_closed_streams();
-    if (arguments_parse(&arguments, argc, argv, &err) != ST_OK ||
+    if (arguments_parse(&arguments, argv + (argc > 0), &err) != ST_OK ||
         choose(&arguments, &command, &err) != ST_OK) {
         fprintf(stderr, "tensorctl: %s\nTry 'tensorctl %s%s--help'.\n", printable(&err),
                 command ? command->name : "", command ? " " : "");

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/flags.h"
 #include "base/macros.h"
 #include "formats/number.h"
-#include "server/options/options.h"
 
 /* One value of a flag, and the field that it goes to. */
 struct setting {
@@ -86,21 +86,20 @@ static enum status add_size(struct setting setting, struct error *err)
 
 #define AT(member) offsetof(struct check_arguments, member)
 static const struct flag flags[] = {
-    {"--device", "D", add_word, AT(devices),
-     "auto (the default), cpu, cuda:N or rocm:N; repeatable"},
-    {"--threads", "N", set_count, AT(threads),
+    {"device", "D", add_word, AT(devices), "auto (the default), cpu, cuda:N or rocm:N; repeatable"},
+    {"threads", "N", set_count, AT(threads),
      "CPU compute threads; by default, all that it may use"},
-    {"--precision", "P", set_precision, AT(precision), PRECISION_NAMES},
-    {"--op-plugin", "FILE", add_word, AT(plugins), "a library of custom ops; repeatable"},
-    {"--dim", "NAME=N", add_size, AT(sizes), "the size of a named dimension; repeatable"},
-    {"--seed", "N", set_count, AT(seed), "of the generated inputs"},
-    {"--input", "NAME=FILE", add_file, AT(inputs), "an input, as .npy or .pb; repeatable"},
-    {"--text", "TEXT", add_word, AT(texts), "an input of a text model; repeatable"},
-    {"--output", "NAME=FILE", add_file, AT(outputs), "an expected output, likewise; repeatable"},
-    {"--data-set", "DIR", add_word, AT(data_sets), "ONNX's input_N.pb and output_N.pb; repeatable"},
-    {"--tolerance", "X", set_fraction, AT(tolerance), "as a fraction of an output's largest value"},
-    {"--no-run", NULL, set_switch, AT(skips_run), "only load and describe the model"},
-    {"--help", NULL, set_switch, AT(wants_help), "print this"},
+    {"precision", "P", set_precision, AT(precision), PRECISION_NAMES},
+    {"op-plugin", "FILE", add_word, AT(plugins), "a library of custom ops; repeatable"},
+    {"dim", "NAME=N", add_size, AT(sizes), "the size of a named dimension; repeatable"},
+    {"seed", "N", set_count, AT(seed), "of the generated inputs"},
+    {"input", "NAME=FILE", add_file, AT(inputs), "an input, as .npy or .pb; repeatable"},
+    {"text", "TEXT", add_word, AT(texts), "an input of a text model; repeatable"},
+    {"output", "NAME=FILE", add_file, AT(outputs), "an expected output, likewise; repeatable"},
+    {"data-set", "DIR", add_word, AT(data_sets), "ONNX's input_N.pb and output_N.pb; repeatable"},
+    {"tolerance", "X", set_fraction, AT(tolerance), "as a fraction of an output's largest value"},
+    {"no-run", NULL, set_switch, AT(skips_run), "only load and describe the model"},
+    {"help", NULL, set_switch, AT(wants_help), "print this"},
 };
 
 void check_print_help(FILE *out)
@@ -111,7 +110,7 @@ void check_print_help(FILE *out)
         "outputs with the expected ones, or else with the unfused graph on reference kernels.\n\n",
         out);
     for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++)
-        fprintf(out, "  %s %-*s %s\n", flag->name, 20 - (int)strlen(flag->name),
+        fprintf(out, "  --%s %-*s %s\n", flag->name, 18 - (int)strlen(flag->name),
                 flag->placeholder ? flag->placeholder : "", flag->help);
 }
 
@@ -121,42 +120,55 @@ const char *assigned_to(const char *word, const char *name)
     return strncmp(word, name, length) == 0 && word[length] == '=' ? word + length + 1 : NULL;
 }
 
-/* Reads the flag at `*at`, and leaves that on its last word. */
-static enum status read_flag(struct check_arguments *arguments, char *const **at,
-                             struct arena *arena, struct error *err)
+struct command_line {
+    struct check_arguments *arguments;
+    struct arena *arena;
+};
+
+static struct flag_form form_of(size_t flag)
 {
-    const char *word = **at;
-    const struct flag *flag = flags;
-    while (strcmp(word, flag->name) != 0 && !assigned_to(word, flag->name))
-        if (++flag == flags + COUNT_OF(flags))
-            return fail(err, ST_INVALID, "unknown flag '%s'", word);
+    return (struct flag_form){.name = flags[flag].name, .placeholder = flags[flag].placeholder};
+}
 
-    const char *text = assigned_to(word, flag->name);
-    if (text && !flag->placeholder)
-        return fail(err, ST_INVALID, "%s takes no value", flag->name);
-    if (!text && flag->placeholder && !(text = *++*at))
-        return fail(err, ST_INVALID, "%s needs a value: %s", flag->name, flag->placeholder);
-
-    enum status status =
-        flag->set((struct setting){text, (char *)arguments + flag->offset, arena}, err);
+static enum status take_flag(void *context, size_t flag, const char *value, struct error *err)
+{
+    const struct command_line *line = context;
+    struct setting setting = {value, (char *)line->arguments + flags[flag].offset, line->arena};
+    enum status status = flags[flag].set(setting, err);
     if (status != ST_OK)
-        error_prefix(err, "%s", flag->name);
+        error_prefix(err, "--%s", flags[flag].name);
     return status;
+}
+
+static enum status take_model(void *context, const char *word, struct error *err)
+{
+    const struct command_line *line = context;
+    const char **model = &line->arguments->model;
+    if (*model)
+        return fail(err, ST_INVALID, "expected one model, found '%s' and '%s'", *model, word);
+    *model = word;
+    return ST_OK;
+}
+
+static void word_unknown(const char *word, char letter, struct error *err)
+{
+    (void)letter;
+    error_set(err, "unknown flag '%s'", word);
 }
 
 enum status check_arguments_parse(struct check_arguments *out, char *const *words,
                                   struct arena *arena, struct error *err)
 {
+    static const struct flag_syntax syntax = {
+        .flag_count = COUNT_OF(flags),
+        .form_of = form_of,
+        .take_flag = take_flag,
+        .take_operand = take_model,
+        .word_unknown = word_unknown,
+    };
+    struct command_line line = {out, arena};
     *out = (struct check_arguments){.tolerance = -1};
-    for (; *words; words++) {
-        if (**words == '-')
-            TRY(read_flag(out, &words, arena, err));
-        else if (out->model)
-            return fail(err, ST_INVALID, "expected one model, found '%s' and '%s'", out->model,
-                        *words);
-        else
-            out->model = *words;
-    }
+    TRY(flags_parse(&syntax, words, &line, err));
 
     if (!out->model && !out->wants_help)
         return fail(err, ST_INVALID, "name a model: an ONNX file, a checkpoint folder or a hub id");

@@ -3,37 +3,57 @@
 
 #include "base/cgroup.h"
 #include "base/file.h"
+#include "base/flags.h"
 #include "server/options/table.h"
 
-/* Consumes "--name", "--name=value" or "--name" "value", and marks the option as given. */
-static enum status parse_flag(struct options *options, char *const **arguments, bool *is_given,
-                              struct error *err)
+struct command_line {
+    struct options *options;
+    bool *is_given;
+};
+
+static struct flag_form form_of(size_t flag)
 {
-    const char *flag = *(*arguments)++;
-    if (strcmp(flag, "-h") == 0)
-        flag = "--help";
-    if (*flag != '-')
-        return fail(err, ST_INVALID, "unexpected argument '%s'; a model goes after --model", flag);
+    const struct option *option = &option_table[flag];
+    return (struct flag_form){option->name, option->placeholder,
+                              .letter = strcmp(option->name, "help") == 0 ? 'h' : 0,
+                              .may_have_value = !option->type->is_action};
+}
 
-    size_t length = strcspn(flag, "=");
-    const struct option *option = flag[1] == '-' ? option_find(flag + 2, length - 2) : NULL;
-    if (!option)
-        return fail(err, ST_INVALID, "unknown option '%.*s'", (int)length, flag);
-    is_given[option - option_table] = true;
+static enum status take_flag(void *context, size_t flag, const char *value, struct error *err)
+{
+    const struct command_line *line = context;
+    const struct option *option = &option_table[flag];
+    line->is_given[flag] = true;
 
-    const char *value = flag[length] ? flag + length + 1 : NULL;
-    bool has_truth_next =
-        option->type->is_switch && !option->type->is_action && **arguments && ***arguments != '-';
-    if (!value && (!option->type->is_switch || has_truth_next)) {
-        if (!**arguments || strncmp(**arguments, "--", 2) == 0)
-            return fail(err, ST_INVALID, "%s needs a value: %s", flag, option->placeholder);
-        value = *(*arguments)++;
-    }
-
-    enum status status = option->type->set(option, value, options, err);
+    enum status status = option->type->set(option, value, line->options, err);
     if (status != ST_OK)
         error_prefix(err, "--%s", option->name);
     return status;
+}
+
+static enum status refuse_operand(void *context, const char *word, struct error *err)
+{
+    (void)context;
+    return fail(err, ST_INVALID, "unexpected argument '%s'; a model goes after --model", word);
+}
+
+static void word_unknown(const char *word, char letter, struct error *err)
+{
+    (void)letter;
+    error_set(err, "unknown option '%.*s'", (int)strcspn(word, "="), word);
+}
+
+static enum status read_flags(struct command_line *line, char *const *words, struct error *err)
+{
+    const struct flag_syntax syntax = {
+        .flag_count = option_count,
+        .form_of = form_of,
+        .refuses_flag_as_value = true,
+        .take_flag = take_flag,
+        .take_operand = refuse_operand,
+        .word_unknown = word_unknown,
+    };
+    return flags_parse(&syntax, words, line, err);
 }
 
 /* Commas separate the values of an option that repeats. */
@@ -171,8 +191,8 @@ enum status options_parse(struct options *options, char *const *arguments, char 
     *options = (struct options){0};
 
     bool is_given[MAX_OPTIONS] = {false};
-    while (*arguments)
-        TRY(parse_flag(options, &arguments, is_given, err));
+    struct command_line line = {options, is_given};
+    TRY(read_flags(&line, arguments, err));
     if (options->wants_help || options->wants_manual || options->wants_version)
         return ST_OK;
 

@@ -72,9 +72,5 @@ MUST_CHECK enum status options_parse(struct options *options, char *const *argum
                                      char *const *environment, struct error *err);
 void options_fini(struct options *options);
 
-/* The place of `text` among the words of "a|b|c". */
-MUST_CHECK enum status choice_parse(const char *words, const char *text, unsigned *choice,
-                                    struct error *err);
-
 void options_print_help(FILE *out);
 void options_print_manual(FILE *out);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <strings.h>
 
+#include "base/flags.h"
 #include "formats/number.h"
 
 /* More than any machine has, and small enough that sums of such amounts cannot overflow. */
@@ -19,8 +20,7 @@ static void *field(struct options *options, const struct option *option)
 static enum status set_switch(const struct option *option, const char *text,
                               struct options *options, struct error *err)
 {
-    if (text)
-        return fail(err, ST_INVALID, "it takes no value");
+    (void)text, (void)err;
     *(bool *)field(options, option) = true;
     return ST_OK;
 }
@@ -96,18 +96,6 @@ static enum status set_level(const struct option *option, const char *text, stru
     return log_level_parse(text, field(options, option), err);
 }
 
-enum status choice_parse(const char *words, const char *text, unsigned *choice, struct error *err)
-{
-    *choice = 0;
-    for (const char *word = words; *word; ++*choice) {
-        size_t length = strcspn(word, "|");
-        if (strlen(text) == length && strncasecmp(text, word, length) == 0)
-            return ST_OK;
-        word += length + (word[length] == '|');
-    }
-    return fail(err, ST_INVALID, "expected %s, found '%s'", words, text);
-}
-
 /* The words are those of the placeholder, and the field is an enum in their order. */
 static enum status set_choice(const struct option *option, const char *text,
                               struct options *options, struct error *err)
@@ -154,8 +142,8 @@ static const struct unit size_units[] = {
     {"M", MIB}, {"G", GIB}, {"kB", 1000}, {"MB", 1000000}, {"GB", 1000000000}, {0},
 };
 
-static const struct option_type switch_type = {set_switch, .is_switch = true, .is_action = true};
-static const struct option_type truth_type = {set_truth, .is_switch = true};
+static const struct option_type switch_type = {set_switch, .is_action = true};
+static const struct option_type truth_type = {.set = set_truth};
 static const struct option_type list_type = {add_string, .repeats = true};
 static const struct option_type hosts_type = {add_host, .repeats = true};
 static const struct option_type origins_type = {add_origin, .repeats = true};
@@ -301,12 +289,13 @@ const struct option option_table[] = {
     {"help", NULL, &switch_type, AT(wants_help), .help = "Print this text and exit."},
     {0},
 };
+const size_t option_count = COUNT_OF(option_table) - 1;
 _Static_assert(COUNT_OF(option_table) <= MAX_OPTIONS, "each option needs a mark");
 
-const struct option *option_find(const char *name, size_t length)
+const struct option *option_find(const char *name)
 {
     for (const struct option *option = option_table; option->name; option++)
-        if (strlen(option->name) == length && strncmp(option->name, name, length) == 0)
+        if (strcmp(option->name, name) == 0)
             return option;
     return NULL;
 }

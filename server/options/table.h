@@ -20,7 +20,6 @@ struct unit {
 struct option_type {
     enum status (*set)(const struct option *option, const char *text, struct options *options,
                        struct error *err);
-    bool is_switch; /* needs no value */
     bool is_action; /* is for the command line alone */
     bool repeats;
     const struct unit *units;
@@ -40,9 +39,10 @@ struct option {
 
 /* It ends with a zeroed entry. */
 extern const struct option option_table[];
+extern const size_t option_count;
 
 /* NULL if there is none. */
-const struct option *option_find(const char *name, size_t length);
+const struct option *option_find(const char *name);
 
 MUST_CHECK enum status string_list_append(struct string_list *list, const char *text,
                                           struct arena *arena, struct error *err);

@@ -75,7 +75,7 @@ static const struct {
     {{"model.onnx"}, "unexpected argument 'model.onnx'"},
     {{"--model"}, "--model needs a value: [NAME=]SOURCE"},
     {{"--model", "--help"}, "--model needs a value"},
-    {{"--help=1"}, "--help: it takes no value"},
+    {{"--help=1"}, "--help takes no value"},
     {{"--threads", "-1"}, "--threads: expected a whole number, found '-1'"},
     {{"--threads", "1.5"}, "'1.5' does not come to a whole number from 0 to 1024"},
     {{"--max-queue-requests", "0"}, "from 1 to"},
