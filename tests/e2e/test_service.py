@@ -4,14 +4,16 @@ import ctypes
 import json
 import os
 import re
-import select
 import shutil
 import signal
 import socket
 import subprocess
 import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
+from queue import SimpleQueue
+from types import SimpleNamespace
 
 import client as tensorctl
 import pytest
@@ -171,20 +173,29 @@ def test_the_journal_gets_priorities_and_no_time(tmp_path):
 
 @pytest.fixture
 def systemd(tmp_path):
-    """Stands in for systemd's end of sd_notify."""
+    """Stands in for systemd. It reads all the time, since sd_notify waits while a queue is full."""
+
+    def listen():
+        while message := listener.recv(4096):
+            messages.put(dict(line.split("=", 1) for line in message.decode().splitlines()))
+
+    messages = SimpleQueue()
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
         listener.bind(str(tmp_path / "notify"))
-        listener.settimeout(PATIENCE_S)
-        yield listener
+        thread = threading.Thread(target=listen)
+        thread.start()
+        yield SimpleNamespace(path=listener.getsockname(), messages=messages)
+        listener.shutdown(socket.SHUT_RD)
+        thread.join()
 
 
 def told(systemd):
-    return dict(line.split("=", 1) for line in systemd.recv(4096).decode().splitlines())
+    return systemd.messages.get(timeout=PATIENCE_S)
 
 
 def test_systemd_hears_of_each_stage(tmp_path, systemd):
     put(tmp_path / "models", "broken", model=b"junk")
-    with serve(tmp_path / "models", env={"NOTIFY_SOCKET": systemd.getsockname()}) as daemon:
+    with serve(tmp_path / "models", env={"NOTIFY_SOCKET": systemd.path}) as daemon:
         assert told(systemd) == {"STATUS": "Loading the models"}
         assert told(systemd) == {"READY": "1", "STATUS": "Models: 4 ready, 1 unavailable"}
 
@@ -194,22 +205,16 @@ def test_systemd_hears_of_each_stage(tmp_path, systemd):
         assert told(systemd) == {"READY": "1", "STATUS": "Models: 5 ready, 1 unavailable"}
     assert told(systemd)["STOPPING"] == "1"
 
-    failed_start("--model=/absent.onnx", env={"NOTIFY_SOCKET": systemd.getsockname()})
+    failed_start("--model=/absent.onnx", env={"NOTIFY_SOCKET": systemd.path})
     assert [list(told(systemd)) for _ in range(2)] == [["STATUS"], ["STATUS"]]
 
 
 def watched_by(systemd):
-    return {"NOTIFY_SOCKET": systemd.getsockname(), "WATCHDOG_USEC": "300000"}
+    return {"NOTIFY_SOCKET": systemd.path, "WATCHDOG_USEC": "300000"}
 
 
 def meals(systemd):
-    systemd.setblocking(False)
-    count = 0
-    while True:
-        try:
-            count += "WATCHDOG" in told(systemd)
-        except BlockingIOError:
-            return count
+    return sum("WATCHDOG" in told(systemd) for _ in range(systemd.messages.qsize()))
 
 
 def assert_unfed(daemon, systemd):
@@ -276,7 +281,8 @@ def held_still(daemon, thread_name):
 def test_the_watchdog_goes_unfed_while_another_loop_is_stuck(tmp_path, systemd):
     def is_starved():
         meals(systemd)
-        return not select.select([systemd], [], [], 0.5)[0]
+        time.sleep(0.5)
+        return meals(systemd) == 0
 
     with Daemon("--event-loops=2", env=watched_by(systemd)) as daemon:
         wait_until(lambda: meals(systemd), "a meal")
