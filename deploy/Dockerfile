@@ -8,7 +8,7 @@ RUN /src/scripts/build && make -C /src/build install-strip DESTDIR=/staged
 
 FROM debian:12-slim
 RUN apt-get update && \
-    apt-get install --yes --no-install-recommends ca-certificates libcurl4 libinih1 \
+    apt-get install --yes --no-install-recommends ca-certificates libcurl4 \
         libjansson4 libnghttp2-14 libopenblas0-pthread libpcre2-8-0 libprotobuf-c1 libssl3 \
         libsystemd0 libutf8proc2 libuv1 libxxhash0 zlib1g && \
     rm -rf /var/lib/apt/lists/* && \

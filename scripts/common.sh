@@ -39,7 +39,7 @@ need_build_tools() {
     fi
     need_packages gcc g++ libc6-dev make autoconf automake libtool pkg-config check "$llhttp" \
         libutf8proc-dev libpcre2-dev libnghttp2-dev libxxhash-dev zlib1g-dev \
-        ca-certificates libcurl4-openssl-dev libssl-dev libinih-dev libsystemd-dev \
+        ca-certificates libcurl4-openssl-dev libssl-dev libsystemd-dev \
         libuv1-dev libjansson-dev libprotobuf-c-dev protobuf-c-compiler libopenblas-dev
 }
 

@@ -1,4 +1,4 @@
-"""The config file means the same whatever inih was built to make of such lines."""
+"""Lines of a config file that other INI dialects read in other ways."""
 
 import pytest
 from daemon import failed_start, run
@@ -39,13 +39,13 @@ def test_a_value_arrives_whole(tmp_path, monkeypatch, text, name):
     [
         ("access-log", "1: expected NAME = VALUE, found 'access-log'"),
         ("listen: 127.0.0.1:0", "1: expected NAME = VALUE, found 'listen: 127.0.0.1:0'"),
-        ("threads: a = 1", "1: expected NAME = VALUE, found 'threads: a = 1'"),
+        ("threads: a = 1", "1: unknown option 'threads: a'"),
         ("model = a\n  b", "2: expected NAME = VALUE, found 'b'"),
         ("threads = 1\n[later]", "2: expected NAME = VALUE, found '[later]'"),
         ("\nfirst\nthreads = two", "2: expected NAME = VALUE, found 'first'"),
         ("threads = two\nsecond", "1: threads: expected a whole number"),
         (f"#{'x' * 5000}\nthreads = 1 ; c", "2: threads: expected a whole number, found '1 ; c'"),
-        (f"threads{' ' * 500}x = 1", "1: expected NAME = VALUE, found 'threads "),
+        (f"threads{' ' * 500}x = 1", "1: unknown option 'threads "),
         ("= 1", "1: unknown option ''"),
     ],
     ids=lambda text: ascii(text[:24]),
