@@ -10,21 +10,12 @@
 struct blob {
     size_t references;
     size_t size_bytes;
-    void *data;
+    void *data; /* followed by PACKING_SLACK_BYTES, so that a kernel may pack it in place */
+    struct blob *widened; /* its 16-bit floats as FP32, if a view of it has needed that */
 };
 
 /* Uninitialised bytes with one reference, or NULL. */
-static inline struct blob *blob_create(size_t size_bytes)
-{
-    struct blob *blob = malloc(sizeof *blob);
-    void *data = blob ? memory_alloc(size_bytes) : NULL;
-    if (!data) {
-        free(blob);
-        return NULL;
-    }
-    *blob = (struct blob){1, size_bytes, data};
-    return blob;
-}
+struct blob *blob_create(size_t size_bytes);
 
 static inline struct blob *blob_retain(struct blob *blob)
 {
@@ -33,12 +24,4 @@ static inline struct blob *blob_retain(struct blob *blob)
 }
 
 /* Clears the caller's pointer, which may be NULL already. */
-static inline void blob_release(struct blob **owned)
-{
-    struct blob *blob = *owned;
-    *owned = NULL;
-    if (blob && --blob->references == 0) {
-        free(blob->data);
-        free(blob);
-    }
-}
+void blob_release(struct blob **owned);

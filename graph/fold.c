@@ -29,22 +29,27 @@ static void run_reference(struct graph *graph, const char *op, struct call *call
                    (long long)fault.index, (long long)fault.limit);
 }
 
-/* Runs the call into a new constant. */
+/* Runs the call into a new constant, which is stored as `dtype`. */
 static struct value *compute(struct graph *graph, const char *op, struct call *call,
-                             const struct value *like)
+                             const struct value *like, enum dtype dtype)
 {
     struct shape shape = dims_evaluate(&like->shape, NULL);
-    struct blob *blob = blob_create((size_t)shape_elements(&shape) * dtype_size(like->dtype));
+    struct blob *blob = blob_create((size_t)shape_elements(&shape) * dtype_size(dtype));
     if (!blob)
         return graph_fail(graph, ST_UNAVAILABLE, "out of memory");
 
-    call->out[0] = tensor_dense(blob->data, like->dtype, &shape);
+    call->out[0] = tensor_dense(blob->data, dtype, &shape);
     run_reference(graph, op, call);
 
     struct view view = view_dense(graph->dims, &like->shape);
-    struct value *result = graph_constant_view(graph, like->dtype, &view, blob);
+    struct value *result = graph_constant_view(graph, dtype, &view, blob);
     blob_release(&blob);
-    return result;
+    if (dtype == like->dtype)
+        return result;
+
+    struct value *retyped = graph_retyped(graph, result, like->dtype);
+    value_discard(result);
+    return retyped;
 }
 
 bool fold_afford(struct graph *graph, int64_t elements, int64_t flops)
@@ -76,29 +81,65 @@ static struct value *fold_view(struct graph *graph, const struct node *node)
 
         struct call call = {.attrs = &(union op_attrs){.function = FN_COPY},
                             .in = {value_tensor(input)}};
-        input = compute(graph, op_elementwise.name, &call, input);
+        input = compute(graph, op_elementwise.name, &call, input, input->stored_dtype);
         if (!graph_is_ok(graph) || !node->op->view(graph->dims, node, input->view, &view))
             return NULL;
     }
 
-    struct value *result = graph_constant_view(graph, input->dtype, &view, input->blob);
+    struct value *result = graph_view_of(graph, input, &view);
     if (!result->name)
         result->name = input->name;
     return result;
+}
+
+static bool is_cast(const struct node *node)
+{
+    return node->op == &op_elementwise && node->attrs.kernel.function == FN_COPY;
+}
+
+/* Whether the node casts a weight that is stored in 16 bits to FP32, or back. */
+static bool keeps_stored_bytes(const struct node *node)
+{
+    if (!is_cast(node) || value_elements(node->in[0]) <= MAX_CONTENTS)
+        return false;
+
+    enum dtype stored = node->in[0]->stored_dtype;
+    return (stored == DT_F16 || stored == DT_BF16) &&
+           (node->dtype == DT_F32 || node->dtype == stored);
+}
+
+/* Weights that are stored alike stay so when they are joined. */
+static bool joins_one_stored_type(const struct node *node)
+{
+    bool is_alike = node->op == &op_concat;
+    for (int i = 1; is_alike && i < MAX_INPUTS && node->in[i]; i++)
+        is_alike = node->in[i]->stored_dtype == node->in[0]->stored_dtype;
+    return is_alike;
 }
 
 static struct value *fold_constants(struct graph *graph, const struct node *node)
 {
     if (node->op->view)
         return fold_view(graph, node);
+    if (keeps_stored_bytes(node))
+        return graph_retyped(graph, node->in[0], node->dtype);
     if (!afford(graph, node))
         return NULL;
 
+    bool joins = joins_one_stored_type(node);
     struct call call = {.attrs = &node->attrs.kernel};
-    for (int i = 0; i < MAX_INPUTS; i++)
-        if (node->in[i])
-            call.in[i] = value_tensor(node->in[i]);
-    return compute(graph, node->op->name, &call, node->out[0]);
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        if (!node->in[i])
+            continue;
+        if (!joins && !is_cast(node) && !(node->op->widened_inputs >> i & 1))
+            graph_widen(graph, node->in[i]);
+        call.in[i] = value_tensor(node->in[i]);
+    }
+
+    const struct value *result = node->out[0];
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+    return compute(graph, node->op->name, &call, result, joins ? call.in[0].dtype : result->dtype);
 }
 
 static bool apply_to_contents(struct graph *graph, const struct node *node,

@@ -39,6 +39,7 @@ struct value {
     size_t input_index;    /* if an input */
     struct blob *blob;     /* if a constant, which is `view` of these bytes */
     const struct view *view;
+    enum dtype stored_dtype;     /* of the blob: `dtype`, or for an FP32 value also FP16 or BF16 */
     const struct dim **contents; /* its elements, if they are few and can be told before it runs */
 
     /* As of the last graph_sweep(). Being an output counts as a use, but has no reader. */

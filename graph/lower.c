@@ -217,8 +217,8 @@ static struct operand lower_constant(struct lowering *lowering, const struct val
     struct buffer draft = buffer_for(lowering, value);
     draft.kind = BUFFER_CONSTANT;
     draft.blob = value->blob;
-    draft.elements =
-        dim_constant(lowering->dims, (int64_t)(value->blob->size_bytes / dtype_size(value->dtype)));
+    draft.dtype = value->stored_dtype;
+    draft.elements = dim_constant(lowering->dims, value_stored_elements(value));
     return (struct operand){
         .buffer = add_buffer(lowering, draft), .view = *value->view, .name = draft.name};
 }

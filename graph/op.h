@@ -45,6 +45,7 @@ struct op {
     const struct kernel *(*find_kernel)(const struct device *device, const struct call *signature);
 
     unsigned moved_inputs;    /* bit i: the result only holds elements of such inputs */
+    unsigned widened_inputs;  /* bit i: the host's kernels take this FP32 constant in 16 bits too */
     bool broadcasts;          /* an input's axis of size 1 stands for any size */
     bool in_place;            /* its output may be one of its inputs */
     bool may_fault;           /* an input's values can be wrong, so it runs per item */

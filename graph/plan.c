@@ -76,11 +76,29 @@ static enum status settle_constant(struct plan *plan, struct buffer *buffer, boo
     return ST_OK;
 }
 
+/* Whether the step's weight is all of a blob that nothing else reads. */
+static bool may_pack_in_place(const struct step *step, const struct tensor *weight,
+                              const struct constant_use *uses)
+{
+    const struct buffer *buffer = step->in[1].buffer;
+    if (!step->kernel->prepare_in_place || !buffer->blob)
+        return false;
+
+    const struct blob *blob = buffer->blob;
+    const struct constant_use *use = &uses[buffer->id];
+    return blob->references == 1 && use->readers_left == 1 && !use->is_read_when_running &&
+           weight->data == blob->data &&
+           (size_t)shape_elements(&weight->shape) * dtype_size(weight->dtype) == blob->size_bytes;
+}
+
 static enum status load_step(struct plan *plan, struct step *step, struct constant_use *uses,
                              struct stream *stream, struct error *err)
 {
-    if (step->kernel->prepare) {
-        struct call signature = step_signature(step);
+    struct call signature = step_signature(step);
+    if (may_pack_in_place(step, &signature.in[1], uses)) {
+        uses[step->in[1].buffer->id].is_read_when_running = true;
+        TRY(step->kernel->prepare_in_place(step->device, &signature, &step->state, err));
+    } else if (step->kernel->prepare) {
         TRY(step->kernel->prepare(step->device, &signature, &step->state, err));
     }
 

@@ -57,6 +57,8 @@ static enum status lower_plans(struct program *program, struct graph *graph,
         optimize(program, graph);
     else
         graph_sweep(graph);
+    if (graph_is_ok(graph))
+        graph_widen_constants(graph, devices->count == 1 && devices->serving[0]->is_host);
     TRY(graph_status(graph, err));
     count_flops(program, graph);
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "graph/op.h"
 
 int64_t value_elements(const struct value *value)
 {
@@ -19,22 +20,27 @@ struct tensor value_tensor(const struct value *constant)
 {
     /* An empty view may start anywhere. */
     size_t offset = value_elements(constant) > 0 ? (size_t)constant->view->offset->low : 0;
-    size_t offset_bytes = offset * dtype_size(constant->dtype);
+    size_t offset_bytes = offset * dtype_size(constant->stored_dtype);
 
     struct tensor tensor = {
         .data = (char *)constant->blob->data + offset_bytes,
         .size_bytes = constant->blob->size_bytes - offset_bytes,
-        .dtype = constant->dtype,
+        .dtype = constant->stored_dtype,
     };
     view_evaluate(constant->view, NULL, &tensor);
     return tensor;
+}
+
+int64_t value_stored_elements(const struct value *constant)
+{
+    return (int64_t)(constant->blob->size_bytes / dtype_size(constant->stored_dtype));
 }
 
 bool value_is_scalar(const struct value *value, double *number)
 {
     if (value->kind != VALUE_CONSTANT || value_elements(value) != 1)
         return false;
-    *number = element_load_double(value_tensor(value).data, value->dtype, 0);
+    *number = element_load_double(value_tensor(value).data, value->stored_dtype, 0);
     return true;
 }
 
@@ -44,7 +50,8 @@ static bool identity_of(const struct value *value, const void **bytes, size_t *s
     if (value->contents) {
         *bytes = value->contents;
         *size_bytes = (size_t)value_elements(value) * sizeof *value->contents;
-    } else if (value->kind == VALUE_CONSTANT && value_elements(value) == 1) {
+    } else if (value->kind == VALUE_CONSTANT && value->stored_dtype == value->dtype &&
+               value_elements(value) == 1) {
         *bytes = value_tensor(value).data;
         *size_bytes = dtype_size(value->dtype);
     } else {
@@ -123,8 +130,8 @@ static const struct dim **read_contents(struct graph *graph, const struct value 
     return contents;
 }
 
-struct value *graph_constant_view(struct graph *graph, enum dtype dtype, const struct view *view,
-                                  struct blob *blob)
+static struct value *add_constant(struct graph *graph, enum dtype dtype, const struct view *view,
+                                  struct blob *blob, enum dtype stored_dtype)
 {
     struct view *own_view = graph_alloc(graph, 1, sizeof *own_view);
     if (!own_view || !graph_is_ok(graph))
@@ -137,9 +144,29 @@ struct value *graph_constant_view(struct graph *graph, enum dtype dtype, const s
         .shape = view->shape,
         .blob = blob,
         .view = own_view,
+        .stored_dtype = stored_dtype,
     };
     draft.contents = read_contents(graph, &draft);
     return graph_is_ok(graph) ? add_source(graph, &draft) : &graph->dummy;
+}
+
+struct value *graph_constant_view(struct graph *graph, enum dtype dtype, const struct view *view,
+                                  struct blob *blob)
+{
+    return add_constant(graph, dtype, view, blob, dtype);
+}
+
+struct value *graph_view_of(struct graph *graph, const struct value *constant,
+                            const struct view *view)
+{
+    return add_constant(graph, constant->dtype, view, constant->blob, constant->stored_dtype);
+}
+
+struct value *graph_retyped(struct graph *graph, const struct value *constant, enum dtype dtype)
+{
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+    return add_constant(graph, dtype, constant->view, constant->blob, constant->stored_dtype);
 }
 
 struct value *graph_constant(struct graph *graph, enum dtype dtype, const struct shape *shape,
@@ -198,6 +225,58 @@ struct value *graph_sizes(struct graph *graph, enum dtype dtype, const struct sh
 struct value *graph_size(struct graph *graph, const struct dim *size)
 {
     return graph_sizes(graph, DT_I64, &(struct shape){0}, &size);
+}
+
+/* The whole blob is widened, and once, however many views of it ask. */
+void graph_widen(struct graph *graph, struct value *value)
+{
+    if (!graph_is_ok(graph) || value->kind != VALUE_CONSTANT || value->stored_dtype == value->dtype)
+        return;
+
+    struct blob *stored = value->blob;
+    if (!stored->widened) {
+        int64_t count = value_stored_elements(value);
+        if (!(stored->widened = blob_create((size_t)count * sizeof(float)))) {
+            graph_fail(graph, ST_UNAVAILABLE, "out of memory");
+            return;
+        }
+
+        float *floats = stored->widened->data;
+        for (int64_t i = 0; i < count; i++)
+            floats[i] = (float)element_load_double(stored->data, value->stored_dtype, i);
+    }
+
+    value->blob = blob_retain(stored->widened);
+    value->stored_dtype = DT_F32;
+    blob_release(&stored);
+}
+
+static bool is_widened_by_readers(const struct value *value)
+{
+    int readers = 0;
+    for (const struct use *use = value->readers; use; use = use->next, readers++)
+        for (int i = 0; i < MAX_INPUTS; i++)
+            if (use->node->in[i] == value && !(use->node->op->widened_inputs >> i & 1))
+                return false;
+    return readers == value->uses; /* or else it is an output */
+}
+
+void graph_widen_constants(struct graph *graph, bool is_only_on_host)
+{
+    for (size_t i = 0; i < graph->source_count; i++)
+        if (!is_only_on_host || !is_widened_by_readers(graph->sources[i]))
+            graph_widen(graph, graph->sources[i]);
+
+    for (size_t i = 0; i < graph->source_count; i++)
+        if (graph->sources[i]->blob)
+            blob_release(&graph->sources[i]->blob->widened);
+}
+
+/* Small constants stay, since the graph hands them out again. */
+void value_discard(struct value *value)
+{
+    if (value->kind == VALUE_CONSTANT && value->uses <= 1 && value_elements(value) > MAX_CONTENTS)
+        blob_release(&value->blob);
 }
 
 void graph_sweep_sources(struct graph *graph)

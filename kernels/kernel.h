@@ -18,6 +18,9 @@
 /* In a signature: a dimension or stride that is known only at run time. */
 #define DYNAMIC INT64_MIN
 
+/* How far past a packed weight's end a kernel may read. */
+#define PACKING_SLACK_BYTES 64
+
 struct stream;
 
 /* Bad data that only a kernel can find. It fails that call's request and no other. */
@@ -78,6 +81,11 @@ struct kernel {
 
     /* Enqueues the calls on the stream. */
     enum status (*run)(const struct launch *launch, struct error *err);
+
+    /* Optional: as `prepare`, but may pack input 1 where it lies, and so needs no room for a copy.
+     * The caller keeps those bytes, and PACKING_SLACK_BYTES after them, for the state alone. */
+    enum status (*prepare_in_place)(struct device *device, const struct call *signature,
+                                    void **state, struct error *err);
 };
 
 /* The device's best usable kernel for the op that accepts the signature, or NULL. */

@@ -136,7 +136,8 @@ enum precision {
  * The leading dimensions broadcast. One float type for all, with sums in at least f32.
  *
  * linear(x [..,K], w [K,N], bias [N]?) -> y [..,N] is the same where w and bias are constants,
- * and x has rank 1 or more. On the CPU, a row's result depends on that row alone, bit for bit. */
+ * and x has rank 1 or more. On the CPU, a row's result depends on that row alone, bit for bit.
+ * On the host, w may be FP16 or BF16 beside an FP32 x, and counts as widened. */
 struct product_attrs {
     enum function activation; /* FN_COPY for none, FN_RELU, FN_GELU, FN_GELU_TANH or FN_TANH */
 
@@ -355,7 +356,8 @@ struct scatter_attrs {
  * gather_nd(data, indices) -> y is ONNX's, and the axis is its `batch_dims`.
  *
  * Indices are INT32 or INT64, and negative ones count from the end. For an index out of range, a
- * gather writes zeros and records the index in its call's `fault`.
+ * gather writes zeros and records the index in its call's `fault`. On the host, gather and
+ * embedding may pick an FP32 y from FP16 or BF16 data.
  *
  * range(start [], step []) -> y [N] has no attributes: y[i] = start + i * step, in one type. */
 

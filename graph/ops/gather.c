@@ -2,13 +2,13 @@
 #include "graph/build.h"
 #include "graph/ops/along_axis.h"
 
-static bool require_indices(struct graph *graph, const struct node *node)
+static bool require_indices(struct graph *graph, const struct node *node, int axis)
 {
     const struct value *indices = node->in[1];
     if (indices->dtype != DT_I64 && indices->dtype != DT_I32)
         graph_fail(graph, ST_INVALID, "%s is %s, but indices must be INT64 or INT32",
                    value_name(indices), dtype_name(indices->dtype));
-    return require_axis(graph, node->in[0], node->attrs.kernel.axis);
+    return require_axis(graph, node->in[0], axis);
 }
 
 /* Appends the axes [first, end) of `from`. */
@@ -23,12 +23,11 @@ static void append_axes(struct graph *graph, struct dims *shape, const struct di
         shape->at[shape->rank++] = from->at[i];
 }
 
-static void gather_infer(struct graph *graph, struct node *node)
+static void infer_along(struct graph *graph, struct node *node, int axis)
 {
     const struct dims *data = &node->in[0]->shape;
     const struct dims *indices = &node->in[1]->shape;
-    int axis = node->attrs.kernel.axis;
-    if (!require_indices(graph, node))
+    if (!require_indices(graph, node, axis))
         return;
 
     struct dims shape = {0};
@@ -36,6 +35,11 @@ static void gather_infer(struct graph *graph, struct node *node)
     append_axes(graph, &shape, indices, 0, indices->rank);
     append_axes(graph, &shape, data, axis + 1, data->rank);
     node_set_output(graph, node, 0, node->in[0]->dtype, &shape);
+}
+
+static void gather_infer(struct graph *graph, struct node *node)
+{
+    infer_along(graph, node, node->attrs.kernel.axis);
 }
 
 static int gather_follow(struct dim_table *dims, const struct node *node, int input, int axis)
@@ -54,15 +58,13 @@ const struct op op_gather = {
     .infer = gather_infer,
     .follow = gather_follow,
     .moved_inputs = 1,
+    .widened_inputs = 1,
     .may_fault = true,
 };
 
 static void embedding_infer(struct graph *graph, struct node *node)
 {
-    struct node gather = {.in = {node->in[0], node->in[1]}};
-    gather_infer(graph, &gather);
-    if (gather.out[0])
-        node_set_output(graph, node, 0, gather.out[0]->dtype, &gather.out[0]->shape);
+    infer_along(graph, node, 0);
 }
 
 static int embedding_follow(struct dim_table *dims, const struct node *node, int input, int axis)
@@ -78,6 +80,7 @@ const struct op op_embedding = {
     .attrs_bytes = sizeof(struct norm_attrs),
     .infer = embedding_infer,
     .follow = embedding_follow,
+    .widened_inputs = 1,
     .may_fault = true,
 };
 
@@ -95,7 +98,7 @@ static void gather_elements_infer(struct graph *graph, struct node *node)
     const struct value *indices = node->in[1];
     graph_require(graph, dim_constant(graph->dims, data->shape.rank == indices->shape.rank), data,
                   indices, "they must have one rank");
-    if (!require_indices(graph, node))
+    if (!require_indices(graph, node, node->attrs.kernel.axis))
         return;
 
     for (int i = 0; i < data->shape.rank; i++)
@@ -126,7 +129,7 @@ static void gather_nd_infer(struct graph *graph, struct node *node)
     const struct value *data = node->in[0];
     const struct value *indices = node->in[1];
     int batch_axes = node->attrs.kernel.axis;
-    if (!require_indices(graph, node) || !require_axis(graph, indices, batch_axes))
+    if (!require_indices(graph, node, batch_axes) || !require_axis(graph, indices, batch_axes))
         return;
 
     const struct dim *depth = dims_from_end(&indices->shape, -1);

@@ -109,6 +109,7 @@ const struct op op_linear = {
     .follow = linear_follow,
     .flops = product_flops,
     .element_ops = linear_element_ops,
+    .widened_inputs = 1 << 1,
     .needs_packing = true,
 };
 

@@ -140,7 +140,12 @@ static struct value *fold_into(struct graph *graph, const struct node *conv, enu
         struct value *bias = conv->in[2] ? conv->in[2] : graph_scalar(graph, vector->dtype, 0);
         draft.in[2] = build_binary(graph, function, bias, vector);
     }
-    return !draft.in[2] || is_finite_constant(draft.in[2]) ? graph_add(graph, &draft) : NULL;
+    if (draft.in[2] && !is_finite_constant(draft.in[2]))
+        return NULL;
+
+    if (draft.in[1] != conv->in[1])
+        value_discard(conv->in[1]);
+    return graph_add(graph, &draft);
 }
 
 struct value *rule_fold_channel_constants(struct graph *graph, const struct node *node,

@@ -5,9 +5,9 @@
 
 bool is_bounded_by(const struct value *constant, double bound)
 {
-    int64_t count = (int64_t)(constant->blob->size_bytes / dtype_size(constant->dtype));
+    int64_t count = value_stored_elements(constant);
     for (int64_t i = 0; i < count; i++)
-        if (!(fabs(element_load_double(constant->blob->data, constant->dtype, i)) <= bound))
+        if (!(fabs(element_load_double(constant->blob->data, constant->stored_dtype, i)) <= bound))
             return false;
     return true;
 }

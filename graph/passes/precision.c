@@ -39,11 +39,6 @@ static const struct value *behind_views(const struct value *value)
     return value;
 }
 
-static int64_t stored_elements(const struct value *constant)
-{
-    return (int64_t)(constant->blob->size_bytes / dtype_size(constant->dtype));
-}
-
 /* Whether FP16 is known to have the range for it. An epsilon would vanish. Each look at a constant
  * is charged, since any number of nodes may read one. */
 static bool fits_16_bits(struct graph *graph, const struct value *value)
@@ -53,7 +48,8 @@ static bool fits_16_bits(struct graph *graph, const struct value *value)
     if (value_is_scalar(value, &number) && number != 0 && fabs(number) < F16_LEAST_NORMAL)
         return false;
     if (value->kind == VALUE_CONSTANT)
-        return fold_afford(graph, 0, stored_elements(value)) && is_bounded_by(value, F16_LARGEST);
+        return fold_afford(graph, 0, value_stored_elements(value)) &&
+               is_bounded_by(value, F16_LARGEST);
     return value_function(value, FN_SIN) || value_function(value, FN_COS);
 }
 
@@ -90,18 +86,19 @@ static bool may_stay_narrow(struct graph *graph, const struct node *node, enum d
 /* A constant that repeats its elements is converted as it is stored, and not as it is seen. */
 static struct value *convert_constant(struct graph *graph, struct value *constant, enum dtype dtype)
 {
-    int64_t stored = stored_elements(constant);
+    int64_t stored = value_stored_elements(constant);
     if (value_elements(constant) < stored)
         return build_cast(graph, constant, dtype);
 
     struct view flat =
         view_dense(graph->dims, &(struct dims){1, {dim_constant(graph->dims, stored)}});
-    struct value *converted = build_cast(
-        graph, graph_constant_view(graph, constant->dtype, &flat, constant->blob), dtype);
+    struct value *whole = graph_view_of(graph, constant, &flat);
+    struct value *converted = build_cast(graph, whole, dtype);
+    value_discard(whole);
     if (converted->kind != VALUE_CONSTANT)
         return build_cast(graph, constant, dtype);
 
-    converted = graph_constant_view(graph, dtype, constant->view, converted->blob);
+    converted = graph_view_of(graph, converted, constant->view);
     converted->name = constant->name;
     return converted;
 }
@@ -151,9 +148,15 @@ static struct value *add_in_type(struct graph *graph, struct node *draft, enum d
     enum dtype dtype = is_narrow ? wanted : DT_F32;
     if (op == &op_attention && is_narrow)
         bound_bias(graph, draft, dtype);
-    for (int i = 0; i < MAX_INPUTS; i++)
-        if (may_change(draft->in[i]))
-            draft->in[i] = convert(graph, draft->in[i], dtype);
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        struct value *given = draft->in[i];
+        if (!may_change(given))
+            continue;
+
+        draft->in[i] = convert(graph, given, dtype);
+        if (draft->in[i] != given && draft->in[i]->kind == VALUE_CONSTANT)
+            value_discard(given);
+    }
     return graph_add(graph, draft);
 }
 

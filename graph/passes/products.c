@@ -113,7 +113,16 @@ static struct value *concat_columns(struct graph *graph, struct value **weights,
 
     for (size_t i = 0; i < count; i++)
         weights[i] = build_swap_axes(graph, weights[i], 0, 1);
-    return build_swap_axes(graph, build_concat(graph, weights, count, 0), 0, 1);
+
+    struct value *joined = build_concat(graph, weights, count, 0);
+    for (size_t i = 0; i < count && joined->kind == VALUE_CONSTANT; i++)
+        value_discard(weights[i]);
+    return build_swap_axes(graph, joined, 0, 1);
+}
+
+static bool is_joined(const struct projections *group)
+{
+    return group->weight->kind == VALUE_CONSTANT && group->bias->kind == VALUE_CONSTANT;
 }
 
 static void join_weights(struct graph *graph, struct projections *group)
@@ -129,6 +138,11 @@ static void join_weights(struct graph *graph, struct projections *group)
     }
     group->weight = concat_columns(graph, weights, group->count);
     group->bias = build_concat(graph, biases, group->count, 0);
+
+    /* A group that shares its first weight with another may have to be joined again. */
+    if (is_joined(group) && is_used_once(group->members[0]->in[1]))
+        for (size_t i = 0; i < group->count; i++)
+            value_discard(group->members[i]->in[1]);
 }
 
 /* The group is made when its first member is met, and kept in the note of that one's weight. */
@@ -160,7 +174,7 @@ struct value *rule_merge_projections(struct graph *graph, const struct node *nod
 {
     const struct projections *group =
         is_projection(original, original->in[0]) ? find_group(graph, original->in[0]) : NULL;
-    if (!group || group->weight->kind != VALUE_CONSTANT || group->bias->kind != VALUE_CONSTANT)
+    if (!group || !is_joined(group))
         return NULL;
 
     const struct dim *start = &dim_zero;

@@ -36,7 +36,7 @@ static const struct dots *const dot_sets[] = {
 };
 
 #define MOST_KERNELS \
-    (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * DOTS_KERNEL_COUNT + 3)
+    (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * DOTS_KERNEL_COUNT + 4)
 _Static_assert(MOST_KERNELS <= 64, "each needs a bit of disabled_kernels");
 
 struct cpu {
@@ -171,6 +171,7 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
     for (size_t i = 0; i < COUNT_OF(isas); i++)
         list_kernels(cpu, isas[i]->kernels, ISA_KERNEL_COUNT);
     list_kernels(cpu, &embedding_kernel, 1);
+    list_kernels(cpu, &widening_gather_kernel, 1);
 
     *out = &cpu->device;
     return ST_OK;

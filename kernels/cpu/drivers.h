@@ -12,11 +12,16 @@ bool accepts_narrow_floats(const struct call *signature);
 /* linear packs w and the bias. */
 MUST_CHECK enum status linear_prepare(const struct isa *isa, const struct call *signature,
                                       void **state, struct error *err);
+MUST_CHECK enum status linear_in_place_prepare(const struct isa *isa, const struct call *signature,
+                                               void **state, struct error *err);
 void linear_release(struct device *device, void *state);
 enum status linear_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
-/* The same where FP32 weights are paired, if their values allow: see pairing.h. */
+/* The same where FP32 products are paired, if the weights' values allow: see pairing.h. */
 bool paired_linear_accepts(const struct call *signature);
+MUST_CHECK enum status paired_linear_in_place_prepare(const struct isa *isa,
+                                                      const struct call *signature, void **state,
+                                                      struct error *err);
 MUST_CHECK enum status paired_linear_prepare(const struct isa *isa, const struct call *signature,
                                              void **state, struct error *err);
 
@@ -57,7 +62,7 @@ bool layer_norm_accepts(const struct call *signature);
 enum status layer_norm_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
 /* One for all instruction sets: it uses the device's best. */
-extern const struct kernel embedding_kernel;
+extern const struct kernel embedding_kernel, widening_gather_kernel;
 
 /* These two take any type. */
 enum status elementwise_run(const struct isa *isa, const struct launch *launch, struct error *err);

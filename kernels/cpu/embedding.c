@@ -2,20 +2,22 @@
  * fault is always that of its first bad index. */
 #include "kernels/cpu/block.h"
 #include "kernels/cpu/drivers.h"
-#include "kernels/cpu/stream.h"
+#include "kernels/cpu/norm_rows.h"
 #include "kernels/reference/reference.h"
-
-#define MAX_WIDTH 16384
-
-struct scratch {
-    float x[MAX_WIDTH], addend[MAX_WIDTH], scale[MAX_WIDTH], bias[MAX_WIDTH];
-};
-_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the rows must fit");
 
 static bool accepts(const struct call *signature)
 {
     int64_t width = signature->in[0].shape.dims[1];
-    return accepts_narrow_floats(signature) && width != DYNAMIC && width <= MAX_WIDTH;
+    return accepts_narrow_floats(signature) && norm_rows_fit(width);
+}
+
+/* A gather of whole rows is an embedding with no addend and no norm. The reference moves rows as
+ * fast, but is slow to widen them. */
+static bool accepts_gather(const struct call *signature)
+{
+    const struct tensor *table = &signature->in[0];
+    return table->dtype != signature->out[0].dtype && table->shape.rank == 2 &&
+           signature->attrs->axis == 0 && accepts(signature);
 }
 
 static struct workload measure(const struct share *whole)
@@ -26,7 +28,7 @@ static struct workload measure(const struct share *whole)
 static void compute(const struct share *share)
 {
     const struct isa *isa = share->isa;
-    struct scratch *scratch = share->scratch;
+    struct norm_rows *scratch = share->scratch;
     struct embedding_walk at;
     embedding_walk_start(&at, share->call);
 
@@ -40,7 +42,7 @@ static void compute(const struct share *share)
         const float *x = picked.dtype != DT_NONE
                              ? row_read(isa, &picked, 0, width, scratch->x)
                              : memset(scratch->x, 0, (size_t)width * sizeof(float));
-        const float *addend = row_read(isa, &at.walk.row[2], 0, width, scratch->addend);
+        const float *addend = row_read(isa, &at.walk.row[2], 0, width, scratch->residual);
 
         struct block target = block_of_row(&at.walk.row[0], 0, width);
         struct block y = block_stage(target, scratch->x);
@@ -59,3 +61,5 @@ static enum status run(const struct launch *launch, struct error *err)
 }
 
 const struct kernel embedding_kernel = {"embedding", "rows", .accepts = accepts, .run = run};
+const struct kernel widening_gather_kernel = {"gather", "widening", .accepts = accepts_gather,
+                                              .run = run};

@@ -1,7 +1,5 @@
 #include "kernels/cpu/gemm.h"
 
-#include <string.h>
-
 /* A block of a and one of c take 198 KiB each, and stay in L2 while the panels of b stream by. */
 #define BLOCK_ROWS 132
 #define BLOCK_DEPTH 384
@@ -18,9 +16,6 @@
 
 /* For each element of a that is staged, in multiply-adds. */
 #define STAGING_COST 12.0
-
-/* The micro-kernel reads the last row of a narrow panel on to the end of a vector. */
-#define PANEL_SLACK_BYTES CACHE_LINE_BYTES
 
 struct scratch {
     float b[BLOCK_DEPTH * MAX_PANEL_COLUMNS];
@@ -45,26 +40,6 @@ struct block gemm_packed_panel(const struct isa *isa, const struct block *b, int
     int64_t columns = MIN(isa->panel_columns, b->columns - column);
     char *data = (char *)b->data + (size_t)(column * b->rows) * dtype_size(b->dtype);
     return (struct block){data, b->dtype, b->rows, columns, columns, 1};
-}
-
-size_t gemm_packed_bytes(const struct block *b)
-{
-    return (size_t)(b->rows * b->columns) * dtype_size(b->dtype) + PANEL_SLACK_BYTES;
-}
-
-void gemm_pack(const struct isa *isa, const struct block *b, int64_t first, struct block rows)
-{
-    /* Few rows at a time, so that a row-major b is read nearly in order. */
-    const int64_t height = rows.step == 1 ? 16 : BLOCK_DEPTH;
-
-    for (int64_t k = 0; k < rows.rows; k += height) {
-        for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
-            struct block part = block_part(rows, k, column, height, isa->panel_columns);
-            struct block panel = gemm_packed_panel(isa, b, column);
-            block_copy(isa, block_part(panel, first + k, 0, part.rows, part.columns), part);
-        }
-    }
-    memset((char *)b->data + gemm_packed_bytes(b) - PANEL_SLACK_BYTES, 0, PANEL_SLACK_BYTES);
 }
 
 void walk_matrices(struct walk *walk, struct tensor *views, int count)
@@ -102,14 +77,25 @@ static struct block read_panel(const struct isa *isa, const struct gemm *gemm, s
     return copy;
 }
 
-/* For the plain sums of a weight that is stored for paired ones. */
-static struct block unscale_panel(const struct share *share, const struct gemm *gemm,
-                                  struct block panel, int64_t k, int64_t column)
+/* An FP32 weight is stored for paired sums, and scaled back for plain ones. A 16-bit weight is
+ * stored as it came, since FP16 lacks the range, and is scaled as it is widened. */
+static struct block panel_for_sums(const struct share *share, const struct gemm *gemm,
+                                   bool is_paired, struct block panel, int64_t k, int64_t column)
 {
+    const struct isa *isa = share->isa;
+    const struct pairing *pairing = gemm->pairing;
     struct scratch *scratch = share->scratch;
-    share->isa->unscale_panel(scratch->b, panel.data, panel.rows, panel.columns,
-                              gemm->pairing->factors + k,
-                              pairing_panel(gemm->pairing, share->isa, &gemm->b, k, column));
+    bool is_stored_scaled = panel.dtype == DT_F32;
+    if (!pairing || is_stored_scaled == is_paired)
+        return read_panel(isa, gemm, panel, scratch->b);
+
+    const struct paired_panel *scales = pairing_panel(pairing, isa, &gemm->b, k, column);
+    if (is_paired)
+        isa->scale_panel(scratch->b, panel.data, panel.dtype, panel.rows, panel.columns,
+                         pairing->inverses + k, scales);
+    else
+        isa->unscale_panel(scratch->b, panel.data, panel.rows, panel.columns, pairing->factors + k,
+                           scales);
     return block_of_floats(scratch->b, panel.rows, panel.columns, panel.columns);
 }
 
@@ -171,6 +157,7 @@ static struct panel_product plan_part(const struct share *share, const struct ge
         .c_stride = c->stride,
         .bounds = is_last ? gemm->bounds : NULL,
         .activation = is_last ? gemm->activation : FN_COPY,
+        .is_next_16_bit = dtype_size(gemm->b.dtype) == sizeof(uint16_t),
         .paired_rows = scratch->paired_rows,
     };
     if (region->is_paired)
@@ -195,14 +182,12 @@ static void multiply_blocks(const struct share *share, const struct gemm *gemm,
                             const struct block *c)
 {
     const struct isa *isa = share->isa;
-    struct scratch *scratch = share->scratch;
     struct panel_product product = plan_part(share, gemm, region, k, a, c);
     struct block panel = panel_at(isa, gemm, k, region->depth, region->column);
 
     for (int64_t j = 0; j < region->columns; j += isa->panel_columns) {
-        struct block b = gemm->pairing && !region->is_paired
-                             ? unscale_panel(share, gemm, panel, k, region->column + j)
-                             : read_panel(isa, gemm, panel, scratch->b);
+        struct block b =
+            panel_for_sums(share, gemm, region->is_paired, panel, k, region->column + j);
         panel = next_panel(isa, gemm, region, k, region->column + j);
         product.n = b.columns;
         product.b = b.data;

@@ -17,7 +17,7 @@ struct gemm {
     bool is_packed; /* b's data is as gemm_pack() leaves it, and its strides mean nothing */
 
     /* The rest is optional. */
-    const struct pairing *pairing; /* that a packed b was scaled for; a needs float rows */
+    const struct pairing *pairing; /* of a packed b; a needs float rows */
     struct block residual;
     const struct bounds *bounds;
 
@@ -47,6 +47,11 @@ static inline int64_t gemm_part_depth(int64_t k, int64_t most, int64_t step)
 
 /* Makes `rows` the rows of a packed b from `first` on. */
 void gemm_pack(const struct isa *isa, const struct block *b, int64_t first, struct block rows);
+
+/* Packs a b that is dense by rows or by columns where it lies, with a panel's worth of memory
+ * beside it. False if there is not that much, and b is then unchanged. */
+bool gemm_can_pack_in_place(const struct block *b);
+MUST_CHECK bool gemm_pack_in_place(const struct isa *isa, const struct block *b);
 
 /* Walks views as matrices, whose columns are their last axis: each "row" of the walk is a run of
  * rows that are evenly spaced. The first view loses that axis. */

@@ -74,7 +74,8 @@ struct panel_product {
     const struct bounds *bounds; /* optional */
     enum function activation;
 
-    const void *next; /* optional: memory of b's size, to fetch into the cache meanwhile */
+    const void *next;    /* optional: memory of b's size, to fetch into the cache meanwhile */
+    bool is_next_16_bit; /* and so half that size */
 
     /* Only for multiply_paired(), whose a is from stage_pairs(). */
     const struct paired_row *paired_rows;
@@ -190,6 +191,11 @@ struct isa {
     /* On x86 only. */
     void (*stage_pairs)(const struct pair_staging *staging);
     void (*multiply_paired)(const struct panel_product *product);
+
+    /* to [rows, columns] = a dense panel of any float type, scaled for pairing. `to` may be `from`.
+     */
+    void (*scale_panel)(float *to, const void *from, enum dtype dtype, int64_t rows,
+                        int64_t columns, const float *inverses, const struct paired_panel *panel);
 
     /* to [rows, columns] = a dense panel as it was before pairing scaled it. */
     void (*unscale_panel)(float *to, const float *from, int64_t rows, int64_t columns,

@@ -1,19 +1,12 @@
 /* layer_norm.c: rows of a fixed width, which stay in the cache between passes. A unit is a row. */
 #include "kernels/cpu/block.h"
 #include "kernels/cpu/drivers.h"
-#include "kernels/cpu/stream.h"
-
-#define MAX_WIDTH 16384
-
-struct scratch {
-    float x[MAX_WIDTH], residual[MAX_WIDTH], scale[MAX_WIDTH], bias[MAX_WIDTH];
-};
-_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the rows must fit");
+#include "kernels/cpu/norm_rows.h"
 
 bool layer_norm_accepts(const struct call *signature)
 {
     int64_t width = signature->in[1].shape.dims[0];
-    return accepts_narrow_floats(signature) && width != DYNAMIC && width <= MAX_WIDTH;
+    return accepts_narrow_floats(signature) && norm_rows_fit(width);
 }
 
 static struct workload measure(const struct share *whole)
@@ -27,7 +20,7 @@ static void compute(const struct share *share)
 {
     const struct isa *isa = share->isa;
     const struct call *call = share->call;
-    struct scratch *scratch = share->scratch;
+    struct norm_rows *scratch = share->scratch;
 
     struct tensor views[] = {call->out[0], call->in[0], call->in[3]};
     struct walk walk;

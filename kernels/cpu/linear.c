@@ -5,39 +5,48 @@
 #include "kernels/cpu/drivers.h"
 #include "kernels/cpu/gemm.h"
 
-/* One allocation: the packed weight, the bias, any pairing's arrays, and last this, so that the
- * weight is aligned. */
+/* One allocation: the weight unless it is packed in place, the bias, any pairing's arrays, and last
+ * this, so that the weight is aligned. */
 struct linear {
+    void *memory;
     struct block weight;
     struct row bias;
     struct pairing pairing;
     bool is_paired;
 };
 
-static enum status create(const struct isa *isa, const struct call *signature, bool may_pair,
+enum packing {
+    MAY_PAIR = 1 << 0,
+    IN_PLACE = 1 << 1,
+};
+
+static enum status create(const struct isa *isa, const struct call *signature, unsigned packing,
                           void **state, struct error *err)
 {
     struct block weight = block_of_tensor(&signature->in[1], 0);
-    size_t bias_at = ROUND_UP(gemm_packed_bytes(&weight), CACHE_LINE_BYTES);
+    bool may_pair = packing & MAY_PAIR;
+    bool is_in_place = packing & IN_PLACE && gemm_can_pack_in_place(&weight);
+
+    size_t bias_at = is_in_place ? 0 : ROUND_UP(gemm_packed_bytes(&weight), CACHE_LINE_BYTES);
     size_t pairing_at =
         bias_at + ROUND_UP((size_t)weight.columns * sizeof(float), CACHE_LINE_BYTES);
     size_t linear_at = pairing_at + (may_pair ? pairing_bytes(isa, &weight) : 0);
 
     char *memory = memory_alloc(linear_at + sizeof(struct linear));
-    if (!memory)
+    if (!memory || (is_in_place && !gemm_pack_in_place(isa, &weight))) {
+        free(memory);
         return fail_no_memory(err);
+    }
 
     struct linear *linear = (struct linear *)(memory + linear_at);
     *linear = (struct linear){
-        weight, .bias = row_widened(isa, &signature->in[2], (float *)(memory + bias_at))};
-    linear->weight.data = memory;
-    gemm_pack(isa, &linear->weight, 0, weight);
+        memory, weight, .bias = row_widened(isa, &signature->in[2], (float *)(memory + bias_at))};
+    if (!is_in_place) {
+        linear->weight.data = memory;
+        gemm_pack(isa, &linear->weight, 0, weight);
+    }
     linear->is_paired =
         may_pair && pairing_init(&linear->pairing, isa, &linear->weight, memory + pairing_at);
-
-    /* Pairing scales the weight as it goes, and may give up halfway. */
-    if (may_pair && !linear->is_paired)
-        gemm_pack(isa, &linear->weight, 0, weight);
 
     *state = linear;
     return ST_OK;
@@ -46,26 +55,38 @@ static enum status create(const struct isa *isa, const struct call *signature, b
 enum status linear_prepare(const struct isa *isa, const struct call *signature, void **state,
                            struct error *err)
 {
-    return create(isa, signature, false, state, err);
+    return create(isa, signature, 0, state, err);
+}
+
+enum status linear_in_place_prepare(const struct isa *isa, const struct call *signature,
+                                    void **state, struct error *err)
+{
+    return create(isa, signature, IN_PLACE, state, err);
 }
 
 bool paired_linear_accepts(const struct call *signature)
 {
     struct block weight = block_of_tensor(&signature->in[1], 0);
     const struct tensor *x = &signature->in[0];
-    return pairing_suits(&weight) && x->strides[x->shape.rank - 1] == 1;
+    return x->dtype == DT_F32 && pairing_suits(&weight) && x->strides[x->shape.rank - 1] == 1;
 }
 
 enum status paired_linear_prepare(const struct isa *isa, const struct call *signature, void **state,
                                   struct error *err)
 {
-    return create(isa, signature, true, state, err);
+    return create(isa, signature, MAY_PAIR, state, err);
+}
+
+enum status paired_linear_in_place_prepare(const struct isa *isa, const struct call *signature,
+                                           void **state, struct error *err)
+{
+    return create(isa, signature, MAY_PAIR | IN_PLACE, state, err);
 }
 
 void linear_release(struct device *device, void *state)
 {
     (void)device;
-    free(((struct linear *)state)->weight.data);
+    free(((struct linear *)state)->memory);
 }
 
 static const struct pairing *pairing_of(const struct linear *linear)

@@ -29,10 +29,12 @@
 /* The floats in a vector that every processor has. */
 #define SUMMING_LANES 4
 
+/* How many rows of a 16-bit panel are widened at a time, to be measured. */
+#define MEASURED_ROWS 32
+
 bool pairing_suits(const struct block *b)
 {
-    return b->dtype == DT_F32 && b->columns >= LEAST_COLUMNS && b->rows >= LEAST_DEPTH &&
-           b->rows % PAIRED_STEP == 0;
+    return b->columns >= LEAST_COLUMNS && b->rows >= LEAST_DEPTH && b->rows % PAIRED_STEP == 0;
 }
 
 static size_t factor_bytes(const struct block *b)
@@ -48,21 +50,26 @@ static size_t digest_bytes(const struct block *b)
 size_t pairing_bytes(const struct isa *isa, const struct block *b)
 {
     int64_t panels = DIV_CEIL(b->rows, MAX_PAIRED_DEPTH) * DIV_CEIL(b->columns, isa->panel_columns);
-    return factor_bytes(b) + digest_bytes(b) + (size_t)panels * sizeof(struct paired_panel);
+    return 2 * factor_bytes(b) + digest_bytes(b) + (size_t)panels * sizeof(struct paired_panel);
 }
 
 /* Each row's mean size. */
 static void measure_rows(const struct isa *isa, const struct block *b, float *sizes)
 {
+    float widened[MEASURED_ROWS * MAX_PANEL_COLUMNS];
     memset(sizes, 0, (size_t)b->rows * sizeof *sizes);
     for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
         struct block panel = gemm_packed_panel(isa, b, column);
-        const float *term = panel.data;
-        for (int64_t k = 0; k < panel.rows; k++) {
-            float sum = 0;
-            for (int64_t j = 0; j < panel.columns; j++)
-                sum += fabsf(*term++);
-            sizes[k] += sum / (float)b->columns;
+        for (int64_t first = 0; first < panel.rows; first += MEASURED_ROWS) {
+            struct block rows =
+                block_read(isa, block_part(panel, first, 0, MEASURED_ROWS, panel.columns), widened);
+            const float *term = rows.data;
+            for (int64_t k = first; k < first + rows.rows; k++) {
+                float sum = 0;
+                for (int64_t j = 0; j < rows.columns; j++)
+                    sum += fabsf(*term++);
+                sizes[k] += sum / (float)b->columns;
+            }
         }
     }
 }
@@ -86,20 +93,20 @@ static bool choose_factors(float *factors, int64_t count)
 
 /* What all the columns share, in one part of the sums. */
 struct part {
-    float inverses[MAX_PAIRED_DEPTH]; /* of the factors */
-    float squares[MAX_PAIRED_DEPTH];  /* of the factors, as shares of their sum */
+    const float *inverses;           /* of the factors */
+    float squares[MAX_PAIRED_DEPTH]; /* of the factors, as shares of their sum */
     int dead_features;
 };
 
-static void part_init(struct part *part, const float *factors, int64_t count)
+static void part_init(struct part *part, const float *factors, const float *inverses, int64_t count)
 {
     double total = DBL_MIN;
     for (int64_t k = 0; k < count; k++)
         total += (double)factors[k] * factors[k];
 
+    part->inverses = inverses;
     part->dead_features = 0;
     for (int64_t k = 0; k < count; k++) {
-        part->inverses[k] = factors[k] != 0 ? 1 / factors[k] : 0;
         part->squares[k] = (float)((double)factors[k] * factors[k] / total);
         part->dead_features += factors[k] == 0;
     }
@@ -151,13 +158,13 @@ static bool may_pair_column(struct survey survey, int64_t count)
 static bool stage_panel(const struct isa *isa, struct block panel, const struct part *part,
                         struct paired_panel *out, uint64_t *digests)
 {
-    float terms[MAX_LANES][MAX_PAIRED_DEPTH];
+    float terms[MAX_LANES][MAX_PAIRED_DEPTH], widened[MAX_PAIRED_DEPTH * MAX_LANES];
     int64_t zeros = 0;
     *out = (struct paired_panel){0};
 
     for (int64_t first = 0; first < panel.columns; first += isa->lanes) {
-        struct block columns =
-            block_transposed(block_part(panel, 0, first, panel.rows, isa->lanes));
+        struct block columns = block_transposed(
+            block_read(isa, block_part(panel, 0, first, panel.rows, isa->lanes), widened));
         struct block staged = block_of_floats(terms[0], columns.rows, panel.rows, MAX_PAIRED_DEPTH);
         block_copy(isa, staged, columns);
 
@@ -177,7 +184,6 @@ static bool stage_panel(const struct isa *isa, struct block panel, const struct 
             out->scale[first + j] = column.scale;
             out->start[first + j] = column.start[first / isa->lanes % 2];
         }
-        block_copy(isa, columns, staged);
     }
     return (double)zeros <= MOST_ZERO_SHARE * (double)(panel.rows * isa->panel_columns);
 }
@@ -186,7 +192,7 @@ static bool stage_part(const struct pairing *pairing, const struct isa *isa, con
                        int64_t k, uint64_t *digests)
 {
     struct part part;
-    part_init(&part, pairing->factors + k, MIN(pairing->depth, b->rows - k));
+    part_init(&part, pairing->factors + k, pairing->inverses + k, MIN(pairing->depth, b->rows - k));
 
     for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
         struct block panel = gemm_packed_panel(isa, b, column);
@@ -213,18 +219,41 @@ static bool has_equal_columns(uint64_t *digests, int64_t count)
     return false;
 }
 
+static void scale_weight(const struct pairing *pairing, const struct isa *isa,
+                         const struct block *b)
+{
+    for (int64_t column = 0; column < b->columns; column += isa->panel_columns) {
+        struct block panel = gemm_packed_panel(isa, b, column);
+        for (int64_t k = 0; k < b->rows; k += pairing->depth) {
+            struct block part = block_part(panel, k, 0, pairing->depth, panel.columns);
+            isa->scale_panel(part.data, part.data, DT_F32, part.rows, part.columns,
+                             pairing->inverses + k, pairing_panel(pairing, isa, b, k, column));
+        }
+    }
+}
+
 bool pairing_init(struct pairing *pairing, const struct isa *isa, const struct block *b,
                   void *memory)
 {
-    uint64_t *digests = memset((char *)memory + factor_bytes(b), 0, digest_bytes(b));
-    *pairing = (struct pairing){gemm_part_depth(b->rows, MAX_PAIRED_DEPTH, PAIRED_STEP), memory,
-                                (struct paired_panel *)((char *)digests + digest_bytes(b))};
-    measure_rows(isa, b, pairing->factors);
-    if (!choose_factors(pairing->factors, b->rows))
+    float *factors = memory;
+    float *inverses = (float *)((char *)factors + factor_bytes(b));
+    uint64_t *digests = memset((char *)inverses + factor_bytes(b), 0, digest_bytes(b));
+    *pairing =
+        (struct pairing){gemm_part_depth(b->rows, MAX_PAIRED_DEPTH, PAIRED_STEP), factors, inverses,
+                         (struct paired_panel *)((char *)digests + digest_bytes(b))};
+    measure_rows(isa, b, factors);
+    if (!choose_factors(factors, b->rows))
         return false;
+    for (int64_t k = 0; k < b->rows; k++)
+        inverses[k] = factors[k] != 0 ? 1 / factors[k] : 0;
 
     for (int64_t k = 0; k < b->rows; k += pairing->depth)
         if (!stage_part(pairing, isa, b, k, digests))
             return false;
-    return !has_equal_columns(digests, b->columns);
+    if (has_equal_columns(digests, b->columns))
+        return false;
+
+    if (b->dtype == DT_F32)
+        scale_weight(pairing, isa, b);
+    return true;
 }

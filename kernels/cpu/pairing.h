@@ -28,6 +28,7 @@
 struct pairing {
     int64_t depth;               /* of each part of the sums */
     float *factors;              /* [k]: for a's columns */
+    float *inverses;             /* [k]: for b's rows; 0 where the factor is */
     struct paired_panel *panels; /* [parts, panels] */
 };
 
@@ -37,7 +38,8 @@ bool pairing_suits(const struct block *b);
 /* The size of what pairing_init() fills. It is a multiple of the cache line. */
 size_t pairing_bytes(const struct isa *isa, const struct block *b);
 
-/* Scales a packed b in place. False if its values rule pairing out, and b must be packed anew. */
+/* Finds the scales of a packed b, and applies them in place if it is FP32. False if its values rule
+ * pairing out, and b is then unchanged. */
 MUST_CHECK bool pairing_init(struct pairing *pairing, const struct isa *isa, const struct block *b,
                              void *memory);
 

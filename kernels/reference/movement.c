@@ -15,7 +15,11 @@ static void move_slice(struct walk *slice, int64_t to_offset, int64_t from_offse
         struct row from = slice->row[1];
         to.offset += to_offset;
         from.offset += from_offset;
-        row_move(&to, &from, slice->length);
+        if (to.dtype == from.dtype)
+            row_move(&to, &from, slice->length);
+        else
+            for (int64_t i = 0; i < slice->length; i++)
+                row_store(&to, i, row_load(&from, i));
     }
 }
 

@@ -47,26 +47,38 @@ bool has_weight(struct network *network, const char *name, const char *part)
     return safetensors_has(network->weights, full_name(network, name, part));
 }
 
-struct value *load_weight(struct network *network, const char *name, const char *part)
+/* An FP32 value, whose bytes may be 16-bit floats. */
+static struct value *load_as_stored(struct network *network, const char *name, const char *part)
 {
     struct graph *graph = network->graph;
     if (!graph_is_ok(graph))
         return &graph->dummy;
 
     struct error cause;
+    enum dtype dtype;
     struct shape shape;
     struct blob *blob;
     const char *tensor = full_name(network, name, part);
-    enum status status = safetensors_take(network->weights, tensor, &shape, &blob, &cause);
+    enum status status = safetensors_take(network->weights, tensor, &dtype, &shape, &blob, &cause);
     graph->scope = NULL;
     if (status != ST_OK)
         return graph_fail(graph, status, "%s", cause.text);
 
     /* The nodes that follow belong to this layer. */
     graph->scope = graph_text(graph, "%s%s", network->prefix, name);
-    struct value *value = graph_constant(graph, DT_F32, &shape, blob);
+    struct value *stored = graph_constant(graph, dtype, &shape, blob);
+    struct value *value = build_cast(graph, stored, DT_F32);
+    if (value != stored && value->kind == VALUE_CONSTANT)
+        value_discard(stored);
     value->name = tensor;
     blob_release(&blob);
+    return value;
+}
+
+struct value *load_weight(struct network *network, const char *name, const char *part)
+{
+    struct value *value = load_as_stored(network, name, part);
+    graph_widen(network->graph, value);
     return value;
 }
 
@@ -77,14 +89,14 @@ static struct value *load_optional(struct network *network, const char *name, co
 
 struct value *layer_embedding(struct network *network, struct value *indices, const char *name)
 {
-    return build_gather(network->graph, &op_gather, load_weight(network, name, "weight"), indices,
-                        0);
+    return build_gather(network->graph, &op_gather, load_as_stored(network, name, "weight"),
+                        indices, 0);
 }
 
 struct value *layer_dense(struct network *network, struct value *x, const char *name, bool has_bias)
 {
     struct graph *graph = network->graph;
-    struct value *weight = build_swap_axes(graph, load_weight(network, name, "weight"), 0, 1);
+    struct value *weight = build_swap_axes(graph, load_as_stored(network, name, "weight"), 0, 1);
     struct value *bias = has_bias ? load_optional(network, name, "bias") : NULL;
     return build_product(graph, &op_matmul, x, weight, bias, FN_COPY);
 }

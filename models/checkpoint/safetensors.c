@@ -225,27 +225,28 @@ bool safetensors_has(const struct safetensors *weights, const char *name)
     return find_shard(weights, name) != NULL;
 }
 
-/* A stretch at a time, so that the tensor is never in memory in both types. */
-static enum status read_floats(const struct shard *shard, const struct entry *entry, float *floats,
+/* FP64 is rounded a stretch at a time, so that the tensor is never in memory in both types. */
+static enum status read_floats(const struct shard *shard, const struct entry *entry, void *data,
                                struct error *err)
 {
     uint64_t offset = shard->data_offset + entry->begin;
     size_t size_bytes = entry->end - entry->begin;
-    if (entry->dtype == DT_F32)
-        return file_read(&shard->file, offset, floats, size_bytes, err);
+    if (entry->dtype != DT_F64)
+        return file_read(&shard->file, offset, data, size_bytes, err);
 
+    float *floats = data;
     double stretch[8 * KIB];
     for (size_t done = 0; done < size_bytes; done += sizeof stretch) {
         size_t length = MIN(size_bytes - done, sizeof stretch);
         TRY(file_read(&shard->file, offset + done, stretch, length, err));
-        for (int64_t i = 0; i < (int64_t)(length / dtype_size(entry->dtype)); i++)
-            *floats++ = (float)element_load_double(stretch, entry->dtype, i);
+        for (size_t i = 0; i < length / sizeof *stretch; i++)
+            *floats++ = (float)stretch[i];
     }
     return ST_OK;
 }
 
-enum status safetensors_take(struct safetensors *weights, const char *name, struct shape *shape,
-                             struct blob **blob, struct error *err)
+enum status safetensors_take(struct safetensors *weights, const char *name, enum dtype *dtype,
+                             struct shape *shape, struct blob **blob, struct error *err)
 {
     const struct shard *shard = find_shard(weights, name);
     if (!shard)
@@ -258,8 +259,9 @@ enum status safetensors_take(struct safetensors *weights, const char *name, stru
                     "tensor '%s' is %.20s; use a checkpoint that is not quantized", name,
                     entry.type);
 
+    *dtype = entry.dtype == DT_F64 ? DT_F32 : entry.dtype;
     *shape = entry.shape;
-    if (!(*blob = blob_create((size_t)shape_elements(shape) * sizeof(float))))
+    if (!(*blob = blob_create((size_t)shape_elements(shape) * dtype_size(*dtype))))
         return fail_no_memory(err);
 
     enum status status = read_floats(shard, &entry, (*blob)->data, err);

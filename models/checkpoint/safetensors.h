@@ -21,10 +21,11 @@ void safetensors_close(struct safetensors *weights);
 
 bool safetensors_has(const struct safetensors *weights, const char *name);
 
-/* Reads a tensor of any float type as FP32, into a blob that the caller releases. The weights then
- * no longer have it, so that what they have in the end is what nothing has used. */
+/* Reads a float tensor into a blob that the caller releases: as it is stored, but FP64 as FP32. The
+ * weights then no longer have it, so that what they have in the end is what nothing has used. */
 MUST_CHECK enum status safetensors_take(struct safetensors *weights, const char *name,
-                                        struct shape *shape, struct blob **blob, struct error *err);
+                                        enum dtype *dtype, struct shape *shape, struct blob **blob,
+                                        struct error *err);
 
 /* The name of a tensor that has not been taken, and that `is_excused` does not pass; else NULL.
  * That function may be NULL. */

@@ -62,13 +62,14 @@ bool fuzz_safetensors(struct text input)
     struct safetensors weights;
     bool is_valid = is_accepted(safetensors_open(&weights, scratch_folder(), &err), &err);
     for (char name[] = "a"; is_valid && *name <= 'd'; ++*name) {
+        enum dtype dtype;
         struct shape shape;
         struct blob *blob;
-        if (!is_accepted(safetensors_take(&weights, name, &shape, &blob, &err), &err))
+        if (!is_accepted(safetensors_take(&weights, name, &dtype, &shape, &blob, &err), &err))
             continue;
 
         REQUIRE((size_t)shape_elements(&shape) <= input.length);
-        touch(blob->data, (size_t)shape_elements(&shape) * sizeof(float));
+        touch(blob->data, (size_t)shape_elements(&shape) * dtype_size(dtype));
         blob_release(&blob);
     }
     safetensors_close(&weights);

@@ -63,6 +63,6 @@ static enum status prepare(struct device *device, const struct call *signature, 
 }
 
 const struct kernel avx2_7bit_linear = {
-    "quantized_linear", "7bit_avx2",     CPU_AVX2,  accepts, prepare,
-    panels_release,     WEIGHT_AND_BIAS, panels_run};
+    "quantized_linear", "7bit_avx2",     CPU_AVX2,         accepts, prepare,
+    panels_release,     WEIGHT_AND_BIAS, .run = panels_run};
 #endif

@@ -117,5 +117,5 @@ static enum status prepare(struct device *device, const struct call *signature, 
 }
 
 const struct kernel bf16_linear = {"linear", "pairs_bf16",   ISA_NEEDS,       accepts,
-                                   prepare,  panels_release, WEIGHT_AND_BIAS, panels_run};
+                                   prepare,  panels_release, WEIGHT_AND_BIAS, .run = panels_run};
 #endif

@@ -33,10 +33,10 @@ const struct dots DOTS_SYMBOL = {
         {
             {"integer_matmul", "packed_" ISA_NAME, ISA_NEEDS, integer_matmul_accepts,
              prepare_integer_matmul, integer_matmul_release, INTEGER_WEIGHT_AND_ZEROS,
-             integer_matmul_run},
+             .run = integer_matmul_run},
             {"quantized_linear", "packed_" ISA_NAME, ISA_NEEDS, NULL, prepare_quantized_linear,
-             panels_release, WEIGHT_AND_BIAS, panels_run},
+             panels_release, WEIGHT_AND_BIAS, .run = panels_run},
             {"linear", "int8_" ISA_NAME, ISA_NEEDS, int8_linear_accepts, prepare_int8_linear,
-             panels_release, WEIGHT_AND_BIAS, panels_run},
+             panels_release, WEIGHT_AND_BIAS, .run = panels_run},
         },
 };

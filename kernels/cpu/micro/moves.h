@@ -50,6 +50,16 @@ VECTOR_FUNCTION void fill(float *to, const float *from, int64_t length)
         vec_store(to + i, value, length - i);
 }
 
+/* GCC makes one instruction of this loop, and four of __builtin_convertvector. */
+VECTOR_INLINE vec vec_from_bf16(vec_halves halves)
+{
+    vec_bits bits = {0};
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        bits[i] = halves[i];
+    return (vec)(bits << 16);
+}
+
 /* `size_bytes` is a constant, so that one case remains. */
 VECTOR_INLINE vec vec_widen(const void *from, enum dtype dtype, size_t size_bytes, int64_t count)
 {
@@ -59,8 +69,7 @@ VECTOR_INLINE vec vec_widen(const void *from, enum dtype dtype, size_t size_byte
     if (size_bytes == sizeof(uint16_t)) {
         vec_halves halves = {0};
         memcpy(&halves, from, (size_t)count * sizeof(uint16_t));
-        return dtype == DT_F16 ? vec_from_f16(halves)
-                               : (vec)(__builtin_convertvector(halves, vec_bits) << 16);
+        return dtype == DT_F16 ? vec_from_f16(halves) : vec_from_bf16(halves);
     }
 
     uint8_t bytes[LANES] = {0};

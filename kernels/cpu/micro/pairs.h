@@ -5,6 +5,7 @@
  * and the sums overwrite broadcasts that are no longer needed: there is no register to spare. */
 #pragma once
 
+#include "kernels/cpu/micro/moves.h"
 #include "kernels/cpu/micro/tile.h"
 
 /* For a model of the vectors, which no instruction could take. */
@@ -202,6 +203,46 @@ VECTOR_INLINE void stage_tile(struct pair_staging s, struct tile tile)
 VECTOR_FUNCTION void stage_pairs(const struct pair_staging *staging)
 {
     FOR_TILES(staging->rows, PAIRED_ROWS, 1, true, stage_tile(*staging, tile));
+}
+
+/* Rounds as stage_tile() does. Inlined with a constant type, and for a whole panel a constant
+ * width.
+ */
+VECTOR_INLINE void scale_rows(float *to, const void *from, enum dtype dtype, int64_t rows,
+                              int64_t columns, const float *inverses,
+                              const struct paired_panel *panel)
+{
+    vec scales[TILE_VECTORS];
+    EACH(TILE_VECTORS, scales[j] = vec_load(panel->scale + j * LANES, LANES));
+    EACH(TILE_VECTORS, scales[j] = vec_select(scales[j] != 0, 1 / scales[j], vec_all(0)));
+
+    for (int64_t k = 0; k < rows; k++) {
+        vec inverse = vec_all(inverses[k]);
+        UNROLLED
+        for (int j = 0; j < TILE_VECTORS; j++) {
+            int64_t at = k * columns + j * LANES;
+            int64_t count = MIN(columns - j * LANES, LANES);
+            if (count <= 0)
+                break;
+
+            vec terms = dtype == DT_F32 ? vec_load((const float *)from + at, count)
+                                        : vec_widen((const uint16_t *)from + at, dtype,
+                                                    sizeof(uint16_t), count);
+            vec_store(to + at, terms * inverse * scales[j], count);
+        }
+    }
+}
+
+VECTOR_FUNCTION void scale_panel(float *to, const void *from, enum dtype dtype, int64_t rows,
+                                 int64_t columns, const float *inverses,
+                                 const struct paired_panel *panel)
+{
+    if (columns == PANEL_COLUMNS && dtype == DT_BF16)
+        scale_rows(to, from, DT_BF16, rows, PANEL_COLUMNS, inverses, panel);
+    else if (columns == PANEL_COLUMNS && dtype == DT_F16)
+        scale_rows(to, from, DT_F16, rows, PANEL_COLUMNS, inverses, panel);
+    else
+        scale_rows(to, from, dtype, rows, columns, inverses, panel);
 }
 
 VECTOR_FUNCTION void unscale_panel(float *to, const float *from, int64_t rows, int64_t columns,

@@ -45,7 +45,8 @@ VECTOR_INLINE struct ahead ahead_of(const struct panel_product *p, struct tile t
     if (!p->next)
         return (struct ahead){(const char *)p->b, 0};
 
-    int64_t step_bytes = DIV_CEIL((uint32_t)p->n * (uint32_t)sizeof(float), (uint32_t)tile.count);
+    uint32_t row_bytes = (uint32_t)p->n * (uint32_t)sizeof(float) >> p->is_next_16_bit;
+    int64_t step_bytes = DIV_CEIL(row_bytes, (uint32_t)tile.count);
     return (struct ahead){(const char *)p->next + tile.number * step_bytes * p->k, step_bytes};
 }
 

@@ -11,6 +11,7 @@
 #ifdef PAIRED_ROWS
 #include "kernels/cpu/micro/pairs.h"
 BIND_PREPARE(ISA_SYMBOL, paired_linear)
+BIND_PREPARE(ISA_SYMBOL, paired_linear_in_place)
 #endif
 
 _Static_assert(MAX_PANEL_COLUMNS % PANEL_COLUMNS == 0, "blocks must hold whole panels");
@@ -19,6 +20,7 @@ BIND_PREPARE(ISA_SYMBOL, conv)
 BIND_PREPARE(ISA_SYMBOL, conv_transpose)
 BIND_PREPARE(ISA_SYMBOL, depthwise)
 BIND_PREPARE(ISA_SYMBOL, linear)
+BIND_PREPARE(ISA_SYMBOL, linear_in_place)
 
 BIND_RUN(ISA_SYMBOL, attention)
 BIND_RUN(ISA_SYMBOL, chain)
@@ -61,26 +63,28 @@ const struct isa ISA_SYMBOL = {
 #ifdef PAIRED_ROWS
     .stage_pairs = stage_pairs,
     .multiply_paired = multiply_paired,
+    .scale_panel = scale_panel,
     .unscale_panel = unscale_panel,
 #endif
     .kernels =
         {
 #ifdef PAIRED_ROWS
             {"linear", "paired_" ISA_NAME, ISA_NEEDS | CPU_ADDERS, paired_linear_accepts,
-             prepare_paired_linear, linear_release, WEIGHT_AND_BIAS, run_linear},
+             prepare_paired_linear, linear_release, WEIGHT_AND_BIAS, run_linear,
+             prepare_paired_linear_in_place},
 #endif
             {"linear", "packed_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats, prepare_linear,
-             linear_release, WEIGHT_AND_BIAS, run_linear},
+             linear_release, WEIGHT_AND_BIAS, run_linear, prepare_linear_in_place},
             {"conv", "depthwise_" ISA_NAME, ISA_NEEDS, depthwise_accepts, prepare_depthwise,
-             depthwise_release, WEIGHT_AND_BIAS, run_depthwise},
+             depthwise_release, WEIGHT_AND_BIAS, .run = run_depthwise},
             {"conv", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv, conv_release,
-             WEIGHT_AND_BIAS, run_conv},
+             WEIGHT_AND_BIAS, .run = run_conv},
             {"conv_transpose", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv_transpose,
-             conv_release, WEIGHT_AND_BIAS, run_conv},
+             conv_release, WEIGHT_AND_BIAS, .run = run_conv},
             {"pool", ISA_NAME, ISA_NEEDS, pooling_accepts, .run = run_pooling},
             {"matmul", "k1_" ISA_NAME, ISA_NEEDS, outer_product_accepts, .run = run_outer_product},
             {"matmul", "tiled_" ISA_NAME, ISA_NEEDS, NULL, matmul_prepare, matmul_release, 0,
-             run_matmul},
+             .run = run_matmul},
             {"attention", "flash_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats,
              .run = run_attention},
             {"softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_softmax},

@@ -67,6 +67,23 @@ static struct call gather_call(struct rig *rig, const struct gather_case *shapes
 
 static const char *const gather_ops[] = {"gather", "gather_elements", "gather_nd"};
 
+/* Rows and columns of a 16-bit table, as FP32. The last index is out of range. */
+static void check_widening_gathers(struct rig *rig)
+{
+    for (int i = 0; i < 4 * SPACING_COUNT; i++) {
+        union op_attrs attrs = {.axis = i % 2};
+        enum spacing spacing = (enum spacing)(i / 4);
+        struct call call = {
+            &attrs,
+            .in = {rig_input(rig, i / 2 % 2 ? DT_F16 : DT_BF16, SHAPE(37, 37), spacing, 1),
+                   rig_input(rig, DT_I64, SHAPE(5), DENSE, 0)},
+            .out = {rig_output(rig, DT_F32, attrs.axis ? SHAPE(37, 5) : SHAPE(5, 37), spacing)}};
+        for (int64_t at = 0; at < 5; at++)
+            value_set(&call.in[1], at, (double)(at * 11 - 7));
+        rig_check(rig, &call, 1);
+    }
+}
+
 TEST_EACH(a_bad_index_faults_its_own_call_and_no_other, COUNT_OF(gather_ops))
 {
     static const double bad_indices[] = {9, -10, 0x1p31 - 1, -0x1p31};
@@ -94,6 +111,8 @@ TEST_EACH(a_bad_index_faults_its_own_call_and_no_other, COUNT_OF(gather_ops))
         }
     }
 
+    if (strcmp(rig.op, "gather") == 0)
+        check_widening_gathers(&rig);
     rig_assert_all_exercised(&rig);
     rig_fini(&rig);
 }

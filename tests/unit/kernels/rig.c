@@ -294,6 +294,14 @@ static bool is_variant(const struct rig *rig, const struct device *device, size_
     return strcmp(kernel->op, rig->op) == 0 && kernel_is_usable(device, kernel);
 }
 
+/* Only the host is given such a call. */
+static bool widens_a_weight(const struct rig *rig, const struct call *call)
+{
+    if (strcmp(rig->op, "linear") == 0)
+        return call->in[1].dtype != call->in[0].dtype;
+    return strcmp(rig->op, "gather") == 0 && call->in[0].dtype != call->out[0].dtype;
+}
+
 void rig_check(struct rig *rig, const struct call *calls, size_t count)
 {
     struct call *expected = ARENA_NEW(&rig->arena, struct call, count);
@@ -304,7 +312,8 @@ void rig_check(struct rig *rig, const struct call *calls, size_t count)
     struct trial trial = {rig, &rig->devices[0], reference_kernel(rig->op), calls, .count = count};
     ck_assert(check_variant(trial, expected));
 
-    for (size_t d = 0; d < rig->device_count; d++) {
+    size_t device_count = widens_a_weight(rig, calls) ? 1 : rig->device_count;
+    for (size_t d = 0; d < device_count; d++) {
         const struct device *device = rig->devices[d].device;
         trial.on = &rig->devices[d];
         for (size_t i = 0; i < device->kernel_count; i++) {
