@@ -1,5 +1,7 @@
 #include "graph/plan.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/macros.h"
@@ -45,6 +47,64 @@ struct call step_signature(const struct step *step)
 }
 
 /* Loading */
+
+static bool is_same_tensor(const struct tensor *a, const struct tensor *b)
+{
+    return a->data == b->data && a->dtype == b->dtype && shape_equal(&a->shape, &b->shape) &&
+           memcmp(a->strides, b->strides, (size_t)a->shape.rank * sizeof *a->strides) == 0;
+}
+
+/* A kernel makes its state from the signature alone. */
+static bool has_same_state(const void *entry, const void *key)
+{
+    const struct step *a = entry, *b = key;
+    struct call first = step_signature(a), second = step_signature(b);
+
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): other padding only costs a copy. */
+    bool is_same = a->kernel == b->kernel && memcmp(&a->attrs, &b->attrs, sizeof a->attrs) == 0;
+    for (int i = 0; i < MAX_INPUTS; i++)
+        is_same &= is_same_tensor(&first.in[i], &second.in[i]);
+    for (int i = 0; i < MAX_OUTPUTS; i++)
+        is_same &= is_same_tensor(&first.out[i], &second.out[i]);
+    return is_same;
+}
+
+static uint64_t hash_state(const struct step *step)
+{
+    struct call signature = step_signature(step);
+    uint64_t hash = hash_bytes(0, &step->attrs, sizeof step->attrs);
+    for (const struct tensor *in = signature.in; in < signature.in + MAX_INPUTS; in++) {
+        size_t axes_bytes = (size_t)in->shape.rank * sizeof *in->strides;
+        hash = hash_bytes(hash, &in->data, sizeof in->data);
+        hash = hash_bytes(hash_bytes(hash, in->shape.dims, axes_bytes), in->strides, axes_bytes);
+    }
+    return hash;
+}
+
+/* Some models use one layer's weights for all their layers. */
+static enum status find_lenders(struct plan *plan, struct error *err)
+{
+    struct table owners = {0};
+    for (size_t i = 0; i < plan->step_count; i++) {
+        struct step *step = plan->steps[i];
+        if (step->kind != STEP_KERNEL || !step->kernel->prepared_inputs)
+            continue;
+
+        uint64_t hash = hash_state(step);
+        step->lender = table_find(&owners, hash, has_same_state, step);
+        if (!step->lender && !table_add(&owners, &plan->arena, hash, step))
+            return fail_no_memory(err);
+    }
+    return ST_OK;
+}
+
+/* The constant that the step reads as that input, at load or later; else NULL. */
+static struct buffer *constant_read(const struct step *step, int input)
+{
+    struct buffer *buffer = step->in[input].buffer;
+    bool is_borrowed = step->lender && step->kernel->prepared_inputs >> input & 1;
+    return buffer && buffer->kind == BUFFER_CONSTANT && !is_borrowed ? buffer : NULL;
+}
 
 struct constant_use {
     size_t readers_left;
@@ -95,7 +155,9 @@ static enum status load_step(struct plan *plan, struct step *step, struct consta
                              struct stream *stream, struct error *err)
 {
     struct call signature = step_signature(step);
-    if (may_pack_in_place(step, &signature.in[1], uses)) {
+    if (step->lender) {
+        step->state = step->lender->state;
+    } else if (may_pack_in_place(step, &signature.in[1], uses)) {
         uses[step->in[1].buffer->id].is_read_when_running = true;
         TRY(step->kernel->prepare_in_place(step->device, &signature, &step->state, err));
     } else if (step->kernel->prepare) {
@@ -103,8 +165,8 @@ static enum status load_step(struct plan *plan, struct step *step, struct consta
     }
 
     for (int i = 0; i < MAX_INPUTS; i++) {
-        struct buffer *buffer = step->in[i].buffer;
-        if (!buffer || buffer->kind != BUFFER_CONSTANT)
+        struct buffer *buffer = constant_read(step, i);
+        if (!buffer)
             continue;
 
         struct constant_use *use = &uses[buffer->id];
@@ -120,10 +182,11 @@ enum status plan_load(struct plan *plan, struct error *err)
     struct constant_use *uses = ARENA_NEW(&plan->arena, struct constant_use, plan->buffer_count);
     if (!uses)
         return fail_no_memory(err);
+    TRY(find_lenders(plan, err));
 
     for (size_t i = 0; i < plan->step_count; i++)
         for (int j = 0; j < MAX_INPUTS; j++)
-            if (plan->steps[i]->in[j].buffer)
+            if (constant_read(plan->steps[i], j))
                 uses[plan->steps[i]->in[j].buffer->id].readers_left++;
     for (size_t i = 0; i < plan->buffer_count; i++)
         if (uses[i].readers_left == 0)
@@ -148,7 +211,7 @@ void plan_destroy(struct plan *plan)
 {
     for (size_t i = 0; i < plan->step_count; i++) {
         struct step *step = plan->steps[i];
-        if (step->state && step->kernel->release)
+        if (step->state && !step->lender && step->kernel->release)
             step->kernel->release(step->device, step->state);
     }
 

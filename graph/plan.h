@@ -82,6 +82,8 @@ struct step {
 
     const struct kernel *kernel;
     void *state;
+    const struct step
+        *lender; /* an earlier step that owns the state, if they pack the same weights */
     union op_attrs attrs;
     bool takes_request_attrs;
     bool in_place;

@@ -145,6 +145,15 @@ static void join_weights(struct graph *graph, struct projections *group)
             value_discard(group->members[i]->in[1]);
 }
 
+static bool has_same_weights(const struct projections *a, const struct projections *b)
+{
+    bool is_same = a->count == b->count;
+    for (size_t i = 0; i < a->count && is_same; i++)
+        is_same = a->members[i]->in[1] == b->members[i]->in[1] &&
+                  a->members[i]->in[2] == b->members[i]->in[2];
+    return is_same;
+}
+
 /* The group is made when its first member is met, and kept in the note of that one's weight. */
 static const struct projections *find_group(struct graph *graph, const struct value *x)
 {
@@ -161,11 +170,16 @@ static const struct projections *find_group(struct graph *graph, const struct va
     if (group && group->members[0] == found.members[0])
         return group;
 
-    group = keeper->note = graph_alloc(graph, 1, sizeof *group);
-    if (group) {
-        *group = found;
-        join_weights(graph, group);
+    if (group && has_same_weights(group, &found)) {
+        found.weight = group->weight;
+        found.bias = group->bias;
+    } else {
+        join_weights(graph, &found);
     }
+
+    group = keeper->note = graph_alloc(graph, 1, sizeof *group);
+    if (group)
+        *group = found;
     return group;
 }
 

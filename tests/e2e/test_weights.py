@@ -89,6 +89,25 @@ def test_one_large_weight_is_packed_where_it_lies(tmp_path, is_transposed):
     np.testing.assert_allclose(assert_peaks_near(path, path, {"x": x})["y"], x @ w, atol=1e-6)
 
 
+@pytest.mark.unsanitized
+def test_layers_with_the_same_weights_share_one_packed_copy(tmp_path):
+    rng, layers, width = np.random.default_rng(0), 12, 768
+    body = " ".join(
+        f"q{i} = Gemm(x{i}, q, bias) k{i} = Gemm(x{i}, k) s{i} = Add(q{i}, k{i}) "
+        f"x{i + 1} = Gemm(s{i}, o, {'bias' if i % 2 else 'other'})"
+        for i in range(layers)
+    )
+    weights = {name: noise(rng, width, width) for name in "qko"}
+    weights |= {name: noise(rng, width) for name in ("bias", "other")}
+    text = f"g (float[b,{width}] x0) => (float[b,{width}] x{layers}) {{ {body} }}"
+    path = save_model(tmp_path, "m", parse_model(text, **weights))
+
+    inputs = {"x0": noise(rng, 2, width)}
+    [got] = assert_peaks_near(path, path, inputs).values()
+    [expected] = run_session(runtime_session(path), inputs).values()
+    np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5)
+
+
 @pytest.mark.parametrize("precision", ["auto", "int8", "bf16"])
 @pytest.mark.parametrize("stored", ["F16", "BF16"])
 def test_a_16_bit_checkpoint_gives_the_bits_of_its_fp32_copy(tmp_path, stored, precision):
