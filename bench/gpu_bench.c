@@ -19,7 +19,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "graph/runner.h"
+#include "graph/runtime/runner.h"
 #include "models/source.h"
 #include "models/text_model.h"
 

@@ -1,5 +1,5 @@
 /* compiled.c: the ordinary kind of model, which has one program, compiled at load. */
-#include "graph/rows.h"
+#include "graph/runtime/rows.h"
 #include "models/model_ops.h"
 #include "models/precision.h"
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "graph/task.h"
+#include "graph/runtime/task.h"
 #include "kernels/devices.h"
 #include "models/request.h"
 

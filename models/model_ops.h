@@ -1,7 +1,7 @@
 /* model_ops.h: what each kind of model provides, beside its stages. Private to models/. */
 #pragma once
 
-#include "graph/program.h"
+#include "graph/compiler/program.h"
 #include "models/stages/stage.h"
 
 struct model_ops {

@@ -6,7 +6,7 @@
 
 #include "base/macros.h"
 #include "base/utf8.h"
-#include "graph/program.h"
+#include "graph/compiler/program.h"
 
 int64_t plan_weight_bytes(const struct plan *plan)
 {

@@ -7,7 +7,7 @@
 
 #include <pthread.h>
 
-#include "graph/program.h"
+#include "graph/compiler/program.h"
 
 #define PLAN_CACHE_ENTRIES 64
 

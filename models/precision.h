@@ -1,7 +1,7 @@
 /* precision.h: what --precision comes to for one model. Private to models/. */
 #pragma once
 
-#include "graph/program.h"
+#include "graph/compiler/program.h"
 #include "models/binding.h"
 
 #define F16_ADVICE "it may have overflowed FP16; --precision bf16 has the range of FP32"

@@ -4,7 +4,7 @@
  * that it may take. */
 #pragma once
 
-#include "graph/program.h"
+#include "graph/compiler/program.h"
 #include "models/text_model.h"
 
 #define ONNX_ADVICE "export it to ONNX, and serve a folder with model.onnx and its tokenizer"

@@ -5,7 +5,7 @@
  *   past_key_values.*, use_cache_branch                       a decoder's cache, which is empty */
 #pragma once
 
-#include "graph/contract.h"
+#include "graph/ir/contract.h"
 #include "text/tokenizer.h"
 
 /* What one input is fed. */

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/macros.h"
-#include "graph/program.h"
+#include "graph/compiler/program.h"
 
 /* What a "token" is worth where a model has few weights or none, as the built-in ones: about that
  * of a very small encoder. */

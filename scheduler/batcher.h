@@ -15,10 +15,10 @@
  *   - Jobs of unlike sizes share only a brief batch, so a query does not wait for a document.
  *   - A batch holds at least one item, however large.
  *
- * Not here: choosing a queue (placement.c), running a batch (graph/runner.c). */
+ * Not here: choosing a queue (placement.c), running a batch (graph/runtime/runner.c). */
 #pragma once
 
-#include "graph/runner.h"
+#include "graph/runtime/runner.h"
 #include "scheduler/scheduler.h"
 
 /* More pieces than this gain nothing from sharing a launch. */

@@ -20,7 +20,7 @@
 #include <stdatomic.h>
 
 #include "base/trace.h"
-#include "graph/task.h"
+#include "graph/runtime/task.h"
 #include "kernels/devices.h"
 #include "scheduler/statistics.h"
 

@@ -1,5 +1,5 @@
-#include "graph/build.h"
-#include "graph/cost.h"
+#include "graph/ir/build.h"
+#include "graph/ir/cost.h"
 
 enum {
     BATCH,

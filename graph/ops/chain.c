@@ -1,7 +1,7 @@
 /* chain.c: several elementwise functions in one pass. */
 #include <assert.h>
 
-#include "graph/build.h"
+#include "graph/ir/build.h"
 
 static_assert(CHAIN_MAX_INPUTS <= MAX_INPUTS, "a node holds a chain's inputs");
 

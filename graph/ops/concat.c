@@ -1,5 +1,5 @@
 #include "base/macros.h"
-#include "graph/build.h"
+#include "graph/ir/build.h"
 #include "graph/ops/along_axis.h"
 
 static void concat_infer(struct graph *graph, struct node *node)

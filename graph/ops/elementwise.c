@@ -1,5 +1,5 @@
 /* elementwise.c: one op for all the functions of kernels/ops.h, casts included. */
-#include "graph/build.h"
+#include "graph/ir/build.h"
 
 static const struct function_info *function_of(const struct node *node)
 {

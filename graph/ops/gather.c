@@ -1,5 +1,5 @@
 /* gather.c: the look-ups, each with the inputs (data, indices), and the scatters that undo them. */
-#include "graph/build.h"
+#include "graph/ir/build.h"
 #include "graph/ops/along_axis.h"
 
 static bool require_indices(struct graph *graph, const struct node *node, int axis)

@@ -1,5 +1,5 @@
 /* normalize.c: the ops that scale each row by something computed over it. */
-#include "graph/build.h"
+#include "graph/ir/build.h"
 #include "graph/ops/along_axis.h"
 
 static void softmax_infer(struct graph *graph, struct node *node)

@@ -1,5 +1,5 @@
 /* pad.c: pad(x, fill, before), whose last input always has contents. */
-#include "graph/build.h"
+#include "graph/ir/build.h"
 
 static void require_axis_fits(struct graph *graph, const struct node *node, int axis)
 {

@@ -1,5 +1,5 @@
 /* product.c: matmul of two tensors, and its forms for a weight and for bytes. */
-#include "graph/build.h"
+#include "graph/ir/build.h"
 #include "graph/ops/quantized.h"
 
 static void require_inner_sizes(struct graph *graph, const struct value *a, const struct value *b)

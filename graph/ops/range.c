@@ -1,4 +1,4 @@
-#include "graph/build.h"
+#include "graph/ir/build.h"
 
 static void range_infer(struct graph *graph, struct node *node)
 {

@@ -1,5 +1,5 @@
 /* reduce.c: sums and extremes along axes, running sums, and where the extremes lie. */
-#include "graph/build.h"
+#include "graph/ir/build.h"
 
 static bool require_number(struct graph *graph, const struct value *x)
 {

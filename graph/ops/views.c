@@ -1,5 +1,5 @@
 /* views.c: the ops that only look at their input in another way. */
-#include "graph/build.h"
+#include "graph/ir/build.h"
 
 static struct value *input_if_same_shape(const struct node *node)
 {

@@ -1,5 +1,5 @@
 /* window.c: the ops that slide a window over channels-last images. */
-#include "graph/build.h"
+#include "graph/ir/build.h"
 
 static bool require_image(struct graph *graph, const struct value *x)
 {

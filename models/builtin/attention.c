@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/macros.h"
-#include "graph/cost.h"
+#include "graph/ir/cost.h"
 #include "models/builtin/builtin.h"
 
 static const struct choice layouts[] = {{"bhsd", false}, {"bshd", true}, {0}};

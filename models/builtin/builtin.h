@@ -1,7 +1,7 @@
 /* builtin.h: a built-in model is a graph of one op, built for each plan key on first use. */
 #pragma once
 
-#include "graph/build.h"
+#include "graph/ir/build.h"
 #include "models/model_ops.h"
 #include "models/parameters.h"
 #include "models/plan_cache.h"

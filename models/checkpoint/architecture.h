@@ -4,7 +4,7 @@
  * Failures go to the graph, and building on after one is safe. */
 #pragma once
 
-#include "graph/build.h"
+#include "graph/ir/build.h"
 #include "models/checkpoint/safetensors.h"
 #include "models/checkpoint/settings.h"
 

@@ -6,7 +6,7 @@
 #include "base/arena.h"
 #include "base/file.h"
 #include "base/tensor.h"
-#include "graph/blob.h"
+#include "graph/ir/blob.h"
 
 struct safetensors {
     struct arena arena;

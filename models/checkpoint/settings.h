@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 struct settings {
     struct graph *graph; /* takes the errors */

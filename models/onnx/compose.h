@@ -3,7 +3,7 @@
  * Axes count from 0. Failures go to the graph, and every function is safe after one. */
 #pragma once
 
-#include "graph/build.h"
+#include "graph/ir/build.h"
 
 /* Shapes */
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "graph/op.h"
+#include "graph/ir/op.h"
 
 /* For each guard or size. Sizes share their parts, so a walk with no bound could take exponential
  * time. */

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "models/onnx/names.h"
 
 struct free_axes {

@@ -4,7 +4,7 @@
  * Floats hold such numbers exactly, so the same arithmetic on integers gives the same sizes. */
 #pragma once
 
-#include "graph/build.h"
+#include "graph/ir/build.h"
 
 /* A value with `contents` that holds the same whole numbers as this one, or NULL if there is none.
  * Adds guards that keep the numbers small enough to be exact. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/tensor.h"
-#include "graph/blob.h"
+#include "graph/ir/blob.h"
 #include "models/onnx/reader.h"
 
 struct weight {

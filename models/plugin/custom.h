@@ -4,7 +4,7 @@
  * node's attributes. What those point to is in the contract's arena, and so outlasts the plans. */
 #pragma once
 
-#include "graph/op.h"
+#include "graph/ir/op.h"
 #include "models/plugin/plugins.h"
 
 /* An op, and what its inference said about one node. */

@@ -1,7 +1,7 @@
 /* ports.c: matches a request's names with a model's ports, the same way for every kind of model. */
 #include <string.h>
 
-#include "graph/program.h"
+#include "graph/compiler/program.h"
 #include "models/ports.h"
 #include "models/stages/stage.h"
 

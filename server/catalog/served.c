@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "graph/program.h"
+#include "graph/compiler/program.h"
 #include "models/source.h"
 #include "server/catalog/policy.h"
 

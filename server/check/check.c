@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/macros.h"
-#include "graph/runner.h"
+#include "graph/runtime/runner.h"
 #include "models/plugin/plugins.h"
 #include "models/source.h"
 #include "server/check/compare.h"

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "graph/program.h"
+#include "graph/compiler/program.h"
 #include "models/outline.h"
 #include "models/text_model.h"
 

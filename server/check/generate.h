@@ -1,7 +1,7 @@
 /* generate.h: makes up inputs that a model accepts, and that give its plan something to do. */
 #pragma once
 
-#include "graph/program.h"
+#include "graph/compiler/program.h"
 #include "server/check/arguments.h"
 
 /* sizes.c: values for all of the contract's dims. They agree with `assignments`, each NAME=N, and

@@ -7,8 +7,8 @@
 
 #include <pthread.h>
 
-#include "graph/build.h"
-#include "graph/program.h"
+#include "graph/compiler/program.h"
+#include "graph/ir/build.h"
 
 #define FAKE_LOG_ENTRIES 256
 

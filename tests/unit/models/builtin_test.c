@@ -1,5 +1,5 @@
 #include "base/macros.h"
-#include "graph/runner.h"
+#include "graph/runtime/runner.h"
 #include "models/binding.h"
 #include "models/plan_cache.h"
 #include "tests/unit/fake_device.h"

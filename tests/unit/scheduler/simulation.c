@@ -1,7 +1,7 @@
 #include "tests/unit/scheduler/simulation.h"
 
 #include "base/macros.h"
-#include "graph/program.h"
+#include "graph/compiler/program.h"
 #include "tests/unit/harness.h"
 
 /* Not the pace that the scheduler assumes, which it has to learn. */

@@ -1,0 +1,405 @@
+/* lower.c: splits a graph into the steps of one device.
+ *
+ * Views become strides and cost nothing. Every other node becomes a step that writes a fresh
+ * buffer, so the buffer rule holds by construction until slots are shared. Copies are added only
+ * where strides cannot express a reshape, where a product needs packed rows, and between memories.
+ *
+ * Each value's note is the operand that says where it lies. Errors are the graph's sticky ones. */
+#include "base/macros.h"
+#include "graph/compiler/layout.h"
+#include "graph/ir/cost.h"
+#include "graph/ir/op.h"
+#include "graph/ir/source.h"
+
+/* A kernel that packs a constant stores every element of its view, and does so for each step. So a
+ * few bytes that are broadcast, or read often, could ask for any amount of memory. */
+#define FREE_PACKED_ELEMENTS (INT64_C(1) << 25)
+#define PACKINGS_PER_WEIGHT 32 /* some models use one layer's weights for all */
+#define WIDEST_PANEL 64
+
+struct lowering {
+    struct plan *plan;
+    struct graph *graph;
+    struct dim_table *dims;
+    int64_t packing_left;  /* in elements */
+    bool is_device_busy;   /* since the last fence */
+    struct buffer nowhere; /* stands in for a buffer once memory has run out */
+};
+
+static void *checked(struct lowering *lowering, void *memory)
+{
+    if (!memory)
+        graph_fail(lowering->graph, ST_UNAVAILABLE, "out of memory");
+    return memory;
+}
+
+static const char *keep_text(struct lowering *lowering, const char *text)
+{
+    return checked(lowering, arena_strdup(&lowering->plan->arena, text ? text : ""));
+}
+
+static struct buffer *add_buffer(struct lowering *lowering, struct buffer draft)
+{
+    struct plan *plan = lowering->plan;
+    struct buffer *buffer = checked(lowering, ARENA_NEW(&plan->arena, struct buffer, 1));
+    struct buffer **buffers = checked(
+        lowering, arena_grow(&plan->arena, plan->buffers, plan->buffer_count, sizeof *buffers));
+    if (!buffer || !buffers)
+        return &lowering->nowhere;
+
+    *buffer = draft;
+    buffer->id = plan->buffer_count++;
+    buffer->twin = NULL;
+    if (buffer->blob)
+        blob_retain(buffer->blob);
+
+    buffers[buffer->id] = buffer;
+    plan->buffers = buffers;
+    return buffer;
+}
+
+static struct operand new_operand(struct lowering *lowering, struct buffer draft,
+                                  const struct dims *shape)
+{
+    draft.elements = dims_elements(lowering->dims, shape);
+    return (struct operand){.buffer = add_buffer(lowering, draft),
+                            .view = view_dense(lowering->dims, shape),
+                            .name = draft.name};
+}
+
+static void keep_in_scratch(struct operand *operands, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (operands[i].buffer)
+            operands[i].buffer->must_be_scratch = true;
+}
+
+static void add_step(struct lowering *lowering, const struct step *draft)
+{
+    struct plan *plan = lowering->plan;
+    struct step *step = checked(lowering, ARENA_NEW(&plan->arena, struct step, 1));
+    struct step **steps =
+        checked(lowering, arena_grow(&plan->arena, plan->steps, plan->step_count, sizeof *steps));
+    if (!step || !steps)
+        return;
+
+    *step = *draft;
+    step->name = keep_text(lowering, lowering->graph->scope);
+    step->needs_fence = step->device->is_host && lowering->is_device_busy;
+    lowering->is_device_busy = !step->device->is_host;
+
+    if (step->kind != STEP_KERNEL || step->row_axes > 0) {
+        keep_in_scratch(step->in, MAX_INPUTS);
+        keep_in_scratch(step->out, MAX_OUTPUTS);
+    }
+
+    plan->steps = steps;
+    steps[plan->step_count++] = step;
+}
+
+/* Points the operand at its buffer's copy in the given memory, which is made on first need. */
+static void move_operand(struct lowering *lowering, struct operand *operand, bool to_device)
+{
+    struct buffer *from = operand->buffer;
+    if (!from || from->on_device == to_device)
+        return;
+
+    if (!from->twin) {
+        struct buffer draft = *from;
+        draft.on_device = to_device;
+        from->twin = add_buffer(lowering, draft);
+        from->twin->twin = from;
+
+        struct view whole = view_dense(lowering->dims, &(struct dims){1, {from->elements}});
+        if (from->kind != BUFFER_CONSTANT)
+            add_step(lowering, &(struct step){.kind = STEP_TRANSFER,
+                                              .label = to_device ? "upload" : "download",
+                                              .in = {{.buffer = from, .view = whole}},
+                                              .out = {{.buffer = from->twin, .view = whole}},
+                                              .device = lowering->plan->device});
+    }
+    operand->buffer = from->twin;
+}
+
+static const struct kernel *find_kernel(const struct device *device, const struct op *op,
+                                        const struct step *step)
+{
+    struct call signature = step_signature(step);
+    return op->find_kernel ? op->find_kernel(device, &signature)
+                           : kernel_find(device, op->name, &signature);
+}
+
+/* Charges what the step's kernel packs at load, if it fits. */
+static bool afford_packing(struct lowering *lowering, const struct step *step)
+{
+    int64_t elements = 0;
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        const struct dims *shape = &step->in[i].view.shape;
+        if (!(step->kernel->prepared_inputs >> i & 1) || shape->rank == 0)
+            continue;
+
+        int64_t rows = dims_product(lowering->dims, shape, 0, shape->rank - 1)->low;
+        int64_t columns = MAX(dims_from_end(shape, -1)->low, WIDEST_PANEL);
+        elements = saturating_add(elements, saturating_mul(rows, columns));
+    }
+
+    if (elements > lowering->packing_left)
+        return false;
+    lowering->packing_left -= elements;
+    return true;
+}
+
+/* Completes a step whose outputs are fresh buffers, on `device` if that has a kernel for it. */
+static void add_kernel_step(struct lowering *lowering, struct step *step, const struct op *op,
+                            int row_axes, struct device *device)
+{
+    layout_assign(lowering->dims, step, 0);
+    step->device = find_kernel(device, op, step) ? device : lowering->plan->host;
+
+    for (int i = 0; i < MAX_INPUTS; i++)
+        move_operand(lowering, &step->in[i], !step->device->is_host);
+    for (int i = 0; i < MAX_OUTPUTS; i++)
+        if (step->out[i].buffer)
+            step->out[i].buffer->on_device = !step->device->is_host;
+
+    layout_assign(lowering->dims, step, row_axes);
+    step->kernel = find_kernel(step->device, op, step);
+    if (!step->kernel) {
+        layout_assign(lowering->dims, step, 0);
+        step->kernel = find_kernel(step->device, op, step);
+    }
+    if (step->kernel && step->device->is_host && !afford_packing(lowering, step))
+        step->kernel = reference_kernel(op->name);
+    add_step(lowering, step);
+}
+
+/* A dense copy of the operand in a buffer like `draft`, made where the operand is. */
+static struct operand add_copy(struct lowering *lowering, const char *label, struct operand from,
+                               struct buffer draft)
+{
+    draft.dtype = from.buffer->dtype;
+    draft.name = from.name;
+    draft.holds_input = from.buffer->holds_input;
+    struct step step = {
+        .label = label,
+        .in = {from},
+        .out = {new_operand(lowering, draft, &from.view.shape)},
+        .attrs.function = FN_COPY,
+    };
+
+    struct plan *plan = lowering->plan;
+    add_kernel_step(lowering, &step, &op_elementwise, 0,
+                    from.buffer->on_device ? plan->device : plan->host);
+    return step.out[0];
+}
+
+static struct operand operand_of(const struct value *value)
+{
+    return *(const struct operand *)value->note;
+}
+
+static void set_operand(struct lowering *lowering, struct value *value, struct operand operand)
+{
+    value->note = graph_alloc(lowering->graph, 1, sizeof operand);
+    if (value->note)
+        *(struct operand *)value->note = operand;
+}
+
+static struct buffer buffer_for(struct lowering *lowering, const struct value *value)
+{
+    return (struct buffer){.dtype = value->dtype, .name = keep_text(lowering, value_name(value))};
+}
+
+/* Sources */
+
+static struct operand lower_constant(struct lowering *lowering, const struct value *value)
+{
+    struct buffer draft = buffer_for(lowering, value);
+    draft.kind = BUFFER_CONSTANT;
+    draft.blob = value->blob;
+    draft.dtype = value->stored_dtype;
+    draft.elements = dim_constant(lowering->dims, value_stored_elements(value));
+    return (struct operand){
+        .buffer = add_buffer(lowering, draft), .view = *value->view, .name = draft.name};
+}
+
+static struct operand lower_input(struct lowering *lowering, const struct value *value)
+{
+    struct buffer draft = buffer_for(lowering, value);
+    draft.kind = BUFFER_INPUT;
+    draft.holds_input = true;
+    draft.index = value->input_index;
+    struct operand operand = new_operand(lowering, draft, &value->shape);
+
+    /* Gathered in staging memory, all requests' data goes to the device in one transfer. */
+    if (lowering->plan->device->is_host)
+        return operand;
+    return add_copy(lowering, "pack", operand, (struct buffer){0});
+}
+
+static struct operand lower_sizes(struct lowering *lowering, const struct value *value)
+{
+    size_t count = (size_t)value_elements(value);
+    struct step step = {
+        .kind = STEP_SIZES,
+        .label = "sizes",
+        .out = {new_operand(lowering, buffer_for(lowering, value), &value->shape)},
+        .device = lowering->plan->host,
+        .sizes = checked(lowering, ARENA_NEW(&lowering->plan->arena, const struct dim *, count)),
+    };
+    for (size_t i = 0; step.sizes && i < count; i++)
+        step.sizes[i] = value->contents[i];
+
+    add_step(lowering, &step);
+    return step.out[0];
+}
+
+/* A slice's start only shapes the view; no kernel reads it. */
+static bool is_read(const struct value *value)
+{
+    int unread = 0;
+    for (const struct use *use = value->readers; use; use = use->next)
+        unread += use->node->op->view && use->node->in[0] != value;
+    return value->uses > unread;
+}
+
+static void lower_source(struct lowering *lowering, struct value *value)
+{
+    static struct operand (*const lower[])(struct lowering *, const struct value *) = {
+        [VALUE_INPUT] = lower_input,
+        [VALUE_CONSTANT] = lower_constant,
+        [VALUE_SIZES] = lower_sizes,
+    };
+    lowering->graph->scope = value->name;
+    if (is_read(value))
+        set_operand(lowering, value, lower[value->kind](lowering, value));
+}
+
+/* Nodes */
+
+static void lower_view(struct lowering *lowering, const struct node *node)
+{
+    struct operand operand = operand_of(node->in[0]);
+    struct view view;
+    if (!node->op->view(lowering->dims, node, &operand.view, &view)) {
+        operand = add_copy(lowering, "copy", operand, (struct buffer){0});
+        (void)node->op->view(lowering->dims, node, &operand.view, &view); /* dense never fails */
+    }
+
+    operand.view = view;
+    set_operand(lowering, node->out[0], operand);
+}
+
+/* If the result is only going to be transposed, it is stored so that the transpose is dense. */
+static struct operand new_result(struct lowering *lowering, const struct node *node,
+                                 const struct value *value)
+{
+    struct operand result = new_operand(lowering, buffer_for(lowering, value), &value->shape);
+
+    const struct node *reader = value->uses == 1 && value->readers ? value->readers->node : NULL;
+    if (node->op->writes_in_any_order && reader && reader->op == &op_transpose) {
+        struct view transposed = view_dense(lowering->dims, &reader->out[0]->shape);
+        for (int i = 0; i < value->shape.rank; i++)
+            result.view.strides[reader->attrs.permutation[i]] = transposed.strides[i];
+    }
+    return result;
+}
+
+static void lower_kernel(struct lowering *lowering, const struct node *node)
+{
+    const struct op *op = node->op;
+    struct step step = {
+        .label = op->label ? op->label(node) : op->name,
+        .attrs = node->attrs.kernel,
+        .takes_request_attrs = node->takes_request_attrs,
+        .in_place = op->in_place,
+        .may_fault = op->may_fault,
+    };
+    for (int i = 0; i < MAX_INPUTS; i++)
+        if (node->in[i])
+            step.in[i] = operand_of(node->in[i]);
+    for (int i = 0; i < MAX_INPUTS && op->needs_dense_inputs; i++)
+        if (node->in[i] && !view_is_dense(lowering->dims, &step.in[i].view))
+            step.in[i] = add_copy(lowering, "copy", step.in[i], (struct buffer){0});
+
+    int64_t row_stride;
+    int row_axes = layout_row_axes(lowering->dims, node);
+    if (op->needs_packing && row_axes > 0 &&
+        !layout_has_rows(lowering->dims, &step.in[0], row_axes, &row_stride))
+        step.in[0] = add_copy(lowering, "pack", step.in[0], (struct buffer){0});
+
+    for (int i = 0; i < MAX_OUTPUTS; i++)
+        if (node->out[i])
+            step.out[i] = new_result(lowering, node, node->out[i]);
+
+    struct plan *plan = lowering->plan;
+    add_kernel_step(lowering, &step, op, row_axes, plan->device);
+    plan->cost = dim_add(lowering->dims, plan->cost, node_cost(lowering->dims, node, step.kernel));
+    for (int i = 0; i < MAX_OUTPUTS; i++)
+        if (node->out[i])
+            set_operand(lowering, node->out[i], step.out[i]);
+}
+
+/* Outputs */
+
+/* A buffer can be the reply itself if it holds just the output, and only per-item kernels use it.
+ */
+static bool can_be_reply(struct lowering *lowering, const struct operand *operand)
+{
+    const struct buffer *buffer = operand->buffer;
+    return buffer->kind == BUFFER_SCRATCH && !buffer->must_be_scratch &&
+           operand->view.offset == &dim_zero &&
+           buffer->elements == dims_elements(lowering->dims, &operand->view.shape) &&
+           view_is_dense(lowering->dims, &operand->view);
+}
+
+static void lower_output(struct lowering *lowering, size_t index)
+{
+    struct graph *graph = lowering->graph;
+    struct operand operand = operand_of(graph->outputs[index]);
+
+    graph->scope = graph->contract->outputs[index].name;
+    move_operand(lowering, &operand, false);
+    if (can_be_reply(lowering, &operand)) {
+        operand.buffer->kind = BUFFER_OUTPUT;
+        operand.buffer->index = index;
+    } else {
+        add_copy(lowering, "unpack", operand,
+                 (struct buffer){.kind = BUFFER_OUTPUT, .index = index});
+    }
+}
+
+enum status plan_lower(struct plan *plan, struct graph *graph, struct error *err)
+{
+    struct lowering lowering = {
+        .plan = plan,
+        .graph = graph,
+        .dims = graph->dims,
+        .packing_left = FREE_PACKED_ELEMENTS + PACKINGS_PER_WEIGHT * graph->weight_elements,
+        .nowhere = {.dtype = DT_F32, .elements = &dim_zero},
+    };
+    plan->output_count = graph->contract->output_count;
+    plan->cost = &dim_zero;
+    graph_sweep(graph);
+
+    for (size_t i = 0; i < graph->source_count && graph_is_ok(graph); i++)
+        lower_source(&lowering, graph->sources[i]);
+
+    for (size_t i = 0; i < graph->node_count && graph_is_ok(graph); i++) {
+        const struct node *node = graph->nodes[i];
+        graph->scope = node->name;
+        (node->op->view ? lower_view : lower_kernel)(&lowering, node);
+    }
+
+    /* All downloads first, so that one fence serves every output. */
+    for (size_t i = 0; i < plan->output_count && graph_is_ok(graph); i++) {
+        struct operand operand = operand_of(graph->outputs[i]);
+        graph->scope = graph->contract->outputs[i].name;
+        move_operand(&lowering, &operand, false);
+    }
+    for (size_t i = 0; i < plan->output_count && graph_is_ok(graph); i++)
+        lower_output(&lowering, i);
+
+    graph->scope = NULL;
+    return graph_status(graph, err);
+}

@@ -1,0 +1,255 @@
+#include "graph/ir/fold.h"
+
+#include "base/macros.h"
+#include "graph/ir/op.h"
+#include "graph/ir/source.h"
+
+/* A few bytes of a file can ask for any amount of memory and time, so a graph has an allowance of
+ * both. What does not fit is left to be computed, under the limits of a request. */
+#define FREE_ELEMENTS (INT64_C(1) << 24)
+#define ELEMENTS_PER_WEIGHT 16 /* to quantize and dequantize takes 9; then cast, scale, join */
+#define FREE_FLOPS (INT64_C(1) << 30)
+
+static void run_reference(struct graph *graph, const char *op, struct call *call)
+{
+    if (shape_elements(&call->out[0].shape) == 0)
+        return;
+
+    struct error cause;
+    struct fault fault = {0};
+    call->fault = &fault;
+    enum status status =
+        reference_kernel(op)->run(&(struct launch){.calls = call, .count = 1}, &cause);
+    call->fault = NULL;
+
+    if (status != ST_OK)
+        graph_fail(graph, status, "%s", cause.text);
+    else if (fault.raised)
+        graph_fail(graph, ST_INVALID, "the constant index %lld is out of range for a size of %lld",
+                   (long long)fault.index, (long long)fault.limit);
+}
+
+/* Runs the call into a new constant, which is stored as `dtype`. */
+static struct value *compute(struct graph *graph, const char *op, struct call *call,
+                             const struct value *like, enum dtype dtype)
+{
+    struct shape shape = dims_evaluate(&like->shape, NULL);
+    struct blob *blob = blob_create((size_t)shape_elements(&shape) * dtype_size(dtype));
+    if (!blob)
+        return graph_fail(graph, ST_UNAVAILABLE, "out of memory");
+
+    call->out[0] = tensor_dense(blob->data, dtype, &shape);
+    run_reference(graph, op, call);
+
+    struct view view = view_dense(graph->dims, &like->shape);
+    struct value *result = graph_constant_view(graph, dtype, &view, blob);
+    blob_release(&blob);
+    if (dtype == like->dtype)
+        return result;
+
+    struct value *retyped = graph_retyped(graph, result, like->dtype);
+    value_discard(result);
+    return retyped;
+}
+
+bool fold_afford(struct graph *graph, int64_t elements, int64_t flops)
+{
+    int64_t earned = ELEMENTS_PER_WEIGHT * graph->weight_elements;
+    if (elements > FREE_ELEMENTS + earned - graph->folded_elements ||
+        flops > FREE_FLOPS + earned - graph->folded_flops)
+        return false;
+
+    graph->folded_elements += elements;
+    graph->folded_flops += flops;
+    return true;
+}
+
+static bool afford(struct graph *graph, const struct node *node)
+{
+    int64_t elements = value_elements(node->out[0]);
+    return fold_afford(graph, elements,
+                       node->op->flops ? node->op->flops(graph->dims, node)->low : elements);
+}
+
+static struct value *fold_view(struct graph *graph, const struct node *node)
+{
+    const struct value *input = node->in[0];
+    struct view view;
+    if (!node->op->view(graph->dims, node, input->view, &view)) {
+        if (!afford(graph, node))
+            return NULL;
+
+        struct call call = {.attrs = &(union op_attrs){.function = FN_COPY},
+                            .in = {value_tensor(input)}};
+        input = compute(graph, op_elementwise.name, &call, input, input->stored_dtype);
+        if (!graph_is_ok(graph) || !node->op->view(graph->dims, node, input->view, &view))
+            return NULL;
+    }
+
+    struct value *result = graph_view_of(graph, input, &view);
+    if (!result->name)
+        result->name = input->name;
+    return result;
+}
+
+static bool is_cast(const struct node *node)
+{
+    return node->op == &op_elementwise && node->attrs.kernel.function == FN_COPY;
+}
+
+/* Whether the node casts a weight that is stored in 16 bits to FP32, or back. */
+static bool keeps_stored_bytes(const struct node *node)
+{
+    if (!is_cast(node) || value_elements(node->in[0]) <= MAX_CONTENTS)
+        return false;
+
+    enum dtype stored = node->in[0]->stored_dtype;
+    return (stored == DT_F16 || stored == DT_BF16) &&
+           (node->dtype == DT_F32 || node->dtype == stored);
+}
+
+/* Weights that are stored alike stay so when they are joined. */
+static bool joins_one_stored_type(const struct node *node)
+{
+    bool is_alike = node->op == &op_concat;
+    for (int i = 1; is_alike && i < MAX_INPUTS && node->in[i]; i++)
+        is_alike = node->in[i]->stored_dtype == node->in[0]->stored_dtype;
+    return is_alike;
+}
+
+static struct value *fold_constants(struct graph *graph, const struct node *node)
+{
+    if (node->op->view)
+        return fold_view(graph, node);
+    if (keeps_stored_bytes(node))
+        return graph_retyped(graph, node->in[0], node->dtype);
+    if (!afford(graph, node))
+        return NULL;
+
+    bool joins = joins_one_stored_type(node);
+    struct call call = {.attrs = &node->attrs.kernel};
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        if (!node->in[i])
+            continue;
+        if (!joins && !is_cast(node) && !(node->op->widened_inputs >> i & 1))
+            graph_widen(graph, node->in[i]);
+        call.in[i] = value_tensor(node->in[i]);
+    }
+
+    const struct value *result = node->out[0];
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+    return compute(graph, node->op->name, &call, result, joins ? call.in[0].dtype : result->dtype);
+}
+
+static bool apply_to_contents(struct graph *graph, const struct node *node,
+                              const struct shape *shape, const struct dim **contents)
+{
+    for (int64_t at = 0; at < shape_elements(shape); at++) {
+        const struct dim *elements[MAX_INPUTS] = {0};
+        for (int i = 0; i < MAX_INPUTS && node->in[i]; i++) {
+            struct shape own_shape = dims_evaluate(&node->in[i]->shape, NULL);
+            struct tensor own = tensor_dense(NULL, DT_I64, &own_shape);
+            struct tensor spread = tensor_broadcast(&own, shape);
+            elements[i] = node->in[i]->contents[tensor_offset(&spread, shape->rank, at)];
+        }
+
+        contents[at] = node->op->apply(graph->dims, node, elements);
+        if (!contents[at])
+            return false;
+    }
+    return true;
+}
+
+static bool view_contents(struct graph *graph, const struct node *node, const struct shape *shape,
+                          const struct dim **contents)
+{
+    struct view dense = view_dense(graph->dims, &node->in[0]->shape);
+    struct view view;
+    if (!node->op->view(graph->dims, node, &dense, &view) || !view_is_constant(&view))
+        return false;
+
+    struct tensor places;
+    view_evaluate(&view, NULL, &places);
+    for (int64_t at = 0; at < shape_elements(shape); at++)
+        contents[at] =
+            node->in[0]->contents[view.offset->low + tensor_offset(&places, shape->rank, at)];
+    return true;
+}
+
+/* An op that only moves elements moves their labels just as well. */
+static bool move_contents(struct graph *graph, const struct node *node, const struct shape *shape,
+                          const struct dim **contents)
+{
+    int64_t labels[MAX_INPUTS][MAX_CONTENTS];
+    int64_t moved[MAX_CONTENTS];
+    struct call call = {.attrs = &node->attrs.kernel, .out = {tensor_dense(moved, DT_I64, shape)}};
+
+    for (int i = 0; i < MAX_INPUTS && node->in[i]; i++) {
+        if (node->op->moved_inputs >> i & 1) {
+            struct shape own_shape = dims_evaluate(&node->in[i]->shape, NULL);
+            call.in[i] = tensor_dense(labels[i], DT_I64, &own_shape);
+            for (int at = 0; at < MAX_CONTENTS; at++)
+                labels[i][at] = i * MAX_CONTENTS + at;
+        } else if (node->in[i]->kind == VALUE_CONSTANT) {
+            call.in[i] = value_tensor(node->in[i]);
+        } else {
+            return false;
+        }
+    }
+
+    run_reference(graph, node->op->name, &call);
+    if (!graph_is_ok(graph))
+        return false;
+
+    for (int64_t at = 0; at < shape_elements(shape); at++)
+        contents[at] = node->in[moved[at] / MAX_CONTENTS]->contents[moved[at] % MAX_CONTENTS];
+    return true;
+}
+
+static struct value *fold_contents(struct graph *graph, struct node *node)
+{
+    struct value *result = node->out[0];
+    struct shape shape = dims_evaluate(&result->shape, NULL);
+    const struct dim **contents =
+        graph_alloc(graph, (size_t)shape_elements(&shape), sizeof *contents);
+    if (!contents)
+        return NULL;
+
+    bool is_known = node->op->view    ? view_contents(graph, node, &shape, contents)
+                    : node->op->apply ? apply_to_contents(graph, node, &shape, contents)
+                                      : move_contents(graph, node, &shape, contents);
+    if (!is_known)
+        return NULL;
+
+    /* Dims saturate where tensors wrap, so a client's own numbers are left to the kernels. */
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        if (node->in[i] && node->in[i]->kind != VALUE_CONSTANT &&
+            node->in[i]->kind != VALUE_SIZES) {
+            result->contents = contents;
+            return NULL;
+        }
+    }
+    return graph_sizes(graph, result->dtype, &shape, contents);
+}
+
+struct value *fold(struct graph *graph, struct node *node)
+{
+    const struct op *op = node->op;
+    int64_t elements = value_elements(node->out[0]);
+    if (elements < 0 || node->optional_outputs || node->takes_request_attrs)
+        return NULL;
+
+    bool are_constants = true;
+    bool have_contents = true;
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        are_constants &= !node->in[i] || node->in[i]->kind == VALUE_CONSTANT;
+        have_contents &= !node->in[i] || node->in[i]->contents;
+    }
+
+    if (are_constants)
+        return fold_constants(graph, node);
+    if (have_contents && elements <= MAX_CONTENTS && (op->view || op->apply || op->moved_inputs))
+        return fold_contents(graph, node);
+    return NULL;
+}
