@@ -6,7 +6,7 @@
 #pragma once
 
 #include "graph/ir/contract.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 /* What one input is fed. */
 enum feed_source {

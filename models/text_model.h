@@ -16,7 +16,7 @@
 #pragma once
 
 #include "models/model.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 enum text_kind {
     TEXT_EMBEDDER,

@@ -7,7 +7,7 @@
 #include "base/macros.h"
 #include "base/quota.h"
 #include "tests/fuzz/target.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 #define QUOTA_BYTES (64 * MIB)
 

@@ -14,7 +14,7 @@
 #include <time.h>
 
 #include "base/macros.h"
-#include "text/spec.h"
+#include "text/tokenizer/spec.h"
 
 static uint64_t processor_ns(void)
 {

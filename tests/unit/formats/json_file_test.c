@@ -1,7 +1,7 @@
 #include "base/macros.h"
 #include "formats/json/file.h"
 #include "tests/unit/harness.h"
-#include "tests/unit/text/files.h"
+#include "tests/unit/text/tokenizer/files.h"
 
 static enum status read_json(const char *content, json_t **root, struct error *err)
 {

@@ -1,0 +1,415 @@
+/* bpe.c: byte-pair encoding. A word starts as characters, and the pair of neighbours with the
+ * lowest rank, the leftmost of equals, merges until no pair can. */
+#include "base/macros.h"
+#include "text/tokenizer/subword.h"
+
+#define NO_RANK UINT32_MAX
+#define NO_SYMBOL UINT32_MAX
+
+/* In a word of up to this many characters, searching for the next merge beats a queue. */
+#define SHORT_WORD 24
+
+/* Those of one or two bytes, which include all of a byte-level alphabet. */
+#define LISTED_CHARACTERS 0x800
+
+struct merge {
+    int32_t left, right, result;
+    uint32_t rank; /* NO_RANK in a free slot */
+};
+
+struct bpe {
+    struct merge *merges; /* a hash table, at most half full */
+    size_t slot_mask;
+    struct text prefix, suffix; /* of a word's later characters, and of its last */
+    bool fuses_unknown, ignores_merges;
+    int32_t character_ids[LISTED_CHARACTERS]; /* all NO_TOKEN if there is a prefix or a suffix */
+
+    /* By id: whether a word with this spelling comes out as this one token. Most words do, and
+     * so skip the merging. */
+    bool *is_whole_word;
+};
+
+static size_t home_slot(const struct bpe *rules, int32_t left, int32_t right)
+{
+    uint64_t pair = (uint64_t)left << 32 | (uint32_t)right;
+    return (size_t)(pair * UINT64_C(0x9E3779B97F4A7C15) >> 36) & rules->slot_mask;
+}
+
+/* The pair's slot, or the free one where it belongs. */
+static struct merge *find_merge(const struct bpe *rules, int32_t left, int32_t right)
+{
+    for (size_t slot = home_slot(rules, left, right);; slot++) {
+        struct merge *merge = &rules->merges[slot & rules->slot_mask];
+        if (merge->rank == NO_RANK || (merge->left == left && merge->right == right))
+            return merge;
+    }
+}
+
+/* A word being merged. Its subwords stay in their places, linked into a list. */
+struct link {
+    uint32_t previous, next;
+    uint32_t rank;  /* of the merge with the next, or NO_RANK */
+    int32_t result; /* of that merge */
+};
+
+struct merging {
+    const struct bpe *rules;
+    struct division *division;
+    struct subword *subwords;
+    struct link *links;
+    size_t queued; /* in a binary min-heap of rank << 32 | place, some of them out of date */
+};
+
+static enum status queue_push(struct merging *merging, uint64_t key)
+{
+    struct division *division = merging->division;
+    TRY(scratch_reserve(division->scratch, &division->queue, merging->queued + 1, sizeof key));
+
+    uint64_t *heap = division->queue.items;
+    size_t hole = merging->queued++;
+    for (; hole > 0 && heap[(hole - 1) / 2] > key; hole = (hole - 1) / 2)
+        heap[hole] = heap[(hole - 1) / 2];
+    heap[hole] = key;
+    return ST_OK;
+}
+
+static uint64_t queue_pop(struct merging *merging)
+{
+    uint64_t *heap = merging->division->queue.items;
+    uint64_t least = heap[0];
+    uint64_t moved = heap[--merging->queued];
+
+    size_t hole = 0;
+    for (size_t child = 1; child < merging->queued; child = 2 * hole + 1) {
+        child += child + 1 < merging->queued && heap[child + 1] < heap[child];
+        if (moved <= heap[child])
+            break;
+        heap[hole] = heap[child];
+        hole = child;
+    }
+    heap[hole] = moved;
+    return least;
+}
+
+/* The place of the merge that is due, or NO_SYMBOL. */
+static uint32_t next_merge(struct merging *merging)
+{
+    size_t count = merging->division->count;
+    if (count <= SHORT_WORD) {
+        uint64_t least = UINT64_MAX;
+        for (size_t place = 0; place + 1 < count; place++)
+            least = MIN(least, (uint64_t)merging->links[place].rank << 32 | place);
+        return least >> 32 == NO_RANK ? NO_SYMBOL : (uint32_t)least;
+    }
+
+    while (merging->queued > 0) {
+        uint64_t key = queue_pop(merging);
+        if (merging->links[(uint32_t)key].rank == key >> 32)
+            return (uint32_t)key;
+    }
+    return NO_SYMBOL;
+}
+
+/* The table is too large for the nearest caches, so the lookups of one step start together. */
+static inline void prefetch_merge(const struct merging *merging, uint32_t left, uint32_t right)
+{
+    const struct subword *subwords = merging->subwords;
+    size_t slot = home_slot(merging->rules, subwords[left].id, subwords[right].id);
+    __builtin_prefetch(&merging->rules->merges[slot]);
+}
+
+/* Looks up the merge of the subword at `place` with the next, and in a long word queues it. */
+static inline enum status consider(struct merging *merging, uint32_t place)
+{
+    struct link *link = &merging->links[place];
+    link->rank = NO_RANK;
+    if (link->next == NO_SYMBOL)
+        return ST_OK;
+
+    const struct merge *merge =
+        find_merge(merging->rules, merging->subwords[place].id, merging->subwords[link->next].id);
+    link->rank = merge->rank;
+    link->result = merge->result;
+    if (merging->division->count <= SHORT_WORD || merge->rank == NO_RANK)
+        return ST_OK;
+    return queue_push(merging, (uint64_t)merge->rank << 32 | place);
+}
+
+static enum status merge_at(struct merging *merging, uint32_t place)
+{
+    struct link *link = &merging->links[place];
+    struct link *absorbed = &merging->links[link->next];
+    merging->subwords[place].id = link->result;
+    merging->subwords[place].end = merging->subwords[link->next].end;
+    absorbed->rank = NO_RANK;
+    link->next = absorbed->next;
+
+    if (link->next != NO_SYMBOL) {
+        merging->links[link->next].previous = place;
+        prefetch_merge(merging, place, link->next);
+    }
+    if (link->previous != NO_SYMBOL)
+        TRY(consider(merging, link->previous));
+    return consider(merging, place);
+}
+
+static enum status merge_all(const struct bpe *rules, struct division *division)
+{
+    uint32_t count = (uint32_t)division->count;
+    if (count < 2)
+        return ST_OK;
+
+    TRY(scratch_reserve(division->scratch, &division->nodes, count, sizeof(struct link)));
+    struct merging merging = {rules, division, division->subwords.items, division->nodes.items, 0};
+    for (uint32_t place = 1; place < MIN(count, SHORT_WORD); place++)
+        prefetch_merge(&merging, place - 1, place);
+    for (uint32_t place = 0; place < count; place++) {
+        merging.links[place].previous = place > 0 ? place - 1 : NO_SYMBOL;
+        merging.links[place].next = place + 1 < count ? place + 1 : NO_SYMBOL;
+        TRY(consider(&merging, place));
+    }
+
+    for (uint32_t place; (place = next_merge(&merging)) != NO_SYMBOL;)
+        TRY(merge_at(&merging, place));
+
+    division->count = 0;
+    for (uint32_t place = 0; place != NO_SYMBOL; place = merging.links[place].next)
+        merging.subwords[division->count++] = merging.subwords[place];
+    return ST_OK;
+}
+
+/* Subwords lie end to end, as in the library, even after a character was dropped for want of a
+ * token. */
+static enum status append(struct division *division, struct text word, int32_t id, size_t length)
+{
+    const struct subword *subwords = division->subwords.items;
+    size_t begin = division->count > 0 ? subwords[division->count - 1].end : 0;
+    return division_add(division, id, MIN(begin, word.length - 1),
+                        MIN(begin + length, word.length));
+}
+
+static enum status append_bytes(const struct subword_model *model, struct text word,
+                                struct text bytes, struct division *division)
+{
+    for (size_t i = 0; i < bytes.length; i++)
+        TRY(append(division, word, model->byte_ids[(uint8_t)bytes.bytes[i]], 1));
+    return ST_OK;
+}
+
+/* Starts the division with the word's leading characters that are listed. `*end` is their end. */
+static enum status split_listed(const struct bpe *rules, struct text word,
+                                struct division *division, size_t *end)
+{
+    TRY(scratch_reserve(division->scratch, &division->subwords, word.length,
+                        sizeof(struct subword)));
+
+    struct subword *subwords = division->subwords.items;
+    size_t count = 0;
+    size_t begin = 0;
+    for (size_t next = 0; begin < word.length; begin = next) {
+        int32_t character = utf8_next(word.bytes, &next);
+        if (character >= LISTED_CHARACTERS || rules->character_ids[character] == NO_TOKEN)
+            break;
+        subwords[count++] =
+            (struct subword){rules->character_ids[character], (uint32_t)begin, (uint32_t)next};
+    }
+    division->count = count;
+    *end = begin;
+    return ST_OK;
+}
+
+static enum status split_characters(const struct subword_model *model, struct text word,
+                                    struct division *division)
+{
+    const struct bpe *rules = model->rules;
+    const struct trie *trie = &model->vocabulary.ids;
+    size_t unknown_bytes = 0; /* not appended yet, since more may fuse with them */
+
+    size_t begin;
+    TRY(split_listed(rules, word, division, &begin));
+    for (size_t end; begin < word.length; begin = end) {
+        end = begin + utf8_width(word.bytes[begin]);
+        struct text character = {word.bytes + begin, end - begin};
+        uint32_t node = begin > 0 ? trie_walk(trie, TRIE_ROOT, rules->prefix) : TRIE_ROOT;
+        node = trie_walk(trie, node, character);
+        int32_t id =
+            trie_value(trie, end == word.length ? trie_walk(trie, node, rules->suffix) : node);
+
+        if (id == NO_TOKEN && subword_has_bytes(model, character)) {
+            TRY(append_bytes(model, word, character, division));
+            continue;
+        }
+
+        if (unknown_bytes > 0 && (id != NO_TOKEN || !rules->fuses_unknown)) {
+            TRY(append(division, word, model->unknown_id, unknown_bytes));
+            unknown_bytes = 0;
+        }
+        if (id != NO_TOKEN)
+            TRY(append(division, word, id, character.length));
+        else if (model->unknown_id != NO_TOKEN)
+            unknown_bytes += character.length;
+    }
+    return unknown_bytes > 0 ? append(division, word, model->unknown_id, unknown_bytes) : ST_OK;
+}
+
+static enum status divide(const struct subword_model *model, struct text word,
+                          struct division *division)
+{
+    const struct bpe *rules = model->rules;
+    bool may_be_whole = rules->ignores_merges || word.length > division->listed_bytes;
+    int32_t id = may_be_whole ? trie_find(&model->vocabulary.ids, word) : NO_TOKEN;
+    if (id != NO_TOKEN && rules->is_whole_word[id])
+        return division_add(division, id, 0, word.length);
+
+    TRY(split_characters(model, word, division));
+    return merge_all(rules, division);
+}
+
+/* A merge is "left right", or ["left", "right"]. */
+static bool read_pair(const json_t *entry, struct text *left, struct text *right)
+{
+    if (json_is_array(entry)) {
+        *left = spec_string(json_array_get(entry, 0));
+        *right = spec_string(json_array_get(entry, 1));
+        return json_array_size(entry) == 2 && left->bytes && right->bytes;
+    }
+
+    struct text line = spec_string(entry);
+    const char *space = line.bytes ? memchr(line.bytes, ' ', line.length) : NULL;
+    if (!space)
+        return false;
+    *left = (struct text){line.bytes, (size_t)(space - line.bytes)};
+    *right = (struct text){space + 1, line.length - left->length - 1};
+    return !memchr(right->bytes, ' ', right->length);
+}
+
+static enum status add_merge(const struct vocabulary *vocabulary, struct bpe *rules,
+                             const json_t *entry, uint32_t rank, struct error *err)
+{
+    struct text left;
+    struct text right;
+    if (!read_pair(entry, &left, &right))
+        return fail(err, ST_INVALID, "expected two tokens");
+
+    struct merge merge = {.rank = rank};
+    TRY(vocabulary_require(vocabulary, left, "the token", &merge.left, err));
+    TRY(vocabulary_require(vocabulary, right, "the token", &merge.right, err));
+
+    const struct trie *trie = &vocabulary->ids;
+    size_t skipped = MIN(rules->prefix.length, right.length);
+    struct text rest = {right.bytes + skipped, right.length - skipped};
+    merge.result = trie_value(trie, trie_walk(trie, trie_walk(trie, TRIE_ROOT, left), rest));
+    if (merge.result == NO_TOKEN)
+        return fail(err, ST_INVALID, "the result \"%.*s%.*s\" is not in the vocabulary",
+                    TEXT_ARGUMENTS(left), TEXT_ARGUMENTS(rest));
+
+    *find_merge(rules, merge.left, merge.right) = merge;
+    return ST_OK;
+}
+
+static enum status load_merges(struct loader *loader, const json_t *spec,
+                               const struct vocabulary *vocabulary, struct bpe *rules)
+{
+    const json_t *list;
+    TRY(spec_require(loader, spec, "merges", JSON_ARRAY, &list));
+
+    size_t slots = 1;
+    while (slots <= 2 * json_array_size(list))
+        slots *= 2;
+    rules->slot_mask = slots - 1;
+    rules->merges = ARENA_NEW(loader->arena, struct merge, slots);
+    if (!rules->merges)
+        return arena_fail(loader->arena, loader->err);
+    for (size_t slot = 0; slot < slots; slot++)
+        rules->merges[slot].rank = NO_RANK;
+
+    for (uint32_t rank = 0; rank < json_array_size(list); rank++) {
+        enum status status =
+            add_merge(vocabulary, rules, json_array_get(list, rank), rank, loader->err);
+        if (status != ST_OK) {
+            error_prefix(loader->err, "merge %u", rank + 1);
+            return status;
+        }
+    }
+    return ST_OK;
+}
+
+static void list_characters(const struct vocabulary *vocabulary, struct bpe *rules)
+{
+    bool has_affixes = rules->prefix.length + rules->suffix.length > 0;
+    for (int32_t character = 0; character < LISTED_CHARACTERS; character++) {
+        char bytes[UTF8_MAX_BYTES];
+        struct text spelling = {bytes, utf8_encode(character, bytes)};
+        rules->character_ids[character] =
+            has_affixes ? NO_TOKEN : trie_find(&vocabulary->ids, spelling);
+    }
+}
+
+static enum status find_whole_words(const struct subword_model *model, struct bpe *rules,
+                                    struct error *err)
+{
+    struct scratch scratch = {.err = err};
+    struct division division = {.scratch = &scratch};
+    enum status status = ST_OK;
+
+    for (size_t id = 0; id < model->vocabulary.id_count && status == ST_OK; id++) {
+        struct text spelling = model->vocabulary.spellings[id];
+        division.count = 0;
+        if (spelling.length > 0)
+            status = divide(model, spelling, &division);
+
+        const struct subword *first = division.subwords.items;
+        rules->is_whole_word[id] =
+            division.count == 1 && first->id == (int32_t)id && first->end == spelling.length;
+    }
+    arena_fini(&scratch.arena);
+    return status;
+}
+
+static enum status load_options(struct loader *loader, const json_t *spec,
+                                struct subword_model *model, struct bpe *rules)
+{
+    const json_t *dropout = spec_get(spec, "dropout");
+    if (dropout && (!json_is_number(dropout) || json_number_value(dropout) != 0))
+        return fail(loader->err, ST_UNSUPPORTED, "\"dropout\" makes tokens random; set it to null");
+
+    rules->prefix = rules->suffix = TEXT("");
+    TRY(spec_text(loader, spec, "continuing_subword_prefix", &rules->prefix));
+    TRY(spec_text(loader, spec, "end_of_word_suffix", &rules->suffix));
+    TRY(spec_bool(loader, spec, "fuse_unk", &rules->fuses_unknown));
+    if (json_is_true(spec_get(spec, "byte_fallback")) &&
+        rules->prefix.length + rules->suffix.length > 0)
+        return fail(loader->err, ST_UNSUPPORTED,
+                    "\"byte_fallback\" with a prefix or a suffix is not supported");
+
+    struct text unknown = TEXT("");
+    TRY(spec_text(loader, spec, "unk_token", &unknown));
+    if (unknown.length == 0)
+        return ST_OK;
+    return vocabulary_require(&model->vocabulary, unknown, "the unknown token", &model->unknown_id,
+                              loader->err);
+}
+
+enum status bpe_load(struct loader *loader, const json_t *spec, void *target)
+{
+    struct subword_model *model = target;
+    TRY(subword_load_vocabulary(loader, spec, JSON_OBJECT, model));
+
+    struct bpe *rules = ARENA_NEW(loader->arena, struct bpe, 1);
+    bool *is_whole_word = ARENA_NEW(loader->arena, bool, model->vocabulary.id_count);
+    if (!rules || !is_whole_word)
+        return arena_fail(loader->arena, loader->err);
+    rules->is_whole_word = is_whole_word;
+    model->divide = divide;
+    model->rules = rules;
+
+    TRY(spec_bool(loader, spec, "ignore_merges", &rules->ignores_merges));
+    TRY(load_options(loader, spec, model, rules));
+    TRY(load_merges(loader, spec, &model->vocabulary, rules));
+    list_characters(&model->vocabulary, rules);
+    if (!rules->ignores_merges)
+        return find_whole_words(model, rules, loader->err);
+
+    memset(is_whole_word, true, model->vocabulary.id_count);
+    return ST_OK;
+}

@@ -1,0 +1,154 @@
+/* tokenizer.c: builds a tokenizer's stages from the description that its folder gives. */
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "base/macros.h"
+#include "text/tokenizer/folder.h"
+#include "text/tokenizer/pipeline.h"
+
+static size_t layout_id_count(const struct token_layout *layout)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < layout->count; i++)
+        if (layout->slots[i].kind == SLOT_SPECIAL)
+            count = MAX(count, (size_t)layout->slots[i].id + 1);
+    return count;
+}
+
+static size_t count_ids(const struct tokenizer *tokenizer)
+{
+    size_t single = layout_id_count(&tokenizer->post_processor.single);
+    size_t pair = layout_id_count(&tokenizer->post_processor.pair);
+    size_t count = MAX(tokenizer->model.vocabulary.id_count, MAX(single, pair));
+    for (size_t i = 0; i < tokenizer->added.count; i++)
+        count = MAX(count, (size_t)tokenizer->added.tokens[i].id + 1);
+    return count;
+}
+
+/* 0 for no token. */
+static int32_t added_id(const struct added_tokens *added, const char *content)
+{
+    for (size_t i = 0; content && i < added->count; i++)
+        if (text_equals(added->tokens[i].content, content))
+            return added->tokens[i].id;
+    return 0;
+}
+
+static void mark_declared(struct added_tokens *added, const json_t *declared)
+{
+    for (struct added_token *token = added->tokens; token < added->tokens + added->count; token++)
+        token->is_declared =
+            json_object_getn(declared, token->content.bytes, token->content.length) != NULL;
+}
+
+/* Leaves in `*part` the key of the part that it was loading. */
+static enum status load_parts(struct loader *loader,
+                              const struct tokenizer_description *description,
+                              struct tokenizer *tokenizer, const char **part)
+{
+    const json_t *spec = description->spec;
+    struct added_tokens *added = &tokenizer->added;
+    struct normalization *own = &tokenizer->own;
+    struct normalization *lowercasing = &tokenizer->lowercasing;
+
+    *part = "normalizer";
+    TRY(normalizer_load(loader, spec_get(spec, *part), &own->normalizer));
+    normalizer_add_lowercase(spec_get(spec, *part), &own->normalizer, &lowercasing->normalizer);
+    *part = "pre_tokenizer";
+    TRY(pre_tokenizer_load(loader, spec_get(spec, *part), &tokenizer->pre_tokenizer));
+    *part = "model";
+    TRY(subword_model_load(loader, spec_get(spec, *part), &tokenizer->model));
+
+    *part = "added_tokens";
+    TRY(added_tokens_load(loader, spec_get(spec, *part), &tokenizer->model.vocabulary, added));
+    mark_declared(added, description->declared_tokens);
+    TRY(added_set_load(loader, added, &own->normalizer, &own->added));
+    TRY(added_set_load(loader, added, &lowercasing->normalizer, &lowercasing->added));
+
+    *part = "post_processor";
+    TRY(post_processor_load(loader, spec_get(spec, *part), &tokenizer->post_processor));
+    if (description->layout)
+        TRY(post_processor_set_layout(
+            loader, description->layout, added_id(added, description->opening),
+            added_id(added, description->closing), &tokenizer->post_processor));
+    *part = "model";
+    return pipeline_list_words(tokenizer, loader->err);
+}
+
+static enum status build(struct tokenizer *tokenizer, const char *folder, struct error *err)
+{
+    struct tokenizer_description description;
+    TRY(folder_describe(folder, &description, err));
+
+    const char *part;
+    struct loader loader = {&tokenizer->arena, err, description.has_exact_scores};
+    enum status status = load_parts(&loader, &description, tokenizer, &part);
+    if (status != ST_OK)
+        error_prefix(err, "%s/%s: %s", folder, description.source, part);
+    tokenizer->vocabulary_size = count_ids(tokenizer);
+    tokenizer->traits = description.traits;
+    json_decref(description.declared_tokens);
+
+    /* The tree is several times the size of the tokenizer, in small blocks that glibc would keep.
+     */
+    json_decref(description.spec);
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+    return status;
+}
+
+enum status tokenizer_load(const char *folder, struct tokenizer **tokenizer, struct error *err)
+{
+    struct tokenizer *created = calloc(1, sizeof *created);
+    if (!created)
+        return fail_no_memory(err);
+
+    enum status status = build(created, folder, err);
+    if (status == ST_OK)
+        *tokenizer = created;
+    else
+        tokenizer_destroy(created);
+    return status;
+}
+
+void tokenizer_destroy(struct tokenizer *tokenizer)
+{
+    if (!tokenizer)
+        return;
+
+    normalizer_fini(&tokenizer->own.normalizer);
+    pre_tokenizer_fini(&tokenizer->pre_tokenizer);
+    arena_fini(&tokenizer->arena);
+    free(tokenizer);
+}
+
+const struct tokenizer_traits *tokenizer_traits(const struct tokenizer *tokenizer)
+{
+    return &tokenizer->traits;
+}
+
+size_t tokenizer_vocabulary_size(const struct tokenizer *tokenizer)
+{
+    return tokenizer->vocabulary_size;
+}
+
+bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id)
+{
+    for (size_t i = 0; i < tokenizer->added.count; i++)
+        if (tokenizer->added.tokens[i].id == id && tokenizer->added.tokens[i].is_declared)
+            return true;
+    return false;
+}
+
+struct text tokenizer_token_text(const struct tokenizer *tokenizer, int32_t id)
+{
+    const struct vocabulary *vocabulary = &tokenizer->model.vocabulary;
+    if (id >= 0 && (size_t)id < vocabulary->id_count && vocabulary->spellings[id].bytes)
+        return vocabulary->spellings[id];
+
+    for (size_t i = 0; i < tokenizer->added.count; i++)
+        if (tokenizer->added.tokens[i].id == id)
+            return tokenizer->added.tokens[i].content;
+    return (struct text){0};
+}
