@@ -20,8 +20,8 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "graph/runtime/runner.h"
-#include "models/source.h"
-#include "models/text_model.h"
+#include "models/loading/source.h"
+#include "models/text/model.h"
 
 /* A graph repeats a kernel until it takes this long, so that launching and waiting do not count. */
 #define GRAPH_US 2000

@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 #include "base/macros.h"
-#include "models/hub_environment.h"
+#include "models/hub/environment.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 #define DEFAULT_SILENCE_S 30L

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "clients/tensorctl/http.h"
-#include "models/hub_cache.h"
+#include "models/hub/cache.h"
 
 struct origin {
     struct http http;

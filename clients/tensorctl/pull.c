@@ -13,7 +13,7 @@
 #include "clients/tensorctl/commands.h"
 #include "clients/tensorctl/download.h"
 #include "clients/tensorctl/output.h"
-#include "models/hub_environment.h"
+#include "models/hub/environment.h"
 
 struct pull {
     struct hub_repository repository;

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "graph/ir/build.h"
+#include "models/builtin/plan_cache.h"
 #include "models/model_ops.h"
-#include "models/parameters.h"
-#include "models/plan_cache.h"
+#include "models/stages/parameters.h"
 
 struct builtin {
     const char *name;

@@ -14,7 +14,7 @@
 #pragma once
 
 #include "models/checkpoint/architecture.h"
-#include "models/text_draft.h"
+#include "models/text/draft.h"
 
 /* Where sentence-transformers saves the first module after the transformer. */
 #define POOLING_FOLDER "1_Pooling"

@@ -3,9 +3,9 @@
 
 #include "models/checkpoint/buildable.h"
 #include "models/checkpoint/checkpoint.h"
-#include "models/hub_cache.h"
+#include "models/hub/cache.h"
+#include "models/loading/precision.h"
 #include "models/model_ops.h"
-#include "models/precision.h"
 
 bool checkpoint_has_file(const struct checkpoint *checkpoint, const char *folder, const char *name)
 {

@@ -5,7 +5,7 @@
 #include "base/macros.h"
 #include "models/checkpoint/buildable.h"
 #include "models/checkpoint/checkpoint.h"
-#include "models/precision.h"
+#include "models/loading/precision.h"
 
 const struct architecture *network_find_architecture(const struct settings *config)
 {

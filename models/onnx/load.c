@@ -1,9 +1,9 @@
 /* load.c: turns an ONNX file into a graph, and that into a model. */
 #include <inttypes.h>
 
+#include "models/loading/precision.h"
 #include "models/model_ops.h"
 #include "models/onnx/loader.h"
-#include "models/precision.h"
 
 /* Earlier opsets broadcast by other rules, and later ones may change what an op means. */
 #define OLDEST_OPSET 7

@@ -6,10 +6,10 @@
 
 #include "base/file.h"
 #include "base/macros.h"
-#include "models/ports.h"
 #include "models/repository/config.h"
 #include "models/repository/facade.h"
-#include "models/text_model.h"
+#include "models/stages/port_index.h"
+#include "models/text/model.h"
 
 /* What a model that batches says of itself, if its configuration does not. It is no limit. */
 #define SHOWN_BATCH_SIZE 1024

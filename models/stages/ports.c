@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "graph/compiler/program.h"
-#include "models/ports.h"
+#include "models/stages/port_index.h"
 #include "models/stages/stage.h"
 
 static enum status find_port(const struct model *model, const char *kind,

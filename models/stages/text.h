@@ -4,9 +4,9 @@
  *     text_read_request -> text_tokenize -> the graph -> text_finish_vectors */
 #pragma once
 
+#include "models/stages/feeds.h"
 #include "models/stages/stage.h"
-#include "models/text_draft.h"
-#include "models/text_feeds.h"
+#include "models/text/draft.h"
 
 enum text_input {
     INPUT_TEXT,

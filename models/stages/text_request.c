@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/macros.h"
-#include "models/parameters.h"
+#include "models/stages/parameters.h"
 #include "models/stages/text.h"
 
 int64_t text_usual_width(const struct text_info *info)

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/macros.h"
-#include "models/precision.h"
+#include "models/loading/precision.h"
 #include "models/stages/text.h"
 
 enum status text_finish_vectors(struct binding *binding, struct error *err)

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/macros.h"
-#include "models/parameters.h"
+#include "models/stages/parameters.h"
 
 #define KIND(name) INFERENCE__MODEL_INSTANCE_GROUP__KIND__KIND_##name
 

@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "models/source.h"
+#include "models/loading/source.h"
 #include "server/catalog/loading.h"
 
 /* Entering */

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "graph/compiler/program.h"
-#include "models/source.h"
+#include "models/loading/source.h"
 #include "server/catalog/policy.h"
 
 #define UPLOAD_WORDS "the upload"

@@ -7,7 +7,7 @@
 #include "base/macros.h"
 #include "graph/compiler/program.h"
 #include "models/outline.h"
-#include "models/text_model.h"
+#include "models/text/model.h"
 
 struct amount_text {
     char text[32];

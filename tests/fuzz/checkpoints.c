@@ -7,7 +7,7 @@
 
 #include "base/file.h"
 #include "base/macros.h"
-#include "models/text_model.h"
+#include "models/text/model.h"
 #include "tests/fuzz/target.h"
 #include "tests/unit/faults/run.h"
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/thread.h"
-#include "models/hub.h"
+#include "models/hub/hub.h"
 
 static atomic_bool stop;
 

@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "models/parameters.h"
+#include "models/stages/parameters.h"
 #include "proto/inference.pb-c.h"
 #include "server/api/grpc/rpc.h"
 #include "server/api/tensors.h"

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "formats/json/reader.h"
-#include "models/text_model.h"
+#include "models/text/model.h"
 #include "server/api/api.h"
 #include "server/api/reply.h"
 #include "server/api/text/choose.h"

@@ -1,6 +1,6 @@
 #include "server/api/text/choose.h"
 
-#include "models/text_model.h"
+#include "models/text/model.h"
 
 #define CAUSAL_RERANKING "reranking by token logits is not supported"
 

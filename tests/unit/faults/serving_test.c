@@ -7,7 +7,7 @@
 
 #include "base/log.h"
 #include "base/macros.h"
-#include "models/text_model.h"
+#include "models/text/model.h"
 #include "tests/unit/fake_device.h"
 #include "tests/unit/faults/fault.h"
 #include "tests/unit/faults/run.h"

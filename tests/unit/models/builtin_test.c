@@ -1,7 +1,7 @@
 #include "base/macros.h"
 #include "graph/runtime/runner.h"
 #include "models/binding.h"
-#include "models/plan_cache.h"
+#include "models/builtin/plan_cache.h"
 #include "tests/unit/fake_device.h"
 #include "tests/unit/harness.h"
 

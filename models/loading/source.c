@@ -1,4 +1,4 @@
-#include "models/source.h"
+#include "models/loading/source.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -7,9 +7,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "models/hub.h"
-#include "models/text_model.h"
-#include "models/witness.h"
+#include "models/hub/hub.h"
+#include "models/loading/witness.h"
+#include "models/text/model.h"
 
 enum source_kind {
     SOURCE_FILE,

@@ -1,4 +1,4 @@
-/* text_model.c: puts an embedder or a classifier together. */
+/* model.c: puts an embedder or a classifier together. */
 #include "models/model_ops.h"
 #include "models/stages/text.h"
 

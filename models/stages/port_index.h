@@ -1,4 +1,4 @@
-/* ports.h: finds a model's inputs or outputs by name, in constant time however many it has. */
+/* port_index.h: finds a model's inputs or outputs by name, in constant time however many it has. */
 #pragma once
 
 #include "base/table.h"

@@ -1,8 +1,8 @@
-/* text_prompts.c: from what a client says that its texts are, to the model's prompt for them. */
+/* prompts.c: from what a client says that its texts are, to the model's prompt for them. */
 #include <string.h>
 
 #include "base/macros.h"
-#include "models/text_model.h"
+#include "models/text/model.h"
 
 /* The words of Voyage, NVIDIA, Cohere and Jina. */
 static const struct input_type {

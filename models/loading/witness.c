@@ -1,4 +1,4 @@
-#include "models/witness.h"
+#include "models/loading/witness.h"
 
 #include <errno.h>
 #include <time.h>

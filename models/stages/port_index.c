@@ -1,4 +1,4 @@
-#include "models/ports.h"
+#include "models/stages/port_index.h"
 
 #include <string.h>
 

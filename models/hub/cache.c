@@ -1,4 +1,4 @@
-#include "models/hub_cache.h"
+#include "models/hub/cache.h"
 
 #include <ctype.h>
 #include <stdarg.h>
@@ -9,7 +9,7 @@
 
 #include "base/file.h"
 #include "formats/json/file.h"
-#include "models/hub_environment.h"
+#include "models/hub/environment.h"
 
 #define NO_COPY "the Hugging Face cache holds no complete copy of %s"
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"

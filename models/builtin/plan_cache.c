@@ -1,4 +1,4 @@
-#include "models/plan_cache.h"
+#include "models/builtin/plan_cache.h"
 
 #include <string.h>
 

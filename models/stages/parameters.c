@@ -1,4 +1,4 @@
-#include "models/parameters.h"
+#include "models/stages/parameters.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-/* text_feeds.h: fills the inputs of a text model's program, which it knows by their names.
+/* feeds.h: fills the inputs of a text model's program, which it knows by their names.
  *
  *   input_ids, token_type_ids, attention_mask, position_ids   [1,S], a number for each token
  *   prompt_tokens                                             a scalar

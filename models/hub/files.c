@@ -1,4 +1,4 @@
-/* hub_files.c: which of a repository's files a model needs.
+/* files.c: which of a repository's files a model needs.
  *
  * A file that is not in a snapshot may be one that the repository lacks, or one that nobody has
  * downloaded yet. Taking the second for the first would, say, pool with the wrong rule and give no
@@ -13,7 +13,7 @@
 #include "base/macros.h"
 #include "formats/json/file.h"
 #include "models/checkpoint/buildable.h"
-#include "models/hub_cache.h"
+#include "models/hub/cache.h"
 
 enum need {
     NEED_NEVER,         /* it is fetched, but a snapshot is complete without it */

@@ -1,4 +1,4 @@
-#include "models/precision.h"
+#include "models/loading/precision.h"
 
 #include <math.h>
 

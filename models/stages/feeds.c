@@ -1,4 +1,4 @@
-#include "models/text_feeds.h"
+#include "models/stages/feeds.h"
 
 #include <fnmatch.h>
 

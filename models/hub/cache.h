@@ -1,4 +1,4 @@
-/* hub_cache.h: the Hugging Face cache, as the Python library lays it out, and which of a
+/* cache.h: the Hugging Face cache, as the Python library lays it out, and which of a
  * repository's files a model needs. The daemon and `tensorctl pull` share it, so they agree.
  *
  *     CACHE/models--ORG--NAME/refs/REVISION             holds a commit

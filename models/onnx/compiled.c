@@ -1,7 +1,7 @@
 /* compiled.c: the ordinary kind of model, which has one program, compiled at load. */
 #include "graph/runtime/rows.h"
+#include "models/loading/precision.h"
 #include "models/model_ops.h"
-#include "models/precision.h"
 
 struct compiled_model {
     struct model model;

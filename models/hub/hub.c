@@ -1,4 +1,4 @@
-#include "models/hub.h"
+#include "models/hub/hub.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "models/hub_environment.h"
+#include "models/hub/environment.h"
 
 #define CLIENT "tensorctl"
 #define STOP_POLL_MS 50

@@ -1,4 +1,4 @@
-#include "models/hub_environment.h"
+#include "models/hub/environment.h"
 
 #include <pwd.h>
 #include <stdio.h>

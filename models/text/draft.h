@@ -1,11 +1,11 @@
-/* text_draft.h: the parts of a text model, as a loader gathers them. Private to models/.
+/* draft.h: the parts of a text model, as a loader gathers them. Private to models/.
  *
  * The program computes one text. Its output is FP32 [1,width], and text_feeds.h lists the inputs
  * that it may take. */
 #pragma once
 
 #include "graph/compiler/program.h"
-#include "models/text_model.h"
+#include "models/text/model.h"
 
 #define ONNX_ADVICE "export it to ONNX, and serve a folder with model.onnx and its tokenizer"
 #define PICKLE_ADVICE                                                                          \

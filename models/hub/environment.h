@@ -1,8 +1,8 @@
-/* hub_environment.h: the variables of huggingface_hub, read as that library reads them, so that
+/* environment.h: the variables of huggingface_hub, read as that library reads them, so that
  * both programs find the same cache and the same token. An empty variable counts as unset. */
 #pragma once
 
-#include "models/hub_cache.h"
+#include "models/hub/cache.h"
 
 /* The variable's value, else that of its older name, else NULL. `older_name` may be NULL. */
 const char *hub_variable(const char *name, const char *older_name);

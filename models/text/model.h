@@ -1,4 +1,4 @@
-/* text_model.h: what the APIs know about a model that takes text.
+/* model.h: what the APIs know about a model that takes text.
  *
  * A text model is bound like any other. Each text becomes a task of its own
  * length, so nothing is padded.
