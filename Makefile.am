@@ -61,7 +61,7 @@ include models/repository/module.am
 include scheduler/module.am
 include server/module.am
 include server/check/module.am
-include server/tls/module.am
+include server/net/tls/module.am
 include clients/module.am
 include systemd/module.am
 include tests/emulator/module.am

@@ -6,7 +6,7 @@
 #include "server/api/access.h"
 #include "server/api/visit.h"
 #include "server/catalog/steward.h"
-#include "server/inference.h"
+#include "server/dispatch/inference.h"
 #include "server/net/net.h"
 
 /* One for each loop. */

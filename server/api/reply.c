@@ -4,7 +4,7 @@
 
 #include "formats/json/writer.h"
 #include "formats/number.h"
-#include "server/inference.h"
+#include "server/dispatch/inference.h"
 
 void reply_add_header(struct reply *reply, const char *name, const char *value)
 {

@@ -2,7 +2,7 @@
 
 #include "base/macros.h"
 #include "base/thread.h"
-#include "server/heap.h"
+#include "server/process/heap.h"
 
 #define MAX_WAITING_CHANGES 256
 

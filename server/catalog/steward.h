@@ -9,7 +9,7 @@
 #include <uv.h>
 
 #include "server/catalog/changes.h"
-#include "server/mailbox.h"
+#include "server/dispatch/mailbox.h"
 
 struct change {
     /* Set by the submitter. */

@@ -1,8 +1,8 @@
 #include "server/net/net.h"
 
-#include "server/heap.h"
 #include "server/net/connection.h"
 #include "server/net/listener.h"
+#include "server/process/heap.h"
 
 /* Time-outs are this coarse. A pass over 10,000 connections takes about 0.1 ms. */
 #define SWEEP_INTERVAL_MS 100

@@ -8,11 +8,11 @@
 
 #include "base/macros.h"
 #include "base/quota.h"
-#include "server/mailbox.h"
+#include "server/dispatch/mailbox.h"
 #include "server/net/exchange.h"
 #include "server/net/limits.h"
-#include "server/tls/credentials.h"
-#include "server/tls/tls.h"
+#include "server/net/tls/credentials.h"
+#include "server/net/tls/tls.h"
 
 #define READ_BUFFER_BYTES (64 * KIB)
 #define WRITE_BUFFER_BYTES (96 * KIB)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "server/net/connection.h"
-#include "server/tls/tls.h"
+#include "server/net/tls/tls.h"
 
 /* Whether the listener is bound to a loopback address. A Unix socket is not. */
 bool transport_is_on_loopback(const union socket *listener);

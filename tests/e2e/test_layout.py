@@ -50,6 +50,6 @@ def test_every_folder_that_is_built_is_a_layer():
 
 def test_each_way_of_reaching_a_later_folder_is_noticed():
     right = ["base/status.h", "graph/compiler/plan.h", "config.h", "sys/stat.h"]
-    wrong = ["server/daemon.h", "tests/unit/harness.h", "../text/x.h", "base/../text/x.h"]
+    wrong = ["server/process/daemon.h", "tests/unit/harness.h", "../text/x.h", "base/../text/x.h"]
     text = "".join(f'#include "{path}"\n' for path in right + wrong) + "# include <models/x.h>\n"
     assert wrong_includes(text, "graph") == [*wrong, "models/x.h"]

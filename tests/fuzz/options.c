@@ -1,5 +1,5 @@
 /* options.c: all that the daemon is told at its start. */
-#include "server/options/options.h"
+#include "server/process/options/options.h"
 #include "base/keys.h"
 #include "base/macros.h"
 #include "server/api/access.h"

@@ -1,7 +1,7 @@
 /* requests.c: the bodies of infer requests. What is accepted is written back as a reply. */
 #include "base/quota.h"
 #include "server/api/grpc/rpc.h"
-#include "server/api/infer.h"
+#include "server/api/oip/infer.h"
 #include "tests/fuzz/target.h"
 
 #define MAX_DEPTH 64

@@ -4,7 +4,7 @@
 #include "models/outline.h"
 #include "server/api/admin/routes.h"
 #include "server/api/errand.h"
-#include "server/api/infer.h"
+#include "server/api/oip/infer.h"
 #include "server/api/reply.h"
 #include "server/net/spool.h"
 

@@ -3,7 +3,7 @@
 #include "models/stages/parameters.h"
 #include "proto/inference.pb-c.h"
 #include "server/api/grpc/rpc.h"
-#include "server/api/tensors.h"
+#include "server/api/oip/tensors.h"
 
 #define FIELD_RAW_INPUT_CONTENTS 7
 #define CHOICE(name) INFERENCE__INFER_PARAMETER__PARAMETER_CHOICE_##name##_PARAM

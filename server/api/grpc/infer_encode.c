@@ -1,6 +1,6 @@
 #include "proto/inference.pb-c.h"
 #include "server/api/grpc/rpc.h"
-#include "server/api/tensors.h"
+#include "server/api/oip/tensors.h"
 
 /* Fields that are written by hand, so that protobuf-c copies no tensor. */
 enum {

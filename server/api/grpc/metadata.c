@@ -4,7 +4,7 @@
 #include "proto/health.pb-c.h"
 #include "proto/inference.pb-c.h"
 #include "server/api/grpc/rpc.h"
-#include "server/api/statistics.h"
+#include "server/api/oip/statistics.h"
 
 #define HEALTH(name) GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__##name
 

@@ -1,5 +1,5 @@
 /* repository.c: the RPCs of Triton's repository extension. */
-#include "server/api/repository.h"
+#include "server/api/oip/repository.h"
 
 #include "server/api/grpc/rpc.h"
 

@@ -1,6 +1,6 @@
 #include "tests/unit/faults/run.h"
 
-#include "server/api/infer.h"
+#include "server/api/oip/infer.h"
 #include "tests/fuzz/target.h"
 
 static void on_done(struct job *job)

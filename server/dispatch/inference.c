@@ -1,0 +1,303 @@
+#include "server/dispatch/inference.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/macros.h"
+#include "base/thread.h"
+#include "server/catalog/policy.h"
+#include "server/dispatch/classify.h"
+
+static void do_nothing(uv_work_t *work)
+{
+    (void)work;
+}
+
+enum status dispatcher_init(struct dispatcher *dispatcher, struct error *err)
+{
+    TRY(mailbox_init(&dispatcher->mailbox, dispatcher->loop, err));
+    uv_prepare_init(dispatcher->loop, &dispatcher->flush);
+    uv_timer_init(dispatcher->loop, &dispatcher->expiry);
+    uv_unref((uv_handle_t *)&dispatcher->expiry);
+    dispatcher->expiry_ns = NO_DEADLINE;
+
+    /* libuv starts its pool on first use, and aborts if it cannot: better now than under load. */
+    sigset_t mask = thread_block_signals();
+    (void)uv_queue_work(dispatcher->loop, &dispatcher->warm_up, do_nothing, NULL);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    return ST_OK;
+}
+
+void dispatcher_fini(struct dispatcher *dispatcher)
+{
+    mailbox_fini(&dispatcher->mailbox);
+    uv_close((uv_handle_t *)&dispatcher->flush, NULL);
+    uv_close((uv_handle_t *)&dispatcher->expiry, NULL);
+}
+
+static void on_flush(uv_prepare_t *flush)
+{
+    scheduler_flush(CONTAINER_OF(flush, struct dispatcher, flush)->catalog->serving.scheduler);
+    uv_prepare_stop(flush);
+}
+
+static void on_expiry(uv_timer_t *expiry);
+
+static void watch_deadline(struct dispatcher *dispatcher, uint64_t deadline_ns)
+{
+    if (deadline_ns == 0 || deadline_ns >= dispatcher->expiry_ns)
+        return;
+
+    uint64_t now_ns = clock_now_ns();
+    uint64_t wait_ms = deadline_ns > now_ns ? (deadline_ns - now_ns) / NS_PER_MS : 0;
+    dispatcher->expiry_ns = deadline_ns;
+    uv_timer_start(&dispatcher->expiry, on_expiry, wait_ms + 1, 0);
+}
+
+static void on_expiry(uv_timer_t *expiry)
+{
+    struct dispatcher *dispatcher = CONTAINER_OF(expiry, struct dispatcher, expiry);
+    dispatcher->expiry_ns = NO_DEADLINE;
+    watch_deadline(dispatcher, scheduler_expire(dispatcher->catalog->serving.scheduler));
+}
+
+static void trace_request(const struct inference *inference, uint64_t now_ns)
+{
+    struct dispatcher *dispatcher = inference->dispatcher;
+    const struct job *job = &inference->job;
+    uint32_t track = dispatcher->traced_count++;
+
+    /* An error's text may quote the request, so it stays out. */
+    const char *outcome = job->status == ST_OK      ? "succeeded"
+                          : inference->is_cancelled ? "cancelled"
+                                                    : "failed";
+    struct span whole = {SPAN_REQUEST, track, inference->started_ns, .end_ns = now_ns};
+    struct span queued = {SPAN_QUEUE, track, job->submitted_ns, .end_ns = job->started_ns};
+    trace_add(dispatcher->trace, whole, inference->served->name, outcome);
+    if (job->started_ns != 0)
+        trace_add(dispatcher->trace, queued, "queued", "");
+}
+
+static void count_outcome(const struct inference *inference)
+{
+    struct served_model *served = inference->served;
+    const struct job *job = &inference->job;
+    uint64_t now_ns = clock_now_ns();
+    served->last_request_ns = now_ns;
+
+    if (job->status == ST_OK) {
+        served->success_ns += now_ns - inference->started_ns;
+        served->decode_ns += job->submitted_ns - inference->started_ns;
+        served->encode_ns += now_ns - inference->encoding_since_ns;
+        served->successes++;
+    } else {
+        served->failure_ns += now_ns - inference->started_ns;
+        served->failures[inference->is_cancelled ? FAILURE_CANCELED : inference->reason]++;
+    }
+
+    if (trace_is_on(inference->dispatcher->trace))
+        trace_request(inference, now_ns);
+    if (job->status == ST_INTERNAL)
+        log_error("model '%s': %s", served->name, job->error.text);
+}
+
+static void finish(struct inference *inference)
+{
+    struct job *job = &inference->job;
+    struct served_model *served = inference->served;
+    binding_fini(&inference->binding);
+
+    if (inference->is_cancelled)
+        job->status = fail(&job->error, ST_CANCELLED, "the request was cancelled");
+    if (served)
+        count_outcome(inference);
+    inference->ops->finish(inference, job->status, &job->error);
+    served_release(served);
+}
+
+/* The steps on the host. Each sets the next phase, or leaves it if it has to wait for another
+ * thread or another turn. */
+
+static enum status decode(struct inference *inference, bool may_block, struct error *err)
+{
+    if (!may_block && !is_quick(inference->decoding_ns))
+        return ST_OK;
+
+    TRY(inference->ops->decode(inference, err));
+    inference->phase = inference->served ? PHASE_HOST_STAGES : PHASE_END;
+    if (!inference->served)
+        return ST_OK;
+    if (inference->came_while_draining)
+        return fail(err, ST_UNAVAILABLE, "the server is draining, and takes no new requests");
+
+    binding_init(&inference->binding, inference->served->model, &inference->request,
+                 inference->arena);
+    return ST_OK;
+}
+
+static enum status run_stages(struct inference *inference, bool may_block, struct error *err)
+{
+    static const enum phase next_phases[] = {
+        [STOP_FOR_HOST] = PHASE_HOST_STAGES,
+        [STOP_FOR_GRAPH] = PHASE_GRAPH,
+        [STOP_AT_END] = PHASE_ENCODE,
+    };
+
+    enum stop stop;
+    TRY(binding_proceed(&inference->binding, may_block, &stop, err));
+    inference->phase = next_phases[stop];
+    return ST_OK;
+}
+
+static double encoding_ns(const struct inference *inference)
+{
+    const struct request *request = &inference->request;
+    const struct binding *binding = &inference->binding;
+    double cost_ns =
+        (double)binding->output_count * PORT_NS + inference->ops->encoding_ns(inference);
+    for (size_t i = 0; i < binding->output_count; i++)
+        if (inference->reply_encoding ||
+            (i < request->output_count && request->outputs[i].class_count))
+            cost_ns +=
+                (double)shape_elements(&binding->outputs[i].tensor.shape) * REWORK_ELEMENT_NS;
+    return cost_ns;
+}
+
+static enum status encode(struct inference *inference, bool may_block, struct error *err)
+{
+    if (!may_block && !is_quick(encoding_ns(inference)))
+        return ST_OK;
+
+    inference->phase = PHASE_END;
+    TRY(classify_outputs(inference->served, &inference->request, &inference->binding,
+                         inference->arena, err));
+    return inference->ops->encode(inference, err);
+}
+
+/* Does all that this thread can. */
+static enum status work(struct inference *inference, bool may_block)
+{
+    struct error *err = &inference->job.error;
+    if (inference->phase == PHASE_DECODE)
+        TRY(decode(inference, may_block, err));
+    if (inference->phase == PHASE_HOST_STAGES)
+        TRY(run_stages(inference, may_block, err));
+    if (inference->phase == PHASE_ENCODE)
+        TRY(encode(inference, may_block, err));
+    return ST_OK;
+}
+
+/* Where it goes next */
+
+static void go_on(struct inference *inference);
+
+static void work_off_loop(uv_work_t *request)
+{
+    struct inference *inference = CONTAINER_OF(request, struct inference, work);
+    inference->job.status = work(inference, true);
+}
+
+static void after_work(uv_work_t *request, int result)
+{
+    (void)result;
+    go_on(CONTAINER_OF(request, struct inference, work));
+}
+
+static void after_graph(struct letter *letter)
+{
+    struct inference *inference = CONTAINER_OF(letter, struct inference, letter);
+    struct job *job = &inference->job;
+    inference->is_submitted = false;
+    inference->phase = PHASE_HOST_STAGES;
+    inference->encoding_since_ns = clock_now_ns();
+
+    if (job->status != ST_OK)
+        inference->reason = job->status == ST_EXPIRED ? FAILURE_REJECTED : FAILURE_BACKEND;
+    else if (!inference->is_cancelled)
+        job->status = work(inference, false);
+    go_on(inference);
+}
+
+/* These two run on any thread. */
+
+static enum status on_round(struct job *job, struct error *err)
+{
+    struct binding *binding = &CONTAINER_OF(job, struct inference, job)->binding;
+    TRY(binding_next_round(binding, err));
+    job->tasks = binding->tasks;
+    job->task_count = binding->task_count;
+    return ST_OK;
+}
+
+static void on_job_done(struct job *job)
+{
+    struct inference *inference = CONTAINER_OF(job, struct inference, job);
+    inference->letter.deliver = after_graph;
+    mailbox_post(&inference->dispatcher->mailbox, &inference->letter);
+}
+
+static enum status submit(struct inference *inference)
+{
+    const struct binding *binding = &inference->binding;
+    struct job *job = &inference->job;
+    *job = (struct job){
+        .tasks = binding->tasks,
+        .task_count = binding->task_count,
+        .deadline_ns = job->deadline_ns,
+        .advance = binding->advance ? on_round : NULL,
+        .done = on_job_done,
+    };
+    TRY(policy_for_job(&inference->served->config, &inference->request, job, &job->error));
+
+    uint64_t deadline_ns = job->deadline_ns;
+    enum status status = scheduler_submit(inference->served->queue, job, &job->error);
+    if (status == ST_UNAVAILABLE || status == ST_EXPIRED)
+        inference->reason = FAILURE_REJECTED;
+    TRY(status);
+
+    inference->is_submitted = true;
+    watch_deadline(inference->dispatcher, deadline_ns);
+    uv_prepare_start(&inference->dispatcher->flush, on_flush);
+    return ST_OK;
+}
+
+static void go_on(struct inference *inference)
+{
+    if (inference->job.status != ST_OK || inference->is_cancelled ||
+        inference->phase == PHASE_END) {
+        finish(inference);
+        return;
+    }
+
+    /* To the back of the pool's queue, so that requests take turns. It fails only with no function.
+     */
+    if (inference->phase != PHASE_GRAPH) {
+        (void)uv_queue_work(inference->dispatcher->loop, &inference->work, work_off_loop,
+                            after_work);
+        return;
+    }
+
+    enum status status = submit(inference);
+    if (status != ST_OK) {
+        inference->job.status = status;
+        finish(inference);
+    }
+}
+
+void inference_start(struct inference *inference)
+{
+    struct job *job = &inference->job;
+    inference->started_ns = clock_now_ns();
+    inference->reason = FAILURE_OTHER;
+    inference->came_while_draining = inference->dispatcher->catalog->is_draining;
+    job->status = work(inference, false);
+    go_on(inference);
+}
+
+void inference_cancel(struct inference *inference)
+{
+    inference->is_cancelled = true;
+    if (inference->is_submitted)
+        scheduler_cancel(&inference->job);
+    else
+        uv_cancel((uv_req_t *)&inference->work); /* too late, if a thread has taken it up */
+}

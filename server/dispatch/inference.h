@@ -1,0 +1,86 @@
+/* inference.h: the life of one inference request, whichever API it came by.
+ *
+ *     decode -> the model's stages, on the host and through the scheduler -> encode -> finish
+ *
+ * An API supplies the first step and the last two. Each step runs on the loop if it is quick
+ * (base/quick.h), and otherwise on libuv's thread pool, so that the loop never computes or blocks.
+ *
+ * Invariants:
+ *   - `finish` runs exactly once, on the loop, and is the last use of the inference.
+ *   - Each inference adds to exactly one of its model's counters, if it finds a model. */
+#pragma once
+
+#include "base/quick.h"
+#include "models/binding.h"
+#include "server/catalog/catalog.h"
+#include "server/dispatch/mailbox.h"
+
+/* What the inferences of one loop share. */
+struct dispatcher {
+    /* Set before dispatcher_init(), in an otherwise zeroed struct. */
+    uv_loop_t *loop;
+    const struct catalog *catalog;
+    struct trace *trace;
+
+    uint32_t traced_count;
+    struct mailbox mailbox;
+    uv_prepare_t flush; /* active from a submission until the loop is about to wait */
+    uv_timer_t expiry;  /* for the earliest deadline */
+    uint64_t expiry_ns;
+    uv_work_t warm_up;
+};
+
+struct inference;
+
+struct inference_ops {
+    /* Any thread. Fills in `request`, and `served` if the body names the model. If it leaves
+     * no model, it has worded the reply too, and `finish` is next. */
+    enum status (*decode)(struct inference *inference, struct error *err);
+
+    /* Any thread. Words the reply from `binding`, which holds the results. */
+    enum status (*encode)(struct inference *inference, struct error *err);
+    double (*encoding_ns)(const struct inference *inference); /* about how long that takes */
+
+    void (*finish)(struct inference *inference, enum status status, const struct error *err);
+};
+
+/* An API embeds it in a struct of its own. */
+struct inference {
+    /* Set by the API, in an otherwise zeroed inference. */
+    const struct inference_ops *ops;
+    struct dispatcher *dispatcher;
+    struct served_model *served; /* a reference, or NULL for `decode` to acquire one */
+    struct arena *arena;
+    double decoding_ns;
+    const char *reply_encoding; /* if `encode` will compress */
+
+    struct request request;
+    struct binding binding;
+
+    /* This module's own, but the API may give the job a deadline. The job's status and error are
+     * those of every step. */
+    struct job job;
+    struct letter letter;
+    uv_work_t work;
+    uint64_t started_ns, encoding_since_ns;
+    enum failure_reason reason; /* if it fails */
+    enum phase {
+        PHASE_DECODE,
+        PHASE_HOST_STAGES,
+        PHASE_GRAPH,
+        PHASE_ENCODE,
+        PHASE_END,
+    } phase;
+    bool came_while_draining, is_submitted, is_cancelled;
+};
+
+MUST_CHECK enum status dispatcher_init(struct dispatcher *dispatcher, struct error *err);
+
+/* Once its inferences have finished. The loop must then run once more. */
+void dispatcher_fini(struct dispatcher *dispatcher);
+
+/* `finish` may run inside this call. */
+void inference_start(struct inference *inference);
+
+/* Stops the work as soon as it can. `finish` runs later, with ST_CANCELLED. */
+void inference_cancel(struct inference *inference);

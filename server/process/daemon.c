@@ -1,0 +1,309 @@
+/* daemon.c: puts a daemon's parts together, and takes them apart again. */
+#include "server/process/daemon.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "base/cpu_count.h"
+#include "models/plugin/plugins.h"
+#include "server/net/listener.h"
+#include "server/process/lifecycle.h"
+#include "server/process/loops.h"
+
+/* For listeners, model files, devices and libuv. */
+#define RESERVED_DESCRIPTORS 128
+
+static enum status check_uv(int result, const char *what, struct error *err)
+{
+    return result < 0 ? fail(err, ST_INTERNAL, "cannot %s: %s", what, uv_strerror(result)) : ST_OK;
+}
+
+/* Raises the limit on descriptors, and returns how many of the connections fit under it. */
+static size_t make_room_for(size_t connections)
+{
+    const size_t others = RESERVED_DESCRIPTORS + MAX_EXCESS_CONNECTIONS;
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
+        return connections;
+
+    struct rlimit raised = {MIN(connections + others, limit.rlim_max), limit.rlim_max};
+    if (raised.rlim_cur > limit.rlim_cur && setrlimit(RLIMIT_NOFILE, &raised) == 0)
+        limit = raised;
+    if (limit.rlim_cur >= connections + others)
+        return connections;
+
+    size_t fitting = limit.rlim_cur > 2 * others ? limit.rlim_cur - others : limit.rlim_cur / 2;
+    fitting = MIN(fitting, connections);
+    log_info("the limit of %zu open files lowers --max-connections to %zu", (size_t)limit.rlim_cur,
+             fitting);
+    return fitting;
+}
+
+/* libuv's pool tokenizes, and reads and writes large bodies. Its own size, 4, is too little to feed
+ * several GPUs. Call this before any other thread starts. */
+static void size_thread_pool(void)
+{
+    int threads = cpu_count() / 2;
+    char text[16];
+    snprintf(text, sizeof text, "%d", MIN(threads, 32));
+    if (threads > 4)
+        setenv("UV_THREADPOOL_SIZE", text, false);
+}
+
+/* One loop keeps up with what any CPU can compute. */
+static size_t count_loops(const struct daemon *daemon)
+{
+    if (daemon->options->event_loops > 0)
+        return daemon->options->event_loops;
+
+    size_t gpus = 0;
+    for (size_t i = 0; i < daemon->devices.count; i++)
+        gpus += !daemon->devices.serving[i]->is_host;
+    size_t spare = gpus > 0 ? (size_t)cpu_count() / 4 : 0;
+    return MAX(MIN(2 * gpus, spare), 1);
+}
+
+/* Tells the calls that watch the server's health. The loop turns for as long as there are any. */
+static void check_devices(uv_check_t *check)
+{
+    struct daemon *daemon = check->data;
+    if (scheduler_has_device(daemon->catalog.serving.scheduler))
+        return;
+
+    log_error("every device is lost; only a restart brings one back");
+    net_announce(&daemon->net);
+    uv_check_stop(check);
+}
+
+/* Each stage sets up one thing, runs the next stage, and takes that thing down. */
+
+static enum status run_with_watch(struct daemon *daemon, struct error *err)
+{
+    uv_check_t check = {.data = daemon};
+    uv_check_init(&daemon->loop, &check);
+    uv_check_start(&check, check_devices);
+    uv_unref((uv_handle_t *)&check);
+
+    enum status status = lifecycle_run(daemon, err);
+    uv_close((uv_handle_t *)&check, NULL);
+    uv_run(&daemon->loop, UV_RUN_NOWAIT);
+    return status;
+}
+
+static enum status serve(struct daemon *daemon, struct error *err)
+{
+    TRY(catalog_enter(&daemon->catalog, &daemon->options->models, err));
+    TRY(default_models_check(&daemon->default_models, &daemon->catalog, err));
+    TRY(dispatcher_init(&daemon->dispatcher, err));
+
+    enum status status = loops_start(&daemon->api, count_loops(daemon) - 1, err);
+    if (status == ST_OK)
+        status = run_with_watch(daemon, err);
+    loops_stop(&daemon->api);
+    dispatcher_fini(&daemon->dispatcher);
+    return status;
+}
+
+/* The limit is for one batch, and the CPU runs one on each of its streams. */
+static size_t workspace_limit(const struct daemon *daemon)
+{
+    const struct options *options = daemon->options;
+    const struct device_set *devices = &daemon->devices;
+    size_t streams = 1;
+    for (size_t i = 0; i < devices->count; i++)
+        if (devices->serving[i] == devices->host)
+            streams = (size_t)devices->host->stream_count;
+
+    size_t each_bytes = options->workspace_share_bytes / streams;
+    if (each_bytes == 0 || each_bytes >= options->max_workspace_bytes)
+        return options->max_workspace_bytes;
+    log_info("with %zu streams, --max-workspace-bytes is lowered to %zu MiB", streams,
+             each_bytes / MIB);
+    return each_bytes;
+}
+
+static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
+{
+    const struct options *options = daemon->options;
+    struct catalog *catalog = &daemon->catalog;
+    size_t workspace_bytes = workspace_limit(daemon);
+    struct scheduler_config config = {
+        .devices = &daemon->devices,
+        .max_queue_requests = options->max_queue_requests,
+        .max_queue_ns = options->max_queue_ms * NS_PER_MS,
+        .yield_after_ns = options->yield_after_ms * NS_PER_MS,
+        .max_batch_tokens = (int64_t)options->max_batch_tokens,
+        .max_item_cost = (int64_t)options->max_item_flops,
+        .max_workspace_bytes = workspace_bytes,
+        .trace = &daemon->trace,
+    };
+    TRY(scheduler_create(&config, &catalog->serving.scheduler, err));
+
+    catalog->serving.config = (struct model_config){
+        .devices = &daemon->devices,
+        .plugins = daemon->plugins,
+        .precision = options->precision,
+        .limits = {options->max_output_bytes, workspace_bytes},
+        .max_request_texts = options->max_request_texts,
+    };
+    catalog->serving.cpu_threads = options->threads ? (int)options->threads : cpu_count();
+    catalog->repositories = options->repositories;
+    catalog->chosen = options->control_mode == CONTROL_EXPLICIT ? &options->chosen_models : NULL;
+    catalog_init(catalog);
+
+    enum status status = serve(daemon, err);
+    catalog_fini(catalog);
+    scheduler_destroy(catalog->serving.scheduler);
+    return status;
+}
+
+static enum status open_listeners(struct daemon *daemon, struct error *err)
+{
+    const struct options *options = daemon->options;
+    enum listener_kind admin = options->admin_key_file ? LISTENER_ADMIN : LISTENER_LOCAL_ADMIN;
+    TRY(lifecycle_adopt_sockets(daemon, admin, err));
+    if (daemon->systemd.socket_count > 0 && options->has_usual_listeners)
+        return ST_OK;
+
+    for (size_t i = 0; i < options->listeners.count; i++)
+        TRY(net_listen(&daemon->net, options->listeners.items[i], LISTENER_ORDINARY, err));
+    for (size_t i = 0; i < options->admin_listeners.count; i++)
+        TRY(net_listen(&daemon->net, options->admin_listeners.items[i], admin, err));
+
+    for (size_t i = 0; i < options->implied_listeners.count; i++)
+        if (net_listen(&daemon->net, options->implied_listeners.items[i], LISTENER_ORDINARY, err) !=
+            ST_OK)
+            log_warning("%s; going on without that port of Triton's", err->text);
+    return ST_OK;
+}
+
+/* Clients that connect while the devices open wait in the listeners' backlogs. */
+static enum status run_with_devices(struct daemon *daemon, struct error *err)
+{
+    const struct options *options = daemon->options;
+    TRY(open_listeners(daemon, err));
+
+    TRY(device_set_open_with(&daemon->devices, options->devices.items, options->devices.count,
+                             (int)options->threads, &options->gpu, err));
+    enum status status = run_with_scheduler(daemon, err);
+    device_set_close(&daemon->devices);
+    return status;
+}
+
+static void connect_parts(struct daemon *daemon)
+{
+    const struct options *options = daemon->options;
+    daemon->dispatcher = (struct dispatcher){
+        .loop = &daemon->loop,
+        .catalog = &daemon->catalog,
+        .trace = &daemon->trace,
+    };
+    daemon->api = (struct api){
+        .catalog = &daemon->catalog,
+        .steward = &daemon->steward,
+        .dispatcher = &daemon->dispatcher,
+        .net = &daemon->net,
+        .guard = &daemon->guard,
+        .default_models = &daemon->default_models,
+        .visits = visits_make(options->has_access_log),
+        .started_ns = clock_now_ns(),
+        .stall_timeout_ms = options->stall_timeout_ms,
+        .max_json_depth = (int)options->max_json_depth,
+        .max_protobuf_fields = options->max_protobuf_fields,
+        .allows_token_ids = options->allows_token_ids,
+    };
+
+    struct net *net = &daemon->net;
+    net->loop = &daemon->loop;
+    net->limits = options->net;
+    net->limits.max_connections = make_room_for(options->net.max_connections);
+    net->quota = &daemon->quota;
+    net->credentials = &daemon->credentials;
+    net->handler = api_handler(&daemon->api);
+}
+
+static enum status run_with_loop(struct daemon *daemon, struct error *err)
+{
+    TRY(check_uv(uv_loop_init(&daemon->loop), "start the event loop", err));
+    connect_parts(daemon);
+    net_init(&daemon->net);
+
+    enum status status = lifecycle_init(daemon, err);
+    if (status == ST_OK)
+        status = steward_init(&daemon->steward, &daemon->loop, &daemon->catalog, err);
+    if (status == ST_OK) {
+        status = run_with_devices(daemon, err);
+        steward_fini(&daemon->steward);
+    }
+
+    net_drain(&daemon->net);
+    net_fini(&daemon->net);
+    lifecycle_fini(daemon);
+    uv_run(&daemon->loop, UV_RUN_DEFAULT);
+
+    int result = uv_loop_close(&daemon->loop);
+    return status != ST_OK ? status : check_uv(result, "close the event loop", err);
+}
+
+static void init_guard(struct guard *guard, const struct options *options)
+{
+    key_file_init(&guard->api_keys, options->api_key_file);
+    key_file_init(&guard->admin_keys, options->admin_key_file);
+    guard->clients_have_control = options->control_mode == CONTROL_EXPLICIT;
+    guard->origins = options->allowed_origins;
+    guard->hosts = options->allowed_hosts;
+}
+
+static enum status read_files(struct daemon *daemon, struct error *err)
+{
+    const struct options *options = daemon->options;
+    TRY(key_file_read(&daemon->guard.api_keys, err));
+    TRY(key_file_read(&daemon->guard.admin_keys, err));
+    TRY(credentials_init(&daemon->credentials, &options->tls, err));
+    return plugins_open(options->op_plugins.items, options->op_plugins.count, &daemon->plugins,
+                        err);
+}
+
+static enum status check_folders(const struct options *options, struct error *err)
+{
+    struct arena arena = {0};
+    struct string_list models;
+    enum status status = ST_OK;
+    for (size_t i = 0; i < options->repositories.count && status == ST_OK; i++)
+        status = repository_list(options->repositories.items[i], true, &arena, &models, err);
+    arena_fini(&arena);
+    return status;
+}
+
+enum status daemon_run(const struct options *options, struct error *err)
+{
+    struct daemon *daemon = calloc(1, sizeof *daemon);
+    if (!daemon)
+        return fail_no_memory(err);
+
+    daemon->options = options;
+    daemon->quota.limit_bytes = options->max_inflight_bytes;
+    daemon->quota.flag = "--max-inflight-bytes";
+    daemon->default_models.names = options->default_models;
+    init_guard(&daemon->guard, options);
+    daemon->trace = (struct trace)TRACE_INITIALIZER;
+    size_thread_pool();
+
+    enum status status = systemd_init(&daemon->systemd, err);
+    if (status == ST_OK)
+        status = read_files(daemon, err);
+    if (status == ST_OK)
+        status = options->wants_check ? check_folders(options, err) : run_with_loop(daemon, err);
+    if (status != ST_OK)
+        sd_notifyf(false, "STATUS=%.*s", (int)strcspn(err->text, "\n"), err->text);
+
+    systemd_fini(&daemon->systemd);
+    plugins_close(daemon->plugins);
+    credentials_fini(&daemon->credentials);
+    key_file_fini(&daemon->guard.api_keys);
+    key_file_fini(&daemon->guard.admin_keys);
+    free(daemon);
+    return status;
+}
