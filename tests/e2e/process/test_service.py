@@ -30,7 +30,7 @@ from texts import CHECKPOINTS, EMBEDDER, model_flags
 from tritonclient.grpc import service_pb2 as pb
 from wire import LIVE, SOFTMAX, Peer, assert_refused, occupy, one_stream_flags, post, softmax_json
 
-SYSTEMD = Path(__file__).parents[2] / "systemd"
+SYSTEMD = Path(__file__).parents[3] / "systemd"
 SHORT_IDLING = "--idle-timeout=400ms"
 
 

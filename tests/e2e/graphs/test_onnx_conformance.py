@@ -180,5 +180,5 @@ def test_damaged_cases_are_served_or_refused(tmp_path, index, seed):
 
 def test_the_manual_has_the_table_that_the_importers_print():
     table = subprocess.check_output([Path(TENSORD).parent / "onnx-ops"], text=True)
-    manual = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
     assert f"\n\n{table}\n" in manual, "paste the output of build/onnx-ops into docs/onnx.md"

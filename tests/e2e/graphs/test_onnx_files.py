@@ -12,7 +12,7 @@ from daemon import Daemon, failed_start, run
 from onnx import TensorProto, helper
 from serving import infer, parse_model, save_model
 
-EXPORTS = Path(__file__).parents[1] / "fixtures" / "exports"
+EXPORTS = Path(__file__).parents[2] / "fixtures" / "exports"
 WEIGHT = np.arange(6, dtype=np.float32).reshape(2, 3)
 X = np.array([[1, -2]], np.float32)
 

@@ -13,7 +13,7 @@ import pytest
 from daemon import Daemon
 from serving import BF16, parse_model
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PACKAGE = ROOT / "clients" / "python"
 PEER_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
 

@@ -14,7 +14,7 @@ from daemon import Daemon, wait_until
 from serving import hub_file, infer, plan_of, queued_together, refusal, same_bits, texts
 from wire import Peer, one_stream_flags, post
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 TINY = sorted(folder.name for folder in (FIXTURES / "checkpoints").iterdir())
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 

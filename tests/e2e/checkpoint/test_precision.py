@@ -26,7 +26,7 @@ from serving import (
 from tokenizers import Tokenizer
 from wire import one_stream_flags
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 CHECKPOINTS = sorted((FIXTURES / "checkpoints").iterdir())
 EXPORTS = sorted((FIXTURES / "exports").glob("*.onnx"))
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

@@ -21,7 +21,7 @@ from wire import SOFTMAX, assert_refused, occupy, one_stream_flags, softmax_json
 
 pytestmark = pytest.mark.threads
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 Health = health_pb2.HealthCheckResponse
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from daemon import PATIENCE_S, wait_until
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 DEPLOY = ROOT / "deploy"
 
 

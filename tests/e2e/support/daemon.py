@@ -15,7 +15,7 @@ from pathlib import Path
 import tritonclient.http
 from prometheus_client.parser import text_string_to_metric_families
 
-TENSORD = os.environ.get("TENSORD", str(Path(__file__).parents[2] / "build" / "tensord"))
+TENSORD = os.environ.get("TENSORD", str(Path(__file__).parents[3] / "build" / "tensord"))
 
 # How long anything may take before a test gives up. Sanitizers on a busy machine are slow.
 PATIENCE_S = 120

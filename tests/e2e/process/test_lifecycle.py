@@ -30,7 +30,7 @@ def test_the_version_is_the_one_that_clients_see(daemon):
 
 
 def test_the_docs_list_every_option_with_its_default():
-    docs = (Path(__file__).parents[2] / "docs" / "options.md").read_text()
+    docs = (Path(__file__).parents[3] / "docs" / "options.md").read_text()
     options = re.findall(r"^  (--[\w-]+).*?(?:\(default: (.*)\))?$", run("--help").stdout, re.M)
     rows = re.findall(r"^\| `(--[\w-]+)[^|]*\| (?:`(.*?)` )?\|", docs, re.M)
     assert len(options) > 10

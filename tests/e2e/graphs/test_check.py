@@ -12,7 +12,7 @@ from plugin_builds import save_custom
 from serving import parse_model, run_session, runtime_session, save_model
 from test_emulated_gpu import MODULES
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 BERT = FIXTURES / "exports" / "bert-v4-script-eager-12.onnx"
 EMBEDDER = FIXTURES / "checkpoints" / "bert-embedder"
 AGAINST_REFERENCE = "against the unfused graph on reference kernels"
@@ -290,7 +290,7 @@ def test_wrong_usage_is_explained(words, reason):
 
 
 def test_every_flag_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "check.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "check.md").read_text()
     flags = re.findall(r"^  (--[\w-]+)", check("--help"), re.MULTILINE)
     assert "--op-plugin" in flags
     assert [flag for flag in flags if f"`{flag}" not in page] == ["--help"]

@@ -7,7 +7,7 @@ import onnx
 from daemon import PATIENCE_S, TENSORD
 from serving import parse_model, save_model
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "clients" / "examples" / "swiglu"
 PROBES = Path(__file__).with_name("plugins") / "probes.c"
 

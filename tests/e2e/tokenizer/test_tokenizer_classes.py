@@ -11,7 +11,7 @@ from test_tokenizers import DRIVER, download, encode, library_of, random_request
 from tokenizer_folders import KINDS, bare_files, random_files, tokenizer_json, write_files
 from tokenizer_folders import random_requests as tiny_requests
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 NO_LIMIT = 2**64 - 1
 
 

@@ -8,7 +8,7 @@ import pytest
 from daemon import TENSORD, Daemon
 from serving import infer, plan_of, refusal, run_session, runtime_session, texts
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 MODULES = Path(TENSORD).parent / "tests" / "emulator" / ".libs"
 
 # The first has waves of 32 and cuBLASLt, and the second waves of 64 and only our own kernels.

@@ -9,7 +9,7 @@ import pytest
 from daemon import Daemon, failed_start
 from serving import infer, parse_model, plan_of, refusal, run_session, runtime_session, save_model
 
-EXPORTS = Path(__file__).parents[1] / "fixtures" / "exports"
+EXPORTS = Path(__file__).parents[2] / "fixtures" / "exports"
 RNG = np.random.default_rng(0)
 
 

@@ -10,7 +10,7 @@ import pytest
 from daemon import Daemon
 from serving import hub_file, infer, plan_of, refusal, run_session, runtime_session, same_bits
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 FIXTURES = ROOT / "tests" / "fixtures"
 FILES = sorted((FIXTURES / "exports").glob("*.onnx"))
 

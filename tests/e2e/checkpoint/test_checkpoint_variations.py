@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from daemon import Daemon, failed_start
 
-PEER_PYTHON = Path(__file__).parents[2] / ".venv-peers" / "bin" / "python"
+PEER_PYTHON = Path(__file__).parents[3] / ".venv-peers" / "bin" / "python"
 GENERATOR = Path(__file__).with_name("checkpoint_variations.py")
 FIRST_SEED = int(os.environ.get("TENSORD_FIRST_VARIATION", 0))
 ANSWERED_SHARE = 0.5

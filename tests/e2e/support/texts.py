@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-CHECKPOINTS = Path(__file__).parents[1] / "fixtures" / "checkpoints"
+CHECKPOINTS = Path(__file__).parents[2] / "fixtures" / "checkpoints"
 MODELS = {
     "tiny/embedder": "mpnet-embedder",
     "reranker": "bert-reranker",
