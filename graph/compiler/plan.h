@@ -24,11 +24,11 @@ enum buffer_kind {
     BUFFER_CONSTANT, /* one for all pieces */
 };
 
-#define MAX_MEASURES 8
+#define MAX_BUCKET_DIMS 8
 
-/* A size that is `factor` times one of the plan's measures. */
+/* A size that is `factor` times one of the plan's bucket dimensions. */
 struct multiple {
-    int measure;
+    int bucket_dim;
     int64_t factor;
 };
 
@@ -37,7 +37,7 @@ struct buffer {
     enum dtype dtype;
     bool on_device;             /* else in host memory */
     const struct dim *elements; /* for one piece */
-    struct multiple measured;   /* the same, for scratch in a plan with measures */
+    struct multiple bucketed;   /* the same, for scratch in a plan with bucket dimensions */
     const char *name;
     bool holds_input;     /* is an input, or a copy of one */
     bool must_be_scratch; /* a step takes all pieces of it as one */
@@ -90,7 +90,7 @@ struct step {
     bool may_fault;
     int row_axes;           /* if packed, how many leading axes make up a row's index; else 0 */
     const struct dim *rows; /* if packed, of one piece */
-    struct multiple measured_rows; /* the same, on the device in a plan with measures */
+    struct multiple bucketed_rows; /* the same, on the device in a plan with bucket dimensions */
     const struct dim **sizes;
 };
 
@@ -107,11 +107,11 @@ struct plan {
     const struct dim *cost; /* of one piece; see cost.h */
 
     /* If the device's steps can be recorded: which they are, and what all their sizes are multiples
-     * of. The first measure counts tokens, or whatever most steps take as rows. */
+     * of. The first bucket dimension counts tokens, or whatever most steps take as rows. */
     size_t first_device_step, end_device_step;
-    const struct dim *measures[MAX_MEASURES];
-    int measure_count;  /* else 0 */
-    uint64_t loaded_ns; /* tells it from an earlier plan at the same address */
+    const struct dim *bucket_dims[MAX_BUCKET_DIMS];
+    int bucket_dim_count; /* else 0 */
+    uint64_t loaded_ns;   /* tells it from an earlier plan at the same address */
 };
 
 /* The stages of compiling, in order. After any of them, plan_destroy() frees what there is. */
@@ -122,8 +122,8 @@ MUST_CHECK enum status plan_lower(struct plan *plan, struct graph *graph, struct
 MUST_CHECK enum status plan_assign_slots(struct plan *plan, const struct dim_table *dims,
                                          struct error *err);
 
-/* Finds the measures, if the plan can be recorded. */
-void plan_measure(struct plan *plan, struct dim_table *dims);
+/* Finds the bucket dimensions, if the plan can be recorded. */
+void plan_find_bucket_dims(struct plan *plan, struct dim_table *dims);
 
 /* Checks the buffer rule, for all sizes, and trusts nothing that the earlier stages worked out:
  *   - No step loads bytes that it also stores, unless it is in place and the views are identical.

@@ -71,7 +71,7 @@ static enum status lower_plans(struct program *program, struct graph *graph,
         plan->host = devices->host;
         TRY(plan_lower(plan, graph, err));
         TRY(plan_assign_slots(plan, graph->dims, err));
-        plan_measure(plan, graph->dims);
+        plan_find_bucket_dims(plan, graph->dims);
         TRY(plan_verify(plan, err));
     }
     return program->plan_count > 0 ? ST_OK : fail_all_lost(devices, err);

@@ -120,15 +120,15 @@ int64_t batch_total(const struct batch *batch, const struct dim *dim)
     return total;
 }
 
-static int64_t room_for(const struct batch *batch, struct multiple size)
+static int64_t capacity_for(const struct batch *batch, struct multiple size)
 {
-    return saturating_mul(size.factor, batch->rooms[size.measure]);
+    return saturating_mul(size.factor, batch->capacities[size.bucket_dim]);
 }
 
 int64_t batch_rows(const struct batch *batch, const struct step *step)
 {
-    return batch->rooms && !step->device->is_host ? room_for(batch, step->measured_rows)
-                                                  : batch_total(batch, step->rows);
+    return batch->capacities && !step->device->is_host ? capacity_for(batch, step->bucketed_rows)
+                                                       : batch_total(batch, step->rows);
 }
 
 static int64_t *starts_of(const struct batch *batch, const struct buffer *buffer)
@@ -186,8 +186,8 @@ enum status batch_lay_out(struct batch *batch, struct error *err)
 
 int64_t batch_elements(const struct batch *batch, const struct buffer *buffer)
 {
-    return batch->rooms ? room_for(batch, buffer->measured)
-                        : starts_of(batch, buffer)[batch->count];
+    return batch->capacities ? capacity_for(batch, buffer->bucketed)
+                             : starts_of(batch, buffer)[batch->count];
 }
 
 char *batch_piece_data(const struct batch *batch, const struct buffer *buffer, size_t at)

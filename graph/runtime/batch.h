@@ -27,7 +27,8 @@ struct batch {
     const struct plan *plan;
     struct piece *pieces;
     size_t count;
-    const int64_t *rooms; /* [measure of the plan]: to lay out, in place of the totals; or NULL */
+    const int64_t *capacities; /* [bucket dimension of the plan]: to lay out, in place of the
+                                  totals; or NULL */
 
     const int64_t **values; /* [piece]: of the program's dims */
     int64_t *starts;        /* [buffer][piece + 1]: in elements, within a scratch buffer */

@@ -37,7 +37,7 @@ static struct bucket *find_or_add(struct buckets *buckets, const struct plan *pl
 {
     struct bucket *oldest = buckets->at;
     for (struct bucket *each = buckets->at; each < buckets->at + buckets->count; each++) {
-        if (each->rooms[0] == tokens && each->plan == plan &&
+        if (each->capacities[0] == tokens && each->plan == plan &&
             each->plan_loaded_ns == plan->loaded_ns)
             return each;
         oldest = each->last_use < oldest->last_use ? each : oldest;
@@ -45,8 +45,10 @@ static struct bucket *find_or_add(struct buckets *buckets, const struct plan *pl
 
     struct bucket *bucket = buckets->count < MAX_BUCKETS ? &buckets->at[buckets->count++] : oldest;
     drop_recording(buckets, bucket);
-    *bucket = (struct bucket){
-        .plan = plan, .plan_loaded_ns = plan->loaded_ns, .rooms = {tokens}, .wanted = {tokens}};
+    *bucket = (struct bucket){.plan = plan,
+                              .plan_loaded_ns = plan->loaded_ns,
+                              .capacities = {tokens},
+                              .wanted = {tokens}};
     return bucket;
 }
 
@@ -65,7 +67,7 @@ static int64_t power_of_two_from(int64_t value)
 struct bucket *buckets_choose(struct buckets *buckets, const struct batch *batch)
 {
     const struct plan *plan = batch->plan;
-    int64_t tokens = plan->measure_count > 0 ? batch_total(batch, plan->measures[0]) : 0;
+    int64_t tokens = plan->bucket_dim_count > 0 ? batch_total(batch, plan->bucket_dims[0]) : 0;
     if (tokens == 0 || tokens > plan->device->batch_tokens / RECORDED_SHARE)
         return NULL;
 
@@ -73,16 +75,17 @@ struct bucket *buckets_choose(struct buckets *buckets, const struct batch *batch
     bucket->last_use = ++buckets->uses;
 
     bool fits = bucket->recording != NULL;
-    for (int i = 1; i < plan->measure_count; i++) {
-        int64_t total = batch_total(batch, plan->measures[i]);
+    for (int i = 1; i < plan->bucket_dim_count; i++) {
+        int64_t total = batch_total(batch, plan->bucket_dims[i]);
         bucket->wanted[i] = MAX(bucket->wanted[i], power_of_two_from(total));
-        fits &= total <= bucket->rooms[i];
+        fits &= total <= bucket->capacities[i];
     }
 
     bucket->is_due = !fits && count_miss(bucket);
-    if (bucket->is_due && memcmp(bucket->rooms, bucket->wanted, sizeof bucket->rooms) != 0) {
+    if (bucket->is_due &&
+        memcmp(bucket->capacities, bucket->wanted, sizeof bucket->capacities) != 0) {
         drop_recording(buckets, bucket);
-        memcpy(bucket->rooms, bucket->wanted, sizeof bucket->rooms);
+        memcpy(bucket->capacities, bucket->wanted, sizeof bucket->capacities);
     }
     return fits || bucket->is_due ? bucket : NULL;
 }
@@ -149,10 +152,10 @@ bool buckets_replay(struct buckets *buckets, struct bucket *bucket, struct batch
     const char *device = buckets->stream->device->name;
     if (record(buckets, bucket, batch, run, &err) != ST_OK ||
         replay(buckets, bucket, batch, run, &err) != ST_OK) {
-        log_debug("%s: launching %" PRId64 " rows directly: %s", device, bucket->rooms[0],
+        log_debug("%s: launching %" PRId64 " rows directly: %s", device, bucket->capacities[0],
                   err.text);
         return false;
     }
-    log_debug("%s: recorded a graph for %" PRId64 " rows", device, bucket->rooms[0]);
+    log_debug("%s: recorded a graph for %" PRId64 " rows", device, bucket->capacities[0]);
     return true;
 }

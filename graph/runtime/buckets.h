@@ -1,9 +1,9 @@
 /* buckets.h: one stream's recordings, one for each plan and row_bucket() of tokens. Private to the
  * runner.
  *
- * A batch that runs as a recording is laid out with the room that the recording was made with. The
- * rows past its own are filler: packed steps compute them, from whatever the memory holds, and
- * nothing else looks at them.
+ * A batch that runs as a recording is laid out with the capacities that the recording was made
+ * with. The rows past its own are filler: packed steps compute them, from whatever the memory
+ * holds, and nothing else looks at them.
  *
  * Recording costs more than launching. So a bucket is recorded only once it has been met twice, and
  * ever more rarely if its recordings keep failing or being outgrown. */
@@ -20,10 +20,10 @@ struct bucket {
     uint64_t last_use;
     uint64_t misses; /* batches that no recording could serve */
 
-    int64_t rooms[MAX_MEASURES];  /* the recording's. The first is the bucket's tokens */
-    int64_t wanted[MAX_MEASURES]; /* enough for every batch so far */
-    struct recording *recording;  /* may be NULL */
-    bool is_due;                  /* this batch is to be recorded */
+    int64_t capacities[MAX_BUCKET_DIMS]; /* the recording's. The first is the bucket's tokens */
+    int64_t wanted[MAX_BUCKET_DIMS];     /* enough for every batch so far */
+    struct recording *recording;         /* may be NULL */
+    bool is_due;                         /* this batch is to be recorded */
 };
 
 /* Zeroed but for the stream, it is empty. */
@@ -38,7 +38,7 @@ struct buckets {
 void buckets_fini(struct buckets *buckets);
 
 /* For a batch whose pieces are evaluated. NULL if it is to be launched directly; otherwise it must
- * be laid out with the bucket's rooms. */
+ * be laid out with the bucket's capacities. */
 struct bucket *buckets_choose(struct buckets *buckets, const struct batch *batch);
 
 /* Runs a device's steps: all of them, marking each, or else only the live ones. */

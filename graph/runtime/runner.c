@@ -277,13 +277,13 @@ static enum status lay_out(struct batch *batch, struct bucket **bucket, struct e
     TRY(batch_evaluate(batch, err));
 
     *bucket = trace_is_on(runner->trace) ? NULL : buckets_choose(&runner->buckets, batch);
-    batch->rooms = *bucket ? (*bucket)->rooms : NULL;
+    batch->capacities = *bucket ? (*bucket)->capacities : NULL;
     if (*bucket && batch_lay_out(batch, err) == ST_OK)
         return ST_OK;
 
     /* With no filler, it may still fit. */
     *bucket = NULL;
-    batch->rooms = NULL;
+    batch->capacities = NULL;
     return batch_lay_out(batch, err);
 }
 

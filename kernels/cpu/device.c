@@ -8,8 +8,8 @@
 
 #include "base/cpu_count.h"
 #include "base/memory.h"
-#include "kernels/cpu/dots/dots.h"
 #include "kernels/cpu/drivers.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 #include "kernels/cpu/stream.h"
 
 /* Best first. */
@@ -23,20 +23,20 @@ static const struct isa *const isas[] = {
     &isa_portable,
 };
 
-static const struct dots *const dot_sets[] = {
+static const struct int8_isa *const dot_sets[] = {
 #ifdef __x86_64__
-    &dots_vnni,
-    &dots_avx512,
-    &dots_avx2,
+    &int8_isa_vnni,
+    &int8_isa_avx512,
+    &int8_isa_avx2,
 #elif defined(__aarch64__)
-    &dots_dotprod,
-    &dots_neon,
+    &int8_isa_dotprod,
+    &int8_isa_neon,
 #endif
-    &dots_portable,
+    &int8_isa_portable,
 };
 
 #define MOST_KERNELS \
-    (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * DOTS_KERNEL_COUNT + 4)
+    (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * INT8_KERNEL_COUNT + 4)
 _Static_assert(MOST_KERNELS <= 64, "each needs a bit of disabled_kernels");
 
 struct cpu {
@@ -167,7 +167,7 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
         list_kernels(cpu, &avx2_7bit_linear, 1);
 #endif
     for (size_t i = 0; i < COUNT_OF(dot_sets); i++)
-        list_kernels(cpu, dot_sets[i]->kernels, DOTS_KERNEL_COUNT);
+        list_kernels(cpu, dot_sets[i]->kernels, INT8_KERNEL_COUNT);
     for (size_t i = 0; i < COUNT_OF(isas); i++)
         list_kernels(cpu, isas[i]->kernels, ISA_KERNEL_COUNT);
     list_kernels(cpu, &embedding_kernel, 1);

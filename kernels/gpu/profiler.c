@@ -27,7 +27,7 @@
 #define WINNING_RATIO 0.98F
 
 struct entry {
-    struct finding finding;
+    struct tuning_entry tuned;
     enum verdict verdict;
 };
 
@@ -41,7 +41,7 @@ struct profiler {
     pthread_cond_t changed;
     struct arena arena;
     struct table by_key;
-    struct entry entries[MAX_FINDINGS]; /* in the order that they were met */
+    struct entry entries[MAX_TUNING_ENTRIES]; /* in the order that they were met */
     size_t count;
 
     /* The thread's own. */
@@ -49,15 +49,14 @@ struct profiler {
     uint64_t quiet_bursts; /* the device's count of bursts when it was last found quiet */
     char path[PATH_MAX];
     uint64_t identity;
-    struct findings file;
+    struct tuning_cache file;
 };
 
 /* The table */
 
 static bool has_key(const void *entry, const void *key)
 {
-    return memcmp(&((const struct entry *)entry)->finding.key, key, sizeof(struct product_key)) ==
-           0;
+    return memcmp(&((const struct entry *)entry)->tuned.key, key, sizeof(struct product_key)) == 0;
 }
 
 /* With the lock held. A new entry is pending. NULL if there is no room. */
@@ -65,11 +64,11 @@ static struct entry *find_or_add(struct profiler *profiler, const struct product
 {
     uint64_t hash = hash_bytes(0, key, sizeof *key);
     struct entry *entry = table_find(&profiler->by_key, hash, has_key, key);
-    if (entry || profiler->count == MAX_FINDINGS)
+    if (entry || profiler->count == MAX_TUNING_ENTRIES)
         return entry;
 
     entry = &profiler->entries[profiler->count];
-    *entry = (struct entry){.finding.key = *key, .verdict = VERDICT_PENDING};
+    *entry = (struct entry){.tuned.key = *key, .verdict = VERDICT_PENDING};
     if (!table_add(&profiler->by_key, &profiler->arena, hash, entry))
         return NULL;
 
@@ -89,17 +88,18 @@ enum verdict profiler_ask(struct profiler *profiler, const struct gemm *gemm,
     const struct entry *entry = find_or_add(profiler, &key);
     enum verdict verdict = entry ? entry->verdict : VERDICT_NONE;
     if (verdict == VERDICT_FOUND)
-        *best = entry->finding.best;
+        *best = entry->tuned.best;
     pthread_mutex_unlock(&profiler->lock);
     return verdict;
 }
 
-static void settle(struct profiler *profiler, const struct finding *finding, enum verdict verdict)
+static void settle(struct profiler *profiler, const struct tuning_entry *tuned,
+                   enum verdict verdict)
 {
     pthread_mutex_lock(&profiler->lock);
-    struct entry *entry = find_or_add(profiler, &finding->key);
+    struct entry *entry = find_or_add(profiler, &tuned->key);
     if (entry && entry->verdict == VERDICT_PENDING)
-        *entry = (struct entry){*finding, verdict};
+        *entry = (struct entry){*tuned, verdict};
     pthread_mutex_unlock(&profiler->lock);
 }
 
@@ -131,7 +131,8 @@ static void load(struct profiler *profiler)
 {
     struct gpu_device *gpu = profiler->gpu;
     struct error err;
-    enum status status = findings_read(&profiler->file, profiler->path, profiler->identity, &err);
+    enum status status =
+        tuning_cache_read(&profiler->file, profiler->path, profiler->identity, &err);
     if (status != ST_OK) {
         gpu->log(status == ST_NOT_FOUND ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING,
                  "%s: the profiler starts afresh: %s", gpu->base.name, err.text);
@@ -147,11 +148,11 @@ static void load(struct profiler *profiler)
 static void save(struct profiler *profiler)
 {
     struct gpu_device *gpu = profiler->gpu;
-    struct findings *file = &profiler->file;
+    struct tuning_cache *file = &profiler->file;
     struct error err;
 
     /* Another card of this kind may have written its own meanwhile. */
-    if (findings_read(file, profiler->path, profiler->identity, &err) == ST_OK)
+    if (tuning_cache_read(file, profiler->path, profiler->identity, &err) == ST_OK)
         for (size_t i = 0; i < file->count; i++)
             settle(profiler, &file->at[i], VERDICT_FOUND);
 
@@ -163,9 +164,9 @@ static void save(struct profiler *profiler)
     file->count = 0;
     for (size_t i = 0; i < count; i++)
         if (profiler->entries[i].verdict == VERDICT_FOUND)
-            file->at[file->count++] = profiler->entries[i].finding;
+            file->at[file->count++] = profiler->entries[i].tuned;
 
-    if (findings_write(file, profiler->path, profiler->identity, &err) != ST_OK)
+    if (tuning_cache_write(file, profiler->path, profiler->identity, &err) != ST_OK)
         gpu->log(LOG_LEVEL_WARNING, "%s: the profiler's findings are not kept: %s", gpu->base.name,
                  err.text);
 }
@@ -202,13 +203,13 @@ static float time_undisturbed(struct profiler *profiler, struct stopwatch *watch
 }
 
 static enum verdict find_best(struct profiler *profiler, struct stopwatch *watch,
-                              struct finding *finding)
+                              struct tuning_entry *tuned)
 {
     struct error err;
     struct blas_algorithm candidates[MAX_CANDIDATES];
     size_t count = MAX_CANDIDATES;
     if (!await_quiet(profiler) ||
-        stopwatch_prepare(watch, &finding->key, candidates, &count, &err) != ST_OK)
+        stopwatch_prepare(watch, &tuned->key, candidates, &count, &err) != ST_OK)
         return VERDICT_NONE;
 
     float best_ms = INFINITY;
@@ -216,7 +217,7 @@ static enum verdict find_best(struct profiler *profiler, struct stopwatch *watch
         float ms = time_undisturbed(profiler, watch, &candidates[i]);
         if (ms < best_ms * WINNING_RATIO) {
             best_ms = ms;
-            finding->best = candidates[i];
+            tuned->best = candidates[i];
         }
 
         /* Without the favourite's time, a slower one would win, and be kept for good. */
@@ -253,9 +254,9 @@ static void run_round(struct profiler *profiler, struct stopwatch *watch)
     struct gpu_device *gpu = profiler->gpu;
     size_t found = 0;
     for (const struct entry *entry; (entry = next_pending(profiler, false));) {
-        struct finding finding = entry->finding;
-        enum verdict verdict = find_best(profiler, watch, &finding);
-        settle(profiler, &finding, verdict);
+        struct tuning_entry tuned = entry->tuned;
+        enum verdict verdict = find_best(profiler, watch, &tuned);
+        settle(profiler, &tuned, verdict);
         found += verdict == VERDICT_FOUND;
     }
 

@@ -5,10 +5,10 @@
  * may call these, and all accept a NULL profiler. */
 #pragma once
 
-#include "kernels/gpu/findings.h"
 #include "kernels/gpu/gpu.h"
+#include "kernels/gpu/tuning_cache.h"
 
-/* Findings are kept in a file in that folder. NULL, with a warning, if it cannot start. */
+/* Tuning results are kept in a file in that folder. NULL, with a warning, if it cannot start. */
 struct profiler *profiler_create(struct gpu_device *gpu, const char *cache_folder);
 void profiler_destroy(struct profiler *profiler);
 

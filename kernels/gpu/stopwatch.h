@@ -1,8 +1,8 @@
 /* stopwatch.h: times the library's algorithms for a product, on a stream and on data of its own. */
 #pragma once
 
-#include "kernels/gpu/findings.h"
 #include "kernels/gpu/gpu.h"
+#include "kernels/gpu/tuning_cache.h"
 
 /* Zeroed but for the device, it is ready. One thread uses it. */
 struct stopwatch {

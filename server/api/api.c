@@ -10,7 +10,7 @@
 
 /* What routing made of a request's head. */
 struct routing {
-    struct visit visit;
+    struct access_entry access_entry;
     struct match match; /* with ST_OK and no route, the path is right and the method is not */
     enum status status;
     const char *problem;
@@ -28,7 +28,7 @@ static enum status prepare_upload(const struct api *api, struct exchange *exchan
                                   const char *name, struct error *err)
 {
     TRY(upload_check_name(api->catalog, name, err));
-    TRY(steward_admit(api->steward, err));
+    TRY(model_loader_admit(api->loader, err));
     if (api_body_encoding(exchange))
         return fail(err, ST_INVALID, "an upload may not have a Content-Encoding");
 
@@ -39,7 +39,7 @@ static enum status prepare_upload(const struct api *api, struct exchange *exchan
     return exchange->spool ? ST_OK : fail_no_memory(err);
 }
 
-/* Begins the request's visit. Returns NULL if memory is short. */
+/* Begins the request's access entry. Returns NULL if memory is short. */
 static const struct routing *begin(struct api *api, struct exchange *exchange)
 {
     struct routing *routing = ARENA_NEW(&exchange->spare, struct routing, 1);
@@ -47,7 +47,7 @@ static const struct routing *begin(struct api *api, struct exchange *exchange)
         return NULL;
 
     struct error err;
-    visit_begin(&routing->visit, &api->visits, exchange);
+    access_entry_begin(&routing->access_entry, &api->access_log, exchange);
     routing->status = route(exchange, &routing->match, &err);
     if (routing->status != ST_OK && !(routing->problem = arena_strdup(&exchange->spare, err.text)))
         routing->problem = "out of memory";
@@ -56,7 +56,7 @@ static const struct routing *begin(struct api *api, struct exchange *exchange)
 
 static const struct routing *routing_of(const struct exchange *exchange)
 {
-    return CONTAINER_OF(exchange->context, struct routing, visit);
+    return CONTAINER_OF(exchange->context, struct routing, access_entry);
 }
 
 /* A caller with no right to the route gets no memory for a body. A wrong path is refused later,
@@ -170,9 +170,9 @@ void api_submit_change(const struct api *api, struct exchange *exchange, struct 
     change->done = done;
     change->context = context;
 
-    change->status = steward_admit(api->steward, &change->error);
+    change->status = model_loader_admit(api->loader, &change->error);
     if (change->status == ST_OK)
-        steward_post(api->steward, change, &api->dispatcher->mailbox);
+        model_loader_post(api->loader, change, &api->dispatcher->mailbox);
     else
         done(change);
 }

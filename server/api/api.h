@@ -4,20 +4,20 @@
 #include "base/macros.h"
 #include "base/quota.h"
 #include "server/api/access.h"
-#include "server/api/visit.h"
-#include "server/catalog/steward.h"
+#include "server/api/access_log.h"
+#include "server/catalog/model_loader.h"
 #include "server/dispatch/inference.h"
 #include "server/net/net.h"
 
 /* One for each loop. */
 struct api {
     struct catalog *catalog;
-    struct steward *steward;
+    struct model_loader *loader;
     struct dispatcher *dispatcher;
     struct net *net;
     struct guard *guard;
     const struct default_models *default_models;
-    struct visits visits;
+    struct access_log access_log;
     uint64_t started_ns;
 
     size_t stall_timeout_ms;
@@ -58,8 +58,8 @@ MUST_CHECK enum status api_inflate(const struct api *api, struct exchange *excha
 /* Ties an inference, which has its `ops`, to the call's exchange, and starts it. */
 void api_start_inference(const struct api_call *call, struct inference *inference);
 
-/* Has the steward make the change, which goes on if the client leaves. `done` runs on the loop,
- * perhaps inside this call. */
+/* Has the model loader make the change, which goes on if the client leaves. `done` runs on the
+ * loop, perhaps inside this call. */
 void api_submit_change(const struct api *api, struct exchange *exchange, struct change *change,
                        void (*done)(struct change *change), void *context);
 

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "server/api/errand.h"
+#include "server/api/control.h"
 #include "server/api/router.h"
 
 struct model_sample {
@@ -292,14 +292,14 @@ static enum status read_naming(struct exchange *exchange, bool *has_tritons_name
     return fail(err, ST_INVALID, "names must be triton or prometheus, not '%.40s'", names);
 }
 
-static enum status write_metrics(struct errand *errand, struct error *err)
+static enum status write_metrics(struct control_request *control, struct error *err)
 {
     bool has_tritons_names;
-    TRY(read_naming(errand->call.exchange, &has_tritons_names, err));
+    TRY(read_naming(control->call.exchange, &has_tritons_names, err));
 
-    const struct api *api = errand->call.api;
-    struct buffer *body = &errand->reply;
-    errand->reply_type = "text/plain; version=0.0.4; charset=utf-8";
+    const struct api *api = control->call.api;
+    struct buffer *body = &control->reply;
+    control->reply_type = "text/plain; version=0.0.4; charset=utf-8";
 
     struct survey survey;
     enum status status = catalog_survey(api->catalog, NULL, body->arena, &survey, err);
@@ -314,5 +314,5 @@ static enum status write_metrics(struct errand *errand, struct error *err)
 
 void serve_metrics(const struct api_call *call)
 {
-    errand_run(call, write_metrics);
+    control_run(call, write_metrics);
 }

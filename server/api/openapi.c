@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "formats/json/writer.h"
-#include "server/api/errand.h"
+#include "server/api/control.h"
 #include "server/api/router.h"
 
 #define PLACEHOLDER "{model}"
@@ -144,10 +144,10 @@ static void write_key(struct json_writer *json, const char *name, const char *de
     json_end_object(json);
 }
 
-static enum status write_description(struct errand *errand, struct error *err)
+static enum status write_description(struct control_request *control, struct error *err)
 {
     (void)err;
-    struct json_writer json = {&errand->reply, .is_indented = true};
+    struct json_writer json = {&control->reply, .is_indented = true};
     json_begin_object(&json, NULL);
     json_write_string(&json, "openapi", "3.0.3");
 
@@ -176,5 +176,5 @@ static enum status write_description(struct errand *errand, struct error *err)
 
 void serve_openapi(const struct api_call *call)
 {
-    errand_run_off_loop(call, write_description);
+    control_run_off_loop(call, write_description);
 }

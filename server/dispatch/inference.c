@@ -202,9 +202,9 @@ static void after_work(uv_work_t *request, int result)
     go_on(CONTAINER_OF(request, struct inference, work));
 }
 
-static void after_graph(struct letter *letter)
+static void after_graph(struct loop_message *message)
 {
-    struct inference *inference = CONTAINER_OF(letter, struct inference, letter);
+    struct inference *inference = CONTAINER_OF(message, struct inference, message);
     struct job *job = &inference->job;
     inference->is_submitted = false;
     inference->phase = PHASE_HOST_STAGES;
@@ -231,8 +231,8 @@ static enum status on_round(struct job *job, struct error *err)
 static void on_job_done(struct job *job)
 {
     struct inference *inference = CONTAINER_OF(job, struct inference, job);
-    inference->letter.deliver = after_graph;
-    mailbox_post(&inference->dispatcher->mailbox, &inference->letter);
+    inference->message.deliver = after_graph;
+    mailbox_post(&inference->dispatcher->mailbox, &inference->message);
 }
 
 static enum status submit(struct inference *inference)

@@ -60,7 +60,7 @@ struct inference {
     /* This module's own, but the API may give the job a deadline. The job's status and error are
      * those of every step. */
     struct job job;
-    struct letter letter;
+    struct loop_message message;
     uv_work_t work;
     uint64_t started_ns, encoding_since_ns;
     enum failure_reason reason; /* if it fails */

@@ -11,19 +11,19 @@ static void on_bell(uv_poll_t *listener, int result, int events)
     (void)result, (void)events;
     struct mailbox *box = listener->data;
 
-    /* First, so that a letter that comes after the list is taken rings anew. */
+    /* First, so that a message that comes after the list is taken rings anew. */
     eventfd_read(box->bell, &(eventfd_t){0});
 
     pthread_mutex_lock(&box->lock);
-    struct letter *letter = box->head;
+    struct loop_message *message = box->head;
     box->head = NULL;
     box->tail = &box->head;
     pthread_mutex_unlock(&box->lock);
 
-    while (letter) {
-        struct letter *next = letter->next;
-        letter->deliver(letter);
-        letter = next;
+    while (message) {
+        struct loop_message *next = message->next;
+        message->deliver(message);
+        message = next;
     }
 }
 
@@ -47,7 +47,7 @@ enum status mailbox_init(struct mailbox *box, uv_loop_t *loop, struct error *err
 
 void mailbox_fini(struct mailbox *box)
 {
-    /* The last letter may have been delivered before its sender was done with the box. */
+    /* The last message may have been delivered before its sender was done with the box. */
     while (atomic_load(&box->ringers) > 0)
         sched_yield();
 
@@ -56,14 +56,14 @@ void mailbox_fini(struct mailbox *box)
     pthread_mutex_destroy(&box->lock);
 }
 
-void mailbox_post(struct mailbox *box, struct letter *letter)
+void mailbox_post(struct mailbox *box, struct loop_message *message)
 {
-    letter->next = NULL;
+    message->next = NULL;
 
     pthread_mutex_lock(&box->lock);
     bool was_empty = !box->head;
-    *box->tail = letter;
-    box->tail = &letter->next;
+    *box->tail = message;
+    box->tail = &message->next;
     if (was_empty)
         atomic_fetch_add(&box->ringers, 1);
     pthread_mutex_unlock(&box->lock);

@@ -9,16 +9,16 @@ static enum status check_size(const struct exchange *exchange, const struct net_
                                                                        is_partial, err);
 }
 
-enum status body_expect(struct gathering *body, struct exchange *exchange,
+enum status body_expect(struct byte_buffer *body, struct exchange *exchange,
                         const struct net_limits *limits, uint64_t size_bytes, struct error *err)
 {
     TRY(check_size(exchange, limits, size_bytes, false, err));
     if (size_bytes == 0 || exchange->spool || exchange->drops_body)
         return ST_OK;
-    return gathering_reserve(body, &exchange->arena, (size_t)size_bytes, err);
+    return byte_buffer_reserve(body, &exchange->arena, (size_t)size_bytes, err);
 }
 
-enum status body_take(struct gathering *body, struct exchange *exchange,
+enum status body_take(struct byte_buffer *body, struct exchange *exchange,
                       const struct net_limits *limits, const char *bytes, size_t size_bytes,
                       struct error *err)
 {
@@ -26,8 +26,8 @@ enum status body_take(struct gathering *body, struct exchange *exchange,
     if (size_bytes == 0)
         return ST_OK;
     if (!exchange->spool && !exchange->drops_body)
-        return gathering_append(body, &exchange->arena, bytes, size_bytes, limits->max_body_bytes,
-                                err);
+        return byte_buffer_append(body, &exchange->arena, bytes, size_bytes, limits->max_body_bytes,
+                                  err);
 
     body->size_bytes += size_bytes;
     return exchange->spool ? spool_append(exchange->spool, bytes, size_bytes, err) : ST_OK;
@@ -38,7 +38,7 @@ bool body_is_congested(const struct exchange *exchange)
     return exchange->spool && spool_is_behind(exchange->spool);
 }
 
-void body_publish(const struct gathering *body, struct exchange *exchange)
+void body_publish(const struct byte_buffer *body, struct exchange *exchange)
 {
     if (exchange->spool)
         spool_watch(exchange->spool, NULL, NULL);

@@ -208,7 +208,7 @@ static enum status reserve_message(struct stream *stream, struct error *err)
         return arena_fail(arena, err);
 
     exchange->is_compressed = prefix[0];
-    stream->arriving->body = (struct gathering){bytes + end - size_bytes, 0, size_bytes};
+    stream->arriving->body = (struct byte_buffer){bytes + end - size_bytes, 0, size_bytes};
     return ST_OK;
 }
 
@@ -224,11 +224,11 @@ static void serve(struct stream *stream)
 /* A watching call keeps its one message, for as long as it lasts. */
 static enum status start_watching(struct stream *stream, struct error *err)
 {
-    const struct gathering *body = &stream->arriving->body;
-    struct gathering *kept = &stream->grpc.watched;
-    TRY(gathering_reserve(kept, &stream->arena, body->size_bytes, err));
-    TRY(gathering_append(kept, &stream->arena, body->bytes, body->size_bytes, body->size_bytes,
-                         err));
+    const struct byte_buffer *body = &stream->arriving->body;
+    struct byte_buffer *kept = &stream->grpc.watched;
+    TRY(byte_buffer_reserve(kept, &stream->arena, body->size_bytes, err));
+    TRY(byte_buffer_append(kept, &stream->arena, body->bytes, body->size_bytes, body->size_bytes,
+                           err));
     stream->grpc.is_watching = true;
     return ST_OK;
 }
@@ -241,7 +241,7 @@ static enum status read_part(struct stream *stream, const char *bytes, size_t si
     if (call->prefix_bytes == 0)
         TRY(begin_message(stream, err));
 
-    struct gathering *body = &stream->arriving->body;
+    struct byte_buffer *body = &stream->arriving->body;
     if (call->prefix_bytes < GRPC_PREFIX_BYTES) {
         size_bytes = MIN(size_bytes, GRPC_PREFIX_BYTES - call->prefix_bytes);
         memcpy(call->prefix + call->prefix_bytes, bytes, size_bytes);
@@ -250,7 +250,7 @@ static enum status read_part(struct stream *stream, const char *bytes, size_t si
             TRY(reserve_message(stream, err));
     } else {
         size_bytes = MIN(size_bytes, body->capacity - body->size_bytes);
-        if (gathering_makes_headway(body, size_bytes))
+        if (byte_buffer_makes_headway(body, size_bytes))
             stream->heard_ms = session_now_ms(stream->session);
         memcpy(body->bytes + body->size_bytes, bytes, size_bytes);
         body->size_bytes += size_bytes;
@@ -293,8 +293,8 @@ static void take(struct stream *stream, const char *bytes, size_t size_bytes)
         return;
 
     struct error err;
-    enum status status = gathering_append(&call->backlog, &call->backlog_arena, bytes + used,
-                                          size_bytes - used, STREAM_WINDOW_BYTES, &err);
+    enum status status = byte_buffer_append(&call->backlog, &call->backlog_arena, bytes + used,
+                                            size_bytes - used, STREAM_WINDOW_BYTES, &err);
     if (status != ST_OK)
         stream_fail(stream, status, &err);
 }
@@ -334,7 +334,7 @@ static void replay_backlog(struct stream *stream)
 
     stream_make_room(stream, call->backlog.size_bytes);
     arena_fini(&call->backlog_arena);
-    call->backlog = (struct gathering){0};
+    call->backlog = (struct byte_buffer){0};
     call->backlog_offset = 0;
     if (stream->has_input_ended && stream->phase == STREAM_BODY)
         end(stream);

@@ -11,16 +11,16 @@
  * handle. So a copy of the descriptor travels. */
 struct arrival {
     union socket socket;
-    struct letter letter;
+    struct loop_message message;
     struct net *net;
     int descriptor;   /* or -1 */
     SSL_CTX *context; /* a reference, or NULL */
     bool is_on_loopback_listener;
 };
 
-static void on_arrived(struct letter *letter)
+static void on_arrived(struct loop_message *message)
 {
-    struct arrival *arrival = CONTAINER_OF(letter, struct arrival, letter);
+    struct arrival *arrival = CONTAINER_OF(message, struct arrival, message);
     if (!connection_adopt(arrival->net, arrival->socket.handle.type, arrival->descriptor,
                           arrival->context, arrival->is_on_loopback_listener)) {
         if (arrival->descriptor >= 0)
@@ -34,8 +34,8 @@ static void on_arrived(struct letter *letter)
 static void on_closed(uv_handle_t *handle)
 {
     struct arrival *arrival = handle->data;
-    arrival->letter.deliver = on_arrived;
-    mailbox_post(arrival->net->mailbox, &arrival->letter);
+    arrival->message.deliver = on_arrived;
+    mailbox_post(arrival->net->mailbox, &arrival->message);
 }
 
 static struct net *least_busy(struct net *first)

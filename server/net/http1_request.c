@@ -29,15 +29,16 @@ static int on_head_text(llhttp_t *parser, const char *bytes, size_t size_bytes)
     if (is_trailer)
         return 0;
 
-    message->status = gathering_append(&message->head, &message->exchange.arena, bytes, size_bytes,
-                                       limits_of(message)->max_header_bytes, message->err);
+    message->status =
+        byte_buffer_append(&message->head, &message->exchange.arena, bytes, size_bytes,
+                           limits_of(message)->max_header_bytes, message->err);
     return message->status == ST_OK ? 0 : -1;
 }
 
 static int on_head_text_end(llhttp_t *parser)
 {
     struct message *message = parser->data;
-    struct gathering *head = &message->head;
+    struct byte_buffer *head = &message->head;
     while (head->size_bytes > 0 &&
            (head->bytes[head->size_bytes - 1] == ' ' || head->bytes[head->size_bytes - 1] == '\t'))
         head->size_bytes--;
@@ -47,7 +48,7 @@ static int on_head_text_end(llhttp_t *parser)
 static int on_body(llhttp_t *parser, const char *bytes, size_t size_bytes)
 {
     struct message *message = parser->data;
-    if (gathering_makes_headway(&message->body, size_bytes))
+    if (byte_buffer_makes_headway(&message->body, size_bytes))
         connection_enter(message->connection, PHASE_BODY);
 
     message->status = body_take(&message->body, &message->exchange, limits_of(message), bytes,

@@ -5,7 +5,7 @@
 
 #include <llhttp.h>
 
-#include "server/net/gathering.h"
+#include "server/net/byte_buffer.h"
 #include "server/net/http1.h"
 
 struct message {
@@ -13,8 +13,8 @@ struct message {
     struct connection *connection;
     llhttp_t parser;
 
-    struct gathering head; /* the target, then each name and value, all with a NUL */
-    struct gathering body;
+    struct byte_buffer head; /* the target, then each name and value, all with a NUL */
+    struct byte_buffer body;
     size_t head_wire_bytes;
     char last_head_byte;
 

@@ -18,7 +18,7 @@ static void refuse(struct stream *stream, enum status status, int code, const st
 
     const struct handler *handler = &session_net(stream->session)->handler;
     stream->phase = STREAM_DONE;
-    stream->arriving->body = (struct gathering){0};
+    stream->arriving->body = (struct byte_buffer){0};
     handler->refuse(handler->context, stream_hand_over(stream), code, err->text);
 }
 
@@ -65,7 +65,7 @@ static void begin(struct stream *stream)
 static void take(struct stream *stream, const char *bytes, size_t size_bytes)
 {
     struct turn *turn = stream->arriving;
-    if (gathering_makes_headway(&turn->body, size_bytes))
+    if (byte_buffer_makes_headway(&turn->body, size_bytes))
         stream->heard_ms = session_now_ms(stream->session);
 
     struct error err;

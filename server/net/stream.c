@@ -189,7 +189,7 @@ static bool is_grpc_type(const char *type)
 
 static enum status gather_header(struct stream *stream, struct text name, struct text value)
 {
-    struct gathering *head = &stream->head;
+    struct byte_buffer *head = &stream->head;
     size_t limit_bytes = stream_limits(stream)->max_header_bytes;
     if (name.length + value.length + 2 > limit_bytes - head->size_bytes) {
         stream->is_head_too_large = true;
@@ -197,8 +197,9 @@ static enum status gather_header(struct stream *stream, struct text name, struct
     }
 
     struct error err;
-    TRY(gathering_append(head, &stream->arena, name.bytes, name.length + 1, limit_bytes, &err));
-    return gathering_append(head, &stream->arena, value.bytes, value.length + 1, limit_bytes, &err);
+    TRY(byte_buffer_append(head, &stream->arena, name.bytes, name.length + 1, limit_bytes, &err));
+    return byte_buffer_append(head, &stream->arena, value.bytes, value.length + 1, limit_bytes,
+                              &err);
 }
 
 void stream_take_header(struct stream *stream, struct text name, struct text value)

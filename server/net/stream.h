@@ -8,7 +8,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "server/net/gathering.h"
+#include "server/net/byte_buffer.h"
 #include "server/net/session.h"
 
 /* An ordinary head fits in this, inside the stream. */
@@ -30,7 +30,7 @@ struct turn {
     struct stream *stream;
     struct turn *next;
     enum turn_state state;
-    struct gathering body;
+    struct byte_buffer body;
     size_t withheld_bytes; /* of the client's window, while the body's spool is behind */
 
     /* What is left of the reply's body. */
@@ -58,12 +58,12 @@ struct grpc_state {
 
     /* Input that waits for earlier turns to end. The client's window reopens once it is empty. */
     struct arena backlog_arena;
-    struct gathering backlog;
+    struct byte_buffer backlog;
     size_t backlog_offset;
 
     /* Of a watching call, once it has its message. */
     bool is_watching;
-    struct gathering watched;
+    struct byte_buffer watched;
     uint64_t announcement_count; /* the net's, when that was last served */
 
     bool has_sent_headers, has_sent_status;
@@ -86,7 +86,7 @@ struct stream {
     uint64_t heard_ms, sent_ms; /* when each direction last made headway */
 
     struct arena arena;
-    struct gathering head;   /* as a caller's `headers` */
+    struct byte_buffer head; /* as a caller's `headers` */
     enum status head_status; /* a refusal, which waits until the kind of stream is known */
     bool is_head_too_large;
 

@@ -202,12 +202,12 @@ static void connect_parts(struct daemon *daemon)
     };
     daemon->api = (struct api){
         .catalog = &daemon->catalog,
-        .steward = &daemon->steward,
+        .loader = &daemon->loader,
         .dispatcher = &daemon->dispatcher,
         .net = &daemon->net,
         .guard = &daemon->guard,
         .default_models = &daemon->default_models,
-        .visits = visits_make(options->has_access_log),
+        .access_log = access_log_make(options->has_access_log),
         .started_ns = clock_now_ns(),
         .stall_timeout_ms = options->stall_timeout_ms,
         .max_json_depth = (int)options->max_json_depth,
@@ -232,10 +232,10 @@ static enum status run_with_loop(struct daemon *daemon, struct error *err)
 
     enum status status = lifecycle_init(daemon, err);
     if (status == ST_OK)
-        status = steward_init(&daemon->steward, &daemon->loop, &daemon->catalog, err);
+        status = model_loader_init(&daemon->loader, &daemon->loop, &daemon->catalog, err);
     if (status == ST_OK) {
         status = run_with_devices(daemon, err);
-        steward_fini(&daemon->steward);
+        model_loader_fini(&daemon->loader);
     }
 
     net_drain(&daemon->net);

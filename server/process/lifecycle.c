@@ -51,7 +51,7 @@ static void rescan(struct daemon *daemon, change_fn *run)
 
     daemon->is_rescanning = true;
     daemon->rescan = (struct change){.run = run, .done = after_rescan, .context = daemon};
-    steward_submit(&daemon->steward, &daemon->rescan);
+    model_loader_submit(&daemon->loader, &daemon->rescan);
 }
 
 static void after_rescan(struct change *change)
@@ -257,7 +257,7 @@ enum status lifecycle_run(struct daemon *daemon, struct error *err)
     log_info("loading the models");
     sd_notify(false, "STATUS=Loading the models");
     daemon->start = (struct change){.run = change_start, .done = after_start, .context = daemon};
-    steward_submit(&daemon->steward, &daemon->start);
+    model_loader_submit(&daemon->loader, &daemon->start);
     uv_run(&daemon->loop, UV_RUN_DEFAULT);
 
     *err = daemon->start.error;

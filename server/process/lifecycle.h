@@ -28,7 +28,7 @@ struct daemon {
     uv_loop_t loop;
     struct net net;
     struct dispatcher dispatcher;
-    struct steward steward;
+    struct model_loader loader;
     struct api api;
 
     /* lifecycle.c's. */

@@ -15,7 +15,7 @@ struct side_loop {
     uv_async_t stop;
     pthread_t thread;
 
-    struct letter roll_call;
+    struct loop_message roll_call;
     atomic_bool owes_answer; /* the roll call is in its mailbox */
 };
 
@@ -29,7 +29,7 @@ static void connect_parts(struct side_loop *side, const struct api *first, uint3
     side->api = *first;
     side->api.dispatcher = &side->dispatcher;
     side->api.net = &side->net;
-    side->api.visits = visits_make(first->visits.level == LOG_LEVEL_INFO);
+    side->api.access_log = access_log_make(first->access_log.level == LOG_LEVEL_INFO);
 
     struct net *net = &side->net;
     net->loop = &side->loop;
@@ -115,7 +115,7 @@ static struct side_loop *of_net(struct net *net)
     return CONTAINER_OF(net, struct side_loop, net);
 }
 
-static void answer(struct letter *roll_call)
+static void answer(struct loop_message *roll_call)
 {
     CONTAINER_OF(roll_call, struct side_loop, roll_call)->owes_answer = false;
 }

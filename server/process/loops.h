@@ -1,7 +1,8 @@
 /* loops.h: event loops beside the daemon's first, each on a thread of its own.
  *
  * One loop cannot feed several GPUs. The others only serve the connections that the first hands
- * them: it keeps the listeners, the signals and the steward, and runs until they have none left. */
+ * them: it keeps the listeners, the signals and the model loader, and runs until they have none
+ * left. */
 #pragma once
 
 #include "server/api/api.h"

@@ -77,7 +77,7 @@ static void start_server(void)
                            .dispatcher = &rig.dispatcher,
                            .guard = &rig.guard,
                            .default_models = &default_models,
-                           .visits = visits_make(false),
+                           .access_log = access_log_make(false),
                            .max_json_depth = MAX_DEPTH,
                            .allows_token_ids = true};
 }

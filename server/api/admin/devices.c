@@ -2,7 +2,7 @@
 #include "formats/json/writer.h"
 #include "models/outline.h"
 #include "server/api/admin/routes.h"
-#include "server/api/errand.h"
+#include "server/api/control.h"
 
 /* The first usable kernel for the op, from that row of the table on, or NULL. */
 static const struct kernel *find_kernel(const struct device *device, const struct kernel *from,
@@ -73,14 +73,14 @@ static void write_device(struct json_writer *json, struct device *device,
     json_end_object(json);
 }
 
-static enum status write_devices(struct errand *errand, struct error *err)
+static enum status write_devices(struct control_request *control, struct error *err)
 {
-    struct catalog *catalog = errand->call.api->catalog;
+    struct catalog *catalog = control->call.api->catalog;
     const struct device_set *set = catalog->serving.config.devices;
     struct survey survey;
-    enum status status = catalog_survey(catalog, NULL, errand->reply.arena, &survey, err);
+    enum status status = catalog_survey(catalog, NULL, control->reply.arena, &survey, err);
 
-    struct json_writer json = {&errand->reply, .is_indented = true};
+    struct json_writer json = {&control->reply, .is_indented = true};
     json_begin_object(&json, NULL);
     json_begin_array(&json, "devices");
     for (size_t i = 0; i < set->count; i++)
@@ -96,5 +96,5 @@ static enum status write_devices(struct errand *errand, struct error *err)
 
 void serve_admin_devices(const struct api_call *call)
 {
-    errand_run_off_loop(call, write_devices);
+    control_run_off_loop(call, write_devices);
 }

@@ -3,7 +3,7 @@
 #include "formats/number.h"
 #include "models/outline.h"
 #include "server/api/admin/routes.h"
-#include "server/api/errand.h"
+#include "server/api/control.h"
 #include "server/api/oip/infer.h"
 #include "server/api/reply.h"
 #include "server/net/spool.h"
@@ -75,15 +75,15 @@ static void write_versions(struct json_writer *json, const struct survey *survey
     json_end_array(json);
 }
 
-static enum status write_models(struct errand *errand, struct error *err)
+static enum status write_models(struct control_request *control, struct error *err)
 {
-    struct catalog *catalog = errand->call.api->catalog;
+    struct catalog *catalog = control->call.api->catalog;
     struct survey survey;
-    enum status status = catalog_survey(catalog, NULL, errand->reply.arena, &survey, err);
+    enum status status = catalog_survey(catalog, NULL, control->reply.arena, &survey, err);
     if (status == ST_OK)
-        status = survey_add_folders(&survey, catalog, errand->reply.arena, err);
+        status = survey_add_folders(&survey, catalog, control->reply.arena, err);
 
-    struct json_writer json = {&errand->reply, .is_indented = true};
+    struct json_writer json = {&control->reply, .is_indented = true};
     json_begin_object(&json, NULL);
     json_begin_array(&json, "models");
     for (size_t i = 0; i < survey.count; i++) {
@@ -100,19 +100,19 @@ static enum status write_models(struct errand *errand, struct error *err)
 
 void serve_admin_models(const struct api_call *call)
 {
-    errand_run_off_loop(call, write_models);
+    control_run_off_loop(call, write_models);
 }
 
 /* The latest version in detail, and a line for each. After a change, a model that the catalog lacks
  * is one that has just left it. */
-static enum status write_model(struct errand *errand, struct error *err)
+static enum status write_model(struct control_request *control, struct error *err)
 {
-    const char *name = errand->call.model;
+    const char *name = control->call.model;
     struct survey survey;
     enum status status =
-        catalog_survey(errand->call.api->catalog, name, errand->reply.arena, &survey, err);
+        catalog_survey(control->call.api->catalog, name, control->reply.arena, &survey, err);
 
-    struct json_writer json = {&errand->reply, .is_indented = true};
+    struct json_writer json = {&control->reply, .is_indented = true};
     json_begin_object(&json, NULL);
     if (survey.count > 0) {
         write_summary(&json, survey.rows);
@@ -130,63 +130,63 @@ static enum status write_model(struct errand *errand, struct error *err)
     return status;
 }
 
-static enum status write_known_model(struct errand *errand, struct error *err)
+static enum status write_known_model(struct control_request *control, struct error *err)
 {
-    struct catalog *catalog = errand->call.api->catalog;
-    const char *name = errand->call.model;
+    struct catalog *catalog = control->call.api->catalog;
+    const char *name = control->call.model;
     if (!catalog_knows(catalog, name) && !catalog_holder(catalog, name))
         return fail(err, ST_NOT_FOUND, "unknown model '%.200s'", name);
-    return write_model(errand, err);
+    return write_model(control, err);
 }
 
 void serve_admin_model(const struct api_call *call)
 {
-    errand_run_off_loop(call, write_known_model);
+    control_run_off_loop(call, write_known_model);
 }
 
 /* Changing */
 
-static enum status order(struct errand *errand, change_fn *run)
+static enum status order(struct control_request *control, change_fn *run)
 {
-    errand->change.run = run;
-    errand->change.order.name = errand->call.model;
-    errand->after_change = write_model;
+    control->change.run = run;
+    control->change.order.name = control->call.model;
+    control->after_change = write_model;
     return ST_OK;
 }
 
-static enum status order_reload(struct errand *errand, struct error *err)
+static enum status order_reload(struct control_request *control, struct error *err)
 {
     (void)err;
-    return order(errand, change_load);
+    return order(control, change_load);
 }
 
 void serve_admin_reload(const struct api_call *call)
 {
-    errand_run(call, order_reload);
+    control_run(call, order_reload);
 }
 
-static enum status order_unload(struct errand *errand, struct error *err)
+static enum status order_unload(struct control_request *control, struct error *err)
 {
     (void)err;
-    return order(errand, change_unload);
+    return order(control, change_unload);
 }
 
 void serve_admin_unload(const struct api_call *call)
 {
-    errand_run(call, order_unload);
+    control_run(call, order_unload);
 }
 
-static enum status order_upload(struct errand *errand, struct error *err)
+static enum status order_upload(struct control_request *control, struct error *err)
 {
-    TRY(spool_file(errand->call.exchange->spool, &errand->change.order.descriptor, err));
-    return order(errand, change_upload);
+    TRY(spool_file(control->call.exchange->spool, &control->change.order.descriptor, err));
+    return order(control, change_upload);
 }
 
 static void upload_once_written(void *context)
 {
     const struct api_call *call = context;
     if (spool_is_idle(call->exchange->spool))
-        errand_run(call, order_upload);
+        control_run(call, order_upload);
 }
 
 void serve_admin_upload(const struct api_call *call)

@@ -9,7 +9,7 @@
 #include "formats/json/reader.h"
 #include "formats/json/writer.h"
 #include "server/api/admin/routes.h"
-#include "server/api/errand.h"
+#include "server/api/control.h"
 
 static const char *state_of(const struct catalog *catalog)
 {
@@ -61,7 +61,7 @@ static void write_server(struct json_writer *json, const struct api *api,
     json_end_array(json);
 
     write_model_counts(json, survey);
-    json_write_unsigned(json, "pending_changes", api->steward->count);
+    json_write_unsigned(json, "pending_changes", api->loader->count);
     json_write_unsigned(json, "connections", net_count_connections(api->net));
     json_write_unsigned(json, "requests_in_flight",
                         scheduler_count_jobs(catalog->serving.scheduler));
@@ -69,12 +69,12 @@ static void write_server(struct json_writer *json, const struct api *api,
     json_end_object(json);
 }
 
-static enum status write_status(struct errand *errand, struct error *err)
+static enum status write_status(struct control_request *control, struct error *err)
 {
-    const struct api *api = errand->call.api;
+    const struct api *api = control->call.api;
     struct survey survey;
-    enum status status = catalog_survey(api->catalog, NULL, errand->reply.arena, &survey, err);
-    struct json_writer json = {&errand->reply, .is_indented = true};
+    enum status status = catalog_survey(api->catalog, NULL, control->reply.arena, &survey, err);
+    struct json_writer json = {&control->reply, .is_indented = true};
     write_server(&json, api, &survey);
     survey_fini(&survey);
     return status;
@@ -82,7 +82,7 @@ static enum status write_status(struct errand *errand, struct error *err)
 
 void serve_admin_status(const struct api_call *call)
 {
-    errand_run(call, write_status);
+    control_run(call, write_status);
 }
 
 /* Draining */
@@ -93,7 +93,7 @@ static void set_draining(const struct api_call *call, bool is_draining)
         log_info("%s", is_draining ? "draining: refusing new requests" : "taking requests again");
         net_announce(call->api->net);
     }
-    errand_run(call, write_status);
+    control_run(call, write_status);
 }
 
 void serve_admin_drain(const struct api_call *call)
@@ -137,16 +137,16 @@ static enum status find_level(const struct api_call *call, const char **name, st
     return *name ? ST_OK : fail_no_memory(err);
 }
 
-static enum status change_level(struct errand *errand, struct error *err)
+static enum status change_level(struct control_request *control, struct error *err)
 {
     const char *name = "";
     enum log_level level;
-    TRY(find_level(&errand->call, &name, err));
+    TRY(find_level(&control->call, &name, err));
     TRY(log_level_parse(name, &level, err));
 
     log_set_level(level);
 
-    struct json_writer json = {&errand->reply, .is_indented = true};
+    struct json_writer json = {&control->reply, .is_indented = true};
     json_begin_object(&json, NULL);
     json_write_string(&json, "level", log_level_names[level]);
     json_end_object(&json);
@@ -155,5 +155,5 @@ static enum status change_level(struct errand *errand, struct error *err)
 
 void serve_admin_log_level(const struct api_call *call)
 {
-    errand_run(call, change_level);
+    control_run(call, change_level);
 }

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "formats/json/writer.h"
 #include "server/api/admin/routes.h"
-#include "server/api/errand.h"
+#include "server/api/control.h"
 #include "server/api/reply.h"
 #include "server/api/router.h"
 
@@ -88,10 +88,10 @@ static void write_names(struct json_writer *json, struct scheduler *scheduler)
         write_name(json, PROCESS_STREAMS, i + 1, device->name);
 }
 
-static enum status write_trace(struct errand *errand, struct error *err)
+static enum status write_trace(struct control_request *control, struct error *err)
 {
     (void)err;
-    const struct recording *recording = errand->call.context;
+    const struct recording *recording = control->call.context;
     const struct span *spans = recording->spans;
     size_t count = MIN(recording->span_count, MAX_SPANS);
 
@@ -100,10 +100,10 @@ static enum status write_trace(struct errand *errand, struct error *err)
     for (size_t i = 0; i < count; i++)
         origin_ns = MIN(origin_ns, spans[i].start_ns);
 
-    struct json_writer json = {.buffer = &errand->reply};
+    struct json_writer json = {.buffer = &control->reply};
     json_begin_object(&json, NULL);
     json_begin_array(&json, "traceEvents");
-    write_names(&json, errand->call.api->catalog->serving.scheduler);
+    write_names(&json, control->call.api->catalog->serving.scheduler);
     for (const struct span *span = spans; span < spans + count; span++) {
         bool is_on_a_stream = span->kind == SPAN_BATCH || span->kind == SPAN_STEP;
         write_event(&json, span, is_on_a_stream ? 'X' : 'b', span->start_ns, origin_ns);
@@ -125,7 +125,7 @@ static enum status write_trace(struct errand *errand, struct error *err)
 static void on_closed(uv_handle_t *tick)
 {
     const struct recording *recording = CONTAINER_OF(tick, struct recording, tick);
-    errand_run_off_loop(&recording->call, write_trace);
+    control_run_off_loop(&recording->call, write_trace);
 }
 
 static void on_tick(uv_timer_t *tick)

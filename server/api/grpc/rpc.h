@@ -12,7 +12,7 @@ struct rpc_call {
     const struct rpc *rpc;
     const struct api *api;
     struct exchange *exchange;
-    struct visit visit;
+    struct access_entry access_entry;
 
     struct text message;   /* inflated */
     const char *id;        /* of an inference, once that is known */

@@ -116,7 +116,7 @@ enum status grpc_open_call(void *context, const char *path, struct caller caller
     struct api *api = context;
     enum status status = admit_call(api, path, caller, terms, err);
     if (status != ST_OK)
-        visit_refused_call(&api->visits, path, caller, status);
+        access_log_refused_call(&api->access_log, path, caller, status);
     return status;
 }
 
@@ -195,7 +195,7 @@ static void start(const struct api_call *routed, const struct rpc *rpc)
     }
 
     if (!exchange->context)
-        visit_begin(&call->visit, &routed->api->visits, exchange);
+        access_entry_begin(&call->access_entry, &routed->api->access_log, exchange);
     call->rpc = rpc;
     call->api = routed->api;
     call->exchange = exchange;

@@ -5,7 +5,7 @@
 
 #include "formats/json/reader.h"
 #include "formats/json/writer.h"
-#include "server/api/errand.h"
+#include "server/api/control.h"
 
 /* Each is compared with each other. */
 #define MAX_GIVEN_FILES 64
@@ -96,15 +96,15 @@ enum status repository_add_parameter(const struct api *api, struct exchange *exc
 
 /* Over HTTP */
 
-static enum status read_body(struct errand *errand, const struct json_field *fields, void *target,
-                             struct error *err)
+static enum status read_body(struct control_request *control, const struct json_field *fields,
+                             void *target, struct error *err)
 {
-    struct exchange *exchange = errand->call.exchange;
+    struct exchange *exchange = control->call.exchange;
     if (exchange->body_bytes == 0)
         return ST_OK;
 
     struct json_reader reader =
-        json_reader_make(exchange->body, exchange->body_bytes, errand->call.api->max_json_depth,
+        json_reader_make(exchange->body, exchange->body_bytes, control->call.api->max_json_depth,
                          &exchange->arena, err);
     TRY(json_read_fields(&reader, fields, target));
     return json_read_end(&reader);
@@ -115,15 +115,15 @@ static enum status read_ready(struct json_reader *reader, void *only_ready)
     return json_read_bool(reader, only_ready);
 }
 
-static enum status write_index(struct errand *errand, struct error *err)
+static enum status write_index(struct control_request *control, struct error *err)
 {
     static const struct json_field fields[] = {{"ready", read_ready, false}, {0}};
     bool only_ready = false;
-    TRY(read_body(errand, fields, &only_ready, err));
+    TRY(read_body(control, fields, &only_ready, err));
 
-    struct buffer *reply = &errand->reply;
+    struct buffer *reply = &control->reply;
     Inference__RepositoryIndexResponse index;
-    TRY(repository_index(errand->call.api->catalog, only_ready, reply->arena, &index, err));
+    TRY(repository_index(control->call.api->catalog, only_ready, reply->arena, &index, err));
 
     struct json_writer json = {.buffer = reply};
     json_begin_array(&json, NULL);
@@ -143,12 +143,12 @@ static enum status write_index(struct errand *errand, struct error *err)
 
 void serve_repository_index(const struct api_call *call)
 {
-    errand_run_off_loop(call, write_index);
+    control_run_off_loop(call, write_index);
 }
 
 static enum status read_parameter(struct json_reader *reader, const char *key, void *target)
 {
-    struct errand *errand = target;
+    struct control_request *control = target;
     struct text value = {0};
     if (is_file_parameter(key)) {
         TRY(json_read_base64(reader, &value));
@@ -156,45 +156,45 @@ static enum status read_parameter(struct json_reader *reader, const char *key, v
         TRY(json_read_string(reader, &value.bytes));
         value.length = strlen(value.bytes);
     }
-    return repository_add_parameter(errand->call.api, errand->call.exchange, key, value,
-                                    &errand->change.order, reader->err);
+    return repository_add_parameter(control->call.api, control->call.exchange, key, value,
+                                    &control->change.order, reader->err);
 }
 
-static enum status read_parameters(struct json_reader *reader, void *errand)
+static enum status read_parameters(struct json_reader *reader, void *control)
 {
-    return json_read_object(reader, read_parameter, errand);
+    return json_read_object(reader, read_parameter, control);
 }
 
-static void order(struct errand *errand, change_fn *run)
+static void order(struct control_request *control, change_fn *run)
 {
-    errand->change.run = run;
-    errand->change.order.name = errand->call.model;
+    control->change.run = run;
+    control->change.order.name = control->call.model;
 
-    struct json_writer json = {.buffer = &errand->reply};
+    struct json_writer json = {.buffer = &control->reply};
     json_begin_object(&json, NULL);
     json_end_object(&json);
 }
 
-static enum status order_load(struct errand *errand, struct error *err)
+static enum status order_load(struct control_request *control, struct error *err)
 {
     static const struct json_field fields[] = {{"parameters", read_parameters, false}, {0}};
-    order(errand, change_load);
-    return read_body(errand, fields, errand, err);
+    order(control, change_load);
+    return read_body(control, fields, control, err);
 }
 
 void serve_repository_load(const struct api_call *call)
 {
-    errand_run_off_loop(call, order_load);
+    control_run_off_loop(call, order_load);
 }
 
 /* Its one parameter is about ensembles, which we lack. */
-static enum status order_unload(struct errand *errand, struct error *err)
+static enum status order_unload(struct control_request *control, struct error *err)
 {
-    order(errand, change_unload);
-    return read_body(errand, &(struct json_field){0}, NULL, err);
+    order(control, change_unload);
+    return read_body(control, &(struct json_field){0}, NULL, err);
 }
 
 void serve_repository_unload(const struct api_call *call)
 {
-    errand_run_off_loop(call, order_unload);
+    control_run_off_loop(call, order_unload);
 }

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "formats/json/message.h"
-#include "server/api/errand.h"
+#include "server/api/control.h"
 
 /* One allocation for each model, and one for each size of batch. */
 
@@ -125,17 +125,17 @@ enum status statistics_gather(struct catalog *catalog, const char *name, const c
     return status;
 }
 
-static enum status write_statistics(struct errand *errand, struct error *err)
+static enum status write_statistics(struct control_request *control, struct error *err)
 {
-    const struct api_call *call = &errand->call;
+    const struct api_call *call = &control->call;
     Inference__ModelStatisticsResponse response;
-    TRY(statistics_gather(call->api->catalog, call->model, call->version, errand->reply.arena,
+    TRY(statistics_gather(call->api->catalog, call->model, call->version, control->reply.arena,
                           &response, err));
-    json_write_message(&(struct json_writer){.buffer = &errand->reply}, NULL, &response.base);
+    json_write_message(&(struct json_writer){.buffer = &control->reply}, NULL, &response.base);
     return ST_OK;
 }
 
 void serve_statistics(const struct api_call *call)
 {
-    errand_run(call, write_statistics);
+    control_run(call, write_statistics);
 }

@@ -2,21 +2,21 @@
 
 #include <stdio.h>
 
-#include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 #include "tests/unit/harness.h"
 
 #ifdef __x86_64__
-extern const struct dots modelled_avx512, modelled_vnni;
+extern const struct int8_isa modelled_avx512, modelled_vnni;
 extern const struct kernel modelled_bf16;
 extern const struct isa modelled_floats;
 
 struct device *open_modelled_cpu(const char *op, int threads)
 {
-    static struct kernel kernels[2 * DOTS_KERNEL_COUNT + 1 + ISA_KERNEL_COUNT];
+    static struct kernel kernels[2 * INT8_KERNEL_COUNT + 1 + ISA_KERNEL_COUNT];
     memcpy(kernels, modelled_vnni.kernels, sizeof modelled_vnni.kernels);
-    memcpy(kernels + DOTS_KERNEL_COUNT, modelled_avx512.kernels, sizeof modelled_avx512.kernels);
-    kernels[2 * DOTS_KERNEL_COUNT] = modelled_bf16;
-    memcpy(kernels + 2 * DOTS_KERNEL_COUNT + 1, modelled_floats.kernels,
+    memcpy(kernels + INT8_KERNEL_COUNT, modelled_avx512.kernels, sizeof modelled_avx512.kernels);
+    kernels[2 * INT8_KERNEL_COUNT] = modelled_bf16;
+    memcpy(kernels + 2 * INT8_KERNEL_COUNT + 1, modelled_floats.kernels,
            sizeof modelled_floats.kernels);
 
     bool has_op = false;

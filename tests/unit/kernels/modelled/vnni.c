@@ -1,4 +1,4 @@
 #include "tests/unit/kernels/modelled/intrinsics.h"
 
-#define dots_vnni modelled_vnni
-#include "kernels/cpu/dots/vnni.c" /* NOLINT(bugprone-suspicious-include) */
+#define int8_isa_vnni modelled_vnni
+#include "kernels/cpu/low_precision/vnni.c" /* NOLINT(bugprone-suspicious-include) */

@@ -1,9 +1,9 @@
 /* avx512.c: products of bytes on AVX-512, whose one instruction for them saturates. Where the
  * operands may be any bytes, they are widened to 16 bits instead. */
-#include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 
 #ifdef __x86_64__
-#define DOTS_SYMBOL dots_avx512
+#define INT8_SYMBOL int8_isa_avx512
 #define ISA_NAME "avx512"
 #define ISA_NEEDS (CPU_AVX2 | CPU_AVX512)
 #define ISA_TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma,f16c")))
@@ -18,7 +18,7 @@
 
 #include "kernels/cpu/micro/avx512.h"
 
-#include "kernels/cpu/dots/variant.h"
+#include "kernels/cpu/low_precision/variant.h"
 
 VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
 {

@@ -1,4 +1,4 @@
-/* dots.h: the micro-kernels for products of bytes, which are chosen apart from those for f32.
+/* int8_isa.h: the micro-kernels for products of bytes, which are chosen apart from those for f32.
  *
  * They are written once, in bytes.h and scaled.h. Each instruction set's file includes variant.h,
  * and defines the few functions that differ. */
@@ -79,9 +79,9 @@ struct scaled_product {
 };
 
 #define MOST_LANES 16
-#define DOTS_KERNEL_COUNT 3
+#define INT8_KERNEL_COUNT 3
 
-struct dots {
+struct int8_isa {
     int64_t panel_columns;
     int64_t terms; /* 2 or 4 */
 
@@ -109,10 +109,11 @@ struct dots {
     void (*multiply_scaled)(const struct scaled_product *product);
 
     /* The drivers, bound to these micro-kernels. Zeros if there are fewer. */
-    struct kernel kernels[DOTS_KERNEL_COUNT];
+    struct kernel kernels[INT8_KERNEL_COUNT];
 };
 
-extern const struct dots dots_portable, dots_avx2, dots_avx512, dots_vnni, dots_neon, dots_dotprod;
+extern const struct int8_isa int8_isa_portable, int8_isa_avx2, int8_isa_avx512, int8_isa_vnni,
+    int8_isa_neon, int8_isa_dotprod;
 
 /* Kernels for one kind of weight on one instruction set. */
 extern const struct kernel bf16_linear, avx2_7bit_linear;
@@ -122,13 +123,13 @@ extern const struct kernel bf16_linear, avx2_7bit_linear;
 struct packed_column {
     uint32_t zero, sum;
 };
-struct packed_column pack_byte_column(const struct dots *dots, int8_t *to, struct block column,
+struct packed_column pack_byte_column(const struct int8_isa *int8, int8_t *to, struct block column,
                                       int64_t zero);
 
 /* integer_matmul packs b and its zero points, which must be constants. */
 #define INTEGER_WEIGHT_AND_ZEROS (1 << 1 | 1 << 3)
 bool integer_matmul_accepts(const struct call *signature);
-MUST_CHECK enum status integer_matmul_prepare(const struct dots *dots, struct device *device,
+MUST_CHECK enum status integer_matmul_prepare(const struct int8_isa *int8, struct device *device,
                                               const struct call *signature, void **state,
                                               struct error *err);
 void integer_matmul_release(struct device *device, void *state);
@@ -136,11 +137,11 @@ enum status integer_matmul_run(const struct launch *launch, struct error *err);
 
 /* linear under PRECISION_INT8. Its state is for panels.h. */
 bool int8_linear_accepts(const struct call *signature);
-MUST_CHECK enum status int8_linear_prepare(const struct dots *dots, struct device *device,
+MUST_CHECK enum status int8_linear_prepare(const struct int8_isa *int8, struct device *device,
                                            const struct call *signature, void **state,
                                            struct error *err);
 
 /* Its state is for panels.h too. */
-MUST_CHECK enum status quantized_linear_prepare(const struct dots *dots, struct device *device,
+MUST_CHECK enum status quantized_linear_prepare(const struct int8_isa *int8, struct device *device,
                                                 const struct call *signature, void **state,
                                                 struct error *err);

@@ -1,4 +1,4 @@
-#include "kernels/gpu/findings.h"
+#include "kernels/gpu/tuning_cache.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -68,15 +68,15 @@ struct gemm product_key_gemm(const struct product_key *key)
     };
 }
 
-/* The file: this header, and then the findings as they lie in memory. */
+/* The file: this header, and then the tuning results as they lie in memory. */
 
 struct header {
     uint64_t identity;
-    uint64_t checksum; /* of the identity and the findings */
+    uint64_t checksum; /* of the identity and the tuning results */
 };
 
-enum status findings_read(struct findings *findings, const char *path, uint64_t identity,
-                          struct error *err)
+enum status tuning_cache_read(struct tuning_cache *cache, const char *path, uint64_t identity,
+                              struct error *err)
 {
     /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -84,17 +84,17 @@ enum status findings_read(struct findings *findings, const char *path, uint64_t 
         return fail(err, ST_NOT_FOUND, "cannot open %s: %s", path, strerror(errno));
 
     struct header header;
-    struct iovec parts[] = {{&header, sizeof header}, {findings->at, sizeof findings->at}};
+    struct iovec parts[] = {{&header, sizeof header}, {cache->at, sizeof cache->at}};
     ssize_t size_bytes = readv(descriptor, parts, 2) - (ssize_t)sizeof header;
     close(descriptor);
 
     if (size_bytes < 0 ||
-        hash_bytes(header.identity, findings->at, (size_t)size_bytes) != header.checksum)
+        hash_bytes(header.identity, cache->at, (size_t)size_bytes) != header.checksum)
         return fail(err, ST_INVALID, "%s is damaged", path);
     if (header.identity != identity)
         return fail(err, ST_NOT_FOUND, "%s is of another driver or build", path);
 
-    findings->count = (size_t)size_bytes / sizeof *findings->at;
+    cache->count = (size_t)size_bytes / sizeof *cache->at;
     return ST_OK;
 }
 
@@ -108,8 +108,8 @@ static void make_folders_of(char *path)
     }
 }
 
-enum status findings_write(const struct findings *findings, const char *path, uint64_t identity,
-                           struct error *err)
+enum status tuning_cache_write(const struct tuning_cache *cache, const char *path,
+                               uint64_t identity, struct error *err)
 {
     char draft[PATH_MAX + sizeof ".XXXXXX"];
     snprintf(draft, sizeof draft, "%s.XXXXXX", path);
@@ -118,9 +118,9 @@ enum status findings_write(const struct findings *findings, const char *path, ui
     if (descriptor < 0)
         return fail(err, ST_UNAVAILABLE, "cannot write %s: %s", path, strerror(errno));
 
-    size_t size_bytes = findings->count * sizeof *findings->at;
-    struct header header = {identity, hash_bytes(identity, findings->at, size_bytes)};
-    struct iovec parts[] = {{&header, sizeof header}, {(void *)findings->at, size_bytes}};
+    size_t size_bytes = cache->count * sizeof *cache->at;
+    struct header header = {identity, hash_bytes(identity, cache->at, size_bytes)};
+    struct iovec parts[] = {{&header, sizeof header}, {(void *)cache->at, size_bytes}};
 
     errno = ENOSPC; /* a short write sets none */
     bool is_written = writev(descriptor, parts, 2) == (ssize_t)(sizeof header + size_bytes) &&

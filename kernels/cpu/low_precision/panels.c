@@ -1,4 +1,4 @@
-#include "kernels/cpu/dots/panels.h"
+#include "kernels/cpu/low_precision/panels.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -10,8 +10,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "kernels/cpu/dots/dots.h"
 #include "kernels/cpu/gemm.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 
 /* Staged, a block of a takes up to 180 KiB of L2, and a panel's part up to 36 KiB. */
 #define BLOCK_ROWS 120
@@ -31,7 +31,7 @@ _Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
 /* One allocation, which starts with the panels and ends with this. Each panel is whole, and is
  * [k / terms, columns, terms] with zeros past b's edges. */
 struct weight {
-    const struct dots *dots;
+    const struct int8_isa *int8;
     int8_t *panels;
     int64_t padded_depth;
     uint32_t *zeros, *sums; /* for each column of the panels */
@@ -49,14 +49,14 @@ static int64_t zero_at(const struct row *zeros, int64_t i)
     return zeros->dtype == DT_NONE ? 0 : row_load_int(zeros, i);
 }
 
-struct packed_column pack_byte_column(const struct dots *dots, int8_t *to, struct block column,
+struct packed_column pack_byte_column(const struct int8_isa *int8, int8_t *to, struct block column,
                                       int64_t zero)
 {
     int shift = column.dtype == DT_U8 ? 128 : 0;
     const uint8_t *from = column.data;
     int64_t sum = 0;
-    for (int64_t k = 0; k < column.rows; to += dots->panel_columns * dots->terms) {
-        for (int64_t term = 0; term < dots->terms && k < column.rows; term++, k++) {
+    for (int64_t k = 0; k < column.rows; to += int8->panel_columns * int8->terms) {
+        for (int64_t term = 0; term < int8->terms && k < column.rows; term++, k++) {
             to[term] = (int8_t)(from[k * column.stride] ^ shift);
             sum += to[term];
         }
@@ -67,25 +67,25 @@ struct packed_column pack_byte_column(const struct dots *dots, int8_t *to, struc
 
 static void pack_column(struct weight *weight, const struct call *signature, int64_t j)
 {
-    const struct dots *dots = weight->dots;
+    const struct int8_isa *int8 = weight->int8;
     struct block b = block_of_tensor(&signature->in[1], 0);
     struct row zeros = row_at(&signature->in[3], 0);
 
-    int64_t within = j % dots->panel_columns;
-    int8_t *to = weight->panels + (j - within) * weight->padded_depth + within * dots->terms;
+    int64_t within = j % int8->panel_columns;
+    int8_t *to = weight->panels + (j - within) * weight->padded_depth + within * int8->terms;
     struct packed_column packed =
-        pack_byte_column(dots, to, block_part(b, 0, j, b.rows, 1), zero_at(&zeros, j));
+        pack_byte_column(int8, to, block_part(b, 0, j, b.rows, 1), zero_at(&zeros, j));
     weight->zeros[j] = packed.zero;
     weight->sums[j] = packed.sum;
 }
 
-enum status integer_matmul_prepare(const struct dots *dots, struct device *device,
+enum status integer_matmul_prepare(const struct int8_isa *int8, struct device *device,
                                    const struct call *signature, void **state, struct error *err)
 {
     (void)device;
     const int64_t *dims = signature->in[1].shape.dims;
-    int64_t depth = ROUND_UP(dims[0], dots->terms);
-    size_t columns = (size_t)ROUND_UP(dims[1], dots->panel_columns);
+    int64_t depth = ROUND_UP(dims[0], int8->terms);
+    size_t columns = (size_t)ROUND_UP(dims[1], int8->panel_columns);
     size_t panel_bytes = ROUND_UP((size_t)depth * columns, CACHE_LINE_BYTES);
     size_t size_bytes = panel_bytes + 2 * columns * sizeof(uint32_t);
 
@@ -96,7 +96,7 @@ enum status integer_matmul_prepare(const struct dots *dots, struct device *devic
 
     struct weight *weight = (struct weight *)(memory + size_bytes);
     uint32_t *zeros = (uint32_t *)(memory + panel_bytes);
-    *weight = (struct weight){dots, memory, depth, zeros, zeros + columns};
+    *weight = (struct weight){int8, memory, depth, zeros, zeros + columns};
     for (int64_t j = 0; j < dims[1]; j++)
         pack_column(weight, signature, j);
 
@@ -110,9 +110,9 @@ void integer_matmul_release(struct device *device, void *state)
     free(((struct weight *)state)->panels);
 }
 
-static const struct dots *dots_of(const struct share *share)
+static const struct int8_isa *int8_isa_of(const struct share *share)
 {
-    return ((const struct weight *)share->state)->dots;
+    return ((const struct weight *)share->state)->int8;
 }
 
 /* Walks c and a as matrices, and a's zero points beside their rows. */
@@ -126,7 +126,7 @@ static void walk_call(struct walk *walk, const struct call *call)
 static struct workload measure(const struct share *whole)
 {
     const int64_t *b = whole->call->in[1].shape.dims;
-    int64_t width = dots_of(whole)->panel_columns;
+    int64_t width = int8_isa_of(whole)->panel_columns;
     struct walk walk;
     walk_call(&walk, whole->call);
     return (struct workload){walk.rows * DIV_CEIL(walk.length, BLOCK_ROWS) * DIV_CEIL(b[1], width),
@@ -137,15 +137,15 @@ static struct workload measure(const struct share *whole)
 /* Stages a block of a, and describes its product as far as all panels share that. */
 static struct byte_product stage_rows(const struct share *share, struct block a)
 {
-    const struct dots *dots = dots_of(share);
+    const struct int8_isa *int8 = int8_isa_of(share);
     struct scratch *scratch = share->scratch;
-    int64_t words = DIV_CEIL(a.columns, dots->terms);
+    int64_t words = DIV_CEIL(a.columns, int8->terms);
 
     for (int64_t i = 0; i < a.rows; i++) {
         struct block row = block_part(a, i, 0, 1, a.columns);
         struct block dense = {a.step == 1 ? row.data : scratch->row, a.dtype, 1, a.columns, 0, 1};
         block_copy(share->isa, dense, row);
-        scratch->row_sums[i] = dots->stage_terms(scratch->a + i * words, dense.data,
+        scratch->row_sums[i] = int8->stage_terms(scratch->a + i * words, dense.data,
                                                  a.dtype == DT_I8 ? 128 : 0, a.columns);
     }
     return (struct byte_product){.m = a.rows,
@@ -168,13 +168,14 @@ static void multiply_panel(const struct share *share, struct byte_product produc
         block_copy(share->isa, c, target);
 
     product.n = c.columns;
-    product.b = weight->panels + column * weight->padded_depth + k * dots_of(share)->panel_columns;
+    product.b =
+        weight->panels + column * weight->padded_depth + k * int8_isa_of(share)->panel_columns;
     product.b_zeros = weight->zeros + column;
     product.a_zeros = k == 0 ? scratch->a_zeros : NULL;
     product.column_sums = weight->sums + column;
     product.c = c.data;
     product.c_stride = c.stride;
-    dots_of(share)->multiply_bytes(&product);
+    int8_isa_of(share)->multiply_bytes(&product);
     block_copy(share->isa, target, c);
 }
 
@@ -189,7 +190,7 @@ static void compute_block(const struct share *share, const struct walk *walk, in
         scratch->a_zeros[i - row] =
             (uint32_t)(zero_at(&walk->row[2], i) + (a.dtype == DT_I8 ? 128 : 0));
 
-    int64_t width = dots_of(share)->panel_columns;
+    int64_t width = int8_isa_of(share)->panel_columns;
     for (int64_t k = 0; k == 0 || k < a.columns; k += BLOCK_DEPTH) {
         struct byte_product product =
             stage_rows(share, block_part(a, row, k, BLOCK_ROWS, BLOCK_DEPTH));
@@ -203,7 +204,7 @@ static void compute(const struct share *share)
     struct walk walk;
     walk_call(&walk, share->call);
     int64_t blocks = DIV_CEIL(walk.length, BLOCK_ROWS);
-    int64_t panels = DIV_CEIL(share->call->in[1].shape.dims[1], dots_of(share)->panel_columns);
+    int64_t panels = DIV_CEIL(share->call->in[1].shape.dims[1], int8_isa_of(share)->panel_columns);
 
     for (int64_t unit = share->begin, count; unit < share->end; unit += count) {
         count = MIN(panels - unit % panels, share->end - unit);

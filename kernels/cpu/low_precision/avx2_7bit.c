@@ -3,7 +3,7 @@
  */
 #include <stdlib.h>
 
-#include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 
 #ifdef __x86_64__
 #define ISA_TARGET __attribute__((target("avx2,fma,f16c")))
@@ -19,9 +19,9 @@
 
 #include "kernels/cpu/micro/avx2.h"
 
-#include "kernels/cpu/dots/bytes.h"
-#include "kernels/cpu/dots/panels.h"
 #include "kernels/cpu/drivers.h"
+#include "kernels/cpu/low_precision/bytes.h"
+#include "kernels/cpu/low_precision/panels.h"
 
 VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
 {
@@ -52,14 +52,14 @@ static bool accepts(const struct call *signature)
 static enum status prepare(struct device *device, const struct call *signature, void **state,
                            struct error *err)
 {
-    static const struct dots dots = {
+    static const struct int8_isa int8 = {
         .panel_columns = PANEL_COLUMNS,
         .terms = DOT_TERMS,
         .stage_terms = stage_terms,
         .quantize_terms = quantize_terms,
         .multiply_bytes = multiply_bytes,
     };
-    return quantized_linear_prepare(&dots, device, signature, state, err);
+    return quantized_linear_prepare(&int8, device, signature, state, err);
 }
 
 const struct kernel avx2_7bit_linear = {

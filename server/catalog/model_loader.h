@@ -1,4 +1,4 @@
-/* steward.h: runs the catalog's changes off the loop, one at a time, in the order asked.
+/* model_loader.h: runs the catalog's changes off the loop, one at a time, in the order asked.
  *
  * Each gets a thread of its own, since it may wait for requests that need the loop's pool.
  *
@@ -23,12 +23,12 @@ struct change {
     struct change *next;
 
     /* If it was posted. */
-    struct steward *steward;
+    struct model_loader *loader;
     struct mailbox *sender;
-    struct letter letter;
+    struct loop_message message;
 };
 
-struct steward {
+struct model_loader {
     struct catalog *catalog;
     struct change *first, *last; /* the first is running */
     atomic_size_t count;         /* with those that are on their way */
@@ -39,16 +39,16 @@ struct steward {
     uv_async_t is_done;
 };
 
-MUST_CHECK enum status steward_init(struct steward *steward, uv_loop_t *loop,
-                                    struct catalog *catalog, struct error *err);
+MUST_CHECK enum status model_loader_init(struct model_loader *loader, uv_loop_t *loop,
+                                         struct catalog *catalog, struct error *err);
 
 /* Once it is idle. The loop must then run once more. */
-void steward_fini(struct steward *steward);
+void model_loader_fini(struct model_loader *loader);
 
-void steward_submit(struct steward *steward, struct change *change);
+void model_loader_submit(struct model_loader *loader, struct change *change);
 
 /* The same from the loop that has this mailbox. Both loops must last until it is done. */
-void steward_post(struct steward *steward, struct change *change, struct mailbox *sender);
+void model_loader_post(struct model_loader *loader, struct change *change, struct mailbox *sender);
 
 /* Refuses, with ST_UNAVAILABLE, a client's change that would make the queue too long. */
-MUST_CHECK enum status steward_admit(const struct steward *steward, struct error *err);
+MUST_CHECK enum status model_loader_admit(const struct model_loader *loader, struct error *err);

@@ -1,9 +1,9 @@
-/* findings.h: which algorithm is best for which product, and the file that remembers it. */
+/* tuning_cache.h: which algorithm is best for which product, and the file that remembers it. */
 #pragma once
 
 #include "kernels/gpu/blas.h"
 
-#define MAX_FINDINGS 4096
+#define MAX_TUNING_ENTRIES 4096
 
 /* All that may decide which algorithm is best. Compared and stored as bytes, so it has no padding.
  */
@@ -15,7 +15,7 @@ struct product_key {
     uint8_t zeros[2];
 };
 
-struct finding {
+struct tuning_entry {
     struct product_key key;
     struct blas_algorithm best;
 };
@@ -33,16 +33,17 @@ bool product_key_of(struct product_key *key, const struct gemm *gemm);
 /* The product of a key, with no data. */
 struct gemm product_key_gemm(const struct product_key *key);
 
-/* A file holds the findings for one identity: a hash of the card, the driver and the build. */
-struct findings {
+/* A file holds the tuning results for one identity: a hash of the card, the driver and the build.
+ */
+struct tuning_cache {
     size_t count;
-    struct finding at[MAX_FINDINGS];
+    struct tuning_entry at[MAX_TUNING_ENTRIES];
 };
 
 /* ST_NOT_FOUND if there is no file for this identity, and ST_INVALID if it is damaged. */
-MUST_CHECK enum status findings_read(struct findings *findings, const char *path, uint64_t identity,
-                                     struct error *err);
+MUST_CHECK enum status tuning_cache_read(struct tuning_cache *cache, const char *path,
+                                         uint64_t identity, struct error *err);
 
 /* Makes the folder if need be. Whoever reads meanwhile sees the old file or the new one. */
-MUST_CHECK enum status findings_write(const struct findings *findings, const char *path,
-                                      uint64_t identity, struct error *err);
+MUST_CHECK enum status tuning_cache_write(const struct tuning_cache *cache, const char *path,
+                                          uint64_t identity, struct error *err);

@@ -1,14 +1,14 @@
 /* quantized_linear.c: integer_matmul's micro-kernel, between a row that is quantized as it is read
  * and sums that are scaled in registers. */
-#include "kernels/cpu/dots/dots.h"
-#include "kernels/cpu/dots/panels.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
+#include "kernels/cpu/low_precision/panels.h"
 #include "kernels/reference/reference.h"
 
 _Static_assert(QUANTIZED_MAX_DEPTH <= MOST_STAGED_DEPTH, "a row must fit");
 
 struct weight {
     struct panels panels;
-    const struct dots *dots;
+    const struct int8_isa *int8;
     int64_t words; /* in a row */
 };
 
@@ -38,7 +38,7 @@ static void stage(const struct share *share, struct block x)
         struct block row = block_read(share->isa, block_part(x, i, 0, 1, x.columns), staging->row);
         staging->zeros[i] = zero;
         staging->sums[i] =
-            weight->dots->quantize_terms(staging->words + i * staged_row_words(&weight->panels),
+            weight->int8->quantize_terms(staging->words + i * staged_row_words(&weight->panels),
                                          row.data, staging->scale, zero, x.columns);
     }
 }
@@ -54,7 +54,7 @@ static void multiply(const struct share *share, void *memory, const void *next, 
     for (int j = 0; j < MAX_PANEL_COLUMNS; j++)
         scales[j] = staging->scale * panel->scales[j];
 
-    weight->dots->multiply_bytes(&(struct byte_product){
+    weight->int8->multiply_bytes(&(struct byte_product){
         .m = c.rows,
         .n = c.columns,
         .words = weight->words,
@@ -80,7 +80,7 @@ static void pack_column(const struct weight *weight, const struct call *signatur
     int64_t within = j % weight->panels.width;
 
     struct packed_column packed = pack_byte_column(
-        weight->dots, panel->bytes + within * weight->dots->terms, block_part(w, 0, j, w.rows, 1),
+        weight->int8, panel->bytes + within * weight->int8->terms, block_part(w, 0, j, w.rows, 1),
         (int64_t)quantized_column(columns, COLUMN_ZERO, j));
     panel->zeros[within] = packed.zero;
     panel->sums[within] = packed.sum;
@@ -88,16 +88,16 @@ static void pack_column(const struct weight *weight, const struct call *signatur
     panel->bias[within] = (float)quantized_column(columns, COLUMN_BIAS, j);
 }
 
-enum status quantized_linear_prepare(const struct dots *dots, struct device *device,
+enum status quantized_linear_prepare(const struct int8_isa *int8, struct device *device,
                                      const struct call *signature, void **state, struct error *err)
 {
     (void)device;
     const int64_t *dims = signature->in[1].shape.dims;
-    int64_t words = DIV_CEIL(dims[0], dots->terms);
+    int64_t words = DIV_CEIL(dims[0], int8->terms);
     struct panels draft = {
-        .size_bytes = sizeof(struct panel) + (size_t)(words * dots->terms * dots->panel_columns),
-        .width = dots->panel_columns,
-        .staged_row_bytes = ROUND_UP(dims[0], MOST_LANES) * 4 / dots->terms,
+        .size_bytes = sizeof(struct panel) + (size_t)(words * int8->terms * int8->panel_columns),
+        .width = int8->panel_columns,
+        .staged_row_bytes = ROUND_UP(dims[0], MOST_LANES) * 4 / int8->terms,
         .term_cost = 0.5,
         .stage = stage,
         .multiply = multiply,
@@ -106,7 +106,7 @@ enum status quantized_linear_prepare(const struct dots *dots, struct device *dev
     if (!weight)
         return fail_no_memory(err);
 
-    weight->dots = dots;
+    weight->int8 = int8;
     weight->words = words;
     for (int64_t j = 0; j < dims[1]; j++)
         pack_column(weight, signature, j);

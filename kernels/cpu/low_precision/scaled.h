@@ -4,7 +4,7 @@
  * SCALED_ROWS, a tile's height, before, and the two functions that are only declared here after. */
 #pragma once
 
-#include "kernels/cpu/dots/bytes.h"
+#include "kernels/cpu/low_precision/bytes.h"
 
 #ifdef SHORT_SUMS
 #define SCALED_TERMS 4

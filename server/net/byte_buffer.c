@@ -1,4 +1,4 @@
-#include "server/net/gathering.h"
+#include "server/net/byte_buffer.h"
 
 #include <pthread.h>
 
@@ -24,8 +24,8 @@ static char *allocate_leaving_room(struct arena *arena, size_t size_bytes)
     return bytes;
 }
 
-enum status gathering_reserve(struct gathering *gathering, struct arena *arena, size_t capacity,
-                              struct error *err)
+enum status byte_buffer_reserve(struct byte_buffer *buffer, struct arena *arena, size_t capacity,
+                                struct error *err)
 {
     char *bytes = arena->quota && capacity > LARGE_BYTES
                       ? allocate_leaving_room(arena, capacity + 1)
@@ -33,9 +33,9 @@ enum status gathering_reserve(struct gathering *gathering, struct arena *arena, 
     if (!bytes)
         return arena_fail(arena, err);
 
-    if (gathering->size_bytes > 0)
-        memcpy(bytes, gathering->bytes, gathering->size_bytes);
-    gathering->bytes = bytes;
-    gathering->capacity = capacity;
+    if (buffer->size_bytes > 0)
+        memcpy(bytes, buffer->bytes, buffer->size_bytes);
+    buffer->bytes = bytes;
+    buffer->capacity = capacity;
     return ST_OK;
 }

@@ -1,4 +1,4 @@
-/* errand.h: a request that runs no model: a function words its reply, or fails.
+/* control.h: a request that runs no model: a function words its reply, or fails.
  *
  * That function may order a change to the catalog instead, and a second one then words the reply.
  */
@@ -6,26 +6,26 @@
 
 #include "server/api/api.h"
 
-struct errand;
+struct control_request;
 
-typedef enum status errand_fn(struct errand *errand, struct error *err);
+typedef enum status control_fn(struct control_request *control, struct error *err);
 
-struct errand {
+struct control_request {
     struct api_call call;
     struct buffer reply;    /* its arena is for anything else, too */
     const char *reply_type; /* JSON, unless the function says otherwise */
 
     /* With `change.run` set, the reply waits for the change, and then for this, on the loop. */
     struct change change;
-    errand_fn *after_change;
+    control_fn *after_change;
 
     /* This module's own. */
-    errand_fn *run;
+    control_fn *run;
     struct inference inference;
 };
 
 /* On the loop, and with no quota, so that it is answered however busy the server is. */
-void errand_run(const struct api_call *call, errand_fn *run);
+void control_run(const struct api_call *call, control_fn *run);
 
 /* For a function that may block or take long. The body has been inflated for it. */
-void errand_run_off_loop(const struct api_call *call, errand_fn *run);
+void control_run_off_loop(const struct api_call *call, control_fn *run);

@@ -1,8 +1,8 @@
 /* vnni.c: AVX-512 with dot products of four bytes. */
-#include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 
 #ifdef __x86_64__
-#define DOTS_SYMBOL dots_vnni
+#define INT8_SYMBOL int8_isa_vnni
 #define ISA_NAME "vnni"
 #define ISA_NEEDS (CPU_AVX2 | CPU_AVX512 | CPU_VNNI)
 #define ISA_TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")))
@@ -15,7 +15,7 @@
 
 #include "kernels/cpu/micro/avx512.h"
 
-#include "kernels/cpu/dots/variant.h"
+#include "kernels/cpu/low_precision/variant.h"
 
 VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
 {

@@ -1,7 +1,8 @@
-/* measures.c: states each size in a plan as a multiple of one of a few measures.
+/* bucket_dims.c: states each size in a plan as a multiple of one of a few bucket dimensions.
  *
- * For an encoder those are the tokens, the texts and the pieces of a batch. Giving each measure
- * some room then fixes every address and every packed step's rows, as a recording needs. */
+ * For an encoder those are the tokens, the texts and the pieces of a batch. Giving each bucket
+ * dimension a capacity then fixes every address and every packed step's rows, as a recording needs.
+ */
 #include <stdlib.h>
 
 #include "base/macros.h"
@@ -24,7 +25,7 @@ static int64_t factor_of(const struct dim *dim)
     return factor;
 }
 
-/* Adds a measure if need be. False if there are too many. */
+/* Adds a bucket dimension if need be. False if there are too many. */
 static bool express(struct plan *plan, struct dim_table *dims, const struct dim *size,
                     struct multiple *out)
 {
@@ -32,14 +33,15 @@ static bool express(struct plan *plan, struct dim_table *dims, const struct dim 
     if (out->factor == 0)
         return true;
 
-    const struct dim *measure = dim_div_exact(dims, size, dim_constant(dims, out->factor));
-    while (out->measure < plan->measure_count && plan->measures[out->measure] != measure)
-        out->measure++;
-    if (!measure || out->measure == MAX_MEASURES)
+    const struct dim *bucket_dim = dim_div_exact(dims, size, dim_constant(dims, out->factor));
+    while (out->bucket_dim < plan->bucket_dim_count &&
+           plan->bucket_dims[out->bucket_dim] != bucket_dim)
+        out->bucket_dim++;
+    if (!bucket_dim || out->bucket_dim == MAX_BUCKET_DIMS)
         return false;
 
-    plan->measures[out->measure] = measure;
-    plan->measure_count = MAX(plan->measure_count, out->measure + 1);
+    plan->bucket_dims[out->bucket_dim] = bucket_dim;
+    plan->bucket_dim_count = MAX(plan->bucket_dim_count, out->bucket_dim + 1);
     return true;
 }
 
@@ -77,8 +79,8 @@ static const struct dim *usual_rows(const struct plan *plan)
 static bool grows_with_rows(const struct operand *operand, struct multiple rows)
 {
     return !operand->buffer || operand->layout != LAYOUT_PACKED ||
-           operand->buffer->measured.factor == 0 ||
-           operand->buffer->measured.measure == rows.measure;
+           operand->buffer->bucketed.factor == 0 ||
+           operand->buffer->bucketed.bucket_dim == rows.bucket_dim;
 }
 
 /* A plugin's kernel is not: it may do on the host, for each call, what a replay would leave out. */
@@ -90,42 +92,42 @@ static bool is_devices_own(const struct step *step)
     return step->kind != STEP_KERNEL;
 }
 
-static bool measure_step(struct plan *plan, struct dim_table *dims, struct step *step)
+static bool bucket_step(struct plan *plan, struct dim_table *dims, struct step *step)
 {
     if (!is_devices_own(step))
         return false;
     if (step->row_axes == 0)
         return true;
 
-    bool is_measured = express(plan, dims, step->rows, &step->measured_rows);
+    bool is_bucketed = express(plan, dims, step->rows, &step->bucketed_rows);
     for (int i = 0; i < MAX_INPUTS; i++)
-        is_measured &= grows_with_rows(&step->in[i], step->measured_rows);
+        is_bucketed &= grows_with_rows(&step->in[i], step->bucketed_rows);
     for (int i = 0; i < MAX_OUTPUTS; i++)
-        is_measured &= grows_with_rows(&step->out[i], step->measured_rows);
-    return is_measured;
+        is_bucketed &= grows_with_rows(&step->out[i], step->bucketed_rows);
+    return is_bucketed;
 }
 
-static bool measure_all(struct plan *plan, struct dim_table *dims)
+static bool bucket_all(struct plan *plan, struct dim_table *dims)
 {
     const struct dim *rows = find_device_steps(plan) ? usual_rows(plan) : NULL;
-    if (!rows || !express(plan, dims, rows, &(struct multiple){0}) || plan->measure_count == 0)
+    if (!rows || !express(plan, dims, rows, &(struct multiple){0}) || plan->bucket_dim_count == 0)
         return false;
 
     for (size_t i = 0; i < plan->buffer_count; i++) {
         struct buffer *buffer = plan->buffers[i];
         if (buffer->kind == BUFFER_SCRATCH &&
-            !express(plan, dims, buffer->elements, &buffer->measured))
+            !express(plan, dims, buffer->elements, &buffer->bucketed))
             return false;
     }
 
     for (size_t i = plan->first_device_step; i < plan->end_device_step; i++)
-        if (!measure_step(plan, dims, plan->steps[i]))
+        if (!bucket_step(plan, dims, plan->steps[i]))
             return false;
     return !dims->failed;
 }
 
-void plan_measure(struct plan *plan, struct dim_table *dims)
+void plan_find_bucket_dims(struct plan *plan, struct dim_table *dims)
 {
-    if (plan->device->ops->replay && !measure_all(plan, dims))
-        plan->measure_count = 0;
+    if (plan->device->ops->replay && !bucket_all(plan, dims))
+        plan->bucket_dim_count = 0;
 }

@@ -1,8 +1,8 @@
 /* dotprod.c: NEON with dot products of four signed bytes. */
-#include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 
 #ifdef __aarch64__
-#define DOTS_SYMBOL dots_dotprod
+#define INT8_SYMBOL int8_isa_dotprod
 #define ISA_NAME "dotprod"
 #define ISA_NEEDS (CPU_NEON | CPU_DOTPROD)
 #define ISA_TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
@@ -16,7 +16,7 @@
 
 #include "kernels/cpu/micro/neon.h"
 
-#include "kernels/cpu/dots/variant.h"
+#include "kernels/cpu/low_precision/variant.h"
 
 VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
 {

@@ -13,8 +13,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/dots/dots.h"
-#include "kernels/cpu/dots/panels.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
+#include "kernels/cpu/low_precision/panels.h"
 
 /* A group of normal weights comes to about this length once its pairs are bounded. */
 #define WEIGHT_LENGTH 200
@@ -37,7 +37,7 @@
 
 struct weight {
     struct panels panels;
-    const struct dots *dots;
+    const struct int8_isa *int8;
     int64_t depth;   /* in whole spans */
     float factors[]; /* for each channel of x */
 };
@@ -68,12 +68,12 @@ struct extent {
     float all_squares, most_squares; /* of the whole row, and of its longest group */
 };
 
-static struct extent measure_row(const struct dots *dots, float *squares, const float *row,
+static struct extent measure_row(const struct int8_isa *int8, float *squares, const float *row,
                                  int64_t depth)
 {
-    struct extent extent = {.largest = dots->largest_size(row, depth)};
+    struct extent extent = {.largest = int8->largest_size(row, depth)};
     extent.largest = extent.largest < LEAST_SIZE ? 0 : extent.largest;
-    dots->sum_squares(squares, row, extent.largest > 0 ? 1 / extent.largest : 0, depth);
+    int8->sum_squares(squares, row, extent.largest > 0 ? 1 / extent.largest : 0, depth);
 
     for (int64_t group = 0; group < depth / GROUP_TERMS; group++) {
         extent.all_squares += squares[group];
@@ -146,20 +146,20 @@ static float scale_for_pairs(const float *column, int64_t depth)
 static void store_column(const struct weight *weight, struct scaled_panel panel, int64_t within,
                          const uint32_t *words)
 {
-    const struct dots *dots = weight->dots;
-    int64_t terms = dots->scaled_terms;
+    const struct int8_isa *int8 = weight->int8;
+    int64_t terms = int8->scaled_terms;
     int8_t *to = panel.bytes + within * terms;
 
     for (int64_t span = 0; span < weight->depth / SPAN_TERMS; span++) {
         int32_t sums[4] = {0};
-        for (int64_t i = 0; i < SPAN_TERMS / terms; i++, words++, to += dots->panel_columns * terms)
+        for (int64_t i = 0; i < SPAN_TERMS / terms; i++, words++, to += int8->panel_columns * terms)
             for (int64_t t = 0; t < terms; t++)
                 sums[t] += to[t] = (int8_t)(*words >> t * (terms == 4 ? 8 : 16));
 
-        uint32_t first = (uint32_t)(-dots->input_offset * (sums[0] + sums[1]));
-        uint32_t second = (uint32_t)(-dots->input_offset * (sums[2] + sums[3]));
-        if (dots->has_short_sums)
-            panel.starts[span * dots->panel_columns + within] = (first & UINT16_MAX) | second << 16;
+        uint32_t first = (uint32_t)(-int8->input_offset * (sums[0] + sums[1]));
+        uint32_t second = (uint32_t)(-int8->input_offset * (sums[2] + sums[3]));
+        if (int8->has_short_sums)
+            panel.starts[span * int8->panel_columns + within] = (first & UINT16_MAX) | second << 16;
         else
             panel.starts[within] += first + second;
     }
@@ -168,21 +168,21 @@ static void store_column(const struct weight *weight, struct scaled_panel panel,
 static void pack_columns(const struct weight *weight, const struct reader *reader, struct row bias,
                          struct staging *staging)
 {
-    const struct dots *dots = weight->dots;
+    const struct int8_isa *int8 = weight->int8;
     for (int64_t j = 0; j < reader->columns.rows; j++) {
         float *column = read_column(reader, j);
         reader->isa->map(&(struct row_map){FN_DIV, column, column, weight->factors, 1},
                          weight->depth);
 
         float scale =
-            scale_of(measure_row(dots, staging->squares, column, weight->depth), WEIGHT_LENGTH);
+            scale_of(measure_row(int8, staging->squares, column, weight->depth), WEIGHT_LENGTH);
         if (scale > 0)
             scale = fmaxf(scale, scale_for_pairs(column, weight->depth));
-        dots->round_terms(staging->words, column, inverse_of(scale), 0, weight->depth);
+        int8->round_terms(staging->words, column, inverse_of(scale), 0, weight->depth);
 
-        int64_t within = j % dots->panel_columns;
+        int64_t within = j % int8->panel_columns;
         struct scaled_panel panel = scaled_panel_at(panel_of_column(&weight->panels, j),
-                                                    dots->panel_columns, weight->depth);
+                                                    int8->panel_columns, weight->depth);
         panel.scales[within] = scale;
         panel.bias[within] = bias.dtype == DT_NONE ? 0 : (float)row_load(&bias, j);
         store_column(weight, panel, within, staging->words);
@@ -218,7 +218,7 @@ static int32_t set_aside(struct staging *staging, struct outlier *list, int32_t 
 static void stage(const struct share *share, struct block x)
 {
     const struct weight *weight = share->state;
-    const struct dots *dots = weight->dots;
+    const struct int8_isa *int8 = weight->int8;
     struct staging *staging = share->scratch;
     float *row = staging->row;
     memset(row + x.columns, 0, (size_t)(weight->depth - x.columns) * sizeof *row);
@@ -228,15 +228,15 @@ static void stage(const struct share *share, struct block x)
         const float *from = block_read(share->isa, block_part(x, i, 0, 1, x.columns), row).data;
         share->isa->map(&(struct row_map){FN_MUL, row, from, weight->factors, 1}, x.columns);
 
-        struct extent extent = measure_row(dots, staging->squares, row, weight->depth);
+        struct extent extent = measure_row(int8, staging->squares, row, weight->depth);
         int32_t found = set_aside(staging, staging->outliers + count, i, extent, weight->depth);
         if (found > 0)
-            extent = measure_row(dots, staging->squares, row, weight->depth);
+            extent = measure_row(int8, staging->squares, row, weight->depth);
         staging->outliers_before[i + 1] = count += found;
 
         staging->scales[i] = scale_of(extent, INPUT_LENGTH);
-        dots->round_terms(staging->words + i * staged_row_words(&weight->panels), row,
-                          inverse_of(staging->scales[i]), dots->input_offset, weight->depth);
+        int8->round_terms(staging->words + i * staged_row_words(&weight->panels), row,
+                          inverse_of(staging->scales[i]), int8->input_offset, weight->depth);
     }
 }
 
@@ -244,7 +244,7 @@ static void multiply(const struct share *share, void *panel, const void *next, s
 {
     const struct weight *weight = share->state;
     const struct staging *staging = share->scratch;
-    weight->dots->multiply_scaled(&(struct scaled_product){
+    weight->int8->multiply_scaled(&(struct scaled_product){
         .m = c.rows,
         .n = c.columns,
         .depth = weight->depth,
@@ -261,12 +261,12 @@ static void multiply(const struct share *share, void *panel, const void *next, s
     });
 }
 
-static struct weight *create_weight(const struct dots *dots, int64_t depth, int64_t columns)
+static struct weight *create_weight(const struct int8_isa *int8, int64_t depth, int64_t columns)
 {
     struct panels draft = {
-        .size_bytes = scaled_panel_bytes(dots->panel_columns, depth),
-        .width = dots->panel_columns,
-        .staged_row_bytes = depth * 4 / dots->scaled_terms,
+        .size_bytes = scaled_panel_bytes(int8->panel_columns, depth),
+        .width = int8->panel_columns,
+        .staged_row_bytes = depth * 4 / int8->scaled_terms,
         .term_cost = 0.3,
         .stage = stage,
         .multiply = multiply,
@@ -274,13 +274,13 @@ static struct weight *create_weight(const struct dots *dots, int64_t depth, int6
     struct weight *weight =
         panels_create(&draft, columns, sizeof *weight + (size_t)depth * sizeof(float));
     if (weight) {
-        weight->dots = dots;
+        weight->int8 = int8;
         weight->depth = depth;
     }
     return weight;
 }
 
-enum status int8_linear_prepare(const struct dots *dots, struct device *device,
+enum status int8_linear_prepare(const struct int8_isa *int8, struct device *device,
                                 const struct call *signature, void **state, struct error *err)
 {
     struct block columns = block_transposed(block_of_tensor(&signature->in[1], 0));
@@ -289,7 +289,7 @@ enum status int8_linear_prepare(const struct dots *dots, struct device *device,
                             calloc((size_t)depth * COLUMNS_PER_READ, sizeof(float))};
     struct staging *staging = malloc(sizeof *staging);
     struct weight *weight =
-        reader.rows && staging ? create_weight(dots, depth, columns.rows) : NULL;
+        reader.rows && staging ? create_weight(int8, depth, columns.rows) : NULL;
 
     if (weight) {
         balance_channels(weight, &reader);

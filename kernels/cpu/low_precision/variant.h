@@ -1,22 +1,22 @@
 /* variant.h: makes one instruction set's `struct dots`, from the vectors that it defines. */
 #pragma once
 
-#include "kernels/cpu/dots/panels.h"
-#include "kernels/cpu/dots/scaled.h"
 #include "kernels/cpu/drivers.h"
+#include "kernels/cpu/low_precision/panels.h"
+#include "kernels/cpu/low_precision/scaled.h"
 
-#define BIND_DOTS(driver)                                                                    \
+#define BIND_INT8(driver)                                                                    \
     static enum status prepare_##driver(struct device *device, const struct call *signature, \
                                         void **state, struct error *err)                     \
     {                                                                                        \
-        return driver##_prepare(&DOTS_SYMBOL, device, signature, state, err);                \
+        return driver##_prepare(&INT8_SYMBOL, device, signature, state, err);                \
     }
 
-BIND_DOTS(integer_matmul)
-BIND_DOTS(int8_linear)
-BIND_DOTS(quantized_linear)
+BIND_INT8(integer_matmul)
+BIND_INT8(int8_linear)
+BIND_INT8(quantized_linear)
 
-const struct dots DOTS_SYMBOL = {
+const struct int8_isa INT8_SYMBOL = {
     .panel_columns = PANEL_COLUMNS,
     .terms = DOT_TERMS,
     .stage_terms = stage_terms,

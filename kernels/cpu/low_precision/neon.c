@@ -1,8 +1,8 @@
 /* neon.c: products of bytes that are widened to 16 bits. */
-#include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 
 #ifdef __aarch64__
-#define DOTS_SYMBOL dots_neon
+#define INT8_SYMBOL int8_isa_neon
 #define ISA_NAME "neon"
 #define ISA_NEEDS CPU_NEON
 #define ISA_TARGET
@@ -14,7 +14,7 @@
 
 #include "kernels/cpu/micro/neon.h"
 
-#include "kernels/cpu/dots/variant.h"
+#include "kernels/cpu/low_precision/variant.h"
 
 VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
 {

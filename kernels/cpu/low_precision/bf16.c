@@ -1,6 +1,6 @@
 /* bf16.c: linear on BF16 with AVX-512, whose instruction adds two products to each f32 lane. It
  * takes subnormal numbers for zeros. Other processors widen BF16, and use the kernels for f32. */
-#include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 
 #ifdef __x86_64__
 #define ISA_NEEDS (CPU_AVX2 | CPU_AVX512 | CPU_BF16)
@@ -11,9 +11,9 @@
 #define TILE_ROWS 8
 #define TILE_VECTORS 3
 
-#include "kernels/cpu/dots/panels.h"
-#include "kernels/cpu/dots/tiling.h"
 #include "kernels/cpu/drivers.h"
+#include "kernels/cpu/low_precision/panels.h"
+#include "kernels/cpu/low_precision/tiling.h"
 #include "kernels/cpu/micro/avx512.h"
 
 struct weight {

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "base/macros.h"
-#include "kernels/cpu/dots/dots.h"
-#include "kernels/cpu/dots/tiling.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
+#include "kernels/cpu/low_precision/tiling.h"
 
 /* 128 where vec_dot() takes a's bytes as signed too. They are staged less this. */
 #ifndef DOT_BIAS

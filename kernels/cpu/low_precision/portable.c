@@ -1,7 +1,7 @@
 /* portable.c: products of bytes that are widened to 16 bits. */
-#include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 
-#define DOTS_SYMBOL dots_portable
+#define INT8_SYMBOL int8_isa_portable
 #define ISA_NAME "portable"
 #define ISA_NEEDS 0
 #define ISA_TARGET
@@ -13,7 +13,7 @@
 
 #include "kernels/cpu/micro/portable.h"
 
-#include "kernels/cpu/dots/variant.h"
+#include "kernels/cpu/low_precision/variant.h"
 
 typedef int16_t vec_pairs __attribute__((vector_size(4 * LANES)));
 

@@ -1,9 +1,9 @@
 /* avx2.c: products of bytes on AVX2, whose one instruction for them saturates. Where the
  * operands may be any bytes, they are widened to 16 bits instead. */
-#include "kernels/cpu/dots/dots.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 
 #ifdef __x86_64__
-#define DOTS_SYMBOL dots_avx2
+#define INT8_SYMBOL int8_isa_avx2
 #define ISA_NAME "avx2"
 #define ISA_NEEDS CPU_AVX2
 #define ISA_TARGET __attribute__((target("avx2,fma,f16c")))
@@ -19,7 +19,7 @@
 
 #include "kernels/cpu/micro/avx2.h"
 
-#include "kernels/cpu/dots/variant.h"
+#include "kernels/cpu/low_precision/variant.h"
 
 VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from)
 {
