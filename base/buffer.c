@@ -11,9 +11,9 @@
 #define PIECE_MAX_BYTES MIB
 
 /* Adds an empty piece, with room after it. */
-static struct piece *add_piece(struct buffer *buffer, size_t room_bytes)
+static struct buffer_piece *add_piece(struct buffer *buffer, size_t room_bytes)
 {
-    struct piece *piece = NULL;
+    struct buffer_piece *piece = NULL;
     if (!buffer->has_failed)
         piece = arena_alloc(buffer->arena, sizeof *piece + room_bytes);
     if (!piece) {
@@ -24,7 +24,7 @@ static struct piece *add_piece(struct buffer *buffer, size_t room_bytes)
 
     buffer->room = (char *)(piece + 1);
     buffer->room_bytes = room_bytes;
-    *piece = (struct piece){.bytes = buffer->room};
+    *piece = (struct buffer_piece){.bytes = buffer->room};
 
     *(buffer->last ? &buffer->last->next : &buffer->first) = piece;
     buffer->last = piece;
@@ -79,7 +79,7 @@ void buffer_attach(struct buffer *buffer, const void *bytes, size_t size_bytes)
 {
     char *room = buffer->room;
     size_t room_bytes = buffer->room_bytes;
-    struct piece *piece = add_piece(buffer, 0);
+    struct buffer_piece *piece = add_piece(buffer, 0);
     if (!piece)
         return;
 

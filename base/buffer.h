@@ -8,8 +8,8 @@
 
 #include "base/arena.h"
 
-struct piece {
-    struct piece *next;
+struct buffer_piece {
+    struct buffer_piece *next;
     const char *bytes;
     size_t size_bytes;
 };
@@ -17,7 +17,7 @@ struct piece {
 /* Zeroed but for its arena, it is empty. */
 struct buffer {
     struct arena *arena;
-    struct piece *first, *last;
+    struct buffer_piece *first, *last;
     size_t piece_count;
     size_t size_bytes;
     char *room; /* unwritten bytes that follow the last piece */

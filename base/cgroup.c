@@ -9,7 +9,7 @@
 
 #include "base/macros.h"
 
-struct query {
+struct cgroup_query {
     const char *mount, *controller;
     cgroup_limit_fn *limit_of;
 };
@@ -32,7 +32,7 @@ int64_t cgroup_read(const char *folder, const char *name, int field)
 }
 
 /* A container may see its own group at the mount's root, which the climb reaches last. */
-static int64_t climb(const struct query *query, int version, const char *group)
+static int64_t climb(const struct cgroup_query *query, int version, const char *group)
 {
     char folder[PATH_MAX];
     const char *hierarchy = version == 1 ? query->controller : ".";
@@ -61,7 +61,7 @@ static bool lists(char *controllers, const char *wanted)
 }
 
 /* A line is "number:controllers:group", with no controllers in version 2. */
-static int64_t limit_of_line(const struct query *query, char *line)
+static int64_t limit_of_line(const struct cgroup_query *query, char *line)
 {
     line[strcspn(line, "\n")] = '\0';
     strsep(&line, ":");
@@ -83,7 +83,7 @@ int64_t cgroup_tightest(const char *membership, const char *mount, const char *c
 
     int64_t tightest = INT64_MAX;
     for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
-        int64_t limit = limit_of_line(&(struct query){mount, controller, limit_of}, line);
+        int64_t limit = limit_of_line(&(struct cgroup_query){mount, controller, limit_of}, line);
         tightest = MIN(tightest, limit);
     }
     fclose(file);

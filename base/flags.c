@@ -6,7 +6,7 @@
 
 #define NO_FLAG SIZE_MAX
 
-struct parser {
+struct flag_parser {
     const struct flag_syntax *syntax;
     char *const *words; /* those that are left */
     void *context;
@@ -45,7 +45,7 @@ static bool is_value_of(const struct flag_syntax *syntax, struct flag_form form,
 }
 
 /* `value` is what the flag's own word holds, or NULL. */
-static enum status take_flag(struct parser *parser, size_t flag, const char *value,
+static enum status take_flag(struct flag_parser *parser, size_t flag, const char *value,
                              struct error *err)
 {
     struct flag_form form = parser->syntax->form_of(flag);
@@ -59,14 +59,14 @@ static enum status take_flag(struct parser *parser, size_t flag, const char *val
     return parser->syntax->take_flag(parser->context, flag, value, err);
 }
 
-static enum status refuse(const struct parser *parser, const char *word, char letter,
+static enum status refuse(const struct flag_parser *parser, const char *word, char letter,
                           struct error *err)
 {
     parser->syntax->word_unknown(word, letter, err);
     return ST_INVALID;
 }
 
-static enum status read_name(struct parser *parser, const char *word, struct error *err)
+static enum status read_name(struct flag_parser *parser, const char *word, struct error *err)
 {
     const char *name = word + strspn(word, "-");
     size_t length = strcspn(name, "=");
@@ -76,7 +76,7 @@ static enum status read_name(struct parser *parser, const char *word, struct err
     return take_flag(parser, flag, name[length] ? name + length + 1 : NULL, err);
 }
 
-static enum status read_letters(struct parser *parser, const char *word, struct error *err)
+static enum status read_letters(struct flag_parser *parser, const char *word, struct error *err)
 {
     for (const char *at = word + 1; *at; at++) {
         size_t flag = find_letter(parser->syntax, *at);
@@ -92,7 +92,7 @@ static enum status read_letters(struct parser *parser, const char *word, struct 
 enum status flags_parse(const struct flag_syntax *syntax, char *const *words, void *context,
                         struct error *err)
 {
-    struct parser parser = {syntax, words, context};
+    struct flag_parser parser = {syntax, words, context};
     bool have_flags_ended = false;
     while (*parser.words) {
         const char *word = *parser.words++;

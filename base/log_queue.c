@@ -10,8 +10,8 @@
 /* About 60,000 lines of the access log: a second's worth at the highest rate of requests. */
 #define CAPACITY_BYTES (8 * MIB)
 
-struct entry {
-    struct entry *next;
+struct log_entry {
+    struct log_entry *next;
     size_t length;
     char bytes[];
 };
@@ -20,7 +20,7 @@ static struct {
     pthread_mutex_t lock; /* guards the rest, and is never held while a line is written */
     pthread_cond_t has_lines, is_drained;
     log_sink *sink;
-    struct entry *oldest, *newest;
+    struct log_entry *oldest, *newest;
     size_t held_bytes;
     size_t dropped; /* before the oldest */
     bool is_writing;
@@ -30,9 +30,9 @@ static struct {
     .is_drained = PTHREAD_COND_INITIALIZER,
 };
 
-static struct entry *take_oldest(void)
+static struct log_entry *take_oldest(void)
 {
-    struct entry *entry = queue.oldest;
+    struct log_entry *entry = queue.oldest;
     queue.oldest = entry->next;
     queue.held_bytes -= entry->length;
     return entry;
@@ -48,7 +48,7 @@ static void *write_lines(void *unused)
             pthread_cond_wait(&queue.has_lines, &queue.lock);
         }
 
-        struct entry *entry = take_oldest();
+        struct log_entry *entry = take_oldest();
         size_t dropped = queue.dropped;
         queue.dropped = 0;
         queue.is_writing = true;
@@ -70,7 +70,7 @@ enum status log_queue_start(log_sink *sink, struct error *err)
     return ST_OK;
 }
 
-static void append(struct entry *entry)
+static void append(struct log_entry *entry)
 {
     *(queue.oldest ? &queue.newest->next : &queue.oldest) = entry;
     queue.newest = entry;
@@ -79,9 +79,9 @@ static void append(struct entry *entry)
 
 size_t log_queue_add(const char *bytes, size_t length)
 {
-    struct entry *entry = malloc(sizeof *entry + length);
+    struct log_entry *entry = malloc(sizeof *entry + length);
     if (entry) {
-        *entry = (struct entry){.length = length};
+        *entry = (struct log_entry){.length = length};
         memcpy(entry->bytes, bytes, length);
     }
 

@@ -20,6 +20,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "graph/runtime/runner.h"
+#include "models/binding.h"
 #include "models/loading/source.h"
 #include "models/text/model.h"
 

@@ -72,7 +72,7 @@ void deflate_buffer(struct buffer *buffer, const char *encoding)
 
     struct buffer out = {.arena = buffer->arena};
     size_t step_bytes = is_small ? KIB : STEP_BYTES;
-    for (const struct piece *piece = buffer->first; piece; piece = piece->next)
+    for (const struct buffer_piece *piece = buffer->first; piece; piece = piece->next)
         if (piece->size_bytes > 0)
             feed(&stream, piece->bytes, piece->size_bytes, step_bytes, &out);
     feed(&stream, NULL, 0, step_bytes, &out);

@@ -19,7 +19,7 @@ struct pbtxt_place {
     const char *at;
 };
 
-struct parser {
+struct pbtxt_parser {
     struct pbtxt *document;
     struct scanner scanner;
     bool is_json;
@@ -60,7 +60,7 @@ void pbtxt_blame(const struct pbtxt *document, const void *part, struct error *e
         error_prefix(err, "%s", document->origin);
 }
 
-static enum status note_place(struct parser *parser, const void *part)
+static enum status note_place(struct pbtxt_parser *parser, const void *part)
 {
     struct pbtxt *document = parser->document;
     struct pbtxt_place *place = ARENA_NEW(document->arena, struct pbtxt_place, 1);
@@ -74,24 +74,24 @@ static enum status note_place(struct parser *parser, const void *part)
 
 /* Tokens */
 
-static enum status advance(struct parser *parser)
+static enum status advance(struct pbtxt_parser *parser)
 {
     return scanner_advance(&parser->scanner, parser->err);
 }
 
-static enum status expected(const struct parser *parser, const char *what)
+static enum status expected(const struct pbtxt_parser *parser, const char *what)
 {
     return scanner_expected(&parser->scanner, what, parser->err);
 }
 
 /* Moves past the current token if it is one of these marks. */
-static enum status skip_mark(struct parser *parser, const char *marks)
+static enum status skip_mark(struct pbtxt_parser *parser, const char *marks)
 {
     const struct scanner *scanner = &parser->scanner;
     return scanner->kind == SYMBOL_MARK && strchr(marks, *scanner->start) ? advance(parser) : ST_OK;
 }
 
-static bool is_at_word(const struct parser *parser)
+static bool is_at_word(const struct pbtxt_parser *parser)
 {
     enum symbol_kind kind = parser->scanner.kind;
     return kind == SYMBOL_WORD || (kind == SYMBOL_STRING && parser->is_json);
@@ -109,7 +109,7 @@ static char closer_of(const struct scanner *scanner)
 
 /* Scalars */
 
-static enum status read_integer(struct parser *parser, ProtobufCType type, union scalar *out)
+static enum status read_integer(struct pbtxt_parser *parser, ProtobufCType type, union scalar *out)
 {
     bool is_signed = type == PROTOBUF_C_TYPE_INT32 || type == PROTOBUF_C_TYPE_INT64;
     bool is_narrow = type == PROTOBUF_C_TYPE_INT32 || type == PROTOBUF_C_TYPE_UINT32;
@@ -129,7 +129,7 @@ static enum status read_integer(struct parser *parser, ProtobufCType type, union
     return ST_OK;
 }
 
-static enum status read_bool(struct parser *parser, union scalar *out)
+static enum status read_bool(struct pbtxt_parser *parser, union scalar *out)
 {
     static const char *const words[] = {"false", "true", "f", "t", "0", "1"};
     for (size_t i = 0; i < COUNT_OF(words) && is_at_word(parser); i++) {
@@ -141,7 +141,7 @@ static enum status read_bool(struct parser *parser, union scalar *out)
     return expected(parser, "true or false");
 }
 
-static enum status read_enum(struct parser *parser, const ProtobufCEnumDescriptor *type,
+static enum status read_enum(struct pbtxt_parser *parser, const ProtobufCEnumDescriptor *type,
                              union scalar *out)
 {
     const char *text = parser->scanner.text;
@@ -160,7 +160,7 @@ static enum status read_enum(struct parser *parser, const ProtobufCEnumDescripto
     return expected(parser, choices.text);
 }
 
-static enum status read_scalar(struct parser *parser, const ProtobufCFieldDescriptor *field,
+static enum status read_scalar(struct pbtxt_parser *parser, const ProtobufCFieldDescriptor *field,
                                union scalar *out)
 {
     if (field->type == PROTOBUF_C_TYPE_STRING && parser->scanner.kind != SYMBOL_STRING)
@@ -186,14 +186,14 @@ static size_t scalar_bytes(ProtobufCType type)
 
 /* Fields that the schema has */
 
-static enum status read_fields(struct parser *parser, ProtobufCMessage *message, char closer);
+static enum status read_fields(struct pbtxt_parser *parser, ProtobufCMessage *message, char closer);
 
 static void *member_at(ProtobufCMessage *message, unsigned offset)
 {
     return (char *)message + offset;
 }
 
-static enum status store(struct parser *parser, ProtobufCMessage *message,
+static enum status store(struct pbtxt_parser *parser, ProtobufCMessage *message,
                          const ProtobufCFieldDescriptor *field, union scalar value)
 {
     size_t size_bytes = scalar_bytes(field->type);
@@ -217,7 +217,7 @@ static enum status store(struct parser *parser, ProtobufCMessage *message,
 }
 
 /* Gives the field a new, empty message. */
-static enum status add_message(struct parser *parser, ProtobufCMessage *parent,
+static enum status add_message(struct pbtxt_parser *parser, ProtobufCMessage *parent,
                                const ProtobufCFieldDescriptor *field, ProtobufCMessage **out)
 {
     const ProtobufCMessageDescriptor *type = field->descriptor;
@@ -229,7 +229,7 @@ static enum status add_message(struct parser *parser, ProtobufCMessage *parent,
     return store(parser, parent, field, (union scalar){.pointer = *out});
 }
 
-static enum status read_value(struct parser *parser, ProtobufCMessage *message,
+static enum status read_value(struct pbtxt_parser *parser, ProtobufCMessage *message,
                               const ProtobufCFieldDescriptor *field)
 {
     if (field->type != PROTOBUF_C_TYPE_MESSAGE) {
@@ -248,7 +248,7 @@ static enum status read_value(struct parser *parser, ProtobufCMessage *message,
     return read_fields(parser, inner, closer);
 }
 
-static enum status read_list(struct parser *parser, ProtobufCMessage *message,
+static enum status read_list(struct pbtxt_parser *parser, ProtobufCMessage *message,
                              const ProtobufCFieldDescriptor *field)
 {
     TRY(advance(parser));
@@ -268,7 +268,7 @@ bool pbtxt_is_map(const ProtobufCFieldDescriptor *field)
            strcmp(type->fields[0].name, "key") == 0;
 }
 
-static enum status read_json_map(struct parser *parser, ProtobufCMessage *message,
+static enum status read_json_map(struct pbtxt_parser *parser, ProtobufCMessage *message,
                                  const ProtobufCFieldDescriptor *field)
 {
     TRY(advance(parser));
@@ -284,7 +284,7 @@ static enum status read_json_map(struct parser *parser, ProtobufCMessage *messag
 }
 
 /* `seen` has a bit for each field of the message that has had its value. */
-static enum status read_field(struct parser *parser, ProtobufCMessage *message,
+static enum status read_field(struct pbtxt_parser *parser, ProtobufCMessage *message,
                               const ProtobufCFieldDescriptor *field, uint64_t *seen)
 {
     uint64_t bit = UINT64_C(1) << (field - message->descriptor->fields);
@@ -313,7 +313,7 @@ static enum status read_field(struct parser *parser, ProtobufCMessage *message,
 /* Fields that it lacks */
 
 /* JSON may spell "max_batch_size" as "maxBatchSize". */
-static bool is_named(const struct parser *parser, const char *name)
+static bool is_named(const struct pbtxt_parser *parser, const char *name)
 {
     const char *given = parser->scanner.text;
     for (; *name; name++, given++) {
@@ -326,7 +326,7 @@ static bool is_named(const struct parser *parser, const char *name)
 }
 
 /* Counts the tokens of the value, so that `[]` can be told from something. */
-static enum status skip_value(struct parser *parser, int depth, size_t *count)
+static enum status skip_value(struct pbtxt_parser *parser, int depth, size_t *count)
 {
     char closer = closer_of(&parser->scanner);
     if (depth > MAX_DEPTH)
@@ -343,7 +343,8 @@ static enum status skip_value(struct parser *parser, int depth, size_t *count)
     return closer ? advance(parser) : ST_OK;
 }
 
-static enum status skip_stranger(struct parser *parser, const ProtobufCMessageDescriptor *type)
+static enum status skip_stranger(struct pbtxt_parser *parser,
+                                 const ProtobufCMessageDescriptor *type)
 {
     const struct pbtxt_stranger *stranger = parser->document->strangers;
     while (stranger->name && !is_named(parser, stranger->name))
@@ -374,7 +375,7 @@ static enum status skip_stranger(struct parser *parser, const ProtobufCMessageDe
 /* Messages. No schema that we read is recursive, so its depth bounds ours. */
 
 /* Up to and past `closer`; NUL stands for the end of the text. */
-static enum status read_fields(struct parser *parser, ProtobufCMessage *message, char closer)
+static enum status read_fields(struct pbtxt_parser *parser, ProtobufCMessage *message, char closer)
 {
     const ProtobufCMessageDescriptor *type = message->descriptor;
     uint64_t seen = 0;
@@ -394,7 +395,7 @@ static enum status read_fields(struct parser *parser, ProtobufCMessage *message,
     return advance(parser);
 }
 
-static enum status read_document(struct parser *parser, ProtobufCMessage *message)
+static enum status read_document(struct pbtxt_parser *parser, ProtobufCMessage *message)
 {
     TRY(advance(parser));
     parser->is_json = scanner_is_at(&parser->scanner, '{');
@@ -413,7 +414,7 @@ enum status pbtxt_read(struct pbtxt *document, ProtobufCMessage *message, struct
         return fail(err, ST_TOO_LARGE, "%s has %zu bytes, over the limit of %zu", document->origin,
                     text.length, MAX_TEXT_BYTES);
 
-    struct parser parser = {
+    struct pbtxt_parser parser = {
         .document = document,
         .scanner = {.at = text.bytes, .end = text.bytes + text.length, .arena = document->arena},
         .err = err,

@@ -30,12 +30,12 @@ static const struct back_end {
     {"rocm", "AMD", "/dev/kfd"},
 };
 
-struct path {
+struct module_path {
     char text[PATH_MAX];
 };
 
-static bool module_is_in(struct path *path, const struct back_end *back_end, const char *folder,
-                         const char *subfolder)
+static bool module_is_in(struct module_path *path, const struct back_end *back_end,
+                         const char *folder, const char *subfolder)
 {
     int length = snprintf(path->text, sizeof path->text, "%s%s/tensord-%s.so", folder, subfolder,
                           back_end->name);
@@ -43,7 +43,7 @@ static bool module_is_in(struct path *path, const struct back_end *back_end, con
 }
 
 /* In a build tree, libtool keeps the module in .libs. */
-static bool module_is_beside_program(struct path *path, const struct back_end *back_end)
+static bool module_is_beside_program(struct module_path *path, const struct back_end *back_end)
 {
     char folder[PATH_MAX] = "";
     if (readlink("/proc/self/exe", folder, sizeof folder - 1) < 0)
@@ -63,7 +63,7 @@ static const char *driver_flaw(const struct back_end *back_end)
 }
 
 /* ST_NOT_FOUND means that there is no driver. A module that the environment names needs none. */
-static enum status module_find(struct path *path, const struct back_end *back_end,
+static enum status module_find(struct module_path *path, const struct back_end *back_end,
                                struct error *err)
 {
     const char *chosen = secure_getenv("TENSORD_MODULE_DIR");
@@ -86,7 +86,7 @@ static enum status module_find(struct path *path, const struct back_end *back_en
 static enum status module_load(const struct back_end *back_end, const struct device_module **module,
                                int *count, struct error *err)
 {
-    struct path path;
+    struct module_path path;
     TRY(module_find(&path, back_end, err));
 
     void *library = dlopen(path.text, RTLD_NOW | RTLD_LOCAL);

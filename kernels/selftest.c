@@ -9,7 +9,7 @@
 /* Holds any one problem's operands. */
 #define MEMORY_BYTES (256 * KIB)
 
-struct operand {
+struct test_operand {
     struct shape shape;
     enum dtype dtype; /* DT_NONE: each float type in turn */
     bool is_reversed; /* along its last axis, which no vendor's library can read */
@@ -20,7 +20,7 @@ struct operand {
 static const struct problem {
     const char *op;
     union op_attrs attrs;
-    struct operand in[MAX_INPUTS], out[MAX_OUTPUTS];
+    struct test_operand in[MAX_INPUTS], out[MAX_OUTPUTS];
 } problems[] = {
 #define FLOATS(rank, ...)                \
     {                                    \
@@ -132,7 +132,7 @@ struct bench {
     size_t used_bytes;
 };
 
-static struct tensor place_operand(struct bench *bench, const struct operand *operand,
+static struct tensor place_operand(struct bench *bench, const struct test_operand *operand,
                                    enum dtype float_type)
 {
     if (operand->shape.rank == 0 && operand->dtype == DT_NONE)

@@ -12,7 +12,7 @@ int64_t plan_weight_bytes(const struct plan *plan)
 {
     int64_t total = 0;
     for (size_t i = 0; i < plan->buffer_count; i++) {
-        const struct buffer *buffer = plan->buffers[i];
+        const struct plan_buffer *buffer = plan->buffers[i];
 
         /* One that has a copy on the device is no longer on the host, unless that reads it. */
         bool has_moved = buffer->twin && !buffer->on_device && !buffer->data;
@@ -49,7 +49,7 @@ static void write_operand(struct json_writer *json, const struct operand *operan
 {
     static const char *const kinds[] = {
         [BUFFER_INPUT] = "input", [BUFFER_OUTPUT] = "output", [BUFFER_CONSTANT] = "weights"};
-    const struct buffer *buffer = operand->buffer;
+    const struct plan_buffer *buffer = operand->buffer;
     struct shape_text shape = dims_text(&operand->view.shape);
 
     struct error text;
@@ -88,8 +88,8 @@ static void write_step(struct json_writer *json, const struct step *step)
 static void write_slot(struct json_writer *json, const struct slot *slot)
 {
     json_begin_array(json, NULL);
-    for (const struct buffer *buffer = slot->buffers; buffer; buffer = buffer->next_in_slot) {
-        const struct buffer *first = slot->buffers;
+    for (const struct plan_buffer *buffer = slot->buffers; buffer; buffer = buffer->next_in_slot) {
+        const struct plan_buffer *first = slot->buffers;
         while (first->elements != buffer->elements || first->dtype != buffer->dtype)
             first = first->next_in_slot;
         if (first != buffer)
@@ -157,7 +157,7 @@ static void draw_label(FILE *out, const char *const *lines)
 static void draw_terminals(FILE *out, const struct plan *plan)
 {
     for (size_t i = 0; i < plan->buffer_count; i++) {
-        const struct buffer *buffer = plan->buffers[i];
+        const struct plan_buffer *buffer = plan->buffers[i];
         if (buffer->kind == BUFFER_INPUT || buffer->kind == BUFFER_OUTPUT) {
             fprintf(out, "  port%zu", buffer->id);
             draw_label(out, (const char *[]){buffer->name, dtype_name(buffer->dtype), NULL});

@@ -123,8 +123,9 @@ static enum status perform(struct http *http, const struct order *order, struct 
     return status;
 }
 
-static enum status ask(struct call *call, struct bytes *route, const struct arguments *arguments,
-                       const struct order *order, struct error *err)
+static enum status ask(struct server_call *call, struct bytes *route,
+                       const struct arguments *arguments, const struct order *order,
+                       struct error *err)
 {
     TRY(bytes_append(route, order->route, strlen(order->route), err));
     if (order->model)
@@ -154,7 +155,7 @@ static enum status run(const struct arguments *given, struct order order, struct
     if (!(given->given & FLAG_BIT(URL)))
         arguments.values[FLAG_URL] = given->values[FLAG_ADMIN_URL];
 
-    struct call call = {0};
+    struct server_call call = {0};
     struct bytes route = {0};
     enum status status = ask(&call, &route, &arguments, &order, err);
     bytes_fini(&route);

@@ -37,7 +37,7 @@ enum status bytes_append(struct bytes *bytes, const void *data, size_t length, s
 enum status bytes_append_buffer(struct bytes *bytes, const struct buffer *buffer, struct error *err)
 {
     TRY(buffer_status(buffer, err));
-    for (const struct piece *piece = buffer->first; piece; piece = piece->next)
+    for (const struct buffer_piece *piece = buffer->first; piece; piece = piece->next)
         TRY(bytes_append(bytes, piece->bytes, piece->size_bytes, err));
     return ST_OK;
 }

@@ -50,8 +50,8 @@ static enum status add_certificates(struct http *http, const struct arguments *a
     return http_set_text(http, CURLOPT_SSLKEY, values[FLAG_CERT_KEY_FILE], err);
 }
 
-enum status call_init(struct call *call, const struct arguments *arguments, const char *route,
-                      struct error *err)
+enum status call_init(struct server_call *call, const struct arguments *arguments,
+                      const char *route, struct error *err)
 {
     const char *url = arguments->values[FLAG_URL], *socket = NULL;
     if (strncmp(url, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0) {
@@ -59,7 +59,7 @@ enum status call_init(struct call *call, const struct arguments *arguments, cons
         url = "http://localhost";
     }
 
-    *call = (struct call){.arguments = arguments};
+    *call = (struct server_call){.arguments = arguments};
     TRY(http_init(&call->http, url, arguments->numbers[FLAG_RETRIES], err));
     TRY(http_set_text(&call->http, CURLOPT_UNIX_SOCKET_PATH, socket, err));
     TRY(http_add_header(&call->http, "Content-Type: application/json", err));
@@ -69,20 +69,20 @@ enum status call_init(struct call *call, const struct arguments *arguments, cons
     return http_set_url(&call->http, err, "%.*s%s", base_length(url), url, route);
 }
 
-void call_fini(struct call *call)
+void call_fini(struct server_call *call)
 {
     http_fini(&call->http);
     bytes_fini(&call->body);
     arena_fini(&call->arena);
 }
 
-void call_attach_body(struct call *call)
+void call_attach_body(struct server_call *call)
 {
     curl_easy_setopt(call->http.curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)call->body.length);
     curl_easy_setopt(call->http.curl, CURLOPT_POSTFIELDS, call->body.data);
 }
 
-struct json_writer call_begin_json(struct call *call)
+struct json_writer call_begin_json(struct server_call *call)
 {
     call->draft = (struct buffer){.arena = &call->arena};
     struct json_writer json = {.buffer = &call->draft};
@@ -90,7 +90,7 @@ struct json_writer call_begin_json(struct call *call)
     return json;
 }
 
-enum status call_end_json(struct call *call, struct json_writer *json, struct error *err)
+enum status call_end_json(struct server_call *call, struct json_writer *json, struct error *err)
 {
     const char *model = call->arguments->values[FLAG_MODEL];
     if (model && utf8_valid_length(model, strlen(model)) < strlen(model))
@@ -121,7 +121,7 @@ static void append_refusal(const struct bytes *reply, struct error *err)
     json_decref(root);
 }
 
-enum status call_check(const struct call *call, struct error *err)
+enum status call_check(const struct server_call *call, struct error *err)
 {
     const struct http *http = &call->http;
     const char *url = call->arguments->values[FLAG_URL];
@@ -144,7 +144,7 @@ enum status call_check(const struct call *call, struct error *err)
     return ST_INVALID;
 }
 
-enum status call_read_json(const struct call *call, json_t **reply, struct error *err)
+enum status call_read_json(const struct server_call *call, json_t **reply, struct error *err)
 {
     TRY(call_check(call, err));
 
@@ -155,7 +155,7 @@ enum status call_read_json(const struct call *call, json_t **reply, struct error
     return ST_OK;
 }
 
-uint64_t call_truncated_count(const struct call *call)
+uint64_t call_truncated_count(const struct server_call *call)
 {
     return strtoull(http_header(&call->http, "Tensord-Truncated-Inputs"), NULL, 10);
 }
@@ -168,7 +168,7 @@ void call_warn_truncated(uint64_t truncated, uint64_t total)
                 truncated, total);
 }
 
-void call_print_reply(const struct call *call)
+void call_print_reply(const struct server_call *call)
 {
     const struct bytes *reply = &call->http.reply;
     if (reply->length == 0)

@@ -14,7 +14,7 @@
 #include "clients/tensorctl/progress.h"
 
 struct transfer {
-    struct origin *origin;
+    struct hub_origin *origin;
     const struct origin_file *file;
     struct hub_path path;
     int descriptor;
@@ -200,7 +200,7 @@ static enum status complete(struct transfer *transfer)
                                             : output_fail(transfer->path.text, transfer->err);
 }
 
-enum status download(struct origin *origin, const struct origin_file *file, const char *path,
+enum status download(struct hub_origin *origin, const struct origin_file *file, const char *path,
                      bool is_quiet, struct error *err)
 {
     struct transfer transfer = {

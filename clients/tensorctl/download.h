@@ -5,5 +5,5 @@
 
 /* The bytes collect in PATH.incomplete, where a later call resumes, and become PATH once their
  * checksum is right. The caller holds the file's lock. */
-MUST_CHECK enum status download(struct origin *origin, const struct origin_file *file,
+MUST_CHECK enum status download(struct hub_origin *origin, const struct origin_file *file,
                                 const char *path, bool is_quiet, struct error *err);

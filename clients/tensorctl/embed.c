@@ -28,8 +28,8 @@
 #define FINGERPRINT_HEADER "Tensord-Model-Fingerprint"
 #define START_OVER "leave out --resume to start over"
 
-struct batch {
-    struct call call;
+struct embed_request {
+    struct server_call call;
     enum {
         BATCH_WAITING, /* for `due_ns` */
         BATCH_SENT,
@@ -53,7 +53,7 @@ struct embed {
     struct progress progress;
     CURLM *multi;
 
-    struct batch *ring;
+    struct embed_request *ring;
     size_t ring_size;
     uint64_t filled, written; /* batches; those between are in the ring */
     bool is_input_over;
@@ -64,14 +64,14 @@ struct embed {
     bool is_resumed;
 };
 
-static struct batch *batch_at(const struct embed *embed, uint64_t number)
+static struct embed_request *batch_at(const struct embed *embed, uint64_t number)
 {
     assert(embed->ring_size > 0);
     return &embed->ring[number % embed->ring_size];
 }
 
-static enum status gather(struct embed *embed, struct batch *batch, struct json_writer *json,
-                          struct error *err)
+static enum status gather(struct embed *embed, struct embed_request *batch,
+                          struct json_writer *json, struct error *err)
 {
     size_t most = (size_t)embed->arguments->numbers[FLAG_BATCH], size_bytes = 0;
     for (batch->count = 0; batch->count < most && size_bytes < BATCH_TEXT_BYTES; batch->count++) {
@@ -93,7 +93,7 @@ static enum status gather(struct embed *embed, struct batch *batch, struct json_
 
 static enum status fill_next(struct embed *embed, struct error *err)
 {
-    struct batch *batch = batch_at(embed, embed->filled);
+    struct embed_request *batch = batch_at(embed, embed->filled);
     struct json_writer json = call_begin_json(&batch->call);
     json_begin_array(&json, "input");
     TRY(gather(embed, batch, &json, err));
@@ -124,7 +124,7 @@ static enum status check_multi(CURLMcode result, struct error *err)
 static enum status send_due(struct embed *embed, struct error *err)
 {
     for (uint64_t number = embed->written; number < embed->filled; number++) {
-        struct batch *batch = batch_at(embed, number);
+        struct embed_request *batch = batch_at(embed, number);
         if (batch->state != BATCH_WAITING || batch->due_ns > clock_now_ns())
             continue;
 
@@ -137,7 +137,7 @@ static enum status send_due(struct embed *embed, struct error *err)
 
 static void end_attempt(struct embed *embed, CURL *curl, CURLcode result)
 {
-    struct batch *batch = embed->ring;
+    struct embed_request *batch = embed->ring;
     while (batch->call.http.curl != curl)
         batch++;
 
@@ -167,7 +167,7 @@ static enum status exchange(struct embed *embed, struct error *err)
     return ST_OK;
 }
 
-static enum status add_rows(struct embed *embed, struct batch *batch, const json_t *data,
+static enum status add_rows(struct embed *embed, struct embed_request *batch, const json_t *data,
                             struct error *err)
 {
     if (json_array_size(data) != batch->count)
@@ -190,7 +190,8 @@ static enum status add_rows(struct embed *embed, struct batch *batch, const json
     return ST_OK;
 }
 
-static enum status check_model(struct embed *embed, const struct batch *batch, struct error *err)
+static enum status check_model(struct embed *embed, const struct embed_request *batch,
+                               struct error *err)
 {
     const char *fingerprint = http_header(&batch->call.http, FINGERPRINT_HEADER);
     if (!*fingerprint && embed->arguments->values[FLAG_RESUME])
@@ -207,7 +208,7 @@ static enum status check_model(struct embed *embed, const struct batch *batch, s
     return ST_OK;
 }
 
-static enum status read_reply(struct embed *embed, struct batch *batch, struct error *err)
+static enum status read_reply(struct embed *embed, struct embed_request *batch, struct error *err)
 {
     json_t *reply = NULL;
     enum status status = call_read_json(&batch->call, &reply, err);
@@ -226,7 +227,7 @@ static enum status read_reply(struct embed *embed, struct batch *batch, struct e
 static enum status write_oldest(struct embed *embed, struct error *err)
 {
     struct vectors *vectors = &embed->vectors;
-    struct batch *batch = batch_at(embed, embed->written);
+    struct embed_request *batch = batch_at(embed, embed->written);
     vectors->pending.length = 0;
     TRY(read_reply(embed, batch, err));
     embed->truncated += call_truncated_count(&batch->call);
@@ -349,7 +350,7 @@ static enum status make_ring(struct embed *embed, struct error *err)
         return fail_no_memory(err);
     embed->ring_size = size;
 
-    for (struct batch *batch = embed->ring; batch < embed->ring + size; batch++) {
+    for (struct embed_request *batch = embed->ring; batch < embed->ring + size; batch++) {
         TRY(call_init(&batch->call, embed->arguments, "/v1/embeddings", err));
         batch->rows = calloc((size_t)embed->arguments->numbers[FLAG_BATCH], sizeof *batch->rows);
         if (!batch->rows)
@@ -397,7 +398,7 @@ enum status command_embed(const struct arguments *arguments, struct error *err)
         error_append(err, " (the rows so far are kept for --resume)");
 
     progress_clear(&embed.progress);
-    for (struct batch *batch = embed.ring; batch != embed.ring + embed.ring_size; batch++) {
+    for (struct embed_request *batch = embed.ring; batch != embed.ring + embed.ring_size; batch++) {
         if (batch->state == BATCH_SENT)
             curl_multi_remove_handle(embed.multi, batch->call.http.curl);
         call_fini(&batch->call);

@@ -30,8 +30,8 @@ static enum status read_request(const char *path, struct bytes *body, struct err
     return status;
 }
 
-static enum status infer(struct call *call, struct bytes *route, const struct arguments *arguments,
-                         struct error *err)
+static enum status infer(struct server_call *call, struct bytes *route,
+                         const struct arguments *arguments, struct error *err)
 {
     TRY(bytes_append(route, "/v2/models/", strlen("/v2/models/"), err));
     TRY(http_escape(route, arguments->values[FLAG_MODEL], "/", err));
@@ -52,7 +52,7 @@ enum status command_infer(const struct arguments *arguments, struct error *err)
     if (!arguments->values[FLAG_MODEL])
         return fail(err, ST_INVALID, "infer needs --model NAME");
 
-    struct call call = {0};
+    struct server_call call = {0};
     struct bytes route = {0};
     enum status status = infer(&call, &route, arguments, err);
     bytes_fini(&route);

@@ -16,7 +16,7 @@
 #define SHA256_DIGITS 64
 #define SPACES " \t\r\n"
 
-static enum status send_token(struct origin *origin, const char *text, struct error *err)
+static enum status send_token(struct hub_origin *origin, const char *text, struct error *err)
 {
     const char *token = text + strspn(text, SPACES);
     size_t length = 0;
@@ -38,7 +38,7 @@ static enum status send_token(struct origin *origin, const char *text, struct er
     return status;
 }
 
-static enum status find_token(struct origin *origin, struct error *err)
+static enum status find_token(struct hub_origin *origin, struct error *err)
 {
     if (hub_switch_is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
         return ST_OK;
@@ -61,7 +61,7 @@ static enum status find_token(struct origin *origin, struct error *err)
 }
 
 /* An attempt ends after as many seconds of silence as the variable says. */
-static void limit_silence(struct origin *origin, const char *variable)
+static void limit_silence(struct hub_origin *origin, const char *variable)
 {
     const char *text = hub_variable(variable, NULL);
     long given_s = text ? strtol(text, NULL, 10) : 0;
@@ -70,10 +70,10 @@ static void limit_silence(struct origin *origin, const char *variable)
     curl_easy_setopt(origin->http.curl, CURLOPT_LOW_SPEED_TIME, limit_s);
 }
 
-enum status origin_init(struct origin *origin, const struct hub_id *id, long retries,
+enum status origin_init(struct hub_origin *origin, const struct hub_id *id, long retries,
                         struct error *err)
 {
-    *origin = (struct origin){.id = id, .listing = json_object()};
+    *origin = (struct hub_origin){.id = id, .listing = json_object()};
     if (!origin->listing)
         return fail_no_memory(err);
 
@@ -99,13 +99,13 @@ enum status origin_init(struct origin *origin, const struct hub_id *id, long ret
     return find_token(origin, err);
 }
 
-void origin_fini(struct origin *origin)
+void origin_fini(struct hub_origin *origin)
 {
     http_fini(&origin->http);
     json_decref(origin->listing);
 }
 
-static const char *advice(const struct origin *origin)
+static const char *advice(const struct hub_origin *origin)
 {
     const char *kind = http_header(&origin->http, "X-Error-Code");
     long code = origin->http.code;
@@ -131,7 +131,7 @@ static const char *advice(const struct origin *origin)
     return code == 429 || code >= 500 ? "try again later" : "is HF_ENDPOINT a model hub?";
 }
 
-enum status origin_check(const struct origin *origin, struct error *err)
+enum status origin_check(const struct hub_origin *origin, struct error *err)
 {
     const struct http *http = &origin->http;
     if (http->result != CURLE_OK)
@@ -143,7 +143,7 @@ enum status origin_check(const struct origin *origin, struct error *err)
     return http->code == 429 || http->code >= 500 ? ST_UNAVAILABLE : ST_NOT_FOUND;
 }
 
-static enum status get_json(struct origin *origin, json_t **reply, struct error *err)
+static enum status get_json(struct hub_origin *origin, json_t **reply, struct error *err)
 {
     http_perform(&origin->http);
     TRY(origin_check(origin, err));
@@ -155,7 +155,7 @@ static enum status get_json(struct origin *origin, json_t **reply, struct error 
     return ST_OK;
 }
 
-static enum status find_commit(struct origin *origin, struct error *err)
+static enum status find_commit(struct hub_origin *origin, struct error *err)
 {
     struct bytes revision = {0};
     enum status status = http_escape(&revision, origin->id->revision, "", err);
@@ -176,7 +176,7 @@ static enum status find_commit(struct origin *origin, struct error *err)
     return status;
 }
 
-static enum status add_files(struct origin *origin, const json_t *page, struct error *err)
+static enum status add_files(struct hub_origin *origin, const json_t *page, struct error *err)
 {
     if (!json_is_array(page))
         return fail(err, ST_INVALID, "%s sent no list of its files", origin->endpoint);
@@ -194,7 +194,7 @@ static enum status add_files(struct origin *origin, const json_t *page, struct e
 
 /* The query of the link to the next page, up to its '>', or NULL. The link's host is ignored, so
  * that the token stays with the endpoint, and a mirror's pages with the mirror. */
-static const char *next_query(const struct origin *origin)
+static const char *next_query(const struct hub_origin *origin)
 {
     const char *links = http_header(&origin->http, "Link");
     const char *next = strstr(links, "rel=\"next\"");
@@ -202,7 +202,7 @@ static const char *next_query(const struct origin *origin)
     return mark ? mark + 1 : NULL;
 }
 
-enum status origin_describe(struct origin *origin, struct error *err)
+enum status origin_describe(struct hub_origin *origin, struct error *err)
 {
     limit_silence(origin, "HF_HUB_ETAG_TIMEOUT");
     TRY(find_commit(origin, err));
@@ -224,7 +224,7 @@ enum status origin_describe(struct origin *origin, struct error *err)
     return ST_OK;
 }
 
-enum status origin_file(const struct origin *origin, const char *name, struct origin_file *file,
+enum status origin_file(const struct hub_origin *origin, const char *name, struct origin_file *file,
                         struct error *err)
 {
     json_t *entry = json_object_get(origin->listing, name), *lfs = json_object_get(entry, "lfs");
@@ -243,7 +243,7 @@ enum status origin_file(const struct origin *origin, const char *name, struct or
     return ST_OK;
 }
 
-enum status origin_aim(struct origin *origin, const char *name, struct error *err)
+enum status origin_aim(struct hub_origin *origin, const char *name, struct error *err)
 {
     limit_silence(origin, "HF_HUB_DOWNLOAD_TIMEOUT");
     struct bytes path = {0};

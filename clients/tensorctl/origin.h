@@ -7,7 +7,7 @@
 #include "clients/tensorctl/http.h"
 #include "models/hub/cache.h"
 
-struct origin {
+struct hub_origin {
     struct http http;
     const struct hub_id *id;
     char endpoint[1024];
@@ -26,19 +26,19 @@ struct origin_file {
 };
 
 /* Call origin_fini() even if it fails. */
-MUST_CHECK enum status origin_init(struct origin *origin, const struct hub_id *id, long retries,
+MUST_CHECK enum status origin_init(struct hub_origin *origin, const struct hub_id *id, long retries,
                                    struct error *err);
-void origin_fini(struct origin *origin);
+void origin_fini(struct hub_origin *origin);
 
 /* Asks for the revision's commit and its files. */
-MUST_CHECK enum status origin_describe(struct origin *origin, struct error *err);
+MUST_CHECK enum status origin_describe(struct hub_origin *origin, struct error *err);
 
 /* Of a file in the listing. */
-MUST_CHECK enum status origin_file(const struct origin *origin, const char *name,
+MUST_CHECK enum status origin_file(const struct hub_origin *origin, const char *name,
                                    struct origin_file *file, struct error *err);
 
 /* Points the handle at a file's bytes. */
-MUST_CHECK enum status origin_aim(struct origin *origin, const char *name, struct error *err);
+MUST_CHECK enum status origin_aim(struct hub_origin *origin, const char *name, struct error *err);
 
 /* Words the last attempt's failure, if any. ST_UNAVAILABLE if the hub is away or busy. */
-MUST_CHECK enum status origin_check(const struct origin *origin, struct error *err);
+MUST_CHECK enum status origin_check(const struct hub_origin *origin, struct error *err);

@@ -17,7 +17,7 @@
 
 struct pull {
     struct hub_repository repository;
-    struct origin origin;
+    struct hub_origin origin;
     bool is_quiet;
 };
 

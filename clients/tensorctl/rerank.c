@@ -6,7 +6,7 @@
 #include "clients/tensorctl/texts.h"
 
 struct rerank {
-    struct call call;
+    struct server_call call;
     struct texts file;
     json_t *documents, *numbers; /* arrays of one length */
     json_t *reply;

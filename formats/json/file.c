@@ -41,7 +41,7 @@ static size_t huge_integer_length(const char *text, size_t length)
 }
 
 /* Feeds the text to jansson, with the values that it lacks respelled. */
-struct feed {
+struct json_feed {
     const char *next, *end;
     bool in_string, escaped;
     bool in_word; /* or in a number */
@@ -51,7 +51,7 @@ struct feed {
 #define LONGEST_RESPELLING (DBL_MAX_10_EXP + sizeof ".0")
 
 /* Takes the next value if jansson lacks it. Returns how many bytes were written in its place. */
-static size_t respell(struct feed *feed, char out[LONGEST_RESPELLING])
+static size_t respell(struct json_feed *feed, char out[LONGEST_RESPELLING])
 {
     const char *value = feed->next;
     size_t rest = (size_t)(feed->end - value);
@@ -71,7 +71,7 @@ static size_t respell(struct feed *feed, char out[LONGEST_RESPELLING])
 
 static size_t feed_read(void *buffer, size_t capacity, void *context)
 {
-    struct feed *feed = context;
+    struct json_feed *feed = context;
     char *out = buffer;
     size_t count = 0;
 
@@ -96,7 +96,7 @@ static size_t feed_read(void *buffer, size_t capacity, void *context)
 
 json_t *json_text_parse(const char *text, size_t length, size_t flags, json_error_t *problem)
 {
-    struct feed feed = {.next = text, .end = text + length};
+    struct json_feed feed = {.next = text, .end = text + length};
     return json_load_callback(feed_read, &feed, flags, problem);
 }
 

@@ -114,7 +114,7 @@ static bool bucket_all(struct plan *plan, struct dim_table *dims)
         return false;
 
     for (size_t i = 0; i < plan->buffer_count; i++) {
-        struct buffer *buffer = plan->buffers[i];
+        struct plan_buffer *buffer = plan->buffers[i];
         if (buffer->kind == BUFFER_SCRATCH &&
             !express(plan, dims, buffer->elements, &buffer->bucketed))
             return false;

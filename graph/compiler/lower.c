@@ -21,9 +21,9 @@ struct lowering {
     struct plan *plan;
     struct graph *graph;
     struct dim_table *dims;
-    int64_t packing_left;  /* in elements */
-    bool is_device_busy;   /* since the last fence */
-    struct buffer nowhere; /* stands in for a buffer once memory has run out */
+    int64_t packing_left;       /* in elements */
+    bool is_device_busy;        /* since the last fence */
+    struct plan_buffer nowhere; /* stands in for a buffer once memory has run out */
 };
 
 static void *checked(struct lowering *lowering, void *memory)
@@ -38,11 +38,11 @@ static const char *keep_text(struct lowering *lowering, const char *text)
     return checked(lowering, arena_strdup(&lowering->plan->arena, text ? text : ""));
 }
 
-static struct buffer *add_buffer(struct lowering *lowering, struct buffer draft)
+static struct plan_buffer *add_buffer(struct lowering *lowering, struct plan_buffer draft)
 {
     struct plan *plan = lowering->plan;
-    struct buffer *buffer = checked(lowering, ARENA_NEW(&plan->arena, struct buffer, 1));
-    struct buffer **buffers = checked(
+    struct plan_buffer *buffer = checked(lowering, ARENA_NEW(&plan->arena, struct plan_buffer, 1));
+    struct plan_buffer **buffers = checked(
         lowering, arena_grow(&plan->arena, plan->buffers, plan->buffer_count, sizeof *buffers));
     if (!buffer || !buffers)
         return &lowering->nowhere;
@@ -58,7 +58,7 @@ static struct buffer *add_buffer(struct lowering *lowering, struct buffer draft)
     return buffer;
 }
 
-static struct operand new_operand(struct lowering *lowering, struct buffer draft,
+static struct operand new_operand(struct lowering *lowering, struct plan_buffer draft,
                                   const struct dims *shape)
 {
     draft.elements = dims_elements(lowering->dims, shape);
@@ -100,12 +100,12 @@ static void add_step(struct lowering *lowering, const struct step *draft)
 /* Points the operand at its buffer's copy in the given memory, which is made on first need. */
 static void move_operand(struct lowering *lowering, struct operand *operand, bool to_device)
 {
-    struct buffer *from = operand->buffer;
+    struct plan_buffer *from = operand->buffer;
     if (!from || from->on_device == to_device)
         return;
 
     if (!from->twin) {
-        struct buffer draft = *from;
+        struct plan_buffer draft = *from;
         draft.on_device = to_device;
         from->twin = add_buffer(lowering, draft);
         from->twin->twin = from;
@@ -175,7 +175,7 @@ static void add_kernel_step(struct lowering *lowering, struct step *step, const 
 
 /* A dense copy of the operand in a buffer like `draft`, made where the operand is. */
 static struct operand add_copy(struct lowering *lowering, const char *label, struct operand from,
-                               struct buffer draft)
+                               struct plan_buffer draft)
 {
     draft.dtype = from.buffer->dtype;
     draft.name = from.name;
@@ -205,16 +205,17 @@ static void set_operand(struct lowering *lowering, struct value *value, struct o
         *(struct operand *)value->note = operand;
 }
 
-static struct buffer buffer_for(struct lowering *lowering, const struct value *value)
+static struct plan_buffer buffer_for(struct lowering *lowering, const struct value *value)
 {
-    return (struct buffer){.dtype = value->dtype, .name = keep_text(lowering, value_name(value))};
+    return (struct plan_buffer){.dtype = value->dtype,
+                                .name = keep_text(lowering, value_name(value))};
 }
 
 /* Sources */
 
 static struct operand lower_constant(struct lowering *lowering, const struct value *value)
 {
-    struct buffer draft = buffer_for(lowering, value);
+    struct plan_buffer draft = buffer_for(lowering, value);
     draft.kind = BUFFER_CONSTANT;
     draft.blob = value->blob;
     draft.dtype = value->stored_dtype;
@@ -225,7 +226,7 @@ static struct operand lower_constant(struct lowering *lowering, const struct val
 
 static struct operand lower_input(struct lowering *lowering, const struct value *value)
 {
-    struct buffer draft = buffer_for(lowering, value);
+    struct plan_buffer draft = buffer_for(lowering, value);
     draft.kind = BUFFER_INPUT;
     draft.holds_input = true;
     draft.index = value->input_index;
@@ -234,7 +235,7 @@ static struct operand lower_input(struct lowering *lowering, const struct value 
     /* Gathered in staging memory, all requests' data goes to the device in one transfer. */
     if (lowering->plan->device->is_host)
         return operand;
-    return add_copy(lowering, "pack", operand, (struct buffer){0});
+    return add_copy(lowering, "pack", operand, (struct plan_buffer){0});
 }
 
 static struct operand lower_sizes(struct lowering *lowering, const struct value *value)
@@ -282,7 +283,7 @@ static void lower_view(struct lowering *lowering, const struct node *node)
     struct operand operand = operand_of(node->in[0]);
     struct view view;
     if (!node->op->view(lowering->dims, node, &operand.view, &view)) {
-        operand = add_copy(lowering, "copy", operand, (struct buffer){0});
+        operand = add_copy(lowering, "copy", operand, (struct plan_buffer){0});
         (void)node->op->view(lowering->dims, node, &operand.view, &view); /* dense never fails */
     }
 
@@ -320,13 +321,13 @@ static void lower_kernel(struct lowering *lowering, const struct node *node)
             step.in[i] = operand_of(node->in[i]);
     for (int i = 0; i < MAX_INPUTS && op->needs_dense_inputs; i++)
         if (node->in[i] && !view_is_dense(lowering->dims, &step.in[i].view))
-            step.in[i] = add_copy(lowering, "copy", step.in[i], (struct buffer){0});
+            step.in[i] = add_copy(lowering, "copy", step.in[i], (struct plan_buffer){0});
 
     int64_t row_stride;
     int row_axes = layout_row_axes(lowering->dims, node);
     if (op->needs_packing && row_axes > 0 &&
         !layout_has_rows(lowering->dims, &step.in[0], row_axes, &row_stride))
-        step.in[0] = add_copy(lowering, "pack", step.in[0], (struct buffer){0});
+        step.in[0] = add_copy(lowering, "pack", step.in[0], (struct plan_buffer){0});
 
     for (int i = 0; i < MAX_OUTPUTS; i++)
         if (node->out[i])
@@ -346,7 +347,7 @@ static void lower_kernel(struct lowering *lowering, const struct node *node)
  */
 static bool can_be_reply(struct lowering *lowering, const struct operand *operand)
 {
-    const struct buffer *buffer = operand->buffer;
+    const struct plan_buffer *buffer = operand->buffer;
     return buffer->kind == BUFFER_SCRATCH && !buffer->must_be_scratch &&
            operand->view.offset == &dim_zero &&
            buffer->elements == dims_elements(lowering->dims, &operand->view.shape) &&
@@ -365,7 +366,7 @@ static void lower_output(struct lowering *lowering, size_t index)
         operand.buffer->index = index;
     } else {
         add_copy(lowering, "unpack", operand,
-                 (struct buffer){.kind = BUFFER_OUTPUT, .index = index});
+                 (struct plan_buffer){.kind = BUFFER_OUTPUT, .index = index});
     }
 }
 

@@ -19,7 +19,7 @@ void operand_pack_rows(const struct operand *operand, int row_axes, int64_t rows
 
 static struct tensor operand_signature(const struct step *step, const struct operand *operand)
 {
-    const struct buffer *buffer = operand->buffer;
+    const struct plan_buffer *buffer = operand->buffer;
     if (!buffer)
         return (struct tensor){0};
 
@@ -99,9 +99,9 @@ static enum status find_lenders(struct plan *plan, struct error *err)
 }
 
 /* The constant that the step reads as that input, at load or later; else NULL. */
-static struct buffer *constant_read(const struct step *step, int input)
+static struct plan_buffer *constant_read(const struct step *step, int input)
 {
-    struct buffer *buffer = step->in[input].buffer;
+    struct plan_buffer *buffer = step->in[input].buffer;
     bool is_borrowed = step->lender && step->kernel->prepared_inputs >> input & 1;
     return buffer && buffer->kind == BUFFER_CONSTANT && !is_borrowed ? buffer : NULL;
 }
@@ -111,7 +111,7 @@ struct constant_use {
     bool is_read_when_running;
 };
 
-static enum status upload(struct plan *plan, struct buffer *buffer, struct stream *stream,
+static enum status upload(struct plan *plan, struct plan_buffer *buffer, struct stream *stream,
                           struct error *err)
 {
     const struct device_ops *ops = plan->device->ops;
@@ -122,7 +122,7 @@ static enum status upload(struct plan *plan, struct buffer *buffer, struct strea
 }
 
 /* Once every step that reads the constant has been prepared. */
-static enum status settle_constant(struct plan *plan, struct buffer *buffer, bool is_read,
+static enum status settle_constant(struct plan *plan, struct plan_buffer *buffer, bool is_read,
                                    struct stream *stream, struct error *err)
 {
     if (is_read && !buffer->on_device) {
@@ -140,7 +140,7 @@ static enum status settle_constant(struct plan *plan, struct buffer *buffer, boo
 static bool may_pack_in_place(const struct step *step, const struct tensor *weight,
                               const struct constant_use *uses)
 {
-    const struct buffer *buffer = step->in[1].buffer;
+    const struct plan_buffer *buffer = step->in[1].buffer;
     if (!step->kernel->prepare_in_place || !buffer->blob)
         return false;
 
@@ -165,7 +165,7 @@ static enum status load_step(struct plan *plan, struct step *step, struct consta
     }
 
     for (int i = 0; i < MAX_INPUTS; i++) {
-        struct buffer *buffer = constant_read(step, i);
+        struct plan_buffer *buffer = constant_read(step, i);
         if (!buffer)
             continue;
 
@@ -216,7 +216,7 @@ void plan_destroy(struct plan *plan)
     }
 
     for (size_t i = 0; i < plan->buffer_count; i++) {
-        struct buffer *buffer = plan->buffers[i];
+        struct plan_buffer *buffer = plan->buffers[i];
         if (buffer->on_device && buffer->data)
             plan->device->ops->memory_destroy(plan->device, MEMORY_DEVICE, buffer->data);
         blob_release(&buffer->blob);
@@ -231,7 +231,7 @@ int64_t plan_workspace_bytes(const struct plan *plan, const int64_t *values)
     int64_t total = 0;
     for (size_t i = 0; i < plan->slot_count; i++) {
         int64_t largest = 0;
-        for (const struct buffer *buffer = plan->slots[i].buffers; buffer;
+        for (const struct plan_buffer *buffer = plan->slots[i].buffers; buffer;
              buffer = buffer->next_in_slot) {
             int64_t size_bytes = saturating_mul(dim_value(buffer->elements, values),
                                                 (int64_t)dtype_size(buffer->dtype));

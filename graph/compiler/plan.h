@@ -32,7 +32,7 @@ struct multiple {
     int64_t factor;
 };
 
-struct buffer {
+struct plan_buffer {
     enum buffer_kind kind;
     enum dtype dtype;
     bool on_device;             /* else in host memory */
@@ -43,23 +43,23 @@ struct buffer {
     bool must_be_scratch; /* a step takes all pieces of it as one */
     size_t id;            /* its place in the plan's list */
     size_t index;         /* of its slot, input or output */
-    struct buffer *next_in_slot;
+    struct plan_buffer *next_in_slot;
 
     struct blob *blob; /* of a constant, for as long as something reads it on the host */
     void *data;        /* of a constant; NULL if only prepared kernels use it */
 
-    struct buffer *twin; /* its copy in the other memory, if one was needed */
+    struct plan_buffer *twin; /* its copy in the other memory, if one was needed */
 };
 
 /* Memory that buffers with separate lifetimes take in turn. A batch sizes it for the largest. */
 struct slot {
     bool on_device;
-    struct buffer *buffers;
+    struct plan_buffer *buffers;
 };
 
 struct operand {
-    struct buffer *buffer; /* NULL if absent */
-    struct view view;      /* of one piece's part of the buffer */
+    struct plan_buffer *buffer; /* NULL if absent */
+    struct view view;           /* of one piece's part of the buffer */
     const char *name;
     enum layout layout;
     int64_t row_stride; /* if packed */
@@ -99,7 +99,7 @@ struct plan {
     struct device *device, *host;
     struct step **steps;
     size_t step_count;
-    struct buffer **buffers;
+    struct plan_buffer **buffers;
     size_t buffer_count;
     struct slot *slots;
     size_t slot_count;

@@ -46,7 +46,7 @@ static void find_last_steps(struct planner *planner)
 }
 
 /* Whether the step reads the buffer exactly as it writes its output, wherever it reads it. */
-static bool is_read_in_step(const struct step *step, const struct buffer *buffer)
+static bool is_read_in_step(const struct step *step, const struct plan_buffer *buffer)
 {
     const struct operand *out = &step->out[0];
     for (int i = 0; i < MAX_INPUTS; i++)
@@ -59,7 +59,7 @@ static size_t slot_to_overwrite(const struct planner *planner, size_t at)
 {
     const struct step *step = planner->plan->steps[at];
     for (int i = 0; i < MAX_INPUTS && step->in_place; i++) {
-        const struct buffer *input = step->in[i].buffer;
+        const struct plan_buffer *input = step->in[i].buffer;
         if (input && input->kind == BUFFER_SCRATCH && planner->last_step[input->id] == at &&
             is_read_in_step(step, input))
             return input->index;
@@ -88,7 +88,7 @@ static size_t take_free_slot(struct planner *planner, bool on_device, int64_t si
 }
 
 /* Frees the buffer's slot after its last step, unless that step has stored over it. */
-static void release(struct planner *planner, size_t at, const struct buffer *buffer)
+static void release(struct planner *planner, size_t at, const struct plan_buffer *buffer)
 {
     if (!buffer || buffer->kind != BUFFER_SCRATCH || planner->last_step[buffer->id] != at)
         return;
@@ -101,7 +101,7 @@ static void release(struct planner *planner, size_t at, const struct buffer *buf
     }
 }
 
-static void place(struct planner *planner, size_t at, struct buffer *buffer)
+static void place(struct planner *planner, size_t at, struct plan_buffer *buffer)
 {
     struct plan *plan = planner->plan;
     int64_t elements = dim_value(buffer->elements, planner->typical_values);

@@ -8,8 +8,8 @@
 #include "graph/compiler/plan.h"
 
 /* A slot, or an output. */
-struct place {
-    const struct buffer *holds;
+struct storage {
+    const struct plan_buffer *holds;
     const struct step *writer;
     const struct step *pending; /* a step on the device that uses it, and has not been waited for */
     size_t pending_epoch;
@@ -17,7 +17,7 @@ struct place {
 
 struct verifier {
     const struct plan *plan;
-    struct place *places;
+    struct storage *places;
     size_t epoch; /* counts fences */
     struct error *err;
 };
@@ -26,7 +26,7 @@ struct verifier {
     fail((verifier)->err, ST_INTERNAL, "the plan breaks the buffer rule: %s '%s' " format, \
          (step)->label, (step)->name, __VA_ARGS__)
 
-static struct place *place_of(const struct verifier *verifier, const struct buffer *buffer)
+static struct storage *place_of(const struct verifier *verifier, const struct plan_buffer *buffer)
 {
     const struct plan *plan = verifier->plan;
     if (buffer->kind == BUFFER_SCRATCH && buffer->index < plan->slot_count)
@@ -36,7 +36,7 @@ static struct place *place_of(const struct verifier *verifier, const struct buff
     return NULL;
 }
 
-static bool is_in_its_slot(const struct plan *plan, const struct buffer *buffer)
+static bool is_in_its_slot(const struct plan *plan, const struct plan_buffer *buffer)
 {
     return buffer->index < plan->slot_count &&
            plan->slots[buffer->index].on_device == buffer->on_device;
@@ -46,7 +46,7 @@ static bool is_in_its_slot(const struct plan *plan, const struct buffer *buffer)
 static enum status check_access(struct verifier *verifier, const struct step *step,
                                 const struct operand *operand)
 {
-    const struct buffer *buffer = operand->buffer;
+    const struct plan_buffer *buffer = operand->buffer;
     if (step->kind != STEP_TRANSFER && buffer->on_device == step->device->is_host)
         return violation(verifier, step, "reaches '%s', which is in another memory", buffer->name);
     if (buffer->kind == BUFFER_SCRATCH && !is_in_its_slot(verifier->plan, buffer))
@@ -62,7 +62,7 @@ static enum status check_access(struct verifier *verifier, const struct step *st
             return violation(verifier, step, "reaches outside '%s'", buffer->name);
     }
 
-    struct place *place = place_of(verifier, buffer);
+    struct storage *place = place_of(verifier, buffer);
     if (place && !step->device->is_host) {
         place->pending = step;
         place->pending_epoch = verifier->epoch;
@@ -78,8 +78,8 @@ static enum status check_load(struct verifier *verifier, const struct step *step
 {
     TRY(check_access(verifier, step, operand));
 
-    const struct buffer *buffer = operand->buffer;
-    const struct place *place = place_of(verifier, buffer);
+    const struct plan_buffer *buffer = operand->buffer;
+    const struct storage *place = place_of(verifier, buffer);
     if (!place || place->holds == buffer)
         return ST_OK;
     if (!place->writer)
@@ -97,12 +97,12 @@ static bool is_identical(const struct operand *a, const struct operand *b)
 static enum status check_store(struct verifier *verifier, const struct step *step,
                                const struct operand *operand)
 {
-    const struct buffer *buffer = operand->buffer;
+    const struct plan_buffer *buffer = operand->buffer;
     if (buffer->kind == BUFFER_INPUT || buffer->kind == BUFFER_CONSTANT)
         return violation(verifier, step, "stores to '%s', an input or a weight", buffer->name);
     TRY(check_access(verifier, step, operand));
 
-    struct place *place = place_of(verifier, buffer);
+    struct storage *place = place_of(verifier, buffer);
     if (!place)
         return violation(verifier, step, "stores to '%s', which is no output", buffer->name);
     if (place->writer == step || (place->writer && buffer->kind == BUFFER_OUTPUT))

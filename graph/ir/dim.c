@@ -15,7 +15,7 @@ struct polynomial {
     struct term terms[MAX_TERMS];
 };
 
-struct bounds {
+struct dim_range {
     int64_t low, high;
 };
 
@@ -114,7 +114,7 @@ const struct dim *dim_element_symbol(struct dim_table *table, const char *name)
 }
 
 static const struct dim *operation(struct dim_table *table, enum dim_kind kind, const struct dim *a,
-                                   const struct dim *b, struct bounds bounds)
+                                   const struct dim *b, struct dim_range bounds)
 {
     if (bounds.low == bounds.high)
         return dim_constant(table, bounds.low);
@@ -130,23 +130,23 @@ static const struct dim *operation(struct dim_table *table, enum dim_kind kind, 
 
 /* Polynomials */
 
-static struct bounds bounds_of(const struct dim *dim)
+static struct dim_range bounds_of(const struct dim *dim)
 {
-    return (struct bounds){dim->low, dim->high};
+    return (struct dim_range){dim->low, dim->high};
 }
 
-static struct bounds add_bounds(struct bounds a, struct bounds b)
+static struct dim_range add_bounds(struct dim_range a, struct dim_range b)
 {
-    return (struct bounds){saturating_add(a.low, b.low), saturating_add(a.high, b.high)};
+    return (struct dim_range){saturating_add(a.low, b.low), saturating_add(a.high, b.high)};
 }
 
-static struct bounds multiply_bounds(struct bounds a, struct bounds b)
+static struct dim_range multiply_bounds(struct dim_range a, struct dim_range b)
 {
     int64_t p = saturating_mul(a.low, b.low);
     int64_t q = saturating_mul(a.low, b.high);
     int64_t r = saturating_mul(a.high, b.low);
     int64_t s = saturating_mul(a.high, b.high);
-    return (struct bounds){MIN(MIN(p, q), MIN(r, s)), MAX(MAX(p, q), MAX(r, s))};
+    return (struct dim_range){MIN(MIN(p, q), MIN(r, s)), MAX(MAX(p, q), MAX(r, s))};
 }
 
 static struct polynomial polynomial_of(const struct dim *dim)
@@ -169,9 +169,9 @@ static const struct dim *from_polynomial(struct dim_table *table, const struct p
         return first->factors[0];
 
     struct dim draft = {.kind = DIM_POLYNOMIAL, .terms = sum->terms, .term_count = sum->count};
-    struct bounds total = {0, 0};
+    struct dim_range total = {0, 0};
     for (const struct term *term = first; term < first + sum->count; term++) {
-        struct bounds product = {term->coefficient, term->coefficient};
+        struct dim_range product = {term->coefficient, term->coefficient};
         for (int i = 0; i < MAX_FACTORS && term->factors[i]; i++) {
             product = multiply_bounds(product, bounds_of(term->factors[i]));
             draft.has_first |= term->factors[i]->has_first;
@@ -321,11 +321,11 @@ const struct dim *dim_div(struct dim_table *table, const struct dim *a, const st
     if (exact)
         return exact;
 
-    struct bounds bounds = {INT64_MIN, INT64_MAX};
+    struct dim_range bounds = {INT64_MIN, INT64_MAX};
     if (dim_is_constant(b) && (b->low > 0 || dim_is_constant(a)))
-        bounds = (struct bounds){divide_down(a->low, b->low), divide_down(a->high, b->low)};
+        bounds = (struct dim_range){divide_down(a->low, b->low), divide_down(a->high, b->low)};
     else if (a->low >= 0 && b->low >= 0)
-        bounds = (struct bounds){0, a->high};
+        bounds = (struct dim_range){0, a->high};
     return operation(table, DIM_QUOTIENT, a, b, bounds);
 }
 
@@ -343,7 +343,7 @@ const struct dim *dim_min(struct dim_table *table, const struct dim *a, const st
     if (is_at_most(table, b, a))
         return b;
     return operation(table, DIM_MIN, a, b,
-                     (struct bounds){MIN(a->low, b->low), MIN(a->high, b->high)});
+                     (struct dim_range){MIN(a->low, b->low), MIN(a->high, b->high)});
 }
 
 const struct dim *dim_max(struct dim_table *table, const struct dim *a, const struct dim *b)
@@ -353,7 +353,7 @@ const struct dim *dim_max(struct dim_table *table, const struct dim *a, const st
     if (is_at_most(table, b, a))
         return a;
     return operation(table, DIM_MAX, a, b,
-                     (struct bounds){MAX(a->low, b->low), MAX(a->high, b->high)});
+                     (struct dim_range){MAX(a->low, b->low), MAX(a->high, b->high)});
 }
 
 const struct dim *dim_less(struct dim_table *table, const struct dim *a, const struct dim *b)
@@ -362,7 +362,7 @@ const struct dim *dim_less(struct dim_table *table, const struct dim *a, const s
         return &dim_zero;
     if (a->high < b->low || (!dim_is_constant(a) && dim_sub(table, b, a)->low > 0))
         return &dim_one;
-    return operation(table, DIM_LESS, a, b, (struct bounds){0, 1});
+    return operation(table, DIM_LESS, a, b, (struct dim_range){0, 1});
 }
 
 const struct dim *dim_less_equal(struct dim_table *table, const struct dim *a, const struct dim *b)
@@ -382,7 +382,7 @@ const struct dim *dim_broadcast(struct dim_table *table, const struct dim *a, co
     if (a == &dim_one)
         return b;
     return operation(table, DIM_BROADCAST, a, b,
-                     (struct bounds){MIN(a->low, b->low), MAX(a->high, b->high)});
+                     (struct dim_range){MIN(a->low, b->low), MAX(a->high, b->high)});
 }
 
 const struct dim *dim_select(struct dim_table *table, const struct dim *condition,
@@ -393,7 +393,7 @@ const struct dim *dim_select(struct dim_table *table, const struct dim *conditio
 
     /* Multiplied out, the terms of a branch near INT64_MAX would saturate before they cancel. */
     const struct dim *opposite = dim_sub(table, &dim_one, condition);
-    const struct bounds either = {0, 1};
+    const struct dim_range either = {0, 1};
     return dim_add(
         table,
         operation(table, DIM_PRODUCT, condition, then, multiply_bounds(either, bounds_of(then))),

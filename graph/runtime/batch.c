@@ -131,7 +131,7 @@ int64_t batch_rows(const struct batch *batch, const struct step *step)
                                                        : batch_total(batch, step->rows);
 }
 
-static int64_t *starts_of(const struct batch *batch, const struct buffer *buffer)
+static int64_t *starts_of(const struct batch *batch, const struct plan_buffer *buffer)
 {
     return &batch->starts[buffer->id * (batch->count + 1)];
 }
@@ -141,7 +141,7 @@ static int64_t *starts_of(const struct batch *batch, const struct buffer *buffer
 static size_t lay_out_slot(struct batch *batch, const struct slot *slot)
 {
     size_t largest = 0;
-    for (const struct buffer *buffer = slot->buffers; buffer; buffer = buffer->next_in_slot) {
+    for (const struct plan_buffer *buffer = slot->buffers; buffer; buffer = buffer->next_in_slot) {
         int64_t *starts = starts_of(batch, buffer);
         starts[0] = 0;
         for (size_t i = 0; i < batch->count; i++)
@@ -184,13 +184,13 @@ enum status batch_lay_out(struct batch *batch, struct error *err)
 
 /* Binding operands */
 
-int64_t batch_elements(const struct batch *batch, const struct buffer *buffer)
+int64_t batch_elements(const struct batch *batch, const struct plan_buffer *buffer)
 {
     return batch->capacities ? capacity_for(batch, buffer->bucketed)
                              : starts_of(batch, buffer)[batch->count];
 }
 
-char *batch_piece_data(const struct batch *batch, const struct buffer *buffer, size_t at)
+char *batch_piece_data(const struct batch *batch, const struct plan_buffer *buffer, size_t at)
 {
     size_t size = dtype_size(buffer->dtype);
     if (buffer->kind == BUFFER_CONSTANT)
@@ -215,7 +215,7 @@ static enum status bind_operand(const struct batch *batch, const struct step *st
                                 const struct operand *operand, size_t at, int64_t rows,
                                 struct tensor *tensor, struct error *err)
 {
-    const struct buffer *buffer = operand->buffer;
+    const struct plan_buffer *buffer = operand->buffer;
     if (!buffer) {
         *tensor = (struct tensor){0};
         return ST_OK;

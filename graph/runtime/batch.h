@@ -58,10 +58,10 @@ int64_t batch_total(const struct batch *batch, const struct dim *dim);
 int64_t batch_rows(const struct batch *batch, const struct step *step);
 
 /* Where the elements of piece `at` start in a buffer. */
-char *batch_piece_data(const struct batch *batch, const struct buffer *buffer, size_t at);
+char *batch_piece_data(const struct batch *batch, const struct plan_buffer *buffer, size_t at);
 
 /* The elements of all pieces in a scratch buffer, with any filler. */
-int64_t batch_elements(const struct batch *batch, const struct buffer *buffer);
+int64_t batch_elements(const struct batch *batch, const struct plan_buffer *buffer);
 
 /* Adds to the launch the call for piece `at`, unless that is empty. For a packed step, `at` is 0
  * and `rows` counts those of all pieces. */

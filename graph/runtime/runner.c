@@ -124,7 +124,7 @@ static enum status run_kernel(struct batch *batch, const struct step *step, stru
 static enum status run_sizes(struct batch *batch, const struct step *step, struct error *err)
 {
     (void)err;
-    const struct buffer *buffer = step->out[0].buffer;
+    const struct plan_buffer *buffer = step->out[0].buffer;
     for (size_t at = 0; at < batch->count; at++)
         for (int64_t i = 0; i < buffer->elements->low; i++)
             element_store_int(batch_piece_data(batch, buffer, at), buffer->dtype, i,
@@ -134,8 +134,8 @@ static enum status run_sizes(struct batch *batch, const struct step *step, struc
 
 static enum status run_transfer(struct batch *batch, const struct step *step, struct error *err)
 {
-    const struct buffer *from = step->in[0].buffer;
-    const struct buffer *to = step->out[0].buffer;
+    const struct plan_buffer *from = step->in[0].buffer;
+    const struct plan_buffer *to = step->out[0].buffer;
     size_t size_bytes = (size_t)batch_elements(batch, from) * dtype_size(from->dtype);
     if (size_bytes == 0)
         return ST_OK;

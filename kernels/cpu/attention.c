@@ -30,27 +30,27 @@
 #define LEAST_PANELS_FOR_COPY 4
 #define COPY_ELEMENTS (BLOCK_KEYS * (ATTENTION_MAX_HEAD_SIZE + LINE_FLOATS))
 
-struct scratch {
+struct attention_scratch {
     float scores[BLOCK_KEYS * MAX_PANEL_COLUMNS];
     float key_bias[BLOCK_KEYS];
     float band[BAND_ELEMENTS];
     float k[COPY_ELEMENTS], v[COPY_ELEMENTS];
 };
-_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
+_Static_assert(sizeof(struct attention_scratch) <= SCRATCH_BYTES, "the blocks must fit");
 _Static_assert(BAND_ELEMENTS >= 2 * ATTENTION_MAX_HEAD_SIZE * MAX_PANEL_COLUMNS, "and a panel");
 
 struct head {
     const struct isa *isa;
     const struct call *call;
     const struct attention_attrs *attrs;
-    struct scratch *scratch;
+    struct attention_scratch *scratch;
 
     int64_t number;          /* b * Hq + h */
     int64_t queries;         /* Sq */
     struct block k, v, bias; /* the bias is [Sk, Sq], and may be absent */
 };
 
-struct panel {
+struct query_panel {
     const struct head *head;
     int64_t first, count;  /* of its queries */
     struct key_range keys; /* that it is to take in */
@@ -67,26 +67,26 @@ static struct workload measure(const struct share *whole)
                              .unit_cost = (double)(MIN(q[2], width) * (v[2] + 1)) * score_cost};
 }
 
-static struct block by_query(const struct panel *panel, float *data, int64_t rows)
+static struct block by_query(const struct query_panel *panel, float *data, int64_t rows)
 {
     return block_of_floats(data, rows, panel->count, panel->head->isa->panel_columns);
 }
 
 /* The panel's rows of q or of out, transposed. */
-static struct block own_rows(const struct panel *panel, const struct tensor *view)
+static struct block own_rows(const struct query_panel *panel, const struct tensor *view)
 {
     struct block head = block_of_tensor(view, panel->head->number);
     return block_transposed(block_part(head, panel->first, 0, panel->count, head.columns));
 }
 
-static struct key_range keys_of(const struct panel *panel, int64_t query)
+static struct key_range keys_of(const struct query_panel *panel, int64_t query)
 {
     return visible_keys(panel->head->attrs, panel->first + query, panel->head->queries,
                         panel->head->k.rows);
 }
 
 /* Lanes past the last query hold zeros, and are computed but never stored. */
-static void load_queries(const struct panel *panel)
+static void load_queries(const struct query_panel *panel)
 {
     float *queries = panel->softmax.scaled_queries;
     int64_t rows = panel->head->k.columns;
@@ -101,7 +101,8 @@ static void load_queries(const struct panel *panel)
     panel->head->isa->scale_queries(queries, rows, scales, panel->softmax.queries);
 }
 
-static void compute_scores(const struct panel *panel, struct key_range keys, struct key_block k)
+static void compute_scores(const struct query_panel *panel, struct key_range keys,
+                           struct key_block k)
 {
     const struct head *head = panel->head;
     float *scores = panel->softmax.scores;
@@ -119,7 +120,7 @@ static void compute_scores(const struct panel *panel, struct key_range keys, str
     head->isa->score_keys(&panel->softmax, &k);
 }
 
-static void hide_unseen_keys(const struct panel *panel, struct key_range keys)
+static void hide_unseen_keys(const struct query_panel *panel, struct key_range keys)
 {
     if (keys_of(panel, panel->count - 1).begin <= keys.begin && keys_of(panel, 0).end >= keys.end)
         return;
@@ -137,7 +138,7 @@ static void hide_unseen_keys(const struct panel *panel, struct key_range keys)
 }
 
 /* Writes keep[query, keys] as 0 or 1, `step` bytes apart. */
-static void draw_keeps(const struct panel *panel, int64_t query, struct key_range keys,
+static void draw_keeps(const struct query_panel *panel, int64_t query, struct key_range keys,
                        uint8_t *keeps, int64_t step)
 {
     const struct attention_attrs *attrs = panel->head->attrs;
@@ -152,7 +153,7 @@ static void draw_keeps(const struct panel *panel, int64_t query, struct key_rang
     }
 }
 
-static void drop_weights(const struct panel *panel, struct key_range keys)
+static void drop_weights(const struct query_panel *panel, struct key_range keys)
 {
     for (int64_t i = 0; i < panel->count; i++) {
         uint8_t keeps[BLOCK_KEYS] = {0};
@@ -187,7 +188,7 @@ static struct key_block block_for(struct key_rows rows, struct key_range keys)
                               keys.end - keys.begin, rows.size, .stride = rows.stride};
 }
 
-static void take_in(struct panel *panel, struct key_range keys, struct key_rows k,
+static void take_in(struct query_panel *panel, struct key_range keys, struct key_rows k,
                     struct key_rows v)
 {
     const struct isa *isa = panel->head->isa;
@@ -207,7 +208,7 @@ static struct key_range overlap(struct key_range a, struct key_range b)
 }
 
 /* Blocks start at multiples of their size, so a panel's bits are the same in any band. */
-static void attend(struct panel *band, int64_t count)
+static void attend(struct query_panel *band, int64_t count)
 {
     const struct head *head = band->head;
     struct key_range all = {band[0].keys.begin, band[count - 1].keys.end};
@@ -217,7 +218,7 @@ static void attend(struct panel *band, int64_t count)
         struct key_rows k = read_keys(head->isa, head->k, block, count, head->scratch->k);
         struct key_rows v = read_keys(head->isa, head->v, block, count, head->scratch->v);
 
-        for (struct panel *panel = band; panel < band + count; panel++) {
+        for (struct query_panel *panel = band; panel < band + count; panel++) {
             struct key_range keys = overlap(block, panel->keys);
             if (keys.begin < keys.end)
                 take_in(panel, keys, k, v);
@@ -227,7 +228,7 @@ static void attend(struct panel *band, int64_t count)
 }
 
 /* Beside any higher score, a hidden key's weight is exactly 0. */
-static bool hidden_keys_have_weight(const struct panel *panel)
+static bool hidden_keys_have_weight(const struct query_panel *panel)
 {
     for (int64_t i = 0; panel->head->attrs->hidden_score != 0 && i < panel->count; i++)
         if (panel->softmax.largest[i] <= (float)panel->head->attrs->hidden_score)
@@ -235,7 +236,7 @@ static bool hidden_keys_have_weight(const struct panel *panel)
     return false;
 }
 
-static void store_out(const struct panel *panel)
+static void store_out(const struct query_panel *panel)
 {
     const struct online_softmax *softmax = &panel->softmax;
     int64_t width = panel->head->isa->panel_columns;
@@ -255,14 +256,14 @@ static void store_out(const struct panel *panel)
                by_query(panel, softmax->sums, panel->head->v.columns));
 }
 
-static void store_lse(const struct panel *panel, const struct tensor *lse)
+static void store_lse(const struct query_panel *panel, const struct tensor *lse)
 {
     struct row row = row_at(lse, tensor_offset(lse, 2, panel->head->number));
     for (int64_t i = 0; i < panel->count; i++)
         row_store(&row, panel->first + i, panel->softmax.largest[i] + log(panel->softmax.total[i]));
 }
 
-static void store_dropout_mask(const struct panel *panel, const struct tensor *mask)
+static void store_dropout_mask(const struct query_panel *panel, const struct tensor *mask)
 {
     struct block head = block_of_tensor(mask, panel->head->number);
     for (int64_t i = 0; i < panel->count; i++)
@@ -271,7 +272,8 @@ static void store_dropout_mask(const struct panel *panel, const struct tensor *m
 }
 
 /* `memory` has room for its queries and its sums. */
-static void start_panel(struct panel *panel, const struct head *head, int64_t first, float *memory)
+static void start_panel(struct query_panel *panel, const struct head *head, int64_t first,
+                        float *memory)
 {
     int64_t width = head->isa->panel_columns;
     panel->head = head;
@@ -292,7 +294,7 @@ static void start_panel(struct panel *panel, const struct head *head, int64_t fi
     load_queries(panel);
 }
 
-static void finish_panel(struct panel *panel)
+static void finish_panel(struct query_panel *panel)
 {
     if (hidden_keys_have_weight(panel)) {
         struct key_range seen = panel->keys;
@@ -318,7 +320,7 @@ static int64_t compute_band(const struct head *head, int64_t first, int64_t most
     int64_t count = MIN(MIN(most, MOST_PANELS), BAND_ELEMENTS / elements);
     assert(count > 0);
 
-    struct panel band[MOST_PANELS];
+    struct query_panel band[MOST_PANELS];
     for (int64_t i = 0; i < count; i++)
         start_panel(&band[i], head, (first + i) * width, head->scratch->band + i * elements);
     attend(band, count);

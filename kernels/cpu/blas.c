@@ -12,7 +12,7 @@
 
 #define LIBRARY "libopenblas.so.0"
 
-struct blas {
+struct openblas {
     __typeof__(cblas_sgemm) *sgemm;
     __typeof__(cblas_dgemm) *dgemm;
     bool is_tuned;
@@ -36,7 +36,7 @@ static void *load_without_threads(void)
 }
 
 /* The library stays loaded: it keeps buffers for the life of the process. */
-enum status blas_open(struct blas **out, struct error *err)
+enum status blas_open(struct openblas **out, struct error *err)
 {
     *out = NULL;
     void *library = load_without_threads();
@@ -48,7 +48,7 @@ enum status blas_open(struct blas **out, struct error *err)
     __typeof__(openblas_get_num_threads) *get_threads = dlsym(library, "openblas_get_num_threads");
     __typeof__(openblas_set_num_threads) *set_threads = dlsym(library, "openblas_set_num_threads");
     __typeof__(openblas_get_corename) *core_name = dlsym(library, "openblas_get_corename");
-    struct blas blas = {dlsym(library, "cblas_sgemm"), dlsym(library, "cblas_dgemm"), false};
+    struct openblas blas = {dlsym(library, "cblas_sgemm"), dlsym(library, "cblas_dgemm"), false};
     if (!get_threads || !set_threads || !core_name || !blas.sgemm || !blas.dgemm)
         return fail(err, ST_INTERNAL, "%s lacks the functions of OpenBLAS", LIBRARY);
 
@@ -63,7 +63,7 @@ enum status blas_open(struct blas **out, struct error *err)
     return ST_OK;
 }
 
-void blas_close(struct blas *blas)
+void blas_close(struct openblas *blas)
 {
     free(blas);
 }
@@ -73,25 +73,25 @@ static bool is_row_major(const struct block *block)
     return block->step == 1 && block->stride >= MAX(block->columns, 1) && block->stride <= INT_MAX;
 }
 
-bool blas_accepts(const struct blas *blas, const struct block *block)
+bool blas_accepts(const struct openblas *blas, const struct block *block)
 {
     struct block transposed = block_transposed(*block);
     return blas && (block->dtype == DT_F64 || (block->dtype == DT_F32 && blas->is_tuned)) &&
            (is_row_major(block) || is_row_major(&transposed));
 }
 
-struct operand {
+struct blas_operand {
     enum CBLAS_TRANSPOSE transpose;
     int leading;
 };
 
-static struct operand operand_of(const struct block *block)
+static struct blas_operand operand_of(const struct block *block)
 {
-    return is_row_major(block) ? (struct operand){CblasNoTrans, (int)block->stride}
-                               : (struct operand){CblasTrans, (int)block->step};
+    return is_row_major(block) ? (struct blas_operand){CblasNoTrans, (int)block->stride}
+                               : (struct blas_operand){CblasTrans, (int)block->step};
 }
 
-void blas_multiply(const struct blas *blas, struct block a, struct block b, struct block c)
+void blas_multiply(const struct openblas *blas, struct block a, struct block b, struct block c)
 {
     if (!is_row_major(&c)) {
         struct block first = block_transposed(b);
@@ -100,8 +100,8 @@ void blas_multiply(const struct blas *blas, struct block a, struct block b, stru
         c = block_transposed(c);
     }
 
-    struct operand left = operand_of(&a);
-    struct operand right = operand_of(&b);
+    struct blas_operand left = operand_of(&a);
+    struct blas_operand right = operand_of(&b);
     int m = (int)c.rows;
     int n = (int)c.columns;
     int k = (int)a.columns;

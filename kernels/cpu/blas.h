@@ -6,16 +6,16 @@
 
 #include "kernels/cpu/block.h"
 
-struct blas;
+struct openblas;
 
 /* Leaves NULL, and no error, if the library is not installed. */
-MUST_CHECK enum status blas_open(struct blas **out, struct error *err);
-void blas_close(struct blas *blas);
+MUST_CHECK enum status blas_open(struct openblas **out, struct error *err);
+void blas_close(struct openblas *blas);
 
 /* Whether blas_multiply() takes blocks of this type and these strides. FP32 is refused where the
  * library has not recognised the processor, since our own kernels are then far faster. */
-bool blas_accepts(const struct blas *blas, const struct block *block);
+bool blas_accepts(const struct openblas *blas, const struct block *block);
 
 /* c = a @ b. How it rounds depends on the sizes, so they must follow from one call's shape alone.
  */
-void blas_multiply(const struct blas *blas, struct block a, struct block b, struct block c);
+void blas_multiply(const struct openblas *blas, struct block a, struct block b, struct block c);

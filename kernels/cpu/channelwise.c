@@ -21,12 +21,12 @@
 /* A tap's cost, in multiply-adds of a product: it has a load of its own. */
 #define TAP_COST 2.0
 
-struct scratch {
+struct channelwise_scratch {
     float start[PIECE_CHANNELS];
     float y[PIECE_ELEMENTS];
     float x[PIECE_TAPS][PIECE_ELEMENTS];
 };
-_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "a piece must fit");
+_Static_assert(sizeof(struct channelwise_scratch) <= SCRATCH_BYTES, "a piece must fit");
 
 /* What tells the ops apart. */
 struct recipe {
@@ -38,16 +38,16 @@ struct recipe {
     const struct pool_attrs *average; /* if the sums are to be divided */
 };
 
-struct piece {
-    struct origin origin;              /* of its first pixel */
-    struct span taps[WINDOW_MAX_AXES]; /* those inside x */
+struct pixel_run {
+    struct origin origin;                   /* of its first pixel */
+    struct tap_range taps[WINDOW_MAX_AXES]; /* those inside x */
     int64_t channel;
     struct block y, residual;
 };
 
 /* Folding one piece */
 
-static int64_t count_taps(const struct span taps[WINDOW_MAX_AXES])
+static int64_t count_taps(const struct tap_range taps[WINDOW_MAX_AXES])
 {
     int64_t count = 1;
     for (int axis = 0; axis < WINDOW_MAX_AXES; axis++)
@@ -55,7 +55,7 @@ static int64_t count_taps(const struct span taps[WINDOW_MAX_AXES])
     return count;
 }
 
-static void next_tap(int64_t tap[WINDOW_MAX_AXES], const struct span taps[WINDOW_MAX_AXES])
+static void next_tap(int64_t tap[WINDOW_MAX_AXES], const struct tap_range taps[WINDOW_MAX_AXES])
 {
     for (int axis = LINE_AXIS; axis >= 0 && ++tap[axis] == taps[axis].end; axis--)
         tap[axis] = taps[axis].begin;
@@ -63,11 +63,11 @@ static void next_tap(int64_t tap[WINDOW_MAX_AXES], const struct span taps[WINDOW
 
 /* `fold` comes with its sizes, start and y. */
 static void fold_taps(const struct share *share, const struct recipe *recipe,
-                      const struct piece *piece, struct window_fold fold)
+                      const struct pixel_run *piece, struct window_fold fold)
 {
     const struct sliding_axis *axes = recipe->sliding.axes;
     const struct shape *shape = &share->call->in[0].shape;
-    struct scratch *scratch = share->scratch;
+    struct channelwise_scratch *scratch = share->scratch;
     const float *x[PIECE_TAPS];
     const float *weights[PIECE_TAPS];
     fold.x = x;
@@ -103,12 +103,12 @@ static void fold_taps(const struct share *share, const struct recipe *recipe,
     } while (left > 0);
 }
 
-static float average_factor(const struct recipe *recipe, const struct piece *piece)
+static float average_factor(const struct recipe *recipe, const struct pixel_run *piece)
 {
     double count = 1;
     for (int axis = 0; axis < WINDOW_MAX_AXES; axis++) {
         const struct sliding_axis *along = &recipe->sliding.axes[axis];
-        struct span taps = piece->taps[axis];
+        struct tap_range taps = piece->taps[axis];
         if (recipe->average->kind == POOL_AVERAGE_PADDED)
             taps = span_inside(piece->origin.at[axis] + along->padding.before, along->dilation,
                                along->taps,
@@ -119,10 +119,10 @@ static float average_factor(const struct recipe *recipe, const struct piece *pie
 }
 
 static void compute_piece(const struct share *share, const struct recipe *recipe,
-                          const struct piece *piece)
+                          const struct pixel_run *piece)
 {
     const struct isa *isa = share->isa;
-    struct scratch *scratch = share->scratch;
+    struct channelwise_scratch *scratch = share->scratch;
     struct block y = block_stage(piece->y, scratch->y);
     struct window_fold fold = {
         .function = recipe->function,
@@ -151,7 +151,7 @@ static void compute_piece(const struct share *share, const struct recipe *recipe
 /* Cutting lines into pieces */
 
 /* Sets the piece's taps, and returns how many of the next `most` pixels have the same. */
-static int64_t find_taps(const struct sliding *sliding, struct piece *piece, int64_t most)
+static int64_t find_taps(const struct sliding *sliding, struct pixel_run *piece, int64_t most)
 {
     for (int axis = 0; axis < WINDOW_MAX_AXES; axis++) {
         const struct sliding_axis *along = &sliding->axes[axis];
@@ -167,14 +167,14 @@ static int64_t find_taps(const struct sliding *sliding, struct piece *piece, int
 }
 
 static void compute_run(const struct share *share, const struct recipe *recipe, int64_t line,
-                        struct span pixels)
+                        struct tap_range pixels)
 {
     const struct sliding_axis *along = &recipe->sliding.axes[LINE_AXIS];
     const struct tensor *residual = &share->call->in[3];
     struct block y = block_of_tensor(&share->call->out[0], line);
     int64_t most_pixels = PIECE_ELEMENTS / MIN(y.columns, PIECE_CHANNELS) / 4 * 4;
 
-    struct piece piece = {
+    struct pixel_run piece = {
         .origin = sliding_origin(&recipe->sliding, line * along->positions + pixels.begin)};
     for (int64_t pixel = pixels.begin, count; pixel < pixels.end; pixel += count) {
         count = find_taps(&recipe->sliding, &piece, MIN(pixels.end - pixel, most_pixels));
@@ -193,14 +193,14 @@ static void compute_run(const struct share *share, const struct recipe *recipe, 
 static void compute(const struct share *share, const struct recipe *recipe)
 {
     float start = recipe->function == FN_MAX ? -INFINITY : 0;
-    share->isa->fill(((struct scratch *)share->scratch)->start, &start, PIECE_CHANNELS);
+    share->isa->fill(((struct channelwise_scratch *)share->scratch)->start, &start, PIECE_CHANNELS);
 
     int64_t length = recipe->sliding.axes[LINE_AXIS].positions;
     int64_t runs = DIV_CEIL(length, RUN_PIXELS);
     for (int64_t unit = share->begin; unit < share->end; unit++) {
         int64_t first = unit % runs * RUN_PIXELS;
         compute_run(share, recipe, unit / runs,
-                    (struct span){first, MIN(first + RUN_PIXELS, length)});
+                    (struct tap_range){first, MIN(first + RUN_PIXELS, length)});
     }
 }
 

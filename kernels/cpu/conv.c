@@ -103,7 +103,7 @@ static void gather_tap(const struct isa *isa, const struct sliding *sliding, str
                        struct origin first, int64_t channel)
 {
     const struct sliding_axis *line = &sliding->axes[LINE_AXIS];
-    struct span inside = span_inside(first.at[LINE_AXIS], line->stride, to.rows, line->size);
+    struct tap_range inside = span_inside(first.at[LINE_AXIS], line->stride, to.rows, line->size);
     for (int axis = 0; axis < LINE_AXIS; axis++)
         if (first.at[axis] < 0 || first.at[axis] >= sliding->axes[axis].size)
             inside.end = inside.begin;
@@ -141,7 +141,7 @@ static void gather_spread_tap(const struct isa *isa, const struct sliding *slidi
                    first, channel);
 }
 
-static void gather_patches(const struct share *share, const struct gemm *gemm, struct block to,
+static void gather_patches(const struct share *share, const struct cpu_gemm *gemm, struct block to,
                            int64_t row, int64_t column)
 {
     const struct conv_attrs *attrs = &share->call->attrs->conv;
@@ -196,7 +196,7 @@ static struct block group_part(struct block matrix, int64_t group, int64_t colum
 }
 
 /* A position is one group of one matrix of the walk. */
-static struct gemm describe(const struct share *share, int64_t position)
+static struct cpu_gemm describe(const struct share *share, int64_t position)
 {
     const struct conv *conv = share->state;
     const struct call *call = share->call;
@@ -207,7 +207,7 @@ static struct gemm describe(const struct share *share, int64_t position)
     walk_call(&walk, call);
     walk_seek(&walk, position / call->attrs->conv.groups);
 
-    struct gemm gemm = {
+    struct cpu_gemm gemm = {
         .a = {.rows = walk.length, .columns = conv->weight.rows},
         .b = group_weight(conv, group),
         .c = group_part(walk_matrix(&walk, 0, &call->out[0]), group, filters),

@@ -10,14 +10,14 @@
 /* How many times longer an element takes in the reference. */
 #define REFERENCE_SLOWNESS 20
 
-struct scratch {
+struct chain_scratch {
     float registers[CHAIN_REGISTERS][TILE_ELEMENTS];
 };
-_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the registers must fit");
+_Static_assert(sizeof(struct chain_scratch) <= SCRATCH_BYTES, "the registers must fit");
 
 struct machine {
     const struct isa *isa;
-    struct scratch *scratch;
+    struct chain_scratch *scratch;
     struct tiles tiles; /* of y, and then of each input */
     const float *registers[CHAIN_REGISTERS];
     struct block loaded[CHAIN_MAX_INPUTS]; /* what the inputs' registers hold */

@@ -17,18 +17,18 @@
 /* For each element of a that is staged, in multiply-adds. */
 #define STAGING_COST 12.0
 
-struct scratch {
+struct gemm_scratch {
     float b[BLOCK_DEPTH * MAX_PANEL_COLUMNS];
     float bias[BLOCK_COLUMNS];
     float a[BLOCK_ROWS * BLOCK_DEPTH];
     float c[BLOCK_ROWS * BLOCK_COLUMNS];
     struct paired_row paired_rows[BLOCK_ROWS];
 };
-_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
+_Static_assert(sizeof(struct gemm_scratch) <= SCRATCH_BYTES, "the blocks must fit");
 _Static_assert(MAX_PAIRED_DEPTH <= BLOCK_DEPTH, "so must the staged rows");
 
 /* A block of c, by its place in the whole, and how many terms of its sums are added at a time. */
-struct region {
+struct gemm_region {
     int64_t row, rows;
     int64_t column, columns;
     int64_t depth;
@@ -56,7 +56,7 @@ struct block walk_matrix(const struct walk *walk, int view, const struct tensor 
         tensor->shape.dims[last],         walk->row[view].stride, tensor->strides[last]};
 }
 
-static struct block panel_at(const struct isa *isa, const struct gemm *gemm, int64_t k,
+static struct block panel_at(const struct isa *isa, const struct cpu_gemm *gemm, int64_t k,
                              int64_t depth, int64_t column)
 {
     if (!gemm->is_packed)
@@ -64,8 +64,8 @@ static struct block panel_at(const struct isa *isa, const struct gemm *gemm, int
     return block_part(gemm_packed_panel(isa, &gemm->b, column), k, 0, depth, isa->panel_columns);
 }
 
-static struct block read_panel(const struct isa *isa, const struct gemm *gemm, struct block panel,
-                               float *scratch)
+static struct block read_panel(const struct isa *isa, const struct cpu_gemm *gemm,
+                               struct block panel, float *scratch)
 {
     bool may_stay = gemm->is_packed ||
                     (gemm->a.rows <= MOST_ROWS_WITHOUT_COPY && panel.columns % isa->lanes == 0);
@@ -79,12 +79,12 @@ static struct block read_panel(const struct isa *isa, const struct gemm *gemm, s
 
 /* An FP32 weight is stored for paired sums, and scaled back for plain ones. A 16-bit weight is
  * stored as it came, since FP16 lacks the range, and is scaled as it is widened. */
-static struct block panel_for_sums(const struct share *share, const struct gemm *gemm,
+static struct block panel_for_sums(const struct share *share, const struct cpu_gemm *gemm,
                                    bool is_paired, struct block panel, int64_t k, int64_t column)
 {
     const struct isa *isa = share->isa;
     const struct pairing *pairing = gemm->pairing;
-    struct scratch *scratch = share->scratch;
+    struct gemm_scratch *scratch = share->scratch;
     bool is_stored_scaled = panel.dtype == DT_F32;
     if (!pairing || is_stored_scaled == is_paired)
         return read_panel(isa, gemm, panel, scratch->b);
@@ -100,8 +100,8 @@ static struct block panel_for_sums(const struct share *share, const struct gemm 
 }
 
 /* The panel that the loops below come to after the one at (k, column). */
-static struct block next_panel(const struct isa *isa, const struct gemm *gemm,
-                               const struct region *region, int64_t k, int64_t column)
+static struct block next_panel(const struct isa *isa, const struct cpu_gemm *gemm,
+                               const struct gemm_region *region, int64_t k, int64_t column)
 {
     column += isa->panel_columns;
     if (column >= region->column + region->columns) {
@@ -114,16 +114,16 @@ static struct block next_panel(const struct isa *isa, const struct gemm *gemm,
 static struct block stage_a(const struct share *share, const struct pairing *pairing,
                             struct block a, int64_t k)
 {
-    struct scratch *scratch = share->scratch;
+    struct gemm_scratch *scratch = share->scratch;
     share->isa->stage_pairs(&(struct pair_staging){a.rows, a.columns, a.data, pairing->factors + k,
                                                    a.stride, scratch->a, scratch->paired_rows});
     return block_of_floats(scratch->a, a.rows, a.columns, a.columns);
 }
 
-static struct block read_a(const struct share *share, const struct gemm *gemm,
-                           const struct region *region, int64_t k)
+static struct block read_a(const struct share *share, const struct cpu_gemm *gemm,
+                           const struct gemm_region *region, int64_t k)
 {
-    struct scratch *scratch = share->scratch;
+    struct gemm_scratch *scratch = share->scratch;
     if (!gemm->gather) {
         struct block a = block_part(gemm->a, region->row, k, region->rows, region->depth);
         return region->is_paired ? stage_a(share, gemm->pairing, a, k)
@@ -136,17 +136,17 @@ static struct block read_a(const struct share *share, const struct gemm *gemm,
     return a;
 }
 
-static struct block region_of(struct block whole, const struct region *region)
+static struct block region_of(struct block whole, const struct gemm_region *region)
 {
     return block_part(whole, region->row, region->column, region->rows, region->columns);
 }
 
 /* The first part of the sums starts from the bias and the residual, and the last is activated. */
-static struct panel_product plan_part(const struct share *share, const struct gemm *gemm,
-                                      const struct region *region, int64_t k, struct block a,
+static struct panel_product plan_part(const struct share *share, const struct cpu_gemm *gemm,
+                                      const struct gemm_region *region, int64_t k, struct block a,
                                       const struct block *c)
 {
-    struct scratch *scratch = share->scratch;
+    struct gemm_scratch *scratch = share->scratch;
     bool is_last = k + a.columns == gemm->a.columns;
     struct panel_product product = {
         .m = a.rows,
@@ -177,8 +177,8 @@ static struct panel_product plan_part(const struct share *share, const struct ge
 }
 
 /* Adds the part of the sums from depth k on to `c`. `a` is from read_a(). */
-static void multiply_blocks(const struct share *share, const struct gemm *gemm,
-                            const struct region *region, int64_t k, struct block a,
+static void multiply_blocks(const struct share *share, const struct cpu_gemm *gemm,
+                            const struct gemm_region *region, int64_t k, struct block a,
                             const struct block *c)
 {
     const struct isa *isa = share->isa;
@@ -202,7 +202,7 @@ static void multiply_blocks(const struct share *share, const struct gemm *gemm,
     }
 }
 
-static bool has_plain_rows(const struct scratch *scratch, const struct region *region)
+static bool has_plain_rows(const struct gemm_scratch *scratch, const struct gemm_region *region)
 {
     for (int64_t i = 0; region->is_paired && i < region->rows; i++)
         if (scratch->paired_rows[i].needs_plain_sums)
@@ -211,10 +211,10 @@ static bool has_plain_rows(const struct scratch *scratch, const struct region *r
 }
 
 /* For a staged block with rows that cannot be paired: takes each run of rows of one kind apart. */
-static void multiply_in_runs(const struct share *share, const struct gemm *gemm,
-                             const struct region *region, int64_t k, const struct block *c)
+static void multiply_in_runs(const struct share *share, const struct cpu_gemm *gemm,
+                             const struct gemm_region *region, int64_t k, const struct block *c)
 {
-    const struct scratch *scratch = share->scratch;
+    const struct gemm_scratch *scratch = share->scratch;
     bool is_paired[BLOCK_ROWS];
     for (int64_t i = 0; i < region->rows; i++)
         is_paired[i] = !scratch->paired_rows[i].needs_plain_sums;
@@ -223,7 +223,7 @@ static void multiply_in_runs(const struct share *share, const struct gemm *gemm,
         while (end < region->rows && is_paired[end] == is_paired[first])
             end++;
 
-        struct region run = *region;
+        struct gemm_region run = *region;
         run.row += first;
         run.rows = end - first;
         run.is_paired = is_paired[first];
@@ -232,10 +232,10 @@ static void multiply_in_runs(const struct share *share, const struct gemm *gemm,
     }
 }
 
-static void compute_region(const struct share *share, const struct gemm *gemm,
-                           const struct region *region)
+static void compute_region(const struct share *share, const struct cpu_gemm *gemm,
+                           const struct gemm_region *region)
 {
-    struct scratch *scratch = share->scratch;
+    struct gemm_scratch *scratch = share->scratch;
     struct block target = region_of(gemm->c, region);
     struct block c = block_stage(target, scratch->c);
 
@@ -259,7 +259,7 @@ static int64_t block_height(const struct share *share, int64_t m, const struct p
     return MIN(ROUND_UP(DIV_CEIL(m, blocks), share->isa->tile_rows), BLOCK_ROWS);
 }
 
-static int64_t part_depth(const struct gemm *gemm)
+static int64_t part_depth(const struct cpu_gemm *gemm)
 {
     if (gemm->pairing)
         return gemm->pairing->depth;
@@ -268,7 +268,7 @@ static int64_t part_depth(const struct gemm *gemm)
 }
 
 /* A block of a that has to be staged serves all the columns, unless c has to be staged too. */
-static int64_t block_width(const struct gemm *gemm)
+static int64_t block_width(const struct cpu_gemm *gemm)
 {
     return gemm->pairing && block_has_float_rows(&gemm->c) ? gemm->c.columns : BLOCK_COLUMNS;
 }
@@ -285,7 +285,7 @@ struct workload gemm_measure(const struct share *share, int64_t m, const struct 
 }
 
 /* Computes the share's units from `unit` on that lie in one product, and returns the next. */
-static int64_t compute_units(const struct share *share, const struct gemm *gemm, int64_t unit,
+static int64_t compute_units(const struct share *share, const struct cpu_gemm *gemm, int64_t unit,
                              int64_t units)
 {
     int64_t width = share->isa->panel_columns;
@@ -293,10 +293,10 @@ static int64_t compute_units(const struct share *share, const struct gemm *gemm,
     int64_t rows = block_height(share, gemm->c.rows, gemm->pairing);
 
     do {
-        struct region region = {.row = unit % units / panels * rows,
-                                .column = unit % panels * width,
-                                .depth = part_depth(gemm),
-                                .is_paired = gemm->pairing != NULL};
+        struct gemm_region region = {.row = unit % units / panels * rows,
+                                     .column = unit % panels * width,
+                                     .depth = part_depth(gemm),
+                                     .is_paired = gemm->pairing != NULL};
         region.rows = MIN(gemm->c.rows - region.row, rows);
         region.columns = MIN(gemm->c.columns - region.column, block_width(gemm));
         region.columns = MIN(region.columns, (share->end - unit) * width);
@@ -308,9 +308,9 @@ static int64_t compute_units(const struct share *share, const struct gemm *gemm,
 }
 
 void gemm_compute(const struct share *share,
-                  struct gemm (*describe)(const struct share *share, int64_t position))
+                  struct cpu_gemm (*describe)(const struct share *share, int64_t position))
 {
-    struct gemm gemm = describe(share, 0);
+    struct cpu_gemm gemm = describe(share, 0);
     int64_t units = gemm_measure(share, gemm.c.rows, &gemm.b, gemm.pairing).units;
 
     for (int64_t unit = share->begin; unit < share->end;) {

@@ -10,7 +10,7 @@
 #include "kernels/cpu/stream.h"
 
 /* c = activation(clamp(a @ b + bias + residual)), for one matrix of a batch. */
-struct gemm {
+struct cpu_gemm {
     struct block a, b, c;
     struct row bias; /* may be absent */
     enum function activation;
@@ -22,8 +22,8 @@ struct gemm {
     const struct bounds *bounds;
 
     /* For an `a` that has only a size: fills `to` with its part from (row, column) on. */
-    void (*gather)(const struct share *share, const struct gemm *gemm, struct block to, int64_t row,
-                   int64_t column);
+    void (*gather)(const struct share *share, const struct cpu_gemm *gemm, struct block to,
+                   int64_t row, int64_t column);
     int64_t position; /* for its use */
 };
 
@@ -33,7 +33,7 @@ struct workload gemm_measure(const struct share *share, int64_t m, const struct 
 
 /* Computes a share of a batch of products of one size. `describe` gives each product. */
 void gemm_compute(const struct share *share,
-                  struct gemm (*describe)(const struct share *share, int64_t position));
+                  struct cpu_gemm (*describe)(const struct share *share, int64_t position));
 
 /* Packed, b is its panels one after the other, each a dense [k, columns] of b's own type. */
 size_t gemm_packed_bytes(const struct block *b);

@@ -99,7 +99,7 @@ static void walk_call(struct walk *walk, const struct call *call)
     walk_matrices(walk, (struct tensor[]){call->out[0], call->in[0]}, 2);
 }
 
-static struct gemm describe(const struct share *share, int64_t position)
+static struct cpu_gemm describe(const struct share *share, int64_t position)
 {
     const struct linear *linear = share->state;
     const struct call *call = share->call;
@@ -107,10 +107,10 @@ static struct gemm describe(const struct share *share, int64_t position)
     struct walk walk;
     walk_call(&walk, call);
     walk_seek(&walk, position);
-    return (struct gemm){walk_matrix(&walk, 1, &call->in[0]),  linear->weight,
-                         walk_matrix(&walk, 0, &call->out[0]), linear->bias,
-                         call->attrs->product.activation,      .is_packed = true,
-                         .pairing = pairing_of(linear)};
+    return (struct cpu_gemm){walk_matrix(&walk, 1, &call->in[0]),  linear->weight,
+                             walk_matrix(&walk, 0, &call->out[0]), linear->bias,
+                             call->attrs->product.activation,      .is_packed = true,
+                             .pairing = pairing_of(linear)};
 }
 
 static struct workload measure(const struct share *whole)

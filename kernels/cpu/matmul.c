@@ -20,7 +20,7 @@ enum status matmul_prepare(struct device *device, const struct call *signature, 
                            struct error *err)
 {
     (void)device;
-    struct blas *blas = NULL;
+    struct openblas *blas = NULL;
     if (signature->out[0].dtype == DT_F32 || signature->out[0].dtype == DT_F64)
         TRY(blas_open(&blas, err));
     *state = blas;
@@ -33,20 +33,20 @@ void matmul_release(struct device *device, void *state)
     blas_close(state);
 }
 
-static struct gemm describe(const struct share *share, int64_t position)
+static struct cpu_gemm describe(const struct share *share, int64_t position)
 {
     const struct call *call = share->call;
     struct tensor a = broadcast_batches(&call->in[0], &call->out[0]);
     struct tensor b = broadcast_batches(&call->in[1], &call->out[0]);
-    return (struct gemm){block_of_tensor(&a, position),
-                         block_of_tensor(&b, position),
-                         block_of_tensor(&call->out[0], position),
-                         row_at(&call->in[2], 0),
-                         call->attrs->product.activation,
-                         .is_packed = false};
+    return (struct cpu_gemm){block_of_tensor(&a, position),
+                             block_of_tensor(&b, position),
+                             block_of_tensor(&call->out[0], position),
+                             row_at(&call->in[2], 0),
+                             call->attrs->product.activation,
+                             .is_packed = false};
 }
 
-static bool suits_blas(const struct blas *blas, const struct gemm *gemm)
+static bool suits_blas(const struct openblas *blas, const struct cpu_gemm *gemm)
 {
     int64_t k = gemm->a.columns;
     int64_t least = gemm->c.dtype == DT_F64 ? 1 : BLAS_LEAST_SIZE;
@@ -61,7 +61,7 @@ static int64_t tile_count(const struct block *c)
 }
 
 /* Applies the bias, from `column` on, and the activation to one row of a tile. */
-static void finish_row(const struct share *share, const struct gemm *gemm, struct block row,
+static void finish_row(const struct share *share, const struct cpu_gemm *gemm, struct block row,
                        int64_t column)
 {
     if (row.dtype == DT_F32) {
@@ -80,7 +80,7 @@ static void finish_row(const struct share *share, const struct gemm *gemm, struc
     }
 }
 
-static void compute_tile(const struct share *share, const struct gemm *gemm, int64_t tile)
+static void compute_tile(const struct share *share, const struct cpu_gemm *gemm, int64_t tile)
 {
     int64_t tiles_across = DIV_CEIL(gemm->c.columns, BLAS_TILE_SIZE);
     int64_t row = tile / tiles_across * BLAS_TILE_SIZE;
@@ -97,7 +97,7 @@ static void compute_tile(const struct share *share, const struct gemm *gemm, int
 
 static struct workload measure(const struct share *whole)
 {
-    struct gemm gemm = describe(whole, 0);
+    struct cpu_gemm gemm = describe(whole, 0);
     int64_t elements = shape_elements(&whole->call->out[0].shape);
     int64_t batches = elements / (gemm.c.rows * gemm.c.columns);
     double cost = (double)elements * ((double)gemm.a.columns + ELEMENT_COST);
@@ -112,7 +112,7 @@ static struct workload measure(const struct share *whole)
 
 static void compute(const struct share *share)
 {
-    struct gemm gemm = describe(share, 0);
+    struct cpu_gemm gemm = describe(share, 0);
     if (suits_blas(share->state, &gemm)) {
         int64_t tiles = tile_count(&gemm.c);
         for (int64_t unit = share->begin; unit < share->end; unit++) {

@@ -10,7 +10,7 @@
 /* How many of a's elements are converted at once. */
 #define RUN_ROWS 256
 
-struct scratch {
+struct outer_scratch {
     float a[RUN_ROWS], b[RUN_LENGTH], bias[RUN_LENGTH], c[RUN_LENGTH];
 };
 
@@ -31,7 +31,7 @@ static struct workload measure(const struct share *whole)
 static void multiply(const struct share *share, struct block a, struct block b, struct block c)
 {
     const struct isa *isa = share->isa;
-    struct scratch *scratch = share->scratch;
+    struct outer_scratch *scratch = share->scratch;
     struct row bias = row_at(&share->call->in[2], 0);
     const float *factors = block_read(isa, block_transposed(a), scratch->a).data;
 

@@ -113,13 +113,14 @@ static void part_init(struct part *part, const float *factors, const float *inve
 }
 
 /* Of a staged column. */
-struct survey {
+struct column_survey {
     int zeros, negligible;
     float squares, weighted_squares;
 };
 
 /* Each lane keeps its own sums, which lets the compiler use vectors. */
-static struct survey survey_column(const float *terms, const struct part *part, int64_t count)
+static struct column_survey survey_column(const float *terms, const struct part *part,
+                                          int64_t count)
 {
     int zeros[SUMMING_LANES] = {0}, negligible[SUMMING_LANES] = {0};
     float squares[SUMMING_LANES] = {0}, weighted_squares[SUMMING_LANES] = {0};
@@ -134,7 +135,7 @@ static struct survey survey_column(const float *terms, const struct part *part, 
     }
 
     /* Dead features do not count, since a's terms for them are staged as 0. */
-    struct survey survey = {.zeros = -part->dead_features};
+    struct column_survey survey = {.zeros = -part->dead_features};
     for (int lane = 0; lane < SUMMING_LANES; lane++) {
         survey.zeros += zeros[lane];
         survey.negligible += negligible[lane];
@@ -146,7 +147,7 @@ static struct survey survey_column(const float *terms, const struct part *part, 
 
 /* The factors follow the largest columns, and another may have its size where they are small. For
  * features of one size, its error follows |factors| |terms|, and its result |factors * terms|. */
-static bool may_pair_column(struct survey survey, int64_t count)
+static bool may_pair_column(struct column_survey survey, int64_t count)
 {
     return survey.negligible <= MOST_NEGLIGIBLE_SHARE * (double)count &&
            survey.squares / (float)count <=
@@ -175,7 +176,7 @@ static bool stage_panel(const struct isa *isa, struct block panel, const struct 
             if (column.scale == 0)
                 continue;
 
-            struct survey survey = survey_column(terms[j], part, panel.rows);
+            struct column_survey survey = survey_column(terms[j], part, panel.rows);
             if (!may_pair_column(survey, panel.rows))
                 return false;
 

@@ -17,7 +17,7 @@
 
 #define LEAST_SHARED_LENGTH (8 * RUN_LENGTH)
 
-struct scratch {
+struct reduce_scratch {
     double sums[RUN_LENGTH];
     float extremes[RUN_LENGTH];
     float terms[BLOCK_TERMS * RUN_LENGTH];
@@ -66,7 +66,7 @@ static struct workload measure(const struct share *whole)
 
 static void fold_block(const struct share *share, struct block terms)
 {
-    struct scratch *scratch = share->scratch;
+    struct reduce_scratch *scratch = share->scratch;
     enum reduction kind = share->call->attrs->reduce.kind;
     terms = block_read(share->isa, terms, scratch->terms);
     if (is_sum(kind)) {
@@ -89,7 +89,7 @@ static void fold_matrix(const struct share *share, struct block terms)
 
 static void start_lanes(const struct share *share, int64_t count)
 {
-    struct scratch *scratch = share->scratch;
+    struct reduce_scratch *scratch = share->scratch;
     for (int64_t i = 0; i < ROUND_UP(count, share->isa->lanes); i++) {
         scratch->sums[i] = 0;
         scratch->extremes[i] = share->call->attrs->reduce.kind == REDUCE_MIN ? INFINITY : -INFINITY;
@@ -100,7 +100,7 @@ static void start_lanes(const struct share *share, int64_t count)
 static double join_lanes(const struct share *share, const struct walk *terms, int64_t first,
                          int64_t count)
 {
-    const struct scratch *scratch = share->scratch;
+    const struct reduce_scratch *scratch = share->scratch;
     enum reduction kind = share->call->attrs->reduce.kind;
     double result = is_sum(kind) ? scratch->sums[first] : scratch->extremes[first];
     for (int64_t i = first + 1; i < first + count; i++)

@@ -27,7 +27,7 @@ struct origin {
     int64_t at[WINDOW_MAX_AXES];
 };
 
-struct span {
+struct tap_range {
     int64_t begin, end;
 };
 
@@ -58,9 +58,9 @@ static inline struct block sliding_block(const struct sliding *sliding, const st
 }
 
 /* The i in [0, count) for which start + i * step lies in [0, size). begin <= end <= count. */
-static inline struct span span_inside(int64_t start, int64_t step, int64_t count, int64_t size)
+static inline struct tap_range span_inside(int64_t start, int64_t step, int64_t count, int64_t size)
 {
-    struct span span = {0, count};
+    struct tap_range span = {0, count};
     if (start + (count - 1) * step >= size)
         span.end = start < size ? DIV_CEIL(size - start, step) : 0;
     if (start < 0)

@@ -90,7 +90,7 @@ void cpu_stream_release(struct stream *stream)
 /* Launches */
 
 /* The calls lie end to end on a line of cost, and each claim is an equal stretch of it. */
-struct job {
+struct parallel_step {
     const struct driver *driver;
     const struct isa *isa;
     const struct launch *launch;
@@ -105,13 +105,13 @@ struct job {
     } calls[CALLS_PER_JOB];
 };
 
-static struct share share_of(const struct job *job, size_t call)
+static struct share share_of(const struct parallel_step *job, size_t call)
 {
     return (struct share){job->isa, job->launch->state, &job->launch->calls[job->first_call + call],
                           .threads = job->threads};
 }
 
-static void measure_calls(struct job *job)
+static void measure_calls(struct parallel_step *job)
 {
     job->cost = job->claim_cost = 0;
     for (size_t i = 0; i < job->call_count; i++) {
@@ -123,7 +123,7 @@ static void measure_calls(struct job *job)
     }
 }
 
-static double claim_start(const struct job *job, int64_t number, int64_t count)
+static double claim_start(const struct parallel_step *job, int64_t number, int64_t count)
 {
     return number < count ? job->cost * (double)number / (double)count : INFINITY;
 }
@@ -137,7 +137,7 @@ static int64_t units_before(const struct stretch *call, double point)
 
 static void compute_claim(const void *context, struct claim claim)
 {
-    const struct job *job = context;
+    const struct parallel_step *job = context;
     const struct launch *launch = job->launch;
     double start = claim_start(job, claim.number, claim.count);
     double end = claim_start(job, claim.number + 1, claim.count);
@@ -165,7 +165,7 @@ static int64_t at_most(double value, int64_t limit)
 /* A job that is too long to run to its end unasked. Its claims are taken in order, whatever their
  * numbers in the team, so it can stop after any of them and go on in another round. */
 struct long_job {
-    const struct job *job;
+    const struct parallel_step *job;
     struct claims {
         _Atomic int64_t claim_count; /* as the team cuts the first round; 0 until then */
         _Atomic int64_t next_claim;
@@ -189,7 +189,7 @@ static void compute_next_claim(const void *context, struct claim claim)
         compute_claim(self->job, claim);
 }
 
-static void run_long_job(struct team *team, const struct job *job, struct team_job round)
+static void run_long_job(struct team *team, const struct parallel_step *job, struct team_job round)
 {
     struct claims progress = {0};
     struct long_job self = {job, &progress};
@@ -205,7 +205,7 @@ static void run_long_job(struct team *team, const struct job *job, struct team_j
     }
 }
 
-static void run_job(struct team *team, const struct job *job)
+static void run_job(struct team *team, const struct parallel_step *job)
 {
     int64_t units = 0;
     for (size_t i = 0; i < job->call_count; i++)
@@ -234,7 +234,7 @@ enum status stream_run(const struct driver *driver, const struct isa *isa,
     struct team *team = stream->team ? stream->team : pool_enter(stream->cores->pool);
 
     /* No initialiser: that would clear all of `calls`, for each step. */
-    struct job job;
+    struct parallel_step job;
     job.driver = driver;
     job.isa = isa;
     job.launch = launch;

@@ -70,7 +70,7 @@ struct gemm product_key_gemm(const struct product_key *key)
 
 /* The file: this header, and then the tuning results as they lie in memory. */
 
-struct header {
+struct tuning_file_header {
     uint64_t identity;
     uint64_t checksum; /* of the identity and the tuning results */
 };
@@ -83,7 +83,7 @@ enum status tuning_cache_read(struct tuning_cache *cache, const char *path, uint
     if (descriptor < 0)
         return fail(err, ST_NOT_FOUND, "cannot open %s: %s", path, strerror(errno));
 
-    struct header header;
+    struct tuning_file_header header;
     struct iovec parts[] = {{&header, sizeof header}, {cache->at, sizeof cache->at}};
     ssize_t size_bytes = readv(descriptor, parts, 2) - (ssize_t)sizeof header;
     close(descriptor);
@@ -119,7 +119,7 @@ enum status tuning_cache_write(const struct tuning_cache *cache, const char *pat
         return fail(err, ST_UNAVAILABLE, "cannot write %s: %s", path, strerror(errno));
 
     size_t size_bytes = cache->count * sizeof *cache->at;
-    struct header header = {identity, hash_bytes(identity, cache->at, size_bytes)};
+    struct tuning_file_header header = {identity, hash_bytes(identity, cache->at, size_bytes)};
     struct iovec parts[] = {{&header, sizeof header}, {(void *)cache->at, size_bytes}};
 
     errno = ENOSPC; /* a short write sets none */

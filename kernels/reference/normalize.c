@@ -54,17 +54,17 @@ void reference_log_softmax(const struct call *call)
 }
 
 /* Two rows, of which either may be absent. */
-struct sum {
+struct row_sum {
     struct row terms[2];
     int64_t length;
 };
 
-static double sum_at(const struct sum *sum, int64_t i)
+static double sum_at(const struct row_sum *sum, int64_t i)
 {
     return row_load_or_zero(&sum->terms[0], i) + row_load_or_zero(&sum->terms[1], i);
 }
 
-static void layer_norm_row(const struct row *y, struct sum x, struct row scale, struct row bias,
+static void layer_norm_row(const struct row *y, struct row_sum x, struct row scale, struct row bias,
                            double epsilon)
 {
     double total = 0;
@@ -89,7 +89,7 @@ void reference_layer_norm(const struct call *call)
 
     struct walk walk;
     for (walk_along(&walk, views, 3, views[0].shape.rank - 1); walk.left > 0; walk_next(&walk))
-        layer_norm_row(&walk.row[0], (struct sum){{walk.row[1], walk.row[2]}, walk.length},
+        layer_norm_row(&walk.row[0], (struct row_sum){{walk.row[1], walk.row[2]}, walk.length},
                        row_at(&call->in[1], 0), row_at(&call->in[2], 0), call->attrs->norm.epsilon);
 }
 
@@ -122,7 +122,7 @@ void reference_embedding(const struct call *call)
     struct embedding_walk at;
     for (embedding_walk_start(&at, call); at.walk.left > 0; walk_next(&at.walk)) {
         const struct row *y = &at.walk.row[0];
-        struct sum x = {{embedding_pick(&at, call), at.walk.row[2]}, at.walk.length};
+        struct row_sum x = {{embedding_pick(&at, call), at.walk.row[2]}, at.walk.length};
         if (tensor_is_present(&call->in[3]))
             layer_norm_row(y, x, at.scale, at.bias, call->attrs->norm.epsilon);
         else

@@ -16,7 +16,7 @@ struct shard {
     uint64_t data_offset;
 };
 
-struct entry {
+struct safetensors_entry {
     const char *type;
     enum dtype dtype; /* DT_NONE unless it is one of the float types */
     struct shape shape;
@@ -40,8 +40,8 @@ static int64_t integer_at(const json_t *list, size_t index)
     return json_is_integer(element) ? json_integer_value(element) : -1;
 }
 
-static enum status read_entry(const struct shard *shard, json_t *json, struct entry *entry,
-                              struct error *err)
+static enum status read_entry(const struct shard *shard, json_t *json,
+                              struct safetensors_entry *entry, struct error *err)
 {
     const json_t *sizes = json_object_get(json, "shape");
     const json_t *offsets = json_object_get(json, "data_offsets");
@@ -71,15 +71,15 @@ static enum status read_entry(const struct shard *shard, json_t *json, struct en
 
 static int compare_ranges(const void *a, const void *b)
 {
-    const struct entry *x = a;
-    const struct entry *y = b;
+    const struct safetensors_entry *x = a;
+    const struct safetensors_entry *y = b;
     if (x->begin != y->begin)
         return x->begin < y->begin ? -1 : 1;
     return (x->end > y->end) - (x->end < y->end);
 }
 
 /* Tensors may not overlap, or a small file could ask for any amount of memory. */
-static enum status check_entries(const struct shard *shard, struct entry *entries,
+static enum status check_entries(const struct shard *shard, struct safetensors_entry *entries,
                                  struct error *err)
 {
     size_t count = 0;
@@ -128,7 +128,8 @@ static enum status read_header(struct shard *shard, struct arena *scratch, struc
                     shard->header ? "it is not an object" : cause.text);
     json_object_del(shard->header, "__metadata__");
 
-    struct entry *entries = ARENA_NEW(scratch, struct entry, json_object_size(shard->header));
+    struct safetensors_entry *entries =
+        ARENA_NEW(scratch, struct safetensors_entry, json_object_size(shard->header));
     if (!entries)
         return fail_no_memory(err);
     return check_entries(shard, entries, err);
@@ -226,8 +227,8 @@ bool safetensors_has(const struct safetensors *weights, const char *name)
 }
 
 /* FP64 is rounded a stretch at a time, so that the tensor is never in memory in both types. */
-static enum status read_floats(const struct shard *shard, const struct entry *entry, void *data,
-                               struct error *err)
+static enum status read_floats(const struct shard *shard, const struct safetensors_entry *entry,
+                               void *data, struct error *err)
 {
     uint64_t offset = shard->data_offset + entry->begin;
     size_t size_bytes = entry->end - entry->begin;
@@ -252,7 +253,7 @@ enum status safetensors_take(struct safetensors *weights, const char *name, enum
     if (!shard)
         return fail(err, ST_INVALID, "the weights have no tensor '%s'", name);
 
-    struct entry entry;
+    struct safetensors_entry entry;
     TRY(read_entry(shard, json_object_get(shard->header, name), &entry, err));
     if (entry.dtype == DT_NONE)
         return fail(err, ST_UNSUPPORTED,

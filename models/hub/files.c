@@ -23,13 +23,13 @@ enum need {
 };
 
 /* A folder of the snapshot: its top, or a sentence-transformers module's. */
-struct place {
+struct snapshot_folder {
     const struct hub_snapshot *snapshot;
     const char *folder; /* "" for the top */
 };
 
-static enum status name_in(struct hub_path *name, const struct place *place, const char *file,
-                           struct error *err)
+static enum status name_in(struct hub_path *name, const struct snapshot_folder *place,
+                           const char *file, struct error *err)
 {
     TRY(hub_path_format(name, err, "%s%s%s", place->folder, *place->folder ? "/" : "", file));
     if (!hub_is_inner_path(name->text))
@@ -58,8 +58,8 @@ static bool is_known_absent(const struct hub_snapshot *snapshot, const char *nam
 }
 
 /* Fails if the file is needed and not there. `found` may be NULL. */
-static enum status want(const struct place *place, const char *file, enum need need, bool *found,
-                        struct error *err)
+static enum status want(const struct snapshot_folder *place, const char *file, enum need need,
+                        bool *found, struct error *err)
 {
     const struct hub_snapshot *snapshot = place->snapshot;
     struct hub_path name;
@@ -81,8 +81,8 @@ static enum status want(const struct place *place, const char *file, enum need n
 }
 
 /* The files that match a shell pattern, as far as there is a listing. */
-static enum status want_matching(const struct place *place, const char *pattern, enum need need,
-                                 struct error *err)
+static enum status want_matching(const struct snapshot_folder *place, const char *pattern,
+                                 enum need need, struct error *err)
 {
     size_t length = strlen(place->folder);
     const char *name;
@@ -98,7 +98,7 @@ static enum status want_matching(const struct place *place, const char *pattern,
     return ST_OK;
 }
 
-static enum status read_json(const struct place *place, const char *file, json_t **root,
+static enum status read_json(const struct snapshot_folder *place, const char *file, json_t **root,
                              struct error *err)
 {
     struct hub_path name, path;
@@ -108,7 +108,7 @@ static enum status read_json(const struct place *place, const char *file, json_t
     return json_file_read(path.text, root, err);
 }
 
-static enum status want_tokenizer(const struct place *place, struct error *err)
+static enum status want_tokenizer(const struct snapshot_folder *place, struct error *err)
 {
     TRY(want(place, "tokenizer_config.json", NEED_UNLESS_ABSENT, NULL, err));
     TRY(want(place, "special_tokens_map.json", NEED_IF_LISTED, NULL, err));
@@ -124,7 +124,8 @@ static enum status want_tokenizer(const struct place *place, struct error *err)
                  : want(place, "vocab.txt", NEED_UNLESS_ABSENT, NULL, err);
 }
 
-static enum status want_listed_shards(const struct place *place, json_t *map, struct error *err)
+static enum status want_listed_shards(const struct snapshot_folder *place, json_t *map,
+                                      struct error *err)
 {
     if (json_object_size(map) == 0)
         return fail(err, ST_INVALID, "model.safetensors.index.json has no weight_map");
@@ -144,7 +145,8 @@ static enum status want_listed_shards(const struct place *place, json_t *map, st
     return ST_OK;
 }
 
-static enum status want_safetensors(const struct place *place, bool *found, struct error *err)
+static enum status want_safetensors(const struct snapshot_folder *place, bool *found,
+                                    struct error *err)
 {
     TRY(want(place, "model.safetensors", NEED_IF_LISTED, found, err));
     if (*found)
@@ -161,7 +163,7 @@ static enum status want_safetensors(const struct place *place, bool *found, stru
 }
 
 /* Exporters call the external data FILE.data, or FILE_data, FILE_data_1 and so on. */
-static enum status want_onnx(const struct place *place, const char *file, bool *found,
+static enum status want_onnx(const struct snapshot_folder *place, const char *file, bool *found,
                              struct error *err)
 {
     TRY(want(place, file, NEED_IF_LISTED, found, err));
@@ -181,13 +183,13 @@ static enum status want_onnx(const struct place *place, const char *file, bool *
     return ST_OK;
 }
 
-static enum status want_export(const struct place *place, bool *found, struct error *err)
+static enum status want_export(const struct snapshot_folder *place, bool *found, struct error *err)
 {
     TRY(want_onnx(place, "model.onnx", found, err));
     return *found ? ST_OK : want_onnx(place, "onnx/model.onnx", found, err);
 }
 
-static enum status refuse_weights(const struct place *place, struct error *err)
+static enum status refuse_weights(const struct snapshot_folder *place, struct error *err)
 {
     static const char *const pickles[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
 
@@ -206,7 +208,8 @@ static enum status refuse_weights(const struct place *place, struct error *err)
 }
 
 /* Sets `obstacle` to the reason why only an ONNX export can be served, or makes it empty. */
-static enum status want_config(const struct place *place, struct error *obstacle, struct error *err)
+static enum status want_config(const struct snapshot_folder *place, struct error *obstacle,
+                               struct error *err)
 {
     bool found;
     TRY(want(place, "adapter_config.json", NEED_IF_LISTED, &found, err));
@@ -229,7 +232,7 @@ static enum status want_config(const struct place *place, struct error *obstacle
     return ST_OK;
 }
 
-static enum status want_transformer(const struct place *place, struct error *err)
+static enum status want_transformer(const struct snapshot_folder *place, struct error *err)
 {
     struct error obstacle;
     TRY(want_config(place, &obstacle, err));
@@ -249,7 +252,8 @@ static enum status want_transformer(const struct place *place, struct error *err
     return found ? ST_OK : refuse_weights(place, err);
 }
 
-static enum status want_templates(const struct place *place, enum need need, struct error *err)
+static enum status want_templates(const struct snapshot_folder *place, enum need need,
+                                  struct error *err)
 {
     TRY(want(place, "chat_template.jinja", need, NULL, err));
     return want_matching(place, "additional_chat_templates/*.jinja", need, err);
@@ -263,7 +267,8 @@ static bool module_is(const json_t *module, const char *class)
     return type && strcmp(dot ? dot + 1 : type, class) == 0;
 }
 
-static enum status want_module(const struct place *place, const json_t *module, struct error *err)
+static enum status want_module(const struct snapshot_folder *place, const json_t *module,
+                               struct error *err)
 {
     bool has_weights = module_is(module, "Dense") || module_is(module, "LayerNorm"), found;
     bool configured = has_weights || module_is(module, "Pooling");
@@ -279,14 +284,16 @@ const char *const sentence_config_names[] = {
     "sentence_xlnet_config.json",      NULL,
 };
 
-static enum status want_modules(const struct place *top, const json_t *modules, struct error *err)
+static enum status want_modules(const struct snapshot_folder *top, const json_t *modules,
+                                struct error *err)
 {
     TRY(want(top, "config_sentence_transformers.json", NEED_UNLESS_ABSENT, NULL, err));
 
-    struct place transformer = *top;
+    struct snapshot_folder transformer = *top;
     for (size_t i = 0; i < json_array_size(modules); i++) {
         const json_t *module = json_array_get(modules, i);
-        struct place place = {top->snapshot, json_string_value(json_object_get(module, "path"))};
+        struct snapshot_folder place = {top->snapshot,
+                                        json_string_value(json_object_get(module, "path"))};
         if (!place.folder || !*place.folder)
             continue;
         if (module_is(module, "Transformer"))
@@ -305,7 +312,8 @@ static enum status want_modules(const struct place *top, const json_t *modules, 
 
 /* With no modules.json, it is the other files that tell how to pool, and whether texts belong in a
  * chat template. */
-static enum status want_plain(const struct place *top, struct hub_copy *copy, struct error *err)
+static enum status want_plain(const struct snapshot_folder *top, struct hub_copy *copy,
+                              struct error *err)
 {
     static const char *const telling[] = {"1_Pooling/config.json", "2_Dense/config.json",
                                           "chat_template.jinja"};
@@ -331,7 +339,7 @@ enum status hub_snapshot_complete(const struct hub_snapshot *snapshot, struct hu
     TRY(hub_path_format(&copy->folder, err, "%s/snapshots/%s", snapshot->repository->folder.text,
                         snapshot->commit));
 
-    struct place top = {snapshot, ""};
+    struct snapshot_folder top = {snapshot, ""};
     bool found;
     TRY(want(&top, "modules.json", NEED_UNLESS_ABSENT, &found, err));
     if (!found)

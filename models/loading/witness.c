@@ -15,8 +15,8 @@
  * a file that has changed this recently can go on changing while its times stay as they are. */
 #define SETTLING_S 2
 
-struct piece {
-    struct piece *next;
+struct hashed_range {
+    struct hashed_range *next;
     uint64_t offset, hash;
     size_t size_bytes;
 };
@@ -26,7 +26,7 @@ struct opening {
     const char *path;
     bool was_missing, was_settled;
     struct stat facts;
-    struct piece *pieces;
+    struct hashed_range *pieces;
 };
 
 static enum status on_open(struct file_observer *observer, const char *path,
@@ -52,11 +52,12 @@ static enum status on_read(struct file_observer *observer, void *note, uint64_t 
 {
     struct witness *witness = CONTAINER_OF(observer, struct witness, observer);
     struct opening *opening = note;
-    struct piece *piece = ARENA_NEW(&witness->arena, struct piece, 1);
+    struct hashed_range *piece = ARENA_NEW(&witness->arena, struct hashed_range, 1);
     if (!piece)
         return fail_no_memory(err);
 
-    *piece = (struct piece){opening->pieces, offset, XXH3_64bits(bytes, size_bytes), size_bytes};
+    *piece =
+        (struct hashed_range){opening->pieces, offset, XXH3_64bits(bytes, size_bytes), size_bytes};
     opening->pieces = piece;
     witness_mix(witness, piece->hash);
     return ST_OK;
@@ -90,7 +91,7 @@ static enum status refuse(const struct opening *opening, const char *event, stru
 static enum status compare_pieces(const struct opening *opening, const struct file *file,
                                   void *buffer, struct error *err)
 {
-    for (const struct piece *piece = opening->pieces; piece; piece = piece->next) {
+    for (const struct hashed_range *piece = opening->pieces; piece; piece = piece->next) {
         TRY(file_read(file, piece->offset, buffer, piece->size_bytes, err));
         if (XXH3_64bits(buffer, piece->size_bytes) != piece->hash)
             return refuse(opening, "overwritten", err);

@@ -10,18 +10,18 @@
 #define LABEL_COUNT (MAX_RANK + (int)sizeof LETTERS - 1)
 #define ELLIPSIS_LABELS ((UINT64_C(1) << MAX_RANK) - 1)
 
-struct labels {
+struct subscripts {
     int count;
     int at[MAX_RANK];
 };
 
 struct factor {
     struct value *value;
-    struct labels labels;
+    struct subscripts labels;
     uint64_t needed_later; /* by the factors after it, and by the result */
 };
 
-static uint64_t set_of(const struct labels *labels)
+static uint64_t set_of(const struct subscripts *labels)
 {
     uint64_t set = 0;
     for (int i = 0; i < labels->count; i++)
@@ -29,7 +29,7 @@ static uint64_t set_of(const struct labels *labels)
     return set;
 }
 
-static void append(struct graph *graph, struct labels *labels, int label)
+static void append(struct graph *graph, struct subscripts *labels, int label)
 {
     if (labels->count < MAX_RANK)
         labels->at[labels->count++] = label;
@@ -38,8 +38,8 @@ static void append(struct graph *graph, struct labels *labels, int label)
 }
 
 /* Appends those of `from` that are in the set. Returns how many there are then. */
-static int append_some(struct graph *graph, struct labels *labels, const struct labels *from,
-                       uint64_t set)
+static int append_some(struct graph *graph, struct subscripts *labels,
+                       const struct subscripts *from, uint64_t set)
 {
     for (int i = 0; i < from->count; i++)
         if (set >> from->at[i] & 1)
@@ -48,7 +48,7 @@ static int append_some(struct graph *graph, struct labels *labels, const struct 
 }
 
 /* -1 if it is not there. */
-static int axis_of(const struct labels *labels, int label)
+static int axis_of(const struct subscripts *labels, int label)
 {
     for (int i = 0; i < labels->count; i++)
         if (labels->at[i] == label)
@@ -59,9 +59,9 @@ static int axis_of(const struct labels *labels, int label)
 /* The equation */
 
 /* Reads one term, whose ellipsis stands for that many axes. */
-static struct labels read_term(struct graph *graph, const char **text, int ellipsis_axes)
+static struct subscripts read_term(struct graph *graph, const char **text, int ellipsis_axes)
 {
-    struct labels labels = {0};
+    struct subscripts labels = {0};
     for (;; ++*text) {
         const char *letter = **text ? strchr(LETTERS, **text) : NULL;
         if (letter) {
@@ -77,7 +77,7 @@ static struct labels read_term(struct graph *graph, const char **text, int ellip
 }
 
 /* Fills in the factors, and returns the result's labels. */
-static struct labels read_equation(struct import *import, struct factor *factors)
+static struct subscripts read_equation(struct import *import, struct factor *factors)
 {
     struct graph *graph = import->graph;
     const char *equation = attribute_string(import, "equation", "");
@@ -98,7 +98,7 @@ static struct labels read_equation(struct import *import, struct factor *factors
         }
     }
 
-    struct labels result = {0};
+    struct subscripts result = {0};
     if (fits && strncmp(text, "->", 2) == 0) {
         text += 2;
         result = read_term(graph, &text, __builtin_popcountll(seen & ELLIPSIS_LABELS));
@@ -117,7 +117,7 @@ static struct labels read_equation(struct import *import, struct factor *factors
 
 /* `order` has each of the factor's labels once. */
 static struct value *arrange(struct graph *graph, const struct factor *factor,
-                             const struct labels *order)
+                             const struct subscripts *order)
 {
     int permutation[MAX_RANK] = {0};
     for (int i = 0; i < order->count; i++)
@@ -129,7 +129,7 @@ static struct value *arrange(struct graph *graph, const struct factor *factor,
 static struct factor take_diagonals(struct import *import, struct factor factor)
 {
     struct graph *graph = import->graph;
-    struct labels kept = {0};
+    struct subscripts kept = {0};
     struct value *x = factor.value;
 
     for (int i = 0; i < factor.labels.count && graph_is_ok(graph); i++) {
@@ -157,7 +157,7 @@ static struct factor sum_all_but(struct graph *graph, struct factor factor, uint
     if (axes == 0)
         return factor;
 
-    struct labels kept = {0};
+    struct subscripts kept = {0};
     append_some(graph, &kept, &factor.labels, needed);
     return (struct factor){
         drop_axes(graph, reduce_axes(graph, factor.value, REDUCE_SUM, axes), axes), kept,
@@ -166,10 +166,10 @@ static struct factor sum_all_but(struct graph *graph, struct factor factor, uint
 
 /* The factor as [stack.., rows, columns], with the axes of the rows as one, and of the columns. */
 static struct value *as_matrices(struct graph *graph, const struct factor *factor,
-                                 const struct labels *stack, const struct labels *rows,
-                                 const struct labels *columns)
+                                 const struct subscripts *stack, const struct subscripts *rows,
+                                 const struct subscripts *columns)
 {
-    struct labels order = *stack;
+    struct subscripts order = *stack;
     int middle = append_some(graph, &order, rows, UINT64_MAX);
     int end = append_some(graph, &order, columns, UINT64_MAX);
     return join_axes(graph, join_axes(graph, arrange(graph, factor, &order), middle, end),
@@ -188,7 +188,7 @@ static struct factor contract(struct graph *graph, struct factor a, struct facto
     b = sum_all_but(graph, b, b.needed_later | set_of(&a.labels));
     uint64_t shared = set_of(&a.labels) & set_of(&b.labels);
 
-    struct labels stack = {0}, rows = {0}, inner = {0}, columns = {0};
+    struct subscripts stack = {0}, rows = {0}, inner = {0}, columns = {0};
     append_some(graph, &stack, &a.labels, shared & b.needed_later);
     append_some(graph, &rows, &a.labels, ~shared);
     append_some(graph, &inner, &a.labels, shared & ~b.needed_later);
@@ -221,7 +221,7 @@ void import_einsum(struct import *import)
     if (!factors)
         return;
 
-    struct labels result = read_equation(import, factors);
+    struct subscripts result = read_equation(import, factors);
     uint64_t needed = set_of(&result);
     for (size_t i = import->in_count; i-- > 0;) {
         factors[i].needed_later = needed;

@@ -27,7 +27,7 @@ bool onnx_is_standard_domain(const char *domain)
     return !*domain || strcmp(domain, "ai.onnx") == 0;
 }
 
-const struct onnx_op *onnx_find_op(const struct loader *loader, const Onnx__Node *node)
+const struct onnx_op *onnx_find_op(const struct onnx_loader *loader, const Onnx__Node *node)
 {
     if (plugins_find(loader->config->plugins, node->domain, node->op_type))
         return &onnx_plugin_op;
@@ -44,7 +44,7 @@ const struct onnx_op *onnx_find_op(const struct loader *loader, const Onnx__Node
 
 /* Adds " NAME," for each op that is not in the list yet. The reader has bounded how deep graphs
  * nest, and calls that go too deep fail when they are imported. */
-static void list_missing_ops(const struct loader *loader, const Onnx__Graph *graph, int depth,
+static void list_missing_ops(const struct onnx_loader *loader, const Onnx__Graph *graph, int depth,
                              struct error *list)
 {
     for (size_t i = 0; i < graph->n_node; i++) {
@@ -69,7 +69,7 @@ static void list_missing_ops(const struct loader *loader, const Onnx__Graph *gra
     }
 }
 
-enum status onnx_check_ops(const struct loader *loader, struct error *err)
+enum status onnx_check_ops(const struct onnx_loader *loader, struct error *err)
 {
     struct error list = {""};
     list_missing_ops(loader, loader->onnx.model->graph, 0, &list);

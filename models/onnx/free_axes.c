@@ -123,7 +123,7 @@ struct dims free_axes_next_shape(struct free_axes *axes, struct graph *graph,
 
 /* Tying */
 
-struct search {
+struct axis_search {
     struct graph *graph;
     struct free_axis **by_symbol; /* the first axis with each, by the symbol's index */
     size_t symbol_count;
@@ -151,13 +151,13 @@ static bool tie(struct free_axis *a, struct free_axis *b)
     return true;
 }
 
-static struct free_axis *axis_of(const struct search *search, const struct dim *dim)
+static struct free_axis *axis_of(const struct axis_search *search, const struct dim *dim)
 {
     bool is_axis = dim->kind == DIM_SYMBOL && dim->index < search->symbol_count;
     return is_axis ? search->by_symbol[dim->index] : NULL;
 }
 
-static void align(struct search *search, const struct dim *a, const struct dim *b);
+static void align(struct axis_search *search, const struct dim *a, const struct dim *b);
 
 /* The one factor of a that b lacks, or NULL if there are none or several. */
 static const struct dim *lone_factor(const struct term *a, const struct term *b)
@@ -175,7 +175,7 @@ static const struct dim *lone_factor(const struct term *a, const struct term *b)
 }
 
 /* Terms that would cancel in a difference if one factor of each were equal. */
-static void align_terms(struct search *search, const struct term *a, const struct term *b)
+static void align_terms(struct axis_search *search, const struct term *a, const struct term *b)
 {
     const struct dim *own = lone_factor(a, b);
     const struct dim *other = lone_factor(b, a);
@@ -184,7 +184,7 @@ static void align_terms(struct search *search, const struct term *a, const struc
 }
 
 /* Ties the axes that stand in the same places of two sizes, as in past + n and past' + n. */
-static void align(struct search *search, const struct dim *a, const struct dim *b)
+static void align(struct axis_search *search, const struct dim *a, const struct dim *b)
 {
     if (a == b || search->visits++ >= MAX_VISITS)
         return;
@@ -208,7 +208,7 @@ static void align(struct search *search, const struct dim *a, const struct dim *
 }
 
 /* dim_equal() gives (1 - [a < b]) (1 - [b < a]), which has the product of the two as a term. */
-static void align_compared_sizes(struct search *search, const struct dim *holds)
+static void align_compared_sizes(struct axis_search *search, const struct dim *holds)
 {
     if ((holds->kind == DIM_MIN || holds->kind == DIM_MAX) && search->visits++ < MAX_VISITS) {
         align_compared_sizes(search, holds->a);
@@ -238,7 +238,7 @@ static bool set_holds(const struct axis_set *set, const struct free_axis *axis)
     return false;
 }
 
-static void collect_axes(struct search *search, const struct dim *dim, struct axis_set *set)
+static void collect_axes(struct axis_search *search, const struct dim *dim, struct axis_set *set)
 {
     if (!dim || search->visits++ >= MAX_VISITS)
         return;
@@ -254,7 +254,7 @@ static void collect_axes(struct search *search, const struct dim *dim, struct ax
             collect_axes(search, dim->terms[i].factors[j], set);
 }
 
-static struct axis_set axes_of(struct search *search, const struct value *value)
+static struct axis_set axes_of(struct axis_search *search, const struct value *value)
 {
     struct axis_set set = {0};
     for (int i = 0; i < value->shape.rank; i++) {
@@ -266,7 +266,7 @@ static struct axis_set axes_of(struct search *search, const struct value *value)
 
 /* Exports often bring a mask to the size of its tokens by other means than broadcasting, and then
  * no guard compares the two. */
-static void align_resized_mask(struct search *search, const struct node *node)
+static void align_resized_mask(struct axis_search *search, const struct node *node)
 {
     const struct op *op = node->op;
     if (op != &op_reshape && op != &op_slice && op != &op_pad && op != &op_gather &&
@@ -283,8 +283,8 @@ static void align_resized_mask(struct search *search, const struct node *node)
 
 bool free_axes_tie_aligned(struct free_axes *axes, struct graph *graph)
 {
-    struct search search = {graph, graph_alloc(graph, axes->count, sizeof *search.by_symbol),
-                            .symbol_count = axes->count};
+    struct axis_search search = {graph, graph_alloc(graph, axes->count, sizeof *search.by_symbol),
+                                 .symbol_count = axes->count};
     if (!search.by_symbol || graph->dims->failed)
         return false;
     for (size_t i = axes->count; i-- > 0;)

@@ -17,7 +17,7 @@ static uint64_t hash_name(const char *name, const char *overload)
     return hash_bytes(hash_bytes(0, name, strlen(name)), overload, strlen(overload));
 }
 
-struct local_function *function_find(const struct loader *loader, const Onnx__Node *node)
+struct local_function *function_find(const struct onnx_loader *loader, const Onnx__Node *node)
 {
     return table_find(&loader->function_table, hash_name(node->op_type, node->overload),
                       is_called_by, node);
@@ -35,7 +35,7 @@ static Onnx__ValueInfo **list_ports(struct arena *arena, char *const *names, siz
     return list;
 }
 
-static enum status add_function(struct loader *loader, struct local_function *function,
+static enum status add_function(struct onnx_loader *loader, struct local_function *function,
                                 const Onnx__Function *proto, struct error *err)
 {
     struct arena *arena = &loader->arena;
@@ -59,7 +59,7 @@ static enum status add_function(struct loader *loader, struct local_function *fu
     return status;
 }
 
-enum status functions_init(struct loader *loader, struct error *err)
+enum status functions_init(struct onnx_loader *loader, struct error *err)
 {
     const Onnx__Model *model = loader->onnx.model;
     loader->functions = ARENA_NEW(&loader->arena, struct local_function, model->n_functions);
@@ -71,7 +71,7 @@ enum status functions_init(struct loader *loader, struct error *err)
     return ST_OK;
 }
 
-void functions_fini(struct loader *loader)
+void functions_fini(struct onnx_loader *loader)
 {
     for (size_t i = 0; loader->functions && i < loader->onnx.model->n_functions; i++)
         names_fini(&loader->functions[i].names);
@@ -102,7 +102,7 @@ const Onnx__Attribute *resolve_attribute(const struct function_call *call,
 static void inline_call(struct import *import, struct local_function *function,
                         const struct function_call *call)
 {
-    struct loader *loader = import->loader;
+    struct onnx_loader *loader = import->loader;
     const char *scope = import->graph->scope;
     forget_values(&function->names);
     for (size_t i = 0; i < import->in_count; i++)

@@ -26,7 +26,7 @@ struct import {
     uint64_t read_attributes;
 
     /* For ops with graphs of their own. */
-    struct loader *loader;
+    struct onnx_loader *loader;
     const struct listed_node *listed;
 };
 

@@ -31,7 +31,7 @@ static enum status read_input_type(const Onnx__ValueInfo *input, enum dtype *dty
     return onnx_dtype(type->elem_type, dtype, err);
 }
 
-static void add_input(struct loader *loader, const Onnx__ValueInfo *input)
+static void add_input(struct onnx_loader *loader, const Onnx__ValueInfo *input)
 {
     struct graph *graph = loader->graph;
     struct name *name = names_find(&loader->names, input->name);
@@ -54,7 +54,7 @@ static void add_input(struct loader *loader, const Onnx__ValueInfo *input)
 
 /* Outputs */
 
-static void add_output(struct loader *loader, const Onnx__ValueInfo *output)
+static void add_output(struct onnx_loader *loader, const Onnx__ValueInfo *output)
 {
     struct graph *graph = loader->graph;
     graph->scope = graph_text(graph, "output '%.200s'", output->name);
@@ -66,7 +66,7 @@ static void add_output(struct loader *loader, const Onnx__ValueInfo *output)
     graph_output(graph, output->name, find_value(loader, &loader->names, output->name));
 }
 
-static bool has_declared_ranks(const struct loader *loader)
+static bool has_declared_ranks(const struct onnx_loader *loader)
 {
     const Onnx__Graph *source = loader->onnx.model->graph;
     for (size_t i = 0; i < source->n_output; i++) {
@@ -81,7 +81,7 @@ static bool has_declared_ranks(const struct loader *loader)
 /* The model */
 
 /* Replaces the loader's graph by a new build. */
-static enum status build_graph(struct loader *loader, struct error *err)
+static enum status build_graph(struct onnx_loader *loader, struct error *err)
 {
     struct graph *earlier = loader->graph;
     struct graph *graph = loader->graph = graph_create(earlier);
@@ -103,7 +103,7 @@ static enum status build_graph(struct loader *loader, struct error *err)
 
 /* Where an If made us choose, the branch that the rest of the file fits is the one that is meant.
  */
-static enum status build_first_graph(struct loader *loader, struct error *err)
+static enum status build_first_graph(struct onnx_loader *loader, struct error *err)
 {
     for (int attempt = 0;; attempt++) {
         if (loader->has_chosen) {
@@ -119,7 +119,7 @@ static enum status build_first_graph(struct loader *loader, struct error *err)
 }
 
 /* A file that does not build while some of its names stand for several sizes gets one for each. */
-static enum status build_and_tie_axes(struct loader *loader, struct error *err)
+static enum status build_and_tie_axes(struct onnx_loader *loader, struct error *err)
 {
     for (int builds = 1;; builds++) {
         enum status status = build_first_graph(loader, err);
@@ -150,7 +150,7 @@ static enum status read_opset(const Onnx__Model *model, int64_t *opset, struct e
     return ST_OK;
 }
 
-static enum status import_model(struct loader *loader, struct error *err)
+static enum status import_model(struct onnx_loader *loader, struct error *err)
 {
     const Onnx__Model *model = loader->onnx.model;
     TRY(functions_init(loader, err));
@@ -170,7 +170,7 @@ static enum status import_model(struct loader *loader, struct error *err)
 enum status onnx_import(const char *path, const struct model_config *config, struct graph **out,
                         struct error *err)
 {
-    struct loader loader = {.config = config};
+    struct onnx_loader loader = {.config = config};
     TRY(onnx_file_open(&loader.onnx, path, err));
     loader.onnx.refuses_external_data = config->refuses_external_data;
 

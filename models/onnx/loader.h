@@ -23,7 +23,7 @@ struct function_call {
     int depth;
 };
 
-struct loader {
+struct onnx_loader {
     struct onnx_file onnx;
     const struct model_config *config;
     int64_t opset;
@@ -46,23 +46,23 @@ void forget_values(struct names *names);
 
 /* The value of a name that is defined here or further out, and has been imported by now. NULL
  * for a function's input that its caller left out. */
-struct value *find_value(struct loader *loader, const struct names *names, const char *text);
+struct value *find_value(struct onnx_loader *loader, const struct names *names, const char *text);
 
 /* The same for one of the graph's outputs. Never NULL. */
-struct value *find_output(struct loader *loader, const struct names *names, size_t output);
+struct value *find_output(struct onnx_loader *loader, const struct names *names, size_t output);
 
 void name_value(struct graph *graph, struct name *name, struct value *value);
 
 /* Imports the nodes that the outputs need. */
-void add_nodes(struct loader *loader, const struct names *names);
+void add_nodes(struct onnx_loader *loader, const struct names *names);
 
 /* families.c */
 
 /* NULL if the op is not supported. */
-const struct onnx_op *onnx_find_op(const struct loader *loader, const Onnx__Node *node);
+const struct onnx_op *onnx_find_op(const struct onnx_loader *loader, const Onnx__Node *node);
 
 /* Refuses a model that has unsupported ops, and lists them all. */
-MUST_CHECK enum status onnx_check_ops(const struct loader *loader, struct error *err);
+MUST_CHECK enum status onnx_check_ops(const struct onnx_loader *loader, struct error *err);
 
 /* functions.c */
 
@@ -73,11 +73,11 @@ MUST_CHECK enum status onnx_check_ops(const struct loader *loader, struct error 
 extern const struct onnx_op onnx_call_op;
 
 /* End with functions_fini() either way. */
-MUST_CHECK enum status functions_init(struct loader *loader, struct error *err);
-void functions_fini(struct loader *loader);
+MUST_CHECK enum status functions_init(struct onnx_loader *loader, struct error *err);
+void functions_fini(struct onnx_loader *loader);
 
 /* NULL if the node calls none. */
-struct local_function *function_find(const struct loader *loader, const Onnx__Node *node);
+struct local_function *function_find(const struct onnx_loader *loader, const Onnx__Node *node);
 
 /* The attribute, or the caller's that it refers to. NULL if that one is absent. */
 const Onnx__Attribute *resolve_attribute(const struct function_call *call,

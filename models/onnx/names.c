@@ -9,7 +9,7 @@ enum visit {
 };
 
 /* A depth-first walk with its own stack, since graphs are deeper than a thread's. */
-struct walk {
+struct name_walk {
     struct names *names;
     struct arena *arena;
     enum visit *visits; /* for each node */
@@ -75,7 +75,7 @@ static enum status define_all(struct names *names, struct arena *arena, struct e
     return ST_OK;
 }
 
-static enum status refuse_cycle(const struct walk *walk, size_t node, struct error *err)
+static enum status refuse_cycle(const struct name_walk *walk, size_t node, struct error *err)
 {
     size_t first = 0;
     while (walk->stack[first].node != node)
@@ -100,7 +100,7 @@ static enum status append(struct arena *arena, const char ***list, size_t *count
     return ST_OK;
 }
 
-static enum status enter(struct walk *walk, const char *text, struct error *err)
+static enum status enter(struct name_walk *walk, const char *text, struct error *err)
 {
     struct names *names = walk->names;
     struct name *name = names_find(names, text);
@@ -120,7 +120,7 @@ static enum status enter(struct walk *walk, const char *text, struct error *err)
     return ST_OK;
 }
 
-static enum status visit(struct walk *walk, const char *text, struct error *err)
+static enum status visit(struct name_walk *walk, const char *text, struct error *err)
 {
     struct names *names = walk->names;
     TRY(enter(walk, text, err));
@@ -141,7 +141,7 @@ static enum status visit(struct walk *walk, const char *text, struct error *err)
 
 /* Goes back to the file's own order if that is a valid one, as it nearly always is: it keeps the
  * lifetimes short that the exporter kept short. */
-static void restore_file_order(struct names *names, const struct walk *walk)
+static void restore_file_order(struct names *names, const struct name_walk *walk)
 {
     for (size_t i = 0; i < names->graph->n_node; i++) {
         for (size_t j = 0; walk->visits[i] == DONE && j < names->nodes[i].read_count; j++) {
@@ -191,7 +191,7 @@ static enum status list_graph(struct names *names, struct arena *arena, struct e
     const Onnx__Graph *graph = names->graph;
     TRY(define_all(names, arena, err));
 
-    struct walk walk = {.names = names, .arena = arena};
+    struct name_walk walk = {.names = names, .arena = arena};
     walk.visits = ARENA_NEW(arena, enum visit, graph->n_node);
     walk.stack = ARENA_NEW(arena, struct frame, graph->n_node);
     names->nodes = ARENA_NEW(arena, struct listed_node, graph->n_node);

@@ -25,7 +25,7 @@ void name_value(struct graph *graph, struct name *name, struct value *value)
         value->name = graph_text(graph, "%s", name->text);
 }
 
-struct value *find_value(struct loader *loader, const struct names *names, const char *text)
+struct value *find_value(struct onnx_loader *loader, const struct names *names, const char *text)
 {
     struct graph *graph = loader->graph;
     struct name *name = names_find(names, text);
@@ -55,7 +55,7 @@ struct value *find_value(struct loader *loader, const struct names *names, const
     return value;
 }
 
-struct value *find_output(struct loader *loader, const struct names *names, size_t output)
+struct value *find_output(struct onnx_loader *loader, const struct names *names, size_t output)
 {
     const char *text = names->graph->output[output]->name;
     struct value *value = find_value(loader, names, text);
@@ -81,7 +81,7 @@ static void collect_inputs(const struct names *names, const struct onnx_op *op,
     }
 }
 
-static void add_node(struct loader *loader, const struct names *names,
+static void add_node(struct onnx_loader *loader, const struct names *names,
                      const struct listed_node *listed)
 {
     const Onnx__Node *node = listed->node;
@@ -125,7 +125,7 @@ static void add_node(struct loader *loader, const struct names *names,
             name_value(graph, names_find(names, node->output[i]), import.out[i]);
 }
 
-void add_nodes(struct loader *loader, const struct names *names)
+void add_nodes(struct onnx_loader *loader, const struct names *names)
 {
     for (size_t i = 0; i < names->order_count && graph_is_ok(loader->graph); i++)
         add_node(loader, names, names->order[i]);

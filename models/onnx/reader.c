@@ -11,7 +11,7 @@
 /* A message's length is written before it is known, padded to this many bytes. */
 #define LENGTH_BYTES 5
 
-struct walk {
+struct field_walk {
     struct protobuf_scanner scanner;
     const struct file *file;
     char window[16 * KIB];
@@ -24,14 +24,14 @@ struct walk {
 
 static enum status refill(struct protobuf_scanner *scanner)
 {
-    struct walk *walk = CONTAINER_OF(scanner, struct walk, scanner);
+    struct field_walk *walk = CONTAINER_OF(scanner, struct field_walk, scanner);
     size_t size_bytes = MIN(sizeof walk->window, walk->file->size_bytes - scanner->at);
     scanner->window = (struct text){walk->window, size_bytes};
     scanner->window_at = scanner->at;
     return file_read(walk->file, scanner->at, walk->window, size_bytes, scanner->err);
 }
 
-static enum status read_value(struct walk *walk, void *bytes, size_t size_bytes)
+static enum status read_value(struct field_walk *walk, void *bytes, size_t size_bytes)
 {
     struct protobuf_scanner *scanner = &walk->scanner;
     if (size_bytes > sizeof walk->window)
@@ -45,7 +45,7 @@ static enum status read_value(struct walk *walk, void *bytes, size_t size_bytes)
 
 /* Writing the slim copy */
 
-static enum status extend(struct walk *walk, uint64_t size_bytes, uint8_t **place)
+static enum status extend(struct field_walk *walk, uint64_t size_bytes, uint8_t **place)
 {
     if (size_bytes > 2 * GIB - walk->slim_bytes)
         return fail(walk->scanner.err, ST_TOO_LARGE, "%s holds over 2 GiB besides its raw weights",
@@ -66,7 +66,7 @@ static enum status extend(struct walk *walk, uint64_t size_bytes, uint8_t **plac
     return ST_OK;
 }
 
-static enum status append(struct walk *walk, const void *bytes, size_t size_bytes)
+static enum status append(struct field_walk *walk, const void *bytes, size_t size_bytes)
 {
     uint8_t *place;
     TRY(extend(walk, size_bytes, &place));
@@ -74,13 +74,13 @@ static enum status append(struct walk *walk, const void *bytes, size_t size_byte
     return ST_OK;
 }
 
-static enum status append_varint(struct walk *walk, uint64_t value)
+static enum status append_varint(struct field_walk *walk, uint64_t value)
 {
     uint8_t bytes[PROTOBUF_MAX_VARINT_BYTES];
     return append(walk, bytes, protobuf_format_varint(bytes, value));
 }
 
-static enum status copy_message(struct walk *walk, const struct protobuf_head *head)
+static enum status copy_message(struct field_walk *walk, const struct protobuf_head *head)
 {
     uint8_t *place;
     TRY(extend(walk, LENGTH_BYTES, &place));
@@ -96,7 +96,7 @@ static enum status copy_message(struct walk *walk, const struct protobuf_head *h
 
 static enum status copy_field(struct protobuf_scanner *scanner, const struct protobuf_head *head)
 {
-    struct walk *walk = CONTAINER_OF(scanner, struct walk, scanner);
+    struct field_walk *walk = CONTAINER_OF(scanner, struct field_walk, scanner);
     TRY(append_varint(walk, (uint64_t)head->number << 3 | head->wire_type));
     if (head->wire_type == WIRE_VARINT)
         return append_varint(walk, head->varint);
@@ -119,7 +119,7 @@ static enum status copy_field(struct protobuf_scanner *scanner, const struct pro
     return read_value(walk, place, head->size_bytes);
 }
 
-static enum status copy_file(struct walk *walk, struct error *err)
+static enum status copy_file(struct field_walk *walk, struct error *err)
 {
     struct protobuf_scanner *scanner = &walk->scanner;
     *scanner = (struct protobuf_scanner){
@@ -158,7 +158,7 @@ enum status onnx_file_open(struct onnx_file *onnx, const char *path, struct erro
     *onnx = (struct onnx_file){0};
     TRY(file_open(&onnx->file, path, err));
 
-    struct walk walk = {.file = &onnx->file};
+    struct field_walk walk = {.file = &onnx->file};
     enum status status = file_refuse_lookalikes(&onnx->file, "ONNX", err);
     if (status == ST_OK)
         status = copy_file(&walk, err);

@@ -19,12 +19,12 @@ struct fractions {
 
 static const struct fractions unknown = {NULL, 1};
 
-struct trace {
+struct size_trace {
     struct graph *graph;
     int visits;
 };
 
-static struct fractions follow(struct trace *trace, struct value *value);
+static struct fractions follow(struct size_trace *trace, struct value *value);
 
 static struct value *times(struct graph *graph, struct value *x, int64_t factor)
 {
@@ -173,7 +173,7 @@ static bool is_whole_product(const struct node *node, struct fractions x)
            value_elements(node->out[0]) == 1 && x.denominator == 1;
 }
 
-static struct fractions follow_node(struct trace *trace, const struct node *node)
+static struct fractions follow_node(struct size_trace *trace, const struct node *node)
 {
     struct graph *graph = trace->graph;
     struct fractions in[MAX_INPUTS] = {0};
@@ -207,7 +207,7 @@ static struct fractions follow_node(struct trace *trace, const struct node *node
     return unknown;
 }
 
-static struct fractions follow(struct trace *trace, struct value *value)
+static struct fractions follow(struct size_trace *trace, struct value *value)
 {
     struct graph *graph = trace->graph;
     int64_t count = value_elements(value);
@@ -231,7 +231,7 @@ const struct value *as_sizes(struct graph *graph, struct value *value)
     if (value->contents)
         return value;
 
-    struct fractions result = follow(&(struct trace){.graph = graph}, value);
+    struct fractions result = follow(&(struct size_trace){.graph = graph}, value);
     return result.denominator == 1 ? result.numerators : NULL;
 }
 

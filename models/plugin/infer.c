@@ -9,15 +9,15 @@
 
 _Static_assert(TENSORD_MAX_RANK == MAX_RANK, "a plugin's shapes hold ours, and ours hold its");
 
-struct inference {
+struct shape_inference {
     struct tensord_node shown;
     struct graph *graph;
     const struct node *node;
 };
 
-static struct inference *inference_of(struct tensord_node *shown)
+static struct shape_inference *inference_of(struct tensord_node *shown)
 {
-    return CONTAINER_OF(shown, struct inference, shown);
+    return CONTAINER_OF(shown, struct shape_inference, shown);
 }
 
 static tensord_size size_of(const struct dim *dim)
@@ -161,7 +161,7 @@ static void custom_infer(struct graph *graph, struct node *node)
     for (int i = 0; i < MAX_INPUTS; i++)
         inputs[i] = type_of(node->in[i]);
 
-    struct inference inference = {
+    struct shape_inference inference = {
         .shown = {.struct_bytes = sizeof inference.shown,
                   .parameters = attrs->parameters,
                   .inputs = inputs,

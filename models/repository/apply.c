@@ -41,7 +41,7 @@ struct declaration {
     }
 
 /* The inputs or the outputs. */
-struct side {
+struct config_ports {
     struct config *config;
     bool is_input;
     const struct port *model_ports;
@@ -53,17 +53,17 @@ struct side {
     bool *is_taken; /* for each of the model's ports: whether the facade has it */
 };
 
-static const char *kind_of(const struct side *side)
+static const char *kind_of(const struct config_ports *side)
 {
     return side->is_input ? "input" : "output";
 }
 
-static size_t declared_count(const struct side *side)
+static size_t declared_count(const struct config_ports *side)
 {
     return side->is_input ? side->config->message.n_input : side->config->message.n_output;
 }
 
-static struct declaration declaration_at(const struct side *side, size_t index)
+static struct declaration declaration_at(const struct config_ports *side, size_t index)
 {
     Inference__ModelConfig *message = &side->config->message;
     return side->is_input ? DECLARATION(message->input[index])
@@ -156,7 +156,7 @@ static enum status settle_shapes(const struct config *config, struct declaration
 
 /* Ports */
 
-static size_t take_port(const struct side *side, size_t place)
+static size_t take_port(const struct config_ports *side, size_t place)
 {
     struct facade_side *facade = side->facade;
     facade->ports[facade->count] = side->model_ports[place];
@@ -166,7 +166,7 @@ static size_t take_port(const struct side *side, size_t place)
     return facade->count++;
 }
 
-static enum status add_declared(const struct side *side, struct declaration declared,
+static enum status add_declared(const struct config_ports *side, struct declaration declared,
                                 struct error *err)
 {
     size_t place = port_index_find(&side->index, *declared.name);
@@ -189,14 +189,15 @@ static enum status add_declared(const struct side *side, struct declaration decl
 }
 
 /* Triton's configuration has no empty dims: under a batch axis, it shows [N] as [N,1]. */
-static void add_undeclared(const struct side *side, size_t place)
+static void add_undeclared(const struct config_ports *side, size_t place)
 {
     struct shape *shape = &side->facade->ports[take_port(side, place)].shape;
     if (side->config->message.max_batch_size > 0 && shape->rank == 1)
         shape->dims[shape->rank++] = 1;
 }
 
-static enum status check_batch_axis(const struct side *side, size_t place, struct error *err)
+static enum status check_batch_axis(const struct config_ports *side, size_t place,
+                                    struct error *err)
 {
     const int32_t *most = &side->config->message.max_batch_size;
     const struct port *port = &side->model_ports[place];
@@ -209,7 +210,7 @@ static enum status check_batch_axis(const struct side *side, size_t place, struc
 }
 
 /* The declared ports come first, in their order. Undeclared outputs are hidden, unless all are. */
-static enum status match_side(struct side *side, struct error *err)
+static enum status match_side(struct config_ports *side, struct error *err)
 {
     struct arena *arena = &side->config->arena;
     struct facade_side *facade = side->facade;
@@ -284,7 +285,7 @@ static bool spells_out_every_axis(const Inference__ModelConfig *message,
     return message->n_output > 0;
 }
 
-static bool describe_side(const struct side *side)
+static bool describe_side(const struct config_ports *side)
 {
     size_t skipped = side->config->message.max_batch_size > 0;
     for (size_t i = 0; i < side->facade->count; i++) {
@@ -379,7 +380,7 @@ enum status config_apply(struct config *config, struct model **model, struct err
                              "and max_batch_size");
 
     struct facade_plan plan = {.max_batch_size = message->max_batch_size};
-    struct side sides[] = {
+    struct config_ports sides[] = {
         {config, true, inner->inputs, inner->input_count, .facade = &plan.inputs},
         {config, false, inner->outputs, inner->output_count, .facade = &plan.outputs},
     };

@@ -24,7 +24,7 @@
 #define STAGE_PREFIX ".upload-"
 
 /* STAGE/model/VERSION/FILE. */
-struct staging {
+struct staging_paths {
     char root[PATH_MAX], model[PATH_MAX], version[PATH_MAX], file[PATH_MAX];
 };
 
@@ -83,7 +83,7 @@ static bool place_file(int descriptor, const char *path)
            copy_file(descriptor, path);
 }
 
-static enum status fill(struct staging *stage, const char *number, const char *file_name,
+static enum status fill(struct staging_paths *stage, const char *number, const char *file_name,
                         int descriptor, struct error *err)
 {
     TRY(path_write(stage->model, stage->root, "model", err));
@@ -99,7 +99,7 @@ static enum status fill(struct staging *stage, const char *number, const char *f
 
 /* Renaming fails if someone else has made that version meanwhile, so nothing is replaced. */
 static enum status reveal(const char *parent, const char *model, bool is_new, const char *number,
-                          struct staging *stage, struct error *err)
+                          struct staging_paths *stage, struct error *err)
 {
     char version[PATH_MAX];
     TRY(path_write(version, model, number, err));
@@ -119,7 +119,7 @@ enum status repository_store(const char *repository, const char *name, int64_t v
     /* A model's folder may be a mount of its own, and a rename cannot cross into that. */
     bool is_new = !repository_holds(repository, name);
     const char *parent = is_new ? repository : model;
-    struct staging stage = {0};
+    struct staging_paths stage = {0};
     TRY(path_write(stage.root, parent, STAGE_PREFIX "XXXXXX", err));
 
     /* The slow flush comes while the file still has no name. */

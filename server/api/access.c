@@ -79,7 +79,7 @@ static const char *find_foreign_host(struct caller caller, struct string_list al
 
 /* A listener that other machines can reach goes by names that we cannot know, even over loopback,
  * where a sidecar passes them on. No browser reaches a Unix socket. */
-static enum status check_keyless_client(const struct guard *guard, struct caller caller,
+static enum status check_keyless_client(const struct access_policy *guard, struct caller caller,
                                         struct error *err)
 {
     const char *origin = headers_find(caller.headers, "Origin");
@@ -119,7 +119,7 @@ static enum status check_keyless_admin(struct caller caller, struct error *err)
 /* Each kind of access. Whether it needs a key follows from the options alone, so that nothing which
  * happens to a file can open the server. */
 
-static enum status check_admin(struct guard *guard, struct caller caller, struct error *err)
+static enum status check_admin(struct access_policy *guard, struct caller caller, struct error *err)
 {
     if (!guard->admin_keys.path)
         return check_keyless_admin(caller, err);
@@ -132,7 +132,8 @@ static enum status check_admin(struct guard *guard, struct caller caller, struct
     return fail_key(token, "the admin key", err);
 }
 
-static enum status check_client(struct guard *guard, struct caller caller, struct error *err)
+static enum status check_client(struct access_policy *guard, struct caller caller,
+                                struct error *err)
 {
     const char *token = token_of(caller);
     if (key_file_holds(&guard->api_keys, token) || key_file_holds(&guard->admin_keys, token))
@@ -141,7 +142,8 @@ static enum status check_client(struct guard *guard, struct caller caller, struc
                                 : check_keyless_client(guard, caller, err);
 }
 
-static enum status check_control(struct guard *guard, struct caller caller, struct error *err)
+static enum status check_control(struct access_policy *guard, struct caller caller,
+                                 struct error *err)
 {
     enum status status = check_admin(guard, caller, err);
     if (status == ST_OK || !guard->clients_have_control)
@@ -149,7 +151,7 @@ static enum status check_control(struct guard *guard, struct caller caller, stru
     return check_client(guard, caller, err);
 }
 
-enum status guard_check(struct guard *guard, enum access access, struct caller caller,
+enum status guard_check(struct access_policy *guard, enum access access, struct caller caller,
                         struct error *err)
 {
     switch (access) {

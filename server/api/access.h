@@ -18,7 +18,7 @@ enum access {
 };
 
 /* A zeroed one has no keys, and allows no origin. */
-struct guard {
+struct access_policy {
     struct key_file api_keys, admin_keys;
     bool clients_have_control; /* Triton's explicit mode */
 
@@ -27,5 +27,5 @@ struct guard {
 };
 
 /* ST_UNAUTHENTICATED or ST_FORBIDDEN, with what it would take. */
-MUST_CHECK enum status guard_check(struct guard *guard, enum access access, struct caller caller,
-                                   struct error *err);
+MUST_CHECK enum status guard_check(struct access_policy *guard, enum access access,
+                                   struct caller caller, struct error *err);

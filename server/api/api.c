@@ -11,12 +11,12 @@
 /* What routing made of a request's head. */
 struct routing {
     struct access_entry access_entry;
-    struct match match; /* with ST_OK and no route, the path is right and the method is not */
+    struct route_match match; /* with ST_OK and no route, the path is right and the method is not */
     enum status status;
     const char *problem;
 };
 
-static enum status route(struct exchange *exchange, struct match *match, struct error *err)
+static enum status route(struct exchange *exchange, struct route_match *match, struct error *err)
 {
     TRY(router_match(api_routes, exchange->method, exchange->path, &exchange->spare, match, err));
     if (match->route && match->version && match->route->model_use == MODEL_NAMED)
@@ -68,7 +68,7 @@ static enum status admit(void *context, struct exchange *exchange, struct error 
     if (!routing)
         return fail_no_memory(err);
 
-    const struct match *match = &routing->match;
+    const struct route_match *match = &routing->match;
     exchange->drops_body = !match->route || match->route->access == ACCESS_OPEN;
     if (exchange->drops_body)
         return ST_OK;
@@ -79,7 +79,7 @@ static enum status admit(void *context, struct exchange *exchange, struct error 
     return prepare_upload(api, exchange, match->model, err);
 }
 
-static void serve_route(struct api *api, struct exchange *exchange, const struct match *match)
+static void serve_route(struct api *api, struct exchange *exchange, const struct route_match *match)
 {
     struct api_call call = {api, exchange, match->model, .version = match->version};
     struct error err;
@@ -98,7 +98,7 @@ static void serve_route(struct api *api, struct exchange *exchange, const struct
 static void serve(void *context, struct exchange *exchange)
 {
     const struct routing *routing = routing_of(exchange);
-    const struct match *match = &routing->match;
+    const struct route_match *match = &routing->match;
     if (routing->status != ST_OK)
         reply_refusal(
             exchange, match->write_error,
@@ -111,7 +111,7 @@ static void serve(void *context, struct exchange *exchange)
 
 static void count_failure(struct api *api, const struct routing *routing)
 {
-    const struct match *match = &routing->match;
+    const struct route_match *match = &routing->match;
     struct served_model *served;
     struct error err;
     if (routing->status == ST_OK && match->route && match->route->serve == serve_infer &&

@@ -8,13 +8,13 @@
 #define PLACEHOLDER "{model}"
 #define VERSIONS "/versions/"
 
-struct span {
+struct path_segment {
     const char *text;
     size_t length;
 };
 
 /* Also sets what the placeholder stands for, if there is one. */
-static bool fits(const char *pattern, const char *path, struct span *model)
+static bool fits(const char *pattern, const char *path, struct path_segment *model)
 {
     const char *placeholder = strchr(pattern, '{');
     if (!placeholder)
@@ -28,7 +28,7 @@ static bool fits(const char *pattern, const char *path, struct span *model)
         strcmp(path + length - after, suffix) != 0)
         return false;
 
-    *model = (struct span){path + before, length - before - after};
+    *model = (struct path_segment){path + before, length - before - after};
     return true;
 }
 
@@ -67,8 +67,8 @@ static bool percent_decode(char *text)
     return true;
 }
 
-static enum status read_model(struct span model, struct arena *arena, struct match *match,
-                              struct error *err)
+static enum status read_model(struct path_segment model, struct arena *arena,
+                              struct route_match *match, struct error *err)
 {
     char *name = arena_strndup(arena, model.text, model.length);
     if (!name)
@@ -81,7 +81,7 @@ static enum status read_model(struct span model, struct arena *arena, struct mat
     return ST_OK;
 }
 
-static void choose_method(const struct route *first, const char *method, struct match *match)
+static void choose_method(const struct route *first, const char *method, struct route_match *match)
 {
     if (strcmp(method, "HEAD") == 0)
         method = "GET";
@@ -100,11 +100,11 @@ static void choose_method(const struct route *first, const char *method, struct 
 }
 
 enum status router_match(const struct route *routes, const char *method, const char *path,
-                         struct arena *arena, struct match *out, struct error *err)
+                         struct arena *arena, struct route_match *out, struct error *err)
 {
-    *out = (struct match){0};
+    *out = (struct route_match){0};
 
-    struct span model = {0};
+    struct path_segment model = {0};
     while (routes->pattern && !fits(routes->pattern, path, &model))
         routes++;
     if (!routes->pattern)

@@ -36,7 +36,7 @@ struct route {
 /* It ends with a zeroed entry. */
 extern const struct route api_routes[];
 
-struct match {
+struct route_match {
     const struct route *route; /* NULL if the path takes only other methods, which are... */
     char allowed[64];          /* ...these, as the Allow header lists them */
     const char *model;         /* decoded; NULL if the pattern has none */
@@ -46,7 +46,7 @@ struct match {
 
 /* `routes` ends with a zeroed entry. Fails if no pattern fits, or the name cannot be decoded. */
 MUST_CHECK enum status router_match(const struct route *routes, const char *method,
-                                    const char *path, struct arena *arena, struct match *out,
+                                    const char *path, struct arena *arena, struct route_match *out,
                                     struct error *err);
 
 /* The decoded value of a parameter in a query, or NULL if it is absent. */

@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 
-struct loader {
+struct entry_load {
     struct catalog *catalog;
     struct entry *entry;
     struct load_wishes wishes;
@@ -19,7 +19,7 @@ struct loader {
 
 /* One version */
 
-static enum status load_version(struct loader *loader, int64_t version, const char *source,
+static enum status load_version(struct entry_load *loader, int64_t version, const char *source,
                                 bool is_upload, struct served_model **out, struct error *err)
 {
     struct served_spec spec = {loader->entry->name, version, source, is_upload,
@@ -27,7 +27,7 @@ static enum status load_version(struct loader *loader, int64_t version, const ch
     return served_load(&loader->catalog->serving, &spec, out, err);
 }
 
-static enum status load_given(struct loader *loader, const struct given_file *file,
+static enum status load_given(struct entry_load *loader, const struct given_file *file,
                               struct served_model **out, struct error *err)
 {
     const char *wanted = config_model_file(&loader->config);
@@ -46,7 +46,7 @@ static enum status load_given(struct loader *loader, const struct given_file *fi
     return status;
 }
 
-static enum status load_stored(struct loader *loader, const struct folder_version *version,
+static enum status load_stored(struct entry_load *loader, const struct folder_version *version,
                                struct served_model **out, struct error *err)
 {
     struct served_model **loaded = &loader->wishes.loaded;
@@ -71,7 +71,7 @@ static bool is_unchanged(const struct entry *entry, int64_t version, uint64_t fi
 
 /* All versions. A failure that is about one goes to the lineup, and any other is returned. */
 
-static enum status read_config(struct loader *loader, struct error *err)
+static enum status read_config(struct entry_load *loader, struct error *err)
 {
     if (loader->wishes.config.bytes) {
         loader->config_text.origin = "the parameter 'config'";
@@ -105,7 +105,7 @@ static enum status check_listed_versions(const struct config *config,
     return ST_OK;
 }
 
-static enum status line_up_folder(struct loader *loader, struct error *err)
+static enum status line_up_folder(struct entry_load *loader, struct error *err)
 {
     struct entry *entry = loader->entry;
     struct lineup *lineup = &loader->lineup;
@@ -145,7 +145,7 @@ static enum status line_up_folder(struct loader *loader, struct error *err)
     return ST_OK;
 }
 
-static enum status line_up_given(struct loader *loader, struct error *err)
+static enum status line_up_given(struct entry_load *loader, struct error *err)
 {
     const struct given_file *files = loader->wishes.files;
     TRY(read_config(loader, err));
@@ -171,7 +171,7 @@ static enum status line_up_given(struct loader *loader, struct error *err)
                : fail(err, ST_INVALID, "the version policy serves none of the files");
 }
 
-static enum status line_up(struct loader *loader, struct error *err)
+static enum status line_up(struct entry_load *loader, struct error *err)
 {
     const struct entry *entry = loader->entry;
     if (loader->wishes.file_count > 0)
@@ -192,7 +192,7 @@ static enum status line_up(struct loader *loader, struct error *err)
 enum status entry_load(struct catalog *catalog, struct entry *entry,
                        const struct load_wishes *wishes, struct error *err)
 {
-    struct loader loader = {.catalog = catalog, .entry = entry, .wishes = *wishes};
+    struct entry_load loader = {.catalog = catalog, .entry = entry, .wishes = *wishes};
     entry->is_held_back = false;
     entry_set_activity(catalog, entry, STATE_LOADING);
 

@@ -120,7 +120,7 @@ const char *assigned_to(const char *word, const char *name)
     return strncmp(word, name, length) == 0 && word[length] == '=' ? word + length + 1 : NULL;
 }
 
-struct command_line {
+struct check_command_line {
     struct check_arguments *arguments;
     struct arena *arena;
 };
@@ -132,7 +132,7 @@ static struct flag_form form_of(size_t flag)
 
 static enum status take_flag(void *context, size_t flag, const char *value, struct error *err)
 {
-    const struct command_line *line = context;
+    const struct check_command_line *line = context;
     struct setting setting = {value, (char *)line->arguments + flags[flag].offset, line->arena};
     enum status status = flags[flag].set(setting, err);
     if (status != ST_OK)
@@ -142,7 +142,7 @@ static enum status take_flag(void *context, size_t flag, const char *value, stru
 
 static enum status take_model(void *context, const char *word, struct error *err)
 {
-    const struct command_line *line = context;
+    const struct check_command_line *line = context;
     const char **model = &line->arguments->model;
     if (*model)
         return fail(err, ST_INVALID, "expected one model, found '%s' and '%s'", *model, word);
@@ -166,7 +166,7 @@ enum status check_arguments_parse(struct check_arguments *out, char *const *word
         .take_operand = take_model,
         .word_unknown = word_unknown,
     };
-    struct command_line line = {out, arena};
+    struct check_command_line line = {out, arena};
     *out = (struct check_arguments){.tolerance = -1};
     TRY(flags_parse(&syntax, words, &line, err));
 

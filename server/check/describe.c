@@ -9,11 +9,11 @@
 #include "models/outline.h"
 #include "models/text/model.h"
 
-struct amount_text {
+struct bytes_text {
     char text[32];
 };
 
-static struct amount_text bytes_text(int64_t size_bytes)
+static struct bytes_text bytes_text(int64_t size_bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
     double amount = (double)size_bytes;
@@ -21,7 +21,7 @@ static struct amount_text bytes_text(int64_t size_bytes)
     for (; amount >= 1024 && unit + 1 < COUNT_OF(units); unit++)
         amount /= 1024;
 
-    struct amount_text out;
+    struct bytes_text out;
     snprintf(out.text, sizeof out.text, "%.*f %s", unit > 0, amount, units[unit]);
     return out;
 }
@@ -75,12 +75,12 @@ enum column {
     COLUMN_COUNT,
 };
 
-struct row {
+struct table_row {
     const char *cells[COLUMN_COUNT];
     struct shape_text shape;
 };
 
-static void fill_row(struct row *row, const struct step *step)
+static void fill_row(struct table_row *row, const struct step *step)
 {
     row->shape = dims_text(&step->out[0].view.shape);
     row->cells[COLUMN_OP] = step->label;
@@ -90,13 +90,13 @@ static void fill_row(struct row *row, const struct step *step)
     row->cells[COLUMN_SHAPE] = row->shape.text;
 }
 
-static void widen(int *widths, const struct row *row)
+static void widen(int *widths, const struct table_row *row)
 {
     for (int i = 0; i < COLUMN_COUNT; i++)
         widths[i] = MAX(widths[i], (int)strlen(row->cells[i]));
 }
 
-static void print_row(const int *widths, const struct row *row, const char *node)
+static void print_row(const int *widths, const struct table_row *row, const char *node)
 {
     for (int i = 0; i < COLUMN_COUNT; i++)
         printf("  %-*s", widths[i], row->cells[i]);
@@ -105,9 +105,10 @@ static void print_row(const int *widths, const struct row *row, const char *node
 
 static void describe_plan(const struct plan *plan)
 {
-    static const struct row heading = {.cells = {"op", "kernel", "device", "layout", "shape"}};
+    static const struct table_row heading = {
+        .cells = {"op", "kernel", "device", "layout", "shape"}};
     int widths[COLUMN_COUNT] = {0};
-    struct row row;
+    struct table_row row;
 
     widen(widths, &heading);
     for (size_t i = 0; i < plan->step_count; i++) {

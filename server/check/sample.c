@@ -17,26 +17,26 @@ static enum status sample_init(const struct model *model, struct arena *arena, s
 }
 
 /* A model's inputs or its outputs, and where their tensors go. */
-struct side {
+struct sample_ports {
     const char *kind;
     const struct port *ports;
     size_t count;
     struct tensor *tensors;
 };
 
-static struct side inputs_of(const struct model *model, const struct sample *sample)
+static struct sample_ports inputs_of(const struct model *model, const struct sample *sample)
 {
-    return (struct side){"input", model->inputs, model->input_count, sample->inputs};
+    return (struct sample_ports){"input", model->inputs, model->input_count, sample->inputs};
 }
 
-static struct side outputs_of(const struct model *model, const struct sample *sample)
+static struct sample_ports outputs_of(const struct model *model, const struct sample *sample)
 {
-    return (struct side){"output", model->outputs, model->output_count, sample->expected};
+    return (struct sample_ports){"output", model->outputs, model->output_count, sample->expected};
 }
 
 /* From flags */
 
-static enum status read_assigned(struct side side, const char *word, struct arena *arena,
+static enum status read_assigned(struct sample_ports side, const char *word, struct arena *arena,
                                  struct error *err)
 {
     for (size_t i = 0; i < side.count; i++) {
@@ -97,7 +97,7 @@ enum status sample_from_arguments(const struct model *model,
 
 /* From a data set */
 
-static enum status read_numbered(struct side side, const char *folder, struct arena *arena,
+static enum status read_numbered(struct sample_ports side, const char *folder, struct arena *arena,
                                  struct error *err)
 {
     char path[PATH_MAX];

@@ -9,7 +9,7 @@
 #define USUAL_SIZE 19 /* past one vector of 16 floats, and no multiple of a tile */
 #define LARGEST_SIZE_TRIED 4096
 
-struct search {
+struct size_search {
     const struct contract *contract;
     int64_t *values; /* [dim] */
     bool *is_free;   /* [dim]: a symbol that nobody has given a value */
@@ -28,7 +28,8 @@ static int64_t guess_size(const char *name, int axis)
     return axis == 0 ? BATCH_SIZE : USUAL_SIZE;
 }
 
-static void set_symbol(struct search *search, const struct dim *dim, int64_t value, bool is_free)
+static void set_symbol(struct size_search *search, const struct dim *dim, int64_t value,
+                       bool is_free)
 {
     if (dim->kind == DIM_SYMBOL) {
         search->values[dim->index] = MIN(value, is_free ? dim->high : INT64_MAX);
@@ -44,7 +45,7 @@ static int64_t symbolic_elements(const struct terminal *input)
     return input->shape.rank == 0 ? 1 : input->shape.at[0]->low;
 }
 
-static void guess_input(struct search *search, const struct terminal *input)
+static void guess_input(struct size_search *search, const struct terminal *input)
 {
     for (int axis = 0; axis < input->shape.rank; axis++)
         if (input->shape.at[axis]->kind == DIM_SYMBOL)
@@ -55,7 +56,7 @@ static void guess_input(struct search *search, const struct terminal *input)
 }
 
 /* A tensor that does not fit the input is left for binding to refuse. */
-static void learn_from_input(struct search *search, const struct terminal *input,
+static void learn_from_input(struct size_search *search, const struct terminal *input,
                              const struct tensor *given)
 {
     for (int axis = 0; axis < MIN(input->shape.rank, given->shape.rank); axis++)
@@ -70,7 +71,7 @@ static bool is_named_size(const struct dim *dim)
     return dim->kind == DIM_SYMBOL && !dim->has_elements;
 }
 
-static enum status assign(struct search *search, const char *word, struct error *err)
+static enum status assign(struct size_search *search, const char *word, struct error *err)
 {
     const struct dim_table *dims = &search->contract->dims;
     for (size_t i = 0; i < dims->count; i++) {
@@ -106,7 +107,7 @@ static const struct dim *length_of(const struct contract *contract, const char *
 
 /* A decoder's mask covers its past keys and its new tokens. No guard says so where the model only
  * looks positions up in it. */
-static void guess_mask_length(struct search *search)
+static void guess_mask_length(struct size_search *search)
 {
     const struct dim *mask = length_of(search->contract, "mask");
     const struct dim *past = length_of(search->contract, "past");
@@ -119,7 +120,7 @@ static void guess_mask_length(struct search *search)
 }
 
 /* Also brings the values that follow from the symbols up to date. */
-static size_t count_broken_guards(struct search *search)
+static size_t count_broken_guards(struct size_search *search)
 {
     const struct contract *contract = search->contract;
     dim_table_evaluate(&contract->dims, search->values);
@@ -132,7 +133,7 @@ static size_t count_broken_guards(struct search *search)
 
 /* Moves one symbol to where the fewest guards are broken, and returns how many those are. A size of
  * 1 broadcasts, and so mends guards while it shows little: it is tried last. */
-static size_t improve(struct search *search, const struct dim *symbol, size_t broken)
+static size_t improve(struct size_search *search, const struct dim *symbol, size_t broken)
 {
     int64_t *value = &search->values[symbol->index];
     int64_t best = *value;
@@ -151,7 +152,7 @@ static size_t improve(struct search *search, const struct dim *symbol, size_t br
 }
 
 /* Later symbols move first, so that the batch keeps its size if it can. */
-static void satisfy_guards(struct search *search)
+static void satisfy_guards(struct size_search *search)
 {
     const struct dim_table *dims = &search->contract->dims;
     size_t broken = count_broken_guards(search);
@@ -169,8 +170,8 @@ enum status choose_sizes(const struct contract *contract, const struct tensor *i
                          struct words assignments, struct arena *arena, int64_t **out,
                          struct error *err)
 {
-    struct search search = {contract, ARENA_NEW(arena, int64_t, contract->dims.count),
-                            ARENA_NEW(arena, bool, contract->dims.count)};
+    struct size_search search = {contract, ARENA_NEW(arena, int64_t, contract->dims.count),
+                                 ARENA_NEW(arena, bool, contract->dims.count)};
     if (!search.values || !search.is_free)
         return fail_no_memory(err);
 

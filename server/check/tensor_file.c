@@ -11,7 +11,7 @@
 #define NPY_MAGIC_BYTES (sizeof NPY_MAGIC - 1)
 
 /* A file, and all of its bytes. */
-struct contents {
+struct file_contents {
     struct file file;
     const uint8_t *bytes;
     size_t size_bytes;
@@ -74,7 +74,7 @@ static enum status npy_view(const char *header, struct tensor *view, struct erro
     return ST_OK;
 }
 
-static enum status read_npy(const struct contents *contents, struct arena *arena,
+static enum status read_npy(const struct file_contents *contents, struct arena *arena,
                             struct tensor *out, struct error *err)
 {
     const uint8_t *version = contents->bytes + NPY_MAGIC_BYTES;
@@ -114,7 +114,7 @@ static enum status read_npy(const struct contents *contents, struct arena *arena
 /* ONNX */
 
 /* The importer reads raw data from a range of the file. Any that holds those bytes will do. */
-static enum status read_message(const struct contents *contents, Onnx__Tensor message,
+static enum status read_message(const struct file_contents *contents, Onnx__Tensor message,
                                 struct weight *weight, struct error *err)
 {
     struct file_range range = {.size_bytes = message.raw_data.len};
@@ -127,7 +127,7 @@ static enum status read_message(const struct contents *contents, Onnx__Tensor me
     return onnx_read_weight(&(struct onnx_file){.file = contents->file}, &message, weight, err);
 }
 
-static enum status read_proto(const struct contents *contents, struct arena *arena,
+static enum status read_proto(const struct file_contents *contents, struct arena *arena,
                               struct tensor *out, struct error *err)
 {
     Onnx__Tensor *message = onnx__tensor__unpack(NULL, contents->size_bytes, contents->bytes);
@@ -150,7 +150,7 @@ static enum status read_proto(const struct contents *contents, struct arena *are
 
 /* Either */
 
-static enum status read_contents(const struct contents *contents, struct arena *arena,
+static enum status read_contents(const struct file_contents *contents, struct arena *arena,
                                  struct tensor *out, struct error *err)
 {
     bool is_npy = contents->size_bytes >= NPY_MAGIC_BYTES &&
@@ -174,7 +174,8 @@ enum status tensor_file_read(const char *path, struct arena *arena, struct tenso
     if (status == ST_OK)
         status = file_read(&file, 0, bytes, file.size_bytes, err);
     if (status == ST_OK)
-        status = read_contents(&(struct contents){file, bytes, file.size_bytes}, arena, out, err);
+        status =
+            read_contents(&(struct file_contents){file, bytes, file.size_bytes}, arena, out, err);
 
     free(bytes);
     file_close(&file);

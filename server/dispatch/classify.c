@@ -9,7 +9,7 @@
 
 #include "base/macros.h"
 
-struct row {
+struct score_row {
     const void *elements;
     enum dtype dtype;
 };
@@ -17,7 +17,7 @@ struct row {
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* Above 0 if the first is better. NaN is the worst. */
-static int compare_elements(const struct row *row, int64_t i, int64_t j)
+static int compare_elements(const struct score_row *row, int64_t i, int64_t j)
 {
     if (dtype_is_float(row->dtype)) {
         double a = element_load_double(row->elements, row->dtype, i);
@@ -38,7 +38,7 @@ static int best_first(const void *a, const void *b, void *row)
 }
 
 /* Floats have six decimals, as Triton's have. */
-static struct text word_class(const struct row *row, int64_t index, struct labels labels,
+static struct text word_class(const struct score_row *row, int64_t index, struct labels labels,
                               struct arena *arena)
 {
     char value[DBL_MAX_10_EXP + 16];
@@ -85,7 +85,7 @@ static enum status classify(const struct served_model *served, size_t port,
     struct labels labels = served->config.labels[port];
     size_t row_bytes = (size_t)classes * dtype_size(tensor->dtype);
     for (int64_t at = 0; at < rows && count > 0; at++) {
-        struct row row = {(const char *)tensor->data + (size_t)at * row_bytes, tensor->dtype};
+        struct score_row row = {(const char *)tensor->data + (size_t)at * row_bytes, tensor->dtype};
         for (int64_t i = 0; i < classes; i++)
             order[i] = i;
         qsort_r(order, (size_t)classes, sizeof *order, best_first, &row);

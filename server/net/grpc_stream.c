@@ -27,7 +27,7 @@ static const struct header opening_headers[] = {
 };
 
 /* The call's last frame, which is also its first if there has been no message. */
-static void send_status(struct stream *stream, enum status status, const char *text)
+static void send_status(struct http2_stream *stream, enum status status, const char *text)
 {
     struct header headers[COUNT_OF(opening_headers) + 2];
     size_t count = stream->grpc.has_sent_headers ? 0 : COUNT_OF(opening_headers);
@@ -52,10 +52,10 @@ static void send_status(struct stream *stream, enum status status, const char *t
 }
 
 /* Sends whatever is next, if that is ready. The status thus waits behind all of the data. */
-static void advance(struct stream *stream)
+static void advance(struct http2_stream *stream)
 {
     struct grpc_state *call = &stream->grpc;
-    const struct turn *turn = stream->first;
+    const struct stream_exchange *turn = stream->first;
     if (stream->is_sending || call->has_sent_status)
         return;
 
@@ -73,7 +73,8 @@ static void advance(struct stream *stream)
 }
 
 /* The messages that came before still get their replies. */
-static void refuse(struct stream *stream, enum status status, int code, const struct error *err)
+static void refuse(struct http2_stream *stream, enum status status, int code,
+                   const struct error *err)
 {
     (void)code;
     struct grpc_state *call = &stream->grpc;
@@ -88,7 +89,7 @@ static void refuse(struct stream *stream, enum status status, int code, const st
 }
 
 /* Ends the call, and cancels its work, if its deadline has passed. */
-static bool expire(struct stream *stream)
+static bool expire(struct http2_stream *stream)
 {
     struct grpc_state *call = &stream->grpc;
     if (call->deadline_ns == 0 || clock_now_ns() < call->deadline_ns)
@@ -103,7 +104,8 @@ static bool expire(struct stream *stream)
     return true;
 }
 
-static enum status frame_reply(struct turn *turn, const struct buffer *body, struct error *err)
+static enum status frame_reply(struct stream_exchange *turn, const struct buffer *body,
+                               struct error *err)
 {
     TRY(buffer_status(body, err));
     if (body->size_bytes > UINT32_MAX)
@@ -112,14 +114,14 @@ static enum status frame_reply(struct turn *turn, const struct buffer *body, str
 
     for (int i = 1; i < GRPC_PREFIX_BYTES; i++)
         turn->prefix[i] = (char)(body->size_bytes >> 8 * (GRPC_PREFIX_BYTES - 1 - i));
-    turn->piece = (struct piece){body->first, turn->prefix, GRPC_PREFIX_BYTES};
+    turn->piece = (struct buffer_piece){body->first, turn->prefix, GRPC_PREFIX_BYTES};
     turn->unsent_bytes = GRPC_PREFIX_BYTES + body->size_bytes;
     return ST_OK;
 }
 
-static void answer(struct turn *turn, const struct reply *reply)
+static void answer(struct stream_exchange *turn, const struct reply *reply)
 {
-    struct stream *stream = turn->stream;
+    struct http2_stream *stream = turn->stream;
     struct error err;
     bool is_failure = reply->failure != ST_OK;
     turn->failure = is_failure ? reply->failure : frame_reply(turn, reply->body, &err);
@@ -133,7 +135,7 @@ static void answer(struct turn *turn, const struct reply *reply)
 
 /* Reading. */
 
-static enum status open_call(struct stream *stream, struct error *err)
+static enum status open_call(struct http2_stream *stream, struct error *err)
 {
     struct grpc_state *call = &stream->grpc;
     const char *method = stream_header(stream, ":method");
@@ -157,7 +159,7 @@ static enum status open_call(struct stream *stream, struct error *err)
     return call->terms.kind == CALL_STREAMING ? ST_OK : stream_begin_turn(stream, err);
 }
 
-static void begin(struct stream *stream)
+static void begin(struct http2_stream *stream)
 {
     struct error err;
     enum status status = open_call(stream, &err);
@@ -171,7 +173,7 @@ static enum status fail_stopping(struct error *err)
 }
 
 /* The message's first byte has come. */
-static enum status begin_message(struct stream *stream, struct error *err)
+static enum status begin_message(struct http2_stream *stream, struct error *err)
 {
     if (stream->grpc.terms.kind != CALL_STREAMING)
         return stream->arriving->body.bytes
@@ -186,7 +188,7 @@ static enum status begin_message(struct stream *stream, struct error *err)
 
 /* Its prefix has come. A large tensor is the last field of its message, so aligning the message's
  * end aligns the tensor, which can then be used where it lies. */
-static enum status reserve_message(struct stream *stream, struct error *err)
+static enum status reserve_message(struct http2_stream *stream, struct error *err)
 {
     const uint8_t *prefix = stream->grpc.prefix;
     size_t size_bytes = 0;
@@ -212,7 +214,7 @@ static enum status reserve_message(struct stream *stream, struct error *err)
     return ST_OK;
 }
 
-static void serve(struct stream *stream)
+static void serve(struct http2_stream *stream)
 {
     const struct handler *handler = &session_net(stream->session)->handler;
     stream->arriving->exchange.deadline_ns = stream->grpc.deadline_ns;
@@ -222,7 +224,7 @@ static void serve(struct stream *stream)
 }
 
 /* A watching call keeps its one message, for as long as it lasts. */
-static enum status start_watching(struct stream *stream, struct error *err)
+static enum status start_watching(struct http2_stream *stream, struct error *err)
 {
     const struct byte_buffer *body = &stream->arriving->body;
     struct byte_buffer *kept = &stream->grpc.watched;
@@ -234,7 +236,7 @@ static enum status start_watching(struct stream *stream, struct error *err)
 }
 
 /* Takes input up to the end of a prefix or of a message, and adds how much to `used`. */
-static enum status read_part(struct stream *stream, const char *bytes, size_t size_bytes,
+static enum status read_part(struct http2_stream *stream, const char *bytes, size_t size_bytes,
                              size_t *used, struct error *err)
 {
     struct grpc_state *call = &stream->grpc;
@@ -265,14 +267,14 @@ static enum status read_part(struct stream *stream, const char *bytes, size_t si
     return ST_OK;
 }
 
-static bool takes_input(const struct stream *stream)
+static bool takes_input(const struct http2_stream *stream)
 {
     bool has_room = stream->turn_count < MAX_TURNS && stream->turn_body_bytes < MAX_TURN_BODY_BYTES;
     return stream->phase == STREAM_BODY && has_room;
 }
 
 /* Returns how many of the bytes it has taken. */
-static size_t read_messages(struct stream *stream, const char *bytes, size_t size_bytes)
+static size_t read_messages(struct http2_stream *stream, const char *bytes, size_t size_bytes)
 {
     size_t used = 0;
     while (used < size_bytes && takes_input(stream)) {
@@ -284,7 +286,7 @@ static size_t read_messages(struct stream *stream, const char *bytes, size_t siz
     return used;
 }
 
-static void take(struct stream *stream, const char *bytes, size_t size_bytes)
+static void take(struct http2_stream *stream, const char *bytes, size_t size_bytes)
 {
     struct grpc_state *call = &stream->grpc;
     size_t used = call->backlog.bytes ? 0 : read_messages(stream, bytes, size_bytes);
@@ -299,7 +301,7 @@ static void take(struct stream *stream, const char *bytes, size_t size_bytes)
         stream_fail(stream, status, &err);
 }
 
-static void end(struct stream *stream)
+static void end(struct http2_stream *stream)
 {
     const struct grpc_state *call = &stream->grpc;
     if (call->backlog.bytes)
@@ -323,7 +325,7 @@ static void end(struct stream *stream)
         advance(stream);
 }
 
-static void replay_backlog(struct stream *stream)
+static void replay_backlog(struct http2_stream *stream)
 {
     struct grpc_state *call = &stream->grpc;
     size_t offset = call->backlog_offset;
@@ -340,7 +342,7 @@ static void replay_backlog(struct stream *stream)
         end(stream);
 }
 
-static void resume(struct stream *stream)
+static void resume(struct http2_stream *stream)
 {
     if (stream->grpc.backlog.bytes)
         replay_backlog(stream);
@@ -349,7 +351,7 @@ static void resume(struct stream *stream)
 
 /* A call may rest between messages for as long as it likes, since clients do not reopen it. */
 
-static void check_watch(struct stream *stream)
+static void check_watch(struct http2_stream *stream)
 {
     const struct net *net = session_net(stream->session);
     struct error err;
@@ -363,7 +365,7 @@ static void check_watch(struct stream *stream)
     }
 }
 
-static void check(struct stream *stream)
+static void check(struct http2_stream *stream)
 {
     if (expire(stream) || stream->arriving || stream->first)
         return;

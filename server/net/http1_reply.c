@@ -59,7 +59,7 @@ static void write_head(struct buffer *head, const struct message *message,
 static size_t list_pieces(uv_buf_t *parts, const struct buffer *buffer)
 {
     size_t count = 0;
-    for (const struct piece *piece = buffer->first; piece; piece = piece->next)
+    for (const struct buffer_piece *piece = buffer->first; piece; piece = piece->next)
         if (piece->size_bytes > 0)
             parts[count++] = (uv_buf_t){.base = (char *)piece->bytes, .len = piece->size_bytes};
     return count;

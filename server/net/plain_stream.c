@@ -7,7 +7,8 @@
 #include "server/net/spool.h"
 #include "server/net/stream.h"
 
-static void refuse(struct stream *stream, enum status status, int code, const struct error *err)
+static void refuse(struct http2_stream *stream, enum status status, int code,
+                   const struct error *err)
 {
     (void)status;
     struct error unused;
@@ -25,8 +26,8 @@ static void refuse(struct stream *stream, enum status status, int code, const st
 /* Lets the client go on, unless the body's spool is behind. */
 static void open_window(void *context)
 {
-    struct stream *stream = context;
-    struct turn *turn = stream->arriving;
+    struct http2_stream *stream = context;
+    struct stream_exchange *turn = stream->arriving;
     if (body_is_congested(&turn->exchange))
         return;
 
@@ -34,11 +35,11 @@ static void open_window(void *context)
     turn->withheld_bytes = 0;
 }
 
-static enum status admit(struct stream *stream, struct error *err)
+static enum status admit(struct http2_stream *stream, struct error *err)
 {
     TRY(stream_begin_turn(stream, err));
 
-    struct turn *turn = stream->arriving;
+    struct stream_exchange *turn = stream->arriving;
     const struct handler *handler = &session_net(stream->session)->handler;
     TRY(handler->admit(handler->context, &turn->exchange, err));
     if (turn->exchange.spool)
@@ -50,7 +51,7 @@ static enum status admit(struct stream *stream, struct error *err)
                        length ? strtoull(length, NULL, 10) : 0, err);
 }
 
-static void begin(struct stream *stream)
+static void begin(struct http2_stream *stream)
 {
     struct error err;
     enum status status = admit(stream, &err);
@@ -62,9 +63,9 @@ static void begin(struct stream *stream)
         stream_send_headers(stream, &(struct header){":status", "100"}, 1, false);
 }
 
-static void take(struct stream *stream, const char *bytes, size_t size_bytes)
+static void take(struct http2_stream *stream, const char *bytes, size_t size_bytes)
 {
-    struct turn *turn = stream->arriving;
+    struct stream_exchange *turn = stream->arriving;
     if (byte_buffer_makes_headway(&turn->body, size_bytes))
         stream->heard_ms = session_now_ms(stream->session);
 
@@ -78,14 +79,14 @@ static void take(struct stream *stream, const char *bytes, size_t size_bytes)
         stream_fail(stream, status, &err);
 }
 
-static void end(struct stream *stream)
+static void end(struct http2_stream *stream)
 {
     const struct handler *handler = &session_net(stream->session)->handler;
     stream->phase = STREAM_DONE;
     handler->serve(handler->context, stream_hand_over(stream));
 }
 
-static void answer(struct turn *turn, const struct reply *reply)
+static void answer(struct stream_exchange *turn, const struct reply *reply)
 {
     const struct buffer *body = reply->body;
     if (body->has_failed) {

@@ -53,7 +53,7 @@ void session_release(struct session *session, size_t size_bytes)
 /* nghttp2 is not run again after this. */
 static void close_streams(struct session *session)
 {
-    for (struct stream *stream = session->streams, *next; stream; stream = next) {
+    for (struct http2_stream *stream = session->streams, *next; stream; stream = next) {
         next = stream->next;
         if (!stream->is_closed)
             stream_close(stream);
@@ -215,7 +215,7 @@ static int on_begin_headers(nghttp2_session *framer, const nghttp2_frame *frame,
     if (frame->headers.cat != NGHTTP2_HCAT_REQUEST)
         return 0;
 
-    struct stream *stream = stream_create(session, id);
+    struct http2_stream *stream = stream_create(session, id);
     if (stream)
         nghttp2_session_set_stream_user_data(framer, id, stream);
     else
@@ -229,7 +229,7 @@ static int on_header(nghttp2_session *framer, const nghttp2_frame *frame, const 
                      void *session)
 {
     (void)flags, (void)session;
-    struct stream *stream = nghttp2_session_get_stream_user_data(framer, frame->hd.stream_id);
+    struct http2_stream *stream = nghttp2_session_get_stream_user_data(framer, frame->hd.stream_id);
     if (stream && stream->phase == STREAM_HEAD)
         stream_take_header(stream, (struct text){(const char *)name, name_length},
                            (struct text){(const char *)value, value_length});
@@ -242,14 +242,14 @@ static int on_data(nghttp2_session *framer, uint8_t flags, int32_t id, const uin
     (void)flags;
     session_submitted(session, nghttp2_session_consume_connection(framer, size_bytes));
 
-    struct stream *stream = nghttp2_session_get_stream_user_data(framer, id);
+    struct http2_stream *stream = nghttp2_session_get_stream_user_data(framer, id);
     if (stream && stream->phase == STREAM_BODY && size_bytes > 0)
         stream->ops->take(stream, (const char *)bytes, size_bytes);
     return 0;
 }
 
 /* The stream whose request or reply this frame is part of, or NULL. */
-static struct stream *content_stream(nghttp2_session *framer, const nghttp2_frame *frame)
+static struct http2_stream *content_stream(nghttp2_session *framer, const nghttp2_frame *frame)
 {
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)
         return NULL;
@@ -259,7 +259,7 @@ static struct stream *content_stream(nghttp2_session *framer, const nghttp2_fram
 static int on_frame_received(nghttp2_session *framer, const nghttp2_frame *frame, void *session)
 {
     (void)session;
-    struct stream *stream = content_stream(framer, frame);
+    struct http2_stream *stream = content_stream(framer, frame);
     if (stream)
         stream_frame_received(stream, frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
     return 0;
@@ -268,7 +268,7 @@ static int on_frame_received(nghttp2_session *framer, const nghttp2_frame *frame
 static int on_frame_sent(nghttp2_session *framer, const nghttp2_frame *frame, void *session)
 {
     (void)session;
-    struct stream *stream = content_stream(framer, frame);
+    struct http2_stream *stream = content_stream(framer, frame);
     if (stream)
         stream_frame_sent(stream, frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
     return 0;
@@ -277,7 +277,7 @@ static int on_frame_sent(nghttp2_session *framer, const nghttp2_frame *frame, vo
 static int on_stream_close(nghttp2_session *framer, int32_t id, uint32_t code, void *session)
 {
     (void)code, (void)session;
-    struct stream *stream = nghttp2_session_get_stream_user_data(framer, id);
+    struct http2_stream *stream = nghttp2_session_get_stream_user_data(framer, id);
     if (stream) {
         nghttp2_session_set_stream_user_data(framer, id, NULL);
         stream_close(stream);
@@ -398,7 +398,7 @@ void http2_check(struct connection *connection)
     if (!session->is_leaving && (is_idle || net->is_draining))
         leave(session);
 
-    for (struct stream *stream = session->streams; stream; stream = stream->next)
+    for (struct http2_stream *stream = session->streams; stream; stream = stream->next)
         if (!stream->is_closed)
             stream_check(stream);
 }

@@ -17,8 +17,8 @@
 struct session {
     struct connection *connection;
     nghttp2_session *framer;
-    struct stream *streams; /* the open ones, and those with a turn still at the handler */
-    size_t held_bytes;      /* see session_hold() */
+    struct http2_stream *streams; /* the open ones, and those with a turn still at the handler */
+    size_t held_bytes;            /* see session_hold() */
 
     struct session *next_awake;
     bool is_awake;

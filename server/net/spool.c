@@ -96,7 +96,8 @@ static enum status write_reel(struct spool *spool, struct error *err)
     if (spool->descriptor < 0)
         TRY(file_create_unnamed(spool->folder, &spool->descriptor, err));
 
-    for (const struct piece *piece = spool->emptying->bytes.first; piece; piece = piece->next) {
+    for (const struct buffer_piece *piece = spool->emptying->bytes.first; piece;
+         piece = piece->next) {
         int cause = file_write(spool->descriptor, piece->bytes, piece->size_bytes);
         if (cause)
             return file_fail_writing(spool->folder ? spool->folder : "a temporary file", cause,

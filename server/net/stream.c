@@ -16,16 +16,16 @@
 
 #define MAX_SENT_HEADERS (REPLY_MAX_HEADERS + 2)
 
-struct stream *stream_create(struct session *session, int32_t id)
+struct http2_stream *stream_create(struct session *session, int32_t id)
 {
-    struct stream *stream = malloc(sizeof *stream);
+    struct http2_stream *stream = malloc(sizeof *stream);
     if (!stream || !session_hold(session, STREAM_UPKEEP_BYTES)) {
         free(stream);
         return NULL;
     }
 
     struct quota *quota = session_net(session)->quota;
-    *stream = (struct stream){
+    *stream = (struct http2_stream){
         .ops = &plain_stream_ops,
         .session = session,
         .next = session->streams,
@@ -42,7 +42,7 @@ struct stream *stream_create(struct session *session, int32_t id)
     return stream;
 }
 
-static void release(struct stream *stream)
+static void release(struct http2_stream *stream)
 {
     if (--stream->references > 0)
         return;
@@ -67,14 +67,14 @@ static void release(struct stream *stream)
 /* Turns. */
 
 /* The caller sees to the turn's reference to its stream. */
-static void free_turn(struct turn *turn)
+static void free_turn(struct stream_exchange *turn)
 {
     session_release(turn->stream->session, TURN_UPKEEP_BYTES);
     exchange_fini(&turn->exchange);
 }
 
 /* While the stream still holds its own reference. */
-static void drop_turn(struct turn *turn)
+static void drop_turn(struct stream_exchange *turn)
 {
     if (turn->state != TURN_HANDLING) {
         turn->stream->references--;
@@ -89,8 +89,8 @@ static void drop_turn(struct turn *turn)
 
 static void on_reply(struct exchange *exchange, const struct reply *reply)
 {
-    struct turn *turn = CONTAINER_OF(exchange, struct turn, exchange);
-    struct stream *stream = turn->stream;
+    struct stream_exchange *turn = CONTAINER_OF(exchange, struct stream_exchange, exchange);
+    struct http2_stream *stream = turn->stream;
     if (turn->state == TURN_ABANDONED) {
         free_turn(turn);
         release(stream);
@@ -100,11 +100,11 @@ static void on_reply(struct exchange *exchange, const struct reply *reply)
     }
 }
 
-enum status stream_begin_turn(struct stream *stream, struct error *err)
+enum status stream_begin_turn(struct http2_stream *stream, struct error *err)
 {
     struct quota *quota = session_net(stream->session)->quota;
     struct arena spare = {0};
-    struct turn *turn = arena_alloc(&spare, sizeof *turn);
+    struct stream_exchange *turn = arena_alloc(&spare, sizeof *turn);
     const char *target = stream_header(stream, ":path");
     char *path = arena_strdup(&spare, target ? target : "");
     if (!turn || !path || !session_hold(stream->session, TURN_UPKEEP_BYTES)) {
@@ -114,7 +114,7 @@ enum status stream_begin_turn(struct stream *stream, struct error *err)
     }
 
     const char *method = stream_header(stream, ":method");
-    *turn = (struct turn){
+    *turn = (struct stream_exchange){
         .exchange = {.arena = {.quota = quota, .other_bytes = stream->arena.held_bytes},
                      .spare = spare,
                      .method = method ? method : "",
@@ -129,9 +129,9 @@ enum status stream_begin_turn(struct stream *stream, struct error *err)
     return ST_OK;
 }
 
-struct exchange *stream_hand_over(struct stream *stream)
+struct exchange *stream_hand_over(struct http2_stream *stream)
 {
-    struct turn *turn = stream->arriving;
+    struct stream_exchange *turn = stream->arriving;
     struct exchange *exchange = &turn->exchange;
     body_publish(&turn->body, exchange);
 
@@ -145,31 +145,31 @@ struct exchange *stream_hand_over(struct stream *stream)
 }
 
 /* Drops the turn that `link` points to. The caller sees to `last`. */
-static void unlink_turn(struct stream *stream, struct turn **link)
+static void unlink_turn(struct http2_stream *stream, struct stream_exchange **link)
 {
-    struct turn *turn = *link;
+    struct stream_exchange *turn = *link;
     *link = turn->next;
     stream->turn_count--;
     stream->turn_body_bytes -= turn->body.size_bytes;
     drop_turn(turn);
 }
 
-void stream_drop_arriving(struct stream *stream)
+void stream_drop_arriving(struct http2_stream *stream)
 {
     if (stream->arriving)
         drop_turn(stream->arriving);
     stream->arriving = NULL;
 }
 
-void stream_drop_turns(struct stream *stream)
+void stream_drop_turns(struct http2_stream *stream)
 {
     stream->last = stream->is_sending ? stream->first : NULL;
-    struct turn **link = stream->last ? &stream->last->next : &stream->first;
+    struct stream_exchange **link = stream->last ? &stream->last->next : &stream->first;
     while (*link)
         unlink_turn(stream, link);
 }
 
-void stream_close(struct stream *stream)
+void stream_close(struct http2_stream *stream)
 {
     stream->is_closed = true;
     stream->is_sending = false;
@@ -187,7 +187,7 @@ static bool is_grpc_type(const char *type)
     return strncasecmp(type, grpc, length) == 0 && strchr("+;", type[length]);
 }
 
-static enum status gather_header(struct stream *stream, struct text name, struct text value)
+static enum status gather_header(struct http2_stream *stream, struct text name, struct text value)
 {
     struct byte_buffer *head = &stream->head;
     size_t limit_bytes = stream_limits(stream)->max_header_bytes;
@@ -202,7 +202,7 @@ static enum status gather_header(struct stream *stream, struct text name, struct
                               &err);
 }
 
-void stream_take_header(struct stream *stream, struct text name, struct text value)
+void stream_take_header(struct http2_stream *stream, struct text name, struct text value)
 {
     if (strcmp(name.bytes, "content-type") == 0 && is_grpc_type(value.bytes))
         stream->ops = &grpc_stream_ops;
@@ -210,14 +210,14 @@ void stream_take_header(struct stream *stream, struct text name, struct text val
         stream->head_status = gather_header(stream, name, value);
 }
 
-static void refuse_head(struct stream *stream, enum status status, int code,
+static void refuse_head(struct http2_stream *stream, enum status status, int code,
                         const struct error *err)
 {
     stream->head.bytes[0] = '\0';
     stream->ops->refuse(stream, status, code, err);
 }
 
-static void end_head(struct stream *stream)
+static void end_head(struct http2_stream *stream)
 {
     struct error err;
     if (stream->is_head_too_large) {
@@ -234,7 +234,7 @@ static void end_head(struct stream *stream)
     }
 }
 
-void stream_frame_received(struct stream *stream, bool is_last)
+void stream_frame_received(struct http2_stream *stream, bool is_last)
 {
     stream->has_input_ended = is_last;
     if (stream->phase == STREAM_HEAD)
@@ -243,7 +243,7 @@ void stream_frame_received(struct stream *stream, bool is_last)
         stream->ops->end(stream);
 }
 
-void stream_make_room(struct stream *stream, size_t size_bytes)
+void stream_make_room(struct http2_stream *stream, size_t size_bytes)
 {
     struct session *session = stream->session;
     session_submitted(session,
@@ -252,7 +252,7 @@ void stream_make_room(struct stream *stream, size_t size_bytes)
 
 /* Writing. */
 
-void stream_send_headers(struct stream *stream, const struct header *headers, size_t count,
+void stream_send_headers(struct http2_stream *stream, const struct header *headers, size_t count,
                          bool is_last)
 {
     nghttp2_nv fields[MAX_SENT_HEADERS];
@@ -272,14 +272,14 @@ static ssize_t on_frame_wanted(nghttp2_session *framer, int32_t id, uint8_t *buf
                                void *session)
 {
     (void)framer, (void)id, (void)buffer, (void)session;
-    const struct stream *stream = source->ptr;
+    const struct http2_stream *stream = source->ptr;
     size_t unsent_bytes = stream->first->unsent_bytes;
 
     *flags = NGHTTP2_DATA_FLAG_NO_COPY | (unsent_bytes <= room_bytes ? NGHTTP2_DATA_FLAG_EOF : 0);
     return (ssize_t)MIN(unsent_bytes, room_bytes);
 }
 
-void stream_send_reply(struct stream *stream, bool is_last)
+void stream_send_reply(struct http2_stream *stream, bool is_last)
 {
     struct session *session = stream->session;
     stream->is_sending = true;
@@ -290,9 +290,9 @@ void stream_send_reply(struct stream *stream, bool is_last)
     session_submitted(session, nghttp2_submit_data(session->framer, flags, stream->id, &provider));
 }
 
-void stream_copy_out(struct stream *stream, char *out, size_t size_bytes)
+void stream_copy_out(struct http2_stream *stream, char *out, size_t size_bytes)
 {
-    struct piece *piece = &stream->first->piece;
+    struct buffer_piece *piece = &stream->first->piece;
     stream->first->unsent_bytes -= size_bytes;
     stream->sent_ms = session_now_ms(stream->session);
 
@@ -308,7 +308,7 @@ void stream_copy_out(struct stream *stream, char *out, size_t size_bytes)
     }
 }
 
-void stream_frame_sent(struct stream *stream, bool is_last)
+void stream_frame_sent(struct http2_stream *stream, bool is_last)
 {
     stream->is_lingering = is_last && !stream->has_input_ended && stream->ops == &plain_stream_ops;
     if (is_last && !stream->has_input_ended && !stream->is_lingering)
@@ -324,7 +324,7 @@ void stream_frame_sent(struct stream *stream, bool is_last)
         stream->ops->resume(stream);
 }
 
-void stream_reset(struct stream *stream, uint32_t code)
+void stream_reset(struct http2_stream *stream, uint32_t code)
 {
     struct session *session = stream->session;
     stream->phase = STREAM_DONE;
@@ -334,7 +334,7 @@ void stream_reset(struct stream *stream, uint32_t code)
 
 /* Time-outs. */
 
-void stream_check(struct stream *stream)
+void stream_check(struct http2_stream *stream)
 {
     const struct net_limits *limits = stream_limits(stream);
     uint64_t now_ms = session_now_ms(stream->session);

@@ -25,16 +25,16 @@ enum turn_state {
 };
 
 /* Lives in its own spare arena. */
-struct turn {
+struct stream_exchange {
     struct exchange exchange;
-    struct stream *stream;
-    struct turn *next;
+    struct http2_stream *stream;
+    struct stream_exchange *next;
     enum turn_state state;
     struct byte_buffer body;
     size_t withheld_bytes; /* of the client's window, while the body's spool is behind */
 
     /* What is left of the reply's body. */
-    struct piece piece;
+    struct buffer_piece piece;
     size_t unsent_bytes;
 
     /* For gRPC: a failure that ends the call, or else the first piece of the reply. */
@@ -71,10 +71,10 @@ struct grpc_state {
     char *status_text;  /* from malloc(), or NULL */
 };
 
-struct stream {
+struct http2_stream {
     const struct stream_ops *ops;
     struct session *session;
-    struct stream *next, *previous;
+    struct http2_stream *next, *previous;
     int32_t id;
     size_t references; /* one until it closes, and one for each turn */
 
@@ -90,8 +90,8 @@ struct stream {
     enum status head_status; /* a refusal, which waits until the kind of stream is known */
     bool is_head_too_large;
 
-    struct turn *arriving;
-    struct turn *first, *last; /* those that have been handed over */
+    struct stream_exchange *arriving;
+    struct stream_exchange *first, *last; /* those that have been handed over */
     size_t turn_count, turn_body_bytes;
 
     struct grpc_state grpc;
@@ -100,21 +100,22 @@ struct stream {
 
 struct stream_ops {
     /* In STREAM_BODY: it has begun, some of the body has come, and all of it has. */
-    void (*begin)(struct stream *stream);
-    void (*take)(struct stream *stream, const char *bytes, size_t size_bytes);
-    void (*end)(struct stream *stream);
+    void (*begin)(struct http2_stream *stream);
+    void (*take)(struct http2_stream *stream, const char *bytes, size_t size_bytes);
+    void (*end)(struct http2_stream *stream);
 
     /* Answers with a failure, given in both protocols' terms, and takes no more input. */
-    void (*refuse)(struct stream *stream, enum status status, int code, const struct error *err);
+    void (*refuse)(struct http2_stream *stream, enum status status, int code,
+                   const struct error *err);
 
     /* The handler's reply to a turn that is still wanted. */
-    void (*answer)(struct turn *turn, const struct reply *reply);
+    void (*answer)(struct stream_exchange *turn, const struct reply *reply);
 
     /* Optional: a reply has been sent, and its turn is gone. */
-    void (*resume)(struct stream *stream);
+    void (*resume)(struct http2_stream *stream);
 
     /* Optional: time-outs other than those of the head, a body and a reply. */
-    void (*check)(struct stream *stream);
+    void (*check)(struct http2_stream *stream);
 };
 
 extern const struct stream_ops plain_stream_ops, grpc_stream_ops;
@@ -122,64 +123,65 @@ extern const struct stream_ops plain_stream_ops, grpc_stream_ops;
 /* For the session. */
 
 /* NULL if memory is short. */
-struct stream *stream_create(struct session *session, int32_t id);
+struct http2_stream *stream_create(struct session *session, int32_t id);
 
 /* Each text has a NUL after it. */
-void stream_take_header(struct stream *stream, struct text name, struct text value);
+void stream_take_header(struct http2_stream *stream, struct text name, struct text value);
 
 /* A frame of headers or data is complete. */
-void stream_frame_received(struct stream *stream, bool is_last);
-void stream_frame_sent(struct stream *stream, bool is_last);
+void stream_frame_received(struct http2_stream *stream, bool is_last);
+void stream_frame_sent(struct http2_stream *stream, bool is_last);
 
 /* Moves the next bytes of the reply that is being sent. */
-void stream_copy_out(struct stream *stream, char *out, size_t size_bytes);
+void stream_copy_out(struct http2_stream *stream, char *out, size_t size_bytes);
 
-void stream_check(struct stream *stream);
+void stream_check(struct http2_stream *stream);
 
 /* Cancels its turns. The stream may be gone afterwards. */
-void stream_close(struct stream *stream);
+void stream_close(struct http2_stream *stream);
 
 /* For the two kinds of stream. */
 
-static inline const struct net_limits *stream_limits(const struct stream *stream)
+static inline const struct net_limits *stream_limits(const struct http2_stream *stream)
 {
     return &session_net(stream->session)->limits;
 }
 
-static inline const char *stream_header(const struct stream *stream, const char *name)
+static inline const char *stream_header(const struct http2_stream *stream, const char *name)
 {
     return headers_find(stream->head.bytes, name);
 }
 
-static inline struct caller stream_caller(const struct stream *stream)
+static inline struct caller stream_caller(const struct http2_stream *stream)
 {
     const struct connection *connection = stream->session->connection;
     return (struct caller){stream->head.bytes, connection->is_on_admin_listener,
                            connection->is_on_loopback_listener};
 }
 
-static inline void stream_fail(struct stream *stream, enum status status, const struct error *err)
+static inline void stream_fail(struct http2_stream *stream, enum status status,
+                               const struct error *err)
 {
     stream->ops->refuse(stream, status, status_http(status), err);
 }
 
 /* Sets `arriving`. */
-MUST_CHECK enum status stream_begin_turn(struct stream *stream, struct error *err);
+MUST_CHECK enum status stream_begin_turn(struct http2_stream *stream, struct error *err);
 
 /* Makes the arriving turn the handler's, and returns its exchange. */
-struct exchange *stream_hand_over(struct stream *stream);
+struct exchange *stream_hand_over(struct http2_stream *stream);
 
 /* Drops the arriving turn, and those that have been handed over but for the one being sent. */
-void stream_drop_arriving(struct stream *stream);
-void stream_drop_turns(struct stream *stream);
+void stream_drop_arriving(struct http2_stream *stream);
+void stream_drop_turns(struct http2_stream *stream);
 
 /* Lets the client send that much more. */
-void stream_make_room(struct stream *stream, size_t size_bytes);
+void stream_make_room(struct http2_stream *stream, size_t size_bytes);
 
-void stream_send_headers(struct stream *stream, const struct header *headers, size_t count,
+void stream_send_headers(struct http2_stream *stream, const struct header *headers, size_t count,
                          bool is_last);
 
 /* Sends the first turn's reply. */
-void stream_send_reply(struct stream *stream, bool is_last);
+void stream_send_reply(struct http2_stream *stream, bool is_last);
 
-void stream_reset(struct stream *stream, uint32_t code);
+void stream_reset(struct http2_stream *stream, uint32_t code);

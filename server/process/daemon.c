@@ -247,7 +247,7 @@ static enum status run_with_loop(struct daemon *daemon, struct error *err)
     return status != ST_OK ? status : check_uv(result, "close the event loop", err);
 }
 
-static void init_guard(struct guard *guard, const struct options *options)
+static void init_guard(struct access_policy *guard, const struct options *options)
 {
     key_file_init(&guard->api_keys, options->api_key_file);
     key_file_init(&guard->admin_keys, options->admin_key_file);

@@ -87,7 +87,7 @@ static void reread_key_file(struct key_file *file, const char *flag)
 
 static void read_keys_off_loop(uv_work_t *key_reading)
 {
-    struct guard *guard = &CONTAINER_OF(key_reading, struct daemon, key_reading)->guard;
+    struct access_policy *guard = &CONTAINER_OF(key_reading, struct daemon, key_reading)->guard;
     reread_key_file(&guard->api_keys, "--api-key-file");
     reread_key_file(&guard->admin_keys, "--admin-key-file");
 }

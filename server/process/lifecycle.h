@@ -17,7 +17,7 @@ struct daemon {
 
     /* What all loops share. */
     struct quota quota;
-    struct guard guard;
+    struct access_policy guard;
     struct credentials credentials;
     struct plugin_set *plugins;
     struct device_set devices;

@@ -48,7 +48,7 @@ static void echo(const struct request *request, const char *id, struct arena *ar
                               .output_count = request->input_count};
     struct buffer reply = {.arena = arena};
     infer_encode(&reply, "m", "1", &binding, &(struct infer_wishes){.id = id});
-    for (const struct piece *piece = reply.first; piece; piece = piece->next)
+    for (const struct buffer_piece *piece = reply.first; piece; piece = piece->next)
         touch(piece->bytes, piece->size_bytes);
 }
 

@@ -34,7 +34,7 @@ static struct rig {
     struct catalog catalog;
     struct dispatcher dispatcher;
     struct trace trace;
-    struct guard guard;
+    struct access_policy guard;
     struct api api;
 
     int reply_status; /* 0 until there is a reply */
@@ -91,7 +91,7 @@ static void check_reply(struct exchange *exchange, const struct reply *reply)
 
     char *text = ARENA_NEW(&exchange->spare, char, reply->body->size_bytes), *end = text;
     REQUIRE(text);
-    for (const struct piece *piece = reply->body->first; piece; piece = piece->next)
+    for (const struct buffer_piece *piece = reply->body->first; piece; piece = piece->next)
         end = mempcpy(end, piece->bytes, piece->size_bytes);
 
     json_error_t problem;

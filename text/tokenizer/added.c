@@ -3,7 +3,8 @@
 #include "base/macros.h"
 #include "text/tokenizer/unicode.h"
 
-static enum status read_token(struct loader *loader, const json_t *spec, struct added_token *token)
+static enum status read_token(struct tokenizer_loader *loader, const json_t *spec,
+                              struct added_token *token)
 {
     TRY(spec_check_options(loader, spec,
                            "id content single_word lstrip rstrip normalized special __type"));
@@ -61,7 +62,7 @@ static void note_start(struct added_set *set, struct text sought)
         memset(set->seconds, true, sizeof set->seconds);
 }
 
-static enum status index_tokens(struct loader *loader, struct scratch *scratch,
+static enum status index_tokens(struct tokenizer_loader *loader, struct scratch *scratch,
                                 const struct added_tokens *added,
                                 const struct normalizer *normalizer, struct added_set *set)
 {
@@ -75,7 +76,7 @@ static enum status index_tokens(struct loader *loader, struct scratch *scratch,
         if (token->is_normalized != (normalizer != NULL))
             continue;
 
-        struct piece sought = {.text = token->content};
+        struct text_piece sought = {.text = token->content};
         if (normalizer)
             TRY(normalizer_run(normalizer, scratch, &(struct normalizer_state){0}, &sought));
         if (sought.text.length == 0)
@@ -90,7 +91,7 @@ static enum status index_tokens(struct loader *loader, struct scratch *scratch,
     return trie_build(&set->indexes, keys, count, loader->arena, loader->err);
 }
 
-enum status added_set_load(struct loader *loader, const struct added_tokens *added,
+enum status added_set_load(struct tokenizer_loader *loader, const struct added_tokens *added,
                            const struct normalizer *normalizer, struct added_set *set)
 {
     struct scratch scratch = {.err = loader->err};
@@ -125,7 +126,7 @@ static enum status add_token(struct added_tokens *added, struct added_token toke
     return ST_OK;
 }
 
-static enum status read_tokens(struct loader *loader, const json_t *list, json_t *places,
+static enum status read_tokens(struct tokenizer_loader *loader, const json_t *list, json_t *places,
                                const struct vocabulary *vocabulary, struct added_tokens *added)
 {
     int32_t next_id = (int32_t)vocabulary->token_count;
@@ -142,7 +143,7 @@ static enum status read_tokens(struct loader *loader, const json_t *list, json_t
     return ST_OK;
 }
 
-enum status added_tokens_load(struct loader *loader, const json_t *list,
+enum status added_tokens_load(struct tokenizer_loader *loader, const json_t *list,
                               const struct vocabulary *vocabulary, struct added_tokens *added)
 {
     added->tokens = ARENA_NEW(loader->arena, struct added_token, json_array_size(list));

@@ -33,13 +33,14 @@ struct added_tokens {
     struct added_set raw;
 };
 
-MUST_CHECK enum status added_tokens_load(struct loader *loader, const json_t *list,
+MUST_CHECK enum status added_tokens_load(struct tokenizer_loader *loader, const json_t *list,
                                          const struct vocabulary *vocabulary,
                                          struct added_tokens *added);
 
 /* Fills a zeroed set with the tokens that are normalized, or without a normalizer with the others.
  */
-MUST_CHECK enum status added_set_load(struct loader *loader, const struct added_tokens *added,
+MUST_CHECK enum status added_set_load(struct tokenizer_loader *loader,
+                                      const struct added_tokens *added,
                                       const struct normalizer *normalizer, struct added_set *set);
 
 /* A search through one text. It starts zeroed. */

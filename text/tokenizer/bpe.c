@@ -307,7 +307,7 @@ static enum status add_merge(const struct vocabulary *vocabulary, struct bpe *ru
     return ST_OK;
 }
 
-static enum status load_merges(struct loader *loader, const json_t *spec,
+static enum status load_merges(struct tokenizer_loader *loader, const json_t *spec,
                                const struct vocabulary *vocabulary, struct bpe *rules)
 {
     const json_t *list;
@@ -366,7 +366,7 @@ static enum status find_whole_words(const struct subword_model *model, struct bp
     return status;
 }
 
-static enum status load_options(struct loader *loader, const json_t *spec,
+static enum status load_options(struct tokenizer_loader *loader, const json_t *spec,
                                 struct subword_model *model, struct bpe *rules)
 {
     const json_t *dropout = spec_get(spec, "dropout");
@@ -390,7 +390,7 @@ static enum status load_options(struct loader *loader, const json_t *spec,
                               loader->err);
 }
 
-enum status bpe_load(struct loader *loader, const json_t *spec, void *target)
+enum status bpe_load(struct tokenizer_loader *loader, const json_t *spec, void *target)
 {
     struct subword_model *model = target;
     TRY(subword_load_vocabulary(loader, spec, JSON_OBJECT, model));

@@ -17,7 +17,7 @@
 /* How far one search for a cut goes before it skips ahead. */
 #define SEARCH_BYTES 64
 
-struct reader {
+struct text_reader {
     struct text text;
     size_t max_tokens; /* the text counts as ending there; 0 is no limit */
     bool is_cut;       /* by max_tokens */
@@ -29,19 +29,19 @@ struct reader {
 struct encoder {
     struct encode_request request;
     struct pipeline pipeline;
-    struct reader readers[2];
+    struct text_reader readers[2];
     const struct token_layout *layout;
     size_t special_count;
     size_t limit; /* of the tokens of both texts together */
 };
 
-static bool is_finished(const struct reader *reader)
+static bool is_finished(const struct text_reader *reader)
 {
     return reader->is_cut || reader->read_bytes == reader->text.length;
 }
 
 /* The skips grow, so that a text with no cuts is not searched all through. */
-static size_t next_stretch_bytes(const struct pipeline *pipeline, const struct reader *reader)
+static size_t next_stretch_bytes(const struct pipeline *pipeline, const struct text_reader *reader)
 {
     bool backwards = pipeline->request->side == TRUNCATE_LEFT;
     size_t unread = reader->text.length - reader->read_bytes;
@@ -66,7 +66,7 @@ static void reverse_from(struct token_list *list, size_t first)
     }
 }
 
-static enum status read_stretch(struct pipeline *pipeline, struct reader *reader, size_t limit)
+static enum status read_stretch(struct pipeline *pipeline, struct text_reader *reader, size_t limit)
 {
     bool backwards = pipeline->request->side == TRUNCATE_LEFT;
     size_t length = next_stretch_bytes(pipeline, reader);
@@ -89,15 +89,15 @@ static enum status read_stretch(struct pipeline *pipeline, struct reader *reader
 }
 
 /* The text to read more of, or NULL if the tokens to keep are known. */
-static struct reader *next_reader(struct reader readers[2], size_t limit)
+static struct text_reader *next_reader(struct text_reader readers[2], size_t limit)
 {
-    for (struct reader *reader = readers; reader < readers + 2; reader++)
+    for (struct text_reader *reader = readers; reader < readers + 2; reader++)
         if (!is_finished(reader) && reader->token_count <= limit)
             return reader;
 
     /* Of two texts that are both too long, the one with more tokens keeps an odd one. To know
      * which, the shorter must be read to its end. */
-    struct reader *behind = &readers[readers[0].token_count > readers[1].token_count];
+    struct text_reader *behind = &readers[readers[0].token_count > readers[1].token_count];
     bool has_odd_token = limit % 2 == 1 && behind->token_count > limit / 2;
     return has_odd_token && !is_finished(behind) ? behind : NULL;
 }
@@ -109,7 +109,7 @@ static bool is_remembered(const struct encode_request *request)
            memo->text.length == request->first.length;
 }
 
-static enum status recall(struct pipeline *pipeline, struct reader *reader)
+static enum status recall(struct pipeline *pipeline, struct text_reader *reader)
 {
     const struct encode_memo *memo = pipeline->request->memo;
     TRY(scratch_reserve(&pipeline->scratch, &reader->kept.tokens, memo->kept_count + 1,
@@ -123,7 +123,7 @@ static enum status recall(struct pipeline *pipeline, struct reader *reader)
     return ST_OK;
 }
 
-static enum status remember(struct pipeline *pipeline, const struct reader *reader)
+static enum status remember(struct pipeline *pipeline, const struct text_reader *reader)
 {
     struct encode_memo *memo = pipeline->request->memo;
     if (!memo->kept &&
@@ -140,7 +140,7 @@ static enum status remember(struct pipeline *pipeline, const struct reader *read
 }
 
 /* Keeps `limit` tokens of both texts together, by the library's longest_first. */
-static void keep_tokens(struct reader readers[2], size_t limit, enum truncation_side side)
+static void keep_tokens(struct text_reader readers[2], size_t limit, enum truncation_side side)
 {
     bool first_is_longer = readers[0].token_count > readers[1].token_count;
     struct token_list *shorter = &readers[first_is_longer].kept;
@@ -172,7 +172,7 @@ static struct text_range trim(struct text text, struct text_range range, const s
     return (struct text_range){range.begin, MAX((uint32_t)end, range.begin)};
 }
 
-static void write_text(const struct post_processor *processor, const struct reader *reader,
+static void write_text(const struct post_processor *processor, const struct text_reader *reader,
                        int32_t type_id, struct encoding *encoding)
 {
     const struct token *tokens = reader->kept.tokens.items;
@@ -210,7 +210,7 @@ enum status encoder_finish(struct encoder *encoder, struct arena *arena, struct 
     const struct encode_request *request = &encoder->request;
     const struct post_processor *processor = &encoder->pipeline.tokenizer->post_processor;
     const struct token_layout *layout = encoder->layout;
-    struct reader *readers = encoder->readers;
+    struct text_reader *readers = encoder->readers;
 
     encoder->pipeline.scratch.err = err;
     if (request->memo)
@@ -268,9 +268,9 @@ static enum status encoder_init(struct encoder *encoder, const struct tokenizer 
 
     encoder->request = *request;
     encoder->limit = max_tokens - encoder->special_count;
-    encoder->readers[0] = (struct reader){.text = request->first};
+    encoder->readers[0] = (struct text_reader){.text = request->first};
     encoder->readers[1] =
-        (struct reader){.text = request->second, .max_tokens = request->max_second_tokens};
+        (struct text_reader){.text = request->second, .max_tokens = request->max_second_tokens};
     pipeline_init(&encoder->pipeline, tokenizer, &encoder->request, arena, err);
 
     enum status status =
@@ -301,7 +301,7 @@ enum status encoder_read(struct encoder *encoder, size_t size_bytes, bool *is_do
                          struct error *err)
 {
     encoder->pipeline.scratch.err = err;
-    struct reader *reader;
+    struct text_reader *reader;
     for (size_t read_bytes = 0;
          (reader = next_reader(encoder->readers, encoder->limit)) && read_bytes < size_bytes;) {
         size_t before = reader->read_bytes;

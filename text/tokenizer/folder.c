@@ -123,7 +123,7 @@ static enum status read_bare_vocabulary(struct folder *folder)
 static enum status check_spec(struct folder *folder)
 {
     json_t *spec = folder->files.spec;
-    struct loader loader = {.err = folder->err};
+    struct tokenizer_loader loader = {.err = folder->err};
     TRY(spec_check_options(&loader, spec,
                            "version truncation padding added_tokens normalizer pre_tokenizer model "
                            "post_processor decoder"));
@@ -181,7 +181,7 @@ static enum status check_settings(struct folder *folder)
 
 /* The traits */
 
-static enum status read_max_tokens(struct loader *loader, const json_t *settings,
+static enum status read_max_tokens(struct tokenizer_loader *loader, const json_t *settings,
                                    size_t *max_tokens)
 {
     const char *key =
@@ -196,8 +196,8 @@ static enum status read_max_tokens(struct loader *loader, const json_t *settings
     return ST_OK;
 }
 
-static enum status read_gives_token_types(struct loader *loader, const struct token_sources *files,
-                                          bool *gives)
+static enum status read_gives_token_types(struct tokenizer_loader *loader,
+                                          const struct token_sources *files, bool *gives)
 {
     *gives = files->family->gives_token_types;
     if (files->family->token_types_key)
@@ -234,7 +234,7 @@ static enum status read_traits(struct folder *folder, struct tokenizer_traits *t
         [TRUNCATE_RIGHT] = "Right", [TRUNCATE_LEFT] = "Left", NULL};
     static const char *const sides[] = {[TRUNCATE_RIGHT] = "right", [TRUNCATE_LEFT] = "left", NULL};
 
-    struct loader loader = {.err = folder->err};
+    struct tokenizer_loader loader = {.err = folder->err};
     const json_t *settings = folder->files.settings;
     const json_t *truncation = spec_get(folder->files.spec, "truncation");
     int side = TRUNCATE_RIGHT;
@@ -264,7 +264,7 @@ static enum status find_configured_layout(struct folder *folder, const struct cl
         [true][true] = {ROLE_BOS, ROLE_EOS, {"CAS", "CAS1CBS"}},
     };
 
-    struct loader loader = {.err = folder->err};
+    struct tokenizer_loader loader = {.err = folder->err};
     bool adds_bos = false;
     bool adds_eos = false;
     TRY(spec_bool(&loader, folder->files.settings, "add_bos_token", &adds_bos));

@@ -8,14 +8,14 @@
 
 #define COMBINING_CLASSES 256
 
-struct unit {
+struct classed_character {
     int32_t character;
     uint8_t combining_class;
     uint8_t stands_for; /* characters of the input; 0 for the later parts of a decomposition */
 };
 
 /* A starter and the marks after it wait here, since the next character may reorder or join them. */
-struct window {
+struct pending_marks {
     const struct rewrite *rewrite;
     struct scratch_array *units;
     size_t count;
@@ -23,10 +23,10 @@ struct window {
 };
 
 /* A stable counting sort, so that a long run of marks takes linear time. */
-static enum status sort_marks(struct window *window)
+static enum status sort_marks(struct pending_marks *window)
 {
     size_t count = window->count;
-    struct unit *units = window->units->items;
+    struct classed_character *units = window->units->items;
     size_t ordered = 1;
     while (ordered < count && units[ordered - 1].combining_class <= units[ordered].combining_class)
         ordered++;
@@ -35,7 +35,7 @@ static enum status sort_marks(struct window *window)
 
     TRY(scratch_reserve(window->rewrite->scratch, window->units, 2 * count, sizeof *units));
     units = window->units->items;
-    const struct unit *unsorted = memcpy(units + count, units, count * sizeof *units);
+    const struct classed_character *unsorted = memcpy(units + count, units, count * sizeof *units);
 
     uint32_t starts[COMBINING_CLASSES + 1] = {0};
     for (size_t i = 0; i < count; i++)
@@ -47,7 +47,7 @@ static enum status sort_marks(struct window *window)
     return ST_OK;
 }
 
-static bool join(struct unit *starter, struct unit next)
+static bool join(struct classed_character *starter, struct classed_character next)
 {
     int32_t composed = unicode_compose(starter->character, next.character);
     if (starter->combining_class != 0 || composed == NO_CHARACTER)
@@ -58,9 +58,9 @@ static bool join(struct unit *starter, struct unit next)
     return true;
 }
 
-static void compose_marks(struct window *window)
+static void compose_marks(struct pending_marks *window)
 {
-    struct unit *units = window->units->items;
+    struct classed_character *units = window->units->items;
     size_t kept = 1;
     for (size_t i = 1; i < window->count; i++) {
         bool is_blocked = units[kept - 1].combining_class >= units[i].combining_class;
@@ -71,7 +71,7 @@ static void compose_marks(struct window *window)
 }
 
 /* Puts the window into its final form, once no more marks can follow. */
-static enum status settle(struct window *window)
+static enum status settle(struct pending_marks *window)
 {
     if (window->count < 2)
         return ST_OK;
@@ -82,10 +82,10 @@ static enum status settle(struct window *window)
     return ST_OK;
 }
 
-static enum status write_out(struct window *window)
+static enum status write_out(struct pending_marks *window)
 {
     const struct rewrite *rewrite = window->rewrite;
-    const struct unit *units = window->units->items;
+    const struct classed_character *units = window->units->items;
     for (size_t i = 0; i < window->count; i++) {
         size_t position = window->origin_position;
         bool takes_previous = units[i].stands_for == 0 && position > 0;
@@ -97,7 +97,7 @@ static enum status write_out(struct window *window)
     return ST_OK;
 }
 
-static enum status add_unit(struct window *window, struct unit unit)
+static enum status add_unit(struct pending_marks *window, struct classed_character unit)
 {
     if (unit.combining_class == 0) {
         TRY(settle(window));
@@ -108,7 +108,7 @@ static enum status add_unit(struct window *window, struct unit unit)
     }
 
     TRY(scratch_reserve(window->rewrite->scratch, window->units, window->count + 1, sizeof unit));
-    ((struct unit *)window->units->items)[window->count++] = unit;
+    ((struct classed_character *)window->units->items)[window->count++] = unit;
     return ST_OK;
 }
 
@@ -117,14 +117,14 @@ static enum status add_unit(struct window *window, struct unit unit)
 static enum status normalize_stretch(const struct rewrite *rewrite, size_t *position)
 {
     struct text text = rewrite->input.text;
-    struct window window = {rewrite, &rewrite->state->marks, 0, *position};
+    struct pending_marks window = {rewrite, &rewrite->state->marks, 0, *position};
     do {
         int32_t parts[MAX_EXPANSION];
         size_t count =
             unicode_decompose(utf8_next(text.bytes, position), rewrite->step->compatibility, parts);
         for (size_t i = 0; i < count; i++)
-            TRY(add_unit(&window,
-                         (struct unit){parts[i], unicode_combining_class(parts[i]), i == 0}));
+            TRY(add_unit(&window, (struct classed_character){
+                                      parts[i], unicode_combining_class(parts[i]), i == 0}));
     } while (*position < text.length && !utf8_is_ascii(text.bytes[*position]));
 
     TRY(settle(&window));

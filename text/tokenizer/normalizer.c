@@ -39,7 +39,7 @@ static size_t map_drop_marks(int32_t character, int32_t *out)
 static void map_ascii(const struct rewrite *rewrite, size_t *position)
 {
     const int8_t *map = rewrite->step->ascii_map;
-    struct piece input = rewrite->input;
+    struct text_piece input = rewrite->input;
     char *bytes = rewrite->output->bytes.items;
     struct text_range *origins = rewrite->output->origins.items;
     size_t length = rewrite->output->length;
@@ -106,7 +106,7 @@ static bool strip_passes_cut(const struct normalizer_step *step, struct cut *cut
 
 static enum status run_replace(const struct rewrite *rewrite)
 {
-    const struct piece *input = &rewrite->input;
+    const struct text_piece *input = &rewrite->input;
     struct match match = {0};
     while (match.end < input->text.length) {
         size_t position = match.end;
@@ -139,14 +139,14 @@ static bool replace_passes_cut(const struct normalizer_step *step, struct cut *c
 
 static enum status run_prepend(const struct rewrite *rewrite)
 {
-    const struct piece *input = &rewrite->input;
+    const struct text_piece *input = &rewrite->input;
     TRY(builder_add_text(rewrite->scratch, rewrite->output, rewrite->step->content,
                          piece_origin(input, 0)));
     return builder_copy(rewrite->scratch, rewrite->output, input, 0, input->text.length);
 }
 
 /* Takes over the step, also if it fails. */
-static enum status add_step(struct loader *loader, struct normalizer *normalizer,
+static enum status add_step(struct tokenizer_loader *loader, struct normalizer *normalizer,
                             struct normalizer_step step)
 {
     if (normalizer->count == MAX_STEPS) {
@@ -169,13 +169,13 @@ static struct normalizer_step map_step(size_t (*map)(int32_t character, int32_t 
     return step;
 }
 
-static enum status add_map(struct loader *loader, struct normalizer *normalizer,
+static enum status add_map(struct tokenizer_loader *loader, struct normalizer *normalizer,
                            size_t (*map)(int32_t character, int32_t *out))
 {
     return add_step(loader, normalizer, map_step(map));
 }
 
-static enum status load_bert(struct loader *loader, const json_t *spec, void *normalizer)
+static enum status load_bert(struct tokenizer_loader *loader, const json_t *spec, void *normalizer)
 {
     bool cleans = true;
     bool pads_ideographs = true;
@@ -197,25 +197,28 @@ static enum status load_bert(struct loader *loader, const json_t *spec, void *no
     return lowercases ? add_map(loader, normalizer, unicode_lowercase) : ST_OK;
 }
 
-static enum status load_normal_form(struct loader *loader, const json_t *spec, void *normalizer)
+static enum status load_normal_form(struct tokenizer_loader *loader, const json_t *spec,
+                                    void *normalizer)
 {
     const char *name = json_string_value(spec_get(spec, "type"));
     return add_step(loader, normalizer, normal_form_step(strchr(name, 'C'), strchr(name, 'K')));
 }
 
-static enum status load_lowercase(struct loader *loader, const json_t *spec, void *normalizer)
+static enum status load_lowercase(struct tokenizer_loader *loader, const json_t *spec,
+                                  void *normalizer)
 {
     (void)spec;
     return add_map(loader, normalizer, unicode_lowercase);
 }
 
-static enum status load_strip_accents(struct loader *loader, const json_t *spec, void *normalizer)
+static enum status load_strip_accents(struct tokenizer_loader *loader, const json_t *spec,
+                                      void *normalizer)
 {
     (void)spec;
     return add_map(loader, normalizer, map_drop_marks);
 }
 
-static enum status load_strip(struct loader *loader, const json_t *spec, void *normalizer)
+static enum status load_strip(struct tokenizer_loader *loader, const json_t *spec, void *normalizer)
 {
     struct normalizer_step step = {.run = run_strip,
                                    .passes_cut = strip_passes_cut,
@@ -226,7 +229,8 @@ static enum status load_strip(struct loader *loader, const json_t *spec, void *n
     return add_step(loader, normalizer, step);
 }
 
-static enum status load_replace(struct loader *loader, const json_t *spec, void *normalizer)
+static enum status load_replace(struct tokenizer_loader *loader, const json_t *spec,
+                                void *normalizer)
 {
     struct normalizer_step step = {.run = run_replace, .passes_cut = replace_passes_cut};
     TRY(spec_text(loader, spec, "content", &step.content));
@@ -234,21 +238,24 @@ static enum status load_replace(struct loader *loader, const json_t *spec, void 
     return add_step(loader, normalizer, step);
 }
 
-static enum status load_prepend(struct loader *loader, const json_t *spec, void *normalizer)
+static enum status load_prepend(struct tokenizer_loader *loader, const json_t *spec,
+                                void *normalizer)
 {
     struct normalizer_step step = {.run = run_prepend};
     TRY(spec_text(loader, spec, "prepend", &step.content));
     return add_step(loader, normalizer, step);
 }
 
-static enum status load_precompiled(struct loader *loader, const json_t *spec, void *normalizer)
+static enum status load_precompiled(struct tokenizer_loader *loader, const json_t *spec,
+                                    void *normalizer)
 {
     struct normalizer_step step;
     TRY(precompiled_load(loader, spec, &step));
     return add_step(loader, normalizer, step);
 }
 
-static enum status load_sequence(struct loader *loader, const json_t *spec, void *normalizer);
+static enum status load_sequence(struct tokenizer_loader *loader, const json_t *spec,
+                                 void *normalizer);
 
 static const struct component_type normalizer_types[] = {
     {"BertNormalizer", "clean_text handle_chinese_chars strip_accents lowercase", load_bert},
@@ -266,7 +273,8 @@ static const struct component_type normalizer_types[] = {
     {0},
 };
 
-static enum status load_sequence(struct loader *loader, const json_t *spec, void *normalizer)
+static enum status load_sequence(struct tokenizer_loader *loader, const json_t *spec,
+                                 void *normalizer)
 {
     return spec_load_each(loader, normalizer_types, spec, "normalizers", normalizer);
 }
@@ -289,7 +297,7 @@ static void join_ascii_maps(struct normalizer *normalizer)
     normalizer->for_ascii = joined;
 }
 
-enum status normalizer_load(struct loader *loader, const json_t *spec,
+enum status normalizer_load(struct tokenizer_loader *loader, const json_t *spec,
                             struct normalizer *normalizer)
 {
     TRY(spec_load(loader, normalizer_types, spec, normalizer));
@@ -322,7 +330,7 @@ static bool is_ascii(struct text text)
 }
 
 enum status normalizer_run(const struct normalizer *normalizer, struct scratch *scratch,
-                           struct normalizer_state *state, struct piece *piece)
+                           struct normalizer_state *state, struct text_piece *piece)
 {
     bool is_one_map = normalizer->for_ascii.run && is_ascii(piece->text);
     const struct normalizer_step *step = is_one_map ? &normalizer->for_ascii : normalizer->steps;

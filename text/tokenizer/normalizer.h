@@ -17,7 +17,7 @@ struct rewrite {
     const struct normalizer_step *step;
     struct scratch *scratch;
     struct normalizer_state *state;
-    struct piece input;           /* never empty */
+    struct text_piece input;      /* never empty */
     struct piece_builder *output; /* empty at first */
 };
 
@@ -49,7 +49,7 @@ struct normalizer {
 };
 
 /* `normalizer` starts zeroed, and needs normalizer_fini() even after a failure. */
-MUST_CHECK enum status normalizer_load(struct loader *loader, const json_t *spec,
+MUST_CHECK enum status normalizer_load(struct tokenizer_loader *loader, const json_t *spec,
                                        struct normalizer *normalizer);
 void normalizer_fini(struct normalizer *normalizer);
 
@@ -60,11 +60,11 @@ void normalizer_add_lowercase(const json_t *spec, const struct normalizer *norma
 
 /* Replaces `*piece` with its normal form, which is valid until `state` is used again. */
 MUST_CHECK enum status normalizer_run(const struct normalizer *normalizer, struct scratch *scratch,
-                                      struct normalizer_state *state, struct piece *piece);
+                                      struct normalizer_state *state, struct text_piece *piece);
 
 bool normalizer_passes_cut(const struct normalizer *normalizer, struct cut *cut);
 
 /* The steps that have files of their own. */
 struct normalizer_step normal_form_step(bool composes, bool compatibility);
-MUST_CHECK enum status precompiled_load(struct loader *loader, const json_t *spec,
+MUST_CHECK enum status precompiled_load(struct tokenizer_loader *loader, const json_t *spec,
                                         struct normalizer_step *step);

@@ -225,7 +225,8 @@ static const struct {
     {" {2,}", {.scan = scan_repeated_space}},
 };
 
-enum status pattern_load(struct loader *loader, const json_t *spec, struct pattern *pattern)
+enum status pattern_load(struct tokenizer_loader *loader, const json_t *spec,
+                         struct pattern *pattern)
 {
     TRY(spec_require(loader, spec, "pattern", JSON_OBJECT, &spec));
     TRY(spec_check_options(loader, spec, "String Regex"));

@@ -38,7 +38,7 @@ struct pattern pattern_of_classes(unsigned classes);
 
 /* Reads the spec's "pattern". The expressions of well-known tokenizers become scanners, which take
  * linear time; any other goes to PCRE2. */
-MUST_CHECK enum status pattern_load(struct loader *loader, const json_t *spec,
+MUST_CHECK enum status pattern_load(struct tokenizer_loader *loader, const json_t *spec,
                                     struct pattern *pattern);
 void pattern_fini(struct pattern *pattern);
 

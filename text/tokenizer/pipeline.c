@@ -18,7 +18,7 @@ static void count_spaces(struct token *token, struct text spelling)
 
 /* The token came from the bytes [begin, end) of the piece. */
 static inline enum status add_token(struct pipeline *pipeline, int32_t id,
-                                    const struct text *spelling, const struct piece *piece,
+                                    const struct text *spelling, const struct text_piece *piece,
                                     size_t begin, size_t end)
 {
     struct token_list *output = pipeline->splitting.output;
@@ -38,7 +38,7 @@ static inline enum status add_token(struct pipeline *pipeline, int32_t id,
     return ST_OK;
 }
 
-static enum status take_word(struct splitting *splitting, const struct piece *word)
+static enum status take_word(struct splitting *splitting, const struct text_piece *word)
 {
     struct pipeline *pipeline = CONTAINER_OF(splitting, struct pipeline, splitting);
     const struct subword_model *model = &pipeline->tokenizer->model;
@@ -55,8 +55,8 @@ static enum status take_word(struct splitting *splitting, const struct piece *wo
 
 /* Adds the set's tokens, and hands what lies between them to `take_rest`. */
 static enum status split_added(struct pipeline *pipeline, const struct added_set *set,
-                               const struct piece *piece,
-                               enum status (*take_rest)(struct pipeline *, struct piece))
+                               const struct text_piece *piece,
+                               enum status (*take_rest)(struct pipeline *, struct text_piece))
 {
     struct added_search search = {0};
     size_t position = 0;
@@ -73,12 +73,12 @@ static enum status split_added(struct pipeline *pipeline, const struct added_set
     return take_rest(pipeline, piece_slice(piece, position, piece->text.length));
 }
 
-static enum status take_normalized(struct pipeline *pipeline, struct piece piece)
+static enum status take_normalized(struct pipeline *pipeline, struct text_piece piece)
 {
     return pre_tokenizer_run(&pipeline->splitting, &piece);
 }
 
-static enum status take_raw(struct pipeline *pipeline, struct piece piece)
+static enum status take_raw(struct pipeline *pipeline, struct text_piece piece)
 {
     const struct normalization *normalization = pipeline->normalization;
     TRY(normalizer_run(&normalization->normalizer, &pipeline->scratch, &pipeline->normalizing,
@@ -87,9 +87,9 @@ static enum status take_raw(struct pipeline *pipeline, struct piece piece)
 }
 
 static enum status take_as_is(struct pipeline *pipeline, struct text text, size_t begin, size_t end,
-                              struct piece *piece)
+                              struct text_piece *piece)
 {
-    *piece = (struct piece){.text = {text.bytes + begin, end - begin}};
+    *piece = (struct text_piece){.text = {text.bytes + begin, end - begin}};
     if (!pipeline->scratch.tracks_origins)
         return ST_OK;
 
@@ -109,7 +109,7 @@ static enum status take_as_is(struct pipeline *pipeline, struct text text, size_
 enum status pipeline_run(struct pipeline *pipeline, struct text text, size_t begin, size_t end,
                          struct token_list *output)
 {
-    struct piece piece;
+    struct text_piece piece;
     TRY(take_as_is(pipeline, text, begin, end, &piece));
 
     pipeline->splitting.output = output;
@@ -180,7 +180,8 @@ static enum status list_word(struct pipeline *pipeline, struct word_table *table
 {
     struct token_list *output = pipeline->splitting.output;
     output->count = 0;
-    enum status status = pre_tokenizer_run_word(&pipeline->splitting, &(struct piece){word, NULL});
+    enum status status =
+        pre_tokenizer_run_word(&pipeline->splitting, &(struct text_piece){word, NULL});
     if (status == ST_OK && output->count == 1)
         word_table_add(table, word, ((const struct token *)output->tokens.items)->id);
 

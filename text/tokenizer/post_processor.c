@@ -4,7 +4,7 @@
 
 #include "text/tokenizer/vocabulary.h"
 
-static enum status add_slot(struct loader *loader, struct token_layout *layout,
+static enum status add_slot(struct tokenizer_loader *loader, struct token_layout *layout,
                             struct token_slot slot)
 {
     if (layout->count == MAX_STEPS)
@@ -14,8 +14,8 @@ static enum status add_slot(struct loader *loader, struct token_layout *layout,
     return ST_OK;
 }
 
-static enum status add_slots(struct loader *loader, struct token_layout *layout, const char *parts,
-                             int32_t opening, int32_t closing)
+static enum status add_slots(struct tokenizer_loader *loader, struct token_layout *layout,
+                             const char *parts, int32_t opening, int32_t closing)
 {
     for (int32_t type_id = 0; *parts; parts++) {
         if (isdigit((unsigned char)*parts)) {
@@ -31,23 +31,24 @@ static enum status add_slots(struct loader *loader, struct token_layout *layout,
     return ST_OK;
 }
 
-enum status post_processor_set_layout(struct loader *loader, const struct layout_pattern *pattern,
-                                      int32_t opening, int32_t closing,
-                                      struct post_processor *processor)
+enum status post_processor_set_layout(struct tokenizer_loader *loader,
+                                      const struct layout_pattern *pattern, int32_t opening,
+                                      int32_t closing, struct post_processor *processor)
 {
     processor->single = processor->pair = (struct token_layout){0};
     TRY(add_slots(loader, &processor->single, pattern->single, opening, closing));
     return add_slots(loader, &processor->pair, pattern->pair, opening, closing);
 }
 
-static enum status check_no_layout(struct loader *loader, const struct post_processor *processor)
+static enum status check_no_layout(struct tokenizer_loader *loader,
+                                   const struct post_processor *processor)
 {
     if (processor->single.count == 0)
         return ST_OK;
     return fail(loader->err, ST_UNSUPPORTED, "a second template after another is not supported");
 }
 
-static enum status read_id(struct loader *loader, const json_t *value, const char *name,
+static enum status read_id(struct tokenizer_loader *loader, const json_t *value, const char *name,
                            int32_t *id)
 {
     if (!spec_is_count(value) || json_integer_value(value) > MAX_TOKEN_ID)
@@ -56,7 +57,7 @@ static enum status read_id(struct loader *loader, const json_t *value, const cha
     return ST_OK;
 }
 
-static enum status load_fixed(struct loader *loader, const json_t *spec, const char *pair,
+static enum status load_fixed(struct tokenizer_loader *loader, const json_t *spec, const char *pair,
                               struct post_processor *processor)
 {
     int32_t classifier;
@@ -68,7 +69,7 @@ static enum status load_fixed(struct loader *loader, const json_t *spec, const c
                                      separator, processor);
 }
 
-static enum status load_trim(struct loader *loader, const json_t *spec, void *target)
+static enum status load_trim(struct tokenizer_loader *loader, const json_t *spec, void *target)
 {
     bool trims = true;
     bool spares_prefix = true;
@@ -83,19 +84,20 @@ static enum status load_trim(struct loader *loader, const json_t *spec, void *ta
     return ST_OK;
 }
 
-static enum status load_bert(struct loader *loader, const json_t *spec, void *processor)
+static enum status load_bert(struct tokenizer_loader *loader, const json_t *spec, void *processor)
 {
     return load_fixed(loader, spec, "CAS1BS", processor);
 }
 
-static enum status load_roberta(struct loader *loader, const json_t *spec, void *processor)
+static enum status load_roberta(struct tokenizer_loader *loader, const json_t *spec,
+                                void *processor)
 {
     TRY(load_trim(loader, spec, processor));
     return load_fixed(loader, spec, "CASSBS", processor);
 }
 
-static enum status add_special(struct loader *loader, const json_t *spec, const char *name,
-                               int32_t type_id, struct token_layout *layout)
+static enum status add_special(struct tokenizer_loader *loader, const json_t *spec,
+                               const char *name, int32_t type_id, struct token_layout *layout)
 {
     const json_t *ids = spec_get(spec_get(spec_get(spec, "special_tokens"), name), "ids");
     if (!json_is_array(ids))
@@ -109,7 +111,7 @@ static enum status add_special(struct loader *loader, const json_t *spec, const 
     return ST_OK;
 }
 
-static enum status add_part(struct loader *loader, const json_t *spec, const json_t *part,
+static enum status add_part(struct tokenizer_loader *loader, const json_t *spec, const json_t *part,
                             struct token_layout *layout)
 {
     static const char *const text_names[] = {[SLOT_FIRST] = "A", [SLOT_SECOND] = "B", NULL};
@@ -132,7 +134,7 @@ static enum status add_part(struct loader *loader, const json_t *spec, const jso
 }
 
 /* Each text must appear once, or a limit on the tokens could not be kept. */
-static enum status load_layout(struct loader *loader, const json_t *spec, const char *key,
+static enum status load_layout(struct tokenizer_loader *loader, const json_t *spec, const char *key,
                                size_t second_count, struct token_layout *layout)
 {
     const json_t *parts;
@@ -148,7 +150,7 @@ static enum status load_layout(struct loader *loader, const json_t *spec, const 
     return ST_OK;
 }
 
-static enum status load_template(struct loader *loader, const json_t *spec, void *target)
+static enum status load_template(struct tokenizer_loader *loader, const json_t *spec, void *target)
 {
     struct post_processor *processor = target;
     TRY(check_no_layout(loader, processor));
@@ -156,7 +158,8 @@ static enum status load_template(struct loader *loader, const json_t *spec, void
     return load_layout(loader, spec, "pair", 1, &processor->pair);
 }
 
-static enum status load_sequence(struct loader *loader, const json_t *spec, void *processor);
+static enum status load_sequence(struct tokenizer_loader *loader, const json_t *spec,
+                                 void *processor);
 
 /* ByteLevel's use_regex acts only in a pre-tokenizer. */
 static const struct component_type processor_types[] = {
@@ -168,12 +171,13 @@ static const struct component_type processor_types[] = {
     {0},
 };
 
-static enum status load_sequence(struct loader *loader, const json_t *spec, void *processor)
+static enum status load_sequence(struct tokenizer_loader *loader, const json_t *spec,
+                                 void *processor)
 {
     return spec_load_each(loader, processor_types, spec, "processors", processor);
 }
 
-enum status post_processor_load(struct loader *loader, const json_t *spec,
+enum status post_processor_load(struct tokenizer_loader *loader, const json_t *spec,
                                 struct post_processor *processor)
 {
     TRY(spec_load(loader, processor_types, spec, processor));

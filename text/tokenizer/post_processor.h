@@ -30,7 +30,7 @@ struct post_processor {
 };
 
 /* `processor` starts zeroed. Without a spec, the texts simply follow each other. */
-MUST_CHECK enum status post_processor_load(struct loader *loader, const json_t *spec,
+MUST_CHECK enum status post_processor_load(struct tokenizer_loader *loader, const json_t *spec,
                                            struct post_processor *processor);
 
 /* A and B are the texts, C the opening token and S the closing one. A digit is the type of what
@@ -40,7 +40,7 @@ struct layout_pattern {
 };
 
 /* Replaces the layouts, and keeps the trims. */
-MUST_CHECK enum status post_processor_set_layout(struct loader *loader,
+MUST_CHECK enum status post_processor_set_layout(struct tokenizer_loader *loader,
                                                  const struct layout_pattern *pattern,
                                                  int32_t opening, int32_t closing,
                                                  struct post_processor *processor);

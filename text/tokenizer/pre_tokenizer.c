@@ -35,7 +35,8 @@ enum prepend_scheme {
 static const char *const prepend_scheme_names[] = {"always", "first", "never", NULL};
 
 /* Runs the steps from `index` on. */
-static enum status run_from(struct splitting *splitting, size_t index, const struct piece *piece)
+static enum status run_from(struct splitting *splitting, size_t index,
+                            const struct text_piece *piece)
 {
     const struct pre_tokenizer *pre_tokenizer = splitting->pre_tokenizer;
     if (index == pre_tokenizer->count)
@@ -51,14 +52,14 @@ static const struct word_table *words_after(const struct splitting *splitting, s
 
 /* Hands on a part of the piece that a step splits, unless the search finds its token. */
 static inline enum status pass_on(struct splitting *splitting, size_t index,
-                                  const struct piece *piece, struct match range,
+                                  const struct text_piece *piece, struct match range,
                                   const struct word_search *search)
 {
     int32_t id = word_search_finish(search);
     if (id != UNLISTED_WORD)
         return token_list_add(splitting->scratch, splitting->output, id);
 
-    struct piece part = piece_slice(piece, range.begin, range.end);
+    struct text_piece part = piece_slice(piece, range.begin, range.end);
     return run_from(splitting, index + 1, &part);
 }
 
@@ -67,7 +68,7 @@ struct split {
     struct splitting *splitting;
     size_t index;
     int behavior;
-    const struct piece *piece;
+    const struct text_piece *piece;
     size_t begin, end;
     bool ends_in_delimiter;
 };
@@ -96,7 +97,8 @@ static inline enum status split_extend(struct split *split, size_t end, bool is_
     return ST_OK;
 }
 
-static enum status run_split(struct splitting *splitting, size_t index, const struct piece *piece)
+static enum status run_split(struct splitting *splitting, size_t index,
+                             const struct text_piece *piece)
 {
     const struct pre_tokenizer_step *step = &splitting->pre_tokenizer->steps[index];
     struct split split = {splitting, index, step->behavior, piece, 0, 0, false};
@@ -110,7 +112,8 @@ static enum status run_split(struct splitting *splitting, size_t index, const st
 }
 
 /* The common split, whose parts are just a scanner's matches. */
-static enum status run_matches(struct splitting *splitting, size_t index, const struct piece *piece)
+static enum status run_matches(struct splitting *splitting, size_t index,
+                               const struct text_piece *piece)
 {
     const struct pattern *pattern = &splitting->pre_tokenizer->steps[index].pattern;
     const struct word_table *words = words_after(splitting, index);
@@ -152,7 +155,7 @@ static enum cut_verdict judge_split(const struct pre_tokenizer_step *step, struc
                : CUT_REFUSED;
 }
 
-static bool needs_prefix(const struct pre_tokenizer_step *step, const struct piece *piece)
+static bool needs_prefix(const struct pre_tokenizer_step *step, const struct text_piece *piece)
 {
     if (piece->text.bytes[0] == ' ' || text_starts_with(piece->text, step->space))
         return false;
@@ -161,7 +164,8 @@ static bool needs_prefix(const struct pre_tokenizer_step *step, const struct pie
 }
 
 /* Respells the spaces, and puts one before the piece if the scheme asks for it. */
-static enum status run_spaces(struct splitting *splitting, size_t index, const struct piece *piece)
+static enum status run_spaces(struct splitting *splitting, size_t index,
+                              const struct text_piece *piece)
 {
     const struct pre_tokenizer_step *step = &splitting->pre_tokenizer->steps[index];
     struct scratch *scratch = splitting->scratch;
@@ -180,7 +184,7 @@ static enum status run_spaces(struct splitting *splitting, size_t index, const s
             TRY(builder_add_text(scratch, output, step->space, piece_origin(piece, end)));
     }
 
-    struct piece respelled = builder_piece(output);
+    struct text_piece respelled = builder_piece(output);
     return run_from(splitting, index + 1, &respelled);
 }
 
@@ -205,7 +209,8 @@ static enum cut_verdict judge_spaces(const struct pre_tokenizer_step *step, stru
                                                                         : CUT_REFUSED;
 }
 
-static enum status run_bytes(struct splitting *splitting, size_t index, const struct piece *piece)
+static enum status run_bytes(struct splitting *splitting, size_t index,
+                             const struct text_piece *piece)
 {
     struct piece_builder *output = &splitting->outputs[index];
     output->length = 0;
@@ -213,14 +218,14 @@ static enum status run_bytes(struct splitting *splitting, size_t index, const st
 
     /* A copy, which the bytes that are written cannot alias. */
     struct piece_builder builder = *output;
-    struct piece input = *piece;
+    struct text_piece input = *piece;
     for (size_t i = 0; i < input.text.length; i++) {
         int32_t character = byte_level_character((uint8_t)input.text.bytes[i]);
         builder_commit(&builder, utf8_encode(character, builder_end(&builder)),
                        piece_origin(&input, i));
     }
 
-    struct piece respelled = builder_piece(&builder);
+    struct text_piece respelled = builder_piece(&builder);
     return run_from(splitting, index + 1, &respelled);
 }
 
@@ -239,7 +244,7 @@ static size_t unspell_bytes(const struct pre_tokenizer_step *step, char *bytes, 
 }
 
 /* Takes over the step, also if it fails. */
-static enum status add_step(struct loader *loader, struct pre_tokenizer *pre_tokenizer,
+static enum status add_step(struct tokenizer_loader *loader, struct pre_tokenizer *pre_tokenizer,
                             struct pre_tokenizer_step step)
 {
     if (pre_tokenizer->count == MAX_STEPS) {
@@ -277,25 +282,28 @@ static struct pre_tokenizer_step spaces_step(struct text space, int prepend_sche
                                        .prepend_scheme = prepend_scheme};
 }
 
-static enum status load_bert(struct loader *loader, const json_t *spec, void *target)
+static enum status load_bert(struct tokenizer_loader *loader, const json_t *spec, void *target)
 {
     (void)spec;
     return add_step(loader, target, split_step(pattern_bert_words, REMOVED, true));
 }
 
-static enum status load_whitespace(struct loader *loader, const json_t *spec, void *target)
+static enum status load_whitespace(struct tokenizer_loader *loader, const json_t *spec,
+                                   void *target)
 {
     (void)spec;
     return add_step(loader, target, split_step(pattern_words, REMOVED, true));
 }
 
-static enum status load_whitespace_split(struct loader *loader, const json_t *spec, void *target)
+static enum status load_whitespace_split(struct tokenizer_loader *loader, const json_t *spec,
+                                         void *target)
 {
     (void)spec;
     return add_step(loader, target, split_step(pattern_nonwhitespace, REMOVED, true));
 }
 
-static enum status load_byte_level(struct loader *loader, const json_t *spec, void *target)
+static enum status load_byte_level(struct tokenizer_loader *loader, const json_t *spec,
+                                   void *target)
 {
     bool adds_prefix_space = true;
     bool uses_regex = true;
@@ -310,7 +318,7 @@ static enum status load_byte_level(struct loader *loader, const json_t *spec, vo
                     (struct pre_tokenizer_step){.run = run_bytes, .unspell = unspell_bytes});
 }
 
-static enum status load_metaspace(struct loader *loader, const json_t *spec, void *target)
+static enum status load_metaspace(struct tokenizer_loader *loader, const json_t *spec, void *target)
 {
     struct text space = {0};
     TRY(spec_text(loader, spec, "replacement", &space));
@@ -333,7 +341,7 @@ static enum status load_metaspace(struct loader *loader, const json_t *spec, voi
     return add_step(loader, target, split_step(pattern_of_literal(space), MERGED_WITH_NEXT, false));
 }
 
-static enum status load_split(struct loader *loader, const json_t *spec, void *target)
+static enum status load_split(struct tokenizer_loader *loader, const json_t *spec, void *target)
 {
     const json_t *behavior;
     TRY(spec_require(loader, spec, "behavior", JSON_STRING, &behavior));
@@ -347,7 +355,7 @@ static enum status load_split(struct loader *loader, const json_t *spec, void *t
     return add_step(loader, target, split_step(pattern, choice, invert));
 }
 
-static enum status load_digits(struct loader *loader, const json_t *spec, void *target)
+static enum status load_digits(struct tokenizer_loader *loader, const json_t *spec, void *target)
 {
     bool one_by_one = false;
     TRY(spec_bool(loader, spec, "individual_digits", &one_by_one));
@@ -356,7 +364,8 @@ static enum status load_digits(struct loader *loader, const json_t *spec, void *
         split_step(pattern_of_classes(IS_NUMBER), one_by_one ? ISOLATED : CONTIGUOUS, false));
 }
 
-static enum status load_punctuation(struct loader *loader, const json_t *spec, void *target)
+static enum status load_punctuation(struct tokenizer_loader *loader, const json_t *spec,
+                                    void *target)
 {
     int behavior = ISOLATED;
     TRY(spec_choice(loader, spec, "behavior", behavior_names, &behavior));
@@ -364,7 +373,7 @@ static enum status load_punctuation(struct loader *loader, const json_t *spec, v
                     split_step(pattern_of_classes(IS_PUNCTUATION), behavior, false));
 }
 
-static enum status load_sequence(struct loader *loader, const json_t *spec, void *target);
+static enum status load_sequence(struct tokenizer_loader *loader, const json_t *spec, void *target);
 
 /* ByteLevel's trim_offsets acts only in a post-processor, and str_rep repeats the replacement. */
 static const struct component_type pre_tokenizer_types[] = {
@@ -380,12 +389,12 @@ static const struct component_type pre_tokenizer_types[] = {
     {0},
 };
 
-static enum status load_sequence(struct loader *loader, const json_t *spec, void *target)
+static enum status load_sequence(struct tokenizer_loader *loader, const json_t *spec, void *target)
 {
     return spec_load_each(loader, pre_tokenizer_types, spec, "pretokenizers", target);
 }
 
-enum status pre_tokenizer_load(struct loader *loader, const json_t *spec,
+enum status pre_tokenizer_load(struct tokenizer_loader *loader, const json_t *spec,
                                struct pre_tokenizer *pre_tokenizer)
 {
     return spec_load(loader, pre_tokenizer_types, spec, pre_tokenizer);
@@ -397,12 +406,12 @@ void pre_tokenizer_fini(struct pre_tokenizer *pre_tokenizer)
         pattern_fini(&pre_tokenizer->steps[i].pattern);
 }
 
-enum status pre_tokenizer_run(struct splitting *splitting, const struct piece *piece)
+enum status pre_tokenizer_run(struct splitting *splitting, const struct text_piece *piece)
 {
     return run_from(splitting, 0, piece);
 }
 
-enum status pre_tokenizer_run_word(struct splitting *splitting, const struct piece *word)
+enum status pre_tokenizer_run_word(struct splitting *splitting, const struct text_piece *word)
 {
     return run_from(splitting, splitting->pre_tokenizer->first_word_step, word);
 }

@@ -14,7 +14,7 @@
 struct splitting;
 
 struct pre_tokenizer_step {
-    enum status (*run)(struct splitting *splitting, size_t index, const struct piece *piece);
+    enum status (*run)(struct splitting *splitting, size_t index, const struct text_piece *piece);
     enum cut_verdict (*judge_cut)(const struct pre_tokenizer_step *step, struct cut *cut);
 
     /* Optional: undoes the step's respelling in place, and returns the new length, or 0. */
@@ -45,20 +45,21 @@ struct splitting {
     struct scratch *scratch;
     const struct word_table *words; /* or NULL. Its words skip take_word(), and have no origins. */
     struct token_list *output;
-    enum status (*take_word)(struct splitting *splitting, const struct piece *word);
+    enum status (*take_word)(struct splitting *splitting, const struct text_piece *word);
     struct piece_builder outputs[MAX_STEPS];
 };
 
 /* `pre_tokenizer` starts zeroed, and needs pre_tokenizer_fini() even after a failure. */
-MUST_CHECK enum status pre_tokenizer_load(struct loader *loader, const json_t *spec,
+MUST_CHECK enum status pre_tokenizer_load(struct tokenizer_loader *loader, const json_t *spec,
                                           struct pre_tokenizer *pre_tokenizer);
 void pre_tokenizer_fini(struct pre_tokenizer *pre_tokenizer);
 
-MUST_CHECK enum status pre_tokenizer_run(struct splitting *splitting, const struct piece *piece);
+MUST_CHECK enum status pre_tokenizer_run(struct splitting *splitting,
+                                         const struct text_piece *piece);
 
 /* Runs only the steps that the word table stands for. They need no origins. */
 MUST_CHECK enum status pre_tokenizer_run_word(struct splitting *splitting,
-                                              const struct piece *word);
+                                              const struct text_piece *word);
 
 /* A word that those steps may turn into this spelling, written to `bytes`. Empty if it finds none.
  */

@@ -234,7 +234,7 @@ static enum status parse_charsmap(struct charsmap *map, const uint8_t *bytes, si
     return ST_OK;
 }
 
-enum status precompiled_load(struct loader *loader, const json_t *spec,
+enum status precompiled_load(struct tokenizer_loader *loader, const json_t *spec,
                              struct normalizer_step *step)
 {
     TRY(spec_require(loader, spec, "precompiled_charsmap", JSON_STRING, &spec));

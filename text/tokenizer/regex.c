@@ -21,7 +21,7 @@ struct regex {
 
 /* What the two engines read differently, and how PCRE2 spells it outside and inside brackets.
  * NULL means that it cannot. */
-static const struct difference {
+static const struct dialect_difference {
     const char *source, *outside, *inside;
 } differences[] = {
     {"\\s", "[" SPACES "]", SPACES},
@@ -43,7 +43,7 @@ static const struct difference {
     {"}+", NULL, "}+"},
 };
 
-static const struct difference *find_difference(struct text rest)
+static const struct dialect_difference *find_difference(struct text rest)
 {
     for (size_t i = 0; i < COUNT_OF(differences); i++)
         if (text_starts_with(rest,
@@ -70,7 +70,7 @@ static enum status translate(struct text rest, char *out, size_t *length, struct
         size_t taken = element_length(rest);
         struct text spelling = {rest.bytes, taken};
 
-        const struct difference *difference = find_difference(rest);
+        const struct dialect_difference *difference = find_difference(rest);
         if (difference) {
             const char *translation = in_brackets ? difference->inside : difference->outside;
             if (!translation)

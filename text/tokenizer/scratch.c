@@ -36,7 +36,7 @@ enum status builder_add_text(struct scratch *scratch, struct piece_builder *buil
 }
 
 enum status builder_copy(struct scratch *scratch, struct piece_builder *builder,
-                         const struct piece *piece, size_t begin, size_t end)
+                         const struct text_piece *piece, size_t begin, size_t end)
 {
     size_t count = end - begin;
     if (count == 0)

@@ -32,18 +32,19 @@ MUST_CHECK static inline enum status scratch_reserve(struct scratch *scratch,
 
 /* Valid UTF-8. If origins are tracked, each byte has that of its character: a range of the text in
  * the request. */
-struct piece {
+struct text_piece {
     struct text text;
     const struct text_range *origins;
 };
 
-static inline struct piece piece_slice(const struct piece *piece, size_t begin, size_t end)
+static inline struct text_piece piece_slice(const struct text_piece *piece, size_t begin,
+                                            size_t end)
 {
-    return (struct piece){{piece->text.bytes + begin, end - begin},
-                          piece->origins ? piece->origins + begin : NULL};
+    return (struct text_piece){{piece->text.bytes + begin, end - begin},
+                               piece->origins ? piece->origins + begin : NULL};
 }
 
-static inline struct text_range piece_origin(const struct piece *piece, size_t position)
+static inline struct text_range piece_origin(const struct text_piece *piece, size_t position)
 {
     return piece->origins ? piece->origins[position] : (struct text_range){0};
 }
@@ -95,12 +96,12 @@ MUST_CHECK enum status builder_add_text(struct scratch *scratch, struct piece_bu
 
 /* Adds the bytes [begin, end) of a piece, with their origins. */
 MUST_CHECK enum status builder_copy(struct scratch *scratch, struct piece_builder *builder,
-                                    const struct piece *piece, size_t begin, size_t end);
+                                    const struct text_piece *piece, size_t begin, size_t end);
 
 /* Valid until the builder changes. */
-static inline struct piece builder_piece(const struct piece_builder *builder)
+static inline struct text_piece builder_piece(const struct piece_builder *builder)
 {
-    return (struct piece){{builder->bytes.items, builder->length}, builder->origins.items};
+    return (struct text_piece){{builder->bytes.items, builder->length}, builder->origins.items};
 }
 
 /* Moves `position` past `count` characters, or to the end. */

@@ -44,7 +44,8 @@ json_t *spec_find_step(const json_t *stage, const char *key, const char *type)
     return spec_has_type(stage, type) ? (json_t *)stage : NULL;
 }
 
-enum status spec_check_options(struct loader *loader, const json_t *spec, const char *options)
+enum status spec_check_options(struct tokenizer_loader *loader, const json_t *spec,
+                               const char *options)
 {
     if (!json_is_object(spec))
         return fail(loader->err, ST_INVALID, "expected an object");
@@ -59,8 +60,8 @@ enum status spec_check_options(struct loader *loader, const json_t *spec, const 
     return ST_OK;
 }
 
-enum status spec_load(struct loader *loader, const struct component_type *types, const json_t *spec,
-                      void *target)
+enum status spec_load(struct tokenizer_loader *loader, const struct component_type *types,
+                      const json_t *spec, void *target)
 {
     if (!spec)
         return ST_OK;
@@ -88,7 +89,7 @@ enum status spec_load(struct loader *loader, const struct component_type *types,
     return ST_UNSUPPORTED;
 }
 
-enum status spec_load_each(struct loader *loader, const struct component_type *types,
+enum status spec_load_each(struct tokenizer_loader *loader, const struct component_type *types,
                            const json_t *spec, const char *key, void *target)
 {
     const json_t *list;
@@ -98,8 +99,8 @@ enum status spec_load_each(struct loader *loader, const struct component_type *t
     return ST_OK;
 }
 
-enum status spec_require(struct loader *loader, const json_t *spec, const char *key, json_type type,
-                         const json_t **value)
+enum status spec_require(struct tokenizer_loader *loader, const json_t *spec, const char *key,
+                         json_type type, const json_t **value)
 {
     static const char *const type_names[] = {
         [JSON_OBJECT] = "an object",
@@ -115,7 +116,8 @@ enum status spec_require(struct loader *loader, const json_t *spec, const char *
     return ST_OK;
 }
 
-enum status spec_bool(struct loader *loader, const json_t *spec, const char *key, bool *value)
+enum status spec_bool(struct tokenizer_loader *loader, const json_t *spec, const char *key,
+                      bool *value)
 {
     const json_t *option = spec_get(spec, key);
     if (option && !json_is_boolean(option))
@@ -131,7 +133,8 @@ bool spec_is_count(const json_t *value)
            json_integer_value(value) <= INT32_MAX;
 }
 
-enum status spec_count(struct loader *loader, const json_t *spec, const char *key, int32_t *value)
+enum status spec_count(struct tokenizer_loader *loader, const json_t *spec, const char *key,
+                       int32_t *value)
 {
     const json_t *option = spec_get(spec, key);
     if (option && !spec_is_count(option))
@@ -142,7 +145,7 @@ enum status spec_count(struct loader *loader, const json_t *spec, const char *ke
     return ST_OK;
 }
 
-enum status spec_choice(struct loader *loader, const json_t *spec, const char *key,
+enum status spec_choice(struct tokenizer_loader *loader, const json_t *spec, const char *key,
                         const char *const *names, int *value)
 {
     const json_t *option = spec_get(spec, key);
@@ -160,7 +163,7 @@ enum status spec_choice(struct loader *loader, const json_t *spec, const char *k
     return ST_UNSUPPORTED;
 }
 
-enum status spec_text(struct loader *loader, const json_t *spec, const char *key,
+enum status spec_text(struct tokenizer_loader *loader, const json_t *spec, const char *key,
                       struct text *value)
 {
     if (value->bytes && !spec_get(spec, key))

@@ -11,7 +11,7 @@
 /* The most steps that a Sequence may come to. Real tokenizers have fewer than ten. */
 #define MAX_STEPS 32
 
-struct loader {
+struct tokenizer_loader {
     struct arena *arena; /* the tokenizer's */
     struct error *err;
     bool has_exact_scores; /* Python reads them for the library, which would misread a few */
@@ -20,19 +20,21 @@ struct loader {
 struct component_type {
     const char *name;
     const char *options; /* all its keys but "type", with a space between two */
-    enum status (*load)(struct loader *loader, const json_t *spec, void *target);
+    enum status (*load)(struct tokenizer_loader *loader, const json_t *spec, void *target);
 };
 
 /* Loads `spec` into `target` by the entry for its "type". The table ends with a zeroed entry. A
  * spec that is absent loads nothing. */
-MUST_CHECK enum status spec_load(struct loader *loader, const struct component_type *types,
-                                 const json_t *spec, void *target);
+MUST_CHECK enum status spec_load(struct tokenizer_loader *loader,
+                                 const struct component_type *types, const json_t *spec,
+                                 void *target);
 
 /* The same for each element of the list under `key`. */
-MUST_CHECK enum status spec_load_each(struct loader *loader, const struct component_type *types,
-                                      const json_t *spec, const char *key, void *target);
+MUST_CHECK enum status spec_load_each(struct tokenizer_loader *loader,
+                                      const struct component_type *types, const json_t *spec,
+                                      const char *key, void *target);
 
-MUST_CHECK enum status spec_check_options(struct loader *loader, const json_t *spec,
+MUST_CHECK enum status spec_check_options(struct tokenizer_loader *loader, const json_t *spec,
                                           const char *options);
 
 /* Whether the word is one of the list's, which has a space between two. */
@@ -51,21 +53,21 @@ MUST_CHECK enum status spec_put(json_t *object, const char *key, json_t *value, 
 MUST_CHECK enum status spec_append(json_t *list, json_t *value, struct error *err);
 
 /* The option must be there, with this type. */
-MUST_CHECK enum status spec_require(struct loader *loader, const json_t *spec, const char *key,
-                                    json_type type, const json_t **value);
+MUST_CHECK enum status spec_require(struct tokenizer_loader *loader, const json_t *spec,
+                                    const char *key, json_type type, const json_t **value);
 
 /* These leave `*value` as it is if the option is absent. spec_text() copies into the arena, and
  * spec_choice() gives an index into `names`, which ends with NULL. */
-MUST_CHECK enum status spec_bool(struct loader *loader, const json_t *spec, const char *key,
-                                 bool *value);
-MUST_CHECK enum status spec_count(struct loader *loader, const json_t *spec, const char *key,
-                                  int32_t *value);
-MUST_CHECK enum status spec_choice(struct loader *loader, const json_t *spec, const char *key,
-                                   const char *const *names, int *value);
+MUST_CHECK enum status spec_bool(struct tokenizer_loader *loader, const json_t *spec,
+                                 const char *key, bool *value);
+MUST_CHECK enum status spec_count(struct tokenizer_loader *loader, const json_t *spec,
+                                  const char *key, int32_t *value);
+MUST_CHECK enum status spec_choice(struct tokenizer_loader *loader, const json_t *spec,
+                                   const char *key, const char *const *names, int *value);
 
 /* The option may be absent only if `*value` holds a default. */
-MUST_CHECK enum status spec_text(struct loader *loader, const json_t *spec, const char *key,
-                                 struct text *value);
+MUST_CHECK enum status spec_text(struct tokenizer_loader *loader, const json_t *spec,
+                                 const char *key, struct text *value);
 
 /* Whether the value is a whole number from 0 to INT32_MAX. */
 bool spec_is_count(const json_t *value);

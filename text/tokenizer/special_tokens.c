@@ -139,7 +139,7 @@ const char *special_token(const struct token_sources *sources, enum special_role
 /* Listing the tokens */
 
 /* Each object but `by_id` has contents for its keys. */
-struct listing {
+struct token_listing {
     const struct token_sources *sources;
     struct error *err;
     json_t *list;
@@ -152,12 +152,12 @@ struct listing {
     json_t *extras;     /* the configured extra tokens */
 };
 
-static enum status note(struct listing *listing, json_t *set, const char *content)
+static enum status note(struct token_listing *listing, json_t *set, const char *content)
 {
     return content ? spec_put(set, content, json_true(), listing->err) : ST_OK;
 }
 
-static enum status note_all(struct listing *listing, json_t *set, const json_t *tokens)
+static enum status note_all(struct token_listing *listing, json_t *set, const json_t *tokens)
 {
     for (size_t i = 0; i < json_array_size(tokens); i++)
         TRY(note(listing, set, content_of(json_array_get(tokens, i))));
@@ -165,7 +165,7 @@ static enum status note_all(struct listing *listing, json_t *set, const json_t *
 }
 
 /* At this point transformers has not yet read the objects of tokenizer_config.json as tokens. */
-static bool is_known_special(const struct listing *listing, const char *content)
+static bool is_known_special(const struct token_listing *listing, const char *content)
 {
     for (enum special_role role = 0; role < ROLE_COUNT; role++) {
         const json_t *token = spec_get(listing->sources->settings, special_role_keys[role]);
@@ -175,14 +175,15 @@ static bool is_known_special(const struct listing *listing, const char *content)
     return spec_get(listing->extras, content) != NULL;
 }
 
-static enum status number_token(struct listing *listing, const char *id, json_t *token)
+static enum status number_token(struct token_listing *listing, const char *id, json_t *token)
 {
     if (content_of(token))
         TRY(spec_put(listing->by_content, content_of(token), json_incref(token), listing->err));
     return spec_put(listing->by_id, id, json_incref(token), listing->err);
 }
 
-static enum status number_token_by_value(struct listing *listing, const json_t *id, json_t *token)
+static enum status number_token_by_value(struct token_listing *listing, const json_t *id,
+                                         json_t *token)
 {
     if (!spec_is_count(id))
         return fail(listing->err, ST_INVALID, "an added token has no id from 0 to %d", INT32_MAX);
@@ -192,10 +193,10 @@ static enum status number_token_by_value(struct listing *listing, const json_t *
     return number_token(listing, key, token);
 }
 
-static enum status gather_from_settings(struct listing *listing)
+static enum status gather_from_settings(struct token_listing *listing)
 {
     const json_t *tokens;
-    TRY(spec_require(&(struct loader){.err = listing->err}, listing->sources->settings,
+    TRY(spec_require(&(struct tokenizer_loader){.err = listing->err}, listing->sources->settings,
                      "added_tokens_decoder", JSON_OBJECT, &tokens));
 
     const char *id;
@@ -207,7 +208,7 @@ static enum status gather_from_settings(struct listing *listing)
     return ST_OK;
 }
 
-static enum status gather_from_other_files(struct listing *listing)
+static enum status gather_from_other_files(struct token_listing *listing)
 {
     const char *content;
     json_t *id;
@@ -240,7 +241,7 @@ static int compare_ids(const void *left, const void *right)
     return (a->id > b->id) - (a->id < b->id);
 }
 
-static enum status add_numbered(struct listing *listing)
+static enum status add_numbered(struct token_listing *listing)
 {
     struct numbered_token *sorted = calloc(json_object_size(listing->by_id) + 1, sizeof *sorted);
     if (!sorted)
@@ -264,7 +265,7 @@ static enum status add_numbered(struct listing *listing)
 
 /* `token` has the flags if it is an object. A token that the files have numbered keeps its own,
  * unless the class adds it again. */
-static enum status add_special(struct listing *listing, const char *content, json_t *token,
+static enum status add_special(struct token_listing *listing, const char *content, json_t *token,
                                bool strips_left)
 {
     enum flag_reset resets = listing->sources->family->resets;
@@ -287,7 +288,7 @@ static enum status add_special(struct listing *listing, const char *content, jso
         listing->err);
 }
 
-static enum status add_roles(struct listing *listing)
+static enum status add_roles(struct token_listing *listing)
 {
     const struct token_sources *sources = listing->sources;
     for (enum special_role role = 0; role < ROLE_COUNT; role++) {
@@ -303,13 +304,13 @@ static enum status add_roles(struct listing *listing)
     return ST_OK;
 }
 
-static enum status add_own_role(struct listing *listing, json_t *token)
+static enum status add_own_role(struct token_listing *listing, json_t *token)
 {
     TRY(note(listing, listing->named, content_of(token)));
     return add_special(listing, content_of(token), token, false);
 }
 
-static enum status add_class_roles(struct listing *listing)
+static enum status add_class_roles(struct token_listing *listing)
 {
     const json_t *settings = listing->sources->settings;
     for (const struct own_role *role = listing->sources->family->own_roles; role && role->key;
@@ -326,7 +327,7 @@ static enum status add_class_roles(struct listing *listing)
 }
 
 /* Those that were gathered come after any others, but outrank one of the same name. */
-static enum status add_own_roles(struct listing *listing)
+static enum status add_own_roles(struct token_listing *listing)
 {
     json_t *settings = listing->sources->settings;
     json_t *gathered = spec_get(settings, OWN_ROLES_KEY);
@@ -344,7 +345,7 @@ static enum status add_own_roles(struct listing *listing)
     return ST_OK;
 }
 
-static enum status add_sentinels(struct listing *listing, const json_t *extras)
+static enum status add_sentinels(struct token_listing *listing, const json_t *extras)
 {
     for (size_t i = 0; i < json_array_size(extras); i++) {
         const char *content = content_of(json_array_get(extras, i));
@@ -353,8 +354,8 @@ static enum status add_sentinels(struct listing *listing, const json_t *extras)
     }
 
     int32_t count = USUAL_SENTINELS;
-    TRY(spec_count(&(struct loader){.err = listing->err}, listing->sources->settings, "extra_ids",
-                   &count));
+    TRY(spec_count(&(struct tokenizer_loader){.err = listing->err}, listing->sources->settings,
+                   "extra_ids", &count));
     if (count > MAX_SENTINELS)
         return fail(listing->err, ST_UNSUPPORTED, "\"extra_ids\" is %d; the most is %d", count,
                     MAX_SENTINELS);
@@ -368,7 +369,7 @@ static enum status add_sentinels(struct listing *listing, const json_t *extras)
 }
 
 /* The newer key outranks the older one, and both outrank the class's defaults. */
-static enum status add_extras(struct listing *listing)
+static enum status add_extras(struct token_listing *listing)
 {
     const struct family *family = listing->sources->family;
     const json_t *newer = json_object_get(listing->sources->settings, EXTRA_KEY);
@@ -384,7 +385,7 @@ static enum status add_extras(struct listing *listing)
     return family->has_sentinels && !newer ? add_sentinels(listing, extras) : ST_OK;
 }
 
-static enum status add_all(struct listing *listing)
+static enum status add_all(struct token_listing *listing)
 {
     TRY(note_all(listing, listing->extras, spec_get(listing->sources->settings, EXTRA_KEY)));
     TRY(has_numbered_tokens(listing->sources->settings) ? gather_from_settings(listing)
@@ -410,7 +411,8 @@ static enum status add_all(struct listing *listing)
 enum status special_tokens_list(const struct token_sources *sources, json_t *list, json_t *declared,
                                 struct error *err)
 {
-    struct listing listing = {.sources = sources, .err = err, .list = list, .declared = declared};
+    struct token_listing listing = {
+        .sources = sources, .err = err, .list = list, .declared = declared};
     json_t **objects[] = {&listing.by_id, &listing.by_content, &listing.numbered,
                           &listing.bare,  &listing.named,      &listing.extras};
 

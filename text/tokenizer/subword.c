@@ -24,7 +24,8 @@ const char *subword_model_type(const json_t *spec)
     return json_is_array(spec_get(spec, "vocab")) ? "Unigram" : "WordLevel";
 }
 
-enum status subword_model_load(struct loader *loader, json_t *spec, struct subword_model *model)
+enum status subword_model_load(struct tokenizer_loader *loader, json_t *spec,
+                               struct subword_model *model)
 {
     if (!json_is_object(spec))
         return fail(loader->err, ST_INVALID, "expected an object");
@@ -35,8 +36,8 @@ enum status subword_model_load(struct loader *loader, json_t *spec, struct subwo
     return spec_load(loader, model_types, spec, model);
 }
 
-enum status subword_load_vocabulary(struct loader *loader, const json_t *spec, json_type type,
-                                    struct subword_model *model)
+enum status subword_load_vocabulary(struct tokenizer_loader *loader, const json_t *spec,
+                                    json_type type, struct subword_model *model)
 {
     const json_t *tokens;
     bool falls_back = false;

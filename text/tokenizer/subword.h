@@ -37,16 +37,18 @@ struct subword_model {
 const char *subword_model_type(const json_t *spec);
 
 /* Adds the type to a `spec` that has none. */
-MUST_CHECK enum status subword_model_load(struct loader *loader, json_t *spec,
+MUST_CHECK enum status subword_model_load(struct tokenizer_loader *loader, json_t *spec,
                                           struct subword_model *model);
 
 /* The rest is for the kinds of model. Each loads into a `struct subword_model`. */
-MUST_CHECK enum status wordpiece_load(struct loader *loader, const json_t *spec, void *target);
-MUST_CHECK enum status bpe_load(struct loader *loader, const json_t *spec, void *target);
-MUST_CHECK enum status unigram_load(struct loader *loader, const json_t *spec, void *target);
+MUST_CHECK enum status wordpiece_load(struct tokenizer_loader *loader, const json_t *spec,
+                                      void *target);
+MUST_CHECK enum status bpe_load(struct tokenizer_loader *loader, const json_t *spec, void *target);
+MUST_CHECK enum status unigram_load(struct tokenizer_loader *loader, const json_t *spec,
+                                    void *target);
 
 /* Reads "vocab", which has this type, and "byte_fallback". */
-MUST_CHECK enum status subword_load_vocabulary(struct loader *loader, const json_t *spec,
+MUST_CHECK enum status subword_load_vocabulary(struct tokenizer_loader *loader, const json_t *spec,
                                                json_type type, struct subword_model *model);
 
 /* Whether each of the bytes has a token of its own. */

@@ -42,7 +42,7 @@ static void mark_declared(struct added_tokens *added, const json_t *declared)
 }
 
 /* Leaves in `*part` the key of the part that it was loading. */
-static enum status load_parts(struct loader *loader,
+static enum status load_parts(struct tokenizer_loader *loader,
                               const struct tokenizer_description *description,
                               struct tokenizer *tokenizer, const char **part)
 {
@@ -81,7 +81,7 @@ static enum status build(struct tokenizer *tokenizer, const char *folder, struct
     TRY(folder_describe(folder, &description, err));
 
     const char *part;
-    struct loader loader = {&tokenizer->arena, err, description.has_exact_scores};
+    struct tokenizer_loader loader = {&tokenizer->arena, err, description.has_exact_scores};
     enum status status = load_parts(&loader, &description, tokenizer, &part);
     if (status != ST_OK)
         error_prefix(err, "%s/%s: %s", folder, description.source, part);

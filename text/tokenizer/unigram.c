@@ -13,7 +13,7 @@ struct unigram {
 };
 
 /* The best division that ends at a byte, by its last token. */
-struct path {
+struct viterbi_path {
     double score;
     int32_t id;
     uint32_t link; /* where that token begins; later, where the next one ends */
@@ -22,19 +22,20 @@ struct path {
 #define UNREACHED UINT32_MAX
 
 /* Of equal scores the first stays, which is that with the longer last token. */
-static void offer(struct path *paths, size_t begin, size_t end, int32_t id, double score)
+static void offer(struct viterbi_path *paths, size_t begin, size_t end, int32_t id, double score)
 {
     score += paths[begin].score;
     if (paths[end].link == UNREACHED || score > paths[end].score)
-        paths[end] = (struct path){score, id, (uint32_t)begin};
+        paths[end] = (struct viterbi_path){score, id, (uint32_t)begin};
 }
 
-static void find_paths(const struct subword_model *model, struct text word, struct path *paths)
+static void find_paths(const struct subword_model *model, struct text word,
+                       struct viterbi_path *paths)
 {
     const struct unigram *rules = model->rules;
     const struct trie *trie = &model->vocabulary.ids;
     for (size_t i = 0; i <= word.length; i++)
-        paths[i] = (struct path){.link = UNREACHED};
+        paths[i] = (struct viterbi_path){.link = UNREACHED};
 
     for (size_t begin = 0, next; begin < word.length; begin = next) {
         next = begin + utf8_width(word.bytes[begin]);
@@ -54,7 +55,7 @@ static void find_paths(const struct subword_model *model, struct text word, stru
     }
 }
 
-static void turn_links_forward(struct path *paths, size_t length)
+static void turn_links_forward(struct viterbi_path *paths, size_t length)
 {
     uint32_t later = UNREACHED;
     for (uint32_t position = (uint32_t)length; position != UNREACHED;) {
@@ -87,8 +88,9 @@ static enum status add_unknown(const struct subword_model *model, struct text wo
 static enum status divide(const struct subword_model *model, struct text word,
                           struct division *division)
 {
-    TRY(scratch_reserve(division->scratch, &division->nodes, word.length + 1, sizeof(struct path)));
-    struct path *paths = division->nodes.items;
+    TRY(scratch_reserve(division->scratch, &division->nodes, word.length + 1,
+                        sizeof(struct viterbi_path)));
+    struct viterbi_path *paths = division->nodes.items;
     find_paths(model, word, paths);
     turn_links_forward(paths, word.length);
 
@@ -130,7 +132,8 @@ static double misread(double score)
     return score;
 }
 
-static enum status load_scores(struct loader *loader, const json_t *tokens, struct unigram *rules)
+static enum status load_scores(struct tokenizer_loader *loader, const json_t *tokens,
+                               struct unigram *rules)
 {
     rules->scores = ARENA_NEW(loader->arena, double, json_array_size(tokens));
     if (!rules->scores)
@@ -150,7 +153,7 @@ static enum status load_scores(struct loader *loader, const json_t *tokens, stru
     return ST_OK;
 }
 
-enum status unigram_load(struct loader *loader, const json_t *spec, void *target)
+enum status unigram_load(struct tokenizer_loader *loader, const json_t *spec, void *target)
 {
     struct unigram *rules = ARENA_NEW(loader->arena, struct unigram, 1);
     if (!rules)

@@ -30,8 +30,8 @@ static enum status read_list(const json_t *tokens, struct trie_key *keys, struct
     return ST_OK;
 }
 
-static enum status index_tokens(struct loader *loader, const json_t *tokens, struct trie_key *keys,
-                                struct vocabulary *vocabulary)
+static enum status index_tokens(struct tokenizer_loader *loader, const json_t *tokens,
+                                struct trie_key *keys, struct vocabulary *vocabulary)
 {
     TRY((json_is_array(tokens) ? read_list : read_map)(tokens, keys, loader->err));
 
@@ -56,7 +56,7 @@ static enum status index_tokens(struct loader *loader, const json_t *tokens, str
     return trie_build(&vocabulary->ids, keys, vocabulary->token_count, loader->arena, loader->err);
 }
 
-enum status vocabulary_load(struct loader *loader, const json_t *tokens,
+enum status vocabulary_load(struct tokenizer_loader *loader, const json_t *tokens,
                             struct vocabulary *vocabulary)
 {
     size_t count = json_is_array(tokens) ? json_array_size(tokens) : json_object_size(tokens);

@@ -15,7 +15,7 @@ struct vocabulary {
 };
 
 /* Reads {"token": id, ...}, or [["token", ...], ...] in the order of the ids. */
-MUST_CHECK enum status vocabulary_load(struct loader *loader, const json_t *tokens,
+MUST_CHECK enum status vocabulary_load(struct tokenizer_loader *loader, const json_t *tokens,
                                        struct vocabulary *vocabulary);
 
 /* The id of a token that must be there. `role` says what needs it. */

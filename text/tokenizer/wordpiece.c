@@ -33,7 +33,7 @@ static enum status divide(const struct subword_model *model, struct text word,
     return ST_OK;
 }
 
-enum status wordpiece_load(struct loader *loader, const json_t *spec, void *target)
+enum status wordpiece_load(struct tokenizer_loader *loader, const json_t *spec, void *target)
 {
     struct wordpiece *rules = ARENA_NEW(loader->arena, struct wordpiece, 1);
     if (!rules)

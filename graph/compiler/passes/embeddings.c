@@ -7,13 +7,13 @@
 /* BERT has three: words, segments and positions. */
 #define MAX_TERMS 4
 
-struct sum {
+struct sum_terms {
     struct value *terms[MAX_TERMS];
     int count;
 };
 
 /* Replaces terms that are sums by their parts, in order, for as long as there is room. */
-static void split_terms(struct sum *sum)
+static void split_terms(struct sum_terms *sum)
 {
     for (int at = 0; at < sum->count && sum->count < MAX_TERMS;) {
         const struct node *add = value_function(sum->terms[at], FN_ADD);
@@ -55,7 +55,7 @@ struct value *rule_fuse_embeddings(struct graph *graph, const struct node *node,
         return NULL;
 
     /* The sum is read as it was, since this pass may have made a chain of it by now. */
-    struct sum sum = {{original->in[0], original->in[3]}, original->in[3] ? 2 : 1};
+    struct sum_terms sum = {{original->in[0], original->in[3]}, original->in[3] ? 2 : 1};
     split_terms(&sum);
 
     int last = sum.count - 1;

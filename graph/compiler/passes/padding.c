@@ -22,7 +22,7 @@
 #define MAX_BIAS_DEPTH 8
 
 /* Each value's note. */
-struct contents {
+struct padding_note {
     struct known kept;          /* the elements that are before the cut on every position axis */
     struct known cut[MAX_RANK]; /* those that are past it on this position axis alone */
 };
@@ -33,7 +33,7 @@ struct proof {
     bool *follows_length; /* for each of the graph's dims */
 };
 
-static struct contents *contents_of(const struct value *value)
+static struct padding_note *contents_of(const struct value *value)
 {
     return value->note;
 }
@@ -164,11 +164,11 @@ static bool ignores_cut(const struct proof *proof, const struct node *node, int 
 
 /* Checks each axis of an input, and says what the input holds for each part of the result. */
 static bool carry_input(const struct proof *proof, const struct node *node, int input,
-                        struct contents *carried, unsigned *sources)
+                        struct padding_note *carried, unsigned *sources)
 {
     const struct dims *shape = &node->in[input]->shape;
     const struct dims *result = &node->out[0]->shape;
-    const struct contents *own = contents_of(node->in[input]);
+    const struct padding_note *own = contents_of(node->in[input]);
 
     carried->kept = own->kept;
     for (int i = 0; i < MAX_RANK; i++)
@@ -214,7 +214,7 @@ static struct known follow_number(const struct node *node, const struct known in
 
 static bool prove_by_layout(const struct proof *proof, const struct node *node)
 {
-    struct contents carried[MAX_INPUTS] = {0};
+    struct padding_note carried[MAX_INPUTS] = {0};
     unsigned sources = 0;
     for (int i = 0; i < MAX_INPUTS; i++)
         if (node->in[i] && !carry_input(proof, node, i, &carried[i], &sources))
@@ -224,7 +224,7 @@ static bool prove_by_layout(const struct proof *proof, const struct node *node)
     if (axes != sources && !makes_positions(node))
         return false;
 
-    struct contents *result = contents_of(node->out[0]);
+    struct padding_note *result = contents_of(node->out[0]);
     struct known inputs[MAX_INPUTS];
     for (int i = 0; i < MAX_INPUTS; i++)
         inputs[i] = carried[i].kept;
@@ -258,9 +258,9 @@ static bool prove_node(const struct proof *proof, const struct node *node)
 static bool prove_source(const struct proof *proof, const struct value *source,
                          const struct value *mask)
 {
-    *contents_of(source) = (struct contents){.kept = known_scalar(source)};
+    *contents_of(source) = (struct padding_note){.kept = known_scalar(source)};
     if (source == mask)
-        *contents_of(source) = (struct contents){known_number(1), {[1] = known_number(0)}};
+        *contents_of(source) = (struct padding_note){known_number(1), {[1] = known_number(0)}};
 
     for (int64_t i = 0; source->kind == VALUE_SIZES && i < value_elements(source); i++)
         if (depends_on_length(proof, source->contents[i]))
@@ -301,11 +301,11 @@ static bool prove_graph(const struct proof *proof, const struct value *mask)
 static void add_notes(struct graph *graph)
 {
     for (size_t i = 0; i < graph->source_count; i++)
-        graph->sources[i]->note = graph_alloc(graph, 1, sizeof(struct contents));
+        graph->sources[i]->note = graph_alloc(graph, 1, sizeof(struct padding_note));
     for (size_t i = 0; i < graph->node_count; i++)
         for (int j = 0; j < MAX_OUTPUTS; j++)
             if (graph->nodes[i]->out[j])
-                graph->nodes[i]->out[j]->note = graph_alloc(graph, 1, sizeof(struct contents));
+                graph->nodes[i]->out[j]->note = graph_alloc(graph, 1, sizeof(struct padding_note));
 }
 
 static bool could_be_mask(const struct value *value, const struct dim *item_symbol)

@@ -16,12 +16,12 @@
 #include "kernels/cpu/low_precision/tiling.h"
 #include "kernels/cpu/micro/avx512.h"
 
-struct weight {
+struct bf16_weight {
     struct panels panels;
     int64_t pair_count; /* in a row; an odd one ends with a zero */
 };
 
-struct panel {
+struct bf16_panel {
     float bias[PANEL_COLUMNS];
     uint16_t pairs[][PANEL_COLUMNS][2];
 };
@@ -47,10 +47,10 @@ VECTOR_INLINE vec add_pairs(vec sums, vec_bits a, const void *b)
     return _mm512_dpbf16_ps(sums, (__m512bh)a, (__m512bh)vec_load(b, LANES));
 }
 
-VECTOR_INLINE void multiply_tile(const struct share *share, const struct panel *panel,
+VECTOR_INLINE void multiply_tile(const struct share *share, const struct bf16_panel *panel,
                                  struct block c, int64_t first_row, int rows)
 {
-    const struct weight *weight = share->state;
+    const struct bf16_weight *weight = share->state;
     int64_t stride = staged_row_words(&weight->panels);
     const uint32_t *a = (const uint32_t *)share->scratch + first_row * stride;
 
@@ -79,7 +79,7 @@ VECTOR_FUNCTION void multiply(const struct share *share, void *panel, const void
                    multiply_tile(share, panel, c, tile_start(tiling, t), rows));
 }
 
-static void pack_panel(struct panel *panel, struct block w, struct row bias, int64_t first)
+static void pack_panel(struct bf16_panel *panel, struct block w, struct row bias, int64_t first)
 {
     const uint16_t *from = w.data;
     for (int64_t k = 0; k < w.rows; k++)
@@ -97,14 +97,15 @@ static enum status prepare(struct device *device, const struct call *signature, 
     struct block w = block_of_tensor(&signature->in[1], 0);
     int64_t pair_count = DIV_CEIL(w.rows, 2);
     struct panels draft = {
-        .size_bytes = sizeof(struct panel) + (size_t)pair_count * sizeof(uint32_t[PANEL_COLUMNS]),
+        .size_bytes =
+            sizeof(struct bf16_panel) + (size_t)pair_count * sizeof(uint32_t[PANEL_COLUMNS]),
         .width = PANEL_COLUMNS,
         .staged_row_bytes = pair_count * (int64_t)sizeof(uint32_t),
         .term_cost = 0.5,
         .stage = stage,
         .multiply = multiply,
     };
-    struct weight *weight = panels_create(&draft, w.columns, sizeof *weight);
+    struct bf16_weight *weight = panels_create(&draft, w.columns, sizeof *weight);
     if (!weight)
         return fail_no_memory(err);
 

@@ -35,14 +35,14 @@
 /* How many columns of the weight are read at a time: a cache line of a row-major one. */
 #define COLUMNS_PER_READ 16
 
-struct weight {
+struct int8_weight {
     struct panels panels;
     const struct int8_isa *int8;
     int64_t depth;   /* in whole spans */
     float factors[]; /* for each channel of x */
 };
 
-struct staging {
+struct int8_staging {
     uint32_t words[STAGED_BYTES / sizeof(uint32_t)];
     float row[MOST_STAGED_DEPTH];
     float squares[MOST_STAGED_DEPTH / GROUP_TERMS];
@@ -51,7 +51,7 @@ struct staging {
     struct outlier outliers[STAGED_BYTES / OUTLIER_RATIO];
     int32_t outliers_before[MOST_STAGED_ROWS + 1];
 };
-_Static_assert(sizeof(struct staging) <= STAGING_BYTES, "it must fit");
+_Static_assert(sizeof(struct int8_staging) <= STAGING_BYTES, "it must fit");
 
 bool int8_linear_accepts(const struct call *signature)
 {
@@ -97,7 +97,7 @@ static float inverse_of(float scale)
 /* The weight */
 
 /* Columns of the weight, each as a row of floats that zeros fill up to the depth. */
-struct reader {
+struct column_reader {
     const struct isa *isa;
     struct block columns;
     int64_t depth;
@@ -105,7 +105,7 @@ struct reader {
 };
 
 /* `j` counts up from 0. */
-static float *read_column(const struct reader *reader, int64_t j)
+static float *read_column(const struct column_reader *reader, int64_t j)
 {
     if (j % COLUMNS_PER_READ == 0) {
         struct block part = block_part(reader->columns, j, 0, COLUMNS_PER_READ, reader->depth);
@@ -115,7 +115,7 @@ static float *read_column(const struct reader *reader, int64_t j)
     return reader->rows + j % COLUMNS_PER_READ * reader->depth;
 }
 
-static void balance_channels(struct weight *weight, const struct reader *reader)
+static void balance_channels(struct int8_weight *weight, const struct column_reader *reader)
 {
     float *restrict sizes = weight->factors;
     for (int64_t j = 0; j < reader->columns.rows; j++) {
@@ -143,8 +143,8 @@ static float scale_for_pairs(const float *column, int64_t depth)
 }
 
 /* Stores a column's words in its panel, with the starts that cancel the offset of the inputs. */
-static void store_column(const struct weight *weight, struct scaled_panel panel, int64_t within,
-                         const uint32_t *words)
+static void store_column(const struct int8_weight *weight, struct scaled_panel panel,
+                         int64_t within, const uint32_t *words)
 {
     const struct int8_isa *int8 = weight->int8;
     int64_t terms = int8->scaled_terms;
@@ -165,8 +165,8 @@ static void store_column(const struct weight *weight, struct scaled_panel panel,
     }
 }
 
-static void pack_columns(const struct weight *weight, const struct reader *reader, struct row bias,
-                         struct staging *staging)
+static void pack_columns(const struct int8_weight *weight, const struct column_reader *reader,
+                         struct row bias, struct int8_staging *staging)
 {
     const struct int8_isa *int8 = weight->int8;
     for (int64_t j = 0; j < reader->columns.rows; j++) {
@@ -193,7 +193,7 @@ static void pack_columns(const struct weight *weight, const struct reader *reade
 
 /* Moves the row's outliers to the list, and returns how many there were. Only a long group can
  * hold one, so few are searched. */
-static int32_t set_aside(struct staging *staging, struct outlier *list, int32_t row,
+static int32_t set_aside(struct int8_staging *staging, struct outlier *list, int32_t row,
                          struct extent extent, int64_t depth)
 {
     float least_square = OUTLIER_RATIO * extent.all_squares / (float)depth;
@@ -217,9 +217,9 @@ static int32_t set_aside(struct staging *staging, struct outlier *list, int32_t 
 
 static void stage(const struct share *share, struct block x)
 {
-    const struct weight *weight = share->state;
+    const struct int8_weight *weight = share->state;
     const struct int8_isa *int8 = weight->int8;
-    struct staging *staging = share->scratch;
+    struct int8_staging *staging = share->scratch;
     float *row = staging->row;
     memset(row + x.columns, 0, (size_t)(weight->depth - x.columns) * sizeof *row);
 
@@ -242,8 +242,8 @@ static void stage(const struct share *share, struct block x)
 
 static void multiply(const struct share *share, void *panel, const void *next, struct block c)
 {
-    const struct weight *weight = share->state;
-    const struct staging *staging = share->scratch;
+    const struct int8_weight *weight = share->state;
+    const struct int8_staging *staging = share->scratch;
     weight->int8->multiply_scaled(&(struct scaled_product){
         .m = c.rows,
         .n = c.columns,
@@ -261,7 +261,8 @@ static void multiply(const struct share *share, void *panel, const void *next, s
     });
 }
 
-static struct weight *create_weight(const struct int8_isa *int8, int64_t depth, int64_t columns)
+static struct int8_weight *create_weight(const struct int8_isa *int8, int64_t depth,
+                                         int64_t columns)
 {
     struct panels draft = {
         .size_bytes = scaled_panel_bytes(int8->panel_columns, depth),
@@ -271,7 +272,7 @@ static struct weight *create_weight(const struct int8_isa *int8, int64_t depth, 
         .stage = stage,
         .multiply = multiply,
     };
-    struct weight *weight =
+    struct int8_weight *weight =
         panels_create(&draft, columns, sizeof *weight + (size_t)depth * sizeof(float));
     if (weight) {
         weight->int8 = int8;
@@ -285,10 +286,10 @@ enum status int8_linear_prepare(const struct int8_isa *int8, struct device *devi
 {
     struct block columns = block_transposed(block_of_tensor(&signature->in[1], 0));
     int64_t depth = ROUND_UP(columns.columns, SPAN_TERMS);
-    struct reader reader = {cpu_isa(device), columns, depth,
-                            calloc((size_t)depth * COLUMNS_PER_READ, sizeof(float))};
-    struct staging *staging = malloc(sizeof *staging);
-    struct weight *weight =
+    struct column_reader reader = {cpu_isa(device), columns, depth,
+                                   calloc((size_t)depth * COLUMNS_PER_READ, sizeof(float))};
+    struct int8_staging *staging = malloc(sizeof *staging);
+    struct int8_weight *weight =
         reader.rows && staging ? create_weight(int8, depth, columns.rows) : NULL;
 
     if (weight) {

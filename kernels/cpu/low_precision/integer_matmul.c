@@ -20,17 +20,17 @@
 /* A multiply-add of bytes, in those of floats. */
 #define TERM_COST 0.5
 
-struct scratch {
+struct integer_scratch {
     uint32_t a[BLOCK_ROWS * BLOCK_DEPTH / 2]; /* a row's last vector may reach into the next */
     uint32_t c[BLOCK_ROWS * MAX_PANEL_COLUMNS];
     uint32_t row_sums[BLOCK_ROWS], a_zeros[BLOCK_ROWS];
     uint8_t row[BLOCK_DEPTH];
 };
-_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
+_Static_assert(sizeof(struct integer_scratch) <= SCRATCH_BYTES, "the blocks must fit");
 
 /* One allocation, which starts with the panels and ends with this. Each panel is whole, and is
  * [k / terms, columns, terms] with zeros past b's edges. */
-struct weight {
+struct integer_weight {
     const struct int8_isa *int8;
     int8_t *panels;
     int64_t padded_depth;
@@ -65,7 +65,7 @@ struct packed_column pack_byte_column(const struct int8_isa *int8, int8_t *to, s
                                   (uint32_t)(sum - column.rows * (zero - shift))};
 }
 
-static void pack_column(struct weight *weight, const struct call *signature, int64_t j)
+static void pack_column(struct integer_weight *weight, const struct call *signature, int64_t j)
 {
     const struct int8_isa *int8 = weight->int8;
     struct block b = block_of_tensor(&signature->in[1], 0);
@@ -89,14 +89,14 @@ enum status integer_matmul_prepare(const struct int8_isa *int8, struct device *d
     size_t panel_bytes = ROUND_UP((size_t)depth * columns, CACHE_LINE_BYTES);
     size_t size_bytes = panel_bytes + 2 * columns * sizeof(uint32_t);
 
-    int8_t *memory = memory_alloc(size_bytes + sizeof(struct weight));
+    int8_t *memory = memory_alloc(size_bytes + sizeof(struct integer_weight));
     if (!memory)
         return fail_no_memory(err);
     memset(memory, 0, size_bytes);
 
-    struct weight *weight = (struct weight *)(memory + size_bytes);
+    struct integer_weight *weight = (struct integer_weight *)(memory + size_bytes);
     uint32_t *zeros = (uint32_t *)(memory + panel_bytes);
-    *weight = (struct weight){int8, memory, depth, zeros, zeros + columns};
+    *weight = (struct integer_weight){int8, memory, depth, zeros, zeros + columns};
     for (int64_t j = 0; j < dims[1]; j++)
         pack_column(weight, signature, j);
 
@@ -107,12 +107,12 @@ enum status integer_matmul_prepare(const struct int8_isa *int8, struct device *d
 void integer_matmul_release(struct device *device, void *state)
 {
     (void)device;
-    free(((struct weight *)state)->panels);
+    free(((struct integer_weight *)state)->panels);
 }
 
 static const struct int8_isa *int8_isa_of(const struct share *share)
 {
-    return ((const struct weight *)share->state)->int8;
+    return ((const struct integer_weight *)share->state)->int8;
 }
 
 /* Walks c and a as matrices, and a's zero points beside their rows. */
@@ -138,7 +138,7 @@ static struct workload measure(const struct share *whole)
 static struct byte_product stage_rows(const struct share *share, struct block a)
 {
     const struct int8_isa *int8 = int8_isa_of(share);
-    struct scratch *scratch = share->scratch;
+    struct integer_scratch *scratch = share->scratch;
     int64_t words = DIV_CEIL(a.columns, int8->terms);
 
     for (int64_t i = 0; i < a.rows; i++) {
@@ -159,8 +159,8 @@ static struct byte_product stage_rows(const struct share *share, struct block a)
 static void multiply_panel(const struct share *share, struct byte_product product, int64_t k,
                            int64_t column, struct block target)
 {
-    const struct weight *weight = share->state;
-    struct scratch *scratch = share->scratch;
+    const struct integer_weight *weight = share->state;
+    struct integer_scratch *scratch = share->scratch;
     struct block c = target;
     if (target.step != 1)
         c = (struct block){scratch->c, DT_I32, target.rows, target.columns, target.columns, 1};
@@ -183,7 +183,7 @@ static void multiply_panel(const struct share *share, struct byte_product produc
 static void compute_block(const struct share *share, const struct walk *walk, int64_t row,
                           int64_t first_panel, int64_t panels)
 {
-    struct scratch *scratch = share->scratch;
+    struct integer_scratch *scratch = share->scratch;
     struct block c = walk_matrix(walk, 0, &share->call->out[0]);
     struct block a = walk_matrix(walk, 1, &share->call->in[0]);
     for (int64_t i = row; i < MIN(row + BLOCK_ROWS, a.rows); i++)

@@ -9,11 +9,11 @@
 /* The activation follows this many columns, while they are in the cache. Each width divides it. */
 #define STRIP_COLUMNS 192
 
-struct scratch {
+struct panel_scratch {
     char staging[STAGING_BYTES];
     float c[MOST_STAGED_ROWS * STRIP_COLUMNS];
 };
-_Static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "the blocks must fit");
+_Static_assert(sizeof(struct panel_scratch) <= SCRATCH_BYTES, "the blocks must fit");
 
 void *panels_create(const struct panels *draft, int64_t columns, size_t state_bytes)
 {
@@ -43,12 +43,12 @@ void panels_release(struct device *device, void *state)
 }
 
 /* How each of a call's matrices is cut. */
-struct cut {
+struct panel_cut {
     struct walk walk;
     int64_t blocks, panels;
 };
 
-static void cut_call(const struct share *share, struct cut *cut)
+static void cut_call(const struct share *share, struct panel_cut *cut)
 {
     const struct panels *panels = share->state;
     const struct tensor *y = &share->call->out[0];
@@ -63,7 +63,7 @@ static struct workload measure(const struct share *whole)
 {
     const struct panels *panels = whole->state;
     const struct shape *x = &whole->call->in[0].shape;
-    struct cut cut;
+    struct panel_cut cut;
     cut_call(whole, &cut);
 
     double elements = (double)(cut.walk.length * panels->width) / (double)cut.blocks;
@@ -76,7 +76,7 @@ static struct workload measure(const struct share *whole)
 static void compute_strip(const struct share *share, struct block y, int64_t column, int64_t end)
 {
     const struct panels *panels = share->state;
-    struct scratch *scratch = share->scratch;
+    struct panel_scratch *scratch = share->scratch;
     struct block target = block_part(y, 0, column, y.rows, MIN(end - column, STRIP_COLUMNS));
     struct block c = block_stage(target, scratch->c);
 
@@ -103,7 +103,7 @@ static struct block rows_of_block(struct block matrix, int64_t block, int64_t bl
 static void compute(const struct share *share)
 {
     const struct panels *panels = share->state;
-    struct cut cut;
+    struct panel_cut cut;
     cut_call(share, &cut);
 
     for (int64_t unit = share->begin, count; unit < share->end; unit += count) {

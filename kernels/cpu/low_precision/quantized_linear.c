@@ -6,30 +6,30 @@
 
 _Static_assert(QUANTIZED_MAX_DEPTH <= MOST_STAGED_DEPTH, "a row must fit");
 
-struct weight {
+struct quantized_weight {
     struct panels panels;
     const struct int8_isa *int8;
     int64_t words; /* in a row */
 };
 
-struct panel {
+struct quantized_panel {
     uint32_t zeros[MAX_PANEL_COLUMNS], sums[MAX_PANEL_COLUMNS];
     float scales[MAX_PANEL_COLUMNS], bias[MAX_PANEL_COLUMNS];
     int8_t bytes[];
 };
 
-struct staging {
+struct quantized_staging {
     uint32_t words[STAGED_BYTES / sizeof(uint32_t)];
     float row[MOST_STAGED_DEPTH];
     uint32_t sums[MOST_STAGED_ROWS], zeros[MOST_STAGED_ROWS];
     float scale;
 };
-_Static_assert(sizeof(struct staging) <= STAGING_BYTES, "it must fit");
+_Static_assert(sizeof(struct quantized_staging) <= STAGING_BYTES, "it must fit");
 
 static void stage(const struct share *share, struct block x)
 {
-    const struct weight *weight = share->state;
-    struct staging *staging = share->scratch;
+    const struct quantized_weight *weight = share->state;
+    struct quantized_staging *staging = share->scratch;
     struct row grid = row_at(&share->call->in[3], 0);
     uint8_t zero = (uint8_t)row_load_int(&grid, 1);
     staging->scale = (float)row_load(&grid, 0);
@@ -46,9 +46,9 @@ static void stage(const struct share *share, struct block x)
 static void multiply(const struct share *share, void *memory, const void *next, struct block c)
 {
     (void)next;
-    const struct weight *weight = share->state;
-    const struct staging *staging = share->scratch;
-    const struct panel *panel = memory;
+    const struct quantized_weight *weight = share->state;
+    const struct quantized_staging *staging = share->scratch;
+    const struct quantized_panel *panel = memory;
 
     float scales[MAX_PANEL_COLUMNS];
     for (int j = 0; j < MAX_PANEL_COLUMNS; j++)
@@ -72,11 +72,12 @@ static void multiply(const struct share *share, void *memory, const void *next, 
     });
 }
 
-static void pack_column(const struct weight *weight, const struct call *signature, int64_t j)
+static void pack_column(const struct quantized_weight *weight, const struct call *signature,
+                        int64_t j)
 {
     const struct tensor *columns = &signature->in[2];
     struct block w = block_of_tensor(&signature->in[1], 0);
-    struct panel *panel = panel_of_column(&weight->panels, j);
+    struct quantized_panel *panel = panel_of_column(&weight->panels, j);
     int64_t within = j % weight->panels.width;
 
     struct packed_column packed = pack_byte_column(
@@ -95,14 +96,15 @@ enum status quantized_linear_prepare(const struct int8_isa *int8, struct device 
     const int64_t *dims = signature->in[1].shape.dims;
     int64_t words = DIV_CEIL(dims[0], int8->terms);
     struct panels draft = {
-        .size_bytes = sizeof(struct panel) + (size_t)(words * int8->terms * int8->panel_columns),
+        .size_bytes =
+            sizeof(struct quantized_panel) + (size_t)(words * int8->terms * int8->panel_columns),
         .width = int8->panel_columns,
         .staged_row_bytes = ROUND_UP(dims[0], MOST_LANES) * 4 / int8->terms,
         .term_cost = 0.5,
         .stage = stage,
         .multiply = multiply,
     };
-    struct weight *weight = panels_create(&draft, dims[1], sizeof *weight);
+    struct quantized_weight *weight = panels_create(&draft, dims[1], sizeof *weight);
     if (!weight)
         return fail_no_memory(err);
 

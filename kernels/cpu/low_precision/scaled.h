@@ -1,4 +1,4 @@
-/* scaled.h: the micro-kernels of int8_linear.c. dots.h says what each computes.
+/* scaled.h: the micro-kernels of int8_linear.c. int8_isa.h says what each computes.
  *
  * They use the vec_dot() of bytes.h, unless the file that includes this one defines SHORT_SUMS and
  * SCALED_ROWS, a tile's height, before, and the two functions that are only declared here after. */

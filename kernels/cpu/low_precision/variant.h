@@ -1,4 +1,4 @@
-/* variant.h: makes one instruction set's `struct dots`, from the vectors that it defines. */
+/* variant.h: makes one instruction set's `struct int8_isa`, from the vectors that it defines. */
 #pragma once
 
 #include "kernels/cpu/drivers.h"

@@ -22,7 +22,7 @@ enum {
     PROCESS_REQUESTS = 2,
 };
 
-struct recording {
+struct trace_request {
     struct api_call call;
     uv_timer_t tick;
     uint64_t start_ns, end_ns;
@@ -91,7 +91,7 @@ static void write_names(struct json_writer *json, struct scheduler *scheduler)
 static enum status write_trace(struct control_request *control, struct error *err)
 {
     (void)err;
-    const struct recording *recording = control->call.context;
+    const struct trace_request *recording = control->call.context;
     const struct span *spans = recording->spans;
     size_t count = MIN(recording->span_count, MAX_SPANS);
 
@@ -124,13 +124,13 @@ static enum status write_trace(struct control_request *control, struct error *er
 
 static void on_closed(uv_handle_t *tick)
 {
-    const struct recording *recording = CONTAINER_OF(tick, struct recording, tick);
+    const struct trace_request *recording = CONTAINER_OF(tick, struct trace_request, tick);
     control_run_off_loop(&recording->call, write_trace);
 }
 
 static void on_tick(uv_timer_t *tick)
 {
-    struct recording *recording = CONTAINER_OF(tick, struct recording, tick);
+    struct trace_request *recording = CONTAINER_OF(tick, struct trace_request, tick);
     const struct api *api = recording->call.api;
     if (clock_now_ns() < recording->end_ns && !api->net->is_draining)
         return;
@@ -141,7 +141,7 @@ static void on_tick(uv_timer_t *tick)
 
 static void on_cancel(void *recording)
 {
-    ((struct recording *)recording)->end_ns = 0;
+    ((struct trace_request *)recording)->end_ns = 0;
 }
 
 static enum status read_seconds(struct exchange *exchange, double *seconds, struct error *err)
@@ -162,7 +162,7 @@ static enum status start(const struct api_call *call, struct error *err)
     double seconds;
     TRY(read_seconds(exchange, &seconds, err));
 
-    struct recording *recording = ARENA_NEW(&exchange->arena, struct recording, 1);
+    struct trace_request *recording = ARENA_NEW(&exchange->arena, struct trace_request, 1);
     if (!recording ||
         !(recording->spans = arena_alloc(&exchange->arena, MAX_SPANS * sizeof(struct span))))
         return arena_fail(&exchange->arena, err);

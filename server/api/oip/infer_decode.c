@@ -34,7 +34,7 @@ struct input {
 };
 
 /* An entry of "outputs". */
-struct output {
+struct output_entry {
     struct wanted_output wanted;
     enum output_form form;
 };
@@ -246,13 +246,13 @@ static enum status read_input(struct json_reader *reader, void *target)
 
 static enum status read_output_name(struct json_reader *reader, void *target)
 {
-    struct output *output = target;
+    struct output_entry *output = target;
     return json_read_string(reader, &output->wanted.name);
 }
 
 static enum status read_output_parameter(struct json_reader *reader, const char *key, void *target)
 {
-    struct output *output = target;
+    struct output_entry *output = target;
     if (strcmp(key, "classification") == 0)
         return json_read_element(reader, &output->wanted.class_count, DT_U64, 0);
     if (strcmp(key, "binary_data") != 0)
@@ -276,7 +276,7 @@ static enum status read_output(struct json_reader *reader, void *target)
         {"parameters", read_output_parameters, false},
         {0},
     };
-    struct output output = {0};
+    struct output_entry output = {0};
     TRY(json_read_fields(reader, fields, &output));
 
     struct decoder *decoder = target;

@@ -256,14 +256,14 @@ enum status text_read_input(struct json_reader *reader, void *target)
     return text_add_input(target, text, (struct text){0}, reader->err);
 }
 
-struct listing {
+struct list_field {
     json_value_fn *read;
     struct text_call *call;
 };
 
 static enum status read_listed(struct json_reader *reader, void *target)
 {
-    const struct listing *listing = target;
+    const struct list_field *listing = target;
     enum status status = listing->read(reader, listing->call);
     listing->call->has_faulty_input = status != ST_OK;
     return status;
@@ -271,7 +271,7 @@ static enum status read_listed(struct json_reader *reader, void *target)
 
 enum status text_read_list(struct json_reader *reader, json_value_fn *read, struct text_call *call)
 {
-    return json_read_array(reader, read_listed, &(struct listing){read, call});
+    return json_read_array(reader, read_listed, &(struct list_field){read, call});
 }
 
 /* Token ids. */

@@ -16,14 +16,14 @@
 #define MAX_QUEUED_BYTES (4 * BATCH_BYTES)
 
 /* Records on their way to the socket. */
-struct batch {
+struct record_write {
     uv_write_t write;
     size_t size_bytes;
     char bytes[];
 };
 
 /* A place in a list of parts. */
-struct cursor {
+struct part_cursor {
     uv_buf_t part;        /* what is left of the current one */
     const uv_buf_t *next; /* those after it */
     size_t left_bytes;    /* in all of them */
@@ -37,13 +37,13 @@ struct tls {
     bool has_heard;
     int error; /* libuv's code; once it is set, nothing more is encrypted */
 
-    uv_buf_t input;       /* during tls_read() */
-    struct batch *output; /* during any call into OpenSSL */
-    size_t queued_count;  /* of batches; never 0 while a write is under way */
+    uv_buf_t input;              /* during tls_read() */
+    struct record_write *output; /* during any call into OpenSSL */
+    size_t queued_count;         /* of batches; never 0 while a write is under way */
 
     uv_write_t *write; /* the one under way, or NULL */
     uv_write_cb done;
-    struct cursor unencrypted;
+    struct part_cursor unencrypted;
 };
 
 /* OpenSSL's view of the socket, on which a write never has to wait. */
@@ -68,12 +68,13 @@ static int take_output(BIO *bio, const char *bytes, size_t size_bytes, size_t *t
 {
     struct tls *tls = BIO_get_data(bio);
     BIO_clear_retry_flags(bio);
-    if (uv_stream_get_write_queue_size(tls->stream) + tls->queued_count * sizeof(struct batch) >
+    if (uv_stream_get_write_queue_size(tls->stream) +
+            tls->queued_count * sizeof(struct record_write) >
         MAX_QUEUED_BYTES)
         return 0;
 
     size_t held_bytes = tls->output ? tls->output->size_bytes : 0;
-    struct batch *batch = realloc(tls->output, sizeof *batch + held_bytes + size_bytes);
+    struct record_write *batch = realloc(tls->output, sizeof *batch + held_bytes + size_bytes);
     if (!batch)
         return 0;
 
@@ -157,7 +158,7 @@ static void on_batch_written(uv_write_t *write, int result);
 /* Gives the output, from `offset` on, to libuv, which calls back in a later turn of the loop. */
 static void queue_output(struct tls *tls, size_t offset)
 {
-    struct batch *batch = tls->output;
+    struct record_write *batch = tls->output;
     if (!batch)
         return;
     tls->output = NULL;
@@ -189,19 +190,19 @@ static void send_output(struct tls *tls)
     tls->output = NULL;
 }
 
-static struct cursor cursor_at(const uv_buf_t *parts, size_t part_count)
+static struct part_cursor cursor_at(const uv_buf_t *parts, size_t part_count)
 {
     if (part_count == 0)
-        return (struct cursor){0};
+        return (struct part_cursor){0};
 
-    struct cursor cursor = {.part = *parts, .next = parts + 1};
+    struct part_cursor cursor = {.part = *parts, .next = parts + 1};
     for (size_t i = 0; i < part_count; i++)
         cursor.left_bytes += parts[i].len;
     return cursor;
 }
 
 /* Moves past as many as lie together, up to `most_bytes`. There must be some left. */
-static uv_buf_t cursor_take(struct cursor *cursor, size_t most_bytes)
+static uv_buf_t cursor_take(struct part_cursor *cursor, size_t most_bytes)
 {
     while (cursor->part.len == 0)
         cursor->part = *cursor->next++;
@@ -214,7 +215,7 @@ static uv_buf_t cursor_take(struct cursor *cursor, size_t most_bytes)
 }
 
 /* Small parts, such as a reply's head and body, share a record. */
-static void encrypt_record(struct tls *tls, struct cursor *cursor)
+static void encrypt_record(struct tls *tls, struct part_cursor *cursor)
 {
     char gathered[TLS_RECORD_BYTES];
     size_t size_bytes = MIN(cursor->left_bytes, sizeof gathered);
@@ -232,7 +233,7 @@ static void encrypt_record(struct tls *tls, struct cursor *cursor)
 }
 
 /* Returns how many bytes that was. */
-static size_t encrypt_batch(struct tls *tls, struct cursor *cursor)
+static size_t encrypt_batch(struct tls *tls, struct part_cursor *cursor)
 {
     size_t before = cursor->left_bytes;
     while (!tls->error && cursor->left_bytes > 0 && before - cursor->left_bytes < BATCH_BYTES)
@@ -245,7 +246,7 @@ int tls_try_write(struct tls *tls, const uv_buf_t *parts, size_t part_count)
     if (uv_stream_get_write_queue_size(tls->stream) > 0)
         return UV_EAGAIN;
 
-    struct cursor cursor = cursor_at(parts, part_count);
+    struct part_cursor cursor = cursor_at(parts, part_count);
     size_t taken_bytes = encrypt_batch(tls, &cursor);
     send_output(tls);
     return tls->error ? tls->error : (int)taken_bytes;
@@ -264,7 +265,7 @@ static bool keep_writing(struct tls *tls)
 static void on_batch_written(uv_write_t *write, int result)
 {
     struct tls *tls = write->data;
-    free(CONTAINER_OF(write, struct batch, write));
+    free(CONTAINER_OF(write, struct record_write, write));
     tls->queued_count--;
     if (result < 0)
         tls->error = result;

@@ -8,7 +8,7 @@
 
 #define NO_BREAK_SPACE "\xC2\xA0"
 
-struct reader {
+struct config_reader {
     struct options *options;
     struct options outranked; /* takes the values that a flag overrides, so that they are checked */
     const bool *is_given;
@@ -61,7 +61,7 @@ static enum status find_option(char *name, const struct option **out, struct err
     return ST_OK;
 }
 
-static enum status read_line(struct reader *reader, char *line, struct error *err)
+static enum status read_line(struct config_reader *reader, char *line, struct error *err)
 {
     line = trim(line);
     if (!*line || *line == '#' || *line == ';')
@@ -93,8 +93,8 @@ static enum status read_line(struct reader *reader, char *line, struct error *er
     return status;
 }
 
-static enum status read_lines(struct reader *reader, const char *path, char *text, size_t length,
-                              struct error *err)
+static enum status read_lines(struct config_reader *reader, const char *path, char *text,
+                              size_t length, struct error *err)
 {
     if (strlen(text) < length)
         return fail(err, ST_INVALID, "%s holds a NUL; save it as UTF-8 text", path);
@@ -120,7 +120,7 @@ enum status options_read_file(struct options *options, const char *path, bool *i
     size_t length;
     TRY(file_read_text(path, &text, &length, err));
 
-    struct reader reader = {.options = options, .is_given = is_given};
+    struct config_reader reader = {.options = options, .is_given = is_given};
     enum status status = read_lines(&reader, path, text, length, err);
     for (size_t i = 0; i < MAX_OPTIONS; i++)
         is_given[i] |= reader.is_in_file[i];

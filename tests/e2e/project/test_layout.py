@@ -1,6 +1,7 @@
 """The product's folders are layers: each includes only from itself and from those before it."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -53,3 +54,16 @@ def test_each_way_of_reaching_a_later_folder_is_noticed():
     wrong = ["server/process/daemon.h", "tests/unit/harness.h", "../text/x.h", "base/../text/x.h"]
     text = "".join(f'#include "{path}"\n' for path in right + wrong) + "# include <models/x.h>\n"
     assert wrong_includes(text, "graph") == [*wrong, "models/x.h"]
+
+
+def test_a_struct_tag_has_one_meaning():
+    homes = defaultdict(list)
+    for path in (path for layer in LAYERS for path in (ROOT / layer).rglob("*.[ch]")):
+        for tag in re.findall(
+            r"^(?:static const )?struct (\w+) \{", path.read_text(), re.MULTILINE
+        ):
+            homes[tag].append(str(path.relative_to(ROOT)))
+
+    # One opaque type, which each GPU vendor's module fills in.
+    assert sorted(homes.pop("blas")) == ["kernels/cuda/cublaslt.c", "kernels/rocm/rocblas.c"]
+    assert {tag: paths for tag, paths in homes.items() if len(paths) > 1} == {}

@@ -45,7 +45,7 @@ static enum status reply(struct run *run, const struct binding *binding,
     REQUIRE(body.size_bytes < sizeof run->reply);
 
     char *end = run->reply;
-    for (const struct piece *piece = body.first; piece; piece = piece->next)
+    for (const struct buffer_piece *piece = body.first; piece; piece = piece->next)
         end = mempcpy(end, piece->bytes, piece->size_bytes);
     return ST_OK;
 }

@@ -29,7 +29,7 @@ static const char *flatten(const struct buffer *buffer)
 {
     char *text = arena_calloc(&arena, buffer->size_bytes + 1, 1);
     char *at = text;
-    for (const struct piece *piece = buffer->first; piece; piece = piece->next)
+    for (const struct buffer_piece *piece = buffer->first; piece; piece = piece->next)
         at = mempcpy(at, piece->bytes, piece->size_bytes);
     return text;
 }

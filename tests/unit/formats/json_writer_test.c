@@ -13,7 +13,7 @@ static struct buffer buffer = {.arena = &arena};
 static const char *take_text(void)
 {
     char *text = arena_calloc(&arena, buffer.size_bytes + 1, 1), *at = text;
-    for (const struct piece *piece = buffer.first; piece; piece = piece->next)
+    for (const struct buffer_piece *piece = buffer.first; piece; piece = piece->next)
         at = mempcpy(at, piece->bytes, piece->size_bytes);
     buffer = (struct buffer){.arena = &arena};
     return text;

@@ -38,7 +38,7 @@ TEST(loading_openblas_starts_no_thread_and_keeps_the_affinity)
     size_t threads = count_threads();
 
     struct error err;
-    struct blas *blas;
+    struct openblas *blas;
     ASSERT_OK(blas_open(&blas, &err));
     if (!blas) {
         harness_skip("OpenBLAS is not installed");

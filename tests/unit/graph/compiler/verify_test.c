@@ -41,7 +41,7 @@ static void start(void)
     ASSERT_OK(plan_verify(plan, &err));
 }
 
-static struct buffer *result_of(int step)
+static struct plan_buffer *result_of(int step)
 {
     return plan->steps[step]->out[0].buffer;
 }

@@ -111,7 +111,7 @@ TEST(a_binary_output_is_not_copied)
     size_t json_bytes =
         infer_encode(&body, "m", "1", &binding, &(struct infer_wishes){.is_usually_binary = true});
     ck_assert_uint_eq(body.size_bytes, json_bytes + sizeof elements);
-    const struct piece *piece = body.first;
+    const struct buffer_piece *piece = body.first;
     while (piece && piece->bytes != (const char *)elements)
         piece = piece->next;
     ck_assert_ptr_nonnull(piece);

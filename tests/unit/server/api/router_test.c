@@ -13,7 +13,7 @@ static const struct route routes[] = {
 /* Each test has a process of its own. */
 static struct arena arena;
 static struct error err;
-static struct match match;
+static struct route_match match;
 
 static enum status route(const char *method, const char *path)
 {
