@@ -1,6 +1,6 @@
 /* hub.h: turns a Hugging Face model id into a folder.
  *
- * The daemon never dials out. It reads the standard cache (hub_cache.h), and leaves whatever is
+ * The daemon never dials out. It reads the standard cache (cache.h), and leaves whatever is
  * missing there to `tensorctl pull`, which it runs as a child. */
 #pragma once
 

@@ -1,6 +1,6 @@
 /* draft.h: the parts of a text model, as a loader gathers them. Private to models/.
  *
- * The program computes one text. Its output is FP32 [1,width], and text_feeds.h lists the inputs
+ * The program computes one text. Its output is FP32 [1,width], and stages/feeds.h lists the inputs
  * that it may take. */
 #pragma once
 

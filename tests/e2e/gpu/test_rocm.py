@@ -87,7 +87,7 @@ def test_a_rocblas_that_brings_another_runtime_is_not_used(tmp_path):
 
 @needs_emulator
 def test_a_plugins_rocm_kernel_is_the_one_called(tmp_path):
-    source = ROOT / "tests" / "e2e" / "plugins" / "vendors.c"
+    source = ROOT / "tests" / "e2e" / "support" / "plugins" / "vendors.c"
     options = [f"-I{ROOT}", f"-I{ROOT}/tests/emulator/include", f"-Wl,-rpath,{EMULATED.parent}"]
     library = Workshop(tmp_path).build("vendors", source, EMULATED, *options)
     text = "g (float[1] x) => (float[1] y) { negated = Neg(x) y = test.Vendor(negated) }"

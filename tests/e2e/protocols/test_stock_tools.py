@@ -9,7 +9,7 @@ from daemon import PATIENCE_S
 from repositories import put, serve
 
 HERE = Path(__file__).parent
-CLIENTS = HERE.parents[1] / ".venv-clients"
+CLIENTS = HERE.parents[2] / ".venv-clients"
 
 pytestmark = [
     pytest.mark.full,
