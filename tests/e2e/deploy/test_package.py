@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from daemon import wait_until
@@ -98,7 +97,7 @@ def under_load(service):
 
     text, expected = example()
     words = ["nsenter", "--net", "--target", service.init, sys.executable]
-    words += [Path(__file__).with_name("steady_load.py"), service.address, text, str(expected)]
+    words += [ROOT / "tests/e2e/support/steady_load.py", service.address, text, str(expected)]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as load:
         wait_for_answers()
         yield wait_for_answers
