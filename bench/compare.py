@@ -1,4 +1,4 @@
-"""Runs tensord and its peers side by side, and prints the table of docs/performance.md."""
+"""Runs tensord and its peers side by side, and prints a table. See docs/benchmarks.md."""
 
 import argparse
 import os
