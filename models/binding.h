@@ -30,6 +30,10 @@ struct binding {
     /* Optional, with the tasks: see binding_next_round(). */
     enum status (*advance)(struct binding *binding, struct error *err);
 
+    /* Set by whoever drives a decoupled model. Takes a copy of the outputs as they are now, as a
+     * piece of the reply. It is called inside binding_next_round(). */
+    enum status (*emit)(struct binding *binding, struct error *err);
+
     /* What to answer in the end: the outputs asked for, in the order asked. */
     struct named_tensor *outputs;
     size_t *output_ports; /* the place of each among the model's */

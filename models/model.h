@@ -38,6 +38,7 @@ struct model {
     const struct port *inputs, *outputs;
     size_t input_count, output_count;
     const struct text_info *text; /* for the text APIs; NULL unless it takes text */
+    bool is_decoupled; /* Triton's word: it may answer in several pieces; see stage_emit() */
 
     /* Hexadecimal, and equal for models that were loaded from the same bytes in the same precision.
      * Empty for a built-in. */

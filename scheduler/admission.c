@@ -116,6 +116,16 @@ enum status queue_admit(struct queue *queue, struct job *job, uint64_t now_ns, s
     return ST_OK;
 }
 
+void job_unpause(struct job *job, uint64_t now_ns)
+{
+    if (!job->is_paused || job->unread_bytes >= MAX_UNREAD_BYTES)
+        return;
+
+    job->is_paused = false;
+    job->paused_ns += now_ns - job->paused_since_ns;
+    enqueue(job->queue, job);
+}
+
 bool job_resume(struct job *job, enum status status, const struct error *error, uint64_t now_ns)
 {
     job->is_advancing = false;
@@ -124,7 +134,9 @@ bool job_resume(struct job *job, enum status status, const struct error *error, 
 
     if (job->status == ST_OK && job->task_count > 0) {
         begin_round(job);
-        enqueue(job->queue, job);
+        job->is_paused = true;
+        job->paused_since_ns = now_ns;
+        job_unpause(job, now_ns);
     }
     return job_settle(job, now_ns);
 }

@@ -15,6 +15,7 @@ void job_fail(struct job *job, enum status status, const struct error *error)
 
     job->status = status;
     job->error = *error;
+    job->is_paused = false;
     atomic_store(&job->abandoned, true);
     if (job->is_waiting)
         batcher_remove(&job->queue->waiting, job);
@@ -22,7 +23,7 @@ void job_fail(struct job *job, enum status status, const struct error *error)
 
 static bool has_ended(const struct job *job)
 {
-    return !job->is_waiting && !job->is_advancing && job->items_running == 0;
+    return !job->is_waiting && !job->is_advancing && !job->is_paused && job->items_running == 0;
 }
 
 bool job_settle(const struct job *job, uint64_t now_ns)
@@ -37,7 +38,8 @@ bool job_settle(const struct job *job, uint64_t now_ns)
         stats->successes++;
         stats->items += (uint64_t)job->items_taken;
         histogram_add(&stats->queue_ns, duration_bounds_ns, job->started_ns - job->submitted_ns);
-        histogram_add(&stats->compute_ns, duration_bounds_ns, now_ns - job->started_ns);
+        histogram_add(&stats->compute_ns, duration_bounds_ns,
+                      now_ns - job->started_ns - job->paused_ns);
     } else if (job->status == ST_CANCELLED) {
         stats->cancellations++;
     } else {
@@ -171,6 +173,20 @@ void scheduler_cancel(struct job *job)
 
     if (ends_now)
         job->done(job);
+}
+
+/* A worker pauses a job with the lock held, so it either sees the new count, or has paused the job
+ * by the time that this has the lock. */
+void scheduler_note_read(struct job *job, size_t size_bytes)
+{
+    if (atomic_fetch_sub(&job->unread_bytes, size_bytes) < MAX_UNREAD_BYTES)
+        return;
+
+    struct scheduler *scheduler = job->queue->scheduler;
+    pthread_mutex_lock(&scheduler->lock);
+    job_unpause(job, clock_now_ns());
+    pthread_mutex_unlock(&scheduler->lock);
+    scheduler_flush(scheduler);
 }
 
 /* Queues */

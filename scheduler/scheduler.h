@@ -10,6 +10,9 @@
  *     The oldest has a share of the batches whatever comes, so every job ends.
  *   - On the CPU, a long batch is suspended for a short job of any model: an interlude.
  *
+ * A job whose output is not being read is paused between two rounds. It is then in no queue and on
+ * no stream, so it delays nobody.
+ *
  * A batch that fails takes only its own jobs with it. If its device is lost, later batches go to
  * the others, and the jobs of a queue that has none left end with ST_UNAVAILABLE.
  *
@@ -28,6 +31,9 @@
 #define MAX_STREAMS 16
 
 #define NO_DEADLINE UINT64_MAX
+
+/* Enough that a reader who keeps up seldom pauses its job. */
+#define MAX_UNREAD_BYTES ((size_t)128 * 1024)
 
 struct scheduler;
 struct queue;
@@ -65,6 +71,10 @@ struct job {
      * computed. It replaces them by those of the next round, or by none, which ends the job. */
     enum status (*advance)(struct job *job, struct error *err);
 
+    /* The memory of the output that `advance` has emitted and nobody has read yet. It adds to this
+     * before it hands that over. With MAX_UNREAD_BYTES or more, the next round waits. */
+    atomic_size_t unread_bytes;
+
     /* Runs exactly once for an accepted job, on any thread, with no lock held. The scheduler does
      * not touch the job afterwards. */
     void (*done)(struct job *job);
@@ -77,7 +87,8 @@ struct job {
     /* The scheduler's own, guarded by its lock. */
     struct queue *queue;
     struct job *next, *previous;
-    bool is_waiting, is_advancing;
+    bool is_waiting, is_advancing, is_paused;
+    uint64_t paused_since_ns, paused_ns; /* of the latest pause, and of all that have ended */
     double cost,
         cost_left;    /* of all the items of this round, and of those that no batch has taken */
     size_t next_task; /* with next_item: the first item that no batch has taken */
@@ -114,6 +125,10 @@ void scheduler_flush(struct scheduler *scheduler);
  * call. Harmless if the job has ended, so long as its memory and its queue remain. */
 void scheduler_cancel(struct job *job);
 
+/* Takes that much off the job's `unread_bytes`, which may end its pause. Harmless if the job has
+ * ended, on the same terms. */
+void scheduler_note_read(struct job *job, size_t size_bytes);
+
 /* Ends the jobs whose deadline has passed, and returns the next one, or NO_DEADLINE. Workers do so
  * before each batch; this is for answering promptly while they are all busy. */
 uint64_t scheduler_expire(struct scheduler *scheduler);
@@ -124,7 +139,7 @@ uint64_t scheduler_expire(struct scheduler *scheduler);
 bool scheduler_has_device(const struct scheduler *scheduler);
 bool queue_has_device(const struct queue *queue);
 
-/* Those that are waiting or running. */
+/* Those that are waiting, running or paused. */
 size_t scheduler_count_jobs(struct scheduler *scheduler);
 
 /* The size at which a batch is full, on the device that takes the largest. */

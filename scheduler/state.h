@@ -1,8 +1,8 @@
 /* state.h: what the scheduler's files share.
  *
  * One lock guards every queue and job, and the lists. A job ends when it is neither waiting,
- * running nor advancing to its next round. Whoever makes that so, with the lock held, calls `done`
- * after letting go of the lock.
+ * running, advancing to its next round nor paused before it. Whoever makes that so, with the lock
+ * held, calls `done` after letting go of the lock.
  *
  * The policy is in admission.c, batcher.c, placement.c and turn.c. It is told the time and starts
  * no thread, so a test can drive it with a clock of its own. worker.c has the threads. */
@@ -123,8 +123,11 @@ MUST_CHECK enum status queue_admit(struct queue *queue, struct job *job, uint64_
                                    struct error *err);
 
 /* Once an advancing job's `advance` has returned: queues its next round, which is never refused, or
- * else settles it. Returns whether it has ended. */
+ * pauses it, or else settles it. Returns whether it has ended. */
 bool job_resume(struct job *job, enum status status, const struct error *error, uint64_t now_ns);
+
+/* Queues the next round of a paused job, if enough of its output has been read. */
+void job_unpause(struct job *job, uint64_t now_ns);
 
 /* placement.c */
 

@@ -313,3 +313,13 @@ void json_write_elements(struct json_writer *json, const char *key, const void *
     }
     json_end_array(json);
 }
+
+void json_write_scalar(struct json_writer *json, const char *key, const void *array,
+                       enum dtype dtype)
+{
+    char text[NUMBER_MAX_BYTES];
+    if (dtype == DT_BYTES)
+        json_write_text(json, key, *(const struct text *)array);
+    else
+        write_plain(json, key, text, format_element(text, array, dtype, 0));
+}

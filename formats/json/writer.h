@@ -67,5 +67,9 @@ void json_write_base64(struct json_writer *json, const char *key, const void *by
 void json_write_elements(struct json_writer *json, const char *key, const void *array,
                          enum dtype dtype, int64_t count);
 
+/* The first of them, in no array. */
+void json_write_scalar(struct json_writer *json, const char *key, const void *array,
+                       enum dtype dtype);
+
 /* A value that is JSON already, such as a constant of ours. It is not checked. */
 void json_write_verbatim(struct json_writer *json, const char *key, const char *value);

@@ -397,6 +397,11 @@ enum status config_apply(struct config *config, struct model **model, struct err
         if (!describe_side(&sides[i]))
             return fail_no_memory(err);
 
+    static const Inference__ModelTransactionPolicy decoupled = {
+        PROTOBUF_C_MESSAGE_INIT(&inference__model_transaction_policy__descriptor), true};
+    if (inner->is_decoupled)
+        message->model_transaction_policy = (Inference__ModelTransactionPolicy *)&decoupled;
+
     message->name = (char *)inner->name;
     if (!*message->platform)
         message->platform = !inner->text && (config->folder || *message->backend)

@@ -27,6 +27,16 @@ struct stage {
  * having changed nothing, and is then run again. */
 MUST_CHECK enum status stage_may_spend(const struct binding *binding, double cost_ns);
 
+/* For a decoupled model's graph, after a round: sends the binding's outputs ahead, as a piece of
+ * the reply. They must be few enough to be encoded quickly, and are free to change afterwards. The
+ * outputs that the model ends with are its last piece.
+ *
+ * The arena is freed only with the request, so a graph of many rounds reuses its tasks' memory. */
+MUST_CHECK static inline enum status stage_emit(struct binding *binding, struct error *err)
+{
+    return binding->emit(binding, err);
+}
+
 /* Has the stages of another model run next, and then the rest of this one's. The binding's
  * `inputs`, `is_wanted` and `results` must be sorted for that model. */
 MUST_CHECK enum status stage_call_model(struct binding *binding, struct model *model,

@@ -28,9 +28,11 @@ static bool is_tame(const char *id)
 
 static void on_reply(struct exchange *exchange, struct reply *reply)
 {
-    const struct access_entry *access_entry = exchange->context;
+    struct access_entry *access_entry = exchange->context;
     reply_add_header(reply, ID_HEADER, access_entry->id);
-    if (access_entry->access_log->level > log_get_level())
+    if (reply->failure == ST_OK)
+        access_entry->reply_bytes += reply->body->size_bytes;
+    if (reply->has_more || access_entry->access_log->level > log_get_level())
         return;
 
     bool is_grpc = reply->status == 0;
@@ -41,7 +43,7 @@ static void on_reply(struct exchange *exchange, struct reply *reply)
         {"path", .text = exchange->path},
         {is_grpc ? "grpc_status" : "status",
          .number = is_grpc ? status_grpc(reply->failure) : reply->status},
-        {"reply_bytes", .number = reply->failure == ST_OK ? (double)reply->body->size_bytes : 0},
+        {"reply_bytes", .number = (double)access_entry->reply_bytes},
         {"duration_us", .number = (double)spent_us},
         {0},
     };

@@ -17,7 +17,8 @@ struct access_log access_log_make(bool has_access_log);
 struct access_entry {
     const struct access_log *access_log;
     uint64_t started_ns;
-    const char *id; /* the client's X-Request-Id if that is tame, else `own_id` */
+    size_t reply_bytes; /* of the pieces so far */
+    const char *id;     /* the client's X-Request-Id if that is tame, else `own_id` */
     char own_id[17];
 };
 

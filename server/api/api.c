@@ -114,7 +114,8 @@ static void count_failure(struct api *api, const struct routing *routing)
     const struct route_match *match = &routing->match;
     struct served_model *served;
     struct error err;
-    if (routing->status == ST_OK && match->route && match->route->serve == serve_infer &&
+    route_fn *handler = routing->status == ST_OK && match->route ? match->route->serve : NULL;
+    if ((handler == serve_infer || handler == serve_generate_stream) &&
         catalog_acquire(api->catalog, match->model, match->version, &served, &err) == ST_OK) {
         served->failures[FAILURE_OTHER]++;
         served_release(served);
@@ -149,6 +150,11 @@ static void on_cancel(void *inference)
     inference_cancel(inference);
 }
 
+static void on_sent(void *inference)
+{
+    inference_piece_sent(inference);
+}
+
 void api_start_inference(const struct api_call *call, struct inference *inference)
 {
     inference->dispatcher = call->api->dispatcher;
@@ -159,7 +165,8 @@ void api_start_inference(const struct api_call *call, struct inference *inferenc
         inference->decoding_ns = UNBOUNDED_NS;
 
     call->exchange->on_cancel = on_cancel;
-    call->exchange->cancel_context = inference;
+    call->exchange->on_sent = on_sent;
+    call->exchange->callback_context = inference;
     inference_start(inference);
 }
 

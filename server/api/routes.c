@@ -18,6 +18,9 @@
 const struct route api_routes[] = {
     {"POST", MODEL "/infer", serve_infer, ACCESS_CLIENT, "Runs a model", .model_use = MODEL_SERVED,
      .example = SOFTMAX_EXAMPLE},
+    {"POST", MODEL "/generate_stream", serve_generate_stream, ACCESS_CLIENT,
+     "Runs a model, and sends each piece of its reply as an event", .model_use = MODEL_SERVED,
+     .example = "{\"x\":[1,2,3]}", .reply_type = "text/event-stream"},
     {"GET", MODEL "/ready", serve_model_ready, ACCESS_OPEN, "Whether a model serves",
      .model_use = MODEL_VERSIONED},
     {"GET", MODEL "/config", serve_model_config, ACCESS_CLIENT, "A model's configuration",

@@ -117,6 +117,22 @@ static void finish(struct inference *inference)
 /* The steps on the host. Each sets the next phase, or leaves it if it has to wait for another
  * thread or another turn. */
 
+static enum status check_decoupled(const struct inference *inference, struct error *err)
+{
+    const char *name = inference->served->name;
+    if (!inference->ops->send_piece)
+        return fail(err, ST_UNSUPPORTED,
+                    "model '%s' is decoupled: it answers in pieces, so call it with "
+                    "ModelStreamInfer or generate_stream",
+                    name);
+
+    for (size_t i = 0; i < inference->request.output_count; i++)
+        if (inference->request.outputs[i].class_count > 0)
+            return fail(err, ST_UNSUPPORTED, "model '%s' is decoupled, and has no classification",
+                        name);
+    return ST_OK;
+}
+
 static enum status decode(struct inference *inference, bool may_block, struct error *err)
 {
     if (!may_block && !is_quick(inference->decoding_ns))
@@ -128,6 +144,8 @@ static enum status decode(struct inference *inference, bool may_block, struct er
         return ST_OK;
     if (inference->came_while_draining)
         return fail(err, ST_UNAVAILABLE, "the server is draining, and takes no new requests");
+    if (inference->served->model->is_decoupled)
+        TRY(check_decoupled(inference, err));
 
     binding_init(&inference->binding, inference->served->model, &inference->request,
                  inference->arena);
@@ -202,11 +220,10 @@ static void after_work(uv_work_t *request, int result)
     go_on(CONTAINER_OF(request, struct inference, work));
 }
 
-static void after_graph(struct loop_message *message)
+static void after_graph(struct inference *inference)
 {
-    struct inference *inference = CONTAINER_OF(message, struct inference, message);
     struct job *job = &inference->job;
-    inference->is_submitted = false;
+    inference->is_submitted = inference->has_job_ended = false;
     inference->phase = PHASE_HOST_STAGES;
     inference->encoding_since_ns = clock_now_ns();
 
@@ -217,11 +234,115 @@ static void after_graph(struct loop_message *message)
     go_on(inference);
 }
 
-/* These two run on any thread. */
+/* The pieces of a reply */
+
+/* Lives in its own arena. */
+struct reply_piece {
+    struct arena arena;
+    struct inference *inference;
+    struct reply_piece *next;
+    struct loop_message message; /* posted when it has been made, and again when it has been sent */
+    struct buffer bytes;
+};
+
+/* Sends the first piece. With none left, goes on if the job has ended. */
+static void send_next(struct inference *inference)
+{
+    if (inference->first_piece && inference->is_cancelled)
+        inference_piece_sent(inference);
+    else if (inference->first_piece)
+        inference->ops->send_piece(inference, &inference->first_piece->bytes);
+    else if (inference->has_job_ended)
+        after_graph(inference);
+}
+
+static void after_piece_made(struct loop_message *message)
+{
+    struct reply_piece *piece = CONTAINER_OF(message, struct reply_piece, message);
+    struct inference *inference = piece->inference;
+    *(inference->first_piece ? &inference->last_piece->next : &inference->first_piece) = piece;
+    inference->last_piece = piece;
+    if (inference->first_piece == piece)
+        send_next(inference);
+}
+
+static void after_piece_sent(struct loop_message *message)
+{
+    const struct reply_piece *piece = CONTAINER_OF(message, struct reply_piece, message);
+    struct inference *inference = piece->inference;
+    struct arena arena = piece->arena;
+    inference->first_piece = piece->next;
+
+    scheduler_note_read(&inference->job, arena.held_bytes);
+    arena_fini(&arena);
+    send_next(inference);
+}
+
+/* By way of the mailbox, so that the transport is off the stack, and other requests get a turn. */
+void inference_piece_sent(struct inference *inference)
+{
+    struct loop_message *message = &inference->first_piece->message;
+    message->deliver = after_piece_sent;
+    mailbox_post(&inference->dispatcher->mailbox, message);
+}
+
+/* The mailbox keeps order, so all of the job's pieces have come before this. */
+static void after_job(struct loop_message *message)
+{
+    struct inference *inference = CONTAINER_OF(message, struct inference, message);
+    inference->has_job_ended = true;
+    if (!inference->first_piece)
+        after_graph(inference);
+}
+
+/* These run on any thread, up to submit(). */
+
+/* It takes a copy, since an encoder may attach tensors that the next round overwrites. */
+static enum status post_piece(struct inference *inference, const struct buffer *encoded,
+                              struct error *err)
+{
+    struct arena arena = {.quota = inference->arena->quota};
+    struct reply_piece *piece = ARENA_NEW(&arena, struct reply_piece, 1);
+    if (!piece)
+        return arena_fail(&arena, err);
+
+    piece->bytes.arena = &arena;
+    buffer_reserve(&piece->bytes, encoded->size_bytes);
+    for (const struct buffer_piece *part = encoded->first; part; part = part->next)
+        if (part->size_bytes > 0)
+            buffer_append(&piece->bytes, part->bytes, part->size_bytes);
+    enum status status = buffer_status(&piece->bytes, err);
+    if (status != ST_OK) {
+        arena_fini(&arena);
+        return status;
+    }
+
+    piece->arena = arena;
+    piece->bytes.arena = &piece->arena;
+    piece->inference = inference;
+    piece->message.deliver = after_piece_made;
+    inference->job.unread_bytes += arena.held_bytes;
+    mailbox_post(&inference->dispatcher->mailbox, &piece->message);
+    return ST_OK;
+}
+
+static enum status on_emit(struct binding *binding, struct error *err)
+{
+    struct inference *inference = CONTAINER_OF(binding, struct inference, binding);
+    struct arena scratch = {.quota = inference->arena->quota};
+    struct buffer encoded = {.arena = &scratch};
+
+    enum status status = inference->ops->encode_piece(inference, &encoded, err);
+    if (status == ST_OK)
+        status = post_piece(inference, &encoded, err);
+    arena_fini(&scratch);
+    return status;
+}
 
 static enum status on_round(struct job *job, struct error *err)
 {
     struct binding *binding = &CONTAINER_OF(job, struct inference, job)->binding;
+    binding->emit = on_emit;
     TRY(binding_next_round(binding, err));
     job->tasks = binding->tasks;
     job->task_count = binding->task_count;
@@ -231,7 +352,7 @@ static enum status on_round(struct job *job, struct error *err)
 static void on_job_done(struct job *job)
 {
     struct inference *inference = CONTAINER_OF(job, struct inference, job);
-    inference->message.deliver = after_graph;
+    inference->message.deliver = after_job;
     mailbox_post(&inference->dispatcher->mailbox, &inference->message);
 }
 

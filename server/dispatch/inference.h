@@ -5,11 +5,17 @@
  * An API supplies the first step and the last two. Each step runs on the loop if it is quick
  * (base/quick.h), and otherwise on libuv's thread pool, so that the loop never computes or blocks.
  *
+ * A decoupled model also emits pieces of the reply. The worker encodes each and posts it to the
+ * loop, which sends them one at a time. Until then they count as the job's unread output, so a slow
+ * reader pauses the job.
+ *
  * Invariants:
+ *   - The step after a graph waits until the graph's pieces have been sent.
  *   - `finish` runs exactly once, on the loop, and is the last use of the inference.
  *   - Each inference adds to exactly one of its model's counters, if it finds a model. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/quick.h"
 #include "models/binding.h"
 #include "server/catalog/catalog.h"
@@ -42,6 +48,12 @@ struct inference_ops {
     double (*encoding_ns)(const struct inference *inference); /* about how long that takes */
 
     void (*finish)(struct inference *inference, enum status status, const struct error *err);
+
+    /* For an API that can answer in pieces; without them, a decoupled model is refused. The first
+     * runs on a worker, and words a piece from `binding`, using no arena but the buffer's. The
+     * second runs on the loop, and is answered by inference_piece_sent(). */
+    enum status (*encode_piece)(struct inference *inference, struct buffer *out, struct error *err);
+    void (*send_piece)(struct inference *inference, const struct buffer *piece);
 };
 
 /* An API embeds it in a struct of its own. */
@@ -62,6 +74,7 @@ struct inference {
     struct job job;
     struct loop_message message;
     uv_work_t work;
+    struct reply_piece *first_piece, *last_piece; /* on the loop; the first is being sent */
     uint64_t started_ns, encoding_since_ns;
     enum failure_reason reason; /* if it fails */
     enum phase {
@@ -71,7 +84,7 @@ struct inference {
         PHASE_ENCODE,
         PHASE_END,
     } phase;
-    bool came_while_draining, is_submitted, is_cancelled;
+    bool came_while_draining, is_submitted, has_job_ended, is_cancelled;
 };
 
 MUST_CHECK enum status dispatcher_init(struct dispatcher *dispatcher, struct error *err);
@@ -81,6 +94,9 @@ void dispatcher_fini(struct dispatcher *dispatcher);
 
 /* `finish` may run inside this call. */
 void inference_start(struct inference *inference);
+
+/* The bytes that `send_piece` was given are no longer needed. What follows runs later. */
+void inference_piece_sent(struct inference *inference);
 
 /* Stops the work as soon as it can. `finish` runs later, with ST_CANCELLED. */
 void inference_cancel(struct inference *inference);

@@ -21,7 +21,7 @@ enum phase {
     PHASE_BODY,         /* reading a body */
     PHASE_MULTIPLEXING, /* HTTP/2, whose streams have phases of their own */
     PHASE_HANDLING,     /* the handler has the exchange */
-    PHASE_SENDING,      /* the client has yet to make room for the rest of the reply */
+    PHASE_SENDING,      /* the client has yet to make room for the rest of a piece */
     PHASE_LINGERING,    /* dropping input, since closing with some unread would destroy the reply */
     PHASE_CLOSING,
     PHASE_CLOSED, /* but the handler still has the exchange */
@@ -87,8 +87,8 @@ void connection_resume(struct connection *connection);
 /* Sends a few bytes ahead of the reply, if there is room for them. */
 bool connection_send_ahead(struct connection *connection, const char *bytes, size_t size_bytes);
 
-/* Sends the reply, and calls http1_sent(), perhaps before it returns. `write` and the bytes must
- * last until then. */
+/* Sends a piece of the reply, and calls http1_sent(), perhaps before it returns. `write` and the
+ * bytes must last until then. */
 void connection_send(struct connection *connection, uv_write_t *write, uv_buf_t *parts,
                      size_t part_count);
 

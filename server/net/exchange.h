@@ -3,8 +3,12 @@
  * The transport makes the exchange and gives it to the handler, which replies exactly once, at once
  * or later, even if the client has left by then. The reply ends the handler's use of the exchange.
  *
- * Each message of a gRPC call is an exchange, with the call's path and headers. Its reply is a
- * message too, or a failure that ends the call.
+ * A reply has one piece or several. Each but the last has `has_more`, and the handler then waits
+ * for `on_sent` before it gives the next. The first has the status and the headers, and if there
+ * are several, none is empty.
+ *
+ * Each message of a gRPC call is an exchange, with the call's path and headers. Each piece of its
+ * reply is a message too, or a failure that ends the call.
  *
  * Threads: an exchange belongs to its loop. While the handler has it, the transport touches neither
  * the arenas nor the body, so the handler may lend those to another thread. */
@@ -43,7 +47,8 @@ struct header {
 struct reply {
     int status;
     struct header headers[REPLY_MAX_HEADERS]; /* copied; the transport adds those for framing */
-    const struct buffer *body;                /* its bytes are in the exchange's arenas */
+    const struct buffer *body; /* its bytes last until `on_sent`, or are in the arenas */
+    bool has_more;
 
     /* gRPC takes only the body, or in its place these, which are copied. */
     enum status failure;
@@ -76,11 +81,15 @@ struct exchange {
     struct spool *spool;
     bool drops_body; /* so that it takes no memory */
 
-    /* The handler's, optional. Runs at most once, if the client leaves before the reply. */
+    /* The handler's, optional. Runs at most once, if the client leaves before the last piece. */
     void (*on_cancel)(void *context);
-    void *cancel_context;
 
-    /* The handler's, optional. Sees the reply on its way out, and may add a header. */
+    /* The handler's. Runs once for each piece with `has_more`, when that has gone or never will,
+     * perhaps inside exchange_reply(). It must leave the next piece to a later callback. */
+    void (*on_sent)(void *context);
+    void *callback_context; /* of both */
+
+    /* The handler's, optional. Sees each piece on its way out, and may add a header. */
     void (*on_reply)(struct exchange *exchange, struct reply *reply);
 
     /* The transport's. */

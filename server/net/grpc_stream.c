@@ -51,24 +51,38 @@ static void send_status(struct http2_stream *stream, enum status status, const c
     stream_drop_turns(stream);
 }
 
+/* The first turn that has something to send, and need not wait for an earlier one. A reply of
+ * several pieces neither waits nor is waited for, or it would hold up the call's other requests. */
+static struct stream_exchange *find_ready_turn(const struct http2_stream *stream)
+{
+    bool is_in_order = true;
+    for (struct stream_exchange *turn = stream->first; turn; turn = turn->next) {
+        bool is_streamed = turn->is_streamed || turn->has_more;
+        if (turn->state == TURN_ANSWERED && (is_in_order || is_streamed))
+            return turn;
+        is_in_order &= is_streamed;
+    }
+    return NULL;
+}
+
 /* Sends whatever is next, if that is ready. The status thus waits behind all of the data. */
 static void advance(struct http2_stream *stream)
 {
     struct grpc_state *call = &stream->grpc;
-    const struct stream_exchange *turn = stream->first;
     if (stream->is_sending || call->has_sent_status)
         return;
 
+    struct stream_exchange *turn = find_ready_turn(stream);
     if (!turn) {
-        if (stream->phase == STREAM_DONE && !call->is_watching)
+        if (!stream->first && stream->phase == STREAM_DONE && !call->is_watching)
             send_status(stream, call->status, call->status_text);
     } else if (turn->failure != ST_OK) {
         send_status(stream, turn->failure, turn->failure_text);
-    } else if (turn->state == TURN_ANSWERED) {
+    } else {
         if (!call->has_sent_headers)
             stream_send_headers(stream, opening_headers, COUNT_OF(opening_headers), false);
         call->has_sent_headers = true;
-        stream_send_reply(stream, false);
+        stream_send_reply(turn, false);
     }
 }
 

@@ -15,10 +15,10 @@ void http1_turn_away(struct connection *connection);
 /* Refuses a new connection that should have spoken TLS. */
 void http1_demand_tls(struct connection *connection);
 
-/* Sends the first byte of the reply early, once. */
+/* Sends the first byte of the reply early, unless that has gone. */
 void http1_probe(struct connection *connection);
 
-/* The reply has been written, or never will be. */
+/* A piece of the reply has been written, or never will be. */
 void http1_sent(struct connection *connection);
 
 /* The socket has closed in the middle of an exchange. */

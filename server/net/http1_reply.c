@@ -47,8 +47,12 @@ static void write_head(struct buffer *head, const struct message *message,
         buffer_append_text(head, reply->headers[i].value);
     }
 
-    buffer_append_text(head, "\r\nContent-Length: ");
-    buffer_append_decimal(head, reply->body->size_bytes);
+    if (!reply->has_more) {
+        buffer_append_text(head, "\r\nContent-Length: ");
+        buffer_append_decimal(head, reply->body->size_bytes);
+    } else if (message->is_chunked) {
+        buffer_append_text(head, "\r\nTransfer-Encoding: chunked");
+    }
     if (message->sequel != SEQUEL_NEXT_REQUEST)
         buffer_append_text(head, "\r\nConnection: close");
     else if (message->parser.http_minor == 0)
@@ -69,17 +73,27 @@ static size_t list_pieces(uv_buf_t *parts, const struct buffer *buffer)
 static bool send_reply(struct message *message, const struct reply *reply)
 {
     struct exchange *exchange = &message->exchange;
-    struct buffer head = {.arena = &exchange->spare};
-    write_head(&head, message, reply);
+    struct buffer head = {.arena = reply->has_more ? &message->framing : &exchange->spare};
+    if (!message->has_sent_head) {
+        message->is_chunked = reply->has_more && message->parser.http_minor > 0;
+        write_head(&head, message, reply);
+        message->has_sent_head = true;
+    }
+    if (message->is_chunked)
+        buffer_printf(&head, "%zx\r\n", reply->body->size_bytes);
 
-    size_t most_parts = head.piece_count + reply->body->piece_count;
-    uv_buf_t *parts = arena_alloc(&exchange->spare, most_parts * sizeof *parts);
+    size_t most_parts = head.piece_count + reply->body->piece_count + 1;
+    uv_buf_t *parts = arena_alloc(head.arena, most_parts * sizeof *parts);
     if (!parts || head.has_failed || reply->body->has_failed)
         return false;
 
     size_t part_count = list_pieces(parts, &head);
     if (strcmp(exchange->method, "HEAD") != 0)
         part_count += list_pieces(parts + part_count, reply->body);
+    if (message->is_chunked) {
+        const char *end = reply->has_more ? "\r\n" : "\r\n0\r\n\r\n";
+        parts[part_count++] = (uv_buf_t){.base = (char *)end, .len = strlen(end)};
+    }
     connection_send(message->connection, &message->write, parts, part_count);
     return true;
 }
@@ -88,9 +102,11 @@ void message_send(struct exchange *exchange, const struct reply *reply)
 {
     struct message *message = CONTAINER_OF(exchange, struct message, exchange);
     struct connection *connection = message->connection;
-    message->is_with_handler = false;
+    message->is_with_handler = reply->has_more;
 
-    bool is_last = connection->net->is_draining || connection->has_lost_input;
+    /* HTTP/1.0 has no chunks, so only closing can end a reply whose length is not known. */
+    bool is_last = connection->net->is_draining || connection->has_lost_input ||
+                   (reply->has_more && message->parser.http_minor == 0);
     if (is_last && message->sequel == SEQUEL_NEXT_REQUEST)
         message->sequel = SEQUEL_LINGER;
 
@@ -103,13 +119,20 @@ void message_send(struct exchange *exchange, const struct reply *reply)
 void http1_probe(struct connection *connection)
 {
     struct message *message = connection->message;
-    if (!message->is_probed)
+    if (!message->is_probed && !message->has_sent_head)
         message->is_probed = connection_send_ahead(connection, REPLY_START, 1);
 }
 
 void http1_sent(struct connection *connection)
 {
     struct message *message = connection->message;
+    if (message->is_with_handler) {
+        arena_fini(&message->framing);
+        if (connection_is_open(connection))
+            connection_enter(connection, PHASE_HANDLING);
+        message->exchange.on_sent(message->exchange.callback_context);
+        return;
+    }
     connection->message = NULL;
 
     /* Input may have been lost while the reply was on its way. */
@@ -124,5 +147,5 @@ void http1_abandon(struct connection *connection)
     if (!connection->message->is_with_handler)
         http1_sent(connection);
     else if (exchange->on_cancel)
-        exchange->on_cancel(exchange->cancel_context);
+        exchange->on_cancel(exchange->callback_context);
 }

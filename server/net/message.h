@@ -24,6 +24,8 @@ struct message {
 
     bool is_with_handler;
     bool is_probed;
+    bool has_sent_head, is_chunked;
+    struct arena framing; /* of a piece that is not the last, while it is being sent */
     enum sequel sequel;
     uv_write_t write;
 };

@@ -86,6 +86,20 @@ static void end(struct http2_stream *stream)
     handler->serve(handler->context, stream_hand_over(stream));
 }
 
+static void send_head(struct http2_stream *stream, const struct reply *reply, bool is_last)
+{
+    char code[NUMBER_MAX_BYTES + 1];
+    char length[NUMBER_MAX_BYTES + 1];
+    code[number_format_unsigned(code, (uint64_t)reply->status)] = '\0';
+    length[number_format_unsigned(length, reply->body->size_bytes)] = '\0';
+
+    struct header headers[REPLY_MAX_HEADERS + 2] = {{":status", code}, {"content-length", length}};
+    size_t count = reply->has_more ? 1 : 2;
+    for (size_t i = 0; i < REPLY_MAX_HEADERS && reply->headers[i].name; i++)
+        headers[count++] = reply->headers[i];
+    stream_send_headers(stream, headers, count, is_last);
+}
+
 static void answer(struct stream_exchange *turn, const struct reply *reply)
 {
     const struct buffer *body = reply->body;
@@ -94,22 +108,13 @@ static void answer(struct stream_exchange *turn, const struct reply *reply)
         return;
     }
 
-    char code[NUMBER_MAX_BYTES + 1];
-    char length[NUMBER_MAX_BYTES + 1];
-    code[number_format_unsigned(code, (uint64_t)reply->status)] = '\0';
-    length[number_format_unsigned(length, body->size_bytes)] = '\0';
-
-    struct header headers[REPLY_MAX_HEADERS + 2] = {{":status", code}, {"content-length", length}};
-    size_t count = 2;
-    for (size_t i = 0; i < REPLY_MAX_HEADERS && reply->headers[i].name; i++)
-        headers[count++] = reply->headers[i];
-
     bool has_body = body->size_bytes > 0 && strcmp(turn->exchange.method, "HEAD") != 0;
-    stream_send_headers(turn->stream, headers, count, !has_body);
+    if (!turn->is_streamed)
+        send_head(turn->stream, reply, !has_body);
     if (has_body) {
         turn->piece = *body->first;
         turn->unsent_bytes = body->size_bytes;
-        stream_send_reply(turn->stream, true);
+        stream_send_reply(turn, !reply->has_more);
     }
 }
 

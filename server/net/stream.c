@@ -73,30 +73,41 @@ static void free_turn(struct stream_exchange *turn)
     exchange_fini(&turn->exchange);
 }
 
+static void give_back_piece(struct stream_exchange *turn)
+{
+    turn->has_more = false;
+    turn->exchange.on_sent(turn->exchange.callback_context);
+}
+
 /* While the stream still holds its own reference. */
 static void drop_turn(struct stream_exchange *turn)
 {
-    if (turn->state != TURN_HANDLING) {
+    if (turn->state != TURN_HANDLING && !turn->has_more) {
         turn->stream->references--;
         free_turn(turn);
         return;
     }
 
     turn->state = TURN_ABANDONED;
+    if (turn->has_more)
+        give_back_piece(turn);
     if (turn->exchange.on_cancel)
-        turn->exchange.on_cancel(turn->exchange.cancel_context);
+        turn->exchange.on_cancel(turn->exchange.callback_context);
 }
 
 static void on_reply(struct exchange *exchange, const struct reply *reply)
 {
     struct stream_exchange *turn = CONTAINER_OF(exchange, struct stream_exchange, exchange);
     struct http2_stream *stream = turn->stream;
-    if (turn->state == TURN_ABANDONED) {
+    if (turn->state != TURN_ABANDONED) {
+        turn->state = TURN_ANSWERED;
+        turn->has_more = reply->has_more;
+        stream->ops->answer(turn, reply);
+    } else if (reply->has_more) {
+        give_back_piece(turn);
+    } else {
         free_turn(turn);
         release(stream);
-    } else {
-        turn->state = TURN_ANSWERED;
-        stream->ops->answer(turn, reply);
     }
 }
 
@@ -129,6 +140,24 @@ enum status stream_begin_turn(struct http2_stream *stream, struct error *err)
     return ST_OK;
 }
 
+static void append_turn(struct http2_stream *stream, struct stream_exchange *turn)
+{
+    turn->next = NULL;
+    *(stream->last ? &stream->last->next : &stream->first) = turn;
+    stream->last = turn;
+}
+
+static void detach_turn(struct http2_stream *stream, const struct stream_exchange *turn)
+{
+    struct stream_exchange *previous = NULL;
+    for (struct stream_exchange *at = stream->first; at != turn; at = at->next)
+        previous = at;
+
+    *(previous ? &previous->next : &stream->first) = turn->next;
+    if (stream->last == turn)
+        stream->last = previous;
+}
+
 struct exchange *stream_hand_over(struct http2_stream *stream)
 {
     struct stream_exchange *turn = stream->arriving;
@@ -137,18 +166,15 @@ struct exchange *stream_hand_over(struct http2_stream *stream)
 
     turn->state = TURN_HANDLING;
     stream->arriving = NULL;
-    *(stream->last ? &stream->last->next : &stream->first) = turn;
-    stream->last = turn;
+    append_turn(stream, turn);
     stream->turn_count++;
     stream->turn_body_bytes += turn->body.size_bytes;
     return exchange;
 }
 
-/* Drops the turn that `link` points to. The caller sees to `last`. */
-static void unlink_turn(struct http2_stream *stream, struct stream_exchange **link)
+static void remove_turn(struct http2_stream *stream, struct stream_exchange *turn)
 {
-    struct stream_exchange *turn = *link;
-    *link = turn->next;
+    detach_turn(stream, turn);
     stream->turn_count--;
     stream->turn_body_bytes -= turn->body.size_bytes;
     drop_turn(turn);
@@ -163,10 +189,13 @@ void stream_drop_arriving(struct http2_stream *stream)
 
 void stream_drop_turns(struct http2_stream *stream)
 {
-    stream->last = stream->is_sending ? stream->first : NULL;
-    struct stream_exchange **link = stream->last ? &stream->last->next : &stream->first;
-    while (*link)
-        unlink_turn(stream, link);
+    for (struct stream_exchange *turn = stream->first, *next; turn; turn = next) {
+        next = turn->next;
+        if (turn == stream->first && stream->is_sending)
+            turn->is_unwanted = true;
+        else
+            remove_turn(stream, turn);
+    }
 }
 
 void stream_close(struct http2_stream *stream)
@@ -279,9 +308,17 @@ static ssize_t on_frame_wanted(nghttp2_session *framer, int32_t id, uint8_t *buf
     return (ssize_t)MIN(unsent_bytes, room_bytes);
 }
 
-void stream_send_reply(struct http2_stream *stream, bool is_last)
+void stream_send_reply(struct stream_exchange *turn, bool is_last)
 {
+    struct http2_stream *stream = turn->stream;
+    if (turn != stream->first) {
+        detach_turn(stream, turn);
+        turn->next = stream->first;
+        stream->first = turn;
+    }
+
     struct session *session = stream->session;
+    turn->is_streamed |= turn->has_more;
     stream->is_sending = true;
     stream->sent_ms = session_now_ms(session);
 
@@ -317,9 +354,16 @@ void stream_frame_sent(struct http2_stream *stream, bool is_last)
         return;
 
     stream->is_sending = false;
-    if (stream->last == stream->first)
-        stream->last = NULL;
-    unlink_turn(stream, &stream->first);
+    struct stream_exchange *turn = stream->first;
+    if (turn->has_more && !turn->is_unwanted) {
+        /* To the back, so that the long replies of one call take turns. */
+        detach_turn(stream, turn);
+        append_turn(stream, turn);
+        turn->state = TURN_HANDLING;
+        give_back_piece(turn);
+    } else {
+        remove_turn(stream, turn);
+    }
     if (stream->ops->resume)
         stream->ops->resume(stream);
 }

@@ -1,7 +1,8 @@
 /* stream.h: one HTTP/2 stream, and the exchanges that it carries, which are its turns.
  *
  * A plain request has one turn (plain_stream.c), and a gRPC call has one for each message that the
- * client sends (grpc_stream.c). Replies leave in the order of their turns.
+ * client sends (grpc_stream.c). Whole replies leave in the order of their turns. The pieces of a
+ * longer one leave as they come, between those.
  *
  * A stream is freed once it has closed and the handler has answered all of its turns, so an open
  * one outlasts any call that is made on it. */
@@ -21,7 +22,7 @@ enum turn_state {
     TURN_ARRIVING,
     TURN_HANDLING,
     TURN_ABANDONED, /* the handler still has it, and its reply will be dropped */
-    TURN_ANSWERED,
+    TURN_ANSWERED,  /* with `has_more`, it goes back to the handler once that piece has gone */
 };
 
 /* Lives in its own spare arena. */
@@ -33,7 +34,11 @@ struct stream_exchange {
     struct byte_buffer body;
     size_t withheld_bytes; /* of the client's window, while the body's spool is behind */
 
-    /* What is left of the reply's body. */
+    bool has_more;    /* after the piece that it was last answered with */
+    bool is_streamed; /* its reply has several pieces */
+    bool is_unwanted; /* it is dropped once the piece that is being sent has gone */
+
+    /* What is left of that piece. */
     struct buffer_piece piece;
     size_t unsent_bytes;
 
@@ -108,10 +113,10 @@ struct stream_ops {
     void (*refuse)(struct http2_stream *stream, enum status status, int code,
                    const struct error *err);
 
-    /* The handler's reply to a turn that is still wanted. */
+    /* A piece of the handler's reply to a turn that is still wanted. */
     void (*answer)(struct stream_exchange *turn, const struct reply *reply);
 
-    /* Optional: a reply has been sent, and its turn is gone. */
+    /* Optional: a piece has been sent, and if it was the last, its turn is gone. */
     void (*resume)(struct http2_stream *stream);
 
     /* Optional: time-outs other than those of the head, a body and a reply. */
@@ -181,7 +186,7 @@ void stream_make_room(struct http2_stream *stream, size_t size_bytes);
 void stream_send_headers(struct http2_stream *stream, const struct header *headers, size_t count,
                          bool is_last);
 
-/* Sends the first turn's reply. */
-void stream_send_reply(struct http2_stream *stream, bool is_last);
+/* Sends the piece that the turn was answered with, and makes it the first turn meanwhile. */
+void stream_send_reply(struct stream_exchange *turn, bool is_last);
 
 void stream_reset(struct http2_stream *stream, uint32_t code);

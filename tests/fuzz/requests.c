@@ -52,7 +52,8 @@ static void echo(const struct request *request, const char *id, struct arena *ar
         touch(piece->bytes, piece->size_bytes);
 }
 
-/* The first NUL ends the JSON, and binary tensors follow it. With no JSON, the body is raw. */
+/* The first NUL ends the JSON, and binary tensors follow it. With no JSON, the body is raw.
+ * The JSON is also read as a request to generate. */
 bool fuzz_json(struct text input)
 {
     static const struct port port = {"x", DT_I16, {3, {-1, -1, 3}}, false};
@@ -76,6 +77,11 @@ bool fuzz_json(struct text input)
         check_request(&request);
         echo(&request, wishes.id, &arena);
     }
+
+    struct text flat = {bytes, json_bytes};
+    if (is_accepted(generate_decode(flat, &model, MAX_DEPTH, &arena, &request, &wishes, &err),
+                    &err))
+        check_request(&request);
 
     arena_fini(&arena);
     REQUIRE(quota.used_bytes == 0);

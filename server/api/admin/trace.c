@@ -176,7 +176,7 @@ static enum status start(const struct api_call *call, struct error *err)
 
     log_info("tracing for %g s", seconds);
     exchange->on_cancel = on_cancel;
-    exchange->cancel_context = recording;
+    exchange->callback_context = recording;
     uv_timer_init(call->api->net->loop, &recording->tick);
     uv_timer_start(&recording->tick, on_tick, TICK_MS, TICK_MS);
     return ST_OK;

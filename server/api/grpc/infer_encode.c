@@ -16,11 +16,12 @@ struct finality {
     Inference__ModelInferResponse__ParametersEntry entry, *list;
 };
 
-static void mark_final(Inference__ModelInferResponse *response, struct finality *mark)
+static void mark_finality(Inference__ModelInferResponse *response, bool is_final,
+                          struct finality *mark)
 {
     inference__infer_parameter__init(&mark->value);
     mark->value.parameter_choice_case = INFERENCE__INFER_PARAMETER__PARAMETER_CHOICE_BOOL_PARAM;
-    mark->value.bool_param = true;
+    mark->value.bool_param = is_final;
 
     inference__model_infer_response__parameters_entry__init(&mark->entry);
     mark->entry.key = "triton_final_response";
@@ -63,10 +64,10 @@ static size_t raw_fields_bytes(const struct binding *binding)
     return total_bytes;
 }
 
-enum status rpc_encode_infer(struct rpc_call *call, bool is_for_stream, struct error *err)
+enum status rpc_encode_infer(const struct rpc_call *call, enum response_kind kind,
+                             struct buffer *reply, struct error *err)
 {
     const struct binding *binding = &call->inference.binding;
-    struct buffer *reply = &call->reply;
 
     Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
     response.model_name = (char *)call->inference.served->name;
@@ -75,8 +76,8 @@ enum status rpc_encode_infer(struct rpc_call *call, bool is_for_stream, struct e
     TRY(describe_outputs(reply->arena, binding, &response, err));
 
     struct finality mark;
-    if (is_for_stream) {
-        mark_final(&response, &mark);
+    if (kind != RESPONSE_UNARY) {
+        mark_finality(&response, kind == RESPONSE_FINAL, &mark);
         protobuf_write_header(reply, FIELD_INFER_RESPONSE,
                               protobuf_c_message_get_packed_size(&response.base) +
                                   raw_fields_bytes(binding));
@@ -99,7 +100,7 @@ void rpc_encode_stream_failure(struct rpc_call *call, const struct error *failur
     Inference__ModelInferResponse request = INFERENCE__MODEL_INFER_RESPONSE__INIT;
     Inference__ModelStreamInferResponse response = INFERENCE__MODEL_STREAM_INFER_RESPONSE__INIT;
     struct finality mark;
-    mark_final(&request, &mark);
+    mark_finality(&request, true, &mark);
     request.id = (char *)call->id;
     response.infer_response = &request;
     response.error_message = mended.text;

@@ -46,10 +46,16 @@ rpc_fn rpc_repository_load, rpc_repository_unload;
  * not. Tensors may point into the message. */
 rpc_fn rpc_decode_infer;
 
+enum response_kind {
+    RESPONSE_UNARY,
+    RESPONSE_PIECE, /* on a stream, with more to follow for the same request */
+    RESPONSE_FINAL, /* on a stream */
+};
+
 /* Any thread. Writes a ModelInferResponse, for a stream inside a ModelStreamInferResponse. The
  * outputs are attached, not copied. */
-MUST_CHECK enum status rpc_encode_infer(struct rpc_call *call, bool is_for_stream,
-                                        struct error *err);
+MUST_CHECK enum status rpc_encode_infer(const struct rpc_call *call, enum response_kind kind,
+                                        struct buffer *reply, struct error *err);
 
 /* Replaces the reply with a ModelStreamInferResponse that reports the failure. */
 void rpc_encode_stream_failure(struct rpc_call *call, const struct error *failure);

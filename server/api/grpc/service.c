@@ -161,7 +161,8 @@ static enum status decode(struct inference *inference, struct error *err)
 static enum status encode(struct inference *inference, struct error *err)
 {
     struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
-    TRY(rpc_encode_infer(call, call->rpc->kind == CALL_STREAMING, err));
+    enum response_kind kind = call->rpc->kind == CALL_STREAMING ? RESPONSE_FINAL : RESPONSE_UNARY;
+    TRY(rpc_encode_infer(call, kind, &call->reply, err));
     if (inference->reply_encoding)
         deflate_buffer(&call->reply, inference->reply_encoding);
     return buffer_status(&call->reply, err);
@@ -180,9 +181,23 @@ static void finish(struct inference *inference, enum status status, const struct
     call->rpc->finish(call, status, err);
 }
 
+static enum status encode_piece(struct inference *inference, struct buffer *out, struct error *err)
+{
+    const struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
+    return rpc_encode_infer(call, RESPONSE_PIECE, out, err);
+}
+
+static void send_piece(struct inference *inference, const struct buffer *piece)
+{
+    const struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
+    exchange_reply(call->exchange, &(struct reply){.body = piece, .has_more = true});
+}
+
 static void start(const struct api_call *routed, const struct rpc *rpc)
 {
-    static const struct inference_ops ops = {decode, encode, encoding_ns, finish};
+    static const struct inference_ops unary_ops = {decode, encode, encoding_ns, .finish = finish};
+    static const struct inference_ops streaming_ops = {decode, encode,       encoding_ns,
+                                                       finish, encode_piece, send_piece};
     struct exchange *exchange = routed->exchange;
 
     struct rpc_call *call = ARENA_NEW(&exchange->spare, struct rpc_call, 1);
@@ -210,7 +225,7 @@ static void start(const struct api_call *routed, const struct rpc *rpc)
         return;
     }
 
-    call->inference.ops = &ops;
+    call->inference.ops = rpc->kind == CALL_STREAMING ? &streaming_ops : &unary_ops;
     call->inference.decoding_ns = rpc->blocks || exchange->is_compressed
                                       ? UNBOUNDED_NS
                                       : (double)exchange->body_bytes * PROTOBUF_BYTE_NS;

@@ -86,7 +86,7 @@ static void finish(struct inference *inference, enum status status, const struct
 
 static enum status start(const struct api_call *routed, struct error *err)
 {
-    static const struct inference_ops ops = {decode, encode, encoding_ns, finish};
+    static const struct inference_ops ops = {decode, encode, encoding_ns, .finish = finish};
     struct exchange *exchange = routed->exchange;
 
     struct infer_call *call = ARENA_NEW(&exchange->arena, struct infer_call, 1);

@@ -37,6 +37,12 @@ MUST_CHECK enum status infer_decode(const struct infer_body *body, const struct 
                                     int max_depth, struct arena *arena, struct request *request,
                                     struct infer_wishes *wishes, struct error *err);
 
+/* The same for the flat object of Triton's generate extension. A key is one of the model's inputs,
+ * "id", "parameters", or else a parameter. */
+MUST_CHECK enum status generate_decode(struct text body, const struct model *model, int max_depth,
+                                       struct arena *arena, struct request *request,
+                                       struct infer_wishes *wishes, struct error *err);
+
 static inline bool infer_output_is_binary(const struct infer_wishes *wishes, size_t index)
 {
     enum output_form form = wishes->forms ? wishes->forms[index] : OUTPUT_AS_USUAL;

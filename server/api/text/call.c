@@ -154,7 +154,7 @@ static void finish(struct inference *inference, enum status status, const struct
 /* Returns 0, or the HTTP status of a refusal. */
 static int start(const struct api_call *routed, const struct text_route *route, struct error *err)
 {
-    static const struct inference_ops ops = {decode, encode, encoding_ns, finish};
+    static const struct inference_ops ops = {decode, encode, encoding_ns, .finish = finish};
     struct exchange *exchange = routed->exchange;
 
     struct text_call *call = ARENA_NEW(&exchange->arena, struct text_call, 1);

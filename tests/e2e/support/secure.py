@@ -43,9 +43,9 @@ def make_certificates(folder):
 class Secure(Daemon):
     """Its own connections use TLS, and take an end without close_notify as an error."""
 
-    def __init__(self, files, *flags, pair=None):
+    def __init__(self, files, *flags, pair=None, **options):
         cert, key = pair or (files / "first.pem", files / "first.key")
-        super().__init__("--tls-cert", cert, "--tls-key", key, *flags)
+        super().__init__("--tls-cert", cert, "--tls-key", key, *flags, **options)
         self.files = files
         self.context = self.new_context()
 

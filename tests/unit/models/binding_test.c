@@ -4,7 +4,7 @@
 
 #include "base/macros.h"
 #include "models/model_ops.h"
-#include "scheduler/scheduler.h"
+#include "scheduler/state.h"
 #include "tests/unit/fake_device.h"
 #include "tests/unit/harness.h"
 
@@ -138,12 +138,15 @@ static enum stop proceed(struct caller *call, bool may_block)
     return stop;
 }
 
+static size_t bytes_per_round;
+
 static enum status on_round(struct job *job, struct error *error)
 {
     struct binding *binding = &CONTAINER_OF(job, struct caller, job)->binding;
     TRY(binding_next_round(binding, error));
     job->tasks = binding->tasks;
     job->task_count = binding->task_count;
+    job->unread_bytes += bytes_per_round;
     return ST_OK;
 }
 
@@ -242,5 +245,39 @@ TEST_EACH(an_endless_job_can_be_cancelled_in_any_round, 20)
     scheduler_cancel(&call.job);
     ck_assert_int_eq(outcome(&call), ST_CANCELLED);
     ck_assert_uint_eq(scheduler_count_jobs(scheduler), 0);
+    finish(&call);
+}
+
+static void await_pause(const struct job *job)
+{
+    for (bool is_paused = false; !is_paused; sched_yield()) {
+        pthread_mutex_lock(&scheduler->lock);
+        is_paused = job->is_paused;
+        pthread_mutex_unlock(&scheduler->lock);
+    }
+}
+
+TEST(unread_output_pauses_a_job_which_is_then_neither_queued_nor_stalled)
+{
+    start();
+    bytes_per_round = MAX_UNREAD_BYTES / 2;
+    struct caller call;
+    begin(&call, &inner, INFINITY);
+    submit(&call);
+
+    for (int rounds = 2; rounds < 5; rounds++) {
+        await_pause(&call.job);
+        ck_assert_int_eq(seen.rounds, rounds);
+        ck_assert(queue->waiting.count == 0 && queue->waiting.cost == 0);
+        ck_assert(!scheduler_has_stalled(scheduler, 0));
+        scheduler_note_read(&call.job, bytes_per_round);
+    }
+
+    await_pause(&call.job);
+    scheduler_cancel(&call.job);
+    ck_assert_int_eq(outcome(&call), ST_CANCELLED);
+    scheduler_note_read(&call.job, MAX_UNREAD_BYTES);
+    ck_assert(seen.rounds == 5 && scheduler_count_jobs(scheduler) == 0);
+    bytes_per_round = 0;
     finish(&call);
 }
