@@ -106,16 +106,19 @@ static bool is_projection(const struct node *node, const struct value *x)
 }
 
 /* Checkpoints store weights transposed, and copying is many times quicker in the stored order. */
-static struct value *concat_columns(struct graph *graph, struct value **weights, size_t count)
+static struct value *concat_columns(struct graph *graph, const struct projections *group)
 {
-    if (weights[0]->view->strides[0] != &dim_one)
-        return build_concat(graph, weights, count, 1);
+    bool is_transposed = group->members[0]->in[1]->view->strides[0] == &dim_one;
+    struct value *weights[MAX_INPUTS];
+    for (size_t i = 0; i < group->count; i++) {
+        struct value *weight = group->members[i]->in[1];
+        weights[i] = is_transposed ? build_swap_axes(graph, weight, 0, 1) : weight;
+    }
+    if (!is_transposed)
+        return build_concat(graph, weights, group->count, 1);
 
-    for (size_t i = 0; i < count; i++)
-        weights[i] = build_swap_axes(graph, weights[i], 0, 1);
-
-    struct value *joined = build_concat(graph, weights, count, 0);
-    for (size_t i = 0; i < count && joined->kind == VALUE_CONSTANT; i++)
+    struct value *joined = build_concat(graph, weights, group->count, 0);
+    for (size_t i = 0; i < group->count && joined->kind == VALUE_CONSTANT; i++)
         value_discard(weights[i]);
     return build_swap_axes(graph, joined, 0, 1);
 }
@@ -127,16 +130,15 @@ static bool is_joined(const struct projections *group)
 
 static void join_weights(struct graph *graph, struct projections *group)
 {
-    struct value *weights[MAX_INPUTS];
     struct value *biases[MAX_INPUTS];
     for (size_t i = 0; i < group->count; i++) {
-        weights[i] = group->members[i]->in[1];
+        const struct value *weight = group->members[i]->in[1];
         biases[i] = group->members[i]->in[2];
         if (!biases[i])
-            biases[i] = build_expand(graph, graph_scalar(graph, weights[i]->dtype, 0),
-                                     &(struct dims){1, {weights[i]->shape.at[1]}});
+            biases[i] = build_expand(graph, graph_scalar(graph, weight->dtype, 0),
+                                     &(struct dims){1, {weight->shape.at[1]}});
     }
-    group->weight = concat_columns(graph, weights, group->count);
+    group->weight = concat_columns(graph, group);
     group->bias = build_concat(graph, biases, group->count, 0);
 
     /* A group that shares its first weight with another may have to be joined again. */

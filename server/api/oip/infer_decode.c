@@ -433,9 +433,12 @@ static enum status read_flat_tensor(struct json_reader *reader, const struct por
 
     struct shape shape = port->shape;
     int64_t *free_size = NULL;
-    for (int64_t *size = shape.dims; size < shape.dims + shape.rank; size++)
-        if (*size < 0)
-            *(free_size = size) = 1;
+    for (int64_t *size = shape.dims; size < shape.dims + shape.rank; size++) {
+        if (*size < 0) {
+            *size = 1;
+            free_size = size;
+        }
+    }
     TRY(shape_check(&shape, reader->err));
     if (free_size)
         *free_size = count / MAX(shape_elements(&shape), 1);

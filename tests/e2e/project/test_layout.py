@@ -31,7 +31,8 @@ def wrong_includes(text, layer):
     for quoted, bracketed in INCLUDE.findall(text):
         path = quoted or bracketed
         first, *rest = path.split("/")
-        if ".." in rest or ((ROOT / first).is_dir() and first not in allowed):
+        is_ours = (ROOT / first).is_dir() if quoted else first in LAYERS
+        if ".." in rest or (is_ours and first not in allowed):
             wrong.append(path)
     return wrong
 
