@@ -78,8 +78,8 @@ class Daemon:
     Leaving the context sends SIGTERM and asserts exit status 0, which a sanitizer's report spoils.
     """
 
-    def __init__(self, *flags, env=None, wait_ready=True, program=TENSORD):
-        self._command = [program, *map(str, flags)]
+    def __init__(self, *flags, env=None, wait_ready=True, program=None):
+        self._command = [program or TENSORD, *map(str, flags)]
         self._env = environment(env)
         self._wait_ready = wait_ready
         self._descriptors = ()
