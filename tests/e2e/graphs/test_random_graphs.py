@@ -288,6 +288,16 @@ def assert_same_results(got, expected, model):
         )
 
 
+def assert_row_stands_alone(session, inputs, outputs, model):
+    got = {name: y[1:2] for name, y in outputs.items()}
+    row = run_session(session, {name: x[1:2] for name, x in inputs.items()})
+
+    # If the graph crosses another input's rows with those of x, each item gets that input whole.
+    if any(row[name].shape != got[name].shape for name in row):
+        row = run_session(session, inputs | {"x": inputs["x"][1:2]})
+    assert_same_results(got, row, model)
+
+
 def check_graphs(folder, builder, seeds):
     """Returns the daemon's log."""
     builders = [builder(seed) for seed in seeds]
@@ -306,8 +316,7 @@ def check_graphs(folder, builder, seeds):
 
             # Where the compiler says that rows are items, ONNX Runtime must agree for one alone.
             if daemon.metric("nv_inference_count", model=path.stem) > 2 * len(requests):
-                row = run_session(session, {name: x[1:2] for name, x in requests[0].items()})
-                assert_same_results({n: y[1:2] for n, y in together[0].items()}, row, path.stem)
+                assert_row_stands_alone(session, requests[0], together[0], path.stem)
     return daemon.log()
 
 
