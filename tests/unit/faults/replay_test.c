@@ -1,5 +1,4 @@
-/* Gives each fuzz target its seeds, its past tuning results, and the same mutations of them every
- * time.
+/* Gives each fuzz target its seeds, its past findings, and the same mutations of them every time.
  *
  * An input that fails is left as "input" in a folder /tmp/tensord-fuzz-XXXXXX. */
 #include <glob.h>
@@ -112,8 +111,8 @@ TEST_EACH(seeds_are_accepted_and_no_input_does_harm, FUZZ_TARGET_COUNT)
                       seeds.gl_pathv[i]);
     globfree(&seeds);
 
-    glob_t cache = list_inputs("findings", &fuzz_targets[_i]);
-    for (size_t i = 0; i < cache.gl_pathc; i++)
-        replay_file(&fuzz_targets[_i], cache.gl_pathv[i]);
-    globfree(&cache);
+    glob_t findings = list_inputs("findings", &fuzz_targets[_i]);
+    for (size_t i = 0; i < findings.gl_pathc; i++)
+        replay_file(&fuzz_targets[_i], findings.gl_pathv[i]);
+    globfree(&findings);
 }
