@@ -47,6 +47,7 @@ include base/module.am
 include proto/module.am
 include formats/module.am
 include kernels/module.am
+include kernels/blocks/module.am
 include kernels/reference/module.am
 include kernels/cpu/module.am
 include kernels/cuda/module.am
@@ -54,12 +55,17 @@ include kernels/rocm/module.am
 include graph/module.am
 include graph/ops/module.am
 include text/module.am
+include text/grammar/module.am
+include text/template/module.am
 include models/module.am
+include models/generation/module.am
+include models/generation/reply/module.am
 include models/onnx/module.am
 include models/plugin/module.am
 include models/repository/module.am
 include scheduler/module.am
 include server/module.am
+include server/api/generation/module.am
 include server/check/module.am
 include server/net/tls/module.am
 include clients/module.am

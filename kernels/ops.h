@@ -11,6 +11,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/block_type.h"
+
 /* elementwise(a, b?, c?) -> y, in place. The inputs broadcast to y.
  *
  * The last column below gives the types. Integers wrap, an integer quotient truncates, and
@@ -168,6 +170,24 @@ enum quantized_column {
     COLUMN_BIAS,
 };
 
+/* A block matrix is a constant of UINT8 and rank 1, laid out as kernels/blocks/matrix.h says.
+ * Below, w stands for its N rows of K weights. Bias, x and y are FP32. These ops run on the host.
+ *
+ * block_linear(x [..,K], w, bias [N]?) -> y [..,N], with y = x @ transpose(w) + bias. With
+ * quantized weights, a kernel may round each run of 32 in a row of x to 8 bits and a scale. A row's
+ * result depends on that row alone, bit for bit.
+ *
+ * block_experts(x [..,T or 1,K], w, choices [..,T]) -> y [..,T,N] is the same with no bias, where w
+ * holds several matrices end to end. Each INT64 choice names the one for its row. A choice that
+ * names none gives zeros.
+ *
+ * block_gather(w, indices [..]) -> y [..,K] picks rows, with the gathers' indices and faults. */
+struct block_matrix {
+    int64_t rows, columns; /* N and K */
+    enum block_type type;
+    int32_t count; /* of such matrices: 1 but for experts */
+};
+
 /* A window slides over 1 to 3 spatial axes, which lie between the batch and the channels. Along
  * each, tap t of output position o is input position o * stride + t * dilation - window_padding().
  * The output's shape says how many positions there are. Entries past the last axis are 0. */
@@ -253,6 +273,9 @@ struct pool_attrs {
  * With s = x + residual, y = (s - mean(s)) / sqrt(variance(s) + epsilon) * scale + bias along the
  * last axis. The residual has x's shape. One float type for all.
  *
+ * rms_norm(x [..,N], scale [N]) -> y, in place, is x / sqrt(mean(x * x) + epsilon) * scale,
+ * likewise.
+ *
  * embedding(table [V,N], indices [..], addend?, affine [1 or 2,N]?) -> y [..,N] is
  * gather(table, indices) + addend, with the gathers' indices and faults. The addend broadcasts to
  * y. With `affine`, whose rows are a scale and any bias, y is the layer_norm of that sum. */
@@ -293,6 +316,33 @@ struct attention_attrs {
 
     enum causal causal;
     bool empty_rows_are_nan; /* `out` is NaN, not 0, where there are keys and all score -inf */
+};
+
+/* rope(x [..,H,D], cosines [..,P], sines [..,P]) -> y, in place, turns the first P pairs of each
+ * head, and copies any elements after them. Pair (a, b) becomes (a cos - b sin, b cos + a sin). The
+ * angles have x's leading dimensions. x has any float type, and they are FP32. */
+struct rope_attrs {
+    bool is_interleaved; /* pair i is elements 2i and 2i + 1, and not i and i + P */
+};
+
+/* A key/value cache is a dense state [pages,layers,Hk,2,PAGE_TOKENS*D] of FP32 or FP16. For each
+ * head, a page has its keys and then its values, in an order that only these two ops know. A
+ * sequence has position p in page `pages`[p / PAGE_TOKENS]. What a page holds at a position that
+ * the sequence has not stored may be any bits, and must not reach a result. Integers are INT32, and
+ * are the server's own, so kernels trust them. These ops run on the host.
+ *
+ * cache_write(cache, k [1,S,Hk,D], v [1,S,Hk,D], slots [1,S]) -> cache stores FP32 keys and values,
+ * each at page * PAGE_TOKENS + its place in that page. It uses only the attribute `layer`.
+ *
+ * paged_attention(q [1,S,Hq,D], cache, pages [P], positions [1,S]) -> y [1,S,Hq,D], in FP32. The
+ * positions are consecutive, and each query attends to the cache up to its own. Query head h reads
+ * key head h / (Hq / Hk). A row's result is the same, bit for bit, whatever S is. */
+#define PAGE_TOKENS 32
+
+struct paged_attrs {
+    double scale;
+    int64_t window; /* how many positions a query sees, its own among them; 0 for all */
+    int64_t layer;
 };
 
 /* reduce(x) -> y, which has x's rank and type, and size 1 on the reduced axes.
@@ -373,10 +423,13 @@ union op_attrs {
     int axis;
     struct chain_attrs chain;
     struct product_attrs product;
+    struct block_matrix blocks;
     struct conv_attrs conv;
     struct pool_attrs pool;
     struct norm_attrs norm;
     struct attention_attrs attention;
+    struct rope_attrs rope;
+    struct paged_attrs paged;
     struct reduce_attrs reduce;
     struct cumsum_attrs cumsum;
     struct top_k_attrs top_k;

@@ -12,6 +12,7 @@
  * Threads: any may drive it, one at a time. It must not move. */
 #pragma once
 
+#include "base/gate.h"
 #include "models/model.h"
 
 /* Where the binding is in one model. A stage may be another model, whose cursor then stands above.
@@ -27,10 +28,14 @@ struct binding {
     struct task *tasks;
     size_t task_count;
 
+    /* How they are to be scheduled. These are as in `struct job`. */
+    bool is_ordered, keeps_pace;
+    struct gate gate;
+
     /* Optional, with the tasks: see binding_next_round(). */
     enum status (*advance)(struct binding *binding, struct error *err);
 
-    /* Set by whoever drives a decoupled model. Takes a copy of the outputs as they are now, as a
+    /* Set by a driver that can answer in pieces. Takes a copy of the outputs as they are now, as a
      * piece of the reply. It is called inside binding_next_round(). */
     enum status (*emit)(struct binding *binding, struct error *err);
 
@@ -43,6 +48,8 @@ struct binding {
         size_t input_tokens; /* after truncation; 0 for a model that takes none */
         size_t truncated_inputs;
     } usage;
+
+    const struct generation *generation; /* from a generator, once its first stage has begun */
 
     /* The rest is for the stages. */
     const struct request *request;

@@ -17,7 +17,10 @@ struct model_config {
     const struct device_set *devices;
     const struct plugin_set *plugins; /* may be NULL */
     struct task_limits limits;
-    size_t max_request_texts; /* 0: no limit */
+    size_t max_request_texts;  /* 0: no limit */
+    size_t max_context_tokens; /* of a generator; 0: as many as it has positions */
+    size_t kv_cache_bytes;     /* for each generator; 0: chosen by the machine's memory */
+    size_t max_draft_tokens;
     enum precision precision;
     bool refuses_external_data; /* the ONNX file came alone, and its folder means nothing */
 };
@@ -37,7 +40,13 @@ struct model {
     const char *platform;
     const struct port *inputs, *outputs;
     size_t input_count, output_count;
-    const struct text_info *text; /* for the text APIs; NULL unless it takes text */
+    const struct text_info *text;           /* for the text APIs; NULL unless it takes text */
+    const struct generator_info *generator; /* for the generation APIs; NULL unless it generates */
+
+    /* The same weights in their other role, where a causal language model both generates and
+     * embeds. This model owns it, and both have one name and one queue. */
+    struct model *twin;
+
     bool is_decoupled; /* Triton's word: it may answer in several pieces; see stage_emit() */
 
     /* Hexadecimal, and equal for models that were loaded from the same bytes in the same precision.
@@ -59,6 +68,13 @@ MUST_CHECK enum status model_load_onnx(const char *name, const char *path,
 
 /* Once its tasks are finished. Accepts NULL. */
 void model_destroy(struct model *model);
+
+/* The model or its twin, whichever has `text`, or a `generator`; NULL if neither does. */
+struct model *model_as_text(struct model *model);
+struct model *model_as_generator(struct model *model);
+
+/* The model, unless the request is meant for its twin. */
+struct model *model_for_request(struct model *model, const struct request *request);
 
 /* The model's program, retained. A built-in has many: this is the one used last, or NULL. */
 struct program *model_program(struct model *model);

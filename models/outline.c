@@ -47,8 +47,10 @@ static const struct plan *plan_on(const struct program *program, const struct de
 
 static void write_operand(struct json_writer *json, const struct operand *operand)
 {
-    static const char *const kinds[] = {
-        [BUFFER_INPUT] = "input", [BUFFER_OUTPUT] = "output", [BUFFER_CONSTANT] = "weights"};
+    static const char *const kinds[] = {[BUFFER_INPUT] = "input",
+                                        [BUFFER_OUTPUT] = "output",
+                                        [BUFFER_CONSTANT] = "weights",
+                                        [BUFFER_STATE] = "state"};
     const struct plan_buffer *buffer = operand->buffer;
     struct shape_text shape = dims_text(&operand->view.shape);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/tensor.h"
+#include "base/text.h"
 
 struct named_tensor {
     const char *name;
@@ -49,4 +50,9 @@ struct request {
     size_t output_count;
     const struct id_list *id_lists; /* for a text model, instead of its `text` */
     size_t id_list_count;
+    const struct generation_request *generation; /* for a generator, instead of its inputs */
+
+    /* Equal for clients that showed the same key, and empty for those that showed none. A generator
+     * shares cached prompts only among the requests of one caller. */
+    struct text caller;
 };

@@ -179,9 +179,12 @@ void scheduler_cancel(struct job *job)
  * by the time that this has the lock. */
 void scheduler_note_read(struct job *job, size_t size_bytes)
 {
-    if (atomic_fetch_sub(&job->unread_bytes, size_bytes) < MAX_UNREAD_BYTES)
-        return;
+    if (atomic_fetch_sub(&job->unread_bytes, size_bytes) >= MAX_UNREAD_BYTES)
+        scheduler_reconsider(job);
+}
 
+void scheduler_reconsider(struct job *job)
+{
     struct scheduler *scheduler = job->queue->scheduler;
     pthread_mutex_lock(&scheduler->lock);
     job_unpause(job, clock_now_ns());

@@ -9,9 +9,11 @@
  *   - A job passes those that are several times its size, and the rest run in order of arrival.
  *     The oldest has a share of the batches whatever comes, so every job ends.
  *   - On the CPU, a long batch is suspended for a short job of any model: an interlude.
+ *   - Jobs that keep pace, such as running streams of tokens, are all in every batch of their
+ *     program, and leave only a little room in it for other work.
  *
- * A job whose output is not being read is paused between two rounds. It is then in no queue and on
- * no stream, so it delays nobody.
+ * A job whose output is not being read, or whose gate is closed, is paused between two rounds. It
+ * is then in no queue and on no stream, so it delays nobody.
  *
  * A batch that fails takes only its own jobs with it. If its device is lost, later batches go to
  * the others, and the jobs of a queue that has none left end with ST_UNAVAILABLE.
@@ -22,6 +24,7 @@
 
 #include <stdatomic.h>
 
+#include "base/gate.h"
 #include "base/trace.h"
 #include "graph/runtime/task.h"
 #include "kernels/devices.h"
@@ -67,6 +70,12 @@ struct job {
     uint64_t deadline_ns; /* if it has not started by then, it ends with ST_EXPIRED; 0 for none */
     size_t max_peers;     /* it is refused if this many of its priority wait; 0 for no limit */
 
+    bool is_ordered; /* a task may share a batch with those before it, but may not overtake them */
+    bool keeps_pace; /* in this round */
+
+    /* Optional. `advance` may close it, and its `on_open` calls scheduler_reconsider(). */
+    const struct gate *gate;
+
     /* Optional. Runs on a worker, with no lock held, each time that all the tasks have been
      * computed. It replaces them by those of the next round, or by none, which ends the job. */
     enum status (*advance)(struct job *job, struct error *err);
@@ -88,6 +97,8 @@ struct job {
     struct queue *queue;
     struct job *next, *previous;
     bool is_waiting, is_advancing, is_paused;
+    bool is_held;                        /* waiting, but behind tasks of its own that are running */
+    bool is_gated;                       /* paused, and its gate was closed then */
     uint64_t paused_since_ns, paused_ns; /* of the latest pause, and of all that have ended */
     double cost,
         cost_left;    /* of all the items of this round, and of those that no batch has taken */
@@ -128,6 +139,9 @@ void scheduler_cancel(struct job *job);
 /* Takes that much off the job's `unread_bytes`, which may end its pause. Harmless if the job has
  * ended, on the same terms. */
 void scheduler_note_read(struct job *job, size_t size_bytes);
+
+/* Ends the job's pause, if nothing calls for it any longer. Harmless on the same terms. */
+void scheduler_reconsider(struct job *job);
 
 /* Ends the jobs whose deadline has passed, and returns the next one, or NO_DEADLINE. Workers do so
  * before each batch; this is for answering promptly while they are all busy. */

@@ -320,6 +320,17 @@ static enum status read_colon(struct json_reader *reader)
     return take(reader, ':') ? ST_OK : json_expected(reader, "':'");
 }
 
+enum status json_read_members(struct json_reader *reader, json_value_fn *read, void *target)
+{
+    return read_list(reader, &curly, read, target);
+}
+
+enum status json_read_key(struct json_reader *reader, const char **out)
+{
+    TRY(json_read_string(reader, out));
+    return read_colon(reader);
+}
+
 struct members {
     json_member_fn *read;
     void *target;
@@ -329,14 +340,13 @@ static enum status read_member(struct json_reader *reader, void *target)
 {
     const struct members *members = target;
     const char *key = NULL;
-    TRY(json_read_string(reader, &key));
-    TRY(read_colon(reader));
+    TRY(json_read_key(reader, &key));
     return take_null(reader) ? ST_OK : members->read(reader, key, members->target);
 }
 
 enum status json_read_object(struct json_reader *reader, json_member_fn *read, void *target)
 {
-    return read_list(reader, &curly, read_member, &(struct members){read, target});
+    return json_read_members(reader, read_member, &(struct members){read, target});
 }
 
 struct record {
@@ -399,7 +409,7 @@ enum status json_skip(struct json_reader *reader)
 {
     enum json_kind kind = json_peek(reader);
     if (kind == JSON_KIND_OBJECT)
-        return read_list(reader, &curly, skip_member, NULL);
+        return json_read_members(reader, skip_member, NULL);
     if (kind == JSON_KIND_ARRAY)
         return json_read_array(reader, skip_element, NULL);
     if (kind == JSON_KIND_STRING)

@@ -67,6 +67,12 @@ MUST_CHECK enum status json_read_array(struct json_reader *reader, json_value_fn
 MUST_CHECK enum status json_read_object(struct json_reader *reader, json_member_fn *read,
                                         void *target);
 
+/* For an object that is kept as it is: `read` consumes a whole member, beginning with
+ * json_read_key(), which also consumes the colon. */
+MUST_CHECK enum status json_read_members(struct json_reader *reader, json_value_fn *read,
+                                         void *target);
+MUST_CHECK enum status json_read_key(struct json_reader *reader, const char **out);
+
 /* An object with known keys, in any order; `fields` ends with a zeroed entry, after at most 32.
  * Other keys are skipped, and a key that comes twice is refused. */
 MUST_CHECK enum status json_read_fields(struct json_reader *reader, const struct json_field *fields,

@@ -21,6 +21,7 @@ struct lowering {
     struct plan *plan;
     struct graph *graph;
     struct dim_table *dims;
+    struct device *device;      /* for the steps that it has kernels for */
     int64_t packing_left;       /* in elements */
     bool is_device_busy;        /* since the last fence */
     struct plan_buffer nowhere; /* stands in for a buffer once memory has run out */
@@ -227,13 +228,13 @@ static struct operand lower_constant(struct lowering *lowering, const struct val
 static struct operand lower_input(struct lowering *lowering, const struct value *value)
 {
     struct plan_buffer draft = buffer_for(lowering, value);
-    draft.kind = BUFFER_INPUT;
+    draft.kind = value->is_state ? BUFFER_STATE : BUFFER_INPUT;
     draft.holds_input = true;
     draft.index = value->input_index;
     struct operand operand = new_operand(lowering, draft, &value->shape);
 
     /* Gathered in staging memory, all requests' data goes to the device in one transfer. */
-    if (lowering->plan->device->is_host)
+    if (lowering->device->is_host)
         return operand;
     return add_copy(lowering, "pack", operand, (struct plan_buffer){0});
 }
@@ -295,7 +296,12 @@ static void lower_view(struct lowering *lowering, const struct node *node)
 static struct operand new_result(struct lowering *lowering, const struct node *node,
                                  const struct value *value)
 {
-    struct operand result = new_operand(lowering, buffer_for(lowering, value), &value->shape);
+    struct plan_buffer draft = buffer_for(lowering, value);
+    if (node->op->updates_state) {
+        draft.kind = BUFFER_STATE;
+        draft.index = operand_of(node->in[0]).buffer->index;
+    }
+    struct operand result = new_operand(lowering, draft, &value->shape);
 
     const struct node *reader = value->uses == 1 && value->readers ? value->readers->node : NULL;
     if (node->op->writes_in_any_order && reader && reader->op == &op_transpose) {
@@ -334,7 +340,7 @@ static void lower_kernel(struct lowering *lowering, const struct node *node)
             step.out[i] = new_result(lowering, node, node->out[i]);
 
     struct plan *plan = lowering->plan;
-    add_kernel_step(lowering, &step, op, row_axes, plan->device);
+    add_kernel_step(lowering, &step, op, row_axes, lowering->device);
     plan->cost = dim_add(lowering->dims, plan->cost, node_cost(lowering->dims, node, step.kernel));
     for (int i = 0; i < MAX_OUTPUTS; i++)
         if (node->out[i])
@@ -376,9 +382,11 @@ enum status plan_lower(struct plan *plan, struct graph *graph, struct error *err
         .plan = plan,
         .graph = graph,
         .dims = graph->dims,
+        .device = graph->has_state ? plan->host : plan->device,
         .packing_left = FREE_PACKED_ELEMENTS + PACKINGS_PER_WEIGHT * graph->weight_elements,
         .nowhere = {.dtype = DT_F32, .elements = &dim_zero},
     };
+    plan->input_count = graph->contract->input_count;
     plan->output_count = graph->contract->output_count;
     plan->cost = &dim_zero;
     graph_sweep(graph);

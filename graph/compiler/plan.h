@@ -22,6 +22,7 @@ enum buffer_kind {
     BUFFER_INPUT,    /* in each request's own memory */
     BUFFER_OUTPUT,   /* likewise */
     BUFFER_CONSTANT, /* one for all pieces */
+    BUFFER_STATE,    /* an input that steps update; each update gives a new buffer in its place */
 };
 
 #define MAX_BUCKET_DIMS 8
@@ -103,7 +104,7 @@ struct plan {
     size_t buffer_count;
     struct slot *slots;
     size_t slot_count;
-    size_t output_count;
+    size_t input_count, output_count;
     const struct dim *cost; /* of one piece; see cost.h */
 
     /* If the device's steps can be recorded: which they are, and what all their sizes are multiples
@@ -128,7 +129,7 @@ void plan_find_bucket_dims(struct plan *plan, struct dim_table *dims);
 /* Checks the buffer rule, for all sizes, and trusts nothing that the earlier stages worked out:
  *   - No step loads bytes that it also stores, unless it is in place and the views are identical.
  *   - Every reader of a range runs before its next writer, with a fence if on another stream.
- *   - Inputs and weights are never stored to. */
+ *   - Inputs and weights are never stored to, and state only by a step that updates it. */
 MUST_CHECK enum status plan_verify(const struct plan *plan, struct error *err);
 
 /* Prepares the kernels and moves the weights to where they are read. Each weight that is replaced

@@ -7,7 +7,7 @@
 #include "base/macros.h"
 #include "graph/compiler/plan.h"
 
-/* A slot, or an output. */
+/* A slot, an output, or a state. */
 struct storage {
     const struct plan_buffer *holds;
     const struct step *writer;
@@ -33,6 +33,8 @@ static struct storage *place_of(const struct verifier *verifier, const struct pl
         return &verifier->places[buffer->index];
     if (buffer->kind == BUFFER_OUTPUT && buffer->index < plan->output_count)
         return &verifier->places[plan->slot_count + buffer->index];
+    if (buffer->kind == BUFFER_STATE && buffer->index < plan->input_count)
+        return &verifier->places[plan->slot_count + plan->output_count + buffer->index];
     return NULL;
 }
 
@@ -82,6 +84,8 @@ static enum status check_load(struct verifier *verifier, const struct step *step
     const struct storage *place = place_of(verifier, buffer);
     if (!place || place->holds == buffer)
         return ST_OK;
+    if (!place->writer && buffer->kind == BUFFER_STATE && buffer->holds_input)
+        return ST_OK;
     if (!place->writer)
         return violation(verifier, step, "loads '%s' before anything has stored it", buffer->name);
     return violation(verifier, step, "loads '%s', but %s '%s' has stored over it", buffer->name,
@@ -105,6 +109,9 @@ static enum status check_store(struct verifier *verifier, const struct step *ste
     struct storage *place = place_of(verifier, buffer);
     if (!place)
         return violation(verifier, step, "stores to '%s', which is no output", buffer->name);
+    if (buffer->kind == BUFFER_STATE && place != place_of(verifier, step->in[0].buffer))
+        return violation(verifier, step, "stores to '%s', a state that it does not update",
+                         buffer->name);
     if (place->writer == step || (place->writer && buffer->kind == BUFFER_OUTPUT))
         return violation(verifier, step, "stores to '%s' where %s '%s' does too", buffer->name,
                          place->writer->label, place->writer->name);
@@ -145,9 +152,10 @@ static enum status check_steps(struct verifier *verifier)
 
 enum status plan_verify(const struct plan *plan, struct error *err)
 {
+    size_t place_count = plan->slot_count + plan->output_count + plan->input_count;
     struct verifier verifier = {
         .plan = plan,
-        .places = calloc(plan->slot_count + plan->output_count + 1, sizeof *verifier.places),
+        .places = calloc(place_count + 1, sizeof *verifier.places),
         .err = err,
     };
     if (!verifier.places)
@@ -196,6 +204,10 @@ static bool clashes(const struct step *step, const struct call *writer, const st
 enum status step_verify_calls(const struct step *step, const struct call *calls, size_t count,
                               struct error *err)
 {
+    /* All calls share a state, and their data says which part of it is whose. */
+    if (step->out[0].buffer->kind == BUFFER_STATE)
+        return ST_OK;
+
     for (const struct call *writer = calls; writer < calls + count; writer++)
         for (const struct call *other = calls; other < calls + count; other++)
             for (int i = 0; i < MAX_OUTPUTS; i++)

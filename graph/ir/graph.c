@@ -204,6 +204,14 @@ struct value *graph_input(struct graph *graph, const char *name, enum dtype dtyp
     return value;
 }
 
+struct value *graph_state(struct graph *graph, const char *name, enum dtype dtype,
+                          const struct dims *shape)
+{
+    struct value *value = graph_input(graph, name, dtype, shape);
+    value->is_state = graph->has_state = true;
+    return value;
+}
+
 void graph_output(struct graph *graph, const char *name, struct value *value)
 {
     struct contract *contract = graph->contract;

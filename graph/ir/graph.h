@@ -36,7 +36,8 @@ struct value {
     const char *name; /* for messages; may be NULL */
 
     struct node *producer; /* if computed */
-    size_t input_index;    /* if an input */
+    size_t input_index;    /* if an input, or state */
+    bool is_state;         /* see graph_state() */
     struct blob *blob;     /* if a constant, which is `view` of these bytes */
     const struct view *view;
     enum dtype stored_dtype;     /* of the blob: `dtype`, or for an FP32 value also FP16 or BF16 */
@@ -83,6 +84,7 @@ struct graph {
     struct contract *contract; /* the program that is compiled from the graph takes it */
     struct dim_table *dims;    /* the contract's */
     enum precision precision;  /* what the passes bring it to */
+    bool has_state;            /* which is in host memory, so all of its steps run on the host */
     const char *scope;         /* names the nodes that are added, and their errors */
 
     struct node **nodes;
@@ -128,6 +130,13 @@ const struct dim *graph_symbol(struct graph *graph, const char *name);
 
 struct value *graph_input(struct graph *graph, const char *name, enum dtype dtype,
                           const struct dims *shape);
+
+/* An input that outlives its batch, and that all tasks may share, such as a key/value cache. Only
+ * an op that `updates_state` stores to it. That op's result is the state from then on, and the
+ * verifier refuses a step that still reads the earlier value. */
+struct value *graph_state(struct graph *graph, const char *name, enum dtype dtype,
+                          const struct dims *shape);
+
 void graph_output(struct graph *graph, const char *name, struct value *value);
 
 /* Adds a node like the draft, and returns its first output. build.h has a function for each op. */

@@ -202,7 +202,7 @@ char *batch_piece_data(const struct batch *batch, const struct plan_buffer *buff
     const struct piece *piece = &batch->pieces[at];
     const struct task *task = piece->task;
     const struct tensor *whole =
-        &(buffer->kind == BUFFER_INPUT ? task->inputs : task->outputs)[buffer->index];
+        &(buffer->kind == BUFFER_OUTPUT ? task->outputs : task->inputs)[buffer->index];
 
     /* An input that has no item axis is the same for all items. */
     if (piece->first_item == 0 || !buffer->elements->has_first)

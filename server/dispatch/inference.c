@@ -117,10 +117,12 @@ static void finish(struct inference *inference)
 /* The steps on the host. Each sets the next phase, or leaves it if it has to wait for another
  * thread or another turn. */
 
-static enum status check_decoupled(const struct inference *inference, struct error *err)
+/* A generator can also answer in one piece. */
+static enum status check_decoupled(const struct inference *inference, const struct model *model,
+                                   struct error *err)
 {
     const char *name = inference->served->name;
-    if (!inference->ops->send_piece)
+    if (!inference->ops->send_piece && !model->generator)
         return fail(err, ST_UNSUPPORTED,
                     "model '%s' is decoupled: it answers in pieces, so call it with "
                     "ModelStreamInfer or generate_stream",
@@ -144,11 +146,11 @@ static enum status decode(struct inference *inference, bool may_block, struct er
         return ST_OK;
     if (inference->came_while_draining)
         return fail(err, ST_UNAVAILABLE, "the server is draining, and takes no new requests");
-    if (inference->served->model->is_decoupled)
-        TRY(check_decoupled(inference, err));
 
-    binding_init(&inference->binding, inference->served->model, &inference->request,
-                 inference->arena);
+    struct model *model = model_for_request(inference->served->model, &inference->request);
+    if (model->is_decoupled)
+        TRY(check_decoupled(inference, model, err));
+    binding_init(&inference->binding, model, &inference->request, inference->arena);
     return ST_OK;
 }
 
@@ -342,11 +344,16 @@ static enum status on_emit(struct binding *binding, struct error *err)
 static enum status on_round(struct job *job, struct error *err)
 {
     struct binding *binding = &CONTAINER_OF(job, struct inference, job)->binding;
-    binding->emit = on_emit;
     TRY(binding_next_round(binding, err));
     job->tasks = binding->tasks;
     job->task_count = binding->task_count;
+    job->keeps_pace = binding->keeps_pace;
     return ST_OK;
+}
+
+static void on_gate_open(struct gate *gate)
+{
+    scheduler_reconsider(&CONTAINER_OF(gate, struct inference, binding.gate)->job);
 }
 
 static void on_job_done(struct job *job)
@@ -358,12 +365,17 @@ static void on_job_done(struct job *job)
 
 static enum status submit(struct inference *inference)
 {
-    const struct binding *binding = &inference->binding;
+    struct binding *binding = &inference->binding;
+    binding->emit = inference->ops->send_piece ? on_emit : NULL;
+    binding->gate.on_open = on_gate_open;
+
     struct job *job = &inference->job;
     *job = (struct job){
         .tasks = binding->tasks,
         .task_count = binding->task_count,
         .deadline_ns = job->deadline_ns,
+        .is_ordered = binding->is_ordered,
+        .gate = &binding->gate,
         .advance = binding->advance ? on_round : NULL,
         .done = on_job_done,
     };

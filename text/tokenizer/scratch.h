@@ -116,8 +116,3 @@ static inline bool text_starts_with(struct text text, struct text start)
 {
     return text.length >= start.length && memcmp(text.bytes, start.bytes, start.length) == 0;
 }
-
-static inline bool text_equals(struct text text, const char *string)
-{
-    return text.length == strlen(string) && memcmp(text.bytes, string, text.length) == 0;
-}

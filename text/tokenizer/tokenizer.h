@@ -56,6 +56,11 @@ struct encode_request {
     enum truncation_side side;
 
     struct encode_memo *memo; /* optional, and only with max_tokens */
+
+    /* The parts of the first text that somebody else wrote, in order and apart. A special token's
+     * spelling that overlaps one is ordinary text. */
+    const struct text_range *literals;
+    size_t literal_count;
 };
 
 /* Arrays of `count` elements, in the caller's arena. */

@@ -1,0 +1,59 @@
+/* chat.h: turns a conversation into a prompt by a model's chat template, as transformers'
+ * apply_chat_template() does.
+ *
+ * Threads: a template never changes, so any thread may render it. Rendering computes, so it belongs
+ * off the event loop. */
+#pragma once
+
+#include "formats/json/tree.h"
+#include "text/tokenizer/tokenizer.h"
+
+struct chat_template;
+
+/* `bytes` is NULL for what the model does not have. */
+struct chat_template_sources {
+    struct text usual, tool_use;
+    struct text bos_token, eos_token;
+};
+
+/* Copies the sources. A template that does not compile fails each rendering instead, with the
+ * cause, since the model can still complete plain prompts. */
+MUST_CHECK enum status chat_template_create(const struct chat_template_sources *sources,
+                                            struct chat_template **out, struct error *err);
+
+/* Likewise from a checkpoint's files. `*out` is NULL if they have no template. */
+MUST_CHECK enum status chat_template_load(const char *folder, struct chat_template **out,
+                                          struct error *err);
+
+void chat_template_destroy(struct chat_template *template); /* accepts NULL */
+
+/* The Jinja that a conversation with or without tools goes through. It tells how the model writes
+ * its replies. */
+struct text chat_template_source(const struct chat_template *template, bool has_tools);
+
+struct conversation {
+    /* An array, as transformers takes it: each has a `role`, and a `content` that is a string or
+     * null. A past call's `arguments` is an object. */
+    const struct json_tree *messages;
+
+    const struct json_tree *tools;     /* NULL, or an array in the form of OpenAI's chat API */
+    const struct json_tree *variables; /* NULL, or an object with more of them for the template */
+
+    bool omits_generation_prompt;
+    bool continues_final_message; /* the prompt ends where that message's content does */
+};
+
+struct chat_prompt {
+    struct text text;
+
+    /* The parts that came from the conversation, for the tokenizer's `literals`. */
+    const struct text_range *literals;
+    size_t literal_count;
+};
+
+/* The prompt goes into the arena, and working memory is charged to its quota. ST_INVALID if the
+ * template raises an exception or passes a limit, or if there are tools and it ignores them. */
+MUST_CHECK enum status chat_template_render(const struct chat_template *template,
+                                            const struct conversation *conversation,
+                                            struct arena *arena, struct chat_prompt *out,
+                                            struct error *err);
