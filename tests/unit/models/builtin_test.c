@@ -41,7 +41,7 @@ static enum status bind_zeros(struct shape shape, size_t count, struct parameter
         inputs[i] =
             (struct named_tensor){model->inputs[i].name, tensor_dense(zeros, DT_F32, &shape)};
 
-    struct request request = {inputs, count, &parameter, parameter.name != NULL, NULL, 0, NULL, 0};
+    struct request request = {inputs, count, &parameter, .parameter_count = parameter.name != NULL};
     enum stop stop;
     binding_init(binding, model, &request, &arena);
     TRY(binding_proceed(binding, may_block, &stop, &err));
