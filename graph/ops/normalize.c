@@ -52,17 +52,11 @@ static void layer_norm_infer(struct graph *graph, struct node *node)
     node_set_output(graph, node, 0, x->dtype, &x->shape);
 }
 
-static int layer_norm_follow(struct dim_table *dims, const struct node *node, int input, int axis)
-{
-    (void)dims;
-    return axis < node->in[input]->shape.rank - 1 ? axis : AXIS_MIXED;
-}
-
 const struct op op_layer_norm = {
     .name = "layer_norm",
     .attrs_bytes = sizeof(struct norm_attrs),
     .infer = layer_norm_infer,
-    .follow = layer_norm_follow,
+    .follow = follow_leading_axes,
     .in_place = true,
 };
 

@@ -8,6 +8,7 @@
 
 #define REFERENCE_OP_LIST(X) \
     X(attention)             \
+    X(cache_write)           \
     X(chain)                 \
     X(concat)                \
     X(conv)                  \
@@ -24,10 +25,13 @@
     X(log_softmax)           \
     X(matmul)                \
     X(pad)                   \
+    X(paged_attention)       \
     X(pool)                  \
     X(quantized_linear)      \
     X(range)                 \
     X(reduce)                \
+    X(rms_norm)              \
+    X(rope)                  \
     X(scatter_elements)      \
     X(scatter_nd)            \
     X(softmax)               \
