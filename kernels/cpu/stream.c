@@ -36,6 +36,7 @@ enum status cores_init(struct cores *cores, int count, struct error *err)
     int streams = MIN((int)ceil(sqrt(count)), POOL_MAX_TEAMS);
     *cores = (struct cores){
         .scratch = aligned_alloc(CACHE_LINE_BYTES, (size_t)count * SCRATCH_BYTES),
+        .count = count,
         .stream_count = streams,
         .batch_tokens = (int64_t)BATCH_TOKENS_PER_CORE * count / streams,
     };
@@ -87,6 +88,11 @@ void cpu_stream_release(struct stream *stream)
     of_stream(stream)->team = NULL;
 }
 
+int stream_core_count(struct stream *stream)
+{
+    return of_stream(stream)->cores->count;
+}
+
 /* Launches */
 
 /* The calls lie end to end on a line of cost, and each claim is an equal stretch of it. */
@@ -94,6 +100,7 @@ struct parallel_step {
     const struct driver *driver;
     const struct isa *isa;
     const struct launch *launch;
+    const void *state;
     char *scratch;
     int threads;
 
@@ -107,7 +114,7 @@ struct parallel_step {
 
 static struct share share_of(const struct parallel_step *job, size_t call)
 {
-    return (struct share){job->isa, job->launch->state, &job->launch->calls[job->first_call + call],
+    return (struct share){job->isa, job->state, &job->launch->calls[job->first_call + call],
                           .threads = job->threads};
 }
 
@@ -226,10 +233,9 @@ static void run_job(struct team *team, const struct parallel_step *job)
         team_run(team, &work);
 }
 
-enum status stream_run(const struct driver *driver, const struct isa *isa,
-                       const struct launch *launch, struct error *err)
+void stream_run_with(const struct driver *driver, const struct isa *isa,
+                     const struct launch *launch, const void *state)
 {
-    (void)err;
     const struct cpu_stream *stream = of_stream(launch->stream);
     struct team *team = stream->team ? stream->team : pool_enter(stream->cores->pool);
 
@@ -238,6 +244,7 @@ enum status stream_run(const struct driver *driver, const struct isa *isa,
     job.driver = driver;
     job.isa = isa;
     job.launch = launch;
+    job.state = state;
     job.threads = team_reach(team);
     job.scratch = stream->cores->scratch;
 
@@ -249,5 +256,12 @@ enum status stream_run(const struct driver *driver, const struct isa *isa,
 
     if (!stream->team)
         pool_leave(team);
+}
+
+enum status stream_run(const struct driver *driver, const struct isa *isa,
+                       const struct launch *launch, struct error *err)
+{
+    (void)err;
+    stream_run_with(driver, isa, launch, launch->state);
     return ST_OK;
 }

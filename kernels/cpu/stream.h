@@ -16,7 +16,7 @@
 struct cores {
     struct pool *pool;
     char *scratch; /* SCRATCH_BYTES for each */
-    int stream_count;
+    int count, stream_count;
     int64_t batch_tokens;
 };
 
@@ -63,3 +63,11 @@ struct driver {
 /* Cannot fail. It has a kernel's signature so that a driver can end with it. */
 enum status stream_run(const struct driver *driver, const struct isa *isa,
                        const struct launch *launch, struct error *err);
+
+/* The same for a driver that has worked something out for this launch: its shares get `state` in
+ * place of the launch's. */
+void stream_run_with(const struct driver *driver, const struct isa *isa,
+                     const struct launch *launch, const void *state);
+
+/* The most threads that a launch can get. No result may depend on it. */
+int stream_core_count(struct stream *stream);
