@@ -7,8 +7,15 @@
 #include "base/macros.h"
 #include "graph/compiler/passes/passes.h"
 #include "graph/ir/cost.h"
+#include "graph/ops/blocks.h"
 
 /* Compiling */
+
+static int64_t weights_per_token(const struct node *product)
+{
+    int64_t in_blocks = block_weights_per_token(product);
+    return in_blocks > 0 ? in_blocks : value_elements(product->in[1]);
+}
 
 static void count_flops(struct program *program, struct graph *graph)
 {
@@ -22,7 +29,7 @@ static void count_flops(struct program *program, struct graph *graph)
 
         program->flops = dim_add(dims, program->flops, node_flops(dims, node));
         if (node->op->needs_packing)
-            program->token_flops += 2 * value_elements(node->in[1]);
+            program->token_flops += 2 * weights_per_token(node);
     }
 }
 

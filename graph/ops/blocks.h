@@ -17,3 +17,6 @@ struct value *build_block_experts(struct graph *graph, struct value *x, struct b
                                   struct value *choices);
 struct value *build_block_gather(struct graph *graph, struct block_weight table,
                                  struct value *indices);
+
+/* How many weights one token is multiplied with. 0 unless the node is one of the two products. */
+int64_t block_weights_per_token(const struct node *node);

@@ -8,6 +8,9 @@
 
 #define REFERENCE_OP_LIST(X) \
     X(attention)             \
+    X(block_experts)         \
+    X(block_gather)          \
+    X(block_linear)          \
     X(cache_write)           \
     X(chain)                 \
     X(concat)                \
