@@ -56,13 +56,13 @@ def remote(script: str, *arguments: object, python: str = PEER_PYTHON) -> Iterat
         yield Remote(process)
 
 
-def made(name: str, script: str, *arguments: object) -> Path:
+def made(name: str, script: str, *arguments: object, python: str = PEER_PYTHON) -> Path:
     """A file in build/exports. On first use a script in peers/ writes it, to its last argument."""
     path = ROOT / "build" / "exports" / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_stem(f"{path.stem}-unfinished")
-        command = [PEER_PYTHON, str(PEERS / script), *map(str, arguments), str(unfinished)]
+        command = [python, str(PEERS / script), *map(str, arguments), str(unfinished)]
         subprocess.run(command, check=True, stdout=sys.stderr)
         unfinished.rename(path)
     return path

@@ -6,7 +6,6 @@ that any server built on the library would have to do.
 
 import ctypes
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,9 +15,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-import llama_cpp as llama
 import numpy as np
 from answering import answer_calls, median_seconds
+from llama_library import llama
 from numpy.typing import NDArray
 from openblas_core import require_native_core
 
@@ -27,36 +26,6 @@ Tokens = list[int]
 
 MOST_TOKENS = 512  # in a text, and in a batch
 MOST_TEXTS = 64  # in a batch
-LOG_LEVEL_ERROR = 4
-
-# The instructions that speed up FP32, as /proc/cpuinfo and as llama.cpp name them.
-INSTRUCTIONS = {
-    "avx": "AVX",
-    "avx2": "AVX2",
-    "fma": "FMA",
-    "f16c": "F16C",
-    "avx512f": "AVX512",
-    "asimd": "NEON",
-    "sve": "SVE",
-}
-
-
-def require_native_build() -> None:
-    """A build for an older processor is several times slower, so a ratio to it would mislead."""
-    present = Path("/proc/cpuinfo").read_text().split()
-    used = re.findall(r"(\w+) = 1", llama.llama_print_system_info().decode())
-    if unused := [
-        name for flag, name in INSTRUCTIONS.items() if flag in present and name not in used
-    ]:
-        sys.exit(
-            f"this build of llama.cpp does not use the processor's {', '.join(unused)}; "
-            "remove .venv-llama, and bench/run will compile it anew"
-        )
-
-
-def print_errors(level: int, text: bytes, _: ctypes.c_void_p) -> None:
-    if level == LOG_LEVEL_ERROR:
-        sys.stderr.buffer.write(text)
 
 
 def grouped(texts: list[Tokens], batch_tokens: int) -> list[list[Tokens]]:
@@ -170,8 +139,4 @@ class Embedder:
             return median_seconds(embed, 1)
 
 
-log_callback = llama.llama_log_callback(print_errors)
-llama.llama_log_set(log_callback, None)
-llama.llama_backend_init()
-require_native_build()
 answer_calls(Embedder(sys.argv[1], int(sys.argv[2])))
