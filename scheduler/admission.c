@@ -22,7 +22,7 @@ static enum status check_cost(const struct job *job, int64_t limit, struct error
 static enum status check_room(const struct queue *queue, const struct job *job, struct error *err)
 {
     size_t limit = queue->scheduler->config.max_queue_requests;
-    if (queue->waiting.count >= MAX(limit, 1))
+    if (queue->waiting.count + queue->gated_count >= MAX(limit, 1))
         return fail(err, ST_UNAVAILABLE,
                     "the model's queue is full: %zu requests are waiting (--max-queue-requests)",
                     limit);
@@ -116,9 +116,19 @@ enum status queue_admit(struct queue *queue, struct job *job, uint64_t now_ns, s
     return ST_OK;
 }
 
+void job_set_gated(struct job *job, bool is_gated)
+{
+    job->queue->gated_count = job->queue->gated_count - job->is_gated + is_gated;
+    job->is_gated = is_gated;
+}
+
 void job_unpause(struct job *job, uint64_t now_ns)
 {
-    if (!job->is_paused || job->unread_bytes >= MAX_UNREAD_BYTES)
+    if (!job->is_paused)
+        return;
+
+    job_set_gated(job, job->gate && job->gate->is_closed);
+    if (job->is_gated || job->unread_bytes >= MAX_UNREAD_BYTES)
         return;
 
     job->is_paused = false;

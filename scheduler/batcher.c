@@ -15,6 +15,7 @@ struct room {
     int64_t workspace_bytes;
     int64_t items;
     double cost;
+    bool stretches; /* for one more item, however large */
 };
 
 void batcher_add(struct batcher *batcher, struct job *job)
@@ -28,8 +29,15 @@ void batcher_add(struct batcher *batcher, struct job *job)
     batcher->cost += job->cost_left;
 }
 
+void batcher_release(struct batcher *batcher, struct job *job)
+{
+    batcher->held_count -= job->is_held;
+    job->is_held = false;
+}
+
 void batcher_remove(struct batcher *batcher, struct job *job)
 {
+    batcher_release(batcher, job);
     job->is_waiting = false;
     *(job->previous ? &job->previous->next : &batcher->head) = job->next;
     *(job->next ? &job->next->previous : &batcher->tail) = job->previous;
@@ -73,18 +81,37 @@ struct job *batcher_find_within(const struct batcher *batcher, uint64_t priority
 {
     struct job *first = NULL;
     for (struct job *job = batcher->head; job; job = job->next)
-        if (job->priority <= priority && job->cost_left <= cost && (!first || passes(job, first)))
+        if (!job->is_held && job->priority <= priority && job->cost_left <= cost &&
+            (!first || passes(job, first)))
             first = job;
     return first;
 }
 
 struct job *batcher_choose_leader(struct batcher *batcher)
 {
-    struct job *leader = batcher->passes < MAX_PASSES
-                             ? batcher_find_within(batcher, UINT64_MAX, INFINITY)
-                             : batcher->head;
-    batcher->passes = leader == batcher->head ? 0 : batcher->passes + 1;
+    struct job *oldest = batcher->head;
+    while (oldest->is_held)
+        oldest = oldest->next;
+
+    struct job *leader =
+        batcher->passes < MAX_PASSES ? batcher_find_within(batcher, UINT64_MAX, INFINITY) : oldest;
+    batcher->passes = leader == oldest ? 0 : batcher->passes + 1;
     return leader;
+}
+
+static bool may_join(const struct job *job, const struct program *program, bool keeps_pace)
+{
+    return !job->is_held && job->tasks->program == program && job->keeps_pace == keeps_pace;
+}
+
+/* The job that would lead if none kept pace, or NULL. */
+static struct job *find_unpaced(const struct batcher *batcher, const struct program *program)
+{
+    struct job *first = NULL;
+    for (struct job *job = batcher->head; job; job = job->next)
+        if (may_join(job, program, false) && (!first || passes(job, first)))
+            first = job;
+    return first;
 }
 
 /* Filling a batch */
@@ -93,7 +120,7 @@ static struct room empty_room(const struct program *program, struct batch_limits
 {
     int64_t token_flops = MAX(program->token_flops, LEAST_TOKEN_FLOPS);
     return (struct room){saturating_mul(limits.tokens, token_flops), limits.workspace_bytes,
-                         limits.items, limits.cost};
+                         limits.items, limits.cost, .stretches = true};
 }
 
 /* No item is free, so that even a job with no arithmetic has a size. */
@@ -174,39 +201,68 @@ static void take_items(struct batcher *batcher, struct job *job, double most_cos
         const struct task *task = &job->tasks[job->next_task];
         room->cost = most_cost - batch->cost;
         int64_t count = MIN(items_that_fit(task, *room), task->item_count - job->next_item);
-        if (count < 1 && batch->count > 0)
-            return;
+        if (count < 1 && !room->stretches)
+            break;
 
         count = MAX(count, 1);
+        room->stretches = false;
         occupy(room, task, count);
         add_piece(batch, job, count);
 
         double cost = (double)count * item_cost(task);
         batch->cost += cost;
+        batch->only_keeps_pace &= job->keeps_pace;
         batcher->cost -= cost;
         job->cost_left -= cost;
     }
 
-    if (job->next_task == job->task_count)
+    if (job->next_task == job->task_count) {
         batcher_remove(batcher, job);
+    } else if (job->is_ordered && job->items_running > 0) {
+        job->is_held = true;
+        batcher->held_count++;
+    }
+}
+
+/* Takes the jobs that keep pace. If there are any, it narrows the room for the rest. */
+static void take_paced(struct batcher *batcher, const struct program *program, struct room *room,
+                       struct job_batch *batch)
+{
+    const struct room whole = *room;
+    for (struct job *job = batcher->head, *next; job && batch->count < MAX_PIECES; job = next) {
+        next = job->next;
+        if (may_join(job, program, true))
+            take_items(batcher, job, whole.cost, room, batch);
+    }
+
+    if (batch->count > 0) {
+        room->stretches = room->items > 0;
+        room->flops = MIN(room->flops, whole.flops / PACED_BATCH_PARTS);
+    }
 }
 
 void batcher_take(struct batcher *batcher, struct job *leader, struct batch_limits limits,
                   struct job_batch *batch)
 {
     const struct program *program = leader->tasks->program;
-    const double size = leader->cost_left;
     struct room room = empty_room(program, limits);
     batch->count = 0;
     batch->items = batch->workspace_bytes = 0;
     batch->cost = 0;
+    batch->only_keeps_pace = true;
+
+    take_paced(batcher, program, &room, batch);
+    if (leader->keeps_pace && !(leader = find_unpaced(batcher, program)))
+        return;
+
+    const double size = leader->cost_left;
     take_items(batcher, leader, limits.cost, &room, batch);
 
     for (struct job *job = batcher->head, *next; job && batch->count < MAX_PIECES; job = next) {
         next = job->next;
         bool is_alike =
             !is_far_smaller(size, job->cost_left) && !is_far_smaller(job->cost_left, size);
-        if (job != leader && job->tasks->program == program && job->priority == leader->priority)
+        if (job != leader && may_join(job, program, false) && job->priority == leader->priority)
             take_items(batcher, job, is_alike ? limits.cost : limits.mixed_cost, &room, batch);
     }
 }

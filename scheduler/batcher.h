@@ -14,6 +14,9 @@
  *   - The leader gets all of the batch that it can use, so large jobs end one after the other.
  *   - Jobs of unlike sizes share only a brief batch, so a query does not wait for a document.
  *   - A batch holds at least one item, however large.
+ *   - Jobs that keep pace all join any batch of their program. The rest then share a small part of
+ *     it, so that streams of tokens flow while prompts are read.
+ *   - What is left of an ordered job is held until its running tasks have ended.
  *
  * Not here: choosing a queue (placement.c), running a batch (graph/runtime/runner.c). */
 #pragma once
@@ -30,10 +33,14 @@
 /* A job passes one that has this many times its work left. Nearer sizes keep their order. */
 #define PASSING_RATIO 4
 
+/* Beside jobs that keep pace, the rest get one part in so many of a full batch. On two cores that
+ * is 32 tokens, the fewest at which products run near their full speed. */
+#define PACED_BATCH_PARTS 16
+
 /* A zeroed struct is empty. */
 struct batcher {
     struct job *head, *tail;
-    size_t count;
+    size_t count, held_count;
     double cost; /* that its jobs have left */
     int passes;  /* batches in a row that the oldest job did not lead */
 };
@@ -53,6 +60,7 @@ struct job_batch {
     size_t count;
     int64_t items, workspace_bytes; /* in all */
     double cost;                    /* likewise */
+    bool only_keeps_pace;
 };
 
 /* Of all its items. A job is added with `cost_left` set to this. */
@@ -60,6 +68,14 @@ double job_cost(const struct job *job);
 
 void batcher_add(struct batcher *batcher, struct job *job);
 void batcher_remove(struct batcher *batcher, struct job *job);
+
+/* Once none of the job's tasks is running. */
+void batcher_release(struct batcher *batcher, struct job *job);
+
+static inline bool batcher_has_work(const struct batcher *batcher)
+{
+    return batcher->count > batcher->held_count;
+}
 
 /* How many jobs of this one's priority have yet to start. */
 size_t batcher_count_peers(const struct batcher *batcher, const struct job *job);
@@ -71,7 +87,7 @@ double batcher_cost_ahead(const struct batcher *batcher, const struct job *job);
  * `cost` left, or NULL. */
 struct job *batcher_find_within(const struct batcher *batcher, uint64_t priority, double cost);
 
-/* For the rest, the batcher is not empty. */
+/* For the rest, the batcher has work. */
 
 /* Whether to wait no longer: what is here would fill a batch, or some of it has started. */
 bool batcher_has_enough(const struct batcher *batcher, struct batch_limits limits);
@@ -79,6 +95,7 @@ bool batcher_has_enough(const struct batcher *batcher, struct batch_limits limit
 /* The job whose turn it is to lead a batch. */
 struct job *batcher_choose_leader(struct batcher *batcher);
 
-/* Takes items from the leader, and from other jobs with the same priority and program. */
+/* Takes items from the leader, and from other jobs of its program that have its priority or keep
+ * pace. */
 void batcher_take(struct batcher *batcher, struct job *leader, struct batch_limits limits,
                   struct job_batch *batch);

@@ -66,7 +66,7 @@ static uint64_t due_ns(const struct worker *worker, const struct queue *queue)
 static bool is_ready_for(const struct worker *worker, const struct queue *queue, uint64_t now_ns,
                          uint64_t *wake_ns)
 {
-    if (queue->waiting.count == 0 || !may_serve(worker, queue))
+    if (!batcher_has_work(&queue->waiting) || !may_serve(worker, queue))
         return false;
 
     uint64_t at_ns = due_ns(worker, queue);
@@ -146,7 +146,7 @@ static struct worker *choose_sleeper(const struct queue *queue)
 struct worker *call_worker(struct scheduler *scheduler)
 {
     for (const struct queue *queue = scheduler->active; queue; queue = queue->next_active) {
-        struct worker *worker = queue->waiting.count > 0 ? choose_sleeper(queue) : NULL;
+        struct worker *worker = batcher_has_work(&queue->waiting) ? choose_sleeper(queue) : NULL;
         if (worker) {
             worker->wake_ns = AWAKE;
             return worker;

@@ -16,6 +16,7 @@ void job_fail(struct job *job, enum status status, const struct error *error)
     job->status = status;
     job->error = *error;
     job->is_paused = false;
+    job_set_gated(job, false);
     atomic_store(&job->abandoned, true);
     if (job->is_waiting)
         batcher_remove(&job->queue->waiting, job);

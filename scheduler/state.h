@@ -22,7 +22,8 @@ struct queue {
     struct queue_policy policy; /* with no stream count of 0 */
     int running[MAX_DEVICES];   /* batches, on each device of the policy */
     struct batcher waiting;
-    struct pace pace; /* of a device that has nothing else to do */
+    size_t gated_count; /* of its jobs; they wait too, and count against the queue's length */
+    struct pace pace;   /* of a device that has nothing else to do */
 
     /* Among the scheduler's active queues, which it may stay for a while once it is empty. */
     struct queue *next_active;
@@ -126,8 +127,10 @@ MUST_CHECK enum status queue_admit(struct queue *queue, struct job *job, uint64_
  * pauses it, or else settles it. Returns whether it has ended. */
 bool job_resume(struct job *job, enum status status, const struct error *error, uint64_t now_ns);
 
-/* Queues the next round of a paused job, if enough of its output has been read. */
+/* Queues the next round of a paused job, if enough of its output has been read and its gate is
+ * open. */
 void job_unpause(struct job *job, uint64_t now_ns);
+void job_set_gated(struct job *job, bool is_gated);
 
 /* placement.c */
 

@@ -90,14 +90,16 @@ static size_t end(struct worker *worker, struct turn *turn, uint64_t now_ns)
             job_fail(job, piece->status, &piece->error);
 
         job->items_running -= piece->item_count;
+        batcher_release(&queue->waiting, job);
         job->is_advancing =
             job->advance && job->status == ST_OK && !job->is_waiting && job->items_running == 0;
         if (job->is_advancing || job_settle(job, now_ns))
             batch->jobs[ended++] = job;
     }
 
-    /* A batch that stopped early would pass for a fast one. */
-    if (is_whole)
+    /* A batch that stopped early would pass for a fast one. One with a token for each job waits for
+     * memory, and would make the prompts in the queue seem slower than they are. */
+    if (is_whole && !batch->only_keeps_pace)
         pace_update(&queue->pace, batch->cost, (double)spent_ns / count_busy_streams(worker));
     return ended;
 }

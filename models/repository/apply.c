@@ -374,7 +374,7 @@ enum status config_apply(struct config *config, struct model **model, struct err
     const struct model *inner = *model;
     bool changes_ports =
         message->n_input > 0 || message->n_output > 0 || message->max_batch_size > 0;
-    if (inner->text && changes_ports)
+    if ((inner->text || inner->generator) && changes_ports)
         return config_refuse(config, NULL, err,
                              "a checkpoint takes any number of texts, so remove input, output "
                              "and max_batch_size");

@@ -33,7 +33,8 @@ static enum status sort_inputs(const struct model *model, const struct request *
         inputs[port] = input->tensor;
     }
 
-    for (size_t i = 0; i < model->input_count && !request->id_lists; i++)
+    bool needs_inputs = !request->id_lists && !request->generation;
+    for (size_t i = 0; i < model->input_count && needs_inputs; i++)
         if (!tensor_is_present(&inputs[i]) && !model->inputs[i].optional)
             return fail(err, ST_INVALID, "input '%s' is missing, and model '%s' needs it",
                         model->inputs[i].name, model->name);

@@ -70,6 +70,11 @@ static enum status prepare(const struct serving *serving, const struct served_sp
     TRY(load_model(serving, spec, served, err));
     TRY(config_apply(&served->config, &served->model, err));
 
+    /* Each batch of a generator reads all its weights, so one large batch beats two small ones. */
+    for (size_t i = 0; i < served->policy.devices.count; i++)
+        if (model_as_generator(served->model) && served->policy.streams[i] == 0)
+            served->policy.streams[i] = 1;
+
     served->name = served->model->name;
     return scheduler_add_queue(serving->scheduler, served->name, &served->policy, &served->queue,
                                err);

@@ -1,0 +1,239 @@
+/* sequence.c: one sequence's part of a round: which tokens it computes, and what it makes of their
+ * logits. The logits at a position tell of the token after it. */
+#include "base/clock.h"
+#include "base/macros.h"
+#include "models/generation/generator.h"
+
+enum status sequence_reserve(struct token_sequence *sequence, size_t length, struct arena *arena,
+                             struct error *err)
+{
+    if (length <= sequence->capacity)
+        return ST_OK;
+
+    struct page_table *table = &sequence->table;
+    size_t page_count = DIV_CEIL(length + length / 2, PAGE_TOKENS);
+    int32_t *tokens = ARENA_NEW(arena, int32_t, page_count * PAGE_TOKENS);
+    int32_t *pages = ARENA_NEW(arena, int32_t, page_count);
+    struct page_digest *digests = ARENA_NEW(arena, struct page_digest, page_count);
+    if (!tokens || !pages || !digests)
+        return arena_fail(arena, err);
+
+    if (sequence->capacity > 0) {
+        memcpy(tokens, sequence->tokens, sequence->length * sizeof *tokens);
+        memcpy(pages, table->pages, table->count * sizeof *pages);
+        memcpy(digests, table->digests, table->digest_count * sizeof *digests);
+    }
+    sequence->tokens = tokens;
+    sequence->capacity = page_count * PAGE_TOKENS;
+    table->pages = pages;
+    table->digests = digests;
+    return ST_OK;
+}
+
+/* Planning */
+
+static bool scores_prompt(const struct generation_state *state)
+{
+    return state->request.echoes && state->request.wants_logprobs;
+}
+
+/* The first position whose logits it still needs. */
+static size_t next_row(const struct generation_state *state, const struct token_sequence *sequence)
+{
+    size_t known = scores_prompt(state) ? MAX(sequence->choice->token_count, 1) : sequence->length;
+    return known - 1;
+}
+
+/* A sequence that has just become long cannot use any of the keys that it has. */
+static enum status choose_scope(const struct generation_state *state,
+                                struct token_sequence *sequence, struct error *err)
+{
+    size_t short_tokens = (size_t)state->model->parts.short_tokens;
+    bool is_long = short_tokens > 0 && sequence->length > short_tokens;
+    if (sequence->table.age != 0 && is_long == sequence->is_long)
+        return ST_OK;
+
+    kv_cache_leave(state->model->cache, &sequence->table);
+    sequence->is_long = is_long;
+    sequence->table.digest_count = 0;
+    return page_digest_extend(state->scope, &is_long, sizeof is_long, &sequence->table.scope, err);
+}
+
+/* Guesses take no page of their own, and change neither the angles nor where the sequence ends. */
+static size_t room_for_drafts(const struct generation_state *state,
+                              const struct token_sequence *sequence)
+{
+    size_t short_tokens = (size_t)state->model->parts.short_tokens;
+    size_t end = MIN(sequence->table.count * PAGE_TOKENS, sequence->most_length - 1);
+    if (short_tokens > 0 && !sequence->is_long)
+        end = MIN(end, short_tokens);
+    return MAX(end, sequence->length) - sequence->length;
+}
+
+static void count_prompt(struct generation_state *state, const struct token_sequence *sequence)
+{
+    struct generator_model *model = state->model;
+    state->output.cached_tokens += sequence->computed;
+
+    pthread_mutex_lock(&model->lock);
+    model->stats.prompt_tokens += sequence->prompt_length;
+    model->stats.cached_tokens += sequence->computed;
+    pthread_mutex_unlock(&model->lock);
+}
+
+enum status sequence_plan(struct generation_state *state, struct token_sequence *sequence,
+                          size_t most_rows, size_t most_drafts, struct error *err)
+{
+    struct page_table *table = &sequence->table;
+    TRY(choose_scope(state, sequence, err));
+    TRY(page_table_digest(table, sequence->tokens, sequence->length, err));
+
+    size_t row = next_row(state, sequence);
+    bool had_pages = table->count > 0;
+    if (!kv_cache_reserve(state->model->cache, table, DIV_CEIL(sequence->length, PAGE_TOKENS),
+                          row / PAGE_TOKENS))
+        return ST_OK;
+
+    if (!had_pages)
+        sequence->computed = table->published_count * PAGE_TOKENS;
+    if (!sequence->has_begun && sequence->number == 0)
+        count_prompt(state, sequence);
+    sequence->has_begun = true;
+
+    size_t drafts = 0;
+    if (sequence->length > sequence->prompt_length)
+        drafts = drafter_guess(&sequence->drafter, sequence->tokens, sequence->length,
+                               MIN(most_drafts, room_for_drafts(state, sequence)));
+    sequence->first_row = row;
+    sequence->end = MIN(sequence->length + drafts, row + most_rows);
+    return ST_OK;
+}
+
+/* Taking logits */
+
+/* With no logits, it is the first token of a prompt. */
+static enum status score(struct generation_state *state, struct generated_choice *choice,
+                         const float *logits, int32_t id, struct error *err)
+{
+    struct arena *arena = state->binding->arena;
+    size_t top_count = logits ? MIN(state->request.top_logprobs, state->model->vocabulary) : 0;
+    struct token_logprob *top = ARENA_NEW(arena, struct token_logprob, top_count);
+    struct scored_token *tokens =
+        arena_grow(arena, (void *)choice->tokens, choice->token_count, sizeof *tokens);
+    if (!top || !tokens)
+        return arena_fail(arena, err);
+
+    float logprob = logits ? sampler_score(&state->sampler, logits, id, top, top_count) : NAN;
+    tokens[choice->token_count++] = (struct scored_token){{id, logprob}, top, top_count};
+    choice->tokens = tokens;
+    return ST_OK;
+}
+
+static bool is_end_token(const struct decoder_parts *parts, int32_t id)
+{
+    for (size_t i = 0; i < parts->end_count; i++)
+        if (parts->end_ids[i] == id)
+            return true;
+    return false;
+}
+
+static enum status sample(struct generation_state *state, struct token_sequence *sequence,
+                          const float *logits, struct error *err)
+{
+    const uint64_t *mask;
+    TRY(reply_parser_mask(sequence->parser, &mask, err));
+    TRY(sequence_reserve(sequence, sequence->length + 1, state->binding->arena, err));
+
+    struct token_history history = {sequence->tokens, sequence->length, sequence->prompt_length,
+                                    sequence->number};
+    int32_t id = sampler_choose(&state->sampler, logits, mask, history);
+    sequence->tokens[sequence->length++] = id;
+    state->output.output_tokens++;
+    if (state->request.wants_logprobs)
+        TRY(score(state, sequence->choice, logits, id, err));
+
+    /* Once a grammar is complete, there is nothing to go on with. */
+    bool heeds_end = !state->request.ignores_end_tokens || mask;
+    if (heeds_end && is_end_token(&state->model->parts, id))
+        return reply_parser_finish(sequence->parser, FINISH_END_TOKEN, err);
+    return reply_parser_add(sequence->parser, id, err);
+}
+
+static bool is_running(const struct token_sequence *sequence)
+{
+    return sequence->choice->finish == FINISH_NOT_YET && sequence->length < sequence->most_length;
+}
+
+/* Goes through the rows for as long as the token that each was computed from is the true one. */
+static enum status take_rows(struct generation_state *state, struct token_sequence *sequence,
+                             struct error *err)
+{
+    size_t vocabulary = state->model->vocabulary;
+    if (scores_prompt(state) && sequence->choice->token_count == 0)
+        TRY(score(state, sequence->choice, NULL, sequence->tokens[0], err));
+
+    for (size_t next = sequence->first_row + 1; next <= sequence->end; next++) {
+        const float *logits = sequence->logits + (next - 1 - sequence->first_row) * vocabulary;
+        if (!logits_are_finite(logits, vocabulary))
+            return fail(err, ST_INTERNAL, "the logits at position %zu are not finite", next - 1);
+        sequence->computed = next;
+
+        if (next < sequence->length) {
+            TRY(score(state, sequence->choice, logits, sequence->tokens[next], err));
+            continue;
+        }
+        if (!is_running(sequence))
+            break;
+
+        int32_t guess = next < sequence->end ? sequence->tokens[next] : -1;
+        TRY(sample(state, sequence, logits, err));
+        if (sequence->tokens[next] != guess)
+            break;
+    }
+    return ST_OK;
+}
+
+static void count_round(const struct generation_state *state, struct token_sequence *sequence,
+                        size_t earlier_length)
+{
+    size_t sampled = sequence->length - earlier_length;
+    if (sampled == 0)
+        return;
+
+    size_t drafted = sequence->end - earlier_length, accepted = sequence->computed - earlier_length;
+    if (drafted > 0)
+        drafter_learn(&sequence->drafter, accepted);
+
+    struct generator_model *model = state->model;
+    uint64_t now_ns = clock_now_ns();
+    pthread_mutex_lock(&model->lock);
+    model->stats.output_tokens += sampled;
+    model->stats.drafted_tokens += drafted;
+    model->stats.accepted_tokens += accepted;
+    if (sequence->last_token_ns == 0)
+        histogram_add(&model->stats.first_token_ns, duration_bounds_ns, now_ns - state->started_ns);
+    for (size_t i = 0; i < sampled && sequence->last_token_ns != 0; i++)
+        histogram_add(&model->stats.between_tokens_ns, duration_bounds_ns,
+                      (now_ns - sequence->last_token_ns) / sampled);
+    pthread_mutex_unlock(&model->lock);
+    sequence->last_token_ns = now_ns;
+}
+
+enum status sequence_advance(struct generation_state *state, struct token_sequence *sequence,
+                             struct error *err)
+{
+    size_t earlier_length = sequence->length;
+    TRY(take_rows(state, sequence, err));
+    count_round(state, sequence, earlier_length);
+
+    struct kv_cache *cache = state->model->cache;
+    TRY(page_table_digest(&sequence->table, sequence->tokens, sequence->length, err));
+    kv_cache_publish(cache, &sequence->table, sequence->computed / PAGE_TOKENS);
+    if (is_running(sequence) || sequence->computed < sequence->prompt_length)
+        return ST_OK;
+
+    kv_cache_leave(cache, &sequence->table);
+    if (sequence->choice->finish == FINISH_NOT_YET)
+        TRY(reply_parser_finish(sequence->parser, FINISH_LENGTH, err));
+    return ST_OK;
+}
