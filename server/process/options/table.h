@@ -4,7 +4,7 @@
 #include "server/process/options/options.h"
 
 #define VARIABLE_PREFIX "TENSORD_"
-#define MAX_OPTIONS 64
+#define MAX_OPTIONS 96
 
 #define USUAL_HTTP "127.0.0.1:8000"
 #define USUAL_GRPC "127.0.0.1:8001"
