@@ -10,6 +10,7 @@ from pathlib import Path
 import embeddings
 import encoders
 import exports
+import generation
 import grpc_rate
 import guarantees
 import kernel_speed
@@ -31,6 +32,9 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "onnx": encoders.speed,
     "int8": quantized.speed_and_accuracy,
     "llama": llama.embeddings,
+    "generation": generation.speed,
+    "generation-3b": generation.speed_3b,
+    "streams": generation.guarantees,
     "gemm": kernel_speed.gemm,
     "softmax": kernel_speed.softmax,
     "attention": kernel_speed.attention,

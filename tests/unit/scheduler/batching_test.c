@@ -164,3 +164,89 @@ TEST(a_batch_goes_on_while_one_of_its_jobs_is_wanted)
                      wanted->task.outputs[0].size_bytes);
     finish();
 }
+
+static struct test_job *submit_round(int64_t rows, bool keeps_pace)
+{
+    struct test_job *job = prepare(program, rows);
+    job->job.is_ordered = true;
+    job->job.keeps_pace = keeps_pace;
+    return enqueue(queue, job);
+}
+
+TEST(jobs_that_keep_pace_share_one_batch_with_a_little_of_a_prompt)
+{
+    start(1, 1);
+    occupy_stream(1);
+    struct test_job *prompt = submit_round(2 * BATCH_ROWS, false);
+    for (int i = 0; i < 3; i++)
+        submit_round(1, true);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(prompt), ST_OK);
+    ck_assert_int_eq(rows_of_launch(1), 3 + 1);
+    ck_assert_int_eq(rows_of_launch(2), BATCH_ROWS);
+    finish();
+}
+
+TEST(a_free_stream_does_not_overtake_an_ordered_job)
+{
+    start(2, 1);
+    struct test_job *ordered = submit_round(2 * BATCH_ROWS, false);
+    fake_await(&fake, 1);
+    submit(2);
+    fake_await(&fake, 2);
+    ck_assert_uint_eq(scheduler_stats(queue).pending, 0);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(ordered), ST_OK);
+    finish();
+}
+
+static struct gate gate;
+static struct job *gated;
+static sem_t has_closed;
+
+static void on_open(struct gate *opened)
+{
+    (void)opened;
+    scheduler_reconsider(gated);
+}
+
+/* The same task is the second round. */
+static enum status close_once(struct job *job, struct error *err)
+{
+    (void)err;
+    if (gated) {
+        job->task_count = 0;
+        return ST_OK;
+    }
+
+    gated = job;
+    gate_close(&gate);
+    sem_post(&has_closed);
+    return ST_OK;
+}
+
+TEST_EACH(a_job_behind_a_closed_gate_lets_others_by_until_it_opens_or_is_cancelled, 2)
+{
+    start(1, 1);
+    sem_init(&has_closed, 0, 0);
+    gate.on_open = on_open;
+    struct test_job *job = prepare(program, 3);
+    job->job.gate = &gate;
+    job->job.advance = close_once;
+
+    fake_open_gate(&fake);
+    enqueue(queue, job);
+    sem_wait(&has_closed);
+    ck_assert_int_eq(outcome(submit(1)), ST_OK);
+    ck_assert_int_eq(rows_of_launch(1), 1);
+    ck_assert_int_eq(atomic_load(&job->endings), 0);
+
+    if (_i == 0)
+        gate_open(&gate);
+    else
+        scheduler_cancel(&job->job);
+    ck_assert_int_eq(outcome(job), _i == 0 ? ST_OK : ST_CANCELLED);
+    finish();
+}
