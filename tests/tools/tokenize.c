@@ -1,12 +1,15 @@
 /* tokenize.c: runs a tokenizer for the tests and the benchmark.
  *
- *   tokenize FOLDER [ROUNDS] < requests
- *   tokenize FOLDER traits
+ *   tokenize SOURCE [ROUNDS] < requests
+ *   tokenize SOURCE traits
+ *   tokenize SOURCE tokens
+ *
+ * The source is a folder or a GGUF file. `tokens` shows what the detokenizer gives for each id.
  *
  * A request is a line of JSON: {"first", "second", "special", "lowercase", "offsets", "max",
- * "max_second", "left"}, of which only the first is needed. Each gets a line of JSON in reply.
- * With ROUNDS, all are encoded that many times instead, and the one reply has the fastest round's
- * processor time. */
+ * "max_second", "left", "literals"}, of which only the first is needed. Each gets a line of JSON in
+ * reply. With ROUNDS, all are encoded that many times instead, and the one reply has the fastest
+ * round's processor time. */
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,11 +17,43 @@
 #include <time.h>
 
 #include "base/macros.h"
+#include "text/tokenizer/detokenizer.h"
+#include "text/tokenizer/gguf.h"
 #include "text/tokenizer/spec.h"
 
 static uint64_t processor_ns(void)
 {
     return (uint64_t)clock() * (1000000000U / CLOCKS_PER_SEC);
+}
+
+static enum status load(const char *source, struct tokenizer **tokenizer, struct error *err)
+{
+    if (!gguf_is_path(source))
+        return tokenizer_load(source, tokenizer, err);
+
+    struct gguf *gguf;
+    TRY(gguf_open(source, &gguf, err));
+    enum status status = tokenizer_load_gguf(gguf, tokenizer, err);
+    gguf_close(gguf);
+    return status;
+}
+
+/* From [[begin, end], ...]. */
+static enum status read_literals(const json_t *list, struct encode_request *request,
+                                 struct arena *arena, struct error *err)
+{
+    struct text_range *ranges = ARENA_NEW(arena, struct text_range, json_array_size(list));
+    if (!ranges)
+        return arena_fail(arena, err);
+
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *ends = json_array_get(list, i);
+        ranges[i] = (struct text_range){(uint32_t)json_integer_value(json_array_get(ends, 0)),
+                                        (uint32_t)json_integer_value(json_array_get(ends, 1))};
+    }
+    request->literals = ranges;
+    request->literal_count = json_array_size(list);
+    return ST_OK;
 }
 
 static struct encode_request read_request(const json_t *line)
@@ -102,7 +137,7 @@ static enum status read_lines(json_t *lines, struct error *err)
     return ST_OK;
 }
 
-static enum status run(const char *folder, long rounds, json_t *lines, struct arena *arena,
+static enum status run(const char *source, long rounds, json_t *lines, struct arena *arena,
                        struct error *err)
 {
     TRY(read_lines(lines, err));
@@ -110,12 +145,15 @@ static enum status run(const char *folder, long rounds, json_t *lines, struct ar
     struct encode_request *requests = ARENA_NEW(arena, struct encode_request, count);
     if (!requests)
         return arena_fail(arena, err);
-    for (size_t i = 0; i < count; i++)
-        requests[i] = read_request(json_array_get(lines, i));
+    for (size_t i = 0; i < count; i++) {
+        const json_t *line = json_array_get(lines, i);
+        requests[i] = read_request(line);
+        TRY(read_literals(json_object_get(line, "literals"), &requests[i], arena, err));
+    }
 
     struct tokenizer *tokenizer;
     uint64_t start_ns = processor_ns();
-    TRY(tokenizer_load(folder, &tokenizer, err));
+    TRY(load(source, &tokenizer, err));
     enum status status =
         rounds > 0 ? time_all(tokenizer, requests, count, rounds, processor_ns() - start_ns, err)
                    : encode_all(tokenizer, requests, count, NULL, err);
@@ -123,10 +161,10 @@ static enum status run(const char *folder, long rounds, json_t *lines, struct ar
     return status;
 }
 
-static enum status print_traits(const char *folder, struct error *err)
+static enum status print_traits(const char *source, struct error *err)
 {
     struct tokenizer *tokenizer;
-    TRY(tokenizer_load(folder, &tokenizer, err));
+    TRY(load(source, &tokenizer, err));
 
     const struct tokenizer_traits *traits = tokenizer_traits(tokenizer);
     printf("{\"max\": %zu, \"left\": %d, \"token_types\": %d, \"chat_template\": %d}\n",
@@ -136,10 +174,38 @@ static enum status print_traits(const char *folder, struct error *err)
     return ST_OK;
 }
 
+/* Each token is [its bytes in hexadecimal, special]. There is one past the vocabulary too. */
+static void print_each_token(const struct detokenizer *detokenizer, size_t count)
+{
+    printf("{\"drops_first_space\": %d, \"tokens\": [", detokenizer_drops_first_space(detokenizer));
+    for (int32_t id = 0; (size_t)id <= count; id++) {
+        struct text text = detokenizer_bytes(detokenizer, id);
+        printf("%s[\"", id > 0 ? "," : "");
+        for (size_t i = 0; i < text.length; i++)
+            printf("%02x", (uint8_t)text.bytes[i]);
+        printf("\",%d]", detokenizer_is_special(detokenizer, id));
+    }
+    puts("]}");
+}
+
+static enum status print_tokens(const char *source, struct error *err)
+{
+    struct tokenizer *tokenizer;
+    TRY(load(source, &tokenizer, err));
+
+    struct detokenizer *detokenizer = NULL;
+    enum status status = detokenizer_create(tokenizer, &detokenizer, err);
+    if (status == ST_OK)
+        print_each_token(detokenizer, tokenizer_vocabulary_size(tokenizer));
+    detokenizer_destroy(detokenizer);
+    tokenizer_destroy(tokenizer);
+    return status;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2 || argc > 3) {
-        fputs("usage: tokenize FOLDER [ROUNDS | traits] < requests\n", stderr);
+        fputs("usage: tokenize SOURCE [ROUNDS | traits | tokens] < requests\n", stderr);
         return 2;
     }
 
@@ -147,9 +213,13 @@ int main(int argc, char **argv)
     struct arena arena = {0};
     json_t *lines = json_array();
     const char *mode = argc == 3 ? argv[2] : "0";
-    enum status status = strcmp(mode, "traits") == 0
-                             ? print_traits(argv[1], &err)
-                             : run(argv[1], strtol(mode, NULL, 10), lines, &arena, &err);
+    enum status status;
+    if (strcmp(mode, "traits") == 0)
+        status = print_traits(argv[1], &err);
+    else if (strcmp(mode, "tokens") == 0)
+        status = print_tokens(argv[1], &err);
+    else
+        status = run(argv[1], strtol(mode, NULL, 10), lines, &arena, &err);
     if (status != ST_OK)
         fprintf(stderr, "tokenize: %s\n", err.text);
 

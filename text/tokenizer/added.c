@@ -13,9 +13,8 @@ static enum status read_token(struct tokenizer_loader *loader, const json_t *spe
     TRY(spec_bool(loader, spec, "lstrip", &token->strips_left));
     TRY(spec_bool(loader, spec, "rstrip", &token->strips_right));
 
-    bool is_special = false;
-    TRY(spec_bool(loader, spec, "special", &is_special));
-    token->is_normalized = !is_special;
+    TRY(spec_bool(loader, spec, "special", &token->is_special));
+    token->is_normalized = !token->is_special;
     return spec_bool(loader, spec, "normalized", &token->is_normalized);
 }
 
@@ -111,6 +110,7 @@ static enum status add_token(struct added_tokens *added, struct added_token toke
     if (place) {
         struct added_token *earlier = &added->tokens[json_integer_value(place)];
         token.id = earlier->id;
+        token.is_special |= earlier->is_special;
         *earlier = token;
         return ST_OK;
     }
@@ -185,16 +185,53 @@ static size_t next_start(const struct added_set *set, struct text text, size_t p
     return position;
 }
 
-bool added_set_find(const struct added_set *set, struct text text, struct added_search *search)
+static bool overlaps_literal(struct literals literals, const struct text_piece *piece, size_t begin,
+                             size_t end)
 {
+    /* Finds the first that ends after the start. */
+    size_t first = 0;
+    for (size_t limit = literals.count; first < limit;) {
+        size_t middle = first + (limit - first) / 2;
+        if (literals.ranges[middle].end <= piece_origin(piece, begin).begin)
+            first = middle + 1;
+        else
+            limit = middle;
+    }
+
+    const struct text_range *ranges = literals.ranges;
+    for (; first < literals.count && ranges[first].begin < piece_origin(piece, end - 1).end;
+         first++)
+        if (ranges[first].begin < ranges[first].end)
+            return true;
+    return false;
+}
+
+/* The longest token that starts at `begin` and counts as one there, or NULL. */
+static const struct added_token *longest_at(const struct added_set *set,
+                                            const struct text_piece *piece,
+                                            struct literals literals, size_t begin, size_t *end)
+{
+    for (struct text text = piece->text;; text.length = *end - 1) {
+        *end = begin;
+        int32_t index = trie_longest(&set->indexes, TRIE_ROOT, text, end);
+        if (index == TRIE_NO_VALUE)
+            return NULL;
+        if (!set->tokens[index].is_special || !overlaps_literal(literals, piece, begin, *end))
+            return &set->tokens[index];
+    }
+}
+
+bool added_set_find(const struct added_set *set, const struct text_piece *piece,
+                    struct added_search *search)
+{
+    struct text text = piece->text;
     for (size_t begin = next_start(set, text, search->resume); begin < text.length;
          begin = next_start(set, text, begin + 1)) {
-        size_t end = begin;
-        int32_t index = trie_longest(&set->indexes, TRIE_ROOT, text, &end);
-        if (index == TRIE_NO_VALUE)
+        size_t end;
+        const struct added_token *token = longest_at(set, piece, search->literals, begin, &end);
+        if (!token)
             continue;
 
-        const struct added_token *token = &set->tokens[index];
         if (token->single_word && touches_word(text, begin, end)) {
             begin = end - 1;
             continue;

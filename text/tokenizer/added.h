@@ -11,6 +11,7 @@ struct added_token {
     bool single_word;               /* only where no word character touches it */
     bool strips_left, strips_right; /* takes the whitespace beside it */
     bool is_normalized;
+    bool is_special;  /* it is marked so, or declared */
     bool is_declared; /* it has a role, or is one of the extra special tokens */
 };
 
@@ -43,14 +44,22 @@ MUST_CHECK enum status added_set_load(struct tokenizer_loader *loader,
                                       const struct added_tokens *added,
                                       const struct normalizer *normalizer, struct added_set *set);
 
-/* A search through one text. It starts zeroed. */
+/* The parts of a text in which no token is special, as in struct encode_request. */
+struct literals {
+    const struct text_range *ranges;
+    size_t count;
+};
+
+/* A search through one piece. It starts zeroed but for the literals, which need its origins. */
 struct added_search {
+    struct literals literals;
     const struct added_token *token; /* the last found */
     size_t begin, end;               /* its bytes, with any whitespace that it takes */
     size_t resume;
 };
 
 /* Finds the next token: the longest of the leftmost. False if there is none. */
-bool added_set_find(const struct added_set *set, struct text text, struct added_search *search);
+bool added_set_find(const struct added_set *set, const struct text_piece *piece,
+                    struct added_search *search);
 
 bool added_set_passes_cut(const struct added_set *set, const struct cut *cut);

@@ -1,49 +1,13 @@
 /* bpe.c: byte-pair encoding. A word starts as characters, and the pair of neighbours with the
  * lowest rank, the leftmost of equals, merges until no pair can. */
-#include "base/macros.h"
-#include "text/tokenizer/subword.h"
+#include "text/tokenizer/bpe.h"
 
-#define NO_RANK UINT32_MAX
+#include "base/macros.h"
+
 #define NO_SYMBOL UINT32_MAX
 
 /* In a word of up to this many characters, searching for the next merge beats a queue. */
 #define SHORT_WORD 24
-
-/* Those of one or two bytes, which include all of a byte-level alphabet. */
-#define LISTED_CHARACTERS 0x800
-
-struct merge {
-    int32_t left, right, result;
-    uint32_t rank; /* NO_RANK in a free slot */
-};
-
-struct bpe {
-    struct merge *merges; /* a hash table, at most half full */
-    size_t slot_mask;
-    struct text prefix, suffix; /* of a word's later characters, and of its last */
-    bool fuses_unknown, ignores_merges;
-    int32_t character_ids[LISTED_CHARACTERS]; /* all NO_TOKEN if there is a prefix or a suffix */
-
-    /* By id: whether a word with this spelling comes out as this one token. Most words do, and
-     * so skip the merging. */
-    bool *is_whole_word;
-};
-
-static size_t home_slot(const struct bpe *rules, int32_t left, int32_t right)
-{
-    uint64_t pair = (uint64_t)left << 32 | (uint32_t)right;
-    return (size_t)(pair * UINT64_C(0x9E3779B97F4A7C15) >> 36) & rules->slot_mask;
-}
-
-/* The pair's slot, or the free one where it belongs. */
-static struct merge *find_merge(const struct bpe *rules, int32_t left, int32_t right)
-{
-    for (size_t slot = home_slot(rules, left, right);; slot++) {
-        struct merge *merge = &rules->merges[slot & rules->slot_mask];
-        if (merge->rank == NO_RANK || (merge->left == left && merge->right == right))
-            return merge;
-    }
-}
 
 /* A word being merged. Its subwords stay in their places, linked into a list. */
 struct link {
@@ -128,6 +92,9 @@ static inline enum status consider(struct merging *merging, uint32_t place)
 
     const struct merge *merge =
         find_merge(merging->rules, merging->subwords[place].id, merging->subwords[link->next].id);
+    if (id_set_holds(merging->division->avoided, merge->result))
+        return ST_OK;
+
     link->rank = merge->rank;
     link->result = merge->result;
     if (merging->division->count <= SHORT_WORD || merge->rank == NO_RANK)
@@ -252,164 +219,15 @@ static enum status split_characters(const struct subword_model *model, struct te
     return unknown_bytes > 0 ? append(division, word, model->unknown_id, unknown_bytes) : ST_OK;
 }
 
-static enum status divide(const struct subword_model *model, struct text word,
-                          struct division *division)
+enum status bpe_divide(const struct subword_model *model, struct text word,
+                       struct division *division)
 {
     const struct bpe *rules = model->rules;
     bool may_be_whole = rules->ignores_merges || word.length > division->listed_bytes;
     int32_t id = may_be_whole ? trie_find(&model->vocabulary.ids, word) : NO_TOKEN;
-    if (id != NO_TOKEN && rules->is_whole_word[id])
+    if (id != NO_TOKEN && rules->is_whole_word[id] && !id_set_holds(division->avoided, id))
         return division_add(division, id, 0, word.length);
 
     TRY(split_characters(model, word, division));
     return merge_all(rules, division);
-}
-
-/* A merge is "left right", or ["left", "right"]. */
-static bool read_pair(const json_t *entry, struct text *left, struct text *right)
-{
-    if (json_is_array(entry)) {
-        *left = spec_string(json_array_get(entry, 0));
-        *right = spec_string(json_array_get(entry, 1));
-        return json_array_size(entry) == 2 && left->bytes && right->bytes;
-    }
-
-    struct text line = spec_string(entry);
-    const char *space = line.bytes ? memchr(line.bytes, ' ', line.length) : NULL;
-    if (!space)
-        return false;
-    *left = (struct text){line.bytes, (size_t)(space - line.bytes)};
-    *right = (struct text){space + 1, line.length - left->length - 1};
-    return !memchr(right->bytes, ' ', right->length);
-}
-
-static enum status add_merge(const struct vocabulary *vocabulary, struct bpe *rules,
-                             const json_t *entry, uint32_t rank, struct error *err)
-{
-    struct text left;
-    struct text right;
-    if (!read_pair(entry, &left, &right))
-        return fail(err, ST_INVALID, "expected two tokens");
-
-    struct merge merge = {.rank = rank};
-    TRY(vocabulary_require(vocabulary, left, "the token", &merge.left, err));
-    TRY(vocabulary_require(vocabulary, right, "the token", &merge.right, err));
-
-    const struct trie *trie = &vocabulary->ids;
-    size_t skipped = MIN(rules->prefix.length, right.length);
-    struct text rest = {right.bytes + skipped, right.length - skipped};
-    merge.result = trie_value(trie, trie_walk(trie, trie_walk(trie, TRIE_ROOT, left), rest));
-    if (merge.result == NO_TOKEN)
-        return fail(err, ST_INVALID, "the result \"%.*s%.*s\" is not in the vocabulary",
-                    TEXT_ARGUMENTS(left), TEXT_ARGUMENTS(rest));
-
-    *find_merge(rules, merge.left, merge.right) = merge;
-    return ST_OK;
-}
-
-static enum status load_merges(struct tokenizer_loader *loader, const json_t *spec,
-                               const struct vocabulary *vocabulary, struct bpe *rules)
-{
-    const json_t *list;
-    TRY(spec_require(loader, spec, "merges", JSON_ARRAY, &list));
-
-    size_t slots = 1;
-    while (slots <= 2 * json_array_size(list))
-        slots *= 2;
-    rules->slot_mask = slots - 1;
-    rules->merges = ARENA_NEW(loader->arena, struct merge, slots);
-    if (!rules->merges)
-        return arena_fail(loader->arena, loader->err);
-    for (size_t slot = 0; slot < slots; slot++)
-        rules->merges[slot].rank = NO_RANK;
-
-    for (uint32_t rank = 0; rank < json_array_size(list); rank++) {
-        enum status status =
-            add_merge(vocabulary, rules, json_array_get(list, rank), rank, loader->err);
-        if (status != ST_OK) {
-            error_prefix(loader->err, "merge %u", rank + 1);
-            return status;
-        }
-    }
-    return ST_OK;
-}
-
-static void list_characters(const struct vocabulary *vocabulary, struct bpe *rules)
-{
-    bool has_affixes = rules->prefix.length + rules->suffix.length > 0;
-    for (int32_t character = 0; character < LISTED_CHARACTERS; character++) {
-        char bytes[UTF8_MAX_BYTES];
-        struct text spelling = {bytes, utf8_encode(character, bytes)};
-        rules->character_ids[character] =
-            has_affixes ? NO_TOKEN : trie_find(&vocabulary->ids, spelling);
-    }
-}
-
-static enum status find_whole_words(const struct subword_model *model, struct bpe *rules,
-                                    struct error *err)
-{
-    struct scratch scratch = {.err = err};
-    struct division division = {.scratch = &scratch};
-    enum status status = ST_OK;
-
-    for (size_t id = 0; id < model->vocabulary.id_count && status == ST_OK; id++) {
-        struct text spelling = model->vocabulary.spellings[id];
-        division.count = 0;
-        if (spelling.length > 0)
-            status = divide(model, spelling, &division);
-
-        const struct subword *first = division.subwords.items;
-        rules->is_whole_word[id] =
-            division.count == 1 && first->id == (int32_t)id && first->end == spelling.length;
-    }
-    arena_fini(&scratch.arena);
-    return status;
-}
-
-static enum status load_options(struct tokenizer_loader *loader, const json_t *spec,
-                                struct subword_model *model, struct bpe *rules)
-{
-    const json_t *dropout = spec_get(spec, "dropout");
-    if (dropout && (!json_is_number(dropout) || json_number_value(dropout) != 0))
-        return fail(loader->err, ST_UNSUPPORTED, "\"dropout\" makes tokens random; set it to null");
-
-    rules->prefix = rules->suffix = TEXT("");
-    TRY(spec_text(loader, spec, "continuing_subword_prefix", &rules->prefix));
-    TRY(spec_text(loader, spec, "end_of_word_suffix", &rules->suffix));
-    TRY(spec_bool(loader, spec, "fuse_unk", &rules->fuses_unknown));
-    if (json_is_true(spec_get(spec, "byte_fallback")) &&
-        rules->prefix.length + rules->suffix.length > 0)
-        return fail(loader->err, ST_UNSUPPORTED,
-                    "\"byte_fallback\" with a prefix or a suffix is not supported");
-
-    struct text unknown = TEXT("");
-    TRY(spec_text(loader, spec, "unk_token", &unknown));
-    if (unknown.length == 0)
-        return ST_OK;
-    return vocabulary_require(&model->vocabulary, unknown, "the unknown token", &model->unknown_id,
-                              loader->err);
-}
-
-enum status bpe_load(struct tokenizer_loader *loader, const json_t *spec, void *target)
-{
-    struct subword_model *model = target;
-    TRY(subword_load_vocabulary(loader, spec, JSON_OBJECT, model));
-
-    struct bpe *rules = ARENA_NEW(loader->arena, struct bpe, 1);
-    bool *is_whole_word = ARENA_NEW(loader->arena, bool, model->vocabulary.id_count);
-    if (!rules || !is_whole_word)
-        return arena_fail(loader->arena, loader->err);
-    rules->is_whole_word = is_whole_word;
-    model->divide = divide;
-    model->rules = rules;
-
-    TRY(spec_bool(loader, spec, "ignore_merges", &rules->ignores_merges));
-    TRY(load_options(loader, spec, model, rules));
-    TRY(load_merges(loader, spec, &model->vocabulary, rules));
-    list_characters(&model->vocabulary, rules);
-    if (!rules->ignores_merges)
-        return find_whole_words(model, rules, loader->err);
-
-    memset(is_whole_word, true, model->vocabulary.id_count);
-    return ST_OK;
 }

@@ -19,6 +19,7 @@
 
 struct text_reader {
     struct text text;
+    struct literals literals;
     size_t max_tokens; /* the text counts as ending there; 0 is no limit */
     bool is_cut;       /* by max_tokens */
     size_t read_bytes;
@@ -74,7 +75,8 @@ static enum status read_stretch(struct pipeline *pipeline, struct text_reader *r
         backwards ? reader->text.length - reader->read_bytes - length : reader->read_bytes;
 
     size_t first = reader->kept.count;
-    TRY(pipeline_run(pipeline, reader->text, begin, begin + length, &reader->kept));
+    TRY(pipeline_run(pipeline, reader->text, reader->literals, begin, begin + length,
+                     &reader->kept));
     if (backwards)
         reverse_from(&reader->kept, first);
 
@@ -268,7 +270,8 @@ static enum status encoder_init(struct encoder *encoder, const struct tokenizer 
 
     encoder->request = *request;
     encoder->limit = max_tokens - encoder->special_count;
-    encoder->readers[0] = (struct text_reader){.text = request->first};
+    encoder->readers[0] = (struct text_reader){
+        .text = request->first, .literals = {request->literals, request->literal_count}};
     encoder->readers[1] =
         (struct text_reader){.text = request->second, .max_tokens = request->max_second_tokens};
     pipeline_init(&encoder->pipeline, tokenizer, &encoder->request, arena, err);

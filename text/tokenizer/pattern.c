@@ -208,6 +208,11 @@ static bool gpt_separates(int32_t left, int32_t right)
     return right == ' ' || (kind != 0 && !unicode_is(right, kind));
 }
 
+static bool space_separates(int32_t left, int32_t right)
+{
+    return right == ' ' && !unicode_is(left, IS_WHITESPACE);
+}
+
 const struct pattern pattern_gpt2 = {
     .scan = scan_gpt2, .separates = gpt_separates, .leaves_no_gaps = true};
 
@@ -221,6 +226,9 @@ static const struct {
     /* Llama 3 */
     {GPT4_EXPRESSION("\\p{N}{1,3}"),
      {.scan = scan_gpt4, .separates = gpt_separates, .leaves_no_gaps = true, .max_digits = 3}},
+    /* These have no scanner, but a text can be cut for them. */
+    {TEKKEN_EXPRESSION, {.separates = space_separates}},
+    {GPT4O_EXPRESSION, {.separates = space_separates}},
     /* conversions from SentencePiece */
     {" {2,}", {.scan = scan_repeated_space}},
 };
@@ -242,13 +250,10 @@ enum status pattern_load(struct tokenizer_loader *loader, const json_t *spec,
         return ST_OK;
     }
 
-    for (size_t i = 0; i < COUNT_OF(known_expressions); i++) {
-        if (text_equals(source, known_expressions[i].expression)) {
+    for (size_t i = 0; i < COUNT_OF(known_expressions); i++)
+        if (text_equals(source, known_expressions[i].expression))
             *pattern = known_expressions[i].pattern;
-            return ST_OK;
-        }
-    }
-    return regex_create(source, &pattern->regex, loader->err);
+    return pattern->scan ? ST_OK : regex_create(source, &pattern->regex, loader->err);
 }
 
 void pattern_fini(struct pattern *pattern)

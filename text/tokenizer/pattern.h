@@ -9,6 +9,16 @@
     "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" digits \
     "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
+/* Those of Mistral's Tekken and of GPT-4o, which begin a word at each capital. */
+#define CAPITALS "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define SMALL_LETTERS "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define CASED_EXPRESSION(ending, digits)                                       \
+    "[^\\r\\n\\p{L}\\p{N}]?" CAPITALS "*" SMALL_LETTERS "+" ending             \
+    "|[^\\r\\n\\p{L}\\p{N}]?" CAPITALS "+" SMALL_LETTERS "*" ending "|" digits \
+    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define TEKKEN_EXPRESSION CASED_EXPRESSION("", "\\p{N}")
+#define GPT4O_EXPRESSION CASED_EXPRESSION("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "\\p{N}{1,3}")
+
 struct match {
     size_t begin, end;
 };
@@ -36,8 +46,8 @@ extern const struct pattern pattern_nonwhitespace; /* \S+ */
 struct pattern pattern_of_literal(struct text literal);
 struct pattern pattern_of_classes(unsigned classes);
 
-/* Reads the spec's "pattern". The expressions of well-known tokenizers become scanners, which take
- * linear time; any other goes to PCRE2. */
+/* Fills a zeroed struct from the spec's "pattern". The expressions of well-known tokenizers become
+ * scanners, which take linear time; any other goes to PCRE2. */
 MUST_CHECK enum status pattern_load(struct tokenizer_loader *loader, const json_t *spec,
                                     struct pattern *pattern);
 void pattern_fini(struct pattern *pattern);

@@ -58,9 +58,9 @@ static enum status split_added(struct pipeline *pipeline, const struct added_set
                                const struct text_piece *piece,
                                enum status (*take_rest)(struct pipeline *, struct text_piece))
 {
-    struct added_search search = {0};
+    struct added_search search = {.literals = pipeline->literals};
     size_t position = 0;
-    for (; added_set_find(set, piece->text, &search); position = search.end) {
+    for (; added_set_find(set, piece, &search); position = search.end) {
         if (position < search.begin)
             TRY(take_rest(pipeline, piece_slice(piece, position, search.begin)));
 
@@ -106,14 +106,21 @@ static enum status take_as_is(struct pipeline *pipeline, struct text text, size_
     return ST_OK;
 }
 
-enum status pipeline_run(struct pipeline *pipeline, struct text text, size_t begin, size_t end,
-                         struct token_list *output)
+enum status pipeline_run(struct pipeline *pipeline, struct text text, struct literals literals,
+                         size_t begin, size_t end, struct token_list *output)
 {
     struct text_piece piece;
     TRY(take_as_is(pipeline, text, begin, end, &piece));
 
     pipeline->splitting.output = output;
+    pipeline->literals = literals;
+    pipeline->division.avoided = literals.count > 0 ? &pipeline->tokenizer->special_ids : NULL;
     return split_added(pipeline, &pipeline->tokenizer->added.raw, &piece, take_raw);
+}
+
+static bool needs_exact_origins(const struct encode_request *request)
+{
+    return request->want_offsets || request->literal_count > 0;
 }
 
 bool pipeline_may_cut(const struct pipeline *pipeline, struct text text, size_t position)
@@ -123,7 +130,7 @@ bool pipeline_may_cut(const struct pipeline *pipeline, struct text text, size_t 
 
     size_t begin = position;
     size_t end = position;
-    struct cut cut = {.needs_exact_origins = pipeline->request->want_offsets};
+    struct cut cut = {.needs_exact_origins = needs_exact_origins(pipeline->request)};
     cut.left = utf8_previous(text.bytes, &begin);
     cut.right = utf8_next(text.bytes, &end);
     cut.before_left = begin > 0 ? utf8_before(text.bytes, begin) : NO_CHARACTER;
@@ -151,7 +158,7 @@ void pipeline_init(struct pipeline *pipeline, const struct tokenizer *tokenizer,
         .scratch = {.arena = arena_child(parent),
                     .err = err,
                     .tracks_origins =
-                        request->want_offsets || tokenizer->pre_tokenizer.needs_origins},
+                        needs_exact_origins(request) || tokenizer->pre_tokenizer.needs_origins},
         .splitting = {.pre_tokenizer = &tokenizer->pre_tokenizer,
                       .scratch = &pipeline->scratch,
                       .words = request->want_offsets ? NULL : &tokenizer->words,
@@ -182,8 +189,12 @@ static enum status list_word(struct pipeline *pipeline, struct word_table *table
     output->count = 0;
     enum status status =
         pre_tokenizer_run_word(&pipeline->splitting, &(struct text_piece){word, NULL});
-    if (status == ST_OK && output->count == 1)
-        word_table_add(table, word, ((const struct token *)output->tokens.items)->id);
+
+    /* Whether a word is a special token depends on the literals. */
+    const struct token *token = output->tokens.items;
+    if (status == ST_OK && output->count == 1 &&
+        !id_set_holds(&pipeline->tokenizer->special_ids, token->id))
+        word_table_add(table, word, token->id);
 
     /* A word that cannot be tokenized fails the text that holds it, and not the load. */
     return status == ST_UNAVAILABLE ? status : ST_OK;

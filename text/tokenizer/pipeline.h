@@ -5,6 +5,7 @@
 #pragma once
 
 #include "text/tokenizer/added.h"
+#include "text/tokenizer/decoding.h"
 #include "text/tokenizer/post_processor.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/subword.h"
@@ -18,11 +19,13 @@ struct normalization {
 struct tokenizer {
     struct arena arena;
     struct added_tokens added;
+    struct id_set special_ids;
     struct normalization own, lowercasing;
     struct pre_tokenizer pre_tokenizer;
     struct subword_model model;
     struct word_table words;
     struct post_processor post_processor;
+    struct decoding decoding;
     size_t vocabulary_size;
     struct tokenizer_traits traits;
 };
@@ -32,6 +35,7 @@ struct pipeline {
     const struct tokenizer *tokenizer;
     const struct encode_request *request;
     const struct normalization *normalization;
+    struct literals literals; /* of the text that is being read */
     struct scratch scratch;
     struct scratch_array origins;
     struct normalizer_state normalizing;
@@ -51,5 +55,6 @@ MUST_CHECK enum status pipeline_list_words(struct tokenizer *tokenizer, struct e
 bool pipeline_may_cut(const struct pipeline *pipeline, struct text text, size_t position);
 
 /* Adds the tokens of the bytes [begin, end), each end of which is a cut or an end of the text. */
-MUST_CHECK enum status pipeline_run(struct pipeline *pipeline, struct text text, size_t begin,
-                                    size_t end, struct token_list *output);
+MUST_CHECK enum status pipeline_run(struct pipeline *pipeline, struct text text,
+                                    struct literals literals, size_t begin, size_t end,
+                                    struct token_list *output);

@@ -23,10 +23,14 @@ static bool option(struct stage_source *source, const char *key, bool fallback)
     return spec_get(source->settings, key) ? flag(source, key, fallback) : fallback;
 }
 
+/* Most classes decode with the step that has respelled the words, where they have one. */
 static json_t *stages(json_t *normalizer, json_t *pre_tokenizer, json_t *model)
 {
-    return json_pack("{sososo}", "normalizer", normalizer, "pre_tokenizer", pre_tokenizer, "model",
-                     model);
+    json_t *decoder = spec_find_step(pre_tokenizer, "pretokenizers", "ByteLevel");
+    if (!decoder)
+        decoder = spec_find_step(pre_tokenizer, "pretokenizers", "Metaspace");
+    return json_pack("{sO?sososo}", "decoder", decoder, "normalizer", normalizer, "pre_tokenizer",
+                     pre_tokenizer, "model", model);
 }
 
 static json_t *with(json_t *object, const char *key, json_t *value)
@@ -144,6 +148,14 @@ static json_t *configured_metaspace(struct stage_source *source)
 static json_t *words_then(json_t *second)
 {
     return pre_tokenizers(step("WhitespaceSplit"), second);
+}
+
+static json_t *sentencepiece_decoder(bool drops_first_space)
+{
+    json_t *strip =
+        json_pack("{sssssi}", "type", "Strip", "content", " ", "start", drops_first_space);
+    return sequence("decoders", json_pack("[oooo]", replace("String", SPACE_MARK, " "),
+                                          step("ByteFallback"), step("Fuse"), strip));
 }
 
 /* Models */
@@ -292,11 +304,13 @@ json_t *stages_clip(struct stage_source *source)
 {
     const char *words = "<\\|startoftext\\|>|<\\|endoftext\\|>|'s|'t|'re|'ve|'m|'ll|'d"
                         "|[\\p{L}]+|[\\p{N}]|[^\\s\\p{L}\\p{N}]+";
-    return stages(normalizers(json_pack("[ooo]", step("NFC"), replace("Regex", "\\s+", " "),
-                                        step("Lowercase"))),
-                  pre_tokenizers(with(split("Regex", words, "Removed"), "invert", json_true()),
-                                 byte_level(false)),
-                  bpe_with_word_ends(source));
+    json_t *all =
+        stages(normalizers(json_pack("[ooo]", step("NFC"), replace("Regex", "\\s+", " "),
+                                     step("Lowercase"))),
+               pre_tokenizers(with(split("Regex", words, "Removed"), "invert", json_true()),
+                              byte_level(false)),
+               bpe_with_word_ends(source));
+    return with(all, "decoder", json_null()); /* it mends the words' ends in Python */
 }
 
 json_t *stages_openai_gpt(struct stage_source *source)
@@ -315,24 +329,27 @@ json_t *stages_herbert(struct stage_source *source)
 
 json_t *stages_llama(struct stage_source *source)
 {
+    bool adds_prefix_space = option(source, "add_prefix_space", true);
     const char *scheme = flag(source, "legacy", false) ? "always" : "first";
-    if (!option(source, "add_prefix_space", true))
-        scheme = "never";
-    return stages(json_null(), with(metaspace(scheme), "split", json_false()),
-                  bpe_with_bytes(source, NULL));
+    json_t *spaces = with(metaspace(adds_prefix_space ? scheme : "never"), "split", json_false());
+    return with(stages(json_null(), spaces, bpe_with_bytes(source, NULL)), "decoder",
+                sentencepiece_decoder(adds_prefix_space));
 }
 
 json_t *stages_code_llama(struct stage_source *source)
 {
     const char *scheme = option(source, "add_prefix_space", true) ? "first" : "never";
-    return stages(json_null(), with(metaspace(scheme), "split", json_false()),
-                  bpe_with_bytes(source, source->unknown_token));
+    return with(stages(json_null(), with(metaspace(scheme), "split", json_false()),
+                       bpe_with_bytes(source, source->unknown_token)),
+                "decoder", sentencepiece_decoder(true));
 }
 
 json_t *stages_gemma(struct stage_source *source)
 {
-    return stages(replace("String", " ", SPACE_MARK), split("String", " ", "MergedWithPrevious"),
-                  bpe_with_bytes(source, source->unknown_token));
+    return with(stages(replace("String", " ", SPACE_MARK),
+                       split("String", " ", "MergedWithPrevious"),
+                       bpe_with_bytes(source, source->unknown_token)),
+                "decoder", sentencepiece_decoder(false));
 }
 
 /* Classes with Unigram */
@@ -399,4 +416,27 @@ json_t *stages_t5(struct stage_source *source)
 {
     return stages(charsmap(source), words_then(metaspace("always")),
                   unigram(source, json_integer(2)));
+}
+
+/* GGUF files, which list the model themselves */
+
+json_t *stages_of_byte_level(const struct byte_level_split *words)
+{
+    json_t *first = json_null();
+    if (words->expression)
+        first = split("Regex", words->expression, "Isolated");
+    else if (words->isolates_digits)
+        first = with(step("Digits"), "individual_digits", json_true());
+
+    json_t *bytes = with(byte_level(false), "use_regex", json_boolean(!words->expression));
+    return stages(step_if(words->composes, "NFC"), pre_tokenizers(first, bytes), json_null());
+}
+
+json_t *stages_of_sentencepiece(bool adds_prefix_space)
+{
+    json_t *prefix =
+        adds_prefix_space ? with(step("Prepend"), "prepend", json_string(SPACE_MARK)) : json_null();
+    json_t *spaces = normalizers(json_pack("[oo]", prefix, replace("String", " ", SPACE_MARK)));
+    return with(stages(spaces, json_null(), json_null()), "decoder",
+                sentencepiece_decoder(adds_prefix_space));
 }

@@ -39,3 +39,14 @@ json_t *stages_big_bird(struct stage_source *source);
 json_t *stages_deberta_v2(struct stage_source *source);
 json_t *stages_xlnet(struct stage_source *source);
 json_t *stages_t5(struct stage_source *source);
+
+/* How a byte-level vocabulary splits a text into words. */
+struct byte_level_split {
+    const char *expression; /* NULL for GPT-2's */
+    bool isolates_digits;   /* before GPT-2's */
+    bool composes;          /* it puts the text into NFC first */
+};
+
+/* Likewise for the two kinds of vocabulary that GGUF files have, but with no model. */
+json_t *stages_of_byte_level(const struct byte_level_split *words);
+json_t *stages_of_sentencepiece(bool adds_prefix_space);

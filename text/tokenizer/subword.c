@@ -36,6 +36,17 @@ enum status subword_model_load(struct tokenizer_loader *loader, json_t *spec,
     return spec_load(loader, model_types, spec, model);
 }
 
+void subword_find_bytes(struct subword_model *model, bool falls_back)
+{
+    for (unsigned byte = 0; byte < BYTE_VALUES; byte++) {
+        char name[sizeof "<0xFF>"];
+        snprintf(name, sizeof name, "<0x%02X>", byte);
+        model->byte_ids[byte] =
+            falls_back ? trie_find(&model->vocabulary.ids, (struct text){name, sizeof name - 1})
+                       : NO_TOKEN;
+    }
+}
+
 enum status subword_load_vocabulary(struct tokenizer_loader *loader, const json_t *spec,
                                     json_type type, struct subword_model *model)
 {
@@ -44,14 +55,7 @@ enum status subword_load_vocabulary(struct tokenizer_loader *loader, const json_
     TRY(spec_bool(loader, spec, "byte_fallback", &falls_back));
     TRY(spec_require(loader, spec, "vocab", type, &tokens));
     TRY(vocabulary_load(loader, tokens, &model->vocabulary));
-
-    for (unsigned byte = 0; byte < BYTE_VALUES; byte++) {
-        char name[sizeof "<0xFF>"];
-        snprintf(name, sizeof name, "<0x%02X>", byte);
-        model->byte_ids[byte] =
-            falls_back ? trie_find(&model->vocabulary.ids, (struct text){name, sizeof name - 1})
-                       : NO_TOKEN;
-    }
+    subword_find_bytes(model, falls_back);
     return ST_OK;
 }
 

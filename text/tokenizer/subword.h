@@ -12,10 +12,14 @@ struct subword {
     uint32_t begin, end;
 };
 
-/* The state of one call. The caller sets the first two, and zeroes the rest. */
+/* The state of one call. The caller sets the first three, and zeroes the rest. */
 struct division {
     struct scratch *scratch;
     size_t listed_bytes; /* a word this short that is one token hardly ever reaches the model */
+
+    /* Tokens that are not to be made of the word's own characters, unless they are one; or NULL. */
+    const struct id_set *avoided;
+
     struct scratch_array subwords; /* the result, which the caller empties by zeroing `count` */
     size_t count;
     struct scratch_array nodes, queue; /* the model's own */
@@ -40,12 +44,30 @@ const char *subword_model_type(const json_t *spec);
 MUST_CHECK enum status subword_model_load(struct tokenizer_loader *loader, json_t *spec,
                                           struct subword_model *model);
 
+/* A BPE model as plain lists. It has merges, or else SentencePiece's scores and byte tokens. */
+struct bpe_listing {
+    const struct text *tokens; /* by id: valid UTF-8, and empty for an id that is not used */
+    size_t token_count;
+    const struct text *merges; /* each is "left right" */
+    size_t merge_count;
+    const double *scores; /* by id, with the precision of a float */
+    int32_t unknown_id;   /* of one of the tokens, or NO_TOKEN */
+    bool ignores_merges;
+};
+
+MUST_CHECK enum status bpe_from_listing(struct tokenizer_loader *loader,
+                                        const struct bpe_listing *listing,
+                                        struct subword_model *model);
+
 /* The rest is for the kinds of model. Each loads into a `struct subword_model`. */
 MUST_CHECK enum status wordpiece_load(struct tokenizer_loader *loader, const json_t *spec,
                                       void *target);
 MUST_CHECK enum status bpe_load(struct tokenizer_loader *loader, const json_t *spec, void *target);
 MUST_CHECK enum status unigram_load(struct tokenizer_loader *loader, const json_t *spec,
                                     void *target);
+
+/* Finds <0x00> to <0xFF> in the vocabulary, if the model falls back on them. */
+void subword_find_bytes(struct subword_model *model, bool falls_back);
 
 /* Reads "vocab", which has this type, and "byte_fallback". */
 MUST_CHECK enum status subword_load_vocabulary(struct tokenizer_loader *loader, const json_t *spec,

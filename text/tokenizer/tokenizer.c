@@ -1,4 +1,4 @@
-/* tokenizer.c: builds a tokenizer's stages from the description that its folder gives. */
+/* tokenizer.c: builds a tokenizer's stages from its description. */
 #include <malloc.h>
 #include <stdlib.h>
 
@@ -34,11 +34,23 @@ static int32_t added_id(const struct added_tokens *added, const char *content)
     return 0;
 }
 
-static void mark_declared(struct added_tokens *added, const json_t *declared)
+static enum status mark_special(struct tokenizer *tokenizer, const json_t *declared,
+                                struct error *err)
 {
-    for (struct added_token *token = added->tokens; token < added->tokens + added->count; token++)
+    struct added_tokens *added = &tokenizer->added;
+    struct id_set *ids = &tokenizer->special_ids;
+    for (struct added_token *token = added->tokens; token < added->tokens + added->count; token++) {
         token->is_declared =
             json_object_getn(declared, token->content.bytes, token->content.length) != NULL;
+        token->is_special |= token->is_declared;
+        ids->id_count = MAX(ids->id_count, (size_t)token->id + 1);
+    }
+
+    if (!(ids->bits = ARENA_NEW(&tokenizer->arena, uint8_t, DIV_CEIL(ids->id_count, 8))))
+        return arena_fail(&tokenizer->arena, err);
+    for (struct added_token *token = added->tokens; token < added->tokens + added->count; token++)
+        ids->bits[token->id / 8] |= (uint8_t)(token->is_special << token->id % 8);
+    return ST_OK;
 }
 
 /* Leaves in `*part` the key of the part that it was loading. */
@@ -57,11 +69,12 @@ static enum status load_parts(struct tokenizer_loader *loader,
     *part = "pre_tokenizer";
     TRY(pre_tokenizer_load(loader, spec_get(spec, *part), &tokenizer->pre_tokenizer));
     *part = "model";
-    TRY(subword_model_load(loader, spec_get(spec, *part), &tokenizer->model));
+    TRY(description->model ? bpe_from_listing(loader, description->model, &tokenizer->model)
+                           : subword_model_load(loader, spec_get(spec, *part), &tokenizer->model));
 
     *part = "added_tokens";
     TRY(added_tokens_load(loader, spec_get(spec, *part), &tokenizer->model.vocabulary, added));
-    mark_declared(added, description->declared_tokens);
+    TRY(mark_special(tokenizer, description->declared_tokens, loader->err));
     TRY(added_set_load(loader, added, &own->normalizer, &own->added));
     TRY(added_set_load(loader, added, &lowercasing->normalizer, &lowercasing->added));
 
@@ -71,27 +84,43 @@ static enum status load_parts(struct tokenizer_loader *loader,
         TRY(post_processor_set_layout(
             loader, description->layout, added_id(added, description->opening),
             added_id(added, description->closing), &tokenizer->post_processor));
+    *part = "decoder";
+    TRY(decoding_load(loader, spec_get(spec, *part), &tokenizer->decoding));
     *part = "model";
     return pipeline_list_words(tokenizer, loader->err);
 }
 
-static enum status build(struct tokenizer *tokenizer, const char *folder, struct error *err)
+static enum status build(struct tokenizer *tokenizer,
+                         const struct tokenizer_description *description, struct error *err)
 {
-    struct tokenizer_description description;
-    TRY(folder_describe(folder, &description, err));
-
     const char *part;
-    struct tokenizer_loader loader = {&tokenizer->arena, err, description.has_exact_scores};
-    enum status status = load_parts(&loader, &description, tokenizer, &part);
+    struct tokenizer_loader loader = {&tokenizer->arena, err, description->has_exact_scores};
+    enum status status = load_parts(&loader, description, tokenizer, &part);
     if (status != ST_OK)
-        error_prefix(err, "%s/%s: %s", folder, description.source, part);
+        error_prefix(err, "%s", part);
     tokenizer->vocabulary_size = count_ids(tokenizer);
-    tokenizer->traits = description.traits;
-    json_decref(description.declared_tokens);
+    tokenizer->traits = description->traits;
+    return status;
+}
+
+enum status tokenizer_build(struct tokenizer_description *description, struct tokenizer **out,
+                            struct error *err)
+{
+    struct tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
+    enum status status;
+    if (tokenizer)
+        status = build(tokenizer, description, err);
+    else
+        status = fail_no_memory(err);
+    if (status == ST_OK)
+        *out = tokenizer;
+    else
+        tokenizer_destroy(tokenizer);
 
     /* The tree is several times the size of the tokenizer, in small blocks that glibc would keep.
      */
-    json_decref(description.spec);
+    json_decref(description->declared_tokens);
+    json_decref(description->spec);
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif
@@ -100,15 +129,12 @@ static enum status build(struct tokenizer *tokenizer, const char *folder, struct
 
 enum status tokenizer_load(const char *folder, struct tokenizer **tokenizer, struct error *err)
 {
-    struct tokenizer *created = calloc(1, sizeof *created);
-    if (!created)
-        return fail_no_memory(err);
+    struct tokenizer_description description;
+    TRY(folder_describe(folder, &description, err));
 
-    enum status status = build(created, folder, err);
-    if (status == ST_OK)
-        *tokenizer = created;
-    else
-        tokenizer_destroy(created);
+    enum status status = tokenizer_build(&description, tokenizer, err);
+    if (status != ST_OK)
+        error_prefix(err, "%s/%s", folder, description.source);
     return status;
 }
 

@@ -30,7 +30,7 @@ static void offer(struct viterbi_path *paths, size_t begin, size_t end, int32_t 
 }
 
 static void find_paths(const struct subword_model *model, struct text word,
-                       struct viterbi_path *paths)
+                       const struct division *division, struct viterbi_path *paths)
 {
     const struct unigram *rules = model->rules;
     const struct trie *trie = &model->vocabulary.ids;
@@ -44,7 +44,7 @@ static void find_paths(const struct subword_model *model, struct text word,
         for (size_t end = begin; end < word.length && node != TRIE_DEAD;) {
             node = trie_step(trie, node, word.bytes[end++]);
             int32_t id = trie_value(trie, node);
-            if (id != NO_TOKEN) {
+            if (id != NO_TOKEN && (!id_set_holds(division->avoided, id) || end == next)) {
                 offer(paths, begin, end, id, rules->scores[id]);
                 is_known |= end == next;
             }
@@ -71,6 +71,8 @@ static enum status add_unknown(const struct subword_model *model, struct text wo
 {
     struct text stretch = {word.bytes + begin, end - begin};
     int32_t id = trie_find(&model->vocabulary.ids, stretch);
+    if (id_set_holds(division->avoided, id))
+        id = NO_TOKEN;
     if (id == NO_TOKEN && subword_has_bytes(model, stretch)) {
         for (size_t i = begin; i < end; i++)
             TRY(division_add(division, model->byte_ids[(uint8_t)word.bytes[i]], begin, end));
@@ -91,7 +93,7 @@ static enum status divide(const struct subword_model *model, struct text word,
     TRY(scratch_reserve(division->scratch, &division->nodes, word.length + 1,
                         sizeof(struct viterbi_path)));
     struct viterbi_path *paths = division->nodes.items;
-    find_paths(model, word, paths);
+    find_paths(model, word, division, paths);
     turn_links_forward(paths, word.length);
 
     for (size_t begin = 0, end; begin < word.length; begin = end) {

@@ -30,11 +30,10 @@ static enum status read_list(const json_t *tokens, struct trie_key *keys, struct
     return ST_OK;
 }
 
-static enum status index_tokens(struct tokenizer_loader *loader, const json_t *tokens,
-                                struct trie_key *keys, struct vocabulary *vocabulary)
+static enum status index_tokens(struct tokenizer_loader *loader, struct trie_key *keys,
+                                size_t count, struct vocabulary *vocabulary)
 {
-    TRY((json_is_array(tokens) ? read_list : read_map)(tokens, keys, loader->err));
-
+    *vocabulary = (struct vocabulary){.token_count = count};
     size_t total_bytes = 0;
     for (size_t i = 0; i < vocabulary->token_count; i++) {
         vocabulary->id_count = MAX(vocabulary->id_count, (size_t)keys[i].value + 1);
@@ -56,20 +55,41 @@ static enum status index_tokens(struct tokenizer_loader *loader, const json_t *t
     return trie_build(&vocabulary->ids, keys, vocabulary->token_count, loader->arena, loader->err);
 }
 
+/* The caller frees them. */
+static enum status allocate_keys(size_t count, struct trie_key **keys, struct error *err)
+{
+    if (count == 0 || count > MAX_TOKEN_ID)
+        return fail(err, ST_INVALID, "the vocabulary has %zu tokens; expected 1 to %d", count,
+                    MAX_TOKEN_ID);
+    *keys = calloc(count, sizeof **keys);
+    return *keys ? ST_OK : fail_no_memory(err);
+}
+
 enum status vocabulary_load(struct tokenizer_loader *loader, const json_t *tokens,
                             struct vocabulary *vocabulary)
 {
     size_t count = json_is_array(tokens) ? json_array_size(tokens) : json_object_size(tokens);
-    if (count == 0 || count > MAX_TOKEN_ID)
-        return fail(loader->err, ST_INVALID, "the vocabulary has %zu tokens; expected 1 to %d",
-                    count, MAX_TOKEN_ID);
+    struct trie_key *keys;
+    TRY(allocate_keys(count, &keys, loader->err));
 
-    struct trie_key *keys = calloc(count, sizeof *keys);
-    if (!keys)
-        return fail_no_memory(loader->err);
+    enum status status = (json_is_array(tokens) ? read_list : read_map)(tokens, keys, loader->err);
+    if (status == ST_OK)
+        status = index_tokens(loader, keys, count, vocabulary);
+    free(keys);
+    return status;
+}
 
-    *vocabulary = (struct vocabulary){.token_count = count};
-    enum status status = index_tokens(loader, tokens, keys, vocabulary);
+enum status vocabulary_from_list(struct tokenizer_loader *loader, const struct text *tokens,
+                                 size_t count, struct vocabulary *vocabulary)
+{
+    struct trie_key *keys;
+    TRY(allocate_keys(count, &keys, loader->err));
+
+    size_t key_count = 0;
+    for (size_t id = 0; id < count; id++)
+        if (tokens[id].length > 0)
+            keys[key_count++] = (struct trie_key){tokens[id], (int32_t)id};
+    enum status status = index_tokens(loader, keys, key_count, vocabulary);
     free(keys);
     return status;
 }

@@ -13,6 +13,20 @@ static bool is_too_long(const struct wordpiece *rules, struct text word)
     return word.length > limit && text_advance(word, 0, limit) < word.length;
 }
 
+/* The longest token at `begin` that may be used, or NO_TOKEN. */
+static int32_t longest_at(const struct subword_model *model, struct text word,
+                          const struct id_set *avoided, size_t begin, size_t *end)
+{
+    const struct wordpiece *rules = model->rules;
+    uint32_t start = begin == 0 ? TRIE_ROOT : rules->continuation;
+    for (;; word.length = *end - 1) {
+        *end = begin;
+        int32_t id = trie_longest(&model->vocabulary.ids, start, word, end);
+        if (!id_set_holds(avoided, id) || *end - begin == utf8_width(word.bytes[begin]))
+            return id;
+    }
+}
+
 static enum status divide(const struct subword_model *model, struct text word,
                           struct division *division)
 {
@@ -22,8 +36,7 @@ static enum status divide(const struct subword_model *model, struct text word,
 
     for (size_t end = 0; end < word.length;) {
         size_t begin = end;
-        uint32_t start = begin == 0 ? TRIE_ROOT : rules->continuation;
-        int32_t id = trie_longest(&model->vocabulary.ids, start, word, &end);
+        int32_t id = longest_at(model, word, division->avoided, begin, &end);
         if (id == NO_TOKEN) {
             division->count = 0;
             return division_add(division, model->unknown_id, 0, word.length);

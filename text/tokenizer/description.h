@@ -1,0 +1,24 @@
+/* description.h: what a tokenizer is built from, whichever files it came in. */
+#pragma once
+
+#include "text/tokenizer/post_processor.h"
+#include "text/tokenizer/subword.h"
+
+struct tokenizer_description {
+    json_t *spec;                    /* in the form of tokenizer.json */
+    const char *source;              /* the name of the main file, for messages */
+    const struct bpe_listing *model; /* if not NULL, it stands for that of `spec` */
+    bool has_exact_scores;
+    json_t *declared_tokens; /* has all_special_tokens for its keys */
+
+    /* The layout, if the class has its own. Its two tokens are among the added ones, and `spec`
+     * owns their contents; one that the pattern lacks may be NULL. */
+    const struct layout_pattern *layout;
+    const char *opening, *closing;
+
+    struct tokenizer_traits traits;
+};
+
+/* Releases the description's JSON, also if it fails. Messages name the part, but not the file. */
+MUST_CHECK enum status tokenizer_build(struct tokenizer_description *description,
+                                       struct tokenizer **out, struct error *err);
