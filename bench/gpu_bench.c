@@ -20,6 +20,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "graph/runtime/runner.h"
+#include "kernels/call_draft.h"
 #include "models/binding.h"
 #include "models/loading/source.h"
 #include "models/text/model.h"
@@ -45,7 +46,7 @@ struct bench {
     struct error err;
 
     struct stream *stream;
-    void *memory[MAX_INPUTS + MAX_OUTPUTS];
+    void *memory[4]; /* the operands of one call */
     int memory_count;
 };
 
@@ -143,15 +144,15 @@ static double time_in_graph(struct bench *bench, const struct kernel *kernel,
     return median_us(times_ns, bench->samples) / repeats;
 }
 
-static void report_kernel(struct bench *bench, const char *op, const struct call *call)
+static void report_kernel(struct bench *bench, const char *op, const struct call_draft *call)
 {
     struct device *device = bench->device;
     struct error *err = &bench->err;
-    const struct kernel *kernel = kernel_find(device, op, call);
+    const struct kernel *kernel = kernel_find(device, op, CALL_OF(call));
     REQUIRE(bench, kernel ? ST_OK : fail(err, ST_UNSUPPORTED, "no kernel takes this %s", op));
 
     /* Once directly, so that the stream's memory has grown. */
-    struct launch launch = {.stream = bench->stream, .calls = call, .count = 1};
+    struct launch launch = {.stream = bench->stream, .calls = CALL_OF(call), .count = 1};
     REQUIRE(bench, kernel->run(&launch, err));
     REQUIRE(bench, device->ops->stream_wait(bench->stream, err));
 
@@ -174,7 +175,7 @@ static void run_attention(struct bench *bench)
                                           .window_right = -1}};
     attrs.attention.causal = next_number(bench) ? CAUSAL_TOP_LEFT : CAUSAL_NONE;
 
-    struct call call = {.attrs = &attrs, .out = {random_tensor(bench, DT_F16, shape)}};
+    struct call_draft call = {.attrs = &attrs, .out = {random_tensor(bench, DT_F16, shape)}};
     for (int i = 0; i < 3; i++)
         call.in[i] = random_tensor(bench, DT_F16, shape);
     report_kernel(bench, "attention", &call);
@@ -187,7 +188,7 @@ static void run_softmax(struct bench *bench)
     for (int i = 0; i < shape.rank; i++)
         shape.dims[i] = next_number(bench);
 
-    struct call call = {.attrs = &(union op_attrs){.axis = 1}};
+    struct call_draft call = {.attrs = &(union op_attrs){.axis = 1}};
     call.in[0] = random_tensor(bench, dtype, shape);
     call.out[0] = random_tensor(bench, dtype, shape);
     report_kernel(bench, "softmax", &call);
@@ -199,7 +200,7 @@ static void run_outer(struct bench *bench)
     int64_t m = next_number(bench);
     int64_t n = next_number(bench);
 
-    struct call call = {.attrs = &(union op_attrs){.product = {.activation = FN_TANH}}};
+    struct call_draft call = {.attrs = &(union op_attrs){.product = {.activation = FN_TANH}}};
     call.in[0] = random_tensor(bench, DT_F16, (struct shape){3, {batch, m, 1}});
     call.in[1] = random_tensor(bench, DT_F16, (struct shape){3, {batch, 1, n}});
     call.out[0] = random_tensor(bench, DT_F16, (struct shape){3, {batch, m, n}});

@@ -13,6 +13,7 @@
 #include "base/macros.h"
 #include "base/memory.h"
 #include "bench/fma_peak.h"
+#include "kernels/call_draft.h"
 #include "kernels/device.h"
 
 #define SECONDS_PER_CASE 0.3
@@ -30,7 +31,7 @@ struct plan {
         const struct kernel *kernel;
         void *state;
         union op_attrs attrs;
-        struct call call;
+        struct call_draft call;
     } steps[MAX_STEPS];
     int step_count;
 
@@ -73,15 +74,17 @@ static struct tensor matrix(struct plan *plan, int64_t rows, int64_t columns)
     return floats(plan, (struct shape){2, {rows, columns}}, 1);
 }
 
-static void add_step(struct plan *plan, const char *op, union op_attrs attrs, struct call call)
+static void add_step(struct plan *plan, const char *op, union op_attrs attrs,
+                     struct call_draft call)
 {
     struct error err;
     struct step *step = &plan->steps[plan->step_count++];
     *step = (struct step){.attrs = attrs, .call = call};
     step->call.attrs = &step->attrs;
-    step->kernel = kernel_find(plan->device, op, &step->call);
+    step->kernel = kernel_find(plan->device, op, CALL_OF(&step->call));
     if (step->kernel->prepare)
-        require(step->kernel->prepare(plan->device, &step->call, &step->state, &err), &err);
+        require(step->kernel->prepare(plan->device, CALL_OF(&step->call), &step->state, &err),
+                &err);
 }
 
 /* All of MiniLM's products, so that the weights (42 MB) come from memory as they do in the model.
@@ -97,10 +100,11 @@ static void plan_linear(struct plan *plan, int64_t rows)
                  {4 * WIDTH, WIDTH, FN_COPY}};
 
     for (size_t i = 0; i < COUNT_OF(layer); i++) {
-        struct call call = {.in = {matrix(plan, rows, layer[i].k),
-                                   floats(plan, (struct shape){2, {layer[i].k, layer[i].n}}, 0.1F),
-                                   floats(plan, (struct shape){1, {layer[i].n}}, 1)},
-                            .out = {matrix(plan, rows, layer[i].n)}};
+        struct call_draft call = {
+            .in = {matrix(plan, rows, layer[i].k),
+                   floats(plan, (struct shape){2, {layer[i].k, layer[i].n}}, 0.1F),
+                   floats(plan, (struct shape){1, {layer[i].n}}, 1)},
+            .out = {matrix(plan, rows, layer[i].n)}};
         for (int copy = 0; copy < LAYERS; copy++)
             add_step(plan, "linear", (union op_attrs){.product = {layer[i].activation}}, call);
         plan->flops += 2.0 * LAYERS * (double)(rows * layer[i].k * layer[i].n);
@@ -109,9 +113,9 @@ static void plan_linear(struct plan *plan, int64_t rows)
 
 static void plan_matmul(struct plan *plan, int64_t n)
 {
-    add_step(
-        plan, "matmul", (union op_attrs){.product = {FN_COPY}},
-        (struct call){.in = {matrix(plan, n, n), matrix(plan, n, n)}, .out = {matrix(plan, n, n)}});
+    add_step(plan, "matmul", (union op_attrs){.product = {FN_COPY}},
+             (struct call_draft){.in = {matrix(plan, n, n), matrix(plan, n, n)},
+                                 .out = {matrix(plan, n, n)}});
     plan->flops = 2 * pow((double)n, 3);
 }
 
@@ -128,39 +132,40 @@ static void plan_attention(struct plan *plan, int64_t tokens)
     struct tensor fused = matrix(plan, tokens, 3 * WIDTH);
     add_step(plan, "attention",
              (union op_attrs){.attention = {.scale = 0.18, .window_left = -1, .window_right = -1}},
-             (struct call){.in = {heads_of(fused, 0), heads_of(fused, WIDTH),
-                                  heads_of(fused, 2 * WIDTH), matrix(plan, 1, tokens)},
-                           .out = {heads_of(matrix(plan, tokens, WIDTH), 0)}});
+             (struct call_draft){.in = {heads_of(fused, 0), heads_of(fused, WIDTH),
+                                        heads_of(fused, 2 * WIDTH), matrix(plan, 1, tokens)},
+                                 .out = {heads_of(matrix(plan, tokens, WIDTH), 0)}});
     plan->flops = 4.0 * WIDTH * (double)(tokens * tokens);
 }
 
 static void plan_softmax(struct plan *plan, int64_t length)
 {
     add_step(plan, "softmax", (union op_attrs){.axis = 1},
-             (struct call){.in = {matrix(plan, 65536 / length, length)},
-                           .out = {matrix(plan, 65536 / length, length)}});
+             (struct call_draft){.in = {matrix(plan, 65536 / length, length)},
+                                 .out = {matrix(plan, 65536 / length, length)}});
 }
 
 static void plan_layer_norm(struct plan *plan, int64_t rows)
 {
     struct tensor scale = floats(plan, (struct shape){1, {WIDTH}}, 1);
-    add_step(
-        plan, "layer_norm", (union op_attrs){.norm = {1e-12}},
-        (struct call){.in = {matrix(plan, rows, WIDTH), scale, scale, matrix(plan, rows, WIDTH)},
-                      .out = {matrix(plan, rows, WIDTH)}});
+    add_step(plan, "layer_norm", (union op_attrs){.norm = {1e-12}},
+             (struct call_draft){
+                 .in = {matrix(plan, rows, WIDTH), scale, scale, matrix(plan, rows, WIDTH)},
+                 .out = {matrix(plan, rows, WIDTH)}});
 }
 
 static void plan_gelu(struct plan *plan, int64_t rows)
 {
-    add_step(plan, "elementwise", (union op_attrs){.function = FN_GELU},
-             (struct call){.in = {matrix(plan, rows, WIDTH)}, .out = {matrix(plan, rows, WIDTH)}});
+    add_step(
+        plan, "elementwise", (union op_attrs){.function = FN_GELU},
+        (struct call_draft){.in = {matrix(plan, rows, WIDTH)}, .out = {matrix(plan, rows, WIDTH)}});
 }
 
 static void plan_outer_tanh(struct plan *plan, int64_t n)
 {
-    add_step(
-        plan, "matmul", (union op_attrs){.product = {FN_TANH}},
-        (struct call){.in = {matrix(plan, n, 1), matrix(plan, 1, n)}, .out = {matrix(plan, n, n)}});
+    add_step(plan, "matmul", (union op_attrs){.product = {FN_TANH}},
+             (struct call_draft){.in = {matrix(plan, n, 1), matrix(plan, 1, n)},
+                                 .out = {matrix(plan, n, n)}});
 }
 
 static const struct bench_case {
@@ -192,7 +197,7 @@ static double best_seconds(const struct plan *plan)
             const struct step *step = &plan->steps[i % plan->step_count];
             require(step->kernel->run(&(struct launch){.stream = stream,
                                                        .state = step->state,
-                                                       .calls = &step->call,
+                                                       .calls = CALL_OF(&step->call),
                                                        .count = 1},
                                       &err),
                     &err);

@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "bench/fma_peak.h"
+#include "kernels/call_draft.h"
 #include "kernels/device.h"
 
 static void require(enum status status, const struct error *err)
@@ -40,9 +41,10 @@ static enum status tensor_create(const char *text, struct tensor *out, struct er
     return out->data ? ST_OK : fail_no_memory(err);
 }
 
-static enum status read_operands(char **shapes, int count, struct call *call, struct error *err)
+static enum status read_operands(char **shapes, int count, struct call_draft *call,
+                                 struct error *err)
 {
-    if (count < 2 || count > 1 + MAX_INPUTS)
+    if (count < 2 || count > 1 + (int)COUNT_OF(call->in))
         return fail(err, ST_INVALID, "usage: kernel-turns OP OUTPUT_SHAPE INPUT_SHAPE...");
 
     TRY(tensor_create(shapes[0], &call->out[0], err));
@@ -100,21 +102,21 @@ int main(int argc, char **argv)
 
     struct error err;
     union op_attrs attrs;
-    struct call call = {.attrs = &attrs};
+    struct call_draft call = {.attrs = &attrs};
     require(read_operands(argv + 2, argc - 2, &call, &err), &err);
     require(choose_attrs(argv[1], &call.in[0].shape, &attrs, &err), &err);
 
     struct device *device;
-    struct launch launch = {.calls = &call, .count = 1};
+    struct launch launch = {.calls = CALL_OF(&call), .count = 1};
     require(cpu_open(1, &device, &err), &err);
     require(device->ops->stream_create(device, &launch.stream, &err), &err);
 
     void *state = NULL;
-    const struct kernel *kernel = kernel_find(device, argv[1], &call);
+    const struct kernel *kernel = kernel_find(device, argv[1], CALL_OF(&call));
     if (!kernel)
         require(fail(&err, ST_INVALID, "no tuned %s takes these shapes", argv[1]), &err);
     else if (kernel->prepare)
-        require(kernel->prepare(device, &call, &state, &err), &err);
+        require(kernel->prepare(device, CALL_OF(&call), &state, &err), &err);
     launch.state = state;
     require(take_turns(kernel, &launch, &err), &err);
 
@@ -122,7 +124,7 @@ int main(int argc, char **argv)
         kernel->release(device, state);
     device->ops->stream_destroy(launch.stream);
     device->ops->close(device);
-    for (int i = 0; i < MAX_INPUTS; i++)
+    for (size_t i = 0; i < COUNT_OF(call.in); i++)
         free(call.in[i].data);
     free(call.out[0].data);
     return EXIT_SUCCESS;

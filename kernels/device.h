@@ -95,10 +95,11 @@ struct device {
     int stream_count;     /* how many streams keep it busy */
     int64_t batch_tokens; /* the batch size past which it gains nothing */
 
-    const struct kernel *kernels; /* best first; at most 64 */
+    const struct kernel *kernels; /* best first */
     size_t kernel_count;
     unsigned features;
-    uint64_t disabled_kernels; /* bit i: kernels[i] failed its self-test */
+    bool *disabled_kernels; /* [kernel]: it failed its self-test; NULL if none did. `close` frees it
+                             */
 
     /* Set for good by the back end, before the call that finds the device unusable returns its
      * error. Memory, streams and kernel states can still be destroyed. */

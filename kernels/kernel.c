@@ -10,7 +10,8 @@ const struct function_info function_table[FN_COUNT] = {FUNCTION_LIST(FUNCTION_RO
 
 bool kernel_is_usable(const struct device *device, const struct kernel *kernel)
 {
-    bool is_disabled = device->disabled_kernels >> (kernel - device->kernels) & 1;
+    bool is_disabled =
+        device->disabled_kernels && device->disabled_kernels[kernel - device->kernels];
     return !is_disabled && (kernel->needs & ~device->features) == 0;
 }
 
@@ -56,14 +57,14 @@ static const char *view_flaw(const struct tensor *view, const struct device *dev
 enum status call_check(const struct call *call, const struct kernel *kernel,
                        const struct device *device, struct error *err)
 {
-    for (int i = 0; i < MAX_INPUTS; i++) {
-        bool is_prepared = kernel->prepared_inputs >> i & 1;
+    for (int i = 0; i < call->in_count; i++) {
+        bool is_prepared = has_operand(kernel->prepared_inputs, i);
         const char *flaw = is_prepared ? NULL : view_flaw(&call->in[i], device, false);
         if (flaw)
             return fail(err, ST_INTERNAL, "%s: input %d %s", kernel->op, i, flaw);
     }
 
-    for (int i = 0; i < MAX_OUTPUTS; i++) {
+    for (int i = 0; i < call->out_count; i++) {
         const char *flaw = view_flaw(&call->out[i], device, true);
         if (flaw)
             return fail(err, ST_INTERNAL, "%s: output %d %s", kernel->op, i, flaw);

@@ -12,9 +12,6 @@
 #include "base/tensor.h"
 #include "kernels/ops.h"
 
-#define MAX_INPUTS 4
-#define MAX_OUTPUTS 3
-
 /* In a signature: a dimension or stride that is known only at run time. */
 #define DYNAMIC INT64_MIN
 
@@ -31,12 +28,29 @@ struct fault {
     char reason[172]; /* if not empty, this is what is wrong, and not an index */
 };
 
+/* Each operand that ops.h gives the op can be read, and an optional one may be absent. To make a
+ * call by hand, see call_draft.h. */
 struct call {
     const union op_attrs *attrs;
-    struct tensor in[MAX_INPUTS];
-    struct tensor out[MAX_OUTPUTS];
+    const struct tensor *in, *out;
+    int in_count, out_count;
     struct fault *fault; /* for gathers: zeroed MEMORY_STAGING, read once the stream is idle */
 };
+
+/* For code that serves several ops: an input, which is absent if the op has none so late. */
+static inline const struct tensor *call_input(const struct call *call, int input)
+{
+    static const struct tensor absent = {NULL, 0, NULL, DT_NONE, {0, {0}}, {0}};
+    return input < call->in_count ? &call->in[input] : &absent;
+}
+
+/* A set of operands has a bit for each, and its last bit stands for all later ones too. */
+#define ALL_OPERANDS (~0U)
+
+static inline bool has_operand(unsigned set, int operand)
+{
+    return set >> (operand < 31 ? operand : 31) & 1;
+}
 
 /* How a long computation lets shorter work in. Any thread may ask `is_due`, which also tells that
  * the computation is making progress. If it is true, the thread that launched the computation

@@ -89,6 +89,8 @@ enum function {
     FUNCTION_LIST(FUNCTION_ENUM) FN_COUNT,
 };
 
+#define FUNCTION_MAX_INPUTS 3
+
 struct function_info {
     const char *name;
     int inputs;
@@ -401,7 +403,7 @@ struct scatter_attrs {
  *
  * softmax(x) -> y, in place, of one float type. docs/kernels.md defines it.
  * log_softmax(x) -> y is its logarithm, likewise.
- * concat(a, b, c?, d?) -> y, of any one type, joins its inputs along the axis.
+ * concat(parts..) -> y, of any one type, joins any number of inputs along the axis.
  * gather(data, indices) -> y and gather_elements(data, indices) -> y are ONNX's.
  * gather_nd(data, indices) -> y is ONNX's, and the axis is its `batch_dims`.
  *

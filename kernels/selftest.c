@@ -1,10 +1,11 @@
 #include "kernels/selftest.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
-#include "base/macros.h"
+#include "kernels/call_draft.h"
 
 /* Holds any one problem's operands. */
 #define MEMORY_BYTES (256 * KIB)
@@ -20,7 +21,7 @@ struct test_operand {
 static const struct problem {
     const char *op;
     union op_attrs attrs;
-    struct test_operand in[MAX_INPUTS], out[MAX_OUTPUTS];
+    struct test_operand in[4], out[3];
 } problems[] = {
 #define FLOATS(rank, ...)                \
     {                                    \
@@ -160,16 +161,16 @@ static struct tensor place_operand(struct bench *bench, const struct test_operan
     return tensor;
 }
 
-static struct call place_problem(struct bench *bench, const struct problem *problem,
-                                 enum dtype float_type)
+static struct call_draft place_problem(struct bench *bench, const struct problem *problem,
+                                       enum dtype float_type)
 {
     bench->used_bytes = 0;
     *bench->fault = (struct fault){0};
 
-    struct call call = {.attrs = &problem->attrs, .fault = bench->fault};
-    for (int i = 0; i < MAX_INPUTS; i++)
+    struct call_draft call = {.attrs = &problem->attrs, .fault = bench->fault};
+    for (size_t i = 0; i < COUNT_OF(problem->in); i++)
         call.in[i] = place_operand(bench, &problem->in[i], float_type);
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    for (size_t i = 0; i < COUNT_OF(problem->out); i++)
         call.out[i] = place_operand(bench, &problem->out[i], float_type);
     return call;
 }
@@ -184,27 +185,28 @@ static void move_to_device(const struct bench *bench, struct tensor *tensors, in
 }
 
 static enum status enqueue(struct bench *bench, const struct kernel *kernel, const void *state,
-                           struct call call, struct error *err)
+                           struct call_draft call, struct error *err)
 {
-    move_to_device(bench, call.in, MAX_INPUTS);
-    move_to_device(bench, call.out, MAX_OUTPUTS);
+    move_to_device(bench, call.in, COUNT_OF(call.in));
+    move_to_device(bench, call.out, COUNT_OF(call.out));
 
     const struct device_ops *ops = bench->device->ops;
     struct stream *stream = bench->stream;
     TRY(ops->copy(stream, COPY_TO_DEVICE, bench->on_device, bench->expected, bench->used_bytes,
                   err));
-    TRY(kernel->run(&(struct launch){.stream = stream, .state = state, .calls = &call, .count = 1},
-                    err));
+    TRY(kernel->run(
+        &(struct launch){.stream = stream, .state = state, .calls = CALL_OF(&call), .count = 1},
+        err));
     return ops->copy(stream, COPY_TO_HOST, bench->actual, bench->on_device, bench->used_bytes, err);
 }
 
 static enum status run_on_device(struct bench *bench, const struct kernel *kernel,
-                                 const struct call *call, struct error *err)
+                                 const struct call_draft *call, struct error *err)
 {
     struct device *device = bench->device;
     void *state = NULL;
     if (kernel->prepare)
-        TRY(kernel->prepare(device, call, &state, err));
+        TRY(kernel->prepare(device, CALL_OF(call), &state, err));
 
     enum status status = enqueue(bench, kernel, state, *call, err);
     enum status waited = device->ops->stream_wait(bench->stream, err);
@@ -233,12 +235,13 @@ static enum status compare(const struct bench *bench, const struct tensor *outpu
 }
 
 static enum status check_call(struct bench *bench, const struct kernel *kernel,
-                              const struct call *call, struct error *err)
+                              const struct call_draft *call, struct error *err)
 {
     TRY(run_on_device(bench, kernel, call, err));
-    TRY(reference_kernel(kernel->op)->run(&(struct launch){.calls = call, .count = 1}, err));
+    TRY(reference_kernel(kernel->op)
+            ->run(&(struct launch){.calls = CALL_OF(call), .count = 1}, err));
 
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    for (size_t i = 0; i < COUNT_OF(call->out); i++)
         if (tensor_is_present(&call->out[i]))
             TRY(compare(bench, &call->out[i], err));
     return ST_OK;
@@ -252,8 +255,8 @@ static enum status check_kernel(struct bench *bench, const struct kernel *kernel
             continue;
 
         for (size_t j = 0; j < COUNT_OF(float_types); j++) {
-            struct call call = place_problem(bench, &problems[i], float_types[j]);
-            if (kernel->accepts && !kernel->accepts(&call))
+            struct call_draft call = place_problem(bench, &problems[i], float_types[j]);
+            if (kernel->accepts && !kernel->accepts(CALL_OF(&call)))
                 continue;
             TRY(check_call(bench, kernel, &call, err));
             has_run = true;
@@ -272,7 +275,10 @@ static enum status check_kernels(struct bench *bench, struct error *err)
 
         log_warning("%s: switching off the %s kernel \"%s\": %s", device->name, kernel->op,
                     kernel->name, err->text);
-        device->disabled_kernels |= UINT64_C(1) << i;
+        if (!device->disabled_kernels &&
+            !(device->disabled_kernels = calloc(device->kernel_count, sizeof(bool))))
+            return fail_no_memory(err);
+        device->disabled_kernels[i] = true;
 
         /* Some faults, such as a wild address, take the whole device with them. */
         TRY(device->ops->stream_wait(bench->stream, err));

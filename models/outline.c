@@ -80,8 +80,8 @@ static void write_step(struct json_writer *json, const struct step *step)
     json_write_string(json, "kernel", step_kernel_name(step));
     json_write_string(json, "device", step->device->name);
     json_write_string(json, "layout", step_layout_name(step));
-    write_operands(json, "inputs", step->in, MAX_INPUTS);
-    write_operands(json, "outputs", step->out, MAX_OUTPUTS);
+    write_operands(json, "inputs", step->in, (size_t)step->in_count);
+    write_operands(json, "outputs", step->out, (size_t)step->out_count);
     json_write_string(json, "node", step->name);
     json_end_object(json);
 }
@@ -178,7 +178,7 @@ static void draw_step(FILE *out, const struct step *step, size_t number, size_t 
     draw_label(out, (const char *[]){step->label, how.text, step->name, NULL});
     fputs("];\n", out);
 
-    for (const struct operand *in = step->in; in < step->in + MAX_INPUTS; in++) {
+    for (const struct operand *in = step->in; in < step->in + step->in_count; in++) {
         if (!in->buffer || in->buffer->kind == BUFFER_CONSTANT)
             continue;
         size_t writer = writers[in->buffer->id];
@@ -188,7 +188,7 @@ static void draw_step(FILE *out, const struct step *step, size_t number, size_t 
         fputs("];\n", out);
     }
 
-    for (const struct operand *made = step->out; made < step->out + MAX_OUTPUTS; made++) {
+    for (const struct operand *made = step->out; made < step->out + step->out_count; made++) {
         if (made->buffer)
             writers[made->buffer->id] = number + 1;
         if (made->buffer && made->buffer->kind == BUFFER_OUTPUT)

@@ -100,10 +100,8 @@ static bool bucket_step(struct plan *plan, struct dim_table *dims, struct step *
         return true;
 
     bool is_bucketed = express(plan, dims, step->rows, &step->bucketed_rows);
-    for (int i = 0; i < MAX_INPUTS; i++)
+    for (int i = 0; i < step_operand_count(step); i++)
         is_bucketed &= grows_with_rows(&step->in[i], step->bucketed_rows);
-    for (int i = 0; i < MAX_OUTPUTS; i++)
-        is_bucketed &= grows_with_rows(&step->out[i], step->bucketed_rows);
     return is_bucketed;
 }
 

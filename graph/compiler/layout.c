@@ -41,7 +41,7 @@ int layout_row_axes(struct dim_table *dims, const struct node *node)
         row_axes--;
 
     bool has_rows = false;
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (int i = 0; i < node->in_count; i++) {
         if (!node->in[i])
             continue;
 
@@ -84,26 +84,20 @@ static bool is_shared(const struct operand *operand)
     return operand->buffer->kind == BUFFER_CONSTANT && view_is_constant(&operand->view);
 }
 
-static struct operand *operand_at(struct step *step, int i)
-{
-    struct operand *operand = i < MAX_INPUTS ? &step->in[i] : &step->out[i - MAX_INPUTS];
-    return operand->buffer ? operand : NULL;
-}
-
 void layout_assign(struct dim_table *dims, struct step *step, int row_axes)
 {
-    for (int i = 0; i < MAX_INPUTS + MAX_OUTPUTS && row_axes > 0; i++) {
-        struct operand *operand = operand_at(step, i);
-        if (operand && !is_shared(operand) &&
+    for (int i = 0; i < step_operand_count(step) && row_axes > 0; i++) {
+        struct operand *operand = &step->in[i];
+        if (operand->buffer && !is_shared(operand) &&
             !layout_has_rows(dims, operand, row_axes, &operand->row_stride))
             row_axes = 0;
     }
 
     step->row_axes = row_axes;
     step->rows = dims_product(dims, &step->out[0].view.shape, 0, row_axes);
-    for (int i = 0; i < MAX_INPUTS + MAX_OUTPUTS; i++) {
-        struct operand *operand = operand_at(step, i);
-        if (operand)
+    for (int i = 0; i < step_operand_count(step); i++) {
+        struct operand *operand = &step->in[i];
+        if (operand->buffer)
             operand->layout = is_shared(operand) ? LAYOUT_SHARED
                               : row_axes > 0     ? LAYOUT_PACKED
                                                  : LAYOUT_PER_ITEM;

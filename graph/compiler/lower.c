@@ -68,34 +68,60 @@ static struct operand new_operand(struct lowering *lowering, struct plan_buffer 
                             .name = draft.name};
 }
 
-static void keep_in_scratch(struct operand *operands, int count)
+/* A step like the draft, with room for the operands that it counts. NULL if memory runs out. */
+static struct step *new_step(struct lowering *lowering, struct step draft)
 {
-    for (int i = 0; i < count; i++)
-        if (operands[i].buffer)
-            operands[i].buffer->must_be_scratch = true;
+    struct arena *arena = &lowering->plan->arena;
+    size_t count = (size_t)step_operand_count(&draft);
+    struct step *step = checked(lowering, ARENA_NEW(arena, struct step, 1));
+    draft.in = checked(lowering, ARENA_NEW(arena, struct operand, count));
+    draft.signature = checked(lowering, ARENA_NEW(arena, struct tensor, count));
+    if (!step || !draft.in || !draft.signature)
+        return NULL;
+
+    *step = draft;
+    step->out = step->in + step->in_count;
+    return step;
 }
 
-static void add_step(struct lowering *lowering, const struct step *draft)
+static void add_step(struct lowering *lowering, struct step *step)
 {
     struct plan *plan = lowering->plan;
-    struct step *step = checked(lowering, ARENA_NEW(&plan->arena, struct step, 1));
     struct step **steps =
         checked(lowering, arena_grow(&plan->arena, plan->steps, plan->step_count, sizeof *steps));
-    if (!step || !steps)
+    if (!steps)
         return;
 
-    *step = *draft;
     step->name = keep_text(lowering, lowering->graph->scope);
     step->needs_fence = step->device->is_host && lowering->is_device_busy;
     lowering->is_device_busy = !step->device->is_host;
 
-    if (step->kind != STEP_KERNEL || step->row_axes > 0) {
-        keep_in_scratch(step->in, MAX_INPUTS);
-        keep_in_scratch(step->out, MAX_OUTPUTS);
-    }
+    bool joins_pieces = step->kind != STEP_KERNEL || step->row_axes > 0;
+    for (int i = 0; i < step_operand_count(step) && joins_pieces; i++)
+        if (step->in[i].buffer)
+            step->in[i].buffer->must_be_scratch = true;
 
+    plan->most_operands = MAX(plan->most_operands, step_operand_count(step));
     plan->steps = steps;
     steps[plan->step_count++] = step;
+}
+
+static void add_transfer(struct lowering *lowering, struct plan_buffer *from,
+                         struct plan_buffer *to)
+{
+    struct step *step =
+        new_step(lowering, (struct step){.kind = STEP_TRANSFER,
+                                         .label = to->on_device ? "upload" : "download",
+                                         .in_count = 1,
+                                         .out_count = 1,
+                                         .device = lowering->plan->device});
+    if (!step)
+        return;
+
+    struct view whole = view_dense(lowering->dims, &(struct dims){1, {from->elements}});
+    step->in[0] = (struct operand){.buffer = from, .view = whole};
+    step->out[0] = (struct operand){.buffer = to, .view = whole};
+    add_step(lowering, step);
 }
 
 /* Points the operand at its buffer's copy in the given memory, which is made on first need. */
@@ -110,14 +136,8 @@ static void move_operand(struct lowering *lowering, struct operand *operand, boo
         draft.on_device = to_device;
         from->twin = add_buffer(lowering, draft);
         from->twin->twin = from;
-
-        struct view whole = view_dense(lowering->dims, &(struct dims){1, {from->elements}});
         if (from->kind != BUFFER_CONSTANT)
-            add_step(lowering, &(struct step){.kind = STEP_TRANSFER,
-                                              .label = to_device ? "upload" : "download",
-                                              .in = {{.buffer = from, .view = whole}},
-                                              .out = {{.buffer = from->twin, .view = whole}},
-                                              .device = lowering->plan->device});
+            add_transfer(lowering, from, from->twin);
     }
     operand->buffer = from->twin;
 }
@@ -134,9 +154,9 @@ static const struct kernel *find_kernel(const struct device *device, const struc
 static bool afford_packing(struct lowering *lowering, const struct step *step)
 {
     int64_t elements = 0;
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (int i = 0; i < step->in_count; i++) {
         const struct dims *shape = &step->in[i].view.shape;
-        if (!(step->kernel->prepared_inputs >> i & 1) || shape->rank == 0)
+        if (!has_operand(step->kernel->prepared_inputs, i) || shape->rank == 0)
             continue;
 
         int64_t rows = dims_product(lowering->dims, shape, 0, shape->rank - 1)->low;
@@ -157,9 +177,9 @@ static void add_kernel_step(struct lowering *lowering, struct step *step, const 
     layout_assign(lowering->dims, step, 0);
     step->device = find_kernel(device, op, step) ? device : lowering->plan->host;
 
-    for (int i = 0; i < MAX_INPUTS; i++)
+    for (int i = 0; i < step->in_count; i++)
         move_operand(lowering, &step->in[i], !step->device->is_host);
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    for (int i = 0; i < step->out_count; i++)
         if (step->out[i].buffer)
             step->out[i].buffer->on_device = !step->device->is_host;
 
@@ -181,17 +201,19 @@ static struct operand add_copy(struct lowering *lowering, const char *label, str
     draft.dtype = from.buffer->dtype;
     draft.name = from.name;
     draft.holds_input = from.buffer->holds_input;
-    struct step step = {
-        .label = label,
-        .in = {from},
-        .out = {new_operand(lowering, draft, &from.view.shape)},
-        .attrs.function = FN_COPY,
-    };
+    struct step *step = new_step(lowering, (struct step){.label = label,
+                                                         .in_count = FUNCTION_MAX_INPUTS,
+                                                         .out_count = 1,
+                                                         .attrs.function = FN_COPY});
+    if (!step)
+        return new_operand(lowering, draft, &from.view.shape);
 
     struct plan *plan = lowering->plan;
-    add_kernel_step(lowering, &step, &op_elementwise, 0,
+    step->in[0] = from;
+    step->out[0] = new_operand(lowering, draft, &from.view.shape);
+    add_kernel_step(lowering, step, &op_elementwise, 0,
                     from.buffer->on_device ? plan->device : plan->host);
-    return step.out[0];
+    return step->out[0];
 }
 
 static struct operand operand_of(const struct value *value)
@@ -242,18 +264,24 @@ static struct operand lower_input(struct lowering *lowering, const struct value 
 static struct operand lower_sizes(struct lowering *lowering, const struct value *value)
 {
     size_t count = (size_t)value_elements(value);
-    struct step step = {
-        .kind = STEP_SIZES,
-        .label = "sizes",
-        .out = {new_operand(lowering, buffer_for(lowering, value), &value->shape)},
-        .device = lowering->plan->host,
-        .sizes = checked(lowering, ARENA_NEW(&lowering->plan->arena, const struct dim *, count)),
-    };
-    for (size_t i = 0; step.sizes && i < count; i++)
-        step.sizes[i] = value->contents[i];
+    struct operand result = new_operand(lowering, buffer_for(lowering, value), &value->shape);
+    struct step *step =
+        new_step(lowering, (struct step){
+                               .kind = STEP_SIZES,
+                               .label = "sizes",
+                               .out_count = 1,
+                               .device = lowering->plan->host,
+                               .sizes = checked(lowering, ARENA_NEW(&lowering->plan->arena,
+                                                                    const struct dim *, count)),
+                           });
+    if (!step)
+        return result;
 
-    add_step(lowering, &step);
-    return step.out[0];
+    for (size_t i = 0; step->sizes && i < count; i++)
+        step->sizes[i] = value->contents[i];
+    step->out[0] = result;
+    add_step(lowering, step);
+    return result;
 }
 
 /* A slice's start only shapes the view; no kernel reads it. */
@@ -315,36 +343,41 @@ static struct operand new_result(struct lowering *lowering, const struct node *n
 static void lower_kernel(struct lowering *lowering, const struct node *node)
 {
     const struct op *op = node->op;
-    struct step step = {
-        .label = op->label ? op->label(node) : op->name,
-        .attrs = node->attrs.kernel,
-        .takes_request_attrs = node->takes_request_attrs,
-        .in_place = op->in_place,
-        .may_fault = op->may_fault,
-    };
-    for (int i = 0; i < MAX_INPUTS; i++)
+    struct step *step = new_step(lowering, (struct step){
+                                               .label = op->label ? op->label(node) : op->name,
+                                               .in_count = node->in_count,
+                                               .out_count = node->out_count,
+                                               .attrs = node->attrs.kernel,
+                                               .takes_request_attrs = node->takes_request_attrs,
+                                               .in_place = op->in_place,
+                                               .may_fault = op->may_fault,
+                                           });
+    if (!step)
+        return;
+
+    for (int i = 0; i < step->in_count; i++)
         if (node->in[i])
-            step.in[i] = operand_of(node->in[i]);
-    for (int i = 0; i < MAX_INPUTS && op->needs_dense_inputs; i++)
-        if (node->in[i] && !view_is_dense(lowering->dims, &step.in[i].view))
-            step.in[i] = add_copy(lowering, "copy", step.in[i], (struct plan_buffer){0});
+            step->in[i] = operand_of(node->in[i]);
+    for (int i = 0; i < step->in_count && op->needs_dense_inputs; i++)
+        if (node->in[i] && !view_is_dense(lowering->dims, &step->in[i].view))
+            step->in[i] = add_copy(lowering, "copy", step->in[i], (struct plan_buffer){0});
 
     int64_t row_stride;
     int row_axes = layout_row_axes(lowering->dims, node);
     if (op->needs_packing && row_axes > 0 &&
-        !layout_has_rows(lowering->dims, &step.in[0], row_axes, &row_stride))
-        step.in[0] = add_copy(lowering, "pack", step.in[0], (struct plan_buffer){0});
+        !layout_has_rows(lowering->dims, &step->in[0], row_axes, &row_stride))
+        step->in[0] = add_copy(lowering, "pack", step->in[0], (struct plan_buffer){0});
 
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    for (int i = 0; i < step->out_count; i++)
         if (node->out[i])
-            step.out[i] = new_result(lowering, node, node->out[i]);
+            step->out[i] = new_result(lowering, node, node->out[i]);
 
     struct plan *plan = lowering->plan;
-    add_kernel_step(lowering, &step, op, row_axes, lowering->device);
-    plan->cost = dim_add(lowering->dims, plan->cost, node_cost(lowering->dims, node, step.kernel));
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    add_kernel_step(lowering, step, op, row_axes, lowering->device);
+    plan->cost = dim_add(lowering->dims, plan->cost, node_cost(lowering->dims, node, step->kernel));
+    for (int i = 0; i < step->out_count; i++)
         if (node->out[i])
-            set_operand(lowering, node->out[i], step.out[i]);
+            set_operand(lowering, node->out[i], step->out[i]);
 }
 
 /* Outputs */

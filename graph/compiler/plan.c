@@ -38,12 +38,15 @@ static struct tensor operand_signature(const struct step *step, const struct ope
 
 struct call step_signature(const struct step *step)
 {
-    struct call call = {.attrs = &step->attrs};
-    for (int i = 0; i < MAX_INPUTS; i++)
-        call.in[i] = operand_signature(step, &step->in[i]);
-    for (int i = 0; i < MAX_OUTPUTS; i++)
-        call.out[i] = operand_signature(step, &step->out[i]);
-    return call;
+    for (int i = 0; i < step_operand_count(step); i++)
+        step->signature[i] = operand_signature(step, &step->in[i]);
+    return (struct call){
+        .attrs = &step->attrs,
+        .in = step->signature,
+        .out = step->signature + step->in_count,
+        .in_count = step->in_count,
+        .out_count = step->out_count,
+    };
 }
 
 /* Loading */
@@ -62,10 +65,9 @@ static bool has_same_state(const void *entry, const void *key)
 
     /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): other padding only costs a copy. */
     bool is_same = a->kernel == b->kernel && memcmp(&a->attrs, &b->attrs, sizeof a->attrs) == 0;
-    for (int i = 0; i < MAX_INPUTS; i++)
-        is_same &= is_same_tensor(&first.in[i], &second.in[i]);
-    for (int i = 0; i < MAX_OUTPUTS; i++)
-        is_same &= is_same_tensor(&first.out[i], &second.out[i]);
+    is_same &= a->in_count == b->in_count && a->out_count == b->out_count;
+    for (int i = 0; is_same && i < step_operand_count(a); i++)
+        is_same = is_same_tensor(&first.in[i], &second.in[i]);
     return is_same;
 }
 
@@ -73,7 +75,7 @@ static uint64_t hash_state(const struct step *step)
 {
     struct call signature = step_signature(step);
     uint64_t hash = hash_bytes(0, &step->attrs, sizeof step->attrs);
-    for (const struct tensor *in = signature.in; in < signature.in + MAX_INPUTS; in++) {
+    for (const struct tensor *in = signature.in; in < signature.in + signature.in_count; in++) {
         size_t axes_bytes = (size_t)in->shape.rank * sizeof *in->strides;
         hash = hash_bytes(hash, &in->data, sizeof in->data);
         hash = hash_bytes(hash_bytes(hash, in->shape.dims, axes_bytes), in->strides, axes_bytes);
@@ -102,7 +104,7 @@ static enum status find_lenders(struct plan *plan, struct error *err)
 static struct plan_buffer *constant_read(const struct step *step, int input)
 {
     struct plan_buffer *buffer = step->in[input].buffer;
-    bool is_borrowed = step->lender && step->kernel->prepared_inputs >> input & 1;
+    bool is_borrowed = step->lender && has_operand(step->kernel->prepared_inputs, input);
     return buffer && buffer->kind == BUFFER_CONSTANT && !is_borrowed ? buffer : NULL;
 }
 
@@ -141,7 +143,7 @@ static bool may_pack_in_place(const struct step *step, const struct tensor *weig
                               const struct constant_use *uses)
 {
     const struct plan_buffer *buffer = step->in[1].buffer;
-    if (!step->kernel->prepare_in_place || !buffer->blob)
+    if (!buffer->blob)
         return false;
 
     const struct blob *blob = buffer->blob;
@@ -157,20 +159,20 @@ static enum status load_step(struct plan *plan, struct step *step, struct consta
     struct call signature = step_signature(step);
     if (step->lender) {
         step->state = step->lender->state;
-    } else if (may_pack_in_place(step, &signature.in[1], uses)) {
+    } else if (step->kernel->prepare_in_place && may_pack_in_place(step, &signature.in[1], uses)) {
         uses[step->in[1].buffer->id].is_read_when_running = true;
         TRY(step->kernel->prepare_in_place(step->device, &signature, &step->state, err));
     } else if (step->kernel->prepare) {
         TRY(step->kernel->prepare(step->device, &signature, &step->state, err));
     }
 
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (int i = 0; i < step->in_count; i++) {
         struct plan_buffer *buffer = constant_read(step, i);
         if (!buffer)
             continue;
 
         struct constant_use *use = &uses[buffer->id];
-        use->is_read_when_running |= !(step->kernel->prepared_inputs >> i & 1);
+        use->is_read_when_running |= !has_operand(step->kernel->prepared_inputs, i);
         if (--use->readers_left == 0)
             TRY(settle_constant(plan, buffer, use->is_read_when_running, stream, err));
     }
@@ -185,7 +187,7 @@ enum status plan_load(struct plan *plan, struct error *err)
     TRY(find_lenders(plan, err));
 
     for (size_t i = 0; i < plan->step_count; i++)
-        for (int j = 0; j < MAX_INPUTS; j++)
+        for (int j = 0; j < plan->steps[i]->in_count; j++)
             if (constant_read(plan->steps[i], j))
                 uses[plan->steps[i]->in[j].buffer->id].readers_left++;
     for (size_t i = 0; i < plan->buffer_count; i++)

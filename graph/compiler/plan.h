@@ -74,9 +74,11 @@ enum step_kind {
 
 struct step {
     enum step_kind kind;
-    const char *name;  /* of the node that it comes from */
-    const char *label; /* what it does */
-    struct operand in[MAX_INPUTS], out[MAX_OUTPUTS];
+    const char *name;         /* of the node that it comes from */
+    const char *label;        /* what it does */
+    struct operand *in, *out; /* one list, with the outputs last */
+    int in_count, out_count;
+    struct tensor *signature; /* room for step_signature() */
 
     struct device *device;
     bool needs_fence; /* runs on the host while the device's stream may still be busy */
@@ -105,6 +107,7 @@ struct plan {
     struct slot *slots;
     size_t slot_count;
     size_t input_count, output_count;
+    int most_operands;      /* of any step */
     const struct dim *cost; /* of one piece; see cost.h */
 
     /* If the device's steps can be recorded: which they are, and what all their sizes are multiples
@@ -147,7 +150,12 @@ const char *step_layout_name(const struct step *step);
 /* Logs a line for each step, at LOG_LEVEL_DEBUG. */
 void plan_log(const struct plan *plan, const char *model);
 
-/* The step as a kernel sees it at load. */
+static inline int step_operand_count(const struct step *step)
+{
+    return step->in_count + step->out_count;
+}
+
+/* The step as a kernel sees it at load. It lasts until the step is asked again. */
 struct call step_signature(const struct step *step);
 
 /* Turns one piece's view of a packed operand into the view of all `rows`, which may be DYNAMIC. */

@@ -36,12 +36,9 @@ static void find_last_steps(struct planner *planner)
 {
     for (size_t i = 0; i < planner->plan->step_count; i++) {
         const struct step *step = planner->plan->steps[i];
-        for (int j = 0; j < MAX_INPUTS; j++)
+        for (int j = 0; j < step_operand_count(step); j++)
             if (step->in[j].buffer)
                 planner->last_step[step->in[j].buffer->id] = i;
-        for (int j = 0; j < MAX_OUTPUTS; j++)
-            if (step->out[j].buffer)
-                planner->last_step[step->out[j].buffer->id] = i;
     }
 }
 
@@ -49,7 +46,7 @@ static void find_last_steps(struct planner *planner)
 static bool is_read_in_step(const struct step *step, const struct plan_buffer *buffer)
 {
     const struct operand *out = &step->out[0];
-    for (int i = 0; i < MAX_INPUTS; i++)
+    for (int i = 0; i < step->in_count; i++)
         if (step->in[i].buffer == buffer && !view_equal(&step->in[i].view, &out->view))
             return false;
     return buffer->dtype == out->buffer->dtype && buffer->elements == out->buffer->elements;
@@ -58,7 +55,7 @@ static bool is_read_in_step(const struct step *step, const struct plan_buffer *b
 static size_t slot_to_overwrite(const struct planner *planner, size_t at)
 {
     const struct step *step = planner->plan->steps[at];
-    for (int i = 0; i < MAX_INPUTS && step->in_place; i++) {
+    for (int i = 0; i < step->in_count && step->in_place; i++) {
         const struct plan_buffer *input = step->in[i].buffer;
         if (input && input->kind == BUFFER_SCRATCH && planner->last_step[input->id] == at &&
             is_read_in_step(step, input))
@@ -131,14 +128,12 @@ static void assign(struct planner *planner, const struct dim_table *dims)
 
     for (size_t i = 0; i < planner->plan->step_count; i++) {
         const struct step *step = planner->plan->steps[i];
-        for (int j = 0; j < MAX_OUTPUTS; j++)
+        for (int j = 0; j < step->out_count; j++)
             if (step->out[j].buffer && step->out[j].buffer->kind == BUFFER_SCRATCH)
                 place(planner, i, step->out[j].buffer);
 
-        for (int j = 0; j < MAX_INPUTS; j++)
+        for (int j = 0; j < step_operand_count(step); j++)
             release(planner, i, step->in[j].buffer);
-        for (int j = 0; j < MAX_OUTPUTS; j++)
-            release(planner, i, step->out[j].buffer);
     }
 }
 

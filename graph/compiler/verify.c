@@ -109,14 +109,15 @@ static enum status check_store(struct verifier *verifier, const struct step *ste
     struct storage *place = place_of(verifier, buffer);
     if (!place)
         return violation(verifier, step, "stores to '%s', which is no output", buffer->name);
-    if (buffer->kind == BUFFER_STATE && place != place_of(verifier, step->in[0].buffer))
+    if (buffer->kind == BUFFER_STATE &&
+        (step->in_count == 0 || place != place_of(verifier, step->in[0].buffer)))
         return violation(verifier, step, "stores to '%s', a state that it does not update",
                          buffer->name);
     if (place->writer == step || (place->writer && buffer->kind == BUFFER_OUTPUT))
         return violation(verifier, step, "stores to '%s' where %s '%s' does too", buffer->name,
                          place->writer->label, place->writer->name);
 
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (int i = 0; i < step->in_count; i++) {
         const struct operand *input = &step->in[i];
         if (input->buffer && place_of(verifier, input->buffer) == place &&
             !(step->in_place && is_identical(input, operand)))
@@ -136,10 +137,10 @@ static enum status check_steps(struct verifier *verifier)
         const struct step *step = plan->steps[i];
         verifier->epoch += step->needs_fence;
 
-        for (int j = 0; j < MAX_INPUTS; j++)
+        for (int j = 0; j < step->in_count; j++)
             if (step->in[j].buffer)
                 TRY(check_load(verifier, step, &step->in[j]));
-        for (int j = 0; j < MAX_OUTPUTS; j++)
+        for (int j = 0; j < step->out_count; j++)
             if (step->out[j].buffer)
                 TRY(check_store(verifier, step, &step->out[j]));
     }
@@ -190,12 +191,12 @@ static bool is_same_view(const struct tensor *a, const struct tensor *b)
 static bool clashes(const struct step *step, const struct call *writer, const struct tensor *out,
                     const struct call *other)
 {
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (int i = 0; i < step->in_count; i++) {
         bool is_allowed = step->in_place && other == writer && is_same_view(out, &other->in[i]);
         if (!is_allowed && share_bytes(out, &other->in[i]))
             return true;
     }
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    for (int i = 0; i < step->out_count; i++)
         if (out != &other->out[i] && share_bytes(out, &other->out[i]))
             return true;
     return false;
@@ -210,7 +211,7 @@ enum status step_verify_calls(const struct step *step, const struct call *calls,
 
     for (const struct call *writer = calls; writer < calls + count; writer++)
         for (const struct call *other = calls; other < calls + count; other++)
-            for (int i = 0; i < MAX_OUTPUTS; i++)
+            for (int i = 0; i < step->out_count; i++)
                 if (clashes(step, writer, &writer->out[i], other))
                     return fail(err, ST_INTERNAL,
                                 "a batch breaks the buffer rule: %s '%s' stores bytes that it also "

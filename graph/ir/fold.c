@@ -10,17 +10,33 @@
 #define ELEMENTS_PER_WEIGHT 16 /* to quantize and dequantize takes 9; then cast, scale, join */
 #define FREE_FLOPS (INT64_C(1) << 30)
 
-static void run_reference(struct graph *graph, const char *op, struct call *call)
+/* A call of the reference kernel, and its operands. */
+struct folding {
+    const char *op;
+    struct call call;
+    struct tensor *in, *out;
+};
+
+/* All operands are absent at first. If memory runs out, the graph fails. */
+static struct folding begin_folding(struct graph *graph, const struct node *node)
 {
-    if (shape_elements(&call->out[0].shape) == 0)
+    struct tensor *in = graph_alloc(graph, (size_t)node->in_count, sizeof *in);
+    struct tensor *out = graph_alloc(graph, (size_t)node->out_count, sizeof *out);
+    struct call call = {&node->attrs.kernel, in, out, node->in_count, node->out_count, NULL};
+    return (struct folding){node->op->name, call, in, out};
+}
+
+static void run_reference(struct graph *graph, const struct folding *folding)
+{
+    if (shape_elements(&folding->out[0].shape) == 0)
         return;
 
     struct error cause;
     struct fault fault = {0};
-    call->fault = &fault;
+    struct call call = folding->call;
+    call.fault = &fault;
     enum status status =
-        reference_kernel(op)->run(&(struct launch){.calls = call, .count = 1}, &cause);
-    call->fault = NULL;
+        reference_kernel(folding->op)->run(&(struct launch){.calls = &call, .count = 1}, &cause);
 
     if (status != ST_OK)
         graph_fail(graph, status, "%s", cause.text);
@@ -30,7 +46,7 @@ static void run_reference(struct graph *graph, const char *op, struct call *call
 }
 
 /* Runs the call into a new constant, which is stored as `dtype`. */
-static struct value *compute(struct graph *graph, const char *op, struct call *call,
+static struct value *compute(struct graph *graph, const struct folding *folding,
                              const struct value *like, enum dtype dtype)
 {
     struct shape shape = dims_evaluate(&like->shape, NULL);
@@ -38,8 +54,8 @@ static struct value *compute(struct graph *graph, const char *op, struct call *c
     if (!blob)
         return graph_fail(graph, ST_UNAVAILABLE, "out of memory");
 
-    call->out[0] = tensor_dense(blob->data, dtype, &shape);
-    run_reference(graph, op, call);
+    folding->out[0] = tensor_dense(blob->data, dtype, &shape);
+    run_reference(graph, folding);
 
     struct view view = view_dense(graph->dims, &like->shape);
     struct value *result = graph_constant_view(graph, dtype, &view, blob);
@@ -71,6 +87,20 @@ static bool afford(struct graph *graph, const struct node *node)
                        node->op->flops ? node->op->flops(graph->dims, node)->low : elements);
 }
 
+static struct value *copy_densely(struct graph *graph, const struct value *constant)
+{
+    const struct node copy = {.op = &op_elementwise,
+                              .attrs.kernel.function = FN_COPY,
+                              .in_count = FUNCTION_MAX_INPUTS,
+                              .out_count = 1};
+    struct folding folding = begin_folding(graph, &copy);
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+
+    folding.in[0] = value_tensor(constant);
+    return compute(graph, &folding, constant, constant->stored_dtype);
+}
+
 static struct value *fold_view(struct graph *graph, const struct node *node)
 {
     const struct value *input = node->in[0];
@@ -79,9 +109,7 @@ static struct value *fold_view(struct graph *graph, const struct node *node)
         if (!afford(graph, node))
             return NULL;
 
-        struct call call = {.attrs = &(union op_attrs){.function = FN_COPY},
-                            .in = {value_tensor(input)}};
-        input = compute(graph, op_elementwise.name, &call, input, input->stored_dtype);
+        input = copy_densely(graph, input);
         if (!graph_is_ok(graph) || !node->op->view(graph->dims, node, input->view, &view))
             return NULL;
     }
@@ -112,7 +140,7 @@ static bool keeps_stored_bytes(const struct node *node)
 static bool joins_one_stored_type(const struct node *node)
 {
     bool is_alike = node->op == &op_concat;
-    for (int i = 1; is_alike && i < MAX_INPUTS && node->in[i]; i++)
+    for (int i = 1; is_alike && i < node->in_count; i++)
         is_alike = node->in[i]->stored_dtype == node->in[0]->stored_dtype;
     return is_alike;
 }
@@ -127,27 +155,27 @@ static struct value *fold_constants(struct graph *graph, const struct node *node
         return NULL;
 
     bool joins = joins_one_stored_type(node);
-    struct call call = {.attrs = &node->attrs.kernel};
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    struct folding folding = begin_folding(graph, node);
+    for (int i = 0; i < node->in_count && graph_is_ok(graph); i++) {
         if (!node->in[i])
             continue;
-        if (!joins && !is_cast(node) && !(node->op->widened_inputs >> i & 1))
+        if (!joins && !is_cast(node) && !has_operand(node->op->widened_inputs, i))
             graph_widen(graph, node->in[i]);
-        call.in[i] = value_tensor(node->in[i]);
+        folding.in[i] = value_tensor(node->in[i]);
     }
 
     const struct value *result = node->out[0];
     if (!graph_is_ok(graph))
         return &graph->dummy;
-    return compute(graph, node->op->name, &call, result, joins ? call.in[0].dtype : result->dtype);
+    return compute(graph, &folding, result, joins ? folding.in[0].dtype : result->dtype);
 }
 
 static bool apply_to_contents(struct graph *graph, const struct node *node,
                               const struct shape *shape, const struct dim **contents)
 {
     for (int64_t at = 0; at < shape_elements(shape); at++) {
-        const struct dim *elements[MAX_INPUTS] = {0};
-        for (int i = 0; i < MAX_INPUTS && node->in[i]; i++) {
+        const struct dim *elements[FUNCTION_MAX_INPUTS] = {0};
+        for (int i = 0; i < FUNCTION_MAX_INPUTS && node->in[i]; i++) {
             struct shape own_shape = dims_evaluate(&node->in[i]->shape, NULL);
             struct tensor own = tensor_dense(NULL, DT_I64, &own_shape);
             struct tensor spread = tensor_broadcast(&own, shape);
@@ -181,24 +209,27 @@ static bool view_contents(struct graph *graph, const struct node *node, const st
 static bool move_contents(struct graph *graph, const struct node *node, const struct shape *shape,
                           const struct dim **contents)
 {
-    int64_t labels[MAX_INPUTS][MAX_CONTENTS];
-    int64_t moved[MAX_CONTENTS];
-    struct call call = {.attrs = &node->attrs.kernel, .out = {tensor_dense(moved, DT_I64, shape)}};
+    int64_t(*labels)[MAX_CONTENTS] = graph_alloc(graph, (size_t)node->in_count, sizeof *labels);
+    struct folding folding = begin_folding(graph, node);
+    if (!graph_is_ok(graph))
+        return false;
 
-    for (int i = 0; i < MAX_INPUTS && node->in[i]; i++) {
-        if (node->op->moved_inputs >> i & 1) {
+    for (int i = 0; i < node->in_count; i++) {
+        if (has_operand(node->op->moved_inputs, i)) {
             struct shape own_shape = dims_evaluate(&node->in[i]->shape, NULL);
-            call.in[i] = tensor_dense(labels[i], DT_I64, &own_shape);
+            folding.in[i] = tensor_dense(labels[i], DT_I64, &own_shape);
             for (int at = 0; at < MAX_CONTENTS; at++)
-                labels[i][at] = i * MAX_CONTENTS + at;
+                labels[i][at] = (int64_t)i * MAX_CONTENTS + at;
         } else if (node->in[i]->kind == VALUE_CONSTANT) {
-            call.in[i] = value_tensor(node->in[i]);
+            folding.in[i] = value_tensor(node->in[i]);
         } else {
             return false;
         }
     }
 
-    run_reference(graph, node->op->name, &call);
+    int64_t moved[MAX_CONTENTS];
+    folding.out[0] = tensor_dense(moved, DT_I64, shape);
+    run_reference(graph, &folding);
     if (!graph_is_ok(graph))
         return false;
 
@@ -223,7 +254,7 @@ static struct value *fold_contents(struct graph *graph, struct node *node)
         return NULL;
 
     /* Dims saturate where tensors wrap, so a client's own numbers are left to the kernels. */
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (int i = 0; i < node->in_count; i++) {
         if (node->in[i] && node->in[i]->kind != VALUE_CONSTANT &&
             node->in[i]->kind != VALUE_SIZES) {
             result->contents = contents;
@@ -242,7 +273,7 @@ struct value *fold(struct graph *graph, struct node *node)
 
     bool are_constants = true;
     bool have_contents = true;
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (int i = 0; i < node->in_count; i++) {
         are_constants &= !node->in[i] || node->in[i]->kind == VALUE_CONSTANT;
         have_contents &= !node->in[i] || node->in[i]->contents;
     }

@@ -310,10 +310,15 @@ void graph_rewind(struct graph *graph, const struct graph_mark *mark)
 
 /* Nodes */
 
+static size_t inputs_bytes(const struct node *node)
+{
+    return (size_t)node->in_count * sizeof(struct value *);
+}
+
 static uint64_t hash_node(const struct node *node)
 {
     uint64_t hash = hash_bytes(0, &node->op, sizeof node->op);
-    hash = hash_bytes(hash, node->in, sizeof node->in);
+    hash = hash_bytes(hash, node->in, inputs_bytes(node));
     return hash_bytes(hash, &node->attrs, node->op->attrs_bytes);
 }
 
@@ -321,22 +326,56 @@ static bool is_same_node(const void *entry, const void *key)
 {
     const struct node *a = entry;
     const struct node *b = key;
-    return a->op == b->op && memcmp(a->in, b->in, sizeof a->in) == 0 &&
+    return a->op == b->op && a->in_count == b->in_count &&
+           memcmp(a->in, b->in, inputs_bytes(a)) == 0 &&
            memcmp(&a->attrs, &b->attrs, a->op->attrs_bytes) == 0 &&
            a->optional_outputs == b->optional_outputs &&
            a->takes_request_attrs == b->takes_request_attrs &&
            a->out[0]->dtype == b->out[0]->dtype && dims_equal(&a->out[0]->shape, &b->out[0]->shape);
 }
 
-struct value *graph_add(struct graph *graph, const struct node *draft)
+/* The draft's inputs, in a new list with room for `count`. */
+static struct value **copy_inputs(struct graph *graph, const struct node *draft, int count)
+{
+    struct value **inputs = graph_alloc(graph, (size_t)count, sizeof *inputs);
+    return inputs ? memcpy(inputs, draft->in, inputs_bytes(draft)) : NULL;
+}
+
+void draft_set_input(struct graph *graph, struct node *draft, int input, struct value *value)
+{
+    if (draft->in[input] == value)
+        return;
+    if (!draft->own_inputs && !(draft->own_inputs = copy_inputs(graph, draft, draft->in_count)))
+        return;
+
+    draft->in = draft->own_inputs;
+    draft->own_inputs[input] = value;
+}
+
+/* A node like the draft, with lists of its own and no outputs yet. NULL if the graph has failed. */
+static struct node *node_create(struct graph *graph, const struct node *draft)
 {
     struct node *node = graph_alloc(graph, 1, sizeof *node);
-    if (!node || !graph_is_ok(graph))
-        return &graph->dummy;
+    if (!node)
+        return NULL;
 
     *node = *draft;
     node->name = graph->scope;
-    memset(node->out, 0, sizeof node->out);
+    node->in_count = MAX(draft->in_count, draft->op->most_inputs);
+    node->out_count = MAX(draft->out_count, MAX(draft->op->most_outputs, 1));
+    node->in = copy_inputs(graph, draft, node->in_count);
+    node->out = graph_alloc(graph, (size_t)node->out_count, sizeof *node->out);
+    node->uses = graph_alloc(graph, (size_t)node->in_count, sizeof *node->uses);
+    node->own_inputs = NULL;
+    return graph_is_ok(graph) ? node : NULL;
+}
+
+struct value *graph_add(struct graph *graph, const struct node *draft)
+{
+    struct node *node = node_create(graph, draft);
+    if (!node)
+        return &graph->dummy;
+
     node->op->infer(graph, node);
     if (!graph_is_ok(graph))
         return &graph->dummy;
@@ -374,7 +413,7 @@ static void forget_uses(struct value *value)
 
 static bool is_needed(const struct node *node)
 {
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    for (int i = 0; i < node->out_count; i++)
         if (node->out[i] && node->out[i]->uses > 0)
             return true;
     return false;
@@ -385,7 +424,7 @@ static void count_uses(struct graph *graph)
     for (size_t i = 0; i < graph->source_count; i++)
         forget_uses(graph->sources[i]);
     for (size_t i = 0; i < graph->node_count; i++)
-        for (int j = 0; j < MAX_OUTPUTS; j++)
+        for (int j = 0; j < graph->nodes[i]->out_count; j++)
             forget_uses(graph->nodes[i]->out[j]);
 
     for (size_t i = 0; i < graph->contract->output_count; i++)
@@ -393,7 +432,10 @@ static void count_uses(struct graph *graph)
 
     for (size_t i = graph->node_count; i-- > 0;) {
         struct node *node = graph->nodes[i];
-        for (int j = 0; j < MAX_INPUTS && is_needed(node); j++) {
+        if (!is_needed(node))
+            continue;
+
+        for (int j = 0; j < node->in_count; j++) {
             struct value *input = node->in[j];
             if (input) {
                 node->uses[j] = (struct use){node, input->readers};

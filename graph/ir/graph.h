@@ -58,20 +58,32 @@ union node_attrs {
     } slice;
 };
 
+/* A node that is not in a graph yet is a draft. Write one as {.op = &op_x, NODE_INPUTS(a, b)}, or
+ * copy a node and change it with draft_set_input(). A draft may leave out its last inputs if they
+ * are optional. */
 struct node {
     const struct op *op;
-    struct value *in[MAX_INPUTS]; /* NULL where an optional one is absent */
+    struct value *const *in; /* NULL where an optional one is absent */
+    int in_count;
     union node_attrs attrs;
     struct dims shape;         /* of the result, for ops that are told it */
     enum dtype dtype;          /* likewise */
     unsigned optional_outputs; /* bit i: output i is wanted */
     bool takes_request_attrs;  /* each request brings its own `attrs.kernel` */
 
+    int out_count; /* a draft sets it only if the op cannot tell */
+
     /* Filled in by graph_add(). */
     const char *name;
-    struct value *out[MAX_OUTPUTS];
-    struct use uses[MAX_INPUTS];
+    struct value **out; /* NULL where an optional one is not wanted */
+    struct use *uses;   /* one for each input */
+
+    struct value **own_inputs; /* of a draft: `in`, once draft_set_input() has copied it */
 };
+
+#define NODE_INPUTS(...)                   \
+    .in = (struct value *[]){__VA_ARGS__}, \
+    .in_count = (int)(sizeof((struct value *[]){__VA_ARGS__}) / sizeof(struct value *))
 
 /* A bound on a symbol that shape inference came across. */
 struct size_limit {
@@ -141,6 +153,9 @@ void graph_output(struct graph *graph, const char *name, struct value *value);
 
 /* Adds a node like the draft, and returns its first output. build.h has a function for each op. */
 struct value *graph_add(struct graph *graph, const struct node *draft);
+
+/* Replaces one input of a draft, and leaves alone the node that it is a copy of. */
+void draft_set_input(struct graph *graph, struct node *draft, int input, struct value *value);
 
 /* Makes `holds` a condition for every request, or fails now if it can never hold. The message
  * shows the shapes of `a` and `b`, which may be NULL. The rule is a string literal. */

@@ -44,7 +44,7 @@ bool require_axis(struct graph *graph, const struct value *value, int axis)
 bool require_same_dtype(struct graph *graph, const struct node *node)
 {
     const struct value *first = node->in[0];
-    for (int i = 1; i < MAX_INPUTS; i++)
+    for (int i = 1; i < node->in_count; i++)
         if (node->in[i] && node->in[i]->dtype != first->dtype)
             graph_fail(graph, ST_INVALID, "%s is %s and %s is %s; they must have one datatype",
                        value_name(first), dtype_name(first->dtype), value_name(node->in[i]),

@@ -6,6 +6,30 @@
 /* What `follow` returns for an axis whose positions an op combines, moves or picks from. */
 #define AXIS_MIXED (-1)
 
+/* When a node computes in 16 bits, in a graph that is brought to FP16 or BF16. */
+enum narrowing {
+    NARROW_NEVER,      /* it computes in FP32 */
+    NARROW_IN_RANGE,   /* if a computed input is narrow, and the others are known to fit */
+    NARROW_TABLE,      /* likewise, or if its first input is a constant matrix that fits */
+    NARROW_FOLLOWS,    /* if a computed input is narrow */
+    NARROW_ALWAYS,     /* since it holds weights, or gains most */
+    NARROW_AS_CAST,    /* it only converts, so its readers choose the type instead */
+    NARROW_AS_WRITTEN, /* its inputs keep the types that the model gave them */
+};
+
+/* What --precision does to an op. All of it is optional. */
+struct precision_rule {
+    enum narrowing narrowing;
+    enum narrowing (*narrowing_of)(const struct node *node); /* where that depends on the node */
+    unsigned wide_inputs; /* bit i: this input is FP32 even in a narrow node */
+
+    /* For each input of a narrow draft that may lie beyond `largest`: a chance to clamp it. */
+    void (*clamp_input)(struct graph *graph, struct node *draft, int input, double largest);
+
+    /* For TF32 and INT8, which change no types: lets the draft's kernel round, where it may. */
+    void (*allow_rounding)(struct node *draft, enum precision precision);
+};
+
 struct op {
     const char *name;   /* by which kernels know it */
     size_t attrs_bytes; /* how much of a node's attributes it uses */
@@ -19,6 +43,11 @@ struct op {
 
     /* The rest is optional. */
 
+    /* If some operands are optional: how many there are in all. Every node has entries for them. */
+    int most_inputs, most_outputs;
+
+    struct precision_rule precision;
+
     /* A simpler value that equals the node's result, or NULL. */
     struct value *(*simplify)(struct graph *graph, const struct node *node);
 
@@ -27,7 +56,8 @@ struct op {
     bool (*view)(struct dim_table *dims, const struct node *node, const struct view *input,
                  struct view *out);
 
-    /* One element of the result, from one element of each input; NULL if dims cannot say. */
+    /* One element of the result, from one of each of FUNCTION_MAX_INPUTS; NULL if dims cannot say.
+     */
     const struct dim *(*apply)(struct dim_table *dims, const struct node *node,
                                const struct dim *const *elements);
 

@@ -255,9 +255,8 @@ static bool is_widened_by_readers(const struct value *value)
 {
     int readers = 0;
     for (const struct use *use = value->readers; use; use = use->next, readers++)
-        for (int i = 0; i < MAX_INPUTS; i++)
-            if (use->node->in[i] == value && !(use->node->op->widened_inputs >> i & 1))
-                return false;
+        if (!has_operand(use->node->op->widened_inputs, (int)(use - use->node->uses)))
+            return false;
     return readers == value->uses; /* or else it is an output */
 }
 

@@ -137,14 +137,30 @@ static const struct dim *attention_element_ops(struct dim_table *dims, const str
     return count_scores(dims, node, dim_add(dims, queries, head_widths(dims, node)));
 }
 
+/* A mask's -FLT_MAX would round to -inf, and turn a row that is all padding into zeros or NaN. */
+static void clamp_bias(struct graph *graph, struct node *draft, int input, double largest)
+{
+    struct value *bias = draft->in[input];
+    if (input != 3)
+        return;
+
+    draft_set_input(graph, draft, input,
+                    build_binary(graph, FN_MAX, bias, graph_scalar(graph, bias->dtype, -largest)));
+    if (draft->attrs.kernel.attention.hiding_bias != 0)
+        draft->attrs.kernel.attention.hiding_bias = -largest;
+}
+
 const struct op op_attention = {
     .name = "attention",
+    .most_inputs = 4,
+    .most_outputs = 3,
     .attrs_bytes = offsetof(struct attention_attrs, empty_rows_are_nan) + sizeof(bool),
     .infer = attention_infer,
     .follow = attention_follow,
     .flops = attention_flops,
     .element_ops = attention_element_ops,
     .writes_in_any_order = true,
+    .precision = {NARROW_ALWAYS, .clamp_input = clamp_bias},
 };
 
 struct value *build_attention(struct graph *graph, struct value *q, struct value *k,
@@ -153,6 +169,6 @@ struct value *build_attention(struct graph *graph, struct value *q, struct value
     /* The kernel broadcasts the bias itself, so a key mask is never spread over the queries. */
     const struct node *expand = bias ? value_producer(bias, &op_expand) : NULL;
     return graph_add(graph, &(struct node){.op = &op_attention,
-                                           .in = {q, k, v, expand ? expand->in[0] : bias},
+                                           NODE_INPUTS(q, k, v, expand ? expand->in[0] : bias),
                                            .attrs.kernel.attention = attrs});
 }

@@ -46,7 +46,7 @@ static void linear_infer(struct graph *graph, struct node *node)
 {
     const struct value *bias = node->in[2];
     if (!require_product(graph, node) ||
-        !require_same_dtype(graph, &(struct node){.in = {node->in[0], node->in[2]}}))
+        !require_same_dtype(graph, &(struct node){NODE_INPUTS(node->in[0], node->in[2])}))
         return;
 
     struct dims shape = node->in[0]->shape;
@@ -109,6 +109,7 @@ static const struct dim *product_element_ops(struct dim_table *dims, const struc
 
 const struct op op_block_linear = {
     .name = "block_linear",
+    .most_inputs = 3,
     .attrs_bytes = sizeof(struct block_matrix),
     .infer = linear_infer,
     .follow = linear_follow,
@@ -144,7 +145,7 @@ static struct value *build_with_matrix(struct graph *graph, const struct op *op,
                                        struct block_weight weight, struct value *third)
 {
     return graph_add(graph, &(struct node){.op = op,
-                                           .in = {x, weight.bytes, third},
+                                           NODE_INPUTS(x, weight.bytes, third),
                                            .attrs.kernel.blocks = weight.matrix});
 }
 
@@ -196,6 +197,6 @@ struct value *build_block_gather(struct graph *graph, struct block_weight table,
                                  struct value *indices)
 {
     return graph_add(graph, &(struct node){.op = &op_block_gather,
-                                           .in = {table.bytes, indices},
+                                           NODE_INPUTS(table.bytes, indices),
                                            .attrs.kernel.blocks = table.matrix});
 }

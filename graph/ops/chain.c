@@ -1,9 +1,5 @@
 /* chain.c: several elementwise functions in one pass. */
-#include <assert.h>
-
 #include "graph/ir/build.h"
-
-static_assert(CHAIN_MAX_INPUTS <= MAX_INPUTS, "a node holds a chain's inputs");
 
 static void chain_infer(struct graph *graph, struct node *node)
 {
@@ -24,6 +20,7 @@ static const struct dim *chain_flops(struct dim_table *dims, const struct node *
 
 const struct op op_chain = {
     .name = "chain",
+    .most_inputs = CHAIN_MAX_INPUTS,
     .attrs_bytes = offsetof(struct chain_attrs, length) + sizeof(int),
     .infer = chain_infer,
     .follow = follow_from_end,
@@ -35,8 +32,7 @@ const struct op op_chain = {
 struct value *build_chain(struct graph *graph, struct value *const *inputs,
                           const struct chain_attrs *attrs)
 {
-    struct node draft = {.op = &op_chain, .attrs.kernel.chain = *attrs};
-    for (int i = 0; i < CHAIN_MAX_INPUTS; i++)
-        draft.in[i] = inputs[i];
+    struct node draft = {
+        .op = &op_chain, .in = inputs, .in_count = CHAIN_MAX_INPUTS, .attrs.kernel.chain = *attrs};
     return graph_add(graph, &draft);
 }

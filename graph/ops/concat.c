@@ -10,7 +10,7 @@ static void concat_infer(struct graph *graph, struct node *node)
         return;
 
     struct dims shape = first->shape;
-    for (int i = 1; i < MAX_INPUTS && node->in[i]; i++) {
+    for (int i = 1; i < node->in_count; i++) {
         const struct dims *part = &node->in[i]->shape;
         graph_require(graph, dim_constant(graph->dims, part->rank == shape.rank), first,
                       node->in[i], "they must have one rank");
@@ -31,7 +31,8 @@ const struct op op_concat = {
     .attrs_bytes = sizeof(int),
     .infer = concat_infer,
     .follow = follow_other_axes,
-    .moved_inputs = (1U << MAX_INPUTS) - 1,
+    .moved_inputs = ALL_OPERANDS,
+    .precision.narrowing = NARROW_IN_RANGE,
 };
 
 struct value *build_concat(struct graph *graph, struct value *const *parts, size_t count, int axis)
@@ -39,10 +40,7 @@ struct value *build_concat(struct graph *graph, struct value *const *parts, size
     if (count == 1)
         return require_axis(graph, parts[0], axis) ? parts[0] : &graph->dummy;
 
-    /* More parts than a node has inputs make a tree. */
-    struct node draft = {.op = &op_concat, .attrs.kernel.axis = axis};
-    size_t group = DIV_CEIL(count, MAX_INPUTS);
-    for (size_t i = 0; i * group < count; i++)
-        draft.in[i] = build_concat(graph, parts + i * group, MIN(group, count - i * group), axis);
+    struct node draft = {
+        .op = &op_concat, .in = parts, .in_count = (int)count, .attrs.kernel.axis = axis};
     return graph_add(graph, &draft);
 }

@@ -58,7 +58,7 @@ static struct value *apply_before_expanding(struct graph *graph, const struct no
     for (int i = 0; i < function_of(node)->inputs; i++) {
         const struct node *expand = value_producer(node->in[i], &op_expand);
         if (expand) {
-            narrow.in[i] = expand->in[0];
+            draft_set_input(graph, &narrow, i, expand->in[0]);
             is_narrower = true;
         }
     }
@@ -157,8 +157,25 @@ static const char *elementwise_label(const struct node *node)
     return node->attrs.kernel.function == FN_COPY ? "cast" : function_of(node)->name;
 }
 
+static enum narrowing elementwise_narrowing(const struct node *node)
+{
+    /* Their results are about as large as their inputs, or as their product. */
+    static const bool is_tame[FN_COUNT] = {
+        [FN_ABS] = true,  [FN_NEG] = true,       [FN_RELU] = true,       [FN_ERF] = true,
+        [FN_TANH] = true, [FN_SIGMOID] = true,   [FN_HARD_SWISH] = true, [FN_GELU] = true,
+        [FN_ADD] = true,  [FN_GELU_TANH] = true, [FN_SUB] = true,        [FN_MUL] = true,
+        [FN_MIN] = true,  [FN_MAX] = true,       [FN_WHERE] = true,
+    };
+
+    enum function function = node->attrs.kernel.function;
+    if (function == FN_COPY)
+        return NARROW_AS_CAST;
+    return is_tame[function] && node->in[0] != node->in[1] ? NARROW_IN_RANGE : NARROW_NEVER;
+}
+
 const struct op op_elementwise = {
     .name = "elementwise",
+    .most_inputs = FUNCTION_MAX_INPUTS,
     .attrs_bytes = sizeof(enum function),
     .infer = elementwise_infer,
     .follow = follow_from_end,
@@ -167,13 +184,14 @@ const struct op op_elementwise = {
     .label = elementwise_label,
     .broadcasts = true,
     .in_place = true,
+    .precision = {.narrowing_of = elementwise_narrowing},
 };
 
 struct value *build_binary(struct graph *graph, enum function function, struct value *a,
                            struct value *b)
 {
     return graph_add(graph, &(struct node){.op = &op_elementwise,
-                                           .in = {a, b},
+                                           NODE_INPUTS(a, b),
                                            .attrs.kernel.function = function,
                                            .dtype = a->dtype});
 }
@@ -187,14 +205,14 @@ struct value *build_where(struct graph *graph, struct value *condition, struct v
                           struct value *otherwise)
 {
     return graph_add(graph, &(struct node){.op = &op_elementwise,
-                                           .in = {condition, then, otherwise},
+                                           NODE_INPUTS(condition, then, otherwise),
                                            .attrs.kernel.function = FN_WHERE});
 }
 
 struct value *build_cast(struct graph *graph, struct value *x, enum dtype dtype)
 {
     return graph_add(graph, &(struct node){.op = &op_elementwise,
-                                           .in = {x},
+                                           NODE_INPUTS(x),
                                            .attrs.kernel.function = FN_COPY,
                                            .dtype = dtype});
 }

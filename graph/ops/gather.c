@@ -60,6 +60,7 @@ const struct op op_gather = {
     .moved_inputs = 1,
     .widened_inputs = 1,
     .may_fault = true,
+    .precision.narrowing = NARROW_TABLE,
 };
 
 static void embedding_infer(struct graph *graph, struct node *node)
@@ -77,6 +78,7 @@ static int embedding_follow(struct dim_table *dims, const struct node *node, int
 
 const struct op op_embedding = {
     .name = "embedding",
+    .most_inputs = 4,
     .attrs_bytes = sizeof(struct norm_attrs),
     .infer = embedding_infer,
     .follow = embedding_follow,
@@ -88,7 +90,7 @@ struct value *build_embedding(struct graph *graph, struct value *table, struct v
                               struct value *addend, struct value *affine, double epsilon)
 {
     return graph_add(graph, &(struct node){.op = &op_embedding,
-                                           .in = {table, indices, addend, affine},
+                                           NODE_INPUTS(table, indices, addend, affine),
                                            .attrs.kernel.norm = {epsilon}});
 }
 
@@ -122,6 +124,7 @@ const struct op op_gather_elements = {
     .follow = gather_elements_follow,
     .moved_inputs = 1,
     .may_fault = true,
+    .precision.narrowing = NARROW_IN_RANGE,
 };
 
 static void gather_nd_infer(struct graph *graph, struct node *node)
@@ -170,13 +173,14 @@ const struct op op_gather_nd = {
     .follow = gather_nd_follow,
     .moved_inputs = 1,
     .may_fault = true,
+    .precision.narrowing = NARROW_IN_RANGE,
 };
 
 struct value *build_gather(struct graph *graph, const struct op *op, struct value *data,
                            struct value *indices, int axis)
 {
-    return graph_add(graph,
-                     &(struct node){.op = op, .in = {data, indices}, .attrs.kernel.axis = axis});
+    return graph_add(
+        graph, &(struct node){.op = op, NODE_INPUTS(data, indices), .attrs.kernel.axis = axis});
 }
 
 /* The updates are what the gather with these indices would give. */
@@ -186,15 +190,17 @@ static void scatter_infer(struct graph *graph, struct node *node)
     const struct value *data = node->in[0];
     const struct value *updates = node->in[2];
 
-    struct node gather = {.in = {node->in[0], node->in[1]}, .attrs.kernel.axis = attrs->axis};
+    struct value *gathered = NULL;
+    struct node gather = {NODE_INPUTS(node->in[0], node->in[1]), .out = &gathered,
+                          .attrs.kernel.axis = attrs->axis};
     (node->op == &op_scatter_nd ? gather_nd_infer : gather_elements_infer)(graph, &gather);
-    if (!gather.out[0] ||
-        !require_same_dtype(graph, &(struct node){.in = {node->in[0], node->in[2]}}))
+    if (!gathered ||
+        !require_same_dtype(graph, &(struct node){NODE_INPUTS(node->in[0], node->in[2])}))
         return;
     if (attrs->function != FN_COPY && data->dtype == DT_BOOL)
         graph_fail(graph, ST_UNSUPPORTED, "BOOL updates can only replace");
 
-    const struct dims *picked = &gather.out[0]->shape;
+    const struct dims *picked = &gathered->shape;
     const struct dim *fits = dim_constant(graph->dims, picked->rank == updates->shape.rank);
     for (int axis = -picked->rank; axis < 0; axis++)
         fits = dim_min(graph->dims, fits,
@@ -248,7 +254,7 @@ struct value *build_scatter(struct graph *graph, const struct op *op, struct val
                             struct value *indices, struct value *updates,
                             struct scatter_attrs attrs)
 {
-    return graph_add(
-        graph,
-        &(struct node){.op = op, .in = {data, indices, updates}, .attrs.kernel.scatter = attrs});
+    return graph_add(graph, &(struct node){.op = op,
+                                           NODE_INPUTS(data, indices, updates),
+                                           .attrs.kernel.scatter = attrs});
 }

@@ -15,12 +15,13 @@ const struct op op_softmax = {
     .infer = softmax_infer,
     .follow = follow_other_axes,
     .in_place = true,
+    .precision.narrowing = NARROW_FOLLOWS,
 };
 
 struct value *build_softmax(struct graph *graph, struct value *x, int axis)
 {
     return graph_add(graph,
-                     &(struct node){.op = &op_softmax, .in = {x}, .attrs.kernel.axis = axis});
+                     &(struct node){.op = &op_softmax, NODE_INPUTS(x), .attrs.kernel.axis = axis});
 }
 
 const struct op op_log_softmax = {
@@ -33,8 +34,8 @@ const struct op op_log_softmax = {
 
 struct value *build_log_softmax(struct graph *graph, struct value *x, int axis)
 {
-    return graph_add(graph,
-                     &(struct node){.op = &op_log_softmax, .in = {x}, .attrs.kernel.axis = axis});
+    return graph_add(
+        graph, &(struct node){.op = &op_log_softmax, NODE_INPUTS(x), .attrs.kernel.axis = axis});
 }
 
 static void layer_norm_infer(struct graph *graph, struct node *node)
@@ -54,16 +55,18 @@ static void layer_norm_infer(struct graph *graph, struct node *node)
 
 const struct op op_layer_norm = {
     .name = "layer_norm",
+    .most_inputs = 4,
     .attrs_bytes = sizeof(struct norm_attrs),
     .infer = layer_norm_infer,
     .follow = follow_leading_axes,
     .in_place = true,
+    .precision.narrowing = NARROW_FOLLOWS,
 };
 
 struct value *build_layer_norm(struct graph *graph, struct value *x, struct value *scale,
                                struct value *bias, struct value *residual, double epsilon)
 {
     return graph_add(graph, &(struct node){.op = &op_layer_norm,
-                                           .in = {x, scale, bias, residual},
+                                           NODE_INPUTS(x, scale, bias, residual),
                                            .attrs.kernel.norm = {epsilon}});
 }

@@ -27,7 +27,7 @@ static void pad_infer(struct graph *graph, struct node *node)
         if (node->attrs.kernel.pad.axes >> i & 1)
             require_axis_fits(graph, node, i);
 
-    if (require_same_dtype(graph, &(struct node){.in = {node->in[0], node->in[1]}}))
+    if (require_same_dtype(graph, &(struct node){NODE_INPUTS(node->in[0], node->in[1])}))
         node_set_output(graph, node, 0, x->dtype, &node->shape);
 }
 
@@ -54,9 +54,12 @@ struct value *build_pad(struct graph *graph, struct value *x, enum pad_mode mode
     if (axes == 0)
         return x;
 
-    struct node draft = {
-        .op = &op_pad, .in = {x}, .attrs.kernel.pad = {mode, axes}, .shape = *shape};
-    draft.in[1] = build_reshape(graph, fill, &(struct dims){0});
-    draft.in[2] = graph_sizes(graph, DT_I64, &(struct shape){1, {before->rank}}, before->at);
+    fill = build_reshape(graph, fill, &(struct dims){0});
+    struct value *start =
+        graph_sizes(graph, DT_I64, &(struct shape){1, {before->rank}}, before->at);
+    struct node draft = {.op = &op_pad,
+                         NODE_INPUTS(x, fill, start),
+                         .attrs.kernel.pad = {mode, axes},
+                         .shape = *shape};
     return graph_add(graph, &draft);
 }

@@ -102,7 +102,7 @@ struct value *build_cache_write(struct graph *graph, struct value *cache, struct
                                 struct value *v, struct value *slots, int64_t layer)
 {
     return graph_add(graph, &(struct node){.op = &op_cache_write,
-                                           .in = {cache, k, v, slots},
+                                           NODE_INPUTS(cache, k, v, slots),
                                            .attrs.kernel.paged = {.layer = layer}});
 }
 
@@ -166,6 +166,6 @@ struct value *build_paged_attention(struct graph *graph, struct value *q, struct
                                     struct paged_attrs attrs)
 {
     return graph_add(graph, &(struct node){.op = &op_paged_attention,
-                                           .in = {q, cache, pages, positions},
+                                           NODE_INPUTS(q, cache, pages, positions),
                                            .attrs.kernel.paged = attrs});
 }

@@ -2,6 +2,10 @@
 #include "graph/ir/build.h"
 #include "graph/ops/quantized.h"
 
+/* Smaller products gain nothing from bytes, and average their errors out over too few terms. */
+#define LEAST_INT8_DEPTH 32
+#define LEAST_INT8_WIDTH 16
+
 static void require_inner_sizes(struct graph *graph, const struct value *a, const struct value *b)
 {
     graph_require(
@@ -75,8 +79,15 @@ static int matmul_follow(struct dim_table *dims, const struct node *node, int in
     return follow_from_end(dims, node, input, axis);
 }
 
+static void allow_tf32(struct node *draft, enum precision precision)
+{
+    if (precision == PRECISION_TF32 && draft->in[0]->dtype == DT_F32)
+        draft->attrs.kernel.product.precision = precision;
+}
+
 const struct op op_matmul = {
     .name = "matmul",
+    .most_inputs = 3,
     .attrs_bytes = sizeof(struct product_attrs),
     .infer = matmul_infer,
     .follow = matmul_follow,
@@ -84,6 +95,7 @@ const struct op op_matmul = {
     .element_ops = matmul_element_ops,
     .broadcasts = true,
     .writes_in_any_order = true,
+    .precision = {NARROW_FOLLOWS, .allow_rounding = allow_tf32},
 };
 
 static void linear_infer(struct graph *graph, struct node *node)
@@ -102,8 +114,18 @@ static int linear_follow(struct dim_table *dims, const struct node *node, int in
     return input == 0 && axis < node->in[0]->shape.rank - 1 ? axis : AXIS_MIXED;
 }
 
+static void allow_tf32_or_int8(struct node *draft, enum precision precision)
+{
+    const struct dims *weight = &draft->in[1]->shape;
+    if (precision == PRECISION_INT8 && weight->at[0]->low >= LEAST_INT8_DEPTH &&
+        weight->at[1]->low >= LEAST_INT8_WIDTH)
+        draft->attrs.kernel.product.precision = precision;
+    allow_tf32(draft, precision);
+}
+
 const struct op op_linear = {
     .name = "linear",
+    .most_inputs = 3,
     .attrs_bytes = sizeof(struct product_attrs),
     .infer = linear_infer,
     .follow = linear_follow,
@@ -111,13 +133,14 @@ const struct op op_linear = {
     .element_ops = linear_element_ops,
     .widened_inputs = 1 << 1,
     .needs_packing = true,
+    .precision = {NARROW_ALWAYS, .allow_rounding = allow_tf32_or_int8},
 };
 
 struct value *build_product(struct graph *graph, const struct op *op, struct value *a,
                             struct value *b, struct value *bias, enum function activation)
 {
     return graph_add(graph, &(struct node){.op = op,
-                                           .in = {a, b, bias},
+                                           NODE_INPUTS(a, b, bias),
                                            .attrs.kernel.product.activation = activation});
 }
 
@@ -147,6 +170,7 @@ static void integer_matmul_infer(struct graph *graph, struct node *node)
 
 const struct op op_integer_matmul = {
     .name = "integer_matmul",
+    .most_inputs = 4,
     .infer = integer_matmul_infer,
     .follow = matmul_follow,
     .flops = product_flops,
@@ -157,7 +181,8 @@ const struct op op_integer_matmul = {
 struct value *build_integer_matmul(struct graph *graph, struct value *a, struct value *b,
                                    struct value *a_zero, struct value *b_zero)
 {
-    return graph_add(graph, &(struct node){.op = &op_integer_matmul, .in = {a, b, a_zero, b_zero}});
+    return graph_add(graph,
+                     &(struct node){.op = &op_integer_matmul, NODE_INPUTS(a, b, a_zero, b_zero)});
 }
 
 static void quantized_linear_infer(struct graph *graph, struct node *node)

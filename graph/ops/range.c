@@ -16,8 +16,8 @@ struct value *build_range(struct graph *graph, struct value *start, struct value
                           const struct dim *count)
 {
     const struct dims scalar = {0};
-    struct node draft = {.op = &op_range, .shape = {1, {count}}};
-    draft.in[0] = build_reshape(graph, start, &scalar);
-    draft.in[1] = build_reshape(graph, step, &scalar);
-    return graph_add(graph, &draft);
+    start = build_reshape(graph, start, &scalar);
+    step = build_reshape(graph, step, &scalar);
+    return graph_add(
+        graph, &(struct node){.op = &op_range, NODE_INPUTS(start, step), .shape = {1, {count}}});
 }

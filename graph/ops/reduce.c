@@ -51,8 +51,8 @@ const struct op op_reduce = {
 
 struct value *build_reduce(struct graph *graph, struct value *x, struct reduce_attrs attrs)
 {
-    return graph_add(graph,
-                     &(struct node){.op = &op_reduce, .in = {x}, .attrs.kernel.reduce = attrs});
+    return graph_add(
+        graph, &(struct node){.op = &op_reduce, NODE_INPUTS(x), .attrs.kernel.reduce = attrs});
 }
 
 static void cumsum_infer(struct graph *graph, struct node *node)
@@ -77,8 +77,8 @@ const struct op op_cumsum = {
 
 struct value *build_cumsum(struct graph *graph, struct value *x, struct cumsum_attrs attrs)
 {
-    return graph_add(graph,
-                     &(struct node){.op = &op_cumsum, .in = {x}, .attrs.kernel.cumsum = attrs});
+    return graph_add(
+        graph, &(struct node){.op = &op_cumsum, NODE_INPUTS(x), .attrs.kernel.cumsum = attrs});
 }
 
 static void top_k_infer(struct graph *graph, struct node *node)
@@ -128,7 +128,7 @@ struct value *build_top_k(struct graph *graph, struct value *x, const struct dim
         return &graph->dummy;
 
     struct node draft = {
-        .op = &op_top_k, .in = {x}, .attrs.kernel.top_k = attrs, .shape = x->shape};
+        .op = &op_top_k, NODE_INPUTS(x), .attrs.kernel.top_k = attrs, .shape = x->shape};
     draft.shape.at[attrs.axis] = count;
     return graph_add(graph, &draft);
 }

@@ -19,6 +19,7 @@ const struct op op_rms_norm = {
     .infer = rms_norm_infer,
     .follow = follow_leading_axes,
     .in_place = true,
+    .precision.narrowing = NARROW_FOLLOWS,
 };
 
 struct value *build_rms_norm(struct graph *graph, struct value *x, struct value *scale,
@@ -26,5 +27,5 @@ struct value *build_rms_norm(struct graph *graph, struct value *x, struct value 
 {
     return graph_add(
         graph,
-        &(struct node){.op = &op_rms_norm, .in = {x, scale}, .attrs.kernel.norm = {epsilon}});
+        &(struct node){.op = &op_rms_norm, NODE_INPUTS(x, scale), .attrs.kernel.norm = {epsilon}});
 }

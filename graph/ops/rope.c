@@ -42,6 +42,7 @@ const struct op op_rope = {
     .infer = rope_infer,
     .follow = follow_leading_axes,
     .in_place = true,
+    .precision = {NARROW_FOLLOWS, .wide_inputs = 1 << 1 | 1 << 2},
 };
 
 struct value *build_rope(struct graph *graph, struct value *x, struct value *cosines,
@@ -49,5 +50,5 @@ struct value *build_rope(struct graph *graph, struct value *x, struct value *cos
 {
     return graph_add(
         graph,
-        &(struct node){.op = &op_rope, .in = {x, cosines, sines}, .attrs.kernel.rope = attrs});
+        &(struct node){.op = &op_rope, NODE_INPUTS(x, cosines, sines), .attrs.kernel.rope = attrs});
 }

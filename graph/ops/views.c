@@ -75,7 +75,7 @@ const struct op op_transpose = {
 
 struct value *build_transpose(struct graph *graph, struct value *x, const int *permutation)
 {
-    struct node draft = {.op = &op_transpose, .in = {x}, .attrs.permutation = {0}};
+    struct node draft = {.op = &op_transpose, NODE_INPUTS(x), .attrs.permutation = {0}};
     for (int i = 0; i < x->shape.rank; i++)
         draft.attrs.permutation[i] = permutation[i];
     return graph_add(graph, &draft);
@@ -179,7 +179,7 @@ const struct op op_reshape = {
 
 struct value *build_reshape(struct graph *graph, struct value *x, const struct dims *shape)
 {
-    return graph_add(graph, &(struct node){.op = &op_reshape, .in = {x}, .shape = *shape});
+    return graph_add(graph, &(struct node){.op = &op_reshape, NODE_INPUTS(x), .shape = *shape});
 }
 
 /* expand */
@@ -220,7 +220,7 @@ const struct op op_expand = {
 
 struct value *build_expand(struct graph *graph, struct value *x, const struct dims *shape)
 {
-    return graph_add(graph, &(struct node){.op = &op_expand, .in = {x}, .shape = *shape});
+    return graph_add(graph, &(struct node){.op = &op_expand, NODE_INPUTS(x), .shape = *shape});
 }
 
 /* slice(x, start): the start is an input so that passes see which sizes it depends on. */
@@ -272,7 +272,7 @@ struct value *build_slice(struct graph *graph, struct value *x, int axis, const 
 
     struct node draft = {
         .op = &op_slice,
-        .in = {x, graph_size(graph, start)},
+        NODE_INPUTS(x, graph_size(graph, start)),
         .attrs.slice = {axis, count->high <= 1 ? 1 : step},
         .shape = x->shape,
     };

@@ -136,27 +136,32 @@ static const struct dim *conv_element_ops(struct dim_table *dims, const struct n
 
 const struct op op_conv = {
     .name = "conv",
+    .most_inputs = 4,
     .attrs_bytes = sizeof(struct conv_attrs),
     .infer = conv_infer,
     .follow = window_follow,
     .flops = conv_flops,
     .element_ops = conv_element_ops,
+    .precision.narrowing = NARROW_ALWAYS,
 };
 
 const struct op op_conv_transpose = {
     .name = "conv_transpose",
+    .most_inputs = 4,
     .attrs_bytes = sizeof(struct conv_attrs),
     .infer = conv_infer,
     .follow = window_follow,
     .flops = conv_flops,
     .element_ops = conv_element_ops,
+    .precision.narrowing = NARROW_ALWAYS,
 };
 
 struct value *build_conv(struct graph *graph, const struct op *op, struct value *x, struct value *w,
                          struct value *bias, struct value *residual, const struct conv_attrs *attrs)
 {
     return graph_add(
-        graph, &(struct node){.op = op, .in = {x, w, bias, residual}, .attrs.kernel.conv = *attrs});
+        graph,
+        &(struct node){.op = op, NODE_INPUTS(x, w, bias, residual), .attrs.kernel.conv = *attrs});
 }
 
 /* pool */
@@ -190,9 +195,11 @@ const struct op op_pool = {
     .infer = pool_infer,
     .follow = window_follow,
     .flops = pool_flops,
+    .precision.narrowing = NARROW_FOLLOWS,
 };
 
 struct value *build_pool(struct graph *graph, struct value *x, const struct pool_attrs *attrs)
 {
-    return graph_add(graph, &(struct node){.op = &op_pool, .in = {x}, .attrs.kernel.pool = *attrs});
+    return graph_add(graph,
+                     &(struct node){.op = &op_pool, NODE_INPUTS(x), .attrs.kernel.pool = *attrs});
 }

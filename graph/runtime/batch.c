@@ -90,6 +90,7 @@ enum status batch_evaluate(struct batch *batch, struct error *err)
     size_t slots_at = take(&used, plan->slot_count * sizeof *batch->slot_offsets);
     size_t owners_at = take(&used, count * sizeof *batch->owners);
     size_t calls_at = take(&used, count * sizeof *batch->calls);
+    size_t operands_at = take(&used, count * (size_t)plan->most_operands * sizeof *batch->operands);
     if (!region_serves(&batch->memory->tables, used))
         TRY(region_replace(&batch->memory->tables, used, err));
 
@@ -99,6 +100,7 @@ enum status batch_evaluate(struct batch *batch, struct error *err)
     batch->slot_offsets = (size_t *)(tables + slots_at);
     batch->owners = (size_t *)(tables + owners_at);
     batch->calls = (struct call *)(tables + calls_at);
+    batch->operands = (struct tensor *)(tables + operands_at);
 
     for (size_t i = 0; i < count; i++) {
         const struct piece *piece = &batch->pieces[i];
@@ -251,19 +253,27 @@ enum status batch_add_call(struct batch *batch, const struct step *step, size_t 
                            struct error *err)
 {
     struct call *call = &batch->calls[batch->launch.count];
-    call->attrs = step->takes_request_attrs ? &batch->pieces[at].task->attrs : &step->attrs;
-    call->fault = step->may_fault ? &batch->faults[batch->faults_used + at] : NULL;
+    struct tensor *in = &batch->operands[batch->launch.count * (size_t)step_operand_count(step)];
+    struct tensor *out = in + step->in_count;
+    *call = (struct call){
+        .attrs = step->takes_request_attrs ? &batch->pieces[at].task->attrs : &step->attrs,
+        .in = in,
+        .out = out,
+        .in_count = step->in_count,
+        .out_count = step->out_count,
+        .fault = step->may_fault ? &batch->faults[batch->faults_used + at] : NULL,
+    };
 
     bool has_results = false;
-    for (int i = 0; i < MAX_OUTPUTS; i++) {
-        TRY(bind_operand(batch, step, &step->out[i], at, rows, &call->out[i], err));
-        has_results |= tensor_is_present(&call->out[i]) && shape_elements(&call->out[i].shape) > 0;
+    for (int i = 0; i < step->out_count; i++) {
+        TRY(bind_operand(batch, step, &step->out[i], at, rows, &out[i], err));
+        has_results |= tensor_is_present(&out[i]) && shape_elements(&out[i].shape) > 0;
     }
     if (!has_results)
         return ST_OK;
 
-    for (int i = 0; i < MAX_INPUTS; i++)
-        TRY(bind_operand(batch, step, &step->in[i], at, rows, &call->in[i], err));
+    for (int i = 0; i < step->in_count; i++)
+        TRY(bind_operand(batch, step, &step->in[i], at, rows, &in[i], err));
     TRY(call_check(call, step->kernel, step->device, err));
 
     batch->owners[batch->launch.count++] = at;

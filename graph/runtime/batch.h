@@ -34,9 +34,10 @@ struct batch {
     int64_t *starts;        /* [buffer][piece + 1]: in elements, within a scratch buffer */
     size_t *slot_offsets;   /* [slot]: in bytes, within its workspace */
 
-    struct launch launch; /* of the step that is running */
-    struct call *calls;   /* the launch's */
-    size_t *owners;       /* [call]: its piece, in a per-item step */
+    struct launch launch;    /* of the step that is running */
+    struct call *calls;      /* the launch's */
+    struct tensor *operands; /* the calls', end to end */
+    size_t *owners;          /* [call]: its piece, in a per-item step */
 
     struct fault *faults; /* [step that may fault][piece] */
     size_t faults_used;   /* by the steps launched so far */

@@ -170,7 +170,7 @@ static void compute_run(const struct share *share, const struct recipe *recipe, 
                         struct tap_range pixels)
 {
     const struct sliding_axis *along = &recipe->sliding.axes[LINE_AXIS];
-    const struct tensor *residual = &share->call->in[3];
+    const struct tensor *residual = call_input(share->call, 3);
     struct block y = block_of_tensor(&share->call->out[0], line);
     int64_t most_pixels = PIECE_ELEMENTS / MIN(y.columns, PIECE_CHANNELS) / 4 * 4;
 

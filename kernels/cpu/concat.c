@@ -3,20 +3,19 @@
 #include "kernels/cpu/stream.h"
 #include "kernels/cpu/tiles.h"
 
-/* Cuts an input and its place in y. There are no tiles if it is absent or empty. */
-static void cut_input(struct tiles *tiles, const struct call *call, int input)
+/* Cuts an input and its place in y, which starts at `*filled` along the axis, and moves that on. */
+static void cut_input(struct tiles *tiles, const struct call *call, int input, int64_t *filled)
 {
     struct tensor views[] = {call->out[0], call->in[input]};
+    int axis = call->attrs->axis;
+    int64_t before = *filled;
+    *filled += views[1].shape.dims[axis];
+
     tiles->count = 0;
-    if (!tensor_is_present(&views[1]) || shape_elements(&views[1].shape) == 0)
+    if (shape_elements(&views[1].shape) == 0)
         return;
 
-    int axis = call->attrs->axis;
     struct row places = {views[0].data, views[0].dtype, 0, views[0].strides[axis]};
-    int64_t before = 0;
-    for (int i = 0; i < input; i++)
-        before += call->in[i].shape.dims[axis];
-
     views[0].data = row_address(&places, before);
     views[0].shape = views[1].shape;
     tiles_init(tiles, views, 2);
@@ -24,10 +23,10 @@ static void cut_input(struct tiles *tiles, const struct call *call, int input)
 
 static struct workload measure(const struct share *whole)
 {
-    int64_t units = 0;
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    int64_t units = 0, filled = 0;
+    for (int i = 0; i < whole->call->in_count; i++) {
         struct tiles tiles;
-        cut_input(&tiles, whole->call, i);
+        cut_input(&tiles, whole->call, i, &filled);
         units += tiles.count;
     }
     return workload_of_elements(units, shape_elements(&whole->call->out[0].shape));
@@ -36,9 +35,10 @@ static struct workload measure(const struct share *whole)
 static void compute(const struct share *share)
 {
     int64_t first = 0; /* the input's first unit */
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    int64_t filled = 0;
+    for (int i = 0; i < share->call->in_count && first < share->end; i++) {
         struct tiles tiles;
-        cut_input(&tiles, share->call, i);
+        cut_input(&tiles, share->call, i, &filled);
         int64_t begin = MAX(share->begin - first, 0);
         int64_t end = MIN(share->end - first, tiles.count);
         first += tiles.count;

@@ -35,20 +35,17 @@ static const struct int8_isa *const dot_sets[] = {
     &int8_isa_portable,
 };
 
-#define MOST_KERNELS \
-    (COUNT_OF(isas) * ISA_KERNEL_COUNT + COUNT_OF(dot_sets) * INT8_KERNEL_COUNT + 4)
-_Static_assert(MOST_KERNELS <= 64, "each needs a bit of disabled_kernels");
-
 struct cpu {
     struct device device;
     struct cores cores;
-    struct kernel kernels[MOST_KERNELS];
+    struct kernel kernels[];
 };
 
 static void cpu_close(struct device *device)
 {
     struct cpu *cpu = CONTAINER_OF(device, struct cpu, device);
     cores_fini(&cpu->cores);
+    free(device->disabled_kernels);
     free(cpu);
 }
 
@@ -127,10 +124,31 @@ const struct isa *cpu_isa(const struct device *cpu)
     return isas[i];
 }
 
-static void list_kernels(struct cpu *cpu, const struct kernel *kernels, size_t most)
+static size_t append(struct kernel *table, size_t count, const struct kernel *rows,
+                     size_t row_count)
 {
-    for (size_t i = 0; i < most && kernels[i].op; i++)
-        cpu->kernels[cpu->device.kernel_count++] = kernels[i];
+    if (table)
+        memcpy(table + count, rows, row_count * sizeof *rows);
+    return count + row_count;
+}
+
+/* Returns how many kernels there are. `table` may be NULL. */
+static size_t list_kernels(struct kernel *table, unsigned features)
+{
+    size_t count = 0;
+    (void)features;
+#ifdef __x86_64__
+    count = append(table, count, &bf16_linear, 1);
+    if (!(features & CPU_AVX512))
+        count = append(table, count, &avx2_7bit_linear, 1);
+#endif
+    for (size_t i = 0; i < COUNT_OF(dot_sets); i++)
+        count = append(table, count, dot_sets[i]->kernels, dot_sets[i]->kernel_count);
+    for (size_t i = 0; i < COUNT_OF(isas); i++)
+        count = append(table, count, isas[i]->kernels, isas[i]->kernel_count);
+    count = append(table, count, &embedding_kernel, 1);
+    count = append(table, count, &widening_gather_kernel, 1);
+    return count;
 }
 
 enum status cpu_open(int threads, struct device **out, struct error *err)
@@ -138,7 +156,8 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
     struct cpu_level level;
     TRY(cpu_choose_level(&level, err));
 
-    struct cpu *cpu = malloc(sizeof *cpu);
+    struct cpu *cpu =
+        malloc(sizeof *cpu + list_kernels(NULL, level.features) * sizeof *cpu->kernels);
     if (!cpu)
         return fail_no_memory(err);
 
@@ -156,22 +175,11 @@ enum status cpu_open(int threads, struct device **out, struct error *err)
         .stream_count = cpu->cores.stream_count,
         .batch_tokens = cpu->cores.batch_tokens,
         .kernels = cpu->kernels,
+        .kernel_count = list_kernels(cpu->kernels, level.features),
         .features = level.features,
     };
     snprintf(cpu->device.description, sizeof cpu->device.description, "CPU (%s, %d thread%s)",
              level.name, threads, threads == 1 ? "" : "s");
-
-#ifdef __x86_64__
-    list_kernels(cpu, &bf16_linear, 1);
-    if (!(level.features & CPU_AVX512))
-        list_kernels(cpu, &avx2_7bit_linear, 1);
-#endif
-    for (size_t i = 0; i < COUNT_OF(dot_sets); i++)
-        list_kernels(cpu, dot_sets[i]->kernels, INT8_KERNEL_COUNT);
-    for (size_t i = 0; i < COUNT_OF(isas); i++)
-        list_kernels(cpu, isas[i]->kernels, ISA_KERNEL_COUNT);
-    list_kernels(cpu, &embedding_kernel, 1);
-    list_kernels(cpu, &widening_gather_kernel, 1);
 
     *out = &cpu->device;
     return ST_OK;

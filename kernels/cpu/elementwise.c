@@ -45,7 +45,7 @@ static void cut_call(struct tiles *tiles, const struct call *call)
 {
     struct tensor views[1 + CHAIN_MAX_INPUTS] = {call->out[0]};
     int inputs = 0;
-    for (; inputs < CHAIN_MAX_INPUTS && tensor_is_present(&call->in[inputs]); inputs++)
+    for (; inputs < call->in_count && tensor_is_present(&call->in[inputs]); inputs++)
         views[1 + inputs] = tensor_broadcast(&call->in[inputs], &call->out[0].shape);
     tiles_init(tiles, views, 1 + inputs);
 }
@@ -175,11 +175,14 @@ static void delegate(const struct share *share)
     struct machine machine;
     machine_init(&machine, share);
 
-    struct call part = {.attrs = share->call->attrs};
+    struct tensor in[FUNCTION_MAX_INPUTS] = {0}, out;
+    struct call part = *share->call;
+    part.in = in;
+    part.out = &out;
     for (int64_t unit = share->begin; unit < share->end; unit++, tiles_next(&machine.tiles)) {
-        part.out[0] = tensor_of(tiles_block(&machine.tiles, 0));
+        out = tensor_of(tiles_block(&machine.tiles, 0));
         for (int i = 0; i < machine.tiles.walk.view_count - 1; i++)
-            part.in[i] = tensor_of(tiles_block(&machine.tiles, 1 + i));
+            in[i] = tensor_of(tiles_block(&machine.tiles, 1 + i));
         reference_elementwise(&part);
     }
 }

@@ -46,7 +46,7 @@ static void compute(const struct share *share)
 
         struct block target = block_of_row(&at.walk.row[0], 0, width);
         struct block y = block_stage(target, scratch->x);
-        if (tensor_is_present(&share->call->in[3]))
+        if (tensor_is_present(call_input(share->call, 3)))
             isa->normalize(&(struct row_norm){y.data, x, addend, scale, bias, epsilon}, width);
         else
             isa->map(&(struct row_map){FN_COPY, y.data, x, addend, 1}, width);

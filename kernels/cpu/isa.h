@@ -142,8 +142,6 @@ struct key_block {
     float hiding_bias;   /* as in attention_attrs, and 0 if there is no bias */
 };
 
-#define ISA_KERNEL_COUNT 16
-
 struct isa {
     const char *name;
     unsigned needs;
@@ -201,8 +199,9 @@ struct isa {
     void (*unscale_panel)(float *to, const float *from, int64_t rows, int64_t columns,
                           const float *factors, const struct paired_panel *panel);
 
-    /* The drivers, bound to these micro-kernels. Best first, and zeros if there are fewer. */
-    struct kernel kernels[ISA_KERNEL_COUNT];
+    /* The drivers, bound to these micro-kernels. Best first. */
+    const struct kernel *kernels;
+    size_t kernel_count;
 };
 
 extern const struct isa isa_portable, isa_avx2, isa_avx512, isa_neon;

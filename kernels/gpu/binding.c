@@ -47,7 +47,7 @@ void task_bind(struct gpu_task *task, enum gpu_slot slot, const struct tensor *t
 void task_bind_call(struct gpu_task *task, const struct call *call, int inner_axes)
 {
     task_bind(task, SLOT_OUT, &call->out[0], inner_axes);
-    for (int i = 0; i < MAX_INPUTS; i++)
+    for (int i = 0; i < call->in_count; i++)
         task_bind(task, SLOT_IN0 + i, &call->in[i], inner_axes);
 }
 

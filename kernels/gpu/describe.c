@@ -187,13 +187,10 @@ void describe_elementwise(struct gpu_task *task, const struct call *call)
     share_among_threads(task);
 }
 
-void describe_concat_part(struct gpu_task *task, const struct call *call, int input)
+void describe_concat_part(struct gpu_task *task, const struct call *call, int input, int64_t before)
 {
     const struct tensor *y = &call->out[0];
     int axis = call->attrs->axis;
-    int64_t before = 0;
-    for (int i = 0; i < input; i++)
-        before += call->in[i].shape.dims[axis];
 
     task_begin(task, call, call->in[input].shape);
     task_bind(task, SLOT_OUT, y, 0);
@@ -325,11 +322,11 @@ static struct tensor row_of_matrix(const struct tensor *matrix, int64_t row)
 void describe_embedding(struct gpu_task *task, const struct call *call)
 {
     const struct tensor *table = &call->in[0], *affine = &call->in[3];
+    struct tensor in[] = {row_of_matrix(table, 0), row_of_matrix(affine, 0),
+                          row_of_matrix(affine, 1), call->in[2]};
     struct call norm = *call;
-    norm.in[0] = row_of_matrix(table, 0);
-    norm.in[1] = row_of_matrix(affine, 0);
-    norm.in[2] = row_of_matrix(affine, 1);
-    norm.in[3] = call->in[2];
+    norm.in = in;
+    norm.in_count = COUNT_OF(in);
     begin_rows(task, &norm, call->out[0].shape.rank - 1);
 
     struct tensor indices = call->in[1];

@@ -35,8 +35,9 @@ void describe_formula(struct gpu_task *task, const struct call *call,
                       const struct formula_match *match);
 struct chain_attrs chain_of_one(enum function function);
 
-/* The copy of one input of concat to its place. */
-void describe_concat_part(struct gpu_task *task, const struct call *call, int input);
+/* The copy of one input of concat to its place, which starts at `before` along the axis. */
+void describe_concat_part(struct gpu_task *task, const struct call *call, int input,
+                          int64_t before);
 
 /* Turns a product's task into the pointwise one that gives its output from its finished sums. */
 void describe_epilogue(struct gpu_task *task, const struct gpu_operand *sums);

@@ -104,7 +104,7 @@ static void begin_window(struct gpu_task *task, const struct call *call,
             .spread = 1,
             .padding = window_padding(window, i, x->shape.dims[1 + i]),
             .x_stride = task->operands[SLOT_IN0].strides[1 + i],
-            .w_stride = stride_from_end(&call->in[1], axes + 2 - i),
+            .w_stride = stride_from_end(call_input(call, 1), axes + 2 - i),
         };
         task->operands[SLOT_IN0].strides[1 + i] = 0;
         task->taps *= along->taps;

@@ -99,6 +99,7 @@ static enum status stream_lend(struct stream *stream, void **handle, struct erro
 static void gpu_close(struct device *device)
 {
     profiler_destroy(gpu_device_of(device)->profiler);
+    free(device->disabled_kernels);
     free(gpu_device_of(device));
 }
 

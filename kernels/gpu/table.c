@@ -18,12 +18,17 @@ static enum status run_tasks(const struct launch *launch, enum gpu_program progr
 static enum status run_concat(const struct launch *launch, struct error *err)
 {
     struct gpu_task *tasks;
-    TRY(gpu_stream_reserve(launch->stream, launch->count * MAX_INPUTS, &tasks, err));
+    TRY(gpu_stream_reserve(launch->stream, launch->count * (size_t)launch->calls->in_count, &tasks,
+                           err));
 
     size_t count = 0;
-    for (const struct call *call = launch->calls; call < launch->calls + launch->count; call++)
-        for (int i = 0; i < MAX_INPUTS && tensor_is_present(&call->in[i]); i++)
-            describe_concat_part(&tasks[count++], call, i);
+    for (const struct call *call = launch->calls; call < launch->calls + launch->count; call++) {
+        int64_t filled = 0;
+        for (int i = 0; i < call->in_count; i++) {
+            describe_concat_part(&tasks[count++], call, i, filled);
+            filled += call->in[i].shape.dims[call->attrs->axis];
+        }
+    }
     return gpu_stream_launch(launch->stream, PROGRAM_GATHER, tasks, count, err);
 }
 

@@ -55,7 +55,7 @@ void reference_concat(const struct call *call)
     int axis = call->attrs->axis;
     int64_t filled = 0;
 
-    for (int i = 0; i < MAX_INPUTS && tensor_is_present(&call->in[i]); i++) {
+    for (int i = 0; i < call->in_count; i++) {
         struct tensor views[] = {call->out[0], call->in[i]};
         views[0].shape = views[1].shape;
 

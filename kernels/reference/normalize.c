@@ -95,11 +95,11 @@ void reference_layer_norm(const struct call *call)
 
 void embedding_walk_start(struct embedding_walk *at, const struct call *call)
 {
-    const struct tensor *y = &call->out[0], *affine = &call->in[3];
+    const struct tensor *y = &call->out[0], *affine = call_input(call, 3);
     int last = y->shape.rank - 1;
 
     /* An index stands for a whole row. */
-    struct tensor views[] = {*y, call->in[1], tensor_broadcast(&call->in[2], &y->shape)};
+    struct tensor views[] = {*y, call->in[1], tensor_broadcast(call_input(call, 2), &y->shape)};
     views[1].shape = y->shape;
     views[1].strides[last] = 0;
     walk_along(&at->walk, views, 3, last);

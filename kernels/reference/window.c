@@ -87,14 +87,14 @@ struct tap {
 
 static struct tap tap_at(const struct patch *patch, int64_t number)
 {
-    const struct tensor *in = patch->call->in;
+    const struct tensor *x = &patch->call->in[0], *w = call_input(patch->call, 1);
     struct tap tap = {patch->image_offset, 0};
     for (int axis = patch->axes - 1; axis >= 0; axis--) {
         const struct reach *reach = &patch->reach[axis];
         int64_t i = number % reach->count;
         number /= reach->count;
-        tap.x_offset += (reach->position + i * reach->position_step) * in[0].strides[1 + axis];
-        tap.w_offset += (reach->tap + i * reach->tap_step) * in[1].strides[axis];
+        tap.x_offset += (reach->position + i * reach->position_step) * x->strides[1 + axis];
+        tap.w_offset += (reach->tap + i * reach->tap_step) * w->strides[axis];
     }
     return tap;
 }

@@ -79,18 +79,19 @@ static struct value *relay(struct graph *graph, const struct plan_key *key, stru
 static void attention_build(struct graph *graph, const struct plan_key *key,
                             struct value *const *inputs, struct value **outputs)
 {
+    struct value *q = relay(graph, key, inputs[0]);
+    struct value *k = relay(graph, key, inputs[1]);
+    struct value *v = relay(graph, key, inputs[2]);
     struct node draft = {
         .op = &op_attention,
-        .in[3] = inputs[3],
+        NODE_INPUTS(q, k, v, inputs[3]),
         .optional_outputs = key->outputs & (ATTENTION_LSE | ATTENTION_DROPOUT_MASK),
         .takes_request_attrs = true,
     };
-    for (int i = 0; i < 3; i++)
-        draft.in[i] = relay(graph, key, inputs[i]);
 
     struct value *out = graph_add(graph, &draft);
     outputs[0] = relay(graph, key, out);
-    for (int i = 1; i < MAX_OUTPUTS && out->producer; i++)
+    for (int i = 1; out->producer && i < out->producer->out_count; i++)
         outputs[i] = out->producer->out[i];
 }
 

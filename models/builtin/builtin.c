@@ -61,12 +61,12 @@ static enum status compile(const struct builtin_model *self, const struct plan_k
         return fail_no_memory(err);
     graph->scope = model->name;
 
-    struct value *inputs[MAX_INPUTS] = {0};
+    struct value *inputs[BUILTIN_MAX_INPUTS] = {0};
     for (size_t i = 0; i < model->input_count; i++)
         if (key->dtypes[i] != DT_NONE)
             inputs[i] = add_input(graph, model->inputs[i].name, key, i);
 
-    struct value *outputs[MAX_OUTPUTS] = {0};
+    struct value *outputs[BUILTIN_MAX_OUTPUTS] = {0};
     self->builtin->build(graph, key, inputs, outputs);
     for (size_t i = 0; i < model->output_count && graph_is_ok(graph); i++)
         if (key->outputs >> i & 1)
@@ -169,8 +169,8 @@ enum status model_create_builtin(const char *name, const struct model_config *co
         .platform = "tensord_kernel",
         .inputs = builtin->inputs,
         .outputs = builtin->outputs,
-        .input_count = count_ports(builtin->inputs, MAX_INPUTS),
-        .output_count = count_ports(builtin->outputs, MAX_OUTPUTS),
+        .input_count = count_ports(builtin->inputs, BUILTIN_MAX_INPUTS),
+        .output_count = count_ports(builtin->outputs, BUILTIN_MAX_OUTPUTS),
     };
     plan_cache_init(&self->cache);
 

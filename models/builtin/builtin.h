@@ -8,8 +8,8 @@
 
 struct builtin {
     const char *name;
-    struct port inputs[MAX_INPUTS];   /* those after the last have no name */
-    struct port outputs[MAX_OUTPUTS]; /* likewise */
+    struct port inputs[BUILTIN_MAX_INPUTS];   /* those after the last have no name */
+    struct port outputs[BUILTIN_MAX_OUTPUTS]; /* likewise */
 
     /* Checks what the graph could not say as clearly, and reads the parameters: structural ones
      * into the key, whose types and ranks are filled in, and the others into `attrs`. */

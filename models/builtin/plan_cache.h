@@ -11,13 +11,17 @@
 
 #define PLAN_CACHE_ENTRIES 64
 
+/* As many as attention has. */
+#define BUILTIN_MAX_INPUTS 4
+#define BUILTIN_MAX_OUTPUTS 3
+
 /* What changes a plan's structure. It has no padding, so keys compare as bytes. */
 struct plan_key {
-    uint8_t dtypes[MAX_INPUTS];
-    uint8_t ranks[MAX_INPUTS];
-    uint8_t unit_axes[MAX_INPUTS]; /* bit i: axis i has the fixed size 1 */
-    uint8_t outputs;               /* bit i: output i is wanted */
-    uint8_t parameters[3];         /* structural ones, such as an axis */
+    uint8_t dtypes[BUILTIN_MAX_INPUTS];
+    uint8_t ranks[BUILTIN_MAX_INPUTS];
+    uint8_t unit_axes[BUILTIN_MAX_INPUTS]; /* bit i: axis i has the fixed size 1 */
+    uint8_t outputs;                       /* bit i: output i is wanted */
+    uint8_t parameters[3];                 /* structural ones, such as an axis */
 };
 
 struct plan_cache {

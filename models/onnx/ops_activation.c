@@ -114,7 +114,7 @@ static void import_formula(struct import *import)
     struct graph *graph = import->graph;
     struct value *x = import->in[0];
     struct value *gated = import->in_count > 1 ? import->in[1] : NULL;
-    if (!require_floats(graph, &(struct node){.in = {x, gated}}))
+    if (!require_floats(graph, &(struct node){NODE_INPUTS(x, gated)}))
         return;
 
     bool is_one_step = import->variant == GELU && !gated;
@@ -144,7 +144,7 @@ static void import_shrink(struct import *import)
 {
     struct graph *graph = import->graph;
     struct value *x = widen(graph, import->in[0]);
-    if (!require_floats(graph, &(struct node){.in = {x}}))
+    if (!require_floats(graph, &(struct node){NODE_INPUTS(x)}))
         return;
 
     double bias = attribute_float(import, "bias", 0);

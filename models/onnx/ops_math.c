@@ -92,7 +92,7 @@ static void import_is_inf(struct import *import)
 {
     struct graph *graph = import->graph;
     struct value *x = import->in[0];
-    if (!require_floats(graph, &(struct node){.in = {x}}))
+    if (!require_floats(graph, &(struct node){NODE_INPUTS(x)}))
         return;
 
     /* Nothing equals NaN. */

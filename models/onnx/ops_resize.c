@@ -226,7 +226,7 @@ static struct value *resize_all(const struct resize *resize, struct value *x,
     struct graph *graph = resize->graph;
     enum dtype dtype = x->dtype;
     int rank = x->shape.rank;
-    if (resize->mode != NEAREST && require_floats(graph, &(struct node){.in = {x}}))
+    if (resize->mode != NEAREST && require_floats(graph, &(struct node){NODE_INPUTS(x)}))
         x = widen(graph, x);
 
     /* With the channels last, as convolutions have them, a look-up moves whole pixels. */

@@ -123,13 +123,13 @@ static struct fractions apply_to_numerators(struct graph *graph, const struct no
                                             const struct fractions *in)
 {
     int64_t denominator = 1;
-    for (int i = 0; i < MAX_INPUTS && node->in[i]; i++)
+    for (int i = 0; i < node->in_count && node->in[i]; i++)
         denominator = MAX(denominator, in[i].denominator);
 
     struct node draft = *node;
-    for (int i = 0; i < MAX_INPUTS && node->in[i]; i++) {
+    for (int i = 0; i < node->in_count && node->in[i]; i++) {
         int64_t factor = dtype_is_float(node->in[i]->dtype) ? denominator / in[i].denominator : 1;
-        draft.in[i] = times(graph, in[i].numerators, factor);
+        draft_set_input(graph, &draft, i, times(graph, in[i].numerators, factor));
     }
     struct value *result = graph_add(graph, &draft);
     return (struct fractions){result, result->dtype == DT_BOOL ? 1 : denominator};
@@ -176,9 +176,12 @@ static bool is_whole_product(const struct node *node, struct fractions x)
 static struct fractions follow_node(struct size_trace *trace, const struct node *node)
 {
     struct graph *graph = trace->graph;
-    struct fractions in[MAX_INPUTS] = {0};
+    if (node->in_count > MAX_CONTENTS)
+        return unknown;
+
+    struct fractions in[MAX_CONTENTS] = {0};
     bool are_exact = true;
-    for (int i = 0; i < MAX_INPUTS && node->in[i]; i++) {
+    for (int i = 0; i < node->in_count && node->in[i]; i++) {
         in[i] = follow(trace, node->in[i]);
         if (!in[i].numerators)
             return unknown;

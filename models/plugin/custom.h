@@ -10,12 +10,12 @@
 /* An op, and what its inference said about one node. */
 struct custom_op {
     const struct plugin_op *plugin;
-    uint32_t independent_axes[MAX_INPUTS];
+    uint32_t independent_axes[PLUGIN_MAX_OPERANDS];
 };
 
-/* Adds a node, and gives all of the op's outputs. `in` has MAX_INPUTS entries. */
+/* Adds a node, and gives all of the op's outputs. `in` has an entry for each of its inputs. */
 void build_custom(struct graph *graph, const struct plugin_op *op, const void *parameters,
-                  struct value *const *in, struct value *out[MAX_OUTPUTS]);
+                  struct value *const *in, struct value **out);
 
 /* The kernel, if the plugin has one for this device and can be given such tensors. */
 const struct kernel *custom_find_kernel(const struct device *device, const struct call *signature);

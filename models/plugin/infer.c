@@ -34,6 +34,11 @@ static const struct dim *dim_of(struct graph *graph, tensord_size size)
     return &dim_zero;
 }
 
+static const struct value *second_input(const struct node *node)
+{
+    return node->in_count > 1 ? node->in[1] : NULL;
+}
+
 /* What a plugin may call */
 
 static tensord_size constant(struct tensord_node *shown, int64_t value)
@@ -79,7 +84,7 @@ static void require(struct tensord_node *shown, tensord_size condition, const ch
 
     const char *kept = arena_strdup(&graph->contract->arena, rule);
     if (kept)
-        graph_require(graph, holds, node->in[0], node->in[1], kept);
+        graph_require(graph, holds, node->in[0], second_input(node), kept);
     else
         graph_fail(graph, ST_UNAVAILABLE, "out of memory");
 }
@@ -123,7 +128,7 @@ static void set_output(struct graph *graph, struct node *node, int output,
     for (int axis = 0; axis < shape.rank; axis++) {
         shape.at[axis] = dim_of(graph, type->dims[axis]);
         graph_require(graph, dim_less_equal(graph->dims, &dim_zero, shape.at[axis]), node->in[0],
-                      node->in[1], "an output would have a negative size");
+                      second_input(node), "an output would have a negative size");
     }
     node_set_output(graph, node, output, dtype, &shape);
 }
@@ -132,7 +137,7 @@ static void check_independent_axis(struct graph *graph, const struct node *node,
                                    int axis)
 {
     bool is_shared = node->in[input] && axis < node->in[input]->shape.rank;
-    for (int i = 0; i < MAX_OUTPUTS && node->out[i]; i++)
+    for (int i = 0; i < node->out_count; i++)
         is_shared = is_shared && axis < node->out[i]->shape.rank &&
                     node->out[i]->shape.at[axis] == node->out[0]->shape.at[axis];
     if (!is_shared)
@@ -156,9 +161,9 @@ static void custom_infer(struct graph *graph, struct node *node)
     own->plugin = attrs->op->plugin;
     attrs->op = own;
 
-    struct tensord_type inputs[MAX_INPUTS];
-    struct tensord_type outputs[MAX_OUTPUTS] = {0};
-    for (int i = 0; i < MAX_INPUTS; i++)
+    struct tensord_type inputs[PLUGIN_MAX_OPERANDS];
+    struct tensord_type outputs[PLUGIN_MAX_OPERANDS] = {0};
+    for (int i = 0; i < node->in_count; i++)
         inputs[i] = type_of(node->in[i]);
 
     struct shape_inference inference = {
@@ -177,9 +182,9 @@ static void custom_infer(struct graph *graph, struct node *node)
     };
     definition->infer(&inference.shown);
 
-    for (int i = 0; i < (int)definition->output_count && graph_is_ok(graph); i++)
+    for (int i = 0; i < node->out_count && graph_is_ok(graph); i++)
         set_output(graph, node, i, &outputs[i]);
-    for (int i = 0; i < MAX_INPUTS && graph_is_ok(graph); i++)
+    for (int i = 0; i < node->in_count && graph_is_ok(graph); i++)
         for (int axis = 0; axis < 32; axis++)
             if (own->independent_axes[i] >> axis & 1)
                 check_independent_axis(graph, node, i, axis);
@@ -203,24 +208,26 @@ static const char *custom_label(const struct node *node)
         .name = "custom", .attrs_bytes = sizeof(struct custom_attrs), .infer = custom_infer, \
         .follow = custom_follow, .label = custom_label, .find_kernel = custom_find_kernel,   \
         .may_fault = (can_refuse), .needs_dense_inputs = true,                               \
+        .precision.narrowing = NARROW_AS_WRITTEN,                                            \
     }
 
 static const struct op op_custom = CUSTOM_OP(false);
 static const struct op op_custom_refusing = CUSTOM_OP(true);
 
 void build_custom(struct graph *graph, const struct plugin_op *op, const void *parameters,
-                  struct value *const *in, struct value *out[MAX_OUTPUTS])
+                  struct value *const *in, struct value **out)
 {
     /* Naming its outputs as optional keeps a node from being folded, or matched by a rule. */
     struct node draft = {
         .op = op->definition.flags & TENSORD_OP_NEVER_REFUSES ? &op_custom : &op_custom_refusing,
         .attrs.kernel.custom = {&(struct custom_op){.plugin = op}, parameters},
-        .optional_outputs = (1U << op->definition.output_count) - 1,
+        .in = in,
+        .in_count = (int)op->definition.input_count,
+        .out_count = (int)op->definition.output_count,
+        .optional_outputs = ALL_OPERANDS,
     };
-    for (int i = 0; i < MAX_INPUTS; i++)
-        draft.in[i] = in[i];
 
     struct value *first = graph_add(graph, &draft);
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    for (int i = 0; i < draft.out_count; i++)
         out[i] = first->producer ? first->producer->out[i] : first;
 }

@@ -30,11 +30,11 @@ static struct tensord_tensor show_tensor(const struct tensor *tensor)
 static enum status run_call(const struct launch *launch, const struct call *call, void *stream,
                             struct error *err)
 {
-    struct tensord_tensor inputs[MAX_INPUTS];
-    struct tensord_tensor outputs[MAX_OUTPUTS];
-    for (int i = 0; i < MAX_INPUTS; i++)
+    struct tensord_tensor inputs[PLUGIN_MAX_OPERANDS];
+    struct tensord_tensor outputs[PLUGIN_MAX_OPERANDS];
+    for (int i = 0; i < call->in_count; i++)
         inputs[i] = show_tensor(&call->in[i]);
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    for (int i = 0; i < call->out_count; i++)
         outputs[i] = show_tensor(&call->out[i]);
 
     /* The reason is never empty, or the fault would be read as a gather's. */
@@ -92,7 +92,7 @@ const struct kernel *custom_find_kernel(const struct device *device, const struc
 {
     static const struct kernel kernel = {.op = "custom", .name = "plugin", .run = custom_run};
 
-    for (int i = 0; i < MAX_INPUTS; i++)
+    for (int i = 0; i < signature->in_count; i++)
         if (has_gaps(&signature->in[i]))
             return NULL;
     return function_for(device, signature) ? &kernel : NULL;

@@ -79,11 +79,13 @@ static void import_custom(struct import *import)
     if (!graph_is_ok(import->graph))
         return;
 
-    struct value *out[MAX_OUTPUTS];
+    struct value *out[PLUGIN_MAX_OPERANDS];
     build_custom(import->graph, op, parameters, import->in, out);
     for (size_t i = 0; i < node->n_output; i++)
         import->out[i] = out[i];
 }
 
-const struct onnx_op onnx_plugin_op = {
-    .name = "plugin", .least_inputs = 1, .most_inputs = MAX_INPUTS, .import = import_custom};
+const struct onnx_op onnx_plugin_op = {.name = "plugin",
+                                       .least_inputs = 1,
+                                       .most_inputs = PLUGIN_MAX_OPERANDS,
+                                       .import = import_custom};

@@ -81,14 +81,14 @@ static enum status check_op(const struct tensord_op *op, struct error *err)
     if (op->flags & ~KNOWN_FLAGS)
         return fail(err, ST_INVALID, "it has the unknown flags %#" PRIx32,
                     op->flags & ~KNOWN_FLAGS);
-    if (op->input_count > MAX_INPUTS || op->optional_input_count >= op->input_count)
+    if (op->input_count > PLUGIN_MAX_OPERANDS || op->optional_input_count >= op->input_count)
         return fail(err, ST_UNSUPPORTED,
                     "it has %" PRIu32 " inputs, of which %" PRIu32
                     " are optional; an op has 1 to %d, and the first is required",
-                    op->input_count, op->optional_input_count, MAX_INPUTS);
-    if (op->output_count < 1 || op->output_count > MAX_OUTPUTS)
+                    op->input_count, op->optional_input_count, PLUGIN_MAX_OPERANDS);
+    if (op->output_count < 1 || op->output_count > PLUGIN_MAX_OPERANDS)
         return fail(err, ST_UNSUPPORTED, "it has %" PRIu32 " outputs; an op has 1 to %d",
-                    op->output_count, MAX_OUTPUTS);
+                    op->output_count, PLUGIN_MAX_OPERANDS);
     if (!op->infer || !op->cpu)
         return fail(err, ST_INVALID, "it has no '%s' function", op->infer ? "cpu" : "infer");
     return check_attributes(op, err);

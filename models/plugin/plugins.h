@@ -10,6 +10,9 @@
 struct plugin_set;
 
 /* An op whose description has been checked. */
+/* Of an op's inputs, and of its outputs. A call shows them to the plugin from the stack. */
+#define PLUGIN_MAX_OPERANDS 64
+
 struct plugin_op {
     struct tensord_op definition; /* with zeros in the fields that are newer than its plugin */
     const char *label;            /* "domain.name" */

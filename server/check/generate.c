@@ -45,7 +45,7 @@ static enum status find_integer_limit(const struct generator *generator, size_t 
     *limit = INT64_MAX;
     for (size_t i = 0; i < plan->step_count; i++) {
         const struct step *step = plan->steps[i];
-        for (int j = 0; j < MAX_INPUTS; j++) {
+        for (int j = 0; j < step->in_count; j++) {
             if (!step->in[j].buffer || !is_reached[step->in[j].buffer->id])
                 continue;
             if (step->may_fault && j == 1)

@@ -83,13 +83,14 @@ static struct value *build_bias(struct graph *graph, const struct scores *scores
 
         double fill;
         if (term.attrs.kernel.function == FN_WHERE && value_is_scalar(term.in[3 - side], &fill))
-            term.in[3 - side] =
-                graph_scalar(graph, term.in[side]->dtype, fmin(fill, SWALLOWS_SCORES));
+            draft_set_input(graph, &term, 3 - side,
+                            graph_scalar(graph, term.in[side]->dtype, fmin(fill, SWALLOWS_SCORES)));
 
         if (!bias && term.attrs.kernel.function == FN_ADD) {
             bias = term.in[1 - side];
         } else {
-            term.in[side] = bias ? bias : graph_scalar(graph, term.in[side]->dtype, 0);
+            draft_set_input(graph, &term, side,
+                            bias ? bias : graph_scalar(graph, term.in[side]->dtype, 0));
             bias = graph_add(graph, &term);
         }
     }
@@ -140,7 +141,9 @@ static double strip_factor_behind(struct graph *graph, struct value **value, int
         return factor;
 
     struct node draft = *view;
-    factor *= strip_factor_behind(graph, &draft.in[0], views - 1);
+    struct value *viewed = view->in[0];
+    factor *= strip_factor_behind(graph, &viewed, views - 1);
+    draft_set_input(graph, &draft, 0, viewed);
     *value = graph_add(graph, &draft);
     return factor;
 }

@@ -3,6 +3,7 @@
  * A file holds images as [N,C,spatial..], so each window op is imported between two transposes.
  * Here the one after it moves down through the ops that can work in either order, until it meets
  * the next one's and they cancel. A transpose is only a view, so one that is left costs nothing. */
+#include "base/macros.h"
 #include "graph/compiler/passes/passes.h"
 
 /* How many values to look back through for a window op. It keeps the work for a node constant. */
@@ -27,7 +28,7 @@ static bool comes_from_window(const struct value *value)
         if (node->op == &op_transpose || node->op == &op_reshape)
             continue;
 
-        for (int j = 0; j < MAX_INPUTS && count < MAX_ANCESTORS; j++)
+        for (int j = 0; j < MIN(node->in_count, MAX_ANCESTORS) && count < MAX_ANCESTORS; j++)
             if (node->in[j] && node->in[j]->producer)
                 ancestors[count++] = node->in[j]->producer;
     }
@@ -86,7 +87,7 @@ static unsigned image_inputs(const struct node *node)
 {
     const struct op *op = node->op;
     if (op == &op_elementwise || op == &op_concat)
-        return (1U << MAX_INPUTS) - 1;
+        return ALL_OPERANDS;
     if (op == &op_gather)
         return node->in[1]->shape.rank == 1;
     return op == &op_reduce || op == &op_slice || op == &op_pad;
@@ -105,7 +106,8 @@ static void renumber_axes(struct graph *graph, struct node *draft, int rank)
         draft->attrs.slice.axis = stored_axis((int)draft->attrs.slice.axis, rank);
     } else if (draft->op == &op_pad) {
         struct dims before = stored_order(draft->in[2]->contents, rank);
-        draft->in[2] = graph_sizes(graph, DT_I64, &(struct shape){1, {rank}}, before.at);
+        draft_set_input(graph, draft, 2,
+                        graph_sizes(graph, DT_I64, &(struct shape){1, {rank}}, before.at));
         attrs->pad.axes = stored_axes(attrs->pad.axes, rank);
     }
 }
@@ -118,15 +120,15 @@ struct value *rule_keep_channels_last(struct graph *graph, const struct node *no
     unsigned images = image_inputs(node);
 
     bool has_transpose = false;
-    for (int i = 0; i < MAX_INPUTS; i++)
-        has_transpose |= images >> i & 1 && is_stored_channels_last(node->in[i], rank);
+    for (int i = 0; i < node->in_count; i++)
+        has_transpose |= has_operand(images, i) && is_stored_channels_last(node->in[i], rank);
     if (!has_transpose)
         return NULL;
 
     struct node draft = *node;
     renumber_axes(graph, &draft, rank);
-    for (int i = 0; i < MAX_INPUTS; i++)
-        if (images >> i & 1 && node->in[i])
-            draft.in[i] = to_channels_last(graph, node->in[i], rank);
+    for (int i = 0; i < node->in_count; i++)
+        if (has_operand(images, i) && node->in[i])
+            draft_set_input(graph, &draft, i, to_channels_last(graph, node->in[i], rank));
     return to_channels_first(graph, graph_add(graph, &draft));
 }

@@ -67,7 +67,8 @@ struct value *rule_fold_padding(struct graph *graph, const struct node *node,
         fill != 0 || !add_padding(graph->dims, pad, order, &draft.attrs.kernel.conv.window))
         return NULL;
 
-    draft.in[0] = order ? build_transpose(graph, pad->in[0], order) : pad->in[0];
+    draft_set_input(graph, &draft, 0,
+                    order ? build_transpose(graph, pad->in[0], order) : pad->in[0]);
     return graph_add(graph, &draft);
 }
 
@@ -132,13 +133,13 @@ static struct value *fold_into(struct graph *graph, const struct node *conv, enu
         return NULL;
 
     if (scales) {
-        draft.in[1] = build_binary(graph, function, conv->in[1], vector);
+        draft_set_input(graph, &draft, 1, build_binary(graph, function, conv->in[1], vector));
         if (!is_finite_constant(draft.in[1]) || loses_a_filter(conv->in[1], draft.in[1], vector))
             return NULL;
     }
     if (conv->in[2] || !scales) {
         struct value *bias = conv->in[2] ? conv->in[2] : graph_scalar(graph, vector->dtype, 0);
-        draft.in[2] = build_binary(graph, function, bias, vector);
+        draft_set_input(graph, &draft, 2, build_binary(graph, function, bias, vector));
     }
     if (draft.in[2] && !is_finite_constant(draft.in[2]))
         return NULL;
@@ -178,7 +179,7 @@ struct value *rule_fuse_conv_residual(struct graph *graph, const struct node *no
             continue;
 
         struct node draft = *conv;
-        draft.in[3] = node->in[1 - i];
+        draft_set_input(graph, &draft, 3, node->in[1 - i]);
         return graph_add(graph, &draft);
     }
     return NULL;

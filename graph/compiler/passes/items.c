@@ -34,7 +34,7 @@ static bool carries_items(struct dim_table *dims, const struct node *node,
         return false;
 
     bool has_source = false;
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (int i = 0; i < node->in_count; i++) {
         if (!node->in[i])
             continue;
 
@@ -89,7 +89,7 @@ const struct dim *graph_item_symbol(struct graph *graph)
 
     for (size_t i = 0; i < graph->node_count; i++) {
         const struct node *node = graph->nodes[i];
-        for (int j = 0; j < MAX_OUTPUTS; j++)
+        for (int j = 0; j < node->out_count; j++)
             if (node->out[j] && !carries_items(dims, node, &node->out[j]->shape))
                 return NULL;
     }

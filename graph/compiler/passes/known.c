@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/macros.h"
+#include "kernels/call_draft.h"
 
 /* An operand that decides the result alone, which then equals it. */
 static const struct {
@@ -24,28 +24,28 @@ struct known known_scalar(const struct value *value)
 }
 
 /* The reference kernel computes it, so it is rounded as it will be when the plan runs. */
-static struct known compute(const struct node *node, const struct known inputs[MAX_INPUTS])
+static struct known compute(const struct node *node, const struct known inputs[FUNCTION_MAX_INPUTS])
 {
     const struct shape scalar = {0};
     enum dtype dtype = node->out[0]->dtype;
-    max_align_t elements[MAX_INPUTS];
+    max_align_t elements[FUNCTION_MAX_INPUTS];
     max_align_t result;
 
-    struct call call = {.attrs = &node->attrs.kernel,
-                        .out = {tensor_dense(&result, dtype, &scalar)}};
-    for (int i = 0; i < MAX_INPUTS && node->in[i]; i++) {
+    struct call_draft call = {.attrs = &node->attrs.kernel,
+                              .out = {tensor_dense(&result, dtype, &scalar)}};
+    for (int i = 0; i < FUNCTION_MAX_INPUTS && node->in[i]; i++) {
         element_store_double(&elements[i], node->in[i]->dtype, 0, inputs[i].number);
         call.in[i] = tensor_dense(&elements[i], node->in[i]->dtype, &scalar);
     }
 
     struct error ignored;
-    const struct launch launch = {.calls = &call, .count = 1};
+    const struct launch launch = {.calls = CALL_OF(&call), .count = 1};
     if (reference_kernel(node->op->name)->run(&launch, &ignored) != ST_OK)
         return (struct known){0};
     return known_if_exact(element_load_double(&result, dtype, 0), dtype);
 }
 
-struct known known_result(const struct node *node, const struct known inputs[MAX_INPUTS])
+struct known known_result(const struct node *node, const struct known inputs[FUNCTION_MAX_INPUTS])
 {
     enum function function = node->attrs.kernel.function;
     if (function == FN_WHERE && inputs[0].is_known)
@@ -55,7 +55,7 @@ struct known known_result(const struct node *node, const struct known inputs[MAX
                               inputs[1].number};
 
     bool are_all_known = true;
-    for (int i = 0; i < MAX_INPUTS && node->in[i]; i++)
+    for (int i = 0; i < FUNCTION_MAX_INPUTS && node->in[i]; i++)
         are_all_known &= inputs[i].is_known;
     if (are_all_known)
         return compute(node, inputs);

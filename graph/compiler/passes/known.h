@@ -35,4 +35,4 @@ static inline bool known_at_most(struct known known, double number)
 struct known known_scalar(const struct value *value);
 
 /* An element of an elementwise node's result, from one of each input. */
-struct known known_result(const struct node *node, const struct known inputs[MAX_INPUTS]);
+struct known known_result(const struct node *node, const struct known inputs[FUNCTION_MAX_INPUTS]);

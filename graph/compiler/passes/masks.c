@@ -77,8 +77,8 @@ static const struct node *visit(struct mask *mask, const struct value *value)
 
 static struct value *rebuild_function(struct graph *graph, const struct node *draft)
 {
-    struct known inputs[MAX_INPUTS] = {0};
-    for (int i = 0; i < MAX_INPUTS && draft->in[i]; i++)
+    struct known inputs[FUNCTION_MAX_INPUTS] = {0};
+    for (int i = 0; i < FUNCTION_MAX_INPUTS && draft->in[i]; i++)
         inputs[i] = known_scalar(draft->in[i]);
 
     struct known result = known_result(draft, inputs);
@@ -106,8 +106,8 @@ static struct value *substitute(struct mask *mask, struct value *value)
         return value;
 
     struct node draft = *node;
-    for (int i = 0; i < MAX_INPUTS && node->in[i]; i++)
-        draft.in[i] = substitute(mask, node->in[i]);
+    for (int i = 0; i < node->in_count && node->in[i]; i++)
+        draft_set_input(mask->graph, &draft, i, substitute(mask, node->in[i]));
     if (!graph_is_ok(mask->graph) || node->op == &op_expand)
         return draft.in[0];
     if (node->op == &op_elementwise)
@@ -195,7 +195,7 @@ static bool take_band(struct mask *mask, const struct value *value)
         return hide_either_side(mask, value, &band);
 
     const struct node *node = visit(mask, value);
-    for (int i = 0; node && i < MAX_INPUTS && node->in[i]; i++)
+    for (int i = 0; node && i < node->in_count && node->in[i]; i++)
         if (take_band(mask, node->in[i]))
             return true;
     return false;

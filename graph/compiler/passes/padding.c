@@ -11,15 +11,16 @@
  * mask, and only what the graph does with it counts. */
 #include <math.h>
 
+#include "base/macros.h"
 #include "graph/compiler/passes/known.h"
 #include "graph/compiler/passes/passes.h"
 
 /* Each candidate takes a walk over the graph. Text models have three. */
 #define MAX_CANDIDATES 8
 
-/* A bias within this of 0 hides no key, even as a sum of 2^MAX_BIAS_DEPTH such terms. */
+/* A bias within this of 0 hides no key, even as a sum of MAX_BIAS_VISITS such terms. */
 #define MODERATE_BIAS 1e6
-#define MAX_BIAS_DEPTH 8
+#define MAX_BIAS_VISITS 256
 
 /* Each value's note. */
 struct padding_note {
@@ -78,16 +79,18 @@ static bool positions_are_whole_axes(const struct proof *proof, const struct dim
 /* Attention */
 
 /* Whether the bias hides none of the kept keys. A query that saw no key might attend to all. */
-static bool is_moderate(const struct value *bias, int depth)
+static bool is_moderate(const struct value *bias, int *visits)
 {
     struct known kept = contents_of(bias)->kept;
+    if (++*visits > MAX_BIAS_VISITS)
+        return false;
     if (kept.is_known)
         return fabs(kept.number) <= MODERATE_BIAS;
     if (bias->kind == VALUE_CONSTANT)
         return is_bounded_by(bias, MODERATE_BIAS);
 
     const struct node *node = bias->producer;
-    if (!node || depth == MAX_BIAS_DEPTH)
+    if (!node)
         return false;
 
     unsigned terms = node->op->view ? 1 : node->op->moved_inputs;
@@ -96,8 +99,8 @@ static bool is_moderate(const struct value *bias, int depth)
     else if (value_function(bias, FN_WHERE) && contents_of(node->in[0])->kept.is_known)
         terms = contents_of(node->in[0])->kept.number != 0 ? 1U << 1 : 1U << 2;
 
-    for (int i = 0; i < MAX_INPUTS; i++)
-        if (terms >> i & 1 && node->in[i] && !is_moderate(node->in[i], depth + 1))
+    for (int i = 0; i < node->in_count; i++)
+        if (has_operand(terms, i) && node->in[i] && !is_moderate(node->in[i], visits))
             return false;
     return terms != 0;
 }
@@ -133,7 +136,7 @@ static bool attention_ignores_cut(const struct proof *proof, const struct node *
 
     bool masks_cut = bias && dims_from_end(&bias->shape, -1) == keys &&
                      known_at_most(contents_of(bias)->cut[bias->shape.rank - 1], HIDES_KEYS);
-    return (masks_cut || attrs->causal != CAUSAL_NONE) && (!bias || is_moderate(bias, 0));
+    return (masks_cut || attrs->causal != CAUSAL_NONE) && (!bias || is_moderate(bias, &(int){0}));
 }
 
 /* The other ops that may work along a position axis */
@@ -198,7 +201,8 @@ static bool makes_positions(const struct node *node)
     return op == &op_expand || op == &op_range || op == &op_slice || op == &op_cumsum;
 }
 
-static struct known follow_number(const struct node *node, const struct known inputs[MAX_INPUTS])
+static struct known follow_number(const struct node *node,
+                                  const struct known inputs[FUNCTION_MAX_INPUTS])
 {
     if (node->op->view)
         return inputs[0];
@@ -214,10 +218,12 @@ static struct known follow_number(const struct node *node, const struct known in
 
 static bool prove_by_layout(const struct proof *proof, const struct node *node)
 {
-    struct padding_note carried[MAX_INPUTS] = {0};
+    /* Numbers are followed only through functions and views, so later inputs share one entry. */
+    struct padding_note carried[FUNCTION_MAX_INPUTS + 1] = {0};
     unsigned sources = 0;
-    for (int i = 0; i < MAX_INPUTS; i++)
-        if (node->in[i] && !carry_input(proof, node, i, &carried[i], &sources))
+    for (int i = 0; i < node->in_count; i++)
+        if (node->in[i] &&
+            !carry_input(proof, node, i, &carried[MIN(i, FUNCTION_MAX_INPUTS)], &sources))
             return false;
 
     unsigned axes = position_axes(proof->length, &node->out[0]->shape);
@@ -225,13 +231,13 @@ static bool prove_by_layout(const struct proof *proof, const struct node *node)
         return false;
 
     struct padding_note *result = contents_of(node->out[0]);
-    struct known inputs[MAX_INPUTS];
-    for (int i = 0; i < MAX_INPUTS; i++)
+    struct known inputs[FUNCTION_MAX_INPUTS];
+    for (int i = 0; i < FUNCTION_MAX_INPUTS; i++)
         inputs[i] = carried[i].kept;
     result->kept = follow_number(node, inputs);
 
     for (int axis = 0; axes >> axis; axis++) {
-        for (int i = 0; i < MAX_INPUTS; i++)
+        for (int i = 0; i < FUNCTION_MAX_INPUTS; i++)
             inputs[i] = carried[i].cut[axis];
         result->cut[axis] = follow_number(node, inputs);
     }
@@ -242,7 +248,7 @@ static bool prove_node(const struct proof *proof, const struct node *node)
 {
     /* The layout rule speaks of the first output, so the others must be laid out alike. */
     unsigned axes = position_axes(proof->length, &node->out[0]->shape);
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    for (int i = 0; i < node->out_count; i++)
         if (node->out[i] && (!positions_are_whole_axes(proof, &node->out[i]->shape) ||
                              position_axes(proof->length, &node->out[i]->shape) != axes))
             return false;
@@ -303,7 +309,7 @@ static void add_notes(struct graph *graph)
     for (size_t i = 0; i < graph->source_count; i++)
         graph->sources[i]->note = graph_alloc(graph, 1, sizeof(struct padding_note));
     for (size_t i = 0; i < graph->node_count; i++)
-        for (int j = 0; j < MAX_OUTPUTS; j++)
+        for (int j = 0; j < graph->nodes[i]->out_count; j++)
             if (graph->nodes[i]->out[j])
                 graph->nodes[i]->out[j]->note = graph_alloc(graph, 1, sizeof(struct padding_note));
 }

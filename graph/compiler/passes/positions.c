@@ -195,7 +195,8 @@ static struct value *resolve_gather_nd(struct graph *graph, const struct node *n
     const struct dims *data = &node->in[0]->shape;
     const struct node *stack = value_producer(node->in[1], &op_concat);
     int axes = (int)dims_from_end(&node->in[1]->shape, -1)->low;
-    if (!stack || stack->attrs.kernel.axis != node->in[1]->shape.rank - 1 || axes > MAX_INPUTS)
+    if (!stack || stack->attrs.kernel.axis != node->in[1]->shape.rank - 1 ||
+        axes != stack->in_count)
         return NULL;
 
     struct dims shape = node->in[1]->shape;
@@ -204,7 +205,7 @@ static struct value *resolve_gather_nd(struct graph *graph, const struct node *n
     const struct dim *is_in_range = &dim_one;
     for (int i = 0; i < axes; i++) {
         struct view index;
-        if (!stack->in[i] || !read_affine(graph, stack->in[i], 0, &index) ||
+        if (!read_affine(graph, stack->in[i], 0, &index) ||
             index.shape.at[--index.shape.rank] != &dim_one || !dims_equal(&index.shape, &shape) ||
             !is_at_least(&index, 0))
             return NULL;

@@ -2,7 +2,8 @@
  *
  * The inputs and outputs keep their types, and FP64 nodes are left alone. In 16 bits, the nodes
  * that hold the weights are narrow, and what follows them stays so for as long as that is safe.
- * Everything else is FP32: positions and their angles, masks, squares, quotients and long sums. */
+ * Everything else is FP32: positions and their angles, masks, squares, quotients and long sums.
+ * Each op says which kind it is, in its `struct precision_rule`. */
 #include <math.h>
 
 #include "graph/compiler/passes/passes.h"
@@ -14,21 +15,11 @@
 /* Real models stack a few views. The bound keeps a long chain from taking quadratic time. */
 #define MOST_VIEWS 8
 
-/* Smaller products gain nothing from bytes, and average their errors out over too few terms. */
-#define LEAST_INT8_DEPTH 32
-#define LEAST_INT8_WIDTH 16
-
-/* Their results are about as large as their inputs, or as their product. */
-static const bool is_tame[FN_COUNT] = {
-    [FN_ABS] = true,  [FN_NEG] = true,       [FN_RELU] = true,       [FN_ERF] = true,
-    [FN_TANH] = true, [FN_SIGMOID] = true,   [FN_HARD_SWISH] = true, [FN_GELU] = true,
-    [FN_ADD] = true,  [FN_GELU_TANH] = true, [FN_SUB] = true,        [FN_MUL] = true,
-    [FN_MIN] = true,  [FN_MAX] = true,       [FN_WHERE] = true,
-};
-
+/* A state keeps its type, since it lies in memory that outlives the graph's steps. */
 static bool may_change(const struct value *value)
 {
-    return value && dtype_is_float(value->dtype) && value->dtype != DT_F64;
+    return value && dtype_is_float(value->dtype) && value->dtype != DT_F64 && !value->is_state &&
+           !(value->producer && value->producer->op->updates_state);
 }
 
 /* The value that this one is a view of, or else itself. */
@@ -53,34 +44,47 @@ static bool fits_16_bits(struct graph *graph, const struct value *value)
     return value_function(value, FN_SIN) || value_function(value, FN_COS);
 }
 
-static bool is_always_narrow(struct graph *graph, const struct node *node)
+static bool reads_narrow_result(const struct node *node, enum dtype narrow)
 {
-    const struct op *op = node->op;
-    if (op == &op_gather)
-        return may_change(node->in[0]) && node->in[0]->kind == VALUE_CONSTANT &&
-               node->in[0]->shape.rank > 1 && fits_16_bits(graph, node->in[0]);
-    return op == &op_linear || op == &op_conv || op == &op_conv_transpose || op == &op_attention;
+    for (int i = 0; i < node->in_count; i++)
+        if (node->in[i] && node->in[i]->dtype == narrow && node->in[i]->kind != VALUE_CONSTANT &&
+            !has_operand(node->op->precision.wide_inputs, i))
+            return true;
+    return false;
 }
 
-static bool may_stay_narrow(struct graph *graph, const struct node *node, enum dtype narrow)
+static bool may_overflow(struct graph *graph, const struct value *value, enum dtype narrow)
 {
-    const struct op *op = node->op;
-    bool has_narrow = false;
-    for (int i = 0; i < MAX_INPUTS; i++)
-        has_narrow |=
-            node->in[i] && node->in[i]->dtype == narrow && node->in[i]->kind != VALUE_CONSTANT;
-    if (!has_narrow)
-        return false;
-    if (op == &op_matmul || op == &op_layer_norm || op == &op_softmax || op == &op_pool)
-        return true;
+    return may_change(value) && value->dtype != narrow && !fits_16_bits(graph, value);
+}
 
-    bool is_safe = op == &op_elementwise
-                       ? is_tame[node->attrs.kernel.function] && node->in[0] != node->in[1]
-                       : op->moved_inputs != 0;
-    for (int i = 0; i < MAX_INPUTS && is_safe; i++)
-        if (may_change(node->in[i]) && node->in[i]->dtype != narrow)
-            is_safe = fits_16_bits(graph, node->in[i]);
+static bool stays_in_range(struct graph *graph, const struct node *node, enum dtype narrow)
+{
+    bool is_safe = reads_narrow_result(node, narrow);
+    for (int i = 0; i < node->in_count && is_safe; i++)
+        is_safe = !may_overflow(graph, node->in[i], narrow);
     return is_safe;
+}
+
+static bool is_table_in_range(struct graph *graph, const struct value *value)
+{
+    return may_change(value) && value->kind == VALUE_CONSTANT && value->shape.rank > 1 &&
+           fits_16_bits(graph, value);
+}
+
+static bool is_narrow(struct graph *graph, const struct node *node, enum narrowing narrowing,
+                      enum dtype narrow)
+{
+    switch (narrowing) {
+    case NARROW_IN_RANGE:
+        return stays_in_range(graph, node, narrow);
+    case NARROW_TABLE:
+        return is_table_in_range(graph, node->in[0]) || stays_in_range(graph, node, narrow);
+    case NARROW_FOLLOWS:
+        return reads_narrow_result(node, narrow);
+    default:
+        return narrowing == NARROW_ALWAYS;
+    }
 }
 
 /* A constant that repeats its elements is converted as it is stored, and not as it is seen. */
@@ -112,7 +116,7 @@ static struct value *convert(struct graph *graph, struct value *value, enum dtyp
 
     if (value->producer) {
         struct node draft = *value->producer;
-        draft.in[0] = convert(graph, draft.in[0], dtype);
+        draft_set_input(graph, &draft, 0, convert(graph, draft.in[0], dtype));
         return graph_add(graph, &draft);
     }
 
@@ -121,65 +125,41 @@ static struct value *convert(struct graph *graph, struct value *value, enum dtyp
                                           : (value->note = convert_constant(graph, value, dtype));
 }
 
-/* A mask's -FLT_MAX would round to -inf, and turn a row that is all padding into zeros or NaN. */
-static void bound_bias(struct graph *graph, struct node *attention, enum dtype narrow)
+static struct value *add_in_type(struct graph *graph, struct node *draft, enum dtype dtype)
 {
-    struct value *bias = attention->in[3];
-    if (!bias || bias->dtype == narrow || fits_16_bits(graph, bias))
-        return;
+    const struct precision_rule *own = &draft->op->precision;
+    for (int i = 0; i < draft->in_count && dtype != DT_F32 && own->clamp_input; i++)
+        if (may_overflow(graph, draft->in[i], dtype))
+            own->clamp_input(graph, draft, i, F16_LARGEST);
 
-    attention->in[3] =
-        build_binary(graph, FN_MAX, bias, graph_scalar(graph, bias->dtype, -F16_LARGEST));
-    if (attention->attrs.kernel.attention.hiding_bias != 0)
-        attention->attrs.kernel.attention.hiding_bias = -F16_LARGEST;
-}
-
-static struct value *add_in_type(struct graph *graph, struct node *draft, enum dtype wanted)
-{
-    const struct op *op = draft->op;
-    bool is_cast = op == &op_elementwise && draft->attrs.kernel.function == FN_COPY;
-    if (is_cast && dtype_is_float(draft->dtype) && draft->dtype != DT_F64)
-        return may_change(draft->in[0]) ? draft->in[0] : build_cast(graph, draft->in[0], DT_F32);
-    if (is_cast || op->view)
-        return graph_add(graph, draft);
-
-    bool is_narrow = wanted != DT_F32 &&
-                     (is_always_narrow(graph, draft) || may_stay_narrow(graph, draft, wanted));
-    enum dtype dtype = is_narrow ? wanted : DT_F32;
-    if (op == &op_attention && is_narrow)
-        bound_bias(graph, draft, dtype);
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (int i = 0; i < draft->in_count; i++) {
         struct value *given = draft->in[i];
         if (!may_change(given))
             continue;
 
-        draft->in[i] = convert(graph, given, dtype);
-        if (draft->in[i] != given && draft->in[i]->kind == VALUE_CONSTANT)
+        struct value *converted =
+            convert(graph, given, has_operand(own->wide_inputs, i) ? DT_F32 : dtype);
+        draft_set_input(graph, draft, i, converted);
+        if (converted != given && converted->kind == VALUE_CONSTANT)
             value_discard(given);
     }
     return graph_add(graph, draft);
 }
 
-/* A plugin's op has kernels for the types that its file gives it. */
+static struct value *add_cast(struct graph *graph, const struct node *draft)
+{
+    if (!dtype_is_float(draft->dtype) || draft->dtype == DT_F64)
+        return graph_add(graph, draft);
+    return may_change(draft->in[0]) ? draft->in[0] : build_cast(graph, draft->in[0], DT_F32);
+}
+
 static struct value *add_as_written(struct graph *graph, struct node *draft,
                                     const struct node *original)
 {
-    for (int i = 0; i < MAX_INPUTS; i++)
+    for (int i = 0; i < draft->in_count; i++)
         if (may_change(draft->in[i]))
-            draft->in[i] = convert(graph, draft->in[i], original->in[i]->dtype);
+            draft_set_input(graph, draft, i, convert(graph, draft->in[i], original->in[i]->dtype));
     return graph_add(graph, draft);
-}
-
-static bool may_round_factors(const struct node *node, enum precision precision)
-{
-    if ((node->op != &op_linear && node->op != &op_matmul) || !may_change(node->in[0]))
-        return false;
-    if (precision == PRECISION_TF32)
-        return node->in[0]->dtype == DT_F32;
-
-    const struct dims *weight = &node->in[1]->shape;
-    return node->op == &op_linear && weight->at[0]->low >= LEAST_INT8_DEPTH &&
-           weight->at[1]->low >= LEAST_INT8_WIDTH;
 }
 
 struct value *add_in_precision(struct graph *graph, struct node *draft, const struct node *original)
@@ -187,12 +167,19 @@ struct value *add_in_precision(struct graph *graph, struct node *draft, const st
     static const enum dtype types[PRECISION_INT8 + 1] = {
         [PRECISION_F32] = DT_F32, [PRECISION_F16] = DT_F16, [PRECISION_BF16] = DT_BF16};
 
-    if (draft->op->find_kernel)
+    const struct precision_rule *own = &draft->op->precision;
+    enum narrowing narrowing = own->narrowing_of ? own->narrowing_of(draft) : own->narrowing;
+    enum dtype wanted = types[graph->precision];
+    if (narrowing == NARROW_AS_WRITTEN)
         return add_as_written(graph, draft, original);
-    if (types[graph->precision] != DT_NONE)
-        return add_in_type(graph, draft, types[graph->precision]);
 
-    if (may_round_factors(draft, graph->precision))
-        draft->attrs.kernel.product.precision = graph->precision;
-    return graph_add(graph, draft);
+    if (wanted == DT_NONE && own->allow_rounding && may_change(draft->in[0]))
+        own->allow_rounding(draft, graph->precision);
+    if (wanted == DT_NONE || draft->op->view)
+        return graph_add(graph, draft);
+    if (narrowing == NARROW_AS_CAST)
+        return add_cast(graph, draft);
+
+    bool narrows = wanted != DT_F32 && is_narrow(graph, draft, narrowing, wanted);
+    return add_in_type(graph, draft, narrows ? wanted : DT_F32);
 }

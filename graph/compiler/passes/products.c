@@ -5,6 +5,9 @@
 /* How many readers of a value to search for projections. It keeps the work for each constant. */
 #define MAX_READERS 32
 
+/* How many linear nodes are merged into one: enough for Q, K, V and a gate. */
+#define MAX_PROJECTIONS 4
+
 struct value *rule_use_weights(struct graph *graph, const struct node *node,
                                const struct node *original)
 {
@@ -67,7 +70,7 @@ struct value *rule_unflatten_rows(struct graph *graph, const struct node *node,
         rows.rank = axes + 1;
         rows.at[axes] = flat->shape.at[1];
         struct node draft = *product;
-        draft.in[0] = build_reshape(graph, flat, &rows);
+        draft_set_input(graph, &draft, 0, build_reshape(graph, flat, &rows));
         return build_reshape(graph, graph_add(graph, &draft), &node->shape);
     }
     return NULL;
@@ -94,7 +97,7 @@ struct value *rule_fuse_activation(struct graph *graph, const struct node *node,
 /* Linear nodes with one input, such as those for Q, K and V, run as one with their weights side by
  * side. Each then is a slice of its result. */
 struct projections {
-    const struct node *members[MAX_INPUTS];
+    const struct node *members[MAX_PROJECTIONS];
     size_t count;
     struct value *weight, *bias;
 };
@@ -109,7 +112,7 @@ static bool is_projection(const struct node *node, const struct value *x)
 static struct value *concat_columns(struct graph *graph, const struct projections *group)
 {
     bool is_transposed = group->members[0]->in[1]->view->strides[0] == &dim_one;
-    struct value *weights[MAX_INPUTS];
+    struct value *weights[MAX_PROJECTIONS];
     for (size_t i = 0; i < group->count; i++) {
         struct value *weight = group->members[i]->in[1];
         weights[i] = is_transposed ? build_swap_axes(graph, weight, 0, 1) : weight;
@@ -130,7 +133,7 @@ static bool is_joined(const struct projections *group)
 
 static void join_weights(struct graph *graph, struct projections *group)
 {
-    struct value *biases[MAX_INPUTS];
+    struct value *biases[MAX_PROJECTIONS];
     for (size_t i = 0; i < group->count; i++) {
         const struct value *weight = group->members[i]->in[1];
         biases[i] = group->members[i]->in[2];
@@ -161,7 +164,7 @@ static const struct projections *find_group(struct graph *graph, const struct va
 {
     struct projections found = {0};
     const struct use *use = x->readers;
-    for (int i = 0; i < MAX_READERS && use && found.count < MAX_INPUTS; i++, use = use->next)
+    for (int i = 0; i < MAX_READERS && use && found.count < MAX_PROJECTIONS; i++, use = use->next)
         if (is_projection(use->node, x))
             found.members[found.count++] = use->node;
     if (found.count < 2)

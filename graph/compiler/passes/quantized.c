@@ -95,8 +95,8 @@ static struct value *fuse(struct graph *graph, const struct value *floats,
     struct value *parts[] = {build_reshape(graph, input.scale, &one),
                              build_reshape(graph, input.zero, &one)};
     return graph_add(graph, &(struct node){.op = &op_quantized_linear,
-                                           .in = {input.x, product->in[1], columns,
-                                                  build_concat(graph, parts, 2, 0)}});
+                                           NODE_INPUTS(input.x, product->in[1], columns,
+                                                       build_concat(graph, parts, 2, 0))});
 }
 
 struct value *rule_fuse_quantized_product(struct graph *graph, const struct node *node,
@@ -122,8 +122,9 @@ struct value *rule_fuse_quantized_bias(struct graph *graph, const struct node *n
             continue;
 
         struct node draft = *product;
-        draft.in[2] =
-            stack_rows(graph, product->in[2], as_column_row(graph, node->in[1 - i], node->in[i]));
+        draft_set_input(
+            graph, &draft, 2,
+            stack_rows(graph, product->in[2], as_column_row(graph, node->in[1 - i], node->in[i])));
         if (draft.in[2])
             return graph_add(graph, &draft);
     }

@@ -42,14 +42,14 @@ struct pass {
 static void rewrite_node(struct graph *graph, const struct node *original, struct pass pass)
 {
     struct node draft = *original;
-    for (int i = 0; i < MAX_INPUTS; i++)
-        draft.in[i] = rewritten(original->in[i]);
+    for (int i = 0; i < draft.in_count; i++)
+        draft_set_input(graph, &draft, i, rewritten(original->in[i]));
 
     graph->scope = original->name;
     struct value *result =
         pass.changes_types ? add_in_precision(graph, &draft, original) : graph_add(graph, &draft);
     if (original->optional_outputs) {
-        for (int i = 0; i < MAX_OUTPUTS && result->producer; i++)
+        for (int i = 0; i < original->out_count && result->producer; i++)
             replace(original->out[i], result->producer->out[i]);
         return;
     }

@@ -79,7 +79,6 @@ struct scaled_product {
 };
 
 #define MOST_LANES 16
-#define INT8_KERNEL_COUNT 3
 
 struct int8_isa {
     int64_t panel_columns;
@@ -108,8 +107,9 @@ struct int8_isa {
     void (*round_terms)(uint32_t *words, const float *row, float factor, int offset, int64_t depth);
     void (*multiply_scaled)(const struct scaled_product *product);
 
-    /* The drivers, bound to these micro-kernels. Zeros if there are fewer. */
-    struct kernel kernels[INT8_KERNEL_COUNT];
+    /* The drivers, bound to these micro-kernels. */
+    const struct kernel *kernels;
+    size_t kernel_count;
 };
 
 extern const struct int8_isa int8_isa_portable, int8_isa_avx2, int8_isa_avx512, int8_isa_vnni,

@@ -1,6 +1,7 @@
 /* variant.h: makes one instruction set's `struct int8_isa`, from the vectors that it defines. */
 #pragma once
 
+#include "base/macros.h"
 #include "kernels/cpu/drivers.h"
 #include "kernels/cpu/low_precision/panels.h"
 #include "kernels/cpu/low_precision/scaled.h"
@@ -16,6 +17,16 @@ BIND_INT8(integer_matmul)
 BIND_INT8(int8_linear)
 BIND_INT8(quantized_linear)
 
+static const struct kernel int8_kernels[] = {
+    {"integer_matmul", "packed_" ISA_NAME, ISA_NEEDS, integer_matmul_accepts,
+     prepare_integer_matmul, integer_matmul_release, INTEGER_WEIGHT_AND_ZEROS,
+     .run = integer_matmul_run},
+    {"quantized_linear", "packed_" ISA_NAME, ISA_NEEDS, NULL, prepare_quantized_linear,
+     panels_release, WEIGHT_AND_BIAS, .run = panels_run},
+    {"linear", "int8_" ISA_NAME, ISA_NEEDS, int8_linear_accepts, prepare_int8_linear,
+     panels_release, WEIGHT_AND_BIAS, .run = panels_run},
+};
+
 const struct int8_isa INT8_SYMBOL = {
     .panel_columns = PANEL_COLUMNS,
     .terms = DOT_TERMS,
@@ -29,14 +40,6 @@ const struct int8_isa INT8_SYMBOL = {
     .sum_squares = sum_squares,
     .round_terms = round_terms,
     .multiply_scaled = multiply_scaled,
-    .kernels =
-        {
-            {"integer_matmul", "packed_" ISA_NAME, ISA_NEEDS, integer_matmul_accepts,
-             prepare_integer_matmul, integer_matmul_release, INTEGER_WEIGHT_AND_ZEROS,
-             .run = integer_matmul_run},
-            {"quantized_linear", "packed_" ISA_NAME, ISA_NEEDS, NULL, prepare_quantized_linear,
-             panels_release, WEIGHT_AND_BIAS, .run = panels_run},
-            {"linear", "int8_" ISA_NAME, ISA_NEEDS, int8_linear_accepts, prepare_int8_linear,
-             panels_release, WEIGHT_AND_BIAS, .run = panels_run},
-        },
+    .kernels = int8_kernels,
+    .kernel_count = COUNT_OF(int8_kernels),
 };

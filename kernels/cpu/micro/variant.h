@@ -1,6 +1,7 @@
 /* variant.h: makes one instruction set's `struct isa`, from the vectors that it defines. */
 #pragma once
 
+#include "base/macros.h"
 #include "kernels/cpu/drivers.h"
 #include "kernels/cpu/micro/attend.h"
 #include "kernels/cpu/micro/moves.h"
@@ -37,6 +38,34 @@ BIND_RUN(ISA_SYMBOL, pooling)
 BIND_RUN(ISA_SYMBOL, reduce)
 BIND_RUN(ISA_SYMBOL, softmax)
 
+static const struct kernel isa_kernels[] = {
+#ifdef PAIRED_ROWS
+    {"linear", "paired_" ISA_NAME, ISA_NEEDS | CPU_ADDERS, paired_linear_accepts,
+     prepare_paired_linear, linear_release, WEIGHT_AND_BIAS, run_linear,
+     prepare_paired_linear_in_place},
+#endif
+    {"linear", "packed_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats, prepare_linear, linear_release,
+     WEIGHT_AND_BIAS, run_linear, prepare_linear_in_place},
+    {"conv", "depthwise_" ISA_NAME, ISA_NEEDS, depthwise_accepts, prepare_depthwise,
+     depthwise_release, WEIGHT_AND_BIAS, .run = run_depthwise},
+    {"conv", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv, conv_release,
+     WEIGHT_AND_BIAS, .run = run_conv},
+    {"conv_transpose", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv_transpose,
+     conv_release, WEIGHT_AND_BIAS, .run = run_conv},
+    {"pool", ISA_NAME, ISA_NEEDS, pooling_accepts, .run = run_pooling},
+    {"matmul", "k1_" ISA_NAME, ISA_NEEDS, outer_product_accepts, .run = run_outer_product},
+    {"matmul", "tiled_" ISA_NAME, ISA_NEEDS, NULL, matmul_prepare, matmul_release, 0,
+     .run = run_matmul},
+    {"attention", "flash_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_attention},
+    {"softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_softmax},
+    {"log_softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_log_softmax},
+    {"layer_norm", ISA_NAME, ISA_NEEDS, layer_norm_accepts, .run = run_layer_norm},
+    {"elementwise", ISA_NAME, ISA_NEEDS, .run = run_elementwise},
+    {"chain", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_chain},
+    {"reduce", ISA_NAME, ISA_NEEDS, reduce_accepts, .run = run_reduce},
+    {"concat", ISA_NAME, ISA_NEEDS, .run = run_concat},
+};
+
 const struct isa ISA_SYMBOL = {
     .name = ISA_NAME,
     .needs = ISA_NEEDS,
@@ -66,33 +95,6 @@ const struct isa ISA_SYMBOL = {
     .scale_panel = scale_panel,
     .unscale_panel = unscale_panel,
 #endif
-    .kernels =
-        {
-#ifdef PAIRED_ROWS
-            {"linear", "paired_" ISA_NAME, ISA_NEEDS | CPU_ADDERS, paired_linear_accepts,
-             prepare_paired_linear, linear_release, WEIGHT_AND_BIAS, run_linear,
-             prepare_paired_linear_in_place},
-#endif
-            {"linear", "packed_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats, prepare_linear,
-             linear_release, WEIGHT_AND_BIAS, run_linear, prepare_linear_in_place},
-            {"conv", "depthwise_" ISA_NAME, ISA_NEEDS, depthwise_accepts, prepare_depthwise,
-             depthwise_release, WEIGHT_AND_BIAS, .run = run_depthwise},
-            {"conv", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv, conv_release,
-             WEIGHT_AND_BIAS, .run = run_conv},
-            {"conv_transpose", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv_transpose,
-             conv_release, WEIGHT_AND_BIAS, .run = run_conv},
-            {"pool", ISA_NAME, ISA_NEEDS, pooling_accepts, .run = run_pooling},
-            {"matmul", "k1_" ISA_NAME, ISA_NEEDS, outer_product_accepts, .run = run_outer_product},
-            {"matmul", "tiled_" ISA_NAME, ISA_NEEDS, NULL, matmul_prepare, matmul_release, 0,
-             .run = run_matmul},
-            {"attention", "flash_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats,
-             .run = run_attention},
-            {"softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_softmax},
-            {"log_softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_log_softmax},
-            {"layer_norm", ISA_NAME, ISA_NEEDS, layer_norm_accepts, .run = run_layer_norm},
-            {"elementwise", ISA_NAME, ISA_NEEDS, .run = run_elementwise},
-            {"chain", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_chain},
-            {"reduce", ISA_NAME, ISA_NEEDS, reduce_accepts, .run = run_reduce},
-            {"concat", ISA_NAME, ISA_NEEDS, .run = run_concat},
-        },
+    .kernels = isa_kernels,
+    .kernel_count = COUNT_OF(isa_kernels),
 };

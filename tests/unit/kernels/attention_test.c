@@ -45,14 +45,14 @@ static struct sizes random_sizes(struct rig *rig)
     return sizes;
 }
 
-static struct call attention_call(struct rig *rig, enum dtype dtype, const struct sizes *s,
-                                  struct attention_attrs attrs, enum spacing spacing)
+static struct call_draft attention_call(struct rig *rig, enum dtype dtype, const struct sizes *s,
+                                        struct attention_attrs attrs, enum spacing spacing)
 {
     union op_attrs *kept = ARENA_NEW(&rig->arena, union op_attrs, 1);
     ck_assert(kept);
     kept->attention = attrs;
 
-    struct call call = {.attrs = kept};
+    struct call_draft call = {.attrs = kept};
     call.in[0] = rig_input(rig, dtype, SHAPE(s->batch, s->heads, s->queries, s->d), spacing, 2);
     call.in[1] = rig_input(rig, dtype, SHAPE(s->batch, s->key_heads, s->keys, s->d), spacing, 2);
     call.in[2] = rig_input(rig, dtype, SHAPE(s->batch, s->key_heads, s->keys, s->dv), spacing, 2);
@@ -67,7 +67,8 @@ enum extra {
 };
 
 /* A bias has rank 4, and broadcasts along random axes. */
-static void add_extras(struct rig *rig, struct call *call, const struct sizes *s, int64_t extras)
+static void add_extras(struct rig *rig, struct call_draft *call, const struct sizes *s,
+                       int64_t extras)
 {
     struct shape scores = SHAPE(s->batch, s->heads, s->queries, s->keys);
     if (extras & WITH_LSE)
@@ -93,14 +94,14 @@ TEST(attention_is_right_with_any_options)
             struct sizes sizes = random_sizes(&rig);
             struct attention_attrs attrs = random_attrs(&rig, &sizes);
             enum spacing spacing = repeat % 3 ? DENSE : rig_spacing(&rig);
-            struct call call = attention_call(&rig, float_types[t], &sizes, attrs, spacing);
+            struct call_draft call = attention_call(&rig, float_types[t], &sizes, attrs, spacing);
             add_extras(&rig, &call, &sizes, repeat);
             rig_check(&rig, &call, 1);
         }
 
         for (size_t i = 0; i < COUNT_OF(usual_head_sizes); i++) {
             struct sizes sizes = {1, 1, 1, 35, 70, usual_head_sizes[i], usual_head_sizes[i]};
-            struct call call =
+            struct call_draft call =
                 attention_call(&rig, float_types[t], &sizes, plain_attrs(&sizes), DENSE);
             rig_check(&rig, &call, 1);
         }
@@ -115,7 +116,7 @@ TEST_EACH(attention_mixes_shapes_and_attributes_in_one_launch, FLOAT_TYPE_COUNT)
     struct rig rig;
     rig_init(&rig, "attention");
 
-    struct call calls[8];
+    struct call_draft calls[8];
     for (size_t i = 0; i < COUNT_OF(calls); i++) {
         struct sizes sizes = random_sizes(&rig);
         sizes.keys = i == 3 ? 0 : sizes.keys;
@@ -141,7 +142,8 @@ TEST(attention_is_right_across_many_blocks_of_keys_and_queries)
         attrs.window_left = i % 2 ? 140 : -1;
         attrs.dropout_p = i % 4 ? 0 : 0.1;
 
-        struct call call = attention_call(&rig, i % 4 == 1 ? DT_F16 : DT_F32, size, attrs, DENSE);
+        struct call_draft call =
+            attention_call(&rig, i % 4 == 1 ? DT_F16 : DT_F32, size, attrs, DENSE);
         add_extras(&rig, &call, size, WITH_LSE | i % 2);
         rig_check(&rig, &call, 1);
     }
@@ -169,12 +171,12 @@ TEST_EACH(attention_takes_the_views_and_masks_of_a_model, FLOAT_TYPE_COUNT)
     rig_init(&rig, "attention");
 
     for (int64_t d = 32; d <= 64; d *= 2) {
-        struct call calls[3] = {0};
+        struct call_draft calls[3] = {0};
         for (int64_t i = 0; i < 3; i++) {
             int64_t s = 9 + 31 * i;
             struct tensor fused = rig_input(&rig, dtype, SHAPE(2, s, 6, d), DENSE, 2);
             struct tensor bias = rig_input(&rig, dtype, SHAPE(2, 1, 1, s), DENSE, 0);
-            calls[i] = (struct call){
+            calls[i] = (struct call_draft){
                 &attrs, .in = {third_of(fused, 0), third_of(fused, 1), third_of(fused, 2), bias}};
             calls[i].out[0] = swap_axes(rig_output(&rig, dtype, SHAPE(2, s, 2, d), DENSE), 1, 2);
 
@@ -197,7 +199,7 @@ TEST_EACH(a_bias_may_hide_whole_rows_or_poison_them, FLOAT_TYPE_COUNT)
     for (int is_nan = 0; is_nan < 2; is_nan++) {
         struct attention_attrs attrs = plain_attrs(&sizes);
         attrs.empty_rows_are_nan = is_nan;
-        struct call call = attention_call(&rig, float_types[_i], &sizes, attrs, DENSE);
+        struct call_draft call = attention_call(&rig, float_types[_i], &sizes, attrs, DENSE);
         add_extras(&rig, &call, &sizes, WITH_LSE);
 
         /* Row 0 sees nothing, row 1 only its last keys, row 2 only its first, and row 3 a NaN. */
@@ -221,7 +223,7 @@ TEST_EACH(a_hiding_bias_keeps_a_key_that_is_not_finite_out, FLOAT_TYPE_COUNT)
     for (int i = 0; i < 4; i++) {
         struct attention_attrs attrs = plain_attrs(&sizes);
         attrs.hiding_bias = i & 1 ? -INFINITY : -32768;
-        struct call call = attention_call(&rig, float_types[_i], &sizes, attrs, DENSE);
+        struct call_draft call = attention_call(&rig, float_types[_i], &sizes, attrs, DENSE);
 
         int64_t rows = i & 2 ? sizes.queries : 1;
         call.in[3] = rig_input(&rig, float_types[_i], SHAPE(rows, sizes.keys), DENSE, 1);
@@ -249,7 +251,7 @@ TEST(a_row_whose_visible_keys_are_masked_attends_to_those_with_a_hidden_score)
         attrs.hidden_score = i & 4 ? -FLT_MAX : -1e31;
 
         /* Padded on the left, and with a hole that is wider than the window. */
-        struct call call = attention_call(&rig, DT_F32, size, attrs, DENSE);
+        struct call_draft call = attention_call(&rig, DT_F32, size, attrs, DENSE);
         call.in[3] = rig_input(&rig, DT_F32, SHAPE(size->keys), DENSE, 0);
         for (int64_t key = 0; key < size->keys; key++)
             if (key < 20 || (key > 85 && key < 105))

@@ -37,10 +37,10 @@ static const struct program {
                 6}}},
 };
 
-static struct call chain_call(struct rig *rig, const struct program *program, enum dtype dtype,
-                              struct shape shape, bool broadcasts)
+static struct call_draft chain_call(struct rig *rig, const struct program *program,
+                                    enum dtype dtype, struct shape shape, bool broadcasts)
 {
-    struct call call = {.attrs = &program->attrs};
+    struct call_draft call = {.attrs = &program->attrs};
     for (int i = 0; i < program->inputs; i++) {
         struct shape own = shape;
         for (int axis = 0; broadcasts && axis < shape.rank; axis++)
@@ -60,7 +60,7 @@ TEST_EACH(chains_are_right_with_any_broadcast_and_in_place, FLOAT_TYPE_COUNT)
     rig.random = (uint64_t)_i;
 
     for (size_t p = 0; p < COUNT_OF(programs); p++) {
-        struct call calls[COUNT_OF(shapes)];
+        struct call_draft calls[COUNT_OF(shapes)];
         for (int repeat = 0; repeat < (_i == 0 ? 5 : 1); repeat++) {
             for (size_t i = 0; i < COUNT_OF(shapes); i++)
                 calls[i] = chain_call(&rig, &programs[p], float_types[_i], shapes[i], true);
@@ -87,7 +87,7 @@ TEST(the_longest_chain_keeps_its_first_result_to_the_end)
 
     struct rig rig;
     rig_init(&rig, "chain");
-    struct call call = chain_call(&rig, &program, DT_F32, SHAPE(30, 1000), false);
+    struct call_draft call = chain_call(&rig, &program, DT_F32, SHAPE(30, 1000), false);
     rig_check(&rig, &call, 1);
     rig_fini(&rig);
 }

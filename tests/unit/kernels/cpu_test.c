@@ -16,8 +16,8 @@ TEST(the_environment_chooses_the_instruction_set)
     setenv("TENSORD_CPU_ISA", "portable", 1);
     ASSERT_OK(cpu_open(1, &cpu, &err));
     struct tensor row = tensor_dense(NULL, DT_F32, &SHAPE(8));
-    struct call signature = {.in = {row}, .out = {row}};
-    ck_assert_str_eq(kernel_find(cpu, "softmax", &signature)->name, "portable");
+    struct call_draft signature = {.in = {row}, .out = {row}};
+    ck_assert_str_eq(kernel_find(cpu, "softmax", CALL_OF(&signature))->name, "portable");
     cpu->ops->close(cpu);
 }
 

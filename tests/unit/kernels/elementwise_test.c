@@ -22,11 +22,11 @@ static bool takes_type(enum function function, enum dtype dtype)
 }
 
 /* Each input has the output's shape, or with `broadcasts` some shape that broadcasts to it. */
-static struct call elementwise_call(struct rig *rig, const union op_attrs *attrs, enum dtype dtype,
-                                    struct shape shape, bool broadcasts)
+static struct call_draft elementwise_call(struct rig *rig, const union op_attrs *attrs,
+                                          enum dtype dtype, struct shape shape, bool broadcasts)
 {
     const struct function_info *info = &function_table[attrs->function];
-    struct call call = {.attrs = attrs};
+    struct call_draft call = {.attrs = attrs};
 
     for (int i = 0; i < info->inputs; i++) {
         struct shape own = shape;
@@ -52,7 +52,7 @@ TEST(every_function_is_right_on_every_type)
             if (!takes_type(attrs.function, dtype))
                 continue;
 
-            struct call calls[3];
+            struct call_draft calls[3];
             for (size_t i = 0; i < COUNT_OF(calls); i++)
                 calls[i] = elementwise_call(&rig, &attrs, dtype,
                                             SHAPE(2, 3, RIG_PICK(&rig, lengths)), true);
@@ -78,7 +78,7 @@ TEST(copy_converts_between_any_two_types)
 
     for (enum dtype from = DT_NONE + 1; from < DT_COUNT; from++) {
         for (enum dtype to = DT_NONE + 1; to < DT_COUNT; to++) {
-            struct call call = {.attrs = &(union op_attrs){.function = FN_COPY}};
+            struct call_draft call = {.attrs = &(union op_attrs){.function = FN_COPY}};
             call.in[0] = rig_input(&rig, from, SHAPE(3, 21), rig_spacing(&rig), 300);
             call.out[0] = rig_output(&rig, to, SHAPE(3, 21), rig_spacing(&rig));
             for (size_t i = 0; dtype_is_float(from) && i < COUNT_OF(extremes); i++)
@@ -104,7 +104,7 @@ TEST(inputs_of_lower_rank_broadcast_over_large_and_scalar_outputs)
     rig_init(&rig, "elementwise");
 
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-        struct call call = {.attrs = &(union op_attrs){.function = FN_SUB}};
+        struct call_draft call = {.attrs = &(union op_attrs){.function = FN_SUB}};
         call.in[0] = rig_input(&rig, DT_F32, shapes[i][0], DENSE, 1);
         call.in[1] = rig_input(&rig, DT_F32, shapes[i][1], DENSE, 1);
         call.out[0] = rig_output(&rig, DT_F32, shapes[i][2], DENSE);
@@ -126,7 +126,7 @@ TEST(each_value_is_within_the_bound_from_tiny_to_infinite_inputs)
 
     for (size_t f = 0; f < COUNT_OF(functions); f++) {
         union op_attrs attrs = {.function = functions[f]};
-        struct call call = elementwise_call(&rig, &attrs, DT_F32, SHAPE(6000), false);
+        struct call_draft call = elementwise_call(&rig, &attrs, DT_F32, SHAPE(6000), false);
         for (int i = 0; i < 2000; i++) {
             value_set(&call.in[0], i, ldexp(random_signed(&rig.random), -i / 16));
             value_set(&call.in[0], 2000 + i, 8 * random_signed(&rig.random));
@@ -148,7 +148,7 @@ TEST(shifts_and_remainders_are_right_for_small_and_extreme_operands)
     for (size_t i = 0; i < COUNT_OF(functions) * COUNT_OF(types); i++) {
         union op_attrs attrs = {.function = functions[i / COUNT_OF(types)]};
         enum dtype dtype = types[i % COUNT_OF(types)];
-        struct call call = elementwise_call(&rig, &attrs, dtype, SHAPE(80), false);
+        struct call_draft call = elementwise_call(&rig, &attrs, dtype, SHAPE(80), false);
         for (int64_t j = 0; j < 80; j++)
             element_store_int(call.in[1].data, dtype, j, j - 9);
         element_store_int(call.in[0].data, dtype, 8, INT64_MIN);
@@ -167,7 +167,7 @@ TEST(copies_transpose_across_tiles_in_any_type)
 
     for (size_t i = 0; i < 3 * COUNT_OF(types); i++) {
         int axis = (int)(i % 3);
-        struct call call = {.attrs = &(union op_attrs){.function = FN_COPY}};
+        struct call_draft call = {.attrs = &(union op_attrs){.function = FN_COPY}};
         struct tensor x = rig_input(&rig, types[i / 3][0], SHAPE(35, 3, 70), DENSE, 1);
         call.in[0] = swap_axes(x, axis, (axis + 1) % 3);
         call.out[0] = rig_output(&rig, types[i / 3][1], call.in[0].shape, rig_spacing(&rig));
@@ -183,7 +183,7 @@ TEST(min_and_max_pass_nan_on_from_either_side)
 
     for (int i = 0; i < 2; i++) {
         union op_attrs attrs = {.function = i ? FN_MIN : FN_MAX};
-        struct call call = elementwise_call(&rig, &attrs, DT_F32, SHAPE(20), false);
+        struct call_draft call = elementwise_call(&rig, &attrs, DT_F32, SHAPE(20), false);
         value_set(&call.in[0], 3, NAN);
         value_set(&call.in[1], 18, NAN);
         rig_check(&rig, &call, 1);
@@ -197,7 +197,7 @@ TEST(range_is_right_for_every_number_type)
     rig_init(&rig, "range");
 
     for (enum dtype dtype = DT_U8; dtype < DT_COUNT; dtype++) {
-        struct call calls[2] = {0};
+        struct call_draft calls[2] = {0};
         for (int64_t i = 0; i < 2; i++) {
             calls[i].in[0] = rig_input(&rig, dtype, SCALAR, DENSE, 10);
             calls[i].in[1] = rig_input(&rig, dtype, SCALAR, DENSE, 2);

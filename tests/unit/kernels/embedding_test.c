@@ -21,7 +21,7 @@ struct embedding_case {
     enum spacing spacing;
 };
 
-static struct call embedding_call(struct rig *rig, struct embedding_case c)
+static struct call_draft embedding_call(struct rig *rig, struct embedding_case c)
 {
     struct shape y = SHAPE(2, c.tokens, c.width);
     struct shape addends[] = {[FOR_EACH_TOKEN] = y,
@@ -29,7 +29,7 @@ static struct call embedding_call(struct rig *rig, struct embedding_case c)
                               [FOR_EACH_COLUMN] = SHAPE(c.width),
                               [ONE_NUMBER] = SCALAR};
 
-    struct call call = {.attrs = &epsilon};
+    struct call_draft call = {.attrs = &epsilon};
     call.in[0] = rig_input(rig, c.dtype, SHAPE(TABLE_ROWS, c.width), c.spacing, 2);
     call.in[1] =
         rig_input(rig, rig_below(rig, 2) ? DT_I32 : DT_I64, SHAPE(2, c.tokens), c.spacing, 0);
@@ -55,7 +55,7 @@ TEST_EACH(embedding_is_right_for_every_width_and_operand, FLOAT_TYPE_COUNT)
         struct embedding_case c = {float_types[_i], width < 100 ? 35 : 2,
                                    width,           (enum addend)(i % ADDEND_COUNT),
                                    i % 3,           i % 2 ? DENSE : rig_spacing(&rig)};
-        struct call call = embedding_call(&rig, c);
+        struct call_draft call = embedding_call(&rig, c);
         rig_check(&rig, &call, 1);
     }
 
@@ -70,7 +70,7 @@ TEST(a_bad_index_of_an_embedding_faults_its_own_call_and_no_other)
     rig_init(&rig, "embedding");
 
     for (int64_t i = 0; i < 6; i++) {
-        struct call calls[3];
+        struct call_draft calls[3];
         for (int64_t at = 0; at < 3; at++)
             calls[at] =
                 embedding_call(&rig, (struct embedding_case){DT_F32, 1 + 20 * at, 71 + i % 2,

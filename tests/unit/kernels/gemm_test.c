@@ -1,5 +1,6 @@
 /* The kernel suite checks that products are right. These check which of them reach BLAS, and how.
  */
+#include "kernels/call_draft.h"
 #include "kernels/gpu/describe.h"
 #include "kernels/gpu/gemm.h"
 #include "tests/unit/harness.h"
@@ -7,9 +8,9 @@
 static _Alignas(16) float a[1], b[1], c[1], bias[2];
 
 /* [2,3,5] @ [5,7] + [7], all stored by rows. */
-static struct call dense_call(void)
+static struct call_draft dense_call(void)
 {
-    return (struct call){
+    return (struct call_draft){
         .in = {tensor_dense(a, DT_F32, &(struct shape){3, {2, 3, 5}}),
                tensor_dense(b, DT_F32, &(struct shape){2, {5, 7}}),
                tensor_dense(bias, DT_F32, &(struct shape){1, {7}})},
@@ -17,10 +18,10 @@ static struct call dense_call(void)
     };
 }
 
-static bool lay_out(struct gemm *gemm, const struct call *call)
+static bool lay_out(struct gemm *gemm, const struct call_draft *call)
 {
     struct gpu_task task;
-    describe_product(&task, call);
+    describe_product(&task, CALL_OF(call));
     return gemm_from_task(gemm, &task, &task.operands[SLOT_OUT]);
 }
 
@@ -36,7 +37,7 @@ static void assert_matrix(const struct gemm_matrix *actual, struct gemm_matrix e
 
 TEST(a_dense_linear_is_one_product_with_its_operands_swapped)
 {
-    struct call call = dense_call();
+    struct call_draft call = dense_call();
     struct gemm gemm;
     ck_assert(lay_out(&gemm, &call));
     ck_assert_int_eq(gemm.batch, 1);
@@ -48,7 +49,7 @@ TEST(a_dense_linear_is_one_product_with_its_operands_swapped)
 
 TEST(an_output_by_columns_keeps_the_order_and_leaves_the_bias)
 {
-    struct call call = dense_call();
+    struct call_draft call = dense_call();
     call.out[0].strides[1] = 1;
     call.out[0].strides[2] = 3;
 
@@ -63,7 +64,7 @@ TEST(an_output_by_columns_keeps_the_order_and_leaves_the_bias)
 
 TEST(a_misaligned_bias_is_left_to_the_epilogue)
 {
-    struct call call = dense_call();
+    struct call_draft call = dense_call();
     call.in[2].data = &bias[1];
 
     struct gemm gemm;
@@ -77,7 +78,7 @@ static const int64_t unfit_strides[][3] = {
 
 TEST_EACH(strides_that_blas_cannot_state_are_refused, sizeof unfit_strides / sizeof *unfit_strides)
 {
-    struct call call = dense_call();
+    struct call_draft call = dense_call();
     memcpy(call.in[0].strides, unfit_strides[_i], sizeof unfit_strides[_i]);
 
     struct gemm gemm;

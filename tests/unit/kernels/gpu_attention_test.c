@@ -14,14 +14,14 @@ static const enum dtype half_types[] = {DT_F16, DT_BF16};
 
 static const struct attention_attrs plain = {.scale = 0.2, .window_left = -1, .window_right = -1};
 
-static struct call attention_call(struct rig *rig, enum dtype dtype, struct sizes s,
-                                  struct attention_attrs attrs, enum spacing spacing)
+static struct call_draft attention_call(struct rig *rig, enum dtype dtype, struct sizes s,
+                                        struct attention_attrs attrs, enum spacing spacing)
 {
     union op_attrs *kept = ARENA_NEW(&rig->arena, union op_attrs, 1);
     ck_assert(kept);
     kept->attention = attrs;
 
-    struct call call = {.attrs = kept};
+    struct call_draft call = {.attrs = kept};
     call.in[0] = rig_input(rig, dtype, SHAPE(1, s.heads, s.queries, s.d), spacing, 2);
     call.in[1] = rig_input(rig, dtype, SHAPE(1, s.key_heads, s.keys, s.d), spacing, 2);
     call.in[2] = rig_input(rig, dtype, SHAPE(1, s.key_heads, s.keys, s.dv), spacing, 2);
@@ -53,7 +53,8 @@ TEST_EACH(each_attention_program_is_right_with_each_mask, COUNT_OF(programs))
         attrs.causal = masks[i].causal;
         attrs.window_left = masks[i].left;
         attrs.window_right = masks[i].right;
-        struct call call = attention_call(&rig, half_types[i % 2], programs[_i], attrs, DENSE);
+        struct call_draft call =
+            attention_call(&rig, half_types[i % 2], programs[_i], attrs, DENSE);
         rig_check(&rig, &call, 1);
     }
     rig_fini(&rig);
@@ -72,7 +73,7 @@ TEST_EACH(each_attention_program_takes_a_bias_and_dropout, COUNT_OF(programs))
     struct sizes s = programs[_i];
     for (int is_odd = 0; is_odd < 2; is_odd++) {
         s.queries = is_odd ? 9 : s.queries;
-        struct call call =
+        struct call_draft call =
             attention_call(&rig, dtype, s, attrs, is_odd ? (enum spacing)(1 + _i % 3) : DENSE);
         call.in[3] = rig_input(&rig, dtype, SHAPE(s.queries, s.keys), rig_spacing(&rig), 3);
         call.out[2] = rig_output(&rig, DT_BOOL, SHAPE(1, s.heads, s.queries, s.keys), PADDED);
@@ -88,7 +89,7 @@ TEST_EACH(attention_packs_texts_of_many_lengths, COUNT_OF(half_types))
     struct rig rig;
     rig_init(&rig, "attention");
 
-    struct call calls[COUNT_OF(lengths)];
+    struct call_draft calls[COUNT_OF(lengths)];
     for (size_t i = 0; i < COUNT_OF(calls); i++) {
         struct sizes sizes = {1, 1, lengths[i], lengths[i], 32 << _i, 32 << _i};
         calls[i] = attention_call(&rig, half_types[_i], sizes, plain, DENSE);
@@ -108,7 +109,7 @@ TEST(attention_in_16_bits_takes_any_scale_and_a_hidden_score)
     struct attention_attrs attrs = plain;
     for (size_t i = 0; i < COUNT_OF(scales); i++) {
         attrs.scale = scales[i];
-        struct call call = attention_call(&rig, DT_F16, sizes, attrs, DENSE);
+        struct call_draft call = attention_call(&rig, DT_F16, sizes, attrs, DENSE);
         rig_check(&rig, &call, 1);
     }
 
@@ -116,7 +117,7 @@ TEST(attention_in_16_bits_takes_any_scale_and_a_hidden_score)
     attrs = plain;
     attrs.causal = CAUSAL_TOP_LEFT;
     attrs.hidden_score = -FLT_MAX;
-    struct call call = attention_call(&rig, DT_F16, sizes, attrs, DENSE);
+    struct call_draft call = attention_call(&rig, DT_F16, sizes, attrs, DENSE);
     call.in[3] = rig_input(&rig, DT_F16, SHAPE(sizes.keys), DENSE, 1);
     for (int64_t key = 0; key < 20; key++)
         value_set(&call.in[3], key, -INFINITY);
@@ -138,7 +139,7 @@ TEST_EACH(attention_follows_scores_that_drift, COUNT_OF(programs))
     rig_init(&rig, "attention");
 
     for (size_t i = 0; i < COUNT_OF(drifts); i++) {
-        struct call call = attention_call(&rig, DT_F16, s, plain, DENSE);
+        struct call_draft call = attention_call(&rig, DT_F16, s, plain, DENSE);
         for (int64_t key = 0; key < s.keys; key++)
             value_set(&call.in[1], key * s.d, drifts[i].start + drifts[i].slope * (double)key);
         rig_check(&rig, &call, 1);
@@ -150,7 +151,7 @@ TEST(a_launch_takes_small_heads_beside_one_too_large_for_tensor_cores)
 {
     struct rig rig;
     rig_init(&rig, "attention");
-    struct call calls[] = {
+    struct call_draft calls[] = {
         attention_call(&rig, DT_F16, (struct sizes){1, 1, 9, 20, 32, 32}, plain, DENSE),
         attention_call(&rig, DT_F16, (struct sizes){1, 1, 65, 66, 136, 200}, plain, DENSE),
     };
@@ -168,15 +169,15 @@ TEST(a_gpu_refuses_more_keys_than_it_can_count)
     struct tensor one = tensor_dense(NULL, DT_F16, &SHAPE(1, 1, 1, 8)), many = one;
     many.shape.dims[2] = ATTENTION_MAX_LENGTH + 1;
     many.strides[2] = 0;
-    struct call call = {&(union op_attrs){.attention = plain}, .in = {one, many, many},
-                        .out = {one}};
+    struct call_draft call = {&(union op_attrs){.attention = plain}, .in = {one, many, many},
+                              .out = {one}};
 
     for (int i = 0; i < 2; i++) {
         struct error err;
-        struct launch launch = {.calls = &call, .count = 1};
+        struct launch launch = {.calls = CALL_OF(&call), .count = 1};
         ASSERT_OK(gpus[i]->ops->stream_create(gpus[i], &launch.stream, &err));
-        ASSERT_FAILS(kernel_find(gpus[i], "attention", &call)->run(&launch, &err), ST_TOO_LARGE,
-                     "at most 536870912 queries or keys");
+        ASSERT_FAILS(kernel_find(gpus[i], "attention", CALL_OF(&call))->run(&launch, &err),
+                     ST_TOO_LARGE, "at most 536870912 queries or keys");
         gpus[i]->ops->stream_destroy(launch.stream);
         gpus[i]->ops->close(gpus[i]);
     }

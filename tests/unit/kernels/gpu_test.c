@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
+#include "kernels/call_draft.h"
 #include "kernels/selftest.h"
 #include "tests/unit/harness.h"
 #include "tests/unit/kernels/gpus.h"
@@ -13,7 +14,7 @@ TEST(a_real_card_passes_its_self_test)
         harness_skip("the kernel suite on a real GPU: no NVIDIA card opens here");
         return;
     }
-    ck_assert_uint_eq(card->disabled_kernels, 0);
+    ck_assert_ptr_null(card->disabled_kernels);
     card->ops->close(card);
 }
 
@@ -42,11 +43,14 @@ static const struct kernel *right_softmax;
 
 static enum status run_without_last_element(const struct launch *launch, struct error *err)
 {
-    struct call call = launch->calls[0];
+    struct call_draft call = {launch->calls->attrs, .in = {launch->calls->in[0]},
+                              .out = {launch->calls->out[0]}};
     call.in[0].shape.dims[0]--;
     call.out[0].shape.dims[0]--;
     return right_softmax->run(
-        &(struct launch){.stream = launch->stream, .state = NULL, .calls = &call, .count = 1}, err);
+        &(struct launch){
+            .stream = launch->stream, .state = NULL, .calls = CALL_OF(&call), .count = 1},
+        err);
 }
 
 static enum status run_and_fail(const struct launch *launch, struct error *err)
@@ -60,20 +64,20 @@ TEST(a_wrong_kernel_is_switched_off_in_favour_of_the_next)
     if (open_emulated_gpus(gpus) == 0)
         return;
 
-    struct call signature = {.in = {{.dtype = DT_F32}}};
-    right_softmax = kernel_find(gpus[0], "softmax", &signature);
-    const struct kernel kernels[] = {
-        {"softmax", "wrong", .run = run_without_last_element},
-        {"softmax", "failing", .run = run_and_fail},
-        *right_softmax,
-    };
+    struct call_draft signature = {.in = {{.dtype = DT_F32}}};
+    right_softmax = kernel_find(gpus[0], "softmax", CALL_OF(&signature));
+
+    /* More rows than a word has bits. */
+    struct kernel kernels[70] = {
+        {"softmax", "wrong", .run = run_without_last_element}, [69] = *right_softmax};
+    for (int i = 1; i < 69; i++)
+        kernels[i] = (struct kernel){"softmax", "failing", .run = run_and_fail};
     gpus[0]->kernels = kernels;
     gpus[0]->kernel_count = COUNT_OF(kernels);
 
     struct error err;
     ASSERT_OK(device_self_test(gpus[0], &err));
-    ck_assert_uint_eq(gpus[0]->disabled_kernels, 3);
-    ck_assert_ptr_eq(kernel_find(gpus[0], "softmax", &signature), &kernels[2]);
+    ck_assert_ptr_eq(kernel_find(gpus[0], "softmax", CALL_OF(&signature)), &kernels[69]);
 
     gpus[0]->ops->close(gpus[0]);
     gpus[1]->ops->close(gpus[1]);
@@ -102,11 +106,13 @@ TEST(lists_of_calls_outlive_their_launch_and_the_growth_of_the_ring)
     int32_t *values = memory;
     union op_attrs negate = {.function = FN_NEG};
     for (int first = 0; first < LAUNCHES * CALLS; first += CALLS) {
+        struct call_draft drafts[CALLS];
         struct call calls[CALLS];
         for (int i = 0; i < CALLS; i++) {
             values[first + i] = first + i;
             struct tensor value = tensor_dense(&values[first + i], DT_I32, &(struct shape){0});
-            calls[i] = (struct call){&negate, .in = {value}, .out = {value}};
+            drafts[i] = (struct call_draft){&negate, .in = {value}, .out = {value}};
+            calls[i] = call_of(&drafts[i]);
         }
         const struct kernel *kernel = kernel_find(gpu, "elementwise", calls);
         ASSERT_OK(kernel->run(

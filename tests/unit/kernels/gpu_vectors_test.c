@@ -48,8 +48,8 @@ static void check_each_slicing(struct rig *rig, const union op_attrs *attrs, enu
 {
     for (int odd = -1; odd <= count; odd++) {
         enum slicing slicing = (enum slicing)(ODD_STRIDE + rig_below(rig, 2));
-        struct call call = {attrs,
-                            .out = {output(rig, dtype, y, odd == count ? slicing : ALIGNED)}};
+        struct call_draft call = {attrs,
+                                  .out = {output(rig, dtype, y, odd == count ? slicing : ALIGNED)}};
         for (int i = 0; i < count; i++)
             call.in[i] = input(rig, dtype, inputs[i], odd == i ? slicing : ALIGNED);
         rig_check(rig, &call, 1);
@@ -89,7 +89,8 @@ TEST_EACH(softmax_moves_all_but_the_ends_of_odd_rows_as_vectors, NARROW_TYPE_COU
             value_set(&x, row * n + (i % 2 ? n - 1 : 0), 8);
 
         struct tensor y = i % 2 ? x : rig_output(&rig, x.dtype, x.shape, DENSE);
-        rig_check(&rig, &(struct call){&(union op_attrs){.axis = 1}, .in = {x}, .out = {y}}, 1);
+        rig_check(&rig, &(struct call_draft){&(union op_attrs){.axis = 1}, .in = {x}, .out = {y}},
+                  1);
     }
     rig_fini(&rig);
 }
@@ -102,13 +103,13 @@ TEST(blocks_share_long_rows_of_softmax_even_in_place)
     struct rig rig;
     rig_init(&rig, "softmax");
 
-    struct call calls[COUNT_OF(lengths)];
+    struct call_draft calls[COUNT_OF(lengths)];
     for (size_t i = 0; i < COUNT_OF(calls); i++) {
         int64_t n = lengths[i];
         struct tensor x = rig_input(&rig, DT_F32, SHAPE(n > 100000 ? 1 : 3, n), DENSE, 6);
         for (int64_t j = 0; j < n / 2; j++)
             value_set(&x, j, -INFINITY);
-        calls[i] = (struct call){&attrs, .in = {x}, .out = {x}};
+        calls[i] = (struct call_draft){&attrs, .in = {x}, .out = {x}};
     }
     value_set(&calls[2].in[0], 39999, NAN);
     rig_check(&rig, calls, COUNT_OF(calls));
@@ -142,9 +143,9 @@ TEST_EACH(reduce_pools_tokens_and_folds_rows, NARROW_TYPE_COUNT)
     }
 
     union op_attrs image = {.reduce = {REDUCE_MAX, 2 | 4}};
-    struct call call = {&image,
-                        .in = {rig_input(&rig, float_types[_i], SHAPE(2, 7, 7, 16), DENSE, 1)},
-                        .out = {rig_output(&rig, float_types[_i], SHAPE(2, 1, 1, 16), DENSE)}};
+    struct call_draft call = {
+        &image, .in = {rig_input(&rig, float_types[_i], SHAPE(2, 7, 7, 16), DENSE, 1)},
+        .out = {rig_output(&rig, float_types[_i], SHAPE(2, 1, 1, 16), DENSE)}};
     value_set(&call.in[0], 333, NAN);
     rig_check(&rig, &call, 1);
     rig_fini(&rig);
@@ -251,9 +252,9 @@ TEST(floats_are_cast_four_at_a_time)
     for (int i = 0; i < NARROW_TYPE_COUNT * NARROW_TYPE_COUNT * SLICING_COUNT; i++) {
         enum dtype from = float_types[i % 3], to = float_types[i / 3 % 3];
         enum slicing slicing = (enum slicing)(i / 9);
-        struct call call = {&copy,
-                            .in = {input(&rig, from, shapes[i % 2], i % 4 ? slicing : ALIGNED)},
-                            .out = {output(&rig, to, shapes[i % 2], i % 4 ? ALIGNED : slicing)}};
+        struct call_draft call = {
+            &copy, .in = {input(&rig, from, shapes[i % 2], i % 4 ? slicing : ALIGNED)},
+            .out = {output(&rig, to, shapes[i % 2], i % 4 ? ALIGNED : slicing)}};
         value_set(&call.in[0], 5, NAN);
         value_set(&call.in[0], 6, 1e-7);
         value_set(&call.in[0], 7, -1e30);
@@ -269,10 +270,10 @@ TEST(an_embedding_is_gathered_in_vectors_and_a_bad_index_gives_zeros)
     rig.is_exact = true;
 
     for (enum slicing slicing = ALIGNED; slicing < SLICING_COUNT; slicing++) {
-        struct call call = {&(union op_attrs){.axis = 0},
-                            .in = {input(&rig, DT_F16, SHAPE(9, 72), slicing),
-                                   rig_input(&rig, DT_I64, SHAPE(40), PADDED, 0)},
-                            .out = {output(&rig, DT_F16, SHAPE(40, 72), ALIGNED)}};
+        struct call_draft call = {&(union op_attrs){.axis = 0},
+                                  .in = {input(&rig, DT_F16, SHAPE(9, 72), slicing),
+                                         rig_input(&rig, DT_I64, SHAPE(40), PADDED, 0)},
+                                  .out = {output(&rig, DT_F16, SHAPE(40, 72), ALIGNED)}};
         for (int64_t i = 0; i < 40; i++)
             value_set(&call.in[1], i, i == 30 ? 9 : (double)rig_below(&rig, 18) - 9);
         rig_check(&rig, &call, 1);
@@ -300,10 +301,10 @@ TEST_EACH(a_large_outer_product_gives_each_thread_several_rows, 2)
     int64_t batch = 700, m = _i ? 35 : 19, n = _i ? 72 : 17;
     struct rig rig;
     rig_init(&rig, "matmul");
-    struct call call = {&(union op_attrs){.product = {FN_TANH}},
-                        .in = {rig_input(&rig, DT_F16, SHAPE(batch, m, 1), DENSE, 2),
-                               rig_input(&rig, DT_F16, SHAPE(batch, 1, n), DENSE, 2)},
-                        .out = {rig_output(&rig, DT_F16, SHAPE(batch, m, n), DENSE)}};
+    struct call_draft call = {&(union op_attrs){.product = {FN_TANH}},
+                              .in = {rig_input(&rig, DT_F16, SHAPE(batch, m, 1), DENSE, 2),
+                                     rig_input(&rig, DT_F16, SHAPE(batch, 1, n), DENSE, 2)},
+                              .out = {rig_output(&rig, DT_F16, SHAPE(batch, m, n), DENSE)}};
     rig_check(&rig, &call, 1);
     rig_fini(&rig);
 }

@@ -13,12 +13,12 @@ static void rig_init_int8(struct rig *rig, double bound)
     rig->bound = bound;
 }
 
-static struct call dense_call(struct rig *rig, int64_t m, int64_t k, int64_t n)
+static struct call_draft dense_call(struct rig *rig, int64_t m, int64_t k, int64_t n)
 {
-    return (struct call){&plain,
-                         .in = {rig_input(rig, DT_F32, SHAPE(m, k), DENSE, 1),
-                                rig_input(rig, DT_F32, SHAPE(k, n), DENSE, 1)},
-                         .out = {rig_output(rig, DT_F32, SHAPE(m, n), DENSE)}};
+    return (struct call_draft){&plain,
+                               .in = {rig_input(rig, DT_F32, SHAPE(m, k), DENSE, 1),
+                                      rig_input(rig, DT_F32, SHAPE(k, n), DENSE, 1)},
+                               .out = {rig_output(rig, DT_F32, SHAPE(m, n), DENSE)}};
 }
 
 /* Two calls with one weight: [2,m,k] and [1,3,k], by [k,n]. */
@@ -27,7 +27,7 @@ static void check_products(struct rig *rig, enum dtype dtype, int64_t m, int64_t
     static const enum function activations[] = {FN_COPY, FN_COPY, FN_RELU, FN_GELU, FN_TANH};
     union op_attrs attrs = {.product = {RIG_PICK(rig, activations), PRECISION_INT8}};
 
-    struct call calls[2] = {{.attrs = &attrs}};
+    struct call_draft calls[2] = {{.attrs = &attrs}};
     calls[0].in[1] = rig_input(rig, dtype, SHAPE(k, n), rig_spacing(rig), 2 / sqrt((double)k));
     if (rig_below(rig, 2))
         calls[0].in[2] = rig_input(rig, dtype, SHAPE(n), rig_spacing(rig), 1);
@@ -69,7 +69,7 @@ TEST(the_worst_rows_and_columns_do_not_saturate_a_product_in_bytes)
     rig.judges_each_value = true;
 
     for (int64_t run = 1; run <= 32; run++) {
-        struct call call = dense_call(&rig, 2, k, 2);
+        struct call_draft call = dense_call(&rig, 2, k, 2);
         for (int64_t at = 0; at < k; at++) {
             double number = at % 16 * 2 + at / 16 % 2 < run; /* pairs lie 16 apart */
             for (int64_t i = 0; i < 2; i++) {
@@ -93,7 +93,7 @@ TEST(outliers_cost_a_row_none_of_its_accuracy)
     rig_init_int8(&rig, BYTES_BOUND);
 
     for (int has_weights = 0; has_weights < 2; has_weights++) {
-        struct call call = dense_call(&rig, m, k, n);
+        struct call_draft call = dense_call(&rig, m, k, n);
         for (int64_t outlier = 0; outlier < 2 * m - 3; outlier++) {
             int64_t channel = outlier * 83 % k;
             value_set(&call.in[0], outlier % m * k + channel, outlier % 2 ? 5000 : -4000);
@@ -111,7 +111,7 @@ TEST(zeros_stay_zeros_and_a_nan_spoils_only_its_own_row_or_column)
     struct rig rig;
     rig_init_int8(&rig, BYTES_BOUND);
 
-    struct call call = dense_call(&rig, 8, k, 18);
+    struct call_draft call = dense_call(&rig, 8, k, 18);
     for (int64_t at = 0; at < k; at++) {
         value_set(&call.in[0], at, 0);
         value_set(&call.in[0], k + at, at == 5 ? NAN : 0);

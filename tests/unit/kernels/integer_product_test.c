@@ -17,7 +17,7 @@ static void check_products(struct rig *rig, int64_t m, int64_t k, int64_t n)
     enum dtype b_type = RIG_PICK(rig, byte_types);
     int64_t a_zero_kind = rig_below(rig, 3);
 
-    struct call calls[2] = {0};
+    struct call_draft calls[2] = {0};
     calls[0].in[1] = rig_input(rig, b_type, SHAPE(k, n), rig_spacing(rig), 1);
     calls[0].in[3] = zero_points(rig, b_type, rig_below(rig, 3), n);
     calls[1] = calls[0];
@@ -58,9 +58,9 @@ TEST(the_largest_bytes_do_not_saturate_an_integer_product)
     struct rig rig;
     rig_init(&rig, "integer_matmul");
 
-    struct call call = {.in = {rig_input(&rig, DT_U8, SHAPE(1, k), DENSE, 1),
-                               rig_input(&rig, DT_I8, SHAPE(k, 2), DENSE, 1)},
-                        .out = {rig_output(&rig, DT_I32, SHAPE(1, 2), DENSE)}};
+    struct call_draft call = {.in = {rig_input(&rig, DT_U8, SHAPE(1, k), DENSE, 1),
+                                     rig_input(&rig, DT_I8, SHAPE(k, 2), DENSE, 1)},
+                              .out = {rig_output(&rig, DT_I32, SHAPE(1, 2), DENSE)}};
     for (int64_t i = 0; i < 2 * k; i++) {
         value_set(&call.in[0], i / 2, UINT8_MAX);
         value_set(&call.in[1], i, i % 2 ? INT8_MAX : INT8_MIN);
@@ -76,7 +76,7 @@ static void check_quantized(struct rig *rig, int64_t m, int64_t k, int64_t n)
     enum dtype w_type = RIG_PICK(rig, byte_types);
     int64_t column_rows = 2 + rig_below(rig, 2);
 
-    struct call calls[2] = {{.attrs = &attrs}};
+    struct call_draft calls[2] = {{.attrs = &attrs}};
     calls[0].in[1] = rig_input(rig, w_type, SHAPE(k, n), rig_spacing(rig), 1);
     calls[0].in[2] = rig_input(rig, DT_F32, SHAPE(column_rows, n), rig_spacing(rig), 1e-2);
     for (int64_t j = 0; j < n; j++)
@@ -125,12 +125,12 @@ TEST(no_weight_saturates_a_product_that_quantizes_its_input)
     rig.is_exact = true;
 
     for (size_t i = 0; i < COUNT_OF(weights); i++) {
-        struct call call = {&(union op_attrs){0},
-                            .in = {rig_input(&rig, DT_F32, SHAPE(1, 64), DENSE, 1),
-                                   rig_input(&rig, DT_I8, SHAPE(64, 1), DENSE, 1),
-                                   rig_input(&rig, DT_F32, SHAPE(2, 1), DENSE, 1),
-                                   rig_input(&rig, DT_F32, SHAPE(2), DENSE, 1)},
-                            .out = {rig_output(&rig, DT_F32, SHAPE(1, 1), DENSE)}};
+        struct call_draft call = {&(union op_attrs){0},
+                                  .in = {rig_input(&rig, DT_F32, SHAPE(1, 64), DENSE, 1),
+                                         rig_input(&rig, DT_I8, SHAPE(64, 1), DENSE, 1),
+                                         rig_input(&rig, DT_F32, SHAPE(2, 1), DENSE, 1),
+                                         rig_input(&rig, DT_F32, SHAPE(2), DENSE, 1)},
+                                  .out = {rig_output(&rig, DT_F32, SHAPE(1, 1), DENSE)}};
         for (int64_t k = 0; k < 64; k++) {
             value_set(&call.in[0], k, UINT8_MAX);
             value_set(&call.in[1], k, weights[i]);

@@ -43,19 +43,21 @@ static struct tensor widen(struct rig *rig, const struct tensor *tensor)
     return wide;
 }
 
-struct call judge_expect(struct rig *rig, const struct call *call)
+struct call_draft judge_expect(struct rig *rig, const struct call_draft *call)
 {
-    struct call wide = {.attrs = call->attrs, .fault = ARENA_NEW(&rig->arena, struct fault, 1)};
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    struct call_draft wide = {.attrs = call->attrs,
+                              .fault = ARENA_NEW(&rig->arena, struct fault, 1)};
+    for (size_t i = 0; i < COUNT_OF(wide.out); i++)
         wide.out[i] = widen(rig, &call->out[i]);
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (size_t i = 0; i < COUNT_OF(wide.in); i++) {
         wide.in[i] = widen(rig, &call->in[i]);
         if (tensor_is_present(&call->in[i]))
             copy_elements(&wide.in[i], &call->in[i]);
     }
 
     struct error err;
-    ASSERT_OK(reference_kernel(rig->op)->run(&(struct launch){.calls = &wide, .count = 1}, &err));
+    ASSERT_OK(reference_kernel(rig->op)->run(&(struct launch){.calls = CALL_OF(&wide), .count = 1},
+                                             &err));
     return wide;
 }
 
@@ -107,10 +109,10 @@ static void compare_integers(const struct tensor *got, const struct tensor *expe
                          value_at(expected, i));
 }
 
-void judge_compare(const struct rig *rig, const struct call *got, const struct call *expected,
-                   const char *who)
+void judge_compare(const struct rig *rig, const struct call_draft *got,
+                   const struct call_draft *expected, const char *who)
 {
-    for (int i = 0; i < MAX_OUTPUTS; i++) {
+    for (size_t i = 0; i < COUNT_OF(got->out); i++) {
         if (dtype_is_float(got->out[i].dtype))
             compare_floats(rig, &got->out[i], &expected->out[i], who);
         else if (tensor_is_present(&got->out[i]))

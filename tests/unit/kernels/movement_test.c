@@ -1,6 +1,6 @@
 #include "tests/unit/kernels/rig.h"
 
-TEST(concat_joins_up_to_four_inputs_even_empty_ones)
+TEST(concat_joins_any_number_of_inputs_even_empty_ones)
 {
     struct rig rig;
     rig_init(&rig, "concat");
@@ -9,10 +9,10 @@ TEST(concat_joins_up_to_four_inputs_even_empty_ones)
     for (enum dtype dtype = DT_NONE + 1; dtype < DT_COUNT; dtype++) {
         for (int i = 0; i < 9; i++) {
             union op_attrs attrs = {.axis = i % 3};
-            struct call call = {.attrs = &attrs};
+            struct call_draft call = {.attrs = &attrs};
             struct shape shape = SHAPE(2, 3, 17);
             int64_t total = 0;
-            for (int part = 0; part < 2 + i / 3; part++) {
+            for (int part = 0; part < 2 + i / 3 * 3; part++) {
                 shape.dims[attrs.axis] = rig_below(&rig, 4) + (part == 1);
                 total += shape.dims[attrs.axis];
                 call.in[part] = rig_input(&rig, dtype, shape, rig_spacing(&rig), 1);
@@ -25,7 +25,7 @@ TEST(concat_joins_up_to_four_inputs_even_empty_ones)
     }
 
     /* Enough tiles in each input that the threads' shares start within them. */
-    struct call large = {.attrs = &(union op_attrs){.axis = 1}};
+    struct call_draft large = {.attrs = &(union op_attrs){.axis = 1}};
     for (int part = 0; part < 3; part++)
         large.in[part] = rig_input(&rig, DT_F32, SHAPE(300, 99 + part), (enum spacing)part, 1);
     large.out[0] = rig_output(&rig, DT_F32, SHAPE(300, 300), DENSE);
@@ -52,10 +52,10 @@ static const struct gather_case {
     {"gather_nd", {.axis = 1}, {3, {4, 5, 6}}, {3, {4, 3, 1}}, {3, {4, 3, 6}}},
 };
 
-static struct call gather_call(struct rig *rig, const struct gather_case *shapes, enum dtype dtype,
-                               enum dtype index_type, bool is_dense)
+static struct call_draft gather_call(struct rig *rig, const struct gather_case *shapes,
+                                     enum dtype dtype, enum dtype index_type, bool is_dense)
 {
-    struct call call = {.attrs = &shapes->attrs};
+    struct call_draft call = {.attrs = &shapes->attrs};
     call.in[0] = rig_input(rig, dtype, shapes->data, is_dense ? DENSE : rig_spacing(rig), 1);
     call.in[1] =
         rig_input(rig, index_type, shapes->indices, is_dense ? DENSE : rig_spacing(rig), 0);
@@ -73,7 +73,7 @@ static void check_widening_gathers(struct rig *rig)
     for (int i = 0; i < 4 * SPACING_COUNT; i++) {
         union op_attrs attrs = {.axis = i % 2};
         enum spacing spacing = (enum spacing)(i / 4);
-        struct call call = {
+        struct call_draft call = {
             &attrs,
             .in = {rig_input(rig, i / 2 % 2 ? DT_F16 : DT_BF16, SHAPE(37, 37), spacing, 1),
                    rig_input(rig, DT_I64, SHAPE(5), DENSE, 0)},
@@ -97,7 +97,7 @@ TEST_EACH(a_bad_index_faults_its_own_call_and_no_other, COUNT_OF(gather_ops))
 
         for (enum dtype dtype = DT_NONE + 1; dtype < DT_COUNT; dtype++) {
             enum dtype index_type = rig_below(&rig, 2) ? DT_I32 : DT_I64;
-            struct call calls[3];
+            struct call_draft calls[3];
             for (size_t c = 0; c < COUNT_OF(calls); c++)
                 calls[c] = gather_call(&rig, &gather_cases[i], dtype, index_type, false);
 

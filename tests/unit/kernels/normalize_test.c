@@ -7,10 +7,10 @@ static const int64_t lengths[] = {1,    2,    3,    7,    8,    9,    15,   16, 
                                   1000, 1024, 1025, 4096, 4099, 8192, 20001};
 static const union op_attrs axes[] = {{.axis = 0}, {.axis = 1}, {.axis = 2}};
 
-static struct call softmax_call(struct rig *rig, enum dtype dtype, struct shape shape, int axis,
-                                enum spacing spacing)
+static struct call_draft softmax_call(struct rig *rig, enum dtype dtype, struct shape shape,
+                                      int axis, enum spacing spacing)
 {
-    struct call call = {&axes[axis], .in = {rig_input(rig, dtype, shape, spacing, 6)}};
+    struct call_draft call = {&axes[axis], .in = {rig_input(rig, dtype, shape, spacing, 6)}};
     call.out[0] = rig_below(rig, 3) ? rig_output(rig, dtype, shape, spacing) : call.in[0];
     return call;
 }
@@ -24,7 +24,8 @@ TEST_EACH(softmax_is_right_for_every_length_and_axis, COUNT_OF(softmaxes))
 
     for (int t = 0; t < FLOAT_TYPE_COUNT; t++) {
         for (size_t i = 0; i < COUNT_OF(lengths); i++) {
-            struct call call = softmax_call(&rig, float_types[t], SHAPE(3, lengths[i]), 1, DENSE);
+            struct call_draft call =
+                softmax_call(&rig, float_types[t], SHAPE(3, lengths[i]), 1, DENSE);
             rig_check(&rig, &call, 1);
 
             int axis = (int)rig_below(&rig, 3);
@@ -46,7 +47,7 @@ TEST(softmax_stays_within_the_bound_on_a_million_elements)
     rig_init(&rig, "softmax");
 
     /* Equal terms round the same way each time, which is the worst case for a running sum. */
-    struct call call = softmax_call(&rig, DT_F32, SHAPE(1000003), 0, DENSE);
+    struct call_draft call = softmax_call(&rig, DT_F32, SHAPE(1000003), 0, DENSE);
     for (int64_t i = 0; i < 1000003; i++)
         value_set(&call.in[0], i, i == 900000 ? 1 : 0);
 
@@ -59,7 +60,7 @@ TEST_EACH(softmax_mixes_shapes_in_one_launch, FLOAT_TYPE_COUNT)
     struct rig rig;
     rig_init(&rig, "softmax");
 
-    struct call calls[COUNT_OF(lengths)];
+    struct call_draft calls[COUNT_OF(lengths)];
     for (size_t i = 0; i < COUNT_OF(calls); i++)
         calls[i] = softmax_call(&rig, float_types[_i], SHAPE(1 + rig_below(&rig, 5), lengths[i]), 1,
                                 DENSE);
@@ -82,7 +83,8 @@ TEST_EACH(softmax_handles_extreme_and_non_finite_rows, FLOAT_TYPE_COUNT)
 
     for (size_t s = 0; s < COUNT_OF(sizes); s++) {
         int64_t n = sizes[s];
-        struct call call = softmax_call(&rig, float_types[_i], SHAPE(COUNT_OF(rows), n), 1, DENSE);
+        struct call_draft call =
+            softmax_call(&rig, float_types[_i], SHAPE(COUNT_OF(rows), n), 1, DENSE);
         for (int64_t i = 0; i < (int64_t)COUNT_OF(rows) * n; i++)
             value_set(&call.in[0], i, i % n == n - 1 ? rows[i / n].last : rows[i / n].most);
         rig_check(&rig, &call, 1);
@@ -103,7 +105,7 @@ TEST(log_softmax_keeps_small_terms_and_non_finite_rows)
 
     for (size_t s = 0; s < COUNT_OF(sizes); s++) {
         int64_t n = sizes[s];
-        struct call call = softmax_call(&rig, DT_F32, SHAPE(COUNT_OF(rows), n), 1, DENSE);
+        struct call_draft call = softmax_call(&rig, DT_F32, SHAPE(COUNT_OF(rows), n), 1, DENSE);
         for (int64_t i = 0; i < (int64_t)COUNT_OF(rows) * n; i++)
             value_set(&call.in[0], i, i % n == n - 1 ? rows[i / n].last : rows[i / n].most);
         rig_check(&rig, &call, 1);
@@ -119,11 +121,11 @@ enum norm_option {
     IN_PLACE = 4,
 };
 
-static struct call norm_call(struct rig *rig, enum dtype dtype, struct shape shape, int64_t options,
-                             enum spacing spacing)
+static struct call_draft norm_call(struct rig *rig, enum dtype dtype, struct shape shape,
+                                   int64_t options, enum spacing spacing)
 {
     struct shape row = SHAPE(shape.dims[shape.rank - 1]);
-    struct call call = {.attrs = &epsilon};
+    struct call_draft call = {.attrs = &epsilon};
     call.in[0] = rig_input(rig, dtype, shape, spacing, 2);
     call.in[1] = rig_input(rig, dtype, row, spacing, 2);
     if (options & WITH_BIAS)
@@ -144,7 +146,7 @@ TEST(layer_norm_is_right_for_every_width_and_option)
 
     for (int t = 0; t < FLOAT_TYPE_COUNT; t++) {
         for (size_t i = 0; i < COUNT_OF(lengths); i++) {
-            struct call call =
+            struct call_draft call =
                 norm_call(&rig, float_types[t], SHAPE(lengths[i]), (int64_t)i, DENSE);
             rig_check(&rig, &call, 1);
 
@@ -164,7 +166,7 @@ TEST_EACH(layer_norm_mixes_shapes_in_one_launch, FLOAT_TYPE_COUNT)
     struct rig rig;
     rig_init(&rig, "layer_norm");
 
-    struct call calls[4];
+    struct call_draft calls[4];
     for (int64_t i = 0; i < 4; i++)
         calls[i] = norm_call(&rig, float_types[_i], SHAPE(1, 1 + 40 * i, 384), 3, PADDED);
 
@@ -177,7 +179,7 @@ TEST(layer_norm_does_not_cancel_when_the_mean_is_large)
     struct rig rig;
     rig_init(&rig, "layer_norm");
 
-    struct call call = norm_call(&rig, DT_F32, SHAPE(4, 384), 0, DENSE);
+    struct call_draft call = norm_call(&rig, DT_F32, SHAPE(4, 384), 0, DENSE);
     for (int64_t i = 0; i < 4 * 384; i++)
         value_set(&call.in[0], i, 30 + value_at(&call.in[0], i));
 

@@ -9,7 +9,7 @@
 static const union op_attrs plain = {.product = {FN_COPY}};
 
 /* Runs the kernel on a weight of its own, which has the values of the call's, in `dtype`. */
-static const float *multiply(struct rig *rig, const struct kernel *kernel, struct call call,
+static const float *multiply(struct rig *rig, const struct kernel *kernel, struct call_draft call,
                              enum dtype dtype, bool is_in_place)
 {
     struct error err;
@@ -24,16 +24,17 @@ static const float *multiply(struct rig *rig, const struct kernel *kernel, struc
 
     void *state;
     const struct rig_device *cpu = &rig->devices[0];
-    ASSERT_OK((is_in_place ? kernel->prepare_in_place : kernel->prepare)(cpu->device, &call, &state,
-                                                                         &err));
-    struct launch launch = {.stream = cpu->stream, .state = state, .calls = &call, .count = 1};
+    ASSERT_OK((is_in_place ? kernel->prepare_in_place
+                           : kernel->prepare)(cpu->device, CALL_OF(&call), &state, &err));
+    struct launch launch = {
+        .stream = cpu->stream, .state = state, .calls = CALL_OF(&call), .count = 1};
     ASSERT_OK(kernel->run(&launch, &err));
     kernel->release(cpu->device, state);
     free(call.in[1].data);
     return call.out[0].data;
 }
 
-static void check_packings(struct rig *rig, const struct call *call)
+static void check_packings(struct rig *rig, const struct call_draft *call)
 {
     const struct device *cpu = rig->devices[0].device;
     size_t size_bytes = (size_t)shape_elements(&call->out[0].shape) * sizeof(float);
@@ -41,7 +42,8 @@ static void check_packings(struct rig *rig, const struct call *call)
 
     for (const struct kernel *kernel = cpu->kernels; kernel < cpu->kernels + cpu->kernel_count;
          kernel++) {
-        if (!kernel->prepare_in_place || !kernel_is_usable(cpu, kernel) || !kernel->accepts(call))
+        if (!kernel->prepare_in_place || !kernel_is_usable(cpu, kernel) ||
+            !kernel->accepts(CALL_OF(call)))
             continue;
 
         const float *expected = multiply(rig, kernel, *call, DT_F32, false);
@@ -66,7 +68,7 @@ TEST_EACH(a_weight_gives_the_same_bits_in_16_bits_and_packed_in_place, 4)
 
     for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
         int64_t k = sizes[i / 2][0], n = sizes[i / 2][1];
-        struct call call = {
+        struct call_draft call = {
             &plain,
             .in = {rig_input(&rig, DT_F32, SHAPE(ROWS, k), DENSE, 1),
                    rig_input(&rig, dtype, SHAPE(k, n), _i / 2 ? TRANSPOSED : DENSE, 0.1),

@@ -18,12 +18,12 @@ static void open_rig(struct rig *rig)
     rig_init(rig, "linear");
 }
 
-static struct call linear_call(struct rig *rig, int64_t m, int64_t k, int64_t n)
+static struct call_draft linear_call(struct rig *rig, int64_t m, int64_t k, int64_t n)
 {
-    return (struct call){&plain,
-                         .in = {rig_input(rig, DT_F32, SHAPE(m, k), DENSE, 1),
-                                rig_input(rig, DT_F32, SHAPE(k, n), DENSE, 0.1)},
-                         .out = {rig_output(rig, DT_F32, SHAPE(m, n), DENSE)}};
+    return (struct call_draft){&plain,
+                               .in = {rig_input(rig, DT_F32, SHAPE(m, k), DENSE, 1),
+                                      rig_input(rig, DT_F32, SHAPE(k, n), DENSE, 0.1)},
+                               .out = {rig_output(rig, DT_F32, SHAPE(m, n), DENSE)}};
 }
 
 static void scale_element(const struct tensor *tensor, int64_t index, double factor)
@@ -43,11 +43,12 @@ TEST(paired_products_are_right_at_the_edges_of_tiles_panels_and_parts)
     for (int64_t m = 1; m < 200; m += m < 16 ? 1 : 121) {
         int64_t k = RIG_PICK(&rig, depths);
         int64_t n = widths[m % (int64_t)COUNT_OF(widths)];
-        struct call call = {&RIG_PICK(&rig, activations),
-                            .in = {rig_input(&rig, DT_F32, SHAPE(m, k), PADDED, 1),
-                                   rig_input(&rig, DT_F32, SHAPE(k, n), rig_spacing(&rig), 0.1),
-                                   rig_input(&rig, DT_F32, SHAPE(n), DENSE, 1)},
-                            .out = {rig_output(&rig, DT_F32, SHAPE(m, n), rig_spacing(&rig))}};
+        struct call_draft call = {
+            &RIG_PICK(&rig, activations),
+            .in = {rig_input(&rig, DT_F32, SHAPE(m, k), PADDED, 1),
+                   rig_input(&rig, DT_F32, SHAPE(k, n), rig_spacing(&rig), 0.1),
+                   rig_input(&rig, DT_F32, SHAPE(n), DENSE, 1)},
+            .out = {rig_output(&rig, DT_F32, SHAPE(m, n), rig_spacing(&rig))}};
         rig_check(&rig, &call, 1);
     }
     rig_fini(&rig);
@@ -60,7 +61,7 @@ TEST(a_row_may_have_any_size_that_a_float_can)
     open_rig(&rig);
 
     for (size_t s = 0; s < COUNT_OF(sizes); s++) {
-        struct call call = linear_call(&rig, 2, K, N);
+        struct call_draft call = linear_call(&rig, 2, K, N);
         for (int64_t i = 0; i < 2 * K; i++)
             scale_element(&call.in[0], i, sizes[s]);
         rig_check(&rig, &call, 1);
@@ -73,7 +74,7 @@ TEST(features_and_outputs_may_each_have_their_own_unit)
     struct rig rig;
     open_rig(&rig);
 
-    struct call call = linear_call(&rig, 1, K, N);
+    struct call_draft call = linear_call(&rig, 1, K, N);
     for (int64_t k = 0; k < K; k++) {
         double unit = pow(10, (double)rig_below(&rig, 21) - 10);
         scale_element(&call.in[0], k, unit);
@@ -99,7 +100,7 @@ TEST(a_row_may_be_constant_or_have_all_its_size_in_one_pair)
     open_rig(&rig);
 
     for (int64_t first = -1; first < K; first += first < 4 ? 1 : 189) {
-        struct call call = linear_call(&rig, 1, K, N);
+        struct call_draft call = linear_call(&rig, 1, K, N);
         for (int64_t k = 0; k < K; k++)
             value_set(&call.in[0], k, first < 0 || k == first || k == first + 1 ? 1000 : 1e-3);
         rig_check(&rig, &call, 1);
@@ -113,7 +114,7 @@ TEST(a_weight_that_keeps_features_apart_keeps_the_small_ones_exact)
     open_rig(&rig);
     rig.is_exact = true;
 
-    struct call call = linear_call(&rig, 3, K, K);
+    struct call_draft call = linear_call(&rig, 3, K, K);
     for (int64_t i = 0; i < K * K; i++)
         value_set(&call.in[1], i, i / K == i % K);
     for (int64_t i = 0; i < 3 * K; i++)
@@ -123,7 +124,7 @@ TEST(a_weight_that_keeps_features_apart_keeps_the_small_ones_exact)
 }
 
 /* Compares one column of a paired product with float64. In a norm, the others would hide it. */
-static void check_column(struct rig *rig, const struct call *call, int64_t column)
+static void check_column(struct rig *rig, const struct call_draft *call, int64_t column)
 {
     struct error err;
     const struct rig_device *cpu = &rig->devices[0];
@@ -133,8 +134,9 @@ static void check_column(struct rig *rig, const struct call *call, int64_t colum
             continue;
 
         void *state;
-        ASSERT_OK(kernel->prepare(cpu->device, call, &state, &err));
-        struct launch launch = {.stream = cpu->stream, .state = state, .calls = call, .count = 1};
+        ASSERT_OK(kernel->prepare(cpu->device, CALL_OF(call), &state, &err));
+        struct launch launch = {
+            .stream = cpu->stream, .state = state, .calls = CALL_OF(call), .count = 1};
         ASSERT_OK(kernel->run(&launch, &err));
         kernel->release(cpu->device, state);
 
@@ -156,7 +158,7 @@ TEST(an_output_that_is_pruned_of_a_huge_feature_does_not_feel_it)
     struct rig rig;
     open_rig(&rig);
 
-    struct call call = linear_call(&rig, 16, K, N);
+    struct call_draft call = linear_call(&rig, 16, K, N);
     for (int64_t j = 0; j < N; j += 2)
         value_set(&call.in[1], 5 * N + j, 0);
     for (int64_t row = 0; row < 16; row++)
@@ -171,7 +173,7 @@ TEST(a_stray_zero_keeps_a_huge_feature_from_its_output)
     struct rig rig;
     open_rig(&rig);
 
-    struct call call = linear_call(&rig, 15, K, N);
+    struct call_draft call = linear_call(&rig, 15, K, N);
     value_set(&call.in[1], 5 * N + 2, 0);
     for (int64_t row = 0; row < 15; row++)
         value_set(&call.in[0], row * K + 5, sizes[row % 3]);
@@ -188,7 +190,7 @@ TEST(rows_that_are_not_finite_give_what_plain_sums_give)
 
     for (int64_t m = 1; m < 200; m += m < 9 ? 2 : 131) {
         int64_t k = m % 4 == 1 ? 800 : 128, n = RIG_PICK(&rig, widths);
-        struct call call = linear_call(&rig, m, k, n);
+        struct call_draft call = linear_call(&rig, m, k, n);
         call.in[2] = rig_input(&rig, DT_F32, SHAPE(n), DENSE, 1);
         call.out[0] = rig_output(&rig, DT_F32, SHAPE(m, n), rig_spacing(&rig));
         for (int64_t row = 0; row < m; row += rig_below(&rig, 4))
@@ -203,7 +205,7 @@ TEST(one_huge_output_does_not_cost_the_others_their_accuracy)
     struct rig rig;
     open_rig(&rig);
 
-    struct call call = linear_call(&rig, 16, K, N);
+    struct call_draft call = linear_call(&rig, 16, K, N);
     for (int64_t k = 0; k < K; k++)
         scale_element(&call.in[1], k * N + 3, 1e6);
     for (int64_t column = 0; column < 8; column++)
@@ -253,7 +255,7 @@ TEST(dead_features_and_outputs_and_a_nan_spoil_nothing_else)
     open_rig(&rig);
 
     for (int in_weight = 0; in_weight < 2; in_weight++) {
-        struct call call = linear_call(&rig, 4, K, N);
+        struct call_draft call = linear_call(&rig, 4, K, N);
         for (int64_t i = 0; i < K * N; i++)
             scale_element(&call.in[1], i, i / N != 7 && i % N != 9);
         value_set(&call.in[0], 7, 1e30);

@@ -32,10 +32,10 @@ static struct product random_product(struct rig *rig, enum dtype dtype)
 }
 
 /* Scales b so that the sums land where the activations bend. */
-static struct call product_call(struct rig *rig, const struct product *product, struct shape a,
-                                struct shape b, struct shape c)
+static struct call_draft product_call(struct rig *rig, const struct product *product,
+                                      struct shape a, struct shape b, struct shape c)
 {
-    struct call call = {.attrs = product->attrs};
+    struct call_draft call = {.attrs = product->attrs};
     double scale = 3 / sqrt((double)a.dims[a.rank - 1] + 1);
     call.in[0] = rig_input(rig, product->dtype, a, product->a, 1);
     call.in[1] = rig_input(rig, product->dtype, b, product->b, scale);
@@ -48,7 +48,7 @@ static struct call product_call(struct rig *rig, const struct product *product, 
 static void check_product(struct rig *rig, const struct product *product, int64_t m, int64_t k,
                           int64_t n)
 {
-    struct call call = product_call(rig, product, SHAPE(m, k), SHAPE(k, n), SHAPE(m, n));
+    struct call_draft call = product_call(rig, product, SHAPE(m, k), SHAPE(k, n), SHAPE(m, n));
     rig_check(rig, &call, 1);
 }
 
@@ -132,7 +132,7 @@ TEST_EACH(a_long_sum_of_positive_terms_stays_within_the_bound, COUNT_OF(product_
 
     const int64_t k = 100000;
     struct product product = {DT_F32, .attrs = activations};
-    struct call call = product_call(&rig, &product, SHAPE(2, k), SHAPE(k, 2), SHAPE(2, 2));
+    struct call_draft call = product_call(&rig, &product, SHAPE(2, k), SHAPE(k, 2), SHAPE(2, 2));
     for (int64_t i = 0; i < 2 * k; i++) {
         value_set(&call.in[0], i, 0.1);
         value_set(&call.in[1], i, 1);
@@ -149,7 +149,7 @@ TEST_EACH(matmul_broadcasts_and_mixes_shapes_in_one_launch, FLOAT_TYPE_COUNT)
 
     for (int repeat = 0; repeat < 8; repeat++) {
         struct product product = random_product(&rig, float_types[_i]);
-        struct call calls[4];
+        struct call_draft calls[4];
         for (int64_t i = 0; i < 4; i++) {
             int64_t m = 1 + rig_below(&rig, 20);
             int64_t k = repeat % 2 ? 1 : RIG_PICK(&rig, depths);
@@ -169,7 +169,7 @@ TEST(an_outer_product_keeps_its_precision_on_tiny_values)
     rig_init(&rig, "matmul");
     rig.judges_each_value = true;
 
-    struct call call = {.attrs = &(union op_attrs){.product = {FN_TANH}}};
+    struct call_draft call = {.attrs = &(union op_attrs){.product = {FN_TANH}}};
     call.in[0] = rig_input(&rig, DT_F32, SHAPE(2, 20, 1), DENSE, 1);
     call.in[1] = rig_input(&rig, DT_F32, SHAPE(2, 1, 1030), DENSE, 1);
     call.out[0] = rig_output(&rig, DT_F32, SHAPE(2, 20, 1030), DENSE);
@@ -187,7 +187,7 @@ TEST_EACH(linear_takes_any_rank_and_several_calls, FLOAT_TYPE_COUNT)
 
     for (int repeat = 0; repeat < 6; repeat++) {
         struct product product = random_product(&rig, float_types[_i]);
-        struct call calls[3];
+        struct call_draft calls[3];
         calls[0] = product_call(&rig, &product, SHAPE(24), SHAPE(24, 70), SHAPE(70));
         rig_check(&rig, calls, 1);
 
@@ -204,14 +204,16 @@ TEST_EACH(linear_takes_any_rank_and_several_calls, FLOAT_TYPE_COUNT)
 }
 
 static void run_rows(const struct rig_device *cpu, const struct kernel *kernel, const void *state,
-                     struct call call, int64_t first, int64_t rows)
+                     struct call_draft call, int64_t first, int64_t rows)
 {
     struct error err;
     call.in[0].data = (float *)call.in[0].data + first * call.in[0].strides[0];
     call.in[0].shape.dims[0] = rows;
     call.out[0].shape.dims[0] = rows;
     ASSERT_OK(kernel->run(
-        &(struct launch){.stream = cpu->stream, .state = state, .calls = &call, .count = 1}, &err));
+        &(struct launch){
+            .stream = cpu->stream, .state = state, .calls = CALL_OF(&call), .count = 1},
+        &err));
 }
 
 TEST(a_row_of_linear_has_the_same_bits_among_any_other_rows)
@@ -222,10 +224,10 @@ TEST(a_row_of_linear_has_the_same_bits_among_any_other_rows)
     rig_init(&rig, "linear");
 
     struct product product = {DT_F32, &activations[2], .has_bias = true};
-    struct call all = product_call(&rig, &product, SHAPE(m, k), SHAPE(k, n), SHAPE(m, n));
-    struct call some = all;
+    struct call_draft all = product_call(&rig, &product, SHAPE(m, k), SHAPE(k, n), SHAPE(m, n));
+    struct call_draft some = all;
     some.out[0] = rig_output(&rig, DT_F32, SHAPE(m, n), DENSE);
-    struct call signature = all;
+    struct call_draft signature = all;
     signature.in[0].shape.dims[0] = signature.out[0].shape.dims[0] = DYNAMIC;
 
     struct device *cpu = rig.devices[0].device;
@@ -235,7 +237,7 @@ TEST(a_row_of_linear_has_the_same_bits_among_any_other_rows)
             continue;
 
         void *state;
-        ASSERT_OK(kernel->prepare(cpu, &signature, &state, &err));
+        ASSERT_OK(kernel->prepare(cpu, CALL_OF(&signature), &state, &err));
         run_rows(&rig.devices[0], kernel, state, all, 0, m);
         for (int64_t rows = 1; rows < m; rows += rows < 20 ? 1 : 67) {
             int64_t first = rig_below(&rig, m - rows);

@@ -6,13 +6,14 @@
 #define REALS(shape, ...) tensor_dense((double[]){__VA_ARGS__}, DT_F64, &(shape))
 #define INTEGERS(shape, ...) tensor_dense((int64_t[]){__VA_ARGS__}, DT_I64, &(shape))
 
-static void run(const char *op, const struct call *call)
+static void run(const char *op, const struct call_draft *call)
 {
     struct error err;
-    ASSERT_OK(reference_kernel(op)->run(&(struct launch){.calls = call, .count = 1}, &err));
+    ASSERT_OK(
+        reference_kernel(op)->run(&(struct launch){.calls = CALL_OF(call), .count = 1}, &err));
 }
 
-static void assert_gives(const char *op, struct call call, struct tensor expected)
+static void assert_gives(const char *op, struct call_draft call, struct tensor expected)
 {
     int64_t storage[16];
     call.out[0] = tensor_dense(storage, expected.dtype, &expected.shape);
@@ -52,8 +53,8 @@ TEST(real_functions_have_their_known_values)
     };
 
     for (size_t i = 0; i < COUNT_OF(values); i++) {
-        struct call call = {&(union op_attrs){.function = values[i].function},
-                            .in = {REALS(SCALAR, values[i].a), REALS(SCALAR, values[i].b)}};
+        struct call_draft call = {&(union op_attrs){.function = values[i].function},
+                                  .in = {REALS(SCALAR, values[i].a), REALS(SCALAR, values[i].b)}};
         assert_gives("elementwise", call, REALS(SCALAR, values[i].y));
     }
 }
@@ -83,8 +84,9 @@ TEST(integers_are_exact_and_wrap)
     };
 
     for (size_t i = 0; i < COUNT_OF(values); i++) {
-        struct call call = {&(union op_attrs){.function = values[i].function},
-                            .in = {INTEGERS(SCALAR, values[i].a), INTEGERS(SCALAR, values[i].b)}};
+        struct call_draft call = {
+            &(union op_attrs){.function = values[i].function},
+            .in = {INTEGERS(SCALAR, values[i].a), INTEGERS(SCALAR, values[i].b)}};
         struct tensor y = INTEGERS(SCALAR, values[i].y);
         call.in[0].dtype = call.in[1].dtype = y.dtype = values[i].dtype;
         assert_gives("elementwise", call, y);
@@ -94,20 +96,20 @@ TEST(integers_are_exact_and_wrap)
 TEST(where_moves_a_signalling_nan_bit_for_bit)
 {
     uint32_t y[2];
-    struct call call = {&(union op_attrs){.function = FN_WHERE},
-                        {tensor_dense((uint8_t[]){1, 0}, DT_BOOL, &SHAPE(2)),
-                         tensor_dense((uint32_t[]){0x7f800001}, DT_F32, &SCALAR),
-                         tensor_dense((uint32_t[]){5, 6}, DT_F32, &SHAPE(2))},
-                        .out = {tensor_dense(y, DT_F32, &SHAPE(2))}};
+    struct call_draft call = {&(union op_attrs){.function = FN_WHERE},
+                              {tensor_dense((uint8_t[]){1, 0}, DT_BOOL, &SHAPE(2)),
+                               tensor_dense((uint32_t[]){0x7f800001}, DT_F32, &SCALAR),
+                               tensor_dense((uint32_t[]){5, 6}, DT_F32, &SHAPE(2))},
+                              .out = {tensor_dense(y, DT_F32, &SHAPE(2))}};
     run("elementwise", &call);
     ck_assert(y[0] == 0x7f800001 && y[1] == 6);
 }
 
 TEST(products_add_the_bias_before_the_activation)
 {
-    struct call call = {&(union op_attrs){.product = {FN_RELU}},
-                        .in = {REALS(SHAPE(2, 1, 2), 1, 2, 3, 4), REALS(SHAPE(2, 2), 5, 6, 7, 8),
-                               REALS(SHAPE(2), -20, 1)}};
+    struct call_draft call = {&(union op_attrs){.product = {FN_RELU}},
+                              .in = {REALS(SHAPE(2, 1, 2), 1, 2, 3, 4),
+                                     REALS(SHAPE(2, 2), 5, 6, 7, 8), REALS(SHAPE(2), -20, 1)}};
     assert_gives("linear", call, REALS(SHAPE(2, 1, 2), 0, 23, 23, 51));
     assert_gives("matmul", call, REALS(SHAPE(2, 1, 2), 0, 23, 23, 51));
 
@@ -117,17 +119,17 @@ TEST(products_add_the_bias_before_the_activation)
 
 TEST(norms_have_their_known_values)
 {
-    struct call softmax = {
+    struct call_draft softmax = {
         &(union op_attrs){.axis = 0},
         .in = {REALS(SHAPE(2, 3), 0, -INFINITY, -INFINITY, log(3), 1, -INFINITY)}};
     assert_gives("softmax", softmax, REALS(SHAPE(2, 3), 0.25, 0, NAN, 0.75, 1, NAN));
 
-    struct call norm = {&(union op_attrs){.norm = {16}},
-                        .in = {REALS(SHAPE(2), 1, 2), REALS(SHAPE(2), 5, 10), REALS(SHAPE(2), 1, 2),
-                               REALS(SHAPE(2), 0, 5)}};
+    struct call_draft norm = {&(union op_attrs){.norm = {16}},
+                              .in = {REALS(SHAPE(2), 1, 2), REALS(SHAPE(2), 5, 10),
+                                     REALS(SHAPE(2), 1, 2), REALS(SHAPE(2), 0, 5)}};
     assert_gives("layer_norm", norm, REALS(SHAPE(2), -2, 8));
 
-    struct call embedding = {
+    struct call_draft embedding = {
         norm.attrs, .in = {REALS(SHAPE(2, 2), 9, 9, 1, 2), INTEGERS(SHAPE(1), -1), norm.in[3]}};
     assert_gives("embedding", embedding, REALS(SHAPE(1, 2), 1, 7));
     embedding.in[3] = REALS(SHAPE(2, 2), 5, 10, 1, 2);
@@ -137,7 +139,7 @@ TEST(norms_have_their_known_values)
 TEST(folds_have_their_known_values)
 {
     union op_attrs attrs = {.reduce = {REDUCE_MEAN, 1}};
-    struct call call = {&attrs, .in = {INTEGERS(SHAPE(2, 3), 1, 2, 3, 4, 6, -8)}};
+    struct call_draft call = {&attrs, .in = {INTEGERS(SHAPE(2, 3), 1, 2, 3, 4, 6, -8)}};
     assert_gives("reduce", call, INTEGERS(SHAPE(1, 3), 2, 4, -2));
     attrs.reduce = (struct reduce_attrs){REDUCE_MAX, 2};
     assert_gives("reduce", call, INTEGERS(SHAPE(2, 1), 3, 6));
@@ -151,7 +153,7 @@ TEST(folds_have_their_known_values)
     attrs.reduce.kind = REDUCE_MEAN;
     assert_gives("reduce", call, REALS(SHAPE(1), NAN));
 
-    call = (struct call){.in = {INTEGERS(SCALAR, 5), INTEGERS(SCALAR, -2)}};
+    call = (struct call_draft){.in = {INTEGERS(SCALAR, 5), INTEGERS(SCALAR, -2)}};
     assert_gives("range", call, INTEGERS(SHAPE(3), 5, 3, 1));
 }
 
@@ -159,9 +161,10 @@ TEST(moves_have_their_known_values)
 {
     struct fault fault = {0};
     union op_attrs attrs = {.axis = 1};
-    struct call call = {&attrs,
-                        {INTEGERS(SHAPE(2, 3), 1, 2, 3, 4, 5, 6), INTEGERS(SHAPE(2, 1), -1, 0)},
-                        .fault = &fault};
+    struct call_draft call = {
+        &attrs,
+        {INTEGERS(SHAPE(2, 3), 1, 2, 3, 4, 5, 6), INTEGERS(SHAPE(2, 1), -1, 0)},
+        .fault = &fault};
     assert_gives("concat", call, INTEGERS(SHAPE(2, 4), 1, 2, 3, -1, 4, 5, 6, 0));
     assert_gives("gather", call, INTEGERS(SHAPE(2, 2, 1), 3, 1, 6, 4));
     assert_gives("gather_elements", call, INTEGERS(SHAPE(2, 1), 3, 4));
@@ -178,9 +181,9 @@ TEST(moves_have_their_known_values)
 TEST(attention_sees_the_documented_keys)
 {
     union op_attrs attrs = {.attention = {.scale = 1, .window_left = -1, .window_right = -1}};
-    struct call call = {&attrs,
-                        .in = {REALS(SHAPE(1, 1, 2, 1), 0, 0), REALS(SHAPE(1, 1, 4, 1), 1, 1, 1, 1),
-                               REALS(SHAPE(1, 1, 4, 1), 1, 2, 6, 15)}};
+    struct call_draft call = {&attrs, .in = {REALS(SHAPE(1, 1, 2, 1), 0, 0),
+                                             REALS(SHAPE(1, 1, 4, 1), 1, 1, 1, 1),
+                                             REALS(SHAPE(1, 1, 4, 1), 1, 2, 6, 15)}};
     assert_gives("attention", call, REALS(SHAPE(1, 1, 2, 1), 6, 6));
     attrs.attention.window_right = 1;
     assert_gives("attention", call, REALS(SHAPE(1, 1, 2, 1), 1.5, 3));
@@ -196,9 +199,9 @@ TEST(attention_sees_the_documented_keys)
 TEST(attention_weighs_and_drops_keys_in_groups_of_heads)
 {
     union op_attrs attrs = {.attention = {.scale = log(3), .window_left = -1, .window_right = -1}};
-    struct call call = {&attrs, .in = {REALS(SHAPE(1, 4, 1, 1), 1, 0, 1, 0),
-                                       REALS(SHAPE(1, 2, 2, 1), 0, 1, 1, 0),
-                                       REALS(SHAPE(1, 2, 2, 1), 4, 8, 40, 80)}};
+    struct call_draft call = {&attrs, .in = {REALS(SHAPE(1, 4, 1, 1), 1, 0, 1, 0),
+                                             REALS(SHAPE(1, 2, 2, 1), 0, 1, 1, 0),
+                                             REALS(SHAPE(1, 2, 2, 1), 4, 8, 40, 80)}};
     call.out[1] = REALS(SHAPE(1, 4, 1), 0, 0, 0, 0);
     assert_gives("attention", call, REALS(SHAPE(1, 4, 1, 1), 7, 6, 50, 60));
     ck_assert_double_eq_tol(value_at(&call.out[1], 0), log(4), 1e-12);

@@ -1,5 +1,7 @@
 #include "tests/unit/kernels/rig.h"
 
+#include <stdlib.h>
+
 #include "tests/unit/kernels/gpus.h"
 #include "tests/unit/kernels/judge.h"
 #include "tests/unit/kernels/modelled/device.h"
@@ -29,7 +31,8 @@ static size_t open_devices(const char *op, struct device *devices[MAX_DEVICES])
 static struct rig_device with_stream(struct device *device)
 {
     struct error err;
-    struct rig_device result = {.device = device};
+    struct rig_device result = {device, .exercised = calloc(device->kernel_count, sizeof(bool))};
+    ck_assert(result.exercised);
     ASSERT_OK(device->ops->stream_create(device, &result.stream, &err));
     return result;
 }
@@ -38,6 +41,7 @@ static void close_device(const struct rig_device *open)
 {
     open->device->ops->stream_destroy(open->stream);
     open->device->ops->close(open->device);
+    free(open->exercised);
 }
 
 void rig_init(struct rig *rig, const char *op)
@@ -65,7 +69,7 @@ struct trial {
     const struct rig *rig;
     const struct rig_device *on;
     const struct kernel *kernel;
-    const struct call *calls;
+    const struct call_draft *calls;
     size_t count;
     bool is_solitary; /* each call is a launch of its own, and the data is misaligned */
 
@@ -98,14 +102,14 @@ static unsigned constant_inputs(const char *op)
 }
 
 /* Whatever differs between the calls is dynamic. */
-static struct call signature_of(const struct trial *trial)
+static struct call_draft signature_of(const struct trial *trial)
 {
-    struct call signature = trial->calls[0];
+    struct call_draft signature = trial->calls[0];
     for (size_t c = 0; c < trial->count; c++) {
-        for (int i = 0; i < MAX_INPUTS; i++)
+        for (size_t i = 0; i < COUNT_OF(trial->calls->in); i++)
             if (!(constant_inputs(trial->rig->op) >> i & 1))
                 generalize(&signature.in[i], &trial->calls[c].in[i]);
-        for (int i = 0; i < MAX_OUTPUTS; i++)
+        for (size_t i = 0; i < COUNT_OF(trial->calls->out); i++)
             generalize(&signature.out[i], &trial->calls[c].out[i]);
     }
     return signature;
@@ -126,16 +130,16 @@ static struct tensor relocate(const struct rig *rig, struct tensor view, char *c
     return view;
 }
 
-static struct call relocate_call(const struct trial *trial, size_t index, char *const *copies)
+static struct call_draft relocate_call(const struct trial *trial, size_t index, char *const *copies)
 {
-    struct call call = trial->calls[index];
+    struct call_draft call = trial->calls[index];
     call.fault = &trial->faults[index];
-    for (int i = 0; i < MAX_INPUTS; i++) {
+    for (size_t i = 0; i < COUNT_OF(trial->calls->in); i++) {
         call.in[i] = relocate(trial->rig, call.in[i], copies, trial->on->device);
         if (trial->kernel->prepared_inputs >> i & 1)
             call.in[i].data = NULL;
     }
-    for (int i = 0; i < MAX_OUTPUTS; i++)
+    for (size_t i = 0; i < COUNT_OF(trial->calls->out); i++)
         call.out[i] = relocate(trial->rig, call.out[i], copies, trial->on->device);
     return call;
 }
@@ -191,14 +195,16 @@ static void trial_run(struct trial *trial)
     upload(trial);
 
     void *state = NULL;
-    struct call signature = signature_of(trial);
+    struct call_draft signature = signature_of(trial);
     if (kernel->prepare)
-        ASSERT_OK(kernel->prepare(device, &signature, &state, &err));
+        ASSERT_OK(kernel->prepare(device, CALL_OF(&signature), &state, &err));
 
+    struct call_draft *drafts = ARENA_NEW(&trial->arena, struct call_draft, trial->count);
     struct call *calls = ARENA_NEW(&trial->arena, struct call, trial->count);
-    ck_assert(calls);
+    ck_assert(drafts && calls);
     for (size_t i = 0; i < trial->count; i++) {
-        calls[i] = relocate_call(trial, i, trial->memory);
+        drafts[i] = relocate_call(trial, i, trial->memory);
+        calls[i] = call_of(&drafts[i]);
         ASSERT_OK(call_check(&calls[i], kernel, device, &err));
     }
 
@@ -225,11 +231,11 @@ static void trial_fini(struct trial *trial)
 
 static struct error describe(const struct trial *trial, size_t index)
 {
-    const struct call *call = &trial->calls[index];
+    const struct call_draft *call = &trial->calls[index];
     struct error who;
     error_set(&who, "%s %s on %s, call %zu of %zu:", trial->rig->op, trial->kernel->name,
               trial->on->device->name, index, trial->count);
-    for (int i = 0; i < MAX_INPUTS; i++)
+    for (size_t i = 0; i < COUNT_OF(trial->calls->in); i++)
         if (tensor_is_present(&call->in[i]))
             error_append(&who, " %s%s", dtype_name(call->in[i].dtype),
                          shape_text(&call->in[i].shape).text);
@@ -255,8 +261,8 @@ static void assert_same_bits_alone(const struct trial *trial)
 static void assert_nothing_else_changed(const struct trial *trial)
 {
     for (size_t c = 0; c < trial->count; c++) {
-        struct call got = relocate_call(trial, c, trial->results);
-        for (int i = 0; i < MAX_OUTPUTS; i++)
+        struct call_draft got = relocate_call(trial, c, trial->results);
+        for (size_t i = 0; i < COUNT_OF(trial->calls->out); i++)
             if (tensor_is_present(&got.out[i]))
                 copy_elements(&got.out[i], &trial->calls[c].out[i]);
     }
@@ -269,15 +275,15 @@ static void assert_nothing_else_changed(const struct trial *trial)
 }
 
 /* Whether the variant accepts the case. */
-static bool check_variant(struct trial trial, const struct call *expected)
+static bool check_variant(struct trial trial, const struct call_draft *expected)
 {
-    struct call signature = signature_of(&trial);
-    if (trial.kernel->accepts && !trial.kernel->accepts(&signature))
+    struct call_draft signature = signature_of(&trial);
+    if (trial.kernel->accepts && !trial.kernel->accepts(CALL_OF(&signature)))
         return false;
 
     trial_run(&trial);
     for (size_t i = 0; i < trial.count; i++) {
-        struct call got = relocate_call(&trial, i, trial.results);
+        struct call_draft got = relocate_call(&trial, i, trial.results);
         judge_compare(trial.rig, &got, &expected[i], describe(&trial, i).text);
     }
 
@@ -295,16 +301,16 @@ static bool is_variant(const struct rig *rig, const struct device *device, size_
 }
 
 /* Only the host is given such a call. */
-static bool widens_a_weight(const struct rig *rig, const struct call *call)
+static bool widens_a_weight(const struct rig *rig, const struct call_draft *call)
 {
     if (strcmp(rig->op, "linear") == 0)
         return call->in[1].dtype != call->in[0].dtype;
     return strcmp(rig->op, "gather") == 0 && call->in[0].dtype != call->out[0].dtype;
 }
 
-void rig_check(struct rig *rig, const struct call *calls, size_t count)
+void rig_check(struct rig *rig, const struct call_draft *calls, size_t count)
 {
-    struct call *expected = ARENA_NEW(&rig->arena, struct call, count);
+    struct call_draft *expected = ARENA_NEW(&rig->arena, struct call_draft, count);
     ck_assert(expected);
     for (size_t i = 0; i < count; i++)
         expected[i] = judge_expect(rig, &calls[i]);
@@ -319,7 +325,7 @@ void rig_check(struct rig *rig, const struct call *calls, size_t count)
         for (size_t i = 0; i < device->kernel_count; i++) {
             trial.kernel = &device->kernels[i];
             if (is_variant(rig, device, i) && check_variant(trial, expected))
-                rig->devices[d].exercised |= UINT64_C(1) << i;
+                rig->devices[d].exercised[i] = true;
         }
     }
 
@@ -333,7 +339,7 @@ void rig_assert_all_exercised(const struct rig *rig)
     for (size_t d = 0; d < rig->device_count; d++) {
         const struct device *device = rig->devices[d].device;
         for (size_t i = 0; i < device->kernel_count; i++)
-            ck_assert_msg(!is_variant(rig, device, i) || rig->devices[d].exercised >> i & 1,
+            ck_assert_msg(!is_variant(rig, device, i) || rig->devices[d].exercised[i],
                           "no case exercises %s %s on %s", rig->op, device->kernels[i].name,
                           device->name);
     }

@@ -9,6 +9,7 @@
 
 #include "base/arena.h"
 #include "base/macros.h"
+#include "kernels/call_draft.h"
 #include "kernels/devices.h"
 #include "tests/unit/harness.h"
 
@@ -36,7 +37,7 @@ struct rig_block {
 struct rig_device {
     struct device *device;
     struct stream *stream;
-    uint64_t exercised; /* bit i: kernels[i] has run */
+    bool *exercised; /* [kernel]: it has run */
 };
 
 struct rig {
@@ -59,7 +60,7 @@ void rig_init(struct rig *rig, const char *op);
 void rig_fini(struct rig *rig);
 
 /* Checks one launch, and then frees its tensors. Faults are supplied and compared by the rig. */
-void rig_check(struct rig *rig, const struct call *calls, size_t count);
+void rig_check(struct rig *rig, const struct call_draft *calls, size_t count);
 
 /* Fails unless every usable variant of the op has accepted some case. */
 void rig_assert_all_exercised(const struct rig *rig);

@@ -11,8 +11,7 @@ TEST(every_variant_is_checked_or_reported_as_skipped)
 
     for (size_t d = 0; d < rig.device_count; d++) {
         const struct device *device = rig.devices[d].device;
-        ck_assert_uint_le(device->kernel_count, 64);
-        ck_assert_msg(device->disabled_kernels == 0, "%s failed a self-test", device->name);
+        ck_assert_msg(!device->disabled_kernels, "%s failed a self-test", device->name);
 
         for (size_t i = 0; i < device->kernel_count; i++) {
             const struct kernel *kernel = &device->kernels[i];

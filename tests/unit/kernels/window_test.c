@@ -128,7 +128,7 @@ static void check_conv(struct rig *rig, const struct layer *layer, const struct 
     w.dims[axes + 1] = layer->filters;
 
     /* Scaled so that the sums land where the activations bend. */
-    struct call calls[2] = {{.attrs = &layer->attrs}};
+    struct call_draft calls[2] = {{.attrs = &layer->attrs}};
     double depth = (double)shape_elements(&w) / (double)layer->filters;
     calls[0].in[1] = rig_input(rig, layer->dtype, w, layer->w, 5 / sqrt(depth + 1));
     if (layer->has_bias)
@@ -237,10 +237,10 @@ TEST(conv_transpose_is_right_for_any_window_and_groups)
     rig_fini(&rig);
 }
 
-static struct call pool_call(struct rig *rig, const union op_attrs *attrs, enum dtype dtype,
-                             struct shape x, enum spacing spacing)
+static struct call_draft pool_call(struct rig *rig, const union op_attrs *attrs, enum dtype dtype,
+                                   struct shape x, enum spacing spacing)
 {
-    struct call call = {attrs, .in = {image_input(rig, dtype, x, spacing)}};
+    struct call_draft call = {attrs, .in = {image_input(rig, dtype, x, spacing)}};
     struct shape y =
         result_shape(x, &attrs->pool.window, attrs->pool.rounds_up, x.dims[x.rank - 1]);
     call.out[0] = rig_output(rig, dtype, y, rig_spacing(rig));
@@ -265,7 +265,7 @@ TEST(pool_is_right_for_any_window_and_passes_nan_on)
         attrs.pool.rounds_up = attrs.pool.window.padding == PADDING_EXPLICIT && rig_below(&rig, 2);
         rig.is_exact = attrs.pool.kind == POOL_MAX;
 
-        struct call calls[2];
+        struct call_draft calls[2];
         for (size_t j = 0; j < COUNT_OF(calls); j++) {
             int64_t channels = RIG_PICK(&rig, channel_counts);
             struct shape x = random_image(&rig, &attrs.pool.window, axes, channels);
@@ -277,7 +277,7 @@ TEST(pool_is_right_for_any_window_and_passes_nan_on)
     rig.is_exact = false;
     for (enum pool_kind kind = POOL_MAX; kind <= POOL_AVERAGE; kind++) {
         union op_attrs attrs = {.pool = {square_window(2, 7, 2, 1), .kind = kind}};
-        struct call call = pool_call(&rig, &attrs, DT_F32, SHAPE(1, 7, 15, 780), DENSE);
+        struct call_draft call = pool_call(&rig, &attrs, DT_F32, SHAPE(1, 7, 15, 780), DENSE);
         rig_check(&rig, &call, 1);
     }
 

@@ -1,4 +1,5 @@
 /* Each test breaks one clause of the buffer rule in a plan that the compiler made. */
+#include "kernels/call_draft.h"
 #include "tests/unit/fake_device.h"
 #include "tests/unit/harness.h"
 
@@ -141,14 +142,15 @@ TEST(a_batch_is_checked_by_its_addresses)
     start();
     float memory[12];
     struct shape four = {1, {4}};
-    struct call calls[2] = {
+    struct call_draft drafts[2] = {
         {.in = {tensor_dense(memory, DT_F32, &four)}, .out = {tensor_dense(memory, DT_F32, &four)}},
         {.in = {tensor_dense(memory + 4, DT_F32, &four)},
          .out = {tensor_dense(memory + 8, DT_F32, &four)}},
     };
+    struct call calls[] = {call_of(&drafts[0]), call_of(&drafts[1])};
     ASSERT_OK(step_verify_calls(plan->steps[THIRD], calls, 2, &err));
     ASSERT_FAILS(step_verify_calls(plan->steps[FIRST], calls, 2, &err), ST_INTERNAL, "'first'");
 
-    calls[1].in[0].data = memory + 3;
+    drafts[1].in[0].data = memory + 3;
     ASSERT_FAILS(step_verify_calls(plan->steps[THIRD], calls, 2, &err), ST_INTERNAL, "'third'");
 }

@@ -10,17 +10,24 @@ extern const struct int8_isa modelled_avx512, modelled_vnni;
 extern const struct kernel modelled_bf16;
 extern const struct isa modelled_floats;
 
+static struct kernel kernels[128];
+
+static size_t append(size_t count, const struct kernel *rows, size_t row_count)
+{
+    ck_assert_uint_le(count + row_count, COUNT_OF(kernels));
+    memcpy(kernels + count, rows, row_count * sizeof *rows);
+    return count + row_count;
+}
+
 struct device *open_modelled_cpu(const char *op, int threads)
 {
-    static struct kernel kernels[2 * INT8_KERNEL_COUNT + 1 + ISA_KERNEL_COUNT];
-    memcpy(kernels, modelled_vnni.kernels, sizeof modelled_vnni.kernels);
-    memcpy(kernels + INT8_KERNEL_COUNT, modelled_avx512.kernels, sizeof modelled_avx512.kernels);
-    kernels[2 * INT8_KERNEL_COUNT] = modelled_bf16;
-    memcpy(kernels + 2 * INT8_KERNEL_COUNT + 1, modelled_floats.kernels,
-           sizeof modelled_floats.kernels);
+    size_t count = append(0, modelled_vnni.kernels, modelled_vnni.kernel_count);
+    count = append(count, modelled_avx512.kernels, modelled_avx512.kernel_count);
+    count = append(count, &modelled_bf16, 1);
+    count = append(count, modelled_floats.kernels, modelled_floats.kernel_count);
 
     bool has_op = false;
-    for (size_t i = 0; i < COUNT_OF(kernels); i++) {
+    for (size_t i = 0; i < count; i++) {
         kernels[i].needs = 0;
         has_op |= op && strcmp(kernels[i].op, op) == 0;
     }
@@ -32,7 +39,7 @@ struct device *open_modelled_cpu(const char *op, int threads)
     ASSERT_OK(cpu_open(threads, &cpu, &err));
     snprintf(cpu->name, sizeof cpu->name, "modelled cpu");
     cpu->kernels = kernels;
-    cpu->kernel_count = COUNT_OF(kernels);
+    cpu->kernel_count = count;
     return cpu;
 }
 #else

@@ -275,10 +275,11 @@ static struct value *read_node(struct reader *reader, const char *name)
         node.attrs.kernel.function = function_named(name);
     }
 
-    int count = 0;
+    struct value *inputs[8];
+    node.in = inputs;
     do {
-        REQUIRE(reader, count < MAX_INPUTS, ")");
-        node.in[count++] = read_value(reader);
+        REQUIRE(reader, node.in_count < (int)COUNT_OF(inputs), ")");
+        inputs[node.in_count++] = read_value(reader);
     } while (take(reader, ',') && !is_at_attribute(reader));
 
     set_usual_attributes(&node);
@@ -485,7 +486,7 @@ static void print_value(FILE *out, const struct value *value)
         return;
     }
 
-    int count = MAX_INPUTS;
+    int count = node->in_count;
     while (!node->in[count - 1])
         count--;
     fputs(node->op->label ? node->op->label(node) : node->op->name, out);
