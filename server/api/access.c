@@ -5,12 +5,12 @@
 
 #include "base/macros.h"
 
-static const char *token_of(struct caller caller)
+const char *access_key_of(struct caller caller)
 {
     static const char scheme[] = "Bearer ";
     const char *value = headers_find(caller.headers, "Authorization");
     if (!value || strncasecmp(value, scheme, strlen(scheme)) != 0)
-        return NULL;
+        return headers_find(caller.headers, "X-Api-Key");
 
     value += strlen(scheme);
     return value + strspn(value, " ");
@@ -124,7 +124,7 @@ static enum status check_admin(struct access_policy *guard, struct caller caller
     if (!guard->admin_keys.path)
         return check_keyless_admin(caller, err);
 
-    const char *token = token_of(caller);
+    const char *token = access_key_of(caller);
     if (key_file_holds(&guard->admin_keys, token))
         return ST_OK;
     if (key_file_holds(&guard->api_keys, token))
@@ -135,7 +135,7 @@ static enum status check_admin(struct access_policy *guard, struct caller caller
 static enum status check_client(struct access_policy *guard, struct caller caller,
                                 struct error *err)
 {
-    const char *token = token_of(caller);
+    const char *token = access_key_of(caller);
     if (key_file_holds(&guard->api_keys, token) || key_file_holds(&guard->admin_keys, token))
         return ST_OK;
     return guard->api_keys.path ? fail_key(token, "the API key", err)

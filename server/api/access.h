@@ -1,5 +1,6 @@
-/* access.h: who may do what. Keys come as bearer tokens, over HTTP and gRPC alike. Where no key is
- * needed, web pages are kept out, since any of them can make a browser send a request.
+/* access.h: who may do what. Keys come as bearer tokens or in X-Api-Key, over HTTP and gRPC alike.
+ * Where no key is needed, web pages are kept out, since any of them can make a browser send a
+ * request.
  *
  * Threads: any thread may use the guard. It is constant but for its keys, which have a lock. */
 #pragma once
@@ -25,6 +26,9 @@ struct access_policy {
     /* What a client with no key may show, besides no Origin and a local Host. */
     struct string_list origins, hosts;
 };
+
+/* The key that the caller shows, right or wrong, or NULL. */
+const char *access_key_of(struct caller caller);
 
 /* ST_UNAUTHENTICATED or ST_FORBIDDEN, with what it would take. */
 MUST_CHECK enum status guard_check(struct access_policy *guard, enum access access,

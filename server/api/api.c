@@ -115,7 +115,7 @@ static void count_failure(struct api *api, const struct routing *routing)
     struct served_model *served;
     struct error err;
     route_fn *handler = routing->status == ST_OK && match->route ? match->route->serve : NULL;
-    if ((handler == serve_infer || handler == serve_generate_stream) &&
+    if ((handler == serve_infer || handler == serve_generate || handler == serve_generate_stream) &&
         catalog_acquire(api->catalog, match->model, match->version, &served, &err) == ST_OK) {
         served->failures[FAILURE_OTHER]++;
         served_release(served);
@@ -182,6 +182,12 @@ void api_submit_change(const struct api *api, struct exchange *exchange, struct 
         model_loader_post(api->loader, change, &api->dispatcher->mailbox);
     else
         done(change);
+}
+
+struct text api_caller_key(const struct exchange *exchange)
+{
+    const char *key = access_key_of(exchange->caller);
+    return text_of(key ? key : "");
 }
 
 bool api_has_protobuf(const struct exchange *exchange)

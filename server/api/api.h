@@ -16,7 +16,7 @@ struct api {
     struct dispatcher *dispatcher;
     struct net *net;
     struct access_policy *guard;
-    const struct default_models *default_models;
+    struct default_models *default_models;
     struct access_log access_log;
     uint64_t started_ns;
 
@@ -55,6 +55,9 @@ const char *api_body_encoding(const struct exchange *exchange);
 MUST_CHECK enum status api_inflate(const struct api *api, struct exchange *exchange,
                                    struct error *err);
 
+/* For a request's `caller`. Any thread. */
+struct text api_caller_key(const struct exchange *exchange);
+
 /* Ties an inference, which has its `ops`, to the call's exchange, and starts it. */
 void api_start_inference(const struct api_call *call, struct inference *inference);
 
@@ -67,6 +70,6 @@ void api_submit_change(const struct api *api, struct exchange *exchange, struct 
 typedef void route_fn(const struct api_call *call);
 
 route_fn serve_live, serve_ready, serve_server_metadata, serve_model_ready, serve_model_metadata,
-    serve_infer, serve_generate_stream, serve_model_config, serve_statistics, serve_metrics,
-    serve_openapi;
+    serve_infer, serve_generate, serve_generate_stream, serve_model_config, serve_statistics,
+    serve_metrics, serve_openapi;
 route_fn serve_repository_index, serve_repository_load, serve_repository_unload;

@@ -19,9 +19,10 @@ void reply_results(struct exchange *exchange, struct reply reply,
 struct refusal {
     int status;
     const char *message;
-    const char *key;   /* the request's field that is at fault, or NULL */
-    bool is_empty;     /* the fault is that the request has no input */
-    bool is_ambiguous; /* the fault is that it names none of several models */
+    const char *key;      /* the request's field that is at fault, or NULL */
+    bool is_empty;        /* the fault is that the request has no input */
+    bool is_ambiguous;    /* the fault is that it names none of several models */
+    bool exceeds_context; /* the fault is that a prompt is too long for a generator */
 };
 
 /* Words a refusal in one API's form, and returns the status that this API gives it. */

@@ -12,7 +12,7 @@
 static const char *const fixtures[] = {"bert-embedder", "qwen3-embedder", "bert-reranker",
                                        "distilbert-classifier"};
 
-static const struct default_models default_models = {
+static struct default_models default_models = {
     .by_role = {[ROLE_ANY] = "bert-embedder",
                 [ROLE_EMBEDDER] = "bert-embedder",
                 [ROLE_CLASSIFIER] = "bert-reranker"},

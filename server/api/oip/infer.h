@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "formats/json/reader.h"
 #include "formats/json/writer.h"
 #include "models/binding.h"
 
@@ -42,6 +43,10 @@ MUST_CHECK enum status infer_decode(const struct infer_body *body, const struct 
 MUST_CHECK enum status generate_decode(struct text body, const struct model *model, int max_depth,
                                        struct arena *arena, struct request *request,
                                        struct infer_wishes *wishes, struct error *err);
+
+/* The value of one of a request's parameters. */
+MUST_CHECK enum status infer_read_parameter(struct json_reader *reader, const char *key,
+                                            struct parameter *out);
 
 static inline bool infer_output_is_binary(const struct infer_wishes *wishes, size_t index)
 {

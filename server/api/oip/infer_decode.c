@@ -2,7 +2,6 @@
 
 #include "base/macros.h"
 #include "formats/json/tensor.h"
-#include "models/stages/port_index.h"
 #include "server/api/oip/infer.h"
 #include "server/api/oip/tensors.h"
 
@@ -17,7 +16,6 @@ struct decoder {
     struct parameter *parameters;
     struct wanted_output *outputs;
     struct infer_wishes *wishes;
-    struct port_index ports; /* the model's inputs, for the generate extension */
 };
 
 /* An entry of "inputs". Its keys come in any order. */
@@ -335,18 +333,23 @@ static enum status read_parameter_value(struct json_reader *reader, struct param
     }
 }
 
+enum status infer_read_parameter(struct json_reader *reader, const char *key, struct parameter *out)
+{
+    *out = (struct parameter){.name = key};
+    enum status status = read_parameter_value(reader, out);
+    if (status != ST_OK)
+        error_prefix(reader->err, "parameter '%.200s'", key);
+    return status;
+}
+
 static enum status read_parameter(struct json_reader *reader, const char *key, void *target)
 {
     struct decoder *decoder = target;
     if (strcmp(key, "binary_data_output") == 0)
         return json_read_bool(reader, &decoder->wishes->is_usually_binary);
 
-    struct parameter parameter = {.name = key};
-    enum status status = read_parameter_value(reader, &parameter);
-    if (status != ST_OK) {
-        error_prefix(reader->err, "parameter '%.200s'", key);
-        return status;
-    }
+    struct parameter parameter;
+    TRY(infer_read_parameter(reader, key, &parameter));
 
     struct request *request = decoder->request;
     request->parameters = decoder->parameters =
@@ -411,70 +414,4 @@ enum status infer_decode(const struct infer_body *body, const struct model *mode
                     "%zu bytes follow the JSON, but the binary inputs take only %zu",
                     body->size_bytes - body->json_bytes, decoder.binary_offset - body->json_bytes);
     return ST_OK;
-}
-
-/* The generate extension. */
-
-static enum status count_element(struct json_reader *reader, void *count)
-{
-    ++*(int64_t *)count;
-    return json_skip(reader);
-}
-
-/* One value or a flat array, which fills the port's last free axis. Other free axes are 1. */
-static enum status read_flat_tensor(struct json_reader *reader, const struct port *port,
-                                    struct tensor *out)
-{
-    struct json_reader ahead = *reader;
-    bool is_array = json_peek(&ahead) == JSON_KIND_ARRAY;
-    int64_t count = is_array ? 0 : 1;
-    if (is_array)
-        TRY(json_read_array(&ahead, count_element, &count));
-
-    struct shape shape = port->shape;
-    int64_t *free_size = NULL;
-    for (int64_t *size = shape.dims; size < shape.dims + shape.rank; size++) {
-        if (*size < 0) {
-            *size = 1;
-            free_size = size;
-        }
-    }
-    TRY(shape_check(&shape, reader->err));
-    if (free_size)
-        *free_size = count / MAX(shape_elements(&shape), 1);
-    return json_read_tensor(reader, port->dtype, &shape, out);
-}
-
-static enum status read_generate_member(struct json_reader *reader, const char *key, void *target)
-{
-    struct decoder *decoder = target;
-    size_t place = port_index_find(&decoder->ports, key);
-    if (place < decoder->ports.count) {
-        struct tensor tensor;
-        enum status status = read_flat_tensor(reader, &decoder->ports.ports[place], &tensor);
-        if (status == ST_OK)
-            return add_input(decoder, key, &tensor);
-        error_prefix(reader->err, "input '%.200s'", key);
-        return status;
-    }
-
-    if (strcmp(key, "id") == 0)
-        return read_id(reader, decoder);
-    if (strcmp(key, "parameters") == 0)
-        return read_parameters(reader, decoder);
-    return read_parameter(reader, key, decoder);
-}
-
-enum status generate_decode(struct text body, const struct model *model, int max_depth,
-                            struct arena *arena, struct request *request,
-                            struct infer_wishes *wishes, struct error *err)
-{
-    *request = (struct request){0};
-    *wishes = (struct infer_wishes){0};
-    struct decoder decoder = {.arena = arena, .err = err, .request = request, .wishes = wishes};
-    TRY(port_index_init(&decoder.ports, model->inputs, model->input_count, arena, err));
-
-    struct json_reader reader = json_reader_make(body.bytes, body.length, max_depth, arena, err);
-    TRY(json_read_object(&reader, read_generate_member, &decoder));
-    return json_read_end(&reader);
 }

@@ -98,7 +98,7 @@ static enum status choose_model(struct text_call *call, struct served_model **ou
         text_choose_model(call->api, call->model_name, call->route->role, out, err);
     call->is_ambiguous = status == ST_INVALID && !call->model_name;
     if (status == ST_OK)
-        call->model = (*out)->model;
+        call->model = model_as_text((*out)->model);
     else
         call->faulty_key = "model";
     return status;
@@ -146,8 +146,8 @@ static void finish(struct inference *inference, enum status status, const struct
         return;
     }
 
-    struct refusal refusal = {status_http(status), err->text, call->faulty_key, call->is_empty,
-                              call->is_ambiguous};
+    struct refusal refusal = {status_http(status), err->text, call->faulty_key,
+                              .is_empty = call->is_empty, .is_ambiguous = call->is_ambiguous};
     reply_refusal(call->exchange, call->route->write_error, refusal);
 }
 

@@ -11,6 +11,7 @@ static const struct {
     [ROLE_EMBEDDER] = {"an embedder", "embedders"},
     [ROLE_CLASSIFIER] = {"a classifier", "classifiers"},
     [ROLE_RERANKER] = {"a reranker", "rerankers"},
+    [ROLE_GENERATOR] = {"a generator", "generators"},
 };
 
 static enum text_role role_of(const struct text_info *info)
@@ -20,24 +21,95 @@ static enum text_role role_of(const struct text_info *info)
     return info->width == 1 ? ROLE_RERANKER : ROLE_CLASSIFIER;
 }
 
+static const struct text_info *text_info_of(const struct model *model)
+{
+    const struct model *text_model = model_as_text((struct model *)model);
+    return text_model ? text_model->text : NULL;
+}
+
 bool text_model_has_role(const struct model *model, enum text_role role)
 {
-    if (!model->text)
+    if (role == ROLE_GENERATOR)
+        return model_as_generator((struct model *)model) != NULL;
+
+    const struct text_info *info = text_info_of(model);
+    if (!info)
         return false;
     if (role == ROLE_CLASSIFIER)
-        return model->text->kind == TEXT_CLASSIFIER;
-    return role == ROLE_ANY || role == role_of(model->text);
+        return info->kind == TEXT_CLASSIFIER;
+    return role == ROLE_ANY || role == role_of(info);
 }
+
+bool text_model_is_listed(const struct model *model)
+{
+    return text_model_has_role(model, ROLE_ANY) || text_model_has_role(model, ROLE_GENERATOR);
+}
+
+/* ROLE_ANY for a model of tensors. */
+static enum text_role main_role(const struct model *model)
+{
+    if (text_model_has_role(model, ROLE_GENERATOR))
+        return ROLE_GENERATOR;
+    return model->text ? role_of(model->text) : ROLE_ANY;
+}
+
+/* Filters */
 
 static bool has_role(const struct model *model, int role)
 {
     return text_model_has_role(model, (enum text_role)role);
 }
 
+static bool is_specialist(const struct model *model, int argument)
+{
+    return has_role(model, argument - ROLE_COUNT) && !has_role(model, ROLE_GENERATOR);
+}
+
 static bool is_causal_lm(const struct model *model, int unused)
 {
     (void)unused;
-    return model->text && model->text->is_causal_lm;
+    return text_info_of(model) && text_info_of(model)->is_causal_lm;
+}
+
+static struct model_filter all_of(enum text_role role)
+{
+    return (struct model_filter){has_role, (int)role};
+}
+
+/* A generator's twin can have only these two roles. The catalog keeps one result for each argument,
+ * so this filter has arguments of its own. */
+static struct model_filter specialists_of(enum text_role role)
+{
+    if (role != ROLE_ANY && role != ROLE_EMBEDDER)
+        return all_of(role);
+    return (struct model_filter){is_specialist, ROLE_COUNT + (int)role};
+}
+
+static size_t count_models(struct catalog *catalog, struct model_filter filter)
+{
+    struct served_model *served;
+    size_t count = catalog_acquire_only(catalog, filter, &served);
+    served_release(served);
+    return count;
+}
+
+static void decide(struct default_models *defaults, enum text_role role, enum candidates decision)
+{
+    enum candidates undecided = CANDIDATES_UNDECIDED;
+    atomic_compare_exchange_strong(&defaults->candidates[role], &undecided, decision);
+}
+
+static struct model_filter candidates_of(struct default_models *defaults, struct catalog *catalog,
+                                         enum text_role role)
+{
+    if (defaults->candidates[role] == CANDIDATES_UNDECIDED) {
+        if (count_models(catalog, specialists_of(role)) > 0)
+            decide(defaults, role, CANDIDATES_SPECIALISTS);
+        else if (count_models(catalog, all_of(role)) == 1)
+            decide(defaults, role, CANDIDATES_ALL);
+    }
+    return defaults->candidates[role] == CANDIDATES_SPECIALISTS ? specialists_of(role)
+                                                                : all_of(role);
 }
 
 /* The defaults */
@@ -58,7 +130,7 @@ static enum status add_default(struct default_models *defaults, struct catalog *
 {
     struct served_model *served;
     TRY(catalog_acquire(catalog, name, NULL, &served, err));
-    enum text_role role = served->model->text ? role_of(served->model->text) : ROLE_ANY;
+    enum text_role role = main_role(served->model);
     served_release(served);
 
     if (role == ROLE_ANY)
@@ -67,6 +139,26 @@ static enum status add_default(struct default_models *defaults, struct catalog *
         return fail(err, ST_INVALID, "'%s' and '%s' are both %s, and each kind has one default",
                     defaults->by_role[role], name, role_names[role].several);
     defaults->by_role[role] = name;
+    return ST_OK;
+}
+
+/* The default generator's twin is a default too, where no other model has a better claim. */
+static enum status settle_twin(struct default_models *defaults, struct catalog *catalog,
+                               enum text_role role, struct error *err)
+{
+    const char *name = defaults->by_role[ROLE_GENERATOR];
+    if (count_models(catalog, specialists_of(role)) > 0) {
+        decide(defaults, role, CANDIDATES_SPECIALISTS);
+        return ST_OK;
+    }
+    if (!name)
+        return ST_OK;
+
+    struct served_model *served;
+    TRY(catalog_acquire(catalog, name, NULL, &served, err));
+    if (text_model_has_role(served->model, role))
+        defaults->by_role[role] = name;
+    served_release(served);
     return ST_OK;
 }
 
@@ -83,9 +175,13 @@ enum status default_models_settle(struct default_models *defaults, struct catalo
     /* These two roles take in other kinds. */
     if (!defaults->by_role[ROLE_CLASSIFIER])
         defaults->by_role[ROLE_CLASSIFIER] = defaults->by_role[ROLE_RERANKER];
-    if (defaults->names.count == 1)
-        defaults->by_role[ROLE_ANY] = defaults->names.items[0];
-    return ST_OK;
+    if (defaults->names.count - (defaults->by_role[ROLE_GENERATOR] != NULL) == 1)
+        defaults->by_role[ROLE_ANY] = defaults->by_role[ROLE_EMBEDDER]
+                                          ? defaults->by_role[ROLE_EMBEDDER]
+                                          : defaults->by_role[ROLE_CLASSIFIER];
+
+    TRY(settle_twin(defaults, catalog, ROLE_EMBEDDER, err));
+    return settle_twin(defaults, catalog, ROLE_ANY, err);
 }
 
 /* Choosing */
@@ -94,7 +190,7 @@ enum status default_models_settle(struct default_models *defaults, struct catalo
 static void append_choices(struct catalog *catalog, enum text_role role, struct error *err)
 {
     struct error names = {""};
-    catalog_append_names(catalog, (struct model_filter){has_role, (int)role}, &names);
+    catalog_append_names(catalog, all_of(role), &names);
     if (*names.text)
         error_append(err, "; the %s are%s", role_names[role].several, names.text);
     else
@@ -112,12 +208,14 @@ static enum status choose_named(struct catalog *catalog, const char *name, enum 
     if (status != ST_OK || text_model_has_role((*out)->model, role))
         return status;
 
-    const struct text_info *info = (*out)->model->text;
-    if (role == ROLE_RERANKER && info && info->is_causal_lm)
+    enum text_role own_role = main_role((*out)->model);
+    if (role == ROLE_RERANKER && is_causal_lm((*out)->model, 0))
         error_set(err, "model '%s' is a causal language model, and " CAUSAL_RERANKING, name);
+    else if (role == ROLE_ANY && own_role == ROLE_GENERATOR)
+        error_set(err, "model '%s' only generates, and this route is not for generators", name);
     else
         error_set(err, "model '%s' is %s, and this route needs %s", name,
-                  info ? role_names[role_of(info)].one : "a model of tensors",
+                  own_role != ROLE_ANY ? role_names[own_role].one : "a model of tensors",
                   role_names[role].one);
     append_choices(catalog, role, err);
     served_release(*out);
@@ -126,6 +224,13 @@ static enum status choose_named(struct catalog *catalog, const char *name, enum 
 
 static enum status fail_none(struct catalog *catalog, enum text_role role, struct error *err)
 {
+    if (count_models(catalog, all_of(role)) > 0) {
+        error_set(err, "the request names no model, and the one that answered such requests is "
+                       "not loaded. Give \"model\"");
+        append_choices(catalog, role, err);
+        return ST_NOT_FOUND;
+    }
+
     struct error names = {""};
     if (role == ROLE_RERANKER)
         catalog_append_names(catalog, (struct model_filter){is_causal_lm, 0}, &names);
@@ -141,8 +246,9 @@ static enum status fail_none(struct catalog *catalog, enum text_role role, struc
 static enum status fail_several(struct catalog *catalog, enum text_role role, struct error *err)
 {
     error_set(err,
-              "the request names no model, and several could answer. Give \"model\", put "
-              "/models/NAME before a route of TEI's, or start the server with %s--default-model",
+              "the request names no model, and several could answer. Give \"model\", %s"
+              "or start the server with %s--default-model",
+              role == ROLE_GENERATOR ? "" : "put /models/NAME before a route of TEI's, ",
               role == ROLE_ANY ? "a single " : "");
     append_choices(catalog, role, err);
     return ST_INVALID;
@@ -157,7 +263,9 @@ static enum status choose_unnamed(const struct api *api, enum text_role role,
     if (has_started && api->default_models->by_role[role])
         return choose_named(catalog, api->default_models->by_role[role], role, out, err);
 
-    size_t count = catalog_acquire_only(catalog, (struct model_filter){has_role, (int)role}, out);
+    struct model_filter filter =
+        has_started ? candidates_of(api->default_models, catalog, role) : specialists_of(role);
+    size_t count = catalog_acquire_only(catalog, filter, out);
     if (count > 1 && (has_started || api->default_models->names.count == 0))
         return fail_several(catalog, role, err);
     if (has_started)

@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include "formats/json/writer.h"
+#include "models/generation/model.h"
 #include "server/api/text/fields.h"
 #include "server/api/text/routes.h"
 
@@ -10,6 +11,13 @@ static const char *error_type(int status)
     if (status == CODE_TOO_MANY_REQUESTS)
         return "rate_limit_error";
     return status >= CODE_INTERNAL ? "server_error" : "invalid_request_error";
+}
+
+static const char *error_code(const struct refusal *refusal)
+{
+    if (refusal->exceeds_context)
+        return "context_length_exceeded";
+    return refusal->status == CODE_NOT_FOUND ? "model_not_found" : NULL;
 }
 
 int openai_write_error(struct buffer *body, const struct refusal *refusal)
@@ -21,7 +29,7 @@ int openai_write_error(struct buffer *body, const struct refusal *refusal)
     json_write_string(&json, "message", refusal->message);
     json_write_string(&json, "type", error_type(status));
     json_write_string(&json, "param", refusal->key);
-    json_write_string(&json, "code", status == CODE_NOT_FOUND ? "model_not_found" : NULL);
+    json_write_string(&json, "code", error_code(refusal));
     json_end_object(&json);
     json_end_object(&json);
     return status;
@@ -108,6 +116,11 @@ static void write_model(struct json_writer *json, const struct served_model *ser
     json_write_string(json, "object", "model");
     json_write_unsigned(json, "created", 0);
     json_write_string(json, "owned_by", PACKAGE_NAME);
+
+    /* vLLM's name for it, which clients know. */
+    const struct model *model = model_as_generator(served->model);
+    if (model)
+        json_write_signed(json, "max_model_len", model->generator->context_tokens);
     json_end_object(json);
 }
 
@@ -126,7 +139,8 @@ void serve_openai_models(const struct api_call *call)
     const char *listed = NULL;
     for (size_t i = 0; i < survey.count; i++) {
         const struct served_model *served = survey.rows[i].served;
-        if (served && served->model->text && (!listed || strcmp(listed, served->name) != 0)) {
+        if (served && text_model_is_listed(served->model) &&
+            (!listed || strcmp(listed, served->name) != 0)) {
             write_model(&json, served);
             listed = served->name;
         }
@@ -142,7 +156,9 @@ void serve_openai_model(const struct api_call *call)
 {
     struct served_model *served;
     struct error err;
-    enum status status = text_choose_model(call->api, call->model, ROLE_ANY, &served, &err);
+    enum status status = text_choose_model(call->api, call->model, ROLE_GENERATOR, &served, &err);
+    if (status != ST_OK)
+        status = text_choose_model(call->api, call->model, ROLE_ANY, &served, &err);
     if (status != ST_OK) {
         reply_refusal(call->exchange, openai_write_error,
                       (struct refusal){status_http(status), err.text, .key = "model"});

@@ -37,7 +37,8 @@ void serve_tei_model_health(const struct api_call *call)
     struct served_model *served;
     struct error err;
     enum status status = catalog_acquire(call->api->catalog, call->model, NULL, &served, &err);
-    bool is_ready = status == ST_OK && served->model->text && queue_has_device(served->queue);
+    bool is_ready =
+        status == ST_OK && text_model_is_listed(served->model) && queue_has_device(served->queue);
     served_release(served);
 
     if (is_ready)
@@ -107,7 +108,7 @@ void serve_tei_info(const struct api_call *call)
         return;
     }
 
-    const struct model *model = served->model;
+    const struct model *model = model_as_text(served->model);
     struct buffer body = {.arena = &call->exchange->spare};
     struct json_writer json = {.buffer = &body};
     json_begin_object(&json, NULL);

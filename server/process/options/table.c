@@ -186,7 +186,7 @@ const struct option option_table[] = {
     {"model-repository", "FOLDER", &list_type, AT(repositories),
      .help = "Serve NAME/VERSION/model.onnx and NAME/ checkpoints in it. SIGHUP rescans it."},
     {"default-model", "NAME", &list_type, AT(default_models),
-     .help = "Answer text requests that name no model: one embedder, reranker and classifier."},
+     .help = "Answer requests that name no model: a generator, embedder, reranker or classifier."},
     {"op-plugin", "FILE", &list_type, AT(op_plugins),
      .help = "Load custom ONNX ops from a shared library."},
     {"device", "DEVICE", &list_type, AT(devices), "auto",

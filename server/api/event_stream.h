@@ -1,0 +1,43 @@
+/* event_stream.h: sends the pieces of an inference's reply as server-sent events.
+ *
+ * The status goes with the first event. So a request that fails before it can get an ordinary
+ * refusal, and one that fails later needs a last event with the error. Once a stream has begun, a
+ * long silence is broken by a comment, so that no proxy or client takes it for dead.
+ *
+ * Threads: a stream belongs to its loop. Any thread may word events. */
+#pragma once
+
+#include "formats/json/writer.h"
+#include "server/dispatch/inference.h"
+#include "server/net/exchange.h"
+
+/* Well below the minute after which proxies usually give up. */
+#define KEEP_ALIVE_MS 15000
+
+struct event_stream {
+    /* Set by the API, in an otherwise zeroed stream. */
+    struct exchange *exchange;
+    struct inference *inference;
+    uint64_t keep_alive_ms;
+
+    bool has_begun;
+    enum {
+        SENDING_NOTHING,
+        SENDING_EVENTS,
+        SENDING_KEEP_ALIVE,
+    } sending;
+    struct reply held; /* until a keep-alive has gone; it has no body if there is none */
+    struct buffer keep_alive;
+    uv_timer_t *timer; /* on the heap, since it closes after the exchange has ended */
+};
+
+/* For an inference's `send_piece`. The piece may be empty. */
+void event_stream_send(struct event_stream *stream, const struct buffer *events);
+
+/* For its `finish`. After the first event, the status reaches only the access log. */
+void event_stream_end(struct event_stream *stream, int status, const struct buffer *events);
+
+/* Begins an event that holds a JSON object. If it has a type, that is both the event's name and the
+ * object's first member. */
+struct json_writer event_begin(struct buffer *out, const char *type);
+void event_end(struct json_writer *json);
