@@ -8,6 +8,7 @@
 
 #include "base/cpu_count.h"
 #include "base/memory.h"
+#include "kernels/cpu/blocks/block_isa.h"
 #include "kernels/cpu/drivers.h"
 #include "kernels/cpu/low_precision/int8_isa.h"
 #include "kernels/cpu/stream.h"
@@ -33,6 +34,17 @@ static const struct int8_isa *const dot_sets[] = {
     &int8_isa_neon,
 #endif
     &int8_isa_portable,
+};
+
+static const struct block_isa *const block_sets[] = {
+#ifdef __x86_64__
+    &block_isa_vnni,
+    &block_isa_avx2,
+#elif defined(__aarch64__)
+    &block_isa_dotprod,
+    &block_isa_neon,
+#endif
+    &block_isa_portable,
 };
 
 struct cpu {
@@ -146,6 +158,9 @@ static size_t list_kernels(struct kernel *table, unsigned features)
         count = append(table, count, dot_sets[i]->kernels, dot_sets[i]->kernel_count);
     for (size_t i = 0; i < COUNT_OF(isas); i++)
         count = append(table, count, isas[i]->kernels, isas[i]->kernel_count);
+    for (size_t i = 0; i < COUNT_OF(block_sets); i++)
+        count = append(table, count, block_sets[i]->kernels, BLOCK_KERNEL_COUNT);
+    count = append(table, count, &block_gather_kernel, 1);
     count = append(table, count, &embedding_kernel, 1);
     count = append(table, count, &widening_gather_kernel, 1);
     return count;

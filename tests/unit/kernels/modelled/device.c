@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "kernels/cpu/blocks/block_isa.h"
 #include "kernels/cpu/low_precision/int8_isa.h"
 #include "tests/unit/harness.h"
 
@@ -9,6 +10,7 @@
 extern const struct int8_isa modelled_avx512, modelled_vnni;
 extern const struct kernel modelled_bf16;
 extern const struct isa modelled_floats;
+extern const struct block_isa modelled_blocks;
 
 static struct kernel kernels[128];
 
@@ -25,6 +27,7 @@ struct device *open_modelled_cpu(const char *op, int threads)
     count = append(count, modelled_avx512.kernels, modelled_avx512.kernel_count);
     count = append(count, &modelled_bf16, 1);
     count = append(count, modelled_floats.kernels, modelled_floats.kernel_count);
+    count = append(count, modelled_blocks.kernels, BLOCK_KERNEL_COUNT);
 
     bool has_op = false;
     for (size_t i = 0; i < count; i++) {

@@ -108,6 +108,22 @@ static inline __m512i model_unsigned_8_to_32(__m128i x)
     return MODEL(integers, u32, a->u8[i], {.quarter = x});
 }
 
+static inline __m512i model_unsigned_16_to_32(__m256i x)
+{
+    return MODEL(integers, u32, a->u16[i], {.half = x});
+}
+
+static inline __m512i model_all_quarters(__m128i x)
+{
+    return MODEL(integers, u32, a->u32[i % 4], {.quarter = x});
+}
+
+static inline __m512i model_shuffle_bytes(__m512i x, __m512i order)
+{
+    return MODEL(integers, u8, b->u8[i] & 128 ? 0 : a->u8[i / 16 * 16 + (b->u8[i] & 15)],
+                 {.integers = x}, {.integers = order});
+}
+
 static inline __m512i model_signed_8_to_16(__m256i x)
 {
     return MODEL(integers, i16, (int16_t)a->i8[i], {.half = x});
@@ -177,7 +193,9 @@ static inline __m512 model_dpbf16(__m512 sums, __m512bh x, __m512bh y)
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 #define _mm256_loadu_si256 model_load_half
+#define _mm512_broadcast_i32x4 model_all_quarters
 #define _mm512_cvtepi8_epi16 model_signed_8_to_16
+#define _mm512_cvtepu16_epi32 model_unsigned_16_to_32
 #define _mm512_cvtepu8_epi32 model_unsigned_8_to_32
 #define _mm512_cvtph_ps model_from_f16
 #undef _mm512_cvtps_ph
@@ -194,6 +212,7 @@ static inline __m512 model_dpbf16(__m512 sums, __m512bh x, __m512bh y)
 #define _mm512_min_ps model_min
 #define _mm512_permutex2var_ps model_permute
 #define _mm512_set1_epi16 model_all_16
+#define _mm512_shuffle_epi8 model_shuffle_bytes
 #define _mm512_sqrt_ps model_sqrt
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 #endif

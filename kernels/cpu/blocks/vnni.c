@@ -1,0 +1,38 @@
+/* vnni.c: block matrices on AVX-512, with dot products of four unsigned and four signed bytes. */
+#include "kernels/cpu/blocks/block_isa.h"
+
+#ifdef __x86_64__
+#define BLOCK_SYMBOL block_isa_vnni
+#define ISA_NAME "vnni"
+#define ISA_NEEDS (CPU_AVX2 | CPU_AVX512 | CPU_VNNI)
+#define ISA_TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")))
+
+#define LANES 16
+#define FLOAT_ROWS 12
+#define LACKS_SIGNED_CODES
+
+#include "kernels/cpu/micro/avx512.h"
+
+#include "kernels/cpu/blocks/variant.h"
+
+/* In chains of four, so that the processor need not look many rows ahead to hide their latency. */
+VECTOR_INLINE vec_bits vec_dot(const vec_bits *codes, const int8_t *terms, int words, int code_bits)
+{
+    (void)code_bits;
+    vec_bits sums[2] = {{0}};
+    EACH(words, sums[j / 4] = (vec_bits)_mm512_dpbusd_epi32((__m512i)sums[j / 4], (__m512i)codes[j],
+                                                            (__m512i)vec_all_bits(terms + 4 * j)));
+    return sums[0] + sums[1];
+}
+
+VECTOR_INLINE vec_bits vec_look_up(const int8_t table[16], vec_bits bytes)
+{
+    __m512i tables = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (vec_bits)_mm512_shuffle_epi8(tables, (__m512i)bytes);
+}
+
+VECTOR_INLINE vec_bits vec_widen_halves(vec_halves halves)
+{
+    return (vec_bits)_mm512_cvtepu16_epi32((__m256i)halves);
+}
+#endif
