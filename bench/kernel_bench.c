@@ -17,7 +17,7 @@
 #include "kernels/device.h"
 
 #define SECONDS_PER_CASE 0.3
-#define MAX_STEPS 24
+#define MAX_STEPS 32
 
 /* MiniLM's sizes. */
 #define LAYERS 6
@@ -72,6 +72,15 @@ static struct tensor floats(struct plan *plan, struct shape shape, float scale)
 static struct tensor matrix(struct plan *plan, int64_t rows, int64_t columns)
 {
     return floats(plan, (struct shape){2, {rows, columns}}, 1);
+}
+
+static struct tensor counting(struct plan *plan, struct shape shape, int64_t first)
+{
+    struct tensor tensor = floats(plan, shape, 1);
+    tensor.dtype = DT_I32;
+    for (int64_t i = 0; i < shape_elements(&shape); i++)
+        element_store_int(tensor.data, DT_I32, i, first + i);
+    return tensor;
 }
 
 static void add_step(struct plan *plan, const char *op, union op_attrs attrs,
@@ -138,6 +147,39 @@ static void plan_attention(struct plan *plan, int64_t tokens)
     plan->flops = 4.0 * WIDTH * (double)(tokens * tokens);
 }
 
+/* SmolLM2-360M's heads, for the last `tokens` of so many positions. With all of its 32 layers, the
+ * FP16 cache comes from memory as it does in the model. */
+static void plan_paged(struct plan *plan, int64_t positions, int64_t tokens, int64_t layers)
+{
+    const int64_t heads = 15, key_heads = 5, size = 64, pages = positions / PAGE_TOKENS;
+    struct shape shape = {5, {pages, layers, key_heads, 2, PAGE_TOKENS * size}};
+    struct tensor cache = floats(plan, shape, 1);
+    for (int64_t i = 0; i < shape_elements(&shape); i++)
+        element_store_double(cache.data, DT_F16, i, element_load_double(cache.data, DT_F32, i));
+    cache.dtype = DT_F16;
+
+    struct shape queries = {4, {1, tokens, heads, size}};
+    struct call_draft call = {
+        .in = {floats(plan, queries, 1), cache, counting(plan, (struct shape){1, {pages}}, 0),
+               counting(plan, (struct shape){2, {1, tokens}}, positions - tokens)},
+        .out = {floats(plan, queries, 1)}};
+    for (int64_t layer = 0; layer < layers; layer++)
+        add_step(plan, "paged_attention", (union op_attrs){.paged = {0.125, .layer = layer}}, call);
+
+    double keys = (double)positions - (double)(tokens - 1) / 2;
+    plan->flops = 4 * keys * (double)(layers * shape_elements(&queries));
+}
+
+static void plan_paged_token(struct plan *plan, int64_t positions)
+{
+    plan_paged(plan, positions, 1, 32);
+}
+
+static void plan_paged_prompt(struct plan *plan, int64_t positions)
+{
+    plan_paged(plan, positions, PAGE_TOKENS, 1);
+}
+
 static void plan_softmax(struct plan *plan, int64_t length)
 {
     add_step(plan, "softmax", (union op_attrs){.axis = 1},
@@ -176,6 +218,8 @@ static const struct bench_case {
     {"linear, MiniLM, rows", plan_linear, {1, 16, 37, 128, 1024}},
     {"matmul, square", plan_matmul, {16, 128, 500, 512, 1024}},
     {"attention, MiniLM, tokens", plan_attention, {16, 40, 128, 512}},
+    {"paged, a token, positions", plan_paged_token, {256, 2048}},
+    {"paged, a prompt, positions", plan_paged_prompt, {256, 2048}},
     {"softmax, row length", plan_softmax, {128, 8192}},
     {"layer_norm, rows", plan_layer_norm, {128}},
     {"gelu, rows", plan_gelu, {128}},

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/kernel.h"
+#include "kernels/reference/walk.h"
 
 enum cache_axis {
     CACHE_PAGE,
@@ -34,6 +35,22 @@ static inline int64_t page_offset(const struct tensor *cache, int64_t page, int6
 static inline int64_t page_value_offset(int64_t place, int64_t head_size)
 {
     return (PAGE_TOKENS + place) * head_size;
+}
+
+/* One head's key and value in a slot. */
+struct cache_entry {
+    struct row key, value;
+};
+
+static inline struct cache_entry cache_entry_at(const struct tensor *cache, int64_t slot,
+                                                int64_t layer, int64_t head)
+{
+    int64_t size = cache->shape.dims[CACHE_ELEMENT] / PAGE_TOKENS, place = slot % PAGE_TOKENS;
+    int64_t start = page_offset(cache, slot / PAGE_TOKENS, layer, head);
+    return (struct cache_entry){
+        .key = {cache->data, cache->dtype, start + place, PAGE_TOKENS},
+        .value = {cache->data, cache->dtype, start + page_value_offset(place, size), 1},
+    };
 }
 
 /* Where one head of one token starts in q, k, v or a result. */

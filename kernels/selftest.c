@@ -14,6 +14,7 @@ struct test_operand {
     struct shape shape;
     enum dtype dtype; /* DT_NONE: each float type in turn */
     bool is_reversed; /* along its last axis, which no vendor's library can read */
+    int counts_from;  /* if not 0, it holds consecutive integers from this one */
 };
 
 /* An operand of rank 0 is absent unless it has a type. The sizes are off the tile grids, and
@@ -35,7 +36,20 @@ static const struct problem {
     {                                                       \
         .shape = {rank, {__VA_ARGS__}}, .is_reversed = true \
     }
+#define COUNTING(first, rank, ...)                                              \
+    {                                                                           \
+        .shape = {rank, {__VA_ARGS__}}, .dtype = DT_I32, .counts_from = (first) \
+    }
 /* clang-format off */
+#define CACHE(type) TYPED(type, 5, 7, 1, 1, 2, PAGE_TOKENS * 12)
+#define PAGED(type)                                                                              \
+    {"cache_write", {0},                                                                         \
+     {CACHE(type), TYPED(DT_F32, 4, 1, 3, 1, 12), TYPED(DT_F32, 4, 1, 3, 1, 12),                 \
+      COUNTING(30, 2, 1, 3)},                                                                    \
+     {CACHE(type)}},                                                                             \
+    {"paged_attention", {.paged = {.scale = 0.5, .window = 70}},                                 \
+     {TYPED(DT_F32, 4, 1, 3, 2, 12), CACHE(type), COUNTING(1, 1, 6), COUNTING(158, 2, 1, 3)},    \
+     {TYPED(DT_F32, 4, 1, 3, 2, 12)}}
 #define HEADS(size, queries, keys, mask, p)                                                      \
     {"attention",                                                                                \
      {.attention = {.scale = 0.5, .dropout_p = (p), .window_left = -1, .window_right = -1,       \
@@ -95,6 +109,13 @@ static const struct problem {
      {FLOATS(2, 3, 70), FLOATS(1, 70), FLOATS(1, 70), FLOATS(2, 3, 70)}, {FLOATS(2, 3, 70)}},
     {"layer_norm", {.norm = {1e-5}},
      {FLOATS(2, 3, 72), FLOATS(1, 72), FLOATS(1, 72), FLOATS(2, 3, 72)}, {FLOATS(2, 3, 72)}},
+    {"rms_norm", {.norm = {1e-5}}, {FLOATS(2, 3, 107), FLOATS(1, 107)}, {FLOATS(2, 3, 107)}},
+    {"rope", {.rope = {.is_interleaved = false}},
+     {FLOATS(3, 3, 2, 45), TYPED(DT_F32, 2, 3, 19), TYPED(DT_F32, 2, 3, 19)}, {FLOATS(3, 3, 2, 45)}},
+    {"rope", {.rope = {.is_interleaved = true}},
+     {FLOATS(3, 3, 2, 45), TYPED(DT_F32, 2, 3, 19), TYPED(DT_F32, 2, 3, 19)}, {FLOATS(3, 3, 2, 45)}},
+    PAGED(DT_F32),
+    PAGED(DT_F16),
     {"embedding", {.norm = {1e-5}},
      {FLOATS(2, 5, 72), TYPED(DT_I64, 1, 3), FLOATS(2, 3, 72), FLOATS(2, 2, 72)}, {FLOATS(2, 3, 72)}},
     {"embedding", {0}, {FLOATS(2, 5, 70), TYPED(DT_I32, 1, 3), FLOATS(1, 70)}, {FLOATS(2, 3, 70)}},
@@ -148,7 +169,9 @@ static struct tensor place_operand(struct bench *bench, const struct test_operan
      * such values too, which shows any element that a kernel leaves out. */
     for (int64_t i = 0; i < shape_elements(&tensor.shape); i++) {
         double value = sin((double)(i * i) + (double)bench->used_bytes);
-        element_store_double(data, dtype, i, dtype_is_float(dtype) ? value : trunc(value * 3.9));
+        if (!dtype_is_float(dtype))
+            value = operand->counts_from ? (double)(operand->counts_from + i) : trunc(value * 3.9);
+        element_store_double(data, dtype, i, value);
     }
 
     if (operand->is_reversed) {

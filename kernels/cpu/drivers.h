@@ -58,8 +58,18 @@ enum status pooling_run(const struct isa *isa, const struct launch *launch, stru
 bool reduce_accepts(const struct call *signature);
 enum status reduce_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
+/* rms_norm accepts the same. */
 bool layer_norm_accepts(const struct call *signature);
 enum status layer_norm_run(const struct isa *isa, const struct launch *launch, struct error *err);
+enum status rms_norm_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
+bool rope_accepts(const struct call *signature);
+enum status rope_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
+/* These take the types that their ops have. */
+enum status cache_write_run(const struct isa *isa, const struct launch *launch, struct error *err);
+enum status paged_attention_run(const struct isa *isa, const struct launch *launch,
+                                struct error *err);
 
 /* One for all instruction sets: it uses the device's best. */
 extern const struct kernel embedding_kernel, widening_gather_kernel;

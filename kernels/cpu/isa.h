@@ -103,11 +103,19 @@ struct row_map {
     float factor;
 };
 
-/* layer_norm of one row. y may be x or the residual. */
+/* layer_norm of one row, or rms_norm, which has no residual or bias. y may be x or the residual. */
 struct row_norm {
     float *y;
     const float *x, *residual, *scale, *bias;
     float epsilon;
+};
+
+/* rope of one head. y may be x. */
+struct head_rotation {
+    float *y;
+    const float *x, *cosines, *sines;
+    int64_t pairs;
+    bool is_interleaved;
 };
 
 /* The softmax of each row. y may be x. */
@@ -142,6 +150,9 @@ struct key_block {
     float hiding_bias;   /* as in attention_attrs, and 0 if there is no bias */
 };
 
+struct page_sums;
+struct page_visit;
+
 struct isa {
     const char *name;
     unsigned needs;
@@ -153,6 +164,8 @@ struct isa {
     void (*map)(const struct row_map *map, int64_t length);
     void (*softmax)(const struct softmax_rows *rows);
     void (*normalize)(const struct row_norm *norm, int64_t length);
+    void (*normalize_rms)(const struct row_norm *norm, int64_t length);
+    void (*rotate)(const struct head_rotation *rotation, int64_t length);
 
     /* y = condition != 0 ? a : b, bit for bit. y may be any of them. */
     void (*choose)(float *y, const float *condition, const float *a, const float *b,
@@ -171,6 +184,11 @@ struct isa {
     void (*score_keys)(const struct online_softmax *state, const struct key_block *keys);
     void (*weigh_scores)(struct online_softmax *state, int64_t keys);
     void (*add_values)(struct online_softmax *state, const struct key_block *values);
+
+    /* For paged_attention: see paged.h. The second writes a row's result from its strands. */
+    void (*attend_page)(const struct page_visit *visit);
+    void (*join_strands)(float *y, int64_t size, const struct page_sums *strands, int count,
+                         int64_t row);
 
     /* Multiplies each column of a matrix like the state's by its own factor. */
     void (*scale_queries)(float *matrix, int64_t rows, const float *factors, int64_t queries);

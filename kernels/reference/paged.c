@@ -4,21 +4,6 @@
 #include "kernels/pages.h"
 #include "kernels/reference/reference.h"
 
-struct cache_entry {
-    struct row key, value;
-};
-
-static struct cache_entry entry_at(const struct tensor *cache, int64_t slot, int64_t layer,
-                                   int64_t head)
-{
-    int64_t size = cache->shape.dims[CACHE_ELEMENT] / PAGE_TOKENS, place = slot % PAGE_TOKENS;
-    int64_t start = page_offset(cache, slot / PAGE_TOKENS, layer, head);
-    return (struct cache_entry){
-        .key = {cache->data, cache->dtype, start + place, PAGE_TOKENS},
-        .value = {cache->data, cache->dtype, start + page_value_offset(place, size), 1},
-    };
-}
-
 void reference_cache_write(const struct call *call)
 {
     const struct tensor *keys = &call->in[1], *values = &call->in[2];
@@ -26,8 +11,8 @@ void reference_cache_write(const struct call *call)
 
     for (int64_t token = 0; token < dims[HEADS_TOKEN]; token++) {
         for (int64_t head = 0; head < dims[HEADS_HEAD]; head++) {
-            struct cache_entry entry = entry_at(&call->out[0], paged_integer(&call->in[3], token),
-                                                call->attrs->paged.layer, head);
+            struct cache_entry entry = cache_entry_at(
+                &call->out[0], paged_integer(&call->in[3], token), call->attrs->paged.layer, head);
             struct row k = row_at(keys, head_offset(keys, token, head));
             struct row v = row_at(values, head_offset(values, token, head));
             for (int64_t d = 0; d < dims[HEADS_SIZE]; d++) {
@@ -52,7 +37,7 @@ static void attend(const struct call *call, int64_t token, int64_t head)
     double sums[ATTENTION_MAX_HEAD_SIZE] = {0};
     for (int64_t p = window_start(attrs, position); p <= position; p++) {
         int64_t slot = paged_integer(&call->in[2], p / PAGE_TOKENS) * PAGE_TOKENS + p % PAGE_TOKENS;
-        struct cache_entry entry = entry_at(cache, slot, attrs->layer, key_head);
+        struct cache_entry entry = cache_entry_at(cache, slot, attrs->layer, key_head);
 
         double score = 0;
         for (int64_t d = 0; d < size; d++)

@@ -6,6 +6,8 @@
 #include "kernels/cpu/micro/attend.h"
 #include "kernels/cpu/micro/moves.h"
 #include "kernels/cpu/micro/multiply.h"
+#include "kernels/cpu/micro/paged.h"
+#include "kernels/cpu/micro/rope.h"
 #include "kernels/cpu/micro/rows.h"
 #include "kernels/cpu/micro/window.h"
 
@@ -24,6 +26,7 @@ BIND_PREPARE(ISA_SYMBOL, linear)
 BIND_PREPARE(ISA_SYMBOL, linear_in_place)
 
 BIND_RUN(ISA_SYMBOL, attention)
+BIND_RUN(ISA_SYMBOL, cache_write)
 BIND_RUN(ISA_SYMBOL, chain)
 BIND_RUN(ISA_SYMBOL, concat)
 BIND_RUN(ISA_SYMBOL, conv)
@@ -34,8 +37,11 @@ BIND_RUN(ISA_SYMBOL, linear)
 BIND_RUN(ISA_SYMBOL, log_softmax)
 BIND_RUN(ISA_SYMBOL, matmul)
 BIND_RUN(ISA_SYMBOL, outer_product)
+BIND_RUN(ISA_SYMBOL, paged_attention)
 BIND_RUN(ISA_SYMBOL, pooling)
 BIND_RUN(ISA_SYMBOL, reduce)
+BIND_RUN(ISA_SYMBOL, rms_norm)
+BIND_RUN(ISA_SYMBOL, rope)
 BIND_RUN(ISA_SYMBOL, softmax)
 
 static const struct kernel isa_kernels[] = {
@@ -60,6 +66,10 @@ static const struct kernel isa_kernels[] = {
     {"softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_softmax},
     {"log_softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_log_softmax},
     {"layer_norm", ISA_NAME, ISA_NEEDS, layer_norm_accepts, .run = run_layer_norm},
+    {"rms_norm", ISA_NAME, ISA_NEEDS, layer_norm_accepts, .run = run_rms_norm},
+    {"rope", ISA_NAME, ISA_NEEDS, rope_accepts, .run = run_rope},
+    {"cache_write", ISA_NAME, ISA_NEEDS, .run = run_cache_write},
+    {"paged_attention", ISA_NAME, ISA_NEEDS, .run = run_paged_attention},
     {"elementwise", ISA_NAME, ISA_NEEDS, .run = run_elementwise},
     {"chain", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_chain},
     {"reduce", ISA_NAME, ISA_NEEDS, reduce_accepts, .run = run_reduce},
@@ -76,6 +86,8 @@ const struct isa ISA_SYMBOL = {
     .slide = slide,
     .map = map,
     .normalize = normalize,
+    .normalize_rms = normalize_rms,
+    .rotate = rotate,
     .softmax = softmax,
     .choose = choose,
     .accumulate = accumulate,
@@ -84,6 +96,8 @@ const struct isa ISA_SYMBOL = {
     .score_keys = score_keys,
     .weigh_scores = weigh_scores,
     .add_values = add_values,
+    .attend_page = attend_page,
+    .join_strands = join_strands,
     .scale_queries = scale_queries,
     .transpose = transpose,
     .fill = fill,
