@@ -1,5 +1,6 @@
 /* routes.c: every HTTP route. /openapi.json is made from this table. */
 #include "server/api/admin/routes.h"
+#include "server/api/generation/routes.h"
 #include "server/api/router.h"
 #include "server/api/text/routes.h"
 
@@ -10,6 +11,7 @@
 
 #define SOFTMAX_EXAMPLE \
     "{\"inputs\":[{\"name\":\"x\",\"shape\":[3],\"datatype\":\"FP32\",\"data\":[1,2,3]}]}"
+#define CHAT_EXAMPLE "{\"messages\":[{\"role\":\"user\",\"content\":\"Hello\"}],\"max_tokens\":8}"
 #define COHERE_EXAMPLE "{\"query\":\"pets\",\"documents\":[\"a cat\",\"a car\"]}"
 #define TEI_EXAMPLE "{\"inputs\":\"Hello\"}"
 #define TEI_RERANK_EXAMPLE "{\"query\":\"pets\",\"texts\":[\"a cat\",\"a car\"]}"
@@ -18,6 +20,8 @@
 const struct route api_routes[] = {
     {"POST", MODEL "/infer", serve_infer, ACCESS_CLIENT, "Runs a model", .model_use = MODEL_SERVED,
      .example = SOFTMAX_EXAMPLE},
+    {"POST", MODEL "/generate", serve_generate, ACCESS_CLIENT, "Runs a model on a flat JSON object",
+     .model_use = MODEL_SERVED, .example = "{\"x\":[1,2,3]}"},
     {"POST", MODEL "/generate_stream", serve_generate_stream, ACCESS_CLIENT,
      "Runs a model, and sends each piece of its reply as an event", .model_use = MODEL_SERVED,
      .example = "{\"x\":[1,2,3]}", .reply_type = "text/event-stream"},
@@ -41,6 +45,17 @@ const struct route api_routes[] = {
      .example = "{}"},
     {"POST", REPOSITORY "/models/{model}/unload", serve_repository_unload, ACCESS_CONTROL,
      "Unloads a model, once its requests have finished", .example = "{}"},
+
+    {"POST", "/v1/chat/completions", serve_openai_chat, ACCESS_CLIENT, "OpenAI's chat",
+     openai_write_error, .example = CHAT_EXAMPLE},
+    {"POST", "/v1/completions", serve_openai_completions, ACCESS_CLIENT, "OpenAI's completions",
+     openai_write_error, .example = "{\"prompt\":\"Once upon a time\"}"},
+    {"POST", "/v1/responses", serve_openai_responses, ACCESS_CLIENT, "OpenAI's responses",
+     openai_write_error, .example = "{\"input\":\"Hello\",\"max_output_tokens\":8}"},
+    {"POST", "/v1/messages", serve_anthropic_messages, ACCESS_CLIENT, "Anthropic's messages",
+     anthropic_write_error, .example = CHAT_EXAMPLE},
+    {"POST", "/v1/messages/count_tokens", serve_anthropic_count, ACCESS_CLIENT,
+     "The tokens of a prompt, in Anthropic's form", anthropic_write_error, .example = CHAT_EXAMPLE},
 
     {"POST", "/v1/embeddings", serve_openai_embeddings, ACCESS_CLIENT, "OpenAI's embeddings",
      openai_write_error, .example = "{\"input\":[\"Hello\"]}"},

@@ -56,6 +56,8 @@ static enum status read_body(struct generation_call *call, struct error *err)
 static enum status complete_request(struct generation_call *call, struct error *err)
 {
     struct generation_request *request = &call->request;
+    if (call->route->prepare)
+        TRY(call->route->prepare(call, err));
     if (call->chat.messages.count > 0)
         request->conversation = conversation_finish(&call->chat);
 

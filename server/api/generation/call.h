@@ -20,6 +20,9 @@ struct generation_route {
     size_t default_max_tokens;          /* 0 leaves it to the context */
     bool only_counts;
 
+    /* Optional: completes the call, once it has its fields. */
+    enum status (*prepare)(struct generation_call *call, struct error *err);
+
     error_writer *write_error;
     void (*write_whole)(struct generation_call *call, struct json_writer *json);
 

@@ -67,7 +67,8 @@ static size_t raw_fields_bytes(const struct binding *binding)
 enum status rpc_encode_infer(const struct rpc_call *call, enum response_kind kind,
                              struct buffer *reply, struct error *err)
 {
-    const struct binding *binding = &call->inference.binding;
+    static const struct binding no_outputs;
+    const struct binding *binding = kind == RESPONSE_EMPTY ? &no_outputs : &call->inference.binding;
 
     Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
     response.model_name = (char *)call->inference.served->name;
@@ -77,7 +78,7 @@ enum status rpc_encode_infer(const struct rpc_call *call, enum response_kind kin
 
     struct finality mark;
     if (kind != RESPONSE_UNARY) {
-        mark_finality(&response, kind == RESPONSE_FINAL, &mark);
+        mark_finality(&response, kind != RESPONSE_PIECE, &mark);
         protobuf_write_header(reply, FIELD_INFER_RESPONSE,
                               protobuf_c_message_get_packed_size(&response.base) +
                                   raw_fields_bytes(binding));

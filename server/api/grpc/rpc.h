@@ -18,6 +18,10 @@ struct rpc_call {
     const char *id;        /* of an inference, once that is known */
     struct change *change; /* to the catalog, which the reply waits for */
     struct buffer reply;   /* its arena also holds the unpacked message */
+
+    /* Optional, on a stream: one more response, which follows once the reply has gone. */
+    struct buffer empty_reply;
+    struct loop_message reply_sent;
 };
 
 /* Scans and unpacks the whole message. */
@@ -50,6 +54,7 @@ enum response_kind {
     RESPONSE_UNARY,
     RESPONSE_PIECE, /* on a stream, with more to follow for the same request */
     RESPONSE_FINAL, /* on a stream */
+    RESPONSE_EMPTY, /* likewise final, and with no outputs */
 };
 
 /* Any thread. Writes a ModelInferResponse, for a stream inside a ModelStreamInferResponse. The

@@ -3,6 +3,7 @@
 
 #include "formats/deflate.h"
 #include "formats/inflate.h"
+#include "models/stages/parameters.h"
 #include "server/api/grpc/rpc.h"
 #include "server/api/reply.h"
 
@@ -24,12 +25,37 @@ static void finish_message(struct rpc_call *call, enum status status, const stru
     exchange_reply(call->exchange, &reply);
 }
 
+static void send_empty_reply(struct loop_message *message)
+{
+    const struct rpc_call *call = CONTAINER_OF(message, struct rpc_call, reply_sent);
+    exchange_reply(call->exchange, &(struct reply){.body = &call->empty_reply});
+}
+
+static void on_reply_sent(void *context)
+{
+    struct rpc_call *call = context;
+    call->reply_sent.deliver = send_empty_reply;
+    mailbox_post(&call->api->dispatcher->mailbox, &call->reply_sent);
+}
+
+static void finish_with_empty_reply(struct rpc_call *call)
+{
+    struct exchange *exchange = call->exchange;
+    exchange->on_cancel = NULL;
+    exchange->on_sent = on_reply_sent;
+    exchange->callback_context = call;
+    exchange_reply(exchange, &(struct reply){.body = &call->reply, .has_more = true});
+}
+
 /* A request that fails says so in its reply, and the stream stays open. */
 static void finish_stream_infer(struct rpc_call *call, enum status status, const struct error *err)
 {
     if (status != ST_OK)
         rpc_encode_stream_failure(call, err);
-    finish_message(call, ST_OK, err);
+    if (status == ST_OK && call->empty_reply.size_bytes > 0)
+        finish_with_empty_reply(call);
+    else
+        finish_message(call, ST_OK, err);
 }
 
 static void after_change(struct change *change)
@@ -158,11 +184,27 @@ static enum status decode(struct inference *inference, struct error *err)
     return call->rpc->decode(call, err);
 }
 
+/* A client that asks a decoupled model for an empty last response may look for no output in it. */
+static enum status encode_last_on_stream(struct rpc_call *call, struct error *err)
+{
+    const struct inference *inference = &call->inference;
+    bool ends_empty = false;
+    if (inference->binding.cursor.model->is_decoupled)
+        TRY(parameter_bool(&inference->request, "triton_enable_empty_final_response", &ends_empty,
+                           err));
+
+    TRY(rpc_encode_infer(call, ends_empty ? RESPONSE_PIECE : RESPONSE_FINAL, &call->reply, err));
+    call->empty_reply.arena = inference->arena;
+    return ends_empty ? rpc_encode_infer(call, RESPONSE_EMPTY, &call->empty_reply, err) : ST_OK;
+}
+
 static enum status encode(struct inference *inference, struct error *err)
 {
     struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
-    enum response_kind kind = call->rpc->kind == CALL_STREAMING ? RESPONSE_FINAL : RESPONSE_UNARY;
-    TRY(rpc_encode_infer(call, kind, &call->reply, err));
+    if (call->rpc->kind == CALL_STREAMING)
+        return encode_last_on_stream(call, err);
+
+    TRY(rpc_encode_infer(call, RESPONSE_UNARY, &call->reply, err));
     if (inference->reply_encoding)
         deflate_buffer(&call->reply, inference->reply_encoding);
     return buffer_status(&call->reply, err);
