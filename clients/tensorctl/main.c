@@ -32,6 +32,11 @@ static const struct command {
 } commands[] = {
     {"pull", "ID[@REVISION]", "Downloads a model into the Hugging Face cache", 1, 1,
      COMMON_FLAGS | FLAG_BIT(QUIET) | FLAG_BIT(ERRORS_TO_STDOUT), command_pull},
+    {"chat", "[WORD...]", "Answers a prompt, or holds a conversation; - is standard input", 0,
+     INT_MAX,
+     SERVER_FLAGS | FLAG_BIT(SYSTEM) | FLAG_BIT(MAX_TOKENS) | FLAG_BIT(TEMPERATURE) |
+         FLAG_BIT(QUIET),
+     command_chat},
     {"embed", "FILE", "Embeds each line of a text or JSON Lines file; - is standard input", 1, 1,
      SERVER_FLAGS | TEXT_FLAGS | FLAG_BIT(OUTPUT) | FLAG_BIT(RESUME) | FLAG_BIT(BLANK_LINES) |
          FLAG_BIT(DIMENSIONS) | FLAG_BIT(BATCH) | FLAG_BIT(CONCURRENCY) | FLAG_BIT(QUIET),
