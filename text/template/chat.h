@@ -10,10 +10,18 @@
 
 struct chat_template;
 
+/* A special token that a template knows by a name, such as "pad_token". */
+struct named_token {
+    const char *name;
+    struct text text;
+};
+
 /* `bytes` is NULL for what the model does not have. */
 struct chat_template_sources {
     struct text usual, tool_use;
     struct text bos_token, eos_token;
+    const struct named_token *other_tokens;
+    size_t other_token_count;
 };
 
 /* Copies the sources. A template that does not compile fails each rendering instead, with the
@@ -46,13 +54,16 @@ struct conversation {
 struct chat_prompt {
     struct text text;
 
-    /* The parts that came from the conversation, for the tokenizer's `literals`. */
+    /* The parts that came from the conversation, for the tokenizer's `literals`. A message's role
+     * is not among them if it is a standard one, since some templates spell a special token with
+     * it. */
     const struct text_range *literals;
     size_t literal_count;
 };
 
 /* The prompt goes into the arena, and working memory is charged to its quota. ST_INVALID if the
- * template raises an exception or passes a limit, or if there are tools and it ignores them. */
+ * template raises an exception or passes a limit, if there are tools and it ignores them, or if a
+ * variable has the name of one that we set. The text has a NUL after it. */
 MUST_CHECK enum status chat_template_render(const struct chat_template *template,
                                             const struct conversation *conversation,
                                             struct arena *arena, struct chat_prompt *out,
