@@ -9,6 +9,9 @@
 /* In a word of up to this many characters, searching for the next merge beats a queue. */
 #define SHORT_WORD 24
 
+/* In a long word, a merge waits for memory several times. */
+#define MERGE_STEPS 8
+
 /* A word being merged. Its subwords stay in their places, linked into a list. */
 struct link {
     uint32_t previous, next;
@@ -56,22 +59,24 @@ static uint64_t queue_pop(struct merging *merging)
 }
 
 /* The place of the merge that is due, or NO_SYMBOL. */
-static uint32_t next_merge(struct merging *merging)
+static inline enum status next_merge(struct merging *merging, uint32_t *due)
 {
     size_t count = merging->division->count;
     if (count <= SHORT_WORD) {
         uint64_t least = UINT64_MAX;
         for (size_t place = 0; place + 1 < count; place++)
             least = MIN(least, (uint64_t)merging->links[place].rank << 32 | place);
-        return least >> 32 == NO_RANK ? NO_SYMBOL : (uint32_t)least;
+        *due = least >> 32 == NO_RANK ? NO_SYMBOL : (uint32_t)least;
+        return ST_OK;
     }
 
-    while (merging->queued > 0) {
+    for (*due = NO_SYMBOL; *due == NO_SYMBOL && merging->queued > 0;) {
+        TRY(scratch_spend(merging->division->scratch, MERGE_STEPS));
         uint64_t key = queue_pop(merging);
         if (merging->links[(uint32_t)key].rank == key >> 32)
-            return (uint32_t)key;
+            *due = (uint32_t)key;
     }
-    return NO_SYMBOL;
+    return ST_OK;
 }
 
 /* The table is too large for the nearest caches, so the lookups of one step start together. */
@@ -131,17 +136,24 @@ static enum status merge_all(const struct bpe *rules, struct division *division)
     for (uint32_t place = 1; place < MIN(count, SHORT_WORD); place++)
         prefetch_merge(&merging, place - 1, place);
     for (uint32_t place = 0; place < count; place++) {
+        TRY(scratch_spend_turn(division->scratch, place));
         merging.links[place].previous = place > 0 ? place - 1 : NO_SYMBOL;
         merging.links[place].next = place + 1 < count ? place + 1 : NO_SYMBOL;
         TRY(consider(&merging, place));
     }
 
-    for (uint32_t place; (place = next_merge(&merging)) != NO_SYMBOL;)
+    for (uint32_t place;;) {
+        TRY(next_merge(&merging, &place));
+        if (place == NO_SYMBOL)
+            break;
         TRY(merge_at(&merging, place));
+    }
 
     division->count = 0;
-    for (uint32_t place = 0; place != NO_SYMBOL; place = merging.links[place].next)
+    for (uint32_t place = 0; place != NO_SYMBOL; place = merging.links[place].next) {
+        TRY(scratch_spend_turn(division->scratch, division->count));
         merging.subwords[division->count++] = merging.subwords[place];
+    }
     return ST_OK;
 }
 
@@ -174,6 +186,7 @@ static enum status split_listed(const struct bpe *rules, struct text word,
     size_t count = 0;
     size_t begin = 0;
     for (size_t next = 0; begin < word.length; begin = next) {
+        TRY(scratch_spend_turn(division->scratch, count));
         int32_t character = utf8_next(word.bytes, &next);
         if (character >= LISTED_CHARACTERS || rules->character_ids[character] == NO_TOKEN)
             break;
@@ -197,6 +210,7 @@ static enum status split_characters(const struct subword_model *model, struct te
     for (size_t end; begin < word.length; begin = end) {
         end = begin + utf8_width(word.bytes[begin]);
         struct text character = {word.bytes + begin, end - begin};
+        TRY(scratch_spend(division->scratch, character.length));
         uint32_t node = begin > 0 ? trie_walk(trie, TRIE_ROOT, rules->prefix) : TRIE_ROOT;
         node = trie_walk(trie, node, character);
         int32_t id =

@@ -1,10 +1,12 @@
 /* encode.c: reads as much of each text as the limit needs, and lays the tokens out.
  *
  * A text is read a stretch at a time, from the end that truncation keeps. The stretches end at
- * cuts (cut.h), so the tokens are those of the whole text. */
+ * cuts (cut.h), so the tokens are those of the whole text. A stretch that is too long to read
+ * at once, for want of a cut, is read in a coroutine, which pauses wherever the stages are. */
 #include <assert.h>
 #include <string.h>
 
+#include "base/coroutine.h"
 #include "base/macros.h"
 #include "text/tokenizer/pipeline.h"
 
@@ -16,6 +18,12 @@
 
 /* How far one search for a cut goes before it skips ahead. */
 #define SEARCH_BYTES 64
+
+/* Up to this, a stretch takes a few milliseconds, and is not worth a thread. */
+#define LONG_STRETCH_BYTES (128 * KIB)
+
+/* About how many loops a byte goes through: see scratch_spend(). */
+#define STEPS_PER_BYTE 8
 
 struct text_reader {
     struct text text;
@@ -33,7 +41,8 @@ struct encoder {
     struct text_reader readers[2];
     const struct token_layout *layout;
     size_t special_count;
-    size_t limit; /* of the tokens of both texts together */
+    size_t limit;                  /* of the tokens of both texts together */
+    struct coroutine long_stretch; /* while the scratch points to it */
 };
 
 static bool is_finished(const struct text_reader *reader)
@@ -67,10 +76,10 @@ static void reverse_from(struct token_list *list, size_t first)
     }
 }
 
-static enum status read_stretch(struct pipeline *pipeline, struct text_reader *reader, size_t limit)
+static enum status read_stretch(struct pipeline *pipeline, struct text_reader *reader,
+                                size_t length, size_t limit)
 {
     bool backwards = pipeline->request->side == TRUNCATE_LEFT;
-    size_t length = next_stretch_bytes(pipeline, reader);
     size_t begin =
         backwards ? reader->text.length - reader->read_bytes - length : reader->read_bytes;
 
@@ -295,25 +304,67 @@ enum status encoder_create(const struct tokenizer *tokenizer, const struct encod
     return ST_OK;
 }
 
-void encoder_fini(struct encoder *encoder)
+static enum status read_long_stretch(struct coroutine *coroutine)
 {
-    pipeline_fini(&encoder->pipeline);
+    struct encoder *encoder = CONTAINER_OF(coroutine, struct encoder, long_stretch);
+    struct text_reader *reader = next_reader(encoder->readers, encoder->limit);
+    size_t length = next_stretch_bytes(&encoder->pipeline, reader);
+    return read_stretch(&encoder->pipeline, reader, length, encoder->limit);
+}
+
+static void end_long_stretch(struct scratch *scratch)
+{
+    coroutine_fini(scratch->coroutine);
+    scratch->coroutine = NULL;
+}
+
+static enum status resume_long_stretch(struct scratch *scratch, size_t size_bytes)
+{
+    struct coroutine *coroutine = scratch->coroutine;
+    scratch->steps_left = (int64_t)MIN(size_bytes, MAX_TEXT_BYTES) * STEPS_PER_BYTE;
+    coroutine_resume(coroutine);
+    if (coroutine->has_returned)
+        end_long_stretch(scratch);
+    return coroutine->status;
+}
+
+/* Stops early at a long stretch, having made its coroutine. */
+static enum status read_stretches(struct encoder *encoder, size_t size_bytes, struct error *err)
+{
+    struct pipeline *pipeline = &encoder->pipeline;
+    struct text_reader *reader;
+    for (size_t read_bytes = 0;
+         read_bytes < size_bytes && (reader = next_reader(encoder->readers, encoder->limit));) {
+        size_t length = next_stretch_bytes(pipeline, reader);
+        if (length > MAX(size_bytes, LONG_STRETCH_BYTES)) {
+            TRY(coroutine_init(&encoder->long_stretch, read_long_stretch, err));
+            pipeline->scratch.coroutine = &encoder->long_stretch;
+            return ST_OK;
+        }
+
+        TRY(read_stretch(pipeline, reader, length, encoder->limit));
+        read_bytes += length;
+    }
+    return ST_OK;
 }
 
 enum status encoder_read(struct encoder *encoder, size_t size_bytes, bool *is_done,
                          struct error *err)
 {
-    encoder->pipeline.scratch.err = err;
-    struct text_reader *reader;
-    for (size_t read_bytes = 0;
-         (reader = next_reader(encoder->readers, encoder->limit)) && read_bytes < size_bytes;) {
-        size_t before = reader->read_bytes;
-        TRY(read_stretch(&encoder->pipeline, reader, encoder->limit));
-        read_bytes += reader->read_bytes - before;
-    }
+    struct scratch *scratch = &encoder->pipeline.scratch;
+    scratch->err = err;
+    TRY(scratch->coroutine ? resume_long_stretch(scratch, size_bytes)
+                           : read_stretches(encoder, size_bytes, err));
 
-    *is_done = !reader;
+    *is_done = !scratch->coroutine && !next_reader(encoder->readers, encoder->limit);
     return ST_OK;
+}
+
+void encoder_fini(struct encoder *encoder)
+{
+    if (encoder->pipeline.scratch.coroutine)
+        end_long_stretch(&encoder->pipeline.scratch);
+    pipeline_fini(&encoder->pipeline);
 }
 
 enum status tokenizer_encode(const struct tokenizer *tokenizer,

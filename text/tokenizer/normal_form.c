@@ -87,6 +87,7 @@ static enum status write_out(struct pending_marks *window)
     const struct rewrite *rewrite = window->rewrite;
     const struct classed_character *units = window->units->items;
     for (size_t i = 0; i < window->count; i++) {
+        TRY(scratch_spend(rewrite->scratch, 1));
         size_t position = window->origin_position;
         bool takes_previous = units[i].stands_for == 0 && position > 0;
         TRY(builder_add_character(rewrite->scratch, rewrite->output, units[i].character,
@@ -119,6 +120,7 @@ static enum status normalize_stretch(const struct rewrite *rewrite, size_t *posi
     struct text text = rewrite->input.text;
     struct pending_marks window = {rewrite, &rewrite->state->marks, 0, *position};
     do {
+        TRY(scratch_spend(rewrite->scratch, 2));
         int32_t parts[MAX_EXPANSION];
         size_t count =
             unicode_decompose(utf8_next(text.bytes, position), rewrite->step->compatibility, parts);

@@ -1,5 +1,6 @@
 #include "text/tokenizer/normalizer.h"
 
+#include "base/macros.h"
 #include "text/tokenizer/unicode.h"
 
 #define REPLACEMENT_CHARACTER 0xFFFD
@@ -35,7 +36,7 @@ static size_t map_drop_marks(int32_t character, int32_t *out)
     return !unicode_is(character, IS_MARK);
 }
 
-/* Maps the ASCII at `*position` and moves past it. The output has room for it. */
+/* Maps a run of the ASCII at `*position` and moves past it. The output has room for it. */
 static void map_ascii(const struct rewrite *rewrite, size_t *position)
 {
     const int8_t *map = rewrite->step->ascii_map;
@@ -45,7 +46,8 @@ static void map_ascii(const struct rewrite *rewrite, size_t *position)
     size_t length = rewrite->output->length;
 
     size_t i = *position;
-    for (; i < input.text.length && utf8_is_ascii(input.text.bytes[i]); i++) {
+    size_t end = MIN(input.text.length, i + SCRATCH_RUN_BYTES);
+    for (; i < end && utf8_is_ascii(input.text.bytes[i]); i++) {
         int8_t mapped = map[(uint8_t)input.text.bytes[i]];
         bytes[length] = (char)mapped;
         if (origins)
@@ -59,7 +61,9 @@ static void map_ascii(const struct rewrite *rewrite, size_t *position)
 static enum status run_map(const struct rewrite *rewrite)
 {
     struct text text = rewrite->input.text;
-    for (size_t position = 0; position < text.length;) {
+    for (size_t position = 0, counted = 0; position < text.length;) {
+        TRY(scratch_spend(rewrite->scratch, position - counted));
+        counted = position;
         if (utf8_is_ascii(text.bytes[position])) {
             TRY(builder_reserve(rewrite->scratch, rewrite->output, text.length - position));
             map_ascii(rewrite, &position);
@@ -111,6 +115,7 @@ static enum status run_replace(const struct rewrite *rewrite)
     while (match.end < input->text.length) {
         size_t position = match.end;
         TRY(pattern_find(&rewrite->step->pattern, rewrite->scratch, input->text, position, &match));
+        TRY(scratch_spend(rewrite->scratch, match.end - position));
         TRY(builder_copy(rewrite->scratch, rewrite->output, input, position, match.begin));
         if (match.begin < match.end)
             TRY(builder_add_text(rewrite->scratch, rewrite->output, rewrite->step->content,

@@ -47,9 +47,11 @@ static enum status take_word(struct splitting *splitting, const struct text_piec
     TRY(model->divide(model, word->text, division));
 
     const struct subword *subwords = division->subwords.items;
-    for (size_t i = 0; i < division->count; i++)
+    for (size_t i = 0; i < division->count; i++) {
+        TRY(scratch_spend_turn(&pipeline->scratch, i));
         TRY(add_token(pipeline, subwords[i].id, &model->vocabulary.spellings[subwords[i].id], word,
                       subwords[i].begin, subwords[i].end));
+    }
     return ST_OK;
 }
 
@@ -61,6 +63,7 @@ static enum status split_added(struct pipeline *pipeline, const struct added_set
     struct added_search search = {.literals = pipeline->literals};
     size_t position = 0;
     for (; added_set_find(set, piece, &search); position = search.end) {
+        TRY(scratch_spend(&pipeline->scratch, search.end - position));
         if (position < search.begin)
             TRY(take_rest(pipeline, piece_slice(piece, position, search.begin)));
 
@@ -98,6 +101,7 @@ static enum status take_as_is(struct pipeline *pipeline, struct text text, size_
     struct text_range *origins = pipeline->origins.items;
     struct text_range origin = {0};
     for (size_t i = begin; i < end; i++) {
+        TRY(scratch_spend_turn(&pipeline->scratch, i));
         if (i >= origin.end)
             origin = (struct text_range){(uint32_t)i, (uint32_t)(i + utf8_width(text.bytes[i]))};
         origins[i - begin] = origin;

@@ -105,6 +105,7 @@ static enum status run_split(struct splitting *splitting, size_t index,
     while (split.end < piece->text.length) {
         struct match match;
         TRY(pattern_find(&step->pattern, splitting->scratch, piece->text, split.end, &match));
+        TRY(scratch_spend(splitting->scratch, match.end - split.end));
         TRY(split_extend(&split, match.begin, step->invert));
         TRY(split_extend(&split, match.end, !step->invert));
     }
@@ -123,6 +124,7 @@ static enum status run_matches(struct splitting *splitting, size_t index,
         struct match matches[BATCH_WORDS];
         struct word_search searches[BATCH_WORDS];
         size_t count = 0;
+        size_t start = position;
         while (count < BATCH_WORDS && position < text.length) {
             struct match match = matches[count] = pattern->scan(pattern, text, position);
             if (match.begin < match.end)
@@ -130,6 +132,7 @@ static enum status run_matches(struct splitting *splitting, size_t index,
             position = match.end;
         }
 
+        TRY(scratch_spend(splitting->scratch, position - start));
         for (size_t i = 0; i < count; i++)
             TRY(pass_on(splitting, index, piece, matches[i], &searches[i]));
     }
@@ -179,6 +182,7 @@ static enum status run_spaces(struct splitting *splitting, size_t index,
     for (size_t position = 0, end; position < text.length; position = end + 1) {
         const char *space = memchr(text.bytes + position, ' ', text.length - position);
         end = space ? (size_t)(space - text.bytes) : text.length;
+        TRY(scratch_spend(scratch, 1));
         TRY(builder_copy(scratch, output, piece, position, end));
         if (space)
             TRY(builder_add_text(scratch, output, step->space, piece_origin(piece, end)));
@@ -220,6 +224,7 @@ static enum status run_bytes(struct splitting *splitting, size_t index,
     struct piece_builder builder = *output;
     struct text_piece input = *piece;
     for (size_t i = 0; i < input.text.length; i++) {
+        TRY(scratch_spend_turn(splitting->scratch, i));
         int32_t character = byte_level_character((uint8_t)input.text.bytes[i]);
         builder_commit(&builder, utf8_encode(character, builder_end(&builder)),
                        piece_origin(&input, i));

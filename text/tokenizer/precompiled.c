@@ -117,6 +117,7 @@ static enum status write_grapheme(struct writer *writer, struct text grapheme)
 
     for (size_t position = 0; position < grapheme.length;) {
         struct text character = {grapheme.bytes + position, utf8_width(grapheme.bytes[position])};
+        TRY(scratch_spend(writer->rewrite->scratch, character.length));
         struct text replacement = look_up(map, character);
         TRY(write_replacement(writer, replacement.bytes ? replacement : character, 1));
         position += character.length;
@@ -124,8 +125,9 @@ static enum status write_grapheme(struct writer *writer, struct text grapheme)
     return ST_OK;
 }
 
-static size_t grapheme_end(struct text text, size_t position)
+static enum status find_grapheme_end(const struct rewrite *rewrite, size_t position, size_t *end)
 {
+    struct text text = rewrite->input.text;
     utf8proc_int32_t state = 0;
     int32_t previous = utf8_next(text.bytes, &position);
     for (size_t next = position; position < text.length; position = next) {
@@ -133,16 +135,18 @@ static size_t grapheme_end(struct text text, size_t position)
         if (utf8proc_grapheme_break_stateful(previous, character, &state))
             break;
         previous = character;
+        TRY(scratch_spend(rewrite->scratch, next - position));
     }
-    return position;
+    *end = position;
+    return ST_OK;
 }
 
-/* The end of the ASCII graphemes from `position` on that stay as they are. */
+/* The end of a run of the ASCII graphemes from `position` on that stay as they are. */
 static size_t kept_ascii_end(const struct charsmap *map, struct text text, size_t position)
 {
     size_t end = position;
-    while (end < text.length && utf8_is_ascii(text.bytes[end]) &&
-           map->keeps[(uint8_t)text.bytes[end]])
+    size_t limit = MIN(text.length, position + SCRATCH_RUN_BYTES);
+    while (end < limit && utf8_is_ascii(text.bytes[end]) && map->keeps[(uint8_t)text.bytes[end]])
         end++;
     return end - (end > position && end < text.length && !utf8_is_ascii(text.bytes[end]));
 }
@@ -154,10 +158,11 @@ static enum status run_precompiled(const struct rewrite *rewrite)
     for (size_t position = 0, end; position < text.length; position = end) {
         end = kept_ascii_end(rewrite->step->charsmap, text, position);
         struct text kept = {text.bytes + position, end - position};
+        TRY(scratch_spend(rewrite->scratch, 1 + kept.length));
         if (kept.length > 0) {
             TRY(write_replacement(&writer, kept, kept.length));
         } else {
-            end = grapheme_end(text, position);
+            TRY(find_grapheme_end(rewrite, position, &end));
             TRY(write_grapheme(&writer, (struct text){text.bytes + position, end - position}));
         }
     }

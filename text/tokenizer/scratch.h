@@ -11,7 +11,29 @@ struct scratch {
     struct error *err;
     bool tracks_origins;
     void *regex_match; /* regex.c's, made on first use */
+
+    struct coroutine *coroutine; /* if the stages run in one, and so can pause */
+    int64_t steps_left;          /* until they do */
 };
+
+MUST_CHECK enum status scratch_pause(struct scratch *scratch);
+
+/* Counts work, of which a step is about what one stage does with one byte. Each loop that grows
+ * with the text calls it, unless it merely scans. It fails if nobody wants the tokens any more. */
+MUST_CHECK static inline enum status scratch_spend(struct scratch *scratch, size_t steps)
+{
+    scratch->steps_left -= (int64_t)steps;
+    return scratch->steps_left >= 0 ? ST_OK : scratch_pause(scratch);
+}
+
+/* The most bytes that a tight loop takes between two such calls. */
+#define SCRATCH_RUN_BYTES ((size_t)4096)
+
+/* Counts a step for each turn of a tight loop, a run of them at a time. */
+MUST_CHECK static inline enum status scratch_spend_turn(struct scratch *scratch, size_t turn)
+{
+    return (turn + 1) % SCRATCH_RUN_BYTES ? ST_OK : scratch_spend(scratch, SCRATCH_RUN_BYTES);
+}
 
 /* An array in a scratch arena, reused from word to word. A zeroed struct is empty. */
 struct scratch_array {

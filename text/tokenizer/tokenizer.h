@@ -114,7 +114,7 @@ MUST_CHECK enum status encoder_create(const struct tokenizer *tokenizer,
                                       struct encoder **out, struct error *err);
 void encoder_fini(struct encoder *encoder);
 
-/* Reads that much more, and then on to a place where the text can be cut. */
+/* Does about as much work as that many bytes of text take, even where the text cannot be cut. */
 MUST_CHECK enum status encoder_read(struct encoder *encoder, size_t size_bytes, bool *is_done,
                                     struct error *err);
 MUST_CHECK enum status encoder_finish(struct encoder *encoder, struct arena *arena,

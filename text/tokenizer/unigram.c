@@ -29,16 +29,19 @@ static void offer(struct viterbi_path *paths, size_t begin, size_t end, int32_t 
         paths[end] = (struct viterbi_path){score, id, (uint32_t)begin};
 }
 
-static void find_paths(const struct subword_model *model, struct text word,
-                       const struct division *division, struct viterbi_path *paths)
+static enum status find_paths(const struct subword_model *model, struct text word,
+                              const struct division *division, struct viterbi_path *paths)
 {
     const struct unigram *rules = model->rules;
     const struct trie *trie = &model->vocabulary.ids;
-    for (size_t i = 0; i <= word.length; i++)
+    for (size_t i = 0; i <= word.length; i++) {
+        TRY(scratch_spend_turn(division->scratch, i));
         paths[i] = (struct viterbi_path){.link = UNREACHED};
+    }
 
     for (size_t begin = 0, next; begin < word.length; begin = next) {
         next = begin + utf8_width(word.bytes[begin]);
+        TRY(scratch_spend(division->scratch, next - begin));
         bool is_known = false;
         uint32_t node = TRIE_ROOT;
         for (size_t end = begin; end < word.length && node != TRIE_DEAD;) {
@@ -53,6 +56,7 @@ static void find_paths(const struct subword_model *model, struct text word,
         if (!is_known)
             offer(paths, begin, next, model->unknown_id, rules->unknown_score);
     }
+    return ST_OK;
 }
 
 static void turn_links_forward(struct viterbi_path *paths, size_t length)
@@ -74,8 +78,10 @@ static enum status add_unknown(const struct subword_model *model, struct text wo
     if (id_set_holds(division->avoided, id))
         id = NO_TOKEN;
     if (id == NO_TOKEN && subword_has_bytes(model, stretch)) {
-        for (size_t i = begin; i < end; i++)
+        for (size_t i = begin; i < end; i++) {
+            TRY(scratch_spend(division->scratch, 1));
             TRY(division_add(division, model->byte_ids[(uint8_t)word.bytes[i]], begin, end));
+        }
         return ST_OK;
     }
 
@@ -93,11 +99,12 @@ static enum status divide(const struct subword_model *model, struct text word,
     TRY(scratch_reserve(division->scratch, &division->nodes, word.length + 1,
                         sizeof(struct viterbi_path)));
     struct viterbi_path *paths = division->nodes.items;
-    find_paths(model, word, division, paths);
+    TRY(find_paths(model, word, division, paths));
     turn_links_forward(paths, word.length);
 
     for (size_t begin = 0, end; begin < word.length; begin = end) {
         end = paths[begin].link;
+        TRY(scratch_spend(division->scratch, 1));
         if (paths[end].id != model->unknown_id) {
             TRY(division_add(division, paths[end].id, begin, end));
             continue;

@@ -41,6 +41,7 @@ static enum status divide(const struct subword_model *model, struct text word,
             division->count = 0;
             return division_add(division, model->unknown_id, 0, word.length);
         }
+        TRY(scratch_spend(division->scratch, end - begin));
         TRY(division_add(division, id, begin, end));
     }
     return ST_OK;

@@ -107,14 +107,15 @@ static enum status choose_model(struct text_call *call, struct served_model **ou
 static enum status decode(struct inference *inference, struct error *err)
 {
     struct text_call *call = of_inference(inference);
+    if (call->skipped)
+        return encode(inference, err);
     TRY(read_body(call, err));
 
     struct served_model *served;
     TRY(choose_model(call, &served, err));
     if (call->route->skips_model) {
-        enum status status = encode(inference, err);
-        served_release(served);
-        return status;
+        call->skipped = served;
+        return encode(inference, err);
     }
 
     inference->served = served;
@@ -136,7 +137,17 @@ static double encoding_ns(const struct inference *inference)
 
 static void finish(struct inference *inference, enum status status, const struct error *err)
 {
-    const struct text_call *call = of_inference(inference);
+    /* Each slice is an inference with no model, and goes to the back of the pool's queue. */
+    if (status == ST_WOULD_BLOCK) {
+        inference_start(inference);
+        return;
+    }
+
+    struct text_call *call = of_inference(inference);
+    if (call->state)
+        call->route->release_state(call);
+    served_release(call->skipped);
+
     if (status == ST_OK) {
         struct reply reply = reply_make_json(CODE_OK, &call->reply);
         if (inference->served)

@@ -28,6 +28,11 @@ struct text_route {
     /* Writes `reply`, from the model's output unless the route skips the model. */
     enum status (*encode)(struct text_call *call, struct error *err);
     bool skips_model;
+
+    /* A route that skips the model may work in slices: its `encode` returns ST_WOULD_BLOCK to be
+     * called again, once other requests have had a turn. This frees its `state`, however it ends.
+     */
+    void (*release_state)(struct text_call *call);
 };
 
 /* The options that go to the model as parameters. Each comes at most once. */
@@ -60,6 +65,10 @@ struct text_call {
     uint64_t max_chunks; /* for each document; 0 if it is not given */
 
     struct buffer reply;
+
+    /* For a route that skips the model. */
+    struct served_model *skipped; /* a reference */
+    void *state;
 
     /* For a refusal. */
     const char *faulty_key;

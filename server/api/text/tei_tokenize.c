@@ -1,8 +1,28 @@
 /* tei_tokenize.c: the tokenize route of Text Embeddings Inference. It shows whole texts: nothing is
  * truncated, and only a prompt that the request names is added. */
+#include "base/clock.h"
+#include "base/macros.h"
 #include "formats/json/writer.h"
 #include "server/api/text/fields.h"
 #include "server/api/text/routes.h"
+
+/* As a model's stages do, it works for a slice of time, and looks at the clock between steps. */
+#define SLICE_NS (2 * NS_PER_MS)
+#define STEP_BYTES (8 * KIB)
+#define STEP_TOKENS ((size_t)2048)
+
+struct tokenizing {
+    struct json_writer json;
+    size_t next; /* of the call's texts */
+
+    /* That text is first read by the encoder, and then written. */
+    struct arena scratch;
+    struct text text;
+    struct encoder *encoder;
+    bool is_read;
+    struct encoding encoding;
+    size_t written_count;
+};
 
 static enum status read_inputs(struct json_reader *reader, void *target)
 {
@@ -68,39 +88,82 @@ static enum status prepend_prompt(struct text_call *call, struct text *text, str
     return ST_OK;
 }
 
-static enum status write_tokens(struct json_writer *json, struct text_call *call, struct text text,
-                                struct arena *scratch, struct error *err)
+static enum status begin_text(struct text_call *call, struct tokenizing *state, struct error *err)
 {
-    TRY(prepend_prompt(call, &text, scratch, err));
+    state->text = call->texts[state->next];
+    TRY(prepend_prompt(call, &state->text, &state->scratch, err));
 
     const struct text_info *info = call->model->text;
     struct encode_request request = {
-        .first = text,
+        .first = state->text,
         .add_special_tokens = !call->omits_special_tokens,
         .lowercase = info->lowercases,
         .want_offsets = true,
     };
-    struct encoding encoding;
-    TRY(tokenizer_encode(info->tokenizer, &request, scratch, &encoding, err));
+    return encoder_create(info->tokenizer, &request, &state->scratch, &state->encoder, err);
+}
 
-    json_begin_array(json, NULL);
-    for (size_t i = 0; i < encoding.count; i++)
-        write_token(json, call, text, &encoding, i);
-    json_end_array(json);
+static void end_text(struct text_call *call)
+{
+    struct tokenizing *state = call->state;
+    if (state->encoder)
+        encoder_fini(state->encoder);
+    arena_fini(&state->scratch);
+    state->encoder = NULL;
+    state->is_read = false;
+    state->written_count = 0;
+}
+
+static enum status read_some(struct text_call *call, struct tokenizing *state, struct error *err)
+{
+    if (!state->encoder)
+        TRY(begin_text(call, state, err));
+    TRY(encoder_read(state->encoder, STEP_BYTES, &state->is_read, err));
+    if (!state->is_read)
+        return ST_OK;
+
+    json_begin_array(&state->json, NULL);
+    return encoder_finish(state->encoder, &state->scratch, &state->encoding, err);
+}
+
+static enum status write_some(struct text_call *call, struct tokenizing *state, struct error *err)
+{
+    size_t end = MIN(state->written_count + STEP_TOKENS, state->encoding.count);
+    for (; state->written_count < end; state->written_count++)
+        write_token(&state->json, call, state->text, &state->encoding, state->written_count);
+
+    if (end == state->encoding.count) {
+        json_end_array(&state->json);
+        end_text(call);
+        state->next++;
+    }
     return buffer_status(&call->reply, err);
+}
+
+static enum status begin_reply(struct text_call *call, struct error *err)
+{
+    struct tokenizing *state = call->state = ARENA_NEW(call->inference.arena, struct tokenizing, 1);
+    if (!state)
+        return arena_fail(call->inference.arena, err);
+
+    state->json.buffer = &call->reply;
+    state->scratch = arena_child(call->inference.arena);
+    json_begin_array(&state->json, NULL);
+    return ST_OK;
 }
 
 static enum status encode(struct text_call *call, struct error *err)
 {
-    struct json_writer json = {.buffer = &call->reply};
-    json_begin_array(&json, NULL);
-    for (size_t i = 0; i < call->count; i++) {
-        struct arena scratch = arena_child(call->inference.arena);
-        enum status status = write_tokens(&json, call, call->texts[i], &scratch, err);
-        arena_fini(&scratch);
-        TRY(status);
+    if (!call->state)
+        TRY(begin_reply(call, err));
+
+    struct tokenizing *state = call->state;
+    for (uint64_t end_ns = clock_now_ns() + SLICE_NS; state->next < call->count;) {
+        if (clock_now_ns() >= end_ns)
+            return ST_WOULD_BLOCK;
+        TRY(state->is_read ? write_some(call, state, err) : read_some(call, state, err));
     }
-    json_end_array(&json);
+    json_end_array(&state->json);
     return ST_OK;
 }
 
@@ -114,7 +177,13 @@ void serve_tei_tokenize(const struct api_call *call)
         {0},
     };
     static const struct text_route route = {
-        ROLE_ANY, tei_write_error, fields, "inputs", .encode = encode, .skips_model = true,
+        ROLE_ANY,
+        tei_write_error,
+        fields,
+        "inputs",
+        .encode = encode,
+        .skips_model = true,
+        .release_state = end_text,
     };
     text_serve(call, &route);
 }

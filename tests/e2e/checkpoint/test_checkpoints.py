@@ -2,6 +2,7 @@
 tests/fixtures: tiny random ones of every architecture, and public ones."""
 
 import json
+import select
 import shutil
 from contextlib import ExitStack
 from functools import partial
@@ -155,6 +156,21 @@ def test_a_query_that_is_read_once_pairs_like_one_that_is_read_each_time(tiny, s
     inputs = {"text": texts([query] * len(documents)), "text_pair": texts(documents)}
     logits = infer(tiny.client(), "bert-reranker", inputs, truncation_direction=side)["logits"]
     assert [np.float32(rank["score"]) for rank in ranks] == [logits[r["index"], 0] for r in ranks]
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("route", ["/embed", "/tokenize"])
+def test_a_text_with_no_place_to_cut_takes_turns_and_is_dropped_with_its_client(tiny, route):
+    # Accents make no token. More requests than there are threads to tokenize on.
+    body = json.dumps({"model": "bert-embedder", "inputs": "\u0301 " * 2_000_000 + "a"}).encode()
+    short = {"model": "bert-embedder", "inputs": "a"}
+    with ExitStack() as stack:
+        peers = [stack.enter_context(Peer(tiny, post(route, body))) for _ in range(5)]
+        wait_until(lambda: tiny.metric("tensord_inflight_bytes") > 5 * len(body), "the bodies")
+
+        assert tiny.request("POST", "/tokenize", short).status == 200
+        assert select.select([peer.socket for peer in peers], [], [], 0)[0] == []
+    wait_until(lambda: tiny.metric("tensord_inflight_bytes") < len(body), "them to be dropped")
 
 
 @pytest.mark.threads

@@ -1,5 +1,7 @@
 """The routes of Text Embeddings Inference, but for /rerank."""
 
+from itertools import accumulate
+
 import numpy as np
 import pytest
 from daemon import PATIENCE_S, Daemon, run
@@ -111,8 +113,9 @@ def test_inputs_of_the_wrong_form_are_refused(text_daemon, path, inputs, status,
 def expected_tokens(model, text, add_special_tokens):
     encoding = tokenizer_of(model).encode(text, add_special_tokens=add_special_tokens)
     columns = encoding.ids, encoding.tokens, encoding.special_tokens_mask, encoding.offsets
+    offsets = [0, *accumulate(len(character.encode()) for character in text)]
     for token_id, token, is_special, (start, stop) in zip(*columns, strict=True):
-        place = {"start": len(text[:start].encode()), "stop": len(text[:stop].encode())}
+        place = {"start": offsets[start], "stop": offsets[stop]}
         if is_special:
             place = dict.fromkeys(place)
         spelling = token if is_special else text[start:stop]
@@ -126,6 +129,13 @@ def test_tokenize_shows_whole_texts_with_byte_offsets(text_daemon, model, adds):
     texts = [*TEXTS, LONG]
     found = answer(text_daemon, "/tokenize", model=model, inputs=texts, add_special_tokens=adds)
     assert found == [list(expected_tokens(model, text, adds)) for text in texts]
+
+
+@pytest.mark.threads
+def test_tokenize_gives_the_same_in_many_slices(text_daemon):
+    texts = [QUERY, (QUERY + " ") * 500, "a" + " " * 140_000 + QUERY, ""]
+    found = answer(text_daemon, "/tokenize", model=EMBEDDER, inputs=texts)
+    assert found == [list(expected_tokens(EMBEDDER, text, True)) for text in texts]
 
 
 def test_tokenize_nests_one_input_and_is_no_inference(text_daemon):
