@@ -6,7 +6,6 @@
 
 #include <assert.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/macros.h"
@@ -294,8 +293,7 @@ static enum status open_later_part(const struct gguf *first, struct gguf_part pa
                                    struct gguf **out, struct error *err)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*s-%05u-of-%05u.gguf", (int)part.stem_length, first->file.path,
-             part.number, part.count);
+    gguf_part_path(path, sizeof path, first->file.path, part);
     enum status status = open_part(path, out, err);
     if (status == ST_NOT_FOUND)
         return fail(err, ST_INVALID, "part %u of %u is missing: %s", part.number, part.count, path);

@@ -100,9 +100,16 @@ MUST_CHECK enum status gguf_read_rows(const struct gguf_tensor *tensor, int64_t 
 /* Whether it ends in ".gguf", in either case. */
 bool gguf_is_path(const char *path);
 
+/* Whether a model can be opened by a file of this name. A later part of one cannot, nor can the
+ * vision projector and the matrix of importances that are often published beside it. */
+bool gguf_is_model(const char *name);
+
 /* What a name such as NAME-00002-of-00003.gguf says. Any other file is part 1 of 1. */
 struct gguf_part {
     size_t stem_length; /* of the path up to the end of NAME */
     unsigned number, count;
 };
 struct gguf_part gguf_part_of(const char *path);
+
+/* Writes the path of the part with that number, given that of the first. */
+void gguf_part_path(char *path, size_t size_bytes, const char *first, struct gguf_part part);

@@ -2,6 +2,7 @@
 #include "formats/gguf.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
@@ -9,6 +10,13 @@
 bool gguf_is_path(const char *path)
 {
     return fnmatch("*.gguf", path, FNM_CASEFOLD) == 0;
+}
+
+bool gguf_is_model(const char *name)
+{
+    struct gguf_part part = gguf_part_of(name);
+    return gguf_is_path(name) && part.number == 1 && part.count > 0 &&
+           fnmatch("@(*mmproj*|imatrix*)", name, FNM_EXTMATCH | FNM_CASEFOLD) != 0;
 }
 
 struct gguf_part gguf_part_of(const char *path)
@@ -23,4 +31,13 @@ struct gguf_part gguf_part_of(const char *path)
         (unsigned)strtoul(path + stem_length + strlen("-"), NULL, 10),
         (unsigned)strtoul(path + stem_length + strlen("-00001-of-"), NULL, 10),
     };
+}
+
+void gguf_part_path(char *path, size_t size_bytes, const char *first, struct gguf_part part)
+{
+    if (part.number == 1)
+        snprintf(path, size_bytes, "%s", first);
+    else
+        snprintf(path, size_bytes, "%.*s-%05u-of-%05u.gguf", (int)part.stem_length, first,
+                 part.number, part.count);
 }

@@ -30,7 +30,7 @@ static const struct command {
     unsigned flags;
     command_fn *run;
 } commands[] = {
-    {"pull", "ID[@REVISION]", "Downloads a model into the Hugging Face cache", 1, 1,
+    {"pull", "ID[:TYPE][@REVISION]", "Downloads a model into the Hugging Face cache", 1, 1,
      COMMON_FLAGS | FLAG_BIT(QUIET) | FLAG_BIT(ERRORS_TO_STDOUT), command_pull},
     {"chat", "[WORD...]", "Answers a prompt, or holds a conversation; - is standard input", 0,
      INT_MAX,

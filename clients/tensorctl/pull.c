@@ -135,11 +135,11 @@ static enum status fetch(void *context, const char *name, struct error *err)
 }
 
 /* The new file is written among the blobs, where the Python library expects unfinished ones. */
-static enum status write_revision(const struct pull *pull, struct error *err)
+static enum status write_ref(const struct pull *pull, bool of_type, struct error *err)
 {
     const char *folder = pull->repository.folder.text, *commit = pull->origin.commit;
     struct hub_path path, draft;
-    TRY(hub_path_format(&path, err, "%s/refs/%s", folder, pull->repository.id.revision));
+    TRY(hub_ref_path(&path, &pull->repository, of_type, err));
     TRY(hub_path_format(&draft, err, "%s/blobs/%s.incomplete", folder, commit));
     TRY(output_make_parents(path.text, err));
     TRY(output_make_parents(draft.text, err));
@@ -154,18 +154,31 @@ static enum status write_revision(const struct pull *pull, struct error *err)
     return status;
 }
 
-static enum status move_revision(const struct pull *pull, struct error *err)
+static enum status move_ref(const struct pull *pull, bool of_type, struct error *err)
 {
     const char *commit = pull->origin.commit;
     char older[HUB_COMMIT_DIGITS + 1];
-    if (hub_read_commit(&pull->repository, older, err) == ST_OK && strcmp(older, commit) == 0)
+    if (hub_read_commit(&pull->repository, of_type, older, err) == ST_OK &&
+        strcmp(older, commit) == 0)
         return ST_OK;
 
     int lock;
     TRY(take_lock(pull, &(struct origin_file){.name = "refs", .checksum = commit}, &lock, err));
-    enum status status = write_revision(pull, err);
+    enum status status = write_ref(pull, of_type, err);
     close(lock);
     return status;
+}
+
+/* A GGUF file leaves the revision's own ref where it is, since other files may be found by it. */
+static enum status move_refs(const struct pull *pull, struct error *err)
+{
+    if (!*pull->repository.id.type)
+        return move_ref(pull, false, err);
+
+    char older[HUB_COMMIT_DIGITS + 1];
+    TRY(move_ref(pull, true, err));
+    bool has_own = hub_read_commit(&pull->repository, false, older, err) == ST_OK;
+    return has_own ? ST_OK : move_ref(pull, false, err);
 }
 
 static enum status update(struct pull *pull, struct hub_copy *copy, struct error *err)
@@ -186,7 +199,7 @@ static enum status update(struct pull *pull, struct hub_copy *copy, struct error
         .context = pull,
     };
     TRY(hub_snapshot_complete(&snapshot, copy, err));
-    return move_revision(pull, err);
+    return move_refs(pull, err);
 }
 
 static enum status pull_online(struct pull *pull, const struct arguments *arguments,
@@ -214,6 +227,6 @@ enum status command_pull(const struct arguments *arguments, struct error *err)
     struct hub_copy copy;
     TRY(hub_offline_variable() ? hub_find(&pull.repository, &copy, err)
                                : pull_online(&pull, arguments, &copy, err));
-    puts(copy.folder.text);
+    puts(copy.path.text);
     return ST_OK;
 }

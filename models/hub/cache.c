@@ -44,10 +44,15 @@ static bool is_name(const char *text, size_t length)
 
 bool hub_id_parse(struct hub_id *id, const char *text)
 {
-    size_t length = strcspn(text, "@");
-    const char *revision = text[length] == '@' ? text + length + 1 : "main";
-    if (length >= sizeof id->name || strlen(revision) >= sizeof id->revision)
+    size_t length = strcspn(text, ":@");
+    const char *type = text + length + (text[length] == ':');
+    size_t type_length = strcspn(type, "@");
+    const char *revision = type[type_length] == '@' ? type + type_length + 1 : "main";
+    if (length >= sizeof id->name || type_length >= sizeof id->type ||
+        strlen(revision) >= sizeof id->revision ||
+        (text[length] == ':' && !is_name(type, type_length)))
         return false;
+    snprintf(id->type, sizeof id->type, "%.*s", (int)type_length, type);
     snprintf(id->name, sizeof id->name, "%.*s", (int)length, text);
     snprintf(id->revision, sizeof id->revision, "%s", revision);
 
@@ -76,7 +81,8 @@ enum status hub_repository_init(struct hub_repository *repository, const char *i
 {
     if (!hub_id_parse(&repository->id, id))
         return fail(err, ST_INVALID,
-                    "'%s' is not a model id, which is NAME or ORG/NAME, with or without @REVISION",
+                    "'%s' is not a model id, which is NAME or ORG/NAME, and then perhaps :TYPE and "
+                    "@REVISION",
                     id);
 
     struct hub_path cache, own;
@@ -95,7 +101,20 @@ enum status hub_path_in(struct hub_path *path, const struct hub_repository *repo
     return hub_path_format(path, err, "%s/%s/%s/%s", repository->folder.text, area, commit, name);
 }
 
-enum status hub_read_commit(const struct hub_repository *repository,
+enum status hub_ref_path(struct hub_path *path, const struct hub_repository *repository,
+                         bool of_type, struct error *err)
+{
+    /* No name in Git has a tilde. */
+    char suffix[1 + sizeof repository->id.type] = "";
+    if (of_type)
+        snprintf(suffix, sizeof suffix, "~%s", repository->id.type);
+    for (char *letter = suffix; *letter; letter++)
+        *letter = (char)toupper((unsigned char)*letter);
+    return hub_path_format(path, err, "%s/refs/%s%s", repository->folder.text,
+                           repository->id.revision, suffix);
+}
+
+enum status hub_read_commit(const struct hub_repository *repository, bool of_type,
                             char commit[HUB_COMMIT_DIGITS + 1], struct error *err)
 {
     const char *revision = repository->id.revision;
@@ -107,7 +126,7 @@ enum status hub_read_commit(const struct hub_repository *repository,
     struct hub_path path;
     char *text;
     size_t length;
-    TRY(hub_path_format(&path, err, "%s/refs/%s", repository->folder.text, revision));
+    TRY(hub_ref_path(&path, repository, of_type, err));
     if (access(path.text, F_OK) != 0)
         return fail(err, ST_NOT_FOUND, "there is no %s", path.text);
     TRY(file_read_text(path.text, &text, &length, err));
@@ -119,11 +138,11 @@ enum status hub_read_commit(const struct hub_repository *repository,
     return ST_OK;
 }
 
-static enum status find_snapshot(const struct hub_repository *repository, struct hub_copy *copy,
-                                 struct error *err)
+static enum status find_snapshot(const struct hub_repository *repository, bool of_type,
+                                 struct hub_copy *copy, struct error *err)
 {
     char commit[HUB_COMMIT_DIGITS + 1];
-    TRY(hub_read_commit(repository, commit, err));
+    TRY(hub_read_commit(repository, of_type, commit, err));
 
     struct hub_path path;
     json_t *tree;
@@ -144,7 +163,9 @@ static enum status find_snapshot(const struct hub_repository *repository, struct
 enum status hub_find(const struct hub_repository *repository, struct hub_copy *copy,
                      struct error *err)
 {
-    if (find_snapshot(repository, copy, err) == ST_OK)
+    /* A GGUF file that the Python library has downloaded has only the revision's ref. */
+    if ((*repository->id.type && find_snapshot(repository, true, copy, err) == ST_OK) ||
+        find_snapshot(repository, false, copy, err) == ST_OK)
         return ST_OK;
 
     const char *name = repository->id.name, *offline = hub_offline_variable();

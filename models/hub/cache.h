@@ -2,6 +2,7 @@
  * repository's files a model needs. The daemon and `tensorctl pull` share it, so they agree.
  *
  *     CACHE/models--ORG--NAME/refs/REVISION             holds a commit
+ *                             refs/REVISION~TYPE        likewise for one GGUF file; ours alone
  *                             blobs/CHECKSUM
  *                             snapshots/COMMIT/FILE     a link to its blob
  *                             .no_exist/COMMIT/FILE     empty: the commit has no such file
@@ -21,6 +22,7 @@
 
 struct hub_id {
     char name[200];     /* NAME or ORG/NAME */
+    char type[200];     /* of a GGUF file, as in ORG/NAME:Q4_K_M; or empty */
     char revision[200]; /* a branch, a tag or a commit; "main" unless one is given */
 };
 
@@ -46,7 +48,7 @@ struct hub_snapshot {
 
 /* A snapshot that has all the files which its model is known to need. */
 struct hub_copy {
-    struct hub_path folder;
+    struct hub_path path; /* its folder, or the GGUF file in it */
     char commit[HUB_COMMIT_DIGITS + 1];
 
     /* A rare file that would change results, and that the cache neither holds nor knows to be
@@ -72,8 +74,13 @@ MUST_CHECK enum status hub_path_in(struct hub_path *path, const struct hub_repos
                                    const char *area, const char *commit, const char *name,
                                    struct error *err);
 
-/* The commit that the id's revision stands for in the cache. */
-MUST_CHECK enum status hub_read_commit(const struct hub_repository *repository,
+/* The file in "refs" for the id's revision, or for its type at that revision. Each type has its
+ * own, so that pulling one at a newer commit does not hide the others. */
+MUST_CHECK enum status hub_ref_path(struct hub_path *path, const struct hub_repository *repository,
+                                    bool of_type, struct error *err);
+
+/* The commit that this file holds, unless the revision is one itself. */
+MUST_CHECK enum status hub_read_commit(const struct hub_repository *repository, bool of_type,
                                        char commit[HUB_COMMIT_DIGITS + 1], struct error *err);
 
 /* Walks the files that the model needs, small ones first, and fails unless all are there. No

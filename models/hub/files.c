@@ -11,9 +11,12 @@
 #include <unistd.h>
 
 #include "base/macros.h"
+#include "formats/gguf.h"
 #include "formats/json/file.h"
 #include "models/checkpoint/buildable.h"
-#include "models/hub/cache.h"
+#include "models/hub/gguf.h"
+
+#define GENERATION_CONFIG "generation_config.json"
 
 enum need {
     NEED_NEVER,         /* it is fetched, but a snapshot is complete without it */
@@ -207,9 +210,30 @@ static enum status refuse_weights(const struct snapshot_folder *place, struct er
                 *place->folder ? " in " : "", place->folder);
 }
 
+static bool names_causal_model(const json_t *config)
+{
+    const json_t *classes = json_object_get(config, "architectures");
+    for (size_t i = 0; i < json_array_size(classes); i++) {
+        const char *class = json_string_value(json_array_get(classes, i));
+        if (class && fnmatch("*@(ForCausalLM|LMHeadModel|ForConditionalGeneration)", class,
+                             FNM_EXTMATCH) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* For a file that a copy serves without, if it must. */
+static void note_if_unknown(const struct hub_snapshot *snapshot, const char *name,
+                            struct hub_copy *copy)
+{
+    if (!copy->unknown_file && !exists_in(snapshot, "snapshots", name) &&
+        !is_known_absent(snapshot, name))
+        copy->unknown_file = name;
+}
+
 /* Sets `obstacle` to the reason why only an ONNX export can be served, or makes it empty. */
 static enum status want_config(const struct snapshot_folder *place, struct error *obstacle,
-                               struct error *err)
+                               bool *is_causal, struct error *err)
 {
     bool found;
     TRY(want(place, "adapter_config.json", NEED_IF_LISTED, &found, err));
@@ -228,15 +252,19 @@ static enum status want_config(const struct snapshot_folder *place, struct error
     TRY(read_json(place, "config.json", &config, err));
     if (checkpoint_check_buildable(config, obstacle) == ST_OK)
         obstacle->text[0] = '\0';
+    *is_causal = !obstacle->text[0] && names_causal_model(config);
     json_decref(config);
     return ST_OK;
 }
 
-static enum status want_transformer(const struct snapshot_folder *place, struct error *err)
+static enum status want_transformer(const struct snapshot_folder *place, bool *is_causal,
+                                    struct error *err)
 {
     struct error obstacle;
-    TRY(want_config(place, &obstacle, err));
+    *is_causal = false;
+    TRY(want_config(place, &obstacle, is_causal, err));
     TRY(want_tokenizer(place, err));
+    TRY(want(place, GENERATION_CONFIG, NEED_NEVER, NULL, err));
 
     bool is_buildable = !obstacle.text[0], found = false;
     if (is_buildable)
@@ -244,6 +272,9 @@ static enum status want_transformer(const struct snapshot_folder *place, struct 
     if (!found)
         TRY(want_export(place, &found, err));
 
+    if (!found && !json_object_get(place->snapshot->listing, "model.safetensors") &&
+        !json_object_get(place->snapshot->listing, "model.safetensors.index.json"))
+        TRY(hub_check_no_gguf(place->snapshot, err));
     if (!found && !is_buildable)
         return fail(err, ST_UNSUPPORTED,
                     "%s; an ONNX export could be served, but it has no model.onnx or "
@@ -307,7 +338,7 @@ static enum status want_modules(const struct snapshot_folder *top, const json_t 
         TRY(want(&transformer, *name,
                  name == sentence_config_names ? NEED_UNLESS_ABSENT : NEED_IF_LISTED, &found, err));
     TRY(want_templates(&transformer, NEED_NEVER, err));
-    return want_transformer(&transformer, err);
+    return want_transformer(&transformer, &(bool){0}, err);
 }
 
 /* With no modules.json, it is the other files that tell how to pool, and whether texts belong in a
@@ -319,16 +350,37 @@ static enum status want_plain(const struct snapshot_folder *top, struct hub_copy
                                           "chat_template.jinja"};
 
     for (size_t i = 0; i < COUNT_OF(telling); i++) {
-        bool found;
-        TRY(want(top, telling[i], NEED_IF_LISTED, &found, err));
-        if (!found && !is_known_absent(top->snapshot, telling[i]) && !copy->unknown_file)
-            copy->unknown_file = telling[i];
+        TRY(want(top, telling[i], NEED_IF_LISTED, NULL, err));
+        note_if_unknown(top->snapshot, telling[i], copy);
     }
 
     TRY(want(top, "config_sentence_transformers.json", NEED_IF_LISTED, NULL, err));
     TRY(want(top, "sentence_bert_config.json", NEED_IF_LISTED, NULL, err));
     TRY(want_templates(top, NEED_IF_LISTED, err));
-    return want_transformer(top, err);
+
+    bool is_causal;
+    TRY(want_transformer(top, &is_causal, err));
+    if (is_causal)
+        note_if_unknown(top->snapshot, GENERATION_CONFIG, copy);
+    return ST_OK;
+}
+
+/* A GGUF file holds all that its model needs. */
+static enum status want_gguf(const struct snapshot_folder *top, struct hub_copy *copy,
+                             struct error *err)
+{
+    const struct hub_snapshot *snapshot = top->snapshot;
+    struct hub_path first;
+    TRY(hub_choose_gguf(snapshot, &first, err));
+
+    struct gguf_part part = gguf_part_of(first.text);
+    for (; part.number <= part.count; part.number++) {
+        struct hub_path name;
+        gguf_part_path(name.text, sizeof name.text, first.text, part);
+        TRY(want(top, name.text, NEED_ALWAYS, NULL, err));
+    }
+    return hub_path_in(&copy->path, snapshot->repository, "snapshots", snapshot->commit, first.text,
+                       err);
 }
 
 enum status hub_snapshot_complete(const struct hub_snapshot *snapshot, struct hub_copy *copy,
@@ -336,10 +388,13 @@ enum status hub_snapshot_complete(const struct hub_snapshot *snapshot, struct hu
 {
     *copy = (struct hub_copy){0};
     snprintf(copy->commit, sizeof copy->commit, "%s", snapshot->commit);
-    TRY(hub_path_format(&copy->folder, err, "%s/snapshots/%s", snapshot->repository->folder.text,
+    TRY(hub_path_format(&copy->path, err, "%s/snapshots/%s", snapshot->repository->folder.text,
                         snapshot->commit));
 
     struct snapshot_folder top = {snapshot, ""};
+    if (*snapshot->repository->id.type)
+        return want_gguf(&top, copy, err);
+
     bool found;
     TRY(want(&top, "modules.json", NEED_UNLESS_ABSENT, &found, err));
     if (!found)

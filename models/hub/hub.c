@@ -177,7 +177,7 @@ static enum status pull(const char *id, bool retries, const atomic_bool *stop, s
 }
 
 /* Asks the hub, once, about the files of this commit that the cache knows nothing of. They are
- * rare, so the copy still serves if the hub cannot be asked. */
+ * rare or hold only defaults, so the copy still serves if the hub cannot be asked. */
 static enum status settle(struct hub_repository *repository, const atomic_bool *stop,
                           struct hub_copy *copy, struct error *err)
 {
@@ -198,7 +198,7 @@ static enum status settle(struct hub_repository *repository, const atomic_bool *
     return ST_OK;
 }
 
-enum status hub_resolve(const char *id, const atomic_bool *stop, char *folder, size_t folder_bytes,
+enum status hub_resolve(const char *id, const atomic_bool *stop, char *path, size_t path_bytes,
                         struct error *err)
 {
     struct hub_repository repository;
@@ -215,7 +215,7 @@ enum status hub_resolve(const char *id, const atomic_bool *stop, char *folder, s
     if (copy.unknown_file)
         TRY(settle(&repository, stop, &copy, err));
 
-    if ((size_t)snprintf(folder, folder_bytes, "%s", copy.folder.text) >= folder_bytes)
-        return fail(err, ST_INVALID, "the path of %s is over %zu bytes", id, folder_bytes);
+    if ((size_t)snprintf(path, path_bytes, "%s", copy.path.text) >= path_bytes)
+        return fail(err, ST_INVALID, "the path of %s is over %zu bytes", id, path_bytes);
     return ST_OK;
 }

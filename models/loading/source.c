@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "formats/gguf.h"
 #include "models/hub/hub.h"
 #include "models/loading/witness.h"
 #include "models/text/model.h"
@@ -25,7 +26,8 @@ static enum source_kind kind_of(const char *source)
         return S_ISDIR(facts.st_mode) ? SOURCE_FOLDER : SOURCE_FILE;
 
     const char *dot = strrchr(source, '.');
-    return hub_is_id(source) && !(dot && strcmp(dot, ".onnx") == 0) ? SOURCE_HUB : SOURCE_FILE;
+    bool names_file = (dot && strcmp(dot, ".onnx") == 0) || gguf_is_path(source);
+    return hub_is_id(source) && (!names_file || strchr(source, ':')) ? SOURCE_HUB : SOURCE_FILE;
 }
 
 char *source_default_name(struct arena *arena, const char *source)
@@ -44,6 +46,9 @@ char *source_default_name(struct arena *arena, const char *source)
 
     const char *slash = memrchr(source, '/', length);
     const char *name = slash ? slash + 1 : source;
+    if (kind == SOURCE_FILE && gguf_is_path(name))
+        return arena_strndup(arena, name, gguf_part_of(name).stem_length);
+
     const char *dot = kind == SOURCE_FILE ? strrchr(name, '.') : NULL;
     return arena_strndup(arena, name, (size_t)((dot && dot > name ? dot : source + length) - name));
 }

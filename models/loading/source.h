@@ -1,4 +1,4 @@
-/* source.h: where a model comes from: an ONNX file, a checkpoint's folder or a hub id. */
+/* source.h: where a model comes from: an ONNX or GGUF file, a checkpoint's folder or a hub id. */
 #pragma once
 
 #include <stdatomic.h>

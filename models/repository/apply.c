@@ -379,6 +379,11 @@ enum status config_apply(struct config *config, struct model **model, struct err
                              "a checkpoint takes any number of texts, so remove input, output "
                              "and max_batch_size");
 
+    const Inference__ModelTransactionPolicy *transactions = message->model_transaction_policy;
+    if (transactions && transactions->decoupled && !inner->is_decoupled)
+        return config_refuse(config, transactions, err,
+                             "the model is not decoupled: each request gets one reply");
+
     struct facade_plan plan = {.max_batch_size = message->max_batch_size};
     struct config_ports sides[] = {
         {config, true, inner->inputs, inner->input_count, .facade = &plan.inputs},
@@ -404,9 +409,10 @@ enum status config_apply(struct config *config, struct model **model, struct err
 
     message->name = (char *)inner->name;
     if (!*message->platform)
-        message->platform = !inner->text && (config->folder || *message->backend)
-                                ? "onnxruntime_onnx"
-                                : (char *)inner->platform;
+        message->platform =
+            !inner->text && !inner->generator && (config->folder || *message->backend)
+                ? "onnxruntime_onnx"
+                : (char *)inner->platform;
     TRY(find_labels(config, inner, err));
     return changes_ports ? facade_wrap(model, &plan, err) : ST_OK;
 }

@@ -36,8 +36,8 @@ static const struct pbtxt_stranger strangers[] = {
 
 static enum status check_engine(const struct config *config, char *const *member, struct error *err)
 {
-    static const char *const engines[] = {"", "onnxruntime", "onnxruntime_onnx", "onnx_onnxv1",
-                                          "tensord_text"};
+    static const char *const engines[] = {
+        "", "onnxruntime", "onnxruntime_onnx", "onnx_onnxv1", "tensord_text", "tensord_generator"};
     for (size_t i = 0; i < COUNT_OF(engines); i++)
         if (strcmp(*member, engines[i]) == 0)
             return ST_OK;
@@ -104,11 +104,6 @@ static enum status check_alone(const struct config *config, const char *model_na
         return config_refuse(config, &message->runtime, err,
                              "runtime: tensord runs the model's file itself, and never '%.200s'",
                              message->runtime);
-
-    const Inference__ModelTransactionPolicy *transactions = message->model_transaction_policy;
-    if (transactions && transactions->decoupled)
-        return config_refuse(config, transactions, err,
-                             "tensord has no decoupled models: each request gets one reply");
 
     TRY(check_path(config, &message->default_model_filename, err));
     for (size_t i = 0; i < message->n_output; i++)

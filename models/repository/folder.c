@@ -12,6 +12,7 @@
 #include "base/macros.h"
 #include "base/table.h"
 #include "base/utf8.h"
+#include "formats/gguf.h"
 
 /* A checkpoint's modules are two folders below its version's. A loop of links ends here too. */
 #define FINGERPRINT_DEPTH 3
@@ -195,25 +196,73 @@ enum status folder_read(const char *repository, const char *name, struct arena *
     return read_config(out, arena, err);
 }
 
+/* A config.json often lies beside a GGUF file too, but then with no weights of its own. */
+static bool has_checkpoint_weights(const char *folder)
+{
+    static const char *const files[] = {"model.safetensors", "model.safetensors.index.json",
+                                        USUAL_MODEL_FILE, "onnx/model.onnx", "modules.json"};
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        if (has(folder, files[i], S_IFREG))
+            return true;
+    return false;
+}
+
+/* The one GGUF file among the entries, or the first of its parts. NULL if there is none. */
+static enum status find_gguf(const char *folder, const struct string_list *entries,
+                             const char **found, struct error *err)
+{
+    *found = NULL;
+    for (size_t i = 0; i < entries->count; i++) {
+        const char *name = entries->items[i];
+        if (!gguf_is_model(name) || !has(folder, name, S_IFREG))
+            continue;
+        if (*found)
+            return fail(
+                err, ST_INVALID,
+                "%s has both %s and %s; choose one with default_model_filename in " CONFIG_FILE,
+                folder, *found, name);
+        *found = name;
+    }
+    return ST_OK;
+}
+
+/* For a folder without the file `name`: its GGUF file, or else the folder itself. */
+static enum status find_other_source(const char *folder, const char *name, struct arena *arena,
+                                     char source[PATH_MAX], struct error *err)
+{
+    bool has_config = has(folder, "config.json", S_IFREG) || has(folder, "modules.json", S_IFREG);
+    const char *gguf = NULL;
+    if (strcmp(name, USUAL_MODEL_FILE) == 0 && !(has_config && has_checkpoint_weights(folder))) {
+        struct string_list entries;
+        TRY(list(folder, arena, &entries, err));
+        TRY(find_gguf(folder, &entries, &gguf, err));
+    }
+
+    if (!gguf && !has_config)
+        return fail(err, ST_INVALID, "%s has no %s, and no checkpoint or GGUF file", folder, name);
+    return path_write(source, folder, gguf ? gguf : "", err);
+}
+
 /* A folder that Triton would serve as tensors stays so, even with a tokenizer beside the file. */
 enum status folder_source(const struct folder_version *version, const struct config *config,
                           char source[PATH_MAX], struct error *err)
 {
     const char *name = config_model_file(config);
-    if (version->is_checkpoint ||
-        (!has(version->path, name, S_IFREG) && has(version->path, "config.json", S_IFREG)))
-        return path_write(source, version->path, "", err);
+    if (!version->is_checkpoint && has(version->path, name, S_IFREG))
+        return path_write(source, version->path, name, err);
 
     /* Triton's way to keep a file together with its external data. */
     char inner[PATH_MAX];
-    if (has(version->path, name, S_IFDIR)) {
+    if (!version->is_checkpoint && has(version->path, name, S_IFDIR) &&
+        !has(version->path, "config.json", S_IFREG)) {
         TRY(path_write(inner, version->path, name, err));
         return path_write(source, inner, USUAL_MODEL_FILE, err);
     }
 
-    if (!has(version->path, name, S_IFREG))
-        return fail(err, ST_INVALID, "%s has no %s, and no checkpoint", version->path, name);
-    return path_write(source, version->path, name, err);
+    struct arena arena = {0};
+    enum status status = find_other_source(version->path, name, &arena, source, err);
+    arena_fini(&arena);
+    return status;
 }
 
 /* Fingerprints */

@@ -1,7 +1,7 @@
 /* folder.h: a model repository on disk, in Triton's layout. Every function blocks.
  *
  *     REPOSITORY/NAME/config.pbtxt          optional
- *     REPOSITORY/NAME/VERSION/model.onnx    or a checkpoint's files
+ *     REPOSITORY/NAME/VERSION/model.onnx    or a checkpoint's files, or one GGUF file
  *     REPOSITORY/NAME/config.json           a checkpoint with no versions, which is version 1
  *
  * Links are followed, and names that start with a dot are passed over: a Kubernetes volume is made

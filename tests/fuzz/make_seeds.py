@@ -4,8 +4,10 @@ import base64
 import json
 import re
 import struct
+import tempfile
 from pathlib import Path
 
+import gguf
 import h2.connection
 import numpy as np
 import onnx
@@ -224,6 +226,34 @@ def safetensors_seeds():
     yield "types", struct.pack("<Q", len(dump(header))) + dump(header) + data
 
 
+def gguf_file(model, tokens, types, **keys):
+    with tempfile.NamedTemporaryFile() as file:
+        writer = gguf.GGUFWriter(file.name, "llama")
+        writer.add_tokenizer_model(model)
+        writer.add_token_list(tokens)
+        writer.add_token_types(types)
+        for key, value in keys.items():
+            getattr(writer, f"add_{key}")(value)
+        writer.add_tensor("norm", np.ones(3, np.float32))
+        blocks = np.ones((2, 18), np.uint8)
+        writer.add_tensor("matrix", blocks, raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return Path(file.name).read_bytes()
+
+
+def gguf_seeds():
+    tokens = ["<s>", "[X]", "a", "b", "ab", "Ġ", "Ġab", "[PAD]"]
+    keys = {"tokenizer_pre": "llama-bpe", "token_merges": ["a b", "Ġ ab"], "bos_token_id": 0}
+    yield "merges", gguf_file("gpt2", tokens, [3, 4, 1, 1, 1, 1, 1, 5], **keys)
+
+    tokens = ["<unk>", "<s>", "</s>", "<0x0A>", "a", "b", "ab", "▁", "▁ab"]
+    keys = {"token_scores": [-1.0 * id_ for id_ in range(9)], "add_eos_token": True}
+    yield "scores", gguf_file("llama", tokens, [2, 3, 3, 6, 1, 1, 1, 1, 1], **keys)
+
+
 def charsmap():
     """A double array that maps A to xy."""
     units = np.zeros(66, "<u4")
@@ -236,6 +266,13 @@ def tokenizer_seeds():
     def part(kind, **fields):
         return {"type": kind, **fields}
 
+    decoders = [
+        part("Replace", pattern={"String": "▁"}, content=" "),
+        part("ByteFallback"),
+        part("Fuse"),
+        part("Strip", content=" ", start=1, stop=0),
+    ]
+
     def tokenizer(model, normalizers, pre_tokenizers, post_processor):
         flags = {"single_word": True, "lstrip": True, "rstrip": True, "normalized": True}
         return dump(
@@ -244,6 +281,7 @@ def tokenizer_seeds():
                 "normalizer": part("Sequence", normalizers=normalizers),
                 "pre_tokenizer": part("Sequence", pretokenizers=pre_tokenizers),
                 "post_processor": post_processor,
+                "decoder": part("Sequence", decoders=decoders),
                 "model": model,
             }
         )
@@ -397,6 +435,7 @@ WRITERS = [
     pbtxt_seeds,
     onnx_seeds,
     safetensors_seeds,
+    gguf_seeds,
     tokenizer_seeds,
     encode_seeds,
     checkpoint_seeds,

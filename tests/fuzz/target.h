@@ -20,6 +20,7 @@
     X(pbtxt)            \
     X(onnx)             \
     X(safetensors)      \
+    X(gguf)             \
     X(tokenizer)        \
     X(encode)           \
     X(checkpoint)       \

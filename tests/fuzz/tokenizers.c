@@ -7,7 +7,8 @@
 #include "base/macros.h"
 #include "base/quota.h"
 #include "tests/fuzz/target.h"
-#include "text/tokenizer/tokenizer.h"
+#include "text/tokenizer/detokenizer.h"
+#include "text/tokenizer/gguf.h"
 
 #define QUOTA_BYTES (64 * MIB)
 
@@ -52,25 +53,79 @@ static enum status load(struct text json, struct tokenizer **out, struct error *
     return tokenizer_load(scratch_folder(), out, err);
 }
 
-/* The input is a tokenizer.json. */
-bool fuzz_tokenizer(struct text input)
+static void spell_tokens(const struct tokenizer *tokenizer)
+{
+    struct error err = {""};
+    struct detokenizer *detokenizer;
+    if (!is_accepted(detokenizer_create(tokenizer, &detokenizer, &err), &err))
+        return;
+
+    for (int32_t id = -1; id <= (int32_t)MIN(tokenizer_vocabulary_size(tokenizer), KIB); id++) {
+        struct text bytes = detokenizer_bytes(detokenizer, id);
+        touch(bytes.bytes, bytes.length);
+        REQUIRE(!detokenizer_is_special(detokenizer, id) || bytes.length > 0);
+    }
+    detokenizer_destroy(detokenizer);
+}
+
+static void use_and_destroy(struct tokenizer *tokenizer)
 {
     static const char plain[] = " The cab's  12 ab<s>c [X] a.\n";
     static const char mixed[] = "Ab\u00e9 e\u0301\u0130\ufb01 \u4e2d\ud55c\U0001f600\t\u2581a\0b";
     const struct text texts[] = {{plain, sizeof plain - 1}, {mixed, sizeof mixed - 1}, {"", 0}};
-
-    struct error err = {""};
-    struct tokenizer *tokenizer;
-    if (!is_accepted(load(input, &tokenizer, &err), &err))
-        return false;
 
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         encode(tokenizer, &(struct encode_request){texts[i], .add_special_tokens = true,
                                                    .want_offsets = true});
     encode(tokenizer, &(struct encode_request){texts[0], texts[1], .add_special_tokens = true,
                                                .max_tokens = 9});
+    encode(tokenizer, &(struct encode_request){texts[0], .literals = &(struct text_range){9, 19},
+                                               .literal_count = 1});
+    spell_tokens(tokenizer);
     tokenizer_destroy(tokenizer);
+}
+
+/* The input is a tokenizer.json. */
+bool fuzz_tokenizer(struct text input)
+{
+    struct error err = {""};
+    struct tokenizer *tokenizer;
+    if (!is_accepted(load(input, &tokenizer, &err), &err))
+        return false;
+    use_and_destroy(tokenizer);
     return true;
+}
+
+static void read_tensors(const struct gguf *gguf, size_t file_bytes)
+{
+    size_t count;
+    const struct gguf_tensor *tensors = gguf_tensors(gguf, &count);
+    for (const struct gguf_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        struct error err;
+        REQUIRE(gguf_find_tensor(gguf, tensor->name) == tensor);
+        REQUIRE((size_t)tensor->row_count <= file_bytes / tensor->row_bytes);
+        void *rows = malloc((size_t)tensor->row_count * tensor->row_bytes);
+        REQUIRE(rows && gguf_read_rows(tensor, 0, tensor->row_count, rows, &err) == ST_OK);
+        free(rows);
+    }
+}
+
+/* The input is a GGUF file. */
+bool fuzz_gguf(struct text input)
+{
+    struct error err = {""};
+    struct gguf *gguf;
+    struct path path = scratch_write("model.gguf", input);
+    if (!is_accepted(gguf_open(path.text, &gguf, &err), &err))
+        return false;
+    read_tensors(gguf, input.length);
+
+    struct tokenizer *tokenizer;
+    bool is_valid = is_accepted(tokenizer_load_gguf(gguf, &tokenizer, &err), &err);
+    gguf_close(gguf);
+    if (is_valid)
+        use_and_destroy(tokenizer);
+    return is_valid;
 }
 
 /* One of those that seed the target above. They last as long as the process. */

@@ -61,7 +61,7 @@ MISTAKES = [
     ('platform: "tensorrt_plan"', "1:1: tensord has no back end 'tensorrt_plan'"),
     ("sequence_batching { }", "1:1: sequence_batching: tensord keeps no state"),
     ("ensemble_scheduling { step [] }", "1:1: ensemble_scheduling: tensord has no ensembles"),
-    ("model_transaction_policy { decoupled: true }", "1:26: tensord has no decoupled"),
+    ("model_transaction_policy { decoupled: true }", "1:26: the model is not decoupled"),
     ("dynamic_batching { priority_levels: 2 }", "1:20: default_priority_level is 0"),
     ("instance_group { count: -1 }", "1:18: count is below 0"),
     ('default_model_filename: "../../x.onnx"', "1:1: '../../x.onnx' is outside"),

@@ -43,7 +43,7 @@ UNNEEDED = small_files(
 def entry(name, content):
     git_sum = hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
     row = {"type": "file", "path": name, "size": len(content), "oid": git_sum}
-    if name.endswith((".safetensors", ".onnx", ".bin")):
+    if name.endswith((".safetensors", ".onnx", ".bin", ".gguf")):
         lfs_sum = hashlib.sha256(content).hexdigest()
         row |= {"oid": "0" * 40, "lfs": {"oid": lfs_sum, "size": len(content), "pointerSize": 133}}
     return row

@@ -233,6 +233,17 @@ def gpt4_split(digits):
     return pre.Sequence([pre.Split(Regex(expression), "isolated"), bytes_only])
 
 
+def cased_split(ending, digits):
+    """Tekken's, or GPT-4o's."""
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    words = [rf"[^\r\n\p{{L}}\p{{N}}]?{upper}{a}{lower}{b}{ending}" for a, b in ("*+", "+*")]
+    rest = r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    bytes_only = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    return pre.Sequence(
+        [pre.Split(Regex("|".join([*words, digits, rest])), "isolated"), bytes_only]
+    )
+
+
 def template():
     return processors.TemplateProcessing(
         single="<s>:1 $A </s>",
