@@ -58,6 +58,7 @@ include text/module.am
 include text/grammar/module.am
 include text/template/module.am
 include models/module.am
+include models/checkpoint/module.am
 include models/generation/module.am
 include models/generation/reply/module.am
 include models/onnx/module.am

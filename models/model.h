@@ -66,6 +66,11 @@ MUST_CHECK enum status model_load_onnx(const char *name, const char *path,
                                        const struct model_config *config, struct model **out,
                                        struct error *err);
 
+/* Likewise a GGUF file, or the first of its parts, as a model that generates text. */
+MUST_CHECK enum status model_load_gguf(const char *name, const char *path,
+                                       const struct model_config *config, struct model **out,
+                                       struct error *err);
+
 /* Once its tasks are finished. Accepts NULL. */
 void model_destroy(struct model *model);
 

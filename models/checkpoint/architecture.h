@@ -5,18 +5,19 @@
 #pragma once
 
 #include "graph/ir/build.h"
-#include "models/checkpoint/safetensors.h"
-#include "models/checkpoint/settings.h"
+#include "models/checkpoint/rotary.h"
+#include "models/checkpoint/weights.h"
 
 struct network {
     struct graph *graph;
-    const struct architecture *architecture;
+    const struct architecture *architecture; /* NULL in a generator */
     const struct settings *config;
-    struct safetensors *weights;
-    const char *base;       /* what the encoder's tensors start with: "bert.", or nothing */
-    const char *prefix;     /* what the layer functions put before a name */
-    bool approximates_gelu; /* by its tanh form, which a GPU's products fuse */
-    bool has_token_types;   /* else they are all 0 */
+    struct weights *weights;
+    struct matrix_store *matrices; /* of a decoder, if its weights are to be block matrices */
+    const char *base;              /* what the encoder's tensors start with: "bert.", or nothing */
+    const char *prefix;            /* what the layer functions put before a name */
+    bool approximates_gelu;        /* by its tanh form, which a GPU's products fuse */
+    bool has_token_types;          /* else they are all 0 */
 
     struct value *ids;
     const struct dim *length;
@@ -76,8 +77,6 @@ struct value *layer_dense(struct network *network, struct value *x, const char *
                           bool has_bias);
 struct value *layer_norm(struct network *network, struct value *x, const char *name, bool has_bias,
                          double epsilon);
-struct value *layer_rms_norm(struct network *network, struct value *x, const char *name,
-                             double epsilon);
 
 /* The activation that the config names under `key`. */
 struct value *layer_activation(struct network *network, struct value *x, const char *key,
@@ -86,6 +85,9 @@ struct value *layer_activation(struct network *network, struct value *x, const c
 /* Pieces with no weights */
 
 struct value *sum_of(struct network *network, struct value *a, struct value *b);
+
+/* x times a number, which takes no step if that is 1. */
+struct value *scaled_by(struct graph *graph, struct value *x, double factor);
 
 /* The first S rows of the table NAME. */
 struct value *first_positions(struct network *network, const char *name);
@@ -111,26 +113,11 @@ struct value *as_heads(struct network *network, struct value *x, int64_t heads);
 struct value *attend(struct network *network, struct value *const qkv[3], struct value *bias,
                      struct attention_attrs attrs);
 
-/* Rotary position embedding. */
-struct rotation {
-    struct value *cosines, *sines;
-};
-
-struct rope {
-    struct settings parameters; /* rope_type and its factors, if there is any scaling */
-    double theta;
-    double trained_positions; /* how many the model knew before it was scaled */
-    int64_t head_size;
-};
-
-/* What the parameters leave out is `theta`, or follows from the config. */
-struct rope rope_read(const struct network *network, struct settings parameters, double theta,
-                      int64_t head_size);
-struct rotation rotation_create(struct network *network, const struct rope *rope);
-struct value *rotate(struct network *network, struct value *heads, struct rotation rotation);
+/* The angles of a whole text, which starts at position 0. */
+struct rotation rotation_of_text(struct network *network, const struct rope *rope);
 
 /* Whether the config's layer_types gives this layer a sliding window, or else `fallback`. */
-bool layer_slides(const struct network *network, int64_t layer, bool fallback);
+bool layer_slides(const struct settings *config, int64_t layer, bool fallback);
 
 /* BERT and its descendants */
 

@@ -1,4 +1,4 @@
-/* attention.c: heads and attention, for architecture.h. */
+/* attention.c: heads, their positions and attention, for architecture.h. */
 #include <math.h>
 #include <string.h>
 
@@ -32,9 +32,17 @@ struct value *attend(struct network *network, struct value *const qkv[3], struct
     return build_reshape(graph, out, &(struct dims){3, {&dim_one, network->length, width}});
 }
 
-bool layer_slides(const struct network *network, int64_t layer, bool fallback)
+struct rotation rotation_of_text(struct network *network, const struct rope *rope)
 {
-    const json_t *types = setting_json(network->config, "layer_types");
+    struct graph *graph = network->graph;
+    struct value *positions = build_range(graph, graph_scalar(graph, DT_F32, 0),
+                                          graph_scalar(graph, DT_F32, 1), network->length);
+    return rotation_create(graph, rope, positions, NULL);
+}
+
+bool layer_slides(const struct settings *config, int64_t layer, bool fallback)
+{
+    const json_t *types = setting_json(config, "layer_types");
     if (!types)
         return fallback;
 
@@ -42,6 +50,6 @@ bool layer_slides(const struct network *network, int64_t layer, bool fallback)
     if (type && strcmp(type, "sliding_attention") == 0)
         return true;
     if (!type || strcmp(type, "full_attention") != 0)
-        setting_refuse(network->config, "layer_types");
+        setting_refuse(config, "layer_types");
     return false;
 }

@@ -4,10 +4,11 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 
 #include "base/status.h"
 
-/* Each model_type that config.json may have, and the architecture that builds it. */
+/* Each model_type of an embedder or a classifier, and the architecture that builds it. */
 #define MODEL_TYPE_LIST(X)      \
     X("bert", bert)             \
     X("distilbert", distilbert) \
@@ -20,5 +21,26 @@
     X("qwen2", qwen)            \
     X("qwen3", qwen)
 
-/* ST_UNSUPPORTED, with the cause, if only an ONNX export of the model could be served. */
+/* Each model_type that generates text. decoder/families.c reads its config. */
+#define DECODER_TYPE_LIST(X) \
+    X(llama)                 \
+    X(mistral)               \
+    X(mixtral)               \
+    X(qwen2)                 \
+    X(qwen3)                 \
+    X(qwen3_moe)             \
+    X(gemma3)                \
+    X(gemma3_text)           \
+    X(phi3)                  \
+    X(smollm3)               \
+    X(granite)               \
+    X(gpt2)
+
+/* ST_UNSUPPORTED, with the cause, if only an ONNX export of the model could embed or classify. */
 MUST_CHECK enum status checkpoint_check_buildable(const json_t *config, struct error *err);
+
+/* Whether the class that saved it has the head of a causal language model. */
+bool checkpoint_is_language_model(const json_t *config);
+
+/* ST_UNSUPPORTED, with the cause, if such a model cannot generate. */
+MUST_CHECK enum status checkpoint_check_decoder(const json_t *config, struct error *err);

@@ -5,6 +5,7 @@
  * setting that changes their answer is applied, or else the load fails and names it.
  *
  *   load.c     opens the files, and calls the others in this order
+ *   roles.c    has a causal language model generate, with decoder/, and embed too if it can
  *   task.c     tells what the model is for, and how it takes texts
  *   network.c  builds the transformer from its weights, with one of the architectures
  *   export.c   or takes it from an ONNX file
@@ -40,7 +41,8 @@ struct checkpoint {
     struct model_config model_config;
     const char *folder;
     const char *transformer_folder; /* usually the same */
-    struct graph *graph;
+    struct graph *graph;            /* NULL once it is compiled */
+    struct graph *first_graph;      /* if an export's has replaced it: it still holds the paths */
 
     struct settings config;   /* config.json */
     struct settings modules;  /* modules.json */
@@ -49,12 +51,32 @@ struct checkpoint {
 
     const struct architecture *architecture; /* NULL if an export is of none of ours */
     bool is_export;
-    struct safetensors weights; /* unless it is an export */
+    struct weights weights;        /* unless it is an export */
+    struct matrix_store *matrices; /* a generator's, if this model is to share them */
 
     struct text_draft draft;
 };
 
+/* load.c */
+
 bool checkpoint_has_file(const struct checkpoint *checkpoint, const char *folder, const char *name);
+
+/* The name of its ONNX export, or NULL. */
+const char *checkpoint_find_export(const struct checkpoint *checkpoint);
+
+/* Says what a folder with neither safetensors nor an export should have. */
+MUST_CHECK enum status checkpoint_refuse_weights(const struct checkpoint *checkpoint,
+                                                 struct error *err);
+
+/* Makes the embedder or the classifier, once the settings are open. */
+MUST_CHECK enum status checkpoint_load_text(struct checkpoint *checkpoint, const char *name,
+                                            struct model **out, struct error *err);
+
+/* roles.c */
+
+/* Likewise makes a generator, an embedder, or one with the other as its twin. */
+MUST_CHECK enum status checkpoint_load_roles(struct checkpoint *checkpoint, const char *name,
+                                             struct model **out, struct error *err);
 
 /* task.c */
 
@@ -79,6 +101,9 @@ bool task_takes_setting(struct checkpoint *checkpoint, const struct settings *fi
 
 /* NULL if we build no such model_type. */
 const struct architecture *network_find_architecture(const struct settings *config);
+
+/* Refuses the settings that we lack, of those that transformers follows for any architecture. */
+void config_refuse_common(const struct settings *config);
 
 struct value *network_build(struct checkpoint *checkpoint, enum feature_kind wanted);
 

@@ -44,7 +44,7 @@ static const char *full_name(struct network *network, const char *name, const ch
 
 bool has_weight(struct network *network, const char *name, const char *part)
 {
-    return safetensors_has(network->weights, full_name(network, name, part));
+    return weights_has(network->weights, full_name(network, name, part));
 }
 
 /* An FP32 value, whose bytes may be 16-bit floats. */
@@ -54,24 +54,16 @@ static struct value *load_as_stored(struct network *network, const char *name, c
     if (!graph_is_ok(graph))
         return &graph->dummy;
 
-    struct error cause;
-    enum dtype dtype;
-    struct shape shape;
-    struct blob *blob;
-    const char *tensor = full_name(network, name, part);
-    enum status status = safetensors_take(network->weights, tensor, &dtype, &shape, &blob, &cause);
     graph->scope = NULL;
-    if (status != ST_OK)
-        return graph_fail(graph, status, "%s", cause.text);
+    const char *tensor = full_name(network, name, part);
+    struct value *stored = weights_load(network->weights, graph, tensor);
 
     /* The nodes that follow belong to this layer. */
     graph->scope = graph_text(graph, "%s%s", network->prefix, name);
-    struct value *stored = graph_constant(graph, dtype, &shape, blob);
     struct value *value = build_cast(graph, stored, DT_F32);
     if (value != stored && value->kind == VALUE_CONSTANT)
         value_discard(stored);
     value->name = tensor;
-    blob_release(&blob);
     return value;
 }
 
@@ -109,21 +101,6 @@ struct value *layer_norm(struct network *network, struct value *x, const char *n
     struct value *scale = load_weight(network, name, is_old ? "gamma" : "weight");
     struct value *bias = has_bias ? load_optional(network, name, is_old ? "beta" : "bias") : NULL;
     return build_layer_norm(network->graph, x, scale, bias, NULL, epsilon);
-}
-
-struct value *layer_rms_norm(struct network *network, struct value *x, const char *name,
-                             double epsilon)
-{
-    struct graph *graph = network->graph;
-    struct value *scale = load_weight(network, name, "weight");
-    if (!require_axis(graph, x, 0))
-        return &graph->dummy;
-
-    struct reduce_attrs row_mean = {REDUCE_MEAN, 1U << (x->shape.rank - 1)};
-    struct value *power = build_reduce(graph, build_binary(graph, FN_MUL, x, x), row_mean);
-    struct value *root =
-        build_unary(graph, FN_SQRT, sum_of(network, power, graph_scalar(graph, DT_F32, epsilon)));
-    return build_binary(graph, FN_MUL, build_binary(graph, FN_DIV, x, root), scale);
 }
 
 struct value *layer_activation(struct network *network, struct value *x, const char *key,
@@ -164,6 +141,11 @@ struct value *layer_activation(struct network *network, struct value *x, const c
 struct value *sum_of(struct network *network, struct value *a, struct value *b)
 {
     return build_binary(network->graph, FN_ADD, a, b);
+}
+
+struct value *scaled_by(struct graph *graph, struct value *x, double factor)
+{
+    return factor == 1 ? x : build_binary(graph, FN_MUL, x, graph_scalar(graph, DT_F32, factor));
 }
 
 struct value *first_positions(struct network *network, const char *name)

@@ -1,4 +1,4 @@
-/* load.c: turns a checkpoint's folder into a text model. checkpoint.h describes the parts. */
+/* load.c: turns a checkpoint's folder into a model. checkpoint.h describes the parts. */
 #include <unistd.h>
 
 #include "models/checkpoint/buildable.h"
@@ -15,6 +15,21 @@ bool checkpoint_has_file(const struct checkpoint *checkpoint, const char *folder
 static bool transformer_has(const struct checkpoint *checkpoint, const char *name)
 {
     return checkpoint_has_file(checkpoint, checkpoint->transformer_folder, name);
+}
+
+const char *checkpoint_find_export(const struct checkpoint *checkpoint)
+{
+    const char *name = transformer_has(checkpoint, "model.onnx") ? "model.onnx" : "onnx/model.onnx";
+    return transformer_has(checkpoint, name) ? name : NULL;
+}
+
+enum status checkpoint_refuse_weights(const struct checkpoint *checkpoint, struct error *err)
+{
+    const char *folder = checkpoint->transformer_folder;
+    if (transformer_has(checkpoint, "pytorch_model.bin"))
+        return fail(err, ST_UNSUPPORTED, "%s has no model.safetensors; " PICKLE_ADVICE, folder);
+    return fail(err, ST_NOT_FOUND, "%s has no model.safetensors, model.onnx or onnx/model.onnx",
+                folder);
 }
 
 static enum status open_settings(struct checkpoint *checkpoint, struct error *err)
@@ -50,6 +65,8 @@ static enum status open_settings(struct checkpoint *checkpoint, struct error *er
 static enum status import_export(struct checkpoint *checkpoint, const char *name, struct error *err)
 {
     const char *path = graph_text(checkpoint->graph, "%s/%s", checkpoint->transformer_folder, name);
+    checkpoint->first_graph = checkpoint->graph;
+    checkpoint->graph = NULL;
     TRY(onnx_import(path, &checkpoint->model_config, &checkpoint->graph, err));
 
     struct graph *graph = checkpoint->graph;
@@ -68,22 +85,19 @@ static enum status open_transformer(struct checkpoint *checkpoint, struct error 
     struct error obstacle;
     bool is_buildable = checkpoint_check_buildable(checkpoint->config.json, &obstacle) == ST_OK;
     if (is_buildable) {
-        enum status status = safetensors_open(&checkpoint->weights, folder, err);
+        enum status status = safetensors_open(&checkpoint->weights.safetensors, folder, err);
         if (status != ST_NOT_FOUND)
             return status;
     }
 
-    const char *name = transformer_has(checkpoint, "model.onnx") ? "model.onnx" : "onnx/model.onnx";
-    if (transformer_has(checkpoint, name))
+    const char *name = checkpoint_find_export(checkpoint);
+    if (name)
         return import_export(checkpoint, name, err);
 
     if (!is_buildable)
         return fail(err, ST_UNSUPPORTED, "%s: %s; " ONNX_ADVICE, checkpoint->config.path,
                     obstacle.text);
-    if (transformer_has(checkpoint, "pytorch_model.bin"))
-        return fail(err, ST_UNSUPPORTED, "%s has no model.safetensors; " PICKLE_ADVICE, folder);
-    return fail(err, ST_NOT_FOUND, "%s has no model.safetensors, model.onnx or onnx/model.onnx",
-                folder);
+    return checkpoint_refuse_weights(checkpoint, err);
 }
 
 static struct value *build_result(struct checkpoint *checkpoint, enum feature_kind wanted)
@@ -138,40 +152,47 @@ static enum status build_graph(struct checkpoint *checkpoint, struct error *err)
     return graph_status(graph, err);
 }
 
+enum status checkpoint_load_text(struct checkpoint *checkpoint, const char *name,
+                                 struct model **out, struct error *err)
+{
+    const struct model_config *config = &checkpoint->model_config;
+    struct text_draft *draft = &checkpoint->draft;
+    enum status status = open_transformer(checkpoint, err);
+    if (status == ST_OK)
+        status = build_graph(checkpoint, err);
+    weights_close(&checkpoint->weights);
+
+    if (status == ST_OK) {
+        status = compile_in_precision(checkpoint->graph, config, &draft->program, err);
+        checkpoint->graph = NULL;
+    }
+    if (status == ST_OK)
+        status = model_from_text_draft(name, draft, config, out, err);
+    if (status != ST_OK)
+        text_draft_fini(draft);
+    return status;
+}
+
 enum status model_load_checkpoint(const char *name, const char *folder,
                                   const struct model_config *config, struct model **out,
                                   struct error *err)
 {
-    struct graph *first_graph = graph_create(NULL);
-    if (!first_graph)
+    struct checkpoint checkpoint = {
+        .model_config = *config, .folder = folder, .graph = graph_create(NULL)};
+    if (!checkpoint.graph)
         return fail_no_memory(err);
 
-    struct checkpoint checkpoint = {
-        .model_config = *config, .folder = folder, .graph = first_graph};
     enum status status = open_settings(&checkpoint, err);
     if (status == ST_OK)
-        status = open_transformer(&checkpoint, err);
-    if (status == ST_OK)
-        status = build_graph(&checkpoint, err);
+        status = !checkpoint.modules.json && checkpoint_is_language_model(checkpoint.config.json)
+                     ? checkpoint_load_roles(&checkpoint, name, out, err)
+                     : checkpoint_load_text(&checkpoint, name, out, err);
 
     settings_close(&checkpoint.config);
     settings_close(&checkpoint.modules);
     settings_close(&checkpoint.options);
     settings_close(&checkpoint.sentence);
-    safetensors_close(&checkpoint.weights);
-    if (checkpoint.graph != first_graph)
-        graph_destroy(first_graph);
-
-    struct text_draft *draft = &checkpoint.draft;
-    if (status == ST_OK)
-        status =
-            compile_in_precision(checkpoint.graph, &checkpoint.model_config, &draft->program, err);
-    else
-        graph_destroy(checkpoint.graph);
-
-    if (status == ST_OK)
-        status = model_from_text_draft(name, draft, &checkpoint.model_config, out, err);
-    if (status != ST_OK)
-        text_draft_fini(draft);
+    graph_destroy(checkpoint.graph);
+    graph_destroy(checkpoint.first_graph);
     return status;
 }

@@ -12,26 +12,6 @@ static struct value *normalize(struct network *network, struct value *x, const c
                       setting_real(network->config, "norm_eps", 1e-5));
 }
 
-/* transformers 5 writes one object for each kind of layer. It mixes an older rope_scaling into
- * those, and reads neither that one's "type" nor YaRN's "truncate", as version 4 did. */
-static struct settings rope_parameters_for(const struct settings *config, bool is_local)
-{
-    struct settings kinds = settings_child(config, "rope_parameters");
-    struct settings older = settings_child(config, "rope_scaling");
-    settings_refuse_others(&kinds,
-                           (const char *const[]){"full_attention", "sliding_attention", NULL});
-    if (setting_has_content(config, "rope_scaling") &&
-        (kinds.json || !setting_json(&older, "rope_type")))
-        setting_refuse(config, "rope_scaling");
-
-    struct settings parameters =
-        kinds.json ? settings_child(&kinds, is_local ? "sliding_attention" : "full_attention")
-                   : older;
-    if (!setting_bool(&parameters, "truncate", true))
-        setting_refuse(&parameters, "truncate");
-    return parameters;
-}
-
 static struct rotation rotation_for(struct network *network, bool is_local)
 {
     const struct settings *config = network->config;
@@ -40,8 +20,13 @@ static struct rotation rotation_for(struct network *network, bool is_local)
         theta = setting_real(config, "local_rope_theta", 10000);
 
     int64_t head_size = setting_count(config, "hidden_size", REQUIRED) / head_count(network);
-    struct rope rope = rope_read(network, rope_parameters_for(config, is_local), theta, head_size);
-    return rotation_create(network, &rope);
+    double positions = setting_real(config, "max_position_embeddings",
+                                    (double)network->architecture->usual_positions);
+    struct settings parameters = rope_parameters_by_layer(config, is_local);
+    setting_require_real(&parameters, "partial_rotary_factor", 1);
+
+    struct rope rope = rope_read(parameters, theta, positions, head_size);
+    return rotation_of_text(network, &rope);
 }
 
 /* How far a local layer sees to each side. */
@@ -61,7 +46,7 @@ static struct value *attention_block(struct network *network, struct value *x, b
     for (int i = 0; i < 3; i++)
         qkv[i] = as_heads(network, part_of(network->graph, all, i, 3), heads);
     for (int i = 0; i < 2; i++)
-        qkv[i] = rotate(network, qkv[i], rotation);
+        qkv[i] = rotate(network->graph, qkv[i], rotation);
 
     struct attention_attrs attrs = ATTENTION_OVER_ALL;
     if (is_local)
@@ -92,7 +77,7 @@ static struct value *modernbert_encode(struct network *network)
         normalize(network, layer_embedding(network, network->ids, "tok_embeddings"), "norm");
 
     for (int i = 0; i < layers && graph_is_ok(network->graph); i++) {
-        bool is_local = layer_slides(network, i, period > 0 && i % period != 0);
+        bool is_local = layer_slides(network->config, i, period > 0 && i % period != 0);
         enter_layer(network, i);
 
         struct value *y = i == 0 ? x : normalize(network, x, "attn_norm");

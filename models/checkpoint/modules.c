@@ -49,8 +49,8 @@ static struct value *with_weights(const struct module *module, struct value *x,
 {
     struct graph *graph = module->checkpoint->graph;
     struct error cause;
-    struct safetensors weights;
-    enum status status = safetensors_open(&weights, module->folder, &cause);
+    struct weights weights = {0};
+    enum status status = safetensors_open(&weights.safetensors, module->folder, &cause);
     if (status != ST_OK)
         graph_fail(graph, status, "%s%s", cause.text,
                    status == ST_NOT_FOUND ? "; " PICKLE_ADVICE : "");
@@ -58,13 +58,13 @@ static struct value *with_weights(const struct module *module, struct value *x,
     x = layers(
         &(struct network){graph, .config = &module->config, .weights = &weights, .prefix = ""}, x);
 
-    const char *unused = safetensors_find_unused(&weights, NULL, NULL);
+    const char *unused = weights_find_unused(&weights, NULL, NULL);
     graph->scope = NULL;
     if (unused)
         graph_fail(graph, ST_INVALID,
                    "%s: the weights hold '%.200s', which its config.json has no use for",
                    module->folder, unused);
-    safetensors_close(&weights);
+    weights_close(&weights);
     return x;
 }
 

@@ -21,8 +21,7 @@ const struct architecture *network_find_architecture(const struct settings *conf
     return NULL;
 }
 
-/* Settings that transformers follows for a model of any architecture. */
-static void refuse_common_settings(const struct settings *config)
+void config_refuse_common(const struct settings *config)
 {
     static const char *const keys[] = {"configuration_files", "per_layer_config", "pruned_heads"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
@@ -53,42 +52,30 @@ static const char *const usual_leftovers[] = {"embeddings.position_ids",
 static const char *const task_heads[] = {"classifier.", "pre_classifier.", "score.", "qa_outputs.",
                                          NULL};
 
-/* What follows the prefix, or NULL if the name does not start so. */
-static const char *after(const char *name, const char *prefix)
-{
-    return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
-}
-
-static bool starts_with_any(const char *name, const char *const *prefixes)
-{
-    while (*prefixes && !after(name, *prefixes))
-        prefixes++;
-    return *prefixes != NULL;
-}
-
 static bool is_leftover(const void *context, const char *name)
 {
     const struct network *network = context;
-    const char *inner = after(name, network->architecture->base);
+    const char *inner = tensor_name_after(name, network->architecture->base);
     if (inner)
         name = inner;
 
     /* A config may name fewer layers than there are, for a model that is faster. */
-    const char *layer = after(name, network->architecture->layers);
-    return starts_with_any(name, usual_leftovers) || strstr(name, "rotary_emb.inv_freq") ||
+    const char *layer = tensor_name_after(name, network->architecture->layers);
+    return tensor_name_starts_with_any(name, usual_leftovers) ||
+           strstr(name, "rotary_emb.inv_freq") ||
            (layer && strtoll(layer, NULL, 10) >= layer_count(network));
 }
 
 static bool is_leftover_or_head(const void *context, const char *name)
 {
-    return is_leftover(context, name) || starts_with_any(name, task_heads);
+    return is_leftover(context, name) || tensor_name_starts_with_any(name, task_heads);
 }
 
 static void refuse_unused(const struct checkpoint *checkpoint, const struct network *network,
                           bool drops_head)
 {
-    const char *name = safetensors_find_unused(
-        network->weights, drops_head ? is_leftover_or_head : is_leftover, network);
+    const char *name = weights_find_unused(network->weights,
+                                           drops_head ? is_leftover_or_head : is_leftover, network);
 
     network->graph->scope = NULL;
     if (name)
@@ -104,7 +91,7 @@ struct value *network_build(struct checkpoint *checkpoint, enum feature_kind wan
     struct graph *graph = checkpoint->graph;
     const struct architecture *architecture = checkpoint->architecture;
     const struct text_info *info = &checkpoint->draft.info;
-    refuse_common_settings(&checkpoint->config);
+    config_refuse_common(&checkpoint->config);
     if (wanted == FEATURE_SENTENCE && !architecture->pool)
         setting_refuse(&checkpoint->sentence, "modality_config");
 
@@ -117,8 +104,8 @@ struct value *network_build(struct checkpoint *checkpoint, enum feature_kind wan
         .architecture = architecture,
         .config = &checkpoint->config,
         .weights = &checkpoint->weights,
-        .base =
-            safetensors_has(&checkpoint->weights, architecture->probe) ? "" : architecture->base,
+        .matrices = checkpoint->matrices,
+        .base = weights_has(&checkpoint->weights, architecture->probe) ? "" : architecture->base,
         .approximates_gelu = is_only_on_gpus(checkpoint->model_config.devices) &&
                              (precision == PRECISION_F16 || precision == PRECISION_BF16),
         .has_token_types = tokenizer_traits(info->tokenizer)->gives_token_types,

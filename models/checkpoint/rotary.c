@@ -1,11 +1,82 @@
-/* rotary.c: rotary positions, and the ways to stretch them over longer texts, for architecture.h.
+/* rotary.c: the ways to stretch rotary positions over longer texts, and the angles that result.
  *
- * Each pair of a head's elements turns with the position, at a frequency of its own. A scaling
- * divides some of the frequencies by its factor. */
+ * A scaling divides some of the frequencies by its factor. */
+#include "models/checkpoint/rotary.h"
+
 #include <math.h>
 #include <string.h>
 
+#include "graph/ops/rope.h"
 #include "models/checkpoint/architecture.h"
+
+/* Settings */
+
+static const char *type_key(const struct settings *parameters)
+{
+    return setting_json(parameters, "rope_type") ? "rope_type" : "type";
+}
+
+struct rope rope_read(struct settings parameters, double theta, double positions, int64_t size)
+{
+    return (struct rope){
+        .parameters = parameters,
+        .type = setting_string(&parameters, type_key(&parameters), "default"),
+        .theta = setting_real(&parameters, "rope_theta", theta),
+        .positions = positions,
+        .trained_positions =
+            setting_real(&parameters, "original_max_position_embeddings", positions),
+        .size = size,
+        .magnitude = 1,
+    };
+}
+
+/* transformers 5 mixes an older rope_scaling into the objects for each kind of layer, and reads
+ * neither that one's "type" nor YaRN's "truncate", as version 4 did. */
+struct settings rope_parameters_by_layer(const struct settings *config, bool is_local)
+{
+    struct settings kinds = settings_child(config, "rope_parameters");
+    struct settings older = settings_child(config, "rope_scaling");
+    settings_refuse_others(&kinds,
+                           (const char *const[]){"full_attention", "sliding_attention", NULL});
+    if (setting_has_content(config, "rope_scaling") &&
+        (kinds.json || !setting_json(&older, "rope_type")))
+        setting_refuse(config, "rope_scaling");
+
+    struct settings parameters =
+        kinds.json ? settings_child(&kinds, is_local ? "sliding_attention" : "full_attention")
+                   : older;
+    if (!setting_bool(&parameters, "truncate", true))
+        setting_refuse(&parameters, "truncate");
+    return parameters;
+}
+
+static const float *read_divisors(const struct rope *rope, const char *key)
+{
+    const struct settings *parameters = &rope->parameters;
+    const json_t *list = setting_json(parameters, key);
+    size_t count = json_array_size(list);
+    if (count != (size_t)rope->size / 2)
+        graph_fail(parameters->graph, ST_INVALID, "%s: longrope's '%s' must list %lld numbers",
+                   parameters->path, key, (long long)rope->size / 2);
+
+    float *divisors = graph_alloc(parameters->graph, count, sizeof *divisors);
+    for (size_t i = 0; divisors && i < count; i++)
+        divisors[i] = (float)json_number_value(json_array_get(list, i));
+    return divisors;
+}
+
+void rope_read_longrope(struct rope *rope)
+{
+    const struct settings *parameters = &rope->parameters;
+    rope->divisors = read_divisors(rope, "short_factor");
+    rope->long_divisors = read_divisors(rope, "long_factor");
+
+    double factor = setting_real(parameters, "factor", rope->positions / rope->trained_positions);
+    double usual = sqrt(1 + log(fmax(factor, 1)) / log(rope->trained_positions));
+    rope->magnitude = setting_real(parameters, "attention_factor", usual);
+}
+
+/* Scalings */
 
 static double clamp_to_unit(double x)
 {
@@ -46,7 +117,7 @@ static double pair_with_turns(const struct rope *rope, const char *key, double u
 {
     double turns = setting_real(&rope->parameters, key, 0);
     double wavelength = rope->trained_positions / (turns != 0 ? turns : usual_turns);
-    return (double)rope->head_size * log(wavelength / (2 * M_PI)) / (2 * log(rope->theta));
+    return (double)rope->size * log(wavelength / (2 * M_PI)) / (2 * log(rope->theta));
 }
 
 /* YaRN does so too, but blends evenly from pair to pair. */
@@ -61,7 +132,7 @@ static double keep_as_yarn(const struct rope *rope, int64_t pair, float frequenc
     }
 
     first = fmax(first, 0);
-    last = fmin(last, (double)rope->head_size - 1);
+    last = fmin(last, (double)rope->size - 1);
     return 1 - clamp_to_unit(((double)pair - first) / (last != first ? last - first : 0.001));
 }
 
@@ -90,117 +161,105 @@ static const struct scaling {
     double (*keep)(const struct rope *rope, int64_t pair, float frequency);
     double (*lengthen)(const struct rope *rope); /* optional */
 } scalings[] = {
-    {"default", keep_all, NULL},
-    {"linear", keep_none, NULL},
-    {"llama3", keep_as_llama3, NULL},
-    {"yarn", keep_as_yarn, lengthen_as_yarn},
-    {0},
+    {"default", keep_all, NULL},      {"linear", keep_none, NULL},
+    {"llama3", keep_as_llama3, NULL}, {"yarn", keep_as_yarn, lengthen_as_yarn},
+    {"longrope", keep_all, NULL},     {0},
 };
 
-static double positions_of(const struct network *network)
+static const struct scaling *find_scaling(const struct rope *rope, int64_t most_tokens)
 {
-    return setting_real(network->config, "max_position_embeddings",
-                        (double)network->architecture->usual_positions);
-}
-
-static const struct scaling *find_scaling(const struct network *network, const struct rope *rope)
-{
-    const struct settings *parameters = &rope->parameters;
-    const char *key = setting_json(parameters, "rope_type") ? "rope_type" : "type";
-    const char *type = setting_string(parameters, key, "default");
-
     /* Dynamic scaling sets in only past the model's positions. */
-    if (strcmp(type, "dynamic") == 0 && (double)network->length->high <= positions_of(network))
-        type = "default";
-
+    bool is_idle = strcmp(rope->type, "dynamic") == 0 && (double)most_tokens <= rope->positions;
     for (const struct scaling *scaling = scalings; scaling->type; scaling++)
-        if (strcmp(scaling->type, type) == 0)
+        if (strcmp(scaling->type, is_idle ? "default" : rope->type) == 0)
             return scaling;
-    setting_refuse(parameters, key);
+
+    setting_refuse(&rope->parameters, type_key(&rope->parameters));
     return scalings;
 }
 
-struct rope rope_read(const struct network *network, struct settings parameters, double theta,
-                      int64_t head_size)
-{
-    if (setting_real(&parameters, "partial_rotary_factor", 1) != 1)
-        setting_refuse(&parameters, "partial_rotary_factor");
-
-    return (struct rope){
-        .parameters = parameters,
-        .theta = setting_real(&parameters, "rope_theta", theta),
-        .trained_positions =
-            setting_real(&parameters, "original_max_position_embeddings", positions_of(network)),
-        .head_size = head_size,
-    };
-}
+/* Angles */
 
 /* In f32, as in transformers: at position 8,000, one bit here moves an angle by 5e-4. */
-static float frequency_of(const struct rope *rope, const struct scaling *scaling, int64_t pair)
+static float frequency_of(const struct rope *rope, const struct scaling *scaling, int64_t pair,
+                          float divisor)
 {
-    float frequency = 1 / (float)pow(rope->theta, (float)(2 * pair) / (float)rope->head_size);
+    float power = (float)pow(rope->theta, (float)(2 * pair) / (float)rope->size);
+    float frequency = 1 / (divisor * power);
     double kept = scaling->keep(rope, pair, frequency);
     return kept == 1 ? frequency : (float)(frequency * (kept + (1 - kept) / factor_of(rope)));
 }
 
-/* [2,pairs]. The first half of a head turns backwards, which gives its sines their minus sign. */
 static struct value *make_frequencies(struct graph *graph, const struct rope *rope,
-                                      const struct scaling *scaling)
+                                      const struct scaling *scaling, const float *divisors)
 {
-    int64_t pairs = rope->head_size / 2;
-    struct blob *blob = blob_create((size_t)rope->head_size * sizeof(float));
+    int64_t pairs = rope->size / 2;
+    struct blob *blob = blob_create((size_t)pairs * sizeof(float));
     for (int64_t i = 0; blob && i < pairs; i++) {
         float *frequencies = blob->data;
-        frequencies[pairs + i] = frequency_of(rope, scaling, i);
-        frequencies[i] = -frequencies[pairs + i];
+        frequencies[i] = frequency_of(rope, scaling, i, divisors ? divisors[i] : 1);
+        if (!isfinite(frequencies[i]))
+            graph_fail(graph, ST_INVALID, "%s: its rope settings give a frequency of %g",
+                       rope->parameters.path, frequencies[i]);
     }
 
-    struct value *frequencies = graph_constant(graph, DT_F32, &(struct shape){2, {2, pairs}}, blob);
+    struct value *frequencies = graph_constant(graph, DT_F32, &(struct shape){1, {pairs}}, blob);
     blob_release(&blob);
     return frequencies;
 }
 
-struct rotation rotation_create(struct network *network, const struct rope *rope)
+struct rotation rotation_create(struct graph *graph, const struct rope *rope,
+                                struct value *positions, struct value *is_long)
 {
-    struct graph *graph = network->graph;
     graph->scope = NULL;
-    if (rope->head_size % 2 != 0 || rope->head_size > ATTENTION_MAX_HEAD_SIZE) {
-        graph_fail(graph, ST_UNSUPPORTED, "its head size is %lld, and must be even and at most %d",
-                   (long long)rope->head_size, ATTENTION_MAX_HEAD_SIZE);
-        return (struct rotation){&graph->dummy, &graph->dummy};
-    }
+    if (rope->size % 2 != 0 || rope->size < 2 || rope->size > ATTENTION_MAX_HEAD_SIZE)
+        graph_fail(graph, ST_UNSUPPORTED,
+                   "it turns %lld elements of a head, which must be an even number from 2 to %d",
+                   (long long)rope->size, ATTENTION_MAX_HEAD_SIZE);
+    if (strcmp(rope->type, "longrope") == 0 && !is_long)
+        setting_refuse(&rope->parameters, type_key(&rope->parameters));
+    if (!graph_is_ok(graph))
+        return (struct rotation){&graph->dummy, &graph->dummy, false};
 
-    const struct scaling *scaling = find_scaling(network, rope);
-    struct value *frequencies = make_frequencies(graph, rope, scaling);
-    double length = scaling->lengthen ? scaling->lengthen(rope) : 1;
+    const struct dim *length = dims_from_end(&positions->shape, -1);
+    const struct scaling *scaling = find_scaling(rope, length->high);
+    double magnitude = rope->magnitude * (scaling->lengthen ? scaling->lengthen(rope) : 1);
+    struct value *frequencies = make_frequencies(graph, rope, scaling, rope->divisors);
+    if (rope->long_divisors)
+        frequencies =
+            build_where(graph, build_cast(graph, is_long, DT_BOOL),
+                        make_frequencies(graph, rope, scaling, rope->long_divisors), frequencies);
 
     graph->scope = "rotary positions";
-    struct value *positions = build_range(graph, graph_scalar(graph, DT_F32, 0),
-                                          graph_scalar(graph, DT_F32, 1), network->length);
-    struct dims column = {4, {network->length, &dim_one, &dim_one, &dim_one}};
-    struct value *angles =
-        build_binary(graph, FN_MUL, build_reshape(graph, positions, &column), frequencies);
-
-    struct rotation unit = {build_unary(graph, FN_COS, angles), build_unary(graph, FN_SIN, angles)};
-    if (length == 1)
-        return unit;
-
-    struct value *scale = graph_scalar(graph, DT_F32, length);
-    return (struct rotation){build_binary(graph, FN_MUL, unit.cosines, scale),
-                             build_binary(graph, FN_MUL, unit.sines, scale)};
+    struct value *column = build_reshape(graph, build_cast(graph, positions, DT_F32),
+                                         &(struct dims){3, {&dim_one, length, &dim_one}});
+    struct value *angles = build_binary(graph, FN_MUL, column, frequencies);
+    return (struct rotation){
+        .cosines = scaled_by(graph, build_unary(graph, FN_COS, angles), magnitude),
+        .sines = scaled_by(graph, build_unary(graph, FN_SIN, angles), magnitude),
+        .is_interleaved = rope->is_interleaved,
+    };
 }
 
-struct value *rotate(struct network *network, struct value *heads, struct rotation rotation)
+struct value *rotate(struct graph *graph, struct value *heads, struct rotation rotation)
 {
-    struct graph *graph = network->graph;
+    if (graph->has_state)
+        return build_rope(graph, heads, rotation.cosines, rotation.sines,
+                          (struct rope_attrs){rotation.is_interleaved});
+
+    /* A GPU has kernels only for the parts of that op. */
     const struct dim *two = dim_constant(graph->dims, 2);
-    struct dims shape = {5,
-                         {&dim_one, network->length, dims_from_end(&heads->shape, -2), two,
-                          dims_from_end(&rotation.sines->shape, -1)}};
+    const struct dim *length = dims_from_end(&heads->shape, -3);
+    const struct dim *pairs = dims_from_end(&rotation.sines->shape, -1);
+    struct dims shape = {5, {&dim_one, length, dims_from_end(&heads->shape, -2), two, pairs}};
+    struct dims row = {4, {length, &dim_one, &dim_one, pairs}};
+    struct value *sines = build_reshape(graph, rotation.sines, &row);
+    sines = build_concat(graph, (struct value *[]){build_unary(graph, FN_NEG, sines), sines}, 2, 2);
 
     struct value *halves = build_reshape(graph, heads, &shape);
     struct value *swapped = build_slice(graph, halves, 3, &dim_one, two, -1);
-    struct value *turned = sum_of(network, build_binary(graph, FN_MUL, halves, rotation.cosines),
-                                  build_binary(graph, FN_MUL, swapped, rotation.sines));
+    struct value *cosines = build_reshape(graph, rotation.cosines, &row);
+    struct value *turned = build_binary(graph, FN_ADD, build_binary(graph, FN_MUL, halves, cosines),
+                                        build_binary(graph, FN_MUL, swapped, sines));
     return build_reshape(graph, turned, &heads->shape);
 }

@@ -85,6 +85,11 @@ int64_t setting_count(const struct settings *settings, const char *key, int64_t 
     return is_required ? 1 : fallback;
 }
 
+int64_t setting_size(const struct settings *settings, const char *key, int64_t fallback)
+{
+    return setting_json(settings, key) ? setting_count(settings, key, REQUIRED) : fallback;
+}
+
 double setting_real(const struct settings *settings, const char *key, double fallback)
 {
     json_t *json = setting_json(settings, key);
@@ -129,6 +134,12 @@ void setting_refuse(const struct settings *settings, const char *key)
 void setting_require(const struct settings *settings, const char *key, const char *only)
 {
     if (strcmp(setting_string(settings, key, only), only) != 0)
+        setting_refuse(settings, key);
+}
+
+void setting_require_real(const struct settings *settings, const char *key, double only)
+{
+    if (setting_real(settings, key, only) != only)
         setting_refuse(settings, key);
 }
 

@@ -31,6 +31,9 @@ json_t *setting_json(const struct settings *settings, const char *key);
 #define REQUIRED (-2)
 int64_t setting_count(const struct settings *settings, const char *key, int64_t fallback);
 
+/* A whole number from 1 to INT32_MAX, but for the fallback. */
+int64_t setting_size(const struct settings *settings, const char *key, int64_t fallback);
+
 double setting_real(const struct settings *settings, const char *key, double fallback);
 bool setting_bool(const struct settings *settings, const char *key, bool fallback);
 const char *setting_string(const struct settings *settings, const char *key, const char *fallback);
@@ -46,6 +49,9 @@ void setting_refuse(const struct settings *settings, const char *key);
 
 /* Refuses any string but `only`. */
 void setting_require(const struct settings *settings, const char *key, const char *only);
+
+/* Refuses any number but `only`. */
+void setting_require_real(const struct settings *settings, const char *key, double only);
 
 /* Refuses a switch that is on. */
 void setting_forbid(const struct settings *settings, const char *key);

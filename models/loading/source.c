@@ -77,9 +77,10 @@ static enum status conclude(struct witness *witness, enum status status, struct 
     }
     TRY(status);
 
-    witness_mix(witness, precision_in_effect(*model));
-    snprintf((*model)->fingerprint, sizeof((*model)->fingerprint), "%016" PRIx64,
-             witness->fingerprint);
+    for (struct model *role = *model; role; role = role->twin)
+        witness_mix(witness, precision_in_effect(role));
+    for (struct model *role = *model; role; role = role->twin)
+        snprintf(role->fingerprint, sizeof role->fingerprint, "%016" PRIx64, witness->fingerprint);
     return ST_OK;
 }
 
@@ -95,9 +96,13 @@ enum status model_load(const char *name, const char *source, const struct model_
 
     struct witness witness;
     witness_init(&witness);
-    enum status status = kind == SOURCE_FILE
-                             ? model_load_onnx(name, source, config, out, err)
-                             : model_load_checkpoint(name, source, config, out, err);
+    enum status status;
+    if (kind != SOURCE_FOLDER && gguf_is_path(source))
+        status = model_load_gguf(name, source, config, out, err);
+    else if (kind == SOURCE_FILE)
+        status = model_load_onnx(name, source, config, out, err);
+    else
+        status = model_load_checkpoint(name, source, config, out, err);
     status = conclude(&witness, status, out, err);
     witness_fini(&witness);
     return status;

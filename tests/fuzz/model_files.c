@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "formats/json/message.h"
-#include "models/checkpoint/safetensors.h"
+#include "formats/safetensors.h"
 #include "models/repository/config.h"
 #include "tests/fuzz/target.h"
 
@@ -62,15 +62,15 @@ bool fuzz_safetensors(struct text input)
     struct safetensors weights;
     bool is_valid = is_accepted(safetensors_open(&weights, scratch_folder(), &err), &err);
     for (char name[] = "a"; is_valid && *name <= 'd'; ++*name) {
-        enum dtype dtype;
-        struct shape shape;
-        struct blob *blob;
-        if (!is_accepted(safetensors_take(&weights, name, &dtype, &shape, &blob, &err), &err))
+        const struct safetensors_tensor *tensor = safetensors_take(&weights, name);
+        if (!tensor || tensor->dtype == DT_NONE)
             continue;
 
-        REQUIRE((size_t)shape_elements(&shape) <= input.length);
-        touch(blob->data, (size_t)shape_elements(&shape) * dtype_size(dtype));
-        blob_release(&blob);
+        int64_t count = shape_elements(&tensor->shape);
+        REQUIRE(tensor->size_bytes <= input.length);
+        void *elements = malloc(tensor->size_bytes + 1);
+        REQUIRE(elements && safetensors_read(tensor, 0, count, elements, &err) == ST_OK);
+        free(elements);
     }
     safetensors_close(&weights);
     return is_valid;

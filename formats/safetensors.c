@@ -1,6 +1,7 @@
-#include "models/checkpoint/safetensors.h"
+#include "formats/safetensors.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/macros.h"
@@ -12,15 +13,10 @@
 struct shard {
     struct shard *next;
     struct file file;
-    json_t *header;
+    json_t *header; /* holds the tensors' names */
     uint64_t data_offset;
-};
-
-struct safetensors_entry {
-    const char *type;
-    enum dtype dtype; /* DT_NONE unless it is one of the float types */
-    struct shape shape;
-    uint64_t begin, end; /* within the shard's data */
+    struct safetensors_tensor *tensors; /* in the order of their names */
+    size_t count;
 };
 
 static enum dtype float_type(const char *name)
@@ -41,63 +37,78 @@ static int64_t integer_at(const json_t *list, size_t index)
 }
 
 static enum status read_entry(const struct shard *shard, json_t *json,
-                              struct safetensors_entry *entry, struct error *err)
+                              struct safetensors_tensor *tensor, struct error *err)
 {
     const json_t *sizes = json_object_get(json, "shape");
     const json_t *offsets = json_object_get(json, "data_offsets");
     int64_t begin = integer_at(offsets, 0);
     int64_t end = integer_at(offsets, 1);
-    entry->type = json_string_value(json_object_get(json, "dtype"));
-    if (!entry->type || !json_is_array(sizes) || json_array_size(sizes) > MAX_RANK ||
+    tensor->type = json_string_value(json_object_get(json, "dtype"));
+    if (!tensor->type || !json_is_array(sizes) || json_array_size(sizes) > MAX_RANK ||
         json_array_size(offsets) != 2 || begin < 0 || end < begin)
         return fail(err, ST_INVALID, "it needs a dtype, a shape and two data_offsets in order");
 
-    entry->dtype = float_type(entry->type);
-    entry->begin = (uint64_t)begin;
-    entry->end = (uint64_t)end;
-    entry->shape.rank = (int)json_array_size(sizes);
-    for (int i = 0; i < entry->shape.rank; i++)
-        entry->shape.dims[i] = integer_at(sizes, (size_t)i);
-    TRY(shape_check(&entry->shape, err));
+    tensor->dtype = float_type(tensor->type);
+    tensor->file = &shard->file;
+    tensor->offset = shard->data_offset + (uint64_t)begin;
+    tensor->size_bytes = (uint64_t)(end - begin);
+    tensor->shape.rank = (int)json_array_size(sizes);
+    for (int i = 0; i < tensor->shape.rank; i++)
+        tensor->shape.dims[i] = integer_at(sizes, (size_t)i);
+    TRY(shape_check(&tensor->shape, err));
 
-    uint64_t size_bytes = (uint64_t)shape_elements(&entry->shape) * dtype_size(entry->dtype);
-    if (entry->dtype != DT_NONE && size_bytes != entry->end - entry->begin)
+    uint64_t size_bytes = (uint64_t)shape_elements(&tensor->shape) * dtype_size(tensor->dtype);
+    if (tensor->dtype != DT_NONE && size_bytes != tensor->size_bytes)
         return fail(err, ST_INVALID, "it is %s %s, which takes %" PRIu64 " bytes, but has %" PRIu64,
-                    entry->type, shape_text(&entry->shape).text, size_bytes,
-                    entry->end - entry->begin);
-    return file_check_range(&shard->file, shard->data_offset + entry->begin,
-                            entry->end - entry->begin, err);
+                    tensor->type, shape_text(&tensor->shape).text, size_bytes, tensor->size_bytes);
+    return file_check_range(tensor->file, tensor->offset, tensor->size_bytes, err);
 }
 
 static int compare_ranges(const void *a, const void *b)
 {
-    const struct safetensors_entry *x = a;
-    const struct safetensors_entry *y = b;
-    if (x->begin != y->begin)
-        return x->begin < y->begin ? -1 : 1;
-    return (x->end > y->end) - (x->end < y->end);
+    const struct safetensors_tensor *x = a;
+    const struct safetensors_tensor *y = b;
+    if (x->offset != y->offset)
+        return x->offset < y->offset ? -1 : 1;
+    return (x->size_bytes > y->size_bytes) - (x->size_bytes < y->size_bytes);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    const struct safetensors_tensor *x = a;
+    const struct safetensors_tensor *y = b;
+    return strcmp(x->name, y->name);
 }
 
 /* Tensors may not overlap, or a small file could ask for any amount of memory. */
-static enum status check_entries(const struct shard *shard, struct safetensors_entry *entries,
-                                 struct error *err)
+static enum status read_entries(struct shard *shard, struct arena *arena, struct error *err)
 {
+    struct safetensors_tensor *tensors =
+        ARENA_NEW(arena, struct safetensors_tensor, json_object_size(shard->header));
+    if (!tensors)
+        return fail_no_memory(err);
+
     size_t count = 0;
     const char *name;
     json_t *json;
     json_object_foreach(shard->header, name, json)
     {
-        if (read_entry(shard, json, &entries[count++], err) != ST_OK) {
+        tensors[count].name = name;
+        if (read_entry(shard, json, &tensors[count++], err) != ST_OK) {
             error_prefix(err, "%s: tensor '%.200s'", shard->file.path, name);
             return ST_INVALID;
         }
     }
 
-    qsort(entries, count, sizeof *entries, compare_ranges);
+    qsort(tensors, count, sizeof *tensors, compare_ranges);
     for (size_t i = 1; i < count; i++)
-        if (entries[i].begin < entries[i - 1].end)
+        if (tensors[i].offset < tensors[i - 1].offset + tensors[i - 1].size_bytes)
             return fail(err, ST_INVALID, "%s: two tensors overlap at byte %" PRIu64 " of its data",
-                        shard->file.path, entries[i].begin);
+                        shard->file.path, tensors[i].offset - shard->data_offset);
+
+    qsort(tensors, count, sizeof *tensors, compare_names);
+    shard->tensors = tensors;
+    shard->count = count;
     return ST_OK;
 }
 
@@ -127,12 +138,7 @@ static enum status read_header(struct shard *shard, struct arena *scratch, struc
         return fail(err, ST_INVALID, "%s has a damaged header: %s", file->path,
                     shard->header ? "it is not an object" : cause.text);
     json_object_del(shard->header, "__metadata__");
-
-    struct safetensors_entry *entries =
-        ARENA_NEW(scratch, struct safetensors_entry, json_object_size(shard->header));
-    if (!entries)
-        return fail_no_memory(err);
-    return check_entries(shard, entries, err);
+    return ST_OK;
 }
 
 static enum status add_shard(struct safetensors *weights, const char *folder, const char *name,
@@ -150,7 +156,8 @@ static enum status add_shard(struct safetensors *weights, const char *folder, co
     struct arena scratch = {0};
     enum status status = read_header(shard, &scratch, err);
     arena_fini(&scratch);
-    return status;
+    TRY(status);
+    return read_entries(shard, &weights->arena, err);
 }
 
 static bool has_shard(const struct safetensors *weights, const char *name)
@@ -213,63 +220,48 @@ void safetensors_close(struct safetensors *weights)
     arena_fini(&weights->arena);
 }
 
-static const struct shard *find_shard(const struct safetensors *weights, const char *name)
+static struct safetensors_tensor *look_up(const struct safetensors *weights, const char *name)
 {
-    const struct shard *shard = weights->shards;
-    while (shard && !json_object_get(shard->header, name))
-        shard = shard->next;
-    return shard;
+    struct safetensors_tensor key = {.name = name};
+    struct safetensors_tensor *found = NULL;
+    for (const struct shard *shard = weights->shards; shard && !found; shard = shard->next)
+        if (shard->count > 0)
+            found = bsearch(&key, shard->tensors, shard->count, sizeof key, compare_names);
+    return found;
 }
 
-bool safetensors_has(const struct safetensors *weights, const char *name)
+const struct safetensors_tensor *safetensors_find(const struct safetensors *weights,
+                                                  const char *name)
 {
-    return find_shard(weights, name) != NULL;
+    return look_up(weights, name);
+}
+
+const struct safetensors_tensor *safetensors_take(struct safetensors *weights, const char *name)
+{
+    struct safetensors_tensor *tensor = look_up(weights, name);
+    if (tensor)
+        tensor->is_taken = true;
+    return tensor;
 }
 
 /* FP64 is rounded a stretch at a time, so that the tensor is never in memory in both types. */
-static enum status read_floats(const struct shard *shard, const struct safetensors_entry *entry,
-                               void *data, struct error *err)
+enum status safetensors_read(const struct safetensors_tensor *tensor, int64_t first, int64_t count,
+                             void *elements, struct error *err)
 {
-    uint64_t offset = shard->data_offset + entry->begin;
-    size_t size_bytes = entry->end - entry->begin;
-    if (entry->dtype != DT_F64)
-        return file_read(&shard->file, offset, data, size_bytes, err);
+    uint64_t offset = tensor->offset + (uint64_t)first * dtype_size(tensor->dtype);
+    size_t size_bytes = (size_t)count * dtype_size(tensor->dtype);
+    if (tensor->dtype != DT_F64)
+        return file_read(tensor->file, offset, elements, size_bytes, err);
 
-    float *floats = data;
+    float *floats = elements;
     double stretch[8 * KIB];
     for (size_t done = 0; done < size_bytes; done += sizeof stretch) {
         size_t length = MIN(size_bytes - done, sizeof stretch);
-        TRY(file_read(&shard->file, offset + done, stretch, length, err));
+        TRY(file_read(tensor->file, offset + done, stretch, length, err));
         for (size_t i = 0; i < length / sizeof *stretch; i++)
             *floats++ = (float)stretch[i];
     }
     return ST_OK;
-}
-
-enum status safetensors_take(struct safetensors *weights, const char *name, enum dtype *dtype,
-                             struct shape *shape, struct blob **blob, struct error *err)
-{
-    const struct shard *shard = find_shard(weights, name);
-    if (!shard)
-        return fail(err, ST_INVALID, "the weights have no tensor '%s'", name);
-
-    struct safetensors_entry entry;
-    TRY(read_entry(shard, json_object_get(shard->header, name), &entry, err));
-    if (entry.dtype == DT_NONE)
-        return fail(err, ST_UNSUPPORTED,
-                    "tensor '%s' is %.20s; use a checkpoint that is not quantized", name,
-                    entry.type);
-
-    *dtype = entry.dtype == DT_F64 ? DT_F32 : entry.dtype;
-    *shape = entry.shape;
-    if (!(*blob = blob_create((size_t)shape_elements(shape) * dtype_size(*dtype))))
-        return fail_no_memory(err);
-
-    enum status status = read_floats(shard, &entry, (*blob)->data, err);
-    if (status != ST_OK)
-        blob_release(blob);
-    json_object_del(shard->header, name);
-    return status;
 }
 
 const char *safetensors_find_unused(const struct safetensors *weights,
@@ -277,12 +269,10 @@ const char *safetensors_find_unused(const struct safetensors *weights,
                                     const void *context)
 {
     for (const struct shard *shard = weights->shards; shard; shard = shard->next) {
-        const char *name;
-        json_t *json;
-        json_object_foreach(shard->header, name, json)
-        {
-            if (!is_excused || !is_excused(context, name))
-                return name;
+        for (size_t i = 0; i < shard->count; i++) {
+            const struct safetensors_tensor *tensor = &shard->tensors[i];
+            if (!tensor->is_taken && !(is_excused && is_excused(context, tensor->name)))
+                return tensor->name;
         }
     }
     return NULL;

@@ -1,0 +1,52 @@
+/* embedder.c: the Llama, Qwen2 and Qwen3 decoders as embedders and classifiers, which take a whole
+ * text at once and need no cache. */
+#include "models/checkpoint/decoder/layers.h"
+
+static struct value *llama_encode(struct network *network)
+{
+    struct decoder_spec spec;
+    spec_from_config(network->config, &spec);
+    if (!graph_is_ok(network->graph))
+        return &network->graph->dummy;
+
+    enter_encoder(network, "");
+    struct projection table = {spec.names->embedding, spec.size.vocabulary};
+    return decoder_run(network, &spec, look_up(network, table, spec.size.width, network->ids),
+                       NULL);
+}
+
+/* Scores the last token that is not the padding token, which is often the end token too. */
+static struct value *llama_classify(struct network *network, struct value *hidden)
+{
+    struct graph *graph = network->graph;
+    struct value *counts =
+        is_not_padding(network, setting_count(network->config, "pad_token_id", -1));
+    struct value *positions = build_range(graph, graph_size(graph, &dim_zero),
+                                          graph_size(graph, &dim_one), network->length);
+    struct value *last = build_reduce(graph, build_binary(graph, FN_MUL, counts, positions),
+                                      (struct reduce_attrs){REDUCE_MAX, 1U << 1});
+
+    enter_head(network);
+    last = build_reshape(graph, last, &(struct dims){0});
+    return layer_dense(network, build_gather(graph, &op_gather, hidden, last, 1), "score", NO_BIAS);
+}
+
+const struct architecture architecture_llama = {
+    .base = "model.",
+    .probe = "embed_tokens.weight",
+    .layers = "layers.",
+    .usual_positions = 2048,
+    .is_rotary = true,
+    .encode = llama_encode,
+    .classify = llama_classify,
+};
+
+const struct architecture architecture_qwen = {
+    .base = "model.",
+    .probe = "embed_tokens.weight",
+    .layers = "layers.",
+    .usual_positions = 32768,
+    .is_rotary = true,
+    .encode = llama_encode,
+    .classify = llama_classify,
+};
