@@ -63,6 +63,7 @@ enter_build_folder() {
 }
 
 # Makes sure that a virtual environment holds a list of packages. Both are paths from $root.
+# Further arguments are for pip.
 need_environment() {
     local venv=$root/$1 wanted=$root/$2
     cmp -s "$wanted" "$venv/installed.txt" && return
@@ -70,7 +71,7 @@ need_environment() {
     need_packages ca-certificates python3 python3-venv
     say "installing the Python packages of $2 into $1"
     python3 -m venv "$venv"
-    "$venv/bin/pip" install --quiet --requirement "$wanted"
+    "$venv/bin/pip" install --quiet --requirement "$wanted" "${@:3}"
     cp "$wanted" "$venv/installed.txt"
 }
 

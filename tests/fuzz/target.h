@@ -23,6 +23,7 @@
     X(gguf)             \
     X(tokenizer)        \
     X(encode)           \
+    X(template)         \
     X(checkpoint)       \
     X(options)
 

@@ -1,6 +1,8 @@
 /* evaluate.c: the values of expressions. */
 #include "text/template/evaluate.h"
 
+#include "text/template/str.h"
+
 void jinja_push(struct jinja *jinja, struct object object)
 {
     if (jinja->stack_count == jinja->stack_capacity) {
@@ -32,7 +34,8 @@ static struct object read_variable(struct jinja *jinja, const struct syntax *nod
     return value.kind == OBJECT_ABSENT ? object_undefined(object_text(node->value)) : value;
 }
 
-/* A scope has one set of slots, so a macro that could outlive its scope would read the wrong ones. */
+/* A scope has one set of slots, so a macro that could outlive its scope would read the wrong ones.
+ */
 static struct object evaluate_variable(struct jinja *jinja, const struct syntax *node)
 {
     struct object value = read_variable(jinja, node);
@@ -73,25 +76,46 @@ static struct object evaluate_slice(struct jinja *jinja, const struct syntax *no
 
 /* Calls */
 
+/* Pushes names and values by turns. */
+static void push_named(struct jinja *jinja, const struct syntax *argument)
+{
+    struct object value = evaluate_child(jinja, argument, 0);
+    if (argument->kind == SYNTAX_KEYWORD) {
+        jinja_push(jinja, argument->value);
+        jinja_push(jinja, value);
+        return;
+    }
+
+    if (value.kind != OBJECT_DICT)
+        object_reject(jinja, value, "a dict after **");
+    jinja_spend(jinja, value.count);
+    for (size_t i = 0; i < value.count; i++) {
+        jinja_push(jinja, str_need(jinja, value.dict->keys[i]));
+        jinja_push(jinja, value.dict->values[i]);
+    }
+}
+
 /* Evaluates the node's arguments, and calls a macro or else a built-in with them. */
 static struct object call(struct jinja *jinja, const struct syntax *node, struct object callee,
                           struct object self)
 {
     size_t base = jinja->stack_count;
-    size_t named_count = 0;
+    size_t count = 0;
     for (size_t i = 1; i < node->count; i++) {
         const struct syntax *argument = node->children[i];
-        bool is_named = argument->kind == SYNTAX_KEYWORD;
-        if (is_named)
-            jinja_push(jinja, argument->value);
-        jinja_push(jinja, is_named ? evaluate_child(jinja, argument, 0)
-                                   : evaluate_child(jinja, node, i));
-        named_count += is_named;
+        if (argument->kind == SYNTAX_KEYWORD || argument->kind == SYNTAX_KEYWORDS) {
+            push_named(jinja, argument);
+        } else {
+            jinja_push(jinja, evaluate_child(jinja, node, i));
+            count++;
+        }
     }
 
-    size_t count = node->count - 1 - named_count;
-    struct jinja_arguments arguments = {object_array(OBJECT_TUPLE, jinja->stack + base, count),
-                                        jinja->stack + base + count, named_count};
+    struct jinja_arguments arguments = {
+        .positional = object_array(OBJECT_TUPLE, jinja->stack + base, count),
+        .named = jinja->stack + base + count,
+        .named_count = (jinja->stack_count - base - count) / 2,
+    };
     struct object result = callee.kind == OBJECT_MACRO
                                ? jinja_call_macro(jinja, callee.macro, arguments)
                                : jinja_call_builtin(jinja, callee.function, self, arguments);
@@ -207,26 +231,16 @@ static struct object evaluate_scope(struct jinja *jinja, const struct syntax *no
 struct object jinja_evaluate(struct jinja *jinja, const struct syntax *node)
 {
     static struct object (*const evaluators[])(struct jinja *, const struct syntax *) = {
-        [SYNTAX_CONSTANT] = evaluate_constant,
-        [SYNTAX_VARIABLE] = evaluate_variable,
-        [SYNTAX_LIST] = evaluate_collection,
-        [SYNTAX_TUPLE] = evaluate_collection,
-        [SYNTAX_DICT] = evaluate_collection,
-        [SYNTAX_ATTRIBUTE] = evaluate_attribute,
-        [SYNTAX_ITEM] = evaluate_item,
-        [SYNTAX_SLICE] = evaluate_slice,
-        [SYNTAX_CALL] = evaluate_call,
-        [SYNTAX_FILTER] = evaluate_filter_or_test,
-        [SYNTAX_TEST] = evaluate_filter_or_test,
-        [SYNTAX_NOT] = evaluate_not,
-        [SYNTAX_SIGN] = evaluate_sign,
-        [SYNTAX_ARITHMETIC] = evaluate_arithmetic,
-        [SYNTAX_AND] = evaluate_logic,
-        [SYNTAX_OR] = evaluate_logic,
-        [SYNTAX_COMPARE] = evaluate_compare,
-        [SYNTAX_CHOICE] = evaluate_choice,
-        [SYNTAX_CAPTURE] = evaluate_capture,
-        [SYNTAX_SCOPE] = evaluate_scope,
+        [SYNTAX_CONSTANT] = evaluate_constant,   [SYNTAX_VARIABLE] = evaluate_variable,
+        [SYNTAX_LIST] = evaluate_collection,     [SYNTAX_TUPLE] = evaluate_collection,
+        [SYNTAX_DICT] = evaluate_collection,     [SYNTAX_ATTRIBUTE] = evaluate_attribute,
+        [SYNTAX_ITEM] = evaluate_item,           [SYNTAX_SLICE] = evaluate_slice,
+        [SYNTAX_CALL] = evaluate_call,           [SYNTAX_FILTER] = evaluate_filter_or_test,
+        [SYNTAX_TEST] = evaluate_filter_or_test, [SYNTAX_NOT] = evaluate_not,
+        [SYNTAX_SIGN] = evaluate_sign,           [SYNTAX_ARITHMETIC] = evaluate_arithmetic,
+        [SYNTAX_AND] = evaluate_logic,           [SYNTAX_OR] = evaluate_logic,
+        [SYNTAX_COMPARE] = evaluate_compare,     [SYNTAX_CHOICE] = evaluate_choice,
+        [SYNTAX_CAPTURE] = evaluate_capture,     [SYNTAX_SCOPE] = evaluate_scope,
     };
 
     jinja->line = node->line;

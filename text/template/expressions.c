@@ -129,25 +129,29 @@ static struct syntax *parse_subscript(struct jinja_parser *parser, struct syntax
 static bool sees_keyword(const struct jinja_parser *parser)
 {
     struct jinja_parser ahead = {.next = parser->next + 1};
-    return parser->next->kind == LEXEME_NAME && parser_sees(&ahead, "=");
+    return parser_sees(parser, "**") ||
+           (parser->next->kind == LEXEME_NAME && parser_sees(&ahead, "="));
+}
+
+static struct syntax *parse_keyword(struct jinja_parser *parser)
+{
+    if (parser_takes(parser, "**"))
+        return syntax_wrap(parser, SYNTAX_KEYWORDS, parse_expression(parser));
+
+    struct syntax *keyword = parse_name(parser, SYNTAX_KEYWORD);
+    parser_expect(parser, "=");
+    syntax_add(parser, keyword, parse_expression(parser));
+    return keyword;
 }
 
 /* Reads what follows a `(`, into a node that has one child so far. */
 static struct syntax *parse_arguments(struct jinja_parser *parser, struct syntax *node)
 {
     for (bool has_keyword = false; has_more(parser, node->count == 1, ")");) {
-        if (parser_sees(parser, "* **"))
-            jinja_refuse(parser->jinja, "unpacking arguments with %s", "* or **");
-        if (!has_keyword && !sees_keyword(parser)) {
-            syntax_add(parser, node, parse_expression(parser));
-            continue;
-        }
-
-        has_keyword = true;
-        struct syntax *keyword = parse_name(parser, SYNTAX_KEYWORD);
-        parser_expect(parser, "=");
-        syntax_add(parser, keyword, parse_expression(parser));
-        syntax_add(parser, node, keyword);
+        if (parser_sees(parser, "*"))
+            jinja_refuse(parser->jinja, "unpacking a list with %s", "*");
+        has_keyword |= sees_keyword(parser);
+        syntax_add(parser, node, has_keyword ? parse_keyword(parser) : parse_expression(parser));
     }
     return node;
 }
@@ -230,8 +234,8 @@ static struct syntax *parse_arithmetic(struct jinja_parser *parser, int preceden
 
     for (struct syntax *node = parse_filtered(parser);;) {
         size_t i = 0;
-        while (i < COUNT_OF(operators) && (operators[i].precedence < precedence ||
-                                           !parser_takes(parser, operators[i].symbol)))
+        while (i < COUNT_OF(operators) &&
+               (operators[i].precedence < precedence || !parser_takes(parser, operators[i].symbol)))
             i++;
         if (i == COUNT_OF(operators))
             return node;
@@ -246,9 +250,10 @@ static struct syntax *parse_arithmetic(struct jinja_parser *parser, int preceden
 static struct syntax *parse_comparand(struct jinja_parser *parser)
 {
     static const char *const words[] = {
-        [COMPARE_EQUAL] = "==",         [COMPARE_UNEQUAL] = "!=", [COMPARE_LESS] = "<",
-        [COMPARE_LESS_OR_EQUAL] = "<=", [COMPARE_GREATER] = ">",  [COMPARE_GREATER_OR_EQUAL] = ">=",
-        [COMPARE_IN] = "in",            [COMPARE_NOT_IN] = "not",
+        [COMPARE_EQUAL] = "==",  [COMPARE_UNEQUAL] = "!=",
+        [COMPARE_LESS] = "<",    [COMPARE_LESS_OR_EQUAL] = "<=",
+        [COMPARE_GREATER] = ">", [COMPARE_GREATER_OR_EQUAL] = ">=",
+        [COMPARE_IN] = "in",     [COMPARE_NOT_IN] = "not",
     };
 
     for (size_t i = 0; i < COUNT_OF(words); i++) {

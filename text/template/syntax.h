@@ -1,4 +1,5 @@
-/* syntax.h: a compiled template, which is a tree of statements and expressions. It never changes. */
+/* syntax.h: a compiled template, which is a tree of statements and expressions. It never changes.
+ */
 #pragma once
 
 #include "text/template/object.h"
@@ -18,6 +19,7 @@ enum syntax_kind {
     SYNTAX_FILTER,     /* value, arguments */
     SYNTAX_TEST,       /* value, arguments */
     SYNTAX_KEYWORD,    /* the value of an argument that has a name */
+    SYNTAX_KEYWORDS,   /* a dict of such arguments, after ** */
     SYNTAX_NOT,        /* operand */
     SYNTAX_SIGN,       /* operand; the variant is 1 or -1 */
     SYNTAX_ARITHMETIC, /* left, right */
@@ -37,10 +39,10 @@ enum syntax_kind {
     SYNTAX_BLOCK,  /* statements */
     SYNTAX_OUTPUT, /* value */
     SYNTAX_IF,     /* conditions and blocks by turns, and perhaps a last block */
-    SYNTAX_FOR,    /* iterable, scope (target, `loop`, block), [else], [scope (target, condition)] */
-    SYNTAX_SET,    /* value, target */
-    SYNTAX_WITH,   /* tuple of values, scope (tuple of parameters, block) */
-    SYNTAX_MACRO,  /* target, scope (tuple of parameters, tuple of [defaults], block) */
+    SYNTAX_FOR,   /* iterable, scope (target, `loop`, block), [else], [scope (target, condition)] */
+    SYNTAX_SET,   /* value, target */
+    SYNTAX_WITH,  /* tuple of values, scope (tuple of parameters, block) */
+    SYNTAX_MACRO, /* target, scope (tuple of parameters, tuple of [defaults], block) */
     SYNTAX_BREAK,
     SYNTAX_CONTINUE,
 };
