@@ -3,8 +3,9 @@
  *     block-bench THREADS MODEL TYPES ROWS...     such as: 2 360m Q8_0,Q4_0 1 16 512
  *
  * MODEL is 360m or 3b. It makes more layers than any cache holds, and prints the best of a few
- * passes over them: the weights' bytes a second, also as a share of a plain read of the same memory,
- * and multiply-adds a second. One thread is timed by its CPU time, which other load disturbs less. */
+ * passes over them: the weights' bytes a second, also as a share of a plain read of the same
+ * memory, and multiply-adds a second. One thread is timed by its CPU time, which other load
+ * disturbs less. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -23,7 +24,7 @@
 #define PRODUCTS_PER_LAYER 4
 
 /* Many rows are bound by arithmetic, so a pass with them stops after so many multiply-adds. */
-#define PASS_WORK 4e9
+#define PASS_WORK 2e9
 #define PASSES 5
 
 static const struct decoder_shape {
@@ -74,8 +75,10 @@ static void compute_read(const struct share *share)
 {
     const volatile uint8_t *bytes = share->state;
     size_t end = (size_t)share->end * READ_UNIT_BYTES;
-    for (size_t at = (size_t)share->begin * READ_UNIT_BYTES; at < end; at += CACHE_LINE_BYTES)
+    for (size_t at = (size_t)share->begin * READ_UNIT_BYTES; at < end; at += CACHE_LINE_BYTES) {
+        __builtin_prefetch((const uint8_t *)share->state + at + 2 * KIB);
         (void)bytes[at];
+    }
 }
 
 static double read_bytes_per_second(const struct block_bench *bench)

@@ -8,7 +8,11 @@
 #define ISA_TARGET __attribute__((target("avx2,fma,f16c")))
 
 #define LANES 8
+
+/* 12 sums or 8 fit the 16 registers, beside the weights and what is on its way to the sums. */
 #define FLOAT_ROWS 6
+#define CODE_ROWS 4
+
 #define SHORT_SUMS
 #define WIDENS_SIGNED_CODES
 
@@ -16,7 +20,8 @@
 
 #include "kernels/cpu/blocks/variant.h"
 
-/* On Zen 3 the broadcast of a float is a plain load, while that of an integer takes a vector unit. */
+/* On Zen 3 the broadcast of a float is a plain load, while that of an integer takes a vector unit.
+ */
 VECTOR_INLINE __m256i broadcast_word(const void *from)
 {
     __m256i words;
@@ -24,12 +29,12 @@ VECTOR_INLINE __m256i broadcast_word(const void *from)
     return words;
 }
 
-VECTOR_INLINE vec_shorts vec_pair_sums(vec_bits codes, const int8_t terms[4])
+VECTOR_INLINE vec_sums vec_pair_sums(vec_bits codes, const int8_t terms[4])
 {
-    return (vec_shorts)_mm256_maddubs_epi16((__m256i)codes, broadcast_word(terms));
+    return (vec_sums)_mm256_maddubs_epi16((__m256i)codes, broadcast_word(terms));
 }
 
-VECTOR_INLINE vec_bits vec_join_halves(vec_shorts sums)
+VECTOR_INLINE vec_bits vec_join_halves(vec_sums sums)
 {
     return (vec_bits)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
 }
@@ -37,6 +42,11 @@ VECTOR_INLINE vec_bits vec_join_halves(vec_shorts sums)
 VECTOR_INLINE vec_bits vec_dot_pairs(vec_bits codes, const int16_t terms[2])
 {
     return (vec_bits)_mm256_madd_epi16((__m256i)codes, broadcast_word(terms));
+}
+
+VECTOR_INLINE vec vec_evens_first(vec value)
+{
+    return _mm256_permute_ps(value, _MM_SHUFFLE(3, 1, 2, 0));
 }
 
 VECTOR_INLINE vec_bits vec_look_up(const int8_t table[16], vec_bits bytes)

@@ -10,10 +10,8 @@
 #include "kernels/cpu/features.h"
 #include "kernels/kernel.h"
 
-/* Unpacking a run of weights costs about what multiplying one or two rows with it does. */
-#ifndef TILE_MAX_ROWS
+/* The rows of a tile share the unpacking of the weights. More than this gain under 2%. */
 #define TILE_MAX_ROWS 48
-#endif
 
 struct block_product {
     float (*sums)[PANEL_ROWS]; /* for each row, added to */

@@ -9,18 +9,20 @@
 
 #include "kernels/cpu/blocks/neon.h"
 
-/* One load gives the terms for four words. */
-VECTOR_INLINE vec_bits vec_dot(const vec_bits *codes, const int8_t *terms, int words, int code_bits)
+/* One load gives the terms for four words, and the instruction takes the word as a literal. */
+VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits codes, const int8_t *terms, int word)
 {
-    (void)code_bits;
-    int32x4_t sums = {0};
-    EACH(words / 4, {
-        int8x16_t sixteen = vld1q_s8(terms + 16 * j);
-        sums = vdotq_laneq_s32(sums, (int8x16_t)codes[4 * j], sixteen, 0);
-        sums = vdotq_laneq_s32(sums, (int8x16_t)codes[4 * j + 1], sixteen, 1);
-        sums = vdotq_laneq_s32(sums, (int8x16_t)codes[4 * j + 2], sixteen, 2);
-        sums = vdotq_laneq_s32(sums, (int8x16_t)codes[4 * j + 3], sixteen, 3);
-    });
-    return (vec_bits)sums;
+    int8x16_t sixteen = vld1q_s8(terms + word / 4 * 16);
+#define DOT_WITH(lane) (vec_bits) vdotq_laneq_s32((int32x4_t)sums, (int8x16_t)codes, sixteen, lane)
+    switch (word % 4) {
+    case 0:
+        return DOT_WITH(0);
+    case 1:
+        return DOT_WITH(1);
+    case 2:
+        return DOT_WITH(2);
+    default:
+        return DOT_WITH(3);
+    }
 }
 #endif

@@ -1,5 +1,6 @@
 /* floats.h: panels of F32, F16 and BF16 weights, which are widened in registers and multiplied in
- * f32. The file that includes this defines FLOAT_ROWS: for how many rows it can hold a panel's sums.
+ * f32. The file that includes this defines FLOAT_ROWS: for how many rows it can hold a panel's
+ * sums.
  */
 #pragma once
 
@@ -46,7 +47,7 @@ VECTOR_INLINE void add_float_run(enum block_type type, const struct block_produc
     for (int64_t k = 0; k < part->depth; k++, blocks += bytes_per_term(type)) {
         prefetch_weights(blocks, bytes_per_term(type));
         vec weights[STRIPS];
-        EACH(STRIPS, weights[j] = load_weights(type, (struct strip){blocks, (size_t)j * LANES}));
+        EACH(STRIPS, weights[j] = load_weights(type, strip_of(blocks, j)));
         FOR_TILE(rows, STRIPS,
                  sums[i][j] = vec_fma(vec_all(runs[i].terms[k]), weights[j], sums[i][j]));
     }

@@ -7,10 +7,9 @@
 
 #define STRIPS (PANEL_ROWS / LANES)
 
-/* How far ahead of their use weights are asked for. */
-#ifndef PREFETCH_BYTES
-#define PREFETCH_BYTES 2048
-#endif
+/* How far ahead of their use weights are asked for. It is more than a panel's largest blocks take,
+ * since some types have their scale at the end. */
+#define PREFETCH_BYTES 4096
 
 /* Each 16-bit number, in the low half of a lane. */
 VECTOR_INLINE vec_bits vec_widen_halves(vec_halves halves);
@@ -27,6 +26,11 @@ struct strip {
     const uint8_t *blocks;
     size_t first_lane;
 };
+
+VECTOR_INLINE struct strip strip_of(const uint8_t *blocks, int number)
+{
+    return (struct strip){blocks, (size_t)number * LANES};
+}
 
 VECTOR_INLINE const uint8_t *strip_piece(struct strip strip, size_t offset, size_t size)
 {

@@ -8,18 +8,17 @@
 #define ISA_TARGET
 
 #define SHORT_SUMS
-#define KEEP_IN_REGISTER(sums) (void)(sums)
 
 #include "kernels/cpu/blocks/neon.h"
 
-VECTOR_INLINE vec_shorts vec_pair_sums(vec_bits codes, const int8_t terms[4])
+VECTOR_INLINE vec_sums vec_pair_sums(vec_bits codes, const int8_t terms[4])
 {
     int8x16_t a = (int8x16_t)codes;
     int8x16_t b = (int8x16_t)vec_all_bits(terms);
-    return (vec_shorts)vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+    return (vec_sums)vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
 }
 
-VECTOR_INLINE vec_bits vec_join_halves(vec_shorts sums)
+VECTOR_INLINE vec_bits vec_join_halves(vec_sums sums)
 {
     return (vec_bits)vpaddlq_s16((int16x8_t)sums);
 }

@@ -1,9 +1,13 @@
 /* neon.h: what both of AArch64's instruction sets do alike with block matrices. */
 #pragma once
 
-/* 24 sums, 4 vectors of weights and the terms in the 32 registers. */
 #define LANES 4
+
+/* 24 sums or 12 fit the 32 registers, beside the weights and the terms. */
 #define FLOAT_ROWS 6
+#define CODE_ROWS 3
+
+#define KEEP_IN_REGISTER(sums) __asm__("" : "+w"(sums))
 
 #include "kernels/cpu/micro/neon.h"
 

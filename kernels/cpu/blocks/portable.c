@@ -8,6 +8,7 @@
 
 #define LANES 4
 #define FLOAT_ROWS 2
+#define CODE_ROWS 1
 #define SHORT_SUMS
 #define KEEP_IN_REGISTER(sums) (void)(sums)
 
@@ -17,19 +18,19 @@
 
 typedef int16_t vec_pairs __attribute__((vector_size(4 * LANES)));
 
-VECTOR_INLINE vec_shorts high_bytes(vec_shorts pairs)
+VECTOR_INLINE vec_sums high_bytes(vec_sums pairs)
 {
-    return (vec_shorts)((vec_pairs)pairs >> 8);
+    return (vec_sums)((vec_pairs)pairs >> 8);
 }
 
-VECTOR_INLINE vec_shorts vec_pair_sums(vec_bits codes, const int8_t terms[4])
+VECTOR_INLINE vec_sums vec_pair_sums(vec_bits codes, const int8_t terms[4])
 {
-    vec_shorts a = (vec_shorts)codes;
-    vec_shorts b = (vec_shorts)vec_all_bits(terms);
+    vec_sums a = (vec_sums)codes;
+    vec_sums b = (vec_sums)vec_all_bits(terms);
     return high_bytes(a) * high_bytes(b) + high_bytes(a << 8) * high_bytes(b << 8);
 }
 
-VECTOR_INLINE vec_bits vec_join_halves(vec_shorts sums)
+VECTOR_INLINE vec_bits vec_join_halves(vec_sums sums)
 {
     return (vec_bits)(((vec_mask)((vec_bits)sums << 16) >> 16) + ((vec_mask)sums >> 16));
 }

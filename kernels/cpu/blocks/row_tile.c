@@ -10,16 +10,19 @@
 #define STAGING_COST 10.0
 #define FIRST_READ_COST 1e4
 
+#define TERMS_BYTES (TILE_SCRATCH_BYTES - sizeof(float[TILE_MAX_ROWS][PANEL_ROWS]))
+
 struct tile_scratch {
     float sums[TILE_MAX_ROWS][PANEL_ROWS];
-    char terms[TILE_SCRATCH_BYTES - sizeof(float[TILE_MAX_ROWS][PANEL_ROWS])];
+    char terms[TERMS_BYTES];
 };
 
 bool has_float_rows(const struct tensor *tensor)
 {
     int last = tensor->shape.rank - 1;
     return !tensor_is_present(tensor) ||
-           (tensor->dtype == DT_F32 && (tensor->strides[last] == 1 || tensor->shape.dims[last] == 1));
+           (tensor->dtype == DT_F32 &&
+            (tensor->strides[last] == 1 || tensor->shape.dims[last] == 1));
 }
 
 struct panel_costs row_tile_costs(const struct share *share, int64_t rows)
@@ -67,8 +70,7 @@ static void multiply_panel(const struct block_multiplier *multiplier, const stru
 /* Rows whose terms do not fit the scratch memory take several passes, of about the same depth. */
 static int64_t pass_depth(const struct term_format *format, int64_t rows, int64_t depth)
 {
-    const struct tile_scratch *scratch;
-    int64_t runs = (int64_t)(sizeof scratch->terms / format->run_bytes) / rows;
+    int64_t runs = (int64_t)(TERMS_BYTES / format->run_bytes) / rows;
     int64_t deepest = runs * format->run_terms / BLOCK_MAX_WEIGHTS * BLOCK_MAX_WEIGHTS;
     return ROUND_UP(DIV_CEIL(depth, DIV_CEIL(depth, deepest)), BLOCK_MAX_WEIGHTS);
 }

@@ -9,9 +9,7 @@
 
 /* A tile uses so much at the start of the scratch memory. With the weights that pass through, that
  * still fits an L2 cache of 512 KiB. */
-#ifndef TILE_SCRATCH_BYTES
 #define TILE_SCRATCH_BYTES (320 * KIB)
-#endif
 
 struct row_tile {
     const uint8_t *matrix;

@@ -10,13 +10,34 @@
 #define RUN_TERMS 32
 #define RUN_WORDS (RUN_TERMS / 4)
 
-/* A weight is code * scale + offset. The first three fields are constants once this is inlined. */
+/* All that a product needs to know about a type, once it is unpacked. */
+enum code_form {
+    CODES_OF_4,      /* bits, unsigned, with an offset */
+    CODES_OF_5,      /* likewise */
+    CODES_IN_HALVES, /* up to 6 bits, and each 16 have their own scale and offset */
+    CODES_SIGNED,    /* 8 bits, with no offset */
+};
+
+#define QUANTIZED_TYPE_LIST(X)         \
+    /* name, format, runs, form */     \
+    X(Q4_0, q4_0, 1, CODES_OF_4)       \
+    X(Q4_1, q4_1, 1, CODES_OF_4)       \
+    X(Q5_0, q5_0, 1, CODES_OF_5)       \
+    X(Q5_1, q5_1, 1, CODES_OF_5)       \
+    X(Q8_0, q8_0, 1, CODES_SIGNED)     \
+    X(IQ4_NL, iq4_nl, 1, CODES_SIGNED) \
+    X(MXFP4, mxfp4, 1, CODES_SIGNED)   \
+    X(Q2_K, q2_k, 8, CODES_IN_HALVES)  \
+    X(Q3_K, q3_k, 8, CODES_IN_HALVES)  \
+    X(Q4_K, q4_k, 8, CODES_OF_4)       \
+    X(Q5_K, q5_k, 8, CODES_OF_5)       \
+    X(Q6_K, q6_k, 8, CODES_IN_HALVES)  \
+    X(IQ4_XS, iq4_xs, 8, CODES_SIGNED)
+
+/* A weight is code * scale + offset. */
 struct weight_run {
-    int code_bits;    /* codes of 8 bits are signed, and shorter ones are not */
-    bool has_offsets; /* if not, they are 0 */
-    bool has_halves;  /* each 16 weights have their own scale and offset */
     vec scales[2], offsets[2];
-    vec_bits codes[RUN_WORDS];
+    vec_bits codes[2 * RUN_WORDS]; /* half of these are room to widen them in */
 };
 
 /* Replaces each byte, which is below 16, with that entry of the table. */
@@ -56,25 +77,21 @@ VECTOR_INLINE vec_bits one_field(struct strip strip, size_t array, int byte, int
 /* The run is in the low nibbles of 16 bytes, and then in the high ones. */
 VECTOR_INLINE void unpack_nibbles(struct weight_run *w, struct strip strip, size_t nibbles)
 {
-    w->code_bits = 4;
     EACH(RUN_WORDS, w->codes[j] = byte_fields(strip, nibbles, j % 4, j / 4 * 4, 4));
 }
 
 VECTOR_INLINE void add_fifth_bits(struct weight_run *w, struct strip strip, size_t fifth_bits)
 {
-    w->code_bits = 5;
     EACH(RUN_WORDS, w->codes[j] |= high_fields(strip, fifth_bits, 0, j, 1, 4));
 }
 
 VECTOR_INLINE void look_up_codes(struct weight_run *w, const int8_t *table)
 {
-    w->code_bits = 8;
     EACH(RUN_WORDS, w->codes[j] = vec_look_up(table, w->codes[j]));
 }
 
 VECTOR_INLINE void set_scale(struct weight_run *w, int half, vec scale, vec offset)
 {
-    w->has_offsets = true;
     w->scales[half] = scale;
     w->offsets[half] = offset;
 }
@@ -118,7 +135,6 @@ VECTOR_INLINE void unpack_q5_1(struct weight_run *w, struct strip strip, int run
 VECTOR_INLINE void unpack_q8_0(struct weight_run *w, struct strip strip, int run)
 {
     (void)run;
-    w->code_bits = 8;
     EACH(RUN_WORDS, w->codes[j] = byte_fields(strip, AT(q8_0, codes), j, 0, 8));
     w->scales[0] = strip_f16(strip, AT(q8_0, scale));
 }
@@ -147,11 +163,9 @@ VECTOR_INLINE void unpack_mxfp4(struct weight_run *w, struct strip strip, int ru
 
 VECTOR_INLINE void unpack_q2_k(struct weight_run *w, struct strip strip, int run)
 {
-    w->code_bits = 2;
     EACH(RUN_WORDS,
          w->codes[j] = byte_fields(strip, AT(q2_k, bit_pairs), run / 4 * 8 + j, run % 4 * 2, 2));
 
-    w->has_halves = true;
     for (int half = 0; half < 2; half++) {
         vec scale = to_floats(one_field(strip, AT(q2_k, factors), 2 * run + half, 0, 4));
         vec offset = to_floats(one_field(strip, AT(q2_k, factors), 2 * run + half, 4, 4));
@@ -162,12 +176,10 @@ VECTOR_INLINE void unpack_q2_k(struct weight_run *w, struct strip strip, int run
 
 VECTOR_INLINE void unpack_q3_k(struct weight_run *w, struct strip strip, int run)
 {
-    w->code_bits = 3;
     EACH(RUN_WORDS,
          w->codes[j] = byte_fields(strip, AT(q3_k, bit_pairs), run / 4 * 8 + j, run % 4 * 2, 2) |
                        high_fields(strip, AT(q3_k, third_bits), j, run, 1, 2));
 
-    w->has_halves = true;
     for (int half = 0; half < 2; half++) {
         int part = 2 * run + half;
         vec_bits factors = one_field(strip, AT(q3_k, low_factors), part % 8, part / 8 * 4, 4) |
@@ -186,9 +198,9 @@ VECTOR_INLINE vec six_bit_factors(struct strip strip, int which, int run)
 }
 
 /* Q5_K starts as Q4_K does. */
-VECTOR_INLINE void unpack_k_nibbles(struct weight_run *w, struct strip strip, size_t nibbles, int run)
+VECTOR_INLINE void unpack_k_nibbles(struct weight_run *w, struct strip strip, size_t nibbles,
+                                    int run)
 {
-    w->code_bits = 4;
     EACH(RUN_WORDS, w->codes[j] = byte_fields(strip, nibbles, run / 2 * 8 + j, run % 2 * 4, 4));
     set_scale(w, 0, six_bit_factors(strip, 0, run) * strip_f16(strip, AT(q4_k, scale)),
               six_bit_factors(strip, 1, run) * -strip_f16(strip, AT(q4_k, offset)));
@@ -202,19 +214,16 @@ VECTOR_INLINE void unpack_q4_k(struct weight_run *w, struct strip strip, int run
 VECTOR_INLINE void unpack_q5_k(struct weight_run *w, struct strip strip, int run)
 {
     unpack_k_nibbles(w, strip, AT(q5_k, nibbles), run);
-    w->code_bits = 5;
     EACH(RUN_WORDS, w->codes[j] |= high_fields(strip, AT(q5_k, fifth_bits), j, run, 1, 4));
 }
 
 VECTOR_INLINE void unpack_q6_k(struct weight_run *w, struct strip strip, int run)
 {
-    w->code_bits = 6;
     EACH(RUN_WORDS,
          w->codes[j] = byte_fields(strip, AT(q6_k, nibbles), run / 4 * 16 + run % 2 * 8 + j,
                                    run % 4 / 2 * 4, 4) |
                        high_fields(strip, AT(q6_k, bit_pairs), run / 4 * 8 + j, run % 4 * 2, 2, 4));
 
-    w->has_halves = true;
     for (int half = 0; half < 2; half++) {
         vec_bits word = strip_word(strip, AT(q6_k, factors) + (size_t)(run / 2 * 4));
         vec_mask factors = (vec_mask)(word << (24 - 8 * (run % 2 * 2 + half))) >> 24;
@@ -229,6 +238,7 @@ VECTOR_INLINE void unpack_iq4_xs(struct weight_run *w, struct strip strip, int r
     look_up_codes(w, iq4_codes);
 
     vec_bits high = vec_widen_halves(strip_half(strip, AT(iq4_xs, high_factors))) >> 2 * run & 3;
-    vec_bits factors = one_field(strip, AT(iq4_xs, low_factors), run / 2, run % 2 * 4, 4) | high << 4;
+    vec_bits factors =
+        one_field(strip, AT(iq4_xs, low_factors), run / 2, run % 2 * 4, 4) | high << 4;
     w->scales[0] = to_floats(factors - 32) * strip_f16(strip, AT(iq4_xs, scale));
 }

@@ -8,21 +8,21 @@
 #define ISA_TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")))
 
 #define LANES 16
+
+/* A panel is one vector, and it takes 8 sums to keep two units busy. */
 #define FLOAT_ROWS 12
+#define CODE_ROWS 8
+
 #define LACKS_SIGNED_CODES
 
 #include "kernels/cpu/micro/avx512.h"
 
 #include "kernels/cpu/blocks/variant.h"
 
-/* In chains of four, so that the processor need not look many rows ahead to hide their latency. */
-VECTOR_INLINE vec_bits vec_dot(const vec_bits *codes, const int8_t *terms, int words, int code_bits)
+VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits codes, const int8_t *terms, int word)
 {
-    (void)code_bits;
-    vec_bits sums[2] = {{0}};
-    EACH(words, sums[j / 4] = (vec_bits)_mm512_dpbusd_epi32((__m512i)sums[j / 4], (__m512i)codes[j],
-                                                            (__m512i)vec_all_bits(terms + 4 * j)));
-    return sums[0] + sums[1];
+    return (vec_bits)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes,
+                                         (__m512i)vec_all_bits(terms + 4 * word));
 }
 
 VECTOR_INLINE vec_bits vec_look_up(const int8_t table[16], vec_bits bytes)

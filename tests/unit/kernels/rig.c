@@ -23,6 +23,10 @@ static size_t open_devices(const char *op, struct device *devices[MAX_DEVICES])
 #else
     devices[1] = open_modelled_cpu(op, CPU_THREADS);
     size_t count = devices[1] ? 2 : 1;
+
+    /* GPUs are slow to open, and have no kernels for block matrices. */
+    if (op && strncmp(op, "block_", strlen("block_")) == 0)
+        return count;
     count += open_emulated_gpus(devices + count);
     return count + open_real_gpus(devices + count, MAX_DEVICES - count);
 #endif
