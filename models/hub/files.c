@@ -210,18 +210,6 @@ static enum status refuse_weights(const struct snapshot_folder *place, struct er
                 *place->folder ? " in " : "", place->folder);
 }
 
-static bool names_causal_model(const json_t *config)
-{
-    const json_t *classes = json_object_get(config, "architectures");
-    for (size_t i = 0; i < json_array_size(classes); i++) {
-        const char *class = json_string_value(json_array_get(classes, i));
-        if (class && fnmatch("*@(ForCausalLM|LMHeadModel|ForConditionalGeneration)", class,
-                             FNM_EXTMATCH) == 0)
-            return true;
-    }
-    return false;
-}
-
 /* For a file that a copy serves without, if it must. */
 static void note_if_unknown(const struct hub_snapshot *snapshot, const char *name,
                             struct hub_copy *copy)
@@ -231,9 +219,10 @@ static void note_if_unknown(const struct hub_snapshot *snapshot, const char *nam
         copy->unknown_file = name;
 }
 
-/* Sets `obstacle` to the reason why only an ONNX export can be served, or makes it empty. */
+/* Sets `obstacle` to the reason why only an ONNX export can be served, or makes it empty.
+ * `generates` is NULL for a model of sentence-transformers, which never does. */
 static enum status want_config(const struct snapshot_folder *place, struct error *obstacle,
-                               bool *is_causal, struct error *err)
+                               bool *generates, struct error *err)
 {
     bool found;
     TRY(want(place, "adapter_config.json", NEED_IF_LISTED, &found, err));
@@ -250,21 +239,23 @@ static enum status want_config(const struct snapshot_folder *place, struct error
 
     json_t *config;
     TRY(read_json(place, "config.json", &config, err));
-    if (checkpoint_check_buildable(config, obstacle) == ST_OK)
+    bool embeds = checkpoint_check_buildable(config, obstacle) == ST_OK;
+    if (generates && checkpoint_is_language_model(config))
+        *generates = checkpoint_check_decoder(config, obstacle) == ST_OK;
+    if (embeds || (generates && *generates))
         obstacle->text[0] = '\0';
-    *is_causal = !obstacle->text[0] && names_causal_model(config);
     json_decref(config);
     return ST_OK;
 }
 
-static enum status want_transformer(const struct snapshot_folder *place, bool *is_causal,
+static enum status want_transformer(const struct snapshot_folder *place, bool *generates,
                                     struct error *err)
 {
     struct error obstacle;
-    *is_causal = false;
-    TRY(want_config(place, &obstacle, is_causal, err));
+    TRY(want_config(place, &obstacle, generates, err));
     TRY(want_tokenizer(place, err));
-    TRY(want(place, GENERATION_CONFIG, NEED_NEVER, NULL, err));
+    if (generates && *generates)
+        TRY(want(place, GENERATION_CONFIG, NEED_NEVER, NULL, err));
 
     bool is_buildable = !obstacle.text[0], found = false;
     if (is_buildable)
@@ -338,7 +329,7 @@ static enum status want_modules(const struct snapshot_folder *top, const json_t 
         TRY(want(&transformer, *name,
                  name == sentence_config_names ? NEED_UNLESS_ABSENT : NEED_IF_LISTED, &found, err));
     TRY(want_templates(&transformer, NEED_NEVER, err));
-    return want_transformer(&transformer, &(bool){0}, err);
+    return want_transformer(&transformer, NULL, err);
 }
 
 /* With no modules.json, it is the other files that tell how to pool, and whether texts belong in a
@@ -358,9 +349,9 @@ static enum status want_plain(const struct snapshot_folder *top, struct hub_copy
     TRY(want(top, "sentence_bert_config.json", NEED_IF_LISTED, NULL, err));
     TRY(want_templates(top, NEED_IF_LISTED, err));
 
-    bool is_causal;
-    TRY(want_transformer(top, &is_causal, err));
-    if (is_causal)
+    bool generates = false;
+    TRY(want_transformer(top, &generates, err));
+    if (generates)
         note_if_unknown(top->snapshot, GENERATION_CONFIG, copy);
     return ST_OK;
 }

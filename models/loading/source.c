@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "formats/gguf.h"
 #include "models/hub/hub.h"
 #include "models/loading/witness.h"
@@ -84,6 +85,20 @@ static enum status conclude(struct witness *witness, enum status status, struct 
     return ST_OK;
 }
 
+/* Some programs keep GGUF files under their checksums. If it cannot be read, its loader says so. */
+static bool starts_as_gguf(const char *path)
+{
+    struct error ignored;
+    struct file file;
+    if (file_open(&file, path, &ignored) != ST_OK)
+        return false;
+
+    char start[4];
+    bool is_read = file_read(&file, 0, start, sizeof start, &ignored) == ST_OK;
+    file_close(&file);
+    return is_read && memcmp(start, "GGUF", sizeof start) == 0;
+}
+
 enum status model_load(const char *name, const char *source, const struct model_config *config,
                        const atomic_bool *stop, struct model **out, struct error *err)
 {
@@ -94,10 +109,11 @@ enum status model_load(const char *name, const char *source, const struct model_
         source = snapshot;
     }
 
+    bool is_gguf = kind != SOURCE_FOLDER && (gguf_is_path(source) || starts_as_gguf(source));
     struct witness witness;
     witness_init(&witness);
     enum status status;
-    if (kind != SOURCE_FOLDER && gguf_is_path(source))
+    if (is_gguf)
         status = model_load_gguf(name, source, config, out, err);
     else if (kind == SOURCE_FILE)
         status = model_load_onnx(name, source, config, out, err);

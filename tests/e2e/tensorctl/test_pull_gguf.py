@@ -64,6 +64,7 @@ def test_a_type_brings_its_file_alone_and_then_works_offline(hub, type_, files):
         (REPOSITORY, "", f"so name one as {MODEL}:TYPE. {TYPES}"),
         (REPOSITORY | config("llama"), "", TYPES),
         (REPOSITORY, ":Q6_K", f"as in {MODEL}:Tiny-1.5B-Q6_K or {MODEL}:Tiny-1.5B-UD-Q6_K"),
+        (PLAIN | config("mamba", architectures=["MambaForCausalLM"]), "", "tensord generates with"),
         (PLAIN, ":Q8_0", "it has no GGUF files; leave out the :Q8_0"),
         (REPOSITORY, ":", "is not a model id"),
         (REPOSITORY, ":../Q8_0", "is not a model id"),
@@ -122,11 +123,20 @@ CAUSAL = PLAIN | config("llama", architectures=["LlamaForCausalLM"])
 GENERATION = small_files("generation_config.json")
 
 
-def test_a_checkpoint_comes_with_what_generation_needs(hub):
+@pytest.mark.parametrize(
+    ("model_type", "class_name"),
+    [
+        ("llama", "LlamaForCausalLM"),
+        ("gemma3", "Gemma3ForConditionalGeneration"),
+        ("gpt2", "GPT2LMHeadModel"),
+    ],
+)
+def test_a_checkpoint_comes_with_what_generation_needs(hub, model_type, class_name):
+    causal = PLAIN | config(model_type, architectures=[class_name])
     templates = small_files("chat_template.jinja", "additional_chat_templates/tool_use.jinja")
-    hub.files = CAUSAL | GENERATION | templates | REPOSITORY
+    hub.files = causal | GENERATION | templates | REPOSITORY
     pull(hub)
-    assert hub.cached() == CAUSAL | GENERATION | templates
+    assert hub.cached() == causal | GENERATION | templates
 
 
 @needs_resolver

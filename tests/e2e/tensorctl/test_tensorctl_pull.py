@@ -161,7 +161,7 @@ def test_a_repository_that_cannot_be_served_is_refused(hub, files, message):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (config("deberta-v2"), "its model_type is 'deberta-v2', and tensord builds bert,"),
+        (config("deberta-v2"), "its model_type is 'deberta-v2', and tensord builds embedders"),
         (config(auto_map={"AutoModel": "a.B"}), "Python code of its own"),
         (config(quantization_config={"bits": 4}), "it has a quantization_config"),
         (small_files("adapter_config.json"), "it holds an adapter"),
