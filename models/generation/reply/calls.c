@@ -99,15 +99,7 @@ static enum status write_arguments(struct call_reader *reader, const struct json
 {
     struct buffer buffer = {.arena = &reader->scratch};
     json_write_tree(&(struct json_writer){.buffer = &buffer}, NULL, arguments);
-    TRY(buffer_status(&buffer, reader->err));
-
-    char *bytes = arena_calloc(reader->rules->arena, buffer.size_bytes + 1, 1);
-    if (!bytes)
-        return arena_fail(reader->rules->arena, reader->err);
-    *out = (struct text){bytes, buffer.size_bytes};
-    for (const struct buffer_piece *piece = buffer.first; piece; piece = piece->next)
-        bytes = mempcpy(bytes, piece->bytes, piece->size_bytes);
-    return ST_OK;
+    return join_pieces(&buffer, reader->rules->arena, out, reader->err);
 }
 
 static enum status add_call(struct call_reader *reader, const struct offered_tool *tool,

@@ -3,6 +3,7 @@
 #include "models/generation/reply/parser.h"
 
 #include "base/utf8.h"
+#include "models/generation/reply/constraint.h"
 #include "models/generation/reply/splitter.h"
 
 #define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
@@ -16,6 +17,7 @@ struct reply_parser {
     size_t partial_length;
     struct stop_search search;
     struct reply_splitter splitter;
+    struct reply_constraint constraint;
 };
 
 enum status reply_parser_create(struct reply_rules *rules, struct generated_choice *choice,
@@ -28,15 +30,14 @@ enum status reply_parser_create(struct reply_rules *rules, struct generated_choi
     parser->rules = rules;
     parser->choice = choice;
     parser->splitter = splitter_make(rules, choice);
+    parser->constraint = constraint_make(rules);
     *out = parser;
     return ST_OK;
 }
 
 enum status reply_parser_mask(struct reply_parser *parser, const uint64_t **out, struct error *err)
 {
-    (void)parser, (void)err;
-    *out = NULL;
-    return ST_OK;
+    return constraint_mask(&parser->constraint, out, err);
 }
 
 static enum status add_decoded(struct reply_parser *parser, struct text text, struct error *err)
@@ -124,9 +125,21 @@ static enum status add_token(struct reply_parser *parser, int32_t id, struct err
 
 enum status reply_parser_add(struct reply_parser *parser, int32_t id, struct error *err)
 {
-    bool was_reasoning = parser->splitter.phase == SPLIT_REASONING;
+    /* An end token that is ignored adds nothing to a whole value. */
+    const struct reply_syntax *syntax = parser->rules->syntax;
+    if (vocabulary_ends_at(&syntax->vocabulary, id) && constraint_is_whole(&parser->constraint))
+        return ST_OK;
+
+    enum split_phase before = parser->splitter.phase;
     TRY(add_token(parser, id, err));
-    parser->reasoning_tokens += was_reasoning || parser->splitter.phase == SPLIT_REASONING;
+    enum split_phase after = parser->splitter.phase;
+    parser->reasoning_tokens += before == SPLIT_REASONING || after == SPLIT_REASONING;
+
+    bool opens_call = id == syntax->markers[MARKER_CALL_OPEN].id && after == SPLIT_CALL &&
+                      !parser->splitter.call.has_begun;
+    TRY(constraint_add(&parser->constraint, id, opens_call, err));
+    if (syntax->vocabulary.end_count == 0 && constraint_is_whole(&parser->constraint))
+        return reply_parser_finish(parser, FINISH_END_TOKEN, err);
     return ST_OK;
 }
 

@@ -1,6 +1,23 @@
 /* rules.c: checks a request's tools against the model, and reads where its prompt ends. */
 #include "models/generation/reply/rules.h"
 
+#include "base/buffer.h"
+#include "models/generation/reply/grammars.h"
+
+enum status join_pieces(const struct buffer *buffer, struct arena *arena, struct text *out,
+                        struct error *err)
+{
+    TRY(buffer_status(buffer, err));
+    char *bytes = arena_calloc(arena, buffer->size_bytes + 1, 1);
+    if (!bytes)
+        return arena_fail(arena, err);
+
+    *out = (struct text){bytes, buffer->size_bytes};
+    for (const struct buffer_piece *piece = buffer->first; piece; piece = piece->next)
+        bytes = mempcpy(bytes, piece->bytes, piece->size_bytes);
+    return ST_OK;
+}
+
 static enum status read_tool(struct reply_rules *rules, const struct json_tree *tool, size_t index,
                              struct offered_tool *out, struct error *err)
 {
@@ -84,6 +101,30 @@ static enum reply_opening find_opening(const struct reply_syntax *syntax,
     return has_suffix(prompt, close) ? OPENS_WITH_CONTENT : OPENS_EITHER_WAY;
 }
 
+/* A strict call's grammar takes over at its opening marker, so that must be a token of its own. */
+static bool has_strict_calls(const struct reply_rules *rules)
+{
+    bool is_strict = false;
+    for (size_t i = 0; i < rules->tool_count; i++)
+        is_strict |= rules->tools[i].is_strict;
+    return is_strict && rules->syntax->markers[MARKER_CALL_OPEN].id >= 0;
+}
+
+static enum status prepare_masks(struct reply_rules *rules, struct text salt, struct error *err)
+{
+    if (rules->requires_call)
+        rules->schema = NULL; /* There will be no content. */
+    rules->has_strict_calls = has_strict_calls(rules);
+    TRY(grammars_acquire(rules, salt, err));
+    if (!rules->content.grammar && !rules->calls.grammar)
+        return ST_OK;
+
+    size_t words = mask_words(rules->syntax->vocabulary.count);
+    rules->mask = ARENA_NEW(rules->arena, uint64_t, words);
+    rules->reasoning_mask = ARENA_NEW(rules->arena, uint64_t, words);
+    return rules->mask && rules->reasoning_mask ? ST_OK : arena_fail(rules->arena, err);
+}
+
 enum status reply_rules_create(struct reply_syntax *syntax,
                                const struct generation_request *request, struct text prompt,
                                struct arena *arena, struct reply_rules **out, struct error *err)
@@ -101,14 +142,20 @@ enum status reply_rules_create(struct reply_syntax *syntax,
     TRY(stop_strings_init(&rules->stops, request->stop_strings, request->stop_count, arena, err));
     if (request->tool_choice != TOOL_CHOICE_NONE)
         TRY(read_tools(rules, request, err));
-    if (rules->schema || rules->requires_call)
-        return fail(err, ST_UNSUPPORTED, "a schema or a required tool cannot be enforced");
 
-    *out = rules;
-    return ST_OK;
+    enum status status = prepare_masks(rules, request->cache_salt, err);
+    if (status == ST_OK)
+        *out = rules;
+    else
+        reply_rules_fini(rules);
+    return status;
 }
 
 void reply_rules_fini(struct reply_rules *rules)
 {
-    (void)rules;
+    if (!rules)
+        return;
+    grammar_release(rules->syntax->store, rules->content.grammar);
+    grammar_release(rules->syntax->store, rules->calls.grammar);
+    rules->content = rules->calls = (struct reply_grammar){0};
 }

@@ -48,7 +48,7 @@ static void set_marker(struct reply_syntax *syntax, enum reply_marker_role role,
     struct reply_marker *marker = &syntax->markers[role];
 
     int32_t id = detokenizer_find(detokenizer, spelling);
-    marker->id = id >= 0 && (size_t)id < syntax->vocabulary ? id : -1;
+    marker->id = id >= 0 && (size_t)id < syntax->vocabulary.count ? id : -1;
     marker->is_special = marker->id >= 0 && detokenizer_is_special(detokenizer, id);
     marker->spelling = text_of(spelling);
     marker->decoded = marker->is_special ? (struct text){&marker_bytes[role], 1} : marker->spelling;
@@ -78,17 +78,24 @@ enum status reply_syntax_create(const struct decoder_parts *parts, size_t vocabu
         return fail_no_memory(err);
 
     syntax->parts = parts;
-    syntax->vocabulary = vocabulary;
+    syntax->vocabulary = (struct grammar_vocabulary){parts->detokenizer, vocabulary, parts->end_ids,
+                                                     parts->end_count};
     for (size_t role = 0; role < MARKER_COUNT; role++)
         syntax->markers[role].id = -1;
     if (parts->chat_template)
         read_template(syntax, parts->chat_template);
 
-    *out = syntax;
-    return ST_OK;
+    enum status status = grammar_store_create(syntax->vocabulary, &syntax->store, err);
+    if (status == ST_OK)
+        *out = syntax;
+    else
+        free(syntax);
+    return status;
 }
 
 void reply_syntax_destroy(struct reply_syntax *syntax)
 {
+    if (syntax)
+        grammar_store_destroy(syntax->store);
     free(syntax);
 }

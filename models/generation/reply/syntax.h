@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/generation/reply/parser.h"
+#include "text/grammar/store.h"
 
 enum reply_marker_role {
     MARKER_REASONING_OPEN,
@@ -40,7 +41,8 @@ enum call_style {
 
 struct reply_syntax {
     const struct decoder_parts *parts;
-    size_t vocabulary;
+    struct grammar_vocabulary vocabulary;
+    struct grammar_store *store;
 
     enum call_style style;
     struct reply_marker markers[MARKER_COUNT];
