@@ -21,8 +21,6 @@ void task_begin(struct gpu_task *task, const struct call *call, struct shape out
 {
     *task = (struct gpu_task){
         .outer = outer, .positions = shape_elements(&outer), .fault = call->fault};
-    if (call->attrs)
-        task->attrs = *call->attrs;
 }
 
 void task_bind(struct gpu_task *task, enum gpu_slot slot, const struct tensor *tensor,
@@ -124,4 +122,77 @@ int team_shift_for(int64_t units, int per_thread, int largest_team)
     while (1 << shift < largest_team && per_thread << shift < units)
         shift++;
     return shift;
+}
+
+void task_begin_elements(struct gpu_task *task, const struct call *call)
+{
+    task_begin(task, call, call->out[0].shape);
+    task_bind_call(task, call, 0);
+}
+
+void task_begin_rows(struct gpu_task *task, const struct call *call, int axis)
+{
+    struct shape outer = call->out[0].shape;
+    outer.dims[axis] = 1;
+    task_begin(task, call, outer);
+    task_bind_call(task, call, 0);
+
+    task->columns = call->out[0].shape.dims[axis];
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        task->operands[slot].first.column_stride = task->operands[slot].strides[axis];
+}
+
+bool has_positions_in_vectors(const struct gpu_task *task, unsigned dense_slots)
+{
+    int last = task->outer.rank - 1;
+    if (last < 0 || task->outer.dims[last] % vector_width(task) != 0)
+        return false;
+
+    for (int slot = 0; slot < SLOT_COUNT; slot++) {
+        const struct gpu_operand *operand = &task->operands[slot];
+        bool repeats = operand->strides[last] == 0 && !(dense_slots >> slot & 1);
+        bool is_dense = operand->strides[last] * vector_width(task) == VECTOR_BYTES &&
+                        operand->strides[last] == operand->first.element_bytes;
+        if (!repeats && !(is_dense && is_aligned(operand, last)))
+            return false;
+    }
+    return true;
+}
+
+void task_group_into_vectors(struct gpu_task *task)
+{
+    int last = task->outer.rank - 1;
+    int width = vector_width(task);
+    task->has_vectors = true;
+    task_set_size(task, last, task->outer.dims[last] / width);
+    task->positions /= width;
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        task->operands[slot].strides[last] *= width;
+}
+
+void pick_axis(struct gpu_picks *picks, const struct tensor *tensor, int axis)
+{
+    picks->shape.dims[picks->shape.rank] = tensor->shape.dims[axis];
+    picks->strides[picks->shape.rank++] = stride_from_end(tensor, tensor->shape.rank - axis);
+}
+
+bool picks_vectors(const struct gpu_task *task, const struct gpu_picks *picks)
+{
+    for (int axis = 0; axis < picks->shape.rank; axis++)
+        if (picks->strides[axis] % VECTOR_BYTES != 0)
+            return false;
+    return has_positions_in_vectors(task, 1U << SLOT_OUT | 1U << SLOT_IN0) &&
+           task->operands[SLOT_IN1].strides[task->outer.rank - 1] == 0;
+}
+
+void share_among_threads(struct gpu_task *task)
+{
+    task_join_axes(task);
+    task->block_count = DIV_CEIL(task->positions, BLOCK_ELEMENTS);
+}
+
+void share_among_teams(struct gpu_task *task, int units_per_thread)
+{
+    task->team_shift = team_shift_for(task->columns, units_per_thread, BLOCK_THREADS);
+    task->block_count = DIV_CEIL(task->positions, BLOCK_THREADS >> task->team_shift);
 }

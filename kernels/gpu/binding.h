@@ -1,4 +1,5 @@
-/* binding.h: the steps from which describe.h's functions build a task. */
+/* binding.h: the steps from which a kernel builds a task. This is arithmetic on shapes and
+ * strides, and touches no device. */
 #pragma once
 
 #include "kernels/gpu/task.h"
@@ -9,6 +10,12 @@ struct shape leading_axes(const struct shape *shape, int dropped);
 
 /* The stride in bytes of an axis counted from the end, where 1 is the last; 0 if it broadcasts. */
 int64_t stride_from_end(const struct tensor *tensor, int from_end);
+
+/* The program's own arguments, which follow the task. */
+static inline void *task_arguments(struct gpu_task *task)
+{
+    return task + 1;
+}
 
 void task_begin(struct gpu_task *task, const struct call *call, struct shape outer);
 
@@ -39,3 +46,21 @@ void task_count_units(struct gpu_task *task, unsigned slots);
 
 /* Of the smallest team that covers the units, within the limit. */
 int team_shift_for(int64_t units, int per_thread, int largest_team);
+
+/* Each begins a task and binds the call. A position is an element of y, or a row along the axis. */
+void task_begin_elements(struct gpu_task *task, const struct call *call);
+void task_begin_rows(struct gpu_task *task, const struct call *call, int axis);
+
+/* Whether positions can be vectors along the last axis. The slots whose bits are set must be dense
+ * along it. The others may instead repeat one element. The second function makes them so. */
+bool has_positions_in_vectors(const struct gpu_task *task, unsigned dense_slots);
+void task_group_into_vectors(struct gpu_task *task);
+
+void pick_axis(struct gpu_picks *picks, const struct tensor *tensor, int axis);
+
+/* Whether a vector of the output comes from whole vectors of input 0, wherever it is picked. */
+bool picks_vectors(const struct gpu_task *task, const struct gpu_picks *picks);
+
+/* These set `block_count`: for a thread to each position, and for a team to each row. */
+void share_among_threads(struct gpu_task *task);
+void share_among_teams(struct gpu_task *task, int units_per_thread);

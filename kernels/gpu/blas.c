@@ -5,8 +5,8 @@
  * to 16 bits first would break the error bounds. */
 #include "kernels/gpu/blas.h"
 
-#include "kernels/gpu/describe.h"
 #include "kernels/gpu/gpu.h"
+#include "kernels/gpu/ops/matmul.h"
 #include "kernels/gpu/profiler.h"
 
 /* Dense f32 matrices of the output's shape. */
@@ -30,12 +30,12 @@ static bool can_fuse(enum function activation, enum dtype dtype)
 /* These four return ST_UNSUPPORTED, with nothing enqueued, if the library cannot do it that way. */
 
 static enum status state_gemm(struct gemm *gemm, const struct gpu_task *task,
-                              const struct gpu_operand *sums)
+                              const struct gpu_operand *sums, struct product_attrs attrs)
 {
     if (!gemm_from_task(gemm, task, sums))
         return ST_UNSUPPORTED;
 
-    gemm->allows_tf32 = task->attrs.product.precision == PRECISION_TF32 && gemm->a.dtype == DT_F32;
+    gemm->allows_tf32 = attrs.precision == PRECISION_TF32 && gemm->a.dtype == DT_F32;
     if (!blas_has_epilogues)
         gemm->bias = NULL;
     return ST_OK;
@@ -64,12 +64,12 @@ static enum status enqueue(struct stream *stream, const struct gemm *gemm, struc
 }
 
 static enum status multiply_fused(struct stream *stream, const struct gpu_task *task,
-                                  struct error *err)
+                                  struct product_attrs attrs, struct error *err)
 {
     struct gemm gemm;
-    TRY(state_gemm(&gemm, task, &task->operands[SLOT_OUT]));
+    TRY(state_gemm(&gemm, task, &task->operands[SLOT_OUT], attrs));
 
-    gemm.activation = task->attrs.product.activation;
+    gemm.activation = attrs.activation;
     bool lacks_bias = task->operands[SLOT_IN2].first.dtype != DT_NONE && !gemm.bias;
     if (lacks_bias || !can_fuse(gemm.activation, gemm.d.dtype))
         return ST_UNSUPPORTED;
@@ -77,11 +77,11 @@ static enum status multiply_fused(struct stream *stream, const struct gpu_task *
 }
 
 static enum status multiply_and_finish(struct stream *stream, struct gpu_task *task,
-                                       struct error *err)
+                                       struct product_attrs attrs, struct error *err)
 {
     struct gpu_operand sums = task->operands[SLOT_OUT];
     struct gemm gemm;
-    TRY(state_gemm(&gemm, task, &sums));
+    TRY(state_gemm(&gemm, task, &sums, attrs));
 
     if (sums.first.dtype != DT_F32) {
         size_t count = (size_t)(task->positions * task->rows * task->columns);
@@ -89,27 +89,27 @@ static enum status multiply_and_finish(struct stream *stream, struct gpu_task *t
         TRY(gpu_stream_scratch(stream, BLAS_WORKSPACE_BYTES + count * sizeof(float), &scratch,
                                err));
         sums = wide_sums(task, scratch + BLAS_WORKSPACE_BYTES);
-        TRY(state_gemm(&gemm, task, &sums));
+        TRY(state_gemm(&gemm, task, &sums, attrs));
     }
     TRY(enqueue(stream, &gemm, err));
 
     if (gemm.bias)
         task->operands[SLOT_IN2] = (struct gpu_operand){0};
-    describe_epilogue(task, &sums);
-    return gpu_stream_launch(stream, PROGRAM_POINTWISE_PRODUCT, task, 1, err);
+    return launch_epilogue(stream, task, &sums, attrs.activation, err);
 }
 
 enum status run_blas_product(const struct launch *launch, struct error *err)
 {
     for (size_t i = 0; i < launch->count; i++) {
         struct gpu_task task;
-        describe_product(&task, &launch->calls[i]);
+        struct product_attrs attrs = launch->calls[i].attrs->product;
+        task_begin_matmul(&task, &launch->calls[i]);
 
-        enum status status = multiply_fused(launch->stream, &task, err);
+        enum status status = multiply_fused(launch->stream, &task, attrs, err);
         if (status == ST_UNSUPPORTED)
-            status = multiply_and_finish(launch->stream, &task, err);
+            status = multiply_and_finish(launch->stream, &task, attrs, err);
         if (status == ST_UNSUPPORTED)
-            status = gpu_stream_launch(launch->stream, PROGRAM_TILED_PRODUCT, &task, 1, err);
+            status = launch_tiled_matmul(launch->stream, &task, attrs.activation, err);
         TRY(status);
     }
     return ST_OK;

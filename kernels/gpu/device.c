@@ -6,6 +6,7 @@
 #include "base/macros.h"
 #include "kernels/gpu/blas.h"
 #include "kernels/gpu/gpu.h"
+#include "kernels/gpu/ops/softmax.h"
 #include "kernels/gpu/profiler.h"
 
 /* One stream computes while the other copies, or waits for the host. */
@@ -151,7 +152,7 @@ static enum status examine(struct gpu_device *gpu, const struct gpu_options *opt
                     device->description, card.warpSize, SMALL_TEAM, BLOCK_THREADS);
 
     struct GPU(FuncAttributes) attributes;
-    gpu_result result = GPU(FuncGetAttributes)(&attributes, gpu_program_entry(PROGRAM_SOFTMAX));
+    gpu_result result = GPU(FuncGetAttributes)(&attributes, softmax_program().entry);
     if (gpu_check(device, "loading a kernel", result, err) != ST_OK)
         return fail(err, ST_UNSUPPORTED, "this build's kernels do not load on %s: %s",
                     device->description, GPU(GetErrorString)(result));

@@ -4,11 +4,50 @@
  * for an output stored by rows it computes c^T = b^T @ a^T. */
 #include "kernels/gpu/gemm.h"
 
+#include "kernels/gpu/binding.h"
+
 /* Libraries put the batch on an axis of the grid that goes no further. */
 #define MAX_BATCH 65535
 
 /* Libraries load the bias in vectors, and cannot be told that it is less aligned. */
 #define BIAS_ALIGNMENT_BYTES 16
+
+/* Where the matrices of a batch share b, and their rows follow on evenly, they are one tall matrix.
+ * That is every `linear` on a dense input. */
+static void stack_matrices(struct gpu_task *task)
+{
+    int axis = task->outer.rank - 1;
+    if (axis < 0 || task->operands[SLOT_IN1].strides[axis] != 0)
+        return;
+
+    struct gpu_operand *a = &task->operands[SLOT_IN0];
+    struct gpu_operand *c = &task->operands[SLOT_OUT];
+    if (task->rows == 1) {
+        a->first.row_stride = a->strides[axis];
+        c->first.row_stride = c->strides[axis];
+    }
+    if (a->strides[axis] != task->rows * a->first.row_stride ||
+        c->strides[axis] != task->rows * c->first.row_stride)
+        return;
+
+    task->rows *= task->outer.dims[axis];
+    task->positions /= task->outer.dims[axis];
+    task->outer.rank--;
+}
+
+void task_begin_matmul(struct gpu_task *task, const struct call *call)
+{
+    const struct shape *a = &call->in[0].shape;
+    const struct shape *c = &call->out[0].shape;
+
+    task_begin(task, call, leading_axes(c, 2));
+    task_bind_call(task, call, 2);
+    task->rows = c->rank > 1 ? c->dims[c->rank - 2] : 1;
+    task->columns = c->dims[c->rank - 1];
+    task->depth = a->dims[a->rank - 1];
+    task_join_axes(task);
+    stack_matrices(task);
+}
 
 /* The [rows,columns] operand, or its transpose, if that is stored by columns. */
 static bool is_by_columns(struct gemm_matrix *matrix, const struct gpu_operand *operand,

@@ -20,6 +20,9 @@ struct gemm {
     bool allows_tf32;
 };
 
+/* Begins the task of a matmul or a linear, whose positions are matrices. */
+void task_begin_matmul(struct gpu_task *task, const struct call *call);
+
 /* States a product's task, without its activation, as a gemm that writes to `sums`. False if BLAS
  * cannot take its strides or sizes. The task's bias is taken only where it has the type of the
  * sums, and lies as a library needs it. */

@@ -23,11 +23,28 @@ struct gpu_device {
     atomic_uint_fast64_t bursts_begun, bursts_ended;
 };
 
-/* Lists of tasks are written on the host and copied to the same place on the device. An entry is
+/* The tasks of one launch, each with its arguments. */
+struct task_list {
+    struct gpu_program program;
+    char *bytes;
+    size_t count;
+};
+
+static inline struct gpu_task *task_at(const struct task_list *list, size_t index)
+{
+    return (struct gpu_task *)(list->bytes + index * list->program.task_bytes);
+}
+
+static inline size_t task_list_bytes(const struct task_list *list)
+{
+    return list->count * list->program.task_bytes;
+}
+
+/* Lists of tasks are written on the host and copied to the same place on the device. Bytes are
  * reused only after the stream has been waited for. */
 struct task_ring {
-    struct gpu_task *on_host, *on_device;
-    size_t capacity, used;
+    char *on_host, *on_device;
+    size_t capacity, used; /* in bytes */
 };
 
 enum stream_mode {
@@ -106,16 +123,23 @@ MUST_CHECK enum status gpu_stream_scratch(struct stream *stream, size_t size_byt
 /* Gives that memory back. The stream must be idle. */
 void gpu_stream_drop_scratch(struct stream *stream);
 
-/* Room for the list of the next launch. */
-MUST_CHECK enum status gpu_stream_reserve(struct stream *stream, size_t count,
-                                          struct gpu_task **out, struct error *err);
+/* Zeroed room for the list of the next launch. */
+MUST_CHECK enum status gpu_stream_reserve(struct stream *stream, struct gpu_program program,
+                                          size_t count, struct task_list *out, struct error *err);
 
 /* Enqueues one launch. Several tasks must be in the room just reserved; one may be anywhere. */
-MUST_CHECK enum status gpu_stream_launch(struct stream *stream, enum gpu_program program,
-                                         struct gpu_task *tasks, size_t count, struct error *err);
+MUST_CHECK enum status gpu_stream_launch(struct stream *stream, const struct task_list *list,
+                                         struct error *err);
+
+/* Fills in a task and its arguments, but for `first_block`. */
+typedef void describe_function(struct gpu_task *task, const struct call *call);
+
+/* All that most kernels do: one launch, with a task for each call. */
+MUST_CHECK enum status gpu_run_tasks(const struct launch *launch, struct gpu_program program,
+                                     describe_function *describe, struct error *err);
 
 /* The runtime's launch. */
-MUST_CHECK enum status gpu_stream_start(struct stream *stream, enum gpu_program program,
+MUST_CHECK enum status gpu_stream_start(struct stream *stream, struct gpu_program program,
                                         int64_t blocks, struct gpu_work *work, struct error *err);
 
 /* Replaces the ring's memory. After a failure its capacity is 0, and it is still to be finished. */
@@ -127,14 +151,17 @@ MUST_CHECK enum status task_ring_resize(struct task_ring *ring, struct device *d
 extern const struct replay_ops gpu_replay_ops;
 
 /* gpu_stream_launch() in a live step, once the tasks have their blocks. */
-MUST_CHECK enum status gpu_launch_live(struct stream *stream, enum gpu_program program,
-                                       const struct gpu_task *tasks, size_t count, int64_t blocks,
-                                       struct error *err);
+MUST_CHECK enum status gpu_launch_live(struct stream *stream, const struct task_list *list,
+                                       int64_t blocks, struct error *err);
 
 /* Ends the stream's capture, and makes what it holds ready to launch. `out` may be NULL. */
 gpu_result gpu_end_capture(gpu_stream_handle stream, GPU(GraphExec_t) * out);
 
 /* table.c */
+
+/* Most programs compute in f32, so FP64 is left to the CPU. The second asks of input 0. */
+bool is_narrow_float(enum dtype dtype);
+bool accepts_narrow_float(const struct call *signature);
 
 extern const struct kernel gpu_kernels[];
 extern const size_t gpu_kernel_count;

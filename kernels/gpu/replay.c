@@ -13,12 +13,12 @@
 /* A transformer has one or two in each layer. */
 #define MAX_LIVE_LAUNCHES 256
 
-/* The entries at the start of the lists that the `struct gpu_live` take up. */
-#define HEADER_ENTRIES \
-    DIV_CEIL(MAX_LIVE_LAUNCHES * sizeof(struct gpu_live), sizeof(struct gpu_task))
+/* The lists start with the `struct gpu_live`. */
+#define HEADER_BYTES (MAX_LIVE_LAUNCHES * sizeof(struct gpu_live))
 
-#define LEAST_LIST_ENTRIES 1024
-#define MOST_LIST_ENTRIES 16384
+/* Room for about a thousand tasks, and for sixteen times as many. */
+#define LEAST_LIST_BYTES MIB
+#define MOST_LIST_BYTES (16 * MIB)
 
 struct recording {
     GPU(GraphExec_t) graph;
@@ -29,7 +29,7 @@ struct recording {
     size_t launch_count;
     struct live_launch {
         size_t step; /* one with nothing to do launches nothing, so the order does not tell */
-        enum gpu_program program;
+        const void *entry;
         int64_t blocks;
     } launches[MAX_LIVE_LAUNCHES];
 };
@@ -41,7 +41,7 @@ static enum status fail_to_fit(struct error *err)
 
 /* Live launches */
 
-static enum status record_launch(struct stream *stream, enum gpu_program program, int64_t blocks,
+static enum status record_launch(struct stream *stream, struct gpu_program program, int64_t blocks,
                                  struct error *err)
 {
     struct recorder *recorder = &gpu_stream_of(stream)->recorder;
@@ -56,27 +56,26 @@ static enum status record_launch(struct stream *stream, enum gpu_program program
     if (earlier && at < earlier->launch_count)
         blocks = MAX(blocks, earlier->launches[at].blocks);
 
-    recorder->draft->launches[at] = (struct live_launch){recorder->steps, program, blocks};
+    recorder->draft->launches[at] = (struct live_launch){recorder->steps, program.entry, blocks};
     recorder->draft->launch_count = ++recorder->launches;
     struct gpu_work work = {.live = (const struct gpu_live *)recorder->lists.on_device + at};
     return gpu_stream_start(stream, program, blocks, &work, err);
 }
 
-enum status gpu_launch_live(struct stream *stream, enum gpu_program program,
-                            const struct gpu_task *tasks, size_t count, int64_t blocks,
+enum status gpu_launch_live(struct stream *stream, const struct task_list *list, int64_t blocks,
                             struct error *err)
 {
     struct recorder *recorder = &gpu_stream_of(stream)->recorder;
     struct task_ring *lists = &recorder->lists;
-    if (count > lists->capacity - lists->used) {
-        recorder->wanted_capacity = MIN(4 * lists->capacity, MOST_LIST_ENTRIES);
+    if (task_list_bytes(list) > lists->capacity - lists->used) {
+        recorder->wanted_capacity = MIN(4 * lists->capacity, MOST_LIST_BYTES);
         return fail_to_fit(err);
     }
 
     size_t first = lists->used;
-    lists->used += count;
+    lists->used += task_list_bytes(list);
     if (recorder->mode == MODE_RECORDING)
-        return record_launch(stream, program, blocks, err);
+        return record_launch(stream, list->program, blocks, err);
 
     const struct recording *recording = recorder->recording;
     size_t at = recorder->launches++;
@@ -84,12 +83,13 @@ enum status gpu_launch_live(struct stream *stream, enum gpu_program program,
         return fail_to_fit(err);
 
     const struct live_launch *place = &recording->launches[at];
-    if (place->step != recorder->steps || place->program != program || place->blocks < blocks)
+    if (place->step != recorder->steps || place->entry != list->program.entry ||
+        place->blocks < blocks)
         return fail_to_fit(err);
 
-    memcpy(lists->on_host + first, tasks, count * sizeof *tasks);
+    memcpy(lists->on_host + first, list->bytes, task_list_bytes(list));
     ((struct gpu_live *)lists->on_host)[at] = (struct gpu_live){
-        .count = (int64_t)count, .blocks = blocks, .list = lists->on_device + first};
+        .count = (int64_t)list->count, .blocks = blocks, .list = lists->on_device + first};
     return ST_OK;
 }
 
@@ -98,7 +98,7 @@ enum status gpu_launch_live(struct stream *stream, enum gpu_program program,
 static enum status make_room(struct stream *stream, struct error *err)
 {
     struct gpu_stream *own = gpu_stream_of(stream);
-    size_t capacity = MAX(own->recorder.wanted_capacity, LEAST_LIST_ENTRIES);
+    size_t capacity = MAX(own->recorder.wanted_capacity, LEAST_LIST_BYTES);
     if (capacity <= own->recorder.lists.capacity)
         return ST_OK;
 
@@ -113,7 +113,7 @@ static void enter(struct recorder *recorder, enum stream_mode mode,
     recorder->is_step_live = mode == MODE_REPLAYING;
     recorder->recording = recording;
     recorder->steps = recorder->launches = 0;
-    recorder->lists.used = HEADER_ENTRIES;
+    recorder->lists.used = HEADER_BYTES;
 }
 
 static void leave(struct recorder *recorder)
@@ -203,8 +203,8 @@ static enum status replay_end(struct stream *stream, struct error *err)
         return fail_to_fit(err);
 
     if (recording->launch_count > 0)
-        TRY(gpu_stream_copy(stream, COPY_TO_DEVICE, lists.on_device, lists.on_host,
-                            lists.used * sizeof *lists.on_host, err));
+        TRY(gpu_stream_copy(stream, COPY_TO_DEVICE, lists.on_device, lists.on_host, lists.used,
+                            err));
     TRY(gpu_stream_use(stream, err));
     return gpu_check(stream->device, "launching a graph",
                      GPU(GraphLaunch)(recording->graph, own->handle), err);

@@ -4,14 +4,15 @@
  * waits. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/macros.h"
 #include "kernels/gpu/blas.h"
 #include "kernels/gpu/gpu.h"
 
-/* A full ring doubles up to this many tasks, about 24 MiB. From then on it wraps around. */
-#define RING_GROWTH_LIMIT 16384
-#define RING_LEAST_CAPACITY 64
+/* A full ring doubles up to this size. From then on it wraps around. */
+#define RING_GROWTH_LIMIT (16 * MIB)
+#define RING_LEAST_CAPACITY (64 * KIB)
 
 enum status gpu_stream_create(struct device *device, struct stream **out, struct error *err)
 {
@@ -44,11 +45,10 @@ enum status task_ring_resize(struct task_ring *ring, struct device *device, size
 {
     ring_fini(ring, device);
 
-    size_t size_bytes = capacity * sizeof(struct gpu_task);
     void *memory;
-    TRY(device->ops->memory_create(device, MEMORY_STAGING, size_bytes, &memory, err));
+    TRY(device->ops->memory_create(device, MEMORY_STAGING, capacity, &memory, err));
     ring->on_host = memory;
-    TRY(device->ops->memory_create(device, MEMORY_DEVICE, size_bytes, &memory, err));
+    TRY(device->ops->memory_create(device, MEMORY_DEVICE, capacity, &memory, err));
     ring->on_device = memory;
     ring->capacity = capacity;
     return ST_OK;
@@ -160,52 +160,56 @@ enum status gpu_stream_scratch(struct stream *stream, size_t size_bytes, char **
     return ST_OK;
 }
 
-enum status gpu_stream_reserve(struct stream *stream, size_t count, struct gpu_task **out,
-                               struct error *err)
+enum status gpu_stream_reserve(struct stream *stream, struct gpu_program program, size_t count,
+                               struct task_list *out, struct error *err)
 {
     struct task_ring *ring = &gpu_stream_of(stream)->ring;
-    if (count > ring->capacity - ring->used) {
+    size_t size_bytes = count * program.task_bytes;
+    if (size_bytes > ring->capacity - ring->used) {
         TRY(gpu_stream_wait(stream, err));
 
         size_t doubled = MIN(MAX(2 * ring->capacity, RING_LEAST_CAPACITY), RING_GROWTH_LIMIT);
-        size_t capacity = MAX(doubled, count);
+        size_t capacity = MAX(doubled, size_bytes);
         if (capacity > ring->capacity)
             TRY(task_ring_resize(ring, stream->device, capacity, err));
     }
-    *out = ring->on_host + ring->used;
+    *out = (struct task_list){program, memset(ring->on_host + ring->used, 0, size_bytes), count};
     return ST_OK;
 }
 
-enum status gpu_stream_start(struct stream *stream, enum gpu_program program, int64_t blocks,
+enum status gpu_stream_start(struct stream *stream, struct gpu_program program, int64_t blocks,
                              struct gpu_work *work, struct error *err)
 {
     TRY(gpu_stream_use(stream, err));
-    gpu_result result = GPU(LaunchKernel)(
-        gpu_program_entry(program), (dim3){(unsigned)blocks, 1, 1}, (dim3){BLOCK_THREADS, 1, 1},
-        (void *[]){work}, 0, gpu_stream_of(stream)->handle);
+    work->task_bytes = program.task_bytes;
+    gpu_result result = GPU(LaunchKernel)(program.entry, (dim3){(unsigned)blocks, 1, 1},
+                                          (dim3){BLOCK_THREADS, 1, 1}, (void *[]){work}, 0,
+                                          gpu_stream_of(stream)->handle);
     return gpu_check(stream->device, "launching a kernel", result, err);
 }
 
 /* A task goes with its launch, and so needs no memory that outlasts it. */
-static enum status launch_one_by_one(struct stream *stream, enum gpu_program program,
-                                     const struct gpu_task *tasks, size_t count, struct error *err)
+static enum status launch_one_by_one(struct stream *stream, const struct task_list *list,
+                                     struct error *err)
 {
-    for (size_t i = 0; i < count; i++) {
-        struct gpu_work work = {.count = 1, .only = tasks[i]};
-        work.only.first_block = 0;
-        if (tasks[i].block_count > 0)
-            TRY(gpu_stream_start(stream, program, tasks[i].block_count, &work, err));
+    for (size_t i = 0; i < list->count; i++) {
+        struct gpu_task *task = task_at(list, i);
+        struct gpu_work work = {.count = 1};
+        task->first_block = 0;
+        memcpy(work.only, task, list->program.task_bytes);
+        if (task->block_count > 0)
+            TRY(gpu_stream_start(stream, list->program, task->block_count, &work, err));
     }
     return ST_OK;
 }
 
-enum status gpu_stream_launch(struct stream *stream, enum gpu_program program,
-                              struct gpu_task *tasks, size_t count, struct error *err)
+enum status gpu_stream_launch(struct stream *stream, const struct task_list *list,
+                              struct error *err)
 {
     int64_t blocks = 0;
-    for (size_t i = 0; i < count; i++) {
-        tasks[i].first_block = blocks;
-        blocks += tasks[i].block_count;
+    for (size_t i = 0; i < list->count; i++) {
+        task_at(list, i)->first_block = blocks;
+        blocks += task_at(list, i)->block_count;
     }
     if (blocks == 0)
         return ST_OK;
@@ -215,13 +219,26 @@ enum status gpu_stream_launch(struct stream *stream, enum gpu_program program,
 
     struct gpu_stream *own = gpu_stream_of(stream);
     if (own->recorder.is_step_live)
-        return gpu_launch_live(stream, program, tasks, count, blocks, err);
-    if (count == 1 || own->recorder.mode == MODE_RECORDING)
-        return launch_one_by_one(stream, program, tasks, count, err);
+        return gpu_launch_live(stream, list, blocks, err);
+    if (list->count == 1 || own->recorder.mode == MODE_RECORDING)
+        return launch_one_by_one(stream, list, err);
 
-    struct gpu_task *list = own->ring.on_device + own->ring.used;
-    own->ring.used += count;
-    TRY(gpu_stream_copy(stream, COPY_TO_DEVICE, list, tasks, count * sizeof *tasks, err));
-    return gpu_stream_start(stream, program, blocks,
-                            &(struct gpu_work){.count = (int64_t)count, .list = list}, err);
+    char *on_device = own->ring.on_device + own->ring.used;
+    own->ring.used += task_list_bytes(list);
+    TRY(gpu_stream_copy(stream, COPY_TO_DEVICE, on_device, list->bytes, task_list_bytes(list),
+                        err));
+    return gpu_stream_start(stream, list->program, blocks,
+                            &(struct gpu_work){.count = (int64_t)list->count, .list = on_device},
+                            err);
+}
+
+enum status gpu_run_tasks(const struct launch *launch, struct gpu_program program,
+                          describe_function *describe, struct error *err)
+{
+    struct task_list list;
+    TRY(gpu_stream_reserve(launch->stream, program, launch->count, &list, err));
+
+    for (size_t i = 0; i < launch->count; i++)
+        describe(task_at(&list, i), &launch->calls[i]);
+    return gpu_stream_launch(launch->stream, &list, err);
 }

@@ -1,8 +1,9 @@
 /* task.h: what the host tells the device. Both C and device code include this file.
  *
  * A program is a function that runs on the device, and a task is one call as a program sees it.
- * All programs take the same argument, a list of tasks, and each block of threads finds its own
- * task in the list. So calls of any shapes share one launch.
+ * A program is launched with a list of tasks, and each block of threads finds its own task in the
+ * list. So calls of any shapes share one launch. Each task is a `struct gpu_task`, followed by the
+ * program's own struct of arguments, which is in its header in ops/.
  *
  * A task is a set of positions, the points of its `outer` shape. At each position an operand is an
  * element, a row or a matrix. Broadcasting has been turned into strides of 0, and all strides are
@@ -28,84 +29,13 @@ extern "C" {
 #define VECTOR_BYTES 16
 
 /* What a thread keeps of a row. With four vectors, three blocks have 48 KiB on their way from
- * memory, which covers its latency at an H200's rate. Softmax keeps as much in single elements. */
+ * memory, which covers its latency at an H200's rate. */
 #define HELD_VECTORS 4
-#define HELD_ELEMENTS 16
-
-/* So many blocks may share one row of softmax, which keeps 131,072 elements of f32 on chip. All fit
- * on the smallest device at once. */
-#define SOFTMAX_MAX_PARTS 32
 
 /* Without tensor cores, a block computes a square of a convolution or of attention's scores, 4 by 4
  * elements in each thread. For a product it is twice as tall. */
 #define PRODUCT_TILE 64
 #define TALL_TILE (2 * PRODUCT_TILE)
-
-/* With them, a block takes 16 queries for each wave, or 32, which halves the reads of shared memory
- * for each product. */
-#define MMA_QUERIES 128
-#define MMA_TALL_QUERIES 256
-#define MMA_MAX_HEAD_SIZE 128
-
-/* Attention counts its queries and keys in 32 bits, with room to add two such numbers. */
-#define ATTENTION_MAX_LENGTH (1 << 29)
-
-/* A thread of a pointwise product walks down up to so many rows, to pay for finding its place. */
-#define POINTWISE_MAX_ROWS 16
-
-/* A cast moves four elements at a time, which are a vector in f32. */
-#define CAST_WIDTH 4
-
-/* A thread of a formula fetches so many units, from two inputs or from four. */
-#define FORMULA_UNITS 8
-
-/* Those of two inputs come first. */
-enum gpu_formula {
-    FORMULA_SUM,             /* a + b */
-    FORMULA_PRODUCT,         /* a * b */
-    FORMULA_SILU_GATE,       /* a * sigmoid(a) * b */
-    FORMULA_GELU_GATE,       /* gelu(a) * b */
-    FORMULA_GELU_TANH_GATE,  /* gelu_tanh(a) * b */
-    FORMULA_TRIPLE_SUM,      /* a + b + c */
-    FORMULA_SCALED_QUOTIENT, /* a / b * c, which ends an RMS norm */
-    FORMULA_ROTATION,        /* a * b + c * d, for rotary positions */
-};
-
-enum gpu_program {
-    PROGRAM_ATTENTION, /* for values of up to PRODUCT_TILE */
-    PROGRAM_ATTENTION_WIDE,
-    PROGRAM_CAST,
-    PROGRAM_CHAIN,
-    PROGRAM_CLEAR_SUMMARIES,
-    PROGRAM_CUMSUM,
-    PROGRAM_DEPTHWISE_CONV,
-    PROGRAM_ELEMENTWISE,
-    PROGRAM_EMBEDDING,
-    PROGRAM_FORMULA,
-    PROGRAM_GATHER,
-    PROGRAM_LAYER_NORM,
-    PROGRAM_POINTWISE_PRODUCT,
-    PROGRAM_POOL,
-    PROGRAM_RANGE,
-    PROGRAM_REDUCE,
-    PROGRAM_SOFTMAX,
-    PROGRAM_TILED_CONV,
-    PROGRAM_TILED_PRODUCT,
-
-    /* Attention on tensor cores, by the largest head that they take. HIP has none of these. */
-    PROGRAM_MMA_32,
-    PROGRAM_MMA_64,
-    PROGRAM_MMA_128,
-    PROGRAM_MMA_PLAIN_16,
-    PROGRAM_MMA_PLAIN_32,
-    PROGRAM_MMA_PLAIN_64,
-    PROGRAM_MMA_PLAIN_64_TALL,
-    PROGRAM_MMA_PLAIN_128,
-    PROGRAM_COUNT,
-};
-
-/* For the runtime's launch function. */
-const void *gpu_program_entry(enum gpu_program program);
 
 /* In this order so that an op uses a prefix. Inputs are numbered as in ops.h. */
 enum gpu_slot {
@@ -117,9 +47,6 @@ enum gpu_slot {
     SLOT_OUT1,
     SLOT_OUT2,
     SLOT_COUNT,
-
-    /* An embedding's other operands take the slots of layer_norm's. */
-    SLOT_INDICES = SLOT_OUT1,
 };
 
 /* A matrix. A row or an element is one whose other strides are 0. */
@@ -136,23 +63,6 @@ struct gpu_operand {
     int64_t strides[MAX_RANK];
 };
 
-/* One spatial axis of conv or pool. Those that a call lacks have one position and one tap. */
-struct gpu_window_axis {
-    int64_t size, positions; /* of x, and of y */
-    int32_t taps, stride, dilation;
-    int32_t spread; /* x's positions count as this far apart, with padding between them */
-    struct window_padding padding;
-    int64_t x_stride, w_stride;
-};
-
-/* Attention's attributes, as its programs use them. */
-struct gpu_scoring {
-    int32_t band_begin, band_end; /* query i sees key j if band_begin <= j - i < band_end */
-    float scale, hidden_score;    /* the second may be -inf */
-    float hiding_bias;            /* NaN if no bias hides a key */
-    float kept_factor;            /* 1 / (1 - dropout_p) */
-};
-
 struct gpu_task {
     int64_t first_block, block_count;
 
@@ -164,44 +74,50 @@ struct gpu_task {
     /* A product is [rows,depth] @ [depth,columns], and so are attention's scores. The ops on rows
      * use `columns` alone. They and the pointwise product count it in units. */
     int64_t rows, columns, depth;
-    int64_t value_width; /* attention's Dv */
-    struct gpu_scoring scoring;
-
-    /* Softmax's rows are not whole vectors, but are dense, and x's and y's are misaligned alike.
-     * All but their ends move as vectors, though `columns` counts elements. */
-    bool has_loose_ends;
 
     bool has_vectors; /* a unit is VECTOR_BYTES, and not one element */
     int team_shift;   /* 2 to this power threads share a row */
     int parts;        /* blocks to a row or a head; in a pointwise product, rows to a thread */
-    enum gpu_formula formula;
-    unsigned lasting_results; /* bit i: a chain reads result i more than two steps later */
-    uint64_t *summaries;      /* for softmax in several parts: a zeroed word for each block */
 
-    /* The axes of input 0 that a gather indexes or that reduce folds. */
-    struct shape picked;
-    int64_t picked_strides[MAX_RANK];
-
-    /* A conv has `depth` channels and `columns` filters in each group. */
-    struct gpu_window_axis window[WINDOW_MAX_AXES];
-    int64_t taps; /* along all axes */
-
-    union op_attrs attrs;
+    void *scratch; /* device memory for the program's own use, if it needs any */
     struct fault *fault;
 };
+
+/* The axes of an operand that a gather indexes, or that reduce folds. */
+struct gpu_picks {
+    struct shape shape;
+    int64_t strides[MAX_RANK];
+};
+
+/* Of a task with its arguments. */
+#define MAX_TASK_BYTES 1280
 
 /* What a launch in a graph reads anew at each replay, since its arguments are frozen. */
 struct gpu_live {
     int64_t count, blocks; /* blocks past these leave at once */
-    const struct gpu_task *list;
+    const char *list;
 };
 
+/* What the runtime passes to every program. */
 struct gpu_work {
-    const struct gpu_live *live; /* in device memory; if not NULL, it replaces the rest */
+    const struct gpu_live *live; /* in device memory; if not NULL, it has the count and the list */
     int64_t count;
-    const struct gpu_task *list; /* in device memory, if there are several */
-    struct gpu_task only;        /* otherwise here, which saves a copy */
+    size_t task_bytes;
+    const char *list;          /* in device memory, if there are several tasks */
+    char only[MAX_TASK_BYTES]; /* otherwise here, which saves a copy */
 };
+
+struct gpu_program {
+    const void *entry; /* for the runtime's launch function */
+    size_t task_bytes; /* with its arguments */
+};
+
+/* Declares the function that gives the host a program. Device code defines it by DEFINE_PROGRAM. */
+#ifdef __cplusplus
+#define DECLARE_PROGRAM(name) extern "C" gpu_program name()
+#else
+#define DECLARE_PROGRAM(name) struct gpu_program name(void)
+#endif
 
 #ifdef __cplusplus
 }

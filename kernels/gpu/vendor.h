@@ -25,6 +25,7 @@
         hipErrorECCNotCorrectable, hipErrorNoDevice
 #define GPU_MAX_BLOCKS ((int64_t)UINT32_MAX / BLOCK_THREADS) /* a grid counts its threads */
 #define GPU_GRID_CONSTANT
+#define GPU_HAS_MMA_PROGRAMS 0
 #define gpu_pinned_alloc(out, size_bytes) \
     hipHostMalloc(out, size_bytes, hipHostMallocPortable | hipHostMallocMapped)
 #define gpu_pinned_free hipHostFree
@@ -47,6 +48,7 @@ typedef hipDeviceProp_t gpu_properties;
         cudaErrorInvalidPc, cudaErrorNvlinkUncorrectable, cudaErrorUnknown
 #define GPU_MAX_BLOCKS ((int64_t)INT32_MAX)
 #define GPU_GRID_CONSTANT __grid_constant__
+#define GPU_HAS_MMA_PROGRAMS 1
 #define gpu_pinned_alloc(out, size_bytes) \
     cudaHostAlloc(out, size_bytes, cudaHostAllocPortable | cudaHostAllocMapped)
 #define gpu_pinned_free cudaFreeHost

@@ -175,16 +175,17 @@ static bool names_only_what_is_in_reach(const struct gpu_work *work)
     if (!is_in_reach(work->live))
         return false;
 
-    const struct gpu_task *list = work->live ? work->live->list : work->list;
-    const struct gpu_task *tasks = list ? list : &work->only;
+    const char *list = work->live ? work->live->list : work->list;
+    const char *tasks = list ? list : work->only;
     bool is_sound = is_in_reach(list);
     for (int64_t i = 0; i < (work->live ? work->live->count : work->count) && is_sound; i++) {
-        if (tasks[i].block_count == 0)
+        const struct gpu_task *task = (const void *)(tasks + (size_t)i * work->task_bytes);
+        if (task->block_count == 0)
             continue;
 
-        is_sound = is_in_reach(tasks[i].fault) && is_in_reach(tasks[i].summaries);
+        is_sound = is_in_reach(task->fault) && is_in_reach(task->scratch);
         for (int slot = 0; slot < SLOT_COUNT; slot++)
-            is_sound &= is_in_reach(tasks[i].operands[slot].first.data);
+            is_sound &= is_in_reach(task->operands[slot].first.data);
     }
     return is_sound;
 }

@@ -30,7 +30,7 @@ struct resident_source {
 
 /* Values are up to `parts` tiles wide. */
 template <int parts> struct tiled_attention {
-    const gpu_task &task;
+    const attention_task &task;
     attention_memory &memory;
     query_tile queries;
     gpu_view inputs[4]; /* q, k, v, bias */
@@ -65,7 +65,7 @@ template <int parts> struct tiled_attention {
             float decay = softmaxes[i].move(weights[i], log2_e);
             softmaxes[i].weigh(weights[i], log2_e, 0);
             UNROLL for (int n = 0; n < parts * 4; n++) sums[n / 4][i][n % 4] *= decay;
-            if (task.attrs.attention.dropout_p != 0)
+            if (task.attention.dropout_p != 0)
                 drop_weights(weights[i], kept_keys(task, queries.position, query, keys.first));
         }
 
@@ -113,9 +113,9 @@ template <int parts> struct tiled_attention {
     }
 };
 
-template <int value_width> DEVICE void attention(const block &block)
+template <int value_width> DEVICE void attention(const block_of<attention_task> &block)
 {
-    const gpu_task &task = block.task;
+    const attention_task &task = block.task;
     __shared__ attention_memory memory;
     tiled_attention<value_width / PRODUCT_TILE> head = {
         task, memory, find_queries<PRODUCT_TILE>(block), {}, {}, {}};
@@ -131,3 +131,6 @@ template <int value_width> DEVICE void attention(const block &block)
     head.store();
     store_dropout_mask(task, head.queries, PRODUCT_TILE);
 }
+
+DEFINE_PROGRAM(attention_program, attention_task, attention<PRODUCT_TILE>, 2)
+DEFINE_PROGRAM(attention_wide_program, attention_task, attention<ATTENTION_MAX_HEAD_SIZE>)

@@ -3,16 +3,28 @@
 
 #include "kernels/gpu/programs/vectors.cuh"
 
-struct block {
-    const gpu_task &task;
-    int64_t number; /* within the task */
+/* A task and its program's arguments, laid out as the host writes them. */
+template <class Args> struct task_with : gpu_task, Args {
+    static_assert(alignof(Args) <= alignof(gpu_task));
 };
 
-DEVICE block find_block(const gpu_work &work)
+template <class Task> struct block_of {
+    const Task &task;
+    int64_t number; /* within the task */
+
+    template <class Base> DEVICE operator block_of<Base>() const
+    {
+        return {task, number};
+    }
+};
+
+using block = block_of<gpu_task>;
+
+template <class Task> DEVICE block_of<Task> find_block(const gpu_work &work)
 {
     if (!work.live && work.count == 1)
-        return {work.only, blockIdx.x};
-    const gpu_task *list = work.live ? work.live->list : work.list;
+        return {*(const Task *)work.only, blockIdx.x};
+    auto list = (const Task *)(work.live ? work.live->list : work.list);
     auto first_block = [&](uint32_t i) { return (uint32_t)list[i].first_block; };
 
     /* The last task that starts at or before this block. */
@@ -26,6 +38,32 @@ DEVICE block find_block(const gpu_work &work)
     }
     return {list[low], blockIdx.x - first_block(low)};
 }
+
+/* The compiler leaves a multiprocessor the registers for so many `blocks` at once. The numbers come
+ * from ptxas, not from a card: they are the most at which a program spills little or nothing. */
+template <class Task, void program(const block_of<Task> &), int blocks = 1>
+__global__ void __launch_bounds__(BLOCK_THREADS, blocks)
+    run(const GPU_GRID_CONSTANT gpu_work argument)
+{
+    static_assert(sizeof(Task) <= MAX_TASK_BYTES);
+#ifdef __HIP_DEVICE_COMPILE__
+    /* Given the argument's own address, clang would copy all of it for each thread. */
+    const gpu_work &work = *(const gpu_work *)__builtin_amdgcn_kernarg_segment_ptr();
+    (void)argument;
+#else
+    const gpu_work &work = argument;
+#endif
+    if (!work.live || blockIdx.x < work.live->blocks)
+        program(find_block<Task>(work));
+}
+
+/* After the name come run()'s template arguments. */
+#define DEFINE_PROGRAM(name, Task, ...)                   \
+    DECLARE_PROGRAM(name)                                 \
+    {                                                     \
+        void (*entry)(gpu_work) = run<Task, __VA_ARGS__>; \
+        return {(const void *)entry, sizeof(Task)};       \
+    }
 
 /* Where each whole of a task has `parts` blocks. */
 struct block_part {

@@ -5,7 +5,10 @@
  * the results that are read later than that go to an array, in the thread's local memory. */
 #pragma once
 
+#include "kernels/gpu/ops/elementwise.h"
 #include "kernels/gpu/programs/block.cuh"
+
+using chain_task = task_with<gpu_chain_args>;
 
 OUT_OF_LINE float apply_rare(function function, float a, float b)
 {
@@ -22,10 +25,10 @@ DEVICE floats<count> apply_to_unit(function function, floats<count> a, floats<co
     return a;
 }
 
-template <class Format> DEVICE void chain_as(const gpu_task &task, int64_t position)
+template <class Format> DEVICE void chain_as(const chain_task &task, int64_t position)
 {
     using values = typename Format::values;
-    const chain_attrs &chain = task.attrs.chain;
+    const chain_attrs &chain = task.chain;
     gpu_view views[1 + CHAIN_MAX_INPUTS];
     locate(views, task, position);
 
@@ -68,10 +71,12 @@ template <class Format> DEVICE void chain_as(const gpu_task &task, int64_t posit
     Format::put(views[SLOT_OUT], 0, last);
 }
 
-DEVICE void chain(const block &block)
+DEVICE void chain(const block_of<chain_task> &block)
 {
     int64_t position = block.number * BLOCK_THREADS + threadIdx.x;
     if (position < block.task.positions)
         with_format(block.task,
                     [&](auto format) { chain_as<decltype(format)>(block.task, position); });
 }
+
+DEFINE_PROGRAM(chain_program, chain_task, chain, 3)

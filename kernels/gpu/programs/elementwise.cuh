@@ -1,7 +1,12 @@
 /* elementwise.cuh: the programs for any type, in which a position is one unit of the output. */
 #pragma once
 
+#include "kernels/gpu/ops/elementwise.h"
+#include "kernels/gpu/ops/gather.h"
 #include "kernels/gpu/programs/block.cuh"
+
+using elementwise_task = task_with<gpu_elementwise_args>;
+using gather_task = task_with<gpu_gather_args>;
 
 template <class T> DEVICE T integer_power(T base, const gpu_view &exponent)
 {
@@ -28,10 +33,10 @@ DEVICE void compute_element(function function, const gpu_view &y, const gpu_view
     store(y, apply(function, load<T>(a), load_or<T>(b, 0)));
 }
 
-DEVICE void elementwise(const block &block)
+DEVICE void elementwise(const block_of<elementwise_task> &block)
 {
-    const gpu_task &task = block.task;
-    function function = task.attrs.function;
+    const elementwise_task &task = block.task;
+    function function = task.function;
 
     for_each_element(block.number, task.positions, [&](int64_t position) {
         gpu_view views[4];
@@ -73,25 +78,25 @@ DEVICE void raise_fault(fault *fault, int64_t index, int64_t limit)
 }
 
 /* Moves `data` to the slice that a row of indices picks. False if one is out of range. */
-DEVICE bool pick_slice(gpu_view &data, const gpu_view &indices, const gpu_task &task)
+DEVICE bool pick_slice(gpu_view &data, const gpu_view &indices, const gpu_picks &picks, fault *fault)
 {
-    for (int axis = 0; axis < task.picked.rank; axis++) {
+    for (int axis = 0; axis < picks.shape.rank; axis++) {
         int64_t index = load<int64_t>(at(indices, axis));
-        int64_t limit = task.picked.dims[axis];
+        int64_t limit = picks.shape.dims[axis];
         if (index < -limit || index >= limit) {
-            raise_fault(task.fault, index, limit);
+            raise_fault(fault, index, limit);
             return false;
         }
-        data.data += (index < 0 ? index + limit : index) * task.picked_strides[axis];
+        data.data += (index < 0 ? index + limit : index) * picks.strides[axis];
     }
     return true;
 }
 
 /* All three gathers, and with no picked axes a plain copy. A position is one unit, of any type,
  * where input 1 is a row with an index for each picked axis. */
-DEVICE void gather(const block &block)
+DEVICE void gather(const block_of<gather_task> &block)
 {
-    const gpu_task &task = block.task;
+    const gather_task &task = block.task;
     int64_t position = block.number * BLOCK_THREADS + threadIdx.x;
     if (position >= task.positions)
         return;
@@ -99,7 +104,7 @@ DEVICE void gather(const block &block)
     gpu_view views[3];
     locate(views, task, position);
     gpu_view &y = views[SLOT_OUT], &data = views[SLOT_IN0];
-    bool exists = pick_slice(data, views[SLOT_IN1], task);
+    bool exists = pick_slice(data, views[SLOT_IN1], task.picks, task.fault);
 
     if (!task.has_vectors)
         store_bits(y, exists ? load_bits(data) : 0);
@@ -108,3 +113,7 @@ DEVICE void gather(const block &block)
     else
         vector_at(y.data) = {};
 }
+
+DEFINE_PROGRAM(elementwise_program, elementwise_task, elementwise)
+DEFINE_PROGRAM(range_program, gpu_task, range)
+DEFINE_PROGRAM(gather_program, gather_task, gather, 6)

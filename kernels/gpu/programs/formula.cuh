@@ -5,7 +5,10 @@
  * each. */
 #pragma once
 
+#include "kernels/gpu/ops/elementwise.h"
 #include "kernels/gpu/programs/block.cuh"
+
+using formula_task = task_with<gpu_formula_args>;
 
 /* A thread's team, and which chunk of their row its block has. */
 struct chunk_place {
@@ -109,7 +112,7 @@ template <class Format, int inputs> struct formula_row : chunk_place {
     }
 };
 
-DEVICE void formula(const block &block)
+DEVICE void formula(const block_of<formula_task> &block)
 {
     gpu_formula formula = block.task.formula;
     with_format(block.task, [&](auto format) {
@@ -123,3 +126,6 @@ DEVICE void formula(const block &block)
                                        FORMULA_ROTATION>(formula);
     });
 }
+
+DEFINE_PROGRAM(cast_program, gpu_task, cast, 6)
+DEFINE_PROGRAM(formula_program, formula_task, formula, 4)

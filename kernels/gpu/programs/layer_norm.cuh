@@ -6,7 +6,11 @@
  * fold no thread reads an element that another stores, so it can work in place. */
 #pragma once
 
+#include "kernels/gpu/ops/layer_norm.h"
 #include "kernels/gpu/programs/elementwise.cuh"
+
+using layer_norm_task = task_with<gpu_layer_norm_args>;
+using embedding_task = task_with<gpu_embedding_args>;
 
 template <class Format> struct norm_row {
     using share = ::share<Format, HELD_VECTORS>;
@@ -88,7 +92,7 @@ template <class Format> struct norm_row {
         return is_present(row) ? fetch_float(row.data, type() == DT_F32 ? 4 : 2) : 0;
     }
 
-    DEVICE void normalize(const gpu_task &task)
+    DEVICE void normalize(const gpu_task &task, float epsilon)
     {
         x_origin = origin_of(views[SLOT_IN0]);
         residual_origin = origin_of(views[SLOT_IN3]);
@@ -97,7 +101,7 @@ template <class Format> struct norm_row {
         float mean = per_element * sum_of<true>([](float s) { return s; });
         float variance =
             per_element * sum_of<false>([&](float s) { return (s - mean) * (s - mean); });
-        float factor = rsqrtf(variance + (float)task.attrs.norm.epsilon);
+        float factor = rsqrtf(variance + epsilon);
         sweep<false>([&](int64_t chunk) { store(chunk, mean, factor); });
     }
 
@@ -120,24 +124,29 @@ template <class Format> DEVICE norm_row<Format> find_norm_row(const block &block
     return row;
 }
 
-DEVICE void layer_norm(const block &block)
+DEVICE void layer_norm(const block_of<layer_norm_task> &block)
 {
-    with_format(block.task,
-                [&](auto format) { find_norm_row<decltype(format)>(block).normalize(block.task); });
+    with_format(block.task, [&](auto format) {
+        find_norm_row<decltype(format)>(block).normalize(block.task, block.task.epsilon);
+    });
 }
 
-DEVICE void embedding(const block &block)
+DEVICE void embedding(const block_of<embedding_task> &block)
 {
-    const gpu_task &task = block.task;
+    const embedding_task &task = block.task;
     with_format(task, [&](auto format) {
         auto row = find_norm_row<decltype(format)>(block);
         gpu_view &picked = row.views[SLOT_IN0];
-        if (!pick_slice(picked, operand_at(task, SLOT_INDICES, row.team.position), task))
+        gpu_view index = operand_at(task, SLOT_INDICES, row.team.position);
+        if (!pick_slice(picked, index, task.picks, task.fault))
             picked.dtype = DT_NONE;
 
         if (is_present(row.views[SLOT_IN1]))
-            row.normalize(task);
+            row.normalize(task, task.epsilon);
         else
             row.store_sum();
     });
 }
+
+DEFINE_PROGRAM(layer_norm_program, layer_norm_task, layer_norm, 3)
+DEFINE_PROGRAM(embedding_program, embedding_task, embedding, 3)

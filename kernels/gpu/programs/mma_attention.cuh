@@ -159,7 +159,7 @@ template <dtype type, int head_size, int strips, int keys> struct mma_wave {
         UNROLL for (int i = 0; i < rows; i++) softmaxes[i].weigh(scores[i], rate, offsets[i]);
     }
 
-    static DEVICE void drop(weights &all, const gpu_task &task, const query_tile &queries,
+    static DEVICE void drop(weights &all, const attention_task &task, const query_tile &queries,
                             int first_key)
     {
         UNROLL for (int i = 0; i < rows; i++)
@@ -196,7 +196,7 @@ template <dtype type, int head_size, int strips, int keys> struct mma_wave {
         }
     }
 
-    DEVICE void finish(row *out, const gpu_task &task, const query_tile &queries, float unit)
+    DEVICE void finish(row *out, const attention_task &task, const query_tile &queries, float unit)
     {
         gpu_view lse = find_lse(task, queries);
         UNROLL for (int i = 0; i < rows; i++)
@@ -220,7 +220,7 @@ template <dtype type, int head_size, int strips, int slice_keys, bool is_plain> 
     static constexpr int stage_rows = 2 * keys;
     static_assert(height <= 2 * stage_rows);
 
-    const gpu_task &task;
+    const attention_task &task;
     row *memory;
     query_tile queries;
     gpu_view views[5];                           /* out, q, k, v, bias */
@@ -228,7 +228,7 @@ template <dtype type, int head_size, int strips, int slice_keys, bool is_plain> 
     float rate;
     wave_type wave;
 
-    DEVICE mma_block(const block &block, row *shared)
+    DEVICE mma_block(const block_of<attention_task> &block, row *shared)
         : task(block.task), memory(shared), queries(find_queries<height>(block)),
           rate(unit() * log2_e)
     {
@@ -306,7 +306,7 @@ template <dtype type, int head_size, int strips, int slice_keys, bool is_plain> 
         }
 
         wave.weigh(weights, rate);
-        if (!is_plain && task.attrs.attention.dropout_p != 0)
+        if (!is_plain && task.attention.dropout_p != 0)
             wave.drop(weights, task, queries, first_key);
         wave.add_values(weights, k_rows + keys);
     }
@@ -345,7 +345,7 @@ template <dtype type, int head_size, int strips, int slice_keys, bool is_plain> 
 
 /* A block takes `height` queries. A wave takes a tile in slices, which it has the registers for. */
 template <int head_size, int height, int slice_keys, bool is_plain>
-DEVICE void mma_attention(const block &block)
+DEVICE void mma_attention(const block_of<attention_task> &block)
 {
     constexpr int strips = height / (16 * mma_waves);
     __shared__ head_row<head_size> memory[4 * mma_tile_keys<head_size>];
@@ -357,3 +357,12 @@ DEVICE void mma_attention(const block &block)
     if (!is_plain)
         store_dropout_mask(block.task, find_queries<height>(block), height);
 }
+
+DEFINE_PROGRAM(mma_32_program, attention_task, mma_attention<32, MMA_QUERIES, 32, false>, 2)
+DEFINE_PROGRAM(mma_64_program, attention_task, mma_attention<64, MMA_QUERIES, 32, false>, 2)
+DEFINE_PROGRAM(mma_128_program, attention_task, mma_attention<128, MMA_QUERIES, 32, false>)
+DEFINE_PROGRAM(mma_plain_16_program, attention_task, mma_attention<16, MMA_QUERIES, 32, true>, 3)
+DEFINE_PROGRAM(mma_plain_32_program, attention_task, mma_attention<32, MMA_QUERIES, 32, true>, 3)
+DEFINE_PROGRAM(mma_plain_64_program, attention_task, mma_attention<64, MMA_QUERIES, 64, true>, 2)
+DEFINE_PROGRAM(mma_plain_64_tall_program, attention_task, mma_attention<64, MMA_TALL_QUERIES, 64, true>)
+DEFINE_PROGRAM(mma_plain_128_program, attention_task, mma_attention<128, MMA_QUERIES, 32, true>)

@@ -1,7 +1,10 @@
 /* product.cuh: matrix products for any strides. A position is one matrix of the batch. */
 #pragma once
 
+#include "kernels/gpu/ops/matmul.h"
 #include "kernels/gpu/programs/tiles.cuh"
+
+using matmul_task = task_with<gpu_matmul_args>;
 
 using product_views = gpu_view[4]; /* c, a, b, bias */
 
@@ -10,7 +13,7 @@ OUT_OF_LINE floats<4> activate_quad(function activation, floats<4> x)
     return activate(activation, x);
 }
 
-DEVICE void store_tile(const gpu_task &task, const tile_place &place, tile_sums<TALL_TILE> &sums)
+DEVICE void store_tile(const matmul_task &task, const tile_place &place, tile_sums<TALL_TILE> &sums)
 {
     int64_t n = place.left + tile_column(0);
     int count = clamp_to(task.columns - n, 4);
@@ -25,13 +28,13 @@ DEVICE void store_tile(const gpu_task &task, const tile_place &place, tile_sums<
             break;
         UNROLL for (int j = 0; j < 4; j++) sums[i][j] += bias[j];
         store_quad(at(c, tile_row(i), 0), count,
-                   activate_quad(task.attrs.product.activation, sums[i]));
+                   activate_quad(task.activation, sums[i]));
     }
 }
 
-DEVICE void tiled_product(const block &block)
+DEVICE void tiled_product(const block_of<matmul_task> &block)
 {
-    const gpu_task &task = block.task;
+    const matmul_task &task = block.task;
     tile_place place = find_tile<TALL_TILE>(block, task.rows);
     gpu_view views[2];
     locate(views, task, place.matrix, SLOT_IN0);
@@ -88,9 +91,9 @@ DEVICE void store_outer_tanh(gpu_view c, gpu_view a, Values b, Values bias, int 
 
 /* A team spans a strip of the `columns` units. Each member keeps its unit of b and of the bias, and
  * walks down `parts` rows. */
-template <class Format> DEVICE void pointwise_product_as(const block &block)
+template <class Format> DEVICE void pointwise_product_as(const block_of<matmul_task> &block)
 {
-    const gpu_task &task = block.task;
+    const matmul_task &task = block.task;
     int shift = task.team_shift;
     int teams = BLOCK_THREADS >> shift;
     uint32_t number = (uint32_t)block.number;
@@ -106,7 +109,7 @@ template <class Format> DEVICE void pointwise_product_as(const block &block)
     locate(views, task, number / across / down);
     auto b = load_unit<Format>(views[SLOT_IN1], unit, 1);
     auto bias = load_unit<Format>(views[SLOT_IN2], unit, -0.0F);
-    function activation = task.attrs.product.activation;
+    function activation = task.activation;
 
     gpu_view a = at(views[SLOT_IN0], top, 0), c = at(views[SLOT_OUT], top, 0);
     int rows = clamp_to(task.rows - top, teams * task.parts);
@@ -125,7 +128,10 @@ template <class Format> DEVICE void pointwise_product_as(const block &block)
 
 /* c[m,n] = activation(a[m,n] * b[n] + bias[n]), in one pass. With a column for a, it is the product
  * for K = 1. Without b, it finishes the sums that a vendor's library made. */
-DEVICE void pointwise_product(const block &block)
+DEVICE void pointwise_product(const block_of<matmul_task> &block)
 {
     with_format(block.task, [&](auto format) { pointwise_product_as<decltype(format)>(block); });
 }
+
+DEFINE_PROGRAM(tiled_product_program, matmul_task, tiled_product, 2)
+DEFINE_PROGRAM(pointwise_product_program, matmul_task, pointwise_product, 4)

@@ -1,7 +1,11 @@
 /* rows.cuh: reduce and cumsum. A position is a row. */
 #pragma once
 
+#include "kernels/gpu/ops/reduce.h"
 #include "kernels/gpu/programs/block.cuh"
+
+using reduce_task = task_with<gpu_reduce_args>;
+using cumsum_task = task_with<gpu_cumsum_args>;
 
 DEVICE function function_of(reduction kind)
 {
@@ -34,30 +38,30 @@ template <class T> DEVICE T fold_start(reduction kind, const gpu_view &view)
     }
 }
 
-DEVICE gpu_view picked_element(gpu_view view, const gpu_task &task, int64_t number)
+DEVICE gpu_view picked_element(gpu_view view, const gpu_picks &picks, int64_t number)
 {
-    for (int axis = task.picked.rank - 1; axis >= 0; axis--) {
-        view.data += number % task.picked.dims[axis] * task.picked_strides[axis];
-        number /= task.picked.dims[axis];
+    for (int axis = picks.shape.rank - 1; axis >= 0; axis--) {
+        view.data += number % picks.shape.dims[axis] * picks.strides[axis];
+        number /= picks.shape.dims[axis];
     }
     return view;
 }
 
 /* The row is the `columns` elements that the picked axes span. */
-DEVICE void reduce_elements(const block &block)
+DEVICE void reduce_elements(const block_of<reduce_task> &block)
 {
-    const gpu_task &task = block.task;
+    const reduce_task &task = block.task;
     team team = find_team(task, block.number, task.columns);
     gpu_view views[2];
     locate(views, task, team.position);
-    reduction kind = task.attrs.reduce.kind;
+    reduction kind = task.kind;
 
     with_wide_type(views[SLOT_OUT].kind, [&](auto zero) {
         using T = decltype(zero);
         auto combine = [&](T a, T b) { return combine_for(kind, a, b); };
         T value = fold_start<T>(kind, views[SLOT_OUT]);
         for (int64_t i = team.member; i < team.length; i += team.size)
-            value = combine(value, load<T>(picked_element(views[SLOT_IN0], task, i)));
+            value = combine(value, load<T>(picked_element(views[SLOT_IN0], task.picks, i)));
         value = fold_team(value, team, combine);
 
         if (team.has_row && team.member == 0)
@@ -90,20 +94,20 @@ DEVICE typename Format::values fold_vectors(reduction kind, gpu_view x, int64_t 
 
 /* One picked axis of `columns` vectors. If it is the dense one, a position is an element of y, as
  * in a norm. Otherwise it is a vector of y, as in pooling over tokens. */
-template <class Format> DEVICE void reduce_vectors(const block &block)
+template <class Format> DEVICE void reduce_vectors(const block_of<reduce_task> &block)
 {
-    const gpu_task &task = block.task;
+    const reduce_task &task = block.task;
     team team = find_team(task, block.number, task.columns);
     gpu_view views[2];
     locate(views, task, team.position);
 
-    reduction kind = task.attrs.reduce.kind;
+    reduction kind = task.kind;
     auto combine = [&](float a, float b) { return combine_for(kind, a, b); };
-    float divisor = kind == REDUCE_MEAN ? (float)task.picked.dims[0] : 1;
+    float divisor = kind == REDUCE_MEAN ? (float)task.picks.shape.dims[0] : 1;
     bool stores = team.has_row && team.member == 0;
-    auto unit = fold_vectors<Format>(kind, views[SLOT_IN0], task.picked_strides[0], team);
+    auto unit = fold_vectors<Format>(kind, views[SLOT_IN0], task.picks.strides[0], team);
 
-    if (task.columns == task.picked.dims[0]) {
+    if (task.columns == task.picks.shape.dims[0]) {
         UNROLL for (float &each : unit.at) each = fold_team(each, team, combine) / divisor;
         if (stores)
             Format::put(views[SLOT_OUT], 0, unit);
@@ -116,7 +120,7 @@ template <class Format> DEVICE void reduce_vectors(const block &block)
         store(views[SLOT_OUT], result);
 }
 
-DEVICE void reduce(const block &block)
+DEVICE void reduce(const block_of<reduce_task> &block)
 {
     if (!block.task.has_vectors)
         return reduce_elements(block);
@@ -124,20 +128,23 @@ DEVICE void reduce(const block &block)
 }
 
 /* One thread to a row: models sum rows of a few hundred positions. */
-DEVICE void cumsum(const block &block)
+DEVICE void cumsum(const block_of<cumsum_task> &block)
 {
-    const gpu_task &task = block.task;
+    const cumsum_task &task = block.task;
     for_each_element(block.number, task.positions, [&](int64_t position) {
         gpu_view views[2];
         locate(views, task, position);
 
         with_wide_type(views[SLOT_OUT].kind, [&](auto sum) {
             for (int64_t step = 0; step < task.columns; step++) {
-                int64_t i = task.attrs.cumsum.reverse ? task.columns - 1 - step : step;
+                int64_t i = task.reverse ? task.columns - 1 - step : step;
                 auto before = sum;
                 sum = apply(FN_ADD, sum, load<decltype(sum)>(at(views[SLOT_IN0], i)));
-                store(at(views[SLOT_OUT], i), task.attrs.cumsum.exclusive ? before : sum);
+                store(at(views[SLOT_OUT], i), task.exclusive ? before : sum);
             }
         });
     });
 }
+
+DEFINE_PROGRAM(reduce_program, reduce_task, reduce, 4)
+DEFINE_PROGRAM(cumsum_program, cumsum_task, cumsum)

@@ -4,8 +4,11 @@
  * tiles of keys that any of them sees, with an online softmax. Neighbouring lanes share a query. */
 #pragma once
 
+#include "kernels/gpu/ops/attention.h"
 #include "kernels/gpu/programs/tiles.cuh"
 #include "kernels/philox.h"
+
+using attention_task = task_with<gpu_attention_args>;
 
 /* A block's queries. The last come first, since under a causal mask they take longest. */
 struct query_tile {
@@ -30,13 +33,13 @@ struct interval {
 };
 
 /* Those that fill up a tile, past the last query, see and add what that one does. */
-DEVICE int existing_query(const gpu_task &task, int query)
+DEVICE int existing_query(const attention_task &task, int query)
 {
     return lesser(query, (int)task.rows - 1);
 }
 
 /* Both ends rise with the query. */
-DEVICE interval visible_keys(const gpu_task &task, int query)
+DEVICE interval visible_keys(const attention_task &task, int query)
 {
     query = existing_query(task, query);
     return {greater(query + task.scoring.band_begin, 0),
@@ -55,7 +58,7 @@ template <unsigned keys> DEVICE interval tiles_over(int begin, int end)
 }
 
 /* Those in which any of the `count` queries from `top` on scores more than -inf for its place. */
-template <int keys> DEVICE interval scored_tiles(const gpu_task &task, int top, int count)
+template <int keys> DEVICE interval scored_tiles(const attention_task &task, int top, int count)
 {
     if (task.scoring.hidden_score != -INFINITY)
         return tiles_over<keys>(0, (int)task.columns);
@@ -63,7 +66,7 @@ template <int keys> DEVICE interval scored_tiles(const gpu_task &task, int top, 
 }
 
 /* Those in which they all see every key. */
-template <int keys> DEVICE interval whole_tiles(const gpu_task &task, int top, int count)
+template <int keys> DEVICE interval whole_tiles(const attention_task &task, int top, int count)
 {
     return tiles_within<keys>(visible_keys(task, top + count - 1).begin,
                               visible_keys(task, top).end);
@@ -86,7 +89,7 @@ template <int count, int run, int pitch> struct key_share {
     }
 
     /* Turns one query's dot products into scores. `biases` is its head's matrix. */
-    DEVICE void score(floats<count> &dots, const gpu_task &task, int query, gpu_view biases,
+    DEVICE void score(floats<count> &dots, const attention_task &task, int query, gpu_view biases,
                       dtype type) const
     {
         uint32_t fetched[count] = {};
@@ -109,7 +112,7 @@ template <int count, int run, int pitch> struct key_share {
         }
     }
 
-    DEVICE void hide(floats<count> &scores, const gpu_task &task, int query, float hidden) const
+    DEVICE void hide(floats<count> &scores, const attention_task &task, int query, float hidden) const
     {
         interval visible = visible_keys(task, query);
         unsigned seen = before(visible.end) & ~before(visible.begin);
@@ -163,19 +166,19 @@ template <int lanes> struct running_softmax {
 
     /* Stores the query's lse, where scores count in `unit`s. Gives what turns its weighted sums
      * into its output. */
-    DEVICE float finish(const gpu_task &task, const gpu_view &lse, int query, float unit)
+    DEVICE float finish(const attention_task &task, const gpu_view &lse, int query, float unit)
     {
         float sum = fold_lanes(total, lanes, by_sum{});
         if (is_present(lse) && query < task.rows && threadIdx.x % lanes == 0)
             *(float *)at(lse, query).data = origin * unit + logf(sum);
 
         if (sum == 0)
-            return task.attrs.attention.empty_rows_are_nan && task.columns > 0 ? NAN : 0;
+            return task.attention.empty_rows_are_nan && task.columns > 0 ? NAN : 0;
         return __fdividef(task.scoring.kept_factor, sum);
     }
 };
 
-DEVICE gpu_view find_lse(const gpu_task &task, const query_tile &queries)
+DEVICE gpu_view find_lse(const attention_task &task, const query_tile &queries)
 {
     return is_present(task.operands[SLOT_OUT1].first)
                ? operand_at(task, SLOT_OUT1, queries.position)
@@ -183,9 +186,9 @@ DEVICE gpu_view find_lse(const gpu_task &task, const query_tile &queries)
 }
 
 /* Bit j says whether key `first + j` is kept, where `first` is a multiple of 4. */
-DEVICE unsigned kept_keys(const gpu_task &task, int64_t position, int64_t query, int64_t first)
+DEVICE unsigned kept_keys(const attention_task &task, int64_t position, int64_t query, int64_t first)
 {
-    const attention_attrs &attrs = task.attrs.attention;
+    const attention_attrs &attrs = task.attention;
     philox_block draws =
         dropout_draws(attrs.seed, attrs.offset, position * task.rows + query, task.columns, first);
 
@@ -201,7 +204,7 @@ template <int count> DEVICE void drop_weights(floats<count> &weights, unsigned k
 }
 
 /* If it is asked for. It covers hidden keys too. */
-DEVICE void store_dropout_mask(const gpu_task &task, const query_tile &queries, int height)
+DEVICE void store_dropout_mask(const attention_task &task, const query_tile &queries, int height)
 {
     if (!is_present(task.operands[SLOT_OUT2].first))
         return;

@@ -12,7 +12,10 @@
  * the published word, and that word from all that its publisher read. */
 #pragma once
 
+#include "kernels/gpu/ops/softmax.h"
 #include "kernels/gpu/programs/block.cuh"
+
+using softmax_task = task_with<gpu_softmax_args>;
 
 /* Each poll is a trip to the L2 cache, so this outlasts many blocks. */
 constexpr int summary_polls = 256;
@@ -124,7 +127,7 @@ template <class Format, bool has_loose_ends> struct softmax_row {
         parts = task.parts;
         part = (int)place.part;
         chunks = (int)share::chunks_in(task, has_loose_ends ? Format::width : 1);
-        slots = parts > 1 ? (summary_slot *)task.summaries + (block.number - part) : nullptr;
+        slots = parts > 1 ? (summary_slot *)task.scratch + (block.number - part) : nullptr;
 
         gpu_view views[2];
         locate(views, task, team.position);
@@ -250,9 +253,9 @@ template <class Format, bool has_loose_ends> DEVICE void softmax_as(const block 
         softmax_in_two_passes<row>(block.task, block.number);
 }
 
-DEVICE void softmax(const block &block)
+DEVICE void softmax(const block_of<softmax_task> &block)
 {
-    const gpu_task &task = block.task;
+    const softmax_task &task = block.task;
     if (task.has_loose_ends)
         with_vector_format(task, [&](auto format) { softmax_as<decltype(format), true>(block); });
     else
@@ -263,5 +266,8 @@ DEVICE void softmax(const block &block)
 DEVICE void clear_summaries(const block &block)
 {
     for_each_element(block.number, block.task.positions,
-                     [&](int64_t position) { block.task.summaries[position] = 0; });
+                     [&](int64_t position) { ((summary_slot *)block.task.scratch)[position] = 0; });
 }
+
+DEFINE_PROGRAM(softmax_program, softmax_task, softmax, 3)
+DEFINE_PROGRAM(clear_summaries_program, gpu_task, clear_summaries)

@@ -4,7 +4,11 @@
  * chosen. */
 #pragma once
 
+#include "kernels/gpu/ops/window.h"
 #include "kernels/gpu/programs/tiles.cuh"
+
+using conv_task = task_with<gpu_conv_args>;
+using pool_task = task_with<gpu_pool_args>;
 
 struct pixel {
     gpu_view views[5];               /* y, x, w, bias, residual */
@@ -15,13 +19,13 @@ struct tap {
     int64_t at[WINDOW_MAX_AXES];
 };
 
-DEVICE pixel pixel_at(const gpu_task &task, int64_t position)
+template <class Task> DEVICE pixel pixel_at(const Task &task, int64_t position)
 {
     pixel pixel;
     locate(pixel.views, task, position);
     UNROLL for (int axis = WINDOW_MAX_AXES - 1; axis >= 0; axis--)
     {
-        const gpu_window_axis &along = task.window[axis];
+        const gpu_window_axis &along = task.window.axes[axis];
         pixel.origin[axis] = position % along.positions * along.stride - along.padding.before;
         position /= along.positions;
     }
@@ -29,13 +33,13 @@ DEVICE pixel pixel_at(const gpu_task &task, int64_t position)
 }
 
 /* Taps are numbered in row-major order. */
-DEVICE tap tap_at(const gpu_task &task, int64_t number)
+template <class Task> DEVICE tap tap_at(const Task &task, int64_t number)
 {
     tap tap;
     UNROLL for (int axis = WINDOW_MAX_AXES - 1; axis >= 0; axis--)
     {
-        tap.at[axis] = number % task.window[axis].taps;
-        number /= task.window[axis].taps;
+        tap.at[axis] = number % task.window.axes[axis].taps;
+        number /= task.window.axes[axis].taps;
     }
     return tap;
 }
@@ -47,13 +51,14 @@ enum place {
 };
 
 /* Gives x at one tap of a pixel, which may be read only if it is INSIDE. */
-DEVICE place find_tap(gpu_view &x, const gpu_task &task, const pixel &pixel, const tap &tap)
+template <class Task>
+DEVICE place find_tap(gpu_view &x, const Task &task, const pixel &pixel, const tap &tap)
 {
     x = pixel.views[SLOT_IN0];
     place place = INSIDE;
     UNROLL for (int axis = 0; axis < WINDOW_MAX_AXES; axis++)
     {
-        const gpu_window_axis &along = task.window[axis];
+        const gpu_window_axis &along = task.window.axes[axis];
         int64_t position = pixel.origin[axis] + tap.at[axis] * along.dilation;
         if (along.spread > 1)
             position = position % along.spread == 0 ? position / along.spread : -1;
@@ -68,23 +73,23 @@ DEVICE place find_tap(gpu_view &x, const gpu_task &task, const pixel &pixel, con
     return place;
 }
 
-DEVICE float load_input(const gpu_task &task, const pixel &pixel, const tap &tap, int64_t channel)
+DEVICE float load_input(const conv_task &task, const pixel &pixel, const tap &tap, int64_t channel)
 {
     gpu_view x;
     return find_tap(x, task, pixel, tap) == INSIDE ? load<float>(at(x, channel)) : 0;
 }
 
-DEVICE float load_weight(const gpu_task &task, const tap &tap, int64_t channel, int64_t filter)
+DEVICE float load_weight(const conv_task &task, const tap &tap, int64_t channel, int64_t filter)
 {
     gpu_view w = task.operands[SLOT_IN1].first;
     UNROLL for (int axis = 0; axis < WINDOW_MAX_AXES; axis++) w.data +=
-        tap.at[axis] * task.window[axis].w_stride;
+        tap.at[axis] * task.window.axes[axis].w_stride;
     return load<float>(at(w, channel, filter));
 }
 
-DEVICE void store_conv(const gpu_task &task, const pixel &pixel, int64_t filter, float sum)
+DEVICE void store_conv(const conv_task &task, const pixel &pixel, int64_t filter, float sum)
 {
-    const conv_attrs &attrs = task.attrs.conv;
+    const conv_attrs &attrs = task.conv;
     float y = sum + load_or(at(pixel.views[SLOT_IN2], filter), 0.0F) +
               load_or(at(pixel.views[SLOT_IN3], filter), 0.0F);
 
@@ -100,13 +105,13 @@ DEVICE void store_conv(const gpu_task &task, const pixel &pixel, int64_t filter,
 /* For each group, [positions, taps * depth] @ [taps * depth, columns]. The patches on the left
  * exist only as tiles in shared memory. A thread gathers one column of such a tile, for the pixels
  * that it will store, so it finds those once and one tap for each tile. */
-DEVICE void tiled_conv(const block &block)
+DEVICE void tiled_conv(const block_of<conv_task> &block)
 {
     static_assert(panel_depth == tile_side);
-    const gpu_task &task = block.task;
+    const conv_task &task = block.task;
     tile_place place = find_tile<PRODUCT_TILE>(block, task.positions);
     int64_t group = place.matrix;
-    int64_t depth = task.taps * task.depth;
+    int64_t depth = task.window.taps * task.depth;
 
     /* Past the last pixel, a thread repeats it and stores nothing. */
     pixel pixels[4];
@@ -150,17 +155,17 @@ DEVICE void tiled_conv(const block &block)
 }
 
 /* Each group has one channel, and `columns` filters. A thread computes an element. */
-DEVICE void depthwise_conv(const block &block)
+DEVICE void depthwise_conv(const block_of<conv_task> &block)
 {
-    const gpu_task &task = block.task;
-    int64_t filters = task.attrs.conv.groups * task.columns;
+    const conv_task &task = block.task;
+    int64_t filters = task.conv.groups * task.columns;
 
     for_each_element(block.number, task.positions * filters, [&](int64_t element) {
         pixel pixel = pixel_at(task, element / filters);
         int64_t filter = element % filters;
 
         float sum = 0;
-        for (int64_t i = 0; i < task.taps; i++) {
+        for (int64_t i = 0; i < task.window.taps; i++) {
             tap tap = tap_at(task, i);
             sum += load_input(task, pixel, tap, filter / task.columns) *
                    load_weight(task, tap, 0, filter);
@@ -169,14 +174,14 @@ DEVICE void depthwise_conv(const block &block)
     });
 }
 
-DEVICE float pool_channel(const gpu_task &task, const pixel &pixel, int64_t channel)
+DEVICE float pool_channel(const pool_task &task, const pixel &pixel, int64_t channel)
 {
-    const pool_attrs &attrs = task.attrs.pool;
+    const pool_attrs &attrs = task.pool;
     float largest = -INFINITY;
     double sum = 0;
     int64_t count = 0;
 
-    for (int64_t i = 0; i < task.taps; i++) {
+    for (int64_t i = 0; i < task.window.taps; i++) {
         gpu_view x;
         place place = find_tap(x, task, pixel, tap_at(task, i));
         count += place == INSIDE || (place == IN_PADDING && attrs.kind == POOL_AVERAGE_PADDED);
@@ -194,12 +199,16 @@ DEVICE float pool_channel(const gpu_task &task, const pixel &pixel, int64_t chan
 }
 
 /* y has `columns` channels. A thread computes an element. */
-DEVICE void pool(const block &block)
+DEVICE void pool(const block_of<pool_task> &block)
 {
-    const gpu_task &task = block.task;
+    const pool_task &task = block.task;
     for_each_element(block.number, task.positions * task.columns, [&](int64_t element) {
         pixel pixel = pixel_at(task, element / task.columns);
         int64_t channel = element % task.columns;
         store(at(pixel.views[SLOT_OUT], channel), pool_channel(task, pixel, channel));
     });
 }
+
+DEFINE_PROGRAM(tiled_conv_program, conv_task, tiled_conv)
+DEFINE_PROGRAM(depthwise_conv_program, conv_task, depthwise_conv)
+DEFINE_PROGRAM(pool_program, pool_task, pool)

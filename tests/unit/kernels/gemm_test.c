@@ -1,7 +1,6 @@
 /* The kernel suite checks that products are right. These check which of them reach BLAS, and how.
  */
 #include "kernels/call_draft.h"
-#include "kernels/gpu/describe.h"
 #include "kernels/gpu/gemm.h"
 #include "tests/unit/harness.h"
 
@@ -21,7 +20,7 @@ static struct call_draft dense_call(void)
 static bool lay_out(struct gemm *gemm, const struct call_draft *call)
 {
     struct gpu_task task;
-    describe_product(&task, CALL_OF(call));
+    task_begin_matmul(&task, CALL_OF(call));
     return gemm_from_task(gemm, &task, &task.operands[SLOT_OUT]);
 }
 

@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "kernels/gpu/task.h"
+#include "kernels/gpu/ops/attention.h"
 #include "tests/unit/kernels/gpus.h"
 #include "tests/unit/kernels/rig.h"
 
