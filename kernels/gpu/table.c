@@ -8,6 +8,8 @@
 #include "kernels/gpu/ops/layer_norm.h"
 #include "kernels/gpu/ops/matmul.h"
 #include "kernels/gpu/ops/reduce.h"
+#include "kernels/gpu/ops/rms_norm.h"
+#include "kernels/gpu/ops/rope.h"
 #include "kernels/gpu/ops/softmax.h"
 #include "kernels/gpu/ops/window.h"
 
@@ -35,6 +37,8 @@ const struct kernel gpu_kernels[] = {
     {"attention", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_attention},
     {"softmax", "rows", .accepts = accepts_narrow_float, .run = run_softmax},
     {"layer_norm", "rows", .accepts = accepts_narrow_float, .run = run_layer_norm},
+    {"rms_norm", "rows", .accepts = accepts_narrow_float, .run = run_rms_norm},
+    {"rope", "heads", .accepts = accepts_narrow_float, .run = run_rope},
     {"embedding", "rows", .accepts = accepts_narrow_float, .run = run_embedding},
     {"reduce", "rows", .run = run_reduce},
     {"cumsum", "rows", .run = run_cumsum},

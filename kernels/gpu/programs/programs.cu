@@ -5,6 +5,8 @@
 #include "kernels/gpu/programs/formula.cuh"
 #include "kernels/gpu/programs/layer_norm.cuh"
 #include "kernels/gpu/programs/product.cuh"
+#include "kernels/gpu/programs/rms_norm.cuh"
+#include "kernels/gpu/programs/rope.cuh"
 #include "kernels/gpu/programs/rows.cuh"
 #include "kernels/gpu/programs/softmax.cuh"
 #include "kernels/gpu/programs/window.cuh"
