@@ -11,6 +11,12 @@
 /* Shorter rows cost more in overhead than in moves, so such a block goes column by column. */
 #define LEAST_ROW_LENGTH 8
 
+bool accepts_anything(const struct call *signature)
+{
+    (void)signature;
+    return true;
+}
+
 bool accepts_narrow_floats(const struct call *signature)
 {
     return is_narrow_float(signature->out[0].dtype);

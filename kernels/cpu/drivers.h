@@ -4,7 +4,29 @@
 
 #include "kernels/cpu/isa.h"
 
-bool accepts_narrow_floats(const struct call *signature);
+/* The drivers that keep no state. A row declares NAME_run() and its test of signatures, and gives
+ * each instruction set a kernel, which comes before those with state. */
+#define STATELESS_DRIVER_LIST(X)                                                     \
+    /* name, op, what the kernel's name starts with, the signatures that it takes */ \
+    X(attention, "attention", "flash_", accepts_narrow_floats)                       \
+    X(cache_write, "cache_write", "", accepts_anything)                              \
+    X(chain, "chain", "", accepts_narrow_floats)                                     \
+    X(concat, "concat", "", accepts_anything)                                        \
+    X(elementwise, "elementwise", "", accepts_anything)                              \
+    X(layer_norm, "layer_norm", "", layer_norm_accepts)                              \
+    X(log_softmax, "log_softmax", "", accepts_narrow_floats)                         \
+    X(outer_product, "matmul", "k1_", outer_product_accepts)                         \
+    X(paged_attention, "paged_attention", "", accepts_anything)                      \
+    X(pooling, "pool", "", pooling_accepts)                                          \
+    X(reduce, "reduce", "", reduce_accepts)                                          \
+    X(rms_norm, "rms_norm", "", layer_norm_accepts)                                  \
+    X(rope, "rope", "", rope_accepts)                                                \
+    X(softmax, "softmax", "", accepts_narrow_floats)
+
+#define DRIVER_DECLARATION(driver, op, prefix, accepts) \
+    bool accepts(const struct call *signature);         \
+    enum status driver##_run(const struct isa *isa, const struct launch *launch, struct error *err);
+STATELESS_DRIVER_LIST(DRIVER_DECLARATION)
 
 /* Values of `prepared_inputs`. */
 #define WEIGHT_AND_BIAS (1 << 1 | 1 << 2)
@@ -31,11 +53,6 @@ MUST_CHECK enum status matmul_prepare(struct device *device, const struct call *
 void matmul_release(struct device *device, void *state);
 enum status matmul_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
-/* matmul where K is 1. */
-bool outer_product_accepts(const struct call *signature);
-enum status outer_product_run(const struct isa *isa, const struct launch *launch,
-                              struct error *err);
-
 /* conv packs w and the bias, which must be constants. conv_transpose differs only in its state. */
 bool conv_accepts(const struct call *signature);
 MUST_CHECK enum status conv_prepare(const struct isa *isa, const struct call *signature,
@@ -52,36 +69,8 @@ MUST_CHECK enum status depthwise_prepare(const struct isa *isa, const struct cal
 void depthwise_release(struct device *device, void *state);
 enum status depthwise_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
-bool pooling_accepts(const struct call *signature);
-enum status pooling_run(const struct isa *isa, const struct launch *launch, struct error *err);
-
-bool reduce_accepts(const struct call *signature);
-enum status reduce_run(const struct isa *isa, const struct launch *launch, struct error *err);
-
-/* rms_norm accepts the same. */
-bool layer_norm_accepts(const struct call *signature);
-enum status layer_norm_run(const struct isa *isa, const struct launch *launch, struct error *err);
-enum status rms_norm_run(const struct isa *isa, const struct launch *launch, struct error *err);
-
-bool rope_accepts(const struct call *signature);
-enum status rope_run(const struct isa *isa, const struct launch *launch, struct error *err);
-
-/* These take the types that their ops have. */
-enum status cache_write_run(const struct isa *isa, const struct launch *launch, struct error *err);
-enum status paged_attention_run(const struct isa *isa, const struct launch *launch,
-                                struct error *err);
-
 /* One for all instruction sets: it uses the device's best. */
 extern const struct kernel embedding_kernel, widening_gather_kernel;
-
-/* These two take any type. */
-enum status elementwise_run(const struct isa *isa, const struct launch *launch, struct error *err);
-enum status concat_run(const struct isa *isa, const struct launch *launch, struct error *err);
-
-enum status chain_run(const struct isa *isa, const struct launch *launch, struct error *err);
-enum status attention_run(const struct isa *isa, const struct launch *launch, struct error *err);
-enum status softmax_run(const struct isa *isa, const struct launch *launch, struct error *err);
-enum status log_softmax_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
 /* A driver's functions take the instruction set, and a kernel's do not. */
 #define BIND_PREPARE(isa, driver)                                                            \

@@ -25,26 +25,20 @@ BIND_PREPARE(ISA_SYMBOL, depthwise)
 BIND_PREPARE(ISA_SYMBOL, linear)
 BIND_PREPARE(ISA_SYMBOL, linear_in_place)
 
-BIND_RUN(ISA_SYMBOL, attention)
-BIND_RUN(ISA_SYMBOL, cache_write)
-BIND_RUN(ISA_SYMBOL, chain)
-BIND_RUN(ISA_SYMBOL, concat)
 BIND_RUN(ISA_SYMBOL, conv)
 BIND_RUN(ISA_SYMBOL, depthwise)
-BIND_RUN(ISA_SYMBOL, elementwise)
-BIND_RUN(ISA_SYMBOL, layer_norm)
 BIND_RUN(ISA_SYMBOL, linear)
-BIND_RUN(ISA_SYMBOL, log_softmax)
 BIND_RUN(ISA_SYMBOL, matmul)
-BIND_RUN(ISA_SYMBOL, outer_product)
-BIND_RUN(ISA_SYMBOL, paged_attention)
-BIND_RUN(ISA_SYMBOL, pooling)
-BIND_RUN(ISA_SYMBOL, reduce)
-BIND_RUN(ISA_SYMBOL, rms_norm)
-BIND_RUN(ISA_SYMBOL, rope)
-BIND_RUN(ISA_SYMBOL, softmax)
 
+#define BIND_STATELESS(driver, op, prefix, accepts) BIND_RUN(ISA_SYMBOL, driver)
+STATELESS_DRIVER_LIST(BIND_STATELESS)
+
+#define STATELESS_ROW(driver, op, prefix, accepts) \
+    {op, prefix ISA_NAME, ISA_NEEDS, accepts, .run = run_##driver},
+
+/* clang-format off */
 static const struct kernel isa_kernels[] = {
+    STATELESS_DRIVER_LIST(STATELESS_ROW)
 #ifdef PAIRED_ROWS
     {"linear", "paired_" ISA_NAME, ISA_NEEDS | CPU_ADDERS, paired_linear_accepts,
      prepare_paired_linear, linear_release, WEIGHT_AND_BIAS, run_linear,
@@ -58,23 +52,10 @@ static const struct kernel isa_kernels[] = {
      WEIGHT_AND_BIAS, .run = run_conv},
     {"conv_transpose", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv_transpose,
      conv_release, WEIGHT_AND_BIAS, .run = run_conv},
-    {"pool", ISA_NAME, ISA_NEEDS, pooling_accepts, .run = run_pooling},
-    {"matmul", "k1_" ISA_NAME, ISA_NEEDS, outer_product_accepts, .run = run_outer_product},
     {"matmul", "tiled_" ISA_NAME, ISA_NEEDS, NULL, matmul_prepare, matmul_release, 0,
      .run = run_matmul},
-    {"attention", "flash_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_attention},
-    {"softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_softmax},
-    {"log_softmax", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_log_softmax},
-    {"layer_norm", ISA_NAME, ISA_NEEDS, layer_norm_accepts, .run = run_layer_norm},
-    {"rms_norm", ISA_NAME, ISA_NEEDS, layer_norm_accepts, .run = run_rms_norm},
-    {"rope", ISA_NAME, ISA_NEEDS, rope_accepts, .run = run_rope},
-    {"cache_write", ISA_NAME, ISA_NEEDS, .run = run_cache_write},
-    {"paged_attention", ISA_NAME, ISA_NEEDS, .run = run_paged_attention},
-    {"elementwise", ISA_NAME, ISA_NEEDS, .run = run_elementwise},
-    {"chain", ISA_NAME, ISA_NEEDS, accepts_narrow_floats, .run = run_chain},
-    {"reduce", ISA_NAME, ISA_NEEDS, reduce_accepts, .run = run_reduce},
-    {"concat", ISA_NAME, ISA_NEEDS, .run = run_concat},
 };
+/* clang-format on */
 
 const struct isa ISA_SYMBOL = {
     .name = ISA_NAME,
