@@ -350,6 +350,7 @@ static void lower_kernel(struct lowering *lowering, const struct node *node)
                                                .attrs = node->attrs.kernel,
                                                .takes_request_attrs = node->takes_request_attrs,
                                                .in_place = op->in_place,
+                                               .updates_state = op->updates_state,
                                                .may_fault = op->may_fault,
                                            });
     if (!step)

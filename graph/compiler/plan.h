@@ -90,6 +90,7 @@ struct step {
     union op_attrs attrs;
     bool takes_request_attrs;
     bool in_place;
+    bool updates_state;
     bool may_fault;
     int row_axes;           /* if packed, how many leading axes make up a row's index; else 0 */
     const struct dim *rows; /* if packed, of one piece */

@@ -110,7 +110,7 @@ static enum status check_store(struct verifier *verifier, const struct step *ste
     if (!place)
         return violation(verifier, step, "stores to '%s', which is no output", buffer->name);
     if (buffer->kind == BUFFER_STATE &&
-        (step->in_count == 0 || place != place_of(verifier, step->in[0].buffer)))
+        (!step->updates_state || place != place_of(verifier, step->in[0].buffer)))
         return violation(verifier, step, "stores to '%s', a state that it does not update",
                          buffer->name);
     if (place->writer == step || (place->writer && buffer->kind == BUFFER_OUTPUT))

@@ -64,6 +64,25 @@ add(
     a=[2, 3],
 )
 add("tile", "s = Shape<start=3>(x) r = Concat<axis=0>(a, s) y = Tile(x, r)", a=[1, 2, 1])
+PARTS = ", ".join(f"p{i}" for i in range(70))
+add(
+    "concat-of-many",
+    " ".join(f"p{i} = Mul(x, c{i})" for i in range(70)) + f" y = Concat<axis=1>({PARTS})",
+    **{f"c{i}": np.float32(i) for i in range(70)},
+)
+add(
+    "concat-of-many-constants",
+    f"c = Concat<axis=1>({PARTS}) y = MatMul(x, c)",
+    "float[n,4] x",
+    **{f"p{i}": normal(4, i % 3 + 1) for i in range(70)},
+)
+add(
+    "concat-of-many-sizes",
+    "a = Shape<end=1>(x) b = Shape<start=3>(x) s = Concat<axis=0>(a, o, o, o, b, r) "
+    "y = Reshape(x, s)",
+    o=[1],
+    r=[-1],
+)
 add("clip-infinities", "r = Round(x) i = Reciprocal(r) y = Clip(i, low)", low=np.float32(-2))
 add("reversed-to-the-end", "y = Slice(x, s, e, a, t)", s=[3], e=[2**63 - 1], a=[2], t=[-1])
 add("tile-the-batch", "y = Tile(x, r)", r=[2, 1, 1, 1])

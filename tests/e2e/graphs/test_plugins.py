@@ -18,6 +18,8 @@ WEIGHTS = {
     "up": RANDOM.standard_normal((6, 16), np.float32),
     "down": RANDOM.standard_normal((8, 3), np.float32),
 }
+GIVEN, TAKEN = (", ".join(f"{letter}{i}" for i in range(40)) for letter in "ab")
+MULTIPLES = " ".join(f"a{i + 1} = Add(a{i}, x)" for i in range(39))
 MODELS = {
     "mlp": """g (float[batch,length,6] x) => (float[batch,length,3] y) {
         wide = MatMul(x, up)
@@ -44,6 +46,10 @@ MODELS = {
                                floats = [0.25, 4.0]>(x, extra)
         few = test.Echo<count = 1>(x)
         y = Neg(again) }""",
+    "reverse": f"""g (float[n] x) => (float[?] y) {{
+        a0 = Identity(x) {MULTIPLES}
+        {TAKEN} = test.Reverse({GIVEN})
+        y = Concat<axis = 0>({TAKEN}) }}""",
     "shorter": 'g (float[n] x) => (float[?] y) { y = test.Careless<mistake = "negative">(x) }',
 }
 
@@ -165,6 +171,12 @@ def test_attributes_optional_inputs_and_several_outputs(served):
         "few": "count=1 ratio=0.5 word=none ints= floats= extra=0",
     }
     assert_near(got, -x)
+
+
+def test_an_op_may_have_dozens_of_inputs_and_outputs(served):
+    x = floats(3)
+    got = infer(served.client(), "reverse", {"x": x})
+    assert_near(got, np.outer(np.arange(40, 0, -1), x).ravel())
 
 
 def test_a_size_that_turns_out_negative_is_refused(served):

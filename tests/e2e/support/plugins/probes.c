@@ -210,4 +210,32 @@ static const struct tensord_op careless_op = {
     .cpu = count_rows,
 };
 
-TENSORD_PLUGIN(&double_op, &rows_op, &echo_op, &careless_op)
+/* Reverse(x0, .., x39) gives its FP32 inputs back, last first. */
+
+#define REVERSED_COUNT 40
+
+static void infer_reversed(struct tensord_node *node)
+{
+    for (int i = 0; i < REVERSED_COUNT; i++)
+        node->outputs[i] = node->inputs[REVERSED_COUNT - 1 - i];
+}
+
+static enum tensord_result reverse(const struct tensord_call *call)
+{
+    for (int i = 0; i < REVERSED_COUNT; i++)
+        memcpy(call->outputs[i].data, call->inputs[REVERSED_COUNT - 1 - i].data,
+               (size_t)call->outputs[i].dims[0] * sizeof(float));
+    return TENSORD_OK;
+}
+
+static const struct tensord_op reverse_op = {
+    sizeof reverse_op,
+    "test",
+    "Reverse",
+    .input_count = REVERSED_COUNT,
+    .output_count = REVERSED_COUNT,
+    .infer = infer_reversed,
+    .cpu = reverse,
+};
+
+TENSORD_PLUGIN(&double_op, &rows_op, &echo_op, &careless_op, &reverse_op)

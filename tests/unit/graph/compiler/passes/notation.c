@@ -6,16 +6,18 @@
 
 #include "base/macros.h"
 #include "graph/ops/quantized.h"
+#include "graph/ops/rms_norm.h"
+#include "graph/ops/rope.h"
 #include "tests/unit/harness.h"
 
 /* Ops and their attributes. A new op needs an entry in the first table, and rows in the second. */
 
 static const struct op *const ops[] = {
-    &op_attention, &op_concat, &op_conv,      &op_cumsum,         &op_embedding,
-    &op_expand,    &op_gather, &op_gather_nd, &op_integer_matmul, &op_layer_norm,
-    &op_linear,    &op_matmul, &op_pad,       &op_pool,           &op_quantized_linear,
-    &op_range,     &op_reduce, &op_reshape,   &op_slice,          &op_softmax,
-    &op_transpose,
+    &op_attention, &op_concat,  &op_conv,      &op_cumsum,         &op_embedding,
+    &op_expand,    &op_gather,  &op_gather_nd, &op_integer_matmul, &op_layer_norm,
+    &op_linear,    &op_matmul,  &op_pad,       &op_pool,           &op_quantized_linear,
+    &op_range,     &op_reduce,  &op_reshape,   &op_rms_norm,       &op_rope,
+    &op_slice,     &op_softmax, &op_transpose,
 };
 
 enum form {
@@ -84,6 +86,7 @@ static const struct attribute attributes[] = {
     {&op_reduce, "by", KERNEL(reduce.kind), WORDS("sum", "mean", "min", "max", "product")},
     {&op_reduce, "axes", KERNEL(reduce.axes), FORM(AXES)},
     {&op_reshape, "shape", NODE(shape), FORM(SHAPE)},
+    {&op_rms_norm, "epsilon", KERNEL(norm.epsilon), NUMBER(F64), .usual = 1e-5},
     {&op_slice, "axis", NODE(attrs.slice.axis), NUMBER(I64)},
     {&op_slice, "step", NODE(attrs.slice.step), NUMBER(I64), .usual = 1},
     {&op_slice, "shape", NODE(shape), FORM(SHAPE)},

@@ -40,6 +40,18 @@ TEST(a_constant_beyond_the_range_of_f16_keeps_its_node_wide)
     assert_passes_give(finish_in_f16, before, after, F16_TOLERANCE);
 }
 
+TEST(a_norm_and_a_rotation_stay_narrow_and_the_angles_wide)
+{
+    const char *before = "input x FP32[batch,2,4];"
+                         "input angles FP32[batch,2];"
+                         "constant w FP32[4,4];"
+                         "constant scale FP32[4];"
+                         "y = rope(rms_norm(linear(x, w), scale), cos(angles), sin(angles));";
+    const char *after = "y = cast(rope(rms_norm(linear(cast(x, to=FP16), w), scale),"
+                        "              cos(angles), sin(angles)), to=FP32);";
+    assert_passes_give(finish_in_f16, before, after, F16_TOLERANCE);
+}
+
 TEST(a_graph_with_no_weights_stays_wide)
 {
     const char *before = OPERANDS "y = tanh(x);";

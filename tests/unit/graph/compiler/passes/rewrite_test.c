@@ -40,3 +40,12 @@ TEST(images_are_channels_last_before_convolutions_are_fused)
     const char *after = "y = transpose(conv(x, FP32[2,2,2,3], then=relu), order=[0,3,1,2]);";
     assert_passes_give(run_all_passes, before, after, F32_TOLERANCE);
 }
+
+TEST(a_concat_of_many_parts_stays_one_node_whose_every_part_is_rewritten)
+{
+    const char *before = "input x FP32[batch,4];"
+                         "constant w FP32[4,3];"
+                         "y = concat(x, x, neg(x), x, x, relu(matmul(x, w)), axis=1);";
+    const char *after = "y = concat(x, x, neg(x), x, x, linear(x, w, then=relu), axis=1);";
+    assert_passes_give(run_all_passes, before, after, F32_TOLERANCE);
+}
