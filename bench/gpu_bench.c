@@ -96,7 +96,7 @@ static uint32_t next_random(uint64_t *state)
 
 /* Kernels */
 
-/* On the device, spread over [-2, 2): a card runs faster on zeros. */
+/* On the device, spread over [-2, 2): a GPU runs faster on zeros. */
 static struct tensor random_tensor(struct bench *bench, enum dtype dtype, struct shape shape)
 {
     const struct device_ops *ops = bench->device->ops;

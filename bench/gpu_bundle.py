@@ -1,4 +1,4 @@
-"""Makes BUILD/gpu-bundle: all that scripts/gpu-check needs on a host with a card."""
+"""Makes BUILD/gpu-bundle: all that scripts/gpu-check needs on a host with a GPU."""
 
 import argparse
 import json
@@ -94,7 +94,7 @@ def compress(folder: Path, names: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
-    parser.add_argument("--emulator", action="store_true", help="for a rehearsal with no card")
+    parser.add_argument("--emulator", action="store_true", help="for a rehearsal with no GPU")
     arguments = parser.parse_args()
 
     build, folder = arguments.build, arguments.build / "gpu-bundle"

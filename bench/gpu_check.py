@@ -1,4 +1,4 @@
-"""Runs the stages of scripts/gpu-check on this host's first NVIDIA card."""
+"""Runs the stages of scripts/gpu-check on this host's first NVIDIA GPU."""
 
 import argparse
 import multiprocessing
@@ -33,7 +33,7 @@ SANITIZER_OPTIONS = {
     "--launch-timeout": 0,
 }
 
-# It watches the card's memory in use, which any other process changes.
+# It watches the GPU's memory in use, which any other process changes.
 SOLITARY_CASE = "variants_test.c"
 
 # The emulator has the whole suite in the usual tests.
@@ -70,9 +70,9 @@ def run(
 
     # gpu_test.c makes wrong kernels of its own.
     is_switched_off = "switching off" in output and "gpu_test" not in label
-    lacks_card = f"not using {DEVICE.partition(':')[0]}" in output
+    lacks_gpu = f"not using {DEVICE.partition(':')[0]}" in output
     is_all_skipped = re.search(r"unit: 0 passed, 0 failed, [1-9]\d* skipped\n$", output) is not None
-    has_passed = (process.returncode == 0 or is_all_skipped) and not (is_switched_off or lacks_card)
+    has_passed = (process.returncode == 0 or is_all_skipped) and not (is_switched_off or lacks_gpu)
     lines = output.strip().splitlines() or [""]
     shown = lines[-1] if has_passed else "\n    ".join(["FAILED", *lines[-SHOWN_LINES:]])
     shown += "".join(f"\n    {line}" for line in sorted(set(re.findall("skipped: .*", output)))[:8])
@@ -98,7 +98,7 @@ def run_cases(bundle: Bundle, cases: Sequence[str], tool: Sequence[str] = (), **
 
 
 def suite(bundle: Bundle) -> bool:
-    """the kernel suite, on the card"""
+    """the kernel suite, on the GPU"""
     return run_cases(bundle, cases_of(bundle))
 
 
@@ -182,7 +182,7 @@ def models(bundle: Bundle) -> bool:
 
 
 # Each stage with the seconds that it may take. A part stays under ten minutes, and all three under
-# 25. The limits come from that, and from no measurement on a card.
+# 25. The limits come from that, and from no measurement on a GPU.
 PARTS: dict[str, dict[Callable[[Bundle], bool], int]] = {
     "results": {suite: 120, models: 180, cpu: 60},
     "sanitizers": {memcheck: 210, racecheck: 270},
@@ -201,7 +201,7 @@ def name_of(stage: Callable[[Bundle], bool]) -> str:
     return stage.__name__.replace("_", "-")
 
 
-def print_card(bundle: Bundle) -> None:
+def print_gpu(bundle: Bundle) -> None:
     """Ends the run if tensord cannot open it, since the kernel suite would pass without it."""
     opened = subprocess.run(
         bundle.bench_command(1),
@@ -212,8 +212,8 @@ def print_card(bundle: Bundle) -> None:
         timeout=START_TIMEOUT_S,
     )
     if opened.returncode != 0:
-        sys.exit("the card does not open")
-    print(f"card: {opened.stdout.strip()}; kernels: {bundle.kernels}")
+        sys.exit("the GPU does not open")
+    print(f"GPU: {opened.stdout.strip()}; kernels: {bundle.kernels}")
     if bundle.is_rehearsal:
         print("a rehearsal on the emulator: no figure below means anything")
     elif shutil.which("nvidia-smi"):
@@ -281,7 +281,7 @@ def main() -> None:
     shutil.unpack_archive(folder / PROGRAMS, folder)
 
     bundle = Bundle(folder, arguments.gpu_kernels)
-    print_card(bundle)
+    print_gpu(bundle)
     stages = [stage for name in arguments.names or PARTS for stage in known[name]]
     failed = [
         name_of(stage)

@@ -145,5 +145,5 @@ class Bundle:
             self.bench_command(samples), env=self.env, stdin=pipe, stdout=pipe, text=True
         ) as process:
             timer = Timer(process)
-            timer.read()  # the card
+            timer.read()  # the GPU
             yield timer

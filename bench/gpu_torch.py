@@ -25,8 +25,8 @@ class Peer:
         if is_rehearsal:
             torch.set_num_threads(1)
         self.torch = torch
-        self.has_card = not is_rehearsal
-        self.device = "cuda" if self.has_card else "cpu"
+        self.has_gpu = not is_rehearsal
+        self.device = "cuda" if self.has_gpu else "cpu"
         self.samples = samples
         print(f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
 
@@ -35,7 +35,7 @@ class Peer:
         return self.torch.empty(shape, device=self.device, dtype=kind).uniform_(-2, 2)
 
     def wait(self) -> None:
-        if self.has_card:
+        if self.has_gpu:
             self.torch.cuda.synchronize()
 
     def eager_us(self, work: Callable[[], object]) -> float:
@@ -49,7 +49,7 @@ class Peer:
         return statistics.median(times[3:])
 
     def graph_us(self, work: Callable[[], object], repeats: int) -> float:
-        if not self.has_card:
+        if not self.has_gpu:
             return self.eager_us(work)
 
         # Compiling and choosing kernels must be over before a capture, and on another stream.
@@ -81,7 +81,7 @@ class Peer:
         q, k, v = (self.random(*shape) for _ in range(3))
         attend = self.torch.nn.functional.scaled_dot_product_attention
         with attention.sdpa_kernel(
-            getattr(attention.SDPBackend, backend if self.has_card else "MATH")
+            getattr(attention.SDPBackend, backend if self.has_gpu else "MATH")
         ):
             return self.kernel_us(lambda: attend(q, k, v, is_causal=is_causal))
 
@@ -131,7 +131,7 @@ class Peer:
             return x
 
         torch.compiler.reset()
-        backend = "inductor" if self.has_card else "eager"
+        backend = "inductor" if self.has_gpu else "eager"
         compiled = torch.compile(forward, dynamic=False, fullgraph=True, backend=backend)
         ids = torch.randint(1000, 20000, (batch, length), device=self.device)
         return self.graph_us(lambda: compiled(ids), repeats=1)

@@ -122,7 +122,7 @@ static inline int64_t row_bucket(int64_t rows)
 
 enum gpu_kernel_choice {
     GPU_KERNELS_BEST,
-    GPU_KERNELS_PORTABLE, /* only ours that run on any card: no BLAS, no tensor cores */
+    GPU_KERNELS_PORTABLE, /* only ours that run on any GPU: no BLAS, no tensor cores */
     GPU_KERNELS_UNTRIED,  /* also those that have never run on hardware */
 };
 

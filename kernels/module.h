@@ -13,7 +13,7 @@
 typedef void log_function(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 
 struct device_module {
-    /* A machine with no card has a count of 0, which is no error. */
+    /* A machine with no GPU has a count of 0, which is no error. */
     enum status (*count)(int *count, struct error *err);
 
     /* For an index below the count. */

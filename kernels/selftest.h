@@ -1,6 +1,6 @@
 /* selftest.h: a device proves its kernels before it serves.
  *
- * Cards, drivers and vendor libraries come in more combinations than any test run has seen. */
+ * GPUs, drivers and vendor libraries come in more combinations than any test run has seen. */
 #pragma once
 
 #include "kernels/device.h"

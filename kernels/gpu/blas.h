@@ -8,7 +8,7 @@
 #define BLAS_WORKSPACE_BYTES ((size_t)32 << 20)
 
 /* One of the library's ways to compute a product. It holds no pointer, and may be kept for as long
- * as the card and the library's version stay the same. */
+ * as the GPU and the library's version stay the same. */
 struct blas_algorithm {
     uint64_t words[8];
 };

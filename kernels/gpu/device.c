@@ -117,7 +117,7 @@ static const struct device_ops gpu_ops = {
     .replay = &gpu_replay_ops,
 };
 
-static unsigned find_features(const gpu_properties *card, enum gpu_kernel_choice choice)
+static unsigned find_features(const gpu_properties *properties, enum gpu_kernel_choice choice)
 {
     if (choice == GPU_KERNELS_PORTABLE)
         return 0;
@@ -129,7 +129,7 @@ static unsigned find_features(const gpu_properties *card, enum gpu_kernel_choice
         blas_destroy(blas);
     }
 
-    bool has_tensor_cores = strcmp(gpu_back_end, "cuda") == 0 && card->warpSize == 32;
+    bool has_tensor_cores = strcmp(gpu_back_end, "cuda") == 0 && properties->warpSize == 32;
     if (has_tensor_cores && choice == GPU_KERNELS_UNTRIED)
         features |= GPU_HAS_MMA;
     return features;
@@ -141,15 +141,15 @@ static enum status examine(struct gpu_device *gpu, const struct gpu_options *opt
     struct device *device = &gpu->base;
     TRY(gpu_select(device, err));
 
-    gpu_properties card;
-    TRY(gpu_check(device, "reading its properties", GPU(GetDeviceProperties)(&card, gpu->index),
-                  err));
+    gpu_properties properties;
+    TRY(gpu_check(device, "reading its properties",
+                  GPU(GetDeviceProperties)(&properties, gpu->index), err));
     snprintf(device->description, sizeof device->description, "%.56s (architecture %d.%d)",
-             card.name, card.major, card.minor);
-    if (card.warpSize % SMALL_TEAM != 0 || BLOCK_THREADS % card.warpSize != 0)
+             properties.name, properties.major, properties.minor);
+    if (properties.warpSize % SMALL_TEAM != 0 || BLOCK_THREADS % properties.warpSize != 0)
         return fail(err, ST_UNSUPPORTED,
                     "%s has waves of %d lanes; expected a power of two from %d to %d",
-                    device->description, card.warpSize, SMALL_TEAM, BLOCK_THREADS);
+                    device->description, properties.warpSize, SMALL_TEAM, BLOCK_THREADS);
 
     struct GPU(FuncAttributes) attributes;
     gpu_result result = GPU(FuncGetAttributes)(&attributes, softmax_program().entry);
@@ -157,7 +157,7 @@ static enum status examine(struct gpu_device *gpu, const struct gpu_options *opt
         return fail(err, ST_UNSUPPORTED, "this build's kernels do not load on %s: %s",
                     device->description, GPU(GetErrorString)(result));
 
-    device->features = find_features(&card, options->kernels);
+    device->features = find_features(&properties, options->kernels);
     if (!(device->features & GPU_HAS_BLAS) && options->kernels != GPU_KERNELS_PORTABLE)
         gpu->log(LOG_LEVEL_DEBUG, "%s has no BLAS that starts", device->name);
     return ST_OK;

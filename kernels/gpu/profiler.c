@@ -1,6 +1,6 @@
 /* profiler.c: the table of products, and the thread that settles them.
  *
- * The lock is held only to look something up or to note it, never while the card or a file is used.
+ * The lock is held only to look something up or to note it, never while the GPU or a file is used.
  * The thread does all the rest, reading the cache included. */
 #include "kernels/gpu/profiler.h"
 
@@ -125,8 +125,8 @@ static uint64_t find_identity(const struct gpu_device *gpu)
 
     uint64_t facts[] = {(uint64_t)driver, blas_version(), (uint64_t)file.st_size,
                         (uint64_t)file.st_mtime};
-    uint64_t card = hash_bytes(0, gpu->base.description, strlen(gpu->base.description));
-    return hash_bytes(card, facts, sizeof facts);
+    uint64_t hash = hash_bytes(0, gpu->base.description, strlen(gpu->base.description));
+    return hash_bytes(hash, facts, sizeof facts);
 }
 
 static void load(struct profiler *profiler)
@@ -153,7 +153,7 @@ static void save(struct profiler *profiler)
     struct tuning_cache *file = &profiler->file;
     struct error err;
 
-    /* Another card of this kind may have written its own meanwhile. */
+    /* Another GPU of this kind may have written its own meanwhile. */
     if (tuning_cache_read(file, profiler->path, profiler->identity, &err) == ST_OK)
         for (size_t i = 0; i < file->count; i++)
             settle(profiler, &file->at[i], VERDICT_FOUND);
@@ -298,10 +298,10 @@ static void profiler_free(struct profiler *profiler)
 static enum status profiler_start(struct profiler *profiler, const char *cache_folder,
                                   struct error *err)
 {
-    /* One file for each kind of card, so that a new driver's or build's replaces the old. */
-    const char *card = profiler->gpu->base.description;
+    /* One file for each kind of GPU, so that a new driver's or build's replaces the old. */
+    const char *gpu = profiler->gpu->base.description;
     int length = snprintf(profiler->path, sizeof profiler->path, "%s/products-%016" PRIx64,
-                          cache_folder, hash_bytes(0, card, strlen(card)));
+                          cache_folder, hash_bytes(0, gpu, strlen(gpu)));
     if ((size_t)length >= sizeof profiler->path)
         return fail(err, ST_INVALID, "the name of the cache's folder is too long");
     return thread_start(&profiler->thread, "profiler", profiler_main, profiler, err);

@@ -6,7 +6,7 @@
 
 #define ALIGNMENT_BYTES ((size_t)256)
 
-/* A request that arrives meanwhile shares the card with one sample. So a sample repeats a product
+/* A request that arrives meanwhile shares the GPU with one sample. So a sample repeats a product
  * only while that stays under this much arithmetic. */
 #define SAMPLE_FLOPS 5e10
 #define MOST_REPEATS 16
@@ -108,8 +108,8 @@ static enum status capture(struct stopwatch *watch, const struct blas_algorithm 
     return gpu_check(watch->device, "ending a capture", result, err);
 }
 
-/* Runs the graph twice. The first run warms the caches, and keeps the card at work while the host
- * launches the second: on an idle card the events would time that launch too. */
+/* Runs the graph twice. The first run warms the caches, and keeps the GPU at work while the host
+ * launches the second: on an idle GPU the events would time that launch too. */
 static enum status sample(struct stopwatch *watch, GPU(GraphExec_t) graph, float *ms,
                           struct error *err)
 {

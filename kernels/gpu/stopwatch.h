@@ -16,7 +16,7 @@ struct stopwatch {
 /* Gives back its memory, and leaves it ready. */
 void stopwatch_rest(struct stopwatch *watch);
 
-/* Not while the device serves. Closing the library waits for the whole card, and such a wait spoils
+/* Not while the device serves. Closing the library waits for the whole GPU, and such a wait spoils
  * the captures of all threads. */
 void stopwatch_fini(struct stopwatch *watch);
 

@@ -33,7 +33,7 @@ bool product_key_of(struct product_key *key, const struct gemm *gemm);
 /* The product of a key, with no data. */
 struct gemm product_key_gemm(const struct product_key *key);
 
-/* A file holds the tuning results for one identity: a hash of the card, the driver and the build.
+/* A file holds the tuning results for one identity: a hash of the GPU, the driver and the build.
  */
 struct tuning_cache {
     size_t count;

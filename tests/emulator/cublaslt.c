@@ -52,13 +52,13 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t *out)
     if (emulator_forbid_capture() != cudaSuccess)
         return CUBLAS_STATUS_EXECUTION_FAILED;
 
-    *out = emulator_current_card();
+    *out = emulator_current_gpu();
     return (*out)->has_blas ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle)
 {
-    emulator_journal("wait for the whole card");
+    emulator_journal("wait for the whole GPU");
     return handle ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 
@@ -101,7 +101,7 @@ cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t handle, cublasLtMatmulDe
     bool types_agree = operation->dtype == DT_F32 && a->dtype == b->dtype && c->dtype == d->dtype &&
                        (d->dtype == a->dtype || d->dtype == DT_F32) &&
                        (operation->compute == CUBLAS_COMPUTE_32F || a->dtype == DT_F32);
-    if (handle != emulator_current_card() || !types_agree ||
+    if (handle != emulator_current_gpu() || !types_agree ||
         (size_t)algo->number >= COUNT_OF(algorithm_ms))
         return CUBLAS_STATUS_EXECUTION_FAILED;
 
@@ -227,7 +227,7 @@ static void multiply(const void *argument)
 {
     const struct product *product = argument;
     if (!is_valid(product)) {
-        emulator_lose_card();
+        emulator_lose_gpu();
         return;
     }
 
@@ -272,7 +272,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     bool is_plain =
         *(const float *)alpha == 1 && *(const float *)beta == 0 && c == d && c_layout == d_layout;
     bool is_enqueued =
-        handle == emulator_current_card() && is_plain && is_valid(&product) &&
+        handle == emulator_current_gpu() && is_plain && is_valid(&product) &&
         (workspace_bytes == 0 || emulator_is_on_device(workspace, workspace_bytes)) &&
         emulator_enqueue(stream, multiply, &product, sizeof product) == cudaSuccess;
     return is_enqueued ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;

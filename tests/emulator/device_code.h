@@ -47,7 +47,7 @@ inline uint64_t __umul64hi(uint64_t a, uint64_t b)
     return (uint64_t)((unsigned __int128)a * b >> 64);
 }
 
-/* A card multiplies by the reciprocal, and takes that for 0 if it is subnormal. */
+/* A GPU multiplies by the reciprocal, and takes that for 0 if it is subnormal. */
 inline float __fdividef(float a, float b)
 {
     return a * (fabsf(b) > 0x1p126F ? 0 : 1 / b);

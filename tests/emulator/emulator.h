@@ -3,27 +3,27 @@
  *   cuda:0   waves of 32, blocks run first to last, with a stand-in for cuBLASLt
  *   cuda:1   waves of 64, blocks run last to first, with no BLAS
  *
- * It is strict where a card would be. Nothing that is enqueued happens until the stream is waited
+ * It is strict where a GPU would be. Nothing that is enqueued happens until the stream is waited
  * for. New memory holds NaNs. A stream works only while its device is the thread's current one.
  * A wave runs as far ahead of the others as barriers let it, so a missing barrier gives a wrong
  * result, and threads that disagree about a barrier or a shuffle end the process.
  *
- * A launch whose tasks point to memory that is neither its card's nor pinned loses the card. With
- * $TENSORD_EMULATOR_SEALED set, the host in turn faults if it touches a card's memory.
+ * A launch whose tasks point to memory that is neither its GPU's nor pinned loses the GPU. With
+ * $TENSORD_EMULATOR_SEALED set, the host in turn faults if it touches a GPU's memory.
  *
  * A captured command keeps the arguments that it had then. Waiting, allocating, freeing or copying
  * pageable memory on a thread that is capturing fails, and spoils the capture. A graph whose memory
  * has been freed loses the device when it runs. Launching a graph takes the host an uneven time,
- * which events see unless the card is still at work.
+ * which events see unless the GPU is still at work.
  *
- * Tests steer it with files in the folder $TENSORD_EMULATOR_FAULTS, for the card with index N:
+ * Tests steer it with files in the folder $TENSORD_EMULATOR_FAULTS, for the GPU with index N:
  *
- *   lost-N        the card is lost, for good
+ *   lost-N        the GPU is lost, for good
  *   contained-N   the same, with an error that the module does not know by name
  *   full-N        allocations fail past so many bytes in use as the file says, or else all
  *   nograph-N     its captures fail
  *   spoilt-N      those fail that hold cuBLASLt's favourite algorithm
- *   journal       gets a line for each capture, graph launch, product and wait for a whole card
+ *   journal       gets a line for each capture, graph launch, product and wait for a whole GPU
  *
  * It shows that the logic is right. It says nothing of speed, of nvcc, or of NVIDIA's libraries. */
 #pragma once
@@ -38,7 +38,7 @@
 extern "C" {
 #endif
 
-struct emulated_card {
+struct emulated_gpu {
     const char *name;
     int wave_width;
     bool runs_backwards;
@@ -48,7 +48,7 @@ struct emulated_card {
 /* runtime.c */
 
 /* The calling thread's current device. */
-const struct emulated_card *emulator_current_card(void);
+const struct emulated_gpu *emulator_current_gpu(void);
 
 /* Whether a test has put down that file for the current device. */
 bool emulator_has_fault(const char *name);
@@ -58,9 +58,9 @@ int64_t emulator_fault_number(const char *name);
 
 void emulator_journal(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* The error of a card that is lost, and otherwise success. */
+/* The error of a GPU that is lost, and otherwise success. */
 cudaError_t emulator_health(void);
-void emulator_lose_card(void);
+void emulator_lose_gpu(void);
 
 /* memory.c */
 
@@ -80,7 +80,7 @@ cudaError_t emulator_enqueue(cudaStream_t stream, void (*run)(const void *argume
 /* For a call that a capture does not allow: an error if this thread is capturing. */
 cudaError_t emulator_forbid_capture(void);
 
-/* Spoils this thread's capture, if it has one, as another thread's wait for the whole card would.
+/* Spoils this thread's capture, if it has one, as another thread's wait for the whole GPU would.
  */
 void emulator_spoil_capture(void);
 
@@ -90,7 +90,7 @@ void emulator_spend_ms(float ms);
 /* fibers.c: for one thread at a time, which runtime.c sees to. */
 
 /* Calls `body` for each of the BLOCK_THREADS threads of each block. */
-void emulator_run_grid(const struct emulated_card *card, unsigned blocks,
+void emulator_run_grid(const struct emulated_gpu *gpu, unsigned blocks,
                        void (*body)(const void *argument), const void *argument);
 
 /* For device code. */
@@ -105,7 +105,7 @@ uint64_t emulator_shuffle_xor(uint64_t bits, int distance);
 /* Returns once every lane of the wave has called it. */
 void emulator_meet_wave(void);
 
-/* Device code has done what a card would not allow. */
+/* Device code has done what a GPU would not allow. */
 __attribute__((noreturn)) void emulator_fail(const char *reason);
 
 #ifdef __cplusplus

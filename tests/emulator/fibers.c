@@ -157,11 +157,11 @@ static void run_wave(unsigned first, unsigned width, bool is_backwards)
 }
 
 /* A race may do harm in only one order of the threads. So that turns round with each block and at
- * each barrier, and a program that only one card runs meets both. */
-static void run_block(const struct emulated_card *card)
+ * each barrier, and a program that only one GPU runs meets both. */
+static void run_block(const struct emulated_gpu *gpu)
 {
-    unsigned width = (unsigned)card->wave_width;
-    bool is_backwards = card->runs_backwards != emulator_self.block.x % 2;
+    unsigned width = (unsigned)gpu->wave_width;
+    bool is_backwards = gpu->runs_backwards != emulator_self.block.x % 2;
     do {
         for (unsigned i = 0; i < BLOCK_THREADS; i++)
             machine.fibers[i].state = FIBER_READY;
@@ -175,7 +175,7 @@ static void run_block(const struct emulated_card *card)
     } while (machine.fibers[0].state == FIBER_AT_BARRIER);
 }
 
-void emulator_run_grid(const struct emulated_card *card, unsigned blocks,
+void emulator_run_grid(const struct emulated_gpu *gpu, unsigned blocks,
                        void (*body)(const void *argument), const void *argument)
 {
     for (unsigned i = 0; !machine.has_started && i < BLOCK_THREADS; i++)
@@ -184,9 +184,9 @@ void emulator_run_grid(const struct emulated_card *card, unsigned blocks,
 
     machine.body = body;
     machine.argument = argument;
-    emulator_self.wave_width = card->wave_width;
+    emulator_self.wave_width = gpu->wave_width;
     for (unsigned i = 0; i < blocks; i++) {
-        emulator_self.block.x = card->runs_backwards ? blocks - 1 - i : i;
-        run_block(card);
+        emulator_self.block.x = gpu->runs_backwards ? blocks - 1 - i : i;
+        run_block(gpu);
     }
 }

@@ -12,15 +12,15 @@
 /* One allocation may be this large, so that a test can run out of memory. */
 #define MAX_ALLOCATION_BYTES (4 * GIB)
 
-/* The size that a card reports. */
-#define CARD_BYTES (16 * GIB)
+/* The size that a GPU reports. */
+#define GPU_BYTES (16 * GIB)
 
 /* Only so much of new memory is filled with NaNs, so that an unused workspace stays unmapped. */
 #define POISONED_BYTES MIB
 
 struct allocation {
     struct allocation *next;
-    const struct emulated_card *card; /* NULL for pinned memory */
+    const struct emulated_gpu *gpu; /* NULL for pinned memory */
     char *data;
     size_t size_bytes;
     bool is_sealed; /* it has pages of its own, which are open only while a stream runs */
@@ -36,7 +36,7 @@ static size_t bytes_in_use(void)
     size_t total = 0;
     pthread_mutex_lock(&allocations_lock);
     for (const struct allocation *each = allocations; each; each = each->next)
-        total += each->card == emulator_current_card() ? each->size_bytes : 0;
+        total += each->gpu == emulator_current_gpu() ? each->size_bytes : 0;
     pthread_mutex_unlock(&allocations_lock);
     return total;
 }
@@ -63,13 +63,13 @@ static void *new_data(size_t size_bytes, bool is_sealed)
     return data;
 }
 
-static cudaError_t allocate(const struct emulated_card *card, size_t size_bytes, void **out)
+static cudaError_t allocate(const struct emulated_gpu *gpu, size_t size_bytes, void **out)
 {
     cudaError_t result = emulator_forbid_capture();
     if (result != cudaSuccess || (result = emulator_health()) != cudaSuccess)
         return result;
 
-    bool is_sealed = card && getenv("TENSORD_EMULATOR_SEALED");
+    bool is_sealed = gpu && getenv("TENSORD_EMULATOR_SEALED");
     struct allocation *allocation = has_room(size_bytes) ? malloc(sizeof *allocation) : NULL;
     if (!allocation || !(*out = new_data(size_bytes, is_sealed))) {
         free(allocation);
@@ -77,17 +77,17 @@ static cudaError_t allocate(const struct emulated_card *card, size_t size_bytes,
     }
 
     pthread_mutex_lock(&allocations_lock);
-    *allocation = (struct allocation){allocations, card, *out, size_bytes, is_sealed};
+    *allocation = (struct allocation){allocations, gpu, *out, size_bytes, is_sealed};
     allocations = allocation;
     pthread_mutex_unlock(&allocations_lock);
     return cudaSuccess;
 }
 
-static cudaError_t release(const struct emulated_card *card, void *memory)
+static cudaError_t release(const struct emulated_gpu *gpu, void *memory)
 {
     pthread_mutex_lock(&allocations_lock);
     struct allocation **link = &allocations;
-    while (*link && ((*link)->data != memory || (*link)->card != card))
+    while (*link && ((*link)->data != memory || (*link)->gpu != gpu))
         link = &(*link)->next;
 
     struct allocation *allocation = *link;
@@ -117,29 +117,29 @@ cudaError_t cudaFreeHost(void *memory)
 
 cudaError_t cudaMalloc(void **out, size_t size_bytes)
 {
-    return allocate(emulator_current_card(), size_bytes, out);
+    return allocate(emulator_current_gpu(), size_bytes, out);
 }
 
 cudaError_t cudaFree(void *memory)
 {
-    return release(emulator_current_card(), memory);
+    return release(emulator_current_gpu(), memory);
 }
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes)
 {
     size_t used_bytes = bytes_in_use();
-    *total_bytes = CARD_BYTES;
-    *free_bytes = CARD_BYTES - MIN(used_bytes, CARD_BYTES);
+    *total_bytes = GPU_BYTES;
+    *free_bytes = GPU_BYTES - MIN(used_bytes, GPU_BYTES);
     return cudaSuccess;
 }
 
-static bool lies_within_one(const struct emulated_card *card, const void *memory, size_t size_bytes)
+static bool lies_within_one(const struct emulated_gpu *gpu, const void *memory, size_t size_bytes)
 {
     bool is_found = false;
     pthread_mutex_lock(&allocations_lock);
     for (const struct allocation *each = allocations; each && !is_found; each = each->next) {
         size_t offset = (uintptr_t)memory - (uintptr_t)each->data;
-        is_found = each->card == card && offset <= each->size_bytes &&
+        is_found = each->gpu == gpu && offset <= each->size_bytes &&
                    size_bytes <= each->size_bytes - offset;
     }
     pthread_mutex_unlock(&allocations_lock);
@@ -148,7 +148,7 @@ static bool lies_within_one(const struct emulated_card *card, const void *memory
 
 bool emulator_is_on_device(const void *memory, size_t size_bytes)
 {
-    return lies_within_one(emulator_current_card(), memory, size_bytes);
+    return lies_within_one(emulator_current_gpu(), memory, size_bytes);
 }
 
 bool emulator_is_pinned(const void *memory, size_t size_bytes)
@@ -180,7 +180,7 @@ static void run_copy(const void *argument)
     if (emulator_is_on_device(copy->on_device, copy->size_bytes))
         memcpy(copy->to, copy->from, copy->size_bytes);
     else
-        emulator_lose_card();
+        emulator_lose_gpu();
 }
 
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size_bytes, enum cudaMemcpyKind kind,

@@ -1,7 +1,7 @@
 /* rocblas.c: a pretend rocBLAS, which hands its products to the pretend cuBLASLt.
  *
  * It is part of the emulated ROCm module, which a test can link to under the library's name. Like
- * rocBLAS on some cards, it has no products of BF16. Given no workspace, it takes its own as it
+ * rocBLAS on some GPUs, it has no products of BF16. Given no workspace, it takes its own as it
  * needs one, which a capture forbids. It says that a product of one column was slow. */
 #include "kernels/rocm/rocblas.h"
 
@@ -12,7 +12,7 @@
 #include "tests/emulator/emulator.h"
 
 struct rocblas_handle {
-    cublasLtHandle_t card;
+    cublasLtHandle_t gpu;
     cudaStream_t stream;
     void *workspace;
     size_t workspace_bytes;
@@ -26,14 +26,14 @@ rocblas_gemm_function rocblas_gemm_strided_batched_ex;
 
 enum rocblas_status rocblas_create_handle(struct rocblas_handle **out)
 {
-    cublasLtHandle_t card;
-    if (cublasLtCreate(&card) != CUBLAS_STATUS_SUCCESS)
+    cublasLtHandle_t gpu;
+    if (cublasLtCreate(&gpu) != CUBLAS_STATUS_SUCCESS)
         return ROCBLAS_INTERNAL_ERROR;
 
     *out = malloc(sizeof **out);
     if (!*out)
         return ROCBLAS_MEMORY_ERROR;
-    **out = (struct rocblas_handle){.card = card};
+    **out = (struct rocblas_handle){.gpu = gpu};
     return ROCBLAS_SUCCESS;
 }
 
@@ -102,8 +102,8 @@ enum rocblas_status rocblas_gemm_strided_batched_ex(
     operation.values[CUBLASLT_MATMUL_DESC_TRANSA].number = on_a == ROCBLAS_TRANSPOSED;
     operation.values[CUBLASLT_MATMUL_DESC_TRANSB].number = on_b == ROCBLAS_TRANSPOSED;
     cublasStatus_t result =
-        cublasLtMatmul(handle->card, &operation, alpha, a, &of_a, b, &of_b, beta, c, &of_d, d,
-                       &of_d, &(cublasLtMatmulAlgo_t){.alignments = {1, 1, 1}}, handle->workspace,
+        cublasLtMatmul(handle->gpu, &operation, alpha, a, &of_a, b, &of_b, beta, c, &of_d, d, &of_d,
+                       &(cublasLtMatmulAlgo_t){.alignments = {1, 1, 1}}, handle->workspace,
                        handle->workspace_bytes, handle->stream);
     if (result != CUBLAS_STATUS_SUCCESS)
         return ROCBLAS_INTERNAL_ERROR;

@@ -12,19 +12,19 @@
 
 #define MAX_THREADS_PER_BLOCK 1024
 
-static const struct emulated_card cards[] = {
+static const struct emulated_gpu gpus[] = {
     {"Emulator with waves of 32", 32, .has_blas = true},
     {"Emulator with waves of 64", 64, .runs_backwards = true},
 };
 
-/* Once it is not success, every call on that card returns it. */
-static _Atomic cudaError_t health[COUNT_OF(cards)];
+/* Once it is not success, every call on that GPU returns it. */
+static _Atomic cudaError_t health[COUNT_OF(gpus)];
 
-static _Thread_local const struct emulated_card *current_card = &cards[0];
+static _Thread_local const struct emulated_gpu *current_gpu = &gpus[0];
 
-const struct emulated_card *emulator_current_card(void)
+const struct emulated_gpu *emulator_current_gpu(void)
 {
-    return current_card;
+    return current_gpu;
 }
 
 /* NULL if a test has not put it down. */
@@ -35,7 +35,7 @@ static FILE *open_fault(const char *name)
         return NULL;
 
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s-%td", folder, name, current_card - cards);
+    snprintf(path, sizeof path, "%s/%s-%td", folder, name, current_gpu - gpus);
     return fopen(path, "re");
 }
 
@@ -76,18 +76,18 @@ void emulator_journal(const char *format, ...)
     fclose(file);
 }
 
-void emulator_lose_card(void)
+void emulator_lose_gpu(void)
 {
-    atomic_store(&health[current_card - cards], cudaErrorIllegalAddress);
+    atomic_store(&health[current_gpu - gpus], cudaErrorIllegalAddress);
 }
 
 cudaError_t emulator_health(void)
 {
     if (emulator_has_fault("lost"))
-        emulator_lose_card();
+        emulator_lose_gpu();
     if (emulator_has_fault("contained"))
-        atomic_store(&health[current_card - cards], cudaErrorContained);
-    return atomic_load(&health[current_card - cards]);
+        atomic_store(&health[current_gpu - gpus], cudaErrorContained);
+    return atomic_load(&health[current_gpu - gpus]);
 }
 
 cudaError_t cudaGetLastError(void)
@@ -120,28 +120,28 @@ const char *cudaGetErrorString(cudaError_t error)
     return texts[error];
 }
 
-/* As with the real runtime, an empty CUDA_VISIBLE_DEVICES hides every card. */
+/* As with the real runtime, an empty CUDA_VISIBLE_DEVICES hides every GPU. */
 cudaError_t cudaGetDeviceCount(int *count)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (visible && !*visible)
         return cudaErrorNoDevice;
-    *count = COUNT_OF(cards);
+    *count = COUNT_OF(gpus);
     return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device)
 {
-    if ((size_t)device >= COUNT_OF(cards))
+    if ((size_t)device >= COUNT_OF(gpus))
         return cudaErrorInvalidDevice;
-    current_card = &cards[device];
+    current_gpu = &gpus[device];
     return emulator_health();
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device)
 {
-    *properties = (struct cudaDeviceProp){.warpSize = cards[device].wave_width};
-    snprintf(properties->name, sizeof properties->name, "%s", cards[device].name);
+    *properties = (struct cudaDeviceProp){.warpSize = gpus[device].wave_width};
+    snprintf(properties->name, sizeof properties->name, "%s", gpus[device].name);
     return cudaSuccess;
 }
 
@@ -152,7 +152,7 @@ cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const v
 }
 
 struct grid {
-    const struct emulated_card *card;
+    const struct emulated_gpu *gpu;
     unsigned blocks;
     void (*function)(struct gpu_work work);
     struct gpu_work work;
@@ -194,9 +194,9 @@ static void run_grid(const void *argument)
 {
     const struct grid *grid = argument;
     if (names_only_what_is_in_reach(&grid->work))
-        emulator_run_grid(grid->card, grid->blocks, run_thread, grid);
+        emulator_run_grid(grid->gpu, grid->blocks, run_thread, grid);
     else
-        emulator_lose_card();
+        emulator_lose_gpu();
 }
 
 cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void **arguments,
@@ -206,7 +206,7 @@ cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void *
         shared_bytes != 0)
         return cudaErrorInvalidValue;
 
-    struct grid command = {current_card, grid.x, (void (*)(struct gpu_work))function,
+    struct grid command = {current_gpu, grid.x, (void (*)(struct gpu_work))function,
                            *(const struct gpu_work *)arguments[0]};
     return emulator_enqueue(stream, run_grid, &command, sizeof command);
 }

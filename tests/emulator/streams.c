@@ -17,7 +17,7 @@ struct queue {
 };
 
 struct emulated_stream {
-    const struct emulated_card *card;
+    const struct emulated_gpu *gpu;
     struct queue pending, captured;
     bool is_capture_spoilt;
 };
@@ -89,7 +89,7 @@ cudaError_t emulator_forbid_capture(void)
 
 static cudaError_t check_stream(cudaStream_t stream)
 {
-    return stream->card == emulator_current_card() ? emulator_health() : cudaErrorInvalidDevice;
+    return stream->gpu == emulator_current_gpu() ? emulator_health() : cudaErrorInvalidDevice;
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned flags)
@@ -100,7 +100,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned flags)
     *out = malloc(sizeof **out);
     if (!*out)
         return cudaErrorMemoryAllocation;
-    **out = (struct emulated_stream){.card = emulator_current_card()};
+    **out = (struct emulated_stream){.gpu = emulator_current_gpu()};
     return cudaSuccess;
 }
 
@@ -232,7 +232,7 @@ static void run_launch_delay(const void *argument)
     emulator_spend_ms(++delay_ms);
 }
 
-/* With only events enqueued, a card has reached them and waits for the host. */
+/* With only events enqueued, a GPU has reached them and waits for the host. */
 static bool has_work(cudaStream_t stream)
 {
     const struct command *at = stream->pending.first;

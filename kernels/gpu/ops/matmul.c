@@ -5,9 +5,9 @@
 #include "kernels/gpu/gemm.h"
 #include "kernels/gpu/gpu.h"
 
-/* A thread of a pointwise product takes fewer rows than it may while that leaves a large card, with
+/* A thread of a pointwise product takes fewer rows than it may while that leaves a large GPU, with
  * about this many blocks at once, partly idle. */
-#define BLOCKS_TO_FILL_A_CARD 1024
+#define BLOCKS_TO_FILL_A_GPU 1024
 
 static void share_pointwise(struct gpu_task *task)
 {
@@ -17,7 +17,7 @@ static void share_pointwise(struct gpu_task *task)
 
     int64_t strips = task->positions * DIV_CEIL(task->columns, 1 << task->team_shift);
     int64_t bands = DIV_CEIL(task->rows, BLOCK_THREADS >> task->team_shift);
-    int64_t spare = MIN(strips * bands / BLOCKS_TO_FILL_A_CARD, bands);
+    int64_t spare = MIN(strips * bands / BLOCKS_TO_FILL_A_GPU, bands);
     task->parts = (int)MAX(MIN(spare, POINTWISE_MAX_ROWS), 1);
     task->block_count = strips * DIV_CEIL(bands, task->parts);
 }

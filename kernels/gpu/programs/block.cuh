@@ -40,7 +40,7 @@ template <class Task> DEVICE block_of<Task> find_block(const gpu_work &work)
 }
 
 /* The compiler leaves a multiprocessor the registers for so many `blocks` at once. The numbers come
- * from ptxas, not from a card: they are the most at which a program spills little or nothing. */
+ * from ptxas, not from a GPU: they are the most at which a program spills little or nothing. */
 template <class Task, void program(const block_of<Task> &), int blocks = 1>
 __global__ void __launch_bounds__(BLOCK_THREADS, blocks)
     run(const GPU_GRID_CONSTANT gpu_work argument)

@@ -17,7 +17,7 @@ EMULATED = BUILD / "tests" / "emulator" / "rocm" / ".libs" / "tensord-rocm.so"
 BUILT = BUILD / ".libs" / "tensord-rocm.so"
 
 needs_emulator = pytest.mark.skipif(not EMULATED.exists(), reason="the emulator was not built")
-needs_no_card = pytest.mark.skipif(Path("/dev/kfd").exists(), reason="AMD's driver is here")
+needs_no_gpu = pytest.mark.skipif(Path("/dev/kfd").exists(), reason="AMD's driver is here")
 
 
 def emulated_rocm(folder, *flags, has_rocblas):
@@ -105,21 +105,21 @@ def test_a_plugins_rocm_kernel_is_the_one_called(tmp_path):
             assert infer(daemon.client(), "m", {"x": np.ones(1, np.float32)})["y"] == [2]
 
 
-@needs_no_card
+@needs_no_gpu
 def test_without_amds_driver_the_start_up_says_so():
     assert "cannot open rocm:0: no AMD driver (/dev/kfd)" in failed_start("--device", "rocm:0")
 
 
-@needs_no_card
+@needs_no_gpu
 @pytest.mark.skipif(not BUILT.exists(), reason="configured without --with-rocm")
-def test_the_real_module_loads_and_finds_no_card():
+def test_the_real_module_loads_and_finds_no_gpu():
     log = failed_start("--device", "rocm:0", env={"TENSORD_MODULE_DIR": str(BUILT.parent)})
     assert "cannot open rocm:0: the number of visible AMD GPUs is 0" in log
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["gfx942", "gfx1151"])
-def test_the_device_code_compiles_for_newer_cards(tmp_path, target):
+def test_the_device_code_compiles_for_newer_gpus(tmp_path, target):
     """Debian 12's hipcc is too old for these. `scripts/test --full` installs what is used here."""
     prefix = Path(os.environ.get("ROCM_DEVICE_LIBS", ROOT / ".venv-rocm"))
     if not shutil.which("clang++-19") or not prefix.exists():

@@ -25,7 +25,7 @@ from repositories import ADMIN, added, adder, put, serve
 from rpcs import stub_of
 from serving import refusal
 from test_emulated_gpu import MODULES
-from test_gpu_pipeline import Card, layer
+from test_gpu_pipeline import Gpu, layer
 from texts import CHECKPOINTS, EMBEDDER, model_flags
 from tritonclient.grpc import service_pb2 as pb
 from wire import LIVE, SOFTMAX, Peer, assert_refused, occupy, one_stream_flags, post, softmax_json
@@ -296,7 +296,7 @@ def test_the_watchdog_goes_unfed_while_another_loop_is_stuck(tmp_path, systemd):
 @pytest.mark.skipif(not any(MODULES.glob("*.so")), reason="the emulator was not built")
 def test_the_watchdog_goes_unfed_once_every_device_is_lost(tmp_path, systemd):
     path, inputs = layer(tmp_path)
-    with Card(tmp_path).daemon("--model", path, SHORT_IDLING, **watched_by(systemd)) as daemon:
+    with Gpu(tmp_path).daemon("--model", path, SHORT_IDLING, **watched_by(systemd)) as daemon:
         wait_until(lambda: meals(systemd), "a meal")
         (tmp_path / "lost-0").touch()
         refusal(daemon.client(), "m", inputs, status=503)

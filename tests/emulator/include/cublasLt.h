@@ -62,7 +62,7 @@ typedef struct lt_descriptor {
 } cublasLtMatmulDescOpaque_t, cublasLtMatrixLayoutOpaque_t, cublasLtMatmulPreferenceOpaque_t,
     *cublasLtMatmulDesc_t, *cublasLtMatrixLayout_t, *cublasLtMatmulPreference_t;
 
-typedef const struct emulated_card *cublasLtHandle_t;
+typedef const struct emulated_gpu *cublasLtHandle_t;
 
 typedef struct {
     int64_t number;        /* from 0 */

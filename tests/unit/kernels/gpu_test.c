@@ -7,15 +7,15 @@
 #include "tests/unit/harness.h"
 #include "tests/unit/kernels/gpus.h"
 
-TEST(a_real_card_passes_its_self_test)
+TEST(a_real_gpu_passes_its_self_test)
 {
-    struct device *card;
-    if (open_real_gpus(&card, 1) == 0) {
-        harness_skip("the kernel suite on a real GPU: no NVIDIA card opens here");
+    struct device *gpu;
+    if (open_real_gpus(&gpu, 1) == 0) {
+        harness_skip("the kernel suite on a real GPU: no NVIDIA GPU opens here");
         return;
     }
-    ck_assert_ptr_null(card->disabled_kernels);
-    card->ops->close(card);
+    ck_assert_ptr_null(gpu->disabled_kernels);
+    gpu->ops->close(gpu);
 }
 
 TEST(auto_takes_every_gpu_and_a_missing_one_is_an_error)

@@ -9,5 +9,5 @@ bool select_emulator(void);
 /* Its two devices, with waves of 32 and of 64, or none. */
 size_t open_emulated_gpus(struct device **devices);
 
-/* This machine's cards, up to `limit`. */
+/* This machine's GPUs, up to `limit`. */
 size_t open_real_gpus(struct device **devices, size_t limit);
