@@ -1,4 +1,4 @@
-/* gather.c: the look-ups, each with the inputs (data, indices), and the scatters that undo them. */
+/* gather.c: the gathers, each with the inputs (data, indices), and the scatters that undo them. */
 #include "graph/ir/build.h"
 #include "graph/ops/along_axis.h"
 

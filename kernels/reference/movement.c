@@ -66,7 +66,7 @@ void reference_concat(const struct call *call)
     }
 }
 
-struct lookup {
+struct indexing {
     const struct tensor *table;          /* what the indices point into */
     const struct tensor *slices;         /* one for each position */
     int axis;                            /* the first that a tuple indexes */
@@ -90,14 +90,14 @@ bool resolve_index(const struct call *call, int64_t *index, int64_t limit)
 }
 
 /* Adds to `offset` what the tuple picks, or raises the call's fault and returns false. */
-static bool locate(const struct call *call, const struct lookup *lookup, const struct row *tuple,
-                   int64_t *offset)
+static bool locate(const struct call *call, const struct indexing *indexing,
+                   const struct row *tuple, int64_t *offset)
 {
-    for (int64_t i = 0; i < lookup->tuple_length; i++) {
+    for (int64_t i = 0; i < indexing->tuple_length; i++) {
         int64_t index = row_load_int(tuple, i);
-        if (!resolve_index(call, &index, lookup->table->shape.dims[lookup->axis + i]))
+        if (!resolve_index(call, &index, indexing->table->shape.dims[indexing->axis + i]))
             return false;
-        *offset += index * lookup->table->strides[lookup->axis + i];
+        *offset += index * indexing->table->strides[indexing->axis + i];
     }
     return true;
 }
@@ -113,18 +113,18 @@ static struct tensor last_axes(const struct tensor *view, int count)
     return result;
 }
 
-static void look_up(const struct call *call, const struct lookup *lookup)
+static void move_indexed(const struct call *call, const struct indexing *indexing)
 {
-    int slice_rank = lookup->slices->shape.rank - lookup->position_rank;
-    struct tensor slices[] = {last_axes(lookup->slices, slice_rank),
-                              last_axes(lookup->table, slice_rank)};
+    int slice_rank = indexing->slices->shape.rank - indexing->position_rank;
+    struct tensor slices[] = {last_axes(indexing->slices, slice_rank),
+                              last_axes(indexing->table, slice_rank)};
     struct walk slice;
     walk_elements(&slice, slices, 2);
 
-    struct tensor views[] = {*lookup->slices, *lookup->table, call->in[1]};
-    views[0].shape.rank = lookup->position_rank;
-    memcpy(views[1].strides, lookup->table_strides, sizeof lookup->table_strides);
-    memcpy(views[2].strides, lookup->index_strides, sizeof lookup->index_strides);
+    struct tensor views[] = {*indexing->slices, *indexing->table, call->in[1]};
+    views[0].shape.rank = indexing->position_rank;
+    memcpy(views[1].strides, indexing->table_strides, sizeof indexing->table_strides);
+    memcpy(views[2].strides, indexing->index_strides, sizeof indexing->index_strides);
 
     struct walk walk;
     for (walk_elements(&walk, views, 3); walk.left > 0; walk_next(&walk)) {
@@ -133,76 +133,76 @@ static void look_up(const struct call *call, const struct lookup *lookup)
             int64_t picked = walk.row[1].offset + i * walk.row[1].stride;
             struct row tuple = walk.row[2];
             tuple.offset += i * tuple.stride;
-            tuple.stride = lookup->tuple_stride;
+            tuple.stride = indexing->tuple_stride;
 
-            bool is_found = locate(call, lookup, &tuple, &picked);
-            if (is_found && lookup->scatter)
-                update_slice(&slice, lookup->scatter->function, own, picked);
+            bool is_found = locate(call, indexing, &tuple, &picked);
+            if (is_found && indexing->scatter)
+                update_slice(&slice, indexing->scatter->function, own, picked);
             else if (is_found)
                 move_slice(&slice, own, picked);
-            else if (!lookup->scatter)
+            else if (!indexing->scatter)
                 zero_slice(&slice, own);
         }
     }
 }
 
 /* Each index picks one element, along the axis. */
-static void look_up_elements(const struct call *call, struct lookup lookup)
+static void move_by_elements(const struct call *call, struct indexing indexing)
 {
-    lookup.position_rank = call->in[1].shape.rank;
-    lookup.tuple_length = 1;
-    for (int i = 0; i < lookup.position_rank; i++) {
-        lookup.table_strides[i] = i == lookup.axis ? 0 : lookup.table->strides[i];
-        lookup.index_strides[i] = call->in[1].strides[i];
+    indexing.position_rank = call->in[1].shape.rank;
+    indexing.tuple_length = 1;
+    for (int i = 0; i < indexing.position_rank; i++) {
+        indexing.table_strides[i] = i == indexing.axis ? 0 : indexing.table->strides[i];
+        indexing.index_strides[i] = call->in[1].strides[i];
     }
-    look_up(call, &lookup);
+    move_indexed(call, &indexing);
 }
 
 /* The last axis of the indices holds the tuples. */
-static void look_up_tuples(const struct call *call, struct lookup lookup)
+static void move_by_tuples(const struct call *call, struct indexing indexing)
 {
     const struct tensor *indices = &call->in[1];
-    lookup.position_rank = indices->shape.rank - 1;
-    lookup.tuple_length = indices->shape.dims[lookup.position_rank];
-    lookup.tuple_stride = indices->strides[lookup.position_rank];
-    for (int i = 0; i < lookup.position_rank; i++) {
-        lookup.table_strides[i] = i < lookup.axis ? lookup.table->strides[i] : 0;
-        lookup.index_strides[i] = indices->strides[i];
+    indexing.position_rank = indices->shape.rank - 1;
+    indexing.tuple_length = indices->shape.dims[indexing.position_rank];
+    indexing.tuple_stride = indices->strides[indexing.position_rank];
+    for (int i = 0; i < indexing.position_rank; i++) {
+        indexing.table_strides[i] = i < indexing.axis ? indexing.table->strides[i] : 0;
+        indexing.index_strides[i] = indices->strides[i];
     }
-    look_up(call, &lookup);
+    move_indexed(call, &indexing);
 }
 
-static struct lookup start_gather(const struct call *call)
+static struct indexing start_gather(const struct call *call)
 {
-    return (struct lookup){
+    return (struct indexing){
         .table = &call->in[0], .slices = &call->out[0], .axis = call->attrs->axis};
 }
 
 void reference_gather(const struct call *call)
 {
     const struct tensor *indices = &call->in[1];
-    struct lookup lookup = start_gather(call);
-    lookup.position_rank = lookup.axis + indices->shape.rank;
-    lookup.tuple_length = 1;
-    for (int i = 0; i < lookup.axis; i++)
-        lookup.table_strides[i] = call->in[0].strides[i];
+    struct indexing indexing = start_gather(call);
+    indexing.position_rank = indexing.axis + indices->shape.rank;
+    indexing.tuple_length = 1;
+    for (int i = 0; i < indexing.axis; i++)
+        indexing.table_strides[i] = call->in[0].strides[i];
     for (int i = 0; i < indices->shape.rank; i++)
-        lookup.index_strides[lookup.axis + i] = indices->strides[i];
-    look_up(call, &lookup);
+        indexing.index_strides[indexing.axis + i] = indices->strides[i];
+    move_indexed(call, &indexing);
 }
 
 void reference_gather_elements(const struct call *call)
 {
-    look_up_elements(call, start_gather(call));
+    move_by_elements(call, start_gather(call));
 }
 
 void reference_gather_nd(const struct call *call)
 {
-    look_up_tuples(call, start_gather(call));
+    move_by_tuples(call, start_gather(call));
 }
 
 /* Copies the data to y. */
-static struct lookup start_scatter(const struct call *call)
+static struct indexing start_scatter(const struct call *call)
 {
     struct tensor views[] = {call->out[0], call->in[0]};
     struct walk all;
@@ -210,16 +210,16 @@ static struct lookup start_scatter(const struct call *call)
     move_slice(&all, 0, 0);
 
     const struct scatter_attrs *attrs = &call->attrs->scatter;
-    return (struct lookup){
+    return (struct indexing){
         .table = &call->out[0], .slices = &call->in[2], .axis = attrs->axis, .scatter = attrs};
 }
 
 void reference_scatter_elements(const struct call *call)
 {
-    look_up_elements(call, start_scatter(call));
+    move_by_elements(call, start_scatter(call));
 }
 
 void reference_scatter_nd(const struct call *call)
 {
-    look_up_tuples(call, start_scatter(call));
+    move_by_tuples(call, start_scatter(call));
 }

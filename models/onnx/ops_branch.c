@@ -16,7 +16,7 @@ struct branch {
     struct names *names;
     struct value **out;
     bool is_valid;
-    bool may_refuse; /* it has guards, or look-ups that may fault */
+    bool may_refuse; /* it has guards, or gathers that may fault */
 };
 
 static struct branch find_branch(struct import *import, const char *name)

@@ -229,7 +229,7 @@ static struct value *resize_all(const struct resize *resize, struct value *x,
     if (resize->mode != NEAREST && require_floats(graph, &(struct node){NODE_INPUTS(x)}))
         x = widen(graph, x);
 
-    /* With the channels last, as convolutions have them, a look-up moves whole pixels. */
+    /* With the channels last, as convolutions have them, a gather moves whole pixels. */
     bool moves_channels = rank > 2 && !changes(&stretches[1]);
     x = moves_channels ? move_axis(graph, x, 1, rank - 1) : x;
     for (int axis = rank - 1; axis >= 0; axis--)

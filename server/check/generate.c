@@ -1,4 +1,4 @@
-/* generate.c: floats are drawn from [-1,1), and integers from what is valid for each look-up that
+/* generate.c: floats are drawn from [-1,1), and integers from what is valid for each gather that
  * they reach. A mask is that of a padded batch. */
 #include "server/check/generate.h"
 

@@ -1,6 +1,6 @@
-/* embeddings.c: joins the look-ups that start a text model with their sum and its norm.
+/* embeddings.c: joins the gathers that start a text model with their sum and its norm.
  *
- * Each look-up becomes one step that adds its rows to the sum so far, and the last one normalizes
+ * Each gather becomes one step that adds its rows to the sum so far, and the last one normalizes
  * as well. The terms that are not looked up, such as a slice of positions, start the sum. */
 #include "graph/compiler/passes/passes.h"
 
@@ -30,7 +30,7 @@ static void split_terms(struct sum_terms *sum)
 }
 
 /* The gather that gives the term, if it picks a row of a matrix for each row of `result`. */
-static const struct node *as_look_up(const struct value *term, const struct value *result)
+static const struct node *as_gather(const struct value *term, const struct value *result)
 {
     const struct node *gather = value_producer(term, &op_gather);
     bool picks_rows = gather && gather->attrs.kernel.axis == 0 && gather->in[0]->shape.rank == 2;
@@ -59,7 +59,7 @@ struct value *rule_fuse_embeddings(struct graph *graph, const struct node *node,
     split_terms(&sum);
 
     int last = sum.count - 1;
-    while (last >= 0 && !as_look_up(sum.terms[last], node->out[0]))
+    while (last >= 0 && !as_gather(sum.terms[last], node->out[0]))
         last--;
     if (last < 0)
         return NULL;
@@ -68,12 +68,12 @@ struct value *rule_fuse_embeddings(struct graph *graph, const struct node *node,
     struct value *result = NULL;
     for (int i = 0; i < sum.count; i++) {
         struct value *term = rewritten(sum.terms[i]);
-        if (!as_look_up(sum.terms[i], node->out[0]))
+        if (!as_gather(sum.terms[i], node->out[0]))
             result = result ? build_binary(graph, FN_ADD, result, term) : term;
     }
 
     for (int i = 0; i <= last; i++) {
-        const struct node *gather = as_look_up(sum.terms[i], node->out[0]);
+        const struct node *gather = as_gather(sum.terms[i], node->out[0]);
         if (!gather)
             continue;
 

@@ -4,7 +4,7 @@
  * indices. Here an integer tensor is read as a function of its own indices, where that function is
  * offset + sum(index[i] * stride[i]). Such a function is exactly a view, so the view ops carry it
  * along as they carry addresses. A comparison that always holds then becomes a constant, and a
- * look-up that takes everything in order becomes a reshape. What is left of the mask has no query
+ * gather that takes everything in order becomes a reshape. What is left of the mask has no query
  * axis, and attention reads it as one number for each key. */
 #include "graph/compiler/passes/positions.h"
 
@@ -141,7 +141,7 @@ static struct value *resolve_comparison(struct graph *graph, const struct node *
     return build_expand(graph, graph_scalar(graph, DT_BOOL, 1), &result->shape);
 }
 
-/* Takes over from a look-up the check of its indices. */
+/* Takes over from a gather the check of its indices. */
 static void require_in_range(struct graph *graph, const struct node *node, const struct dim *holds)
 {
     graph_require(graph, holds, node->in[0], node->out[0],
@@ -151,7 +151,7 @@ static void require_in_range(struct graph *graph, const struct node *node, const
 /* `place` says which position of the data's first `axes` axes, taken as one, each index picks. It
  * must take every row in order, but may take only the start of each: with past keys, the length of
  * a mask is a size of its own. */
-static struct value *resolve_lookup(struct graph *graph, const struct node *node, int axes,
+static struct value *resolve_gather(struct graph *graph, const struct node *node, int axes,
                                     const struct view *place)
 {
     struct dim_table *dims = graph->dims;
@@ -214,7 +214,7 @@ static struct value *resolve_gather_nd(struct graph *graph, const struct node *n
     }
 
     struct value *result =
-        is_in_range == &dim_zero ? NULL : resolve_lookup(graph, node, axes, &place);
+        is_in_range == &dim_zero ? NULL : resolve_gather(graph, node, axes, &place);
     if (result)
         require_in_range(graph, node, is_in_range);
     return result;
@@ -227,7 +227,7 @@ struct value *rule_resolve_positions(struct graph *graph, const struct node *nod
     struct view place;
     if (node->op == &op_gather && node->attrs.kernel.axis == 0 &&
         read_affine(graph, node->in[1], 0, &place))
-        return resolve_lookup(graph, node, 1, &place);
+        return resolve_gather(graph, node, 1, &place);
     if (node->op == &op_gather_nd && node->attrs.kernel.axis == 0)
         return resolve_gather_nd(graph, node);
     return resolve_comparison(graph, node);
