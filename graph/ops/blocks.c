@@ -93,7 +93,7 @@ static int experts_follow(struct dim_table *dims, const struct node *node, int i
     return input != 1 && axis < node->in[2]->shape.rank - 1 ? axis : AXIS_MIXED;
 }
 
-static const struct dim *product_flops(struct dim_table *dims, const struct node *node)
+static const struct dim *matmul_flops(struct dim_table *dims, const struct node *node)
 {
     return dim_mul(dims, dims_elements(dims, &node->out[0]->shape),
                    dim_constant(dims, 2 * node->attrs.kernel.blocks.columns));
@@ -113,7 +113,7 @@ const struct op op_block_linear = {
     .attrs_bytes = sizeof(struct block_matrix),
     .infer = linear_infer,
     .follow = linear_follow,
-    .flops = product_flops,
+    .flops = matmul_flops,
     .element_ops = product_element_ops,
     .needs_packing = true,
     .needs_dense_inputs = true,
@@ -124,7 +124,7 @@ const struct op op_block_experts = {
     .attrs_bytes = sizeof(struct block_matrix),
     .infer = experts_infer,
     .follow = experts_follow,
-    .flops = product_flops,
+    .flops = matmul_flops,
     .element_ops = product_element_ops,
     .needs_packing = true,
     .needs_dense_inputs = true,

@@ -98,7 +98,7 @@ static enum status multiply_and_finish(struct stream *stream, struct gpu_task *t
     return launch_epilogue(stream, task, &sums, attrs.activation, err);
 }
 
-enum status run_blas_product(const struct launch *launch, struct error *err)
+enum status run_blas_matmul(const struct launch *launch, struct error *err)
 {
     for (size_t i = 0; i < launch->count; i++) {
         struct gpu_task task;

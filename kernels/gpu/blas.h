@@ -34,4 +34,4 @@ MUST_CHECK enum status blas_multiply(struct blas *blas, const struct gemm *gemm,
                                      struct error *err);
 
 /* Runs matmul or linear through the library, and by the tiled program where that cannot. */
-MUST_CHECK enum status run_blas_product(const struct launch *launch, struct error *err);
+MUST_CHECK enum status run_blas_matmul(const struct launch *launch, struct error *err);

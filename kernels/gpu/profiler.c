@@ -26,7 +26,7 @@
 /* A later candidate must save more than timings scatter. */
 #define WINNING_RATIO 0.98F
 
-struct profiled_product {
+struct profiled_matmul {
     struct tuning_entry tuned;
     enum verdict verdict;
 };
@@ -41,7 +41,7 @@ struct profiler {
     pthread_cond_t changed;
     struct arena arena;
     struct table by_key;
-    struct profiled_product entries[MAX_TUNING_ENTRIES]; /* in the order that they were met */
+    struct profiled_matmul entries[MAX_TUNING_ENTRIES]; /* in the order that they were met */
     size_t count;
 
     /* The thread's own. */
@@ -56,21 +56,20 @@ struct profiler {
 
 static bool has_key(const void *entry, const void *key)
 {
-    return memcmp(&((const struct profiled_product *)entry)->tuned.key, key,
-                  sizeof(struct product_key)) == 0;
+    return memcmp(&((const struct profiled_matmul *)entry)->tuned.key, key,
+                  sizeof(struct matmul_key)) == 0;
 }
 
 /* With the lock held. A new entry is pending. NULL if there is no room. */
-static struct profiled_product *find_or_add(struct profiler *profiler,
-                                            const struct product_key *key)
+static struct profiled_matmul *find_or_add(struct profiler *profiler, const struct matmul_key *key)
 {
     uint64_t hash = hash_bytes(0, key, sizeof *key);
-    struct profiled_product *entry = table_find(&profiler->by_key, hash, has_key, key);
+    struct profiled_matmul *entry = table_find(&profiler->by_key, hash, has_key, key);
     if (entry || profiler->count == MAX_TUNING_ENTRIES)
         return entry;
 
     entry = &profiler->entries[profiler->count];
-    *entry = (struct profiled_product){.tuned.key = *key, .verdict = VERDICT_PENDING};
+    *entry = (struct profiled_matmul){.tuned.key = *key, .verdict = VERDICT_PENDING};
     if (!table_add(&profiler->by_key, &profiler->arena, hash, entry))
         return NULL;
 
@@ -82,12 +81,12 @@ static struct profiled_product *find_or_add(struct profiler *profiler,
 enum verdict profiler_ask(struct profiler *profiler, const struct gemm *gemm,
                           struct blas_algorithm *best)
 {
-    struct product_key key;
-    if (!profiler || !product_key_of(&key, gemm))
+    struct matmul_key key;
+    if (!profiler || !matmul_key_of(&key, gemm))
         return VERDICT_NONE;
 
     pthread_mutex_lock(&profiler->lock);
-    const struct profiled_product *entry = find_or_add(profiler, &key);
+    const struct profiled_matmul *entry = find_or_add(profiler, &key);
     enum verdict verdict = entry ? entry->verdict : VERDICT_NONE;
     if (verdict == VERDICT_FOUND)
         *best = entry->tuned.best;
@@ -99,9 +98,9 @@ static void settle(struct profiler *profiler, const struct tuning_entry *tuned,
                    enum verdict verdict)
 {
     pthread_mutex_lock(&profiler->lock);
-    struct profiled_product *entry = find_or_add(profiler, &tuned->key);
+    struct profiled_matmul *entry = find_or_add(profiler, &tuned->key);
     if (entry && entry->verdict == VERDICT_PENDING)
-        *entry = (struct profiled_product){*tuned, verdict};
+        *entry = (struct profiled_matmul){*tuned, verdict};
     pthread_mutex_unlock(&profiler->lock);
 }
 
@@ -232,9 +231,9 @@ static enum verdict find_best(struct profiler *profiler, struct stopwatch *watch
 /* The thread */
 
 /* The entry that has been pending longest. With `waits`, NULL only once the profiler is to stop. */
-static const struct profiled_product *next_pending(struct profiler *profiler, bool waits)
+static const struct profiled_matmul *next_pending(struct profiler *profiler, bool waits)
 {
-    const struct profiled_product *entry = NULL;
+    const struct profiled_matmul *entry = NULL;
     pthread_mutex_lock(&profiler->lock);
     while (!entry && !atomic_load(&profiler->is_stopping)) {
         if (profiler->visited == profiler->count) {
@@ -255,7 +254,7 @@ static void run_round(struct profiler *profiler, struct stopwatch *watch)
 {
     struct gpu_device *gpu = profiler->gpu;
     size_t found = 0;
-    for (const struct profiled_product *entry; (entry = next_pending(profiler, false));) {
+    for (const struct profiled_matmul *entry; (entry = next_pending(profiler, false));) {
         struct tuning_entry tuned = entry->tuned;
         enum verdict verdict = find_best(profiler, watch, &tuned);
         settle(profiler, &tuned, verdict);

@@ -65,11 +65,11 @@ static enum status take_memory(struct stopwatch *watch, size_t size_bytes, struc
     return gpu_stream_scratch(watch->stream, size_bytes, &watch->workspace, err);
 }
 
-enum status stopwatch_prepare(struct stopwatch *watch, const struct product_key *key,
+enum status stopwatch_prepare(struct stopwatch *watch, const struct matmul_key *key,
                               struct blas_algorithm *candidates, size_t *count, struct error *err)
 {
     struct gemm *gemm = &watch->gemm;
-    *gemm = product_key_gemm(key);
+    *gemm = matmul_key_gemm(key);
     size_t input_bytes = matrix_bytes(&gemm->a) + matrix_bytes(&gemm->b);
     size_t bias_bytes = ROUND_UP((size_t)key->m * sizeof(float), ALIGNMENT_BYTES);
     TRY(acquire(watch, err));

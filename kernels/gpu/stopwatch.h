@@ -21,7 +21,7 @@ void stopwatch_rest(struct stopwatch *watch);
 void stopwatch_fini(struct stopwatch *watch);
 
 /* Sets up the product, and lists up to `*count` candidates for it. */
-MUST_CHECK enum status stopwatch_prepare(struct stopwatch *watch, const struct product_key *key,
+MUST_CHECK enum status stopwatch_prepare(struct stopwatch *watch, const struct matmul_key *key,
                                          struct blas_algorithm *candidates, size_t *count,
                                          struct error *err);
 

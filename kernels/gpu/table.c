@@ -25,9 +25,9 @@ bool accepts_narrow_float(const struct call *signature)
 
 const struct kernel gpu_kernels[] = {
     {"matmul", "outer", .accepts = accepts_outer_product, .run = run_outer_product},
-    {"matmul", "blas", GPU_HAS_BLAS, accepts_narrow_float, .run = run_blas_product},
+    {"matmul", "blas", GPU_HAS_BLAS, accepts_narrow_float, .run = run_blas_matmul},
     {"matmul", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_matmul},
-    {"linear", "blas", GPU_HAS_BLAS, accepts_narrow_float, .run = run_blas_product},
+    {"linear", "blas", GPU_HAS_BLAS, accepts_narrow_float, .run = run_blas_matmul},
     {"linear", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_matmul},
     {"conv", "depthwise", .accepts = accepts_depthwise, .run = run_depthwise_conv},
     {"conv", "tiled", .accepts = accepts_narrow_float, .run = run_tiled_conv},

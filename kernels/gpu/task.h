@@ -34,8 +34,8 @@ extern "C" {
 
 /* Without tensor cores, a block computes a square of a convolution or of attention's scores, 4 by 4
  * elements in each thread. For a product it is twice as tall. */
-#define PRODUCT_TILE 64
-#define TALL_TILE (2 * PRODUCT_TILE)
+#define MATMUL_TILE 64
+#define TALL_TILE (2 * MATMUL_TILE)
 
 /* In this order so that an op uses a prefix. Inputs are numbered as in ops.h. */
 enum gpu_slot {

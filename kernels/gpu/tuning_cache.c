@@ -20,7 +20,7 @@
 
 /* Keys */
 
-bool product_key_of(struct product_key *key, const struct gemm *gemm)
+bool matmul_key_of(struct matmul_key *key, const struct gemm *gemm)
 {
     uintptr_t addresses = (uintptr_t)gemm->a.data | (uintptr_t)gemm->b.data |
                           (uintptr_t)gemm->d.data | (uintptr_t)gemm->bias;
@@ -28,7 +28,7 @@ bool product_key_of(struct product_key *key, const struct gemm *gemm)
         addresses % ALIGNMENT_BYTES != 0)
         return false;
 
-    *key = (struct product_key){
+    *key = (struct matmul_key){
         .m = (int32_t)gemm->d.rows,
         .n = (int32_t)row_bucket(gemm->d.columns),
         .k = (int32_t)gemm->b.rows,
@@ -45,7 +45,7 @@ bool product_key_of(struct product_key *key, const struct gemm *gemm)
     return true;
 }
 
-struct gemm product_key_gemm(const struct product_key *key)
+struct gemm matmul_key_gemm(const struct matmul_key *key)
 {
     bool is_transposed = key->is_a_transposed;
     return (struct gemm){

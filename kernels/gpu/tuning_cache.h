@@ -7,7 +7,7 @@
 
 /* All that may decide which algorithm is best. Compared and stored as bytes, so it has no padding.
  */
-struct product_key {
+struct matmul_key {
     int32_t m, n, k; /* n is a row_bucket() */
     int32_t a_leading, b_leading, d_leading;
     uint8_t input_dtype, output_dtype, activation;
@@ -16,7 +16,7 @@ struct product_key {
 };
 
 struct tuning_entry {
-    struct product_key key;
+    struct matmul_key key;
     struct blas_algorithm best;
 };
 
@@ -28,10 +28,10 @@ enum verdict {
 
 /* False for a product that is not of the kind that models repeat: one matrix, well aligned, whose
  * number of columns is all that varies. */
-bool product_key_of(struct product_key *key, const struct gemm *gemm);
+bool matmul_key_of(struct matmul_key *key, const struct gemm *gemm);
 
 /* The product of a key, with no data. */
-struct gemm product_key_gemm(const struct product_key *key);
+struct gemm matmul_key_gemm(const struct matmul_key *key);
 
 /* A file holds the tuning results for one identity: a hash of the GPU, the driver and the build.
  */

@@ -24,7 +24,7 @@ struct scores {
     double scale;
 };
 
-static bool is_plain_product(const struct node *node)
+static bool is_plain_matmul(const struct node *node)
 {
     return node && !node->in[2] && node->attrs.kernel.product.activation == FN_COPY;
 }
@@ -33,7 +33,7 @@ static const struct node *scaled_product(struct value *value, double *scale)
 {
     *scale = strip_factor(&value);
     const struct node *product = value_producer(value, &op_matmul);
-    return is_plain_product(product) ? product : NULL;
+    return is_plain_matmul(product) ? product : NULL;
 }
 
 /* Whether the value adds something to input `side` of its node, or overwrites parts of it. A fill
@@ -161,7 +161,7 @@ struct value *rule_fuse_attention(struct graph *graph, const struct node *node,
                                   const struct node *original)
 {
     (void)original;
-    if (node->op != &op_matmul || !is_plain_product(node) || !is_used_once(node->in[0]))
+    if (node->op != &op_matmul || !is_plain_matmul(node) || !is_used_once(node->in[0]))
         return NULL;
 
     struct value *weights = strip_nan_guard(node->in[0]);

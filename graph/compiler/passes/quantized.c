@@ -99,8 +99,8 @@ static struct value *fuse(struct graph *graph, const struct value *floats,
                                                        build_concat(graph, parts, 2, 0))});
 }
 
-struct value *rule_fuse_quantized_product(struct graph *graph, const struct node *node,
-                                          const struct node *original)
+struct value *rule_fuse_quantized_matmul(struct graph *graph, const struct node *node,
+                                         const struct node *original)
 {
     (void)original;
     if (!value_function(node->out[0], FN_MUL))

@@ -91,8 +91,8 @@ static const struct attention_choice {
     {mma_64_program, DEMANDS_VECTORS, MMA_QUERIES, 0, 64, 64},
     {mma_128_program, DEMANDS_VECTORS, MMA_QUERIES, 0, 128, 128},
 #endif
-    {attention_program, DEMANDS_NOTHING, PRODUCT_TILE, 0, ATTENTION_MAX_HEAD_SIZE, PRODUCT_TILE},
-    {attention_wide_program, DEMANDS_NOTHING, PRODUCT_TILE, 0, ATTENTION_MAX_HEAD_SIZE,
+    {attention_program, DEMANDS_NOTHING, MATMUL_TILE, 0, ATTENTION_MAX_HEAD_SIZE, MATMUL_TILE},
+    {attention_wide_program, DEMANDS_NOTHING, MATMUL_TILE, 0, ATTENTION_MAX_HEAD_SIZE,
      ATTENTION_MAX_HEAD_SIZE},
 };
 

@@ -26,7 +26,7 @@ struct gpu_attention_args {
     struct attention_attrs attention;
 };
 
-DECLARE_PROGRAM(attention_program); /* for values of up to PRODUCT_TILE */
+DECLARE_PROGRAM(attention_program); /* for values of up to MATMUL_TILE */
 DECLARE_PROGRAM(attention_wide_program);
 
 /* On tensor cores, by the largest head that they take. HIP has none of these. */

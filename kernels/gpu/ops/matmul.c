@@ -32,7 +32,7 @@ static void begin_matmul(struct gpu_task *task, const struct call *call)
 static void share_tiles(struct gpu_task *task)
 {
     task->block_count =
-        task->positions * DIV_CEIL(task->rows, TALL_TILE) * DIV_CEIL(task->columns, PRODUCT_TILE);
+        task->positions * DIV_CEIL(task->rows, TALL_TILE) * DIV_CEIL(task->columns, MATMUL_TILE);
 }
 
 static void describe_tiled(struct gpu_task *task, const struct call *call)
@@ -43,7 +43,7 @@ static void describe_tiled(struct gpu_task *task, const struct call *call)
 
 enum status run_tiled_matmul(const struct launch *launch, struct error *err)
 {
-    return gpu_run_tasks(launch, tiled_product_program(), describe_tiled, err);
+    return gpu_run_tasks(launch, tiled_matmul_program(), describe_tiled, err);
 }
 
 /* K is 1, so its strides are 0, and a and b broadcast to c as they are. */
@@ -63,7 +63,7 @@ bool accepts_outer_product(const struct call *signature)
 
 enum status run_outer_product(const struct launch *launch, struct error *err)
 {
-    return gpu_run_tasks(launch, pointwise_product_program(), describe_outer_product, err);
+    return gpu_run_tasks(launch, pointwise_matmul_program(), describe_outer_product, err);
 }
 
 static enum status launch_alone(struct stream *stream, struct gpu_program program,
@@ -81,7 +81,7 @@ enum status launch_tiled_matmul(struct stream *stream, struct gpu_task *task,
                                 enum function activation, struct error *err)
 {
     share_tiles(task);
-    return launch_alone(stream, tiled_product_program(), task, activation, err);
+    return launch_alone(stream, tiled_matmul_program(), task, activation, err);
 }
 
 enum status launch_epilogue(struct stream *stream, struct gpu_task *task,
@@ -91,5 +91,5 @@ enum status launch_epilogue(struct stream *stream, struct gpu_task *task,
     task->operands[SLOT_IN0] = *sums;
     task->operands[SLOT_IN1] = (struct gpu_operand){0};
     share_pointwise(task);
-    return launch_alone(stream, pointwise_product_program(), task, activation, err);
+    return launch_alone(stream, pointwise_matmul_program(), task, activation, err);
 }

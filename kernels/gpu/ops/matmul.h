@@ -10,8 +10,8 @@ struct gpu_matmul_args {
     enum function activation;
 };
 
-DECLARE_PROGRAM(tiled_product_program);
-DECLARE_PROGRAM(pointwise_product_program);
+DECLARE_PROGRAM(tiled_matmul_program);
+DECLARE_PROGRAM(pointwise_matmul_program);
 
 bool accepts_outer_product(const struct call *signature);
 enum status run_outer_product(const struct launch *launch, struct error *err);

@@ -53,8 +53,8 @@ static void begin_conv(struct gpu_task *task, const struct call *call)
 static void describe_conv(struct gpu_task *task, const struct call *call)
 {
     begin_conv(task, call);
-    task->block_count = call->attrs->conv.groups * DIV_CEIL(task->positions, PRODUCT_TILE) *
-                        DIV_CEIL(task->columns, PRODUCT_TILE);
+    task->block_count = call->attrs->conv.groups * DIV_CEIL(task->positions, MATMUL_TILE) *
+                        DIV_CEIL(task->columns, MATMUL_TILE);
 }
 
 /* It is a conv of stride 1 whose taps go backwards, over an x that is spread out. */

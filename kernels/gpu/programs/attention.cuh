@@ -6,23 +6,23 @@
 
 #include "kernels/gpu/programs/scores.cuh"
 
-using square_sums = tile_sums<PRODUCT_TILE>;
-using square_source = panel_source<PRODUCT_TILE>;
-constexpr int weight_panels = PRODUCT_TILE / panel_depth;
+using square_sums = tile_sums<MATMUL_TILE>;
+using square_source = panel_source<MATMUL_TILE>;
+constexpr int weight_panels = MATMUL_TILE / panel_depth;
 
 struct attention_memory {
-    panel<PRODUCT_TILE> left, right, weights[weight_panels];
+    panel<MATMUL_TILE> left, right, weights[weight_panels];
 };
 
 /* A source of panels that are in shared memory already. */
 struct resident_source {
-    const panel<PRODUCT_TILE> *panels;
+    const panel<MATMUL_TILE> *panels;
 
     DEVICE void fetch(int)
     {
     }
 
-    DEVICE const panel<PRODUCT_TILE> &deliver()
+    DEVICE const panel<MATMUL_TILE> &deliver()
     {
         return *panels++;
     }
@@ -48,7 +48,7 @@ template <int parts> struct tiled_attention {
     DEVICE void weigh_keys(int first_key)
     {
         square_sums weights = {};
-        multiply_tiles<PRODUCT_TILE>(
+        multiply_tiles<MATMUL_TILE>(
             weights,
             square_source(memory.left, at(input(SLOT_IN0), queries.top, 0),
                           task.rows - queries.top),
@@ -79,12 +79,12 @@ template <int parts> struct tiled_attention {
 
     DEVICE void add_values(int first_key)
     {
-        int keys = clamp_to(task.columns - first_key, PRODUCT_TILE);
+        int keys = clamp_to(task.columns - first_key, MATMUL_TILE);
         UNROLL for (int part = 0; part < parts; part++)
         {
-            int left = part * PRODUCT_TILE;
+            int left = part * MATMUL_TILE;
             if (left < task.value_width)
-                multiply_tiles<PRODUCT_TILE>(sums[part], resident_source{memory.weights},
+                multiply_tiles<MATMUL_TILE>(sums[part], resident_source{memory.weights},
                                              {memory.right,
                                               transposed(at(input(SLOT_IN2), first_key, left)),
                                               task.value_width - left},
@@ -103,7 +103,7 @@ template <int parts> struct tiled_attention {
 
             UNROLL for (int part = 0; part < parts; part++)
             {
-                int left = part * PRODUCT_TILE + tile_column(0);
+                int left = part * MATMUL_TILE + tile_column(0);
                 UNROLL for (float &sum : sums[part][i].at) sum *= factor;
                 if (query < task.rows && left < task.value_width)
                     store_quad(at(out, query, left), clamp_to(task.value_width - left, 4),
@@ -117,20 +117,20 @@ template <int value_width> DEVICE void attention(const block_of<attention_task> 
 {
     const attention_task &task = block.task;
     __shared__ attention_memory memory;
-    tiled_attention<value_width / PRODUCT_TILE> head = {
-        task, memory, find_queries<PRODUCT_TILE>(block), {}, {}, {}};
+    tiled_attention<value_width / MATMUL_TILE> head = {
+        task, memory, find_queries<MATMUL_TILE>(block), {}, {}, {}};
     locate(head.inputs, task, head.queries.position, SLOT_IN0);
 
-    interval tiles = scored_tiles<PRODUCT_TILE>(task, head.queries.top, PRODUCT_TILE);
+    interval tiles = scored_tiles<MATMUL_TILE>(task, head.queries.top, MATMUL_TILE);
     NO_UNROLL for (int tile = tiles.begin; tile < tiles.end; tile++)
     {
-        head.weigh_keys(tile * PRODUCT_TILE);
-        head.add_values(tile * PRODUCT_TILE);
+        head.weigh_keys(tile * MATMUL_TILE);
+        head.add_values(tile * MATMUL_TILE);
     }
 
     head.store();
-    store_dropout_mask(task, head.queries, PRODUCT_TILE);
+    store_dropout_mask(task, head.queries, MATMUL_TILE);
 }
 
-DEFINE_PROGRAM(attention_program, attention_task, attention<PRODUCT_TILE>, 2)
+DEFINE_PROGRAM(attention_program, attention_task, attention<MATMUL_TILE>, 2)
 DEFINE_PROGRAM(attention_wide_program, attention_task, attention<ATTENTION_MAX_HEAD_SIZE>)

@@ -4,7 +4,7 @@
 #include "kernels/gpu/programs/elementwise.cuh"
 #include "kernels/gpu/programs/formula.cuh"
 #include "kernels/gpu/programs/layer_norm.cuh"
-#include "kernels/gpu/programs/product.cuh"
+#include "kernels/gpu/programs/matmul.cuh"
 #include "kernels/gpu/programs/rms_norm.cuh"
 #include "kernels/gpu/programs/rope.cuh"
 #include "kernels/gpu/programs/rows.cuh"

@@ -1,14 +1,14 @@
 /* tiles.cuh: products of tiles without tensor cores, for matmul, conv and attention.
  *
- * A block computes a tile of [height, PRODUCT_TILE] sums, in registers. Its threads form a square.
- * Each has four adjacent columns, and four adjacent rows of every PRODUCT_TILE. The operands pass
+ * A block computes a tile of [height, MATMUL_TILE] sums, in registers. Its threads form a square.
+ * Each has four adjacent columns, and four adjacent rows of every MATMUL_TILE. The operands pass
  * through shared memory as panels of f32, where a thread reads those four with one access. */
 #pragma once
 
 #include "kernels/gpu/programs/block.cuh"
 
 constexpr int panel_depth = 16;
-constexpr int tile_side = PRODUCT_TILE / 4;
+constexpr int tile_side = MATMUL_TILE / 4;
 static_assert(tile_side * tile_side == BLOCK_THREADS);
 
 struct alignas(VECTOR_BYTES) quad : floats<4> {
@@ -29,7 +29,7 @@ DEVICE int tile_x()
 /* Where in the tile the thread's sums[i][j] lies. */
 DEVICE int tile_row(int i)
 {
-    return i / 4 * PRODUCT_TILE + tile_y() * 4 + i % 4;
+    return i / 4 * MATMUL_TILE + tile_y() * 4 + i % 4;
 }
 
 DEVICE int tile_column(int j)
@@ -46,10 +46,10 @@ struct tile_place {
 template <int height> DEVICE tile_place find_tile(const block &block, int64_t rows)
 {
     auto number = (uint32_t)block.number;
-    auto across = (uint32_t)divide_up(block.task.columns, PRODUCT_TILE);
+    auto across = (uint32_t)divide_up(block.task.columns, MATMUL_TILE);
     auto down = (uint32_t)divide_up(rows, height);
     return {number / across / down, (int64_t)(number / across % down) * height,
-            (int64_t)(number % across) * PRODUCT_TILE};
+            (int64_t)(number % across) * MATMUL_TILE};
 }
 
 /* Part of an operand, by depth. The spare quad spreads one row's depths over the banks. */
@@ -66,7 +66,7 @@ template <int side> struct panel {
  * error with K. */
 template <int height>
 DEVICE void add_panel_product(tile_sums<height> &sums, const panel<height> &a,
-                              const panel<PRODUCT_TILE> &b)
+                              const panel<MATMUL_TILE> &b)
 {
     constexpr int rows = height / tile_side;
     tile_sums<height> terms = {};
@@ -177,7 +177,7 @@ template <int side> struct panel_source {
 
 /* Adds left @ right^T to the sums. The whole block calls it. */
 template <int height, class Left, class Depth>
-DEVICE void multiply_tiles(tile_sums<height> &sums, Left left, panel_source<PRODUCT_TILE> right,
+DEVICE void multiply_tiles(tile_sums<height> &sums, Left left, panel_source<MATMUL_TILE> right,
                            Depth depth)
 {
     auto fetch = [&] {
@@ -190,7 +190,7 @@ DEVICE void multiply_tiles(tile_sums<height> &sums, Left left, panel_source<PROD
     NO_UNROLL while (depth > 0)
     {
         const panel<height> &a = left.deliver();
-        const panel<PRODUCT_TILE> &b = right.deliver();
+        const panel<MATMUL_TILE> &b = right.deliver();
         __syncthreads();
 
         depth -= panel_depth;

@@ -109,7 +109,7 @@ DEVICE void tiled_conv(const block_of<conv_task> &block)
 {
     static_assert(panel_depth == tile_side);
     const conv_task &task = block.task;
-    tile_place place = find_tile<PRODUCT_TILE>(block, task.positions);
+    tile_place place = find_tile<MATMUL_TILE>(block, task.positions);
     int64_t group = place.matrix;
     int64_t depth = task.window.taps * task.depth;
 
@@ -118,8 +118,8 @@ DEVICE void tiled_conv(const block_of<conv_task> &block)
     UNROLL for (int i = 0; i < 4; i++) pixels[i] =
         pixel_at(task, apply(FN_MIN, place.top + tile_row(i), task.positions - 1));
 
-    __shared__ panel<PRODUCT_TILE> a, b;
-    tile_sums<PRODUCT_TILE> sums = {};
+    __shared__ panel<MATMUL_TILE> a, b;
+    tile_sums<MATMUL_TILE> sums = {};
     for (int64_t first = 0; first < depth; first += panel_depth) {
         int64_t k = first + tile_x();
         tap tap = tap_at(task, k / task.depth);

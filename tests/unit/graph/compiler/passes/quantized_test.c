@@ -24,12 +24,12 @@ TEST(rounding_product_and_scales_become_one_op)
     const char *after = "y = quantized_linear(x, w, FP32[2,3], "
                         "concat(reshape(mul(abs(range), 0.01), shape=[1]), "
                         "reshape(cast(zero, to=FP32), shape=[1])));";
-    assert_rewrites(rule_fuse_quantized_product, before, after);
+    assert_rewrites(rule_fuse_quantized_matmul, before, after);
 }
 
 TEST(a_narrower_range_of_bytes_is_not_fused)
 {
-    assert_keeps(rule_fuse_quantized_product,
+    assert_keeps(rule_fuse_quantized_matmul,
                  OPERANDS "bytes = cast(min(max(steps, 0.0), 127.0), to=UINT8);"
                           "sums = integer_matmul(bytes, w, zero);"
                           "y = mul(cast(sums, to=FP32), mul(scale, w_scale));");
@@ -37,7 +37,7 @@ TEST(a_narrower_range_of_bytes_is_not_fused)
 
 TEST(a_product_that_ignores_the_zero_point_is_not_fused)
 {
-    assert_keeps(rule_fuse_quantized_product,
+    assert_keeps(rule_fuse_quantized_matmul,
                  OPERANDS "bytes = cast(min(max(steps, 0.0), 255.0), to=UINT8);"
                           "sums = integer_matmul(bytes, w);"
                           "y = mul(cast(sums, to=FP32), mul(scale, w_scale));");
@@ -45,7 +45,7 @@ TEST(a_product_that_ignores_the_zero_point_is_not_fused)
 
 TEST(a_product_with_another_scale_is_not_fused)
 {
-    assert_keeps(rule_fuse_quantized_product,
+    assert_keeps(rule_fuse_quantized_matmul,
                  OPERANDS "bytes = cast(min(max(steps, 0.0), 255.0), to=UINT8);"
                           "sums = integer_matmul(bytes, w, zero);"
                           "y = mul(cast(sums, to=FP32), mul(range, w_scale));");
@@ -53,7 +53,7 @@ TEST(a_product_with_another_scale_is_not_fused)
 
 TEST(sums_that_are_read_twice_are_not_fused)
 {
-    assert_keeps(rule_fuse_quantized_product,
+    assert_keeps(rule_fuse_quantized_matmul,
                  OPERANDS "bytes = cast(min(max(steps, 0.0), 255.0), to=UINT8);"
                           "sums = integer_matmul(bytes, w, zero);"
                           "y = mul(cast(sums, to=FP32), mul(scale, w_scale));"

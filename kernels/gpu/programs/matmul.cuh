@@ -1,4 +1,4 @@
-/* product.cuh: matrix products for any strides. A position is one matrix of the batch. */
+/* matmul.cuh: matrix products for any strides. A position is one matrix of the batch. */
 #pragma once
 
 #include "kernels/gpu/ops/matmul.h"
@@ -6,7 +6,7 @@
 
 using matmul_task = task_with<gpu_matmul_args>;
 
-using product_views = gpu_view[4]; /* c, a, b, bias */
+using matmul_views = gpu_view[4]; /* c, a, b, bias */
 
 OUT_OF_LINE floats<4> activate_quad(function activation, floats<4> x)
 {
@@ -32,7 +32,7 @@ DEVICE void store_tile(const matmul_task &task, const tile_place &place, tile_su
     }
 }
 
-DEVICE void tiled_product(const block_of<matmul_task> &block)
+DEVICE void tiled_matmul(const block_of<matmul_task> &block)
 {
     const matmul_task &task = block.task;
     tile_place place = find_tile<TALL_TILE>(block, task.rows);
@@ -40,7 +40,7 @@ DEVICE void tiled_product(const block_of<matmul_task> &block)
     locate(views, task, place.matrix, SLOT_IN0);
 
     __shared__ panel<TALL_TILE> a;
-    __shared__ panel<PRODUCT_TILE> b;
+    __shared__ panel<MATMUL_TILE> b;
     tile_sums<TALL_TILE> sums = {};
     multiply_tiles<TALL_TILE>(
         sums, panel_source<TALL_TILE>(a, at(views[0], place.top, 0), task.rows - place.top),
@@ -91,7 +91,7 @@ DEVICE void store_outer_tanh(gpu_view c, gpu_view a, Values b, Values bias, int 
 
 /* A team spans a strip of the `columns` units. Each member keeps its unit of b and of the bias, and
  * walks down `parts` rows. */
-template <class Format> DEVICE void pointwise_product_as(const block_of<matmul_task> &block)
+template <class Format> DEVICE void pointwise_matmul_as(const block_of<matmul_task> &block)
 {
     const matmul_task &task = block.task;
     int shift = task.team_shift;
@@ -105,7 +105,7 @@ template <class Format> DEVICE void pointwise_product_as(const block_of<matmul_t
     if (unit >= task.columns)
         return;
 
-    product_views views;
+    matmul_views views;
     locate(views, task, number / across / down);
     auto b = load_unit<Format>(views[SLOT_IN1], unit, 1);
     auto bias = load_unit<Format>(views[SLOT_IN2], unit, -0.0F);
@@ -128,10 +128,10 @@ template <class Format> DEVICE void pointwise_product_as(const block_of<matmul_t
 
 /* c[m,n] = activation(a[m,n] * b[n] + bias[n]), in one pass. With a column for a, it is the product
  * for K = 1. Without b, it finishes the sums that a vendor's library made. */
-DEVICE void pointwise_product(const block_of<matmul_task> &block)
+DEVICE void pointwise_matmul(const block_of<matmul_task> &block)
 {
-    with_format(block.task, [&](auto format) { pointwise_product_as<decltype(format)>(block); });
+    with_format(block.task, [&](auto format) { pointwise_matmul_as<decltype(format)>(block); });
 }
 
-DEFINE_PROGRAM(tiled_product_program, matmul_task, tiled_product, 2)
-DEFINE_PROGRAM(pointwise_product_program, matmul_task, pointwise_product, 4)
+DEFINE_PROGRAM(tiled_matmul_program, matmul_task, tiled_matmul, 2)
+DEFINE_PROGRAM(pointwise_matmul_program, matmul_task, pointwise_matmul, 4)

@@ -1,4 +1,4 @@
-/* product.c: matmul, linear, and their forms for bytes. */
+/* matmul.c: matmul, linear, and their forms for bytes. */
 #include <math.h>
 
 #include "kernels/reference/reference.h"

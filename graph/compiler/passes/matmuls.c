@@ -1,4 +1,4 @@
-/* products.c: makes each product do as much as it can. */
+/* matmuls.c: makes each product do as much as it can. */
 #include "graph/compiler/passes/passes.h"
 #include "graph/ops/quantized.h"
 

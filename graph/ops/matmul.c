@@ -1,4 +1,4 @@
-/* product.c: matmul of two tensors, and its forms for a weight and for bytes. */
+/* matmul.c: matmul of two tensors, and its forms for a weight and for bytes. */
 #include "graph/ir/build.h"
 #include "graph/ops/quantized.h"
 
@@ -13,7 +13,7 @@ static void require_inner_sizes(struct graph *graph, const struct value *a, cons
         a, b, "the first must have as many columns as the second has rows");
 }
 
-static void finish_product(struct graph *graph, struct node *node, const struct dims *shape)
+static void finish_matmul(struct graph *graph, struct node *node, const struct dims *shape)
 {
     require_inner_sizes(graph, node->in[0], node->in[1]);
     require_vector(graph, node->in[1], node->in[2], dims_from_end(shape, -1),
@@ -21,7 +21,7 @@ static void finish_product(struct graph *graph, struct node *node, const struct 
     node_set_output(graph, node, 0, node->in[0]->dtype, shape);
 }
 
-static const struct dim *product_flops(struct dim_table *dims, const struct node *node)
+static const struct dim *matmul_flops(struct dim_table *dims, const struct node *node)
 {
     const struct dim *k = dims_from_end(&node->in[1]->shape, -2);
     return dim_mul(dims, dims_elements(dims, &node->out[0]->shape), dim_add(dims, k, k));
@@ -68,7 +68,7 @@ static void matmul_infer(struct graph *graph, struct node *node)
 {
     struct dims shape = matmul_shape(graph, node->in[0], node->in[1]);
     if (require_floats(graph, node))
-        finish_product(graph, node, &shape);
+        finish_matmul(graph, node, &shape);
 }
 
 /* Rows are not followed: a library may round a row by the size of the matrix that it is in. */
@@ -91,7 +91,7 @@ const struct op op_matmul = {
     .attrs_bytes = sizeof(struct product_attrs),
     .infer = matmul_infer,
     .follow = matmul_follow,
-    .flops = product_flops,
+    .flops = matmul_flops,
     .element_ops = matmul_element_ops,
     .broadcasts = true,
     .writes_in_any_order = true,
@@ -105,7 +105,7 @@ static void linear_infer(struct graph *graph, struct node *node)
 
     struct dims shape = node->in[0]->shape;
     shape.at[shape.rank - 1] = dims_from_end(&node->in[1]->shape, -1);
-    finish_product(graph, node, &shape);
+    finish_matmul(graph, node, &shape);
 }
 
 static int linear_follow(struct dim_table *dims, const struct node *node, int input, int axis)
@@ -129,7 +129,7 @@ const struct op op_linear = {
     .attrs_bytes = sizeof(struct product_attrs),
     .infer = linear_infer,
     .follow = linear_follow,
-    .flops = product_flops,
+    .flops = matmul_flops,
     .element_ops = linear_element_ops,
     .widened_inputs = 1 << 1,
     .needs_packing = true,
@@ -173,7 +173,7 @@ const struct op op_integer_matmul = {
     .most_inputs = 4,
     .infer = integer_matmul_infer,
     .follow = matmul_follow,
-    .flops = product_flops,
+    .flops = matmul_flops,
     .element_ops = matmul_element_ops,
     .broadcasts = true,
 };
@@ -197,7 +197,7 @@ const struct op op_quantized_linear = {
     .attrs_bytes = sizeof(struct product_attrs),
     .infer = quantized_linear_infer,
     .follow = linear_follow,
-    .flops = product_flops,
+    .flops = matmul_flops,
     .element_ops = linear_element_ops,
     .needs_packing = true,
 };
