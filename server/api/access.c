@@ -79,18 +79,18 @@ static const char *find_foreign_host(struct caller caller, struct string_list al
 
 /* A listener that other machines can reach goes by names that we cannot know, even over loopback,
  * where a sidecar passes them on. No browser reaches a Unix socket. */
-static enum status check_keyless_client(const struct access_policy *guard, struct caller caller,
+static enum status check_keyless_client(const struct access_policy *policy, struct caller caller,
                                         struct error *err)
 {
     const char *origin = headers_find(caller.headers, "Origin");
-    if (origin && !allows(guard->origins, origin, strlen(origin)))
+    if (origin && !allows(policy->origins, origin, strlen(origin)))
         return fail(err, ST_FORBIDDEN,
                     "the Origin '%.100s' may not call a server that has no API key; name it with "
                     "--allow-origin, or set --api-key-file",
                     origin);
 
     const char *host =
-        caller.is_on_loopback_listener ? find_foreign_host(caller, guard->hosts) : NULL;
+        caller.is_on_loopback_listener ? find_foreign_host(caller, policy->hosts) : NULL;
     if (host)
         return fail(err, ST_FORBIDDEN,
                     "on loopback and with no API key, the Host must be localhost, not '%.100s'; "
@@ -119,50 +119,51 @@ static enum status check_keyless_admin(struct caller caller, struct error *err)
 /* Each kind of access. Whether it needs a key follows from the options alone, so that nothing which
  * happens to a file can open the server. */
 
-static enum status check_admin(struct access_policy *guard, struct caller caller, struct error *err)
+static enum status check_admin(struct access_policy *policy, struct caller caller,
+                               struct error *err)
 {
-    if (!guard->admin_keys.path)
+    if (!policy->admin_keys.path)
         return check_keyless_admin(caller, err);
 
     const char *token = access_key_of(caller);
-    if (key_file_holds(&guard->admin_keys, token))
+    if (key_file_holds(&policy->admin_keys, token))
         return ST_OK;
-    if (key_file_holds(&guard->api_keys, token))
+    if (key_file_holds(&policy->api_keys, token))
         return fail(err, ST_FORBIDDEN, "this needs the admin key, not the API key");
     return fail_key(token, "the admin key", err);
 }
 
-static enum status check_client(struct access_policy *guard, struct caller caller,
+static enum status check_client(struct access_policy *policy, struct caller caller,
                                 struct error *err)
 {
     const char *token = access_key_of(caller);
-    if (key_file_holds(&guard->api_keys, token) || key_file_holds(&guard->admin_keys, token))
+    if (key_file_holds(&policy->api_keys, token) || key_file_holds(&policy->admin_keys, token))
         return ST_OK;
-    return guard->api_keys.path ? fail_key(token, "the API key", err)
-                                : check_keyless_client(guard, caller, err);
+    return policy->api_keys.path ? fail_key(token, "the API key", err)
+                                 : check_keyless_client(policy, caller, err);
 }
 
-static enum status check_control(struct access_policy *guard, struct caller caller,
+static enum status check_control(struct access_policy *policy, struct caller caller,
                                  struct error *err)
 {
-    enum status status = check_admin(guard, caller, err);
-    if (status == ST_OK || !guard->clients_have_control)
+    enum status status = check_admin(policy, caller, err);
+    if (status == ST_OK || !policy->clients_have_control)
         return status;
-    return check_client(guard, caller, err);
+    return check_client(policy, caller, err);
 }
 
-enum status guard_check(struct access_policy *guard, enum access access, struct caller caller,
-                        struct error *err)
+enum status access_check(struct access_policy *policy, enum access access, struct caller caller,
+                         struct error *err)
 {
     switch (access) {
     case ACCESS_OPEN:
         return ST_OK;
     case ACCESS_CLIENT:
-        return check_client(guard, caller, err);
+        return check_client(policy, caller, err);
     case ACCESS_CONTROL:
-        return check_control(guard, caller, err);
+        return check_control(policy, caller, err);
     case ACCESS_ADMIN:
-        return check_admin(guard, caller, err);
+        return check_admin(policy, caller, err);
     default:
         return fail(err, ST_FORBIDDEN, "this is served to nobody");
     }

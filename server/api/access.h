@@ -2,7 +2,7 @@
  * Where no key is needed, web pages are kept out, since any of them can make a browser send a
  * request.
  *
- * Threads: any thread may use the guard. It is constant but for its keys, which have a lock. */
+ * Threads: any thread may use the policy. It is constant but for its keys, which have a lock. */
 #pragma once
 
 #include "base/keys.h"
@@ -31,5 +31,5 @@ struct access_policy {
 const char *access_key_of(struct caller caller);
 
 /* ST_UNAUTHENTICATED or ST_FORBIDDEN, with what it would take. */
-MUST_CHECK enum status guard_check(struct access_policy *guard, enum access access,
-                                   struct caller caller, struct error *err);
+MUST_CHECK enum status access_check(struct access_policy *policy, enum access access,
+                                    struct caller caller, struct error *err);

@@ -73,7 +73,7 @@ static enum status admit(void *context, struct exchange *exchange, struct error 
     if (exchange->drops_body)
         return ST_OK;
 
-    TRY(guard_check(api->guard, match->route->access, exchange->caller, err));
+    TRY(access_check(api->access, match->route->access, exchange->caller, err));
     if (routing->status != ST_OK || !match->route->takes_file)
         return ST_OK;
     return prepare_upload(api, exchange, match->model, err);

@@ -15,7 +15,7 @@ struct api {
     struct model_loader *loader;
     struct dispatcher *dispatcher;
     struct net *net;
-    struct access_policy *guard;
+    struct access_policy *access;
     struct default_models *default_models;
     struct access_log access_log;
     uint64_t started_ns;

@@ -208,7 +208,7 @@ static void connect_parts(struct daemon *daemon)
         .loader = &daemon->loader,
         .dispatcher = &daemon->dispatcher,
         .net = &daemon->net,
-        .guard = &daemon->guard,
+        .access = &daemon->access,
         .default_models = &daemon->default_models,
         .access_log = access_log_make(options->has_access_log),
         .started_ns = clock_now_ns(),
@@ -250,20 +250,20 @@ static enum status run_with_loop(struct daemon *daemon, struct error *err)
     return status != ST_OK ? status : check_uv(result, "close the event loop", err);
 }
 
-static void init_guard(struct access_policy *guard, const struct options *options)
+static void init_access(struct access_policy *access, const struct options *options)
 {
-    key_file_init(&guard->api_keys, options->api_key_file);
-    key_file_init(&guard->admin_keys, options->admin_key_file);
-    guard->clients_have_control = options->control_mode == CONTROL_EXPLICIT;
-    guard->origins = options->allowed_origins;
-    guard->hosts = options->allowed_hosts;
+    key_file_init(&access->api_keys, options->api_key_file);
+    key_file_init(&access->admin_keys, options->admin_key_file);
+    access->clients_have_control = options->control_mode == CONTROL_EXPLICIT;
+    access->origins = options->allowed_origins;
+    access->hosts = options->allowed_hosts;
 }
 
 static enum status read_files(struct daemon *daemon, struct error *err)
 {
     const struct options *options = daemon->options;
-    TRY(key_file_read(&daemon->guard.api_keys, err));
-    TRY(key_file_read(&daemon->guard.admin_keys, err));
+    TRY(key_file_read(&daemon->access.api_keys, err));
+    TRY(key_file_read(&daemon->access.admin_keys, err));
     TRY(credentials_init(&daemon->credentials, &options->tls, err));
     return plugins_open(options->op_plugins.items, options->op_plugins.count, &daemon->plugins,
                         err);
@@ -290,7 +290,7 @@ enum status daemon_run(const struct options *options, struct error *err)
     daemon->quota.limit_bytes = options->max_inflight_bytes;
     daemon->quota.flag = "--max-inflight-bytes";
     daemon->default_models.names = options->default_models;
-    init_guard(&daemon->guard, options);
+    init_access(&daemon->access, options);
     daemon->trace = (struct trace)TRACE_INITIALIZER;
     size_thread_pool();
 
@@ -305,8 +305,8 @@ enum status daemon_run(const struct options *options, struct error *err)
     systemd_fini(&daemon->systemd);
     plugins_close(daemon->plugins);
     credentials_fini(&daemon->credentials);
-    key_file_fini(&daemon->guard.api_keys);
-    key_file_fini(&daemon->guard.admin_keys);
+    key_file_fini(&daemon->access.api_keys);
+    key_file_fini(&daemon->access.admin_keys);
     free(daemon);
     return status;
 }

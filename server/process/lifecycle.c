@@ -87,9 +87,9 @@ static void reread_key_file(struct key_file *file, const char *flag)
 
 static void read_keys_off_loop(uv_work_t *key_reading)
 {
-    struct access_policy *guard = &CONTAINER_OF(key_reading, struct daemon, key_reading)->guard;
-    reread_key_file(&guard->api_keys, "--api-key-file");
-    reread_key_file(&guard->admin_keys, "--admin-key-file");
+    struct access_policy *access = &CONTAINER_OF(key_reading, struct daemon, key_reading)->access;
+    reread_key_file(&access->api_keys, "--api-key-file");
+    reread_key_file(&access->admin_keys, "--admin-key-file");
 }
 
 static void after_reading_keys(uv_work_t *key_reading, int result);

@@ -17,7 +17,7 @@ struct daemon {
 
     /* What all loops share. */
     struct quota quota;
-    struct access_policy guard;
+    struct access_policy access;
     struct credentials credentials;
     struct plugin_set *plugins;
     struct device_set devices;

@@ -40,8 +40,8 @@ static void check_options(const struct options *options)
 static void check_callers(const struct options *options, char *const *words, struct arena *arena)
 {
     static const char *const names[] = {"Host", "Origin"};
-    struct access_policy guard = {.origins = options->allowed_origins,
-                                  .hosts = options->allowed_hosts};
+    struct access_policy access = {.origins = options->allowed_origins,
+                                   .hosts = options->allowed_hosts};
     for (; *words; words++) {
         for (size_t i = 0; i < COUNT_OF(names); i++) {
             char *headers = ARENA_NEW(arena, char, strlen(names[i]) + strlen(*words) + 3);
@@ -50,7 +50,7 @@ static void check_callers(const struct options *options, char *const *words, str
 
             struct error err = {""};
             struct caller caller = {headers, .is_on_loopback_listener = true};
-            is_accepted(guard_check(&guard, ACCESS_CLIENT, caller, &err), &err);
+            is_accepted(access_check(&access, ACCESS_CLIENT, caller, &err), &err);
         }
     }
 }

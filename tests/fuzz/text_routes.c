@@ -34,7 +34,7 @@ static struct rig {
     struct catalog catalog;
     struct dispatcher dispatcher;
     struct trace trace;
-    struct access_policy guard;
+    struct access_policy access;
     struct api api;
 
     int reply_status; /* 0 until there is a reply */
@@ -75,7 +75,7 @@ static void start_server(void)
     uv_ref((uv_handle_t *)&rig.dispatcher.mailbox.listener);
     rig.api = (struct api){.catalog = &rig.catalog,
                            .dispatcher = &rig.dispatcher,
-                           .guard = &rig.guard,
+                           .access = &rig.access,
                            .default_models = &default_models,
                            .access_log = access_log_make(false),
                            .max_json_depth = MAX_DEPTH,

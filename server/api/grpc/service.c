@@ -120,7 +120,7 @@ static enum status admit_call(const struct api *api, const char *path, struct ca
     const struct rpc *rpc = find_rpc(path);
     if (rpc) {
         *terms = (struct call_terms){rpc->kind, rpc->access == ACCESS_OPEN};
-        return guard_check(api->guard, rpc->access, caller, err);
+        return access_check(api->access, rpc->access, caller, err);
     }
 
     const char *slash = strrchr(path, '/');
@@ -260,7 +260,7 @@ static void start(const struct api_call *routed, const struct rpc *rpc)
     /* A stream can outlast its key. */
     struct error err;
     enum status status = rpc->kind == CALL_STREAMING
-                             ? guard_check(call->api->guard, rpc->access, exchange->caller, &err)
+                             ? access_check(call->api->access, rpc->access, exchange->caller, &err)
                              : ST_OK;
     if (status != ST_OK) {
         finish_message(call, status, &err);

@@ -82,7 +82,7 @@ enum status repository_add_parameter(const struct api *api, struct exchange *exc
         return fail(err, ST_INVALID, "a load has no parameter '%.200s', only config and file:PATH",
                     key);
 
-    enum status status = guard_check(api->guard, ACCESS_ADMIN, exchange->caller, err);
+    enum status status = access_check(api->access, ACCESS_ADMIN, exchange->caller, err);
     if (status != ST_OK) {
         error_prefix(err, "a load with a configuration or files");
         return status;
