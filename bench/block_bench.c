@@ -76,7 +76,7 @@ static void compute_read(const struct share *share)
     const volatile uint8_t *bytes = share->state;
     size_t end = (size_t)share->end * READ_UNIT_BYTES;
     for (size_t at = (size_t)share->begin * READ_UNIT_BYTES; at < end; at += CACHE_LINE_BYTES) {
-        __builtin_prefetch((const uint8_t *)share->state + at + 2 * KIB);
+        __builtin_prefetch((const uint8_t *)share->state + at + 4 * KIB);
         (void)bytes[at];
     }
 }

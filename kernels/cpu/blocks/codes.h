@@ -12,14 +12,13 @@
 #ifdef WIDENS_SIGNED_CODES
 #include "kernels/cpu/blocks/wide_rows.h"
 #define IS_WIDENED(form) ((form) == CODES_SIGNED)
+#define TERMS_FOR(form) (IS_WIDENED(form) ? &wide_terms : &byte_terms)
 #else
 #define IS_WIDENED(form) false
-#define wide_terms byte_terms
+#define TERMS_FOR(form) (&byte_terms)
 #define widen_codes(w) (void)(w)
 #define add_wide_rows(tile) (void)(tile)
 #endif
-
-#define TERMS_FOR(form) (IS_WIDENED(form) ? &wide_terms : &byte_terms)
 
 VECTOR_INLINE void adapt_codes(enum code_form form, struct weight_run *w)
 {

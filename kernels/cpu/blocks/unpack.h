@@ -18,20 +18,20 @@ enum code_form {
     CODES_SIGNED,    /* 8 bits, with no offset */
 };
 
-#define QUANTIZED_TYPE_LIST(X)         \
-    /* name, format, runs, form */     \
-    X(Q4_0, q4_0, 1, CODES_OF_4)       \
-    X(Q4_1, q4_1, 1, CODES_OF_4)       \
-    X(Q5_0, q5_0, 1, CODES_OF_5)       \
-    X(Q5_1, q5_1, 1, CODES_OF_5)       \
-    X(Q8_0, q8_0, 1, CODES_SIGNED)     \
-    X(IQ4_NL, iq4_nl, 1, CODES_SIGNED) \
-    X(MXFP4, mxfp4, 1, CODES_SIGNED)   \
-    X(Q2_K, q2_k, 8, CODES_IN_HALVES)  \
-    X(Q3_K, q3_k, 8, CODES_IN_HALVES)  \
-    X(Q4_K, q4_k, 8, CODES_OF_4)       \
-    X(Q5_K, q5_k, 8, CODES_OF_5)       \
-    X(Q6_K, q6_k, 8, CODES_IN_HALVES)  \
+#define QUANTIZED_TYPE_LIST(X)                \
+    /* name, format, runs in a block, form */ \
+    X(Q4_0, q4_0, 1, CODES_OF_4)              \
+    X(Q4_1, q4_1, 1, CODES_OF_4)              \
+    X(Q5_0, q5_0, 1, CODES_OF_5)              \
+    X(Q5_1, q5_1, 1, CODES_OF_5)              \
+    X(Q8_0, q8_0, 1, CODES_SIGNED)            \
+    X(IQ4_NL, iq4_nl, 1, CODES_SIGNED)        \
+    X(MXFP4, mxfp4, 1, CODES_SIGNED)          \
+    X(Q2_K, q2_k, 8, CODES_IN_HALVES)         \
+    X(Q3_K, q3_k, 8, CODES_IN_HALVES)         \
+    X(Q4_K, q4_k, 8, CODES_OF_4)              \
+    X(Q5_K, q5_k, 8, CODES_OF_5)              \
+    X(Q6_K, q6_k, 8, CODES_IN_HALVES)         \
     X(IQ4_XS, iq4_xs, 8, CODES_SIGNED)
 
 /* A weight is code * scale + offset. */

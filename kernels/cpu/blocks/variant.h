@@ -23,14 +23,17 @@ static enum status run_experts(const struct launch *launch, struct error *err)
 #define MULTIPLIER_ROW(name, format, runs, form) \
     [BLOCK_##name] = {TERMS_FOR(form), multiply_##format},
 
+/* clang-format off */
 const struct block_isa BLOCK_SYMBOL = {
-    .multipliers = {[BLOCK_F32] = {&float_terms, multiply_f32},
-                    [BLOCK_F16] = {&float_terms, multiply_f16},
-                    [BLOCK_BF16] = {&float_terms, multiply_bf16},
-                    QUANTIZED_TYPE_LIST(MULTIPLIER_ROW)},
-    .kernels =
-        {
-            {"block_linear", ISA_NAME, ISA_NEEDS, block_linear_accepts, .run = run_linear},
-            {"block_experts", ISA_NAME, ISA_NEEDS, block_experts_accepts, .run = run_experts},
-        },
+    .multipliers = {
+        [BLOCK_F32] = {&float_terms, multiply_f32},
+        [BLOCK_F16] = {&float_terms, multiply_f16},
+        [BLOCK_BF16] = {&float_terms, multiply_bf16},
+        QUANTIZED_TYPE_LIST(MULTIPLIER_ROW)
+    },
+    .kernels = {
+        {"block_linear", ISA_NAME, ISA_NEEDS, block_linear_accepts, .run = run_linear},
+        {"block_experts", ISA_NAME, ISA_NEEDS, block_experts_accepts, .run = run_experts},
+    },
 };
+/* clang-format on */
