@@ -66,10 +66,20 @@ VECTOR_INLINE vec vec_exp(vec x)
     return shifted * vec_select(is_negative, vec_all(0x1p-64F), vec_all(0x1p64F));
 }
 
+/* From exp(-|x|), which is scaled as in vec_exp(). */
+VECTOR_INLINE void group_sigmoid(vec *x, int count)
+{
+    vec small[GROUP];
+    EACH(count, small[j] = vec_max(vec_all(-105), -vec_abs(x[j])));
+    group_exp2(small, count, (float)M_LOG2E, vec_all(64));
+    EACH(count, small[j] *= 0x1p-64F);
+    EACH(count, x[j] = vec_select(x[j] < 0, small[j], vec_all(1)) / (1 + small[j]));
+}
+
 VECTOR_INLINE vec vec_sigmoid(vec x)
 {
-    vec small = vec_exp(-vec_abs(x));
-    return vec_select(x < 0, small, vec_all(1)) / (1 + small);
+    group_sigmoid(&x, 1);
+    return x;
 }
 
 VECTOR_INLINE vec vec_tanh(vec x)

@@ -57,10 +57,14 @@ VECTOR_INLINE void map_vector(enum function function, struct row_map map, int64_
 VECTOR_INLINE void map_with(enum function function, struct row_map map, int64_t length)
 {
     int64_t at = 0;
-    for (; function == FN_GELU && !map.b && at + GROUP * LANES <= length; at += GROUP * LANES) {
+    bool has_groups = (function == FN_GELU || function == FN_SIGMOID) && !map.b;
+    for (; has_groups && at + GROUP * LANES <= length; at += GROUP * LANES) {
         vec x[GROUP];
         EACH(GROUP, x[j] = map.factor * vec_load(map.a + at + j * LANES, LANES));
-        group_gelu(x, GROUP);
+        if (function == FN_GELU)
+            group_gelu(x, GROUP);
+        else
+            group_sigmoid(x, GROUP);
         EACH(GROUP, vec_store(map.y + at + j * LANES, x[j], LANES));
     }
     for (; at + LANES <= length; at += LANES)
