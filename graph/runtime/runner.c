@@ -242,6 +242,31 @@ static bool replay_device_steps(struct batch *batch, struct bucket *bucket)
     return true;
 }
 
+/* GCC drops the calls of a function that does nothing but prefetch. */
+#define PREFETCHER static inline __attribute__((always_inline)) void
+
+PREFETCHER prefetch(const void *memory, size_t size_bytes)
+{
+    for (size_t at = 0; at < size_bytes; at += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)memory + at);
+    __builtin_prefetch((const char *)memory + size_bytes - 1);
+}
+
+/* A large model's weights push the plan out of every cache, and a step is a chain of pointers.
+ * So each link is asked for a step before the one that it leads to. */
+PREFETCHER prefetch_steps_after(const struct plan *plan, size_t at)
+{
+    if (at + 3 >= plan->step_count)
+        return;
+
+    const struct step *next = plan->steps[at + 1], *second = plan->steps[at + 2];
+    prefetch(plan->steps[at + 3], sizeof(struct step));
+    prefetch(second->in, (size_t)step_operand_count(second) * sizeof(struct operand));
+    for (int i = 0; i < step_operand_count(next); i++)
+        if (next->in[i].buffer)
+            prefetch(next->in[i].buffer, sizeof(struct plan_buffer));
+}
+
 static enum status run_steps(struct batch *batch, struct bucket *bucket, size_t *done,
                              struct error *err)
 {
@@ -259,6 +284,7 @@ static enum status run_steps(struct batch *batch, struct bucket *bucket, size_t 
             yield->give_way(yield);
 
         const struct step *step = plan->steps[*done];
+        prefetch_steps_after(plan, *done);
         if (step->needs_fence)
             TRY(batch->runner->device->ops->stream_wait(batch->runner->stream, err));
 

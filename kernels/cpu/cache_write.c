@@ -32,6 +32,10 @@ static void compute(const struct share *share)
         for (int64_t token = 0; token < call->in[1].shape.dims[HEADS_TOKEN]; token++) {
             struct cache_entry entry = cache_entry_at(
                 &call->out[0], paged_integer(&call->in[3], token), call->attrs->paged.layer, head);
+
+            /* Stores wait for their lines a few at a time, and prefetches for many at once. */
+            for (int64_t d = 0; token == 0 && d < call->in[1].shape.dims[HEADS_SIZE]; d++)
+                __builtin_prefetch(row_address(&entry.key, d), 1);
             store(share, entry.key, &call->in[1], token, head);
             store(share, entry.value, &call->in[2], token, head);
         }
