@@ -1,7 +1,7 @@
 /* paged_attention.c: takes a block of queries through the pages of one key head.
  *
- * A row is one query head of one token. The rows that share a key head are cut into blocks, of
- * which there is one unless a prompt is long, and a page is read once for a whole block.
+ * A row is one query head of one token. The rows that share a key head are cut into blocks, as
+ * few as fit the caches, and a page is read once for a whole block.
  *
  * There may be fewer blocks than threads, so the keys are split too. Spans of a few pages are dealt
  * in turn into strands, by their position alone. Each strand has its own online softmax, and they

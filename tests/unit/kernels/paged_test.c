@@ -264,10 +264,10 @@ static void assert_rows_keep_their_bits(struct rig *rig, const struct rig_device
             attend_call(sequence, &growing, apart, first, count));
     }
 
+    const uint32_t *together_bits = together.data, *apart_bits = apart.data;
     int64_t row_elements = apart.strides[HEADS_TOKEN];
     for (int64_t i = 0; i < (sequence->queries - 1) * row_elements; i++)
-        if (!isfinite(value_at(&together, i)) ||
-            memcmp((float *)together.data + i, (float *)apart.data + i, sizeof(float)) != 0)
+        if (!isfinite(value_at(&together, i)) || together_bits[i] != apart_bits[i])
             ck_abort_msg("%s: token %" PRId64 " has %a in the whole call, and %a apart",
                          kernel->name, past + i / row_elements, value_at(&together, i),
                          value_at(&apart, i));
