@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "models/generation/model.h"
 #include "server/api/control.h"
 #include "server/api/router.h"
 
@@ -13,6 +14,9 @@ struct model_sample {
     const struct served_model *served;
     struct queue_stats queue;
     uint64_t successes, failures, reasons[FAILURE_REASON_COUNT], success_ns, decode_ns, encode_ns;
+
+    bool generates;
+    struct generator_stats generator;
 };
 
 struct server_sample {
@@ -84,6 +88,40 @@ static const struct histogram_metric {
      item_bounds},
 };
 
+/* Only generators have these. */
+#define GENERATOR(field) MODEL(generator.field)
+static const struct metric generator_metrics[] = {
+    {"tensord_prompt_tokens_total", "counter", GENERATOR(prompt_tokens), 1, "Tokens of prompts."},
+    {"tensord_cached_tokens_total", "counter", GENERATOR(cached_tokens), 1,
+     "Tokens of prompts that were found in the key/value cache."},
+    {"tensord_output_tokens_total", "counter", GENERATOR(output_tokens), 1, "Tokens generated."},
+    {"tensord_drafted_tokens_total", "counter", GENERATOR(drafted_tokens), 1,
+     "Tokens that speculation has guessed."},
+    {"tensord_accepted_tokens_total", "counter", GENERATOR(accepted_tokens), 1,
+     "Guessed tokens that were right."},
+    {"tensord_preemptions_total", "counter", GENERATOR(preemptions), 1,
+     "Times that a sequence gave up its pages of the cache, to be computed again."},
+    {"tensord_running_sequences", "gauge", GENERATOR(running_sequences), 1,
+     "Sequences that have pages of the cache."},
+    {"tensord_waiting_sequences", "gauge", GENERATOR(waiting_sequences), 1,
+     "Sequences that wait for pages of the cache."},
+    {"tensord_kv_cache_used_bytes", "gauge", GENERATOR(cache_used_bytes), 1,
+     "Key/value cache that running sequences hold."},
+    {"tensord_kv_cache_idle_bytes", "gauge", GENERATOR(cache_idle_bytes), 1,
+     "Key/value cache that is kept for later prompts."},
+    {"tensord_max_kv_cache_bytes", "gauge", GENERATOR(cache_limit_bytes), 1,
+     "The limit of both together, which --kv-cache-bytes sets."},
+};
+
+static const struct histogram_metric generator_histograms[] = {
+    {{"tensord_time_to_first_token_seconds", "histogram", GENERATOR(first_token_ns), NS_PER_SECOND,
+      "Time from a request's start to its first token."},
+     duration_bounds_ns},
+    {{"tensord_time_between_tokens_seconds", "histogram", GENERATOR(between_tokens_ns),
+      NS_PER_SECOND, "Time from one token of a sequence to the next."},
+     duration_bounds_ns},
+};
+
 #define SERVER(field) offsetof(struct server_sample, field)
 static const struct metric server_metrics[] = {
     {"tensord_open_connections", "gauge", SERVER(connections), 1,
@@ -118,6 +156,11 @@ static struct model_sample sample_model(struct served_model *served)
     };
     for (int reason = 0; reason < FAILURE_REASON_COUNT; reason++)
         sample.reasons[reason] = served->failures[reason];
+
+    struct model *generator = model_as_generator(served->model);
+    sample.generates = generator != NULL;
+    if (generator)
+        sample.generator = generator_stats(generator);
     return sample;
 }
 
@@ -201,6 +244,32 @@ static void write_histogram(struct buffer *body, const struct histogram_metric *
     buffer_printf(body, "} %" PRIu64 "\n", histogram->count);
 }
 
+static void write_model_value(struct buffer *body, const struct metric *metric,
+                              const struct model_sample *sample)
+{
+    write_series(body, metric, "", sample->served);
+    buffer_append_text(body, "}");
+    write_value(body, metric, sample);
+}
+
+static void write_generators(struct buffer *body, const struct model_sample *samples,
+                             const struct model_sample *end)
+{
+    for (size_t i = 0; i < COUNT_OF(generator_metrics); i++) {
+        write_family(body, &generator_metrics[i]);
+        for (const struct model_sample *sample = samples; sample < end; sample++)
+            if (sample->generates)
+                write_model_value(body, &generator_metrics[i], sample);
+    }
+
+    for (size_t i = 0; i < COUNT_OF(generator_histograms); i++) {
+        write_family(body, &generator_histograms[i].metric);
+        for (const struct model_sample *sample = samples; sample < end; sample++)
+            if (sample->generates)
+                write_histogram(body, &generator_histograms[i], sample);
+    }
+}
+
 static struct metric as_named(const struct model_metric *row, bool has_tritons_names)
 {
     struct metric metric = row->metric;
@@ -230,13 +299,10 @@ static enum status write_models(struct buffer *body, const struct survey *survey
 
         write_family(body, &metric);
         for (const struct model_sample *sample = samples; sample < end; sample++) {
-            if (has_tritons_names && model_metrics[i].tritons_has_reasons) {
+            if (has_tritons_names && model_metrics[i].tritons_has_reasons)
                 write_reasons(body, &metric, sample);
-                continue;
-            }
-            write_series(body, &metric, "", sample->served);
-            buffer_append_text(body, "}");
-            write_value(body, &metric, sample);
+            else
+                write_model_value(body, &metric, sample);
         }
     }
 
@@ -245,6 +311,7 @@ static enum status write_models(struct buffer *body, const struct survey *survey
         for (const struct model_sample *sample = samples; sample < end; sample++)
             write_histogram(body, &histograms[i], sample);
     }
+    write_generators(body, samples, end);
     return ST_OK;
 }
 

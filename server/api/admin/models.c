@@ -1,6 +1,7 @@
 /* models.c: the admin routes that list, upload, reload and unload models. */
 #include "formats/json/writer.h"
 #include "formats/number.h"
+#include "models/generation/model.h"
 #include "models/outline.h"
 #include "server/api/admin/routes.h"
 #include "server/api/control.h"
@@ -42,6 +43,24 @@ static void write_requests(struct json_writer *json, struct served_model *served
     json_end_object(json);
 }
 
+static void write_generator(struct json_writer *json, struct model *model)
+{
+    struct generator_stats stats = generator_stats(model);
+    json_begin_row(json, "generator");
+    json_write_signed(json, "context_tokens", model->generator->context_tokens);
+    json_write_bool(json, "has_chat_template", model->generator->has_chat_template);
+    json_write_unsigned(json, "cache_used_bytes", stats.cache_used_bytes);
+    json_write_unsigned(json, "cache_idle_bytes", stats.cache_idle_bytes);
+    json_write_unsigned(json, "cache_limit_bytes", stats.cache_limit_bytes);
+    json_end_object(json);
+}
+
+static void write_signature(struct json_writer *json, const struct model *model)
+{
+    write_ports(json, "inputs", model->inputs, model->input_count);
+    write_ports(json, "outputs", model->outputs, model->output_count);
+}
+
 static void write_details(struct json_writer *json, struct served_model *served)
 {
     const struct model *model = served->model;
@@ -53,8 +72,14 @@ static void write_details(struct json_writer *json, struct served_model *served)
     json_end_array(json);
 
     json_write_signed(json, "weight_bytes", model_weight_bytes(served->model, NULL));
-    write_ports(json, "inputs", model->inputs, model->input_count);
-    write_ports(json, "outputs", model->outputs, model->output_count);
+    write_signature(json, model);
+    if (model->twin) {
+        json_begin_object(json, "twin");
+        write_signature(json, model->twin);
+        json_end_object(json);
+    }
+    if (model_as_generator(served->model))
+        write_generator(json, model_as_generator(served->model));
     write_requests(json, served);
 }
 
