@@ -4,6 +4,14 @@
 
 #include "server/api/reply.h"
 
+/* Well below the minute after which proxies usually give up. */
+#define KEEP_ALIVE_MS 15000
+
+struct event_stream event_stream_make(struct exchange *exchange, uv_loop_t *loop)
+{
+    return (struct event_stream){exchange, loop, .keep_alive_ms = KEEP_ALIVE_MS};
+}
+
 /* JSON escapes line breaks, so the data is one line. */
 struct json_writer event_begin(struct buffer *out, const char *type)
 {
@@ -71,7 +79,7 @@ static void on_sent(void *context)
 {
     struct event_stream *stream = context;
     if (stream->sending == SENDING_EVENTS)
-        inference_piece_sent(stream->inference);
+        stream->on_sent(stream->callback_context);
     stream->sending = SENDING_NOTHING;
     if (stream->timer)
         uv_timer_start(stream->timer, on_timer, stream->held.body ? 0 : stream->keep_alive_ms, 0);
@@ -80,7 +88,7 @@ static void on_sent(void *context)
 static void on_cancel(void *context)
 {
     const struct event_stream *stream = context;
-    inference_cancel(stream->inference);
+    stream->on_cancel(stream->callback_context);
 }
 
 /* If memory is short, the stream goes without keep-alives. */
@@ -88,6 +96,10 @@ static void begin(struct event_stream *stream)
 {
     struct exchange *exchange = stream->exchange;
     stream->has_begun = true;
+    stream->on_sent = exchange->on_sent;
+    stream->on_cancel = exchange->on_cancel;
+    stream->callback_context = exchange->callback_context;
+
     exchange->on_sent = on_sent;
     exchange->on_cancel = on_cancel;
     exchange->callback_context = stream;
@@ -97,7 +109,7 @@ static void begin(struct event_stream *stream)
     buffer_append_text(&stream->keep_alive, ":\n");
     stream->timer = stream->keep_alive.has_failed ? NULL : malloc(sizeof *stream->timer);
     if (stream->timer) {
-        uv_timer_init(stream->inference->dispatcher->loop, stream->timer);
+        uv_timer_init(stream->loop, stream->timer);
         stream->timer->data = stream;
     }
 }
@@ -105,7 +117,10 @@ static void begin(struct event_stream *stream)
 void event_stream_send(struct event_stream *stream, const struct buffer *events)
 {
     if (events->size_bytes == 0) {
-        inference_piece_sent(stream->inference);
+        if (stream->has_begun)
+            stream->on_sent(stream->callback_context);
+        else
+            stream->exchange->on_sent(stream->exchange->callback_context);
         return;
     }
 
@@ -114,11 +129,12 @@ void event_stream_send(struct event_stream *stream, const struct buffer *events)
     send_or_hold(stream, reply_of(CODE_OK, events, true));
 }
 
-void event_stream_end(struct event_stream *stream, int status, const struct buffer *events)
+void event_stream_end(struct event_stream *stream, int status, const struct buffer *events,
+                      const struct inference *inference)
 {
     stream->exchange->on_cancel = NULL;
     if (stream->has_begun)
         send_or_hold(stream, reply_of(status, events, false));
     else
-        reply_results(stream->exchange, reply_of(status, events, false), stream->inference);
+        reply_results(stream->exchange, reply_of(status, events, false), inference);
 }

@@ -11,13 +11,9 @@
 #include "server/dispatch/inference.h"
 #include "server/net/exchange.h"
 
-/* Well below the minute after which proxies usually give up. */
-#define KEEP_ALIVE_MS 15000
-
 struct event_stream {
-    /* Set by the API, in an otherwise zeroed stream. */
     struct exchange *exchange;
-    struct inference *inference;
+    uv_loop_t *loop;
     uint64_t keep_alive_ms;
 
     bool has_begun;
@@ -28,14 +24,22 @@ struct event_stream {
     } sending;
     struct reply held; /* until a keep-alive has gone; it has no body if there is none */
     struct buffer keep_alive;
+
+    /* The exchange's callbacks as they were. The stream passes on all but its keep-alives. */
+    void (*on_sent)(void *context), (*on_cancel)(void *context);
+    void *callback_context;
+
     uv_timer_t *timer; /* on the heap, since it closes after the exchange has ended */
 };
+
+struct event_stream event_stream_make(struct exchange *exchange, uv_loop_t *loop);
 
 /* For an inference's `send_piece`. The piece may be empty. */
 void event_stream_send(struct event_stream *stream, const struct buffer *events);
 
 /* For its `finish`. After the first event, the status reaches only the access log. */
-void event_stream_end(struct event_stream *stream, int status, const struct buffer *events);
+void event_stream_end(struct event_stream *stream, int status, const struct buffer *events,
+                      const struct inference *inference);
 
 /* Begins an event that holds a JSON object. If it has a type, that is both the event's name and the
  * object's first member. */

@@ -33,15 +33,11 @@ static const char *error_type(int status)
     return "invalid_request_error";
 }
 
-/* This API has no codes, so its clients tell a long prompt by how the message starts. */
 static void write_error_member(struct json_writer *json, const struct refusal *refusal)
 {
-    struct error message;
-    error_set(&message, "%s%s", refusal->exceeds_context ? "prompt is too long: " : "",
-              refusal->message);
     json_begin_object(json, "error");
     json_write_string(json, "type", error_type(busy_as_too_many(refusal->status)));
-    json_write_string(json, "message", message.text);
+    json_write_string(json, "message", refusal->message);
     json_end_object(json);
 }
 

@@ -161,10 +161,12 @@ static enum status read_format(struct field_reader *reader, const struct json_tr
     return field_read_required(reader, value, "schema", field_keep_object, schema);
 }
 
+/* Unlike OpenAI's, an effort does not ask for thinking. */
 static enum status read_output_config(struct field_reader *reader, const struct json_tree *value,
                                       void *place)
 {
     struct generation_call *call = place;
+    TRY(conversation_set_thinking(reader, &call->chat, false));
     TRY(field_read_optional(reader, value, "effort", conversation_read_effort, &call->chat));
     return field_read_optional(reader, value, "format", read_format, &call->request.schema);
 }

@@ -129,10 +129,15 @@ static double encoding_ns(const struct inference *inference)
 
 static void refuse(struct generation_call *call, enum status status, const struct error *err)
 {
-    struct refusal refusal = {status_http(status), err->text, .key = call->faulty_key};
+    struct error message = *err;
+    struct refusal refusal = {status_http(status), message.text, .key = call->faulty_key};
     refusal.exceeds_context = call_output(call) && call_output(call)->exceeds_context;
-    if (refusal.exceeds_context)
+
+    /* Clients that shorten a conversation and try again look for these words. */
+    if (refusal.exceeds_context) {
+        error_prefix(&message, "prompt is too long");
         refusal.key = call->route->prompt_key;
+    }
 
     if (!call->stream.has_begun) {
         reply_refusal(call->exchange, call->route->write_error, refusal);
@@ -141,7 +146,7 @@ static void refuse(struct generation_call *call, enum status status, const struc
 
     call->reply = (struct buffer){.arena = &call->exchange->spare};
     call->route->write_failure(call, &refusal, &call->reply);
-    event_stream_end(&call->stream, refusal.status, &call->reply);
+    event_stream_end(&call->stream, refusal.status, &call->reply, &call->inference);
 }
 
 static void finish(struct inference *inference, enum status status, const struct error *err)
@@ -150,7 +155,7 @@ static void finish(struct inference *inference, enum status status, const struct
     if (status != ST_OK)
         refuse(call, status, err);
     else if (call->request.streams)
-        event_stream_end(&call->stream, CODE_OK, &call->reply);
+        event_stream_end(&call->stream, CODE_OK, &call->reply, &call->inference);
     else
         reply_json(call->exchange, CODE_OK, &call->reply);
 }
@@ -177,8 +182,7 @@ static int start(const struct api_call *routed, const struct generation_route *r
 
     snprintf(call->id, sizeof call->id, "%016" PRIx64, routed->api->access_log.next_id++);
     call->created_s = time(NULL);
-    call->stream =
-        (struct event_stream){exchange, &call->inference, .keep_alive_ms = KEEP_ALIVE_MS};
+    call->stream = event_stream_make(exchange, routed->api->dispatcher->loop);
     call->reply.arena = &exchange->arena;
 
     call->inference.ops = &ops;

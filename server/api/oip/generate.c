@@ -128,7 +128,7 @@ static void finish(struct inference *inference, enum status status, const struct
         event_end(&json);
     }
     if (call->streams)
-        event_stream_end(&call->stream, status_http(status), &call->reply);
+        event_stream_end(&call->stream, status_http(status), &call->reply, &call->inference);
     else
         reply_results(call->exchange, reply_make_json(CODE_OK, &call->reply), inference);
 }
@@ -146,8 +146,7 @@ static enum status start(const struct api_call *routed, bool streams, struct err
     call->exchange = exchange;
     call->api = routed->api;
     call->streams = streams;
-    call->stream =
-        (struct event_stream){exchange, &call->inference, .keep_alive_ms = KEEP_ALIVE_MS};
+    call->stream = event_stream_make(exchange, routed->api->dispatcher->loop);
     call->reply.arena = &exchange->arena;
 
     /* An array is read twice: once to count it. */
