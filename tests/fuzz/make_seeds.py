@@ -114,6 +114,44 @@ def http_seeds():
     yield "http2", b"\x40" + client.data_to_send()
 
 
+def generation_seeds():
+    def request(path, **fields):
+        return path.encode() + b"\0" + dump({"max_tokens": 3, "seed": 1} | fields)
+
+    def said(role, content, **more):
+        return {"role": role, "content": content} | more
+
+    schema = {"type": "object", "properties": {"a": {"type": "string"}}}
+    function, parts = {"name": "f", "parameters": schema}, [{"type": "text", "text": "é\0"}]
+    call = {"name": "f", "arguments": '{"a":1}'}
+    calls = [{"id": "c", "type": "function", "function": call}]
+
+    turns = [said("developer", "a"), said("assistant", None, tool_calls=calls, reasoning="r")]
+    turns += [said("tool", parts, tool_call_id="c")]
+    chat = {"messages": turns, "tools": [{"type": "function", "function": function}], "n": 2}
+    chat |= {"stream": True, "stream_options": {"include_usage": True}, "reasoning_effort": "low"}
+    yield "chat", request("/v1/chat/completions", **chat, logprobs=True, top_logprobs=1)
+
+    scoring = {"prompt": ["a é", [5, 6]], "echo": True, "logprobs": 2, "logit_bias": {"7": 1.5}}
+    yield "completions", request("/v1/completions", **scoring, stop=["x"], best_of=1, top_p=0.5)
+
+    items = [said("user", parts), {"type": "function_call", "call_id": "c"} | call]
+    items += [{"type": "function_call_output", "call_id": "c", "output": "o"}]
+    options = {"instructions": "i", "tools": [{"type": "function"} | function], "stream": True}
+    yield "responses", request("/v1/responses", input=items, tool_choice="none", **options)
+
+    use = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
+    turns = [said("assistant", [{"type": "thinking", "thinking": "t"}, use])]
+    turns += [said("user", [{"type": "tool_result", "tool_use_id": "c", "content": parts}])]
+    options = {"tools": [{"name": "f", "input_schema": schema}], "thinking": {"type": "enabled"}}
+    yield "messages", request("/v1/messages", messages=turns, system=parts, stream=True, **options)
+    turns = [said("user", "a"), said("assistant", "b")]
+    yield "count", request("/v1/messages/count_tokens", messages=turns)
+
+    settings = {"parameters": {"stop": ["x"]}, "temperature": "0.5", "id": "r"}
+    yield "triton", request("/v2/models/m/generate_stream", text_input="a", **settings)
+
+
 def text_seeds():
     def request(path, **fields):
         return path.encode() + b"\0" + dump(fields)
@@ -432,6 +470,7 @@ WRITERS = [
     grpc_seeds,
     http_seeds,
     text_seeds,
+    generation_seeds,
     pbtxt_seeds,
     onnx_seeds,
     safetensors_seeds,

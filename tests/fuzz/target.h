@@ -16,6 +16,7 @@
     X(protobuf)         \
     X(grpc)             \
     X(http)             \
+    X(generation)       \
     X(text)             \
     X(pbtxt)            \
     X(onnx)             \
