@@ -34,7 +34,7 @@ BUILT_SOURCES =
 CLEANFILES =
 
 EXTRA_DIST = CHANGELOG.md LICENSE pyproject.toml requirements-dev.txt \
-	tests/clients-requirements.txt tests/templates-requirements.txt
+	tests/clients-requirements.txt tests/harnesses-requirements.txt tests/templates-requirements.txt
 
 # Whole folders, so that a new page, script or test needs no line here. EXTRA_DIST would add the
 # objects of a build folder that has the same name.

@@ -75,6 +75,15 @@ need_environment() {
     cp "$wanted" "$venv/installed.txt"
 }
 
+# Lets a new virtual environment use the packages of another, so that it installs only what that lacks.
+base_environment_on() {
+    local venv=$root/$1 base=$root/$2
+    [[ -e $venv/installed.txt ]] && return
+
+    python3 -m venv "$venv"
+    echo "$base"/lib/python*/site-packages >"$(echo "$venv"/lib/python*/site-packages)/base.pth"
+}
+
 # Puts the Python of the tests and the linters first on PATH.
 need_python() {
     need_environment .venv requirements-dev.txt

@@ -3,10 +3,11 @@ import os
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-pytest.register_assert_rewrite("client", "daemon")
+pytest.register_assert_rewrite("chat", "client", "daemon")
 
 from daemon import Daemon  # noqa: E402  (after the line above, so that its asserts explain)
 from mock_hub import MockHub  # noqa: E402
+from scripted import write_checkpoint  # noqa: E402
 from secure import make_certificates  # noqa: E402
 from texts import EMBEDDER, model_flags  # noqa: E402
 from wire import echo_flags  # noqa: E402
@@ -30,6 +31,19 @@ def hub(tmp_path):
 def text_daemon():
     """Likewise, with the tiny text models. /predict must name one of its two."""
     with Daemon(*model_flags(), "--default-model", EMBEDDER) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def reciter_folder(tmp_path_factory):
+    """The checkpoint of support/scripted.py."""
+    return write_checkpoint(tmp_path_factory.mktemp("scripted") / "reciter")
+
+
+@pytest.fixture(scope="session")
+def reciter(reciter_folder):
+    """A shared daemon that serves it, as "reciter"."""
+    with Daemon("--model", reciter_folder) as running:
         yield running
 
 

@@ -231,7 +231,7 @@ def test_watching_an_unknown_service(daemon):
         watch.cancel()
 
 
-def test_openapi_has_every_route_of_the_table_and_its_examples_work(tmp_path):
+def test_openapi_has_every_route_of_the_table_and_its_examples_work(reciter_folder):
     table = (ROOT / "server/api/routes.c").read_text()
     for name, text in re.findall(r'#define (\w+) "(/.*)"', table):
         table = re.sub(rf'\b{name}(?: "([^"]*)")?,', lambda m, t=text: f'"{t}{m[1] or ""}",', table)
@@ -239,9 +239,8 @@ def test_openapi_has_every_route_of_the_table_and_its_examples_work(tmp_path):
         (method.lower(), path) for method, path in re.findall(r'\{"(\w+)", "(/[^"]*)"', table)
     }
 
-    with Daemon(
-        *ADMIN, *model_flags(EMBEDDER, "reranker"), f"--default-model={EMBEDDER}"
-    ) as daemon:
+    models = *model_flags(EMBEDDER, "reranker"), f"--model={reciter_folder}"
+    with Daemon(*ADMIN, *models, f"--default-model={EMBEDDER}") as daemon:
         paths = daemon.request("GET", "/openapi.json").json()["paths"]
         described = {(method, path) for path in paths for method in paths[path]}
         assert {route for route in described if "{version}" not in route[1]} == routes

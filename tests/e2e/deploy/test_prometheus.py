@@ -31,8 +31,8 @@ COUNTERPARTS = {
 
 
 @pytest.fixture(scope="module")
-def metrics(daemon):
-    return daemon.request("GET", "/metrics").body.decode()
+def metrics(reciter):
+    return reciter.request("GET", "/metrics").body.decode()
 
 
 def alerts():
