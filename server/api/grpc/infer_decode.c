@@ -274,7 +274,6 @@ enum status rpc_decode_infer(struct rpc_call *call, struct error *err)
 
     const request_message *message = unpacked;
     call->id = message->id;
-    call->inference.request.caller = api_caller_key(call->exchange);
     TRY(choose_model(call, message, err));
     TRY(read_inputs(call, message, raw_count, err));
     TRY(read_outputs(&call->inference, message, err));

@@ -181,6 +181,7 @@ static enum status decode(struct inference *inference, struct error *err)
     bool is_free =
         call->rpc->decode != rpc_decode_infer && call->message.length <= SMALL_MESSAGE_BYTES;
     call->reply.arena = is_free ? &exchange->spare : &exchange->arena;
+    inference->request.caller = api_caller_key(exchange);
     return call->rpc->decode(call, err);
 }
 
