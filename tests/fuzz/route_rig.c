@@ -4,8 +4,7 @@
 
 #define MAX_DEPTH 64
 #define MAX_TEXTS 16
-#define MAX_CONTEXT_TOKENS 128
-#define QUOTA_BYTES (256 * MIB)
+#define QUOTA_BYTES (64 * MIB)
 
 struct rig_exchange {
     struct exchange exchange;
@@ -25,12 +24,12 @@ static void load_models(struct route_rig *rig, struct string_list sources)
     catalog->serving.config = (struct model_config){.devices = the_cpu(),
                                                     .limits = {GIB, GIB},
                                                     .max_request_texts = MAX_TEXTS,
-                                                    .max_context_tokens = MAX_CONTEXT_TOKENS,
                                                     .kv_cache_bytes = MIB};
     catalog_init(catalog);
 
     REQUIRE(catalog_enter(catalog, &sources, &err) == ST_OK);
-    REQUIRE(change_start(catalog, NULL, &err) == ST_OK);
+    if (change_start(catalog, NULL, &err) != ST_OK)
+        fuzz_abort(__FILE__, __LINE__, err.text);
     catalog->has_started = true;
 }
 
