@@ -109,8 +109,8 @@ static enum status check_store(struct verifier *verifier, const struct step *ste
     struct storage *place = place_of(verifier, buffer);
     if (!place)
         return violation(verifier, step, "stores to '%s', which is no output", buffer->name);
-    if (buffer->kind == BUFFER_STATE &&
-        (!step->updates_state || place != place_of(verifier, step->in[0].buffer)))
+    const struct plan_buffer *updated = step->updates_state ? step->in[0].buffer : NULL;
+    if (buffer->kind == BUFFER_STATE && (!updated || place != place_of(verifier, updated)))
         return violation(verifier, step, "stores to '%s', a state that it does not update",
                          buffer->name);
     if (place->writer == step || (place->writer && buffer->kind == BUFFER_OUTPUT))

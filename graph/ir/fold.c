@@ -141,7 +141,7 @@ static bool joins_one_stored_type(const struct node *node)
 {
     bool is_alike = node->op == &op_concat;
     for (int i = 1; is_alike && i < node->in_count; i++)
-        is_alike = node->in[i]->stored_dtype == node->in[0]->stored_dtype;
+        is_alike = node->in[i] && node->in[i]->stored_dtype == node->in[0]->stored_dtype;
     return is_alike;
 }
 
@@ -271,9 +271,9 @@ struct value *fold(struct graph *graph, struct node *node)
     if (elements < 0 || node->optional_outputs || node->takes_request_attrs)
         return NULL;
 
-    bool are_constants = true;
-    bool have_contents = true;
-    for (int i = 0; i < node->in_count; i++) {
+    bool are_constants = node->in[0]->kind == VALUE_CONSTANT;
+    bool have_contents = node->in[0]->contents;
+    for (int i = 1; i < node->in_count; i++) {
         are_constants &= !node->in[i] || node->in[i]->kind == VALUE_CONSTANT;
         have_contents &= !node->in[i] || node->in[i]->contents;
     }

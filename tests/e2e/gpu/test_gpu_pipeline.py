@@ -134,7 +134,7 @@ def test_filler_rows_are_computed_and_never_returned(gpu, tmp_path):
         assert "product rows=72" in gpu.journal.read_text().splitlines()[-1]
 
 
-def test_a_look_up_never_runs_in_the_place_of_one_that_was_empty(gpu, tmp_path):
+def test_a_gather_never_runs_in_the_place_of_one_that_was_empty(gpu, tmp_path):
     text = """g (float[n,8] x, int64[a] i, int64[b] j)
         => (float[n,8] y, float[a,8] p, float[b,8] q) {
         first = Gather(w, i) p = Neg(first)
