@@ -111,8 +111,16 @@ static int64_t widen_integer(const struct gguf_stored_type *type, uint64_t bits)
     if (!type->is_signed)
         return (int64_t)MIN(bits, (uint64_t)INT64_MAX);
 
-    uint64_t sign = UINT64_C(1) << (8 * type->size_bytes - 1);
-    return (int64_t)((bits ^ sign) - sign);
+    switch (type->size_bytes) {
+    case 1:
+        return (int8_t)bits;
+    case 2:
+        return (int16_t)bits;
+    case 4:
+        return (int32_t)bits;
+    default:
+        return (int64_t)bits;
+    }
 }
 
 static double widen_real(const struct gguf_stored_type *type, uint64_t bits)

@@ -218,20 +218,19 @@ static enum status load_options(struct tokenizer_loader *loader, const json_t *s
                               loader->err);
 }
 
-/* For a model that has its vocabulary. */
-static enum status begin_rules(struct tokenizer_loader *loader, struct subword_model *model,
-                               struct bpe **out)
+/* For a model that has its vocabulary. NULL if the arena fails. */
+static struct bpe *begin_rules(struct arena *arena, struct subword_model *model)
 {
-    struct bpe *rules = ARENA_NEW(loader->arena, struct bpe, 1);
-    bool *is_whole_word = ARENA_NEW(loader->arena, bool, model->vocabulary.id_count);
+    struct bpe *rules = ARENA_NEW(arena, struct bpe, 1);
+    bool *is_whole_word = ARENA_NEW(arena, bool, model->vocabulary.id_count);
     if (!rules || !is_whole_word)
-        return arena_fail(loader->arena, loader->err);
+        return NULL;
 
     rules->prefix = rules->suffix = TEXT("");
     rules->is_whole_word = is_whole_word;
     model->divide = bpe_divide;
-    model->rules = *out = rules;
-    return ST_OK;
+    model->rules = rules;
+    return rules;
 }
 
 static enum status finish_rules(const struct subword_model *model, struct bpe *rules,
@@ -248,9 +247,11 @@ static enum status finish_rules(const struct subword_model *model, struct bpe *r
 enum status bpe_load(struct tokenizer_loader *loader, const json_t *spec, void *target)
 {
     struct subword_model *model = target;
-    struct bpe *rules;
     TRY(subword_load_vocabulary(loader, spec, JSON_OBJECT, model));
-    TRY(begin_rules(loader, model, &rules));
+    struct bpe *rules = begin_rules(loader->arena, model);
+    if (!rules)
+        return arena_fail(loader->arena, loader->err);
+
     TRY(load_options(loader, spec, model, rules));
     TRY(load_merges(loader, spec, &model->vocabulary, rules));
     return finish_rules(model, rules, loader->err);
@@ -260,9 +261,10 @@ enum status bpe_from_listing(struct tokenizer_loader *loader, const struct bpe_l
                              struct subword_model *model)
 {
     struct vocabulary *vocabulary = &model->vocabulary;
-    struct bpe *rules;
     TRY(vocabulary_from_list(loader, listing->tokens, listing->token_count, vocabulary));
-    TRY(begin_rules(loader, model, &rules));
+    struct bpe *rules = begin_rules(loader->arena, model);
+    if (!rules)
+        return arena_fail(loader->arena, loader->err);
 
     subword_find_bytes(model, listing->scores != NULL);
     model->unknown_id = listing->unknown_id;

@@ -173,7 +173,7 @@ TEST(rows_are_read_from_the_file_and_taken_tensors_are_known)
     uint8_t rows[2 * 34];
     const struct gguf_tensor *tensor = gguf_take_tensor(gguf, "b");
     ck_assert(tensor->type == BLOCK_Q8_0 && tensor->rank == 2 && tensor->row_count == 3);
-    ck_assert_mem_eq(tensor->dims, ((int64_t[]){32, 3, 1, 1}), sizeof tensor->dims);
+    ck_assert(memcmp(tensor->dims, (int64_t[]){32, 3, 1, 1}, sizeof tensor->dims) == 0);
     ASSERT_OK(gguf_read_rows(tensor, 1, 2, rows, &err));
     for (size_t i = 0; i < sizeof rows; i++)
         ck_assert_uint_eq(rows[i], 64 + 34 + i);
