@@ -165,8 +165,11 @@ def test_a_text_with_no_place_to_cut_takes_turns_and_is_dropped_with_its_client(
     body = json.dumps({"model": "bert-embedder", "inputs": "\u0301 " * 2_000_000 + "a"}).encode()
     short = {"model": "bert-embedder", "inputs": "a"}
     with ExitStack() as stack:
-        peers = [stack.enter_context(Peer(tiny, post(route, body))) for _ in range(5)]
-        wait_until(lambda: tiny.metric("tensord_inflight_bytes") > 5 * len(body), "the bodies")
+        request = post(route, body)
+        peers = [stack.enter_context(Peer(tiny, request[:-1])) for _ in range(5)]
+        for peer in peers:  # so that they all begin together
+            peer.send(request[-1:])
+        wait_until(lambda: tiny.metric("tensord_inflight_bytes") > 8 * len(body), "them to begin")
 
         assert tiny.request("POST", "/tokenize", short).status == 200
         assert select.select([peer.socket for peer in peers], [], [], 0)[0] == []
