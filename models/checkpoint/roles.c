@@ -117,14 +117,21 @@ static enum status choose(const char *name, const struct role_attempt *generator
     return ST_OK;
 }
 
-/* A shortage may pass, so it fails the load, where another cause only costs the model a role. */
+/* Only what the files say may cost a model a role. A shortage or a fault may pass, and fails the
+ * whole load. */
+static bool is_fatal(enum status status)
+{
+    return status != ST_OK && status != ST_INVALID && status != ST_UNSUPPORTED &&
+           status != ST_NOT_FOUND;
+}
+
 static enum status load_both(struct checkpoint *checkpoint, const char *name,
                              struct matrix_store *matrices, struct model **out, struct error *err)
 {
     struct role_attempt generator = {0}, embedder = {0};
     generator.status =
         load_generator(checkpoint, name, matrices, &generator.model, &generator.error);
-    if (generator.status == ST_UNAVAILABLE || !may_embed(checkpoint, generator.model)) {
+    if (is_fatal(generator.status) || !may_embed(checkpoint, generator.model)) {
         *out = generator.model;
         *err = generator.error;
         return generator.status;
@@ -136,7 +143,7 @@ static enum status load_both(struct checkpoint *checkpoint, const char *name,
         matrix_store_fini(matrices);
 
     embedder.status = checkpoint_load_text(checkpoint, name, &embedder.model, &embedder.error);
-    if (embedder.status == ST_UNAVAILABLE) {
+    if (is_fatal(embedder.status)) {
         model_destroy(generator.model);
         *err = embedder.error;
         return embedder.status;

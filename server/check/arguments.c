@@ -94,7 +94,7 @@ static const struct flag flags[] = {
     {"dim", "NAME=N", add_size, AT(sizes), "the size of a named dimension; repeatable"},
     {"seed", "N", set_count, AT(seed), "of the generated inputs"},
     {"input", "NAME=FILE", add_file, AT(inputs), "an input, as .npy or .pb; repeatable"},
-    {"text", "TEXT", add_word, AT(texts), "an input of a text model; repeatable"},
+    {"text", "TEXT", add_word, AT(texts), "an input of a text model, or a prompt; repeatable"},
     {"output", "NAME=FILE", add_file, AT(outputs), "an expected output, likewise; repeatable"},
     {"data-set", "DIR", add_word, AT(data_sets), "ONNX's input_N.pb and output_N.pb; repeatable"},
     {"tolerance", "X", set_fraction, AT(tolerance), "as a fraction of an output's largest value"},
@@ -106,7 +106,7 @@ void check_print_help(FILE *out)
 {
     fputs(
         "Usage: tensord check [FLAG]... MODEL\n\n"
-        "Loads an ONNX file, a checkpoint folder or a hub id, describes it, and compares its\n"
+        "Loads an ONNX or GGUF file, a checkpoint or a hub id, describes it, and compares its\n"
         "outputs with the expected ones, or else with the unfused graph on reference kernels.\n\n",
         out);
     for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++)
@@ -171,7 +171,8 @@ enum status check_arguments_parse(struct check_arguments *out, char *const *word
     TRY(flags_parse(&syntax, words, &line, err));
 
     if (!out->model && !out->wants_help)
-        return fail(err, ST_INVALID, "name a model: an ONNX file, a checkpoint folder or a hub id");
+        return fail(err, ST_INVALID,
+                    "name a model: an ONNX or GGUF file, a checkpoint folder or a hub id");
     if (out->data_sets.count > 0 &&
         out->inputs.count + out->outputs.count + out->sizes.count + out->texts.count > 0)
         return fail(err, ST_INVALID,

@@ -18,13 +18,16 @@
 #include "server/check/describe.h"
 #include "server/check/generate.h"
 #include "server/check/sample.h"
+#include "server/check/trial.h"
 
 #define EXIT_USAGE 2
+#define JUDGE "the unfused graph on reference kernels"
 
 /* A model, and the devices that it is placed on. */
 struct placed_model {
     struct device_set devices;
-    struct model *model;
+    struct model *loaded;
+    struct model *model; /* that or its twin: the one that is being checked */
     struct program *program;
 };
 
@@ -49,13 +52,18 @@ static enum status load(struct check *check, struct placed_model *placed, struct
         .precision = placed == &check->judge ? PRECISION_AUTO : check->arguments.precision};
 
     const char *source = check->arguments.model;
-    enum status status = model_load(source, source, &config, NULL, &placed->model, err);
-    if (status == ST_OK)
-        placed->program = model_program(placed->model);
-    else
+    enum status status = model_load(source, source, &config, NULL, &placed->loaded, err);
+    if (status != ST_OK)
         error_prefix(err, status == ST_UNSUPPORTED ? "%s is not supported" : "cannot load %s",
                      source);
     return status;
+}
+
+static void take_role(struct placed_model *placed, struct model *role)
+{
+    program_release(placed->program);
+    placed->model = role;
+    placed->program = model_program(role);
 }
 
 static enum status load_subject(struct check *check, struct error *err)
@@ -71,18 +79,27 @@ static enum status load_subject(struct check *check, struct error *err)
     return ST_OK;
 }
 
+/* In the role that the subject has now. */
 static enum status load_judge(struct check *check, struct error *err)
 {
-    struct device_set *devices = &check->judge.devices;
-    TRY(device_set_open(devices, (const char *[]){"cpu"}, 1, 1, err));
-    devices->host->kernel_count = 0;
-    return load(check, &check->judge, err);
+    struct placed_model *judge = &check->judge;
+    if (!judge->loaded) {
+        TRY(device_set_open(&judge->devices, (const char *[]){"cpu"}, 1, 1, err));
+        judge->devices.host->kernel_count = 0;
+        TRY(load(check, judge, err));
+    }
+
+    struct model *model = judge->loaded;
+    if (model->twin)
+        model = check->subject.model->generator ? model_as_generator(model) : model_as_text(model);
+    take_role(judge, model);
+    return ST_OK;
 }
 
 static void placed_model_fini(struct placed_model *placed)
 {
     program_release(placed->program);
-    model_destroy(placed->model);
+    model_destroy(placed->loaded);
     device_set_close(&placed->devices);
 }
 
@@ -165,15 +182,17 @@ static enum status ask_judge(struct check *check, const struct request *request,
     return ST_OK;
 }
 
-/* Below 0: that of each output's type. The model knows what `auto` came to. */
+/* Below 0: that of each output's type. */
+static const double usual_tolerances[] = {
+    [PRECISION_AUTO] = -1,  [PRECISION_F32] = -1,    [PRECISION_TF32] = 1e-2,
+    [PRECISION_F16] = 1e-2, [PRECISION_BF16] = 5e-2, [PRECISION_INT8] = 1e-1,
+};
+
+/* The model knows what `auto` came to. */
 static double tolerance_of(const struct check *check)
 {
-    static const double usual[] = {
-        [PRECISION_AUTO] = -1,  [PRECISION_F32] = -1,    [PRECISION_TF32] = 1e-2,
-        [PRECISION_F16] = 1e-2, [PRECISION_BF16] = 5e-2, [PRECISION_INT8] = 1e-1,
-    };
     double asked = check->arguments.tolerance;
-    return asked >= 0 ? asked : usual[check->subject.model->config.precision];
+    return asked >= 0 ? asked : usual_tolerances[check->subject.model->config.precision];
 }
 
 static enum status compare_on(struct check *check, struct device *device,
@@ -184,8 +203,7 @@ static enum status compare_on(struct check *check, struct device *device,
     TRY(run_request(check, &check->subject, device, request, &binding, err));
 
     printf("\nOutputs on %s, against %s\n", device->name,
-           sample->expected_count > 0 ? "the given ones"
-                                      : "the unfused graph on reference kernels");
+           sample->expected_count > 0 ? "the given ones" : JUDGE);
     for (size_t i = 0; i < binding.output_count; i++) {
         const struct named_tensor *output = &binding.outputs[i];
         if (tensor_is_present(&sample->expected[i]))
@@ -211,6 +229,58 @@ static enum status check_sample(struct check *check, struct sample *sample, stru
     for (size_t i = 0; i < check->subject.devices.count; i++)
         TRY(compare_on(check, check->subject.devices.serving[i], &request, sample, err));
     return ST_OK;
+}
+
+/* Generators */
+
+/* The reference kernels do not round the inputs of quantized products. */
+static double logprob_tolerance(const struct check *check)
+{
+    const struct check_arguments *arguments = &check->arguments;
+    bool rounds = arguments->tolerance < 0 && has_quantized_weights(check->subject.program);
+    return rounds ? usual_tolerances[PRECISION_INT8] : tolerance_of(check);
+}
+
+/* Continues the prompt, and has the judge score the same tokens. */
+static enum status check_prompt(struct check *check, const char *prompt, struct error *err)
+{
+    struct trial_request asked;
+    struct trial_result got, expected;
+    struct binding binding;
+    trial_continue(&asked, prompt);
+    TRY(run_request(check, &check->subject, check->subject.devices.serving[0], &asked.request,
+                    &binding, err));
+    TRY(trial_read(binding.generation, &check->arena, &got, err));
+    describe_continuation(binding.generation);
+
+    trial_score(&asked, got.ids);
+    fflush(stdout);
+    TRY(run_request(check, &check->judge, check->judge.devices.host, &asked.request, &binding,
+                    err));
+    TRY(trial_read(binding.generation, &check->arena, &expected, err));
+
+    printf("\nOutputs, against " JUDGE "\n");
+    check->mismatches +=
+        !compare_output("logprobs", &got.logprobs, &expected.logprobs, logprob_tolerance(check));
+    return ST_OK;
+}
+
+/* Expected outputs are a twin's. */
+static enum status check_generator(struct check *check, struct error *err)
+{
+    const struct check_arguments *arguments = &check->arguments;
+    size_t outputs = model_as_text(check->subject.loaded) ? 0 : arguments->outputs.count;
+    if (arguments->inputs.count + arguments->sizes.count + arguments->data_sets.count + outputs > 0)
+        return fail(err, ST_INVALID,
+                    "the model generates text: use --text, not --input, --output, --dim or "
+                    "--data-set");
+    if (arguments->skips_run || arguments->outputs.count > 0)
+        return ST_OK;
+
+    TRY(load_judge(check, err));
+    for (size_t i = 0; i < arguments->texts.count; i++)
+        TRY(check_prompt(check, arguments->texts.at[i], err));
+    return arguments->texts.count > 0 ? ST_OK : check_prompt(check, "One, two, three,", err);
 }
 
 /* The command */
@@ -246,16 +316,26 @@ static enum status check_from_arguments(struct check *check, struct error *err)
     return status;
 }
 
-static enum status check_model(struct check *check, struct error *err)
+static enum status check_role(struct check *check, struct model *role, struct error *err)
 {
-    TRY(load_subject(check, err));
-    describe_model(check->subject.model, check->subject.program);
+    take_role(&check->subject, role);
+    if (check->subject.loaded->twin)
+        printf("\nAs %s\n", role->generator ? "a generator" : "an embedder");
+    describe_model(role, check->subject.program);
+    if (role->generator)
+        return check_generator(check, err);
 
     struct words data_sets = check->arguments.data_sets;
     for (size_t i = 0; i < data_sets.count; i++)
         TRY(check_data_set(check, data_sets.at[i], err));
-    if (data_sets.count == 0)
-        TRY(check_from_arguments(check, err));
+    return data_sets.count > 0 ? ST_OK : check_from_arguments(check, err);
+}
+
+static enum status check_model(struct check *check, struct error *err)
+{
+    TRY(load_subject(check, err));
+    for (struct model *role = check->subject.loaded; role; role = role->twin)
+        TRY(check_role(check, role, err));
 
     if (check->mismatches > 0)
         return fail(err, ST_INVALID, "%zu of the outputs did not match", check->mismatches);

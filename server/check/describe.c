@@ -6,6 +6,7 @@
 
 #include "base/macros.h"
 #include "graph/compiler/program.h"
+#include "models/generation/model.h"
 #include "models/outline.h"
 #include "models/text/model.h"
 
@@ -48,6 +49,15 @@ static void describe_limits(const struct model *model, const struct program *pro
     printf("\nRequests\n");
     if (model->text) {
         printf("  each text is an item, of at most %zu tokens\n", model->text->max_tokens);
+        return;
+    }
+
+    if (model->generator) {
+        printf("  a prompt and its reply have at most %" PRId64 " tokens\n  %s\n",
+               model->generator->context_tokens,
+               model->generator->has_chat_template
+                   ? "a chat goes through the model's template"
+                   : "it has no chat template, so it only completes prompts");
         return;
     }
 
@@ -131,14 +141,27 @@ static void describe_plan(const struct plan *plan)
 void describe_model(const struct model *model, const struct program *program)
 {
     const struct contract *contract = program->contract;
+    bool takes_text = model->text || model->generator;
     describe_ports("Inputs", model->inputs, model->input_count,
-                   model->text ? NULL : contract->inputs);
+                   takes_text ? NULL : contract->inputs);
     describe_ports("Outputs", model->outputs, model->output_count,
-                   model->text ? NULL : contract->outputs);
+                   takes_text ? NULL : contract->outputs);
     describe_limits(model, program);
 
     for (size_t i = 0; i < program->plan_count; i++)
         describe_plan(&program->plans[i]);
+}
+
+/* What a model writes must not steer the terminal. */
+static void print_tamely(struct text text)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        unsigned char byte = (unsigned char)text.bytes[i];
+        if (byte < ' ' || byte == 0x7f)
+            printf("\\x%02x", byte);
+        else
+            putchar(byte);
+    }
 }
 
 void describe_request(const struct request *request, const struct binding *binding)
@@ -161,4 +184,15 @@ void describe_request(const struct request *request, const struct binding *bindi
     }
     printf("  needs %s of workspace, %s of outputs and %.3g operations\n",
            bytes_text(workspace_bytes).text, bytes_text(output_bytes).text, flops);
+}
+
+void describe_continuation(const struct generation *generation)
+{
+    const struct generated_choice *choice = generation->choices;
+    printf("\nGreedy continuation, of %zu tokens by %zu\n  ", generation->prompt_tokens,
+           generation->output_tokens);
+    print_tamely(choice->echo);
+    for (size_t i = 0; i < choice->segment_count; i++)
+        print_tamely(choice->segments[i].text);
+    printf("\n");
 }

@@ -8,3 +8,6 @@ void describe_model(const struct model *model, const struct program *program);
 
 /* Its inputs' shapes, and its memory and arithmetic. */
 void describe_request(const struct request *request, const struct binding *binding);
+
+/* The echoed prompt of its first choice, and what follows it. */
+void describe_continuation(const struct generation *generation);

@@ -13,3 +13,4 @@
 "vocab.txt",
 "vocab.json",
 "merges.txt",
+"generation_config.json",

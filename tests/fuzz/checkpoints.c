@@ -1,4 +1,5 @@
-/* checkpoints.c: the small files of a checkpoint, beside the weights of a fixture. */
+/* checkpoints.c: the small files of a checkpoint, beside the weights of a fixture, and whole
+ * decoders in GGUF files. */
 #include <glob.h>
 #include <stdio.h>
 #include <string.h>
@@ -86,12 +87,36 @@ static void check_info(const struct text_info *info)
     }
 }
 
+static struct model_config small_config(void)
+{
+    return (struct model_config){.devices = the_cpu(), .limits = {GIB, GIB}, .kv_cache_bytes = MIB};
+}
+
+/* Its settings may make a model refuse the texts, or compute what is not finite. */
+static bool serve_and_destroy(struct model *model)
+{
+    static const char texts[] =
+        "{\"inputs\":[{\"name\":\"text\",\"datatype\":\"BYTES\",\"shape\":[2],"
+        "\"data\":[\"a\",\"The dog's ab, and a b c d e f g h i j k l m \\u4e2d\"]}]}";
+
+    bool has_answered = true;
+    for (struct model *role = model; role; role = role->twin) {
+        if (role->text)
+            check_info(role->text);
+
+        struct scenario scenario = {.request = role->text ? texts : GENERATION_REQUEST};
+        struct run run = {.scenario = &scenario, .devices = the_cpu()};
+        enum status status = serve_once(&run, role);
+        REQUIRE(status == ST_OK || *run.err.text);
+        has_answered &= status == ST_OK;
+    }
+    model_destroy(model);
+    return has_answered;
+}
+
 /* The name of a fixture, and then `files`, with a NUL after each. An empty file is left out. */
 bool fuzz_checkpoint(struct text input)
 {
-    static const char request[] =
-        "{\"inputs\":[{\"name\":\"text\",\"datatype\":\"BYTES\",\"shape\":[2],"
-        "\"data\":[\"a\",\"The dog's ab, and a b c d e f g h i j k l m \\u4e2d\"]}]}";
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         mkdir(scratch_path(folders[i]).text, 0700);
     unlink_borrowed();
@@ -99,16 +124,18 @@ bool fuzz_checkpoint(struct text input)
     write_files(input);
 
     struct model *model;
-    struct run run = {.scenario = &(struct scenario){.request = request}, .devices = the_cpu()};
-    struct model_config config = {.devices = the_cpu(), .limits = {GIB, GIB}};
-    if (!is_accepted(model_load_checkpoint("m", scratch_folder(), &config, &model, &run.err),
-                     &run.err))
-        return false;
+    struct error err = {""};
+    struct model_config config = small_config();
+    return is_accepted(model_load_checkpoint("m", scratch_folder(), &config, &model, &err), &err) &&
+           serve_and_destroy(model);
+}
 
-    /* Its settings may make it refuse the texts, or compute what is not finite. */
-    check_info(model->text);
-    enum status status = serve_once(&run, model);
-    REQUIRE(status == ST_OK || *run.err.text);
-    model_destroy(model);
-    return status == ST_OK;
+bool fuzz_decoder(struct text input)
+{
+    struct model *model;
+    struct error err = {""};
+    struct model_config config = small_config();
+    struct path path = scratch_write("model.gguf", input);
+    return is_accepted(model_load_gguf("m", path.text, &config, &model, &err), &err) &&
+           serve_and_destroy(model);
 }

@@ -292,6 +292,58 @@ def gguf_seeds():
     yield "scores", gguf_file("llama", tokens, [2, 3, 3, 6, 1, 1, 1, 1, 1], **keys)
 
 
+def decoder_file(architecture, keys, layer, others):
+    """One layer that is 4 wide. Its tensors have these shapes, besides those that all have."""
+    sizes = {"context_length": 8, "embedding_length": 4, "feed_forward_length": 2, "block_count": 1}
+    sizes |= {"attention.head_count": 2, "attention.layer_norm_rms_epsilon": 1e-3}
+    layer = {"attn_norm": [4], "attn_output": [4, 4], "ffn_norm": [4]} | layer
+    shapes = {"token_embd": [5, 4], "output_norm": [4]} | others
+    shapes |= {f"blk.0.{name}": shape for name, shape in layer.items()}
+
+    with tempfile.NamedTemporaryFile() as file:
+        writer = gguf.GGUFWriter(file.name, architecture)
+        for key, value in (sizes | keys).items():
+            writer.add_key_value(f"{architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre("gpt-2")
+        writer.add_token_list(["<|end|>", "a", "b", "ab", "Ġ"])
+        writer.add_token_types([3, 1, 1, 1, 1])
+        writer.add_token_merges(["a b"])
+        writer.add_eos_token_id(0)
+        writer.add_chat_template("{{ messages[0].content }}")
+        writer.add_float32("general.sampling.temp", 0.5)
+        for name, shape in shapes.items():
+            values = np.cos(np.arange(np.prod(shape))).reshape(shape)
+            writer.add_tensor(f"{name}.weight", values.astype(np.float16))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return Path(file.name).read_bytes()
+
+
+def decoder_seeds():
+    keys = {"expert_count": 3, "expert_used_count": 2, "attention.head_count_kv": 1}
+    keys |= {"rope.scaling.type": "yarn", "rope.scaling.factor": 2.0}
+    layer = {"attn_q": [4, 4], "attn_k": [2, 4], "attn_v": [2, 4], "ffn_gate_inp": [3, 4]}
+    layer |= {"ffn_gate_exps": [3, 2, 4], "ffn_up_exps": [3, 2, 4], "ffn_down_exps": [3, 4, 2]}
+    yield "experts", decoder_file("llama", keys, layer, {"output": [5, 4], "rope_freqs": [1]})
+
+    keys = {"rope.scaling.original_context_length": 3, "attention.sliding_window": 2}
+    layer = {"attn_qkv": [12, 4], "ffn_up": [4, 4], "ffn_down": [4, 2]}
+    factors = {"rope_factors_long": [1], "rope_factors_short": [1]}
+    yield "longrope", decoder_file("phi3", keys, layer, factors)
+
+    layer |= {"ffn_up": [2, 4]}
+    keys = {"attention.layer_norm_epsilon": 1e-3}
+    yield "positions", decoder_file("gpt2", keys, layer, {"position_embd": [8, 4]})
+
+    layer |= {"ffn_gate": [2, 4], "attn_q_norm": [2], "attn_k_norm": [2]}
+    layer |= {"post_attention_norm": [4], "post_ffw_norm": [4]}
+    keys = {"attention.sliding_window": 2, "attention.sliding_window_pattern": [True]}
+    yield "windows", decoder_file("gemma3", keys | {"final_logit_softcapping": 3.0}, layer, {})
+
+
 def charsmap():
     """A double array that maps A to xy."""
     units = np.zeros(66, "<u4")
@@ -420,6 +472,17 @@ def checkpoint_seeds():
     ]:
         yield fixture, checkpoint(fixture, {})
 
+    llama = read("llama-sharded-bf16", "config.json")
+    sampling = dump({"eos_token_id": [2, 5], "temperature": 0.5, "top_k": 4, "num_beams": 1})
+    for family, settings in {
+        "mistral": {"sliding_window": 2, "layer_types": ["sliding_attention", "full_attention"]},
+        "granite": {"residual_multiplier": 0.5, "logits_scaling": 2},
+        "smollm3": {"no_rope_layers": [1, 0]},
+    }.items():
+        config = dump(llama | settings | {"model_type": family})
+        files = {"config.json": config, "generation_config.json": sampling}
+        yield family, checkpoint("llama-sharded-bf16", files)
+
     vocabulary = read("bert-embedder", "tokenizer.json")["model"]["vocab"]
     ends = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>", "mask_token": "<unk>"}
     older = {
@@ -478,6 +541,7 @@ WRITERS = [
     tokenizer_seeds,
     encode_seeds,
     checkpoint_seeds,
+    decoder_seeds,
     options_seeds,
 ]
 

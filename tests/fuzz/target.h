@@ -26,6 +26,7 @@
     X(encode)           \
     X(template)         \
     X(checkpoint)       \
+    X(decoder)          \
     X(options)
 
 /* Returns whether the parser accepted the input. */

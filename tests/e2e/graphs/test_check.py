@@ -4,10 +4,13 @@ import json
 import re
 from pathlib import Path
 
+import gguf
 import numpy as np
 import onnx
 import pytest
 from daemon import run
+from decoder_gguf import Type, gguf_contents, write_gguf
+from decoders import DECODERS
 from plugin_builds import save_custom
 from serving import parse_model, run_session, runtime_session, save_model
 from test_emulated_gpu import MODULES
@@ -76,6 +79,24 @@ def test_a_checkpoint_matches_the_reference(name):
     report = check(FIXTURES / "checkpoints" / name)
     assert re.search(r"text +BYTES +\[-1\]", report)
     assert re.search(rf"{AGAINST_REFERENCE}\n  \w+ \[2,\d+\]: ok", report)
+
+
+def test_a_causal_checkpoint_is_checked_in_both_roles():
+    report = check(FIXTURES / "checkpoints" / "llama-sharded-bf16", "--text", "the fox")
+    embedder, generator = report.split("As a generator")
+    assert re.search(rf"{AGAINST_REFERENCE}\n  embedding \[1,16\]: ok", embedder)
+    assert "at most 48 tokens\n  it has no chat template" in generator
+    assert re.search(r"Greedy continuation, of \d+ tokens by \d\n  the fox", generator)
+    assert re.search(rf"{AGAINST_REFERENCE}\n  logprobs \[\d+\]: ok, off by", generator)
+
+
+def test_a_quantized_gguf_file_is_judged_without_the_rounding_of_its_products(tmp_path):
+    contents = gguf_contents(DECODERS["qwen2"])
+    blocks = gguf.quantize(contents["output.weight"], Type.Q4_0)
+    path = write_gguf(tmp_path / "m.gguf", contents | {"output.weight": (Type.Q4_0, blocks)})
+    assert re.search(r"logprobs \[\d+\]: ok", check(path))
+    assert "MISMATCH" in check(path, "--tolerance", 1e-7, status=1)
+    assert "the model generates text: use --text" in check(path, "--dim", "n=2", status=1)
 
 
 def test_a_checkpoint_matches_given_vectors(tmp_path):

@@ -21,10 +21,8 @@ static enum status run_job(struct run *run, struct scheduler *scheduler)
     return run->job.status;
 }
 
-static enum status compute(struct run *run, struct binding *binding)
+static enum status compute_round(struct run *run, struct binding *binding)
 {
-    enum stop stop;
-    TRY(binding_proceed_alone(binding, &stop, &run->err));
     run->job = (struct job){binding->tasks, binding->task_count, .done = on_done};
 
     struct scheduler *scheduler;
@@ -33,7 +31,16 @@ static enum status compute(struct run *run, struct binding *binding)
     enum status status = run_job(run, scheduler);
     scheduler_destroy(scheduler);
 
-    return status == ST_OK ? binding_proceed_alone(binding, &stop, &run->err) : status;
+    return status == ST_OK ? binding_next_round(binding, &run->err) : status;
+}
+
+static enum status compute(struct run *run, struct binding *binding)
+{
+    enum stop stop;
+    TRY(binding_proceed_alone(binding, &stop, &run->err));
+    while (binding->task_count > 0)
+        TRY(compute_round(run, binding));
+    return binding_proceed_alone(binding, &stop, &run->err);
 }
 
 static enum status reply(struct run *run, const struct binding *binding,
@@ -84,7 +91,8 @@ enum status load_and_serve(struct run *run)
 {
     struct model *model;
     struct path source = source_path(run->scenario->source);
-    struct model_config config = {.devices = run->devices, .limits = {GIB, GIB}};
+    struct model_config config = {
+        .devices = run->devices, .limits = {GIB, GIB}, .kv_cache_bytes = MIB};
     TRY(run->scenario->load("m", source.text, &config, &model, &run->err));
 
     enum status status = serve_once(run, model);

@@ -7,6 +7,11 @@
 #include "models/binding.h"
 #include "scheduler/scheduler.h"
 
+/* Has a generator write two tokens. */
+#define GENERATION_REQUEST                                                        \
+    "{\"inputs\":[{\"name\":\"text_input\",\"datatype\":\"BYTES\",\"shape\":[1]," \
+    "\"data\":[\"ab a\"]}],\"parameters\":{\"max_tokens\":2,\"seed\":1}}"
+
 struct scenario {
     __typeof__(model_load_onnx) *load;
     const char *source;  /* from the root of the sources */
