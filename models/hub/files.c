@@ -219,6 +219,14 @@ static void note_if_unknown(const struct hub_snapshot *snapshot, const char *nam
         copy->unknown_file = name;
 }
 
+/* A copy with an export serves as an embedder, so it is complete without the weights that would
+ * have it generate too. */
+static bool rests_on_export(const struct hub_snapshot *snapshot)
+{
+    return !snapshot->fetch && (exists_in(snapshot, "snapshots", "model.onnx") ||
+                                exists_in(snapshot, "snapshots", "onnx/model.onnx"));
+}
+
 /* Sets `obstacle` to the reason why only an ONNX export can be served, or makes it empty.
  * `generates` is NULL for a model of sentence-transformers, which never does. */
 static enum status want_config(const struct snapshot_folder *place, struct error *obstacle,
@@ -240,7 +248,8 @@ static enum status want_config(const struct snapshot_folder *place, struct error
     json_t *config;
     TRY(read_json(place, "config.json", &config, err));
     bool embeds = checkpoint_check_buildable(config, obstacle) == ST_OK;
-    if (generates && checkpoint_is_language_model(config))
+    if (generates && checkpoint_is_language_model(config) &&
+        (embeds || !rests_on_export(place->snapshot)))
         *generates = checkpoint_check_decoder(config, obstacle) == ST_OK;
     if (embeds || (generates && *generates))
         obstacle->text[0] = '\0';

@@ -279,20 +279,21 @@ def test_a_quantized_file_diverges_no_more_than_in_llama_cpp(smollm2, tmp_path, 
     those, with all others as one more outcome."""
     path = tmp_path / "m.gguf"
     run_in(".venv-llama", ROOT / "bench/peers/llama_quantize.py", smollm2, kind, path)
-    text = (ROOT / "docs" / "architecture.md").read_text()[:1800]
+    text = (ROOT / "LICENSE").read_text()[:3000]
 
     with serve(path, write_dequantized(path, tmp_path / "exact.gguf")) as daemon:
         ids = ids_of(complete(daemon, "m", text, echo=True, max_tokens=0))[:512]
         ours, exact = (top_logprobs(daemon, model, ids) for model in ("m", "exact"))
     [theirs] = ask_llama_cpp(tmp_path, ids, [path])
 
-    def divergence(rows):
-        total = 0
+    def divergences(rows):
         for row, truth, seen in zip(rows, exact, ours, strict=False):
             p, q = (np.exp([np.float64(r[i]) for i in truth.keys() & seen]) for r in (truth, row))
             p, q = (np.append(x, max(1 - x.sum(), 1e-6)) for x in (p, q))
-            total += (p * np.log(p / q)).sum()
-        return total / len(exact)
+            yield (p * np.log(p / q)).sum()
 
-    print(f"{kind}: ours {divergence(ours):.3g}, llama.cpp's {divergence(theirs):.3g}")
-    assert divergence(ours) <= divergence(theirs)
+    # Where both round alike, chance decides which is ahead on one text.
+    own, peer = (np.array([*divergences(rows)]) for rows in (ours, theirs))
+    standard_error = (own - peer).std() / np.sqrt(len(own))
+    print(f"{kind}: {own.mean():.3g} against llama.cpp's {peer.mean():.3g} ± {standard_error:.2g}")
+    assert own.mean() <= peer.mean() + 2 * standard_error

@@ -150,3 +150,11 @@ def test_an_older_pull_of_a_language_model_opens_and_is_completed_when_online(hu
     assert result(start(hub.env)) == f"200 {hub.snapshot}"
     assert hub.cached() == hub.files
     assert len(hub.downloads()) == 1
+
+
+@needs_resolver
+def test_a_copy_of_a_language_model_with_only_its_export_is_complete(hub):
+    export = small_files("onnx/model.onnx")
+    hub.files = PLAIN | config("gpt2", architectures=["GPT2LMHeadModel"]) | export
+    huggingface_hub.snapshot_download(MODEL, ignore_patterns="*.safetensors", **python_options(hub))
+    assert result(start(hub.offline)) == f"200 {hub.snapshot}"
