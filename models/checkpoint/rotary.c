@@ -243,23 +243,6 @@ struct rotation rotation_create(struct graph *graph, const struct rope *rope,
 
 struct value *rotate(struct graph *graph, struct value *heads, struct rotation rotation)
 {
-    if (graph->has_state)
-        return build_rope(graph, heads, rotation.cosines, rotation.sines,
-                          (struct rope_attrs){rotation.is_interleaved});
-
-    /* A GPU has kernels only for the parts of that op. */
-    const struct dim *two = dim_constant(graph->dims, 2);
-    const struct dim *length = dims_from_end(&heads->shape, -3);
-    const struct dim *pairs = dims_from_end(&rotation.sines->shape, -1);
-    struct dims shape = {5, {&dim_one, length, dims_from_end(&heads->shape, -2), two, pairs}};
-    struct dims row = {4, {length, &dim_one, &dim_one, pairs}};
-    struct value *sines = build_reshape(graph, rotation.sines, &row);
-    sines = build_concat(graph, (struct value *[]){build_unary(graph, FN_NEG, sines), sines}, 2, 2);
-
-    struct value *halves = build_reshape(graph, heads, &shape);
-    struct value *swapped = build_slice(graph, halves, 3, &dim_one, two, -1);
-    struct value *cosines = build_reshape(graph, rotation.cosines, &row);
-    struct value *turned = build_binary(graph, FN_ADD, build_binary(graph, FN_MUL, halves, cosines),
-                                        build_binary(graph, FN_MUL, swapped, sines));
-    return build_reshape(graph, turned, &heads->shape);
+    return build_rope(graph, heads, rotation.cosines, rotation.sines,
+                      (struct rope_attrs){rotation.is_interleaved});
 }

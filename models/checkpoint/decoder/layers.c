@@ -27,17 +27,7 @@ static struct value *normalize(const struct layer_builder *builder, struct value
     struct value *scale = load_vector(network, name, "weight", dims_from_end(&x->shape, -1)->low);
     if (spec->norm_offset != 0)
         scale = sum_of(network, scale, graph_scalar(graph, DT_F32, spec->norm_offset));
-    if (network->matrices)
-        return build_rms_norm(graph, x, scale, spec->epsilon);
-
-    /* A GPU has kernels only for the parts of that op. */
-    if (!require_axis(graph, x, 0))
-        return &graph->dummy;
-    struct reduce_attrs row_mean = {REDUCE_MEAN, 1U << (x->shape.rank - 1)};
-    struct value *power = build_reduce(graph, build_binary(graph, FN_MUL, x, x), row_mean);
-    struct value *root = build_unary(
-        graph, FN_SQRT, sum_of(network, power, graph_scalar(graph, DT_F32, spec->epsilon)));
-    return build_binary(graph, FN_MUL, build_binary(graph, FN_DIV, x, root), scale);
+    return build_rms_norm(graph, x, scale, spec->epsilon);
 }
 
 /* Attention */
