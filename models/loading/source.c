@@ -19,6 +19,12 @@ enum source_kind {
     SOURCE_HUB,
 };
 
+static bool is_onnx_path(const char *path)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcmp(dot, ".onnx") == 0;
+}
+
 /* What exists here wins over the hub, and a mistyped file is not looked for there. */
 static enum source_kind kind_of(const char *source)
 {
@@ -26,8 +32,7 @@ static enum source_kind kind_of(const char *source)
     if (stat(source, &facts) == 0)
         return S_ISDIR(facts.st_mode) ? SOURCE_FOLDER : SOURCE_FILE;
 
-    const char *dot = strrchr(source, '.');
-    bool names_file = (dot && strcmp(dot, ".onnx") == 0) || gguf_is_path(source);
+    bool names_file = is_onnx_path(source) || gguf_is_path(source);
     return hub_is_id(source) && (!names_file || strchr(source, ':')) ? SOURCE_HUB : SOURCE_FILE;
 }
 
@@ -54,12 +59,12 @@ char *source_default_name(struct arena *arena, const char *source)
     return arena_strndup(arena, name, (size_t)((dot && dot > name ? dot : source + length) - name));
 }
 
-/* `auto` is the same as `f32`, unless it leaves an export in 16 bits. */
+/* `auto` is the same as `f32`, unless it leaves an export or a generator's cache in 16 bits. */
 static enum precision precision_in_effect(const struct model *model)
 {
     enum dtype written = model->text ? model->text->export_dtype : DT_NONE;
-    bool is_f32 =
-        model->config.precision == PRECISION_AUTO && written != DT_F16 && written != DT_BF16;
+    bool is_f32 = model->config.precision == PRECISION_AUTO && !model->generator &&
+                  written != DT_F16 && written != DT_BF16;
     return is_f32 ? PRECISION_F32 : model->config.precision;
 }
 
@@ -109,7 +114,8 @@ enum status model_load(const char *name, const char *source, const struct model_
         source = snapshot;
     }
 
-    bool is_gguf = kind != SOURCE_FOLDER && (gguf_is_path(source) || starts_as_gguf(source));
+    bool is_gguf = kind != SOURCE_FOLDER &&
+                   (gguf_is_path(source) || (!is_onnx_path(source) && starts_as_gguf(source)));
     struct witness witness;
     witness_init(&witness);
     enum status status;
