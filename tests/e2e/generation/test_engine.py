@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from daemon import Daemon, failed_start, wait_until
-from decoders import DECODERS, EOS, token_ids, write_checkpoint
+from decoders import DECODERS, EOS, TEMPLATE, token_ids, write_checkpoint
 
 pytestmark = pytest.mark.threads
 
@@ -26,7 +26,10 @@ SETTINGS |= {"max_tokens": 40, "ignore_eos": True}
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("decoders")
-    return {name: write_checkpoint(root / name, model) for name, model in MODELS.items()}
+    return {
+        name: write_checkpoint(root / name, model, template=TEMPLATE)
+        for name, model in MODELS.items()
+    }
 
 
 def serve(folder, *flags):
