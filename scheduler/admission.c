@@ -127,9 +127,14 @@ void job_unpause(struct job *job, uint64_t now_ns)
     if (!job->is_paused)
         return;
 
+    bool was_gated = job->is_gated;
     job_set_gated(job, job->gate && job->gate->is_closed);
     if (job->is_gated || job->unread_bytes >= MAX_UNREAD_BYTES)
         return;
+
+    uint64_t hurried_ns = job->queue->hurried_since_ns;
+    if (hurried_ns != 0 && !was_gated)
+        job->hurried_pause_ns += now_ns - MAX(job->paused_since_ns, hurried_ns);
 
     job->is_paused = false;
     job->paused_ns += now_ns - job->paused_since_ns;
@@ -138,9 +143,13 @@ void job_unpause(struct job *job, uint64_t now_ns)
 
 bool job_resume(struct job *job, enum status status, const struct error *error, uint64_t now_ns)
 {
+    static const struct error too_slow = {
+        "the model is being unloaded, and this reply was read too slowly to wait for"};
     job->is_advancing = false;
     if (status != ST_OK)
         job_fail(job, status, error);
+    if (job->task_count > 0 && job->hurried_pause_ns >= MAX_HURRIED_PAUSE_NS)
+        job_fail(job, ST_UNAVAILABLE, &too_slow);
 
     if (job->status == ST_OK && job->task_count > 0) {
         begin_round(job);

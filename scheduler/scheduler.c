@@ -235,6 +235,7 @@ void scheduler_hurry(struct queue *queue)
 {
     pthread_mutex_lock(&queue->scheduler->lock);
     queue->policy.max_delay_ns = 0;
+    queue->hurried_since_ns = clock_now_ns();
     pthread_mutex_unlock(&queue->scheduler->lock);
     scheduler_flush(queue->scheduler);
 }

@@ -24,6 +24,7 @@
 
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "base/gate.h"
 #include "base/trace.h"
 #include "graph/runtime/task.h"
@@ -37,6 +38,8 @@
 
 /* Enough that a reader who keeps up seldom pauses its job. */
 #define MAX_UNREAD_BYTES ((size_t)128 * 1024)
+
+#define MAX_HURRIED_PAUSE_NS (UINT64_C(30) * NS_PER_SECOND)
 
 struct scheduler;
 struct queue;
@@ -100,6 +103,7 @@ struct job {
     bool is_held;                        /* waiting, but behind tasks of its own that are running */
     bool is_gated;                       /* paused, and its gate was closed then */
     uint64_t paused_since_ns, paused_ns; /* of the latest pause, and of all that have ended */
+    uint64_t hurried_pause_ns;           /* the part of that which its queue was in a hurry for */
     double cost,
         cost_left;    /* of all the items of this round, and of those that no batch has taken */
     size_t next_task; /* with next_item: the first item that no batch has taken */
@@ -119,7 +123,8 @@ MUST_CHECK enum status scheduler_add_queue(struct scheduler *scheduler, const ch
                                            const struct queue_policy *policy, struct queue **out,
                                            struct error *err);
 
-/* Ends the queue's delay, for good. */
+/* For a queue whose end somebody waits for. It ends the queue's delay, for good. A job that is then
+ * paused for its reader for MAX_HURRIED_PAUSE_NS in all fails after its next round. */
 void scheduler_hurry(struct queue *queue);
 
 /* Once all its jobs have ended. Accepts NULL. */

@@ -23,7 +23,8 @@ struct queue {
     int running[MAX_DEVICES];   /* batches, on each device of the policy */
     struct batcher waiting;
     size_t gated_count; /* of its jobs; they wait too, and count against the queue's length */
-    struct pace pace;   /* of a device that has nothing else to do */
+    uint64_t hurried_since_ns; /* or 0 */
+    struct pace pace;          /* of a device that has nothing else to do */
 
     /* Among the scheduler's active queues, which it may stay for a while once it is empty. */
     struct queue *next_active;

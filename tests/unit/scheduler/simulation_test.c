@@ -180,3 +180,26 @@ TEST_EACH(every_job_of_a_random_load_ends_once, SEEDS)
         if (request->job.started_ns != 0 && request->patience_ns != 0)
             ck_assert_uint_le(request->job.started_ns, request->arrival_ns + request->patience_ns);
 }
+
+TEST_EACH(a_slow_reader_holds_a_queue_up_only_for_so_long_once_that_is_in_a_hurry, 2)
+{
+    struct scheduler scheduler = {.config.max_queue_requests = 1};
+    struct queue queue = {&scheduler, .policy.devices.count = 1};
+    struct job job = {&(struct task){.item_count = 1}, .task_count = 1};
+    queue.hurried_since_ns = _i == 0 ? 0 : SECONDS(95);
+
+    struct error err;
+    ASSERT_OK(queue_admit(&queue, &job, SECONDS(1), &err));
+
+    /* Each round's output takes ten seconds to be read. */
+    uint64_t now_ns = SECONDS(90);
+    for (; now_ns < SECONDS(1000); job_unpause(&job, now_ns += SECONDS(10))) {
+        batcher_remove(&queue.waiting, &job);
+        job.unread_bytes = MAX_UNREAD_BYTES;
+        if (job_resume(&job, ST_OK, &err, now_ns))
+            break;
+        job.unread_bytes = 0;
+    }
+    ck_assert_uint_eq(now_ns, _i == 0 ? SECONDS(1000) : SECONDS(130));
+    ck_assert_int_eq(job.status, _i == 0 ? ST_OK : ST_UNAVAILABLE);
+}
