@@ -192,7 +192,7 @@ const struct option option_table[] = {
     {"device", "DEVICE", &list_type, AT(devices), "auto",
      .help = "Compute on cpu, cuda:N, rocm:N, or auto: the GPUs that work, else the CPU."},
     {"gpu-kernels", "best|portable|untried", &choice_type, AT(gpu.kernels), "best",
-     .help = "portable: only those for any card. untried: also those never run on hardware."},
+     .help = "portable: only those for any GPU. untried: also those never run on hardware."},
     {"kernel-cache", "FOLDER", &string_type, AT(gpu.cache_folder),
      .help =
          "Where the GPU profiler keeps its findings, if not in the usual cache; none stops it."},
