@@ -7,6 +7,7 @@
  *   load.c     opens the files, and calls the others in this order
  *   roles.c    has a causal language model generate, with decoder/, and embed too if it can
  *   task.c     tells what the model is for, and how it takes texts
+ *   messages.c tells whether those go into a chat template
  *   network.c  builds the transformer from its weights, with one of the architectures
  *   export.c   or takes it from an ONNX file
  *   modules.c  adds what sentence-transformers puts after the transformer
@@ -96,6 +97,11 @@ void task_read_labels(struct checkpoint *checkpoint);
  * and are refused. So ask only about a setting that would change the answer. */
 bool task_takes_setting(struct checkpoint *checkpoint, const struct settings *file,
                         const char *key);
+
+/* messages.c */
+
+/* Sets the draft's `template_use`. It needs the tokenizer. */
+void messages_read_template(struct checkpoint *checkpoint);
 
 /* network.c */
 

@@ -86,9 +86,9 @@ static bool is_cross_encoder(const struct settings *options)
 
 static void refuse_unknown_settings(const struct settings *sentence)
 {
-    static const char *const known[] = {
-        "max_seq_length",     "do_lower_case", "transformer_task", "modality_config",
-        "module_output_name", "unpad_inputs",  "backend",          NULL};
+    static const char *const known[] = {"max_seq_length",  "do_lower_case",      "transformer_task",
+                                        "modality_config", "module_output_name", "unpad_inputs",
+                                        "backend",         "processing_kwargs",  NULL};
 
     /* The library itself drops this from the arguments that the file has for transformers. */
     const char *key;
@@ -114,13 +114,10 @@ static enum feature_kind read_transformer_output(const struct settings *sentence
     struct settings modalities = settings_child(sentence, "modality_config");
     if (!modalities.json)
         return classifies ? FEATURE_SCORES : FEATURE_TOKENS;
-    if (setting_json(&modalities, "message"))
-        graph_fail(
-            sentence->graph, ST_UNSUPPORTED,
-            "%s: its modality_config puts texts into a chat template, which tensord does not",
-            sentence->path);
 
-    struct settings text = settings_child(&modalities, "text");
+    /* If there is an entry for messages, texts become messages. */
+    struct settings text =
+        settings_child(&modalities, setting_json(&modalities, "message") ? "message" : "text");
     enum feature_kind kind = FEATURE_SCORES;
     if (!classifies)
         kind = setting_is(&text, "method_output_name", transformer_outputs[FEATURE_SENTENCE])
@@ -225,29 +222,6 @@ static int64_t read_max_tokens(struct checkpoint *checkpoint, int64_t most_token
     return 1;
 }
 
-/* With no modules.json, sentence-transformers takes a chat template for a sign that texts belong
- * in it. transformers' pipeline never does, so a classifier can still predict. */
-static void read_chat_template(struct checkpoint *checkpoint)
-{
-    struct text_info *info = &checkpoint->draft.info;
-    if (checkpoint->modules.json || !tokenizer_traits(info->tokenizer)->has_chat_template)
-        return;
-
-    bool has_lost_modules =
-        checkpoint->is_export &&
-        (export_has_modules(checkpoint) ||
-         checkpoint_has_file(checkpoint, checkpoint->folder, POOLING_FOLDER "/config.json"));
-    if (info->kind == TEXT_CLASSIFIER)
-        info->reranks_by_template = true;
-    else if (!has_lost_modules)
-        graph_fail(checkpoint->graph, ST_UNSUPPORTED,
-                   "%s has a chat template and no modules.json, so sentence-transformers would put "
-                   "each text into that template, which tensord does not; to embed plain texts, "
-                   "add a modules.json that lists its pooling%s",
-                   checkpoint->folder,
-                   info->is_causal_lm ? ". A causal language model cannot rerank here either" : "");
-}
-
 void task_read_text_settings(struct checkpoint *checkpoint, int64_t most_tokens)
 {
     const struct architecture *architecture = checkpoint->architecture;
@@ -258,7 +232,7 @@ void task_read_text_settings(struct checkpoint *checkpoint, int64_t most_tokens)
     info->max_tokens = (size_t)read_max_tokens(checkpoint, most_tokens);
     info->lowercases = setting_bool(&checkpoint->sentence, "do_lower_case", false) &&
                        task_takes_setting(checkpoint, &checkpoint->sentence, "do_lower_case");
-    read_chat_template(checkpoint);
+    messages_read_template(checkpoint);
 }
 
 /* Labels */

@@ -32,6 +32,8 @@ struct text_state {
     int side;
     int64_t max_pair_tokens; /* 0 is no limit */
     struct text prompt;
+    const char *task; /* "query", "document" or NULL, for a template */
+    bool uses_template;
     int64_t kept_dimensions;
     int64_t normalized_dimensions; /* how many of the first are scaled to length 1; may be 0 */
 
@@ -41,6 +43,11 @@ struct text_state {
     struct encode_memo query; /* a reranker pairs one text with many */
     struct arena scratch;     /* for the next text */
     struct encoder *encoder;  /* likewise, once it has been begun */
+
+    /* With a template. */
+    bool has_cut_document; /* of the next pair */
+    const int32_t *suffix; /* the tokens that it ends each text with; NULL until one is cut */
+    size_t suffix_count;
 };
 
 /* Of a row of the output, unless a request asks for another. */
@@ -51,6 +58,13 @@ MUST_CHECK enum status text_read_request(struct binding *binding, struct error *
 
 /* Leaves a task for each text, which writes its own row of the one output. */
 MUST_CHECK enum status text_tokenize(struct binding *binding, struct error *err);
+
+/* text_template.c: for a request that uses the template. The first makes the request one for the
+ * rendered text, and the second mends the end of its tokens. Both work in the state's scratch. */
+MUST_CHECK enum status text_apply_template(struct text_state *state, struct encode_request *request,
+                                           struct error *err);
+MUST_CHECK enum status text_finish_template(struct text_state *state, struct encoding *tokens,
+                                            struct error *err);
 
 /* Cuts the rows to their width and normalizes them, and refuses one that is not finite. */
 MUST_CHECK enum status text_finish_vectors(struct binding *binding, struct error *err);

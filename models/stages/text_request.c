@@ -60,6 +60,7 @@ static enum status read_prompt(struct text_state *state, struct error *err)
         return ST_INVALID;
     }
 
+    state->task = input_type ? text_task_for(input_type) : NULL;
     if (name || !prompt)
         prompt = name ? text_find_prompt(info, name) : info->default_prompt;
     if (prompt)
@@ -113,6 +114,11 @@ static enum status read_options(struct text_state *state, struct error *err)
     if (state->max_pair_tokens < 0)
         return fail(err, ST_INVALID, "'max_pair_tokens' is %" PRId64 ", and cannot be negative",
                     state->max_pair_tokens);
+
+    bool reranks = false;
+    TRY(parameter_bool(request, "rerank", &reranks, err));
+    state->uses_template = info->template_use.template && !request->id_lists &&
+                           (reranks || !info->template_use.is_only_for_reranking);
 
     state->kept_dimensions = info->width;
     if (info->kind == TEXT_EMBEDDER)

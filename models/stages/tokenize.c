@@ -27,7 +27,7 @@ static struct encode_request encode_request_for(const struct text_state *state, 
 /* As sentence-transformers does: it encodes the prompt alone, and drops a special last token. */
 static enum status count_prompt_tokens(struct text_state *state, struct error *err)
 {
-    if (state->prompt.length == 0)
+    if (state->prompt.length == 0 || state->uses_template)
         return ST_OK;
 
     const struct tokenizer *tokenizer = state->info->tokenizer;
@@ -56,9 +56,11 @@ static enum status begin_text(struct text_state *state, struct error *err)
     if (tensor_is_present(&inputs[INPUT_PAIR]))
         request.second = text_at(&inputs[INPUT_PAIR], state->next);
 
-    if (state->prompt.length == 0 && request.second.bytes)
-        request.memo = &state->query;
-    if (state->prompt.length > 0) {
+    if (state->uses_template) {
+        TRY(text_apply_template(state, &request, err));
+    } else if (state->prompt.length == 0) {
+        request.memo = request.second.bytes ? &state->query : NULL;
+    } else {
         char *joined = arena_alloc(&state->scratch, state->prompt.length + request.first.length);
         if (!joined)
             return arena_fail(&state->scratch, err);
@@ -190,6 +192,8 @@ static enum status take_step(struct text_state *state, struct error *err)
         if (!is_done)
             return ST_OK;
         TRY(encoder_finish(state->encoder, &state->scratch, &tokens, err));
+        if (state->uses_template)
+            TRY(text_finish_template(state, &tokens, err));
     }
 
     TRY(bind_tokens(state, &tokens, err));
@@ -204,7 +208,7 @@ static enum status take_step(struct text_state *state, struct error *err)
 static double estimate_ns(const struct text_state *state)
 {
     const struct binding *binding = state->binding;
-    double cost_ns = 0;
+    double cost_ns = state->uses_template ? UNBOUNDED_NS : 0;
     for (size_t i = 0; i < state->count && is_quick(cost_ns); i++) {
         size_t size =
             binding->request->id_lists ? binding->request->id_lists[i].count : state->prompt.length;

@@ -1,6 +1,7 @@
 /* model.c: puts an embedder or a classifier together. */
 #include "models/model_ops.h"
 #include "models/stages/text.h"
+#include "text/template/chat.h"
 
 static const struct port text_inputs[TEXT_INPUT_COUNT] = {
     [INPUT_TEXT] = {"text", DT_BYTES, {1, {-1}}, .optional = false},
@@ -19,6 +20,7 @@ void text_draft_fini(struct text_draft *draft)
 {
     program_release(draft->program);
     tokenizer_destroy(draft->info.tokenizer);
+    chat_template_destroy(draft->info.template_use.template);
     arena_fini(&draft->arena);
 }
 

@@ -10,6 +10,7 @@
  *   parameters  truncate (true), truncation_direction ("right" or "left", in any case),
  *               max_pair_tokens (a second text is first cut to that many),
  *               prompt_name or input_type (the model's default prompt, if it has one),
+ *               rerank (false; the pairs are a query's and its documents', for `template_use`),
  *               and for embedders normalize (as the model's files say) and dimensions (all)
  *
  * stages/text.h lists its stages. */
@@ -35,6 +36,15 @@ struct prompt {
     struct text text;
 };
 
+/* How texts go into a model's chat template, as sentence-transformers' messages. */
+struct template_use {
+    struct chat_template *template; /* NULL if they go into none */
+    bool is_only_for_reranking;     /* a classifier otherwise takes its texts as they are */
+    bool has_parts;                 /* a message's content is a list of parts, and not a string */
+    bool adds_generation_prompt;
+    bool restores_suffix; /* a text that is cut still ends with the template's last tokens */
+};
+
 struct text_info {
     enum text_kind kind;
     struct tokenizer *tokenizer;
@@ -47,8 +57,8 @@ struct text_info {
     const char *pooling;       /* of an embedder, by TEI's names: "cls", "mean", "last_token"... */
     const char *const *labels; /* of a classifier */
     enum score_function label_scores;
-    bool is_causal_lm;        /* an embedder made of a causal language model, without its head */
-    bool reranks_by_template; /* CrossEncoder would put its pairs into a chat template */
+    bool is_causal_lm; /* an embedder made of a causal language model, without its head */
+    struct template_use template_use;
 
     bool lowercases;    /* before tokenizing */
     int64_t kept_width; /* of an embedding, unless a request gives `dimensions`; 0 is all */
@@ -64,6 +74,9 @@ MUST_CHECK enum status text_check_count(const struct model_config *config, size_
 
 /* NULL if there is none of that name. */
 const struct prompt *text_find_prompt(const struct text_info *info, const char *name);
+
+/* "query" or "document", if `input_type` is a word for one of these. Otherwise NULL. */
+const char *text_task_for(const char *input_type);
 
 /* The prompt for texts that a client calls `input_type`, such as "search_query". It is NULL where
  * the model's default is right, and an unknown word is refused. */

@@ -39,6 +39,14 @@ static const struct prompt *find_or_empty(const struct text_info *info, const ch
     return prompt ? prompt : &empty;
 }
 
+const char *text_task_for(const char *input_type)
+{
+    for (size_t i = 0; i < COUNT_OF(input_types); i++)
+        if (strcmp(input_types[i].word, input_type) == 0)
+            return input_types[i].prompt_name;
+    return NULL;
+}
+
 enum status text_prompt_for(const struct text_info *info, const char *input_type,
                             const struct prompt **out, struct error *err)
 {

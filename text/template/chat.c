@@ -20,6 +20,7 @@ struct chat_template {
     struct arena arena;
     struct compiled_template usual, tool_use;
     const struct dict *tokens;
+    bool is_named;
 };
 
 /* Compiling */
@@ -54,6 +55,7 @@ static void copy_sources(struct jinja *jinja, void *context)
     const struct template_creation *creation = context;
     const struct chat_template_sources *sources = creation->sources;
     jinja_allow(jinja, sources->usual.length + sources->tool_use.length);
+    creation->template->is_named = sources->are_named;
     creation->template->usual.source = copy_text(jinja, sources->usual);
     creation->template->tool_use.source = copy_text(jinja, sources->tool_use);
 
@@ -124,6 +126,21 @@ struct text chat_template_source(const struct chat_template *template, bool has_
 {
     struct text source = choose(template, has_tools)->source;
     return source.bytes ? source : text_of("");
+}
+
+bool chat_template_is_named(const struct chat_template *template)
+{
+    return template->is_named;
+}
+
+static enum status check_compiled(const struct compiled_template *compiled, struct error *err)
+{
+    return compiled->program.root ? ST_OK : fail(err, ST_INVALID, "%s", compiled->problem.text);
+}
+
+enum status chat_template_check(const struct chat_template *template, struct error *err)
+{
+    return check_compiled(&template->usual, err);
 }
 
 /* Rendering */
@@ -202,8 +219,7 @@ enum status chat_template_render(const struct chat_template *template,
 {
     const struct json_tree *tools = conversation->tools;
     const struct compiled_template *compiled = choose(template, tools != NULL);
-    if (!compiled->program.root)
-        return fail(err, ST_INVALID, "%s", compiled->problem.text);
+    TRY(check_compiled(compiled, err));
 
     struct chat_rendering rendering = {&compiled->program, template->tokens,
                                        .conversation = *conversation};

@@ -22,6 +22,7 @@ struct chat_template_sources {
     struct text bos_token, eos_token;
     const struct named_token *other_tokens;
     size_t other_token_count;
+    bool are_named; /* the model has a set of templates, perhaps with more than these two */
 };
 
 /* Copies the sources. A template that does not compile fails each rendering instead, with the
@@ -39,6 +40,11 @@ void chat_template_destroy(struct chat_template *template); /* accepts NULL */
  * its replies. */
 struct text chat_template_source(const struct chat_template *template, bool has_tools);
 
+bool chat_template_is_named(const struct chat_template *template);
+
+/* Fails as each rendering without tools would, if the template for those does not compile. */
+MUST_CHECK enum status chat_template_check(const struct chat_template *template, struct error *err);
+
 struct conversation {
     /* An array, as transformers takes it: each has a `role`, and a `content` that is a string or
      * null. A past call's `arguments` is an object. */
@@ -49,6 +55,10 @@ struct conversation {
 
     bool omits_generation_prompt;
     bool continues_final_message; /* the prompt ends where that message's content does */
+
+    /* What no client wrote, such as an embedder's prompt, counts as the template's own text. */
+    size_t trusted_message_count; /* the first so many */
+    bool trusts_variables;
 };
 
 struct chat_prompt {

@@ -1,4 +1,5 @@
 /* folder.c: finds a checkpoint's chat templates and special tokens, where transformers looks. */
+#include <dirent.h>
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -7,6 +8,8 @@
 #include "text/template/chat.h"
 #include "text/tokenizer/spec.h"
 #include "text/tokenizer/special_tokens.h"
+
+#define NAMED_FOLDER "additional_chat_templates"
 
 struct template_folder {
     const char *name;
@@ -47,6 +50,25 @@ static enum status read_template_file(struct template_folder *folder, const char
     return source->bytes ? ST_OK : arena_fail(&folder->arena, err);
 }
 
+static enum status look_for_named_files(struct template_folder *folder, struct error *err)
+{
+    char path[PATH_MAX];
+    TRY(path_write(path, folder->name, NAMED_FOLDER, err));
+    DIR *files = opendir(path);
+    if (!files)
+        return ST_OK;
+
+    for (const struct dirent *entry; (entry = readdir(files));) {
+        const char *extension = strrchr(entry->d_name, '.');
+        if (extension && strcmp(extension, ".jinja") == 0) {
+            folder->has_template = true;
+            folder->sources.are_named |= strcmp(entry->d_name, "default.jinja") != 0;
+        }
+    }
+    closedir(files);
+    return ST_OK;
+}
+
 /* The setting is a template, a list of {name, template}, or an object of templates by name. */
 static struct text find_named(const json_t *setting, const char *name)
 {
@@ -60,11 +82,10 @@ static struct text find_named(const json_t *setting, const char *name)
 static enum status find_templates(struct template_folder *folder, struct error *err)
 {
     struct chat_template_sources *sources = &folder->sources;
+    TRY(look_for_named_files(folder, err));
     TRY(read_template_file(folder, "chat_template.jinja", &sources->usual, err));
-    TRY(read_template_file(folder, "additional_chat_templates/default.jinja", &sources->usual,
-                           err));
-    TRY(read_template_file(folder, "additional_chat_templates/tool_use.jinja", &sources->tool_use,
-                           err));
+    TRY(read_template_file(folder, NAMED_FOLDER "/default.jinja", &sources->usual, err));
+    TRY(read_template_file(folder, NAMED_FOLDER "/tool_use.jinja", &sources->tool_use, err));
 
     const json_t *setting = spec_get(folder->files.settings, "chat_template");
     if (folder->has_template || !setting)
@@ -73,6 +94,7 @@ static enum status find_templates(struct template_folder *folder, struct error *
     folder->has_template = true;
     sources->usual =
         json_is_string(setting) ? spec_string(setting) : find_named(setting, "default");
+    sources->are_named = !json_is_string(setting);
     sources->tool_use = find_named(setting, "tool_use");
     return ST_OK;
 }

@@ -9,7 +9,7 @@ static size_t copy_until(struct jinja *jinja, struct object *result, struct obje
                          size_t position, const char *characters)
 {
     size_t end = position;
-    while (end < format.length && !memchr(characters, format.bytes[end], strlen(characters)))
+    while (end < format.length && (!format.bytes[end] || !strchr(characters, format.bytes[end])))
         end++;
     jinja_spend(jinja, end - position);
     str_append(jinja, result, str_part(jinja, format, position, end));

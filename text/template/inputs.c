@@ -17,14 +17,18 @@
 /* What a value counts for beside its text, when the limits are raised for it. */
 #define BYTES_PER_VALUE 16
 
-/* JSON, all of which is literal */
+/* Some templates, such as Gemma 4's, go through all the messages again for each one. */
+#define STEPS_PER_PAIR_OF_MESSAGES 16
+#define MAX_PAIRED_MESSAGES 5000
 
-static struct object import_string(struct jinja *jinja, struct text text)
+/* JSON */
+
+static struct object import_string(struct jinja *jinja, struct text text, bool is_literal)
 {
     if (text.length >= UINT32_MAX || utf8_valid_length(text.bytes, text.length) < text.length)
         jinja_fail(jinja, "a text of the conversation is not valid UTF-8");
     jinja_allow(jinja, text.length);
-    return str_make(text, true);
+    return str_make(text, is_literal);
 }
 
 static struct object import_number(struct text spelling)
@@ -39,9 +43,10 @@ static struct object import_number(struct text spelling)
     return object_integer(integer);
 }
 
-static struct object import(struct jinja *jinja, const struct json_tree *tree);
+static struct object import(struct jinja *jinja, const struct json_tree *tree, bool is_literal);
 
-static struct object import_container(struct jinja *jinja, const struct json_tree *tree)
+static struct object import_container(struct jinja *jinja, const struct json_tree *tree,
+                                      bool is_literal)
 {
     bool has_keys = tree->kind == JSON_KIND_OBJECT;
     jinja_allow(jinja, tree->count * BYTES_PER_VALUE);
@@ -50,26 +55,26 @@ static struct object import_container(struct jinja *jinja, const struct json_tre
     jinja_descend(jinja);
     for (size_t i = 0, count = 0; i < tree->count; i++) {
         if (has_keys)
-            items[count++] = import_string(jinja, text_of(tree->children[i].key));
-        items[count++] = import(jinja, &tree->children[i]);
+            items[count++] = import_string(jinja, text_of(tree->children[i].key), is_literal);
+        items[count++] = import(jinja, &tree->children[i], is_literal);
     }
     jinja_ascend(jinja);
     return has_keys ? dict_make(jinja, items, tree->count)
                     : object_array(OBJECT_LIST, items, tree->count);
 }
 
-static struct object import(struct jinja *jinja, const struct json_tree *tree)
+static struct object import(struct jinja *jinja, const struct json_tree *tree, bool is_literal)
 {
     struct object object = object_none();
     if (tree->kind == JSON_KIND_OBJECT || tree->kind == JSON_KIND_ARRAY)
-        object = import_container(jinja, tree);
+        object = import_container(jinja, tree, is_literal);
     else if (tree->kind == JSON_KIND_STRING)
-        object = import_string(jinja, tree->text);
+        object = import_string(jinja, tree->text, is_literal);
     else if (tree->kind == JSON_KIND_OTHER)
         object = import_number(tree->text);
     else if (tree->kind == JSON_KIND_BOOL)
         object = object_bool(tree->is_true);
-    object.is_literal = true;
+    object.is_literal = is_literal;
     return object;
 }
 
@@ -92,7 +97,8 @@ static const struct json_tree *find_reasoning(const struct json_tree *message)
 }
 
 /* Members that are null are left out, and the reasoning gets both names that templates read. */
-static struct object import_message(struct jinja *jinja, const struct json_tree *message)
+static struct object import_message(struct jinja *jinja, const struct json_tree *message,
+                                    bool is_literal)
 {
     if (message->kind != JSON_KIND_OBJECT)
         jinja_fail(jinja, "each message must be an object");
@@ -103,17 +109,17 @@ static struct object import_message(struct jinja *jinja, const struct json_tree 
     const struct json_tree *reasoning = find_reasoning(message);
     if (reasoning) {
         *next++ = str_own("thinking");
-        *next++ = import(jinja, reasoning);
+        *next++ = import(jinja, reasoning, is_literal);
     }
     for (size_t i = 0; i < message->count; i++) {
         const struct json_tree *member = &message->children[i];
         if (member->kind == JSON_KIND_NULL)
             continue;
 
-        next[0] = import_string(jinja, text_of(member->key));
-        next[1] = import(jinja, member);
+        next[0] = import_string(jinja, text_of(member->key), is_literal);
+        next[1] = import(jinja, member, is_literal);
         if (strcmp(member->key, "role") == 0 && member->kind == JSON_KIND_STRING)
-            next[1].is_literal = !is_among_words(member->text, STANDARD_ROLES);
+            next[1].is_literal &= !is_among_words(member->text, STANDARD_ROLES);
         next += 2;
     }
     if (reasoning) {
@@ -122,7 +128,7 @@ static struct object import_message(struct jinja *jinja, const struct json_tree 
     }
 
     struct object dict = dict_make(jinja, pairs, (size_t)(next - pairs) / 2);
-    dict.is_literal = true;
+    dict.is_literal = is_literal;
     return dict;
 }
 
@@ -140,10 +146,14 @@ static struct object import_messages(struct jinja *jinja, const struct conversat
     if (!tree || tree->kind != JSON_KIND_ARRAY || tree->count == 0)
         jinja_fail(jinja, "a conversation needs at least one message");
 
+    uint64_t paired_count = MIN(tree->count, MAX_PAIRED_MESSAGES);
+    jinja->max_steps += STEPS_PER_PAIR_OF_MESSAGES * paired_count * paired_count;
     jinja_allow(jinja, tree->count * BYTES_PER_VALUE);
+
     struct object *messages = jinja_alloc(jinja, tree->count, sizeof *messages);
     for (size_t i = 0; i < tree->count; i++)
-        messages[i] = import_message(jinja, &tree->children[i]);
+        messages[i] =
+            import_message(jinja, &tree->children[i], i >= conversation->trusted_message_count);
     if (conversation->continues_final_message)
         mark_continuation(jinja, messages[tree->count - 1]);
 
@@ -154,13 +164,14 @@ static struct object import_messages(struct jinja *jinja, const struct conversat
 
 /* Variables */
 
-static void add_variables(struct jinja *jinja, struct object *pairs, const struct json_tree *tree,
-                          const struct dict *tokens)
+static void add_variables(struct jinja *jinja, struct object *pairs,
+                          const struct conversation *conversation, const struct dict *tokens)
 {
+    const struct json_tree *tree = conversation->variables;
     if (tree->kind != JSON_KIND_OBJECT)
         jinja_fail(jinja, "its variables must be an object");
 
-    const struct dict *variables = import(jinja, tree).dict;
+    const struct dict *variables = import(jinja, tree, !conversation->trusts_variables).dict;
     for (size_t i = 0; i < variables->count; i++) {
         struct text name = object_text(variables->keys[i]);
         if (is_among_words(name, RESERVED_NAMES) || dict_find(jinja, tokens, variables->keys[i]) ||
@@ -179,12 +190,12 @@ struct object chat_inputs(struct jinja *jinja, const struct conversation *conver
     struct object pairs = object_array(OBJECT_LIST, NULL, 0);
     add_pair(jinja, &pairs, str_own("messages"), import_messages(jinja, conversation));
     add_pair(jinja, &pairs, str_own("tools"),
-             conversation->tools ? import(jinja, conversation->tools) : object_none());
+             conversation->tools ? import(jinja, conversation->tools, true) : object_none());
     add_pair(jinja, &pairs, str_own("documents"), object_none());
     add_pair(jinja, &pairs, str_own("add_generation_prompt"), object_bool(adds_prompt));
     for (size_t i = 0; i < tokens->count; i++)
         add_pair(jinja, &pairs, tokens->keys[i], tokens->values[i]);
     if (conversation->variables)
-        add_variables(jinja, &pairs, conversation->variables, tokens);
+        add_variables(jinja, &pairs, conversation, tokens);
     return dict_make(jinja, pairs.items, pairs.count / 2);
 }

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-/* The steps take about half a second. */
+/* The steps take up to about a second. */
 #define BASE_STEPS 50000000
 #define BASE_BYTES (64 * MIB)
 

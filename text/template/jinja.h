@@ -17,7 +17,7 @@
 #include "base/macros.h"
 #include "base/text.h"
 
-/* A level takes a few hundred bytes of the C stack. */
+/* A level takes up to a kilobyte of the C stack, of which a thread has 8 MiB. */
 #define JINJA_MAX_DEPTH 1000
 
 /* How many bytes can be copied, compared or searched in the time of one step. */

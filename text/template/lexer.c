@@ -101,20 +101,25 @@ static int32_t read_code_point(struct jinja_lexer *lexer, const char **at, int d
     return (int32_t)character;
 }
 
-/* Reads what follows a backslash. Returns how many bytes it wrote, which is never more than it read. */
+/* Reads what follows a backslash. Returns how many bytes it wrote, which is never more than it
+ * read. */
 static size_t read_escape(struct jinja_lexer *lexer, const char **at, char *out)
 {
     static const char letters[] = "\\'\"abfnrtv";
     static const char meanings[] = "\\'\"\a\b\f\n\r\t\v";
 
     char first = *(*at)++;
-    const char *letter = memchr(letters, first, strlen(letters));
+    const char *letter = first ? strchr(letters, first) : NULL;
     if (letter)
         return utf8_encode(meanings[letter - letters], out);
     if (first == '\n')
         return 0;
     if (first == 'x' || first == 'u' || first == 'U')
-        return utf8_encode(read_code_point(lexer, at, first == 'x' ? 2 : first == 'u' ? 4 : 8), out);
+        return utf8_encode(read_code_point(lexer, at,
+                                           first == 'x'   ? 2
+                                           : first == 'u' ? 4
+                                                          : 8),
+                           out);
     if (first == 'N' || !utf8_is_ascii(first))
         jinja_refuse(lexer->jinja, "the escape \\%.*s", (int)utf8_width(first), *at - 1);
 

@@ -61,13 +61,7 @@ enum status rerank_read_wants_texts(struct json_reader *reader, void *target)
 
 enum status rerank_prepare(struct text_call *call, struct error *err)
 {
-    if (call->model->text->reranks_by_template)
-        return fail(
-            err, ST_UNSUPPORTED,
-            "model '%s' has a chat template, which sentence-transformers would put each pair "
-            "into, and tensord does not; send texts in the model's own form to /predict",
-            call->inference.served->name);
-
+    text_add_parameter(call, (struct parameter){"rerank", PARAMETER_BOOL, .boolean = true});
     call->second_texts = call->texts;
     call->texts = ARENA_NEW(call->inference.arena, struct text, call->count);
     if (!call->texts)

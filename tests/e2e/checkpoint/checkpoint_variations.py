@@ -27,7 +27,15 @@ WIDTH, POSITIONS = 16, 40
 WORDS = ["the", "cat", "dog", "sat", "ran", "on", "a", "red", "mat", "The", "Cat", "yes", "no"]
 TEXTS = ["The Cat sat on a red mat", "a dog [SEP] ran, x [PAD] y", "cat " * 30 + "the dog " * 20]
 QUERY = "a red Cat"
-TEMPLATE = "{% for m in messages %}{{ m.role }} : {{ m.content }} [SEP] {% endfor %}"
+
+# The content of a message is a string for the first two, and a list of parts for the last.
+TEMPLATES = [
+    "{% for m in messages %}{{ m.role }} : {{ m.content }} [SEP] {% endfor %}",
+    "{{ task }} {{ messages | reverse | join(' ', 'content') }} {{ pad_token }} no"
+    "{{ ' yes' if add_generation_prompt }}",
+    "{% for m in messages %}{{ m.role[0] }} {{ m.content[0].text | trim }} . {% endfor %}a [SEP]",
+]
+TEMPLATE_CHANCE = 0.15
 
 BERTS = ["bert", "distilbert", "roberta", "xlm-roberta", "camembert", "mpnet"]
 DECODERS = ["llama", "qwen2", "qwen3"]
@@ -185,6 +193,9 @@ def save_transformer(variation, model_class, **settings):
     model.save_pretrained(variation.folder)
 
     tokenizer.model_max_length = POSITIONS - 4
+    if variation.chance(TEMPLATE_CHANCE):
+        tokenizer.chat_template = variation.pick(TEMPLATES)
+        variation.notes.append(tokenizer.chat_template)
     tokenizer.save_pretrained(variation.folder)
 
 
@@ -203,7 +214,7 @@ def vary_transformer(variation):
     if variation.chance(0.2):
         variation.edit("tokenizer_config.json", {"truncation_side": "left"})
     if variation.chance(0.08):
-        variation.edit("tokenizer_config.json", {"chat_template": TEMPLATE}, "chat template")
+        variation.edit("tokenizer_config.json", {"chat_template": TEMPLATES[0]})
 
     if variation.chance(0.1):
         name = variation.pick(["linear.weight", "v_head.bias", "embeddings.position_ids"])
@@ -255,6 +266,11 @@ def save_modules(variation, model_class, chain):
         variation.edit(file, {"do_lower_case": True})
     if variation.chance(0.05):
         variation.edit(file, {"processing_kwargs": {"text": {"max_length": 7}}}, "processing_kw")
+    if "message" in variation.read(file)["modality_config"] and variation.chance(0.4):
+        arguments = {
+            key: variation.chance(0.5) for key in ["add_generation_prompt", "restore_suffix"]
+        }
+        variation.edit(file, {"processing_kwargs": {"chat_template": arguments}})
     if variation.chance(0.05):
         variation.edit(file, {"model_args": {"trust_remote_code": True}})
 
@@ -308,24 +324,33 @@ def call(route, answer, **body):
     return {"route": route, "body": body, "answer": np.asarray(answer).tolist()}
 
 
+def texts_for(model):
+    """Within a template, tensord reads a special token's spelling as text, and the library not."""
+    if "message" not in model[0].modality_config:
+        return TEXTS
+    return [text.replace("[", "") for text in TEXTS]
+
+
 def embedder_calls(folder):
     model = SentenceTransformer(folder, device="cpu")
-    unit = model.encode(TEXTS, batch_size=1, normalize_embeddings=True)
+    texts = texts_for(model)
+    unit = model.encode(texts, batch_size=1, normalize_embeddings=True)
     calls = [
-        call("/embed", unit, inputs=TEXTS),
-        call("/v1/embeddings", model.encode(TEXTS, batch_size=1), input=TEXTS),
+        call("/embed", unit, inputs=texts),
+        call("/v1/embeddings", model.encode(texts, batch_size=1), input=texts),
     ]
     if (Path(folder) / "modules.json").exists():
         for kind, encode in [("query", model.encode_query), ("document", model.encode_document)]:
-            answer = encode(TEXTS, batch_size=1)
-            calls.append(call("/v1/embeddings", answer, input=TEXTS, input_type=kind))
+            answer = encode(texts, batch_size=1)
+            calls.append(call("/v1/embeddings", answer, input=texts, input_type=kind))
     return calls
 
 
 def reranker_calls(folder):
     model = CrossEncoder(folder, device="cpu")
-    scores = model.predict([(QUERY, text) for text in TEXTS], batch_size=1)
-    return [call("/rerank", scores, query=QUERY, texts=TEXTS)]
+    texts = texts_for(model)
+    scores = model.predict([(QUERY, text) for text in texts], batch_size=1)
+    return [call("/rerank", scores, query=QUERY, texts=texts)]
 
 
 def classifier_calls(folder):

@@ -139,7 +139,7 @@ def test_pickle_weights(folder):
         ("config.json", {"num_hidden_layers": 2**30}, "no tensor 'encoder.layer.2."),
         ("config.json", {"layer_norm_eps": "small"}, "'layer_norm_eps' must be a number"),
         ("sentence_bert_config.json", {"tokenizer_args": {"a": 1}}, "'tokenizer_args' is {"),
-        ("sentence_bert_config.json", {"modality_config": {"message": {}}}, "a chat template"),
+        ("sentence_bert_config.json", {"modality_config": {"message": {}}}, "'modality_config' is"),
         ("1_Pooling/config.json", {"pooling_mode": "median"}, "'pooling_mode' is \"median\""),
         (
             "config_sentence_transformers.json",

@@ -14,7 +14,6 @@ from texts import answer, assert_same_bits, output_of, sigmoid
 
 SENTENCE = "sentence_bert_config.json"
 OPTIONS = "config_sentence_transformers.json"
-TEMPLATE = "{% for message in messages %}{{ message.content }}</s>{% endfor %}"
 
 
 def softmax(logits):
@@ -123,7 +122,7 @@ def reading(output):
             "'activation_function' is",
         ),
         ("mpnet-embedder", "config.json", {"architectures": ["HF_ColBERT"]}, "of HF_ColBERT"),
-        ("mpnet-embedder", "tokenizer_config.json", {"chat_template": TEMPLATE}, "chat template"),
+        ("mpnet-embedder", "tokenizer_config.json", {"chat_template": "{{"}, "template, line 1"),
         ("qwen3-embedder", "config.json", {"rope_scaling": {"type": "longrope"}}, "longrope"),
     ],
 )
@@ -131,22 +130,6 @@ def test_settings_that_are_refused(tmp_path, name, file, changes, message):
     folder = copy(name, tmp_path)
     edit(folder / file, **changes)
     assert message in failed_start("--model", folder)
-
-
-def test_a_chat_template_that_the_modules_do_not_use(tmp_path):
-    folder = copy("qwen3-embedder", tmp_path)
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
-    assert_unchanged(folder)
-
-
-def test_a_classifier_with_a_chat_template_predicts_but_does_not_rerank(tmp_path):
-    folder = copy("qwen3-reranker", tmp_path)
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
-    assert_unchanged(folder)
-    with Daemon("--model", folder) as daemon:
-        reply = daemon.request("POST", "/rerank", {"query": "a", "texts": ["b"]})
-    assert reply.status == 422
-    assert "chat template" in reply.error
 
 
 def test_the_pooler_as_the_vector(tmp_path):

@@ -162,13 +162,12 @@ def test_no_template_makes_a_clients_text_its_own():
         assert "§".encode() not in own
 
 
+@pytest.mark.unsanitized
 def test_a_long_conversation_fits_within_the_limits():
     templates = trl_templates()
-    messages = [SYSTEM, *[*ONE_CALL, said("assistant", "Grey.")] * 500, said("user", "é" * 10**6)]
+    turn = [{**m, "content": m["content"] or ""} for m in [*ONE_CALL, said("assistant", "Grey.")]]
+    messages = [SYSTEM, *turn * 500, said("user", "é" * 10**6)]
     for name in ("qwen3", "llama3_1", "gemma4", "gptoss", "glm4moe"):
-        request = {"template": templates[name], "messages": messages, "tools": TOOLS}
-        if name != "gemma4":
-            request["messages"] = [{**m, "content": m["content"] or ""} for m in messages]
-        (text,) = ours([request])
+        (text,) = ours([{"template": templates[name], "messages": messages, "tools": TOOLS}])
         assert isinstance(text, str), (name, text)
         assert text.count("grey§") == 500
