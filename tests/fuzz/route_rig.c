@@ -101,6 +101,7 @@ static void check_reply(struct exchange *exchange, const struct reply *reply)
 
 static const char *choose_path(struct string_list paths, struct text wanted)
 {
+    REQUIRE(paths.count > 0);
     for (size_t i = 0; i < paths.count; i++)
         if (text_equals(wanted, paths.items[i]))
             return paths.items[i];

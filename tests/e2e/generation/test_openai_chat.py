@@ -147,14 +147,14 @@ def test_a_tool_can_be_required(complete, choice):
 
 
 def test_parse_gives_an_object_and_the_schema_is_enforced(client):
-    def parse(text):
+    def parse(text, max_tokens):
         return client.chat.completions.parse(
-            model="reciter", messages=said(text), response_format=City, max_tokens=8
+            model="reciter", messages=said(text), response_format=City, max_tokens=max_tokens
         )
 
-    assert parse(scripted.JSON).choices[0].message.parsed == City(name="Paris", people=2100000)
+    assert parse(scripted.JSON, 8).choices[0].message.parsed == City(name="Paris", people=2100000)
     with pytest.raises(openai.LengthFinishReasonError) as caught:
-        parse("Hi")
+        parse("Hi", 3)
     assert caught.value.completion.choices[0].message.content.lstrip().startswith("{")
 
 
