@@ -7,7 +7,7 @@
 static const struct {
     const char *one, *several;
 } role_names[] = {
-    [ROLE_ANY] = {"a text model", "text models"},
+    [ROLE_ANY] = {"an embedder, reranker or classifier", "text models"},
     [ROLE_EMBEDDER] = {"an embedder", "embedders"},
     [ROLE_CLASSIFIER] = {"a classifier", "classifiers"},
     [ROLE_RERANKER] = {"a reranker", "rerankers"},
@@ -211,8 +211,6 @@ static enum status choose_named(struct catalog *catalog, const char *name, enum 
     enum text_role own_role = main_role((*out)->model);
     if (role == ROLE_RERANKER && is_causal_lm((*out)->model, 0))
         error_set(err, "model '%s' is a causal language model, and " CAUSAL_RERANKING, name);
-    else if (role == ROLE_ANY && own_role == ROLE_GENERATOR)
-        error_set(err, "model '%s' only generates, and this route is not for generators", name);
     else
         error_set(err, "model '%s' is %s, and this route needs %s", name,
                   own_role != ROLE_ANY ? role_names[own_role].one : "a model of tensors",

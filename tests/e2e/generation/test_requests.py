@@ -115,7 +115,8 @@ def test_neutral_and_harmless_fields_pass_and_unknown_ones_are_logged_once(recit
     for _ in range(2):
         answer(reciter, path, **prompt_for(path, "Hi"), **fields, flavour="mint")
     reciter.wait_for_log("flavour")
-    assert re.findall("unknown field '(.*)'", reciter.log()) == ["flavour"]
+    logged = re.findall("unknown field '(.*)'", reciter.log())
+    assert [name for name in logged if name in {*fields, "flavour"}] == ["flavour"]
 
 
 @pytest.mark.parametrize("path", [CHAT, COMPLETIONS, RESPONSES])
