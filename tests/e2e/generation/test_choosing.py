@@ -13,9 +13,11 @@ ADMIN = "--admin-listen", "127.0.0.1:0"
 EMBEDDINGS = "/v1/embeddings"
 
 
-@pytest.fixture(scope="module")
-def both(reciter_folder, tmp_path_factory):
-    """With no chat template, the checkpoint embeds plain texts."""
+@pytest.fixture(scope="module", params=["chat", "plain"])
+def both(request, reciter_folder, tmp_path_factory):
+    """With a chat template the embedder is the twin, and with none the generator is."""
+    if request.param == "chat":
+        return reciter_folder
     folder = tmp_path_factory.mktemp("plain") / "reciter"
     return shutil.copytree(reciter_folder, folder, ignore=shutil.ignore_patterns("*.jinja"))
 
