@@ -30,65 +30,6 @@ static const struct tensor_names gemma3_names = {
     .mlp_result_norm = "post_ffw_norm",
 };
 
-/* Keys as settings */
-
-/* NULL for a number that is not finite, or if memory is short. */
-static json_t *element_as_json(const struct gguf_value *value, size_t i)
-{
-    switch (value->kind) {
-    case GGUF_INTEGER:
-        return json_integer(value->integers[i]);
-    case GGUF_BOOL:
-        return json_boolean(value->integers[i]);
-    case GGUF_REAL:
-        return json_real(value->reals[i]);
-    case GGUF_STRING:
-        return json_stringn_nocheck(value->strings[i].bytes, value->strings[i].length);
-    }
-    return NULL;
-}
-
-static json_t *value_as_json(const struct gguf_value *value)
-{
-    if (!value->is_array)
-        return element_as_json(value, 0);
-
-    json_t *list = json_array();
-    for (size_t i = 0; list && i < value->count; i++) {
-        if (json_array_append_new(list, element_as_json(value, i)) != 0) {
-            json_decref(list);
-            return NULL;
-        }
-    }
-    return list;
-}
-
-static void add_setting(const struct settings *settings, const char *key,
-                        const struct gguf_value *value)
-{
-    bool is_sane = value->count <= MAX_LAYERS;
-    for (size_t i = 0; is_sane && value->kind == GGUF_REAL && i < value->count; i++)
-        is_sane = isfinite(value->reals[i]);
-
-    if (!is_sane)
-        graph_fail(settings->graph, ST_INVALID, "%s: '%.100s' is too long a list, or is not finite",
-                   settings->path, key);
-    else if (json_object_set_new_nocheck(settings->json, key, value_as_json(value)) != 0)
-        graph_fail(settings->graph, ST_UNAVAILABLE, "out of memory");
-}
-
-struct settings gguf_settings(struct graph *graph, const struct gguf *gguf, const char *prefix)
-{
-    struct settings settings = {graph, graph_text(graph, "%s (%s.*)", gguf_path(gguf), prefix),
-                                json_object()};
-    size_t count, length = strlen(prefix);
-    const struct gguf_value *values = gguf_values(gguf, &count);
-    for (size_t i = 0; i < count && graph_is_ok(graph); i++)
-        if (strncmp(values[i].key, prefix, length) == 0 && values[i].key[length] == '.')
-            add_setting(&settings, values[i].key + length + 1, &values[i]);
-    return settings;
-}
-
 /* What all families have */
 
 static const char *const known_keys[] = {
@@ -130,14 +71,30 @@ static const char *const known_keys[] = {
     "expert_count",
     "expert_used_count",
     "expert_feed_forward_length",
-    "expert_shared_feed_forward_length", /* shared experts are refused by their tensors */
     "expert_gating_func",
     "expert_weights_norm",
     NULL,
 };
 
+/* Converters write these for parts that the model does not have. If it had them, their tensors
+ * would be refused. llama.cpp ignores the last for these families. */
+static void drop_idle_keys(const struct settings *keys)
+{
+    static const char *const prefixes[] = {"expert_shared_",        "ssm.", "vision.", "mm.",
+                                           "use_parallel_residual", NULL};
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(keys->json, next, key, value)
+    {
+        if (tensor_name_starts_with_any(key, prefixes))
+            json_object_del(keys->json, key);
+    }
+}
+
 static void refuse_what_we_lack(const struct settings *keys)
 {
+    drop_idle_keys(keys);
     settings_refuse_others(keys, known_keys);
     setting_require_real(keys, "attn_logit_softcapping", 0);
     setting_require_real(keys, "expert_gating_func", SOFTMAX_GATING);
@@ -149,6 +106,23 @@ static void refuse_what_we_lack(const struct settings *keys)
                    keys->path);
 }
 
+/* A size may be listed for each layer, and must then be the same for all. */
+static int64_t layer_size(const struct settings *keys, const char *key, int64_t fallback)
+{
+    const json_t *list = setting_json(keys, key);
+    if (!json_is_array(list))
+        return fallback == REQUIRED ? setting_count(keys, key, REQUIRED)
+                                    : setting_size(keys, key, fallback);
+
+    int64_t size = json_integer_value(json_array_get(list, 0));
+    bool is_uniform = size >= 1 && size <= INT32_MAX;
+    for (size_t i = 1; i < json_array_size(list); i++)
+        is_uniform &= json_integer_value(json_array_get(list, i)) == size;
+    if (!is_uniform)
+        setting_refuse(keys, key);
+    return is_uniform ? size : 1;
+}
+
 static void read_sizes(struct decoder_spec *spec, const struct gguf *gguf)
 {
     const struct settings *keys = &spec->settings;
@@ -156,10 +130,10 @@ static void read_sizes(struct decoder_spec *spec, const struct gguf *gguf)
     spec->size = (struct decoder_sizes){
         .vocabulary = setting_size(keys, "vocab_size", embedding ? embedding->row_count : 1),
         .width = setting_count(keys, "embedding_length", REQUIRED),
-        .inner_width = setting_count(keys, "feed_forward_length", REQUIRED),
+        .inner_width = layer_size(keys, "feed_forward_length", REQUIRED),
         .layers = setting_count(keys, "block_count", REQUIRED),
-        .heads = setting_count(keys, "attention.head_count", REQUIRED),
-        .key_heads = setting_size(keys, "attention.head_count_kv", 0),
+        .heads = layer_size(keys, "attention.head_count", REQUIRED),
+        .key_heads = layer_size(keys, "attention.head_count_kv", 0),
         .head_size = setting_size(keys, "attention.key_length", 0),
         .positions = setting_count(keys, "context_length", REQUIRED),
     };

@@ -70,16 +70,27 @@ static struct planned_matrix *add_matrix(struct matrix_store *store,
     return planned;
 }
 
+static struct value *find_constant(const struct graph *graph, const struct blob *blob)
+{
+    for (size_t i = 0; i < graph->source_count; i++)
+        if (graph->sources[i]->blob == blob)
+            return graph->sources[i];
+    return NULL;
+}
+
 struct block_weight matrix_store_plan(struct matrix_store *store, struct graph *graph,
                                       const struct matrix_recipe *recipe)
 {
     const char *name = recipe->pieces->tensor.name;
     struct planned_matrix *planned = table_find(&store->by_name, hash_name(name), has_name, name);
+    struct value *bytes = planned ? find_constant(graph, planned->blob) : NULL;
+    if (bytes)
+        return (struct block_weight){planned->matrix, bytes};
     if (!planned && !(planned = add_matrix(store, recipe)))
         return (struct block_weight){.bytes = graph_fail(graph, ST_UNAVAILABLE, "out of memory")};
 
     struct shape shape = {1, {(int64_t)planned->blob->size_bytes}};
-    struct value *bytes = graph_constant(graph, DT_U8, &shape, planned->blob);
+    bytes = graph_constant(graph, DT_U8, &shape, planned->blob);
     bytes->name = graph_text(graph, "%s", name);
     return (struct block_weight){planned->matrix, bytes};
 }

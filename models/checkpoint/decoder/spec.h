@@ -100,10 +100,9 @@ bool spec_layer_switch(const struct decoder_spec *spec, const char *key, int64_t
 /* families.c. The config's model_type is one of DECODER_TYPE_LIST. */
 void spec_from_config(const struct settings *config, struct decoder_spec *spec);
 
-/* gguf_keys.c */
-
-/* The keys that start with PREFIX and a dot, without that. End with settings_close(). */
+/* gguf_settings.c. The keys that start with PREFIX and a dot, without that. End with
+ * settings_close(). */
 struct settings gguf_settings(struct graph *graph, const struct gguf *gguf, const char *prefix);
 
-/* The caller closes the spec's settings, even after a failure. */
+/* gguf_keys.c. The caller closes the spec's settings, even after a failure. */
 void spec_from_gguf(struct graph *graph, struct weights *weights, struct decoder_spec *spec);

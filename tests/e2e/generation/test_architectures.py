@@ -31,6 +31,7 @@ from decoders import (
 )
 from ml_dtypes import bfloat16
 from serving import hub_file, infer, plan_of, texts
+from test_precision import EMULATED, needs_emulator
 
 LLAMA = DECODERS["llama3"]
 SENTENCES = {"text": texts(["a few words", "and then some more words than those"])}
@@ -268,6 +269,19 @@ def test_triton_shows_the_generator_only_of_a_chat_model(tiny, tmp_path):
         assert reply.json()["usage"]["prompt_tokens"] == 4
     assert "text" in shown_inputs(tiny, "llama3")
     assert "text_input" in shown_inputs(tiny, "mistral")
+
+
+@needs_emulator
+def test_on_a_gpu_the_embedder_runs_there_and_the_generator_on_the_cpu(tiny, tmp_path):
+    flags = ["--device", "cuda:1", "--log-level", "debug"]
+    with Daemon("--model", write_checkpoint(tmp_path / "m", LLAMA), *flags, env=EMULATED) as daemon:
+        assert score(daemon, "m").tolist() == score(tiny, "llama3").tolist()
+        [got] = infer(daemon.client(), "m", SENTENCES).values()
+        devices = {step["op"]: step["device"] for step in plan_of(daemon, "m")}
+
+    assert devices["linear"] == "cuda:1"
+    [expected] = infer(tiny.client(), "llama3", SENTENCES).values()
+    np.testing.assert_allclose(got, expected, rtol=0, atol=0.03)
 
 
 def test_a_model_keeps_the_role_that_loads(tmp_path):

@@ -61,6 +61,13 @@ def test_scaled_positions_are_right_at_4000_tokens(tiny, name):
     assert_scores_a_long_prompt(tiny, name, references()[name])
 
 
+def test_keys_that_converters_add_and_that_change_nothing(tmp_path):
+    idle = {"attention.head_count_kv": [2, 2], "expert_count": 0, "ssm.conv_kernel": 4}
+    idle |= {"vision.block_count": 27, "use_parallel_residual": True, "vocab_size": 260}
+    with serve(write_gguf(tmp_path / "m.gguf", gguf_contents(DECODERS["qwen2"], idle))) as daemon:
+        assert_scores_a_prompt(daemon, "m", references()["qwen2"])
+
+
 def test_a_file_in_parts(tmp_path):
     write_gguf(tmp_path / "m.gguf", contents_of("qwen2"), split_max_tensors=10)
     with serve(f"m={tmp_path}/m-00001-of-00003.gguf") as daemon:
@@ -193,7 +200,7 @@ def test_the_template_the_sampling_and_the_end_tokens_are_the_file_s(tiny, tmp_p
         ({"llama.block_count": "two"}, "'block_count' must be a whole number"),
         ({"llama.embedding_length": 2**30}, "is [260,32], and the model's settings call for"),
         ({"llama.attention.head_count": 0}, "'attention.head_count' must be a whole number"),
-        ({"llama.attention.head_count_kv": [2, 1]}, "'attention.head_count_kv' must be a whole"),
+        ({"llama.attention.head_count_kv": [2, 1]}, "'attention.head_count_kv' is [2,1]"),
         ({"llama.attention.value_length": 4}, "'attention.value_length' is 4"),
         ({"llama.attention.layer_norm_rms_epsilon": float("nan")}, "is not finite"),
         ({"llama.attention.layer_norm_rms_epsilon": None}, "no 'attention.layer_norm_rms_epsilon'"),
