@@ -65,11 +65,11 @@ static enum status open_settings(struct checkpoint *checkpoint, struct error *er
 static enum status import_export(struct checkpoint *checkpoint, const char *name, struct error *err)
 {
     const char *path = graph_text(checkpoint->graph, "%s/%s", checkpoint->transformer_folder, name);
-    checkpoint->first_graph = checkpoint->graph;
-    checkpoint->graph = NULL;
-    TRY(onnx_import(path, &checkpoint->model_config, &checkpoint->graph, err));
+    struct graph *graph;
+    TRY(onnx_import(path, &checkpoint->model_config, &graph, err));
 
-    struct graph *graph = checkpoint->graph;
+    checkpoint->first_graph = checkpoint->graph;
+    checkpoint->graph = graph;
     graph->scope = NULL;
     checkpoint->config.graph = checkpoint->modules.graph = graph;
     checkpoint->options.graph = checkpoint->sentence.graph = graph;
