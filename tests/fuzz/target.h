@@ -25,6 +25,8 @@
     X(tokenizer)        \
     X(encode)           \
     X(template)         \
+    X(schema)           \
+    X(reply)            \
     X(checkpoint)       \
     X(decoder)          \
     X(options)
