@@ -5,9 +5,9 @@
  * has an `error`, or else what became of each reply. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "base/buffer.h"
-#include "base/clock.h"
 #include "formats/json/writer.h"
 #include "tests/unit/models/generation/reply_rig.h"
 #include "text/grammar/mask.h"
@@ -43,7 +43,7 @@ static enum status play(const struct reply_rig *rig, struct reply_rules *rules,
 
     bool is_walk = reply->kind != JSON_KIND_ARRAY;
     uint64_t seed = is_walk ? strtoull(reply->text.bytes, NULL, 10) : 0;
-    int64_t mask_ns = 0;
+    clock_t mask_ticks = 0;
     json_begin_object(json, NULL);
     json_begin_array(json, "ids");
     for (size_t i = 0; choice.finish == FINISH_NOT_YET; i++) {
@@ -53,9 +53,9 @@ static enum status play(const struct reply_rig *rig, struct reply_rules *rules,
         }
 
         const uint64_t *mask;
-        mask_ns -= (int64_t)clock_now_ns();
+        mask_ticks -= clock();
         TRY(reply_parser_mask(parser, &mask, err));
-        mask_ns += (int64_t)clock_now_ns();
+        mask_ticks += clock();
 
         int32_t id = is_walk ? reply_rig_pick(rig, mask, &seed)
                              : (int32_t)strtol(reply->children[i].text.bytes, NULL, 10);
@@ -68,7 +68,7 @@ static enum status play(const struct reply_rig *rig, struct reply_rules *rules,
 
     write_choice(json, &choice);
     json_write_unsigned(json, "reasoning_tokens", reply_parser_reasoning_tokens(parser));
-    json_write_signed(json, "mask_ns", mask_ns);
+    json_write_signed(json, "mask_cpu_us", mask_ticks * 1000000 / CLOCKS_PER_SEC);
     json_end_object(json);
     return ST_OK;
 }

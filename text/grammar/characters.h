@@ -1,6 +1,10 @@
 /* characters.h: reads a JSON string's characters a byte at a time, from UTF-8 and from escapes.
  *
- * A token may end inside a character. It is allowed if any character that starts that way is. */
+ * A token may end inside a character. It is allowed if any character that starts that way is.
+ *
+ * A model that is denied the word it wants likes a backslash next best, and then spells all that
+ * follows in escapes. So printable ASCII may be escaped needlessly only where the text is free: on
+ * an edge that reaches past ASCII. */
 #pragma once
 
 #include "formats/number.h"
@@ -25,6 +29,10 @@ struct character_reader {
 
 #define PART_OF_CHARACTER (-1)
 #define NOT_A_CHARACTER (-2)
+
+/* Is added to a character that needed no escape, or no long one. */
+#define NEEDLESS_ESCAPE (1 << 24)
+#define LAST_PRINTABLE '~'
 
 static inline int32_t join_surrogates(int32_t high, int32_t low)
 {
@@ -57,7 +65,9 @@ static inline int32_t read_escape_letter(struct character_reader *reader, uint8_
 
     const char *letter = reader->lead ? NULL : memchr(letters, byte, sizeof letters - 1);
     *reader = (struct character_reader){0};
-    return letter ? meanings[letter - letters] : NOT_A_CHARACTER;
+    if (!letter)
+        return NOT_A_CHARACTER;
+    return byte == '/' ? '/' | NEEDLESS_ESCAPE : meanings[letter - letters];
 }
 
 static inline int32_t read_bits(struct character_reader *reader, int bits, int count)
@@ -72,6 +82,8 @@ static inline int32_t read_bits(struct character_reader *reader, int bits, int c
     *reader = (struct character_reader){0};
     if (whole.phase == IN_HEX && whole.lead)
         return join_surrogates(whole.lead, whole.value);
+    if (whole.value >= ' ' && whole.value <= LAST_PRINTABLE)
+        return whole.value | NEEDLESS_ESCAPE;
     if (whole.value < 0xD800 || whole.value > 0xDBFF)
         return whole.value;
     *reader = (struct character_reader){AFTER_HIGH_SURROGATE, .lead = (uint16_t)whole.value};
@@ -107,6 +119,11 @@ static inline bool text_takes(const struct text_rule *rule, uint32_t *state, uin
 {
     if (character < 0)
         return character == PART_OF_CHARACTER && text_takes_part(rule, *state, count, reader);
-    *state = dfa_next(rule->dfa, *state, character);
-    return *state != NO_STATE && text_is_viable(rule, *state, count + 1);
+
+    const struct dfa_edge *edge =
+        dfa_find(&rule->dfa->states[*state], character & ~NEEDLESS_ESCAPE);
+    if (!edge || (character & NEEDLESS_ESCAPE && edge->last <= LAST_PRINTABLE))
+        return false;
+    *state = edge->target;
+    return text_is_viable(rule, *state, count + 1);
 }

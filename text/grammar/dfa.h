@@ -42,12 +42,11 @@ static inline const struct dfa_edge *dfa_seek(const struct dfa_state *state, int
     return edge;
 }
 
-static inline uint32_t dfa_next(const struct dfa *dfa, uint32_t from, int32_t character)
+/* The edge that covers the character, or NULL. */
+static inline const struct dfa_edge *dfa_find(const struct dfa_state *state, int32_t character)
 {
-    const struct dfa_state *state = &dfa->states[from];
     const struct dfa_edge *edge = dfa_seek(state, character);
-    return edge < state->edges + state->edge_count && edge->first <= character ? edge->target
-                                                                               : NO_STATE;
+    return edge < state->edges + state->edge_count && edge->first <= character ? edge : NULL;
 }
 
 /* An automaton is built by exploring: each state is known by a key, which a callback expands. */

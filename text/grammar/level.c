@@ -4,7 +4,8 @@
  * those that it satisfied, and the parent keeps the candidates that offered one. */
 #include "text/grammar/level.h"
 
-/* A gap is a space, or a line break and its indentation. */
+/* A gap is a space, or a line break and its indentation. None comes before a comma or a colon,
+ * where a model that is denied what it wants would fill it. */
 #define BLANKS_PER_DEPTH 4
 
 static void *take_room(struct level_pool *pool, size_t size_bytes)
@@ -290,7 +291,7 @@ static const struct grammar_match *step_text(struct level_pool *pool,
     int32_t character = read_character(&next->text.reader, byte, level->kind == RULE_STRING);
     if (character >= 0) {
         next->count++;
-        next->text.hash = key_hash_add(level->text.hash, character);
+        next->text.hash = key_hash_add(level->text.hash, character & ~NEEDLESS_ESCAPE);
     }
 
     bool may_end = false;
@@ -322,12 +323,26 @@ static const struct grammar_match *step_bare(struct level_pool *pool,
     return if_alive(next);
 }
 
+static bool any_may_close(struct level_pool *pool, const struct grammar_match *level)
+{
+    pool->steps += level->candidate_count;
+    for (const struct rule_candidate *one = level->candidates; one < end_of(level); one++)
+        if (may_close(level, one))
+            return true;
+    return false;
+}
+
 static const struct grammar_match *step_gap(struct level_pool *pool,
                                             const struct grammar_match *level, uint8_t byte)
 {
     bool has_line_break = level->container.has_line_break;
     uint32_t most = has_line_break ? BLANKS_PER_DEPTH * (level->depth + 1) : byte == ' ';
     if (byte == '\n' ? has_line_break : level->container.blanks >= most)
+        return NULL;
+
+    enum container_phase phase = level->container.phase;
+    if (phase == AFTER_KEY || (phase == AFTER_COLON && byte != ' ') ||
+        (phase == AFTER_VALUE && !any_may_close(pool, level)))
         return NULL;
 
     struct grammar_match *next = take_room(pool, sizeof *next);
@@ -340,6 +355,9 @@ static const struct grammar_match *step_gap(struct level_pool *pool,
 static const struct grammar_match *step_divider(struct level_pool *pool,
                                                 const struct grammar_match *level, uint8_t byte)
 {
+    if (level->container.blanks > 0 || level->container.has_line_break)
+        return NULL;
+
     struct grammar_match *next = begin_phase(pool, level, byte == ':' ? AFTER_COLON : AFTER_COMMA);
     for (const struct rule_candidate *one = level->candidates; one < end_of(level); one++) {
         bool goes_on =

@@ -118,15 +118,33 @@ static size_t walk_text(const struct lexicon_trie *trie, const struct grammar_ru
     return steps;
 }
 
-/* Whether every plain character leads back to the same state. */
-static bool ignores_plain(const struct dfa *dfa, uint32_t number)
+/* Whether all plain characters lead to one state, or all to NO_STATE. Moves `*number` there. */
+static bool pass_any_plain(const struct dfa *dfa, uint32_t *number)
 {
-    const struct dfa_state *state = &dfa->states[number];
-    for (size_t i = 0; i < PLAIN_RANGE_COUNT; i++) {
-        const struct dfa_edge *edge = dfa_seek(state, plain_ranges[i].first);
-        if (edge == state->edges + state->edge_count || edge->target != number ||
-            edge->first > plain_ranges[i].first || edge->last < plain_ranges[i].last)
+    const struct dfa_state *state = &dfa->states[*number];
+    const struct dfa_edge *first = dfa_find(state, plain_ranges[0].first);
+    *number = first ? first->target : NO_STATE;
+    for (const struct code_range *range = plain_ranges; range < plain_ranges + PLAIN_RANGE_COUNT;
+         range++) {
+        const struct dfa_edge *edge = dfa_seek(state, range->first);
+        bool misses = edge == state->edges + state->edge_count || edge->first > range->last;
+        if (misses
+                ? *number != NO_STATE
+                : edge->target != *number || edge->first > range->first || edge->last < range->last)
             return false;
+    }
+    return true;
+}
+
+/* Whether only its length decides on a plain token. Then `*longest` is the most that is allowed. */
+static bool only_length_matters(const struct text_rule *text, struct text_cursor at,
+                                uint32_t *longest)
+{
+    for (*longest = 0; *longest < MAX_PLAIN_CHARACTERS; ++*longest) {
+        if (at.reader.phase != BETWEEN_CHARACTERS || !pass_any_plain(text->dfa, &at.state))
+            return false;
+        if (at.state == NO_STATE || !text_is_viable(text, at.state, ++at.count))
+            break;
     }
     return true;
 }
@@ -136,14 +154,14 @@ static void allow_plain(struct grammar_matcher *matcher, const struct grammar_ru
 {
     const struct text_rule *text = &rule->text;
     matcher->pool.steps += matcher->words / 4;
-    uint32_t room = text->length.most - at.count;
-    if (at.reader.phase == BETWEEN_CHARACTERS && ignores_plain(text->dfa, at.state)) {
-        size_t longest = MIN(room - text->ways_out[at.state], MAX_PLAIN_CHARACTERS);
+    uint32_t longest;
+    if (only_length_matters(text, at, &longest)) {
         mask_unite(mask, matcher->lexicon->plain_up_to[longest], matcher->words);
         return;
     }
 
     /* Far from both bounds, every length has the same mask. */
+    uint32_t room = text->length.most - at.count;
     if (at.count > text->length.least && room > MAX_PLAIN_CHARACTERS + text->longest_way_out)
         at.count = text->length.least;
 

@@ -163,11 +163,19 @@ def test_masks_follow_the_schema(parser, schema, good, bad):
         *[b'"\xc0\x80"', b'"\xed\xa0\x80"', b'"\xf4\x90\x80\x80"', b'"\xe4\xb8"', b'"\x80"'],
         *['{"a":1,"a":2}', '{"a":1,"\\u0061":2}', '{"":"","":""}'],
         *["[  1]", "[\n\n1]", "[\n" + " " * 9 + "1]", "   1", "1" * 21, "0." + "1" * 21, "1e100"],
+        *['{"a" :1}', '{"a":\n1}', "[1 ,2]"],
         "[" * 65 + "]" * 65,
     ],
 )
 def test_what_is_no_json_or_has_no_end_is_forbidden(parser, text):
     assert not parser.allows(text, schema={})
+
+
+def test_only_free_text_may_have_needless_escapes(parser):
+    for text in ['"\\u0061/"', '"a\\/"']:
+        assert parser.allows(text, schema=string())
+        assert not parser.allows(text, schema={"const": "a/"})
+    assert len(parser.play([list(b'"\\')], schema=string(pattern="^[a-z]+$"))[0].ids) == 1
 
 
 def test_the_deepest_value_can_still_be_finished(parser):

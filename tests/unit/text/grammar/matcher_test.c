@@ -80,6 +80,7 @@ static enum status build(struct grammar_builder *builder, struct grammar_place *
 static const char *const schemas[] = {
     "{\"maxLength\": 7}",
     "{\"minLength\": 60}",
+    "{\"pattern\": \"^.{1,20}\\\\n?$\"}",
     "{\"pattern\": \"^[a-z\\\\n]+!$\", \"maxLength\": 50}",
     "{\"pattern\": \"abc\", \"minLength\": 5, \"maxLength\": 45}",
     "{\"anyOf\": [{\"pattern\": \"^[a-f]\"}, {\"maxLength\": 4}]}",
