@@ -86,9 +86,10 @@ static enum status make_bare(struct grammar_builder *builder, const struct gramm
 {
     const struct dfa *dfa = rule->text.dfa;
     if (rule->kind == RULE_STRING) {
+        unsigned kinds = schema_member_kinds(bare.schema, bare.name, &builder->work.steps);
         TRY(exclude(builder, &dfa, bare.closer));
         for (size_t kind = 0; kind < COUNT_OF(lookalikes); kind++)
-            if (lookalikes[kind] && bare.other_kinds & KIND_BIT(kind))
+            if (lookalikes[kind] && kinds & KIND_BIT(kind))
                 TRY(exclude(builder, &dfa, lookalikes[kind]));
     }
     return rule_for_text(builder, RULE_BARE, dfa, rule->text.length, out);

@@ -37,14 +37,14 @@ MUST_CHECK enum status grammar_add_special_token(struct grammar_builder *builder
 void grammar_add_value(struct grammar_place *from, const struct grammar_value *value,
                        struct grammar_place *to);
 
-/* A value whose strings have no quotes or escapes, and then a line break and the closer. Such a
- * string never holds the closer, nor looks like JSON of one of the `other_kinds` (see outline.h).
- * Nothing else may leave the place. */
+/* A member's value whose strings have no quotes or escapes, and then a line break and the closer.
+ * Such a string never holds the closer, nor looks like JSON of another kind that
+ * schema_member_kinds() gives the member. Nothing else may leave the place. */
 struct bare_value {
+    const struct json_tree *schema; /* of the object */
+    const char *name;
     const struct grammar_value *value;
-    unsigned other_kinds;
-    const char
-        *closer; /* has no character that is special in a pattern, and outlasts the builder */
+    const char *closer; /* a constant, with no character that is special in a pattern */
 };
 MUST_CHECK enum status grammar_add_bare_value(struct grammar_builder *builder,
                                               struct grammar_place *from, struct bare_value bare,

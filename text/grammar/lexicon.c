@@ -69,7 +69,7 @@ static bool build_trie(struct arena *arena, struct lexicon_entry *entries, size_
     if (!trie->nodes)
         return false;
 
-    uint32_t path[MAX_TOKEN_BYTES];
+    uint32_t path[MAX_TOKEN_BYTES] = {0};
     for (size_t i = 0; i < count; i++) {
         struct text text = entries[i].text;
         for (size_t depth = shared_bytes(entries, i); depth < text.length; depth++) {

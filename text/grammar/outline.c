@@ -136,7 +136,10 @@ static unsigned find_kinds(struct kind_search *search, const struct json_tree *s
     return kinds | (!key && nullable && nullable->is_true ? KIND_BIT(JSON_KIND_NULL) : 0);
 }
 
-unsigned schema_member_kinds(const struct json_tree *root, const char *key)
+unsigned schema_member_kinds(const struct json_tree *root, const char *key, size_t *steps)
 {
-    return find_kinds(&(struct kind_search){.root = root}, root, key, 0);
+    struct kind_search search = {.root = root};
+    unsigned kinds = find_kinds(&search, root, key, 0);
+    *steps += search.steps;
+    return kinds;
 }

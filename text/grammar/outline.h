@@ -11,5 +11,5 @@ const struct json_tree *schema_resolve(const struct json_tree *root, struct text
                                        size_t *steps);
 
 /* A bit for each kind of value that an object's member may have. Where the schema is unclear or
- * NULL, there are more bits, and never fewer. */
-unsigned schema_member_kinds(const struct json_tree *root, const char *key);
+ * NULL, there are more bits, and never fewer. Adds its work, which is bounded, to `*steps`. */
+unsigned schema_member_kinds(const struct json_tree *root, const char *key, size_t *steps);

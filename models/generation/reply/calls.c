@@ -209,7 +209,7 @@ static enum status read_parameter(struct call_reader *reader, const struct offer
         return arena_fail(&reader->scratch, reader->err);
 
     struct json_tree value;
-    TRY(read_typed(reader, text, schema_member_kinds(tool->parameters, key), &value));
+    TRY(read_typed(reader, text, schema_member_kinds(tool->parameters, key, &(size_t){0}), &value));
     return json_tree_add(&reader->scratch, arguments, key, value)
                ? ST_OK
                : arena_fail(&reader->scratch, reader->err);

@@ -3,7 +3,6 @@
 
 #include "base/buffer.h"
 #include "formats/json/writer.h"
-#include "text/grammar/outline.h"
 
 /* Models begin with a space or a blank line, above all after reasoning. */
 #define MAX_LEADING_SPACES 2
@@ -112,8 +111,7 @@ static enum status add_parameters(const struct call_script *script, const struct
             TRY(grammar_add_word(builder, place, text_of(">\n"), &value));
         }
 
-        struct bare_value bare = {members[i].value, schema_member_kinds(schema, members[i].name),
-                                  PARAMETER_CLOSE};
+        struct bare_value bare = {schema, members[i].name, members[i].value, PARAMETER_CLOSE};
         TRY(grammar_add_place(builder, false, &places[i + 1]));
         TRY(grammar_add_bare_value(builder, value, bare, places[i + 1]));
         first_open = members[i].is_required ? i + 1 : first_open;

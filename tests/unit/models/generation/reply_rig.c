@@ -57,7 +57,7 @@ enum status rig_request_read(struct rig_request *out, const struct json_tree *tr
     if (choice)
         request->tool_choice =
             json_tree_is(choice, "none") ? TOOL_CHOICE_NONE : TOOL_CHOICE_REQUIRED;
-    if (request->tool_choice == TOOL_CHOICE_REQUIRED && !json_tree_is(choice, "required")) {
+    if (choice && !json_tree_is(choice, "none") && !json_tree_is(choice, "required")) {
         request->tool_name = arena_strndup(arena, choice->text.bytes, choice->text.length);
         if (!request->tool_name)
             return arena_fail(arena, err);

@@ -23,7 +23,7 @@ struct model_stand_in {
 static void write_tokenizer(FILE *file)
 {
     static const char *const odd[] = {"a",     "a\\\"", "\\\",", "\\u00e9a",
-                                      "\\\\n", "[1",    "nnn",   LETTERS LETTERS};
+                                      "\\\\n", "[1",    "nnn",   (LETTERS LETTERS)};
     unsigned id = 0;
     fputs("{\"decoder\": {\"type\": \"ByteFallback\"}, \"model\": {\"type\": \"BPE\","
           "\"byte_fallback\": true, \"merges\": [], \"vocab\": {",
