@@ -28,9 +28,8 @@ struct binding {
     struct task *tasks;
     size_t task_count;
 
-    /* How they are to be scheduled. These are as in `struct job`. */
-    bool is_ordered, keeps_pace;
-    struct gate gate;
+    struct round_traits round;
+    struct gate gate; /* while it is closed, the next round waits */
 
     /* Optional, with the tasks: see binding_next_round(). */
     enum status (*advance)(struct binding *binding, struct error *err);
@@ -38,6 +37,8 @@ struct binding {
     /* Set by a driver that can answer in pieces. Takes a copy of the outputs as they are now, as a
      * piece of the reply. It is called inside binding_next_round(). */
     enum status (*emit)(struct binding *binding, struct error *err);
+
+    bool is_reader_behind; /* after an emit: the next round will wait until it catches up */
 
     /* What to answer in the end: the outputs asked for, in the order asked. */
     struct named_tensor *outputs;

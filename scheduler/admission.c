@@ -22,7 +22,7 @@ static enum status check_cost(const struct job *job, int64_t limit, struct error
 static enum status check_room(const struct queue *queue, const struct job *job, struct error *err)
 {
     size_t limit = queue->scheduler->config.max_queue_requests;
-    if (queue->waiting.count + queue->gated_count >= MAX(limit, 1))
+    if (queue->waiting.count + queue->gated.count >= MAX(limit, 1))
         return fail(err, ST_UNAVAILABLE,
                     "the model's queue is full: %zu requests are waiting (--max-queue-requests)",
                     limit);
@@ -40,7 +40,7 @@ static enum status check_room(const struct queue *queue, const struct job *job, 
  * out, and so an empty queue has no wait. */
 static double estimate_wait_ns(const struct queue *queue, double cost_ahead)
 {
-    double own_ns = cost_ahead * pace_ns_per_cost(&queue->pace);
+    double own_ns = (queue->gated.cost + cost_ahead) * pace_ns_per_cost(&queue->pace);
     double wait_ns = own_ns;
     for (const struct queue *other = queue->scheduler->active; other; other = other->next_active)
         if (other != queue)
@@ -79,7 +79,17 @@ static enum status check_wait(const struct queue *queue, const struct job *job, 
 static void begin_round(struct job *job)
 {
     job->next_task = 0;
-    job->cost = job->cost_left = job_cost(job);
+    job->cost = job->cost_left = job_cost(job) + job->round.later_cost;
+}
+
+static void activate(struct queue *queue)
+{
+    struct scheduler *scheduler = queue->scheduler;
+    if (!queue->is_active) {
+        queue->is_active = true;
+        queue->next_active = scheduler->active;
+        scheduler->active = queue;
+    }
 }
 
 static void enqueue(struct queue *queue, struct job *job)
@@ -90,11 +100,14 @@ static void enqueue(struct queue *queue, struct job *job)
 
     /* A model earns no credit by being idle. */
     queue->service_ns = MAX(queue->service_ns, scheduler->service_ns);
-    if (!queue->is_active) {
-        queue->is_active = true;
-        queue->next_active = scheduler->active;
-        scheduler->active = queue;
-    }
+    activate(queue);
+}
+
+static void note_deadline(const struct job *job)
+{
+    struct scheduler *scheduler = job->queue->scheduler;
+    if (job->deadline_ns != 0 && job->started_ns == 0)
+        scheduler->deadline_ns = MIN(scheduler->deadline_ns, job->deadline_ns);
 }
 
 enum status queue_admit(struct queue *queue, struct job *job, uint64_t now_ns, struct error *err)
@@ -107,29 +120,33 @@ enum status queue_admit(struct queue *queue, struct job *job, uint64_t now_ns, s
     TRY(check_room(queue, job, err));
     TRY(check_wait(queue, job, now_ns, err));
 
-    struct scheduler *scheduler = queue->scheduler;
     queue->stats.pending++;
-    scheduler->job_count++;
-    if (job->deadline_ns != 0)
-        scheduler->deadline_ns = MIN(scheduler->deadline_ns, job->deadline_ns);
+    queue->scheduler->job_count++;
+    note_deadline(job);
     enqueue(queue, job);
     return ST_OK;
 }
 
-void job_set_gated(struct job *job, bool is_gated)
+void job_stop_waiting(struct job *job)
 {
-    job->queue->gated_count = job->queue->gated_count - job->is_gated + is_gated;
-    job->is_gated = is_gated;
+    if (job->is_waiting)
+        batcher_remove(job->is_gated ? &job->queue->gated : &job->queue->waiting, job);
+    job->is_gated = false;
 }
 
 void job_unpause(struct job *job, uint64_t now_ns)
 {
-    if (!job->is_paused)
+    bool was_gated = job->is_gated, is_gated = job->gate && job->gate->is_closed;
+    if (!job->is_paused || (was_gated && is_gated))
         return;
 
-    bool was_gated = job->is_gated;
-    job_set_gated(job, job->gate && job->gate->is_closed);
-    if (job->is_gated || job->unread_bytes >= MAX_UNREAD_BYTES)
+    job_stop_waiting(job);
+    if (is_gated) {
+        job->is_gated = true;
+        batcher_add(&job->queue->gated, job);
+        activate(job->queue);
+    }
+    if (is_gated || job->unread_bytes >= MAX_UNREAD_BYTES)
         return;
 
     uint64_t hurried_ns = job->queue->hurried_since_ns;
@@ -137,7 +154,8 @@ void job_unpause(struct job *job, uint64_t now_ns)
         job->hurried_pause_ns += now_ns - MAX(job->paused_since_ns, hurried_ns);
 
     job->is_paused = false;
-    job->paused_ns += now_ns - job->paused_since_ns;
+    if (job->started_ns != 0)
+        job->paused_ns += now_ns - job->paused_since_ns;
     enqueue(job->queue, job);
 }
 
@@ -153,6 +171,7 @@ bool job_resume(struct job *job, enum status status, const struct error *error, 
 
     if (job->status == ST_OK && job->task_count > 0) {
         begin_round(job);
+        note_deadline(job);
         job->is_paused = true;
         job->paused_since_ns = now_ns;
         job_unpause(job, now_ns);

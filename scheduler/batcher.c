@@ -15,16 +15,28 @@ struct room {
     int64_t workspace_bytes;
     int64_t items;
     double cost;
+    size_t pieces;
     bool stretches; /* for one more item, however large */
 };
+
+/* A job that has more of a long task to do keeps its place, which is near the head. The others take
+ * turns. Returns the job to stand before, or NULL. */
+static struct job *place_for(const struct batcher *batcher, const struct job *job)
+{
+    bool is_returning = job->items_taken > 0 && job->round.is_ordered && !job->round.keeps_pace;
+    struct job *next = is_returning ? batcher->head : NULL;
+    while (next && next->submitted_ns <= job->submitted_ns)
+        next = next->next;
+    return next;
+}
 
 void batcher_add(struct batcher *batcher, struct job *job)
 {
     job->is_waiting = true;
-    job->next = NULL;
-    job->previous = batcher->tail;
-    *(batcher->tail ? &batcher->tail->next : &batcher->head) = job;
-    batcher->tail = job;
+    job->next = place_for(batcher, job);
+    job->previous = job->next ? job->next->previous : batcher->tail;
+    *(job->previous ? &job->previous->next : &batcher->head) = job;
+    *(job->next ? &job->next->previous : &batcher->tail) = job;
     batcher->count++;
     batcher->cost += job->cost_left;
 }
@@ -101,7 +113,7 @@ struct job *batcher_choose_leader(struct batcher *batcher)
 
 static bool may_join(const struct job *job, const struct program *program, bool keeps_pace)
 {
-    return !job->is_held && job->tasks->program == program && job->keeps_pace == keeps_pace;
+    return !job->is_held && job->tasks->program == program && job->round.keeps_pace == keeps_pace;
 }
 
 /* The job that would lead if none kept pace, or NULL. */
@@ -119,8 +131,12 @@ static struct job *find_unpaced(const struct batcher *batcher, const struct prog
 static struct room empty_room(const struct program *program, struct batch_limits limits)
 {
     int64_t token_flops = MAX(program->token_flops, LEAST_TOKEN_FLOPS);
-    return (struct room){saturating_mul(limits.tokens, token_flops), limits.workspace_bytes,
-                         limits.items, limits.cost, .stretches = true};
+    return (struct room){saturating_mul(limits.tokens, token_flops),
+                         limits.workspace_bytes,
+                         limits.items,
+                         limits.cost,
+                         MAX_PIECES,
+                         .stretches = true};
 }
 
 /* No item is free, so that even a job with no arithmetic has a size. */
@@ -152,17 +168,17 @@ static void occupy(struct room *room, const struct task *task, int64_t count)
     room->flops -= count * task->item_flops;
     room->workspace_bytes -= count * task->item_workspace_bytes;
     room->items -= count;
+    room->pieces--;
     room->cost -= (double)count * item_cost(task);
 }
 
 bool batcher_has_enough(const struct batcher *batcher, struct batch_limits limits)
 {
     struct room room = empty_room(batcher->head->tasks->program, limits);
-    size_t pieces = 0;
 
     for (const struct job *job = batcher->head; job; job = job->next) {
         for (const struct task *task = job->tasks; task < job->tasks + job->task_count; task++) {
-            if (job->started_ns != 0 || ++pieces == MAX_PIECES ||
+            if (job->started_ns != 0 || room.pieces == 1 ||
                 items_that_fit(task, room) <= task->item_count)
                 return true;
             occupy(&room, task, task->item_count);
@@ -197,7 +213,7 @@ static void add_piece(struct job_batch *batch, struct job *job, int64_t count)
 static void take_items(struct batcher *batcher, struct job *job, double most_cost,
                        struct room *room, struct job_batch *batch)
 {
-    while (job->next_task < job->task_count && batch->count < MAX_PIECES) {
+    while (job->next_task < job->task_count && room->pieces > 0) {
         const struct task *task = &job->tasks[job->next_task];
         room->cost = most_cost - batch->cost;
         int64_t count = MIN(items_that_fit(task, *room), task->item_count - job->next_item);
@@ -211,14 +227,14 @@ static void take_items(struct batcher *batcher, struct job *job, double most_cos
 
         double cost = (double)count * item_cost(task);
         batch->cost += cost;
-        batch->only_keeps_pace &= job->keeps_pace;
+        batch->only_keeps_pace &= job->round.keeps_pace || job->round.is_ticket;
         batcher->cost -= cost;
         job->cost_left -= cost;
     }
 
     if (job->next_task == job->task_count) {
         batcher_remove(batcher, job);
-    } else if (job->is_ordered && job->items_running > 0) {
+    } else if (job->round.is_ordered && job->items_running > 0) {
         job->is_held = true;
         batcher->held_count++;
     }
@@ -229,12 +245,14 @@ static void take_paced(struct batcher *batcher, const struct program *program, s
                        struct job_batch *batch)
 {
     const struct room whole = *room;
-    for (struct job *job = batcher->head, *next; job && batch->count < MAX_PIECES; job = next) {
+    room->pieces -= MAX_PIECES / PACED_BATCH_PARTS;
+    for (struct job *job = batcher->head, *next; job && room->pieces > 0; job = next) {
         next = job->next;
         if (may_join(job, program, true))
             take_items(batcher, job, whole.cost, room, batch);
     }
 
+    room->pieces += MAX_PIECES / PACED_BATCH_PARTS;
     if (batch->count > 0) {
         room->stretches = room->items > 0;
         room->flops = MIN(room->flops, whole.flops / PACED_BATCH_PARTS);
@@ -252,13 +270,13 @@ void batcher_take(struct batcher *batcher, struct job *leader, struct batch_limi
     batch->only_keeps_pace = true;
 
     take_paced(batcher, program, &room, batch);
-    if (leader->keeps_pace && !(leader = find_unpaced(batcher, program)))
+    if (leader->round.keeps_pace && !(leader = find_unpaced(batcher, program)))
         return;
 
     const double size = leader->cost_left;
     take_items(batcher, leader, limits.cost, &room, batch);
 
-    for (struct job *job = batcher->head, *next; job && batch->count < MAX_PIECES; job = next) {
+    for (struct job *job = batcher->head, *next; job && room.pieces > 0; job = next) {
         next = job->next;
         bool is_alike =
             !is_far_smaller(size, job->cost_left) && !is_far_smaller(job->cost_left, size);

@@ -60,10 +60,10 @@ struct job_batch {
     size_t count;
     int64_t items, workspace_bytes; /* in all */
     double cost;                    /* likewise */
-    bool only_keeps_pace;
+    bool only_keeps_pace;           /* but for tickets */
 };
 
-/* Of all its items. A job is added with `cost_left` set to this. */
+/* Of all the items of its round. A job is added with `cost_left` set to this and its later cost. */
 double job_cost(const struct job *job);
 
 void batcher_add(struct batcher *batcher, struct job *job);

@@ -78,7 +78,7 @@ static bool is_ready_for(const struct worker *worker, const struct queue *queue,
 void drop_empty_queues(struct scheduler *scheduler)
 {
     for (struct queue **link = &scheduler->active, *queue; (queue = *link);) {
-        queue->is_active = queue->waiting.count > 0;
+        queue->is_active = queue->waiting.count > 0 || queue->gated.count > 0;
         if (queue->is_active)
             link = &queue->next_active;
         else

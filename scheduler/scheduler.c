@@ -16,10 +16,8 @@ void job_fail(struct job *job, enum status status, const struct error *error)
     job->status = status;
     job->error = *error;
     job->is_paused = false;
-    job_set_gated(job, false);
     atomic_store(&job->abandoned, true);
-    if (job->is_waiting)
-        batcher_remove(&job->queue->waiting, job);
+    job_stop_waiting(job);
 }
 
 static bool has_ended(const struct job *job)
@@ -74,11 +72,11 @@ static void drop_job(struct job *job, enum status status, const struct error *er
     }
 }
 
-/* Moves the queue's late jobs to the list, and notes the deadlines of the others. */
-static void take_late_jobs(struct queue *queue, uint64_t now_ns, struct job **late)
+/* Moves the late jobs to the list, and notes the deadlines of the others. */
+static void take_late_jobs(struct scheduler *scheduler, const struct batcher *jobs, uint64_t now_ns,
+                           struct job **late)
 {
-    struct scheduler *scheduler = queue->scheduler;
-    for (struct job *job = queue->waiting.head, *next; job; job = next) {
+    for (struct job *job = jobs->head, *next; job; job = next) {
         next = job->next;
         if (job->deadline_ns == 0 || job->started_ns != 0)
             continue;
@@ -101,8 +99,10 @@ void jobs_expire(struct scheduler *scheduler, uint64_t now_ns)
 
     struct job *late = NULL;
     scheduler->deadline_ns = NO_DEADLINE;
-    for (struct queue *queue = scheduler->active; queue; queue = queue->next_active)
-        take_late_jobs(queue, now_ns, &late);
+    for (struct queue *queue = scheduler->active; queue; queue = queue->next_active) {
+        take_late_jobs(scheduler, &queue->waiting, now_ns, &late);
+        take_late_jobs(scheduler, &queue->gated, now_ns, &late);
+    }
     announce_ended(scheduler, late);
 }
 

@@ -13,7 +13,8 @@
  *     program, and leave only a little room in it for other work.
  *
  * A job whose output is not being read, or whose gate is closed, is paused between two rounds. It
- * is then in no queue and on no stream, so it delays nobody.
+ * is then on no stream, and delays nobody. One behind a gate still counts against the queue's
+ * bounds.
  *
  * A batch that fails takes only its own jobs with it. If its device is lost, later batches go to
  * the others, and the jobs of a queue that has none left end with ST_UNAVAILABLE.
@@ -73,8 +74,7 @@ struct job {
     uint64_t deadline_ns; /* if it has not started by then, it ends with ST_EXPIRED; 0 for none */
     size_t max_peers;     /* it is refused if this many of its priority wait; 0 for no limit */
 
-    bool is_ordered; /* a task may share a batch with those before it, but may not overtake them */
-    bool keeps_pace; /* in this round */
+    struct round_traits round;
 
     /* Optional. `advance` may close it, and its `on_open` calls scheduler_reconsider(). */
     const struct gate *gate;
@@ -101,12 +101,11 @@ struct job {
     struct job *next, *previous;
     bool is_waiting, is_advancing, is_paused;
     bool is_held;                        /* waiting, but behind tasks of its own that are running */
-    bool is_gated;                       /* paused, and its gate was closed then */
+    bool is_gated;                       /* paused, and waiting among its queue's `gated` */
     uint64_t paused_since_ns, paused_ns; /* of the latest pause, and of all that have ended */
     uint64_t hurried_pause_ns;           /* the part of that which its queue was in a hurry for */
-    double cost,
-        cost_left;    /* of all the items of this round, and of those that no batch has taken */
-    size_t next_task; /* with next_item: the first item that no batch has taken */
+    double cost, cost_left; /* of this round and the later ones, and of what no batch has taken */
+    size_t next_task;       /* with next_item: the first item that no batch has taken */
     int64_t next_item;
     int64_t items_taken, items_running;
     atomic_bool abandoned; /* cancelled or failed; read by workers between steps, with no lock */

@@ -22,7 +22,7 @@ struct queue {
     struct queue_policy policy; /* with no stream count of 0 */
     int running[MAX_DEVICES];   /* batches, on each device of the policy */
     struct batcher waiting;
-    size_t gated_count; /* of its jobs; they wait too, and count against the queue's length */
+    struct batcher gated;      /* only a list: no batch is taken from it */
     uint64_t hurried_since_ns; /* or 0 */
     struct pace pace;          /* of a device that has nothing else to do */
 
@@ -131,7 +131,9 @@ bool job_resume(struct job *job, enum status status, const struct error *error, 
 /* Queues the next round of a paused job, if enough of its output has been read and its gate is
  * open. */
 void job_unpause(struct job *job, uint64_t now_ns);
-void job_set_gated(struct job *job, bool is_gated);
+
+/* Takes it out of whichever list of its queue it waits in, if any. */
+void job_stop_waiting(struct job *job);
 
 /* placement.c */
 

@@ -36,7 +36,7 @@ static void begin(struct worker *worker, struct turn *turn, struct job *leader,
     ++*running_count(worker, turn);
 
     for (size_t i = 0; i < batch->count; i++) {
-        if (batch->jobs[i]->started_ns == 0) {
+        if (batch->jobs[i]->started_ns == 0 && !batch->jobs[i]->round.is_ticket) {
             batch->jobs[i]->started_ns = now_ns;
             queue->stats.pending--;
         }

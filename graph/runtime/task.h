@@ -26,5 +26,17 @@ struct task {
     int64_t item_workspace_bytes;
 };
 
+/* How the tasks of one round are to be scheduled. A zeroed one asks for nothing special. */
+struct round_traits {
+    bool is_ordered; /* a task may share a batch with those before it, but may not overtake them */
+    bool keeps_pace; /* it is a step of a running stream */
+
+    /* Its one task computes nothing, and only waits its turn. So a job need not hold what it
+     * computes with until it is about to, and this round does not count as its start. */
+    bool is_ticket;
+
+    double later_cost; /* of the rounds that are known to follow */
+};
+
 /* Releases the program. Safe on a zeroed task, and twice. */
 void task_fini(struct task *task);

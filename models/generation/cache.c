@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/macros.h"
 #include "kernels/ops.h"
 #include "models/generation/pages.h"
 
@@ -174,16 +175,28 @@ static size_t try_to_fill(struct kv_cache *cache, struct page_table *table, size
     if (is_new)
         share_prefix(cache, table, shared_count);
 
-    if (count - table->count > page_pool_available(pool)) {
-        size_t missing = count - table->count + pool->used_count - used_before;
+    size_t others = cache->table_count - cache->waiting_count - (table->missing_count == 0);
+    size_t wanted = count - table->count + (is_new ? others : 0);
+    if (wanted > page_pool_available(pool)) {
+        size_t missing = wanted + pool->used_count - used_before;
         if (is_new)
             drop_pages(cache, table);
-        return missing;
+        return MIN(missing, pool->capacity);
     }
 
     while (table->count < count)
         table->pages[table->count++] = page_take(pool);
     return 0;
+}
+
+size_t kv_cache_count_shared(struct kv_cache *cache, const struct page_table *table, size_t most)
+{
+    size_t count = 0;
+    pthread_mutex_lock(&cache->lock);
+    while (count < most && page_find(&cache->pool, &table->digests[count]) >= 0)
+        count++;
+    pthread_mutex_unlock(&cache->lock);
+    return count;
 }
 
 bool kv_cache_reserve(struct kv_cache *cache, struct page_table *table, size_t count,
@@ -198,13 +211,16 @@ bool kv_cache_reserve(struct kv_cache *cache, struct page_table *table, size_t c
     if (is_behind && table->count > 0 && victim_for(cache, first) == table) {
         drop_pages(cache, table);
         cache->preemptions++;
+        call_next(cache);
     }
 
     if (table->count < count) {
-        set_missing(cache, table,
-                    is_behind ? count - table->count
-                              : try_to_fill(cache, table, count, shared_count));
-        call_next(cache);
+        size_t missing =
+            is_behind ? count - table->count : try_to_fill(cache, table, count, shared_count);
+        bool is_news = missing != table->missing_count || !is_behind;
+        set_missing(cache, table, missing);
+        if (is_news)
+            call_next(cache);
     }
     pthread_mutex_unlock(&cache->lock);
     return table->count >= count;

@@ -4,8 +4,9 @@
  * to its end, and another sequence that begins with those tokens shares it. Pages that nobody uses
  * are kept for that, and go least recently used first. Memory is touched only as pages are needed.
  *
- * When pages run out, the oldest sequence goes first. The newest gives its pages up to it, waits,
- * and later computes again whatever it has lost. Any one sequence fits, so all of them end.
+ * A sequence gets its first pages only if a page is then left for each of those that run. When
+ * pages run out all the same, the oldest sequence goes first. The newest gives its pages up to it,
+ * waits, and later computes again whatever it has lost. Any one sequence fits, so all of them end.
  *
  * Threads: any may call, and the cache has a lock. One thread at a time uses a table. */
 #pragma once
@@ -58,6 +59,9 @@ MUST_CHECK enum status page_digest_extend(struct page_digest earlier, const void
 /* Brings the table's digests up to date with the sequence's tokens. */
 MUST_CHECK enum status page_table_digest(struct page_table *table, const int32_t *tokens,
                                          size_t length, struct error *err);
+
+/* How many pages would match its first `most` digests now. */
+size_t kv_cache_count_shared(struct kv_cache *cache, const struct page_table *table, size_t most);
 
 /* Sees to it that the table has `count` pages. One that has none starts with the published pages
  * that match its first `shared_count` digests, as far as there are any, and these then make up its

@@ -3,10 +3,9 @@
  *
  *     generation_read_request -> generation_tokenize -> generation_begin -> the graph, in rounds
  *
- * Each choice of a request is a sequence. A round computes whatever tokens of each sequence are not
- * in the cache yet: a whole prompt at first, and then the last token and any draft. After it,
- * generation_advance() samples, and plans the next. The scheduler cuts a long round into batches,
- * and joins the rounds of all requests.
+ * Each choice of a request is a sequence. A round computes tokens that are not in the cache yet: a
+ * part of a prompt at first, and then the last token and any draft. After it, generation_advance()
+ * samples, and plans the next. The scheduler joins the rounds of all requests into batches.
  *
  *   prompts.c   checks the request, and makes its prompts
  *   sequence.c  takes one sequence through one round
@@ -47,7 +46,7 @@ struct token_sequence {
     size_t most_length; /* at which it ends */
 
     struct page_table table;
-    size_t computed; /* so many tokens are in its pages */
+    size_t computed; /* so many tokens are in its pages; while it has none, a guess */
     bool has_begun, is_long;
 
     /* The round that is being computed: it ends before `end`, and has logits from `first_row` on.
@@ -76,6 +75,11 @@ struct generation_state {
     struct generation output;
     struct token_sequence *sequences; /* one for each choice */
     struct arena round;               /* the tasks and their tensors */
+
+    /* Kept from round to round, so that a running reply does not compete for them each time. */
+    struct arena logits_arena;
+    float *logits;
+    size_t logits_rows;
 };
 
 /* prompts.c */
@@ -89,11 +93,19 @@ MUST_CHECK enum status generation_tokenize(struct binding *binding, struct error
 MUST_CHECK enum status sequence_reserve(struct token_sequence *sequence, size_t length,
                                         struct arena *arena, struct error *err);
 
-/* Gets its pages, and sets the bounds of its round, with logits for at most `most_rows`, which is
- * at least 1. The round is empty if it has to wait. */
+/* For one that has its prompt: guesses how much of that is cached. */
+MUST_CHECK enum status sequence_begin(struct generation_state *state,
+                                      struct token_sequence *sequence, struct error *err);
+
+/* The most that a round may hold. All but the drafts are at least 1. */
+struct round_limits {
+    size_t tokens, rows, drafts;
+};
+
+/* Gets its pages, and sets the bounds of its round, which is empty if it has to wait. */
 MUST_CHECK enum status sequence_plan(struct generation_state *state,
-                                     struct token_sequence *sequence, size_t most_rows,
-                                     size_t most_drafts, struct error *err);
+                                     struct token_sequence *sequence, struct round_limits limits,
+                                     struct error *err);
 
 /* Takes the logits of its round. */
 MUST_CHECK enum status sequence_advance(struct generation_state *state,

@@ -31,6 +31,7 @@ static void release_state(void *context)
         kv_cache_leave(state->model->cache, &state->sequences[i].table);
     reply_rules_fini(state->rules);
     arena_fini(&state->round);
+    arena_fini(&state->logits_arena);
     end_prompt(state);
 }
 
@@ -135,7 +136,7 @@ enum status generation_read_request(struct binding *binding, struct error *err)
     state->model = CONTAINER_OF(binding->cursor.model, struct generator_model, model);
     state->binding = binding;
     state->started_ns = clock_now_ns();
-    state->scratch = state->round = arena_child(binding->arena);
+    state->scratch = state->round = state->logits_arena = arena_child(binding->arena);
     binding->state = state;
     binding->release_state = release_state;
     binding->generation = &state->output;

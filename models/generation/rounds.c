@@ -1,9 +1,12 @@
 /* rounds.c: turns a request's sequences into the tasks of each round, and passes on what they
  * write.
  *
- * A prompt becomes a task for each page, so that the scheduler can give a batch as much of it as
- * there is room for. A request that waits for pages has a round of no tokens behind a closed gate,
- * which brings it back here when the gate opens. */
+ * A part of a prompt becomes a task for each page, so that the scheduler can give a batch as much
+ * of it as there is room for.
+ *
+ * A request that is not computing holds a ticket: a round of no tokens, which brings it back here
+ * when its turn has come. So it has one in the queue at first, with no pages and no logits, and
+ * also while it waits for pages or for its reader. */
 #include "base/macros.h"
 #include "models/generation/generator.h"
 #include "models/generation/ports.h"
@@ -66,28 +69,74 @@ static enum status add_task(struct generation_state *state, const struct token_s
     return ST_OK;
 }
 
-static enum status add_tasks(struct generation_state *state, struct token_sequence *sequence,
-                             struct error *err)
+static enum status provide_logits(struct generation_state *state, size_t rows, struct error *err)
 {
-    size_t rows = sequence->end - sequence->first_row;
-    sequence->logits = arena_alloc(&state->round, rows * state->model->vocabulary * sizeof(float));
-    if (!sequence->logits)
-        return arena_fail(&state->round, err);
+    if (state->logits && rows <= state->logits_rows)
+        return ST_OK;
 
-    for (size_t begin = sequence->computed, end; begin < sequence->end; begin = end) {
-        end = MIN(ROUND_UP(begin + 1, PAGE_TOKENS), sequence->end);
-        TRY(add_task(state, sequence, begin, end, err));
+    arena_fini(&state->logits_arena);
+    state->logits =
+        arena_alloc(&state->logits_arena, rows * state->model->vocabulary * sizeof *state->logits);
+    state->logits_rows = rows;
+    return state->logits ? ST_OK : arena_fail(&state->logits_arena, err);
+}
+
+static void drop_logits(struct generation_state *state)
+{
+    arena_fini(&state->logits_arena);
+    state->logits = NULL;
+}
+
+/* For the sequences that have planned a round. */
+static enum status add_tasks(struct generation_state *state, size_t rows, struct error *err)
+{
+    TRY(provide_logits(state, rows, err));
+    float *logits = state->logits;
+
+    for (size_t i = 0; i < state->output.choice_count; i++) {
+        struct token_sequence *sequence = &state->sequences[i];
+        if (sequence->end == 0)
+            continue;
+
+        sequence->logits = logits;
+        logits += (sequence->end - sequence->first_row) * state->model->vocabulary;
+        for (size_t begin = sequence->computed, end; begin < sequence->end; begin = end) {
+            end = MIN(ROUND_UP(begin + 1, PAGE_TOKENS), sequence->end);
+            TRY(add_task(state, sequence, begin, end, err));
+        }
     }
     return ST_OK;
 }
 
-static enum status add_empty_task(struct generation_state *state, struct error *err)
+/* Of the tokens that are known, and that no round has been planned for. */
+static int64_t flops_to_come(const struct generation_state *state)
+{
+    size_t tokens = 0;
+    for (size_t i = 0; i < state->output.choice_count; i++) {
+        const struct token_sequence *sequence = &state->sequences[i];
+        size_t planned = MAX(sequence->computed, sequence->end);
+        if (sequence->choice->finish == FINISH_NOT_YET && planned < sequence->length)
+            tokens += sequence->length - planned;
+    }
+    return saturating_mul((int64_t)tokens, state->model->parts.program->token_flops);
+}
+
+/* It takes the room in a batch that its tokens would, so it passes only where they could. */
+static enum status take_ticket(struct generation_state *state, struct error *err)
 {
     static int32_t no_integer;
     static float no_float;
     struct token_sequence none = {
         .tokens = &no_integer, .table.pages = &no_integer, .logits = &no_float};
-    return add_task(state, &none, 0, 0, err);
+    drop_logits(state);
+    TRY(add_task(state, &none, 0, 0, err));
+
+    struct binding *binding = state->binding;
+    int64_t flops = flops_to_come(state);
+    binding->tasks->item_flops = MAX(flops, 1);
+    binding->round = (struct round_traits){
+        .is_ordered = true, .is_ticket = !state->request.only_counts, .later_cost = (double)flops};
+    return ST_OK;
 }
 
 /* Rounds */
@@ -119,31 +168,38 @@ static size_t drafts_for_each(const struct generator_model *model)
 /* Leaves no tasks if no sequence can go on now. */
 static enum status plan_round(struct generation_state *state, struct error *err)
 {
-    arena_fini(&state->round);
-    state->binding->keeps_pace = true;
-    size_t rows_left = MOST_ROWS, most_drafts = drafts_for_each(state->model);
+    const struct generator_model *model = state->model;
+    size_t batch_tokens = (size_t)model->model.config.devices->host->batch_tokens;
+    struct round_limits left = {MAX(batch_tokens, MOST_ROWS), MOST_ROWS, drafts_for_each(model)};
+    bool keeps_pace = true, has_work = false, is_cache_full = false;
 
-    for (size_t i = 0; i < state->output.choice_count; i++) {
+    for (size_t i = 0; i < state->output.choice_count && left.tokens > 0 && left.rows > 0; i++) {
+        /* One new sequence in the cache's line is enough to hold the request's place. */
         struct token_sequence *sequence = &state->sequences[i];
-        sequence->end = 0;
-        if (is_due(sequence) && rows_left > 0)
-            TRY(sequence_plan(state, sequence, rows_left, most_drafts, err));
-        if (sequence->end == 0)
+        if (!is_due(sequence) || (is_cache_full && sequence->table.age == 0))
             continue;
 
-        TRY(add_tasks(state, sequence, err));
-        rows_left -= sequence->end - sequence->first_row;
-        state->binding->keeps_pace &= sequence->computed + 1 == sequence->length;
+        TRY(sequence_plan(state, sequence, left, err));
+        is_cache_full |= sequence->end == 0;
+        if (sequence->end > 0) {
+            left.tokens -= sequence->end - sequence->computed;
+            left.rows -= sequence->end - sequence->first_row;
+            keeps_pace &= sequence->computed + 1 == sequence->length;
+            has_work = true;
+        }
     }
-    return ST_OK;
+
+    state->binding->round = (struct round_traits){
+        .is_ordered = true, .keeps_pace = keeps_pace, .later_cost = (double)flops_to_come(state)};
+    return has_work ? add_tasks(state, MOST_ROWS - left.rows, err) : ST_OK;
 }
 
 enum status generation_begin(struct binding *binding, struct error *err)
 {
     struct generation_state *state = binding->state;
-    binding->is_ordered = true;
-    TRY(plan_round(state, err));
-    return binding->task_count > 0 ? ST_OK : add_empty_task(state, err);
+    for (size_t i = 0; i < state->output.choice_count; i++)
+        TRY(sequence_begin(state, &state->sequences[i], err));
+    return take_ticket(state, err);
 }
 
 /* A number that grows with the choice. */
@@ -164,6 +220,7 @@ static enum status take_round(struct generation_state *state, bool *has_grown, s
         size_t extent = extent_of(sequence->choice);
         if (sequence->end > 0)
             TRY(sequence_advance(state, sequence, err));
+        sequence->end = 0;
 
         *has_grown |= extent_of(sequence->choice) != extent;
         output->reasoning_tokens += reply_parser_reasoning_tokens(sequence->parser);
@@ -181,6 +238,7 @@ enum status generation_advance(struct binding *binding, struct error *err)
     struct generation_state *state = binding->state;
     bool has_grown = false;
     TRY(take_round(state, &has_grown, err));
+    arena_fini(&state->round);
     if (has_finished(&state->output))
         return ST_OK;
 
@@ -189,17 +247,24 @@ enum status generation_advance(struct binding *binding, struct error *err)
         TRY(stage_emit(binding, err));
     }
 
+    /* Its full pages stay in the cache unless others need them, so little is lost. */
+    if (binding->is_reader_behind) {
+        for (size_t i = 0; i < state->output.choice_count; i++)
+            kv_cache_leave(state->model->cache, &state->sequences[i].table);
+        return take_ticket(state, err);
+    }
+
     TRY(plan_round(state, err));
     if (binding->task_count > 0)
         return ST_OK;
 
     kv_cache_await(state->model->cache, &binding->gate);
-    return add_empty_task(state, err);
+    return take_ticket(state, err);
 }
 
 enum status generation_end(struct binding *binding, struct error *err)
 {
     struct generation_state *state = binding->state;
-    arena_fini(&state->round);
+    drop_logits(state);
     return write_ports(state, err);
 }

@@ -33,7 +33,7 @@ MUST_CHECK enum status sampler_init(struct sampler *sampler, const struct isa *i
 struct token_history {
     const int32_t *tokens;
     size_t length, prompt_length;
-    uint32_t choice; /* among those of its prompt */
+    uint32_t choice; /* sequences with one seed and one such number draw alike */
 };
 
 /* The rest needs logits that are finite. */

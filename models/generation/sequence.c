@@ -44,19 +44,33 @@ static size_t next_row(const struct generation_state *state, const struct token_
     return known - 1;
 }
 
-/* A sequence that has just become long cannot use any of the keys that it has. */
 static enum status choose_scope(const struct generation_state *state,
                                 struct token_sequence *sequence, struct error *err)
 {
-    size_t short_tokens = (size_t)state->model->parts.short_tokens;
-    bool is_long = short_tokens > 0 && sequence->length > short_tokens;
-    if (sequence->table.age != 0 && is_long == sequence->is_long)
-        return ST_OK;
-
-    kv_cache_leave(state->model->cache, &sequence->table);
-    sequence->is_long = is_long;
     sequence->table.digest_count = 0;
-    return page_digest_extend(state->scope, &is_long, sizeof is_long, &sequence->table.scope, err);
+    return page_digest_extend(state->scope, &sequence->is_long, sizeof sequence->is_long,
+                              &sequence->table.scope, err);
+}
+
+static bool is_long(const struct generation_state *state, const struct token_sequence *sequence)
+{
+    size_t short_tokens = (size_t)state->model->parts.short_tokens;
+    return short_tokens > 0 && sequence->length > short_tokens;
+}
+
+enum status sequence_begin(struct generation_state *state, struct token_sequence *sequence,
+                           struct error *err)
+{
+    sequence->is_long = is_long(state, sequence);
+    TRY(choose_scope(state, sequence, err));
+    TRY(page_table_digest(&sequence->table, sequence->tokens, sequence->length, err));
+
+    /* Later choices will find the pages of the first. */
+    size_t pages = next_row(state, sequence) / PAGE_TOKENS;
+    if (sequence->number == 0)
+        pages = kv_cache_count_shared(state->model->cache, &sequence->table, pages);
+    sequence->computed = pages * PAGE_TOKENS;
+    return ST_OK;
 }
 
 /* Guesses take no page of their own, and change neither the angles nor where the sequence ends. */
@@ -82,10 +96,15 @@ static void count_prompt(struct generation_state *state, const struct token_sequ
 }
 
 enum status sequence_plan(struct generation_state *state, struct token_sequence *sequence,
-                          size_t most_rows, size_t most_drafts, struct error *err)
+                          struct round_limits limits, struct error *err)
 {
+    /* A sequence that has just become long cannot use any of the keys that it has. */
     struct page_table *table = &sequence->table;
-    TRY(choose_scope(state, sequence, err));
+    if (is_long(state, sequence) && !sequence->is_long) {
+        kv_cache_leave(state->model->cache, table);
+        sequence->is_long = true;
+        TRY(choose_scope(state, sequence, err));
+    }
     TRY(page_table_digest(table, sequence->tokens, sequence->length, err));
 
     size_t row = next_row(state, sequence);
@@ -103,9 +122,10 @@ enum status sequence_plan(struct generation_state *state, struct token_sequence 
     size_t drafts = 0;
     if (sequence->length > sequence->prompt_length)
         drafts = drafter_guess(&sequence->drafter, sequence->tokens, sequence->length,
-                               MIN(most_drafts, room_for_drafts(state, sequence)));
-    sequence->first_row = row;
-    sequence->end = MIN(sequence->length + drafts, row + most_rows);
+                               MIN(limits.drafts, room_for_drafts(state, sequence)));
+    sequence->end = MIN(sequence->length + drafts, row + limits.rows);
+    sequence->end = MIN(sequence->end, sequence->computed + limits.tokens);
+    sequence->first_row = MIN(row, sequence->end);
     return ST_OK;
 }
 
@@ -144,8 +164,11 @@ static enum status sample(struct generation_state *state, struct token_sequence 
     TRY(reply_parser_mask(sequence->parser, &mask, err));
     TRY(sequence_reserve(sequence, sequence->length + 1, state->binding->arena, err));
 
+    /* With a seed, a prompt gets the same reply alone as in a list. */
+    uint32_t choice =
+        state->request.has_seed ? sequence->number : (uint32_t)(sequence - state->sequences);
     struct token_history history = {sequence->tokens, sequence->length, sequence->prompt_length,
-                                    sequence->number};
+                                    choice};
     int32_t id = sampler_choose(&state->sampler, logits, mask, history);
     sequence->tokens[sequence->length++] = id;
     state->output.output_tokens++;
@@ -172,6 +195,7 @@ static enum status take_rows(struct generation_state *state, struct token_sequen
     if (scores_prompt(state) && sequence->choice->token_count == 0)
         TRY(score(state, sequence->choice, NULL, sequence->tokens[0], err));
 
+    sequence->computed = sequence->first_row;
     for (size_t next = sequence->first_row + 1; next <= sequence->end; next++) {
         const float *logits = sequence->logits + (next - 1 - sequence->first_row) * vocabulary;
         if (!logits_are_finite(logits, vocabulary))

@@ -49,6 +49,13 @@ static void free_timer(uv_handle_t *timer)
     free(timer);
 }
 
+static void close_timer(struct event_stream *stream)
+{
+    if (stream->timer)
+        uv_close((uv_handle_t *)stream->timer, free_timer);
+    stream->timer = NULL;
+}
+
 static void send_or_hold(struct event_stream *stream, struct reply reply)
 {
     if (stream->sending == SENDING_KEEP_ALIVE) {
@@ -58,8 +65,9 @@ static void send_or_hold(struct event_stream *stream, struct reply reply)
 
     stream->held.body = NULL;
     stream->sending = SENDING_EVENTS;
-    if (!reply.has_more && stream->timer)
-        uv_close((uv_handle_t *)stream->timer, free_timer);
+    stream->has_begun = true;
+    if (!reply.has_more)
+        close_timer(stream);
     exchange_reply(stream->exchange, &reply);
 }
 
@@ -71,6 +79,7 @@ static void on_timer(uv_timer_t *timer)
     } else if (stream->sending == SENDING_NOTHING) {
         struct reply reply = reply_of(CODE_OK, &stream->keep_alive, true);
         stream->sending = SENDING_KEEP_ALIVE;
+        stream->has_begun = true;
         exchange_reply(stream->exchange, &reply);
     }
 }
@@ -92,10 +101,12 @@ static void on_cancel(void *context)
 }
 
 /* If memory is short, the stream goes without keep-alives. */
-static void begin(struct event_stream *stream)
+void event_stream_expect(struct event_stream *stream)
 {
+    if (stream->on_sent)
+        return; /* the model has several graphs, and this is not the first */
+
     struct exchange *exchange = stream->exchange;
-    stream->has_begun = true;
     stream->on_sent = exchange->on_sent;
     stream->on_cancel = exchange->on_cancel;
     stream->callback_context = exchange->callback_context;
@@ -111,30 +122,31 @@ static void begin(struct event_stream *stream)
     if (stream->timer) {
         uv_timer_init(stream->loop, stream->timer);
         stream->timer->data = stream;
+        uv_timer_start(stream->timer, on_timer, stream->keep_alive_ms, 0);
     }
+}
+
+bool event_stream_withdraw(struct event_stream *stream)
+{
+    stream->exchange->on_cancel = NULL;
+    if (!stream->has_begun)
+        close_timer(stream);
+    return !stream->has_begun;
 }
 
 void event_stream_send(struct event_stream *stream, const struct buffer *events)
 {
-    if (events->size_bytes == 0) {
-        if (stream->has_begun)
-            stream->on_sent(stream->callback_context);
-        else
-            stream->exchange->on_sent(stream->exchange->callback_context);
-        return;
-    }
-
-    if (!stream->has_begun)
-        begin(stream);
-    send_or_hold(stream, reply_of(CODE_OK, events, true));
+    if (events->size_bytes == 0)
+        stream->on_sent(stream->callback_context);
+    else
+        send_or_hold(stream, reply_of(CODE_OK, events, true));
 }
 
 void event_stream_end(struct event_stream *stream, int status, const struct buffer *events,
                       const struct inference *inference)
 {
-    stream->exchange->on_cancel = NULL;
-    if (stream->has_begun)
-        send_or_hold(stream, reply_of(status, events, false));
-    else
+    if (event_stream_withdraw(stream))
         reply_results(stream->exchange, reply_of(status, events, false), inference);
+    else
+        send_or_hold(stream, reply_of(status, events, false));
 }

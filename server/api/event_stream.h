@@ -1,8 +1,9 @@
 /* event_stream.h: sends the pieces of an inference's reply as server-sent events.
  *
  * The status goes with the first event. So a request that fails before it can get an ordinary
- * refusal, and one that fails later needs a last event with the error. Once a stream has begun, a
- * long silence is broken by a comment, so that no proxy or client takes it for dead.
+ * refusal, and one that fails later needs a last event with the error. Once a request is admitted,
+ * a long silence is broken by a comment, so that no proxy or client takes it for dead. That too
+ * begins the stream.
  *
  * Threads: a stream belongs to its loop. Any thread may word events. */
 #pragma once
@@ -34,7 +35,13 @@ struct event_stream {
 
 struct event_stream event_stream_make(struct exchange *exchange, uv_loop_t *loop);
 
-/* For an inference's `send_piece`. The piece may be empty. */
+/* For an inference's `note_admitted`, which comes before any piece. */
+void event_stream_expect(struct event_stream *stream);
+
+/* Leaves the exchange to a reply of another kind, unless the stream has begun. */
+MUST_CHECK bool event_stream_withdraw(struct event_stream *stream);
+
+/* For its `send_piece`. The piece may be empty. */
 void event_stream_send(struct event_stream *stream, const struct buffer *events);
 
 /* For its `finish`. After the first event, the status reaches only the access log. */

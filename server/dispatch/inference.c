@@ -323,7 +323,8 @@ static enum status post_piece(struct inference *inference, const struct buffer *
     piece->bytes.arena = &piece->arena;
     piece->inference = inference;
     piece->message.deliver = after_piece_made;
-    inference->job.unread_bytes += arena.held_bytes;
+    size_t unread_bytes = inference->job.unread_bytes += arena.held_bytes;
+    inference->binding.is_reader_behind = unread_bytes >= MAX_UNREAD_BYTES;
     mailbox_post(&inference->dispatcher->mailbox, &piece->message);
     return ST_OK;
 }
@@ -344,10 +345,11 @@ static enum status on_emit(struct binding *binding, struct error *err)
 static enum status on_round(struct job *job, struct error *err)
 {
     struct binding *binding = &CONTAINER_OF(job, struct inference, job)->binding;
+    binding->is_reader_behind = false;
     TRY(binding_next_round(binding, err));
     job->tasks = binding->tasks;
     job->task_count = binding->task_count;
-    job->keeps_pace = binding->keeps_pace;
+    job->round = binding->round;
     return ST_OK;
 }
 
@@ -374,7 +376,7 @@ static enum status submit(struct inference *inference)
         .tasks = binding->tasks,
         .task_count = binding->task_count,
         .deadline_ns = job->deadline_ns,
-        .is_ordered = binding->is_ordered,
+        .round = binding->round,
         .gate = &binding->gate,
         .advance = binding->advance ? on_round : NULL,
         .done = on_job_done,
@@ -388,6 +390,8 @@ static enum status submit(struct inference *inference)
     TRY(status);
 
     inference->is_submitted = true;
+    if (inference->ops->note_admitted)
+        inference->ops->note_admitted(inference);
     watch_deadline(inference->dispatcher, deadline_ns);
     uv_prepare_start(&inference->dispatcher->flush, on_flush);
     return ST_OK;

@@ -54,6 +54,9 @@ struct inference_ops {
      * second runs on the loop, and is answered by inference_piece_sent(). */
     enum status (*encode_piece)(struct inference *inference, struct buffer *out, struct error *err);
     void (*send_piece)(struct inference *inference, const struct buffer *piece);
+
+    /* Optional, on the loop: the scheduler has taken the job. */
+    void (*note_admitted)(struct inference *inference);
 };
 
 /* An API embeds it in a struct of its own. */

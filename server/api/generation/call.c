@@ -100,6 +100,13 @@ static enum status encode_piece(struct inference *inference, struct buffer *out,
     return buffer_status(out, err);
 }
 
+static void note_admitted(struct inference *inference)
+{
+    struct generation_call *call = call_of(inference);
+    if (call->request.streams)
+        event_stream_expect(&call->stream);
+}
+
 static void send_piece(struct inference *inference, const struct buffer *piece)
 {
     event_stream_send(&call_of(inference)->stream, piece);
@@ -139,7 +146,7 @@ static void refuse(struct generation_call *call, enum status status, const struc
         refusal.key = call->route->prompt_key;
     }
 
-    if (!call->stream.has_begun) {
+    if (event_stream_withdraw(&call->stream)) {
         reply_refusal(call->exchange, call->route->write_error, refusal);
         return;
     }
@@ -164,8 +171,8 @@ static void finish(struct inference *inference, enum status status, const struct
 static int start(const struct api_call *routed, const struct generation_route *route,
                  struct error *err)
 {
-    static const struct inference_ops ops = {decode, encode,       encoding_ns,
-                                             finish, encode_piece, send_piece};
+    static const struct inference_ops ops = {decode,       encode,     encoding_ns,  finish,
+                                             encode_piece, send_piece, note_admitted};
     struct exchange *exchange = routed->exchange;
 
     struct generation_call *call = ARENA_NEW(&exchange->arena, struct generation_call, 1);

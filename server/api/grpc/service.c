@@ -239,8 +239,8 @@ static void send_piece(struct inference *inference, const struct buffer *piece)
 static void start(const struct api_call *routed, const struct rpc *rpc)
 {
     static const struct inference_ops unary_ops = {decode, encode, encoding_ns, .finish = finish};
-    static const struct inference_ops streaming_ops = {decode, encode,       encoding_ns,
-                                                       finish, encode_piece, send_piece};
+    static const struct inference_ops streaming_ops = {
+        decode, encode, encoding_ns, finish, encode_piece, .send_piece = send_piece};
     struct exchange *exchange = routed->exchange;
 
     struct rpc_call *call = ARENA_NEW(&exchange->spare, struct rpc_call, 1);

@@ -108,6 +108,11 @@ static double encoding_ns(const struct inference *inference)
            (double)(repeats * call->exchange->body_bytes) * JSON_BYTE_NS;
 }
 
+static void note_admitted(struct inference *inference)
+{
+    event_stream_expect(&call_of(inference)->stream);
+}
+
 static void send_piece(struct inference *inference, const struct buffer *piece)
 {
     event_stream_send(&call_of(inference)->stream, piece);
@@ -116,7 +121,7 @@ static void send_piece(struct inference *inference, const struct buffer *piece)
 static void finish(struct inference *inference, enum status status, const struct error *err)
 {
     struct generate_call *call = call_of(inference);
-    if (status != ST_OK && !call->stream.has_begun) {
+    if (status != ST_OK && event_stream_withdraw(&call->stream)) {
         reply_error(call->exchange, status_http(status), err->text);
         return;
     }
@@ -136,8 +141,8 @@ static void finish(struct inference *inference, enum status status, const struct
 static enum status start(const struct api_call *routed, bool streams, struct error *err)
 {
     static const struct inference_ops whole_ops = {decode, encode, encoding_ns, .finish = finish};
-    static const struct inference_ops streaming_ops = {decode, encode,       encoding_ns,
-                                                       finish, encode_piece, send_piece};
+    static const struct inference_ops streaming_ops = {
+        decode, encode, encoding_ns, finish, encode_piece, send_piece, note_admitted};
     struct exchange *exchange = routed->exchange;
 
     struct generate_call *call = ARENA_NEW(&exchange->arena, struct generate_call, 1);

@@ -20,7 +20,7 @@ PROMPTS = [token_ids(length) for length in (1, 5, 20, 31, 32, 33, 64, 70)]
 
 # Two tokens are far likelier than the rest, so that some guesses are right and some are wrong.
 SETTINGS = {"seed": 7, "logit_bias": {"65": 9, "66": 7}, "top_p": 0.98, "logprobs": 2}
-SETTINGS |= {"max_tokens": 40, "ignore_eos": True}
+SETTINGS |= {"max_tokens": 100, "ignore_eos": True}
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +98,8 @@ def test_choices_differ_and_the_first_is_the_one_that_comes_alone(wide):
 
 def test_replies_with_no_seed_differ(wide):
     assert replies(wide, PROMPTS[1], seed=None) != replies(wide, PROMPTS[1], seed=None)
+    first, second = replies(wide, [PROMPTS[1]] * 2, seed=None)
+    assert first != second
 
 
 def test_an_echo_scores_the_tokens_that_are_cached_too(wide):
@@ -146,25 +148,32 @@ def open_stream(daemon, prompt, **fields):
     return sock
 
 
-def test_requests_wait_for_pages_within_the_queue_s_limit_and_go_on_once_a_client_leaves(tmp_path):
-    """The holder's client does not read, and its reply is more than any socket holds."""
+@pytest.fixture(scope="module")
+def long_context(tmp_path_factory):
+    """32 MiB hold just its context. A reply of that length takes longer than any test."""
+    model = WIDE.changed(max_position_embeddings=65536)
+    return write_checkpoint(tmp_path_factory.mktemp("long") / "m", model, template=TEMPLATE)
 
-    def waiting():
-        return daemon.metric("tensord_waiting_sequences")
 
-    def has_answer(sock):
-        return bool(select.select([sock], [], [], 0)[0])
+def has_answer(sock):
+    return bool(select.select([sock], [], [], 0)[0])
 
-    folder = write_checkpoint(tmp_path / "m", WIDE.changed(max_position_embeddings=65536))
-    flags = "--kv-cache-bytes=32MiB", "--max-queue-requests=3", "--send-timeout=10m"
-    with serve(folder, *flags) as daemon:
-        holder = open_stream(daemon, PROMPTS[-1], max_tokens=65000, logprobs=20)
-        wait_until(lambda: has_answer(holder), "the first token")
 
+def await_metric(daemon, name, value):
+    wait_until(lambda: daemon.metric(f"tensord_{name}") == value, f"{name} to be {value}")
+
+
+def test_requests_wait_for_pages_within_their_limits_and_go_on_once_a_client_leaves(long_context):
+    with serve(long_context, "--kv-cache-bytes=32MiB", "--max-queue-requests=4") as daemon:
+        holder = open_stream(daemon, PROMPTS[-1], max_tokens=65000, stream=False)
+        await_metric(daemon, "running_sequences", 1)
         large = open_stream(daemon, [1] * 65500)
-        wait_until(lambda: waiting() == 1, "the large request to wait")
-        small = open_stream(daemon, [1], max_tokens=1)
-        wait_until(lambda: waiting() == 2, "the small one to wait behind it")
+        await_metric(daemon, "waiting_sequences", 1)
+        small = open_stream(daemon, [[1]] * 100, max_tokens=1)
+        await_metric(daemon, "waiting_sequences", 2)
+
+        hasty = {"text_input": "a", "parameters": {"timeout": 100_000}}
+        assert "timeout" in daemon.request("POST", "/v2/models/m/generate", hasty).error
 
         flood = [open_stream(daemon, [1], max_tokens=1) for _ in range(20)]
         refused = wait_until(lambda: next(filter(has_answer, flood), None), "a refusal")
@@ -174,7 +183,32 @@ def test_requests_wait_for_pages_within_the_queue_s_limit_and_go_on_once_a_clien
         assert small.recv(12) == b"HTTP/1.1 200"
         for sock in [holder, small, *flood]:
             sock.close()
-        wait_until(lambda: daemon.metric("tensord_kv_cache_used_bytes") == 0, "free pages")
+        await_metric(daemon, "kv_cache_used_bytes", 0)
+
+
+def test_a_client_that_does_not_read_holds_no_pages(long_context):
+    with (
+        serve(long_context, "--send-timeout=10m") as daemon,
+        open_stream(daemon, [1], max_tokens=65000, n=16, logprobs=20) as sock,
+    ):
+        wait_until(lambda: has_answer(sock), "the first token")
+        await_metric(daemon, "kv_cache_used_bytes", 0)
+
+
+def test_a_prompt_gets_in_beside_more_sequences_than_a_batch_holds(long_context):
+    with serve(long_context) as daemon:
+        crowd = [open_stream(daemon, [1], max_tokens=65000, n=128, stream=False) for _ in range(3)]
+        await_metric(daemon, "running_sequences", 3 * 128)
+        assert post(daemon, PROMPTS[-1], max_tokens=2).status == 200
+        for sock in crowd:
+            sock.close()
+
+
+def test_requests_that_queue_together_share_their_start(folders):
+    prompts = [[*token_ids(3000), last] for last in range(6)]
+    with serve(folders["wide"]) as daemon, ThreadPoolExecutor(len(prompts)) as pool:
+        found = pool.map(lambda prompt: cached_tokens(daemon, prompt), prompts)
+        assert sorted(found)[1:] == [3000 // 32 * 32] * 5
 
 
 # The context

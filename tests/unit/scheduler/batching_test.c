@@ -168,8 +168,7 @@ TEST(a_batch_goes_on_while_one_of_its_jobs_is_wanted)
 static struct test_job *submit_round(int64_t rows, bool keeps_pace)
 {
     struct test_job *job = prepare(program, rows);
-    job->job.is_ordered = true;
-    job->job.keeps_pace = keeps_pace;
+    job->job.round = (struct round_traits){.is_ordered = true, .keeps_pace = keeps_pace};
     return enqueue(queue, job);
 }
 

@@ -99,16 +99,16 @@ TEST(idle_pages_do_not_grow_past_the_most_that_were_in_use)
 TEST(the_newest_gives_its_pages_up_to_an_older_one)
 {
     struct client old, middle, new;
-    start(6, 0);
-    begin(&old, "abc", "");
+    start(8, 0);
+    begin(&old, "abcde", "");
     begin(&middle, "mn", "");
     begin(&new, "xy", "");
     ck_assert(reserve(&old, 2) && reserve(&middle, 2) && reserve(&new, 2));
 
-    ck_assert(!reserve(&old, 3) && old.gate.is_closed);
+    ck_assert(!reserve(&old, 5) && old.gate.is_closed);
     ck_assert(reserve(&middle, 2));
     ck_assert(!reserve(&new, 2) && new.table.count == 0 && !old.gate.is_closed);
-    ck_assert(reserve(&old, 3) && new.gate.is_closed);
+    ck_assert(reserve(&old, 5) && new.gate.is_closed);
 
     kv_cache_leave(cache, &middle.table);
     ck_assert(!new.gate.is_closed &&reserve(&new, 2));
@@ -116,10 +116,10 @@ TEST(the_newest_gives_its_pages_up_to_an_older_one)
     kv_cache_destroy(cache);
 }
 
-TEST(a_newcomer_waits_for_room_and_is_not_passed)
+TEST(a_newcomer_waits_for_room_and_a_spare_page_and_is_not_passed)
 {
     struct client running, large, small;
-    start(4, 0);
+    start(5, 0);
     begin(&running, "ab", "");
     begin(&large, "mno", "");
     begin(&small, "x", "");

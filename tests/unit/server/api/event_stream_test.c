@@ -43,6 +43,7 @@ static void client_init(struct slow_client *client)
         .stream = {&client->exchange, &client->loop, .keep_alive_ms = 1},
     };
     ck_assert_int_eq(uv_loop_init(&client->loop), 0);
+    event_stream_expect(&client->stream);
 }
 
 static void client_fini(struct slow_client *client)
@@ -102,10 +103,23 @@ TEST(an_empty_piece_begins_nothing)
     struct slow_client client;
     client_init(&client);
     event_stream_send(&client.stream, &(struct buffer){0});
-    uv_run(&client.loop, UV_RUN_DEFAULT);
     ck_assert(!client.stream.has_begun && client.sent_count == 1 && !*client.received);
 
     event_stream_end(&client.stream, CODE_OK, events_of(&client, "a"), &(struct inference){0});
     ck_assert_str_eq(client.received, "a");
+    client_fini(&client);
+}
+
+TEST(a_long_wait_for_the_first_event_is_broken_too)
+{
+    struct slow_client client;
+    client_init(&client);
+    uv_run(&client.loop, UV_RUN_DEFAULT);
+    ck_assert_str_eq(client.received, ":\n");
+    ck_assert(!event_stream_withdraw(&client.stream));
+
+    event_stream_end(&client.stream, CODE_OK, events_of(&client, "a"), NULL);
+    drain(&client);
+    ck_assert_str_eq(client.received, ":\na");
     client_fini(&client);
 }
