@@ -126,9 +126,11 @@ def race_work(ours: Server, peer: Remote, path: Path, work: Work, title: str, ki
 
     shape = work.streams, work.depth, work.tokens, work.steps
     peers = {
-        "llama.cpp": partial(peer.seconds, *shape, False),
-        "llama.cpp, flash": partial(peer.seconds, *shape, True),
+        "llama.cpp": partial(peer.seconds, *shape, False, False),
+        "llama.cpp, flash": partial(peer.seconds, *shape, True, False),
     }
+    if work.tokens > 1:  # it takes only large batches
+        peers["llama.cpp, flash, OpenBLAS"] = partial(peer.seconds, *shape, True, True)
     return race(partial(our_seconds, ours, work), peers, 3).row(title, show, work.targets.get(kind))
 
 

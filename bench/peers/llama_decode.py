@@ -9,7 +9,7 @@ import time
 from functools import cache
 
 from answering import answer_calls
-from llama_library import llama
+from llama_library import OpenBlas, llama
 
 BATCH_TOKENS = 2048
 PAGE_TOKENS = 256  # its cache comes in these
@@ -52,13 +52,22 @@ class Context:
 
 class Decoder:
     def __init__(self, path: str, threads: int) -> None:
-        model = llama.llama_model_load_from_file(path.encode(), llama.llama_model_default_params())
-        self.context = cache(lambda *shape: Context(model, threads, *shape))
+        self.model = llama.llama_model_load_from_file(
+            path.encode(), llama.llama_model_default_params()
+        )
+        self.threads, self.openblas = threads, OpenBlas()
+        self.context = cache(self.create_context)
 
-    def seconds(self, streams: int, depth: int, tokens: int, steps: int, flash: bool) -> float:
+    def create_context(self, streams: int, tokens: int, flash: bool, openblas: bool) -> Context:
+        self.openblas.switch(openblas)
+        return Context(self.model, self.threads, streams, tokens, flash)
+
+    def seconds(
+        self, streams: int, depth: int, tokens: int, steps: int, flash: bool, openblas: bool
+    ) -> float:
         """For so many steps of `tokens` each, after `depth` of them."""
         pages = -(-(depth + tokens * steps) // PAGE_TOKENS)
-        context = self.context(streams, pages * PAGE_TOKENS, flash)
+        context = self.context(streams, pages * PAGE_TOKENS, flash, openblas)
         context.seek(depth)
 
         start = time.perf_counter()

@@ -4,22 +4,19 @@ Texts are tokenized and put into batches before the clock starts. So what is tim
 that any server built on the library would have to do.
 """
 
-import ctypes
 import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 from answering import answer_calls, median_seconds
-from llama_library import llama
+from llama_library import OpenBlas, llama
 from numpy.typing import NDArray
-from openblas_core import require_native_core
 
 Floats = NDArray[np.float32]
 Tokens = list[int]
@@ -47,23 +44,6 @@ def batch_of(texts: list[Tokens]) -> Any:
             batch.n_seq_id[row], batch.seq_id[row][0] = 1, sequence
             batch.n_tokens += 1
     return batch
-
-
-class OpenBlas:
-    """llama.cpp's back end for it. The package has no binding for these calls."""
-
-    def __init__(self) -> None:
-        self.library = ctypes.CDLL(str(Path(llama.__file__).parent / "lib" / "libllama.so"))
-        self.library.openblas_get_corename.restype = ctypes.c_char_p
-        self.library.ggml_backend_blas_reg.restype = ctypes.c_void_p
-        require_native_core(self.library.openblas_get_corename().decode())
-
-    def switch(self, is_on: bool) -> None:
-        """For the contexts that are created from now on."""
-        back_end = ctypes.c_void_p(self.library.ggml_backend_blas_reg())
-        self.library.ggml_backend_unload(back_end)
-        if is_on:
-            self.library.ggml_backend_register(back_end)
 
 
 class Embedder:

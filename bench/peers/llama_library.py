@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import llama_cpp as llama
+from openblas_core import require_native_core
 
-__all__ = ["llama"]
+__all__ = ["OpenBlas", "llama"]
 
 LOG_LEVEL_ERROR = 4
 
@@ -41,6 +42,23 @@ def require_native_build() -> None:
 def print_errors(level: int, text: bytes, _: ctypes.c_void_p) -> None:
     if level == LOG_LEVEL_ERROR:
         sys.stderr.buffer.write(text)
+
+
+class OpenBlas:
+    """llama.cpp's back end for it. The package has no binding for these calls."""
+
+    def __init__(self) -> None:
+        self.library = ctypes.CDLL(str(Path(llama.__file__).parent / "lib" / "libllama.so"))
+        self.library.openblas_get_corename.restype = ctypes.c_char_p
+        self.library.ggml_backend_blas_reg.restype = ctypes.c_void_p
+        require_native_core(self.library.openblas_get_corename().decode())
+
+    def switch(self, is_on: bool) -> None:
+        """For the contexts that are created from now on."""
+        back_end = ctypes.c_void_p(self.library.ggml_backend_blas_reg())
+        self.library.ggml_backend_unload(back_end)
+        if is_on:
+            self.library.ggml_backend_register(back_end)
 
 
 log_callback = llama.llama_log_callback(print_errors)

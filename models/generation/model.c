@@ -89,7 +89,7 @@ static enum status lay_out_cache(const struct generator_model *self, struct kv_c
         out->idle_pages = DIV_CEIL(IDLE_CACHE_BYTES, page_bytes);
     }
     if (size_bytes < page_bytes)
-        return fail(err, ST_INVALID,
+        return fail(err, ST_TOO_LARGE,
                     "%d tokens take %zu bytes of key/value cache, and the limit is %zu "
                     "(--kv-cache-bytes)",
                     PAGE_TOKENS, page_bytes, size_bytes);

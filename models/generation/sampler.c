@@ -102,12 +102,22 @@ enum status sampler_init(struct sampler *sampler, const struct isa *isa, size_t 
 
 /* From logits to scores */
 
+static bool are_finite(const float *numbers, size_t count)
+{
+    int flaws = 0;
+    for (size_t i = 0; i < count; i++)
+        flaws |= !(fabsf(numbers[i]) <= FLT_MAX);
+    return !flaws;
+}
+
+/* The compiler uses vectors for a loop whose length it knows. */
 bool logits_are_finite(const float *logits, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
-        if (!(fabsf(logits[i]) <= FLT_MAX))
+    const size_t run = 64;
+    for (; count >= run; logits += run, count -= run)
+        if (!are_finite(logits, run))
             return false;
-    return true;
+    return are_finite(logits, count);
 }
 
 static bool is_first_sight(uint64_t *seen, int32_t id)
@@ -218,6 +228,27 @@ static double random_fraction(uint64_t seed, struct token_history history)
     return (double)((uint64_t)random.words[0] << 21 | random.words[1] >> 11) * 0x1p-53;
 }
 
+static int32_t find_first(const float *scores, float score)
+{
+    int32_t id = 0;
+    while (scores[id] != score)
+        id++;
+    return id;
+}
+
+/* Of those that weigh at least `least`: the one at which their running sum passes `point`. */
+static int32_t draw(const float *weights, size_t count, float least, double point)
+{
+    size_t drawn = 0;
+    for (size_t id = 0; id < count && point >= 0; id++) {
+        if (weights[id] >= least) {
+            point -= weights[id];
+            drawn = id;
+        }
+    }
+    return (int32_t)drawn;
+}
+
 int32_t sampler_choose(struct sampler *sampler, const float *logits, const uint64_t *mask,
                        struct token_history history)
 {
@@ -226,23 +257,23 @@ int32_t sampler_choose(struct sampler *sampler, const float *logits, const uint6
     size_t count = sampler->vocabulary;
     float largest = sampler->isa->largest(scores, (int64_t)count);
 
-    size_t likeliest = 0;
-    while (scores[likeliest] != largest)
-        likeliest++;
-    if (sampler->settings.temperature < LEAST_TEMPERATURE || sampler->settings.top_k == 1)
-        return (int32_t)likeliest;
+    double temperature = sampler->settings.temperature;
+    if (temperature < LEAST_TEMPERATURE || sampler->settings.top_k == 1)
+        return find_first(scores, largest);
 
-    float *weights = scores, coldness = (float)(1 / sampler->settings.temperature);
-    for (size_t id = 0; id < count; id++)
-        weights[id] = (scores[id] - largest) * coldness;
-    sampler->isa->exponentiate(weights, weights, 0, (int64_t)count);
+    if (temperature != 1) {
+        float coldness = (float)(1 / temperature);
+        for (size_t id = 0; id < count; id++)
+            scores[id] = (scores[id] - largest) * coldness;
+        largest = 0;
+    }
 
+    float *weights = scores;
+    double total = sampler->isa->exponentiate(weights, scores, largest, (int64_t)count);
     float least = least_kept(sampler, weights);
-    double left = random_fraction(sampler->seed, history) * sum_from(weights, count, least);
-    for (size_t id = 0; id < count; id++)
-        if (weights[id] >= least && (left -= weights[id]) < 0)
-            return (int32_t)id;
-    return (int32_t)likeliest; /* rounding has left a little over */
+    if (least > FLT_MIN)
+        total = sum_from(weights, count, least);
+    return draw(weights, count, least, random_fraction(sampler->seed, history) * total);
 }
 
 /* Log-probabilities */

@@ -299,8 +299,6 @@ def test_a_quantized_file_diverges_no_more_than_in_llama_cpp(smollm2, tmp_path, 
             p, q = (np.append(x, max(1 - x.sum(), 1e-6)) for x in (p, q))
             yield (p * np.log(p / q)).sum()
 
-    # Where both round alike, chance decides which is ahead on one text.
-    own, peer = (np.array([*divergences(rows)]) for rows in (ours, theirs))
-    standard_error = (own - peer).std() / np.sqrt(len(own))
-    print(f"{kind}: {own.mean():.3g} against llama.cpp's {peer.mean():.3g} ± {standard_error:.2g}")
-    assert own.mean() <= peer.mean() + 2 * standard_error
+    own, peer = (np.mean([*divergences(rows)]) for rows in (ours, theirs))
+    print(f"{kind}: {own:.3g} against llama.cpp's {peer:.3g}")
+    assert own <= peer

@@ -149,7 +149,11 @@ def test_a_tool_can_be_required(complete, choice):
 def test_parse_gives_an_object_and_the_schema_is_enforced(client):
     def parse(text, max_tokens):
         return client.chat.completions.parse(
-            model="reciter", messages=said(text), response_format=City, max_tokens=max_tokens
+            model="reciter",
+            messages=said(text),
+            response_format=City,
+            max_tokens=max_tokens,
+            logit_bias={str(scripted.id_of("<think>")): -100},
         )
 
     assert parse(scripted.JSON, 8).choices[0].message.parsed == City(name="Paris", people=2100000)

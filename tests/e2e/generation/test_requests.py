@@ -191,7 +191,7 @@ def test_keys_guard_the_routes_and_never_share_cached_prompts(reciter_folder, tm
 
 def test_a_late_failure_is_each_apis_last_event(reciter_folder):
     """The log-probabilities of an endless reply outgrow the memory that a request may hold."""
-    with Daemon("--model", reciter_folder, "--max-inflight-bytes=600KiB") as daemon:
+    with Daemon("--model", reciter_folder, "--max-inflight-bytes=384KiB") as daemon:
 
         def events(path, **options):
             body = prompt_for(path, scripted.ENDLESS) | {"max_tokens": scripted.CONTEXT}
