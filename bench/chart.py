@@ -17,6 +17,7 @@ from results import Results
 
 # Each section's title, and its parts. A part with a label is one bar for all its rows.
 SECTIONS: dict[str, dict[str, str | None]] = {
+    "Generating text: tensord over HTTP, and llama.cpp in process": {"generation": None},
     "Texts in, embeddings out": {"bulk": None, "queries": None, "llama": None},
     "ONNX files: tensord over HTTP, and the best peer in process": {"onnx": None, "int8": None},
     "Kernels: the median shape, with the worst and the best": {
@@ -43,10 +44,19 @@ def peer_name(row: Row) -> str:
     return re.split(r" \S*\d|,", row.peer)[0]
 
 
+def bars_by_work(rows: list[Row]) -> Iterator[Bar]:
+    """One for each kind of work, over the types of weights."""
+    for work in dict.fromkeys(row.work.partition(", ")[2] for row in rows):
+        ratios = [row.ratio for row in rows if row.work.partition(", ")[2] == work]
+        yield Bar(f"SmolLM2-360M, {work}", peer_name(rows[0]), ratios)
+
+
 def bars_of(rows: list[Row], parts: dict[str, str | None]) -> Iterator[Bar]:
     for part, label in parts.items():
         timed = [row for row in rows if row.part == part and "cosine" not in row.work]
-        if label is None:
+        if part == "generation":
+            yield from bars_by_work(timed)
+        elif label is None:
             yield from (Bar(row.work, peer_name(row), [row.ratio]) for row in timed)
         elif timed:
             yield Bar(label, peer_name(timed[0]), [row.ratio for row in timed])
