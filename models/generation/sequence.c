@@ -30,6 +30,19 @@ enum status sequence_reserve(struct token_sequence *sequence, size_t length, str
     return ST_OK;
 }
 
+static enum status add_score(struct generated_choice *choice, struct scored_token token,
+                             struct arena *arena, struct error *err)
+{
+    struct scored_token *tokens =
+        arena_grow(arena, (void *)choice->tokens, choice->token_count, sizeof *tokens);
+    if (!tokens)
+        return arena_fail(arena, err);
+
+    tokens[choice->token_count++] = token;
+    choice->tokens = tokens;
+    return ST_OK;
+}
+
 /* Planning */
 
 static bool scores_prompt(const struct generation_state *state)
@@ -66,9 +79,10 @@ enum status sequence_begin(struct generation_state *state, struct token_sequence
     TRY(page_table_digest(&sequence->table, sequence->tokens, sequence->length, err));
 
     /* Later choices will find the pages of the first. */
-    size_t pages = next_row(state, sequence) / PAGE_TOKENS;
+    size_t pages = (sequence->length - 1) / PAGE_TOKENS;
     if (sequence->number == 0)
-        pages = kv_cache_count_shared(state->model->cache, &sequence->table, pages);
+        pages = kv_cache_count_shared(state->model->cache, &sequence->table,
+                                      next_row(state, sequence) / PAGE_TOKENS);
     sequence->computed = pages * PAGE_TOKENS;
     return ST_OK;
 }
@@ -95,6 +109,16 @@ static void count_prompt(struct generation_state *state, const struct token_sequ
     pthread_mutex_unlock(&model->lock);
 }
 
+/* The first choice of a prompt has scored it for all. */
+static enum status share_scores(const struct generation_state *state,
+                                struct token_sequence *sequence, struct error *err)
+{
+    const struct generated_choice *first = (sequence - sequence->number)->choice;
+    for (size_t i = sequence->choice->token_count; i < sequence->prompt_length; i++)
+        TRY(add_score(sequence->choice, first->tokens[i], state->binding->arena, err));
+    return ST_OK;
+}
+
 enum status sequence_plan(struct generation_state *state, struct token_sequence *sequence,
                           struct round_limits limits, struct error *err)
 {
@@ -106,6 +130,9 @@ enum status sequence_plan(struct generation_state *state, struct token_sequence 
         TRY(choose_scope(state, sequence, err));
     }
     TRY(page_table_digest(table, sequence->tokens, sequence->length, err));
+
+    if (scores_prompt(state) && sequence->number > 0)
+        TRY(share_scores(state, sequence, err));
 
     size_t row = next_row(state, sequence);
     bool had_pages = table->count > 0;
@@ -138,15 +165,11 @@ static enum status score(struct generation_state *state, struct generated_choice
     struct arena *arena = state->binding->arena;
     size_t top_count = logits ? MIN(state->request.top_logprobs, state->model->vocabulary) : 0;
     struct token_logprob *top = ARENA_NEW(arena, struct token_logprob, top_count);
-    struct scored_token *tokens =
-        arena_grow(arena, (void *)choice->tokens, choice->token_count, sizeof *tokens);
-    if (!top || !tokens)
+    if (!top)
         return arena_fail(arena, err);
 
     float logprob = logits ? sampler_score(&state->sampler, logits, id, top, top_count) : NAN;
-    tokens[choice->token_count++] = (struct scored_token){{id, logprob}, top, top_count};
-    choice->tokens = tokens;
-    return ST_OK;
+    return add_score(choice, (struct scored_token){{id, logprob}, top, top_count}, arena, err);
 }
 
 static bool is_end_token(const struct decoder_parts *parts, int32_t id)

@@ -108,6 +108,9 @@ def test_an_echo_scores_the_tokens_that_are_cached_too(wide):
     assert first == again
     assert len(first[1]["token_logprobs"]) == 301
 
+    for _, scores in replies(wide, prompt, echo=True, max_tokens=1, n=3):
+        assert scores["top_logprobs"][:-1] == first[1]["top_logprobs"][:-1]
+
 
 def test_an_end_token_ends_a_reply_unless_it_is_ignored(wide):
     def ending(**fields):
