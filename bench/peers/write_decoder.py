@@ -76,7 +76,7 @@ def add_own_weights(writer: gguf.GGUFWriter, source: str, config: Config) -> Non
         if "q_proj" in name or "k_proj" in name:  # GGUF's rotary pairs are neighbours
             halves = array.reshape(-1, 2, half_head, array.shape[1])
             array = halves.swapaxes(1, 2).reshape(array.shape)
-        writer.add_tensor(names.get_name(name, (".weight",)), array)
+        writer.add_tensor(names[name.removesuffix(".weight")] + ".weight", array)
 
 
 def random_blocks(kind: Type, rows: int, columns: int) -> NDArray[np.uint8]:
@@ -90,7 +90,7 @@ def random_blocks(kind: Type, rows: int, columns: int) -> NDArray[np.uint8]:
 
 def add_random_weights(writer: gguf.GGUFWriter, config: Config, name: str) -> None:
     """Q4_K_M has Q6_K in the embedding, and in half of the layers' values and down projections."""
-    usual, finer = (Type.Q4_K, Type.Q6_K) if name == "Q4_K_M" else (Type[name], Type[name])
+    usual, finer = (Type.Q4_K, Type.Q6_K) if name == "Q4_K_M" else (getattr(Type, name),) * 2
     width, inner = config["hidden_size"], config["intermediate_size"]
     keys = width // config["num_attention_heads"] * config["num_key_value_heads"]
     matrices = {"token_embd": (finer, config["vocab_size"], width)}

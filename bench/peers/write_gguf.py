@@ -52,7 +52,8 @@ def main(source: str, target: str) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
     for name, array in load_file(hf_hub_download(source, "model.safetensors")).items():
         if not name.startswith(UNUSED):
-            writer.add_tensor(names.get_name(name, (".weight", ".bias")), array)
+            layer, _, part = name.rpartition(".")
+            writer.add_tensor(f"{names[layer]}.{part}", array)
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

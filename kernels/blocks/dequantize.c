@@ -160,8 +160,8 @@ static void dequantize_iq4_xs(const struct iq4_xs *block, float *out)
 {
     const uint8_t *nibbles = block->nibbles;
     for (int part = 0; part < 8; part++, nibbles += 16, out += 32) {
-        int factor =
-            field(block->low_factors, 4, 1, part) | field(block->high_factors, 2, 1, part) << 4;
+        int factor = field(block->low_factors, 4, 1, part) | field(block->high_factors, 2, 1, part)
+                                                                 << 4;
         look_up(nibbles, iq4_codes, load_f16(block->scale) * (float)(factor - 32), out);
     }
 }

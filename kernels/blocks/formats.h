@@ -1,4 +1,5 @@
-/* formats.h: the fields of GGUF's quantized blocks. They are all bytes, so a block may lie anywhere.
+/* formats.h: the fields of GGUF's quantized blocks. They are all bytes, so a block may lie
+ * anywhere.
  *
  * A weight is a small integer, its code, times a scale, and in some types plus an offset. The types
  * of 256 weights give each part of 16 or 32 a small factor, by which it multiplies the block's

@@ -53,7 +53,8 @@ static inline void move_pieces(uint8_t *to, const uint8_t *from, bool is_packing
 {
     for (size_t offset = begin; offset < end; offset += size) {
         size_t in_panel = PANEL_ROWS * offset + lane * size;
-        memcpy(to + (is_packing ? in_panel : offset), from + (is_packing ? offset : in_panel), size);
+        memcpy(to + (is_packing ? in_panel : offset), from + (is_packing ? offset : in_panel),
+               size);
     }
 }
 

@@ -40,7 +40,8 @@ const char *weights_find_unused(const struct weights *weights,
 
 static struct stored_tensor from_gguf(const struct gguf_tensor *tensor)
 {
-    struct stored_tensor stored = {tensor->name, tensor->type, {.rank = tensor->rank}, .in_gguf = tensor};
+    struct stored_tensor stored = {
+        tensor->name, tensor->type, {.rank = tensor->rank}, .in_gguf = tensor};
     for (int i = 0; i < tensor->rank; i++)
         stored.shape.dims[i] = tensor->dims[tensor->rank - 1 - i];
     return stored;

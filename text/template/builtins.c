@@ -43,7 +43,8 @@ struct object jinja_call_builtin(struct jinja *jinja, const struct jinja_builtin
     struct jinja_call call = {self, .rest = arguments, .variant = builtin->variant};
     struct object *unbound = &call.rest.positional;
     jinja_spend(jinja, 4);
-    for (size_t i = 0; i < JINJA_MAX_PARAMETERS && builtin->parameters[i] && unbound->count > 0; i++) {
+    for (size_t i = 0; i < JINJA_MAX_PARAMETERS && builtin->parameters[i] && unbound->count > 0;
+         i++) {
         call.at[i] = *unbound->items++;
         unbound->count--;
     }

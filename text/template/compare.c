@@ -141,7 +141,8 @@ bool objects_compare(struct jinja *jinja, enum comparison comparison, struct obj
     }
 }
 
-/* A merge sort, because qsort() is not stable, and a failing comparison could not jump out of it. */
+/* A merge sort, because qsort() is not stable, and a failing comparison could not jump out of it.
+ */
 uint32_t *objects_sort(struct jinja *jinja, struct object list, object_order_fn *order)
 {
     size_t count = list.count;

@@ -55,8 +55,8 @@ static void assign(struct jinja *jinja, const struct syntax *target, struct obje
 
 /* Loops */
 
-/* The condition of `for ... if` sees what earlier rounds have put into a namespace. So as in jinja2,
- * an item is tried only when a round or an attribute of the loop needs it. */
+/* The condition of `for ... if` sees what earlier rounds have put into a namespace. So as in
+ * jinja2, an item is tried only when a round or an attribute of the loop needs it. */
 struct jinja_loop {
     struct object items; /* those that have passed so far */
     size_t index;

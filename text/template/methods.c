@@ -84,9 +84,11 @@ static struct object method_find(struct jinja *jinja, const struct jinja_call *c
     if (object_is_given(start) && object_need_integer(jinja, start) > string.count)
         return object_integer(-1);
 
-    size_t skipped = string.count - object_slice(jinja, string, start, object_none(), object_none()).count;
+    size_t skipped =
+        string.count - object_slice(jinja, string, start, object_none(), object_none()).count;
     struct object part = object_slice(jinja, string, start, call->at[2], object_none());
-    if (part.length == 0 && str_need(jinja, call->at[0]).length == 0 && object_is_given(call->at[2]))
+    if (part.length == 0 && str_need(jinja, call->at[0]).length == 0 &&
+        object_is_given(call->at[2]))
         jinja_refuse(jinja, "finding %s in an empty slice", "nothing");
 
     size_t found = find_from(jinja, part, call->at[0], call->variant);

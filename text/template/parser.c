@@ -168,7 +168,8 @@ static struct syntax *parse_body(struct jinja_parser *parser, const char *words,
     return block;
 }
 
-static struct syntax *parse_last_body(struct jinja_parser *parser, const char *word, bool is_in_loop)
+static struct syntax *parse_last_body(struct jinja_parser *parser, const char *word,
+                                      bool is_in_loop)
 {
     struct syntax *block = parse_body(parser, word, is_in_loop);
     parser_expect(parser, word);
@@ -305,9 +306,12 @@ static struct syntax *parse_statement(struct jinja_parser *parser)
         const char *word;
         syntax_parse_fn *parse;
     } statements[] = {
-        {"if", parse_if},       {"for", parse_for},
-        {"set", parse_set},     {"with", parse_with},
-        {"macro", parse_macro}, {"filter", parse_filter_block},
+        {"if", parse_if},
+        {"for", parse_for},
+        {"set", parse_set},
+        {"with", parse_with},
+        {"macro", parse_macro},
+        {"filter", parse_filter_block},
         {"generation", parse_generation},
     };
 

@@ -21,7 +21,8 @@ struct syntax *parse_name(struct jinja_parser *parser, enum syntax_kind kind);
 
 struct syntax *syntax_create(struct jinja_parser *parser, enum syntax_kind kind);
 void syntax_add(struct jinja_parser *parser, struct syntax *parent, struct syntax *child);
-struct syntax *syntax_wrap(struct jinja_parser *parser, enum syntax_kind kind, struct syntax *child);
+struct syntax *syntax_wrap(struct jinja_parser *parser, enum syntax_kind kind,
+                           struct syntax *child);
 
 typedef struct syntax *syntax_parse_fn(struct jinja_parser *parser);
 

@@ -17,7 +17,8 @@
 static size_t escape_by_letter(int32_t character, const char *characters, const char *letters,
                                char *out)
 {
-    const char *found = character > 0 && character < ASCII_COUNT ? strchr(characters, character) : NULL;
+    const char *found =
+        character > 0 && character < ASCII_COUNT ? strchr(characters, character) : NULL;
     if (!found)
         return 0;
 
@@ -47,7 +48,8 @@ static size_t escape_json(struct jinja *jinja, struct text text, size_t position
 static bool is_printable(int32_t character)
 {
     utf8proc_category_t category = utf8proc_category(character);
-    return character == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
+    return character == ' ' ||
+           (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
 static size_t escape_python(struct jinja *jinja, struct text text, size_t position, int quote,
@@ -229,7 +231,8 @@ static void print_container(struct object_printer *printer, struct object contai
 {
     const uint32_t *order = NULL;
     if (container.kind == OBJECT_DICT && printer->json && printer->json->sorts_keys)
-        order = objects_sort(printer->jinja, object_items(printer->jinja, container), objects_order);
+        order =
+            objects_sort(printer->jinja, object_items(printer->jinja, container), objects_order);
 
     put(printer, opening, container);
     printer->level++;
@@ -305,8 +308,8 @@ struct object object_json(struct jinja *jinja, struct object object,
     if (options->indent.kind == OBJECT_STRING)
         printer.indent = str_need(jinja, options->indent);
     else if (object_is_given(options->indent))
-        printer.indent = objects_combine(jinja, ARITHMETIC_MULTIPLY,
-                                         str_make(text_of(" "), object.is_literal), options->indent);
+        printer.indent = objects_combine(
+            jinja, ARITHMETIC_MULTIPLY, str_make(text_of(" "), object.is_literal), options->indent);
 
     if (object_is_given(options->separators)) {
         struct object separators = object_items(jinja, options->separators);

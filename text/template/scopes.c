@@ -2,8 +2,8 @@
  *
  * The template, a macro and each round of a loop are scopes; an `if` is not. A scope has its own
  * copy of each variable that it sets anywhere, which starts as the outer variable of that name. If
- * no outer scope mentions the name, it starts as the caller's input, unless the first that the scope
- * does with it is to set it for certain. */
+ * no outer scope mentions the name, it starts as the caller's input, unless the first that the
+ * scope does with it is to set it for certain. */
 #include "text/template/syntax.h"
 
 struct scope_chain {

@@ -89,7 +89,8 @@ static struct object filter_reverse(struct jinja *jinja, const struct jinja_call
     struct object reversed =
         object_slice(jinja, is_string ? call->self : object_items(jinja, call->self), object_none(),
                      object_none(), object_integer(-1));
-    return is_string || call->self.kind == OBJECT_GENERATOR ? reversed : object_generator(jinja, reversed);
+    return is_string || call->self.kind == OBJECT_GENERATOR ? reversed
+                                                            : object_generator(jinja, reversed);
 }
 
 /* Summing up */
@@ -144,7 +145,8 @@ static struct object sorted(struct jinja *jinja, struct object list, struct obje
                             struct object is_case_sensitive, struct object is_reversed)
 {
     struct object keys = keys_of(jinja, list, path, object_is_true(is_case_sensitive));
-    uint32_t *order = objects_sort(jinja, keys, object_is_true(is_reversed) ? descending : ascending);
+    uint32_t *order =
+        objects_sort(jinja, keys, object_is_true(is_reversed) ? descending : ascending);
     struct object *items = JINJA_NEW(jinja, struct object, list.count);
     for (size_t i = 0; i < list.count; i++)
         items[i] = list.items[order[i]];

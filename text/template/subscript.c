@@ -2,7 +2,8 @@
  *
  * The first looks for a Python attribute and then for an item, and the second the other way round.
  * So `schema.items` is a method even if the dict has that key, and `schema['items']` is one if it
- * does not. Templates depend on both, so all attributes are listed here, even those we cannot call. */
+ * does not. Templates depend on both, so all attributes are listed here, even those we cannot call.
+ */
 #include "base/utf8.h"
 #include "text/template/evaluate.h"
 #include "text/template/str.h"

@@ -40,8 +40,14 @@ static struct object test_sameas(struct jinja *jinja, const struct jinja_call *c
     return object_bool(true);
 }
 
-#define KIND_TEST(name, kinds) {name, test_kind, .variant = (int)(kinds)}
-#define COMPARISON(name, comparison) {name, test_comparison, {"other"}, 1, .variant = (comparison)}
+#define KIND_TEST(name, kinds)                   \
+    {                                            \
+        name, test_kind, .variant = (int)(kinds) \
+    }
+#define COMPARISON(name, comparison)                                 \
+    {                                                                \
+        name, test_comparison, {"other"}, 1, .variant = (comparison) \
+    }
 
 const struct jinja_builtin jinja_tests[] = {
     KIND_TEST("defined", ~KIND(UNDEFINED)),

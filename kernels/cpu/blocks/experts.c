@@ -98,7 +98,8 @@ static void multiply_next_tile(struct expert_turn *turn, int32_t expert)
     turn->end -= panels * panel_cost;
 
     const uint8_t *matrices = call->in[1].data;
-    struct row_tile tile = {.matrix = matrices + (size_t)(expert * panels) * block_panel_bytes(matrix)};
+    struct row_tile tile = {.matrix =
+                                matrices + (size_t)(expert * panels) * block_panel_bytes(matrix)};
     for (int64_t i = 0; i < rows; i++) {
         int64_t row = take_row(turn, group);
         if (begin < end) {

@@ -17,7 +17,8 @@ static struct workload measure(const struct share *whole)
                              .unit_cost = (double)whole->call->attrs->blocks.columns * WEIGHT_COST};
 }
 
-static bool resolve_row(const struct call *call, const struct walk *walk, int64_t limit, int64_t *row)
+static bool resolve_row(const struct call *call, const struct walk *walk, int64_t limit,
+                        int64_t *row)
 {
     *row = row_load_int(&walk->row[BLOCK_VIEW_INDEX], 0);
     return resolve_index(call, row, limit);

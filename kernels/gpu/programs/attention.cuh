@@ -85,10 +85,10 @@ template <int parts> struct tiled_attention {
             int left = part * MATMUL_TILE;
             if (left < task.value_width)
                 multiply_tiles<MATMUL_TILE>(sums[part], resident_source{memory.weights},
-                                             {memory.right,
-                                              transposed(at(input(SLOT_IN2), first_key, left)),
-                                              task.value_width - left},
-                                             keys);
+                                            {memory.right,
+                                             transposed(at(input(SLOT_IN2), first_key, left)),
+                                             task.value_width - left},
+                                            keys);
         }
     }
 

@@ -78,7 +78,8 @@ DEVICE void raise_fault(fault *fault, int64_t index, int64_t limit)
 }
 
 /* Moves `data` to the slice that a row of indices picks. False if one is out of range. */
-DEVICE bool pick_slice(gpu_view &data, const gpu_view &indices, const gpu_picks &picks, fault *fault)
+DEVICE bool pick_slice(gpu_view &data, const gpu_view &indices, const gpu_picks &picks,
+                       fault *fault)
 {
     for (int axis = 0; axis < picks.shape.rank; axis++) {
         int64_t index = load<int64_t>(at(indices, axis));

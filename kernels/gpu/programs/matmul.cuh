@@ -27,8 +27,7 @@ DEVICE void store_tile(const matmul_task &task, const tile_place &place, tile_su
         if (place.top + tile_row(i) >= task.rows)
             break;
         UNROLL for (int j = 0; j < 4; j++) sums[i][j] += bias[j];
-        store_quad(at(c, tile_row(i), 0), count,
-                   activate_quad(task.activation, sums[i]));
+        store_quad(at(c, tile_row(i), 0), count, activate_quad(task.activation, sums[i]));
     }
 }
 

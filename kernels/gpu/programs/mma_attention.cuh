@@ -364,5 +364,6 @@ DEFINE_PROGRAM(mma_128_program, attention_task, mma_attention<128, MMA_QUERIES, 
 DEFINE_PROGRAM(mma_plain_16_program, attention_task, mma_attention<16, MMA_QUERIES, 32, true>, 3)
 DEFINE_PROGRAM(mma_plain_32_program, attention_task, mma_attention<32, MMA_QUERIES, 32, true>, 3)
 DEFINE_PROGRAM(mma_plain_64_program, attention_task, mma_attention<64, MMA_QUERIES, 64, true>, 2)
-DEFINE_PROGRAM(mma_plain_64_tall_program, attention_task, mma_attention<64, MMA_TALL_QUERIES, 64, true>)
+DEFINE_PROGRAM(mma_plain_64_tall_program, attention_task,
+               mma_attention<64, MMA_TALL_QUERIES, 64, true>)
 DEFINE_PROGRAM(mma_plain_128_program, attention_task, mma_attention<128, MMA_QUERIES, 32, true>)

@@ -112,7 +112,8 @@ template <int count, int run, int pitch> struct key_share {
         }
     }
 
-    DEVICE void hide(floats<count> &scores, const attention_task &task, int query, float hidden) const
+    DEVICE void hide(floats<count> &scores, const attention_task &task, int query,
+                     float hidden) const
     {
         interval visible = visible_keys(task, query);
         unsigned seen = before(visible.end) & ~before(visible.begin);
@@ -186,7 +187,8 @@ DEVICE gpu_view find_lse(const attention_task &task, const query_tile &queries)
 }
 
 /* Bit j says whether key `first + j` is kept, where `first` is a multiple of 4. */
-DEVICE unsigned kept_keys(const attention_task &task, int64_t position, int64_t query, int64_t first)
+DEVICE unsigned kept_keys(const attention_task &task, int64_t position, int64_t query,
+                          int64_t first)
 {
     const attention_attrs &attrs = task.attention;
     philox_block draws =

@@ -32,5 +32,7 @@ def test_llama_cpp_is_timed_only_if_it_uses_the_processor_s_instructions(tmp_pat
     assert "does not use the processor's AVX, AVX2, FMA, F16C" in refused.stderr
 
     # The stand-in can load no model, so that is how far a build that passes the check gets.
-    accepted = start_llama_peer(tmp_path, ["SSE3", "AVX", "AVX2", "F16C", "FMA", "AVX512", "AVX512_VNNI"])
+    accepted = start_llama_peer(
+        tmp_path, ["SSE3", "AVX", "AVX2", "F16C", "FMA", "AVX512", "AVX512_VNNI"]
+    )
     assert accepted.stderr == "llama.cpp could not load model.gguf\n"

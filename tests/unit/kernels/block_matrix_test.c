@@ -105,8 +105,9 @@ TEST_EACH(block_linear_is_right_at_the_edges_of_panels_and_tiles, BLOCK_TYPE_COU
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         union op_attrs attrs = {
             .blocks = {sizes[i].columns, depth_for(type, sizes[i].depth), type, 1}};
-        struct call_draft call = linear_call(&rig, &attrs, make_matrix(&rig, &attrs.blocks, NO_FILLER),
-                                             sizes[i].rows, i % 2 ? DENSE : PADDED);
+        struct call_draft call =
+            linear_call(&rig, &attrs, make_matrix(&rig, &attrs.blocks, NO_FILLER), sizes[i].rows,
+                        i % 2 ? DENSE : PADDED);
         if (i % 3 != 1)
             call.in[2] = rig_input(&rig, DT_F32, SHAPE(sizes[i].columns), DENSE, 5);
         rig_check(&rig, &call, 1);
@@ -185,9 +186,9 @@ static void check_same_bits(struct rig *rig, struct stream *stream, const struct
 
     for (int64_t first = 0, count = 1; first + count <= rows; first += count++) {
         const float *apart = run_rows(rig, rig->one_thread.stream, kernel, call, first, count);
-        ck_assert_msg(
-            memcmp(apart, together + first * columns, (size_t)(count * columns) * sizeof *apart) == 0,
-            "%s: other bits in a batch of %" PRId64, kernel->name, count);
+        ck_assert_msg(memcmp(apart, together + first * columns,
+                             (size_t)(count * columns) * sizeof *apart) == 0,
+                      "%s: other bits in a batch of %" PRId64, kernel->name, count);
     }
 }
 
