@@ -71,12 +71,15 @@ static void read_arguments(struct checkpoint *checkpoint, struct template_use *u
     use->restores_suffix = setting_bool(&arguments, "restore_suffix", true);
 }
 
-static enum status load_template(const char *folder, struct template_use *use, struct error *err)
+static enum status load_template(const char *folder, struct text_info *info, struct error *err)
 {
+    struct template_use *use = &info->template_use;
     TRY(chat_template_load(folder, &use->template, err));
     if (!use->template)
         return fail(err, ST_INVALID,
                     "its modality_config puts texts into a chat template, and there is none");
+
+    chat_template_set_markers(use->template, info->tokenizer);
     return use->is_only_for_reranking ? ST_OK : chat_template_check(use->template, err);
 }
 
@@ -97,7 +100,7 @@ void messages_read_template(struct checkpoint *checkpoint)
     use->is_only_for_reranking = !message.json && info->kind == TEXT_CLASSIFIER;
 
     struct error err;
-    enum status status = load_template(checkpoint->transformer_folder, use, &err);
+    enum status status = load_template(checkpoint->transformer_folder, info, &err);
     if (status == ST_OK)
         use->has_parts = takes_parts(checkpoint, &message);
     else

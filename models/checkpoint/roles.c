@@ -48,6 +48,7 @@ static enum status read_folder(const struct checkpoint *checkpoint, struct gener
     TRY(tokenizer_load(checkpoint->folder, &parts->tokenizer, err));
     TRY(detokenizer_create(parts->tokenizer, &parts->detokenizer, err));
     TRY(chat_template_load(checkpoint->folder, &parts->chat_template, err));
+    chat_template_set_markers(parts->chat_template, parts->tokenizer);
     defaults_from_folder(draft, checkpoint->folder, &config);
     return graph_status(draft->graph, err);
 }

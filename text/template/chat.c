@@ -5,6 +5,7 @@
 #include "base/utf8.h"
 #include "text/template/evaluate.h"
 #include "text/template/inputs.h"
+#include "text/template/replies.h"
 #include "text/template/str.h"
 
 /* The longest real templates have about 20 KB. */
@@ -133,6 +134,14 @@ bool chat_template_is_named(const struct chat_template *template)
     return template->is_named;
 }
 
+void chat_template_set_markers(const struct chat_template *template, struct tokenizer *tokenizer)
+{
+    if (template && template->usual.program.root)
+        tokenizer_add_markers(tokenizer, template->usual.source);
+    if (template && template->tool_use.program.root)
+        tokenizer_add_markers(tokenizer, template->tool_use.source);
+}
+
 static enum status check_compiled(const struct compiled_template *compiled, struct error *err)
 {
     return compiled->program.root ? ST_OK : fail(err, ST_INVALID, "%s", compiled->problem.text);
@@ -149,6 +158,7 @@ struct chat_rendering {
     const struct jinja_program *program;
     const struct dict *tokens;
     struct conversation conversation;
+    enum past_calls past_calls;
     struct object prompt; /* in the working memory */
 };
 
@@ -169,7 +179,8 @@ static struct object cut_at_continuation(struct jinja *jinja, struct object prom
 static void render(struct jinja *jinja, void *context)
 {
     struct chat_rendering *rendering = context;
-    struct object inputs = chat_inputs(jinja, &rendering->conversation, rendering->tokens);
+    struct object inputs =
+        chat_inputs(jinja, &rendering->conversation, rendering->tokens, rendering->past_calls);
     rendering->prompt = jinja_render(jinja, rendering->program, inputs.dict);
     if (rendering->conversation.continues_final_message)
         rendering->prompt = cut_at_continuation(jinja, rendering->prompt);
@@ -202,15 +213,66 @@ static enum status keep_prompt(struct object prompt, struct arena *arena, struct
     return ST_OK;
 }
 
-/* A template ignores the tools if it gives the same prompt without them. */
-static enum status check_uses_tools(struct chat_rendering rendering, struct text prompt,
-                                    struct arena *work, struct error *err)
+static enum status make_prompt(struct chat_rendering rendering, struct arena *arena,
+                               struct chat_prompt *out, struct error *err)
 {
-    rendering.conversation.tools = NULL;
-    enum status status = jinja_try(render, &rendering, work, err);
-    if (status == ST_OK && texts_equal(object_text(rendering.prompt), prompt))
-        return fail(err, ST_INVALID, "the model's chat template does not support tools");
+    struct arena work = arena_child(arena);
+    enum status status = jinja_try(render, &rendering, &work, err);
+    if (status == ST_OK)
+        status = keep_prompt(rendering.prompt, arena, out, err);
+    arena_fini(&work);
+    return status;
+}
+
+/* A template ignores a part of a conversation if it gives the same prompt without it. */
+static enum status compare_without(struct chat_rendering without, struct text prompt,
+                                   struct arena *arena, bool *is_same, struct error *err)
+{
+    struct arena work = arena_child(arena);
+    enum status status = jinja_try(render, &without, &work, err);
+    *is_same = status == ST_OK && texts_equal(object_text(without.prompt), prompt);
+    arena_fini(&work);
     return status == ST_INVALID ? ST_OK : status;
+}
+
+static enum status check_uses_tools(struct chat_rendering rendering, struct text prompt,
+                                    struct arena *arena, struct error *err)
+{
+    bool is_same;
+    rendering.conversation.tools = NULL;
+    TRY(compare_without(rendering, prompt, arena, &is_same, err));
+    if (is_same)
+        return fail(err, ST_INVALID, "the model's chat template does not support tools");
+    return ST_OK;
+}
+
+/* Those of a message that is continued come after the end of the prompt, and do not count. */
+static bool has_past_calls(const struct conversation *conversation)
+{
+    const struct json_tree *messages = conversation->messages;
+    for (size_t i = 0; i + conversation->continues_final_message < messages->count; i++) {
+        const struct json_tree *calls = json_tree_member(&messages->children[i], "tool_calls");
+        if (calls && calls->count > 0)
+            return true;
+    }
+    return false;
+}
+
+/* A template such as SmolLM3's expects a reply's calls to be still in its content. */
+static enum status restore_calls(struct chat_rendering rendering, struct text source,
+                                 struct arena *arena, struct chat_prompt *prompt, struct error *err)
+{
+    bool is_same;
+    rendering.past_calls = PAST_CALLS_LEFT_OUT;
+    TRY(compare_without(rendering, prompt->text, arena, &is_same, err));
+    if (!is_same)
+        return ST_OK;
+    if (!reply_knows_calls_of(source))
+        return fail(err, ST_INVALID,
+                    "the model's chat template leaves out the tool calls of earlier messages");
+
+    rendering.past_calls = PAST_CALLS_IN_CONTENT;
+    return make_prompt(rendering, arena, prompt, err);
 }
 
 enum status chat_template_render(const struct chat_template *template,
@@ -223,14 +285,10 @@ enum status chat_template_render(const struct chat_template *template,
 
     struct chat_rendering rendering = {&compiled->program, template->tokens,
                                        .conversation = *conversation};
-    struct arena work = arena_child(arena);
-    enum status status = jinja_try(render, &rendering, &work, err);
-    if (status == ST_OK)
-        status = keep_prompt(rendering.prompt, arena, out, err);
-    arena_fini(&work);
-
-    if (status == ST_OK && tools && tools->count > 0)
-        status = check_uses_tools(rendering, out->text, &work, err);
-    arena_fini(&work);
-    return status;
+    TRY(make_prompt(rendering, arena, out, err));
+    if (tools && tools->count > 0)
+        TRY(check_uses_tools(rendering, out->text, arena, err));
+    if (has_past_calls(conversation))
+        TRY(restore_calls(rendering, compiled->source, arena, out, err));
+    return ST_OK;
 }

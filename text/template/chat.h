@@ -42,6 +42,9 @@ struct text chat_template_source(const struct chat_template *template, bool has_
 
 bool chat_template_is_named(const struct chat_template *template);
 
+/* Tells the model's tokenizer which of its added tokens are markers. `template` may be NULL. */
+void chat_template_set_markers(const struct chat_template *template, struct tokenizer *tokenizer);
+
 /* Fails as each rendering without tools would, if the template for those does not compile. */
 MUST_CHECK enum status chat_template_check(const struct chat_template *template, struct error *err);
 
@@ -66,14 +69,15 @@ struct chat_prompt {
 
     /* The parts that came from the conversation, for the tokenizer's `literals`. A message's role
      * is not among them if it is a standard one, since some templates spell a special token with
-     * it. */
+     * it. Nor are the markers of reasoning and of calls in an assistant's content. */
     const struct text_range *literals;
     size_t literal_count;
 };
 
 /* The prompt goes into the arena, and working memory is charged to its quota. ST_INVALID if the
- * template raises an exception or passes a limit, if there are tools and it ignores them, or if a
- * variable has the name of one that we set. The text has a NUL after it. */
+ * template raises an exception or passes a limit, if there are tools and it ignores them, if it
+ * ignores past calls and we cannot write them into their messages' content, or if a variable has
+ * the name of one that we set. The text has a NUL after it. */
 MUST_CHECK enum status chat_template_render(const struct chat_template *template,
                                             const struct conversation *conversation,
                                             struct arena *arena, struct chat_prompt *out,

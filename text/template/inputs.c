@@ -5,6 +5,7 @@
 
 #include "base/utf8.h"
 #include "text/template/builtins.h"
+#include "text/template/replies.h"
 #include "text/template/str.h"
 
 /* Each of these is harmless wherever a template puts it. The last two are a reranker's. */
@@ -98,7 +99,7 @@ static const struct json_tree *find_reasoning(const struct json_tree *message)
 
 /* Members that are null are left out, and the reasoning gets both names that templates read. */
 static struct object import_message(struct jinja *jinja, const struct json_tree *message,
-                                    bool is_literal)
+                                    bool is_literal, bool keeps_calls)
 {
     if (message->kind != JSON_KIND_OBJECT)
         jinja_fail(jinja, "each message must be an object");
@@ -107,19 +108,23 @@ static struct object import_message(struct jinja *jinja, const struct json_tree 
     struct object *pairs = jinja_alloc(jinja, 2 * (message->count + 2), sizeof *pairs);
     struct object *next = pairs;
     const struct json_tree *reasoning = find_reasoning(message);
+    bool is_reply = json_tree_is(json_tree_member(message, "role"), "assistant");
     if (reasoning) {
         *next++ = str_own("thinking");
         *next++ = import(jinja, reasoning, is_literal);
     }
     for (size_t i = 0; i < message->count; i++) {
         const struct json_tree *member = &message->children[i];
-        if (member->kind == JSON_KIND_NULL)
+        if (member->kind == JSON_KIND_NULL ||
+            (!keeps_calls && strcmp(member->key, "tool_calls") == 0))
             continue;
 
         next[0] = import_string(jinja, text_of(member->key), is_literal);
         next[1] = import(jinja, member, is_literal);
         if (strcmp(member->key, "role") == 0 && member->kind == JSON_KIND_STRING)
             next[1].is_literal &= !is_among_words(member->text, STANDARD_ROLES);
+        if (is_reply && strcmp(member->key, "content") == 0 && member->kind == JSON_KIND_STRING)
+            next[1] = reply_trust_markers(jinja, next[1]);
         next += 2;
     }
     if (reasoning) {
@@ -132,6 +137,18 @@ static struct object import_message(struct jinja *jinja, const struct json_tree 
     return dict;
 }
 
+static void write_calls_into_content(struct jinja *jinja, struct object message)
+{
+    const struct object *calls = dict_find(jinja, message.dict, str_own("tool_calls"));
+    const struct object *given = dict_find(jinja, message.dict, str_own("content"));
+    if (!calls)
+        return;
+
+    struct object content = given ? *given : str_own("");
+    reply_append_calls(jinja, &content, *calls);
+    dict_set(jinja, message.dict, str_own("content"), content);
+}
+
 static void mark_continuation(struct jinja *jinja, struct object message)
 {
     struct object *content = dict_find(jinja, message.dict, str_own("content"));
@@ -140,7 +157,8 @@ static void mark_continuation(struct jinja *jinja, struct object message)
     str_append(jinja, content, str_own(CONTINUATION_MARK " "));
 }
 
-static struct object import_messages(struct jinja *jinja, const struct conversation *conversation)
+static struct object import_messages(struct jinja *jinja, const struct conversation *conversation,
+                                     enum past_calls past_calls)
 {
     const struct json_tree *tree = conversation->messages;
     if (!tree || tree->kind != JSON_KIND_ARRAY || tree->count == 0)
@@ -151,9 +169,13 @@ static struct object import_messages(struct jinja *jinja, const struct conversat
     jinja_allow(jinja, tree->count * BYTES_PER_VALUE);
 
     struct object *messages = jinja_alloc(jinja, tree->count, sizeof *messages);
-    for (size_t i = 0; i < tree->count; i++)
+    for (size_t i = 0; i < tree->count; i++) {
         messages[i] =
-            import_message(jinja, &tree->children[i], i >= conversation->trusted_message_count);
+            import_message(jinja, &tree->children[i], i >= conversation->trusted_message_count,
+                           past_calls != PAST_CALLS_LEFT_OUT);
+        if (past_calls == PAST_CALLS_IN_CONTENT)
+            write_calls_into_content(jinja, messages[i]);
+    }
     if (conversation->continues_final_message)
         mark_continuation(jinja, messages[tree->count - 1]);
 
@@ -182,13 +204,13 @@ static void add_variables(struct jinja *jinja, struct object *pairs,
 }
 
 struct object chat_inputs(struct jinja *jinja, const struct conversation *conversation,
-                          const struct dict *tokens)
+                          const struct dict *tokens, enum past_calls past_calls)
 {
     bool adds_prompt =
         !conversation->omits_generation_prompt && !conversation->continues_final_message;
 
     struct object pairs = object_array(OBJECT_LIST, NULL, 0);
-    add_pair(jinja, &pairs, str_own("messages"), import_messages(jinja, conversation));
+    add_pair(jinja, &pairs, str_own("messages"), import_messages(jinja, conversation, past_calls));
     add_pair(jinja, &pairs, str_own("tools"),
              conversation->tools ? import(jinja, conversation->tools, true) : object_none());
     add_pair(jinja, &pairs, str_own("documents"), object_none());

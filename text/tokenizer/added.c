@@ -161,6 +161,18 @@ enum status added_tokens_load(struct tokenizer_loader *loader, const json_t *lis
     return added_set_load(loader, added, NULL, &added->raw);
 }
 
+bool added_is_bracketed(struct text content)
+{
+    if (content.length == 0 || unicode_is(utf8_at(content.bytes, 0), IS_WORD | IS_WHITESPACE) ||
+        unicode_is(utf8_before(content.bytes, content.length), IS_WORD | IS_WHITESPACE))
+        return false;
+
+    for (size_t position = 0; position < content.length;)
+        if (unicode_is(utf8_next(content.bytes, &position), IS_LETTER))
+            return true;
+    return false;
+}
+
 static bool touches_word(struct text text, size_t begin, size_t end)
 {
     return (begin > 0 && unicode_is(utf8_before(text.bytes, begin), IS_WORD)) ||
@@ -216,7 +228,7 @@ static const struct added_token *longest_at(const struct added_set *set,
         int32_t index = trie_longest(&set->indexes, TRIE_ROOT, text, end);
         if (index == TRIE_NO_VALUE)
             return NULL;
-        if (!set->tokens[index].is_special || !overlaps_literal(literals, piece, begin, *end))
+        if (!set->tokens[index].is_marker || !overlaps_literal(literals, piece, begin, *end))
             return &set->tokens[index];
     }
 }

@@ -12,6 +12,7 @@ struct added_token {
     bool strips_left, strips_right; /* takes the whitespace beside it */
     bool is_normalized;
     bool is_special;  /* it is marked so, or declared */
+    bool is_marker;   /* it does not count in literals, as no special token does */
     bool is_declared; /* it has a role, or is one of the extra special tokens */
 };
 
@@ -44,7 +45,11 @@ MUST_CHECK enum status added_set_load(struct tokenizer_loader *loader,
                                       const struct added_tokens *added,
                                       const struct normalizer *normalizer, struct added_set *set);
 
-/* The parts of a text in which no token is special, as in struct encode_request. */
+/* Whether it is a word between signs, as "<think>" and "[INST]" are. Only such a token can become a
+ * marker without being special. */
+bool added_is_bracketed(struct text content);
+
+/* The parts of a text in which no token is a marker, as in struct encode_request. */
 struct literals {
     const struct text_range *ranges;
     size_t count;

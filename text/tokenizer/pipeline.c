@@ -118,7 +118,7 @@ enum status pipeline_run(struct pipeline *pipeline, struct text text, struct lit
 
     pipeline->splitting.output = output;
     pipeline->literals = literals;
-    pipeline->division.avoided = literals.count > 0 ? &pipeline->tokenizer->special_ids : NULL;
+    pipeline->division.avoided = literals.count > 0 ? &pipeline->tokenizer->marker_ids : NULL;
     return split_added(pipeline, &pipeline->tokenizer->added.raw, &piece, take_raw);
 }
 
@@ -194,10 +194,10 @@ static enum status list_word(struct pipeline *pipeline, struct word_table *table
     enum status status =
         pre_tokenizer_run_word(&pipeline->splitting, &(struct text_piece){word, NULL});
 
-    /* Whether a word is a special token depends on the literals. */
+    /* Whether a word is a marker depends on the literals. */
     const struct token *token = output->tokens.items;
     if (status == ST_OK && output->count == 1 &&
-        !id_set_holds(&pipeline->tokenizer->special_ids, token->id))
+        !id_set_holds(&pipeline->tokenizer->possible_marker_ids, token->id))
         word_table_add(table, word, token->id);
 
     /* A word that cannot be tokenized fails the text that holds it, and not the load. */

@@ -20,6 +20,8 @@ struct tokenizer {
     struct arena arena;
     struct added_tokens added;
     struct id_set special_ids;
+    struct id_set marker_ids;          /* the special tokens, and a chat template's other markers */
+    struct id_set possible_marker_ids; /* whatever the template is */
     struct normalization own, lowercasing;
     struct pre_tokenizer pre_tokenizer;
     struct subword_model model;

@@ -34,22 +34,50 @@ static int32_t added_id(const struct added_tokens *added, const char *content)
     return 0;
 }
 
+static void add_id(struct id_set *set, int32_t id)
+{
+    set->bits[id / 8] |= (uint8_t)(1U << id % 8);
+}
+
+static enum status make_id_sets(struct tokenizer *tokenizer, struct error *err)
+{
+    size_t id_count = 0;
+    for (size_t i = 0; i < tokenizer->added.count; i++)
+        id_count = MAX(id_count, (size_t)tokenizer->added.tokens[i].id + 1);
+
+    struct id_set *sets[] = {&tokenizer->special_ids, &tokenizer->marker_ids,
+                             &tokenizer->possible_marker_ids};
+    for (size_t i = 0; i < COUNT_OF(sets); i++) {
+        sets[i]->id_count = id_count;
+        if (!(sets[i]->bits = ARENA_NEW(&tokenizer->arena, uint8_t, DIV_CEIL(id_count, 8))))
+            return arena_fail(&tokenizer->arena, err);
+    }
+    return ST_OK;
+}
+
+static void add_marker(struct tokenizer *tokenizer, struct added_token *token)
+{
+    token->is_marker = true;
+    add_id(&tokenizer->marker_ids, token->id);
+}
+
 static enum status mark_special(struct tokenizer *tokenizer, const json_t *declared,
                                 struct error *err)
 {
+    TRY(make_id_sets(tokenizer, err));
+
     struct added_tokens *added = &tokenizer->added;
-    struct id_set *ids = &tokenizer->special_ids;
     for (struct added_token *token = added->tokens; token < added->tokens + added->count; token++) {
         token->is_declared =
             json_object_getn(declared, token->content.bytes, token->content.length) != NULL;
         token->is_special |= token->is_declared;
-        ids->id_count = MAX(ids->id_count, (size_t)token->id + 1);
+        if (token->is_special) {
+            add_id(&tokenizer->special_ids, token->id);
+            add_marker(tokenizer, token);
+        }
+        if (token->is_special || added_is_bracketed(token->content))
+            add_id(&tokenizer->possible_marker_ids, token->id);
     }
-
-    if (!(ids->bits = ARENA_NEW(&tokenizer->arena, uint8_t, DIV_CEIL(ids->id_count, 8))))
-        return arena_fail(&tokenizer->arena, err);
-    for (struct added_token *token = added->tokens; token < added->tokens + added->count; token++)
-        ids->bits[token->id / 8] |= (uint8_t)(token->is_special << token->id % 8);
     return ST_OK;
 }
 
@@ -136,6 +164,23 @@ enum status tokenizer_load(const char *folder, struct tokenizer **tokenizer, str
     if (status != ST_OK)
         error_prefix(err, "%s/%s", folder, description.source);
     return status;
+}
+
+static bool contains(struct text text, struct text part)
+{
+    return memmem(text.bytes, text.length, part.bytes, part.length);
+}
+
+void tokenizer_add_markers(struct tokenizer *tokenizer, struct text template_source)
+{
+    struct added_tokens *added = &tokenizer->added;
+    for (struct added_token *token = added->tokens; token < added->tokens + added->count; token++) {
+        if (token->is_marker || !id_set_holds(&tokenizer->possible_marker_ids, token->id))
+            continue;
+        if (contains(token->content, text_of("<|")) || contains(token->content, text_of("<｜")) ||
+            contains(template_source, token->content))
+            add_marker(tokenizer, token);
+    }
 }
 
 void tokenizer_destroy(struct tokenizer *tokenizer)

@@ -57,8 +57,8 @@ struct encode_request {
 
     struct encode_memo *memo; /* optional, and only with max_tokens */
 
-    /* The parts of the first text that somebody else wrote, in order and apart. A special token's
-     * spelling that overlaps one is ordinary text. */
+    /* The parts of the first text that somebody else wrote, in order and apart. The spelling of a
+     * special token or another marker that overlaps one is ordinary text. */
     const struct text_range *literals;
     size_t literal_count;
 };
@@ -78,6 +78,12 @@ struct encoding {
  * no tokenizer, and ST_UNSUPPORTED for a component or an option that we lack. */
 MUST_CHECK enum status tokenizer_load(const char *folder, struct tokenizer **tokenizer,
                                       struct error *err);
+
+/* Makes markers of the added tokens that give a chat its structure without being special, such as
+ * "</tool_response>": those in brackets that the template's source spells, and all like "<|user|>",
+ * which it may put together. Only `literals` are affected. Call it before the tokenizer is shared.
+ */
+void tokenizer_add_markers(struct tokenizer *tokenizer, struct text template_source);
 
 /* Accepts NULL. */
 void tokenizer_destroy(struct tokenizer *tokenizer);

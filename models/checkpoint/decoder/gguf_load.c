@@ -31,6 +31,7 @@ static enum status read_file(struct generator_draft *draft, const char *path, st
     TRY(tokenizer_load_gguf(draft->weights.gguf, &parts->tokenizer, err));
     TRY(detokenizer_create(parts->tokenizer, &parts->detokenizer, err));
     TRY(read_template(draft, err));
+    chat_template_set_markers(parts->chat_template, parts->tokenizer);
     defaults_from_gguf(draft);
     return graph_status(draft->graph, err);
 }

@@ -55,6 +55,14 @@ def test_origins_last_through_macros_and_long_joins():
     assert with_literals(template, "xyz") == "<«xyz»>" * 200 + tail
 
 
+def test_only_an_assistant_writes_the_markers_of_reasoning_and_calls():
+    text = "<think>é</think><tool_call></tool_response><think"
+    assert with_literals("{{ c }}", text) == f"«{text}»"
+    assert with_literals("{{ c }}", text, "assistant") == (
+        "<think>«é»</think><tool_call>«</tool_response><think»"
+    )
+
+
 def test_only_a_standard_role_is_the_templates_own():
     assert with_literals("<|{{ m.role }}|>", role="end") == "<|«end»|>"
     assert with_literals("<|{{ c }}|>", content="user") == "<|«user»|>"

@@ -1,5 +1,7 @@
 """The chat templates of real models, which the package trl collects, against transformers."""
 
+import json
+
 import pytest
 from chat_rendering import Failure, agree, ask_transformers, ours, reference, replies, trl_templates
 
@@ -114,6 +116,18 @@ def ignores_tools(request):
     return "tools" in request and reference(request) == reference({**request, "tools": None})
 
 
+def ignores_calls(request):
+    messages = request["messages"]
+    without = {**request, "messages": [{**m, "tool_calls": None} for m in messages]}
+    return any("tool_calls" in m for m in messages) and reference(request) == reference(without)
+
+
+def with_calls_in_content(message):
+    calls = [json.dumps(c["function"], ensure_ascii=False) for c in message.get("tool_calls", [])]
+    parts = [message["content"], *(f"<tool_call>\n{text}\n</tool_call>" for text in calls)]
+    return {**message, "content": "\n".join(filter(None, parts))}
+
+
 def check_templates(names):
     templates = trl_templates()
     cases = [(name, request) for name in names for request in requests_for(templates[name])]
@@ -122,6 +136,12 @@ def check_templates(names):
         theirs = reference(request)
         if isinstance(theirs, str) and ignores_tools(request):
             assert mine == Failure("the model's chat template does not support tools"), name
+        elif isinstance(theirs, str) and ignores_calls(request):
+            if name.startswith("smollm3"):
+                messages = [with_calls_in_content(m) for m in request["messages"]]
+                assert mine == reference({**request, "messages": messages}), name
+            else:
+                assert "leaves out the tool calls" in mine.message, name
         elif not agree(mine, theirs):
             assert mine == theirs, name
         if isinstance(mine, str):
