@@ -138,6 +138,8 @@ static enum status load_both(struct checkpoint *checkpoint, const char *name,
         return generator.status;
     }
 
+    if (!generator.model)
+        checkpoint->draft.info.generator_failure = generator.error;
     if (generator.model && is_only_on_cpu(checkpoint->model_config.devices))
         checkpoint->matrices = matrices;
     else

@@ -58,6 +58,7 @@ struct text_info {
     const char *const *labels; /* of a classifier */
     enum score_function label_scores;
     bool is_causal_lm; /* an embedder made of a causal language model, without its head */
+    struct error generator_failure; /* why its checkpoint does not generate too; or empty */
     struct template_use template_use;
 
     bool lowercases;    /* before tokenizing */

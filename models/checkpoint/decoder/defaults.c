@@ -1,12 +1,16 @@
 /* defaults.c: how a model's files say to sample, and which tokens end a reply. */
-#include <float.h>
 #include <math.h>
 
+#include "base/log.h"
 #include "base/macros.h"
 #include "models/checkpoint/decoder/generator.h"
 
 /* Real models have a handful. The bound keeps the engine's check of each token short. */
 #define MAX_END_TOKENS 256
+
+/* As in a request. */
+#define MOST_TEMPERATURE 100.0
+#define MOST_REPETITION_PENALTY 1000.0
 
 /* End tokens */
 
@@ -62,12 +66,7 @@ static void add_tokenizer_end_token(struct generator_draft *draft, const char *f
     settings_close(&file);
 }
 
-/* Sampling */
-
-/* What one format calls the settings that we apply. */
-struct sampling_keys {
-    const char *temperature, *top_k, *top_p, *min_p, *repetition_penalty;
-};
+/* Checkpoints */
 
 static double read_within(const struct settings *file, const char *key, double usual, double least,
                           double most)
@@ -79,14 +78,18 @@ static double read_within(const struct settings *file, const char *key, double u
     return value;
 }
 
-static struct sampling read_sampling(const struct settings *file, struct sampling_keys keys)
+static struct sampling read_sampling(const struct settings *file)
 {
+    double temperature = read_within(file, "temperature", 1, 0, MOST_TEMPERATURE);
     return (struct sampling){
-        .temperature = read_within(file, keys.temperature, 1, 0, FLT_MAX),
-        .top_k = floor(read_within(file, keys.top_k, 0, -1, INT32_MAX)),
-        .top_p = read_within(file, keys.top_p, 1, 0, 1),
-        .min_p = read_within(file, keys.min_p, 0, 0, 1),
-        .repetition_penalty = read_within(file, keys.repetition_penalty, 1, FLT_MIN, FLT_MAX),
+        .temperature = setting_bool(file, "do_sample", true) ? temperature : 0,
+        .top_k = floor(read_within(file, "top_k", 0, -1, INT32_MAX)),
+        .top_p = read_within(file, "top_p", 1, 0, 1),
+        .min_p = read_within(file, "min_p", 0, 0, 1),
+        .repetition_penalty = read_within(file, "repetition_penalty", 1,
+                                          1 / MOST_REPETITION_PENALTY, MOST_REPETITION_PENALTY),
+        .presence_penalty = read_within(file, "presence_penalty", 0, -2, 2),
+        .frequency_penalty = read_within(file, "frequency_penalty", 0, -2, 2),
     };
 }
 
@@ -107,8 +110,6 @@ static void refuse_lacked(const struct settings *file, const struct lacked_setti
             setting_refuse(file, lacked->key);
     }
 }
-
-/* Checkpoints */
 
 /* Those that choose other tokens. How many tokens a reply may have is the request's to say. */
 static const struct lacked_setting lacked_in_transformers[] = {
@@ -144,12 +145,9 @@ void defaults_from_folder(struct generator_draft *draft, const char *folder,
                           const struct settings *config)
 {
     struct settings file = settings_open(draft->graph, folder, "generation_config.json");
-    struct sampling *sampling = &draft->parts.sampling;
-    refuse_lacked(&file, lacked_in_transformers);
-    *sampling = read_sampling(&file, (struct sampling_keys){"temperature", "top_k", "top_p",
-                                                            "min_p", "repetition_penalty"});
-    if (!setting_bool(&file, "do_sample", true))
-        sampling->temperature = 0;
+    const struct settings *source = file.json ? &file : config;
+    refuse_lacked(source, lacked_in_transformers);
+    draft->parts.sampling = read_sampling(source);
 
     add_listed_end_tokens(draft, &file);
     add_listed_end_tokens(draft, config);
@@ -173,20 +171,72 @@ int32_t gguf_token_id(const struct generator_draft *draft, const char *role)
     return id >= 0 && id <= INT32_MAX ? (int32_t)id : -1;
 }
 
-/* A file keeps only one of a checkpoint's end tokens, so the others are known by their text. */
+/* A file's sampling keys are hints, and it is hard to edit, so none of them fails the load. */
+static void pass_over(const struct settings *keys, const char *key, const char *reason)
+{
+    log_warning("%s: '%s' is not applied: %s", keys->path, key, reason);
+}
+
+static double read_hint(const struct settings *keys, const char *key, double usual, double least,
+                        double most)
+{
+    const json_t *json = setting_json(keys, key);
+    double value = json_number_value(json);
+    if (json_is_number(json) && value >= least && value <= most)
+        return value;
+    if (json)
+        pass_over(keys, key, "it is not a number within the range");
+    return usual;
+}
+
+/* In llama.cpp, a negative temperature is greedy, a negative top_k keeps all, and a penalty over
+ * the last 0 tokens is none. */
+static struct sampling read_hints(const struct settings *keys)
+{
+    double temperature = read_hint(keys, "temp", 1, -INFINITY, MOST_TEMPERATURE);
+    double top_k = read_hint(keys, "top_k", 0, -INFINITY, INT32_MAX);
+    double penalty =
+        read_hint(keys, "penalty_repeat", 1, 1 / MOST_REPETITION_PENALTY, MOST_REPETITION_PENALTY);
+    double window = read_hint(keys, "penalty_last_n", -1, -INFINITY, INFINITY);
+    if (penalty != 1 && window > 0)
+        pass_over(keys, "penalty_last_n", "the repetition penalty counts all earlier tokens");
+
+    return (struct sampling){
+        .temperature = fmax(temperature, 0),
+        .top_k = floor(fmax(top_k, 0)),
+        .top_p = read_hint(keys, "top_p", 1, 0, 1),
+        .min_p = read_hint(keys, "min_p", 0, 0, 1),
+        .repetition_penalty = window == 0 ? 1 : penalty,
+    };
+}
+
+static void warn_of_lacked_hints(const struct settings *keys, struct sampling sampling)
+{
+    static const char *const samplers[] = {"mirostat", "xtc_probability"};
+    for (size_t i = 0; i < COUNT_OF(samplers); i++)
+        if (json_number_value(setting_json(keys, samplers[i])) != 0)
+            pass_over(keys, samplers[i], "tensord lacks this sampler");
+
+    bool has_steps = sampling.temperature != 1 || sampling.top_k != 0 || sampling.top_p != 1 ||
+                     sampling.min_p != 0 || sampling.repetition_penalty != 1;
+    if (has_steps && setting_json(keys, "sequence"))
+        pass_over(keys, "sequence", "the order is always penalties, temp, top_k, top_p, min_p");
+}
+
+/* A file keeps only one of a checkpoint's end tokens, so the others are known by their text. As in
+ * llama.cpp, the tokens that pad code or start another file or repository end a reply too. */
 void defaults_from_gguf(struct generator_draft *draft)
 {
-    static const char *const roles[] = {"eos", "eot", "eom"};
-    static const char *const texts[] = {"<|eot_id|>",   "<|eom_id|>", "<|end_of_text|>",
-                                        "<|im_end|>",   "<|end|>",    "<end_of_turn>",
-                                        "<|endoftext|>"};
-    static const struct lacked_setting lacked[] = {
-        {"mirostat", 0}, {"xtc_probability", 0}, {"penalty_last_n", -1}, {"sequence", NAN}, {0}};
+    static const char *const roles[] = {"eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"};
+    static const char *const texts[] = {
+        "<|eot_id|>",    "<|eom_id|>",    "<|end_of_text|>", "<|im_end|>",    "<|end|>",
+        "<end_of_turn>", "<|endoftext|>", "<|fim_pad|>",     "<fim-pad>",     "<fim_pad>",
+        "<PAD>",         "[PAD]",         "<|fim_repo|>",    "<|repo_name|>", "<fim-repo>",
+        "<REPO>",        "<reponame>",    "<|file_sep|>"};
 
     struct settings keys = gguf_settings(draft->graph, draft->weights.gguf, "general.sampling");
-    refuse_lacked(&keys, lacked);
-    draft->parts.sampling = read_sampling(
-        &keys, (struct sampling_keys){"temp", "top_k", "top_p", "min_p", "penalty_repeat"});
+    draft->parts.sampling = read_hints(&keys);
+    warn_of_lacked_hints(&keys, draft->parts.sampling);
     settings_close(&keys);
 
     for (size_t i = 0; i < COUNT_OF(roles); i++)

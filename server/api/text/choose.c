@@ -3,6 +3,7 @@
 #include "models/text/model.h"
 
 #define CAUSAL_RERANKING "reranking by token logits is not supported"
+#define CANNOT_GENERATE "model '%s' embeds, but cannot generate: %s"
 
 static const struct {
     const char *one, *several;
@@ -69,6 +70,12 @@ static bool is_causal_lm(const struct model *model, int unused)
 {
     (void)unused;
     return text_info_of(model) && text_info_of(model)->is_causal_lm;
+}
+
+static bool has_failed_to_generate(const struct model *model, int unused)
+{
+    (void)unused;
+    return text_info_of(model) && *text_info_of(model)->generator_failure.text;
 }
 
 static struct model_filter all_of(enum text_role role)
@@ -197,6 +204,23 @@ static void append_choices(struct catalog *catalog, enum text_role role, struct 
         error_append(err, "; no %s are loaded", role_names[role].several);
 }
 
+/* Ends a refusal with the models that were meant to generate. */
+static void append_failed_generators(struct catalog *catalog, struct error *err)
+{
+    struct model_filter filter = {has_failed_to_generate, MAX_FILTER_ARGUMENTS - 1};
+    struct served_model *served;
+    size_t count = catalog_acquire_only(catalog, filter, &served);
+    if (count == 1) {
+        error_append(err, "; " CANNOT_GENERATE, served->model->name,
+                     text_info_of(served->model)->generator_failure.text);
+    } else if (count > 1) {
+        error_append(err,
+                     ". These loaded only as embedders, and a request that names one is told why:");
+        catalog_append_names(catalog, filter, err);
+    }
+    served_release(served);
+}
+
 static enum status choose_named(struct catalog *catalog, const char *name, enum text_role role,
                                 struct served_model **out, struct error *err)
 {
@@ -211,6 +235,8 @@ static enum status choose_named(struct catalog *catalog, const char *name, enum 
     enum text_role own_role = main_role((*out)->model);
     if (role == ROLE_RERANKER && is_causal_lm((*out)->model, 0))
         error_set(err, "model '%s' is a causal language model, and " CAUSAL_RERANKING, name);
+    else if (role == ROLE_GENERATOR && has_failed_to_generate((*out)->model, 0))
+        error_set(err, CANNOT_GENERATE, name, text_info_of((*out)->model)->generator_failure.text);
     else
         error_set(err, "model '%s' is %s, and this route needs %s", name,
                   own_role != ROLE_ANY ? role_names[own_role].one : "a model of tensors",
@@ -238,6 +264,8 @@ static enum status fail_none(struct catalog *catalog, enum text_role role, struc
     if (*names.text)
         error_append(err, ". Causal language models are loaded, but " CAUSAL_RERANKING ":%s",
                      names.text);
+    if (role == ROLE_GENERATOR)
+        append_failed_generators(catalog, err);
     return ST_NOT_FOUND;
 }
 

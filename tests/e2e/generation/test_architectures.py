@@ -207,19 +207,22 @@ def test_a_way_of_generating_that_we_lack_is_named(tmp_path, settings, message):
 
 def test_sampling_follows_generation_config(tmp_path):
     applied = {"temperature": 0.6, "top_k": 9, "top_p": 0.9, "min_p": 0.1, "repetition_penalty": 2}
+    applied |= {"presence_penalty": -2, "frequency_penalty": -1}
     neutral = {"num_beams": 1, "typical_p": 1.0, "bad_words_ids": None, "max_new_tokens": 2048}
     files = {"plain": neutral, "tuned": applied, "greedy": applied | {"do_sample": False}}
     for name, settings in files.items():
         folder = write_checkpoint(tmp_path / name, DECODERS["mistral"])
         write_json(folder / "generation_config.json", settings)
+    edit(tmp_path / "plain/config.json", **applied)
+    edit(write_checkpoint(tmp_path / "older", DECODERS["mistral"]) / "config.json", **applied)
 
-    with Daemon(*(f"--model={tmp_path / name}" for name in files)) as daemon:
+    with Daemon(*(f"--model={tmp_path / name}" for name in [*files, "older"])) as daemon:
 
         def sample(model, **fields):
             return ids_of(complete(daemon, model, PROMPT, seed=3, max_tokens=40, **fields))
 
         assert sample("plain") == sample("plain", temperature=1, top_k=0) != sample("tuned")
-        assert sample("tuned") == sample("plain", **applied)
+        assert sample("tuned") == sample("older") == sample("plain", **applied)
         assert sample("greedy") == sample("plain", **applied | {"temperature": 0})
 
 
@@ -295,6 +298,16 @@ def test_a_model_keeps_the_role_that_loads(tmp_path):
         assert_scores_a_prompt(daemon, "generates", references()["llama3"])
     assert f"'embeds' embeds, but cannot generate: {embeds}/generation_config" in daemon.log()
     assert f"'generates' generates, but cannot embed: {generates}/sentence_bert" in daemon.log()
+
+
+def test_a_refusal_says_why_a_model_does_not_generate(tmp_path):
+    folder = write_checkpoint(tmp_path / "m", LLAMA, template=TEMPLATE)
+    write_json(folder / "generation_config.json", {"no_repeat_ngram_size": 3})
+    with serve(folder) as daemon:
+        for fields, status in [({"model": "m"}, 400), ({}, 404)]:
+            reply = daemon.request("POST", "/v1/completions", {"prompt": "a", **fields})
+            assert reply.status == status
+            assert re.search(b"'m' embeds, but cannot generate: .*ngram_size' is 3", reply.body)
 
 
 def test_a_decoder_with_no_head_is_no_generator(tmp_path):

@@ -2,6 +2,7 @@
 llama.cpp, which also vouches for the files that these tests write."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -164,6 +165,7 @@ def test_the_template_the_sampling_and_the_end_tokens_are_the_file_s(tiny, tmp_p
     contents = contents_of("qwen2") | {
         "tokenizer.chat_template": "{{ bos_token }}" + TEMPLATE,
         "tokenizer.ggml.eot_token_id": 7,
+        "tokenizer.ggml.fim_sep_token_id": 8,
         "general.sampling.penalty_repeat": 2.0,
     }
     contents |= {f"general.sampling.{key.removesuffix('erature')}": applied[key] for key in applied}
@@ -180,9 +182,36 @@ def test_the_template_the_sampling_and_the_end_tokens_are_the_file_s(tiny, tmp_p
 
         reasons = [
             complete(daemon, "m", [1], logit_bias={token: 100}, max_tokens=2)["finish_reason"]
-            for token in (EOS, 7, END, BOS)
+            for token in (EOS, 7, 8, END, BOS)
         ]
-        assert reasons == ["stop", "stop", "stop", "length"]
+        assert reasons == ["stop"] * 4 + ["length"]
+
+
+@pytest.mark.parametrize(
+    ("hints", "applied", "passed_over"),
+    [
+        ({"penalty_last_n": 64, "sequence": "top_k;temperature", "mirostat": 0}, {}, []),
+        ({"temp": -1.0, "penalty_repeat": 2.0, "penalty_last_n": 0}, {"temperature": 0}, []),
+        (
+            {
+                "penalty_repeat": 2.0,
+                "penalty_last_n": 64,
+                "top_p": 7.0,
+                "mirostat": 2,
+                "sequence": "x",
+            },
+            {"repetition_penalty": 2},
+            ["penalty_last_n", "top_p", "mirostat", "sequence"],
+        ),
+    ],
+)
+def test_no_sampling_hint_fails_the_load(tiny, tmp_path, hints, applied, passed_over):
+    contents = contents_of("qwen2") | {f"general.sampling.{key}": hints[key] for key in hints}
+    fields = {"seed": 3, "max_tokens": 40, "ignore_eos": True}
+    with serve(write_gguf(tmp_path / "m.gguf", contents)) as daemon:
+        got = ids_of(complete(daemon, "m", PROMPT, **fields))
+    assert got == ids_of(complete(tiny, "qwen2", PROMPT, **fields, **applied))
+    assert re.findall(r"'(\w+)' is not applied", daemon.log()) == passed_over
 
 
 # Refusals
@@ -209,7 +238,6 @@ def test_the_template_the_sampling_and_the_end_tokens_are_the_file_s(tiny, tmp_p
         ({"llama.rope.scaling.type": "spiral"}, '"spiral", which tensord lacks'),
         ({"llama.expert_count": 2, "llama.expert_used_count": 1}, "no tensor 'blk.0.ffn_gate_inp"),
         ({"llama.pooling_type": 3}, "makes it an embedder or a reranker"),
-        ({"general.sampling.mirostat": 2}, "'mirostat' is 2"),
         ({"rope_freqs.weight": np.zeros(8, np.float32)}, "give a frequency of inf"),
         ({"rope_freqs.weight": np.ones(9, np.float32)}, "'rope_freqs.weight' is [9]"),
         ({"blk.1.attn_k.weight": None}, "no tensor 'blk.1.attn_k.weight'"),
