@@ -248,8 +248,8 @@ static enum status refuse_unless_neutral(struct field_reader *reader, const stru
                 *neutral ? neutral : "empty");
 }
 
-static enum status read_table(struct field_reader *reader, const struct json_tree *object,
-                              const struct request_field *fields, void *target)
+enum status field_read_table(struct field_reader *reader, const struct json_tree *object,
+                             const struct request_field *fields, void *target)
 {
     for (const struct request_field *field = fields; field->key; field++) {
         const char *neutral = field->neutral;
@@ -271,6 +271,17 @@ static bool has_row(const struct request_field *fields, const char *key)
     return fields->key != NULL;
 }
 
+static enum status refuse_others(struct field_reader *reader, const struct json_tree *object,
+                                 const struct request_field *own)
+{
+    for (const struct request_field *field = refused_fields; field->key; field++) {
+        const char *neutral = field->neutral;
+        if (json_tree_member(object, field->key) && !has_row(own, field->key))
+            TRY(field_read_optional(reader, object, field->key, refuse_unless_neutral, &neutral));
+    }
+    return ST_OK;
+}
+
 enum status fields_read_request(struct field_reader *reader, const struct json_tree *object,
                                 struct generation_request *request, const struct request_field *own,
                                 void *target)
@@ -279,9 +290,11 @@ enum status fields_read_request(struct field_reader *reader, const struct json_t
         return fail(reader->err, ST_INVALID, "expected at most %d fields, found %zu",
                     MAX_REQUEST_FIELDS, object->count);
 
-    enum status status = read_table(reader, object, sampling_fields, request);
+    enum status status = field_read_table(reader, object, sampling_fields, request);
     if (status == ST_OK)
-        status = read_table(reader, object, own, target);
+        status = field_read_table(reader, object, own, target);
+    if (status == ST_OK)
+        status = refuse_others(reader, object, own);
     if (*reader->path)
         error_prefix(reader->err, "%s", reader->path);
     TRY(status);
@@ -289,7 +302,8 @@ enum status fields_read_request(struct field_reader *reader, const struct json_t
     for (size_t i = 0; i < object->count; i++) {
         const char *key = object->children[i].key;
         if (object->children[i].kind != JSON_KIND_NULL && !has_row(own, key) &&
-            !has_row(sampling_fields, key) && log_is_first_mention(key))
+            !has_row(sampling_fields, key) && !has_row(refused_fields, key) &&
+            log_is_first_mention(key))
             log_warning("a request to generate has the unknown field '%.40s', which is ignored",
                         key);
     }

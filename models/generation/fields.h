@@ -37,8 +37,12 @@ struct request_field {
 /* Those that all APIs have. Their target is a `generation_request`. */
 extern const struct request_field sampling_fields[];
 
+/* Those that would change the answer. Each is refused unless the API's own table has a row for it.
+ */
+extern const struct request_field refused_fields[];
+
 /* Reads an object's sampling fields into `request`, and then its `own` fields into `target`. A
- * field that neither table has is logged once. The message of a failure starts with its path. */
+ * field that no table has is logged once. The message of a failure starts with its path. */
 MUST_CHECK enum status fields_read_request(struct field_reader *reader,
                                            const struct json_tree *object,
                                            struct generation_request *request,
@@ -46,6 +50,8 @@ MUST_CHECK enum status fields_read_request(struct field_reader *reader,
 
 /* For what lies deeper. Each adds to the path of a failure. */
 
+MUST_CHECK enum status field_read_table(struct field_reader *reader, const struct json_tree *object,
+                                        const struct request_field *fields, void *target);
 MUST_CHECK enum status field_read_optional(struct field_reader *reader,
                                            const struct json_tree *object, const char *key,
                                            field_fn *read, void *place);

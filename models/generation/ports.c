@@ -39,14 +39,14 @@ static const struct request_field triton_fields[] = {
     {"stream", field_read_bool, AT(streams)},
     {"exclude_input_in_output", field_read_opposite, AT(echoes)},
 
-    /* The server reads these. */
+    /* The server reads these, or has them from the path. */
+    HARMLESS_FIELD("model"),
     HARMLESS_FIELD("priority"),
     HARMLESS_FIELD("timeout"),
     HARMLESS_FIELD("triton_enable_empty_final_response"),
 
-    REFUSED_FIELD("logprobs", NULL),
-    REFUSED_FIELD("lora_name", ""),
-    REFUSED_FIELD("response_format", NULL),
+    REFUSED_FIELD("add_special_tokens", "true"),
+    REFUSED_FIELD("echo", NULL),
     {0},
 };
 

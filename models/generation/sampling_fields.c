@@ -1,4 +1,5 @@
-/* sampling_fields.c: the fields that every generation API has, by OpenAI's names and vLLM's. */
+/* sampling_fields.c: the fields that every generation API has, by OpenAI's names and vLLM's,
+ * and those that none may pass over. */
 #include "models/generation/fields.h"
 
 #define AT(member) .offset = offsetof(struct generation_request, member)
@@ -83,8 +84,67 @@ const struct request_field sampling_fields[] = {
     {"seed", .read = read_seed},
     {"stop", .read = field_read_stops},
     {"logit_bias", .read = read_biases},
+    {0},
+};
 
-    /* Other servers apply these, so to pass over one would give a reply that was not asked for. */
+/* To pass over one of these would give a reply that was not asked for. */
+const struct request_field refused_fields[] = {
+    /* OpenAI's chat and completions */
+    REFUSED_FIELD("add_generation_prompt", NULL),
+    REFUSED_FIELD("add_special_tokens", "false"),
+    REFUSED_FIELD("audio", NULL),
+    REFUSED_FIELD("chat_template", NULL),
+    REFUSED_FIELD("chat_template_kwargs", ""),
+    REFUSED_FIELD("continue_final_message", NULL),
+    REFUSED_FIELD("documents", ""),
+    REFUSED_FIELD("echo", "false"),
+    REFUSED_FIELD("function_call", "none"),
+    REFUSED_FIELD("functions", ""),
+    REFUSED_FIELD("logprobs", "false"),
+    REFUSED_FIELD("max_completion_tokens", NULL),
+    REFUSED_FIELD("messages", NULL),
+    REFUSED_FIELD("modalities", "text"),
+    REFUSED_FIELD("moderation", NULL),
+    REFUSED_FIELD("parallel_tool_calls", "true"),
+    REFUSED_FIELD("prompt", NULL),
+    REFUSED_FIELD("reasoning_effort", NULL),
+    REFUSED_FIELD("response_format", NULL),
+    REFUSED_FIELD("tool_choice", "none"),
+    REFUSED_FIELD("tools", ""),
+    REFUSED_FIELD("top_logprobs", "0"),
+    REFUSED_FIELD("verbosity", "medium"),
+    REFUSED_FIELD("web_search_options", NULL),
+
+    /* OpenAI's responses */
+    REFUSED_FIELD("background", "false"),
+    REFUSED_FIELD("context_management", ""),
+    REFUSED_FIELD("conversation", NULL),
+    REFUSED_FIELD("include", ""),
+    REFUSED_FIELD("input", NULL),
+    REFUSED_FIELD("instructions", ""),
+    REFUSED_FIELD("max_output_tokens", NULL),
+    REFUSED_FIELD("previous_response_id", NULL),
+    REFUSED_FIELD("reasoning", ""),
+    REFUSED_FIELD("text", ""),
+    REFUSED_FIELD("truncation", "disabled"),
+
+    /* Anthropic's messages */
+    REFUSED_FIELD("container", NULL),
+    REFUSED_FIELD("mcp_servers", ""),
+    REFUSED_FIELD("output_config", ""),
+    REFUSED_FIELD("output_format", NULL),
+    REFUSED_FIELD("stop_sequences", ""),
+    REFUSED_FIELD("system", ""),
+    REFUSED_FIELD("thinking", NULL),
+
+    /* Triton */
+    REFUSED_FIELD("exclude_input_in_output", "true"),
+    REFUSED_FIELD("lora_name", ""),
+    REFUSED_FIELD("parameters", ""),
+    REFUSED_FIELD("sampling_parameters", ""),
+    REFUSED_FIELD("text_input", NULL),
+
+    /* Other servers */
     REFUSED_FIELD("allowed_token_ids", NULL),
     REFUSED_FIELD("bad_words", ""),
     REFUSED_FIELD("best_of", "1"),

@@ -8,6 +8,9 @@
 
 #define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
 
+/* Neither UTF-8 nor a marker has this byte. */
+#define NO_BYTE '\xFF'
+
 struct reply_parser {
     struct reply_rules *rules;
     struct generated_choice *choice;
@@ -16,6 +19,7 @@ struct reply_parser {
     char partial[UTF8_MAX_BYTES]; /* the start of a character */
     size_t partial_length;
     struct stop_search search;
+    char *held; /* what the splitter gets for each byte that the search holds, or NO_BYTE */
     struct reply_splitter splitter;
     struct reply_constraint constraint;
 };
@@ -24,7 +28,7 @@ enum status reply_parser_create(struct reply_rules *rules, struct generated_choi
                                 struct reply_parser **out, struct error *err)
 {
     struct reply_parser *parser = ARENA_NEW(rules->arena, struct reply_parser, 1);
-    if (!parser)
+    if (!parser || !(parser->held = ARENA_NEW(rules->arena, char, rules->stops.longest_bytes + 1)))
         return arena_fail(rules->arena, err);
 
     parser->rules = rules;
@@ -40,15 +44,32 @@ enum status reply_parser_mask(struct reply_parser *parser, const uint64_t **out,
     return constraint_mask(&parser->constraint, out, err);
 }
 
-static enum status add_decoded(struct reply_parser *parser, struct text text, struct error *err)
+static enum status release_held(struct reply_parser *parser, size_t count, struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (parser->held[i] != NO_BYTE)
+            TRY(splitter_add(&parser->splitter, (struct text){&parser->held[i], 1}, err));
+    return ST_OK;
+}
+
+/* A stop string must not cut short what a grammar is to keep valid. */
+static const struct stop_strings *active_stops(const struct reply_parser *parser)
+{
+    static const struct stop_strings none;
+    return parser->constraint.phase == CONSTRAINT_FREE ? &parser->rules->stops : &none;
+}
+
+/* Stop strings see `spelled`, and the splitter gets `decoded`, which is no longer. */
+static enum status add_spelled(struct reply_parser *parser, struct text spelled,
+                               struct text decoded, struct error *err)
 {
     struct generated_choice *choice = parser->choice;
     struct stop_search *search = &parser->search;
-    for (size_t i = 0; i < text.length && choice->finish == FINISH_NOT_YET; i++) {
-        struct text released = stop_search_add(search, &parser->rules->stops, text.bytes[i]);
-        TRY(splitter_add(&parser->splitter, released, err));
-        if (search->held.length == 0)
-            TRY(splitter_add(&parser->splitter, (struct text){&text.bytes[i], 1}, err));
+    for (size_t i = 0; i < spelled.length && choice->finish == FINISH_NOT_YET; i++) {
+        parser->held[search->held.length] = (char)(i < decoded.length ? decoded.bytes[i] : NO_BYTE);
+        size_t released = stop_search_add(search, active_stops(parser), spelled.bytes[i]);
+        TRY(release_held(parser, released, err));
+        memmove(parser->held, parser->held + released, search->held.length);
 
         if (parser->splitter.phase == SPLIT_DONE) {
             choice->finish = FINISH_TOOL_CALLS;
@@ -59,6 +80,11 @@ static enum status add_decoded(struct reply_parser *parser, struct text text, st
         }
     }
     return ST_OK;
+}
+
+static enum status add_decoded(struct reply_parser *parser, struct text text, struct error *err)
+{
+    return add_spelled(parser, text, text, err);
 }
 
 static enum status replace_partial(struct reply_parser *parser, struct error *err)
@@ -96,28 +122,38 @@ static enum status add_byte(struct reply_parser *parser, char byte, struct error
     return add_decoded(parser, character, err);
 }
 
-static enum status add_special(struct reply_parser *parser, int32_t id, struct error *err)
+/* Its marker's byte, or else nothing. */
+static struct text decode_special(const struct reply_rules *rules, int32_t id)
 {
-    const struct reply_rules *rules = parser->rules;
     size_t role_count = rules->tool_count > 0 ? MARKER_COUNT
                         : rules->is_chat      ? MARKER_CALL_OPEN
                                               : 0;
-    for (size_t role = 0; role < role_count; role++) {
-        if (rules->syntax->markers[role].id == id) {
-            TRY(replace_partial(parser, err));
-            return add_decoded(parser, rules->syntax->markers[role].decoded, err);
-        }
-    }
-    return ST_OK;
+    for (size_t role = 0; role < role_count; role++)
+        if (rules->syntax->markers[role].id == id)
+            return rules->syntax->markers[role].decoded;
+    return text_of("");
+}
+
+/* Stop strings see its spelling only if one has all of it, so that ">" does not stop at any. */
+static enum status add_special(struct reply_parser *parser, int32_t id, struct text spelling,
+                               struct error *err)
+{
+    struct text decoded = decode_special(parser->rules, id);
+    struct text spelled = stop_strings_mention(active_stops(parser), spelling) ? spelling : decoded;
+    if (spelled.length == 0)
+        return ST_OK;
+
+    TRY(replace_partial(parser, err));
+    return add_spelled(parser, spelled, decoded, err);
 }
 
 static enum status add_token(struct reply_parser *parser, int32_t id, struct error *err)
 {
     const struct detokenizer *detokenizer = parser->rules->syntax->parts->detokenizer;
-    if (detokenizer_is_special(detokenizer, id))
-        return add_special(parser, id, err);
-
     struct text text = detokenizer_bytes(detokenizer, id);
+    if (detokenizer_is_special(detokenizer, id))
+        return add_special(parser, id, text, err);
+
     for (size_t i = 0; i < text.length; i++)
         TRY(add_byte(parser, text.bytes[i], err));
     return ST_OK;
@@ -151,7 +187,7 @@ enum status reply_parser_finish(struct reply_parser *parser, enum finish_reason 
     if (choice->finish != FINISH_NOT_YET)
         return ST_OK;
 
-    TRY(splitter_add(&parser->splitter, parser->search.held, err));
+    TRY(release_held(parser, parser->search.held.length, err));
     TRY(splitter_finish(&parser->splitter, err));
     bool ends_with_calls = reason == FINISH_END_TOKEN && parser->splitter.call_count > 0;
     choice->finish = ends_with_calls ? FINISH_TOOL_CALLS : reason;

@@ -42,7 +42,8 @@ static enum status read_tools(struct reply_rules *rules, const struct generation
     const struct json_tree *tools = request->conversation ? request->conversation->tools : NULL;
     size_t count = tools ? tools->count : 0;
     rules->requires_call = request->tool_choice == TOOL_CHOICE_REQUIRED || request->tool_name;
-    rules->allows_one_call = request->allows_one_call || request->tool_name;
+    rules->allows_one_call =
+        request->allows_one_call || request->tool_name || rules->syntax->takes_one_call;
     if (count == 0 && rules->requires_call)
         return fail(err, ST_INVALID, "tool_choice requires a call, but there are no tools");
     if (count == 0)
@@ -101,6 +102,26 @@ static enum reply_opening find_opening(const struct reply_syntax *syntax,
     return has_suffix(prompt, close) ? OPENS_WITH_CONTENT : OPENS_EITHER_WAY;
 }
 
+/* A grammar starts where the answer does, so a message that is continued may have only reasoning.
+ */
+static enum status check_continued(const struct reply_rules *rules,
+                                   const struct conversation *conversation, struct error *err)
+{
+    if (!rules->continues_message || rules->opening == OPENS_WITH_REASONING ||
+        (!rules->schema && !rules->requires_call))
+        return ST_OK;
+
+    struct text begun = without_trailing_space(final_content(conversation));
+    if (begun.length == 0 ||
+        has_suffix(begun, rules->syntax->markers[MARKER_REASONING_CLOSE].spelling))
+        return ST_OK;
+    return fail(err, ST_UNSUPPORTED,
+                "a last message of the assistant's (a prefill) cannot be continued with %s; "
+                "leave out one of the two",
+                rules->requires_call ? "a tool_choice that requires a call"
+                                     : "a schema for the reply");
+}
+
 /* A strict call's grammar takes over at its opening marker, so that must be a token of its own. */
 static bool has_strict_calls(const struct reply_rules *rules)
 {
@@ -142,6 +163,8 @@ enum status reply_rules_create(struct reply_syntax *syntax,
     TRY(stop_strings_init(&rules->stops, request->stop_strings, request->stop_count, arena, err));
     if (request->tool_choice != TOOL_CHOICE_NONE)
         TRY(read_tools(rules, request, err));
+    if (request->conversation)
+        TRY(check_continued(rules, request->conversation, err));
 
     enum status status = prepare_masks(rules, request->cache_salt, err);
     if (status == ST_OK)

@@ -32,6 +32,7 @@ enum status stop_strings_init(struct stop_strings *stops, const struct text *tex
         if (utf8_valid_length(text.bytes, text.length) < text.length)
             return fail(err, ST_INVALID, "stop[%zu] is not valid UTF-8", i);
 
+        stops->longest_bytes = MAX(stops->longest_bytes, text.length);
         struct stop_string *stop = &stops->items[stops->count++];
         *stop = (struct stop_string){text, ARENA_NEW(arena, uint16_t, text.length + 1)};
         if (!stop->borders)
@@ -42,7 +43,16 @@ enum status stop_strings_init(struct stop_strings *stops, const struct text *tex
     return ST_OK;
 }
 
-struct text stop_search_add(struct stop_search *search, const struct stop_strings *stops, char byte)
+bool stop_strings_mention(const struct stop_strings *stops, struct text text)
+{
+    for (size_t i = 0; i < stops->count && text.length > 0; i++)
+        if (memmem(stops->items[i].text.bytes, stops->items[i].text.length, text.bytes,
+                   text.length))
+            return true;
+    return false;
+}
+
+size_t stop_search_add(struct stop_search *search, const struct stop_strings *stops, char byte)
 {
     struct text begun = {0}, found = {0};
     for (size_t i = 0; i < stops->count; i++) {
@@ -54,9 +64,8 @@ struct text stop_search_add(struct stop_search *search, const struct stop_string
             *longest = (struct text){stop->text.bytes, matched};
     }
 
-    struct text released = search->held;
+    size_t held_before = search->held.length;
     search->has_found = found.length > 0;
     search->held = search->has_found ? found : begun;
-    released.length = MIN(released.length, released.length + 1 - search->held.length);
-    return released;
+    return held_before + 1 - search->held.length;
 }

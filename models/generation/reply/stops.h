@@ -14,11 +14,15 @@ struct stop_string {
 struct stop_strings {
     struct stop_string *items;
     size_t count;
+    size_t longest_bytes;
 };
 
 /* Empty strings are left out. */
 MUST_CHECK enum status stop_strings_init(struct stop_strings *stops, const struct text *texts,
                                          size_t count, struct arena *arena, struct error *err);
+
+/* Whether the text is part of any of them. */
+bool stop_strings_mention(const struct stop_strings *stops, struct text text);
 
 /* A zeroed struct is at the start of a text. */
 struct stop_search {
@@ -27,7 +31,6 @@ struct stop_search {
     bool has_found;   /* `held` is all of it */
 };
 
-/* Returns the bytes held before that can be no part of a stop string now. If nothing is held
- * afterwards, the same goes for the new byte. */
-struct text stop_search_add(struct stop_search *search, const struct stop_strings *stops,
-                            char byte);
+/* Returns how many bytes, of those held before and then the new one, can be no part of a stop
+ * string now. */
+size_t stop_search_add(struct stop_search *search, const struct stop_strings *stops, char byte);

@@ -65,6 +65,9 @@ static void read_template(struct reply_syntax *syntax, const struct chat_templat
     set_marker(syntax, MARKER_REASONING_CLOSE, has_brackets ? "[/THINK]" : "</think>");
 
     syntax->style = with_tools.bytes ? find_call_style(with_tools) : CALLS_UNKNOWN;
+    syntax->takes_one_call =
+        syntax->style == CALLS_BARE_JSON &&
+        (mentions(with_tools, "tool_calls[0]") || mentions(with_tools, "single tool-call"));
     for (enum reply_marker_role role = MARKER_CALL_OPEN; role < MARKER_COUNT; role++)
         if (call_markers[syntax->style][role])
             set_marker(syntax, role, call_markers[syntax->style][role]);

@@ -46,6 +46,7 @@ struct reply_syntax {
 
     enum call_style style;
     struct reply_marker markers[MARKER_COUNT];
+    bool takes_one_call;   /* the template cannot write a past message that has more */
     bool template_reasons; /* the template knows of reasoning */
 };
 

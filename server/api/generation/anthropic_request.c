@@ -190,8 +190,9 @@ const struct request_field anthropic_fields[] = {
     HARMLESS_FIELD("service_tier"),
     HARMLESS_FIELD("speed"),
 
-    REFUSED_FIELD("container", NULL),
-    REFUSED_FIELD("mcp_servers", ""),
+    /* It lets a server drop old blocks to save tokens, and agents send it with every request. */
+    HARMLESS_FIELD("context_management"),
+
     REFUSED_FIELD("n", "1"),
     {0},
 };

@@ -106,17 +106,6 @@ static const struct request_field fields[] = {
     {"add_generation_prompt", field_read_opposite,
      IN_CALL(chat.conversation.omits_generation_prompt)},
     {"continue_final_message", field_read_bool, IN_CALL(chat.conversation.continues_final_message)},
-
-    REFUSED_FIELD("add_special_tokens", "false"),
-    REFUSED_FIELD("audio", NULL),
-    REFUSED_FIELD("chat_template", NULL),
-    REFUSED_FIELD("documents", ""),
-    REFUSED_FIELD("echo", "false"),
-    REFUSED_FIELD("function_call", "none"),
-    REFUSED_FIELD("functions", ""),
-    REFUSED_FIELD("modalities", "text"),
-    REFUSED_FIELD("verbosity", "medium"),
-    REFUSED_FIELD("web_search_options", NULL),
     {0},
 };
 

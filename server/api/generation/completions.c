@@ -67,7 +67,6 @@ static const struct request_field fields[] = {
     {"response_format", openai_read_format, IN_CALL(request)},
 
     REFUSED_FIELD("add_special_tokens", "true"),
-    REFUSED_FIELD("tools", ""),
     {0},
 };
 

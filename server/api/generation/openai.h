@@ -19,8 +19,7 @@
     HARMLESS_FIELD("safety_identifier"),                                       \
     HARMLESS_FIELD("service_tier"),                                            \
     HARMLESS_FIELD("store"),                                                   \
-    HARMLESS_FIELD("user"),                                                    \
-    REFUSED_FIELD("moderation", NULL)
+    HARMLESS_FIELD("user")
 /* clang-format on */
 
 /* The only kind of tool. */

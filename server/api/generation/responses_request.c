@@ -88,7 +88,12 @@ static enum status read_tools(struct field_reader *reader, const struct json_tre
 static enum status read_text_options(struct field_reader *reader, const struct json_tree *value,
                                      void *request)
 {
-    return field_read_optional(reader, value, "format", openai_read_format, request);
+    static const struct request_field fields[] = {
+        {"format", .read = openai_read_format},
+        REFUSED_FIELD("verbosity", "medium"),
+        {0},
+    };
+    return field_read_table(reader, value, fields, request);
 }
 
 static enum status read_reasoning_options(struct field_reader *reader,
@@ -151,10 +156,6 @@ const struct request_field responses_fields[] = {
     /* It limits only hosted tools. */
     HARMLESS_FIELD("max_tool_calls"),
 
-    REFUSED_FIELD("background", "false"),
-    REFUSED_FIELD("context_management", ""),
     REFUSED_FIELD("n", "1"),
-    REFUSED_FIELD("prompt", NULL),
-    REFUSED_FIELD("truncation", "disabled"),
     {0},
 };

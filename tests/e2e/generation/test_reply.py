@@ -5,7 +5,7 @@ import random
 import re
 
 import pytest
-from replies import CALLING, END, Parser, RefusedError, loads, tool, validate
+from replies import CALLING, END, TEMPLATES, Parser, RefusedError, loads, tool, validate
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +81,44 @@ def test_the_stop_string_that_ends_first_cuts_the_text(parser):
         assert reply.finish == ("stop" if stop else "end")
 
 
+@pytest.mark.parametrize(
+    ("stop", "content", "stops"),
+    [
+        ("<|other|>", "a\n", True),
+        ("\n<|other|>", "a", True),
+        ("<|other|>b", "a\n", True),
+        ("b[ARGS]c<|other|>", "a\n", True),
+        ("<|other|>x", "a\nbc", False),
+        ("other", "a\nbc", False),
+    ],
+)
+def test_a_stop_string_may_name_special_tokens(parser, stop, content, stops):
+    reply = parser.feed("a\n<|other|>b[ARGS]c<|other|>", stop=[stop], is_completion=True)
+    assert reply.content == content
+    assert (reply.finish, reply.stop) == (("stop", stop) if stops else ("end", ""))
+
+
+def test_a_marker_that_begins_a_stop_string_still_marks(parser):
+    def parts(stop):
+        return parser.feed("[THINK]a[/THINK]b", template="magistral", stop=[stop]).parts
+
+    assert parts("[/THINK]b") == [("reasoning", "a")]
+    assert parts("[/THINK]x") == [("reasoning", "a"), ("content", "b")]
+
+
+def test_stop_strings_rest_while_a_grammar_holds(parser):
+    request = {"template": "qwen", "stop": ["\n", "city"]}
+    reply = parser.feed('a city</think>{"city": "a"}', schema=WEATHER, prompt="<think>", **request)
+    assert (reply.content, reply.finish) == ('{"city": "a"}', "end")
+
+    call = spell("qwen", PARIS)
+    assert parser.feed(call, tools=TOOLS, tool_choice="required", **request).parts == [PARIS]
+
+    texts = [parser.split(text + END, 1) for text in [call, "A city"]]
+    strict, free = parser.play(texts, tools=[tool("weather", WEATHER, strict=True)], **request)
+    assert (strict.parts, free.content) == ([PARIS], "A ")
+
+
 def test_a_completion_is_all_content(parser):
     text = "<think>a</think> " + spell("qwen", NOW)
     assert parser.feed(text, template="qwen", is_completion=True).parts == [("content", text)]
@@ -120,6 +158,12 @@ def test_calls_are_parsed(parser, template):
     assert all(re.fullmatch(form, each) for each in reply.call_ids)
 
     reply = parser.feed(spell(template, PARIS, NOW), template=template, tools=TOOLS, one_call=True)
+    assert (reply.parts, reply.finish) == ([PARIS], "calls")
+
+
+@pytest.mark.parametrize("sign", ["{{ m.tool_calls[0] }}", "only supports single tool-calls"])
+def test_a_template_that_takes_one_call_gets_one(parser, sign):
+    reply = parser.feed(spell("llama", PARIS, NOW), template=TEMPLATES["llama"] + sign, tools=TOOLS)
     assert (reply.parts, reply.finish) == ([PARIS], "calls")
 
 
@@ -237,6 +281,9 @@ def test_a_schema_starts_after_the_reasoning(parser):
     for reply in parser.walk(30, **request):
         assert isinstance(loads(reply.content), int)
 
+    assert parser.feed("a</think>12", continued="<think>So", **request).content == "12"
+    assert parser.feed("12", continued="<think>So</think>\n", **request).content == "12"
+
     opened = [parser.split(f"<think>a</think>12{END}", 1)]
     assert parser.play(opened, template="qwen", schema={})[0].content == "12"
     assert parser.play(opened, template="plain", schema={})[0].finish == "forbidden"
@@ -254,6 +301,8 @@ def test_a_schema_starts_after_the_reasoning(parser):
         ({"tools": [tool('a"')], "tool_choice": "required"}, "may hold no"),
         ({"tools": [tool("f", {"if": {}})], "tool_choice": "f"}, "the tool 'f': 'if' at #"),
         ({"tools": [tool("f", {"type": "array"})], "tool_choice": "f"}, "no object"),
+        ({"continued": "{", "schema": {}}, "prefill.* with a schema"),
+        ({"continued": "<think></think>So", "tool_choice": "now"}, "prefill.* with a tool_choice"),
         ({"stop": ["a"] * 65}, "stop has 65 strings"),
     ],
 )

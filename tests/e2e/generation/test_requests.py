@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import anthropic
 import openai
@@ -92,6 +93,9 @@ def test_a_wrong_field_is_named_before_any_stream(reciter, path, fields, message
         (RESPONSES, {"input": [{"type": "item_reference"}]}, "input[0].type", "'item_reference'"),
         (RESPONSES, {"truncation": "auto"}, "truncation", "unless it is disabled"),
         (RESPONSES, {"background": True}, "background", "unless it is false"),
+        (RESPONSES, {"text": {"verbosity": "low"}}, "text.verbosity", "unless it is medium"),
+        (RESPONSES, {"response_format": {"type": "json_object"}}, "response_format", "supported"),
+        (MESSAGES, {"response_format": {"type": "json_object"}}, None, "response_format: this"),
         (MESSAGES, {"messages": said([{"type": "image"}])}, None, "content[0].type: 'image'"),
         (MESSAGES, {"tools": [{"type": "bash_20250124"}]}, None, "tools[0].type: 'bash_20250124'"),
     ],
@@ -100,6 +104,28 @@ def test_a_refusal_gives_the_path_to_the_fault(reciter, path, fields, param, mes
     error = refusal_of(reciter, path, prompt_for(path, "Hi") | fields)
     assert message in error["message"]
     assert error.get("param") == param
+
+
+def fields_in_tables():
+    """The keys that some API applies or refuses."""
+    root = Path(__file__).parents[3]
+    files = [*root.glob("server/api/generation/*.[ch]"), *root.glob("models/generation/*.c")]
+    row = r'(?m)^    (?:REFUSED_FIELD\("(\w+)"|\{"(\w+)", (?:\.read|\w*read_))'
+    return {"".join(keys) for file in files for keys in re.findall(row, file.read_text())}
+
+
+@pytest.mark.parametrize("path", [*PATHS, "/v2/models/reciter/generate"])
+def test_no_api_passes_over_a_field_with_which_another_changes_its_answer(reciter, path):
+    keys = fields_in_tables() - {"stream_options", "return_tokens_as_token_ids"}
+    assert keys > {"response_format", "text", "system", "prompt", "exclude_input_in_output"}
+
+    prompt = prompt_for(path, "Hi") if path in PATHS else {"text_input": "Hi"}
+    exempt = (
+        {MESSAGES: {"context_management"}} if path in PATHS else {path: {"model", "parameters"}}
+    )
+    for key in keys - exempt.get(path, set()):
+        reply = reciter.request("POST", path, prompt | {key: -7.5})
+        assert (reply.status, key in reply.body.decode()) == (400, True), (key, reply.body)
 
 
 @pytest.mark.parametrize("path", [*PATHS, MESSAGES + "/count_tokens"])
@@ -203,6 +229,29 @@ def test_a_late_failure_is_each_apis_last_event(reciter_folder):
         assert (response["type"], response["response"]["status"]) == ("response.failed", "failed")
         for failure in chat, completion, response["response"]:
             assert "--max-inflight-bytes" in failure["error"]["message"]
+        wait_for_no_memory_held(daemon)
+
+
+def test_a_late_failure_is_the_last_event_of_anthropics_stream(tmp_path, monkeypatch):
+    """It has no log-probabilities, so this model's logits are not finite after its third token."""
+    make_weights = scripted.make_weights
+
+    def make_broken_weights(size):
+        weights = make_weights(size)
+        weights["model.embed_tokens"][scripted.id_of(" world")] = float("nan")
+        return weights
+
+    monkeypatch.setattr(scripted, "make_weights", make_broken_weights)
+    request = {"model": "broken", "messages": said("Hi"), "max_tokens": 9}
+    with Daemon("--model", scripted.write_checkpoint(tmp_path / "broken")) as daemon:
+        first, *_, last = events_of(daemon, MESSAGES, **request)
+        assert (first["type"], last["type"]) == ("message_start", "error")
+        assert last["error"]["type"] == "api_error"
+
+        with anthropic_client(daemon) as client:
+            stream = client.messages.create(**request, stream=True)
+            with pytest.raises(anthropic.APIStatusError, match="not finite"):
+                list(stream)
         wait_for_no_memory_held(daemon)
 
 
