@@ -5,12 +5,6 @@
 #include "kernels/cpu/blocks/block_isa.h"
 #include "kernels/cpu/micro/vector.h"
 
-/* With a check at each access, unrolled tiles take several times as long to compile. */
-#ifdef __SANITIZE_ADDRESS__
-#undef UNROLLED
-#define UNROLLED
-#endif
-
 #define STRIPS (PANEL_ROWS / LANES)
 
 /* How far ahead of their use weights are asked for. It is more than a panel's largest blocks take,
