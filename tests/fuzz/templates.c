@@ -48,6 +48,11 @@ static bool render(const struct chat_template *template, struct text source)
     struct json_tree tree;
     REQUIRE(json_read_tree(&reader, &tree) == ST_OK);
 
+    /* A template is refused for the tools and the calls that it leaves out. */
+    bool reads_calls = memmem(source.bytes, source.length, "tool_calls", strlen("tool_calls"));
+    struct json_tree *assistant = &json_tree_member(&tree, "messages")->children[2];
+    assistant->count -= !reads_calls;
+
     bool reads_tools = memmem(source.bytes, source.length, "tools", strlen("tools"));
     struct conversation conversation = {
         .messages = json_tree_member(&tree, "messages"),
