@@ -323,8 +323,8 @@ static enum status post_piece(struct inference *inference, const struct buffer *
     piece->bytes.arena = &piece->arena;
     piece->inference = inference;
     piece->message.deliver = after_piece_made;
-    size_t unread_bytes = inference->job.unread_bytes += arena.held_bytes;
-    inference->binding.is_reader_behind = unread_bytes >= MAX_UNREAD_BYTES;
+    inference->job.unread_bytes += arena.held_bytes;
+    inference->binding.is_reader_behind = inference->job.unread_bytes >= MAX_UNREAD_BYTES;
     mailbox_post(&inference->dispatcher->mailbox, &piece->message);
     return ST_OK;
 }

@@ -1,6 +1,7 @@
 #include "config.h"
 
 #include <fcntl.h>
+#include <openssl/crypto.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -61,6 +62,10 @@ int main(int argc, char **argv)
 
     struct error err;
     heap_init();
+
+    /* libuv's threads use OpenSSL, and end only after its clean-up at exit would have run. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+
     if (log_start(&err) != ST_OK) {
         log_error("%s", err.text);
         return EXIT_FAILURE;
