@@ -181,22 +181,7 @@ static void write_message(struct generation_call *call, struct json_writer *json
 
 static void write_whole(struct generation_call *call, struct json_writer *json)
 {
-    const struct generation *output = call_output(call);
-    json_begin_object(json, NULL);
-    openai_write_head(call, json, whole);
-
-    json_begin_array(json, "choices");
-    for (size_t i = 0; i < output->choice_count; i++) {
-        json_begin_object(json, NULL);
-        json_write_unsigned(json, "index", i);
-        write_message(call, json, i);
-        openai_write_finish_reason(json, output->choices[i].finish);
-        json_end_object(json);
-    }
-    json_end_array(json);
-
-    openai_write_usage(call, json);
-    json_end_object(json);
+    openai_write_whole(call, json, whole, write_message);
 }
 
 /* The first chunk of a choice, or its last. */

@@ -91,24 +91,14 @@ static void write_choice(struct generation_call *call, struct json_writer *json,
         json_write_null(json, "logprobs");
 }
 
+static void write_whole_choice(struct generation_call *call, struct json_writer *json, size_t index)
+{
+    write_choice(call, json, index, take_text(call, json->buffer, index));
+}
+
 static void write_whole(struct generation_call *call, struct json_writer *json)
 {
-    const struct generation *output = call_output(call);
-    json_begin_object(json, NULL);
-    openai_write_head(call, json, kind);
-
-    json_begin_array(json, "choices");
-    for (size_t i = 0; i < output->choice_count; i++) {
-        json_begin_object(json, NULL);
-        json_write_unsigned(json, "index", i);
-        write_choice(call, json, i, take_text(call, json->buffer, i));
-        openai_write_finish_reason(json, output->choices[i].finish);
-        json_end_object(json);
-    }
-    json_end_array(json);
-
-    openai_write_usage(call, json);
-    json_end_object(json);
+    openai_write_whole(call, json, kind, write_whole_choice);
 }
 
 static void write_choice_news(struct generation_call *call, struct buffer *out, size_t index)

@@ -85,7 +85,7 @@ enum status openai_read_format(struct field_reader *reader, const struct json_tr
 
 /* Chat and completions */
 
-void openai_write_head(const struct generation_call *call, struct json_writer *json,
+static void write_head(const struct generation_call *call, struct json_writer *json,
                        struct completion_kind kind)
 {
     const struct served_model *served = call->inference.served;
@@ -96,7 +96,7 @@ void openai_write_head(const struct generation_call *call, struct json_writer *j
     json_write_string(json, "system_fingerprint", served->model->fingerprint);
 }
 
-void openai_write_finish_reason(struct json_writer *json, enum finish_reason finish)
+static void write_finish_reason(struct json_writer *json, enum finish_reason finish)
 {
     static const char *const reasons[] = {
         [FINISH_NOT_YET] = NULL,
@@ -108,7 +108,7 @@ void openai_write_finish_reason(struct json_writer *json, enum finish_reason fin
     json_write_string(json, "finish_reason", reasons[finish]);
 }
 
-void openai_write_usage(const struct generation_call *call, struct json_writer *json)
+static void write_usage(const struct generation_call *call, struct json_writer *json)
 {
     const struct generation *output = call_output(call);
     json_begin_object(json, "usage");
@@ -126,11 +126,32 @@ void openai_write_usage(const struct generation_call *call, struct json_writer *
     json_end_object(json);
 }
 
+void openai_write_whole(struct generation_call *call, struct json_writer *json,
+                        struct completion_kind kind, choice_writer *write_choice)
+{
+    const struct generation *output = call_output(call);
+    json_begin_object(json, NULL);
+    write_head(call, json, kind);
+
+    json_begin_array(json, "choices");
+    for (size_t i = 0; i < output->choice_count; i++) {
+        json_begin_object(json, NULL);
+        json_write_unsigned(json, "index", i);
+        write_choice(call, json, i);
+        write_finish_reason(json, output->choices[i].finish);
+        json_end_object(json);
+    }
+    json_end_array(json);
+
+    write_usage(call, json);
+    json_end_object(json);
+}
+
 struct json_writer openai_begin_chunk(const struct generation_call *call, struct buffer *out,
                                       struct completion_kind kind, size_t index)
 {
     struct json_writer json = event_begin(out, NULL);
-    openai_write_head(call, &json, kind);
+    write_head(call, &json, kind);
     json_begin_array(&json, "choices");
     json_begin_object(&json, NULL);
     json_write_unsigned(&json, "index", index);
@@ -140,7 +161,7 @@ struct json_writer openai_begin_chunk(const struct generation_call *call, struct
 void openai_end_chunk(const struct generation_call *call, struct json_writer *json,
                       enum finish_reason finish)
 {
-    openai_write_finish_reason(json, finish);
+    write_finish_reason(json, finish);
     json_end_object(json);
     json_end_array(json);
     if (call->wants_usage)
@@ -153,9 +174,9 @@ void openai_write_end(const struct generation_call *call, struct buffer *out,
 {
     if (call->wants_usage) {
         struct json_writer json = event_begin(out, NULL);
-        openai_write_head(call, &json, kind);
+        write_head(call, &json, kind);
         json_write_verbatim(&json, "choices", "[]");
-        openai_write_usage(call, &json);
+        write_usage(call, &json);
         event_end(&json);
     }
     buffer_append_text(out, "data: [DONE]\n\n");

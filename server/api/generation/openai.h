@@ -40,14 +40,10 @@ struct completion_kind {
     const char *object, *id_prefix;
 };
 
-/* The members before "choices", in a reply or a chunk. */
-void openai_write_head(const struct generation_call *call, struct json_writer *json,
-                       struct completion_kind kind);
-
-/* Null, if it goes on. */
-void openai_write_finish_reason(struct json_writer *json, enum finish_reason finish);
-
-void openai_write_usage(const struct generation_call *call, struct json_writer *json);
+/* A reply in one piece. `write_choice` gives each choice the members that are the route's own. */
+typedef void choice_writer(struct generation_call *call, struct json_writer *json, size_t index);
+void openai_write_whole(struct generation_call *call, struct json_writer *json,
+                        struct completion_kind kind, choice_writer *write_choice);
 
 /* A chunk with one choice, whose object is open between these two. */
 struct json_writer openai_begin_chunk(const struct generation_call *call, struct buffer *out,
