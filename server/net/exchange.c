@@ -4,11 +4,17 @@
 
 #include "server/net/spool.h"
 
+/* A request is searched a dozen times, mostly in vain, and the first letter settles most names. */
+static bool is_same_name(const char *a, const char *b)
+{
+    return (*a | ' ') == (*b | ' ') && strcasecmp(a, b) == 0;
+}
+
 const char *headers_find(const char *headers, const char *name)
 {
     for (const char *at = headers; *at;) {
         const char *value = at + strlen(at) + 1;
-        if (strcasecmp(at, name) == 0)
+        if (is_same_name(at, name))
             return value;
         at = value + strlen(value) + 1;
     }
