@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.full, pytest.mark.unsanitized]
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCHEMA_COUNT, REPLIES_EACH = 50, 10
-MAX_TOKENS, MAX_ROUNDS = 200, 8
+MAX_TOKENS, MAX_ROUNDS = 200, 40
 
 # With more required values than this, a reply would be too long for the test's time.
 MAX_VALUES = 6

@@ -121,6 +121,7 @@ FORMS = {
 
 # What we refuse, and jinja2 renders.
 REFUSALS = ("not supported", "to print", "to slice", "marked safe", "values for the format")
+REFUSALS += ("as a key, but found a range",)
 
 
 def expression(chooser, depth):
