@@ -12,9 +12,9 @@
 #define VECTOR_FUNCTION static ISA_TARGET
 #define VECTOR_INLINE static inline __attribute__((always_inline)) ISA_TARGET
 
-/* Before a loop of at most 32 rounds, whose count is a constant once it is inlined. With a
- * sanitizer's check at each access, unrolled tiles would take minutes to compile. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+/* Before a loop of at most 32 rounds, whose count is a constant once it is inlined. With
+ * AddressSanitizer's checks, unrolled tiles would take minutes to compile. */
+#if defined(__SANITIZE_ADDRESS__)
 #define UNROLLED
 #elif defined(__clang__)
 #define UNROLLED _Pragma("unroll")
