@@ -2,6 +2,13 @@
 
 #include "models/model_ops.h"
 
+const char *model_task_name(enum model_task task)
+{
+#define ROW(id, name) [TASK_##id] = name,
+    static const char *const names[MODEL_TASK_COUNT] = {MODEL_TASK_LIST(ROW)};
+    return names[task];
+}
+
 void model_destroy(struct model *model)
 {
     if (!model)

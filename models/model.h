@@ -9,6 +9,7 @@
 #include "graph/runtime/task.h"
 #include "kernels/devices.h"
 #include "models/request.h"
+#include "models/tasks.h"
 
 struct plugin_set;
 
@@ -21,6 +22,8 @@ struct model_config {
     size_t max_context_tokens; /* of a generator; 0: as many as it has positions */
     size_t kv_cache_bytes;     /* for each generator; 0: chosen by the machine's memory */
     size_t max_draft_tokens;
+    size_t max_image_pixels;  /* of one image, as its file has it; 0: no limit */
+    size_t max_audio_seconds; /* of one recording; 0: no limit */
     enum precision precision;
     bool refuses_external_data; /* the ONNX file came alone, and its folder means nothing */
 };
@@ -38,10 +41,13 @@ struct model {
     struct model_config config;
     const char *name;
     const char *platform;
+    enum model_task task;
     const struct port *inputs, *outputs;
     size_t input_count, output_count;
     const struct text_info *text;           /* for the text APIs; NULL unless it takes text */
     const struct generator_info *generator; /* for the generation APIs; NULL unless it generates */
+    const struct image_info *image;         /* NULL unless it takes images */
+    const struct speech_info *speech;       /* NULL unless it takes recordings */
 
     /* The same weights in their other role, where a causal language model both generates and
      * embeds. This model owns it, and both have one name and one queue. */

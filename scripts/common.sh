@@ -40,6 +40,7 @@ need_build_tools() {
     need_packages gcc g++ libc6-dev make autoconf automake libtool pkg-config check "$llhttp" \
         libutf8proc-dev libpcre2-dev libnghttp2-dev libxxhash-dev zlib1g-dev \
         ca-certificates libcurl4-openssl-dev libssl-dev libsystemd-dev \
+        libjpeg-dev libspng-dev libwebp-dev libexif-dev libsndfile1-dev libsoxr-dev libkissfft-dev \
         libuv1-dev libjansson-dev libprotobuf-c-dev protobuf-c-compiler libopenblas-dev
 }
 

@@ -1,6 +1,7 @@
 /* load.c: turns a checkpoint's folder into a model. checkpoint.h describes the parts. */
 #include <unistd.h>
 
+#include "base/macros.h"
 #include "models/checkpoint/buildable.h"
 #include "models/checkpoint/checkpoint.h"
 #include "models/hub/cache.h"
@@ -173,6 +174,29 @@ enum status checkpoint_load_text(struct checkpoint *checkpoint, const char *name
     return status;
 }
 
+static bool is_bare_language_model(const struct checkpoint *checkpoint)
+{
+    return !checkpoint->modules.json && checkpoint_is_language_model(checkpoint->config.json);
+}
+
+/* The first loader that claims a checkpoint gets it. One that none claims takes texts. */
+static enum status load(struct checkpoint *checkpoint, const char *name, struct model **out,
+                        struct error *err)
+{
+    static const struct {
+        bool (*claims)(const struct checkpoint *checkpoint);
+        enum status (*load)(struct checkpoint *checkpoint, const char *name, struct model **out,
+                            struct error *err);
+    } loaders[] = {
+        {is_bare_language_model, checkpoint_load_roles},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(loaders); i++)
+        if (loaders[i].claims(checkpoint))
+            return loaders[i].load(checkpoint, name, out, err);
+    return checkpoint_load_text(checkpoint, name, out, err);
+}
+
 enum status model_load_checkpoint(const char *name, const char *folder,
                                   const struct model_config *config, struct model **out,
                                   struct error *err)
@@ -184,9 +208,7 @@ enum status model_load_checkpoint(const char *name, const char *folder,
 
     enum status status = open_settings(&checkpoint, err);
     if (status == ST_OK)
-        status = !checkpoint.modules.json && checkpoint_is_language_model(checkpoint.config.json)
-                     ? checkpoint_load_roles(&checkpoint, name, out, err)
-                     : checkpoint_load_text(&checkpoint, name, out, err);
+        status = load(&checkpoint, name, out, err);
 
     settings_close(&checkpoint.config);
     settings_close(&checkpoint.modules);

@@ -40,6 +40,13 @@ static const struct model_ops text_ops = {
     .destroy = text_destroy,
 };
 
+static enum model_task task_of(const struct text_info *info)
+{
+    if (info->kind == TEXT_EMBEDDER)
+        return TASK_FEATURE_EXTRACTION;
+    return info->width == 1 ? TASK_TEXT_RANKING : TASK_TEXT_CLASSIFICATION;
+}
+
 enum status model_from_text_draft(const char *name, struct text_draft *draft,
                                   const struct model_config *config, struct model **out,
                                   struct error *err)
@@ -63,6 +70,7 @@ enum status model_from_text_draft(const char *name, struct text_draft *draft,
         .config = *config,
         .name = name,
         .platform = "tensord_text",
+        .task = task_of(&draft->info),
         .inputs = text_inputs,
         .input_count = TEXT_INPUT_COUNT,
         .outputs = &self->output,
