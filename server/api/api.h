@@ -5,6 +5,7 @@
 #include "base/quota.h"
 #include "server/api/access.h"
 #include "server/api/access_log.h"
+#include "server/api/reply.h"
 #include "server/catalog/model_loader.h"
 #include "server/dispatch/inference.h"
 #include "server/net/net.h"
@@ -47,6 +48,10 @@ bool api_has_protobuf(const struct exchange *exchange);
 
 /* Whether the body is in a form that we read. Returns 0, or the HTTP status of a refusal. */
 int api_check_format(const struct exchange *exchange, bool takes_protobuf, struct error *err);
+
+/* Zeroed memory for the call of a route that takes no protobuf, in the exchange's arena. NULL if it
+ * has refused the request instead, for its format or for want of memory. */
+void *api_create_call(struct exchange *exchange, size_t size_bytes, error_writer *write_error);
 
 /* NULL if the body is not compressed. */
 const char *api_body_encoding(const struct exchange *exchange);
