@@ -46,6 +46,10 @@ struct architecture {
 
     /* The logits [1,labels] of a sequence classifier. */
     struct value *(*classify)(struct network *network, struct value *hidden);
+
+    /* Optional: the head of a masked language model. It works on each row apart, so `hidden` may be
+     * any N of a text's, as [1,N,width]. It gives [1,N,vocabulary], by layer_vocabulary(). */
+    struct value *(*predict_tokens)(struct network *network, struct value *hidden);
 };
 
 extern const struct architecture architecture_bert, architecture_roberta, architecture_distilbert,
@@ -81,6 +85,16 @@ struct value *layer_norm(struct network *network, struct value *x, const char *n
 /* The activation that the config names under `key`. */
 struct value *layer_activation(struct network *network, struct value *x, const char *key,
                                const char *fallback);
+
+/* The last layer of a masked language model's head. Checkpoints leave out what is tied. */
+struct vocabulary_layer {
+    const char *name;
+    const char *table; /* the encoder's embeddings, which its weight is usually tied to */
+    const char *bias;  /* optional: the layer whose bias it is tied to */
+};
+
+struct value *layer_vocabulary(struct network *network, struct value *x,
+                               const struct vocabulary_layer *layer, bool has_bias);
 
 /* Pieces with no weights */
 
@@ -135,7 +149,9 @@ struct value *run_post_norm_stack(struct network *network, const struct post_nor
 
 extern const struct post_norm_stack bert_stack;
 struct value *bert_pool(struct network *network, struct value *hidden);
+struct value *bert_predict_tokens(struct network *network, struct value *hidden);
 
 /* Embeds positions that count from after the padding id, which padding itself keeps. */
 struct value *roberta_positions(struct network *network, int64_t padding_id);
 struct value *roberta_classify(struct network *network, struct value *hidden);
+struct value *roberta_predict_tokens(struct network *network, struct value *hidden);

@@ -44,6 +44,8 @@ struct text_state {
     struct arena scratch;     /* for the next text */
     struct encoder *encoder;  /* likewise, once it has been begun */
 
+    struct token_rows *rows; /* for each text, after text_tokenize_for_rows() */
+
     /* With a template. */
     bool has_cut_document; /* of the next pair */
     const int32_t *suffix; /* the tokens that it ends each text with; NULL until one is cut */
@@ -58,6 +60,22 @@ MUST_CHECK enum status text_read_request(struct binding *binding, struct error *
 
 /* Leaves a task for each text, which writes its own row of the one output. */
 MUST_CHECK enum status text_tokenize(struct binding *binding, struct error *err);
+
+/* For a kind of model that has a result for each token. */
+
+/* One text, or one window of a long text, and what the program makes of it. */
+struct token_rows {
+    struct encoding tokens;       /* in the binding's arena */
+    const struct tensor *outputs; /* the program's, which are filled once the graph has run */
+};
+
+/* Like text_tokenize(), but each task has outputs of its own. They are in the state's `rows`. */
+MUST_CHECK enum status text_tokenize_for_rows(struct binding *binding, struct error *err);
+
+/* For a stage that finds the tokens by itself: binds a zeroed task to the model's program, which
+ * gives it outputs. It counts the tokens as used. */
+MUST_CHECK enum status text_bind_task(struct binding *binding, const struct encoding *tokens,
+                                      struct task *task, struct error *err);
 
 /* text_template.c: for a request that uses the template. The first makes the request one for the
  * rendered text, and the second mends the end of its tokens. Both work in the state's scratch. */

@@ -1,7 +1,7 @@
 /* draft.h: the parts of a text model, as a loader gathers them. Private to models/.
  *
- * The program computes one text. Its output is FP32 [1,width], and stages/feeds.h lists the inputs
- * that it may take. */
+ * The program computes one text. Its first output is FP32: [1,width], or [1,N,width] if it has a
+ * row for each of N tokens. stages/feeds.h lists the inputs that it may take. */
 #pragma once
 
 #include "graph/compiler/program.h"
@@ -14,6 +14,18 @@
 
 /* What a vector is divided by at the least when it is normalized, as in PyTorch. */
 #define SHORTEST_LENGTH 1e-12
+
+/* In the shape of a form's output, for the model's own width. */
+#define MODEL_WIDTH (-2)
+
+/* How one kind of text model is served. Each stands beside its stages, and model.c lists them by
+ * `enum text_kind`. */
+struct text_form {
+    enum model_task task;
+    const struct stage *stages;
+    const struct port *inputs, *outputs;
+    size_t input_count, output_count;
+};
 
 /* A zeroed struct is empty. */
 struct text_draft {
