@@ -336,9 +336,10 @@ struct rope_attrs {
  * cache_write(cache, k [1,S,Hk,D], v [1,S,Hk,D], slots [1,S]) -> cache stores FP32 keys and values,
  * each at page * PAGE_TOKENS + its place in that page. It uses only the attribute `layer`.
  *
- * paged_attention(q [1,S,Hq,D], cache, pages [P], positions [1,S]) -> y [1,S,Hq,D], in FP32. The
- * positions are consecutive, and each query attends to the cache up to its own. Query head h reads
- * key head h / (Hq / Hk). A row's result is the same, bit for bit, whatever S is. */
+ * paged_attention(q [1,S,Hq,D], cache, pages [P], positions [1,S], bias [Hq,R]?) -> y [1,S,Hq,D],
+ * in FP32. The positions are consecutive, or else all equal, and each query attends to the cache up
+ * to its own. Query head h reads key head h / (Hq / Hk), and adds bias[h, min(d, R - 1)] to the
+ * score of a key d positions before its own. A row's bits are the same whatever S is. */
 #define PAGE_TOKENS 32
 
 struct paged_attrs {
