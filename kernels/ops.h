@@ -320,6 +320,19 @@ struct attention_attrs {
     bool empty_rows_are_nan; /* `out` is NaN, not 0, where there are keys and all score -inf */
 };
 
+/* relative_attention(q, k, v, rows [2F+1], distance_keys [H,R,D]?, distance_queries [H,R,D]?)
+ *     -> out
+ *
+ * is DeBERTa's disentangled attention. q, k, v and out are [B,H,S,D], and all floats have one type.
+ * Of attention's attributes it has only the scale. With r = rows[F + clamp(i - j, -F, F)], query i
+ * gives key j the score scale * (q[i] . k[j] + q[i] . distance_keys[r] + k[j] .
+ * distance_queries[r]). `rows` is INT32, and the server's own: each is below R, and is the one
+ * before it or 1 more.
+ *
+ * embedding_bag(table [V,N], indices [1,S], weights [1,S]?) -> y [1,N] has no attributes. y is the
+ * sum of the rows that the indices pick, each times its weight, with the gathers' indices and
+ * faults. The floats have one type, but on the host the table may be FP16 or BF16 beside FP32. */
+
 /* rope(x [..,H,D], cosines [..,P], sines [..,P]) -> y, in place, turns the first P pairs of each
  * head, and copies any elements after them. Pair (a, b) becomes (a cos - b sin, b cos + a sin). The
  * angles have x's leading dimensions. x has any float type, and they are FP32. */
