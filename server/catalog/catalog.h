@@ -30,7 +30,7 @@ enum model_state {
 
 extern const char *const origin_names[], *const state_names[];
 
-#define MAX_FILTER_ARGUMENTS 8
+#define MAX_FILTER_ARGUMENTS 32
 
 /* `fits` runs with the lock held, on each model's latest version, and depends on nothing else. */
 struct model_filter {

@@ -65,6 +65,7 @@ struct inference {
     const struct inference_ops *ops;
     struct dispatcher *dispatcher;
     struct served_model *served; /* a reference, or NULL for `decode` to acquire one */
+    struct model *model;         /* optional: a role of that model, which `decode` has chosen */
     struct arena *arena;
     double decoding_ns;
     const char *reply_encoding; /* if `encode` will compress */
