@@ -155,22 +155,7 @@ struct product_attrs {
  * rank 0 for all. a and b are each INT8 or UINT8, and a zero point has its operand's type. c is
  * INT32, and wraps. The leading dimensions broadcast. In most models b is a constant of rank 2. */
 
-/* quantized_linear(x [..,K], w [K,N], columns [2 or 3,N], grid [2]) -> y [..,N] quantizes x and
- * multiplies it with bytes. It has product_attrs. w is INT8 or UINT8, and the rest are FP32. w and
- * `columns` are constants, and the latter's rows are w's zero points, its scales, and any bias.
- * `grid` holds x's scale and its zero point. Each zero point is one that its bytes can hold.
- *
- *     q = clamp(round(x / x_scale) + x_zero, 0, 255), with an f32 quotient
- *     y = activation((q - x_zero) @ (w - w_zero) * (x_scale * w_scale) + bias)
- *
- * The product wraps, as integer_matmul's does. K is 1 to QUANTIZED_MAX_DEPTH. */
-#define QUANTIZED_MAX_DEPTH 16384
-
-enum quantized_column {
-    COLUMN_ZERO,
-    COLUMN_SCALE,
-    COLUMN_BIAS,
-};
+/* kernels/quantized.h has the other ops of quantized models. */
 
 /* A block matrix is a constant of UINT8 and rank 1, laid out as kernels/blocks/matrix.h says.
  * Below, w stands for its N rows of K weights. Bias, x and y are FP32. These ops run on the host.

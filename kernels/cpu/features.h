@@ -12,6 +12,7 @@ enum cpu_feature {
     CPU_ADDERS = 1 << 4,  /* vector adders beside the FMA units: AMD's Zen 3 and later */
     CPU_DOTPROD = 1 << 5, /* Arm's */
     CPU_BF16 = 1 << 6,    /* AVX-512's */
+    CPU_AMX = 1 << 7,     /* tiles, with their products of bytes and of BF16 */
 };
 
 struct cpu_level {

@@ -1,6 +1,7 @@
 /* matmul.c: matmul, linear, and their forms for bytes. */
 #include <math.h>
 
+#include "kernels/quantized.h"
 #include "kernels/reference/reference.h"
 
 /* y [N] = activation(x [K] @ w [K,N] + bias), where w is the matrix at `offset` in input 1. */

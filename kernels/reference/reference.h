@@ -71,9 +71,6 @@ struct row embedding_pick(const struct embedding_walk *at, const struct call *ca
 /* An operand of a product, with its leading dimensions broadcast to those of the result. */
 struct tensor broadcast_batches(const struct tensor *operand, const struct tensor *result);
 
-/* A number of column n in quantized_linear's `columns`. A bias that is absent is 0. */
-double quantized_column(const struct tensor *columns, enum quantized_column which, int64_t n);
-
 /* The keys in [begin, end) are those that a query sees. Both grow with the query's index, and
  * 0 <= begin <= end <= keys. */
 struct key_range {

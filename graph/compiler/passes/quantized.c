@@ -2,6 +2,7 @@
  * product of bytes, the scales and the bias. What finds the input's range stays apart. */
 #include "graph/ops/quantized.h"
 #include "graph/compiler/passes/passes.h"
+#include "kernels/quantized.h"
 
 struct rounding {
     struct value *x, *scale;

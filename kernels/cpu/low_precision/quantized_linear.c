@@ -2,7 +2,7 @@
  * and sums that are scaled in registers. */
 #include "kernels/cpu/low_precision/int8_isa.h"
 #include "kernels/cpu/low_precision/panels.h"
-#include "kernels/reference/reference.h"
+#include "kernels/quantized.h"
 
 _Static_assert(QUANTIZED_MAX_DEPTH <= MOST_STAGED_DEPTH, "a row must fit");
 

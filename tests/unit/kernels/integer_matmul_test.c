@@ -1,3 +1,4 @@
+#include "kernels/quantized.h"
 #include "tests/unit/kernels/rig.h"
 
 static const enum dtype byte_types[] = {DT_U8, DT_I8};
