@@ -33,4 +33,5 @@ struct page_visit {
     const float *scaled_queries; /* [rows, D] */
     struct page_sums state;
     float *weights, *corrections; /* scratch: [rows, PAGE_TOKENS] and [rows] */
+    bool is_biased; /* a score starts from what those hold: its weight times its row's correction */
 };

@@ -133,6 +133,7 @@ VECTOR_FUNCTION void attend_page(const struct page_visit *visit)
         .b_stride = PAGE_TOKENS,
         .c = visit->weights,
         .c_stride = PAGE_TOKENS,
+        .factors = visit->is_biased ? visit->corrections : NULL,
         .ahead = {visit->next, step_bytes},
     };
     struct ahead ahead = multiply_page(&scoring, visit->dtype);
