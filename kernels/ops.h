@@ -217,8 +217,11 @@ static inline struct window_padding window_padding(const struct window *window, 
     return padding;
 }
 
-/* conv(x [N,spatial..,C], w [taps..,C/groups,M], bias [M]?, residual?) -> y [N,out..,M], with
- * y = activation(conv + bias + residual). The residual has y's shape, and padding holds zeros.
+/* conv(x [N,spatial..,C], w [taps..,C/groups,M], bias [M]?, residual?, gate [N,1..,C]?)
+ *     -> y [N,out..,M]
+ *
+ * y = activation(conv(x * gate) + bias + residual). The residual has y's shape, and the gate x's
+ * rank. Padding holds zeros.
  * Output channel m reads the input channels of group m / (M/groups). One float type for all, with
  * sums in at least f32. On the CPU, an image's result depends on that image alone, bit for bit.
  *
@@ -230,6 +233,15 @@ enum activation {
     ACTIVATION_RELU,
     ACTIVATION_CLAMP, /* min(max(y, low), high) */
     ACTIVATION_HARD_SWISH,
+    ACTIVATION_LEAKY_RELU, /* max(y, 0) + slope * min(y, 0) */
+    ACTIVATION_SIGMOID,
+    ACTIVATION_SILU, /* y * sigmoid(y) */
+    ACTIVATION_COUNT,
+};
+
+enum residual_place {
+    RESIDUAL_INSIDE,
+    RESIDUAL_OUTSIDE, /* y = activation(conv(x * gate) + bias) + residual */
 };
 
 struct conv_attrs {
@@ -237,6 +249,8 @@ struct conv_attrs {
     int32_t groups;
     enum activation activation;
     double low, high; /* 0 unless it clamps */
+    float slope;      /* 0 unless it leaks */
+    enum residual_place residual_place;
 };
 
 /* pool(x [N,spatial..,C]) -> y [N,out..,C] folds the taps that lie inside x, for each channel. One

@@ -7,7 +7,7 @@
 #include "kernels/cpu/stream.h"
 
 /* A row that needs converting is converted once if it fits the scratch, and else in each pass. */
-#define RUN_LENGTH ((int64_t)(SCRATCH_BYTES / sizeof(float)))
+#define RUN_LENGTH ((int64_t)(512 * KIB / sizeof(float)))
 
 /* Short rows go several at a time, but no more than stay in L1. */
 #define BLOCK_ELEMENTS 2048

@@ -10,7 +10,7 @@
 #include "kernels/device.h"
 
 /* What each thread may use. Only the pages that a driver touches become resident. */
-#define SCRATCH_BYTES (512 * KIB)
+#define SCRATCH_BYTES MIB
 
 /* What the CPU's streams share. */
 struct cores {
