@@ -23,3 +23,7 @@ struct cpu_level {
 /* All that the processor has, or the lesser level that TENSORD_CPU_ISA names. CPU_ADDERS is part
  * of no level: it goes with any that has AVX2, and TENSORD_CPU_PAIRS turns it on or off. */
 MUST_CHECK enum status cpu_choose_level(struct cpu_level *out, struct error *err);
+
+/* The values of --precision that these features have faster instructions for, in words for the log.
+ * NULL if there are none. */
+const char *cpu_faster_precisions(unsigned features);
