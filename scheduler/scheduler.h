@@ -74,6 +74,10 @@ struct job {
     uint64_t deadline_ns; /* if it has not started by then, it ends with ST_EXPIRED; 0 for none */
     size_t max_peers;     /* it is refused if this many of its priority wait; 0 for no limit */
 
+    /* Its request has had a job computed already, which a refusal would waste. So it is taken even
+     * by a full queue. */
+    bool is_continuation;
+
     struct round_traits round;
 
     /* Optional. `advance` may close it, and its `on_open` calls scheduler_reconsider(). */

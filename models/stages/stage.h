@@ -37,6 +37,12 @@ MUST_CHECK static inline enum status stage_emit(struct binding *binding, struct 
     return binding->emit(binding, err);
 }
 
+/* For a host stage: the model goes on at that one of its own stages, earlier or later. */
+static inline void stage_go_to(struct binding *binding, const struct stage *stage)
+{
+    binding->cursor.next = stage;
+}
+
 /* Has the stages of another model run next, and then the rest of this one's. The binding's
  * `inputs`, `is_wanted` and `results` must be sorted for that model. */
 MUST_CHECK enum status stage_call_model(struct binding *binding, struct model *model,

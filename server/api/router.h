@@ -29,6 +29,7 @@ struct route {
 
     /* For its description. */
     const char *example;    /* of its body, if that is JSON */
+    bool takes_form;        /* its body is multipart/form-data, with a `file` */
     const char *query[2];   /* the parameters that it reads */
     const char *reply_type; /* NULL for JSON */
 };

@@ -80,7 +80,8 @@ struct inference {
     uv_work_t work;
     struct reply_piece *first_piece, *last_piece; /* on the loop; the first is being sent */
     uint64_t started_ns, encoding_since_ns;
-    enum failure_reason reason; /* if it fails */
+    uint64_t first_submitted_ns; /* 0 until then: a request may take several jobs, or none */
+    enum failure_reason reason;  /* if it fails */
     enum phase {
         PHASE_DECODE,
         PHASE_HOST_STAGES,

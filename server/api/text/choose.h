@@ -10,6 +10,7 @@ enum text_role {
     ROLE_CLASSIFIER,
     ROLE_RERANKER, /* a classifier with one label */
     ROLE_GENERATOR,
+    ROLE_TRANSCRIBER,
     ROLE_COUNT,
 };
 
