@@ -5,8 +5,8 @@
 #define TOKEN_COUNT (-1)
 
 static const char *const input_names[FEED_SOURCE_COUNT] = {
-    "input_ids",     "token_type_ids",   "attention_mask",   "position_ids",
-    "prompt_tokens", "past_key_values*", "use_cache_branch",
+    "input_ids",       "token_type_ids", "attention_mask",   "position_ids",     "prompt_tokens",
+    "attended_tokens", "shown_tokens",   "past_key_values*", "use_cache_branch",
 };
 
 /* A cache is [batch,heads,past tokens,head size], or another order after the batch. */
@@ -25,6 +25,8 @@ static bool shape_feed(const struct dims *declared, struct feed *feed)
 {
     switch (feed->source) {
     case FROM_PROMPT:
+    case FROM_ATTENDED:
+    case FROM_SHOWN:
         return declared->rank == 0;
     case FROM_CACHE:
         return shape_empty_cache(declared, &feed->shape);
@@ -64,17 +66,22 @@ enum status feeds_find(const struct contract *contract, struct arena *arena,
 
 static int64_t element_at(const struct feed *feed, const struct fed_text *text, int64_t at)
 {
+    int64_t count = (int64_t)text->tokens->count;
     switch (feed->source) {
     case FROM_IDS:
         return text->tokens->ids[at];
     case FROM_TYPES:
         return text->has_token_types ? text->tokens->type_ids[at] : 0;
     case FROM_MASK:
-        return 1;
+        return at < count - text->unattended_tokens;
     case FROM_POSITIONS:
         return text->first_position + at;
     case FROM_PROMPT:
         return text->prompt_tokens;
+    case FROM_ATTENDED:
+        return count - text->unattended_tokens;
+    case FROM_SHOWN:
+        return text->shows_tokens ? count : 0;
     default:
         return 0;
     }

@@ -2,6 +2,8 @@
  *
  *   input_ids, token_type_ids, attention_mask, position_ids   [1,S], a number for each token
  *   prompt_tokens                                             a scalar
+ *   attended_tokens                                           likewise: the first so many are keys
+ *   shown_tokens                                              and so many give their vectors
  *   past_key_values.*, use_cache_branch                       a decoder's cache, which is empty */
 #pragma once
 
@@ -15,6 +17,8 @@ enum feed_source {
     FROM_MASK,
     FROM_POSITIONS,
     FROM_PROMPT,
+    FROM_ATTENDED,
+    FROM_SHOWN,
     FROM_CACHE,
     FROM_CACHE_SWITCH,
     FEED_SOURCE_COUNT,
@@ -29,7 +33,9 @@ struct fed_text {
     const struct encoding *tokens;
     int64_t prompt_tokens;
     int64_t first_position;
-    bool has_token_types; /* else both texts of a pair are of type 0 */
+    bool has_token_types;      /* else both texts of a pair are of type 0 */
+    int64_t unattended_tokens; /* at its end */
+    bool shows_tokens;
 };
 
 /* One feed for each input, or a refusal of an input that no text can fill. */

@@ -5,6 +5,11 @@
 #include "models/stages/parameters.h"
 #include "models/stages/text.h"
 
+const struct port text_inputs[TEXT_INPUT_COUNT] = {
+    [INPUT_TEXT] = {"text", DT_BYTES, {1, {-1}}, .optional = false},
+    [INPUT_PAIR] = {"text_pair", DT_BYTES, {1, {-1}}, .optional = true},
+};
+
 int64_t text_usual_width(const struct text_info *info)
 {
     bool is_cut = info->kind == TEXT_EMBEDDER && info->kept_width > 0;
@@ -26,7 +31,7 @@ static enum status count_texts(struct text_state *state, struct error *err)
     const struct tensor *inputs = state->binding->inputs;
     const struct model *model = state->binding->cursor.model;
 
-    for (size_t i = 0; i < TEXT_INPUT_COUNT; i++) {
+    for (size_t i = 0; i < MIN(model->input_count, TEXT_INPUT_COUNT); i++) {
         /* Triton's clients send a batch of texts as [N,1]. */
         const struct shape *shape = &inputs[i].shape;
         bool is_list = shape->rank == 1 || (shape->rank == 2 && shape->dims[1] == 1);
@@ -39,12 +44,26 @@ static enum status count_texts(struct text_state *state, struct error *err)
         request->id_lists ? request->id_list_count : (size_t)inputs[INPUT_TEXT].shape.dims[0];
     if (state->count == 0)
         return fail(err, ST_INVALID, "the request has no texts");
-    if (tensor_is_present(&inputs[INPUT_PAIR]) &&
-        (size_t)inputs[INPUT_PAIR].shape.dims[0] != state->count)
+
+    bool has_pairs = model->input_count > INPUT_PAIR && tensor_is_present(&inputs[INPUT_PAIR]);
+    state->texts = inputs[INPUT_TEXT].data;
+    state->second_texts = has_pairs ? inputs[INPUT_PAIR].data : NULL;
+    if (has_pairs && (size_t)inputs[INPUT_PAIR].shape.dims[0] != state->count)
         return fail(err, ST_INVALID, "text is %s and text_pair is %s; they must be as many",
                     shape_text(&inputs[INPUT_TEXT].shape).text,
                     shape_text(&inputs[INPUT_PAIR].shape).text);
     return text_check_count(&model->config, state->count, err);
+}
+
+/* A model that tells queries from documents always has a task. TEI's clients can give it one only
+ * by the name of a prompt. */
+static const char *choose_task(const struct text_info *info, const char *input_type,
+                               const struct prompt *prompt)
+{
+    const char *task = input_type ? text_task_for(input_type) : NULL;
+    if (!task && info->default_task && prompt)
+        task = text_task_for(prompt->name);
+    return task ? task : info->default_task;
 }
 
 static enum status read_prompt(struct text_state *state, struct error *err)
@@ -60,9 +79,9 @@ static enum status read_prompt(struct text_state *state, struct error *err)
         return ST_INVALID;
     }
 
-    state->task = input_type ? text_task_for(input_type) : NULL;
     if (name || !prompt)
         prompt = name ? text_find_prompt(info, name) : info->default_prompt;
+    state->task = choose_task(info, input_type, prompt);
     if (prompt)
         state->prompt = prompt->text;
     if (prompt || !name)
@@ -131,8 +150,17 @@ enum status text_read_request(struct binding *binding, struct error *err)
     struct text_state *state = binding->state = ARENA_NEW(binding->arena, struct text_state, 1);
     if (!state)
         return arena_fail(binding->arena, err);
-    state->binding = binding;
-    state->info = binding->cursor.model->text;
+
+    const struct text_draft *parts = &text_model_of(binding->cursor.model)->parts;
+    *state = (struct text_state){
+        .binding = binding,
+        .info = &parts->info,
+        .parts = parts,
+        .tokenizer = parts->info.tokenizer,
+        .max_tokens = parts->info.max_tokens,
+        .adds_special_tokens = true,
+        .lowercases = parts->info.lowercases,
+    };
 
     TRY(count_texts(state, err));
     return read_options(state, err);

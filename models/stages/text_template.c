@@ -153,7 +153,7 @@ static enum status encode_filler(struct text_state *state, const char *filler, s
                                  struct error *err)
 {
     struct message_texts texts = {state->prompt, .first = text_of(filler)};
-    if (tensor_is_present(&state->binding->inputs[INPUT_PAIR]))
+    if (state->second_texts)
         texts.second = texts.first;
 
     struct chat_prompt prompt;
@@ -194,7 +194,7 @@ enum status text_finish_template(struct text_state *state, struct encoding *toke
                                  struct error *err)
 {
     tokens->truncated |= state->has_cut_document;
-    if (!state->info->template_use.restores_suffix || tokens->count < state->info->max_tokens)
+    if (!state->info->template_use.restores_suffix || tokens->count < state->max_tokens)
         return ST_OK;
     if (!state->suffix)
         TRY(find_suffix(state, err));

@@ -4,6 +4,7 @@
  * row for each of N tokens. stages/feeds.h lists the inputs that it may take. */
 #pragma once
 
+#include "base/macros.h"
 #include "graph/compiler/program.h"
 #include "models/text/model.h"
 
@@ -17,6 +18,7 @@
 
 /* In the shape of a form's output, for the model's own width. */
 #define MODEL_WIDTH (-2)
+#define TOKEN_WIDTH (-3) /* likewise, for that of a token's vector */
 
 /* How one kind of text model is served. Each stands beside its stages, and model.c lists them by
  * `enum text_kind`. */
@@ -25,6 +27,36 @@ struct text_form {
     const struct stage *stages;
     const struct port *inputs, *outputs;
     size_t input_count, output_count;
+
+    /* Optional: those of the info's other two models. The first needs a `token_width`. */
+    const struct text_form *token_embedder, *reranker;
+};
+
+#define FORM_OUTPUTS(ports) .outputs = (ports), .output_count = COUNT_OF(ports)
+
+struct sparse_parts {
+    int64_t max_active_dimensions; /* only so many of the largest elements stay; 0 is no limit */
+
+    /* If queries skip the network: a query's vector is the weight of each token that it has. */
+    struct tokenizer *query_tokenizer;
+    const float *query_weights;
+};
+
+struct multi_vector_parts {
+    size_t query_tokens; /* a query's limit; the info has that of a document */
+
+    /* A shorter query is filled up to `length` with one token. Those give vectors like any other,
+     * but in most models no token attends to them. */
+    struct query_expansion {
+        size_t length;
+        int32_t id;
+        bool is_attended;
+    } expansion;
+
+    /* By id: whether that token's vector is dropped. Both are NULL if none ever is. */
+    bool *skips_in_queries, *skips_in_documents;
+
+    bool averages; /* a score is the mean over the query's tokens, and not their sum */
 };
 
 /* A zeroed struct is empty. */
@@ -33,6 +65,10 @@ struct text_draft {
     struct arena arena; /* holds the info's lists and strings */
     struct program *program;
     int64_t first_position; /* what position_ids count from */
+    size_t token_output;    /* the program's output with the tokens' vectors, if it has them */
+
+    struct sparse_parts sparse;
+    struct multi_vector_parts multi_vector;
 };
 
 void text_draft_fini(struct text_draft *draft);

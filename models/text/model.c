@@ -1,32 +1,27 @@
-/* model.c: puts an embedder or a classifier together. */
+/* model.c: puts a text model together, in the form of its kind. */
 #include "models/model_ops.h"
 #include "models/stages/text.h"
 #include "text/template/chat.h"
 
-static const struct port text_inputs[TEXT_INPUT_COUNT] = {
-    [INPUT_TEXT] = {"text", DT_BYTES, {1, {-1}}, .optional = false},
-    [INPUT_PAIR] = {"text_pair", DT_BYTES, {1, {-1}}, .optional = true},
-};
-
-static const struct stage stages[] = {
-    {.run = text_read_request},
-    {.run = text_tokenize},
-    {.is_graph = true},
-    {.run = text_finish_vectors},
-    {0},
+static const struct text_form *const forms[] = {
+    [TEXT_EMBEDDER] = &embedder_form,
+    [TEXT_CLASSIFIER] = &classifier_form,
+    [TEXT_SPARSE_EMBEDDER] = &sparse_form,
+    [TEXT_MULTI_VECTOR] = &multi_vector_form,
 };
 
 void text_draft_fini(struct text_draft *draft)
 {
     program_release(draft->program);
     tokenizer_destroy(draft->info.tokenizer);
+    tokenizer_destroy(draft->sparse.query_tokenizer);
     chat_template_destroy(draft->info.template_use.template);
     arena_fini(&draft->arena);
 }
 
 static struct program *text_program(struct model *model)
 {
-    return program_retain(((struct text_model *)model)->parts.program);
+    return program_retain(text_model_of(model)->parts.program);
 }
 
 static void text_destroy(struct model *model)
@@ -40,11 +35,55 @@ static const struct model_ops text_ops = {
     .destroy = text_destroy,
 };
 
-static enum model_task task_of(const struct text_info *info)
+static struct port with_widths(struct port port, const struct text_info *info)
 {
-    if (info->kind == TEXT_EMBEDDER)
-        return TASK_FEATURE_EXTRACTION;
-    return info->width == 1 ? TASK_TEXT_RANKING : TASK_TEXT_CLASSIFICATION;
+    for (int64_t *size = port.shape.dims; size < port.shape.dims + port.shape.rank; size++) {
+        if (*size == MODEL_WIDTH)
+            *size = text_usual_width(info);
+        else if (*size == TOKEN_WIDTH)
+            *size = info->token_width;
+    }
+    return port;
+}
+
+/* False if memory runs out. */
+static bool give_form(struct model *model, const struct text_form *form, struct text_draft *draft)
+{
+    struct port *outputs = ARENA_NEW(&draft->arena, struct port, form->output_count);
+    for (size_t i = 0; outputs && i < form->output_count; i++)
+        outputs[i] = with_widths(form->outputs[i], &draft->info);
+
+    bool ranks = form->task == TASK_TEXT_CLASSIFICATION && draft->info.width == 1;
+    model->task = ranks ? TASK_TEXT_RANKING : form->task;
+    model->stages = form->stages;
+    model->inputs = form->inputs;
+    model->input_count = form->input_count;
+    model->outputs = outputs;
+    model->output_count = form->output_count;
+    return outputs != NULL;
+}
+
+/* Makes a copy of the model in another form, unless that is NULL. False if memory runs out. */
+static bool add_form(const struct model *model, const struct text_form *form,
+                     struct text_draft *draft, struct model **out)
+{
+    if (!form)
+        return true;
+    if (!(*out = ARENA_NEW(&draft->arena, struct model, 1)))
+        return false;
+
+    **out = *model;
+    return give_form(*out, form, draft);
+}
+
+static bool give_forms(struct model *model, struct text_draft *draft)
+{
+    struct text_info *info = &draft->info;
+    const struct text_form *form = forms[info->kind];
+    return give_form(model, form, draft) &&
+           add_form(model, info->token_width > 0 ? form->token_embedder : NULL, draft,
+                    &info->token_embedder) &&
+           add_form(model, form->reranker, draft, &info->reranker);
 }
 
 enum status model_from_text_draft(const char *name, struct text_draft *draft,
@@ -54,30 +93,24 @@ enum status model_from_text_draft(const char *name, struct text_draft *draft,
     const struct feed *feeds;
     TRY(feeds_find(draft->program->contract, &draft->arena, &feeds, err));
 
-    name = arena_strdup(&draft->arena, name);
-    struct text_model *self = name ? malloc(sizeof *self) : NULL;
+    struct text_model *self = malloc(sizeof *self);
     if (!self)
         return fail_no_memory(err);
 
-    const char *output = draft->info.kind == TEXT_EMBEDDER ? "embedding" : "logits";
-    self->output =
-        (struct port){output, DT_F32, {2, {-1, text_usual_width(&draft->info)}}, .optional = false};
-    self->parts = *draft;
-    self->feeds = feeds;
     self->model = (struct model){
         .ops = &text_ops,
-        .stages = stages,
         .config = *config,
-        .name = name,
+        .name = arena_strdup(&draft->arena, name),
         .platform = "tensord_text",
-        .task = task_of(&draft->info),
-        .inputs = text_inputs,
-        .input_count = TEXT_INPUT_COUNT,
-        .outputs = &self->output,
-        .output_count = 1,
         .text = &self->parts.info,
     };
+    if (!self->model.name || !give_forms(&self->model, draft)) {
+        free(self);
+        return fail_no_memory(err);
+    }
 
+    self->parts = *draft;
+    self->feeds = feeds;
     *out = &self->model;
     return ST_OK;
 }

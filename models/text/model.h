@@ -7,6 +7,8 @@
  *               text_pair  BYTES [N], optional: the second text of each pair
  *   output      embedding  FP32 [N,width], from an embedder
  *               logits     FP32 [N,width], from a classifier; a reranker is one of width 1
+ *               token_embeddings FP32 [T,token_width], each text's rows after those of the last,
+ *               and token_counts INT64 [N], from a model with a vector for each token
  *   parameters  truncate (true), truncation_direction ("right" or "left", in any case),
  *               max_pair_tokens (a second text is first cut to that many),
  *               prompt_name or input_type (the model's default prompt, if it has one),
@@ -22,6 +24,8 @@
 enum text_kind {
     TEXT_EMBEDDER,
     TEXT_CLASSIFIER,
+    TEXT_SPARSE_EMBEDDER, /* SPLADE: most elements of its embedding are 0 */
+    TEXT_MULTI_VECTOR,    /* ColBERT: it has a vector for each token */
 };
 
 /* What turns a classifier's logits into the scores of its labels. */
@@ -67,6 +71,14 @@ struct text_info {
     const struct prompt *prompts;
     size_t prompt_count;
     const struct prompt *default_prompt; /* may be NULL */
+
+    /* "query" or "document", for a model that computes the two in different ways. Else NULL. */
+    const char *default_task;
+
+    /* The same weights behind other stages, which the model owns. Either may be NULL. */
+    struct model *token_embedder; /* gives token_embeddings and token_counts */
+    struct model *reranker;       /* gives `scores` [N,1] for pairs that share their first text */
+    int64_t token_width;
 };
 
 /* Refuses a request with more texts than the limit. */
