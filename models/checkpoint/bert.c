@@ -80,6 +80,18 @@ static struct value *bert_classify(struct network *network, struct value *hidden
     return layer_dense(network, x, "classifier", WITH_BIAS);
 }
 
+struct value *bert_predict_tokens(struct network *network, struct value *hidden)
+{
+    static const struct vocabulary_layer last = {"cls.predictions.decoder",
+                                                 "embeddings.word_embeddings", "cls.predictions"};
+    enter_head(network);
+    struct value *x = layer_dense(network, hidden, "cls.predictions.transform.dense", WITH_BIAS);
+    x = layer_activation(network, x, "hidden_act", "gelu");
+    x = layer_norm(network, x, "cls.predictions.transform.LayerNorm", WITH_BIAS,
+                   setting_real(network->config, "layer_norm_eps", USUAL_EPSILON));
+    return layer_vocabulary(network, x, &last, WITH_BIAS);
+}
+
 const struct architecture architecture_bert = {
     .base = "bert.",
     .probe = "embeddings.word_embeddings.weight",
@@ -88,4 +100,5 @@ const struct architecture architecture_bert = {
     .encode = bert_encode,
     .pool = bert_pool,
     .classify = bert_classify,
+    .predict_tokens = bert_predict_tokens,
 };

@@ -27,6 +27,17 @@ static struct value *distilbert_classify(struct network *network, struct value *
     return layer_dense(network, x, "classifier", WITH_BIAS);
 }
 
+static struct value *distilbert_predict_tokens(struct network *network, struct value *hidden)
+{
+    static const struct vocabulary_layer last = {"vocab_projector", "embeddings.word_embeddings",
+                                                 NULL};
+    enter_head(network);
+    struct value *x = layer_dense(network, hidden, "vocab_transform", WITH_BIAS);
+    x = layer_activation(network, x, stack.activation_key, "gelu");
+    x = layer_norm(network, x, "vocab_layer_norm", WITH_BIAS, 1e-12);
+    return layer_vocabulary(network, x, &last, WITH_BIAS);
+}
+
 const struct architecture architecture_distilbert = {
     .base = "distilbert.",
     .probe = "embeddings.word_embeddings.weight",
@@ -36,4 +47,5 @@ const struct architecture architecture_distilbert = {
     .usual_positions = 512,
     .encode = distilbert_encode,
     .classify = distilbert_classify,
+    .predict_tokens = distilbert_predict_tokens,
 };

@@ -138,6 +138,26 @@ struct value *layer_activation(struct network *network, struct value *x, const c
     return x;
 }
 
+/* As in transformers, a file's own weight and bias count before those that they are tied to. */
+struct value *layer_vocabulary(struct network *network, struct value *x,
+                               const struct vocabulary_layer *layer, bool has_bias)
+{
+    struct graph *graph = network->graph;
+    enter_head(network);
+    struct value *bias = has_bias ? load_optional(network, layer->name, "bias") : NULL;
+    if (has_bias && !bias && layer->bias)
+        bias = load_optional(network, layer->bias, "bias");
+
+    bool is_tied = setting_bool(network->config, "tie_word_embeddings", true) &&
+                   !has_weight(network, layer->name, "weight");
+    if (is_tied)
+        enter_encoder(network, "");
+    struct value *rows = load_as_stored(network, is_tied ? layer->table : layer->name, "weight");
+
+    graph->scope = layer->name;
+    return build_product(graph, &op_matmul, x, build_swap_axes(graph, rows, 0, 1), bias, FN_COPY);
+}
+
 struct value *sum_of(struct network *network, struct value *a, struct value *b)
 {
     return build_binary(network->graph, FN_ADD, a, b);

@@ -89,6 +89,15 @@ static struct value *modernbert_encode(struct network *network)
     return normalize(network, x, "final_norm");
 }
 
+/* What both heads begin with. */
+static struct value *transform(struct network *network, struct value *x)
+{
+    enter_head(network);
+    x = layer_dense(network, x, "head.dense", has_bias(network, "classifier_bias"));
+    x = layer_activation(network, x, "classifier_activation", "gelu");
+    return normalize(network, x, "head.norm");
+}
+
 static struct value *modernbert_classify(struct network *network, struct value *hidden)
 {
     bool averages = setting_is(network->config, "classifier_pooling", "mean");
@@ -96,11 +105,14 @@ static struct value *modernbert_classify(struct network *network, struct value *
         setting_require(network->config, "classifier_pooling", "cls");
     struct value *x = averages ? pool_tokens(network->graph, hidden, REDUCE_MEAN)
                                : token_at(network->graph, hidden, &dim_zero);
+    return layer_dense(network, transform(network, x), "classifier", WITH_BIAS);
+}
 
-    enter_head(network);
-    x = layer_dense(network, x, "head.dense", has_bias(network, "classifier_bias"));
-    x = layer_activation(network, x, "classifier_activation", "gelu");
-    return layer_dense(network, normalize(network, x, "head.norm"), "classifier", WITH_BIAS);
+static struct value *modernbert_predict_tokens(struct network *network, struct value *hidden)
+{
+    static const struct vocabulary_layer last = {"decoder", "embeddings.tok_embeddings", NULL};
+    return layer_vocabulary(network, transform(network, hidden), &last,
+                            setting_bool(network->config, "decoder_bias", true));
 }
 
 const struct architecture architecture_modernbert = {
@@ -111,4 +123,5 @@ const struct architecture architecture_modernbert = {
     .is_rotary = true,
     .encode = modernbert_encode,
     .classify = modernbert_classify,
+    .predict_tokens = modernbert_predict_tokens,
 };

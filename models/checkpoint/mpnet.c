@@ -94,4 +94,5 @@ const struct architecture architecture_mpnet = {
     .encode = mpnet_encode,
     .pool = bert_pool,
     .classify = roberta_classify,
+    .predict_tokens = roberta_predict_tokens,
 };

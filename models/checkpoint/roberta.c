@@ -52,6 +52,17 @@ struct value *roberta_classify(struct network *network, struct value *hidden)
     return layer_dense(network, x, "classifier.out_proj", WITH_BIAS);
 }
 
+struct value *roberta_predict_tokens(struct network *network, struct value *hidden)
+{
+    static const struct vocabulary_layer last = {"lm_head.decoder", "embeddings.word_embeddings",
+                                                 "lm_head"};
+    enter_head(network);
+    struct value *x = layer_dense(network, hidden, "lm_head.dense", WITH_BIAS);
+    x = layer_norm(network, build_unary(network->graph, FN_GELU, x), "lm_head.layer_norm",
+                   WITH_BIAS, setting_real(network->config, "layer_norm_eps", 1e-12));
+    return layer_vocabulary(network, x, &last, WITH_BIAS);
+}
+
 const struct architecture architecture_roberta = {
     .base = "roberta.",
     .probe = "embeddings.word_embeddings.weight",
@@ -61,4 +72,5 @@ const struct architecture architecture_roberta = {
     .encode = roberta_encode,
     .pool = bert_pool,
     .classify = roberta_classify,
+    .predict_tokens = roberta_predict_tokens,
 };
