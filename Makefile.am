@@ -68,6 +68,7 @@ include models/repository/module.am
 include scheduler/module.am
 include server/module.am
 include server/api/generation/module.am
+include server/api/tasks/module.am
 include server/check/module.am
 include server/net/tls/module.am
 include clients/module.am

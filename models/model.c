@@ -25,7 +25,13 @@ struct model *model_as_text(struct model *model)
 
 struct model *model_as_generator(struct model *model)
 {
-    return model->generator ? model : model->twin;
+    struct model *role = model->generator ? model : model->twin;
+    return role && role->generator ? role : NULL;
+}
+
+struct model *model_for_task(struct model *model)
+{
+    return model->twin && model->task == TASK_FEATURE_EXTRACTION ? model->twin : model;
 }
 
 struct model *model_for_request(struct model *model, const struct request *request)

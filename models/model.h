@@ -84,6 +84,10 @@ void model_destroy(struct model *model);
 struct model *model_as_text(struct model *model);
 struct model *model_as_generator(struct model *model);
 
+/* The model or its twin, whichever does what the checkpoint was trained for. A language model
+ * embeds only on the side. */
+struct model *model_for_task(struct model *model);
+
 /* The model, unless the request is meant for its twin. */
 struct model *model_for_request(struct model *model, const struct request *request);
 

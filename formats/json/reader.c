@@ -4,6 +4,7 @@
 
 #include "base/macros.h"
 #include "base/utf8.h"
+#include "formats/base64.h"
 
 #define QUOTED_BYTES ((size_t)24)
 
@@ -228,44 +229,15 @@ enum status json_read_text(struct json_reader *reader, struct text *out)
     return ST_OK;
 }
 
-static int base64_value(char digit)
-{
-    if (digit >= 'A' && digit <= 'Z')
-        return digit - 'A';
-    if (digit >= 'a' && digit <= 'z')
-        return digit - 'a' + 26;
-    if (digit >= '0' && digit <= '9')
-        return digit - '0' + 52;
-    return digit == '+' ? 62 : digit == '/' ? 63 : -1;
-}
-
 enum status json_read_base64(struct json_reader *reader, struct text *out)
 {
     struct text text;
     TRY(json_read_text(reader, &text));
-    char *bytes = arena_alloc(reader->arena, text.length / 4 * 3 + 2);
-    if (!bytes)
-        return arena_fail(reader->arena, reader->err);
 
-    *out = (struct text){bytes, 0};
-    uint32_t bits = 0;
-    int bit_count = 0;
-    for (const char *at = text.bytes; at < text.bytes + text.length && *at != '='; at++) {
-        int value = base64_value(*at);
-        if (*at == '\n' || *at == '\r')
-            continue;
-        if (value < 0)
-            return fail(reader->err, ST_INVALID, "the string before byte %zu is not base64",
-                        json_offset(reader));
-
-        bits = (bits & 0xFF) << 6 | (uint32_t)value;
-        bit_count += 6;
-        if (bit_count >= 8) {
-            bit_count -= 8;
-            bytes[out->length++] = (char)(bits >> bit_count);
-        }
-    }
-    return ST_OK;
+    enum status status = base64_decode(text, reader->arena, out, reader->err);
+    if (status == ST_INVALID)
+        error_set(reader->err, "the string before byte %zu is not base64", json_offset(reader));
+    return status;
 }
 
 enum status json_read_string(struct json_reader *reader, const char **out)

@@ -3,8 +3,8 @@
 #include <strings.h>
 
 #include "formats/inflate.h"
+#include "formats/json/tree.h"
 #include "server/api/grpc/service.h"
-#include "server/api/reply.h"
 #include "server/api/router.h"
 #include "server/net/spool.h"
 
@@ -216,6 +216,15 @@ enum status api_inflate(const struct api *api, struct exchange *exchange, struct
     return ST_OK;
 }
 
+enum status api_read_tree(const struct api *api, struct exchange *exchange, struct json_tree *out,
+                          struct error *err)
+{
+    struct json_reader json = json_reader_make(exchange->body, exchange->body_bytes,
+                                               api->max_json_depth, &exchange->arena, err);
+    TRY(json_read_tree(&json, out));
+    return json_read_end(&json);
+}
+
 int api_check_format(const struct exchange *exchange, bool takes_protobuf, struct error *err)
 {
     const char *encoding = api_body_encoding(exchange);
@@ -233,4 +242,18 @@ int api_check_format(const struct exchange *exchange, bool takes_protobuf, struc
         return fail(err, CODE_UNSUPPORTED_MEDIA,
                     "Content-Type '%.40s' is not supported here; send JSON", type);
     return 0;
+}
+
+void *api_create_call(struct exchange *exchange, size_t size_bytes, error_writer *write_error)
+{
+    struct error err;
+    int code = api_check_format(exchange, false, &err);
+    void *call = code == 0 ? arena_calloc(&exchange->arena, 1, size_bytes) : NULL;
+    if (call)
+        return call;
+
+    if (code == 0)
+        code = status_http(arena_fail(&exchange->arena, &err));
+    reply_refusal(exchange, write_error, (struct refusal){.status = code, .message = err.text});
+    return NULL;
 }

@@ -10,6 +10,8 @@
 #include "server/dispatch/inference.h"
 #include "server/net/net.h"
 
+struct json_tree;
+
 /* One for each loop. */
 struct api {
     struct catalog *catalog;
@@ -59,6 +61,11 @@ const char *api_body_encoding(const struct exchange *exchange);
 /* Replaces a compressed body with its bytes. Off the loop, unless it has no encoding. */
 MUST_CHECK enum status api_inflate(const struct api *api, struct exchange *exchange,
                                    struct error *err);
+
+/* Reads an inflated body of JSON. That takes longer than reading it with no tree. */
+#define TREE_BYTE_NS (8 * JSON_BYTE_NS)
+MUST_CHECK enum status api_read_tree(const struct api *api, struct exchange *exchange,
+                                     struct json_tree *out, struct error *err);
 
 /* For a request's `caller`. Any thread. */
 struct text api_caller_key(const struct exchange *exchange);

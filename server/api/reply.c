@@ -44,6 +44,16 @@ void reply_results(struct exchange *exchange, struct reply reply, const struct i
     exchange_reply(exchange, &reply);
 }
 
+void reply_model_json(struct exchange *exchange, const struct buffer *body,
+                      const struct inference *inference)
+{
+    struct reply reply = reply_make_json(CODE_OK, body);
+    if (inference->served)
+        reply_add_header(&reply, "Tensord-Model-Fingerprint",
+                         inference->served->model->fingerprint);
+    reply_results(exchange, reply, inference);
+}
+
 static int write_plain_error(struct buffer *body, const struct refusal *refusal)
 {
     struct json_writer json = {.buffer = body};

@@ -16,6 +16,10 @@ void reply_json(struct exchange *exchange, int status, const struct buffer *body
 void reply_results(struct exchange *exchange, struct reply reply,
                    const struct inference *inference);
 
+/* The same for results in JSON, with the fingerprint of the model if one has run. */
+void reply_model_json(struct exchange *exchange, const struct buffer *body,
+                      const struct inference *inference);
+
 struct refusal {
     int status;
     const char *message;

@@ -2,6 +2,7 @@
 #include "server/api/admin/routes.h"
 #include "server/api/generation/routes.h"
 #include "server/api/router.h"
+#include "server/api/tasks/routes.h"
 #include "server/api/text/routes.h"
 
 #define MODEL "/v2/models/{model}"
@@ -93,6 +94,11 @@ const struct route api_routes[] = {
      .write_error = tei_write_error},
     {"GET", TEI_MODEL "/health", serve_tei_model_health, ACCESS_OPEN,
      "Whether it takes requests for a model, in TEI's form", .write_error = tei_write_error},
+
+    /* This pattern fits the paths above too, so it comes after them. */
+    {"POST", TEI_MODEL, serve_task, ACCESS_CLIENT,
+     "The model's own task, as Hugging Face's InferenceClient asks for it", task_write_error,
+     .example = TEI_EXAMPLE},
 
     {"GET", "/metrics", serve_metrics, ACCESS_CLIENT, .summary = "Metrics, for Prometheus",
      .query = {"names"}, .reply_type = "text/plain"},

@@ -6,9 +6,6 @@
 
 #include "server/api/text/choose.h"
 
-/* Building a tree takes longer than only reading the JSON. */
-#define TREE_BYTE_NS (8 * JSON_BYTE_NS)
-
 /* A token's text, which has a few bytes. */
 #define PRINT_TOKEN_NS (8 * JSON_BYTE_NS)
 
@@ -35,17 +32,11 @@ struct text call_take_text(struct output_cursor *cursor, const struct generated_
 
 static enum status read_body(struct generation_call *call, struct error *err)
 {
-    const struct exchange *exchange = call->exchange;
-    struct arena *arena = call->inference.arena;
-    int max_depth = call->api->max_json_depth;
     TRY(api_inflate(call->api, call->exchange, err));
+    TRY(api_read_tree(call->api, call->exchange, &call->body, err));
 
-    struct json_reader json =
-        json_reader_make(exchange->body, exchange->body_bytes, max_depth, arena, err);
-    TRY(json_read_tree(&json, &call->body));
-    TRY(json_read_end(&json));
-
-    call->reader = (struct field_reader){arena, err, .max_depth = max_depth};
+    call->reader =
+        (struct field_reader){call->inference.arena, err, .max_depth = call->api->max_json_depth};
     enum status status =
         fields_read_request(&call->reader, &call->body, &call->request, call->route->fields, call);
     if (*call->reader.path)
@@ -167,20 +158,19 @@ static void finish(struct inference *inference, enum status status, const struct
         reply_json(call->exchange, CODE_OK, &call->reply);
 }
 
-/* Returns 0, or the HTTP status of a refusal. */
-static int start(const struct api_call *routed, const struct generation_route *route,
-                 struct error *err)
+void generation_serve(const struct api_call *routed, const struct generation_route *route)
 {
     static const struct inference_ops ops = {decode,       encode,     encoding_ns,  finish,
                                              encode_piece, send_piece, note_admitted};
     struct exchange *exchange = routed->exchange;
 
-    struct generation_call *call = ARENA_NEW(&exchange->arena, struct generation_call, 1);
+    struct generation_call *call = api_create_call(exchange, sizeof *call, route->write_error);
     if (!call)
-        return status_http(arena_fail(&exchange->arena, err));
+        return;
     call->route = route;
     call->api = routed->api;
     call->exchange = exchange;
+    call->model_name = routed->model;
 
     call->request = GENERATION_DEFAULTS;
     call->request.only_counts = route->only_counts;
@@ -195,16 +185,4 @@ static int start(const struct api_call *routed, const struct generation_route *r
     call->inference.ops = &ops;
     call->inference.decoding_ns = (double)exchange->body_bytes * TREE_BYTE_NS;
     api_start_inference(routed, &call->inference);
-    return 0;
-}
-
-void generation_serve(const struct api_call *routed, const struct generation_route *route)
-{
-    struct error err;
-    int code = api_check_format(routed->exchange, false, &err);
-    if (code == 0)
-        code = start(routed, route, &err);
-    if (code != 0)
-        reply_refusal(routed->exchange, route->write_error,
-                      (struct refusal){.status = code, .message = err.text});
 }

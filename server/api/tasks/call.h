@@ -6,11 +6,6 @@
  *
  *     void serve_object_detection(const struct api_call *call)
  *     {
- *         static const struct detection_options defaults = {.threshold = 0.5};
- *         static const struct request_field fields[] = {
- *             {"threshold", field_read_real, .offset = offsetof(struct detection_options,
- * threshold)}, {0},
- *         };
  *         static const struct task_route route = {
  *             "image", task_read_file, .fields = fields, TASK_OPTIONS(defaults), .encode = encode};
  *         task_serve(call, &route);
@@ -86,12 +81,27 @@ field_fn task_read_text;  /* a string */
 field_fn task_read_texts; /* a string, or a list of at least one */
 field_fn task_read_file;  /* one file, in base64 or as a data URL */
 
+/* What task_read_file() does with the file's bytes. */
+MUST_CHECK enum status task_take_file(struct task_call *call, struct text file, struct error *err);
+
 /* For a row of `fields`: a list of at least one string, into a `struct text_list`. */
 struct text_list {
     struct text *items;
     size_t count;
 };
 field_fn field_read_text_list;
+field_fn field_read_any_text_list; /* which may be empty */
+
+/* For "inputs" that are an object with two strings, or a list of such objects. The strings go to
+ * the ports that are named as their keys. */
+MUST_CHECK enum status task_read_pairs(struct field_reader *reader, const struct json_tree *value,
+                                       struct task_call *call, const char *const keys[2]);
+
+/* Refuses a member that neither list has, and names those that they do. Both may be NULL. */
+MUST_CHECK enum status task_refuse_unlisted(struct field_reader *reader,
+                                            const struct json_tree *object,
+                                            const struct request_field *fields,
+                                            const char *const *names);
 
 /* The request. What these are given must last as long as the call. */
 void task_add_input(struct task_call *call, const char *port, struct text *texts, size_t count);

@@ -1,13 +1,17 @@
 /* table.c: the route of each task, behind POST /models/NAME. */
 #include "server/api/tasks/routes.h"
+#include "server/api/text/routes.h"
+
+/* Its keys are those of TEI, and like that route it looks the model up by itself. */
+void serve_feature_extraction(const struct api_call *call)
+{
+    serve_tei_embed(&(struct api_call){call->api, call->exchange, .model = call->model});
+}
 
 static route_fn *const task_routes[MODEL_TASK_COUNT] = {
     [TASK_FEATURE_EXTRACTION] = serve_feature_extraction,
     [TASK_TEXT_RANKING] = serve_text_classification,
     [TASK_TEXT_CLASSIFICATION] = serve_text_classification,
-    [TASK_TOKEN_CLASSIFICATION] = serve_token_classification,
-    [TASK_QUESTION_ANSWERING] = serve_question_answering,
-    [TASK_FILL_MASK] = serve_fill_mask,
     [TASK_TEXT_GENERATION] = serve_text_generation,
 
     /* Encoder-decoders */
@@ -17,17 +21,26 @@ static route_fn *const task_routes[MODEL_TASK_COUNT] = {
     /* Sound */
 };
 
-void serve_task(const struct api_call *call)
+static enum status find_route(struct api_call *call, route_fn **out, struct error *err)
 {
-    route_fn *serve = task_routes[call->served->model->task];
-    if (serve) {
-        serve(call);
-        return;
-    }
+    TRY(catalog_acquire(call->api->catalog, call->model, NULL, &call->served, err));
+    if ((*out = task_routes[model_for_task(call->served->model)->task]))
+        return ST_OK;
+    return fail(err, ST_INVALID,
+                "model '%s' is a model of tensors, and has no task; call /v2/models/%s/infer",
+                call->model, call->model);
+}
 
+void serve_task(const struct api_call *routed)
+{
+    struct api_call call = *routed;
+    route_fn *serve;
     struct error err;
-    error_set(&err, "model '%s' is a model of tensors, and has no task; call /v2/models/%s/infer",
-              call->model, call->model);
-    reply_refusal(call->exchange, task_write_error,
-                  (struct refusal){.status = CODE_BAD_REQUEST, .message = err.text});
+    enum status status = find_route(&call, &serve, &err);
+    if (status == ST_OK)
+        serve(&call);
+    else
+        reply_refusal(call.exchange, task_write_error,
+                      (struct refusal){.status = status_http(status), .message = err.text});
+    served_release(call.served);
 }

@@ -149,11 +149,7 @@ static void finish(struct inference *inference, enum status status, const struct
     served_release(call->skipped);
 
     if (status == ST_OK) {
-        struct reply reply = reply_make_json(CODE_OK, &call->reply);
-        if (inference->served)
-            reply_add_header(&reply, "Tensord-Model-Fingerprint",
-                             inference->served->model->fingerprint);
-        reply_results(call->exchange, reply, inference);
+        reply_model_json(call->exchange, &call->reply, inference);
         return;
     }
 
@@ -162,15 +158,14 @@ static void finish(struct inference *inference, enum status status, const struct
     reply_refusal(call->exchange, call->route->write_error, refusal);
 }
 
-/* Returns 0, or the HTTP status of a refusal. */
-static int start(const struct api_call *routed, const struct text_route *route, struct error *err)
+void text_serve(const struct api_call *routed, const struct text_route *route)
 {
     static const struct inference_ops ops = {decode, encode, encoding_ns, .finish = finish};
     struct exchange *exchange = routed->exchange;
 
-    struct text_call *call = ARENA_NEW(&exchange->arena, struct text_call, 1);
+    struct text_call *call = api_create_call(exchange, sizeof *call, route->write_error);
     if (!call)
-        return status_http(arena_fail(&exchange->arena, err));
+        return;
     call->route = route;
     call->api = routed->api;
     call->exchange = exchange;
@@ -183,16 +178,4 @@ static int start(const struct api_call *routed, const struct text_route *route, 
     call->inference.decoding_ns =
         route->skips_model ? UNBOUNDED_NS : (double)exchange->body_bytes * TOKENIZE_BYTE_NS;
     api_start_inference(routed, &call->inference);
-    return 0;
-}
-
-void text_serve(const struct api_call *routed, const struct text_route *route)
-{
-    struct error err;
-    int code = api_check_format(routed->exchange, false, &err);
-    if (code == 0)
-        code = start(routed, route, &err);
-    if (code != 0)
-        reply_refusal(routed->exchange, route->write_error,
-                      (struct refusal){.status = code, .message = err.text});
 }
