@@ -6,7 +6,9 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "base/quota.h"
+#include "base/utf8.h"
 #include "tests/fuzz/target.h"
+#include "text/tokenizer/decode.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/gguf.h"
 
@@ -68,6 +70,21 @@ static void spell_tokens(const struct tokenizer *tokenizer)
     detokenizer_destroy(detokenizer);
 }
 
+static void decode_tokens(const struct tokenizer *tokenizer)
+{
+    int32_t ids[64];
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        ids[i] = (int32_t)(i * i % (tokenizer_vocabulary_size(tokenizer) + 2)) - 1;
+
+    struct error err = {""};
+    struct arena arena = {0};
+    struct text text;
+    if (is_accepted(tokenizer_decode(tokenizer, ids, COUNT_OF(ids), false, &arena, &text, &err),
+                    &err))
+        REQUIRE(utf8_valid_length(text.bytes, text.length) == text.length);
+    arena_fini(&arena);
+}
+
 static void use_and_destroy(struct tokenizer *tokenizer)
 {
     static const char plain[] = " The cab's  12 ab<s>c [X] a.\n";
@@ -82,6 +99,7 @@ static void use_and_destroy(struct tokenizer *tokenizer)
     encode(tokenizer, &(struct encode_request){texts[0], .literals = &(struct text_range){9, 19},
                                                .literal_count = 1});
     spell_tokens(tokenizer);
+    decode_tokens(tokenizer);
     tokenizer_destroy(tokenizer);
 }
 

@@ -3,8 +3,10 @@
  *   tokenize SOURCE [ROUNDS] < requests
  *   tokenize SOURCE traits
  *   tokenize SOURCE tokens
+ *   tokenize SOURCE decode < lists
  *
  * The source is a folder or a GGUF file. `tokens` shows what the detokenizer gives for each id.
+ * `decode` answers each line that lists ids with their text, with special tokens and without.
  *
  * A request is a line of JSON: {"first", "second", "special", "lowercase", "offsets", "max",
  * "max_second", "left", "literals"}, of which only the first is needed. Each gets a line of JSON in
@@ -17,6 +19,7 @@
 #include <time.h>
 
 #include "base/macros.h"
+#include "text/tokenizer/decode.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/gguf.h"
 #include "text/tokenizer/spec.h"
@@ -202,10 +205,45 @@ static enum status print_tokens(const char *source, struct error *err)
     return status;
 }
 
+static enum status print_decoded(const struct tokenizer *tokenizer, const json_t *list,
+                                 struct arena *arena, struct error *err)
+{
+    size_t count = json_array_size(list);
+    int32_t *ids = ARENA_NEW(arena, int32_t, count);
+    if (!ids)
+        return arena_fail(arena, err);
+    for (size_t i = 0; i < count; i++)
+        ids[i] = (int32_t)json_integer_value(json_array_get(list, i));
+
+    struct text whole, plain;
+    TRY(tokenizer_decode(tokenizer, ids, count, false, arena, &whole, err));
+    TRY(tokenizer_decode(tokenizer, ids, count, true, arena, &plain, err));
+
+    json_t *reply = json_pack("[s%s%]", whole.bytes, whole.length, plain.bytes, plain.length);
+    json_dumpf(reply, stdout, JSON_ENSURE_ASCII);
+    json_decref(reply);
+    putchar('\n');
+    return ST_OK;
+}
+
+static enum status decode_all(const char *source, json_t *lines, struct arena *arena,
+                              struct error *err)
+{
+    struct tokenizer *tokenizer;
+    TRY(read_lines(lines, err));
+    TRY(load(source, &tokenizer, err));
+
+    enum status status = ST_OK;
+    for (size_t i = 0; i < json_array_size(lines) && status == ST_OK; i++)
+        status = print_decoded(tokenizer, json_array_get(lines, i), arena, err);
+    tokenizer_destroy(tokenizer);
+    return status;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2 || argc > 3) {
-        fputs("usage: tokenize SOURCE [ROUNDS | traits | tokens] < requests\n", stderr);
+        fputs("usage: tokenize SOURCE [ROUNDS | traits | tokens | decode] < requests\n", stderr);
         return 2;
     }
 
@@ -218,6 +256,8 @@ int main(int argc, char **argv)
         status = print_traits(argv[1], &err);
     else if (strcmp(mode, "tokens") == 0)
         status = print_tokens(argv[1], &err);
+    else if (strcmp(mode, "decode") == 0)
+        status = decode_all(argv[1], lines, &arena, &err);
     else
         status = run(argv[1], strtol(mode, NULL, 10), lines, &arena, &err);
     if (status != ST_OK)

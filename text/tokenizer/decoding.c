@@ -1,5 +1,64 @@
 #include "text/tokenizer/decoding.h"
 
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "text/tokenizer/pre_tokenizer.h"
+
+/* No step makes a token longer, so each works in place, and returns the new length. */
+
+size_t decoding_replace(struct text replaced, struct text replacement, char *bytes, size_t length)
+{
+    char *out = bytes;
+    for (size_t at = 0; at < length;) {
+        if (text_starts_with((struct text){bytes + at, length - at}, replaced)) {
+            out = mempcpy(out, replacement.bytes, replacement.length);
+            at += replaced.length;
+        } else {
+            *out++ = bytes[at++];
+        }
+    }
+    return (size_t)(out - bytes);
+}
+
+/* As in the library, a token with any character outside the alphabet stays as it is. */
+static size_t unspell_byte_level(char *bytes, size_t length)
+{
+    for (size_t at = 0; at < length;) {
+        int32_t character = utf8_next(bytes, &at);
+        if (byte_level_character(byte_level_byte(character)) != character)
+            return length;
+    }
+
+    size_t count = 0;
+    for (size_t at = 0; at < length; count++)
+        bytes[count] = (char)byte_level_byte(utf8_next(bytes, &at));
+    return count;
+}
+
+static size_t unspell_byte_token(char *bytes, size_t length)
+{
+    if (length != strlen("<0xFF>") || memcmp(bytes, "<0x", 3) != 0 ||
+        !isxdigit((uint8_t)bytes[3]) || !isxdigit((uint8_t)bytes[4]) || bytes[5] != '>')
+        return length;
+
+    bytes[0] = (char)strtoul(bytes + 3, NULL, 16);
+    return 1;
+}
+
+size_t decoding_apply(const struct decoding *decoding, struct text spelling, char *bytes)
+{
+    size_t length = spelling.length;
+    memcpy(bytes, spelling.bytes, length);
+    if (decoding->replaced.length > 0)
+        length = decoding_replace(decoding->replaced, decoding->replacement, bytes, length);
+    if (decoding->is_byte_level)
+        length = unspell_byte_level(bytes, length);
+    return decoding->has_byte_tokens ? unspell_byte_token(bytes, length) : length;
+}
+
+/* Loading */
+
 static enum status refuse_order(struct tokenizer_loader *loader)
 {
     return fail(loader->err, ST_UNSUPPORTED, "it is not supported after the steps before it");
@@ -7,7 +66,8 @@ static enum status refuse_order(struct tokenizer_loader *loader)
 
 static bool makes_bytes(const struct decoding *decoding)
 {
-    return decoding->is_byte_level || decoding->has_byte_tokens || decoding->is_fused;
+    return decoding->is_byte_level || decoding->has_byte_tokens || decoding->is_fused ||
+           decoding->separates_words;
 }
 
 static enum status add_replacement(struct tokenizer_loader *loader, struct decoding *decoding,
@@ -45,7 +105,7 @@ static enum status load_metaspace(struct tokenizer_loader *loader, const json_t 
     TRY(spec_text(loader, spec, "replacement", &space));
     TRY(spec_bool(loader, spec, "add_prefix_space", &adds_prefix_space));
 
-    decoding->drops_first_space = has_prefix && adds_prefix_space;
+    decoding->drops_first_space = decoding->bares_first_token = has_prefix && adds_prefix_space;
     return add_replacement(loader, decoding, space, TEXT(" "));
 }
 
@@ -91,10 +151,22 @@ static enum status load_strip(struct tokenizer_loader *loader, const json_t *spe
 
     if (start != 1 || stop != 0 || !text_equals(spec_string(spec_get(spec, "content")), " "))
         return fail(loader->err, ST_UNSUPPORTED, "only one space at the start is supported");
-    if (!decoding->is_fused || decoding->drops_first_space)
+    if (!decoding->is_fused || decoding->drops_first_space || decoding->separates_words)
         return refuse_order(loader);
     decoding->drops_first_space = true;
     return ST_OK;
+}
+
+static enum status load_wordpiece(struct tokenizer_loader *loader, const json_t *spec, void *target)
+{
+    struct decoding *decoding = target;
+    if (decoding->replaced.length > 0 || makes_bytes(decoding))
+        return refuse_order(loader);
+
+    decoding->separates_words = decoding->cleans_up = true;
+    decoding->subword_prefix = TEXT("##");
+    TRY(spec_text(loader, spec, "prefix", &decoding->subword_prefix));
+    return spec_bool(loader, spec, "cleanup", &decoding->cleans_up);
 }
 
 static enum status load_sequence(struct tokenizer_loader *loader, const json_t *spec,
@@ -108,6 +180,7 @@ static const struct component_type decoder_types[] = {
     {"ByteFallback", "", load_byte_fallback},
     {"Fuse", "", load_fuse},
     {"Strip", "content start stop", load_strip},
+    {"WordPiece", "prefix cleanup", load_wordpiece},
     {"Sequence", "decoders", load_sequence},
     {0},
 };
@@ -122,7 +195,7 @@ enum status decoding_load(struct tokenizer_loader *loader, const json_t *spec,
                           struct decoding *decoding)
 {
     if (!spec) {
-        decoding->refusal = "it has none that gives each token its own text";
+        decoding->separates_words = true;
         return ST_OK;
     }
 

@@ -5,7 +5,7 @@
 #include "text/tokenizer/subword.h"
 
 struct tokenizer_description {
-    json_t *spec;                    /* in the form of tokenizer.json */
+    json_t *spec;                    /* as tokenizer.json, with "mask_token" and the like */
     const char *source;              /* the name of the main file, for messages */
     const struct bpe_listing *model; /* if not NULL, it stands for that of `spec` */
     bool has_exact_scores;

@@ -1,8 +1,8 @@
 #include "text/tokenizer/detokenizer.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
+#include "text/tokenizer/decode.h"
 #include "text/tokenizer/pipeline.h"
 
 struct detokenizer {
@@ -13,58 +13,6 @@ struct detokenizer {
     size_t id_count;
 };
 
-/* No step makes a token longer, so each works in place, and returns the new length. */
-
-static size_t replace_all(const struct decoding *decoding, char *bytes, size_t length)
-{
-    char *out = bytes;
-    for (size_t at = 0; at < length;) {
-        if (text_starts_with((struct text){bytes + at, length - at}, decoding->replaced)) {
-            out = mempcpy(out, decoding->replacement.bytes, decoding->replacement.length);
-            at += decoding->replaced.length;
-        } else {
-            *out++ = bytes[at++];
-        }
-    }
-    return (size_t)(out - bytes);
-}
-
-/* As in the library, a token with any character outside the alphabet stays as it is. */
-static size_t unspell_byte_level(char *bytes, size_t length)
-{
-    for (size_t at = 0; at < length;) {
-        int32_t character = utf8_next(bytes, &at);
-        if (byte_level_character(byte_level_byte(character)) != character)
-            return length;
-    }
-
-    size_t count = 0;
-    for (size_t at = 0; at < length; count++)
-        bytes[count] = (char)byte_level_byte(utf8_next(bytes, &at));
-    return count;
-}
-
-static size_t unspell_byte_token(char *bytes, size_t length)
-{
-    if (length != strlen("<0xFF>") || memcmp(bytes, "<0x", 3) != 0 ||
-        !isxdigit((uint8_t)bytes[3]) || !isxdigit((uint8_t)bytes[4]) || bytes[5] != '>')
-        return length;
-
-    bytes[0] = (char)strtoul(bytes + 3, NULL, 16);
-    return 1;
-}
-
-static size_t decode_token(const struct decoding *decoding, struct text spelling, char *bytes)
-{
-    size_t length = spelling.length;
-    memcpy(bytes, spelling.bytes, length);
-    if (decoding->replaced.length > 0)
-        length = replace_all(decoding, bytes, length);
-    if (decoding->is_byte_level)
-        length = unspell_byte_level(bytes, length);
-    return decoding->has_byte_tokens ? unspell_byte_token(bytes, length) : length;
-}
-
 /* `added` is the added token with that id, or NULL. */
 static size_t write_token(const struct tokenizer *tokenizer, size_t id,
                           const struct added_token *added, char *bytes)
@@ -73,11 +21,11 @@ static size_t write_token(const struct tokenizer *tokenizer, size_t id,
     const struct decoding *decoding = &tokenizer->decoding;
     if (!added) {
         bool is_there = id < vocabulary->id_count && vocabulary->spellings[id].length > 0;
-        return is_there ? decode_token(decoding, vocabulary->spellings[id], bytes) : 0;
+        return is_there ? decoding_apply(decoding, vocabulary->spellings[id], bytes) : 0;
     }
 
     /* An added token is plain text. The library takes the end of "Café" for a byte all the same. */
-    size_t length = decode_token(decoding, added->content, bytes);
+    size_t length = decoding_apply(decoding, added->content, bytes);
     bool is_spoiled = decoding->is_byte_level && utf8_valid_length(bytes, length) < length;
     if (!added->is_special && !is_spoiled)
         return length;
@@ -118,9 +66,10 @@ static enum status write_tokens(struct detokenizer *detokenizer, struct arena *s
 enum status detokenizer_create(const struct tokenizer *tokenizer, struct detokenizer **out,
                                struct error *err)
 {
-    if (tokenizer->decoding.refusal)
-        return fail(err, ST_UNSUPPORTED, "the tokenizer's decoder: %s",
-                    tokenizer->decoding.refusal);
+    TRY(tokenizer_check_decoder(tokenizer, err));
+    if (tokenizer->decoding.separates_words)
+        return fail(err, ST_UNSUPPORTED,
+                    "the tokenizer's decoder: it has none that gives each token its own text");
 
     struct detokenizer *detokenizer = calloc(1, sizeof *detokenizer);
     if (!detokenizer)

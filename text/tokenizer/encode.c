@@ -200,6 +200,7 @@ static void write_text(const struct post_processor *processor, const struct text
                          is_first && processor->trim_spares_prefix[step]);
         }
         encoding->offsets[encoding->count] = range;
+        encoding->starts_word[encoding->count] = !tokens[i].continues_word;
     }
 }
 
@@ -210,7 +211,8 @@ static enum status allocate(struct encoding *encoding, size_t count, bool want_o
     if ((encoding->ids = ARENA_NEW(arena, int32_t, count)) &&
         (encoding->type_ids = ARENA_NEW(arena, int32_t, count)) &&
         (encoding->special = ARENA_NEW(arena, bool, count)) &&
-        (!want_offsets || (encoding->offsets = ARENA_NEW(arena, struct text_range, count))))
+        (!want_offsets || ((encoding->offsets = ARENA_NEW(arena, struct text_range, count)) &&
+                           (encoding->starts_word = ARENA_NEW(arena, bool, count)))))
         return ST_OK;
     return arena_fail(arena, err);
 }
@@ -236,7 +238,9 @@ enum status encoder_finish(struct encoder *encoder, struct arena *arena, struct 
     for (const struct token_slot *slot = layout->slots; slot < layout->slots + layout->count;
          slot++) {
         if (slot->kind != SLOT_SPECIAL) {
+            encoding->texts[slot->kind].begin = encoding->count;
             write_text(processor, &readers[slot->kind], slot->type_id, encoding);
+            encoding->texts[slot->kind].end = encoding->count;
         } else if (request->add_special_tokens) {
             encoding->ids[encoding->count] = slot->id;
             encoding->type_ids[encoding->count] = slot->type_id;

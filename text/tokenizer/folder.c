@@ -213,6 +213,15 @@ static enum status read_gives_token_types(struct tokenizer_loader *loader,
     return ST_OK;
 }
 
+/* transformers takes the setting of a BPE model for a slip, unless another insists. */
+static bool cleans_up_spaces(const struct token_sources *files)
+{
+    const char *insists = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output";
+    return json_is_true(spec_get(files->settings, "clean_up_tokenization_spaces")) &&
+           (strcmp(subword_model_type(spec_get(files->spec, "model")), "BPE") != 0 ||
+            json_is_true(spec_get(files->settings, insists)));
+}
+
 static bool has_named_chat_template(struct folder *folder)
 {
     DIR *templates = opendir(path_of(folder, "additional_chat_templates"));
@@ -244,6 +253,7 @@ static enum status read_traits(struct folder *folder, struct tokenizer_traits *t
                 spec_choice(&loader, settings, "truncation_side", sides, &side)));
     traits->truncation_side = (enum truncation_side)side;
 
+    traits->cleans_up_spaces = cleans_up_spaces(&folder->files);
     traits->has_chat_template = spec_get(settings, "chat_template") ||
                                 has_file(folder, "chat_template.jinja") ||
                                 has_named_chat_template(folder);
@@ -274,19 +284,26 @@ static enum status find_configured_layout(struct folder *folder, const struct cl
     return ST_OK;
 }
 
-/* Keeps a copy of the token in the spec, if the layout has a place for it. */
-static enum status keep_layout_token(struct folder *folder, char place, enum special_role role,
-                                     const char **kept)
+/* Copies them into the spec, which outlasts the other files. */
+static enum status keep_role_tokens(struct folder *folder)
+{
+    for (enum special_role role = 0; role < ROLE_COUNT; role++) {
+        const char *content = special_token(&folder->files, role);
+        if (content)
+            TRY(spec_put(folder->files.spec, special_role_keys[role], json_string(content),
+                         folder->err));
+    }
+    return ST_OK;
+}
+
+/* The token must be there if the layout has a place for it. */
+static enum status find_layout_token(struct folder *folder, char place, enum special_role role,
+                                     const char **out)
 {
     const char *key = special_role_keys[role];
-    const char *content = special_token(&folder->files, role);
-    if (!strchr(folder->description->layout->pair, place))
-        return ST_OK;
-    if (!content)
+    *out = json_string_value(spec_get(folder->files.spec, key));
+    if (!*out && strchr(folder->description->layout->pair, place))
         return fail(folder->err, ST_INVALID, "the tokenizer's class needs a \"%s\"", key);
-
-    TRY(spec_put(folder->files.spec, key, json_string(content), folder->err));
-    *kept = json_string_value(spec_get(folder->files.spec, key));
     return ST_OK;
 }
 
@@ -294,8 +311,8 @@ static enum status use_layout(struct folder *folder, const struct class_layout *
 {
     struct tokenizer_description *description = folder->description;
     description->layout = &layout->pattern;
-    TRY(keep_layout_token(folder, 'C', layout->opening, &description->opening));
-    return keep_layout_token(folder, 'S', layout->closing, &description->closing);
+    TRY(find_layout_token(folder, 'C', layout->opening, &description->opening));
+    return find_layout_token(folder, 'S', layout->closing, &description->closing);
 }
 
 static enum status build_stages(struct folder *folder)
@@ -352,6 +369,7 @@ static enum status apply_class(struct folder *folder)
     if (builds)
         TRY(build_stages(folder));
     TRY(add_tokens(folder, !builds));
+    TRY(keep_role_tokens(folder));
 
     if (folder->is_bare && !layout && !spec_get(spec, "post_processor"))
         TRY(find_configured_layout(folder, &layout));

@@ -38,6 +38,13 @@ static inline enum status add_token(struct pipeline *pipeline, int32_t id,
     return ST_OK;
 }
 
+static void join_word(struct token_list *list, size_t token_count)
+{
+    struct token *word = (struct token *)list->tokens.items + list->count - token_count;
+    for (size_t i = 1; i < token_count; i++)
+        word[i].continues_word = true;
+}
+
 static enum status take_word(struct splitting *splitting, const struct text_piece *word)
 {
     struct pipeline *pipeline = CONTAINER_OF(splitting, struct pipeline, splitting);
@@ -52,6 +59,8 @@ static enum status take_word(struct splitting *splitting, const struct text_piec
         TRY(add_token(pipeline, subwords[i].id, &model->vocabulary.spellings[subwords[i].id], word,
                       subwords[i].begin, subwords[i].end));
     }
+    if (pipeline->request->want_offsets && division->count > 1)
+        join_word(splitting->output, division->count);
     return ST_OK;
 }
 

@@ -178,9 +178,12 @@ static json_t *bpe(const struct stage_source *source, const char *unknown_token)
                      unknown_token);
 }
 
-static json_t *bpe_with_word_ends(const struct stage_source *source)
+static json_t *stages_with_word_ends(const struct stage_source *source, json_t *normalizer,
+                                     json_t *pre_tokenizer)
 {
-    return with(bpe(source, source->unknown_token), "end_of_word_suffix", json_string("</w>"));
+    json_t *model =
+        with(bpe(source, source->unknown_token), "end_of_word_suffix", json_string("</w>"));
+    return with(stages(normalizer, pre_tokenizer, model), "decoder", step("BPEDecoder"));
 }
 
 static json_t *bpe_with_bytes(const struct stage_source *source, const char *unknown_token)
@@ -220,23 +223,28 @@ static json_t *find_unknown_id(const struct stage_source *source, bool has_no_sc
 
 /* Classes with WordPiece */
 
+static json_t *wordpiece_stages(const struct stage_source *source, json_t *normalizer)
+{
+    return with(stages(normalizer, step("BertPreTokenizer"), wordpiece(source)), "decoder",
+                step("WordPiece"));
+}
+
 json_t *stages_bert(struct stage_source *source)
 {
-    return stages(bert_normalizer(source, option(source, "do_lower_case", true)),
-                  step("BertPreTokenizer"), wordpiece(source));
+    return wordpiece_stages(source, bert_normalizer(source, option(source, "do_lower_case", true)));
 }
 
 /* It lowercases whatever do_lower_case says. */
 json_t *stages_dpr(struct stage_source *source)
 {
-    return stages(bert_normalizer(source, true), step("BertPreTokenizer"), wordpiece(source));
+    return wordpiece_stages(source, bert_normalizer(source, true));
 }
 
 json_t *stages_funnel(struct stage_source *source)
 {
     json_t *normalizer = bert_normalizer(source, option(source, "do_lower_case", true));
-    return stages(with(normalizer, "clean_text", json_boolean(option(source, "clean_text", true))),
-                  step("BertPreTokenizer"), wordpiece(source));
+    return wordpiece_stages(
+        source, with(normalizer, "clean_text", json_boolean(option(source, "clean_text", true))));
 }
 
 /* As a post-processor, ByteLevel only trims offsets. */
@@ -304,18 +312,17 @@ json_t *stages_clip(struct stage_source *source)
 {
     const char *words = "<\\|startoftext\\|>|<\\|endoftext\\|>|'s|'t|'re|'ve|'m|'ll|'d"
                         "|[\\p{L}]+|[\\p{N}]|[^\\s\\p{L}\\p{N}]+";
-    json_t *all =
-        stages(normalizers(json_pack("[ooo]", step("NFC"), replace("Regex", "\\s+", " "),
-                                     step("Lowercase"))),
-               pre_tokenizers(with(split("Regex", words, "Removed"), "invert", json_true()),
-                              byte_level(false)),
-               bpe_with_word_ends(source));
-    return with(all, "decoder", json_null()); /* it mends the words' ends in Python */
+    return stages_with_word_ends(
+        source,
+        normalizers(
+            json_pack("[ooo]", step("NFC"), replace("Regex", "\\s+", " "), step("Lowercase"))),
+        pre_tokenizers(with(split("Regex", words, "Removed"), "invert", json_true()),
+                       byte_level(false)));
 }
 
 json_t *stages_openai_gpt(struct stage_source *source)
 {
-    return stages(step("BertNormalizer"), step("BertPreTokenizer"), bpe_with_word_ends(source));
+    return stages_with_word_ends(source, step("BertNormalizer"), step("BertPreTokenizer"));
 }
 
 /* Its special tokens have fixed ids. */
@@ -323,7 +330,7 @@ json_t *stages_herbert(struct stage_source *source)
 {
     json_t *cased = with(step("BertNormalizer"), "lowercase", json_false());
     return with(
-        stages(cased, step("BertPreTokenizer"), bpe_with_word_ends(source)), "post_processor",
+        stages_with_word_ends(source, cased, step("BertPreTokenizer")), "post_processor",
         json_pack("{sss[si]s[si]}", "type", "BertProcessing", "cls", "<s>", 0, "sep", "</s>", 2));
 }
 

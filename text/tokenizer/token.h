@@ -6,7 +6,8 @@
 struct token {
     int32_t id;
     struct text_range origin;
-    uint32_t leading_spaces, trailing_spaces; /* counted only if offsets are to be trimmed */
+    uint32_t leading_spaces, trailing_spaces : 31; /* counted only if offsets are to be trimmed */
+    uint32_t continues_word : 1;
 };
 
 struct token_list {

@@ -25,13 +25,18 @@ static size_t count_ids(const struct tokenizer *tokenizer)
     return count;
 }
 
-/* 0 for no token. */
+static int32_t find_added(const struct added_tokens *added, struct text content)
+{
+    for (size_t i = 0; i < added->count; i++)
+        if (texts_equal(added->tokens[i].content, content))
+            return added->tokens[i].id;
+    return NO_TOKEN;
+}
+
+/* `content` may be NULL. */
 static int32_t added_id(const struct added_tokens *added, const char *content)
 {
-    for (size_t i = 0; content && i < added->count; i++)
-        if (text_equals(added->tokens[i].content, content))
-            return added->tokens[i].id;
-    return 0;
+    return content ? find_added(added, text_of(content)) : NO_TOKEN;
 }
 
 static void add_id(struct id_set *set, int32_t id)
@@ -118,6 +123,21 @@ static enum status load_parts(struct tokenizer_loader *loader,
     return pipeline_list_words(tokenizer, loader->err);
 }
 
+static void complete_traits(struct tokenizer *tokenizer, const json_t *spec)
+{
+    struct tokenizer_traits *traits = &tokenizer->traits;
+    const json_t *model = spec_get(spec, "model");
+    const json_t *prefix = spec_get(model, "continuing_subword_prefix");
+    traits->marks_subwords =
+        prefix ? json_string_length(prefix) > 0 : spec_has_type(model, "WordPiece");
+
+    const struct added_tokens *added = &tokenizer->added;
+    traits->unknown_id = added_id(added, json_string_value(spec_get(spec, "unk_token")));
+    traits->classifier_id = added_id(added, json_string_value(spec_get(spec, "cls_token")));
+    traits->mask_id = added_id(added, json_string_value(spec_get(spec, "mask_token")));
+    traits->padding_id = added_id(added, json_string_value(spec_get(spec, "pad_token")));
+}
+
 static enum status build(struct tokenizer *tokenizer,
                          const struct tokenizer_description *description, struct error *err)
 {
@@ -128,6 +148,8 @@ static enum status build(struct tokenizer *tokenizer,
         error_prefix(err, "%s", part);
     tokenizer->vocabulary_size = count_ids(tokenizer);
     tokenizer->traits = description->traits;
+    if (status == ST_OK)
+        complete_traits(tokenizer, description->spec);
     return status;
 }
 
@@ -222,4 +244,10 @@ struct text tokenizer_token_text(const struct tokenizer *tokenizer, int32_t id)
         if (tokenizer->added.tokens[i].id == id)
             return tokenizer->added.tokens[i].content;
     return (struct text){0};
+}
+
+int32_t tokenizer_find_token(const struct tokenizer *tokenizer, struct text spelling)
+{
+    int32_t id = find_added(&tokenizer->added, spelling);
+    return id != NO_TOKEN ? id : trie_find(&tokenizer->model.vocabulary.ids, spelling);
 }

@@ -30,6 +30,11 @@ struct tokenizer_traits {
     enum truncation_side truncation_side;
     bool gives_token_types; /* transformers' tokenizer returns token_type_ids */
     bool has_chat_template; /* in tokenizer_config.json or in a .jinja file beside it */
+    bool cleans_up_spaces;  /* before punctuation, when it decodes */
+    bool marks_subwords;    /* a token that continues a word has a prefix, such as "##" */
+
+    /* The tokens with these roles. Each is -1 if there is none. */
+    int32_t unknown_id, classifier_id, mask_id, padding_id;
 };
 
 /* What was read of a first text, so that pairing it with many others reads it once. Zeroed but for
@@ -63,6 +68,11 @@ struct encode_request {
     size_t literal_count;
 };
 
+/* The tokens [begin, end) of an encoding. */
+struct token_run {
+    size_t begin, end;
+};
+
 /* Arrays of `count` elements, in the caller's arena. */
 struct encoding {
     size_t count;
@@ -70,6 +80,8 @@ struct encoding {
     int32_t *type_ids;
     bool *special;              /* put there by add_special_tokens, and so not from either text */
     struct text_range *offsets; /* in the token's own text, {0, 0} if special; NULL unless wanted */
+    bool *starts_word;         /* as the pre-tokenizer has split the text; comes with the offsets */
+    struct token_run texts[2]; /* the first and the second */
     bool truncated;
 };
 
@@ -101,6 +113,9 @@ bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);
 /* A token as the vocabulary spells it ("##ing", "Ġthe"), valid as long as the tokenizer. `bytes`
  * is NULL if no token has this id. */
 struct text tokenizer_token_text(const struct tokenizer *tokenizer, int32_t id);
+
+/* The id of the token that is spelled so, or -1. */
+int32_t tokenizer_find_token(const struct tokenizer *tokenizer, struct text spelling);
 
 /* The encoding goes into `arena`. Working memory is charged to that arena's quota, and freed before
  * the call returns. Invalid UTF-8 is ST_INVALID and names the byte offset, as is a max_tokens that

@@ -121,7 +121,8 @@ def test_a_bare_vocabulary_is_byte_level(tmp_path):
     ("decoder", "cause"),
     [
         (None, "it has none"),
-        (dec.WordPiece(), 'type "WordPiece" is not supported'),
+        (dec.WordPiece(), "it has none"),
+        (dec.CTC(), 'type "CTC" is not supported'),
         (dec.Replace(Regex("▁+"), " "), 'Replace: unknown option "Regex"'),
         (dec.Replace("a", "bb"), "making tokens longer"),
         (dec.Sequence([dec.Fuse(), SPACES]), "Replace: it is not supported after"),
@@ -133,6 +134,31 @@ def test_any_other_decoder_is_refused_but_texts_are_still_encoded(decoder, cause
     save(train(**({"decoder": decoder} if decoder else {})), tmp_path)
     assert cause in run_detokenizer(tmp_path).stderr
     assert encode(tmp_path, [{"first": "the"}])[0]["tokens"]
+
+
+@pytest.mark.parametrize(
+    ("name", "decoder"),
+    [
+        ("qwen", dec.ByteLevel()),
+        ("mistral", dec.Metaspace()),
+        ("mistral", dec.Sequence([SPACES, dec.Fuse(), dec.Strip(" ", 1)])),
+        (None, dec.WordPiece()),
+        (None, dec.WordPiece("t", cleanup=False)),
+        (None, None),
+    ],
+)
+def test_any_list_of_ids_decodes_as_in_the_library(name, decoder, tmp_path):
+    added = [AddedToken(text, normalized=False) for text in ("do not", "n't", "' s", "##.", "▁▁a")]
+    parts = TINY.get(name, {}) | ({"decoder": decoder} if decoder else {})
+    library = save(train(**parts, added=added), tmp_path)
+
+    rng, count = random.Random(0), library.get_vocab_size()
+    ids = [*range(count), *[*range(3), *range(count - len(added), count + 1)] * 10]
+    lists = [rng.choices(ids, k=rng.randrange(8)) for _ in range(500)]
+    lines = "\n".join(map(json.dumps, lists))
+    found = subprocess.check_output([DRIVER, tmp_path, "decode"], input=lines, text=True)
+    for ids, line in zip(lists, found.splitlines(), strict=True):
+        assert json.loads(line) == [library.decode(ids, skips) for skips in (False, True)]
 
 
 @pytest.mark.full
