@@ -394,6 +394,22 @@ static bool can_be_reply(struct lowering *lowering, const struct operand *operan
            view_is_dense(lowering->dims, &operand->view);
 }
 
+/* A transfer takes a whole buffer, so an output that is a part of one is copied out first. */
+static void download_output(struct lowering *lowering, size_t index)
+{
+    struct graph *graph = lowering->graph;
+    struct operand operand = operand_of(graph->outputs[index]);
+    graph->scope = graph->contract->outputs[index].name;
+
+    const struct dim *elements = dims_elements(lowering->dims, &operand.view.shape);
+    if (operand.buffer->on_device && !operand.buffer->twin &&
+        dim_less_equal(lowering->dims, operand.buffer->elements, elements) != &dim_one) {
+        operand = add_copy(lowering, "pack", operand, (struct plan_buffer){0});
+        set_operand(lowering, graph->outputs[index], operand);
+    }
+    move_operand(lowering, &operand, false);
+}
+
 static void lower_output(struct lowering *lowering, size_t index)
 {
     struct graph *graph = lowering->graph;
@@ -435,11 +451,8 @@ enum status plan_lower(struct plan *plan, struct graph *graph, struct error *err
     }
 
     /* All downloads first, so that one fence serves every output. */
-    for (size_t i = 0; i < plan->output_count && graph_is_ok(graph); i++) {
-        struct operand operand = operand_of(graph->outputs[i]);
-        graph->scope = graph->contract->outputs[i].name;
-        move_operand(&lowering, &operand, false);
-    }
+    for (size_t i = 0; i < plan->output_count && graph_is_ok(graph); i++)
+        download_output(&lowering, i);
     for (size_t i = 0; i < plan->output_count && graph_is_ok(graph); i++)
         lower_output(&lowering, i);
 
