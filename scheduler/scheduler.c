@@ -327,6 +327,11 @@ size_t scheduler_count_jobs(struct scheduler *scheduler)
     return count;
 }
 
+size_t scheduler_queue_requests(const struct scheduler *scheduler)
+{
+    return scheduler->config.max_queue_requests;
+}
+
 int64_t scheduler_batch_tokens(const struct scheduler *scheduler)
 {
     const struct device_set *devices = scheduler->config.devices;

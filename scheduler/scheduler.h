@@ -167,6 +167,9 @@ size_t scheduler_count_jobs(struct scheduler *scheduler);
 /* The size at which a batch is full, on the device that takes the largest. */
 int64_t scheduler_batch_tokens(const struct scheduler *scheduler);
 
+/* How many jobs may wait for each model. */
+size_t scheduler_queue_requests(const struct scheduler *scheduler);
+
 struct queue_stats scheduler_stats(struct queue *queue);
 void scheduler_tally(struct queue *queue, struct batch_tally *out);
 struct device_stats scheduler_device_stats(struct scheduler *scheduler,

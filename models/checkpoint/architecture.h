@@ -21,6 +21,10 @@ struct network {
 
     struct value *ids;
     const struct dim *length;
+
+    /* Optional: only so many of the first tokens are keys. attend() sees to that, and says so. */
+    const struct dim *key_count;
+    bool has_cut_keys;
 };
 
 struct architecture {
@@ -50,6 +54,10 @@ struct architecture {
     /* Optional: the head of a masked language model. It works on each row apart, so `hidden` may be
      * any N of a text's, as [1,N,width]. It gives [1,N,vocabulary], by layer_vocabulary(). */
     struct value *(*predict_tokens)(struct network *network, struct value *hidden);
+
+    /* Optional: the logit [1,1] that a causal language model gives one token after `last`, which
+     * is a hidden state [1,width]. */
+    struct value *(*logit_of)(struct network *network, struct value *last, int64_t token);
 };
 
 extern const struct architecture architecture_bert, architecture_roberta, architecture_distilbert,
@@ -114,6 +122,12 @@ struct value *token_at(struct graph *graph, struct value *hidden, const struct d
 
 /* Sums, averages or takes the largest along the tokens, likewise. */
 struct value *pool_tokens(struct graph *graph, struct value *hidden, enum reduction kind);
+
+/* Scales each row to length 1. */
+struct value *normalize_rows(struct graph *graph, struct value *x);
+
+/* A number of tokens that each text tells by the scalar input `name`, kept from 0 to `most`. */
+const struct dim *token_count_input(struct graph *graph, const char *name, const struct dim *most);
 
 /* Part `index` of `count` equal parts of the last axis. */
 struct value *part_of(struct graph *graph, struct value *x, int64_t index, int64_t count);

@@ -16,13 +16,23 @@ struct value *as_heads(struct network *network, struct value *x, int64_t heads)
                          &(struct dims){4, {&dim_one, network->length, count, size}});
 }
 
+static struct value *first_keys(struct network *network, struct value *x, int axis)
+{
+    if (!x || !network->key_count)
+        return x;
+
+    network->has_cut_keys = true;
+    return build_slice(network->graph, x, axis, &dim_zero, network->key_count, 1);
+}
+
 struct value *attend(struct network *network, struct value *const qkv[3], struct value *bias,
                      struct attention_attrs attrs)
 {
     struct graph *graph = network->graph;
     struct value *by_head[3];
     for (int i = 0; i < 3; i++)
-        by_head[i] = build_swap_axes(graph, qkv[i], 1, 2);
+        by_head[i] = build_swap_axes(graph, i > 0 ? first_keys(network, qkv[i], 1) : qkv[i], 1, 2);
+    bias = first_keys(network, bias, bias ? bias->shape.rank - 1 : 0);
 
     attrs.scale = 1 / sqrt((double)dims_from_end(&qkv[0]->shape, -1)->low);
     struct value *out = build_attention(graph, by_head[0], by_head[1], by_head[2], bias, attrs);

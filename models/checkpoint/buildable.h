@@ -8,6 +8,10 @@
 
 #include "base/status.h"
 
+/* Files that only some checkpoints have. */
+#define ROUTER_CONFIG "router_config.json"
+#define STANFORD_METADATA "artifact.metadata"
+
 /* Each model_type of an embedder or a classifier, and the architecture that builds it. */
 #define MODEL_TYPE_LIST(X)      \
     X("bert", bert)             \

@@ -11,6 +11,7 @@
  *   network.c  builds the transformer from its weights, with one of the architectures
  *   export.c   or takes it from an ONNX file
  *   modules.c  adds what sentence-transformers puts after the transformer
+ *   splade.c   and colbert.c add what is particular to sparse and to multi-vector embedders
  *
  * Failures go to the graph. */
 #pragma once
@@ -21,11 +22,21 @@
 /* Where sentence-transformers saves the first module after the transformer. */
 #define POOLING_FOLDER "1_Pooling"
 
+/* For a model that names no limit of any kind. */
+#define MOST_TOKENS 131072
+
 /* What one module hands to the next. */
 enum feature_kind {
     FEATURE_TOKENS,   /* hidden states, [1,S,width] */
     FEATURE_SENTENCE, /* [1,width] */
     FEATURE_SCORES,   /* logits, [1,labels] */
+
+    /* A masked language model's, [1,S,vocabulary]. The modules take them as FEATURE_TOKENS. */
+    FEATURE_TOKEN_LOGITS,
+
+    /* Those of the token after the text. They are too many to compute for the two that count, so
+     * the value is the last hidden state, [1,width], for the architecture's `logit_of`. */
+    FEATURE_CAUSAL_LOGITS,
     FEATURE_COUNT,
 };
 
@@ -38,10 +49,14 @@ struct feature {
 extern const char *const feature_names[FEATURE_COUNT];
 extern const char *const transformer_outputs[FEATURE_COUNT];
 
+/* The class of sentence-transformers for each `enum text_kind` that it has. */
+extern const char *const library_classes[TEXT_MULTI_VECTOR + 1];
+
 struct checkpoint {
     struct model_config model_config;
     const char *folder;
     const char *transformer_folder; /* usually the same */
+    const char *query_folder;       /* of the module that a Router gives queries to; or NULL */
     struct graph *graph;            /* NULL once it is compiled */
     struct graph *first_graph;      /* if an export's has replaced it: it still holds the paths */
 
@@ -54,6 +69,9 @@ struct checkpoint {
     bool is_export;
     struct weights weights;        /* unless it is an export */
     struct matrix_store *matrices; /* a generator's, if this model is to share them */
+
+    struct network network;      /* once it is built, for a module that needs its head */
+    struct value *hidden_states; /* if the modules begin with them */
 
     struct text_draft draft;
 };
@@ -81,8 +99,14 @@ MUST_CHECK enum status checkpoint_load_roles(struct checkpoint *checkpoint, cons
 
 /* task.c */
 
+/* The class of transformers that saved the model, or "". */
+const char *task_class(const struct checkpoint *checkpoint);
+
 /* Sets the draft's kind and prompts, and returns what the transformer has to give. */
 enum feature_kind task_read(struct checkpoint *checkpoint);
+
+/* Sees to it that the prompt "query" or "document" is there, and starts with `marker`. */
+void task_mark_prompt(struct checkpoint *checkpoint, const char *name, const char *marker);
 
 /* Sets how the draft takes texts, once it has its tokenizer. No text can have more than
  * `most_tokens`. */
@@ -129,6 +153,10 @@ struct value *export_take_output(struct checkpoint *checkpoint, enum feature_kin
 
 /* modules.c */
 
+/* Of one entry in a list such as modules.json, whose paths count from `folder`. */
+bool modules_have_class(const struct settings *modules, size_t index, const char *class_name);
+const char *modules_folder(const struct settings *modules, size_t index, const char *folder);
+
 const char *modules_transformer_folder(const struct settings *modules, const char *folder);
 
 /* Whether modules.json lists any after the transformer. */
@@ -140,3 +168,28 @@ bool modules_fit_export(struct checkpoint *checkpoint);
 
 /* The model's result, from `x`, which is the transformer's. */
 struct value *modules_apply(struct checkpoint *checkpoint, struct feature x);
+
+/* splade.c */
+
+/* If the modules are a Router, replaces them by those of its route for documents. */
+void splade_follow_router(struct checkpoint *checkpoint);
+
+/* The module SpladePooling: from [1,S,vocabulary] to [1,vocabulary]. */
+struct value *splade_pool(const struct settings *config, struct value *logits);
+
+/* Sets the draft's `sparse`, once it has its width. */
+void splade_read(struct checkpoint *checkpoint);
+
+/* colbert.c */
+
+bool colbert_is_stanfords(const struct checkpoint *checkpoint);
+bool colbert_is_pylates(const struct checkpoint *checkpoint);
+
+/* Sets the draft's `multi_vector`, and changes its limit, its prompts and perhaps its tokenizer. */
+void colbert_read(struct checkpoint *checkpoint, int64_t most_tokens);
+
+/* The module MultiVectorMask. */
+void colbert_read_mask(struct checkpoint *checkpoint, const struct settings *config);
+
+/* Does to the last module's result what the files imply but do not list. */
+struct value *colbert_finish(struct checkpoint *checkpoint, struct value *vectors);

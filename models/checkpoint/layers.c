@@ -3,6 +3,7 @@
 
 #include "base/macros.h"
 #include "models/checkpoint/architecture.h"
+#include "models/text/draft.h"
 
 void enter_encoder(struct network *network, const char *part)
 {
@@ -204,6 +205,26 @@ struct value *pool_tokens(struct graph *graph, struct value *hidden, enum reduct
 {
     return drop_token_axis(graph,
                            build_reduce(graph, hidden, (struct reduce_attrs){kind, 1U << 1}));
+}
+
+struct value *normalize_rows(struct graph *graph, struct value *x)
+{
+    if (!require_axis(graph, x, 0))
+        return x;
+
+    struct reduce_attrs row_sum = {REDUCE_SUM, 1U << (x->shape.rank - 1)};
+    struct value *squares = build_reduce(graph, build_binary(graph, FN_MUL, x, x), row_sum);
+    struct value *length = build_binary(graph, FN_MAX, build_unary(graph, FN_SQRT, squares),
+                                        graph_scalar(graph, DT_F32, SHORTEST_LENGTH));
+    return build_binary(graph, FN_DIV, x, length);
+}
+
+const struct dim *token_count_input(struct graph *graph, const char *name, const struct dim *most)
+{
+    const struct value *count = graph_input(graph, name, DT_I64, &(struct dims){0});
+    if (!count->contents)
+        return &dim_zero;
+    return dim_max(graph->dims, dim_min(graph->dims, count->contents[0], most), &dim_zero);
 }
 
 struct value *part_of(struct graph *graph, struct value *x, int64_t index, int64_t count)

@@ -39,6 +39,7 @@ static enum status open_settings(struct checkpoint *checkpoint, struct error *er
     checkpoint->modules = settings_open_list(graph, checkpoint->folder, "modules.json");
     checkpoint->options =
         settings_open(graph, checkpoint->folder, "config_sentence_transformers.json");
+    splade_follow_router(checkpoint);
 
     const char *folder = modules_transformer_folder(&checkpoint->modules, checkpoint->folder);
     checkpoint->transformer_folder = folder;
@@ -107,7 +108,13 @@ static struct value *build_result(struct checkpoint *checkpoint, enum feature_ki
         return modules_apply(checkpoint,
                              (struct feature){wanted, network_build(checkpoint, wanted)});
 
-    bool is_embedder = checkpoint->draft.info.kind == TEXT_EMBEDDER;
+    enum text_kind kind = checkpoint->draft.info.kind;
+    if (wanted > FEATURE_SCORES || kind == TEXT_MULTI_VECTOR)
+        return graph_fail(checkpoint->graph, ST_UNSUPPORTED,
+                          "%s: such a %s is served from its safetensors, and not from an export",
+                          checkpoint->folder, library_classes[kind]);
+
+    bool is_embedder = kind == TEXT_EMBEDDER;
     if (is_embedder && export_has_modules(checkpoint) && modules_fit_export(checkpoint))
         return export_take_output(checkpoint, FEATURE_SENTENCE);
     return modules_apply(checkpoint,
@@ -121,6 +128,34 @@ static bool is_text_count(const struct contract *contract, const struct dim *siz
     for (size_t i = 0; i < contract->input_count; i++)
         is_count |= !dim_is_constant(size) && contract->inputs[i].shape.at[0] == size;
     return is_count;
+}
+
+/* For /embed_all. Each text tells how many it wants, and most want none. */
+static void show_hidden_states(struct checkpoint *checkpoint)
+{
+    struct graph *graph = checkpoint->graph;
+    struct value *hidden = checkpoint->hidden_states;
+    if (!hidden || !dim_is_constant(hidden->shape.at[2]))
+        return;
+
+    const struct dim *count = token_count_input(graph, "shown_tokens", hidden->shape.at[1]);
+    checkpoint->draft.token_output = graph->contract->output_count;
+    checkpoint->draft.info.token_width = hidden->shape.at[2]->low;
+    graph_output(graph, "hidden_states", build_slice(graph, hidden, 1, &dim_zero, count, 1));
+}
+
+/* What is particular to the model's kind, once it has its result. */
+static void finish_kind(struct checkpoint *checkpoint)
+{
+    struct text_info *info = &checkpoint->draft.info;
+    if (info->kind == TEXT_EMBEDDER)
+        show_hidden_states(checkpoint);
+    else if (info->kind == TEXT_CLASSIFIER)
+        task_read_labels(checkpoint);
+    else if (info->kind == TEXT_SPARSE_EMBEDDER)
+        splade_read(checkpoint);
+    else if (info->kind == TEXT_MULTI_VECTOR)
+        info->token_width = info->width;
 }
 
 static enum status build_graph(struct checkpoint *checkpoint, struct error *err)
@@ -140,16 +175,17 @@ static enum status build_graph(struct checkpoint *checkpoint, struct error *err)
     struct value *result = build_result(checkpoint, wanted);
     graph->scope = NULL;
     const struct dim *width = dims_from_end(&result->shape, -1);
-    const struct dim *rows = dims_from_end(&result->shape, -2);
-    if (result->shape.rank != 2 || !is_text_count(graph->contract, rows) ||
+    int rank = info->kind == TEXT_MULTI_VECTOR ? 3 : 2;
+    const struct dim *rows = dims_from_end(&result->shape, -rank);
+    if (result->shape.rank != rank || !is_text_count(graph->contract, rows) ||
         !dim_is_constant(width) || width == &dim_zero)
         graph_fail(graph, ST_INVALID, "it gives %s for a text, and not one vector of a fixed size",
                    dims_text(&result->shape).text);
 
     info->width = width->low;
-    if (info->kind == TEXT_CLASSIFIER && graph_is_ok(graph))
-        task_read_labels(checkpoint);
     graph_output(graph, "result", result);
+    if (graph_is_ok(graph))
+        finish_kind(checkpoint);
     return graph_status(graph, err);
 }
 

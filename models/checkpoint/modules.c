@@ -1,7 +1,7 @@
 /* modules.c: the modules that sentence-transformers runs after the transformer.
  *
  * modules.json lists them. Each takes the feature that the one before it gave, and the last gives
- * an embedder's sentence_embedding or a reranker's scores. */
+ * an embedder's sentence_embedding, a reranker's scores, or ColBERT's token_embeddings. */
 #include <string.h>
 
 #include "base/macros.h"
@@ -10,6 +10,7 @@
 
 /* The name shown for a pooling that is part of the transformer or of its export. */
 #define OWN_POOLING "model"
+#define SPLADE_POOLING "splade"
 
 /* One module, while it is applied. */
 struct module {
@@ -35,7 +36,7 @@ static enum feature_kind read_feature(const struct settings *config, const char 
                                       enum feature_kind usual)
 {
     const char *name = setting_string(config, key, feature_names[usual]);
-    for (int kind = 0; kind < FEATURE_COUNT; kind++)
+    for (int kind = 0; kind <= FEATURE_SCORES; kind++)
         if (strcmp(feature_names[kind], name) == 0)
             return (enum feature_kind)kind;
 
@@ -132,28 +133,61 @@ static struct value *apply_normalize(const struct module *module, struct value *
     struct graph *graph = module->checkpoint->graph;
     struct text_info *info = &module->checkpoint->draft.info;
     info->normalizes = module->is_last && info->kind == TEXT_EMBEDDER;
-    if (info->normalizes || !require_axis(graph, x, 0))
-        return x;
+    return info->normalizes ? x : normalize_rows(graph, x);
+}
 
-    struct reduce_attrs row_sum = {REDUCE_SUM, 1U << (x->shape.rank - 1)};
-    struct value *squares = build_reduce(graph, build_binary(graph, FN_MUL, x, x), row_sum);
-    struct value *length = build_binary(graph, FN_MAX, build_unary(graph, FN_SQRT, squares),
-                                        graph_scalar(graph, DT_F32, SHORTEST_LENGTH));
-    return build_binary(graph, FN_DIV, x, length);
+static struct value *apply_splade_pooling(const struct module *module, struct value *logits)
+{
+    module->checkpoint->draft.info.pooling = SPLADE_POOLING;
+    return splade_pool(&module->config, logits);
+}
+
+/* The host drops the tokens' vectors, since how many stay depends on the text. */
+static struct value *apply_mask(const struct module *module, struct value *vectors)
+{
+    if (module->checkpoint->draft.info.kind != TEXT_MULTI_VECTOR)
+        return graph_fail(module->config.graph, ST_UNSUPPORTED,
+                          "%s: only a MultiVectorEncoder may have it", module->folder);
+    colbert_read_mask(module->checkpoint, &module->config);
+    return vectors;
+}
+
+/* The log of the odds that the model's next token is "yes" rather than "no". */
+static struct value *apply_logit_score(const struct module *module, struct value *last)
+{
+    static const char *const known[] = {"true_token_id", "false_token_id", "module_input_name",
+                                        NULL};
+    const struct settings *config = &module->config;
+    settings_refuse_others(config, known);
+    setting_require(config, "module_input_name", feature_names[FEATURE_CAUSAL_LOGITS]);
+    int64_t yes = setting_count(config, "true_token_id", -1);
+    int64_t no = setting_count(config, "false_token_id", -1);
+    if (yes < 0)
+        return graph_fail(config->graph, ST_INVALID, "%s has no 'true_token_id'", config->path);
+
+    struct network *network = &module->checkpoint->network;
+    struct value *score = network->architecture->logit_of(network, last, yes);
+    if (no < 0)
+        return score;
+    return build_binary(config->graph, FN_SUB, score,
+                        network->architecture->logit_of(network, last, no));
 }
 
 static const struct module_kind {
     const char *class_name;
     struct value *(*apply)(const struct module *module, struct value *x);
-    enum feature_kind input;
+    enum feature_kind input, output;
     bool needs_config;
     bool names_features; /* its config may give it another input and output */
 } module_kinds[] = {
-    {"Pooling", apply_pooling, FEATURE_TOKENS, .needs_config = true},
+    {"Pooling", apply_pooling, FEATURE_TOKENS, FEATURE_SENTENCE, .needs_config = true},
     {"Dense", apply_dense, FEATURE_SENTENCE, .needs_config = true, .names_features = true},
-    {"LayerNorm", apply_layer_norm, FEATURE_SENTENCE, .needs_config = true},
-    {"Dropout", apply_dropout, FEATURE_SENTENCE, .needs_config = false},
+    {"LayerNorm", apply_layer_norm, FEATURE_SENTENCE, FEATURE_SENTENCE, .needs_config = true},
+    {"Dropout", apply_dropout, FEATURE_SENTENCE, FEATURE_SENTENCE, .needs_config = false},
     {"Normalize", apply_normalize, FEATURE_SENTENCE, .names_features = true},
+    {"SpladePooling", apply_splade_pooling, FEATURE_TOKENS, FEATURE_SENTENCE, .needs_config = true},
+    {"MultiVectorMask", apply_mask, FEATURE_TOKENS, FEATURE_TOKENS, .needs_config = true},
+    {"LogitScore", apply_logit_score, FEATURE_CAUSAL_LOGITS, FEATURE_SCORES, .needs_config = true},
 };
 
 /* modules.json */
@@ -167,6 +201,8 @@ static struct settings entry_at(const struct settings *modules, size_t index)
 static bool is_class(const struct settings *entry, const char *class_name)
 {
     const char *type = setting_string(entry, "type", "");
+    if (strcmp(type, "pylate.models.Dense.Dense") == 0)
+        type = "sentence_transformers.Dense";
     return is_in_package(type, "sentence_transformers.") &&
            strcmp(last_word(type), class_name) == 0;
 }
@@ -181,10 +217,22 @@ static const char *folder_of(const struct settings *entry, const char *folder)
                                               : folder;
 }
 
+bool modules_have_class(const struct settings *modules, size_t index, const char *class_name)
+{
+    struct settings entry = entry_at(modules, index);
+    return is_class(&entry, class_name);
+}
+
+const char *modules_folder(const struct settings *modules, size_t index, const char *folder)
+{
+    struct settings entry = entry_at(modules, index);
+    return folder_of(&entry, folder);
+}
+
 const char *modules_transformer_folder(const struct settings *modules, const char *folder)
 {
     struct settings first = entry_at(modules, 0);
-    if (modules->json && !is_class(&first, "Transformer"))
+    if (modules->json && !is_class(&first, "Transformer") && !is_class(&first, "MLMTransformer"))
         setting_refuse(&first, "type");
     return folder_of(&first, folder);
 }
@@ -219,7 +267,9 @@ static struct feature apply_module(struct checkpoint *checkpoint, size_t index, 
         graph_fail(graph, ST_INVALID, "%s is missing, and %s needs it", module.config.path,
                    entry.path);
 
-    enum feature_kind input = kind->input, output = FEATURE_SENTENCE;
+    enum feature_kind input = kind->input, output = kind->output;
+    if (kind->apply == apply_dense && checkpoint->draft.info.kind == TEXT_MULTI_VECTOR)
+        input = FEATURE_TOKENS;
     if (kind->names_features) {
         input = read_feature(&module.config, "module_input_name", input);
         output = read_feature(&module.config, "module_output_name", input);
@@ -272,21 +322,30 @@ static struct value *pool_unlisted(struct checkpoint *checkpoint, struct value *
 struct value *modules_apply(struct checkpoint *checkpoint, struct feature x)
 {
     struct graph *graph = checkpoint->graph;
-    checkpoint->draft.info.pooling = OWN_POOLING;
-    if (x.kind == FEATURE_TOKENS && !modules_follow(checkpoint))
+    struct text_info *info = &checkpoint->draft.info;
+    info->pooling = info->kind == TEXT_MULTI_VECTOR ? "none" : OWN_POOLING;
+    if (x.kind == FEATURE_TOKENS)
+        checkpoint->hidden_states = x.value;
+    if (x.kind == FEATURE_TOKEN_LOGITS)
+        x.kind = FEATURE_TOKENS;
+
+    if (x.kind == FEATURE_TOKENS && !modules_follow(checkpoint) && info->kind == TEXT_EMBEDDER)
         return pool_unlisted(checkpoint, x.value);
+    if (!checkpoint->modules.json && info->kind == TEXT_SPARSE_EMBEDDER)
+        return apply_splade_pooling(&(struct module){checkpoint, .config.graph = graph}, x.value);
 
     for (size_t i = 1; i < json_array_size(checkpoint->modules.json) && graph_is_ok(graph); i++)
         x = apply_module(checkpoint, i, x);
 
-    bool is_embedder = checkpoint->draft.info.kind == TEXT_EMBEDDER;
-    enum feature_kind wanted = is_embedder ? FEATURE_SENTENCE : FEATURE_SCORES;
+    enum feature_kind wanted = info->kind == TEXT_CLASSIFIER     ? FEATURE_SCORES
+                               : info->kind == TEXT_MULTI_VECTOR ? FEATURE_TOKENS
+                                                                 : FEATURE_SENTENCE;
     graph->scope = NULL;
     if (x.kind != wanted)
-        graph_fail(graph, ST_UNSUPPORTED, "%s: its last module gives %s, and %s needs %s",
-                   checkpoint->modules.path, feature_names[x.kind],
-                   is_embedder ? "a SentenceTransformer" : "a CrossEncoder", feature_names[wanted]);
-    return x.value;
+        graph_fail(graph, ST_UNSUPPORTED, "%s: its last module gives %s, and a %s needs %s",
+                   checkpoint->modules.path, feature_names[x.kind], library_classes[info->kind],
+                   feature_names[wanted]);
+    return info->kind == TEXT_MULTI_VECTOR ? colbert_finish(checkpoint, x.value) : x.value;
 }
 
 /* Exports that hold the modules */

@@ -86,18 +86,73 @@ static void refuse_unused(const struct checkpoint *checkpoint, const struct netw
                    checkpoint->transformer_folder, name);
 }
 
+static struct value *apply_head(const struct checkpoint *checkpoint, struct network *network,
+                                struct value *hidden, enum feature_kind wanted)
+{
+    const struct architecture *architecture = network->architecture;
+    if (colbert_is_stanfords(checkpoint)) {
+        enter_head(network);
+        return layer_dense(network, hidden, "linear", NO_BIAS);
+    }
+
+    switch (wanted) {
+    case FEATURE_SENTENCE:
+        return architecture->pool(network, hidden);
+    case FEATURE_SCORES:
+        return architecture->classify(network, hidden);
+    case FEATURE_TOKEN_LOGITS:
+        return architecture->predict_tokens(network, hidden);
+    case FEATURE_CAUSAL_LOGITS:
+        return token_at(network->graph, hidden,
+                        dim_sub(network->graph->dims, network->length, &dim_one));
+    default:
+        return hidden;
+    }
+}
+
+static void refuse_missing_head(const struct checkpoint *checkpoint, enum feature_kind wanted)
+{
+    const struct architecture *architecture = checkpoint->architecture;
+    if (wanted == FEATURE_SENTENCE && !architecture->pool)
+        setting_refuse(&checkpoint->sentence, "modality_config");
+
+    bool is_masked = wanted == FEATURE_TOKEN_LOGITS;
+    if (is_masked ? !architecture->predict_tokens
+                  : wanted == FEATURE_CAUSAL_LOGITS && !architecture->logit_of)
+        graph_fail(checkpoint->graph, ST_UNSUPPORTED,
+                   "%s: it needs the head of a %s language model, which tensord lacks for '%s'",
+                   checkpoint->folder, is_masked ? "masked" : "causal",
+                   setting_string(&checkpoint->config, "model_type", ""));
+}
+
+/* The tokens that expand a query may be hidden from all others. */
+static struct value *encode(const struct checkpoint *checkpoint, struct network *network)
+{
+    const struct query_expansion *expansion = &checkpoint->draft.multi_vector.expansion;
+    if (expansion->length > 0 && !expansion->is_attended)
+        network->key_count = token_count_input(network->graph, "attended_tokens", network->length);
+
+    struct value *hidden = network->architecture->encode(network);
+    network->graph->scope = NULL;
+    if (network->key_count && !network->has_cut_keys)
+        graph_fail(network->graph, ST_UNSUPPORTED,
+                   "%s: it hides the tokens that expand a query, which tensord cannot do in '%s'",
+                   checkpoint->folder, setting_string(network->config, "model_type", ""));
+    return hidden;
+}
+
 struct value *network_build(struct checkpoint *checkpoint, enum feature_kind wanted)
 {
     struct graph *graph = checkpoint->graph;
     const struct architecture *architecture = checkpoint->architecture;
     const struct text_info *info = &checkpoint->draft.info;
     config_refuse_common(&checkpoint->config);
-    if (wanted == FEATURE_SENTENCE && !architecture->pool)
-        setting_refuse(&checkpoint->sentence, "modality_config");
+    refuse_missing_head(checkpoint, wanted);
 
     enum precision precision = checkpoint_precision(&checkpoint->model_config);
     checkpoint->model_config.precision = precision;
-    graph_limit(graph, "tokens", (int64_t)info->max_tokens);
+    graph_limit(graph, "tokens",
+                (int64_t)MAX(info->max_tokens, checkpoint->draft.multi_vector.query_tokens));
 
     struct network network = {
         .graph = graph,
@@ -116,11 +171,8 @@ struct value *network_build(struct checkpoint *checkpoint, enum feature_kind wan
     if (!graph_is_ok(graph))
         return &graph->dummy;
 
-    struct value *x = architecture->encode(&network);
-    if (wanted == FEATURE_SENTENCE)
-        x = architecture->pool(&network, x);
-    if (wanted == FEATURE_SCORES)
-        x = architecture->classify(&network, x);
+    struct value *x = apply_head(checkpoint, &network, encode(checkpoint, &network), wanted);
+    checkpoint->network = network;
 
     bool names_pooling = wanted == FEATURE_SENTENCE || modules_follow(checkpoint);
     refuse_unused(checkpoint, &network, wanted != FEATURE_SCORES && names_pooling);

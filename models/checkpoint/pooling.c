@@ -126,12 +126,7 @@ static size_t read_poolings(const struct settings *config, const struct pooling 
 /* The first token after the prompt, which each request tells. One token always stays. */
 static const struct dim *end_of_prompt(struct graph *graph, const struct dim *length)
 {
-    struct dim_table *dims = graph->dims;
-    const struct value *count = graph_input(graph, "prompt_tokens", DT_I64, &(struct dims){0});
-    if (!count->contents)
-        return &dim_zero;
-    return dim_max(dims, dim_min(dims, count->contents[0], dim_sub(dims, length, &dim_one)),
-                   &dim_zero);
+    return token_count_input(graph, "prompt_tokens", dim_sub(graph->dims, length, &dim_one));
 }
 
 struct value *pooling_apply(const struct settings *config, struct value *hidden)

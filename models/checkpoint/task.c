@@ -4,20 +4,21 @@
 #include "base/macros.h"
 #include "models/checkpoint/checkpoint.h"
 
-/* For an export that names no limit of any kind. */
-#define MOST_TOKENS 131072
-
-#define CAUSAL_RERANKER_REFUSAL \
-    "it reranks by the token logits of a causal language model, which tensord does not compute"
-
 const char *const feature_names[FEATURE_COUNT] = {"token_embeddings", "sentence_embedding",
-                                                  "scores"};
+                                                  "scores", "token_embeddings", "causal_logits"};
 const char *const transformer_outputs[FEATURE_COUNT] = {"last_hidden_state", "pooler_output",
-                                                        "logits"};
+                                                        "logits", "logits", "logits"};
+
+const char *const library_classes[TEXT_MULTI_VECTOR + 1] = {
+    [TEXT_EMBEDDER] = "SentenceTransformer",
+    [TEXT_CLASSIFIER] = "CrossEncoder",
+    [TEXT_SPARSE_EMBEDDER] = "SparseEncoder",
+    [TEXT_MULTI_VECTOR] = "MultiVectorEncoder",
+};
 
 /* The class that saved the model */
 
-static const char *class_of(const struct checkpoint *checkpoint)
+const char *task_class(const struct checkpoint *checkpoint)
 {
     const json_t *classes = setting_json(&checkpoint->config, "architectures");
     const char *name = json_string_value(json_array_get(classes, 0));
@@ -26,7 +27,7 @@ static const char *class_of(const struct checkpoint *checkpoint)
 
 static bool has_head(const struct checkpoint *checkpoint, const char *suffix)
 {
-    const char *found = strstr(class_of(checkpoint), suffix);
+    const char *found = strstr(task_class(checkpoint), suffix);
     return found && strcmp(found, suffix) == 0;
 }
 
@@ -45,12 +46,12 @@ static void refuse_other_heads(const struct checkpoint *checkpoint)
     };
 
     for (size_t i = 0; i < COUNT_OF(heads); i++)
-        if (strcasestr(class_of(checkpoint), heads[i].word))
+        if (strcasestr(task_class(checkpoint), heads[i].word))
             graph_fail(
                 checkpoint->graph, ST_UNSUPPORTED,
                 "%s: the head of %.100s %s, and only embedders and sequence classifiers take "
                 "text; export this one to ONNX and serve that file, which takes token ids",
-                checkpoint->config.path, class_of(checkpoint), heads[i].head);
+                checkpoint->config.path, task_class(checkpoint), heads[i].head);
 }
 
 /* sentence-transformers' settings */
@@ -71,22 +72,29 @@ bool task_takes_setting(struct checkpoint *checkpoint, const struct settings *fi
     return true;
 }
 
-static bool is_cross_encoder(const struct settings *options)
+/* As far as sentence-transformers' own files tell. */
+static enum text_kind read_kind(const struct checkpoint *checkpoint)
 {
-    const char *type = setting_string(options, "model_type", "SentenceTransformer");
-    bool is_cross = strcmp(type, "CrossEncoder") == 0;
-    if (!is_cross && strcmp(type, "SentenceTransformer") != 0)
-        graph_fail(
-            options->graph, ST_UNSUPPORTED,
-            "%s: the model is a %.60s, and tensord gives no sparse vectors and none for each "
-            "token; it serves a SentenceTransformer or a CrossEncoder",
-            options->path, type);
-    return is_cross;
+    if (colbert_is_stanfords(checkpoint) || colbert_is_pylates(checkpoint))
+        return TEXT_MULTI_VECTOR;
+
+    const char *type =
+        setting_string(&checkpoint->options, "model_type", library_classes[TEXT_EMBEDDER]);
+    for (size_t kind = 0; kind < COUNT_OF(library_classes); kind++)
+        if (strcmp(library_classes[kind], type) == 0)
+            return (enum text_kind)kind;
+
+    setting_refuse(&checkpoint->options, "model_type");
+    return TEXT_EMBEDDER;
 }
 
-static void refuse_unknown_settings(const struct settings *sentence)
+static void refuse_unknown_settings(const struct settings *sentence, enum text_kind kind)
 {
-    static const char *const known[] = {"max_seq_length",  "do_lower_case",      "transformer_task",
+    enum {
+        MULTI_VECTOR_KEYS = 3
+    }; /* the first */
+    static const char *const known[] = {"query_length",    "document_length",    "query_expansion",
+                                        "max_seq_length",  "do_lower_case",      "transformer_task",
                                         "modality_config", "module_output_name", "unpad_inputs",
                                         "backend",         "processing_kwargs",  NULL};
 
@@ -97,32 +105,45 @@ static void refuse_unknown_settings(const struct settings *sentence)
     {
         json_object_del(arguments, "trust_remote_code");
     }
-    settings_refuse_others(sentence, known);
+    settings_refuse_others(sentence, kind == TEXT_MULTI_VECTOR ? known : known + MULTI_VECTOR_KEYS);
+}
+
+static enum feature_kind read_transformer_task(const struct checkpoint *checkpoint)
+{
+    static const char *const tasks[FEATURE_COUNT] = {
+        [FEATURE_TOKENS] = "feature-extraction",
+        [FEATURE_SCORES] = "sequence-classification",
+        [FEATURE_TOKEN_LOGITS] = "fill-mask",
+        [FEATURE_CAUSAL_LOGITS] = "text-generation",
+    };
+
+    bool is_masked = modules_have_class(&checkpoint->modules, 0, "MLMTransformer");
+    const char *task = setting_string(&checkpoint->sentence, "transformer_task",
+                                      tasks[is_masked ? FEATURE_TOKEN_LOGITS : FEATURE_TOKENS]);
+    for (int kind = 0; kind < FEATURE_COUNT; kind++)
+        if (tasks[kind] && strcmp(tasks[kind], task) == 0)
+            return (enum feature_kind)kind;
+
+    setting_refuse(&checkpoint->sentence, "transformer_task");
+    return FEATURE_TOKENS;
 }
 
 /* Which of the transformer's outputs goes on to the modules. */
-static enum feature_kind read_transformer_output(const struct settings *sentence)
+static enum feature_kind read_transformer_output(const struct checkpoint *checkpoint)
 {
-    refuse_unknown_settings(sentence);
-    if (setting_is(sentence, "transformer_task", "text-generation"))
-        graph_fail(sentence->graph, ST_UNSUPPORTED, "%s: " CAUSAL_RERANKER_REFUSAL, sentence->path);
-
-    bool classifies = setting_is(sentence, "transformer_task", "sequence-classification");
-    if (!classifies)
-        setting_require(sentence, "transformer_task", "feature-extraction");
-
+    const struct settings *sentence = &checkpoint->sentence;
+    refuse_unknown_settings(sentence, checkpoint->draft.info.kind);
+    enum feature_kind kind = read_transformer_task(checkpoint);
     struct settings modalities = settings_child(sentence, "modality_config");
     if (!modalities.json)
-        return classifies ? FEATURE_SCORES : FEATURE_TOKENS;
+        return kind;
 
     /* If there is an entry for messages, texts become messages. */
     struct settings text =
         settings_child(&modalities, setting_json(&modalities, "message") ? "message" : "text");
-    enum feature_kind kind = FEATURE_SCORES;
-    if (!classifies)
-        kind = setting_is(&text, "method_output_name", transformer_outputs[FEATURE_SENTENCE])
-                   ? FEATURE_SENTENCE
-                   : FEATURE_TOKENS;
+    if (kind == FEATURE_TOKENS &&
+        setting_is(&text, "method_output_name", transformer_outputs[FEATURE_SENTENCE]))
+        kind = FEATURE_SENTENCE;
     if (!setting_is(&text, "method", "forward") ||
         !setting_is(&text, "method_output_name", transformer_outputs[kind]))
         setting_refuse(sentence, "modality_config");
@@ -132,8 +153,14 @@ static enum feature_kind read_transformer_output(const struct settings *sentence
 
 static void copy_prompts(const struct settings *prompts, struct text_draft *draft)
 {
-    struct prompt *list = ARENA_NEW(&draft->arena, struct prompt, json_object_size(prompts->json));
+    /* With room for the two of task_mark_prompt(). */
+    struct prompt *list =
+        ARENA_NEW(&draft->arena, struct prompt, json_object_size(prompts->json) + 2);
     draft->info.prompts = list;
+    if (!list) {
+        graph_fail(prompts->graph, ST_UNAVAILABLE, "out of memory");
+        return;
+    }
 
     const char *name;
     json_t *json;
@@ -143,12 +170,32 @@ static void copy_prompts(const struct settings *prompts, struct text_draft *draf
         size_t length = json_string_length(json);
         struct prompt prompt = {arena_strdup(&draft->arena, name),
                                 {arena_strndup(&draft->arena, text, length), length}};
-        if (!list || !prompt.name || !prompt.text.bytes) {
+        if (!prompt.name || !prompt.text.bytes) {
             graph_fail(prompts->graph, ST_UNAVAILABLE, "out of memory");
             return;
         }
         list[draft->info.prompt_count++] = prompt;
     }
+}
+
+void task_mark_prompt(struct checkpoint *checkpoint, const char *name, const char *marker)
+{
+    struct text_info *info = &checkpoint->draft.info;
+    struct prompt *prompt = (struct prompt *)text_find_prompt(info, name);
+    if (!prompt) {
+        prompt = (struct prompt *)&info->prompts[info->prompt_count++];
+        *prompt = (struct prompt){name, text_of("")};
+    }
+    if (strncmp(prompt->text.bytes, marker, strlen(marker)) == 0)
+        return;
+
+    const char *marked =
+        arena_strdup(&checkpoint->draft.arena,
+                     graph_text(checkpoint->graph, "%s%s", marker, prompt->text.bytes));
+    if (marked)
+        prompt->text = text_of(marked);
+    else
+        graph_fail(checkpoint->graph, ST_UNAVAILABLE, "out of memory");
 }
 
 static void read_options(struct checkpoint *checkpoint)
@@ -169,23 +216,39 @@ static void read_options(struct checkpoint *checkpoint)
                    "%s: the default prompt '%.60s' is not among its prompts", options->path, name);
 }
 
+/* With no module after the transformer, its class tells what it gives. */
+static enum feature_kind read_head(const struct checkpoint *checkpoint)
+{
+    enum text_kind kind = checkpoint->draft.info.kind;
+    if (colbert_is_stanfords(checkpoint))
+        return FEATURE_TOKENS;
+    if (kind == TEXT_SPARSE_EMBEDDER && has_head(checkpoint, "ForMaskedLM"))
+        return FEATURE_TOKEN_LOGITS;
+
+    if (kind == TEXT_CLASSIFIER ? has_head(checkpoint, "ForCausalLM") : kind != TEXT_EMBEDDER)
+        graph_fail(checkpoint->graph, ST_INVALID,
+                   "%s: the model is a %s, and no modules.json lists what follows its "
+                   "transformer; restore that file",
+                   checkpoint->options.path, library_classes[kind]);
+    if (kind == TEXT_CLASSIFIER || has_head(checkpoint, "ForSequenceClassification"))
+        return FEATURE_SCORES;
+
+    refuse_other_heads(checkpoint);
+    return FEATURE_TOKENS;
+}
+
 enum feature_kind task_read(struct checkpoint *checkpoint)
 {
     struct text_info *info = &checkpoint->draft.info;
-    bool is_cross = is_cross_encoder(&checkpoint->options);
-    enum feature_kind wanted = read_transformer_output(&checkpoint->sentence);
+    info->kind = read_kind(checkpoint);
+    enum feature_kind wanted = read_transformer_output(checkpoint);
+    if (wanted == FEATURE_TOKENS && !modules_follow(checkpoint))
+        wanted = read_head(checkpoint);
+    else if (wanted == FEATURE_TOKEN_LOGITS || wanted == FEATURE_CAUSAL_LOGITS)
+        task_takes_setting(checkpoint, &checkpoint->sentence, "transformer_task");
 
-    if (wanted == FEATURE_TOKENS && !modules_follow(checkpoint)) {
-        if (is_cross && has_head(checkpoint, "ForCausalLM"))
-            graph_fail(checkpoint->graph, ST_UNSUPPORTED, "%s: " CAUSAL_RERANKER_REFUSAL,
-                       checkpoint->options.path);
-        if (is_cross || has_head(checkpoint, "ForSequenceClassification"))
-            wanted = FEATURE_SCORES;
-        else
-            refuse_other_heads(checkpoint);
-    }
-
-    info->kind = is_cross || wanted == FEATURE_SCORES ? TEXT_CLASSIFIER : TEXT_EMBEDDER;
+    if (wanted == FEATURE_SCORES)
+        info->kind = TEXT_CLASSIFIER;
     info->is_causal_lm = info->kind == TEXT_EMBEDDER && has_head(checkpoint, "ForCausalLM");
     if (wanted == FEATURE_SENTENCE)
         task_takes_setting(checkpoint, &checkpoint->sentence, "modality_config");
@@ -195,18 +258,18 @@ enum feature_kind task_read(struct checkpoint *checkpoint)
 
 /* Texts */
 
-/* max_seq_length outranks the tokenizer's limit and the config's, but not a table of positions. */
-static int64_t read_max_tokens(struct checkpoint *checkpoint, int64_t most_tokens)
+/* -1 if nothing tells. */
+static double read_positions(const struct checkpoint *checkpoint)
 {
     const struct architecture *architecture = checkpoint->architecture;
-    const struct settings *config = &checkpoint->config;
-    double positions = setting_real(config, "max_position_embeddings",
-                                    architecture ? (double)architecture->usual_positions : -1);
+    return setting_real(&checkpoint->config, "max_position_embeddings",
+                        architecture ? (double)architecture->usual_positions : -1);
+}
 
-    double most = (double)most_tokens;
-    if (architecture && !architecture->is_rotary)
-        most = MIN(most, positions - (double)checkpoint->draft.first_position);
-
+/* max_seq_length outranks the tokenizer's limit and the config's, but not `most`. */
+static int64_t read_max_tokens(struct checkpoint *checkpoint, double most)
+{
+    double positions = read_positions(checkpoint);
     size_t tokenizer_limit = tokenizer_traits(checkpoint->draft.info.tokenizer)->max_tokens;
     double limit = MIN((double)tokenizer_limit, positions == -1 ? MOST_TOKENS : positions);
     limit = MIN(limit, most);
@@ -228,8 +291,14 @@ void task_read_text_settings(struct checkpoint *checkpoint, int64_t most_tokens)
     if (architecture && architecture->reserved_positions)
         checkpoint->draft.first_position = architecture->reserved_positions(&checkpoint->config);
 
+    double most = (double)most_tokens;
+    if (architecture && !architecture->is_rotary)
+        most = MIN(most, read_positions(checkpoint) - (double)checkpoint->draft.first_position);
+
     struct text_info *info = &checkpoint->draft.info;
-    info->max_tokens = (size_t)read_max_tokens(checkpoint, most_tokens);
+    info->max_tokens = (size_t)read_max_tokens(checkpoint, most);
+    if (info->kind == TEXT_MULTI_VECTOR && graph_is_ok(checkpoint->graph))
+        colbert_read(checkpoint, (int64_t)most);
     info->lowercases = setting_bool(&checkpoint->sentence, "do_lower_case", false) &&
                        task_takes_setting(checkpoint, &checkpoint->sentence, "do_lower_case");
     messages_read_template(checkpoint);

@@ -124,23 +124,40 @@ static struct blob *read_rows(struct graph *graph, const struct stored_tensor *t
     return blob;
 }
 
-struct value *weights_load(struct weights *weights, struct graph *graph, const char *name)
+static struct value *load_rows(struct graph *graph, const struct stored_tensor *tensor,
+                               int64_t first_row, int64_t row_count, const struct shape *shape)
 {
     static const enum dtype dtypes[BLOCK_TYPE_COUNT] = {
         [BLOCK_F32] = DT_F32, [BLOCK_F16] = DT_F16, [BLOCK_BF16] = DT_BF16};
+    if (block_type_is_quantized(tensor->type))
+        return graph_fail(graph, ST_UNSUPPORTED,
+                          "tensor '%s' is %s, and only matrices may be quantized", tensor->name,
+                          block_type_table[tensor->type].name);
 
+    struct blob *blob = read_rows(graph, tensor, first_row, row_count);
+    struct value *value = graph_constant(graph, dtypes[tensor->type], shape, blob);
+    blob_release(&blob);
+    return value;
+}
+
+struct value *weights_load(struct weights *weights, struct graph *graph, const char *name)
+{
     struct stored_tensor tensor;
     if (!weights_take(weights, graph, name, NULL, &tensor))
         return &graph->dummy;
-    if (block_type_is_quantized(tensor.type))
-        return graph_fail(graph, ST_UNSUPPORTED,
-                          "tensor '%s' is %s, and only matrices may be quantized", name,
-                          block_type_table[tensor.type].name);
+    return load_rows(graph, &tensor, 0, tensor.row_count, &tensor.shape);
+}
 
-    struct blob *blob = read_rows(graph, &tensor, 0, tensor.row_count);
-    struct value *value = graph_constant(graph, dtypes[tensor.type], &tensor.shape, blob);
-    blob_release(&blob);
-    return value;
+struct value *weights_load_row(struct weights *weights, struct graph *graph, const char *name,
+                               int64_t row)
+{
+    struct stored_tensor tensor;
+    if (!weights_take(weights, graph, name, NULL, &tensor))
+        return &graph->dummy;
+    if (row >= tensor.row_count)
+        return graph_fail(graph, ST_INVALID, "tensor '%s' is %s, and has no row %lld", name,
+                          shape_text(&tensor.shape).text, (long long)row);
+    return load_rows(graph, &tensor, row, 1, &(struct shape){2, {1, tensor.columns}});
 }
 
 bool weights_are_equal(struct weights *weights, struct graph *graph, const char *first,

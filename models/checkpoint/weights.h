@@ -37,6 +37,10 @@ bool weights_take(struct weights *weights, struct graph *graph, const char *name
 /* Takes a tensor of floats, and reads it into a constant of its own type. */
 struct value *weights_load(struct weights *weights, struct graph *graph, const char *name);
 
+/* Likewise one row of a matrix, as [1,columns]. */
+struct value *weights_load_row(struct weights *weights, struct graph *graph, const char *name,
+                               int64_t row);
+
 /* Takes two tensors, and tells whether they have one type, one shape and the same bytes. */
 bool weights_are_equal(struct weights *weights, struct graph *graph, const char *first,
                        const char *second);

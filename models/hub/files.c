@@ -301,8 +301,15 @@ static bool module_is(const json_t *module, const char *class)
 static enum status want_module(const struct snapshot_folder *place, const json_t *module,
                                struct error *err)
 {
-    bool has_weights = module_is(module, "Dense") || module_is(module, "LayerNorm"), found;
-    bool configured = has_weights || module_is(module, "Pooling");
+    bool weighs_queries = module_is(module, "SparseStaticEmbedding"), found;
+    if (weighs_queries)
+        TRY(want_tokenizer(place, err));
+
+    bool has_weights =
+        weighs_queries || module_is(module, "Dense") || module_is(module, "LayerNorm");
+    bool configured = has_weights || module_is(module, "Pooling") ||
+                      module_is(module, "SpladePooling") || module_is(module, "MultiVectorMask") ||
+                      module_is(module, "LogitScore");
     TRY(want(place, "config.json", configured ? NEED_ALWAYS : NEED_IF_LISTED, NULL, err));
     TRY(want(place, "model.safetensors", NEED_IF_LISTED, &found, err));
     return has_weights && !found ? refuse_weights(place, err) : ST_OK;
@@ -327,7 +334,7 @@ static enum status want_modules(const struct snapshot_folder *top, const json_t 
                                         json_string_value(json_object_get(module, "path"))};
         if (!place.folder || !*place.folder)
             continue;
-        if (module_is(module, "Transformer"))
+        if (module_is(module, "Transformer") || module_is(module, "MLMTransformer"))
             transformer = place;
         else
             TRY(want_module(&place, module, err));
@@ -339,6 +346,32 @@ static enum status want_modules(const struct snapshot_folder *top, const json_t 
                  name == sentence_config_names ? NEED_UNLESS_ABSENT : NEED_IF_LISTED, &found, err));
     TRY(want_templates(&transformer, NEED_NEVER, err));
     return want_transformer(&transformer, NULL, err);
+}
+
+/* Its file gives each folder the type of its module. */
+static enum status want_router(const struct snapshot_folder *top, struct error *err)
+{
+    json_t *router;
+    TRY(want(top, ROUTER_CONFIG, NEED_ALWAYS, NULL, err));
+    TRY(read_json(top, ROUTER_CONFIG, &router, err));
+
+    json_t *modules = json_array(), *type;
+    bool has_memory = modules != NULL;
+    const char *path;
+    json_object_foreach(json_object_get(router, "types"), path, type)
+    {
+        json_t *module = json_pack("{sssO}", "path", path, "type", type);
+        has_memory &= json_array_append_new(modules, module) == 0;
+    }
+
+    enum status status;
+    if (has_memory)
+        status = want_modules(top, modules, err);
+    else
+        status = fail_no_memory(err);
+    json_decref(modules);
+    json_decref(router);
+    return status;
 }
 
 /* With no modules.json, it is the other files that tell how to pool, and whether texts belong in a
@@ -356,6 +389,7 @@ static enum status want_plain(const struct snapshot_folder *top, struct hub_copy
 
     TRY(want(top, "config_sentence_transformers.json", NEED_IF_LISTED, NULL, err));
     TRY(want(top, "sentence_bert_config.json", NEED_IF_LISTED, NULL, err));
+    TRY(want(top, STANFORD_METADATA, NEED_IF_LISTED, NULL, err));
     TRY(want_templates(top, NEED_IF_LISTED, err));
 
     bool generates = false;
@@ -402,7 +436,9 @@ enum status hub_snapshot_complete(const struct hub_snapshot *snapshot, struct hu
 
     json_t *modules;
     TRY(read_json(&top, "modules.json", &modules, err));
-    enum status status = want_modules(&top, modules, err);
+    enum status status = module_is(json_array_get(modules, 0), "Router")
+                             ? want_router(&top, err)
+                             : want_modules(&top, modules, err);
     json_decref(modules);
     return status;
 }

@@ -108,7 +108,7 @@ static enum status route_queries(struct binding *binding, struct error *err)
         return ST_OK;
 
     state->tokenizer = tokenizer;
-    state->max_tokens = tokenizer_traits(tokenizer)->max_tokens;
+    state->max_tokens = MIN(MAX(tokenizer_traits(tokenizer)->max_tokens, 1), INT32_MAX);
     state->adds_special_tokens = state->lowercases = state->uses_template = false;
     stage_go_to(binding, query_stages);
     return ST_OK;

@@ -5,7 +5,7 @@
  *
  *   inputs      text       BYTES [N]; left out if the request has `id_lists`
  *               text_pair  BYTES [N], optional: the second text of each pair
- *   output      embedding  FP32 [N,width], from an embedder
+ *   output      embedding  FP32 [N,width], from an embedder, be it sparse or not
  *               logits     FP32 [N,width], from a classifier; a reranker is one of width 1
  *               token_embeddings FP32 [T,token_width], each text's rows after those of the last,
  *               and token_counts INT64 [N], from a model with a vector for each token

@@ -15,6 +15,10 @@
 #define CHAT_EXAMPLE "{\"messages\":[{\"role\":\"user\",\"content\":\"Hello\"}],\"max_tokens\":8}"
 #define COHERE_EXAMPLE "{\"query\":\"pets\",\"documents\":[\"a cat\",\"a car\"]}"
 #define TEI_EXAMPLE "{\"inputs\":\"Hello\"}"
+#define TEI_SIMILARITY_EXAMPLE \
+    "{\"inputs\":{\"source_sentence\":\"pets\",\"sentences\":[\"a cat\"]}}"
+#define TEI_DECODE_EXAMPLE "{\"ids\":[7,8]}"
+#define OPENAI_EXAMPLE "{\"input\":[\"Hello\"]}"
 #define TEI_RERANK_EXAMPLE "{\"query\":\"pets\",\"texts\":[\"a cat\",\"a car\"]}"
 
 /* The first pattern that fits a path is the one that counts. */
@@ -59,7 +63,7 @@ const struct route api_routes[] = {
      "The tokens of a prompt, in Anthropic's form", anthropic_write_error, .example = CHAT_EXAMPLE},
 
     {"POST", "/v1/embeddings", serve_openai_embeddings, ACCESS_CLIENT, "OpenAI's embeddings",
-     openai_write_error, .example = "{\"input\":[\"Hello\"]}"},
+     openai_write_error, .example = OPENAI_EXAMPLE},
     {"GET", "/v1/models", serve_openai_models, ACCESS_CLIENT, "The text models",
      .write_error = openai_write_error},
     {"GET", "/v1/models/{model}", serve_openai_model, ACCESS_CLIENT, "One text model",
@@ -76,6 +80,18 @@ const struct route api_routes[] = {
      .example = TEI_EXAMPLE},
     {"POST", "/tokenize", serve_tei_tokenize, ACCESS_CLIENT, "TEI's tokens", tei_write_error,
      .example = TEI_EXAMPLE},
+    {"POST", "/embed_all", serve_tei_embed_all, ACCESS_CLIENT, "TEI's vector for each token",
+     tei_write_error, .example = TEI_EXAMPLE},
+    {"POST", "/embed_sparse", serve_tei_embed_sparse, ACCESS_CLIENT, "TEI's sparse vectors",
+     tei_write_error, .example = TEI_EXAMPLE},
+    {"POST", "/similarity", serve_tei_similarity, ACCESS_CLIENT, "TEI's cosines", tei_write_error,
+     .example = TEI_SIMILARITY_EXAMPLE},
+    {"POST", "/decode", serve_tei_decode, ACCESS_CLIENT, "TEI's texts of token ids",
+     tei_write_error, .example = TEI_DECODE_EXAMPLE},
+    {"POST", "/embeddings", serve_openai_embeddings, ACCESS_CLIENT,
+     "OpenAI's embeddings, at TEI's path", openai_write_error, .example = OPENAI_EXAMPLE},
+    {"POST", "/", serve_tei_root, ACCESS_CLIENT, "TEI's route for the default or only text model",
+     tei_write_error, .example = TEI_EXAMPLE},
     {"GET", "/info", serve_tei_info, ACCESS_CLIENT, "The default or only text model, in TEI's form",
      .write_error = tei_write_error},
     {"GET", "/health", serve_tei_health, ACCESS_OPEN, "Whether it takes requests, in TEI's form",
@@ -89,6 +105,20 @@ const struct route api_routes[] = {
     {"POST", TEI_MODEL "/predict", serve_tei_predict, ACCESS_CLIENT,
      "TEI's classification, by one model", tei_write_error, .example = TEI_EXAMPLE},
     {"POST", TEI_MODEL "/tokenize", serve_tei_tokenize, ACCESS_CLIENT, "TEI's tokens, by one model",
+     tei_write_error, .example = TEI_EXAMPLE},
+    {"POST", TEI_MODEL "/embed_all", serve_tei_embed_all, ACCESS_CLIENT,
+     "TEI's vector for each token, by one model", tei_write_error, .example = TEI_EXAMPLE},
+    {"POST", TEI_MODEL "/embed_sparse", serve_tei_embed_sparse, ACCESS_CLIENT,
+     "TEI's sparse vectors, by one model", tei_write_error, .example = TEI_EXAMPLE},
+    {"POST", TEI_MODEL "/similarity", serve_tei_similarity, ACCESS_CLIENT,
+     "TEI's cosines, by one model", tei_write_error, .example = TEI_SIMILARITY_EXAMPLE},
+    {"POST", TEI_MODEL "/decode", serve_tei_decode, ACCESS_CLIENT,
+     "TEI's texts of token ids, by one model", tei_write_error, .example = TEI_DECODE_EXAMPLE},
+    {"POST", TEI_MODEL "/v1/embeddings", serve_openai_embeddings, ACCESS_CLIENT,
+     "OpenAI's embeddings, by one model", openai_write_error, .example = OPENAI_EXAMPLE},
+    {"POST", TEI_MODEL "/embeddings", serve_openai_embeddings, ACCESS_CLIENT,
+     "The same, at TEI's path", openai_write_error, .example = OPENAI_EXAMPLE},
+    {"POST", TEI_MODEL "/", serve_tei_root, ACCESS_CLIENT, "TEI's route for one model",
      tei_write_error, .example = TEI_EXAMPLE},
     {"GET", TEI_MODEL "/info", serve_tei_info, ACCESS_CLIENT, "One text model, in TEI's form",
      .write_error = tei_write_error},

@@ -147,7 +147,9 @@ static enum status decode(struct inference *inference, bool may_block, struct er
     if (inference->came_while_draining)
         return fail(err, ST_UNAVAILABLE, "the server is draining, and takes no new requests");
 
-    struct model *model = model_for_request(inference->served->model, &inference->request);
+    struct model *model = inference->model;
+    if (!model)
+        model = model_for_request(inference->served->model, &inference->request);
     if (model->is_decoupled)
         TRY(check_decoupled(inference, model, err));
     binding_init(&inference->binding, model, &inference->request, inference->arena);

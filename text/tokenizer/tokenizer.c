@@ -177,15 +177,30 @@ enum status tokenizer_build(struct tokenizer_description *description, struct to
     return status;
 }
 
-enum status tokenizer_load(const char *folder, struct tokenizer **tokenizer, struct error *err)
+enum status tokenizer_load_with(const char *folder, const struct text *special_tokens, size_t count,
+                                struct tokenizer **tokenizer, struct error *err)
 {
     struct tokenizer_description description;
     TRY(folder_describe(folder, &description, err));
+
+    for (const struct text *token = special_tokens; count > 0; token++, count--) {
+        json_t *entry = json_pack("{ss%sb}", "content", token->bytes, token->length, "special", 1);
+        if (json_array_append_new(spec_get(description.spec, "added_tokens"), entry) != 0) {
+            json_decref(description.declared_tokens);
+            json_decref(description.spec);
+            return fail_no_memory(err);
+        }
+    }
 
     enum status status = tokenizer_build(&description, tokenizer, err);
     if (status != ST_OK)
         error_prefix(err, "%s/%s", folder, description.source);
     return status;
+}
+
+enum status tokenizer_load(const char *folder, struct tokenizer **tokenizer, struct error *err)
+{
+    return tokenizer_load_with(folder, NULL, 0, tokenizer, err);
 }
 
 static bool contains(struct text text, struct text part)

@@ -91,6 +91,11 @@ struct encoding {
 MUST_CHECK enum status tokenizer_load(const char *folder, struct tokenizer **tokenizer,
                                       struct error *err);
 
+/* Likewise, with more special tokens, as after transformers' add_special_tokens(). */
+MUST_CHECK enum status tokenizer_load_with(const char *folder, const struct text *special_tokens,
+                                           size_t count, struct tokenizer **tokenizer,
+                                           struct error *err);
+
 /* Makes markers of the added tokens that give a chat its structure without being special, such as
  * "</tool_response>": those in brackets that the template's source spells, and all like "<|user|>",
  * which it may put together. Only `literals` are affected. Call it before the tokenizer is shared.

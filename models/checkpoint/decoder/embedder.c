@@ -31,6 +31,27 @@ static struct value *llama_classify(struct network *network, struct value *hidde
     return layer_dense(network, build_gather(graph, &op_gather, hidden, last, 1), "score", NO_BIAS);
 }
 
+/* Reads only that token's row of the head. */
+static struct value *llama_logit_of(struct network *network, struct value *last, int64_t token)
+{
+    struct graph *graph = network->graph;
+    struct decoder_spec spec;
+    spec_from_config(network->config, &spec);
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+    if (spec.logit_cap != 0)
+        setting_refuse(network->config, "final_logit_softcapping");
+
+    const char *head = graph_text(graph, "%s.weight", spec.names->head);
+    if (spec.is_tied && !weights_has(network->weights, head))
+        head = graph_text(graph, "%s%s.weight", network->base, spec.names->embedding);
+
+    struct value *row =
+        build_cast(graph, weights_load_row(network->weights, graph, head, token), DT_F32);
+    return build_reduce(graph, build_binary(graph, FN_MUL, last, row),
+                        (struct reduce_attrs){REDUCE_SUM, 1U << 1});
+}
+
 const struct architecture architecture_llama = {
     .base = "model.",
     .probe = "embed_tokens.weight",
@@ -39,6 +60,7 @@ const struct architecture architecture_llama = {
     .is_rotary = true,
     .encode = llama_encode,
     .classify = llama_classify,
+    .logit_of = llama_logit_of,
 };
 
 const struct architecture architecture_qwen = {
@@ -49,4 +71,5 @@ const struct architecture architecture_qwen = {
     .is_rotary = true,
     .encode = llama_encode,
     .classify = llama_classify,
+    .logit_of = llama_logit_of,
 };

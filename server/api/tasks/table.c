@@ -5,7 +5,7 @@
 /* Its keys are those of TEI, and like that route it looks the model up by itself. */
 void serve_feature_extraction(const struct api_call *call)
 {
-    serve_tei_embed(&(struct api_call){call->api, call->exchange, .model = call->model});
+    serve_tei_root(&(struct api_call){call->api, call->exchange, .model = call->model});
 }
 
 static route_fn *const task_routes[MODEL_TASK_COUNT] = {

@@ -97,11 +97,17 @@ static enum status choose_model(struct text_call *call, struct served_model **ou
     enum status status =
         text_choose_model(call->api, call->model_name, call->route->role, out, err);
     call->is_ambiguous = status == ST_INVALID && !call->model_name;
-    if (status == ST_OK)
-        call->model = model_as_text((*out)->model);
-    else
+    if (status != ST_OK) {
         call->faulty_key = "model";
-    return status;
+        return status;
+    }
+
+    call->model = model_as_text((*out)->model);
+    if (call->route->role == ROLE_TOKEN_EMBEDDER)
+        call->inference.model = call->model->text->token_embedder;
+    else if (call->route->role == ROLE_RERANKER)
+        call->inference.model = call->model->text->reranker;
+    return ST_OK;
 }
 
 static enum status decode(struct inference *inference, struct error *err)
@@ -131,7 +137,7 @@ static double encoding_ns(const struct inference *inference)
     const struct text_call *call = of_inference(inference);
     double element_ns = call->wants_base64 ? sizeof(float) * BASE64_BYTE_NS : PRINT_ELEMENT_NS;
     size_t echoed_bytes = call->wants_texts ? call->exchange->body_bytes : 0;
-    return (double)(call->count * text_result_width(call)) * element_ns +
+    return (double)shape_elements(&inference->binding.outputs[0].tensor.shape) * element_ns +
            (double)echoed_bytes * JSON_BYTE_NS;
 }
 

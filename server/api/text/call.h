@@ -60,6 +60,7 @@ struct text_call {
 
     /* Options that only some routes have. */
     bool refuses_ids, wants_base64, wants_raw_scores, wants_texts, omits_special_tokens;
+    bool keeps_special_tokens;
     bool is_one_input;   /* and not a list of one */
     uint64_t top_count;  /* 0: no limit */
     uint64_t max_chunks; /* for each document; 0 if it is not given */
@@ -85,9 +86,12 @@ const struct parameter *text_find_parameter(const struct text_call *call, const 
 /* Adds a parameter for the model, unless the client has given one of that name. */
 void text_add_parameter(struct text_call *call, struct parameter parameter);
 
-/* The model's output for input `index`, of text_result_width() elements. */
+/* Row `index` of the model's first output, of text_result_width() elements. */
 const float *text_result(const struct text_call *call, size_t index);
 size_t text_result_width(const struct text_call *call);
+
+/* tei_vectors.c: it also comes to the path of a model's own route. */
+extern const struct text_route tei_similarity_route;
 
 /* prompts.c */
 

@@ -2,7 +2,7 @@
 
 #include "models/text/model.h"
 
-#define CAUSAL_RERANKING "reranking by token logits is not supported"
+#define CAUSAL_RERANKING "only one that CrossEncoder has saved, with a LogitScore, reranks"
 #define CANNOT_GENERATE "model '%s' embeds, but cannot generate: %s"
 
 static const struct {
@@ -10,6 +10,8 @@ static const struct {
 } role_names[] = {
     [ROLE_ANY] = {"an embedder, reranker or classifier", "text models"},
     [ROLE_EMBEDDER] = {"an embedder", "embedders"},
+    [ROLE_SPARSE_EMBEDDER] = {"a sparse embedder", "sparse embedders"},
+    [ROLE_TOKEN_EMBEDDER] = {"an embedder of tokens", "embedders of tokens"},
     [ROLE_CLASSIFIER] = {"a classifier", "classifiers"},
     [ROLE_RERANKER] = {"a reranker", "rerankers"},
     [ROLE_GENERATOR] = {"a generator", "generators"},
@@ -19,6 +21,10 @@ static enum text_role role_of(const struct text_info *info)
 {
     if (info->kind == TEXT_EMBEDDER)
         return ROLE_EMBEDDER;
+    if (info->kind == TEXT_SPARSE_EMBEDDER)
+        return ROLE_SPARSE_EMBEDDER;
+    if (info->kind == TEXT_MULTI_VECTOR)
+        return ROLE_TOKEN_EMBEDDER;
     return info->width == 1 ? ROLE_RERANKER : ROLE_CLASSIFIER;
 }
 
@@ -38,6 +44,10 @@ bool text_model_has_role(const struct model *model, enum text_role role)
         return false;
     if (role == ROLE_CLASSIFIER)
         return info->kind == TEXT_CLASSIFIER;
+    if (role == ROLE_TOKEN_EMBEDDER)
+        return info->token_embedder != NULL;
+    if (role == ROLE_RERANKER && info->reranker)
+        return true;
     return role == ROLE_ANY || role == role_of(info);
 }
 
@@ -83,11 +93,11 @@ static struct model_filter all_of(enum text_role role)
     return (struct model_filter){has_role, (int)role};
 }
 
-/* A generator's twin can have only these two roles. The catalog keeps one result for each argument,
- * so this filter has arguments of its own. */
+/* A generator's twin can have only these three roles. The catalog keeps one result for each
+ * argument, so this filter has arguments of its own. */
 static struct model_filter specialists_of(enum text_role role)
 {
-    if (role != ROLE_ANY && role != ROLE_EMBEDDER)
+    if (role != ROLE_ANY && role != ROLE_EMBEDDER && role != ROLE_TOKEN_EMBEDDER)
         return all_of(role);
     return (struct model_filter){is_specialist, ROLE_COUNT + (int)role};
 }
@@ -158,7 +168,7 @@ static enum status settle_twin(struct default_models *defaults, struct catalog *
         decide(defaults, role, CANDIDATES_SPECIALISTS);
         return ST_OK;
     }
-    if (!name)
+    if (!name || defaults->by_role[role])
         return ST_OK;
 
     struct served_model *served;
@@ -167,6 +177,23 @@ static enum status settle_twin(struct default_models *defaults, struct catalog *
         defaults->by_role[role] = name;
     served_release(served);
     return ST_OK;
+}
+
+/* Some roles take in other kinds. */
+static void lend_defaults(struct default_models *defaults)
+{
+    const char **by_role = defaults->by_role;
+    size_t count = 0;
+    for (enum text_role role = ROLE_EMBEDDER; role <= ROLE_RERANKER; role++)
+        if (by_role[role])
+            by_role[ROLE_ANY] = ++count == 1 ? by_role[role] : NULL;
+
+    if (!by_role[ROLE_CLASSIFIER])
+        by_role[ROLE_CLASSIFIER] = by_role[ROLE_RERANKER];
+    if (!by_role[ROLE_RERANKER])
+        by_role[ROLE_RERANKER] = by_role[ROLE_TOKEN_EMBEDDER];
+    if (!by_role[ROLE_TOKEN_EMBEDDER])
+        by_role[ROLE_TOKEN_EMBEDDER] = by_role[ROLE_EMBEDDER];
 }
 
 enum status default_models_settle(struct default_models *defaults, struct catalog *catalog,
@@ -179,14 +206,8 @@ enum status default_models_settle(struct default_models *defaults, struct catalo
         }
     }
 
-    /* These two roles take in other kinds. */
-    if (!defaults->by_role[ROLE_CLASSIFIER])
-        defaults->by_role[ROLE_CLASSIFIER] = defaults->by_role[ROLE_RERANKER];
-    if (defaults->names.count - (defaults->by_role[ROLE_GENERATOR] != NULL) == 1)
-        defaults->by_role[ROLE_ANY] = defaults->by_role[ROLE_EMBEDDER]
-                                          ? defaults->by_role[ROLE_EMBEDDER]
-                                          : defaults->by_role[ROLE_CLASSIFIER];
-
+    lend_defaults(defaults);
+    TRY(settle_twin(defaults, catalog, ROLE_TOKEN_EMBEDDER, err));
     TRY(settle_twin(defaults, catalog, ROLE_EMBEDDER, err));
     return settle_twin(defaults, catalog, ROLE_ANY, err);
 }

@@ -5,10 +5,12 @@
 #include "server/api/api.h"
 
 enum text_role {
-    ROLE_ANY, /* any of the next three */
+    ROLE_ANY, /* any of the next five */
     ROLE_EMBEDDER,
+    ROLE_SPARSE_EMBEDDER,
+    ROLE_TOKEN_EMBEDDER, /* a multi-vector model, or an embedder before its pooling */
     ROLE_CLASSIFIER,
-    ROLE_RERANKER, /* a classifier with one label */
+    ROLE_RERANKER, /* a classifier with one label, or a multi-vector model */
     ROLE_GENERATOR,
     ROLE_TRANSCRIBER,
     ROLE_COUNT,

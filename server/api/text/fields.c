@@ -336,3 +336,10 @@ enum status text_read_texts_or_ids(struct json_reader *reader, void *target)
     return text_read_list(reader, first == JSON_KIND_ARRAY ? read_id_list : text_read_input,
                           target);
 }
+
+enum status text_read_ids(struct json_reader *reader, void *target)
+{
+    if (json_peek(reader) == JSON_KIND_ARRAY && json_peek_element(reader) == JSON_KIND_ARRAY)
+        return text_read_list(reader, read_id_list, target);
+    return read_id_list(reader, target);
+}

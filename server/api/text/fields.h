@@ -17,7 +17,7 @@ json_value_fn text_refuse, text_refuse_true, text_refuse_false, text_require_flo
  * of them. Only keys that no known API gives a meaning to are passed over. */
 
 /* clang-format off */
-#define TEXT_MODEL_FIELDS                                  \
+#define TEXT_OPTION_FIELDS                                 \
     {"model", text_read_model, false},                     \
     {"truncate", text_read_truncate, false},               \
     {"truncation", text_read_truncate, false},             \
@@ -25,7 +25,10 @@ json_value_fn text_refuse, text_refuse_true, text_refuse_false, text_require_flo
     {"prompt_name", text_read_prompt_name, false},         \
     {"instruction", text_refuse, false},                   \
     {"truncate_prompt_tokens", text_refuse, false},        \
-    {"add_special_tokens", text_refuse_false, false},      \
+    {"add_special_tokens", text_refuse_false, false}
+
+#define TEXT_MODEL_FIELDS                                  \
+    TEXT_OPTION_FIELDS,                                    \
     {"parameters", text_refuse_members, false}
 
 #define TEXT_EMBEDDER_FIELDS                               \
@@ -59,6 +62,9 @@ json_value_fn text_read_input;
 
 /* A string, a list of strings, a list of token ids, or a list of such lists. */
 json_value_fn text_read_texts_or_ids;
+
+/* Only the last two. */
+json_value_fn text_read_ids;
 
 /* A list, of which `read` makes each element one more input. */
 MUST_CHECK enum status text_read_list(struct json_reader *reader, json_value_fn *read,

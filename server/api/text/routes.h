@@ -14,3 +14,10 @@ route_fn serve_cohere_rerank;
 error_writer tei_write_error;
 route_fn serve_tei_embed, serve_tei_rerank, serve_tei_predict, serve_tei_tokenize, serve_tei_info,
     serve_tei_health, serve_tei_model_health;
+route_fn serve_tei_embed_all, serve_tei_embed_sparse, serve_tei_similarity, serve_tei_decode;
+
+/* Goes on by the route that suits the call's model, or else the only or the default one. */
+route_fn serve_tei_root;
+
+/* A reference to that model. If there is none, it has refused the call, and gives NULL. */
+struct served_model *tei_choose_model(const struct api_call *call);

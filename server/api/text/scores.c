@@ -75,10 +75,11 @@ enum status rerank_prepare(struct text_call *call, struct error *err)
 static void write_result(struct json_writer *json, const struct text_call *call,
                          const struct rerank_spelling *spelling, struct ranked result)
 {
+    /* MaxSim is no logit: its sigmoid would be 1 for every document. */
+    bool is_raw = call->wants_raw_scores || call->model->text->kind == TEXT_MULTI_VECTOR;
     json_begin_object(json, NULL);
     json_write_unsigned(json, "index", result.index);
-    json_write_float(json, spelling->score,
-                     call->wants_raw_scores ? result.score : sigmoid(result.score));
+    json_write_float(json, spelling->score, is_raw ? result.score : sigmoid(result.score));
 
     if (call->wants_texts) {
         if (spelling->document)

@@ -48,20 +48,22 @@ static enum status encode_embed(struct text_call *call, struct error *err)
     return ST_OK;
 }
 
+static const struct json_field embed_fields[] = {
+    {"inputs", text_read_texts_or_ids, true},
+    {"encoding_format", text_require_float, false},
+    {"embedding_type", text_require_float, false},
+    TEXT_EMBEDDER_FIELDS,
+    {0},
+};
+
+static const struct text_route embed_route = {
+    ROLE_EMBEDDER, tei_write_error,          embed_fields,
+    "inputs",      .prepare = prepare_embed, .encode = encode_embed,
+};
+
 void serve_tei_embed(const struct api_call *call)
 {
-    static const struct json_field fields[] = {
-        {"inputs", text_read_texts_or_ids, true},
-        {"encoding_format", text_require_float, false},
-        {"embedding_type", text_require_float, false},
-        TEXT_EMBEDDER_FIELDS,
-        {0},
-    };
-    static const struct text_route route = {
-        ROLE_EMBEDDER, tei_write_error,          fields,
-        "inputs",      .prepare = prepare_embed, .encode = encode_embed,
-    };
-    text_serve(call, &route);
+    text_serve(call, &embed_route);
 }
 
 /* /rerank */
@@ -213,4 +215,65 @@ void serve_tei_predict(const struct api_call *call)
     static const struct text_route route = {ROLE_CLASSIFIER, tei_write_error, fields, "inputs",
                                             .encode = encode_predict};
     text_serve(call, &route);
+}
+
+/* A model's own route */
+
+static enum status look_for_sentences(struct json_reader *reader, const char *key, void *target)
+{
+    bool *has_sentences = target;
+    if (strcmp(key, "inputs") != 0)
+        return json_skip(reader);
+    *has_sentences = json_peek(reader) == JSON_KIND_OBJECT;
+    return ST_CANCELLED;
+}
+
+static const struct text_route *identify_embedding(struct json_reader body)
+{
+    bool has_sentences = false;
+    bool has_stopped = json_read_object(&body, look_for_sentences, &has_sentences) == ST_CANCELLED;
+    return has_stopped && has_sentences ? &tei_similarity_route : &embed_route;
+}
+
+static void serve_embedding(const struct api_call *call)
+{
+    static const struct text_route route = {ROLE_EMBEDDER, tei_write_error,
+                                            .identify = identify_embedding};
+    text_serve(call, &route);
+}
+
+static route_fn *own_route_of(const struct model *model)
+{
+    if (text_model_has_role(model, ROLE_EMBEDDER))
+        return serve_embedding;
+    if (text_model_has_role(model, ROLE_SPARSE_EMBEDDER))
+        return serve_tei_embed_sparse;
+    if (text_model_has_role(model, ROLE_TOKEN_EMBEDDER))
+        return serve_tei_embed_all;
+    return text_model_has_role(model, ROLE_RERANKER) ? serve_tei_rerank : serve_tei_predict;
+}
+
+struct served_model *tei_choose_model(const struct api_call *call)
+{
+    struct served_model *served;
+    struct error err;
+    enum status status = text_choose_model(call->api, call->model, ROLE_ANY, &served, &err);
+    if (status == ST_OK)
+        return served;
+
+    reply_refusal(call->exchange, tei_write_error,
+                  (struct refusal){status_http(status), err.text,
+                                   .is_ambiguous = status == ST_INVALID && !call->model});
+    return NULL;
+}
+
+void serve_tei_root(const struct api_call *call)
+{
+    struct served_model *served = tei_choose_model(call);
+    if (!served)
+        return;
+
+    route_fn *serve = own_route_of(served->model);
+    served_release(served);
+    serve(call);
 }

@@ -1,6 +1,8 @@
 /* tei_info.c: the health and info routes of Text Embeddings Inference. */
 #include "config.h"
 
+#include <stdlib.h>
+
 #include "formats/json/writer.h"
 #include "server/api/text/call.h"
 #include "server/api/text/routes.h"
@@ -68,7 +70,7 @@ static void write_labels(struct json_writer *json, const struct text_info *info)
 static void write_model_type(struct json_writer *json, const struct model *model)
 {
     json_begin_object(json, "model_type");
-    if (text_model_has_role(model, ROLE_EMBEDDER)) {
+    if (!model->text->labels) {
         json_begin_object(json, "embedding");
         json_write_string(json, "pooling", model->text->pooling);
     } else {
@@ -96,31 +98,40 @@ static const char *dtype_of(const struct model *model)
     return "float32";
 }
 
+static void write_limits(struct json_writer *json, const struct scheduler *scheduler,
+                         const struct model *model)
+{
+    json_write_unsigned(json, "max_concurrent_requests", scheduler_queue_requests(scheduler));
+    json_write_unsigned(json, "max_input_length", model->text->max_tokens);
+    json_write_signed(json, "max_batch_tokens", scheduler_batch_tokens(scheduler));
+    json_write_null(json, "max_batch_requests");
+    json_write_unsigned(json, "max_client_batch_size", model->config.max_request_texts);
+
+    /* libuv has no call that tells the size of its pool. */
+    const char *threads = getenv("UV_THREADPOOL_SIZE");
+    json_write_signed(json, "tokenization_workers", threads ? strtol(threads, NULL, 10) : 4);
+}
+
 void serve_tei_info(const struct api_call *call)
 {
-    struct served_model *served;
-    struct error err;
-    enum status status = text_choose_model(call->api, call->model, ROLE_ANY, &served, &err);
-    if (status != ST_OK) {
-        reply_refusal(call->exchange, tei_write_error,
-                      (struct refusal){status_http(status), err.text,
-                                       .is_ambiguous = status == ST_INVALID && !call->model});
+    struct served_model *served = tei_choose_model(call);
+    if (!served)
         return;
-    }
 
     const struct model *model = model_as_text(served->model);
     struct buffer body = {.arena = &call->exchange->spare};
     struct json_writer json = {.buffer = &body};
     json_begin_object(&json, NULL);
     json_write_string(&json, "model_id", served->name);
+    json_write_string(&json, "served_model_name", served->name);
+    json_write_null(&json, "model_sha");
     json_write_string(&json, "model_dtype", dtype_of(model));
     write_model_type(&json, model);
-    json_write_unsigned(&json, "max_input_length", model->text->max_tokens);
-    json_write_signed(&json, "max_batch_tokens",
-                      scheduler_batch_tokens(call->api->catalog->serving.scheduler));
-    json_write_unsigned(&json, "max_client_batch_size", model->config.max_request_texts);
+    write_limits(&json, call->api->catalog->serving.scheduler, model);
     json_write_bool(&json, "auto_truncate", true);
     json_write_string(&json, "version", PACKAGE_VERSION);
+    json_write_null(&json, "sha");
+    json_write_null(&json, "docker_label");
     json_end_object(&json);
 
     served_release(served);

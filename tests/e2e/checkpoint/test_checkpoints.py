@@ -82,7 +82,7 @@ def test_a_checkpoint_reaches_the_plan_of_its_export():
     ) as daemon:
         ops = [step["op"] for step in plan_of(daemon, "bert-embedder")]
     layer = ["linear", "attention", "linear", "layer_norm", "linear", "linear", "layer_norm"]
-    assert ops == ["embedding", "embedding", *layer, *layer, "reduce"]
+    assert ops == ["embedding", "embedding", *layer, *layer, "reduce", "unpack"]  # for /embed_all
 
 
 @pytest.mark.threads

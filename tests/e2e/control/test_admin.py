@@ -240,7 +240,8 @@ def test_openapi_has_every_route_of_the_table_and_its_examples_work(reciter_fold
     }
 
     models = *model_flags(EMBEDDER, "reranker"), f"--model={reciter_folder}"
-    with Daemon(*ADMIN, *models, f"--default-model={EMBEDDER}") as daemon:
+    sparse = f"--model=sparse={ROOT}/tests/fixtures/retrievers/splade-bert"
+    with Daemon(*ADMIN, *models, sparse, f"--default-model={EMBEDDER}") as daemon:
         paths = daemon.request("GET", "/openapi.json").json()["paths"]
         described = {(method, path) for path in paths for method in paths[path]}
         assert {route for route in described if "{version}" not in route[1]} == routes
@@ -250,7 +251,9 @@ def test_openapi_has_every_route_of_the_table_and_its_examples_work(reciter_fold
             for method, operation in operations.items():
                 name = "m" if method == "put" else "softmax"
                 if path.startswith(("/v1", "/models")):
-                    name = EMBEDDER if path.endswith("/embed") else "reranker"
+                    name = "reranker" if path.endswith(("/rerank", "/predict")) else EMBEDDER
+                if path.endswith("/embed_sparse"):
+                    name = "sparse"
                 content = operation.get("requestBody", {}).get("content", {})
                 example = content.get("application/json", {}).get("example")
                 daemon.admin("DELETE", "drain")

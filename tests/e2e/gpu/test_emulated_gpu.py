@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import retrievers
 from daemon import TENSORD, Daemon
 from serving import infer, plan_of, refusal, run_session, runtime_session, texts
 
@@ -83,3 +84,23 @@ def test_the_built_in_models_run_on_the_device(daemon, device):
             assert_computed_on(device, gpu, model)
             for name, expected in infer(daemon.client(), model, inputs).items():
                 np.testing.assert_allclose(got[name], expected, rtol=2e-3, atol=1e-3)
+
+
+def test_retrievers_run_wholly_on_the_device(device):
+    names = "splade-bert", "colbert-stanford"
+    expected = json.loads((retrievers.FOLDER / "expected.json").read_text())
+    models = [f"--model={retrievers.FOLDER / name}" for name in names]
+
+    with emulated(device, "--precision", "f32", *models) as daemon:
+        for name in names:
+            inputs = {"text": texts(retrievers.QUERIES)}
+            got, *_ = infer(daemon.client(), name, inputs, input_type="query").values()
+            np.testing.assert_allclose(got, np.vstack(expected[name]["query"]), rtol=0, atol=1e-4)
+            assert_computed_on(device, daemon, name)
+
+
+def test_hidden_states_that_nobody_wants_stay_on_the_device(device):
+    folder = FIXTURES / "checkpoints" / "bert-embedder"
+    with emulated(device, "--precision", "f32", "--model", folder) as daemon:
+        steps = [(step["op"], step["device"]) for step in plan_of(daemon, "bert-embedder")]
+    assert steps[-4:-2] == [("pack", device), ("download", device)]

@@ -124,7 +124,7 @@ def test_reranking_with_a_causal_language_model_says_what_is_missing(model, stat
     with Daemon(f"--model=llama={CHECKPOINTS / 'llama-sharded-bf16'}") as daemon:
         reply = daemon.request("POST", "/rerank", BODY | {"model": model})
     assert reply.status == status
-    for part in "'llama'", "causal language model", "reranking by token logits is not supported":
+    for part in "'llama'", "causal language model", "with a logitscore, reranks":
         assert part in reply.error.lower()
 
 

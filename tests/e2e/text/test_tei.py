@@ -150,15 +150,18 @@ def test_tokenize_nests_one_input_and_is_no_inference(text_daemon):
     [(EMBEDDER, "embedding"), ("reranker", "reranker"), ("classifier", "classifier")],
 )
 def test_info_describes_the_only_text_model(model, kind):
-    limits = "--max-batch-tokens=777", "--max-request-texts=9"
+    limits = "--max-batch-tokens=777", "--max-request-texts=9", "--max-queue-requests=55"
     with Daemon(*model_flags(model), *limits) as daemon:
         info = daemon.request("GET", "/info").json()
         assert daemon.request("GET", "/health").status == 200
 
     labels = config_of(model).get("id2label", {})
     details = {"id2label": labels, "label2id": {label: int(i) for i, label in labels.items()}}
-    assert info == {
+    assert info.pop("tokenization_workers") >= 1
+    assert info == dict.fromkeys(["model_sha", "max_batch_requests", "sha", "docker_label"]) | {
         "model_id": model,
+        "served_model_name": model,
+        "max_concurrent_requests": 55,
         "model_dtype": "float32",
         "model_type": {kind: {"pooling": "mean"} if kind == "embedding" else details},
         "max_input_length": config_of(model, "tokenizer_config.json")["model_max_length"],
@@ -175,3 +178,64 @@ def test_info_describes_the_only_text_model(model, kind):
 def test_info_tells_what_the_model_computes_in(precision, dtype):
     with Daemon(*model_flags(EMBEDDER), "--device=cpu", "--precision", precision) as daemon:
         assert daemon.request("GET", "/info").json()["model_dtype"] == dtype
+
+
+def test_similarity_gives_cosines_to_the_stock_client(text_daemon):
+    source, *others = output_of(text_daemon, "prompted", [QUERY, *TEXTS], normalize=True)
+    for path in "/similarity", "", "/":
+        client = InferenceClient(model=f"http://{text_daemon.address}/models/prompted{path}")
+        found = client.sentence_similarity(QUERY, TEXTS)
+        np.testing.assert_allclose(found, np.dot(others, source), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "parameters", "status", "message"),
+    [
+        ({"source_sentence": "a", "sentences": []}, {}, 400, "expected at least one text"),
+        ({"sentences": ["a"]}, {}, 422, "source_sentence"),
+        ({"source_sentence": "a", "sentences": [LONG]}, {"truncate": False}, 422, "is longer"),
+        ({"source_sentence": "a", "sentences": ["b"]}, {"prompt_name": "x"}, 422, "no prompt 'x'"),
+        ({"source_sentence": "a", "sentences": ["b"]}, {"top_k": 1}, 422, "'top_k' is not"),
+    ],
+)
+def test_similarities_that_are_refused(text_daemon, inputs, parameters, status, message):
+    body = {"model": EMBEDDER, "inputs": inputs, "parameters": parameters}
+    reply = text_daemon.request("POST", "/similarity", body)
+    assert (reply.status, message in reply.error) == (status, True), reply.error
+
+
+@pytest.mark.parametrize("skips", [True, False, None])
+def test_decode_is_the_tokenizers(text_daemon, skips):
+    tokenizer = tokenizer_of("reranker")
+    ids = [tokenizer.encode(text).ids for text in TEXTS]
+    expected = tokenizer.decode_batch(ids, skip_special_tokens=skips is not False)
+    body = {"model": "reranker", "skip_special_tokens": skips}
+    assert answer(text_daemon, "/decode", ids=ids, **body) == expected
+    assert answer(text_daemon, "/decode", ids=ids[0], **body) == expected[:1]
+
+
+@pytest.mark.parametrize(
+    ("ids", "status", "message"),
+    [([], 400, "at least one"), ([-1], 422, "outside the vocabulary"), ("a", 422, "an array")],
+)
+def test_ids_that_cannot_be_decoded(text_daemon, ids, status, message):
+    reply = text_daemon.request("POST", "/models/reranker/decode", {"ids": ids})
+    assert (reply.status, message in reply.error) == (status, True), reply.error
+
+
+@pytest.mark.parametrize(
+    ("model", "route"), [(EMBEDDER, "embed"), ("reranker", "rerank"), ("classifier", "predict")]
+)
+def test_the_root_is_the_models_own_route(text_daemon, model, route):
+    body = {"inputs": "a", "query": QUERY, "texts": TEXTS}
+    expected = answer(text_daemon, f"/models/{model}/{route}", **body)
+    assert answer(text_daemon, f"/models/{model}/", **body) == expected
+    with Daemon(*model_flags(model)) as daemon:
+        assert answer(daemon, "/", **body) == expected
+
+
+def test_openais_route_has_teis_paths_too(text_daemon):
+    expected = answer(text_daemon, "/v1/embeddings", model=EMBEDDER, input=TEXTS)
+    assert answer(text_daemon, "/embeddings", model=EMBEDDER, input=TEXTS) == expected
+    for path in "embeddings", "v1/embeddings":
+        assert answer(text_daemon, f"/models/{EMBEDDER}/{path}", input=TEXTS) == expected
