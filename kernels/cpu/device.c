@@ -162,6 +162,8 @@ static size_t list_kernels(struct kernel *table, unsigned features)
         count = append(table, count, block_sets[i]->kernels, BLOCK_KERNEL_COUNT);
     count = append(table, count, &block_gather_kernel, 1);
     count = append(table, count, &embedding_kernel, 1);
+    count = append(table, count, &embedding_bag_kernel, 1);
+    count = append(table, count, &relative_attention_kernel, 1);
     count = append(table, count, &widening_gather_kernel, 1);
     return count;
 }

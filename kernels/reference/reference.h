@@ -19,6 +19,7 @@
     X(cumsum)                \
     X(elementwise)           \
     X(embedding)             \
+    X(embedding_bag)         \
     X(gather)                \
     X(gather_elements)       \
     X(gather_nd)             \
@@ -33,6 +34,7 @@
     X(quantized_linear)      \
     X(range)                 \
     X(reduce)                \
+    X(relative_attention)    \
     X(rms_norm)              \
     X(rope)                  \
     X(scatter_elements)      \
