@@ -16,6 +16,7 @@ struct network {
     struct matrix_store *matrices; /* of a decoder, if its weights are to be block matrices */
     const char *base;              /* what the encoder's tensors start with: "bert.", or nothing */
     const char *prefix;            /* what the layer functions put before a name */
+    const struct device *host;     /* for what is computed at load */
     bool approximates_gelu;        /* by its tanh form, which a GPU's products fuse */
     bool has_token_types;          /* else they are all 0 */
 
@@ -32,13 +33,21 @@ struct architecture {
     const char *probe;  /* a tensor whose name shows whether this one has the base */
     const char *layers; /* what a layer's tensors start with, before its number */
 
+    /* Optional: another base, from before transformers took the architecture in. */
+    const char *first_base;
+
+    /* Optional: how the tensors start that its checkpoints may have unused. It ends with NULL. */
+    const char *const *leftovers;
+
     /* Optional: the config's own names for num_hidden_layers and num_attention_heads. */
     const char *layer_count_key, *head_count_key;
 
-    /* max_position_embeddings, if the config leaves it out. Rotary positions need no table, so a
-     * text may have more tokens than that. */
+    /* max_position_embeddings, if the config leaves it out. Relative positions, such as rotary
+     * ones, need no table, so a text may have more tokens than that. */
     int64_t usual_positions;
-    bool is_rotary;
+    bool has_relative_positions;
+
+    bool overflows_f16; /* so that a GPU computes it in BF16 */
 
     /* Optional: how many of the positions no token can take. */
     int64_t (*reserved_positions)(const struct settings *config);
@@ -62,6 +71,8 @@ struct architecture {
 
 extern const struct architecture architecture_bert, architecture_roberta, architecture_distilbert,
     architecture_mpnet, architecture_modernbert, architecture_llama, architecture_qwen;
+extern const struct architecture architecture_albert, architecture_deberta, architecture_electra,
+    architecture_gemma3, architecture_gte, architecture_nomic;
 
 /* Tensors */
 
@@ -77,6 +88,12 @@ int64_t head_count(const struct network *network);
 /* The tensor PREFIX + NAME.PART, as FP32. */
 struct value *load_weight(struct network *network, const char *name, const char *part);
 bool has_weight(struct network *network, const char *name, const char *part);
+
+/* NULL if there is no such tensor. */
+struct value *load_optional(struct network *network, const char *name, const char *part);
+
+/* The weight of the dense layer NAME, as [inputs,outputs]. */
+struct value *load_matrix(struct network *network, const char *name);
 
 /* Layers, each with the weights under NAME. A bias that the config asks for and the weights lack is
  * zero, as it is in transformers. */
@@ -114,6 +131,9 @@ struct value *scaled_by(struct graph *graph, struct value *x, double factor);
 /* The first S rows of the table NAME. */
 struct value *first_positions(struct network *network, const char *name);
 
+/* Adds the rows of token_type_embeddings, if the model has any types. */
+struct value *add_token_types(struct network *network, struct value *x, int64_t type_count);
+
 /* 1 for each token but the padding token, for which it is 0. */
 struct value *is_not_padding(struct network *network, int64_t padding_id);
 
@@ -137,7 +157,10 @@ struct value *part_of(struct graph *graph, struct value *x, int64_t index, int64
 /* [1,S,heads*D] as [1,S,heads,D]. */
 struct value *as_heads(struct network *network, struct value *x, int64_t heads);
 
-/* From q, k and v as heads, to [1,S,heads*D]. The scale is filled in. */
+/* [1,heads,S,D] as [1,S,heads*D]. */
+struct value *merge_heads(struct network *network, struct value *heads);
+
+/* From q, k and v as heads, to [1,S,heads*D]. A scale of 0 stands for the usual one. */
 struct value *attend(struct network *network, struct value *const qkv[3], struct value *bias,
                      struct attention_attrs attrs);
 
@@ -155,13 +178,32 @@ struct post_norm_stack {
     const char *up, *down, *output_norm;
     const char *activation_key;
     const char *epsilon_key; /* NULL if the config cannot change it */
+    double usual_epsilon;    /* 0 for BERT's */
 };
 
 /* Normalises the embeddings and runs the stack. The attention's bias may be NULL. */
 struct value *run_post_norm_stack(struct network *network, const struct post_norm_stack *stack,
                                   struct value *embeddings, struct value *bias);
 
+/* The parts of that, for those who put something between them. */
+
+double post_norm_epsilon(const struct network *network, const struct post_norm_stack *stack);
+struct value *normalize_embeddings(struct network *network, const struct post_norm_stack *stack,
+                                   struct value *embeddings);
+struct value *run_post_norm_layers(struct network *network, const struct post_norm_stack *stack,
+                                   struct value *x, struct value *bias);
+
+/* What a layer with the input x does before its attention, and after it. */
+void project_post_norm_heads(struct network *network, const struct post_norm_stack *stack,
+                             struct value *x, struct value *qkv[3]);
+struct value *finish_post_norm_layer(struct network *network, const struct post_norm_stack *stack,
+                                     struct value *x, struct value *attended);
+
 extern const struct post_norm_stack bert_stack;
+
+/* The sum of the embeddings of words, token types and positions. */
+struct value *bert_embed(struct network *network);
+struct value *bert_classify(struct network *network, struct value *hidden);
 struct value *bert_pool(struct network *network, struct value *hidden);
 struct value *bert_predict_tokens(struct network *network, struct value *hidden);
 

@@ -25,6 +25,14 @@ static struct value *first_keys(struct network *network, struct value *x, int ax
     return build_slice(network->graph, x, axis, &dim_zero, network->key_count, 1);
 }
 
+struct value *merge_heads(struct network *network, struct value *heads)
+{
+    struct graph *graph = network->graph;
+    struct value *x = build_swap_axes(graph, heads, 1, 2);
+    const struct dim *width = dims_product(graph->dims, &x->shape, 2, x->shape.rank);
+    return build_reshape(graph, x, &(struct dims){3, {&dim_one, network->length, width}});
+}
+
 struct value *attend(struct network *network, struct value *const qkv[3], struct value *bias,
                      struct attention_attrs attrs)
 {
@@ -34,12 +42,10 @@ struct value *attend(struct network *network, struct value *const qkv[3], struct
         by_head[i] = build_swap_axes(graph, i > 0 ? first_keys(network, qkv[i], 1) : qkv[i], 1, 2);
     bias = first_keys(network, bias, bias ? bias->shape.rank - 1 : 0);
 
-    attrs.scale = 1 / sqrt((double)dims_from_end(&qkv[0]->shape, -1)->low);
-    struct value *out = build_attention(graph, by_head[0], by_head[1], by_head[2], bias, attrs);
-    out = build_swap_axes(graph, out, 1, 2);
-
-    const struct dim *width = dims_product(graph->dims, &out->shape, 2, out->shape.rank);
-    return build_reshape(graph, out, &(struct dims){3, {&dim_one, network->length, width}});
+    if (attrs.scale == 0)
+        attrs.scale = 1 / sqrt((double)dims_from_end(&qkv[0]->shape, -1)->low);
+    return merge_heads(network,
+                       build_attention(graph, by_head[0], by_head[1], by_head[2], bias, attrs));
 }
 
 struct rotation rotation_of_text(struct network *network, const struct rope *rope)

@@ -3,17 +3,26 @@
 
 #define USUAL_EPSILON 1e-12
 
-static struct value *run_layer(struct network *network, const struct post_norm_stack *stack,
-                               struct value *x, struct value *bias, double epsilon)
+double post_norm_epsilon(const struct network *network, const struct post_norm_stack *stack)
+{
+    double usual = stack->usual_epsilon != 0 ? stack->usual_epsilon : USUAL_EPSILON;
+    return stack->epsilon_key ? setting_real(network->config, stack->epsilon_key, usual) : usual;
+}
+
+void project_post_norm_heads(struct network *network, const struct post_norm_stack *stack,
+                             struct value *x, struct value *qkv[3])
 {
     int64_t heads = head_count(network);
-    struct value *qkv[3];
     for (int i = 0; i < 3; i++)
         qkv[i] =
             as_heads(network, layer_dense(network, x, stack->projections[i], WITH_BIAS), heads);
+}
 
-    struct value *y = attend(network, qkv, bias, ATTENTION_OVER_ALL);
-    y = layer_dense(network, y, stack->attention_output, WITH_BIAS);
+struct value *finish_post_norm_layer(struct network *network, const struct post_norm_stack *stack,
+                                     struct value *x, struct value *attended)
+{
+    double epsilon = post_norm_epsilon(network, stack);
+    struct value *y = layer_dense(network, attended, stack->attention_output, WITH_BIAS);
     x = layer_norm(network, sum_of(network, y, x), stack->attention_norm, WITH_BIAS, epsilon);
 
     y = layer_activation(network, layer_dense(network, x, stack->up, WITH_BIAS),
@@ -22,25 +31,37 @@ static struct value *run_layer(struct network *network, const struct post_norm_s
     return layer_norm(network, sum_of(network, y, x), stack->output_norm, WITH_BIAS, epsilon);
 }
 
-struct value *run_post_norm_stack(struct network *network, const struct post_norm_stack *stack,
-                                  struct value *embeddings, struct value *bias)
+struct value *normalize_embeddings(struct network *network, const struct post_norm_stack *stack,
+                                   struct value *embeddings)
 {
     setting_require(network->config, "position_embedding_type", "absolute");
     setting_forbid(network->config, "is_decoder");
     setting_forbid(network->config, "is_causal");
 
-    double epsilon = stack->epsilon_key
-                         ? setting_real(network->config, stack->epsilon_key, USUAL_EPSILON)
-                         : USUAL_EPSILON;
     enter_encoder(network, "embeddings.");
-    struct value *x = layer_norm(network, embeddings, "LayerNorm", WITH_BIAS, epsilon);
+    return layer_norm(network, embeddings, "LayerNorm", WITH_BIAS,
+                      post_norm_epsilon(network, stack));
+}
 
+struct value *run_post_norm_layers(struct network *network, const struct post_norm_stack *stack,
+                                   struct value *x, struct value *bias)
+{
     int64_t layers = layer_count(network);
     for (int i = 0; i < layers && graph_is_ok(network->graph); i++) {
+        struct value *qkv[3];
         enter_layer(network, i);
-        x = run_layer(network, stack, x, bias, epsilon);
+        project_post_norm_heads(network, stack, x, qkv);
+        x = finish_post_norm_layer(network, stack, x,
+                                   attend(network, qkv, bias, ATTENTION_OVER_ALL));
     }
     return x;
+}
+
+struct value *run_post_norm_stack(struct network *network, const struct post_norm_stack *stack,
+                                  struct value *embeddings, struct value *bias)
+{
+    return run_post_norm_layers(network, stack, normalize_embeddings(network, stack, embeddings),
+                                bias);
 }
 
 const struct post_norm_stack bert_stack = {
@@ -54,7 +75,7 @@ const struct post_norm_stack bert_stack = {
     .epsilon_key = "layer_norm_eps",
 };
 
-static struct value *bert_encode(struct network *network)
+struct value *bert_embed(struct network *network)
 {
     struct value *types =
         graph_input(network->graph, "token_type_ids", DT_I64, &network->ids->shape);
@@ -62,8 +83,12 @@ static struct value *bert_encode(struct network *network)
     enter_encoder(network, "embeddings.");
     struct value *x = layer_embedding(network, network->ids, "word_embeddings");
     x = sum_of(network, x, layer_embedding(network, types, "token_type_embeddings"));
-    x = sum_of(network, x, first_positions(network, "position_embeddings"));
-    return run_post_norm_stack(network, &bert_stack, x, NULL);
+    return sum_of(network, x, first_positions(network, "position_embeddings"));
+}
+
+static struct value *bert_encode(struct network *network)
+{
+    return run_post_norm_stack(network, &bert_stack, bert_embed(network), NULL);
 }
 
 struct value *bert_pool(struct network *network, struct value *hidden)
@@ -73,7 +98,7 @@ struct value *bert_pool(struct network *network, struct value *hidden)
     return build_unary(network->graph, FN_TANH, layer_dense(network, x, "dense", WITH_BIAS));
 }
 
-static struct value *bert_classify(struct network *network, struct value *hidden)
+struct value *bert_classify(struct network *network, struct value *hidden)
 {
     struct value *x = bert_pool(network, hidden);
     enter_head(network);

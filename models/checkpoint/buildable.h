@@ -21,6 +21,13 @@
     X("camembert", roberta)     \
     X("mpnet", mpnet)           \
     X("modernbert", modernbert) \
+    X("albert", albert)         \
+    X("deberta-v2", deberta)    \
+    X("electra", electra)       \
+    X("gte", gte)               \
+    X("new", gte)               \
+    X("nomic_bert", nomic)      \
+    X("gemma3_text", gemma3)    \
     X("llama", llama)           \
     X("qwen2", qwen)            \
     X("qwen3", qwen)

@@ -75,9 +75,14 @@ struct value *load_weight(struct network *network, const char *name, const char 
     return value;
 }
 
-static struct value *load_optional(struct network *network, const char *name, const char *part)
+struct value *load_optional(struct network *network, const char *name, const char *part)
 {
     return has_weight(network, name, part) ? load_weight(network, name, part) : NULL;
+}
+
+struct value *load_matrix(struct network *network, const char *name)
+{
+    return build_swap_axes(network->graph, load_as_stored(network, name, "weight"), 0, 1);
 }
 
 struct value *layer_embedding(struct network *network, struct value *indices, const char *name)
@@ -89,7 +94,7 @@ struct value *layer_embedding(struct network *network, struct value *indices, co
 struct value *layer_dense(struct network *network, struct value *x, const char *name, bool has_bias)
 {
     struct graph *graph = network->graph;
-    struct value *weight = build_swap_axes(graph, load_as_stored(network, name, "weight"), 0, 1);
+    struct value *weight = load_matrix(network, name);
     struct value *bias = has_bias ? load_optional(network, name, "bias") : NULL;
     return build_product(graph, &op_matmul, x, weight, bias, FN_COPY);
 }
@@ -179,6 +184,19 @@ struct value *first_positions(struct network *network, const char *name)
     graph_require(graph, dim_less_equal(graph->dims, network->length, table->shape.at[0]),
                   network->ids, table, "the text has more tokens than there are positions");
     return build_slice(graph, table, 0, &dim_zero, network->length, 1);
+}
+
+/* Many models know only one type of token, whatever their tokenizer gives. */
+struct value *add_token_types(struct network *network, struct value *x, int64_t type_count)
+{
+    if (type_count == 0)
+        return x;
+
+    struct graph *graph = network->graph;
+    struct value *types = network->has_token_types && type_count > 1
+                              ? graph_input(graph, "token_type_ids", DT_I64, &network->ids->shape)
+                              : graph_size(graph, &dim_zero);
+    return sum_of(network, x, layer_embedding(network, types, "token_type_embeddings"));
 }
 
 struct value *is_not_padding(struct network *network, int64_t padding_id)

@@ -55,13 +55,17 @@ static const char *const task_heads[] = {"classifier.", "pre_classifier.", "scor
 static bool is_leftover(const void *context, const char *name)
 {
     const struct network *network = context;
-    const char *inner = tensor_name_after(name, network->architecture->base);
+    const struct architecture *architecture = network->architecture;
+    const char *inner =
+        tensor_name_after(name, *network->base ? network->base : architecture->base);
     if (inner)
         name = inner;
 
     /* A config may name fewer layers than there are, for a model that is faster. */
-    const char *layer = tensor_name_after(name, network->architecture->layers);
+    const char *layer = tensor_name_after(name, architecture->layers);
     return tensor_name_starts_with_any(name, usual_leftovers) ||
+           (architecture->leftovers &&
+            tensor_name_starts_with_any(name, architecture->leftovers)) ||
            strstr(name, "rotary_emb.inv_freq") ||
            (layer && strtoll(layer, NULL, 10) >= layer_count(network));
 }
@@ -141,6 +145,26 @@ static struct value *encode(const struct checkpoint *checkpoint, struct network 
     return hidden;
 }
 
+static const char *find_base(const struct checkpoint *checkpoint)
+{
+    const struct architecture *architecture = checkpoint->architecture;
+    const char *const others[] = {"", architecture->first_base};
+    for (size_t i = 0; i < COUNT_OF(others) && others[i]; i++)
+        if (weights_has(&checkpoint->weights,
+                        graph_text(checkpoint->graph, "%s%s", others[i], architecture->probe)))
+            return others[i];
+    return architecture->base;
+}
+
+static enum precision choose_precision(const struct checkpoint *checkpoint)
+{
+    enum precision precision = checkpoint_precision(&checkpoint->model_config);
+    bool is_our_choice = checkpoint->model_config.precision == PRECISION_AUTO;
+    if (precision == PRECISION_F16 && is_our_choice && checkpoint->architecture->overflows_f16)
+        return PRECISION_BF16;
+    return precision;
+}
+
 struct value *network_build(struct checkpoint *checkpoint, enum feature_kind wanted)
 {
     struct graph *graph = checkpoint->graph;
@@ -149,7 +173,7 @@ struct value *network_build(struct checkpoint *checkpoint, enum feature_kind wan
     config_refuse_common(&checkpoint->config);
     refuse_missing_head(checkpoint, wanted);
 
-    enum precision precision = checkpoint_precision(&checkpoint->model_config);
+    enum precision precision = choose_precision(checkpoint);
     checkpoint->model_config.precision = precision;
     graph_limit(graph, "tokens",
                 (int64_t)MAX(info->max_tokens, checkpoint->draft.multi_vector.query_tokens));
@@ -160,7 +184,8 @@ struct value *network_build(struct checkpoint *checkpoint, enum feature_kind wan
         .config = &checkpoint->config,
         .weights = &checkpoint->weights,
         .matrices = checkpoint->matrices,
-        .base = weights_has(&checkpoint->weights, architecture->probe) ? "" : architecture->base,
+        .base = find_base(checkpoint),
+        .host = checkpoint->model_config.devices->host,
         .approximates_gelu = is_only_on_gpus(checkpoint->model_config.devices) &&
                              (precision == PRECISION_F16 || precision == PRECISION_BF16),
         .has_token_types = tokenizer_traits(info->tokenizer)->gives_token_types,

@@ -22,23 +22,11 @@ struct value *roberta_positions(struct network *network, int64_t padding_id)
     return layer_embedding(network, positions, "position_embeddings");
 }
 
-/* Most of these models know only one type of token, whatever their tokenizer gives. */
-static struct value *embed_token_types(struct network *network)
-{
-    struct graph *graph = network->graph;
-    bool has_types =
-        network->has_token_types && setting_count(network->config, "type_vocab_size", 2) > 1;
-    struct value *types = has_types
-                              ? graph_input(graph, "token_type_ids", DT_I64, &network->ids->shape)
-                              : graph_size(graph, &dim_zero);
-    return layer_embedding(network, types, "token_type_embeddings");
-}
-
 static struct value *roberta_encode(struct network *network)
 {
     enter_encoder(network, "embeddings.");
     struct value *x = layer_embedding(network, network->ids, "word_embeddings");
-    x = sum_of(network, x, embed_token_types(network));
+    x = add_token_types(network, x, setting_count(network->config, "type_vocab_size", 2));
     x = sum_of(network, x, roberta_positions(network, padding_id_of(network->config)));
     return run_post_norm_stack(network, &bert_stack, x, NULL);
 }

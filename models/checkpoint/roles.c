@@ -78,7 +78,11 @@ static bool chats(const struct model *generator)
  */
 static bool may_embed(const struct checkpoint *checkpoint, const struct model *generator)
 {
-    if (checkpoint->architecture)
+    /* A Gemma that is meant to embed says so: it attends both ways. */
+    bool is_plain_gemma =
+        checkpoint->architecture == &architecture_gemma3 &&
+        !json_is_true(setting_json(&checkpoint->config, "use_bidirectional_attention"));
+    if (checkpoint->architecture && !is_plain_gemma)
         return true;
     return checkpoint_find_export(checkpoint) &&
            (!chats(generator) ||

@@ -85,7 +85,8 @@ static double clamp_to_unit(double x)
 
 static double factor_of(const struct rope *rope)
 {
-    return setting_real(&rope->parameters, "factor", 1);
+    return setting_real(&rope->parameters, "factor",
+                        rope->usual_factor != 0 ? rope->usual_factor : 1);
 }
 
 /* Each of these gives the share of a frequency that stays as it is, from 0 to 1. */
@@ -161,17 +162,19 @@ static const struct scaling {
     double (*keep)(const struct rope *rope, int64_t pair, float frequency);
     double (*lengthen)(const struct rope *rope); /* optional */
 } scalings[] = {
-    {"default", keep_all, NULL},      {"linear", keep_none, NULL},
-    {"llama3", keep_as_llama3, NULL}, {"yarn", keep_as_yarn, lengthen_as_yarn},
-    {"longrope", keep_all, NULL},     {0},
+    {"default", keep_all, NULL},
+    {"linear", keep_none, NULL},
+    {"llama3", keep_as_llama3, NULL},
+    {"yarn", keep_as_yarn, lengthen_as_yarn},
+    {"longrope", keep_all, NULL},
+    {"dynamic", keep_all, NULL},
+    {0},
 };
 
-static const struct scaling *find_scaling(const struct rope *rope, int64_t most_tokens)
+static const struct scaling *find_scaling(const struct rope *rope)
 {
-    /* Dynamic scaling sets in only past the model's positions. */
-    bool is_idle = strcmp(rope->type, "dynamic") == 0 && (double)most_tokens <= rope->positions;
     for (const struct scaling *scaling = scalings; scaling->type; scaling++)
-        if (strcmp(scaling->type, is_idle ? "default" : rope->type) == 0)
+        if (strcmp(scaling->type, rope->type) == 0)
             return scaling;
 
     setting_refuse(&rope->parameters, type_key(&rope->parameters));
@@ -208,6 +211,32 @@ static struct value *make_frequencies(struct graph *graph, const struct rope *ro
     return frequencies;
 }
 
+static struct value *apply_number(struct graph *graph, enum function function, struct value *x,
+                                  double number)
+{
+    return build_binary(graph, function, x, graph_scalar(graph, DT_F32, number));
+}
+
+/* Dynamic scaling raises theta for a text that is longer than the model's positions. */
+static struct value *dynamic_frequencies(struct graph *graph, const struct rope *rope,
+                                         const struct dim *length)
+{
+    double factor = factor_of(rope), size = (double)rope->size;
+    if (factor < 1 || rope->positions < 1 || rope->size == 2)
+        setting_refuse(&rope->parameters, type_key(&rope->parameters));
+
+    struct value *x = build_cast(graph, graph_size(graph, length), DT_F32);
+    x = apply_number(graph, FN_DIV, apply_number(graph, FN_MUL, x, factor), rope->positions);
+    x = apply_number(graph, FN_MAX, apply_number(graph, FN_SUB, x, factor - 1), 1);
+    x = apply_number(graph, FN_MUL, apply_number(graph, FN_POW, x, size / (size - 2)), rope->theta);
+
+    struct value *steps =
+        build_range(graph, graph_scalar(graph, DT_F32, 0), graph_scalar(graph, DT_F32, 2),
+                    dim_constant(graph->dims, rope->size / 2));
+    x = build_binary(graph, FN_POW, x, apply_number(graph, FN_DIV, steps, size));
+    return build_binary(graph, FN_DIV, graph_scalar(graph, DT_F32, 1), x);
+}
+
 struct rotation rotation_create(struct graph *graph, const struct rope *rope,
                                 struct value *positions, struct value *is_long)
 {
@@ -222,7 +251,7 @@ struct rotation rotation_create(struct graph *graph, const struct rope *rope,
         return (struct rotation){&graph->dummy, &graph->dummy, false};
 
     const struct dim *length = dims_from_end(&positions->shape, -1);
-    const struct scaling *scaling = find_scaling(rope, length->high);
+    const struct scaling *scaling = find_scaling(rope);
     double magnitude = rope->magnitude * (scaling->lengthen ? scaling->lengthen(rope) : 1);
     struct value *frequencies = make_frequencies(graph, rope, scaling, rope->divisors);
     if (rope->long_divisors)
@@ -230,7 +259,14 @@ struct rotation rotation_create(struct graph *graph, const struct rope *rope,
             build_where(graph, build_cast(graph, is_long, DT_BOOL),
                         make_frequencies(graph, rope, scaling, rope->long_divisors), frequencies);
 
+    /* The keys in a generator's cache could not follow it. */
+    bool stretches = strcmp(rope->type, "dynamic") == 0 && (double)length->high > rope->positions;
+    if (stretches && is_long)
+        setting_refuse(&rope->parameters, type_key(&rope->parameters));
+
     graph->scope = "rotary positions";
+    if (stretches)
+        frequencies = dynamic_frequencies(graph, rope, length);
     struct value *column = build_reshape(graph, build_cast(graph, positions, DT_F32),
                                          &(struct dims){3, {&dim_one, length, &dim_one}});
     struct value *angles = build_binary(graph, FN_MUL, column, frequencies);

@@ -9,6 +9,7 @@
 struct rope {
     struct settings parameters; /* the scaling's factors, by transformers' names */
     const char *type;           /* of the scaling */
+    double usual_factor;        /* of the scaling, if the parameters have none; 0 for 1 */
     double theta;
     double positions;         /* that the model has */
     double trained_positions; /* how many it knew before it was scaled */
@@ -35,8 +36,8 @@ struct rotation {
     bool is_interleaved;
 };
 
-/* For S positions. `is_long` is a generator's input of that name; without it, LongRoPE is refused.
- */
+/* For S positions. `is_long` is a generator's input of that name; without it, they are a whole
+ * text's, and LongRoPE is refused. */
 struct rotation rotation_create(struct graph *graph, const struct rope *rope,
                                 struct value *positions, struct value *is_long);
 

@@ -292,7 +292,7 @@ void task_read_text_settings(struct checkpoint *checkpoint, int64_t most_tokens)
         checkpoint->draft.first_position = architecture->reserved_positions(&checkpoint->config);
 
     double most = (double)most_tokens;
-    if (architecture && !architecture->is_rotary)
+    if (architecture && !architecture->has_relative_positions)
         most = MIN(most, read_positions(checkpoint) - (double)checkpoint->draft.first_position);
 
     struct text_info *info = &checkpoint->draft.info;

@@ -257,6 +257,22 @@ static enum status want_config(const struct snapshot_folder *place, struct error
     return ST_OK;
 }
 
+static bool holds(const struct snapshot_folder *place, const char *file)
+{
+    struct hub_path name;
+    struct error ignored;
+    return name_in(&name, place, file, &ignored) == ST_OK &&
+           exists_in(place->snapshot, "snapshots", name.text);
+}
+
+/* Such a copy serves as it is, though its architecture could be built from weights. */
+static bool has_only_export(const struct snapshot_folder *place)
+{
+    return !place->snapshot->fetch && !holds(place, "model.safetensors") &&
+           !holds(place, "model.safetensors.index.json") &&
+           (holds(place, "model.onnx") || holds(place, "onnx/model.onnx"));
+}
+
 static enum status want_transformer(const struct snapshot_folder *place, bool *generates,
                                     struct error *err)
 {
@@ -267,7 +283,7 @@ static enum status want_transformer(const struct snapshot_folder *place, bool *g
         TRY(want(place, GENERATION_CONFIG, NEED_NEVER, NULL, err));
 
     bool is_buildable = !obstacle.text[0], found = false;
-    if (is_buildable)
+    if (is_buildable && !has_only_export(place))
         TRY(want_safetensors(place, &found, err));
     if (!found)
         TRY(want_export(place, &found, err));

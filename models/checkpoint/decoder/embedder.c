@@ -1,4 +1,4 @@
-/* embedder.c: the Llama, Qwen2 and Qwen3 decoders as embedders and classifiers, which take a whole
+/* embedder.c: the Llama, Qwen and Gemma 3 decoders as embedders and classifiers, which take a whole
  * text at once and need no cache. */
 #include "models/checkpoint/decoder/layers.h"
 
@@ -57,7 +57,7 @@ const struct architecture architecture_llama = {
     .probe = "embed_tokens.weight",
     .layers = "layers.",
     .usual_positions = 2048,
-    .is_rotary = true,
+    .has_relative_positions = true,
     .encode = llama_encode,
     .classify = llama_classify,
     .logit_of = llama_logit_of,
@@ -68,7 +68,18 @@ const struct architecture architecture_qwen = {
     .probe = "embed_tokens.weight",
     .layers = "layers.",
     .usual_positions = 32768,
-    .is_rotary = true,
+    .has_relative_positions = true,
+    .encode = llama_encode,
+    .classify = llama_classify,
+};
+
+const struct architecture architecture_gemma3 = {
+    .base = "model.",
+    .probe = "embed_tokens.weight",
+    .layers = "layers.",
+    .usual_positions = 131072,
+    .has_relative_positions = true,
+    .overflows_f16 = true,
     .encode = llama_encode,
     .classify = llama_classify,
     .logit_of = llama_logit_of,

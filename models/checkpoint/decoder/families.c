@@ -268,7 +268,7 @@ static void read_gemma3_text(struct decoder_spec *spec)
     read_base(spec, (struct decoder_sizes){262208, 2304, 9216, 26, 8, 4, 256, 131072}, 1e-6);
     read_attention_bias(spec);
     read_gemma3_ropes(spec);
-    setting_forbid(config, "use_bidirectional_attention");
+    spec->is_causal = !setting_bool(config, "use_bidirectional_attention", false);
 
     spec->norms_heads = true;
     spec->norm_offset = 1;
@@ -278,10 +278,15 @@ static void read_gemma3_text(struct decoder_spec *spec)
     spec->logit_cap = setting_real(config, "final_logit_softcapping", 0);
     spec_set_attention_scale(spec, 1 / sqrt(setting_real(config, "query_pre_attn_scalar", 256)));
 
+    /* Both ways, the window is shared between the two sides. */
+    int64_t window = count_or_none(config, "sliding_window", 4096);
+    if (!spec->is_causal && (window /= 2) == 0)
+        setting_refuse(config, "sliding_window");
+
     int64_t period = setting_size(config, "sliding_window_pattern", 6);
     for (int64_t i = 0; i < spec->size.layers; i++) {
         if (layer_slides(config, i, (i + 1) % period != 0)) {
-            spec->layers[i].window = count_or_none(config, "sliding_window", 4096);
+            spec->layers[i].window = window;
             spec->layers[i].rope = ROPE_LOCAL;
         }
     }
@@ -373,5 +378,5 @@ void spec_from_config(const struct settings *config, struct decoder_spec *spec)
     for (size_t i = 0; i < COUNT_OF(families); i++)
         if (setting_is(config, "model_type", families[i].model_type))
             families[i].read(spec);
-    spec->is_causal = setting_bool(&spec->settings, "is_causal", true);
+    spec->is_causal &= setting_bool(&spec->settings, "is_causal", true);
 }

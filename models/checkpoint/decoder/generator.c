@@ -222,6 +222,7 @@ enum status generator_draft_finish(struct generator_draft *draft, const char *na
                                    const struct model_config *config, struct model **out,
                                    struct error *err)
 {
+    setting_forbid(&draft->spec.settings, "use_bidirectional_attention");
     if (!draft->spec.is_causal)
         setting_refuse(&draft->spec.settings, "is_causal");
     set_context(&draft->spec, &draft->parts);

@@ -74,9 +74,12 @@ static void project_heads(const struct layer_builder *builder, struct value *x, 
 }
 
 /* A causal window counts the token itself, and one that looks both ways does not. */
-static struct attention_attrs visibility(const struct decoder_spec *spec, int64_t window)
+static struct attention_attrs attrs_of(const struct decoder_spec *spec,
+                                       const struct decoder_layer *layer)
 {
     struct attention_attrs attrs = ATTENTION_OVER_ALL;
+    int64_t window = layer->window;
+    attrs.scale = layer->attention_scale;
     if (spec->is_causal) {
         attrs.causal = CAUSAL_TOP_LEFT;
         attrs.window_left = window - 1;
@@ -126,7 +129,7 @@ static struct value *attention(struct layer_builder *builder, struct value *x, i
 
     if (builder->inputs)
         return attend_cached(builder, qkv, index);
-    return attend(builder->network, qkv, NULL, visibility(spec, layer->window));
+    return attend(builder->network, qkv, NULL, attrs_of(spec, layer));
 }
 
 /* Layers */

@@ -1,6 +1,6 @@
 """Writes tiny checkpoints whose settings vary by a seed, with the Python libraries' answers.
 
-    .venv-peers/bin/python checkpoint_variations.py FOLDER FIRST_SEED COUNT
+    .venv-peers/bin/python checkpoint_variations.py FOLDER FIRST_SEED COUNT MODEL_TYPE...
 
 Each FOLDER/SEED gets an expected.json. Its `calls` are requests with their right answers, and are
 none if the reference itself rejects the files. Its `excuses` are the words by which tensord may
@@ -38,7 +38,7 @@ TEMPLATES = [
 TEMPLATE_CHANCE = 0.15
 
 BERTS = ["bert", "distilbert", "roberta", "xlm-roberta", "camembert", "mpnet"]
-DECODERS = ["llama", "qwen2", "qwen3"]
+DECODERS = ["llama", "qwen2", "qwen3", "gemma3_text"]
 POOLINGS = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 YARN = {"rope_type": "yarn", "factor": 4.0}
 SCALINGS = [
@@ -87,10 +87,10 @@ CONFIG_EDITS = [
 
 
 class Variation:
-    def __init__(self, folder, seed):
+    def __init__(self, folder, seed, model_types):
         self.folder, self.random = folder, random.Random(seed)
         self.excuses, self.notes = [], []
-        self.model_type = self.pick([*BERTS, *DECODERS, "modernbert", "modernbert"])
+        self.model_type = self.pick(model_types)
         torch.manual_seed(seed)
 
     def pick(self, choices):
@@ -139,11 +139,40 @@ def make_tokenizer(variation):
 
 def rope_parameters(variation):
     scaling = variation.pick(SCALINGS) if variation.chance(0.7) else {"rope_type": "default"}
-    if scaling["rope_type"] == "dynamic":
-        variation.excuse("dynamic")
-    if "truncate" in scaling and variation.model_type == "modernbert":
+    if "truncate" in scaling and variation.model_type in ("modernbert", "gemma3_text"):
         variation.excuse("truncate")
     return scaling | {"rope_theta": variation.pick([100.0, 10000.0])}
+
+
+def deberta_settings(variation):
+    pick, chance = variation.pick, variation.chance
+    return {
+        "relative_attention": chance(0.9),
+        "pos_att_type": pick(["p2c|c2p", ["c2p", "p2c"], ["c2p"], "p2c", None]),
+        "position_buckets": pick([-1, 8, 13, 64]),
+        "max_relative_positions": pick([-1, -1, 20, 100]),
+        "norm_rel_ebd": pick(["none", "layer_norm"]),
+        "share_att_key": chance(0.5),
+        "position_biased_input": chance(0.3),
+        "conv_kernel_size": pick([0, 0, 3, 5]),
+        "conv_groups": pick([1, 2]),
+        "pooler_hidden_size": WIDTH,
+        "pooler_hidden_act": pick(["gelu", "tanh"]),
+        "legacy": chance(0.5),
+    }
+
+
+def gemma_settings(variation):
+    kinds = ["sliding_attention", "full_attention"]
+    return {
+        "use_bidirectional_attention": True,
+        "sliding_window": variation.pick([6, 9, 128]),
+        "layer_types": [variation.pick(kinds), variation.pick(kinds)],
+        "query_pre_attn_scalar": variation.pick([8, 20]),
+        "num_key_value_heads": variation.pick([1, 2]),
+        "head_dim": variation.pick([8, 12]),
+        "rope_parameters": {kind: rope_parameters(variation) for kind in kinds},
+    }
 
 
 def architecture_settings(variation):
@@ -153,6 +182,21 @@ def architecture_settings(variation):
         return {"hidden_dim": 24, "activation": activation, "sinusoidal_pos_embds": chance(0.3)}
     if model_type in BERTS:
         return {"hidden_act": activation, "type_vocab_size": pick([1, 2, 2])}
+    if model_type == "gemma3_text":
+        return gemma_settings(variation) | {"hidden_activation": activation}
+
+    common = {"hidden_act": activation}
+    if model_type in ("albert", "electra", "deberta-v2"):
+        common |= {"embedding_size": pick([8, WIDTH]), "type_vocab_size": pick([2, 3])}
+    if model_type == "electra":
+        return common
+    if model_type == "albert":
+        return common | {"num_hidden_groups": pick([1, 2]), "inner_group_num": pick([1, 2])}
+    if model_type == "deberta-v2":
+        return common | deberta_settings(variation) | {"type_vocab_size": pick([0, 2])}
+    if model_type in ("gte", "nomic_bert"):
+        rope = rope_parameters(variation)
+        return common | {"rope_parameters": rope, "type_vocab_size": pick([1, 2, 2])}
 
     biases = {key: chance(0.3) for key in ["attention_bias", "mlp_bias"]}
     if model_type == "modernbert":
@@ -228,7 +272,7 @@ def vary_transformer(variation):
 def sentence_modules(variation):
     """Those from the transformer to a vector, and its width."""
     folder = str(variation.folder)
-    has_pooler = variation.model_type in BERTS and variation.model_type != "distilbert"
+    has_pooler = variation.model_type in {*BERTS, "albert"} - {"distilbert"}
     if has_pooler and variation.chance(0.15):
         outputs = {"text": {"method": "forward", "method_output_name": "pooler_output"}}
         options = {"modality_config": outputs, "module_output_name": "sentence_embedding"}
@@ -367,8 +411,8 @@ def classifier_calls(folder):
     return calls + (reranker_calls(folder) if pipeline.model.config.num_labels == 1 else [])
 
 
-def write(folder, seed):
-    variation = Variation(folder, seed)
+def write(folder, seed, model_types):
+    variation = Variation(folder, seed, model_types)
     makers = [make_bare_embedder, make_embedder, make_embedder, make_classifier, make_cross_encoder]
     make_calls = variation.pick(makers)(variation)
     vary_transformer(variation)
@@ -388,6 +432,6 @@ if __name__ == "__main__":
     tf.logging.disable_progress_bar()
     torch.set_num_threads(1)
 
-    first, count = map(int, sys.argv[2:])
+    first, count = map(int, sys.argv[2:4])
     for seed in range(first, first + count):
-        write(Path(sys.argv[1]) / str(seed), seed)
+        write(Path(sys.argv[1]) / str(seed), seed, sys.argv[4:])

@@ -20,8 +20,14 @@ PEER_PYTHON = Path(__file__).parents[3] / ".venv-peers" / "bin" / "python"
 GENERATOR = Path(__file__).with_name("checkpoint_variations.py")
 FIRST_SEED = int(os.environ.get("TENSORD_FIRST_VARIATION", 0))
 ANSWERED_SHARE = 0.5
-COUNT = 700
-LEAST_JUDGED = 500  # the reference itself fails on about a sixth
+JUDGED_SHARE = 5 / 7  # the reference itself fails on about a sixth
+
+# How many of which model types. One that is named twice comes twice as often.
+SWEEPS = [
+    (700, "bert distilbert roberta xlm-roberta camembert mpnet llama qwen2 qwen3 modernbert "
+          "modernbert"),
+    (150, "albert deberta-v2 deberta-v2 electra gemma3_text gte nomic_bert"),
+]  # fmt: skip
 
 pytestmark = [pytest.mark.full, pytest.mark.unsanitized]
 
@@ -65,15 +71,16 @@ def judge(folder):
     return f"{objection} {expected['notes']}"
 
 
-def test_each_variation_gets_the_reference_answer_or_a_refusal(tmp_path):
+@pytest.mark.parametrize(("count", "model_types"), SWEEPS, ids=["bert...", "albert..."])
+def test_each_variation_gets_the_reference_answer_or_a_refusal(tmp_path, count, model_types):
     if not PEER_PYTHON.exists():
         pytest.skip("this needs .venv-peers, which scripts/test --full installs")
-    command = [PEER_PYTHON, GENERATOR, tmp_path, str(FIRST_SEED), str(COUNT)]
+    command = [PEER_PYTHON, GENERATOR, tmp_path, str(FIRST_SEED), str(count), *model_types.split()]
     subprocess.run(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}, check=True)
 
     verdicts = {folder.name: judge(folder) for folder in tmp_path.iterdir()}
     fair = ("answered", "refused", "no reference")
     assert {seed: verdict for seed, verdict in verdicts.items() if verdict not in fair} == {}
     counts = Counter(verdicts.values())
-    assert counts["answered"] > ANSWERED_SHARE * COUNT
-    assert counts["answered"] + counts["refused"] >= LEAST_JUDGED
+    assert counts["answered"] > ANSWERED_SHARE * count
+    assert counts["answered"] + counts["refused"] >= JUDGED_SHARE * count

@@ -177,7 +177,6 @@ def test_a_wrong_tensor_is_named(tmp_path, name, changes, message):
         ("mistral", {"vocab_size": 2**31 - 1}, "settings call for [2147483647,32]"),
         ("mistral", {"eos_token_id": "</s>"}, "'eos_token_id' must be a whole number or a list"),
         ("mixtral", {"num_experts_per_tok": 5}, "experts for a token is 5, and must be 1 to 4"),
-        ("gemma3", {"use_bidirectional_attention": True}, "'use_bidirectional_attention' is"),
         ("phi3", {"partial_rotary_factor": 1}, "'short_factor' must list 4 numbers"),
         ("smollm3", {"no_rope_layers": [1]}, "'no_rope_layers' must list 0 or 1 for each layer"),
         ("gpt2", {"add_cross_attention": True}, "'add_cross_attention' is true"),
@@ -188,6 +187,15 @@ def test_a_setting_that_we_lack_is_named(tmp_path, name, changes, message):
     folder = write_checkpoint(tmp_path / "m", model)
     edit(folder / "config.json", **changes)
     assert message in failed_start("--model", folder)
+
+
+def test_a_gemma_that_attends_both_ways_only_embeds(tmp_path):
+    folder = write_checkpoint(tmp_path / "m", DECODERS["gemma3"])
+    edit(folder / "config.json", use_bidirectional_attention=True)
+    with Daemon("--model", folder) as daemon:
+        refusal = daemon.request("POST", "/v1/completions", {"model": "m", "prompt": [5, 6]})
+        assert b"'use_bidirectional_attention' is true" in refusal.body
+        assert daemon.request("POST", "/embed", {"inputs": [5, 6]}).status == 200
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ LAYOUTS = {
         small_files("onnx/model_int8.onnx"),
     ),
     "an architecture that we lack": (
-        TOKENIZER | config("deberta-v2") | small_files("onnx/model.onnx"),
+        TOKENIZER | config("funnel") | small_files("onnx/model.onnx"),
         small_files("model.safetensors"),
     ),
     "quantized": (
@@ -161,7 +161,7 @@ def test_a_repository_that_cannot_be_served_is_refused(hub, files, message):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (config("deberta-v2"), "its model_type is 'deberta-v2', and tensord builds embedders"),
+        (config("funnel"), "its model_type is 'funnel', and tensord builds embedders"),
         (config(auto_map={"AutoModel": "a.B"}), "Python code of its own"),
         (config(quantization_config={"bits": 4}), "it has a quantization_config"),
         (small_files("adapter_config.json"), "it holds an adapter"),
