@@ -7,6 +7,7 @@
 #include "kernels/cpu/micro/moves.h"
 #include "kernels/cpu/micro/multiply.h"
 #include "kernels/cpu/micro/paged.h"
+#include "kernels/cpu/micro/rms_norm.h"
 #include "kernels/cpu/micro/rope.h"
 #include "kernels/cpu/micro/rows.h"
 #include "kernels/cpu/micro/window.h"
