@@ -168,10 +168,12 @@ def cache_bytes(server: Server) -> float:
 
 
 def memory_row(path: Path) -> Row:
-    with serving(path) as server:
+    with serving(path) as server, ThreadPoolExecutor(16) as pool:
         complete(server, 0, 2048, 32, "")
-        beyond = server.resident_mib() - (path.stat().st_size + cache_bytes(server)) / MIB
-    work = "Memory beyond the file and the cache, after 2,048 tokens"
+        list(pool.map(partial(complete, server, length=200, steps=32, salt=""), range(1, 17)))
+        peak_mib = server.peak_resident_kib() / 1024
+        beyond = peak_mib - (path.stat().st_size + cache_bytes(server)) / MIB
+    work = "Peak memory beyond the file and the cache"
     return Row(work, f"{beyond:.0f} MiB", "the bound", "60 MiB", 60 / beyond, 1)
 
 

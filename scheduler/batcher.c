@@ -269,9 +269,12 @@ void batcher_take(struct batcher *batcher, struct job *leader, struct batch_limi
     batch->cost = 0;
     batch->only_keeps_pace = true;
 
+    const int64_t whole_flops = room.flops;
     take_paced(batcher, program, &room, batch);
     if (leader->round.keeps_pace && !(leader = find_unpaced(batcher, program)))
         return;
+    if (leader->round.is_ordered)
+        room.flops = MIN(room.flops, whole_flops / ORDERED_BATCH_PARTS);
 
     const double size = leader->cost_left;
     take_items(batcher, leader, limits.cost, &room, batch);

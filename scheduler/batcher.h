@@ -37,6 +37,10 @@
  * is 32 tokens, the fewest at which products run near their full speed. */
 #define PACED_BATCH_PARTS 16
 
+/* Ordered work, such as prompts, fills one part in so many of a batch. The weights are read so
+ * seldom by then that more would gain 3%, and take four times the workspace. */
+#define ORDERED_BATCH_PARTS 4
+
 /* A zeroed struct is empty. */
 struct batcher {
     struct job *head, *tail;

@@ -14,10 +14,6 @@
 /* The rows of logits in one round, which take a vocabulary's worth of memory each. */
 #define MOST_ROWS MAX_CHOICES
 
-/* A round takes this part of a full batch at most. The weights are read so seldom by then that more
- * would gain 3%, and take four times the workspace. */
-#define ROUNDS_IN_A_BATCH 4
-
 /* Tasks */
 
 static struct tensor integers(int32_t *data, size_t count, int rank)
@@ -174,8 +170,7 @@ static enum status plan_round(struct generation_state *state, struct error *err)
 {
     const struct generator_model *model = state->model;
     size_t batch_tokens = (size_t)model->model.config.devices->host->batch_tokens;
-    struct round_limits left = {MAX(batch_tokens / ROUNDS_IN_A_BATCH, MOST_ROWS), MOST_ROWS,
-                                drafts_for_each(model)};
+    struct round_limits left = {MAX(batch_tokens, MOST_ROWS), MOST_ROWS, drafts_for_each(model)};
     bool keeps_pace = true, has_work = false, is_cache_full = false;
 
     for (size_t i = 0; i < state->output.choice_count && left.tokens > 0 && left.rows > 0; i++) {

@@ -183,7 +183,21 @@ TEST(jobs_that_keep_pace_share_one_batch_with_a_little_of_a_prompt)
     fake_open_gate(&fake);
     ck_assert_int_eq(outcome(prompt), ST_OK);
     ck_assert_int_eq(rows_of_launch(1), 3 + 1);
-    ck_assert_int_eq(rows_of_launch(2), BATCH_ROWS);
+    ck_assert_int_eq(rows_of_launch(2), BATCH_ROWS / 4);
+    finish();
+}
+
+TEST(many_prompts_together_fill_only_a_quarter_of_a_batch)
+{
+    start(1, 1);
+    occupy_stream(1);
+    struct test_job *last = NULL;
+    for (int i = 0; i < BATCH_ROWS; i++)
+        last = submit_round(1, false);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(last), ST_OK);
+    ck_assert_int_eq(rows_of_launch(1), BATCH_ROWS / 4);
     finish();
 }
 
