@@ -218,9 +218,7 @@ static void write_choice_news(struct generation_call *call, struct buffer *out, 
 
 static void write_news(struct generation_call *call, struct buffer *out)
 {
-    for (size_t i = 0; i < call_output(call)->choice_count; i++)
-        if (!call->progress[i].has_ended)
-            write_choice_news(call, out, i);
+    openai_write_news(call, out, write_choice_news);
 }
 
 static void write_end(struct generation_call *call, struct buffer *out)

@@ -169,6 +169,14 @@ void openai_end_chunk(const struct generation_call *call, struct json_writer *js
     event_end(json);
 }
 
+void openai_write_news(struct generation_call *call, struct buffer *out,
+                       chunks_writer *write_chunks)
+{
+    for (size_t i = 0; i < call_output(call)->choice_count; i++)
+        if (!call->progress[i].has_ended)
+            write_chunks(call, out, i);
+}
+
 void openai_write_end(const struct generation_call *call, struct buffer *out,
                       struct completion_kind kind)
 {

@@ -51,6 +51,11 @@ struct json_writer openai_begin_chunk(const struct generation_call *call, struct
 void openai_end_chunk(const struct generation_call *call, struct json_writer *json,
                       enum finish_reason finish);
 
+/* Has `write_chunks` write what is new of each choice that has not ended. */
+typedef void chunks_writer(struct generation_call *call, struct buffer *out, size_t index);
+void openai_write_news(struct generation_call *call, struct buffer *out,
+                       chunks_writer *write_chunks);
+
 /* The two ends of a stream. */
 void openai_write_end(const struct generation_call *call, struct buffer *out,
                       struct completion_kind kind);
