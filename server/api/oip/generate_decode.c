@@ -12,40 +12,11 @@ struct flat_decoder {
     const struct model *model;
     struct port_index ports;
     struct infer_wishes *wishes;
-
-    struct request *request; /* its arrays are the two below, and its counts are theirs */
-    struct named_tensor *inputs;
-    struct parameter *parameters;
+    struct request *request;
 
     /* A generator's settings that no parameter can hold, such as a list of stop strings. */
     struct json_tree settings;
 };
-
-static enum status add_input(struct json_reader *reader, struct flat_decoder *decoder,
-                             struct named_tensor input)
-{
-    struct request *request = decoder->request;
-    request->inputs = decoder->inputs =
-        arena_grow(reader->arena, decoder->inputs, request->input_count, sizeof input);
-    if (!decoder->inputs)
-        return arena_fail(reader->arena, reader->err);
-
-    decoder->inputs[request->input_count++] = input;
-    return ST_OK;
-}
-
-static enum status add_parameter(struct json_reader *reader, struct flat_decoder *decoder,
-                                 struct parameter parameter)
-{
-    struct request *request = decoder->request;
-    request->parameters = decoder->parameters =
-        arena_grow(reader->arena, decoder->parameters, request->parameter_count, sizeof parameter);
-    if (!decoder->parameters)
-        return arena_fail(reader->arena, reader->err);
-
-    decoder->parameters[request->parameter_count++] = parameter;
-    return ST_OK;
-}
 
 static enum status count_element(struct json_reader *reader, void *count)
 {
@@ -93,10 +64,7 @@ static enum status read_parameter(struct json_reader *reader, const char *key, v
     enum json_kind kind = json_peek(reader);
     if (decoder->model->generator && (kind == JSON_KIND_ARRAY || kind == JSON_KIND_OBJECT))
         return read_setting(reader, key, decoder);
-
-    struct parameter parameter;
-    TRY(infer_read_parameter(reader, key, &parameter));
-    return add_parameter(reader, decoder, parameter);
+    return infer_read_parameter(reader, key, decoder->request);
 }
 
 static enum status read_member(struct json_reader *reader, const char *key, void *target)
@@ -111,7 +79,7 @@ static enum status read_member(struct json_reader *reader, const char *key, void
         struct named_tensor input = {.name = key};
         enum status status = read_flat_tensor(reader, &decoder->ports.ports[place], &input.tensor);
         if (status == ST_OK)
-            return add_input(reader, decoder, input);
+            return infer_add_input(decoder->request, input, reader->arena, reader->err);
         error_prefix(reader->err, "input '%.200s'", key);
         return status;
     }
@@ -137,7 +105,8 @@ static enum status add_settings(struct json_reader *reader, struct flat_decoder 
         end = mempcpy(end, piece->bytes, piece->size_bytes);
 
     struct tensor tensor = tensor_dense(text, DT_BYTES, &(struct shape){1, {1}});
-    return add_input(reader, decoder, (struct named_tensor){SETTINGS_INPUT, tensor});
+    return infer_add_input(decoder->request, (struct named_tensor){SETTINGS_INPUT, tensor},
+                           reader->arena, reader->err);
 }
 
 enum status generate_decode(struct text body, const struct model *model, int max_depth,

@@ -44,9 +44,11 @@ MUST_CHECK enum status generate_decode(struct text body, const struct model *mod
                                        struct arena *arena, struct request *request,
                                        struct infer_wishes *wishes, struct error *err);
 
-/* The value of one of a request's parameters. */
+/* These two add to a request whose lists began empty, and grow them in the arena. */
+MUST_CHECK enum status infer_add_input(struct request *request, struct named_tensor input,
+                                       struct arena *arena, struct error *err);
 MUST_CHECK enum status infer_read_parameter(struct json_reader *reader, const char *key,
-                                            struct parameter *out);
+                                            struct request *request);
 
 static inline bool infer_output_is_binary(const struct infer_wishes *wishes, size_t index)
 {

@@ -11,10 +11,8 @@ struct decoder {
     struct arena *arena;
     struct error *err;
 
-    struct request *request; /* its arrays are the three below, and its counts are theirs */
-    struct named_tensor *inputs;
-    struct parameter *parameters;
-    struct wanted_output *outputs;
+    struct request *request;
+    struct wanted_output *outputs; /* the request's */
     struct infer_wishes *wishes;
 };
 
@@ -81,16 +79,23 @@ static enum status take_binary(struct decoder *decoder, enum dtype dtype, const 
     return binary_unpack(packed, dtype, shape, decoder->arena, out, decoder->err);
 }
 
+enum status infer_add_input(struct request *request, struct named_tensor input, struct arena *arena,
+                            struct error *err)
+{
+    struct named_tensor *inputs =
+        arena_grow(arena, (void *)request->inputs, request->input_count, sizeof input);
+    if (!inputs)
+        return arena_fail(arena, err);
+
+    inputs[request->input_count++] = input;
+    request->inputs = inputs;
+    return ST_OK;
+}
+
 static enum status add_input(struct decoder *decoder, const char *name, const struct tensor *tensor)
 {
-    struct request *request = decoder->request;
-    request->inputs = decoder->inputs =
-        arena_grow(decoder->arena, decoder->inputs, request->input_count, sizeof *decoder->inputs);
-    if (!decoder->inputs)
-        return arena_fail(decoder->arena, decoder->err);
-
-    decoder->inputs[request->input_count++] = (struct named_tensor){name, *tensor};
-    return ST_OK;
+    return infer_add_input(decoder->request, (struct named_tensor){name, *tensor}, decoder->arena,
+                           decoder->err);
 }
 
 /* The byte count settles one free dimension. If the leading one is free too, it is a batch of 1. */
@@ -333,13 +338,24 @@ static enum status read_parameter_value(struct json_reader *reader, struct param
     }
 }
 
-enum status infer_read_parameter(struct json_reader *reader, const char *key, struct parameter *out)
+enum status infer_read_parameter(struct json_reader *reader, const char *key,
+                                 struct request *request)
 {
-    *out = (struct parameter){.name = key};
-    enum status status = read_parameter_value(reader, out);
-    if (status != ST_OK)
+    struct parameter parameter = {.name = key};
+    enum status status = read_parameter_value(reader, &parameter);
+    if (status != ST_OK) {
         error_prefix(reader->err, "parameter '%.200s'", key);
-    return status;
+        return status;
+    }
+
+    struct parameter *parameters = arena_grow(reader->arena, (void *)request->parameters,
+                                              request->parameter_count, sizeof parameter);
+    if (!parameters)
+        return arena_fail(reader->arena, reader->err);
+
+    parameters[request->parameter_count++] = parameter;
+    request->parameters = parameters;
+    return ST_OK;
 }
 
 static enum status read_parameter(struct json_reader *reader, const char *key, void *target)
@@ -347,18 +363,7 @@ static enum status read_parameter(struct json_reader *reader, const char *key, v
     struct decoder *decoder = target;
     if (strcmp(key, "binary_data_output") == 0)
         return json_read_bool(reader, &decoder->wishes->is_usually_binary);
-
-    struct parameter parameter;
-    TRY(infer_read_parameter(reader, key, &parameter));
-
-    struct request *request = decoder->request;
-    request->parameters = decoder->parameters =
-        arena_grow(reader->arena, decoder->parameters, request->parameter_count, sizeof parameter);
-    if (!decoder->parameters)
-        return arena_fail(reader->arena, reader->err);
-
-    decoder->parameters[request->parameter_count++] = parameter;
-    return ST_OK;
+    return infer_read_parameter(reader, key, decoder->request);
 }
 
 static enum status read_id(struct json_reader *reader, void *target)
