@@ -4,6 +4,7 @@
 #include "graph/compiler/program.h"
 #include "models/stages/port_index.h"
 #include "models/stages/stage.h"
+#include "models/text/model.h"
 
 static enum status find_port(const struct model *model, const char *kind,
                              const struct port_index *ports, const char *name, size_t *place,
@@ -90,7 +91,11 @@ enum status stage_match_ports(struct binding *binding, struct error *err)
         !binding->output_ports)
         return arena_fail(arena, err);
 
-    TRY(sort_inputs(model, binding->request, arena, binding->inputs, err));
+    enum status status = sort_inputs(model, binding->request, arena, binding->inputs, err);
+    if (status == ST_INVALID && model->text && *model->text->generator_failure.text)
+        error_append(err, ". It embeds, but cannot generate: %s",
+                     model->text->generator_failure.text);
+    TRY(status);
     TRY(choose_outputs(model, binding, err));
     for (size_t i = 0; i < binding->output_count; i++)
         binding->results[binding->output_ports[i]] = &binding->outputs[i].tensor;

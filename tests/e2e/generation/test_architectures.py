@@ -317,6 +317,10 @@ def test_a_refusal_says_why_a_model_does_not_generate(tmp_path):
             assert reply.status == status
             assert re.search(b"'m' embeds, but cannot generate: .*ngram_size' is 3", reply.body)
 
+        reply = daemon.request("POST", "/v2/models/m/generate", {"text_input": "a"})
+        assert reply.status == 400
+        assert re.search(b"embeds, but cannot generate: .*ngram_size' is 3", reply.body)
+
 
 def test_a_decoder_with_no_head_is_no_generator(tmp_path):
     folder = write_checkpoint(tmp_path / "m", replace(LLAMA, model_class="LlamaModel", head="tied"))
