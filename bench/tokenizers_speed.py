@@ -1,8 +1,8 @@
 """Our tokenizers against two versions of the `tokenizers` library, each on one thread.
 
 The texts are the paragraphs of Python's own documentation. Both sides give ids without offsets,
-the library through its fastest call, and the best of several rounds counts. So the library's word
-cache is warm. We have none. Times are processor time, which a busy machine disturbs less.
+the library through its fastest call, and the best of several rounds counts. So each side's cache
+of words is warm. Times are processor time, which a busy machine disturbs less.
 """
 
 import json

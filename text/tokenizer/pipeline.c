@@ -175,6 +175,7 @@ void pipeline_init(struct pipeline *pipeline, const struct tokenizer *tokenizer,
         .splitting = {.pre_tokenizer = &tokenizer->pre_tokenizer,
                       .scratch = &pipeline->scratch,
                       .words = request->want_offsets ? NULL : &tokenizer->words,
+                      .cache = needs_exact_origins(request) ? NULL : tokenizer->cache,
                       .take_word = take_word},
         .division.scratch = &pipeline->scratch,
     };
@@ -237,5 +238,8 @@ enum status pipeline_list_words(struct tokenizer *tokenizer, struct error *err)
             status = list_word(&pipeline, &tokenizer->words, word);
     }
     pipeline_fini(&pipeline);
-    return status;
+    TRY(status);
+
+    tokenizer->cache = word_cache_create();
+    return tokenizer->cache ? ST_OK : fail_no_memory(err);
 }

@@ -26,6 +26,7 @@ struct tokenizer {
     struct pre_tokenizer pre_tokenizer;
     struct subword_model model;
     struct word_table words;
+    struct word_cache *cache;
     struct post_processor post_processor;
     struct decoding decoding;
     size_t vocabulary_size;
@@ -50,7 +51,7 @@ void pipeline_init(struct pipeline *pipeline, const struct tokenizer *tokenizer,
                    const struct encode_request *request, struct arena *parent, struct error *err);
 void pipeline_fini(struct pipeline *pipeline);
 
-/* Fills the word table of a tokenizer that has all its stages. */
+/* Fills the word table of a tokenizer that has all its stages, and gives it an empty cache. */
 MUST_CHECK enum status pipeline_list_words(struct tokenizer *tokenizer, struct error *err);
 
 /* Whether the text may be cut before this byte, which is inside it. */

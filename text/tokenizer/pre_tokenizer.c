@@ -50,6 +50,29 @@ static const struct word_table *words_after(const struct splitting *splitting, s
     return index + 1 == splitting->pre_tokenizer->first_word_step ? splitting->words : NULL;
 }
 
+/* Hands on a part that the table lacks, unless the cache knows its tokens. */
+__attribute__((noinline)) static enum status pass_unlisted(struct splitting *splitting,
+                                                           size_t index, struct text_piece part)
+{
+    if (!splitting->cache || !words_after(splitting, index))
+        return run_from(splitting, index + 1, &part);
+
+    struct token_list *output = splitting->output;
+    int32_t ids[WORD_CACHE_MAX_IDS];
+    size_t count = word_cache_find(splitting->cache, part.text, ids);
+    for (size_t i = 0; i < count; i++)
+        TRY(token_list_add(splitting->scratch, output, ids[i]));
+    if (count > 0)
+        return ST_OK;
+
+    size_t first = output->count;
+    TRY(run_from(splitting, index + 1, &part));
+    const struct token *tokens = output->tokens.items;
+    if (output->count > first)
+        word_cache_add(splitting->cache, part.text, tokens + first, output->count - first);
+    return ST_OK;
+}
+
 /* Hands on a part of the piece that a step splits, unless the search finds its token. */
 static inline enum status pass_on(struct splitting *splitting, size_t index,
                                   const struct text_piece *piece, struct match range,
@@ -58,9 +81,7 @@ static inline enum status pass_on(struct splitting *splitting, size_t index,
     int32_t id = word_search_finish(search);
     if (id != UNLISTED_WORD)
         return token_list_add(splitting->scratch, splitting->output, id);
-
-    struct text_piece part = piece_slice(piece, range.begin, range.end);
-    return run_from(splitting, index + 1, &part);
+    return pass_unlisted(splitting, index, piece_slice(piece, range.begin, range.end));
 }
 
 /* A piece being split. The stretches in [begin, end) wait for any that join them. */

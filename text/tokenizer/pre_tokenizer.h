@@ -7,6 +7,7 @@
 #include "text/tokenizer/cut.h"
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/token.h"
+#include "text/tokenizer/word_cache.h"
 #include "text/tokenizer/word_table.h"
 
 #define MAX_UNSPELLED_BYTES 32
@@ -44,6 +45,7 @@ struct splitting {
     const struct pre_tokenizer *pre_tokenizer;
     struct scratch *scratch;
     const struct word_table *words; /* or NULL. Its words skip take_word(), and have no origins. */
+    struct word_cache *cache;       /* or NULL: likewise, for the words that the table lacks */
     struct token_list *output;
     enum status (*take_word)(struct splitting *splitting, const struct text_piece *word);
     struct piece_builder outputs[MAX_STEPS];

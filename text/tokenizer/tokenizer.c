@@ -228,6 +228,7 @@ void tokenizer_destroy(struct tokenizer *tokenizer)
     normalizer_fini(&tokenizer->own.normalizer);
     pre_tokenizer_fini(&tokenizer->pre_tokenizer);
     arena_fini(&tokenizer->arena);
+    free(tokenizer->cache);
     free(tokenizer);
 }
 

@@ -1,6 +1,6 @@
 /* tokenizer.h: turns text into token ids, exactly as Hugging Face's `tokenizers` library does.
  *
- * Threads: a loaded tokenizer never changes, so any number of threads may use it at once. Encoding
+ * Threads: any number of threads may use a loaded tokenizer at once. Encoding
  * computes, so it belongs off the event loop. */
 #pragma once
 
