@@ -6,8 +6,14 @@
 
 #include "kernels/cpu/micro/tile.h"
 
-/* Between bursts of prefetches: so few that a burst does not fill the queue of cache misses. */
-#define STEPS_PER_FETCH 32
+/* A few rows wait for their weights. The next panel is fetched as this many streams, a line from
+ * each at a time, and evenly over the steps. A core of an Ice Lake then reads 11 GB/s, against 8.5
+ * for one stream and 6.5 for bursts of 48 lines. More streams gain nothing. */
+#define FETCHED_STREAMS 4
+
+/* Steps of k that are unrolled, and the most of them between two fetches. */
+#define STEPS_PER_GROUP 4
+#define MOST_STEPS_PER_FETCH 32
 
 VECTOR_INLINE void multiply_step(tile_sums sums, struct tile tile, const float *a, int64_t a_stride,
                                  const float *b)
@@ -15,6 +21,15 @@ VECTOR_INLINE void multiply_step(tile_sums sums, struct tile tile, const float *
     FOR_TILE(tile.rows, tile.vectors,
              sums[i][j] =
                  vec_fma(vec_all(a[i * a_stride]), vec_load(b + j * LANES, LANES), sums[i][j]));
+}
+
+/* So many that a fetch takes about a line from each stream. */
+VECTOR_INLINE int64_t steps_per_fetch(struct ahead ahead)
+{
+    int64_t steps = MOST_STEPS_PER_FETCH;
+    while (steps > STEPS_PER_GROUP && steps * ahead.step_bytes > 3 * (int64_t)CACHE_LINE_BYTES / 2)
+        steps /= 2;
+    return steps;
 }
 
 VECTOR_INLINE void multiply_tile(const struct panel_product *p, struct tile tile)
@@ -25,20 +40,23 @@ VECTOR_INLINE void multiply_tile(const struct panel_product *p, struct tile tile
 
     const float *a = p->a + tile.first_row * p->a_stride;
     const float *b = p->b;
-    struct ahead ahead = ahead_of(p, tile);
-    for (int64_t k = 0; k < p->k; k += STEPS_PER_FETCH) {
-        int64_t steps = MIN(p->k - k, STEPS_PER_FETCH);
-        for (int64_t at = 0; at < steps * ahead.step_bytes; at += (int64_t)CACHE_LINE_BYTES)
-            __builtin_prefetch(ahead.at + k * ahead.step_bytes + at, 0, 2);
+    const int64_t b_stride = tile.is_plain ? PANEL_COLUMNS : p->b_stride;
+    const int64_t stream_bytes = next_row_bytes(p) * p->k / FETCHED_STREAMS;
+    const struct ahead ahead = ahead_of(p, tile, FETCHED_STREAMS);
+    const int64_t steps = steps_per_fetch(ahead);
 
-        if (tile.is_plain) {
-            _Pragma("GCC unroll 4") for (const float *end = a + steps; a != end;
-                                         a++, b += PANEL_COLUMNS)
-                multiply_step(sums, tile, a, p->a_stride, b);
-        } else {
-            for (; steps > 0; steps--, a++, b += p->b_stride)
+    for (int64_t k = 0, fetched = 0; k < p->k;) {
+        int64_t end = MIN(k + steps, p->k);
+        for (; fetched < end * ahead.step_bytes; fetched += (int64_t)CACHE_LINE_BYTES)
+            EACH(FETCHED_STREAMS, __builtin_prefetch(ahead.at + j * stream_bytes + fetched, 0, 2));
+
+        for (; tile.is_plain && k + STEPS_PER_GROUP <= end; k += STEPS_PER_GROUP) {
+            UNROLLED
+            for (int step = 0; step < STEPS_PER_GROUP; step++, a++, b += b_stride)
                 multiply_step(sums, tile, a, p->a_stride, b);
         }
+        for (; k < end; k++, a++, b += b_stride)
+            multiply_step(sums, tile, a, p->a_stride, b);
     }
     finish_tile(p, tile, sums);
 }

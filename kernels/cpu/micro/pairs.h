@@ -85,7 +85,7 @@ VECTOR_INLINE void multiply_paired_tile(const struct panel_product *p, struct ti
     const float *a = p->a + tile.first_row * p->k;
     const float *b = p->b;
     int64_t b_stride = tile.is_plain ? PANEL_COLUMNS : p->b_stride;
-    struct ahead ahead = ahead_of(p, tile);
+    struct ahead ahead = ahead_of(p, tile, 1);
     for (const float *end = a + tile.rows * p->k; a != end; a += tile.rows * LANES) {
         UNROLLED
         for (int k = 0; k < LANES; k += 4, b += 4 * b_stride) {

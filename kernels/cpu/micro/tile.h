@@ -40,13 +40,19 @@ struct ahead {
     int64_t step_bytes;
 };
 
-VECTOR_INLINE struct ahead ahead_of(const struct panel_product *p, struct tile tile)
+VECTOR_INLINE uint32_t next_row_bytes(const struct panel_product *p)
+{
+    return (uint32_t)p->n * (uint32_t)sizeof(float) >> p->is_next_16_bit;
+}
+
+/* Where that panel is fetched as several streams, this is the share of the first. */
+VECTOR_INLINE struct ahead ahead_of(const struct panel_product *p, struct tile tile,
+                                    uint32_t streams)
 {
     if (!p->next)
         return (struct ahead){(const char *)p->b, 0};
 
-    uint32_t row_bytes = (uint32_t)p->n * (uint32_t)sizeof(float) >> p->is_next_16_bit;
-    int64_t step_bytes = DIV_CEIL(row_bytes, (uint32_t)tile.count);
+    int64_t step_bytes = DIV_CEIL(next_row_bytes(p), (uint32_t)tile.count * streams);
     return (struct ahead){(const char *)p->next + tile.number * step_bytes * p->k, step_bytes};
 }
 
