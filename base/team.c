@@ -51,16 +51,29 @@ static int64_t take_claim(struct team *team, int part)
     }
 }
 
-static void work(struct team *team, int seat, int core)
+/* Runs what is left of the part that lies so far after the seat's own. False if nothing was. */
+static bool finish_part(struct team *team, int seat, int core, int distance)
 {
     struct claim claim = {.count = team->parts * team->claims_per_part, .core = core};
-    int part = seat % team->parts;
+    int part = (seat + distance) % team->parts;
 
-    for (int i = 0; i < team->parts; i++) {
-        while (seat < team->share && (claim.number = take_claim(team, part)) >= 0)
-            team->run(team->context, claim);
-        part = part + 1 < team->parts ? part + 1 : 0;
-    }
+    bool has_run = false;
+    for (; seat < team->share && (claim.number = take_claim(team, part)) >= 0; has_run = true)
+        team->run(team->context, claim);
+    return has_run;
+}
+
+/* If all of 64 threads looked at every part, each step would move 4,032 cache lines between cores.
+ * So a helper looks at a sample, and at the rest only if it finds work there. */
+static void work(struct team *team, int seat, int core)
+{
+    finish_part(team, seat, core, 0);
+
+    bool looks_at_all = seat == 0;
+    for (int distance = 1; distance < team->parts && !looks_at_all; distance *= 2)
+        looks_at_all = finish_part(team, seat, core, distance);
+    for (int distance = 1; distance < team->parts && looks_at_all; distance++)
+        finish_part(team, seat, core, distance);
 }
 
 static void join(struct team *team, int seat, int core, uint64_t *last_job)
