@@ -58,10 +58,13 @@ include graph/ops/module.am
 include text/module.am
 include text/grammar/module.am
 include text/template/module.am
+include media/image/module.am
 include models/module.am
 include models/checkpoint/module.am
+include models/checkpoint/images/module.am
 include models/generation/module.am
 include models/generation/reply/module.am
+include models/image/module.am
 include models/onnx/module.am
 include models/plugin/module.am
 include models/repository/module.am

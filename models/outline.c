@@ -30,7 +30,9 @@ int64_t model_weight_bytes(struct model *model, const struct device *device)
         if (!device || program->plans[i].device == device)
             total += plan_weight_bytes(&program->plans[i]);
     program_release(program);
-    return total;
+
+    /* A dual encoder's twin has weights of its own. */
+    return total + (model->image && model->twin ? model_weight_bytes(model->twin, device) : 0);
 }
 
 /* A built-in model has no program until its first request, and so has a plan with no steps. */

@@ -138,6 +138,23 @@ static enum status check_fixed_settings(const json_t *config, const struct fixed
     return ST_OK;
 }
 
+bool checkpoint_takes_images(const json_t *config)
+{
+    static const char *const types[] = {IMAGE_TYPE_LIST(DECODER_TYPE_NAME) NULL};
+    struct error ignored;
+    return check_model_type(config, types, "", &ignored) == ST_OK;
+}
+
+bool checkpoint_is_dual_encoder(const json_t *config)
+{
+    return has_model_type(config, "clip") || has_model_type(config, "siglip");
+}
+
+enum status checkpoint_check_images(const json_t *config, struct error *err)
+{
+    return check_weights_are_plain(config, err);
+}
+
 enum status checkpoint_check_buildable(const json_t *config, struct error *err)
 {
     TRY(check_model_type(config, model_types, "builds embedders and classifiers of", err));

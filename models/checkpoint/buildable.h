@@ -47,6 +47,15 @@
     X(granite)               \
     X(gpt2)
 
+/* Each model_type that takes images. The last two take texts too. */
+#define IMAGE_TYPE_LIST(X) X(vit) X(dinov2) X(resnet) X(detr) X(clip) X(siglip)
+
+bool checkpoint_takes_images(const json_t *config);
+bool checkpoint_is_dual_encoder(const json_t *config);
+
+/* ST_UNSUPPORTED, with the cause, if such a model cannot be built. */
+MUST_CHECK enum status checkpoint_check_images(const json_t *config, struct error *err);
+
 /* ST_UNSUPPORTED, with the cause, if only an ONNX export of the model could embed or classify. */
 MUST_CHECK enum status checkpoint_check_buildable(const json_t *config, struct error *err);
 

@@ -115,6 +115,11 @@ void task_read_text_settings(struct checkpoint *checkpoint, int64_t most_tokens)
 /* Sets a classifier's labels and scores, once the draft has its width. */
 void task_read_labels(struct checkpoint *checkpoint);
 
+/* Its parts, for any model with labels. */
+enum score_function config_read_score_function(const struct settings *config, int64_t label_count);
+const char *const *config_read_labels(const struct settings *config, int64_t count,
+                                      struct arena *arena);
+
 /* Whether a setting of sentence-transformers' files counts. That library reads them only beside a
  * modules.json. Without one, an export takes them all the same, since exporters leave that file
  * behind, and a classifier has no use for them. An embedder's weights could be meant either way,

@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "models/checkpoint/buildable.h"
 #include "models/checkpoint/checkpoint.h"
+#include "models/checkpoint/images/load.h"
 #include "models/hub/cache.h"
 #include "models/loading/precision.h"
 #include "models/model_ops.h"
@@ -224,6 +225,7 @@ static enum status load(struct checkpoint *checkpoint, const char *name, struct 
         enum status (*load)(struct checkpoint *checkpoint, const char *name, struct model **out,
                             struct error *err);
     } loaders[] = {
+        {checkpoint_is_for_images, checkpoint_load_images},
         {is_bare_language_model, checkpoint_load_roles},
     };
 

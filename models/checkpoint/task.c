@@ -307,7 +307,7 @@ void task_read_text_settings(struct checkpoint *checkpoint, int64_t most_tokens)
 /* Labels */
 
 /* As transformers' text-classification pipeline chooses. */
-static enum score_function read_score_function(const struct settings *config, int64_t label_count)
+enum score_function config_read_score_function(const struct settings *config, int64_t label_count)
 {
     if (setting_is(config, "problem_type", "regression"))
         return SCORE_LOGIT;
@@ -316,6 +316,24 @@ static enum score_function read_score_function(const struct settings *config, in
 
     setting_require(config, "problem_type", "single_label_classification");
     return label_count == 1 ? SCORE_SIGMOID : SCORE_SOFTMAX;
+}
+
+const char *const *config_read_labels(const struct settings *config, int64_t count,
+                                      struct arena *arena)
+{
+    struct graph *graph = config->graph;
+    struct settings names = settings_child(config, "id2label");
+    const char **labels = ARENA_NEW(arena, const char *, (size_t)count);
+    bool has_memory = labels != NULL;
+    for (int i = 0; i < count && has_memory; i++) {
+        const char *unnamed = graph_text(graph, "LABEL_%d", i);
+        const char *label = setting_string(&names, graph_text(graph, "%d", i), unnamed);
+        has_memory = (labels[i] = arena_strdup(arena, label)) != NULL;
+    }
+
+    if (!has_memory)
+        graph_fail(graph, ST_UNAVAILABLE, "out of memory");
+    return labels;
 }
 
 /* CrossEncoder may be told what to apply to a logit. The rerank APIs leave it to the request to
@@ -331,7 +349,7 @@ void task_read_labels(struct checkpoint *checkpoint)
 {
     const struct settings *config = &checkpoint->config;
     struct text_draft *draft = &checkpoint->draft;
-    draft->info.label_scores = read_score_function(config, draft->info.width);
+    draft->info.label_scores = config_read_score_function(config, draft->info.width);
     if (draft->info.width == 1) {
         struct settings older = settings_child(config, "sentence_transformers");
         check_activation(&checkpoint->options, "activation_fn");
@@ -339,16 +357,5 @@ void task_read_labels(struct checkpoint *checkpoint)
         check_activation(config, "sbert_ce_default_activation_function");
     }
 
-    struct settings names = settings_child(config, "id2label");
-    const char **labels = ARENA_NEW(&draft->arena, const char *, (size_t)draft->info.width);
-    bool has_memory = labels != NULL;
-    for (int i = 0; i < draft->info.width && has_memory; i++) {
-        const char *unnamed = graph_text(checkpoint->graph, "LABEL_%d", i);
-        const char *label = setting_string(&names, graph_text(checkpoint->graph, "%d", i), unnamed);
-        has_memory = (labels[i] = arena_strdup(&draft->arena, label)) != NULL;
-    }
-
-    draft->info.labels = labels;
-    if (!has_memory)
-        graph_fail(checkpoint->graph, ST_UNAVAILABLE, "out of memory");
+    draft->info.labels = config_read_labels(config, draft->info.width, &draft->arena);
 }

@@ -390,6 +390,39 @@ static enum status want_router(const struct snapshot_folder *top, struct error *
     return status;
 }
 
+/* Leaves `found` false unless it is a model of images, with weights from which to build it. */
+static enum status want_image_model(const struct snapshot_folder *top, bool *found,
+                                    struct error *err)
+{
+    TRY(want(top, "config.json", NEED_NEVER, found, err));
+    if (!*found)
+        return ST_OK;
+
+    json_t *config;
+    TRY(read_json(top, "config.json", &config, err));
+    struct error obstacle;
+    *found = checkpoint_takes_images(config) &&
+             checkpoint_check_images(config, &obstacle) == ST_OK &&
+             (exists_in(top->snapshot, "snapshots", "model.safetensors") ||
+              !rests_on_export(top->snapshot));
+    bool takes_texts = checkpoint_is_dual_encoder(config);
+    json_decref(config);
+    if (!*found)
+        return ST_OK;
+
+    TRY(want(top, "processor_config.json", NEED_IF_LISTED, found, err));
+    TRY(want(top, "preprocessor_config.json", *found ? NEED_IF_LISTED : NEED_UNLESS_ABSENT, NULL,
+             err));
+    if (takes_texts)
+        TRY(want_tokenizer(top, err));
+
+    bool has_export = false;
+    TRY(want_safetensors(top, found, err));
+    if (!*found && takes_texts)
+        TRY(want_export(top, &has_export, err));
+    return *found || has_export ? ST_OK : refuse_weights(top, err);
+}
+
 /* With no modules.json, it is the other files that tell how to pool, and whether texts belong in a
  * chat template. */
 static enum status want_plain(const struct snapshot_folder *top, struct hub_copy *copy,
@@ -397,6 +430,11 @@ static enum status want_plain(const struct snapshot_folder *top, struct hub_copy
 {
     static const char *const telling[] = {"1_Pooling/config.json", "2_Dense/config.json",
                                           "chat_template.jinja"};
+
+    bool takes_images;
+    TRY(want_image_model(top, &takes_images, err));
+    if (takes_images)
+        return ST_OK;
 
     for (size_t i = 0; i < COUNT_OF(telling); i++) {
         TRY(want(top, telling[i], NEED_IF_LISTED, NULL, err));

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/macros.h"
+#include "models/image/model.h"
 #include "models/repository/config.h"
 #include "models/repository/facade.h"
 #include "models/stages/port_index.h"
@@ -356,6 +357,9 @@ static enum status find_labels(struct config *config, const struct model *model,
         return fail_no_memory(err);
     if (model->text && model->text->kind == TEXT_CLASSIFIER)
         config->labels[0] = (struct labels){model->text->labels, (size_t)model->text->width};
+    if (model->task == TASK_IMAGE_CLASSIFICATION)
+        config->labels[0] =
+            (struct labels){model->image->labels, (size_t)model->image->label_count};
 
     for (size_t i = 0; i < message->n_output; i++) {
         char *const *name = &message->output[i]->label_filename;
@@ -374,7 +378,7 @@ enum status config_apply(struct config *config, struct model **model, struct err
     const struct model *inner = *model;
     bool changes_ports =
         message->n_input > 0 || message->n_output > 0 || message->max_batch_size > 0;
-    if ((inner->text || inner->generator) && changes_ports)
+    if (inner->task != TASK_NONE && changes_ports)
         return config_refuse(config, NULL, err,
                              "a checkpoint takes any number of texts, so remove input, output "
                              "and max_batch_size");
@@ -409,10 +413,9 @@ enum status config_apply(struct config *config, struct model **model, struct err
 
     message->name = (char *)inner->name;
     if (!*message->platform)
-        message->platform =
-            !inner->text && !inner->generator && (config->folder || *message->backend)
-                ? "onnxruntime_onnx"
-                : (char *)inner->platform;
+        message->platform = inner->task == TASK_NONE && (config->folder || *message->backend)
+                                ? "onnxruntime_onnx"
+                                : (char *)inner->platform;
     TRY(find_labels(config, inner, err));
     return changes_ports ? facade_wrap(model, &plan, err) : ST_OK;
 }

@@ -90,9 +90,8 @@ static enum status load_judge(struct check *check, struct error *err)
     }
 
     struct model *model = judge->loaded;
-    if (model->twin)
-        model = check->subject.model->generator ? model_as_generator(model) : model_as_text(model);
-    take_role(judge, model);
+    bool is_twin = model->twin && model->task != check->subject.model->task;
+    take_role(judge, is_twin ? model->twin : model);
     return ST_OK;
 }
 
@@ -303,8 +302,8 @@ static enum status check_from_arguments(struct check *check, struct error *err)
     if (sample.expected_count == 0 && !arguments->skips_run)
         TRY(load_judge(check, err));
 
-    bool generates =
-        !model->text && sample.expected_count == 0 && arguments->inputs.count < model->input_count;
+    bool generates = model->task == TASK_NONE && sample.expected_count == 0 &&
+                     arguments->inputs.count < model->input_count;
     if (generates)
         TRY(generate_inputs(check->judge.program ? check->judge.program : check->subject.program,
                             arguments, &check->arena, sample.inputs, err));
@@ -320,7 +319,9 @@ static enum status check_role(struct check *check, struct model *role, struct er
 {
     take_role(&check->subject, role);
     if (check->subject.loaded->twin)
-        printf("\nAs %s\n", role->generator ? "a generator" : "an embedder");
+        printf("\nAs %s\n", role->generator ? "a generator"
+                            : role->image   ? "an embedder of images"
+                                            : "an embedder");
     describe_model(role, check->subject.program);
     if (role->generator)
         return check_generator(check, err);

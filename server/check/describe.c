@@ -52,6 +52,11 @@ static void describe_limits(const struct model *model, const struct program *pro
         return;
     }
 
+    if (model->image) {
+        printf("  each image is an item\n");
+        return;
+    }
+
     if (model->generator) {
         printf("  a prompt and its reply have at most %" PRId64 " tokens\n  %s\n",
                model->generator->context_tokens,
@@ -141,11 +146,11 @@ static void describe_plan(const struct plan *plan)
 void describe_model(const struct model *model, const struct program *program)
 {
     const struct contract *contract = program->contract;
-    bool takes_text = model->text || model->generator;
+    bool has_stages = model->task != TASK_NONE;
     describe_ports("Inputs", model->inputs, model->input_count,
-                   takes_text ? NULL : contract->inputs);
+                   has_stages ? NULL : contract->inputs);
     describe_ports("Outputs", model->outputs, model->output_count,
-                   takes_text ? NULL : contract->outputs);
+                   has_stages ? NULL : contract->outputs);
     describe_limits(model, program);
 
     for (size_t i = 0; i < program->plan_count; i++)

@@ -74,12 +74,31 @@ static enum status make_texts(struct words given, struct arena *arena, struct te
     return ST_OK;
 }
 
+/* A PNG file of 5 x 4 pixels, which the model's processor enlarges. */
+static enum status make_image(struct arena *arena, struct tensor *out, struct error *err)
+{
+    const char *file =
+        "iVBORw0KGgoAAAANSUhEUgAAAAUAAAAECAIAAADJUWIXAAAAS0lEQVR42gFAAL//AQAAAEgARQoAx0kARQoA"
+        "yAMPAD41AFIYABv9AORAAGgDGABe+QDc/gDjQABpBAD0BA//PxcA9h8A9ugA8AkA/9Y4EnYZmsgzAAAAAElF"
+        "TkSuQmCC";
+    return make_texts((struct words){.at = &file, .count = 1}, arena, out, err);
+}
+
 enum status sample_from_arguments(const struct model *model,
                                   const struct check_arguments *arguments, struct arena *arena,
                                   struct sample *out, struct error *err)
 {
     if (model->text && arguments->inputs.count + arguments->sizes.count > 0)
         return fail(err, ST_INVALID, "the model takes text: use --text, not --input or --dim");
+    if (model->image) {
+        size_t texts = model->twin ? 0 : arguments->texts.count;
+        if (arguments->inputs.count + arguments->outputs.count + arguments->sizes.count + texts > 0)
+            return fail(err, ST_INVALID,
+                        "the model takes images, and is checked on one of ours: leave out --input, "
+                        "--output, --dim and --text");
+        TRY(sample_init(model, arena, out, err));
+        return make_image(arena, out->inputs, err);
+    }
     if (!model->text && arguments->texts.count > 0)
         return fail(err, ST_INVALID, "the model takes tensors: use --input, not --text");
 
@@ -118,8 +137,9 @@ static enum status read_numbered(struct sample_ports side, const char *folder, s
 enum status sample_from_data_set(const struct model *model, const char *folder, struct arena *arena,
                                  struct sample *out, struct error *err)
 {
-    if (model->text)
-        return fail(err, ST_INVALID, "the model takes text; for a data set, name its ONNX file");
+    if (model->text || model->image)
+        return fail(err, ST_INVALID, "the model takes %s; for a data set, name its ONNX file",
+                    model->text ? "text" : "images");
 
     TRY(sample_init(model, arena, out, err));
     out->expected_count = model->output_count;

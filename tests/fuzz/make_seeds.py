@@ -1,6 +1,7 @@
 """Writes the files in seeds/. The links there, to fixtures, are made by hand."""
 
 import base64
+import io
 import json
 import re
 import struct
@@ -11,6 +12,7 @@ import gguf
 import h2.connection
 import numpy as np
 import onnx
+from PIL import Image
 from tritonclient.grpc import service_pb2
 
 SEEDS = Path(__file__).parent / "seeds"
@@ -191,6 +193,25 @@ instance_group [{ count: 2 kind: KIND_CPU }]
 dynamic_batching { preferred_batch_size: [4] max_queue_delay_microseconds: 100 }
 parameters { key: "a" value: { string_value: "b" } }
 """
+
+
+def image_seeds():
+    picture = Image.fromarray(np.arange(11 * 19 * 3, dtype=np.uint8).reshape(11, 19, 3))
+    exif = Image.Exif()
+    exif[0x112] = 6
+
+    def saved(image, kind, **options):
+        image.save(file := io.BytesIO(), kind, **options)
+        return file.getvalue()
+
+    yield "turned.jpg", saved(picture, "JPEG", exif=exif)
+    yield "inks.jpg", saved(picture.convert("CMYK"), "JPEG", progressive=True)
+    yield "turned.png", saved(picture.quantize(7), "PNG", exif=exif)
+    yield "wide.png", saved(picture.convert("L").convert("I;16"), "PNG")
+    yield "turned.webp", saved(picture, "WEBP", xmp=b'tiff:Orientation="7"')
+    frames = {"save_all": True, "append_images": [picture.rotate(9)]}
+    yield "animated.webp", saved(picture.convert("RGBA"), "WEBP", lossless=True, **frames)
+    yield "url", b"data:image/png;base64," + base64.b64encode(saved(picture.convert("1"), "PNG"))
 
 
 def pbtxt_seeds():
@@ -534,6 +555,7 @@ WRITERS = [
     http_seeds,
     text_seeds,
     generation_seeds,
+    image_seeds,
     pbtxt_seeds,
     onnx_seeds,
     safetensors_seeds,

@@ -18,6 +18,7 @@
     X(http)             \
     X(generation)       \
     X(text)             \
+    X(image)            \
     X(pbtxt)            \
     X(onnx)             \
     X(safetensors)      \

@@ -320,6 +320,14 @@ static const struct family families[] = {
         .mask_strips_left = true,
     },
     {
+        .classes = "Siglip",
+        .model_types = "siglip",
+        .model = "Unigram",
+        .build = stages_siglip,
+        .layout = &t5_layout,
+        .tokens = {NULL, "</s>", "<unk>", NULL, "</s>"},
+    },
+    {
         .classes = "T5",
         .model_types = "mt5 musicgen musicgen_melody switch_transformers t5",
         .model = "Unigram",
@@ -339,7 +347,7 @@ static const struct family unsupported = {
         "FastSpeech2Conformer Flaubert GPTNeoXJapanese GPTSw3 Lasr LayoutLMv2 LayoutLMv3 LayoutXLM "
         "Luke M2M100 MBart MBart50 MLuke Marian MarkupLM Mgpstr MistralCommonBackend MyT5 Nllb "
         "Nougat PLBart Pegasus Perceiver Phobert Pop2Piano ProphetNet Rag Reformer RoCBert "
-        "RoFormer SeamlessM4T SentencePieceBackend Siglip Siglip2 Speech2Text SpeechT5 Splinter "
+        "RoFormer SeamlessM4T SentencePieceBackend Siglip2 Speech2Text SpeechT5 Splinter "
         "Tapas Tipsv2 Udop VideoPrism Vits Wav2Vec2CTC Wav2Vec2PhonemeCTC Whisper XGLM XLM",
     .model_types =
         "bartpho bert-generation bert-japanese bertweet biogpt blenderbot-small canine clvp cpmant "
@@ -347,7 +355,7 @@ static const struct family unsupported = {
         "gpt-sw3 gpt_neox_japanese hubert lasr_ctc lasr_encoder layoutlmv2 layoutlmv3 layoutxlm "
         "luke m2m_100 marian markuplm mbart mgp-str nllb-moe nougat pegasus perceiver phobert "
         "plbart pp_formulanet prophetnet rag reformer roc_bert roformer seamless_m4t "
-        "seamless_m4t_v2 siglip siglip2 speech_to_text speecht5 splinter tapas tipsv2 udop "
+        "seamless_m4t_v2 siglip2 speech_to_text speecht5 splinter tapas tipsv2 udop "
         "unispeech unispeech-sat videoprism vits wav2vec2 wav2vec2-bert wav2vec2-conformer "
         "whisper xglm xlm",
 };

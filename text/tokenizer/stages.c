@@ -425,6 +425,18 @@ json_t *stages_t5(struct stage_source *source)
                   unigram(source, json_integer(2)));
 }
 
+/* It drops ASCII's punctuation, and then is SentencePiece itself, which spells unknown bytes. */
+json_t *stages_siglip(struct stage_source *source)
+{
+    json_t *steps = json_pack("[oooo]", step_if(flag(source, "do_lower_case", true), "Lowercase"),
+                              replace("Regex", "[!-/:-@\\[-`{-~]", ""),
+                              replace("Regex", "\\s+", " "), charsmap(source));
+    bool spells_bytes = json_is_true(spec_get(spec_get(source->spec, "model"), "byte_fallback"));
+    return stages(normalizers(steps), words_then(metaspace("always")),
+                  with(unigram(source, find_unknown_id(source, false, json_integer(2))),
+                       "byte_fallback", json_boolean(spells_bytes)));
+}
+
 /* GGUF files, which list the model themselves */
 
 json_t *stages_of_byte_level(const struct byte_level_split *words)

@@ -39,6 +39,7 @@ json_t *stages_big_bird(struct stage_source *source);
 json_t *stages_deberta_v2(struct stage_source *source);
 json_t *stages_xlnet(struct stage_source *source);
 json_t *stages_t5(struct stage_source *source);
+json_t *stages_siglip(struct stage_source *source);
 
 /* How a byte-level vocabulary splits a text into words. */
 struct byte_level_split {

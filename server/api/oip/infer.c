@@ -29,9 +29,9 @@ static enum status decode(struct inference *inference, struct error *err)
     TRY(infer_body_split(exchange->body, exchange->body_bytes,
                          exchange_header(exchange, JSON_LENGTH_HEADER), &call->body, err));
 
-    /* Where a model has a twin, a raw body is a text to embed. */
+    /* Where a language model has a twin, a raw body is a text to embed. */
     struct model *model = inference->served->model;
-    TRY(infer_decode(&call->body, model->twin ? model_as_text(model) : model,
+    TRY(infer_decode(&call->body, model->twin && !model->image ? model_as_text(model) : model,
                      call->api->max_json_depth, inference->arena, &inference->request,
                      &call->wishes, err));
     inference->request.caller = api_caller_key(exchange);

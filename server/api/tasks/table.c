@@ -17,6 +17,10 @@ static route_fn *const task_routes[MODEL_TASK_COUNT] = {
     /* Encoder-decoders */
 
     /* Images */
+    [TASK_IMAGE_FEATURE_EXTRACTION] = serve_image_feature_extraction,
+    [TASK_IMAGE_CLASSIFICATION] = serve_image_classification,
+    [TASK_ZERO_SHOT_IMAGE_CLASSIFICATION] = serve_zero_shot_image_classification,
+    [TASK_OBJECT_DETECTION] = serve_object_detection,
 
     /* Sound */
 };

@@ -94,8 +94,8 @@ static enum status encode(struct inference *inference, struct error *err)
 static enum status choose_model(struct text_call *call, struct served_model **out,
                                 struct error *err)
 {
-    enum status status =
-        text_choose_model(call->api, call->model_name, call->route->role, out, err);
+    enum text_role role = call->image_count > 0 ? ROLE_IMAGE_EMBEDDER : call->route->role;
+    enum status status = text_choose_model(call->api, call->model_name, role, out, err);
     call->is_ambiguous = status == ST_INVALID && !call->model_name;
     if (status != ST_OK) {
         call->faulty_key = "model";
@@ -125,6 +125,8 @@ static enum status decode(struct inference *inference, struct error *err)
     }
 
     inference->served = served;
+    if (call->image_count > 0)
+        return text_request_images(call, err);
     TRY(text_choose_prompt(call, err));
     if (call->route->prepare)
         TRY(call->route->prepare(call, err));

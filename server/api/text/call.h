@@ -48,7 +48,9 @@ struct text_call {
     struct text *texts, *second_texts;
     struct id_list *id_lists;
     size_t count;
-    struct text query; /* the first text of every pair, when reranking */
+    struct text query;    /* the first text of every pair, when reranking */
+    size_t *image_places; /* those of the texts that are an image's file, in order */
+    size_t image_count;
 
     const char *model_name;                  /* by the path or the body; else NULL */
     const char *prompt_name;                 /* or NULL */
@@ -92,6 +94,13 @@ size_t text_result_width(const struct text_call *call);
 
 /* tei_vectors.c: it also comes to the path of a model's own route. */
 extern const struct text_route tei_similarity_route;
+
+/* images.c: for a call that has images. Its `model` is NULL unless that embeds texts too. */
+
+MUST_CHECK enum status text_request_images(struct text_call *call, struct error *err);
+
+/* Makes the first output one with a row for each input. A call with no images has that already. */
+MUST_CHECK enum status text_merge_results(struct text_call *call, struct error *err);
 
 /* prompts.c */
 

@@ -1,5 +1,6 @@
 #include "server/api/text/choose.h"
 
+#include "models/image/model.h"
 #include "models/text/model.h"
 
 #define CAUSAL_RERANKING "only one that CrossEncoder has saved, with a LogitScore, reranks"
@@ -15,6 +16,8 @@ static const struct {
     [ROLE_CLASSIFIER] = {"a classifier", "classifiers"},
     [ROLE_RERANKER] = {"a reranker", "rerankers"},
     [ROLE_GENERATOR] = {"a generator", "generators"},
+    [ROLE_IMAGE_EMBEDDER] = {"an embedder of images", "embedders of images"},
+    [ROLE_DETECTOR] = {"an object detector", "object detectors"},
 };
 
 static enum text_role role_of(const struct text_info *info)
@@ -28,6 +31,11 @@ static enum text_role role_of(const struct text_info *info)
     return info->width == 1 ? ROLE_RERANKER : ROLE_CLASSIFIER;
 }
 
+static enum text_role image_role_of(const struct image_info *info)
+{
+    return info->width > 0 ? ROLE_IMAGE_EMBEDDER : ROLE_DETECTOR;
+}
+
 static const struct text_info *text_info_of(const struct model *model)
 {
     const struct model *text_model = model_as_text((struct model *)model);
@@ -36,6 +44,8 @@ static const struct text_info *text_info_of(const struct model *model)
 
 bool text_model_has_role(const struct model *model, enum text_role role)
 {
+    if (model->image && role == image_role_of(model->image))
+        return true;
     if (role == ROLE_GENERATOR)
         return model_as_generator((struct model *)model) != NULL;
 
@@ -53,7 +63,7 @@ bool text_model_has_role(const struct model *model, enum text_role role)
 
 bool text_model_is_listed(const struct model *model)
 {
-    return text_model_has_role(model, ROLE_ANY) || text_model_has_role(model, ROLE_GENERATOR);
+    return model->task != TASK_NONE;
 }
 
 /* ROLE_ANY for a model of tensors. */
@@ -61,6 +71,8 @@ static enum text_role main_role(const struct model *model)
 {
     if (text_model_has_role(model, ROLE_GENERATOR))
         return ROLE_GENERATOR;
+    if (model->image)
+        return image_role_of(model->image);
     return model->text ? role_of(model->text) : ROLE_ANY;
 }
 

@@ -13,6 +13,8 @@ enum text_role {
     ROLE_RERANKER, /* a classifier with one label, or a multi-vector model */
     ROLE_GENERATOR,
     ROLE_TRANSCRIBER,
+    ROLE_IMAGE_EMBEDDER,
+    ROLE_DETECTOR,
     ROLE_COUNT,
 };
 

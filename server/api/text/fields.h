@@ -60,6 +60,9 @@ MUST_CHECK enum status text_read_word(struct json_reader *reader, const char **o
 /* A string, as one more input. */
 json_value_fn text_read_input;
 
+/* The same, or {"text": STRING}, or {"image": FILE}. */
+json_value_fn text_read_text_or_image;
+
 /* A string, a list of strings, a list of token ids, or a list of such lists. */
 json_value_fn text_read_texts_or_ids;
 

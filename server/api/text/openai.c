@@ -41,6 +41,13 @@ static enum status read_input(struct json_reader *reader, void *target)
 {
     struct text_call *call = target;
     call->refuses_ids = !call->api->allows_token_ids;
+
+    enum json_kind kind = json_peek(reader);
+    enum json_kind first = kind == JSON_KIND_ARRAY ? json_peek_element(reader) : JSON_KIND_NULL;
+    if (kind == JSON_KIND_OBJECT)
+        return text_read_text_or_image(reader, call);
+    if (first == JSON_KIND_OBJECT || first == JSON_KIND_STRING)
+        return text_read_list(reader, text_read_text_or_image, call);
     return text_read_texts_or_ids(reader, call);
 }
 
@@ -74,7 +81,7 @@ static void write_embedding(struct json_writer *json, const struct text_call *ca
 
 static enum status encode_embeddings(struct text_call *call, struct error *err)
 {
-    (void)err;
+    TRY(text_merge_results(call, err));
     struct json_writer json = {.buffer = &call->reply};
     json_begin_object(&json, NULL);
     json_write_string(&json, "object", "list");

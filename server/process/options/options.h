@@ -61,7 +61,7 @@ struct options {
     size_t scarce_memory_bytes;   /* all that there is, if that has lowered a default; else 0 */
     size_t max_queue_requests, max_batch_tokens, max_request_texts, max_item_flops;
     size_t max_context_tokens, kv_cache_bytes, max_draft_tokens;
-    size_t max_audio_seconds;
+    size_t max_image_pixels, max_audio_seconds;
     size_t max_queue_ms, yield_after_ms;
     size_t stall_timeout_ms, shutdown_grace_ms, shutdown_timeout_ms;
 

@@ -15,6 +15,7 @@ LAYERS = [
     "kernels",
     "graph",
     "text",
+    "media",
     "models",
     "scheduler",
     "server",
