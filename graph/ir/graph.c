@@ -416,7 +416,7 @@ static bool is_needed(const struct node *node)
     for (int i = 0; i < node->out_count; i++)
         if (node->out[i] && node->out[i]->uses > 0)
             return true;
-    return false;
+    return node->op->updates_state;
 }
 
 static void count_uses(struct graph *graph)

@@ -106,6 +106,16 @@ struct value *build_cache_write(struct graph *graph, struct value *cache, struct
                                            .attrs.kernel.paged = {.layer = layer}});
 }
 
+static void require_bias(struct graph *graph, const struct value *q, const struct value *bias)
+{
+    const struct dims *shape = &bias->shape;
+    bool fits =
+        shape->rank == 2 && shape->at[0] == q->shape.at[HEADS_HEAD] && shape->at[1]->low > 0;
+    require_dtype(graph, bias, DT_F32);
+    graph_require(graph, dim_constant(graph->dims, fits), q, bias,
+                  "the bias must be [heads,distances]");
+}
+
 static void paged_attention_infer(struct graph *graph, struct node *node)
 {
     struct dim_table *dims = graph->dims;
@@ -118,6 +128,8 @@ static void paged_attention_infer(struct graph *graph, struct node *node)
                   "a page table must have rank 1");
     if (node->attrs.kernel.paged.window < 0)
         graph_fail(graph, ST_INVALID, "the window must not be negative");
+    if (node->in[4])
+        require_bias(graph, q, node->in[4]);
 
     const struct dim *q_heads = q->shape.at[HEADS_HEAD], *k_heads = cache->shape.at[CACHE_HEAD];
     const struct dim *grouped = dim_mul(dims, dim_div(dims, q_heads, k_heads), k_heads);
@@ -154,6 +166,7 @@ static const struct dim *paged_attention_element_ops(struct dim_table *dims,
 
 const struct op op_paged_attention = {
     .name = "paged_attention",
+    .most_inputs = 5,
     .attrs_bytes = sizeof(struct paged_attrs),
     .infer = paged_attention_infer,
     .follow = follow_none,
@@ -163,9 +176,9 @@ const struct op op_paged_attention = {
 
 struct value *build_paged_attention(struct graph *graph, struct value *q, struct value *cache,
                                     struct value *pages, struct value *positions,
-                                    struct paged_attrs attrs)
+                                    struct value *bias, struct paged_attrs attrs)
 {
     return graph_add(graph, &(struct node){.op = &op_paged_attention,
-                                           NODE_INPUTS(q, cache, pages, positions),
+                                           NODE_INPUTS(q, cache, pages, positions, bias),
                                            .attrs.kernel.paged = attrs});
 }

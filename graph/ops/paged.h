@@ -9,6 +9,7 @@ extern const struct op op_cache_write, op_paged_attention;
 struct value *build_cache_write(struct graph *graph, struct value *cache, struct value *k,
                                 struct value *v, struct value *slots, int64_t layer);
 
+/* The bias may be NULL. */
 struct value *build_paged_attention(struct graph *graph, struct value *q, struct value *cache,
                                     struct value *pages, struct value *positions,
-                                    struct paged_attrs attrs);
+                                    struct value *bias, struct paged_attrs attrs);

@@ -51,7 +51,8 @@ struct shared_block {
 struct paged_cut {
     int64_t head_size, group; /* query heads for each key head */
     int64_t rows, block_rows, blocks_per_head, blocks;
-    int64_t first_position, first_page, last_page;
+    int64_t first_position, position_step; /* which is 1, or 0 if all tokens see the same keys */
+    int64_t first_page, last_page;
     double block_cost;
 
     int strands;  /* that have pages. They are numbered from the first page's on. */
@@ -73,6 +74,8 @@ static struct paged_cut cut_call(const struct call *call)
     struct paged_cut cut = {.head_size = dims[HEADS_SIZE],
                             .group = dims[HEADS_HEAD] / cache->shape.dims[CACHE_HEAD],
                             .first_position = paged_integer(&call->in[3], 0)};
+    int64_t last_position = paged_integer(&call->in[3], dims[HEADS_TOKEN] - 1);
+    cut.position_step = last_position > cut.first_position;
     cut.rows = dims[HEADS_TOKEN] * cut.group;
     cut.block_rows = MIN(cut.rows, BLOCK_ELEMENTS / padded_width(cut.head_size));
     cut.blocks_per_head = DIV_CEIL(cut.rows, cut.block_rows);
@@ -80,7 +83,7 @@ static struct paged_cut cut_call(const struct call *call)
     cut.blocks = cut.blocks_per_head * cache->shape.dims[CACHE_HEAD];
 
     cut.first_page = window_start(&call->attrs->paged, cut.first_position) / PAGE_TOKENS;
-    cut.last_page = (cut.first_position + dims[HEADS_TOKEN] - 1) / PAGE_TOKENS;
+    cut.last_page = last_position / PAGE_TOKENS;
     int64_t spans = cut.last_page / SPAN_PAGES - cut.first_page / SPAN_PAGES + 1;
     cut.strands = (int)MIN(spans, MAX_STRANDS);
 
@@ -167,11 +170,16 @@ static void start_block(const struct block_work *work)
     }
 }
 
+static inline int64_t position_of(const struct paged_cut *cut, int64_t token)
+{
+    return cut->first_position + token * cut->position_step;
+}
+
 /* The places of a page that a token sees. There are none unless begin < end. */
 static inline struct key_range places_seen(const struct block_work *work, int64_t page,
                                            int64_t token)
 {
-    int64_t position = work->cut->first_position + token;
+    int64_t position = position_of(work->cut, token);
     int64_t begin = window_start(&work->call->attrs->paged, position) - page * PAGE_TOKENS;
     return (struct key_range){MAX(begin, 0), MIN(position + 1 - page * PAGE_TOKENS, PAGE_TOKENS)};
 }
@@ -184,12 +192,27 @@ static const void *page_address(const struct block_work *work, int64_t page, int
     return (const char *)cache->data + offset * (int64_t)dtype_size(cache->dtype);
 }
 
+/* Has the scores of the block's rows [row, end) start from their bias. */
+static void lay_bias(const struct block_work *work, int64_t page, int64_t row, int64_t end)
+{
+    const struct paged_cut *cut = work->cut;
+    float *weights = work->scratch->weights, *corrections = work->scratch->corrections;
+    for (int64_t at = work->first_row + row; at < work->first_row + end; at++) {
+        int64_t head = work->head * cut->group + at % cut->group;
+        int64_t distance = position_of(cut, at / cut->group) - page * PAGE_TOKENS;
+        for (int64_t place = 0; place < PAGE_TOKENS; place++)
+            *weights++ = paged_bias(&work->call->in[4], head, MAX(distance - place, 0));
+        *corrections++ = 1;
+    }
+}
+
 /* Where the tokens see different parts of the page, each takes its own turn. A weight of 0 would
  * not do, since it does not hide a value that is infinite or NaN. */
 static void visit_page(const struct block_work *work, int64_t page, const void *next)
 {
     const struct paged_cut *cut = work->cut;
     struct key_range last = places_seen(work, page, work->last_token);
+    bool is_biased = tensor_is_present(call_input(work->call, 4));
 
     for (int64_t token = work->first_token, end; token <= work->last_token; token = end) {
         struct key_range seen = places_seen(work, page, token);
@@ -198,6 +221,8 @@ static void visit_page(const struct block_work *work, int64_t page, const void *
             continue;
 
         int64_t row = token_row(work, token);
+        if (is_biased)
+            lay_bias(work, page, row, token_row(work, end));
         work->isa->attend_page(&(struct page_visit){
             .page = page_address(work, page, work->head),
             .next = next,
@@ -210,6 +235,7 @@ static void visit_page(const struct block_work *work, int64_t page, const void *
             .state = sums_of(work, strand_of(cut, page), row),
             .weights = work->scratch->weights,
             .corrections = work->scratch->corrections,
+            .is_biased = is_biased,
         });
     }
 }

@@ -27,7 +27,7 @@ void reference_cache_write(const struct call *call)
 static void attend(const struct call *call, int64_t token, int64_t head)
 {
     const struct paged_attrs *attrs = &call->attrs->paged;
-    const struct tensor *queries = &call->in[0], *cache = &call->in[1];
+    const struct tensor *queries = &call->in[0], *cache = &call->in[1], *bias = call_input(call, 4);
     int64_t size = queries->shape.dims[HEADS_SIZE];
     int64_t key_head = head / (queries->shape.dims[HEADS_HEAD] / cache->shape.dims[CACHE_HEAD]);
     int64_t position = paged_integer(&call->in[3], token);
@@ -43,6 +43,8 @@ static void attend(const struct call *call, int64_t token, int64_t head)
         for (int64_t d = 0; d < size; d++)
             score += row_load(&q, d) * row_load(&entry.key, d);
         score *= attrs->scale;
+        if (tensor_is_present(bias))
+            score += paged_bias(bias, head, position - p);
 
         double top = fmax(largest, score), decay = exp(largest - top), weight = exp(score - top);
         largest = top;

@@ -73,6 +73,7 @@ extern const struct architecture architecture_bert, architecture_roberta, archit
     architecture_mpnet, architecture_modernbert, architecture_llama, architecture_qwen;
 extern const struct architecture architecture_albert, architecture_deberta, architecture_electra,
     architecture_gemma3, architecture_gte, architecture_nomic;
+extern const struct architecture architecture_bart;
 
 /* Tensors */
 
@@ -139,6 +140,9 @@ struct value *is_not_padding(struct network *network, int64_t padding_id);
 
 /* Token `index` of each text: [B,S,width] gives [B,width]. */
 struct value *token_at(struct graph *graph, struct value *hidden, const struct dim *index);
+
+/* The last token of one text for which the INT64 `marks` [1,S] are 1, or else its first. */
+struct value *last_marked_token(struct network *network, struct value *hidden, struct value *marks);
 
 /* Sums, averages or takes the largest along the tokens, likewise. */
 struct value *pool_tokens(struct graph *graph, struct value *hidden, enum reduction kind);

@@ -54,6 +54,7 @@ static const struct fixed_setting gte_settings[] = {
 #define DECODER_TYPE_NAME(model_type) #model_type,
 static const char *const model_types[] = {MODEL_TYPE_LIST(MODEL_TYPE_NAME) NULL};
 static const char *const decoder_types[] = {DECODER_TYPE_LIST(DECODER_TYPE_NAME) NULL};
+static const char *const seq2seq_types[] = {SEQ2SEQ_TYPE_LIST(DECODER_TYPE_NAME) NULL};
 
 static enum status check_model_type(const json_t *config, const char *const *known,
                                     const char *what_we_do, struct error *err)
@@ -165,20 +166,43 @@ enum status checkpoint_check_buildable(const json_t *config, struct error *err)
     return check_weights_are_plain(config, err);
 }
 
+/* Whether the name of the class that saved it holds one of the words, which end with NULL. */
+static bool has_any_head(const json_t *config, const char *const *heads)
+{
+    const json_t *classes = json_object_get(config, "architectures");
+    const char *name = json_string_value(json_array_get(classes, 0));
+    for (; name && *heads; heads++)
+        if (strstr(name, *heads))
+            return true;
+    return false;
+}
+
 bool checkpoint_is_language_model(const json_t *config)
 {
     static const char *const heads[] = {"ForCausalLM", "GPT2LMHeadModel",
-                                        "Gemma3ForConditionalGeneration"};
-    const json_t *classes = json_object_get(config, "architectures");
-    const char *name = json_string_value(json_array_get(classes, 0));
-    for (size_t i = 0; name && i < COUNT_OF(heads); i++)
-        if (strstr(name, heads[i]))
-            return true;
-    return false;
+                                        "Gemma3ForConditionalGeneration", NULL};
+    return has_any_head(config, heads);
 }
 
 enum status checkpoint_check_decoder(const json_t *config, struct error *err)
 {
     TRY(check_model_type(config, decoder_types, "generates with", err));
+    return check_weights_are_plain(config, err);
+}
+
+/* Models that see images have a class of the same name, and no encoder of text. */
+bool checkpoint_is_encoder_decoder(const json_t *config)
+{
+    static const char *const heads[] = {"ForConditionalGeneration", "T5WithLMHeadModel",
+                                        "MarianMTModel", NULL};
+    struct error ignored;
+    return has_any_head(config, heads) &&
+           (json_is_true(json_object_get(config, "is_encoder_decoder")) ||
+            check_model_type(config, seq2seq_types, "", &ignored) == ST_OK);
+}
+
+enum status checkpoint_check_encoder_decoder(const json_t *config, struct error *err)
+{
+    TRY(check_model_type(config, seq2seq_types, "runs the encoder-decoders", err));
     return check_weights_are_plain(config, err);
 }

@@ -28,6 +28,7 @@
     X("new", gte)               \
     X("nomic_bert", nomic)      \
     X("gemma3_text", gemma3)    \
+    X("bart", bart)             \
     X("llama", llama)           \
     X("qwen2", qwen)            \
     X("qwen3", qwen)
@@ -56,6 +57,13 @@ bool checkpoint_is_dual_encoder(const json_t *config);
 /* ST_UNSUPPORTED, with the cause, if such a model cannot be built. */
 MUST_CHECK enum status checkpoint_check_images(const json_t *config, struct error *err);
 
+/* Each model_type of an encoder-decoder. seq2seq/families.c reads its config. */
+#define SEQ2SEQ_TYPE_LIST(X) \
+    X(t5)                    \
+    X(mt5)                   \
+    X(bart)                  \
+    X(whisper)
+
 /* ST_UNSUPPORTED, with the cause, if only an ONNX export of the model could embed or classify. */
 MUST_CHECK enum status checkpoint_check_buildable(const json_t *config, struct error *err);
 
@@ -64,3 +72,7 @@ bool checkpoint_is_language_model(const json_t *config);
 
 /* ST_UNSUPPORTED, with the cause, if such a model cannot generate. */
 MUST_CHECK enum status checkpoint_check_decoder(const json_t *config, struct error *err);
+
+/* The same two, for the head of an encoder-decoder that generates. */
+bool checkpoint_is_encoder_decoder(const json_t *config);
+MUST_CHECK enum status checkpoint_check_encoder_decoder(const json_t *config, struct error *err);

@@ -219,6 +219,17 @@ struct value *token_at(struct graph *graph, struct value *hidden, const struct d
     return drop_token_axis(graph, build_slice(graph, hidden, 1, index, &dim_one, 1));
 }
 
+struct value *last_marked_token(struct network *network, struct value *hidden, struct value *marks)
+{
+    struct graph *graph = network->graph;
+    struct value *positions = build_range(graph, graph_size(graph, &dim_zero),
+                                          graph_size(graph, &dim_one), network->length);
+    struct value *last = build_reduce(graph, build_binary(graph, FN_MUL, marks, positions),
+                                      (struct reduce_attrs){REDUCE_MAX, 1U << 1});
+    return build_gather(graph, &op_gather, hidden, build_reshape(graph, last, &(struct dims){0}),
+                        1);
+}
+
 struct value *pool_tokens(struct graph *graph, struct value *hidden, enum reduction kind)
 {
     return drop_token_axis(graph,

@@ -5,6 +5,7 @@
 #include "models/checkpoint/buildable.h"
 #include "models/checkpoint/checkpoint.h"
 #include "models/checkpoint/images/load.h"
+#include "models/checkpoint/seq2seq/load.h"
 #include "models/hub/cache.h"
 #include "models/loading/precision.h"
 #include "models/model_ops.h"
@@ -227,6 +228,7 @@ static enum status load(struct checkpoint *checkpoint, const char *name, struct 
     } loaders[] = {
         {checkpoint_is_for_images, checkpoint_load_images},
         {is_bare_language_model, checkpoint_load_roles},
+        {checkpoint_is_seq2seq, checkpoint_load_seq2seq},
     };
 
     for (size_t i = 0; i < COUNT_OF(loaders); i++)

@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "base/macros.h"
@@ -63,6 +64,23 @@ void kv_cache_destroy(struct kv_cache *cache)
 struct tensor kv_cache_tensor(const struct kv_cache *cache)
 {
     return cache->tensor;
+}
+
+size_t kv_cache_page_count(const struct kv_cache *cache)
+{
+    return cache->pool.capacity;
+}
+
+static size_t page_bytes(const struct kv_cache *cache)
+{
+    return cache->tensor.size_bytes / cache->pool.capacity;
+}
+
+void kv_cache_copy_page(struct kv_cache *cache, int32_t to, int32_t from)
+{
+    char *pages = cache->tensor.data;
+    size_t size_bytes = page_bytes(cache);
+    memcpy(pages + (size_t)to * size_bytes, pages + (size_t)from * size_bytes, size_bytes);
 }
 
 /* Digests. Clients choose the bytes, so a hash that they could make collide would let one of them
@@ -260,13 +278,12 @@ void kv_cache_leave(struct kv_cache *cache, struct page_table *table)
 
 struct kv_cache_usage kv_cache_usage(struct kv_cache *cache)
 {
-    size_t page_bytes = cache->tensor.size_bytes / cache->pool.capacity;
     pthread_mutex_lock(&cache->lock);
     struct kv_cache_usage usage = {
         .running_tables = cache->table_count - cache->waiting_count,
         .waiting_tables = cache->waiting_count,
-        .used_bytes = cache->pool.used_count * page_bytes,
-        .idle_bytes = cache->pool.idle_count * page_bytes,
+        .used_bytes = cache->pool.used_count * page_bytes(cache),
+        .idle_bytes = cache->pool.idle_count * page_bytes(cache),
         .limit_bytes = cache->tensor.size_bytes,
         .preemptions = cache->preemptions,
     };

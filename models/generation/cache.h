@@ -51,6 +51,8 @@ void kv_cache_destroy(struct kv_cache *cache); /* accepts NULL */
 /* The state for the decoder's program. */
 struct tensor kv_cache_tensor(const struct kv_cache *cache);
 
+size_t kv_cache_page_count(const struct kv_cache *cache);
+
 /* The digest of some bytes that follow those of `earlier`. */
 MUST_CHECK enum status page_digest_extend(struct page_digest earlier, const void *bytes,
                                           size_t size_bytes, struct page_digest *out,
@@ -74,6 +76,9 @@ void kv_cache_await(struct kv_cache *cache, struct gate *gate);
 
 /* The table's first `count` pages are full, and will not change. */
 void kv_cache_publish(struct kv_cache *cache, struct page_table *table, size_t count);
+
+/* Between two pages of the caller's own, which no batch is using. */
+void kv_cache_copy_page(struct kv_cache *cache, int32_t to, int32_t from);
 
 /* Gives up the table's pages, and its place among the others. Safe on a zeroed table, and twice. */
 void kv_cache_leave(struct kv_cache *cache, struct page_table *table);

@@ -72,6 +72,7 @@ field_fn field_read_text;     /* a struct text */
 field_fn field_read_string;   /* a const char *, with no NUL inside */
 field_fn field_keep_object;   /* a const struct json_tree * */
 field_fn field_read_stops;    /* a string or a list of them, into a struct generation_request */
+field_fn field_read_seed;     /* likewise */
 field_fn field_refuse;        /* nothing */
 
 /* One of a few strings, for which field_read_word() sets `index`. */

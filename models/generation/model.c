@@ -24,6 +24,7 @@ static const struct stage stages[] = {
 void decoder_parts_fini(struct decoder_parts *parts)
 {
     program_release(parts->program);
+    program_release(parts->encoder.program);
     chat_template_destroy(parts->chat_template);
     detokenizer_destroy(parts->detokenizer);
     tokenizer_destroy(parts->tokenizer);
@@ -98,24 +99,53 @@ static enum status lay_out_cache(const struct generator_model *self, struct kv_c
     return shape_check(&out->shape, err);
 }
 
-static void limit_context(struct generator_model *self, int64_t tokens, const char *option)
+/* Lowers a limit on the tokens of a `part` to what the options allow, and returns the one that did
+ * so, or NULL. */
+static const char *limit_tokens(const struct generator_model *self, const char *part,
+                                int64_t *tokens, int64_t pages)
 {
-    if (tokens > 0 && tokens < self->info.context_tokens) {
-        self->info.context_tokens = tokens;
-        self->context_option = option;
-    }
+    int64_t asked = (int64_t)self->model.config.max_context_tokens;
+    bool is_asked = asked > 0 && asked <= pages * PAGE_TOKENS;
+    int64_t most = is_asked ? asked : pages * PAGE_TOKENS;
+    if (most >= *tokens)
+        return NULL;
+
+    const char *option = is_asked ? "--max-context-tokens" : "--kv-cache-bytes";
+    log_info("model '%s' has a %s of %" PRId64 " tokens, of its own %" PRId64 " (%s)",
+             self->model.name, part, most, *tokens, option);
+    *tokens = most;
+    return option;
+}
+
+/* A source and its reply have to fit together. If a text has to be cut short, so has the reply. */
+static enum status divide_pages(struct generator_model *self, int64_t pages, struct error *err)
+{
+    struct generator_info *info = &self->info;
+    bool is_text = !self->parts.encoder.takes_features;
+    int64_t spare = MAX(pages - DIV_CEIL(info->context_tokens, PAGE_TOKENS), pages / 2);
+    if (is_text && spare > 0)
+        self->prompt_option = limit_tokens(self, "source", &info->source_tokens, spare);
+
+    int64_t source_pages = DIV_CEIL(info->source_tokens, PAGE_TOKENS);
+    if (source_pages >= pages)
+        return fail(err, ST_TOO_LARGE,
+                    "it needs a key/value cache of %" PRId64 " pages or more, and the limit allows "
+                    "%" PRId64 " (--kv-cache-bytes)",
+                    is_text ? 2 : source_pages + 1, pages);
+
+    (void)limit_tokens(self, "context", &info->context_tokens, pages - source_pages);
+    return ST_OK;
 }
 
 static enum status equip(struct generator_model *self, struct error *err)
 {
     struct kv_cache_layout layout;
     TRY(lay_out_cache(self, &layout, err));
-    limit_context(self, (int64_t)self->model.config.max_context_tokens, "--max-context-tokens");
-    limit_context(self, layout.shape.dims[0] * PAGE_TOKENS, "--kv-cache-bytes");
-    if (self->context_option)
-        log_info("model '%s' has a context of %" PRId64 " tokens, of its own %" PRId64 " (%s)",
-                 self->model.name, self->info.context_tokens, self->parts.context_tokens,
-                 self->context_option);
+    int64_t pages = layout.shape.dims[0];
+    if (self->parts.encoder.program)
+        TRY(divide_pages(self, pages, err));
+    else
+        self->prompt_option = limit_tokens(self, "context", &self->info.context_tokens, pages);
 
     TRY(kv_cache_create(&layout, &self->cache, err));
     return reply_syntax_create(&self->parts, self->vocabulary, &self->syntax, err);
@@ -138,6 +168,9 @@ enum status model_from_decoder(const char *name, struct decoder_parts *parts,
         .detokenizer = parts->detokenizer,
         .context_tokens = parts->context_tokens,
         .has_chat_template = parts->chat_template != NULL,
+        .source_tokens = parts->encoder.positions,
+        .presets = parts->encoder.presets,
+        .preset_count = parts->encoder.preset_count,
     };
     self->model = (struct model){
         .ops = &generator_ops,
@@ -145,7 +178,7 @@ enum status model_from_decoder(const char *name, struct decoder_parts *parts,
         .config = *config,
         .name = name,
         .platform = "tensord_generator",
-        .task = TASK_TEXT_GENERATION,
+        .task = parts->encoder.program ? parts->encoder.task : TASK_TEXT_GENERATION,
         .inputs = generator_inputs,
         .input_count = GENERATOR_INPUT_COUNT,
         .outputs = &generator_output,

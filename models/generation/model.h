@@ -9,11 +9,27 @@
 #include "models/model.h"
 #include "text/tokenizer/detokenizer.h"
 
+/* How an encoder-decoder's files say to do one task. */
+struct task_preset {
+    const char *name; /* such as "summarization" or "translation_en_to_de" */
+    enum model_task task;
+    struct text prefix; /* goes before each text */
+    size_t max_tokens;
+    struct search search;
+    struct sampling sampling;
+    bool samples; /* else the temperature is not used */
+};
+
 struct generator_info {
     const struct tokenizer *tokenizer;
     const struct detokenizer *detokenizer;
     int64_t context_tokens; /* the most of a prompt and its output together */
     bool has_chat_template;
+
+    /* Of an encoder-decoder; else all 0. Its `context_tokens` are for its decoder alone. */
+    int64_t source_tokens;             /* the most of a prompt */
+    const struct task_preset *presets; /* the first is for no task in particular */
+    size_t preset_count;
 };
 
 /* Totals since the load, but for the cache's sizes. */

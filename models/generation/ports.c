@@ -3,6 +3,7 @@
 #include "base/macros.h"
 #include "base/utf8.h"
 #include "models/generation/fields.h"
+#include "models/generation/model.h"
 #include "models/generation/output_cursor.h"
 
 /* As with Triton's vLLM back end. */
@@ -152,8 +153,9 @@ enum status ports_read_request(struct binding *binding, struct generation_reques
     TRY(gather_settings(&reader, binding, &settings));
     TRY(fields_read_request(&reader, &settings, request, triton_fields, request));
 
+    /* An encoder-decoder's reply is no continuation of its prompt. */
     if (!json_tree_member(&settings, generator_inputs[PORT_EXCLUDES_INPUT].name))
-        request->echoes = !request->streams;
+        request->echoes = !request->streams && binding->cursor.model->generator->source_tokens == 0;
     return ST_OK;
 }
 

@@ -27,11 +27,7 @@ static void end_prompt(struct generation_state *state)
 static void release_state(void *context)
 {
     struct generation_state *state = context;
-    for (size_t i = 0; i < state->output.choice_count; i++)
-        kv_cache_leave(state->model->cache, &state->sequences[i].table);
-    reply_rules_fini(state->rules);
-    arena_fini(&state->round);
-    arena_fini(&state->logits_arena);
+    rounds_fini(state);
     end_prompt(state);
 }
 
@@ -98,6 +94,7 @@ static enum status make_choices(struct generation_state *state, struct error *er
         struct token_sequence *sequence = &state->sequences[i];
         sequence->choice = &choices[i];
         sequence->number = (uint32_t)(i % request->choice_count);
+        sequence->lane_count = state->search.beam_count;
         sequence->table.gate = &state->binding->gate;
         TRY(reply_parser_create(state->rules, &choices[i], &sequence->parser, err));
     }
@@ -119,6 +116,7 @@ static enum status prepare(struct generation_state *state, struct error *err)
     TRY(check_stop_strings(request, err));
     TRY(sampler_init(&state->sampler, cpu_isa(model->model.config.devices->host), model->vocabulary,
                      request, model->parts.sampling, state->binding->arena, err));
+    TRY(search_init(state, err));
     if (request->conversation)
         TRY(render(state, err));
 
@@ -135,6 +133,7 @@ enum status generation_read_request(struct binding *binding, struct error *err)
 
     state->model = CONTAINER_OF(binding->cursor.model, struct generator_model, model);
     state->binding = binding;
+    state->arena = binding->arena;
     state->started_ns = clock_now_ns();
     state->scratch = state->round = state->logits_arena = arena_child(binding->arena);
     binding->state = state;
@@ -150,21 +149,26 @@ enum status generation_read_request(struct binding *binding, struct error *err)
 
 /* Tokens */
 
+static int64_t most_prompt_tokens(const struct generator_info *info)
+{
+    return info->source_tokens > 0 ? info->source_tokens : info->context_tokens;
+}
+
 static enum status check_length(struct generation_state *state, size_t length, bool is_longer,
                                 struct error *err)
 {
     const struct generator_model *model = state->model;
     if (length == 0)
         return fail(err, ST_INVALID, "the prompt has no tokens");
-    if (length <= (size_t)model->info.context_tokens)
+    if (length <= (size_t)most_prompt_tokens(&model->info))
         return ST_OK;
 
     state->output.exceeds_context = true;
     error_set(err,
               "the prompt has %s%zu tokens, and the model's maximum context length is %" PRId64,
-              is_longer ? "over " : "", length, model->info.context_tokens);
-    if (model->context_option)
-        error_append(err, " (%s)", model->context_option);
+              is_longer ? "over " : "", length, most_prompt_tokens(&model->info));
+    if (model->prompt_option)
+        error_append(err, " (%s)", model->prompt_option);
     return ST_INVALID;
 }
 
@@ -198,8 +202,31 @@ static enum status check_id(const struct generation_state *state, int64_t id, st
                 state->model->vocabulary);
 }
 
+/* Makes the tokens an encoder's source, and replaces them by those that its decoder begins with. */
+static enum status take_source(struct generation_state *state, struct encoding *tokens,
+                               struct sequence_source *out, struct error *err)
+{
+    struct id_list given = state->request.reply_start;
+    int32_t *ids = ARENA_NEW(state->arena, int32_t, tokens->count + 1 + given.count);
+    if (!ids)
+        return arena_fail(state->arena, err);
+
+    memcpy(ids, tokens->ids, tokens->count * sizeof *ids);
+    *out = (struct sequence_source){
+        .input = tensor_dense(ids, DT_I32, &(struct shape){2, {1, (int64_t)tokens->count}}),
+        .length = tokens->count,
+        .page_count = DIV_CEIL(tokens->count, PAGE_TOKENS),
+    };
+
+    *tokens = (struct encoding){1 + given.count, .ids = ids + out->length};
+    tokens->ids[0] = state->model->parts.encoder.start_id;
+    for (size_t i = 0; i < given.count; i++)
+        tokens->ids[1 + i] = (int32_t)given.ids[i];
+    return ST_OK;
+}
+
 /* Begins each choice of the next prompt with its tokens. `text` is absent if it came as ids. */
-static enum status take_tokens(struct generation_state *state, const struct encoding *tokens,
+static enum status take_tokens(struct generation_state *state, struct encoding *tokens,
                                struct text text, struct error *err)
 {
     const struct generation_request *request = &state->request;
@@ -213,15 +240,22 @@ static enum status take_tokens(struct generation_state *state, const struct enco
     if (request->echoes && !text.bytes)
         TRY(spell(state, tokens, &text, err));
 
+    struct sequence_source source = {0};
+    if (state->model->parts.encoder.program)
+        TRY(take_source(state, tokens, &source, err));
+
     size_t room = (size_t)state->model->info.context_tokens - tokens->count;
     struct token_sequence *first = &state->sequences[state->next_prompt * request->choice_count];
     for (struct token_sequence *each = first; each < first + request->choice_count; each++) {
-        TRY(sequence_reserve(each, tokens->count, state->binding->arena, err));
+        each->source = source;
+        TRY(sequence_reserve(each, tokens->count, state->arena, err));
         memcpy(each->tokens, tokens->ids, tokens->count * sizeof *each->tokens);
         each->length = each->prompt_length = tokens->count;
         each->most_length = tokens->count + MIN(request->max_tokens, room);
         if (request->echoes)
             each->choice->echo = text;
+        if (each->lane_count > 1)
+            TRY(beams_create(state, each, err));
     }
     return ST_OK;
 }
@@ -240,6 +274,19 @@ static enum status take_ids(struct generation_state *state, struct id_list list,
     return take_tokens(state, &tokens, (struct text){0}, err);
 }
 
+/* A prompt that may be cut is cut to the length that the model was trained on. */
+static size_t tokens_to_read(const struct generation_state *state)
+{
+    const struct generator_info *info = &state->model->info;
+    size_t most = (size_t)most_prompt_tokens(info);
+    size_t trained = tokenizer_traits(info->tokenizer)->max_tokens;
+    if (state->request.only_counts)
+        return 0;
+    if (!state->request.truncates)
+        return most + MOST_EXCESS_TOKENS;
+    return trained > 0 ? MIN(most, trained) : most;
+}
+
 /* A template writes its own special tokens. */
 static enum status begin_text(struct generation_state *state, struct text text, struct error *err)
 {
@@ -247,8 +294,8 @@ static enum status begin_text(struct generation_state *state, struct text text, 
     struct encode_request request = {
         .first = text,
         .add_special_tokens = !state->request.conversation,
-        .max_tokens =
-            state->request.only_counts ? 0 : (size_t)info->context_tokens + MOST_EXCESS_TOKENS,
+        .max_tokens = tokens_to_read(state),
+        .side = tokenizer_traits(info->tokenizer)->truncation_side,
         .literals = state->chat.literals,
         .literal_count = state->chat.literal_count,
     };
@@ -268,7 +315,8 @@ static enum status read_text(struct generation_state *state, struct text text, b
     TRY(encoder_finish(state->encoder, &state->scratch, &tokens, err));
 
     /* A prompt that spells out its BOS token gets no second one. */
-    if (tokens.count > 1 && tokens.special[0] && tokens.ids[0] == tokens.ids[1]) {
+    if (!state->model->parts.encoder.program && tokens.count > 1 && tokens.special[0] &&
+        tokens.ids[0] == tokens.ids[1]) {
         tokens.ids++;
         tokens.count--;
     }

@@ -7,6 +7,7 @@
 #include "text/template/chat.h"
 
 #define MAX_CHOICES 128 /* in one request, over all its prompts */
+#define MAX_BEAMS 16
 #define MAX_TOP_LOGPROBS 20
 #define MAX_STOP_STRINGS 64
 #define MAX_STOP_BYTES 1024
@@ -23,6 +24,28 @@ struct sampling {
 
 #define SAMPLING_UNSET ((struct sampling){NAN, NAN, NAN, NAN, NAN, NAN, NAN})
 #define SAMPLING_PLAIN ((struct sampling){.repetition_penalty = 1, .temperature = 1, .top_p = 1})
+
+/* When a beam search ends, once as many replies have ended as it has beams. These are
+ * transformers' early_stopping of false, true and "never". */
+enum early_stopping {
+    STOPS_WHEN_BEHIND, /* no beam would beat one of those if it ended now */
+    STOPS_AT_ONCE,
+    STOPS_WHEN_HOPELESS, /* no beam could, at any length */
+};
+
+/* How an encoder-decoder looks for its reply, beside sampling. */
+struct search {
+    size_t beam_count;     /* a request that samples has 1 */
+    double length_penalty; /* a reply scores its log-probability, over its length to this power */
+    enum early_stopping early_stopping;
+
+    size_t min_tokens;           /* before an end token */
+    size_t no_repeat_ngram_size; /* no run of so many tokens comes twice; 0 is off */
+    int32_t first_id, last_id;   /* forced at the start, and as the last there is room for; or -1 */
+};
+
+#define SEARCH_PLAIN \
+    ((struct search){.beam_count = 1, .length_penalty = 1, .first_id = -1, .last_id = -1})
 
 struct logit_bias {
     int64_t id;
@@ -59,6 +82,12 @@ struct generation_request {
     size_t bias_count;
     uint64_t seed;
     bool has_seed;
+
+    /* Only for an encoder-decoder, whose prompts go to its encoder. */
+    const struct search *search; /* NULL asks for the model's own */
+    size_t beam_count;           /* if not 0, it overrides the search's */
+    bool truncates;              /* a prompt that is too long is cut, and not refused */
+    struct id_list reply_start;  /* what the decoder is given, and scores as it would an echo */
 
     /* Constraints on the reply. */
     const struct json_tree *schema; /* of its content, or NULL */

@@ -1,8 +1,4 @@
-/* rounds.c: turns a request's sequences into the tasks of each round, and passes on what they
- * write.
- *
- * A part of a prompt becomes a task for each page, so that the scheduler can give a batch as much
- * of it as there is room for.
+/* rounds.c: plans each round of a request's sequences, and passes on what they write.
  *
  * A request that is not computing holds a ticket: a round of no tokens, which brings it back here
  * when its turn has come. So it has one in the queue at first, with no pages and no logits, and
@@ -14,122 +10,31 @@
 /* The rows of logits in one round, which take a vocabulary's worth of memory each. */
 #define MOST_ROWS MAX_CHOICES
 
-/* Tasks */
-
-static struct tensor integers(int32_t *data, size_t count, int rank)
-{
-    struct shape shape = {rank, {1, 1}};
-    shape.dims[rank - 1] = (int64_t)count;
-    return tensor_dense(data, DT_I32, &shape);
-}
-
-/* Adds the task for a sequence's tokens [begin, end). */
-static enum status add_task(struct generation_state *state, const struct token_sequence *sequence,
-                            size_t begin, size_t end, struct error *err)
-{
-    const struct generator_model *model = state->model;
-    struct binding *binding = state->binding;
-    struct arena *arena = &state->round;
-    size_t count = end - begin, first_row = MIN(MAX(begin, sequence->first_row), end);
-
-    struct task *tasks = arena_grow(arena, binding->tasks, binding->task_count, sizeof *tasks);
-    struct tensor *tensors = ARENA_NEW(arena, struct tensor, DECODER_INPUT_COUNT + 1);
-    int32_t *numbers = ARENA_NEW(arena, int32_t, 3 * count + 1);
-    if (!tasks || !tensors || !numbers)
-        return arena_fail(arena, err);
-    binding->tasks = tasks;
-
-    int32_t *positions = numbers, *slots = positions + count, *rows = slots + count;
-    int32_t *is_long = rows + count;
-    for (size_t i = 0, at = begin; at < end; i++, at++) {
-        positions[i] = (int32_t)at;
-        slots[i] =
-            sequence->table.pages[at / PAGE_TOKENS] * PAGE_TOKENS + (int32_t)(at % PAGE_TOKENS);
-        rows[i] = (int32_t)(first_row - begin + i);
-    }
-    *is_long = sequence->is_long;
-
-    tensors[DECODER_IDS] = integers(sequence->tokens + begin, count, 2);
-    tensors[DECODER_POSITIONS] = integers(positions, count, 2);
-    tensors[DECODER_SLOTS] = integers(slots, count, 2);
-    tensors[DECODER_PAGES] = integers(sequence->table.pages, DIV_CEIL(end, PAGE_TOKENS), 1);
-    tensors[DECODER_ROWS] = integers(rows, end - first_row, 1);
-    tensors[DECODER_IS_LONG] = integers(is_long, 1, 2);
-    tensors[DECODER_CACHE] = kv_cache_tensor(model->cache);
-
-    struct tensor *logits = &tensors[DECODER_INPUT_COUNT];
-    size_t skipped = MAX(begin, sequence->first_row) - sequence->first_row;
-    struct shape shape = {3, {1, (int64_t)(end - first_row), (int64_t)model->vocabulary}};
-    *logits = tensor_dense(sequence->logits + skipped * model->vocabulary, DT_F32, &shape);
-
-    struct task *task = &tasks[binding->task_count];
-    *task = (struct task){.inputs = tensors, .outputs = logits};
-    TRY(program_bind(model->parts.program, model->model.config.limits, arena, task, err));
-    binding->task_count++;
-    return ST_OK;
-}
-
-static enum status provide_logits(struct generation_state *state, size_t rows, struct error *err)
-{
-    if (state->logits && rows <= state->logits_rows)
-        return ST_OK;
-
-    arena_fini(&state->logits_arena);
-    state->logits =
-        arena_alloc(&state->logits_arena, rows * state->model->vocabulary * sizeof *state->logits);
-    state->logits_rows = rows;
-    return state->logits ? ST_OK : arena_fail(&state->logits_arena, err);
-}
-
-static void drop_logits(struct generation_state *state)
-{
-    arena_fini(&state->logits_arena);
-    state->logits = NULL;
-}
-
-/* For the sequences that have planned a round. */
-static enum status add_tasks(struct generation_state *state, size_t rows, struct error *err)
-{
-    TRY(provide_logits(state, rows, err));
-    float *logits = state->logits;
-
-    for (size_t i = 0; i < state->output.choice_count; i++) {
-        struct token_sequence *sequence = &state->sequences[i];
-        if (sequence->end == 0)
-            continue;
-
-        sequence->logits = logits;
-        logits += (sequence->end - sequence->first_row) * state->model->vocabulary;
-        for (size_t begin = sequence->computed, end; begin < sequence->end; begin = end) {
-            end = MIN(ROUND_UP(begin + 1, PAGE_TOKENS), sequence->end);
-            TRY(add_task(state, sequence, begin, end, err));
-        }
-    }
-    return ST_OK;
-}
-
 /* Of the tokens that are known, and that no round has been planned for. */
 static int64_t flops_to_come(const struct generation_state *state)
 {
-    size_t tokens = 0;
+    const struct decoder_parts *parts = &state->model->parts;
+    size_t tokens = 0, source_tokens = 0;
     for (size_t i = 0; i < state->output.choice_count; i++) {
         const struct token_sequence *sequence = &state->sequences[i];
+        if (sequence->choice->finish != FINISH_NOT_YET)
+            continue;
+
         size_t planned = MAX(sequence->computed, sequence->end);
-        if (sequence->choice->finish == FINISH_NOT_YET && planned < sequence->length)
-            tokens += sequence->length - planned;
+        tokens += sequence->length - MIN(planned, sequence->length);
+        if (sequence_needs_encoding(sequence) && !sequence->source.is_being_encoded)
+            source_tokens += sequence->source.length;
     }
-    return saturating_mul((int64_t)tokens, state->model->parts.program->token_flops);
+
+    int64_t source_token_flops = source_tokens > 0 ? parts->encoder.program->token_flops : 0;
+    return saturating_add(saturating_mul((int64_t)tokens, parts->program->token_flops),
+                          saturating_mul((int64_t)source_tokens, source_token_flops));
 }
 
-/* It takes the room in a batch that its tokens would, so it passes only where they could. */
-static enum status take_ticket(struct generation_state *state, struct error *err)
+/* A ticket takes the room in a batch that its tokens would, so it passes only where they could. */
+enum status rounds_take_ticket(struct generation_state *state, struct error *err)
 {
-    static int32_t no_integer;
-    static float no_float;
-    struct token_sequence none = {
-        .tokens = &no_integer, .table.pages = &no_integer, .logits = &no_float};
-    drop_logits(state);
-    TRY(add_task(state, &none, 0, 0, err));
+    TRY(tasks_idle(state, err));
 
     struct binding *binding = state->binding;
     int64_t flops = flops_to_come(state);
@@ -138,8 +43,6 @@ static enum status take_ticket(struct generation_state *state, struct error *err
         .is_ordered = true, .is_ticket = !state->request.only_counts, .later_cost = (double)flops};
     return ST_OK;
 }
-
-/* Rounds */
 
 /* Later choices let the first compute their prompt, and then share its pages. */
 static bool is_due(const struct token_sequence *sequence)
@@ -165,15 +68,31 @@ static size_t drafts_for_each(const struct generator_model *model)
            MAX(kv_cache_usage(model->cache).running_tables, 1);
 }
 
+/* A round has one program, so the sequences that could decode wait for those that cannot yet. */
+static enum status encode_sources(struct generation_state *state, struct error *err)
+{
+    for (size_t i = 0; i < state->output.choice_count; i++) {
+        struct token_sequence *sequence = &state->sequences[i];
+        sequence->source.is_being_encoded = sequence->end > 0 && sequence_needs_encoding(sequence);
+        sequence->end = 0;
+    }
+
+    state->binding->round =
+        (struct round_traits){.is_ordered = true, .later_cost = (double)flops_to_come(state)};
+    return tasks_encode(state, err);
+}
+
 /* Leaves no tasks if no sequence can go on now. */
 static enum status plan_round(struct generation_state *state, struct error *err)
 {
     const struct generator_model *model = state->model;
     size_t batch_tokens = (size_t)model->model.config.devices->host->batch_tokens;
     struct round_limits left = {MAX(batch_tokens, MOST_ROWS), MOST_ROWS, drafts_for_each(model)};
-    bool keeps_pace = true, has_work = false, is_cache_full = false;
+    bool keeps_pace = true, has_work = false, is_cache_full = false, encodes = false;
+    size_t lanes = state->search.beam_count;
 
-    for (size_t i = 0; i < state->output.choice_count && left.tokens > 0 && left.rows > 0; i++) {
+    for (size_t i = 0; i < state->output.choice_count && MIN(left.tokens, left.rows) >= lanes;
+         i++) {
         /* One new sequence in the cache's line is enough to hold the request's place. */
         struct token_sequence *sequence = &state->sequences[i];
         if (!is_due(sequence) || (is_cache_full && sequence->table.age == 0))
@@ -182,16 +101,19 @@ static enum status plan_round(struct generation_state *state, struct error *err)
         TRY(sequence_plan(state, sequence, left, err));
         is_cache_full |= sequence->end == 0;
         if (sequence->end > 0) {
-            left.tokens -= sequence->end - sequence->computed;
-            left.rows -= sequence->end - sequence->first_row;
+            left.tokens -= lanes * (sequence->end - sequence->computed);
+            left.rows -= lanes * (sequence->end - sequence->first_row);
+            encodes |= sequence_needs_encoding(sequence);
             keeps_pace &= sequence->computed + 1 == sequence->length;
             has_work = true;
         }
     }
+    if (encodes)
+        return encode_sources(state, err);
 
     state->binding->round = (struct round_traits){
         .is_ordered = true, .keeps_pace = keeps_pace, .later_cost = (double)flops_to_come(state)};
-    return has_work ? add_tasks(state, MOST_ROWS - left.rows, err) : ST_OK;
+    return has_work ? tasks_decode(state, MOST_ROWS - left.rows, err) : ST_OK;
 }
 
 enum status generation_begin(struct binding *binding, struct error *err)
@@ -199,7 +121,7 @@ enum status generation_begin(struct binding *binding, struct error *err)
     struct generation_state *state = binding->state;
     for (size_t i = 0; i < state->output.choice_count; i++)
         TRY(sequence_begin(state, &state->sequences[i], err));
-    return take_ticket(state, err);
+    return rounds_take_ticket(state, err);
 }
 
 /* A number that grows with the choice. */
@@ -218,6 +140,8 @@ static enum status take_round(struct generation_state *state, bool *has_grown, s
     for (size_t i = 0; i < output->choice_count; i++) {
         struct token_sequence *sequence = &state->sequences[i];
         size_t extent = extent_of(sequence->choice);
+        if (sequence->source.is_being_encoded)
+            sequence_note_encoded(state, sequence);
         if (sequence->end > 0)
             TRY(sequence_advance(state, sequence, err));
         sequence->end = 0;
@@ -233,9 +157,15 @@ static enum status write_ports(const struct generation_state *state, struct erro
     return state->port_reply ? ports_write_reply(state->port_reply, state->binding, err) : ST_OK;
 }
 
-enum status generation_advance(struct binding *binding, struct error *err)
+static void leave_cache(struct generation_state *state)
 {
-    struct generation_state *state = binding->state;
+    for (size_t i = 0; i < state->output.choice_count; i++)
+        kv_cache_leave(state->model->cache, &state->sequences[i].table);
+}
+
+enum status rounds_advance(struct generation_state *state, struct error *err)
+{
+    struct binding *binding = state->binding;
     bool has_grown = false;
     TRY(take_round(state, &has_grown, err));
     arena_fini(&state->round);
@@ -249,9 +179,8 @@ enum status generation_advance(struct binding *binding, struct error *err)
 
     /* Its full pages stay in the cache unless others need them, so little is lost. */
     if (binding->is_reader_behind) {
-        for (size_t i = 0; i < state->output.choice_count; i++)
-            kv_cache_leave(state->model->cache, &state->sequences[i].table);
-        return take_ticket(state, err);
+        leave_cache(state);
+        return rounds_take_ticket(state, err);
     }
 
     TRY(plan_round(state, err));
@@ -259,12 +188,25 @@ enum status generation_advance(struct binding *binding, struct error *err)
         return ST_OK;
 
     kv_cache_await(state->model->cache, &binding->gate);
-    return take_ticket(state, err);
+    return rounds_take_ticket(state, err);
+}
+
+enum status generation_advance(struct binding *binding, struct error *err)
+{
+    return rounds_advance(binding->state, err);
 }
 
 enum status generation_end(struct binding *binding, struct error *err)
 {
     struct generation_state *state = binding->state;
-    drop_logits(state);
+    tasks_drop_logits(state);
     return write_ports(state, err);
+}
+
+void rounds_fini(struct generation_state *state)
+{
+    leave_cache(state);
+    reply_rules_fini(state->rules);
+    arena_fini(&state->round);
+    tasks_drop_logits(state);
 }

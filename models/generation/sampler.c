@@ -100,6 +100,11 @@ enum status sampler_init(struct sampler *sampler, const struct isa *isa, size_t 
     return sampler->scores && sampler->seen ? ST_OK : arena_fail(arena, err);
 }
 
+bool sampler_is_greedy(const struct sampler *sampler)
+{
+    return sampler->settings.temperature < LEAST_TEMPERATURE || sampler->settings.top_k == 1;
+}
+
 /* From logits to scores */
 
 static bool are_finite(const float *numbers, size_t count)
@@ -163,9 +168,12 @@ static void make_scores(struct sampler *sampler, const float *logits, const uint
     if (settings->presence_penalty != 0 || settings->frequency_penalty != 0)
         penalize_output(sampler, history);
 
-    for (size_t id = 0; mask && id < sampler->vocabulary; id++)
-        if (!(mask[id / 64] >> id % 64 & 1))
-            scores[id] = -INFINITY;
+    for (size_t first = 0; mask && first < sampler->vocabulary; first += 64) {
+        uint64_t hidden = ~mask[first / 64];
+        for (size_t id = first; hidden && id < sampler->vocabulary; id++, hidden >>= 1)
+            if (hidden & 1)
+                scores[id] = -INFINITY;
+    }
 }
 
 /* From scores to a token */
@@ -257,10 +265,10 @@ int32_t sampler_choose(struct sampler *sampler, const float *logits, const uint6
     size_t count = sampler->vocabulary;
     float largest = sampler->isa->largest(scores, (int64_t)count);
 
-    double temperature = sampler->settings.temperature;
-    if (temperature < LEAST_TEMPERATURE || sampler->settings.top_k == 1)
+    if (sampler_is_greedy(sampler))
         return find_first(scores, largest);
 
+    double temperature = sampler->settings.temperature;
     if (temperature != 1) {
         float coldness = (float)(1 / temperature);
         for (size_t id = 0; id < count; id++)
@@ -293,16 +301,30 @@ static void find_largest(const float *logits, size_t count, struct token_logprob
     }
 }
 
-float sampler_score(struct sampler *sampler, const float *logits, int32_t id,
-                    struct token_logprob *top, size_t top_count)
+static double log_sum_exp(struct sampler *sampler, const float *logits)
 {
     int64_t count = (int64_t)sampler->vocabulary;
     float largest = sampler->isa->largest(logits, count);
-    double total =
-        largest + log(sampler->isa->exponentiate(sampler->scores, logits, largest, count));
+    return largest + log(sampler->isa->exponentiate(sampler->scores, logits, largest, count));
+}
 
+float sampler_score(struct sampler *sampler, const float *logits, int32_t id,
+                    struct token_logprob *top, size_t top_count)
+{
+    double total = log_sum_exp(sampler, logits);
     find_largest(logits, sampler->vocabulary, top, top_count);
     for (size_t i = 0; i < top_count; i++)
         top[i].logprob = (float)(top[i].logprob - total);
     return (float)(logits[id] - total);
+}
+
+void sampler_rank(struct sampler *sampler, float *logits, const uint64_t *mask,
+                  struct token_history history, struct token_logprob *top, size_t top_count)
+{
+    float total = (float)log_sum_exp(sampler, logits);
+    for (size_t id = 0; id < sampler->vocabulary; id++)
+        logits[id] -= total;
+
+    make_scores(sampler, logits, mask, history);
+    find_largest(sampler->scores, sampler->vocabulary, top, top_count);
 }

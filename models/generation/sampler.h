@@ -29,6 +29,9 @@ MUST_CHECK enum status sampler_init(struct sampler *sampler, const struct isa *i
                                     size_t vocabulary, const struct generation_request *request,
                                     struct sampling usual, struct arena *arena, struct error *err);
 
+/* Whether it always takes the likeliest token. */
+bool sampler_is_greedy(const struct sampler *sampler);
+
 /* The sequence that is to be continued. */
 struct token_history {
     const int32_t *tokens;
@@ -47,3 +50,8 @@ int32_t sampler_choose(struct sampler *sampler, const float *logits, const uint6
  * must be that many. */
 float sampler_score(struct sampler *sampler, const float *logits, int32_t id,
                     struct token_logprob *top, size_t top_count);
+
+/* For a beam search. It turns the logits into log-probabilities, applies the biases, the penalties
+ * and the mask to those, and fills `top` likewise. A token that is masked scores -INFINITY. */
+void sampler_rank(struct sampler *sampler, float *logits, const uint64_t *mask,
+                  struct token_history history, struct token_logprob *top, size_t top_count);

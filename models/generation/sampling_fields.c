@@ -5,8 +5,7 @@
 #define AT(member) .offset = offsetof(struct generation_request, member)
 
 /* To llama.cpp and vLLM, -1 asks for a random one. */
-static enum status read_seed(struct field_reader *reader, const struct json_tree *value,
-                             void *place)
+enum status field_read_seed(struct field_reader *reader, const struct json_tree *value, void *place)
 {
     struct generation_request *request = place;
     size_t natural;
@@ -72,6 +71,7 @@ static enum status read_biases(struct field_reader *reader, const struct json_tr
 const struct request_field sampling_fields[] = {
     {"max_tokens", field_read_count, AT(max_tokens)},
     {"n", field_read_count, AT(choice_count)},
+    {"num_beams", field_read_count, AT(beam_count)},
     {"temperature", field_read_real, AT(sampling.temperature)},
     {"top_k", field_read_real, AT(sampling.top_k)},
     {"top_p", field_read_real, AT(sampling.top_p)},
@@ -81,7 +81,7 @@ const struct request_field sampling_fields[] = {
     {"repetition_penalty", field_read_real, AT(sampling.repetition_penalty)},
     {"ignore_eos", field_read_bool, AT(ignores_end_tokens)},
     {"cache_salt", field_read_text, AT(cache_salt)},
-    {"seed", .read = read_seed},
+    {"seed", .read = field_read_seed},
     {"stop", .read = field_read_stops},
     {"logit_bias", .read = read_biases},
     {0},

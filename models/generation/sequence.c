@@ -4,6 +4,12 @@
 #include "base/macros.h"
 #include "models/generation/generator.h"
 
+/* How many pages it needs at that length. */
+static size_t table_size(const struct token_sequence *sequence, size_t length)
+{
+    return sequence->source.page_count + sequence->lane_count * DIV_CEIL(length, PAGE_TOKENS);
+}
+
 enum status sequence_reserve(struct token_sequence *sequence, size_t length, struct arena *arena,
                              struct error *err)
 {
@@ -11,8 +17,9 @@ enum status sequence_reserve(struct token_sequence *sequence, size_t length, str
         return ST_OK;
 
     struct page_table *table = &sequence->table;
-    size_t page_count = DIV_CEIL(length + length / 2, PAGE_TOKENS);
-    int32_t *tokens = ARENA_NEW(arena, int32_t, page_count * PAGE_TOKENS);
+    size_t capacity = ROUND_UP(length + length / 2, PAGE_TOKENS);
+    size_t page_count = table_size(sequence, capacity);
+    int32_t *tokens = ARENA_NEW(arena, int32_t, capacity);
     int32_t *pages = ARENA_NEW(arena, int32_t, page_count);
     struct page_digest *digests = ARENA_NEW(arena, struct page_digest, page_count);
     if (!tokens || !pages || !digests)
@@ -24,7 +31,7 @@ enum status sequence_reserve(struct token_sequence *sequence, size_t length, str
         memcpy(digests, table->digests, table->digest_count * sizeof *digests);
     }
     sequence->tokens = tokens;
-    sequence->capacity = page_count * PAGE_TOKENS;
+    sequence->capacity = capacity;
     table->pages = pages;
     table->digests = digests;
     return ST_OK;
@@ -47,12 +54,16 @@ static enum status add_score(struct generated_choice *choice, struct scored_toke
 
 static bool scores_prompt(const struct generation_state *state)
 {
-    return state->request.echoes && state->request.wants_logprobs;
+    const struct generation_request *request = &state->request;
+    return (request->echoes || request->reply_start.count > 0) && request->wants_logprobs;
 }
 
 /* The first position whose logits it still needs. */
 static size_t next_row(const struct generation_state *state, const struct token_sequence *sequence)
 {
+    if (state->pass)
+        return state->adjusted_length;
+
     size_t known = scores_prompt(state) ? MAX(sequence->choice->token_count, 1) : sequence->length;
     return known - 1;
 }
@@ -71,19 +82,53 @@ static bool is_long(const struct generation_state *state, const struct token_seq
     return short_tokens > 0 && sequence->length > short_tokens;
 }
 
+/* A sequence that has a source shares the pages of that alone, and only if it is a text. */
+static enum status digest_source(const struct generation_state *state,
+                                 struct token_sequence *sequence, struct error *err)
+{
+    struct page_table *table = &sequence->table;
+    const struct tensor *ids = &sequence->source.input;
+    TRY(page_digest_extend(state->scope, ids->data, ids->size_bytes, &table->scope, err));
+    for (size_t at; (at = table->digest_count) < sequence->source.page_count; table->digest_count++)
+        TRY(page_digest_extend(table->scope, &at, sizeof at, &table->digests[at], err));
+    return ST_OK;
+}
+
+static enum status digest_tokens(struct token_sequence *sequence, struct error *err)
+{
+    if (sequence->source.length > 0)
+        return ST_OK;
+    return page_table_digest(&sequence->table, sequence->tokens, sequence->length, err);
+}
+
+/* How many of its first pages another sequence may have filled. */
+static size_t shareable_pages(const struct generation_state *state,
+                              const struct token_sequence *sequence)
+{
+    return sequence->source.length > 0 ? sequence->table.digest_count
+                                       : next_row(state, sequence) / PAGE_TOKENS;
+}
+
+static void begin_with_pages(struct token_sequence *sequence, size_t count)
+{
+    sequence->source.stored_pages = MIN(count, sequence->source.page_count);
+    sequence->computed = (count - sequence->source.stored_pages) * PAGE_TOKENS;
+}
+
 enum status sequence_begin(struct generation_state *state, struct token_sequence *sequence,
                            struct error *err)
 {
     sequence->is_long = is_long(state, sequence);
-    TRY(choose_scope(state, sequence, err));
-    TRY(page_table_digest(&sequence->table, sequence->tokens, sequence->length, err));
+    TRY(sequence->source.length > 0 ? digest_source(state, sequence, err)
+                                    : choose_scope(state, sequence, err));
+    TRY(digest_tokens(sequence, err));
 
     /* Later choices will find the pages of the first. */
-    size_t pages = (sequence->length - 1) / PAGE_TOKENS;
+    size_t pages = sequence->source.page_count + (sequence->length - 1) / PAGE_TOKENS;
     if (sequence->number == 0)
         pages = kv_cache_count_shared(state->model->cache, &sequence->table,
-                                      next_row(state, sequence) / PAGE_TOKENS);
-    sequence->computed = pages * PAGE_TOKENS;
+                                      shareable_pages(state, sequence));
+    begin_with_pages(sequence, pages);
     return ST_OK;
 }
 
@@ -92,7 +137,7 @@ static size_t room_for_drafts(const struct generation_state *state,
                               const struct token_sequence *sequence)
 {
     size_t short_tokens = (size_t)state->model->parts.short_tokens;
-    size_t end = MIN(sequence->table.count * PAGE_TOKENS, sequence->most_length - 1);
+    size_t end = MIN(ROUND_UP(sequence->length, PAGE_TOKENS), sequence->most_length - 1);
     if (short_tokens > 0 && !sequence->is_long)
         end = MIN(end, short_tokens);
     return MAX(end, sequence->length) - sequence->length;
@@ -101,11 +146,13 @@ static size_t room_for_drafts(const struct generation_state *state,
 static void count_prompt(struct generation_state *state, const struct token_sequence *sequence)
 {
     struct generator_model *model = state->model;
-    state->output.cached_tokens += sequence->computed;
+    const struct sequence_source *source = &sequence->source;
+    size_t cached = sequence->computed + (sequence_needs_encoding(sequence) ? 0 : source->length);
+    state->output.cached_tokens += cached;
 
     pthread_mutex_lock(&model->lock);
-    model->stats.prompt_tokens += sequence->prompt_length;
-    model->stats.cached_tokens += sequence->computed;
+    model->stats.prompt_tokens += source->length > 0 ? source->length : sequence->prompt_length;
+    model->stats.cached_tokens += cached;
     pthread_mutex_unlock(&model->lock);
 }
 
@@ -115,7 +162,7 @@ static enum status share_scores(const struct generation_state *state,
 {
     const struct generated_choice *first = (sequence - sequence->number)->choice;
     for (size_t i = sequence->choice->token_count; i < sequence->prompt_length; i++)
-        TRY(add_score(sequence->choice, first->tokens[i], state->binding->arena, err));
+        TRY(add_score(sequence->choice, first->tokens[i], state->arena, err));
     return ST_OK;
 }
 
@@ -129,31 +176,38 @@ enum status sequence_plan(struct generation_state *state, struct token_sequence 
         sequence->is_long = true;
         TRY(choose_scope(state, sequence, err));
     }
-    TRY(page_table_digest(table, sequence->tokens, sequence->length, err));
+    TRY(digest_tokens(sequence, err));
 
     if (scores_prompt(state) && sequence->number > 0)
         TRY(share_scores(state, sequence, err));
 
     size_t row = next_row(state, sequence);
     bool had_pages = table->count > 0;
-    if (!kv_cache_reserve(state->model->cache, table, DIV_CEIL(sequence->length, PAGE_TOKENS),
-                          row / PAGE_TOKENS))
+    if (!kv_cache_reserve(state->model->cache, table, table_size(sequence, sequence->length),
+                          shareable_pages(state, sequence)))
         return ST_OK;
 
     if (!had_pages)
-        sequence->computed = table->published_count * PAGE_TOKENS;
+        begin_with_pages(sequence, table->published_count);
     if (!sequence->has_begun && sequence->number == 0)
         count_prompt(state, sequence);
     sequence->has_begun = true;
 
     size_t drafts = 0;
-    if (sequence->length > sequence->prompt_length)
+    if (sequence->length > sequence->prompt_length && !sequence->beams)
         drafts = drafter_guess(&sequence->drafter, sequence->tokens, sequence->length,
                                MIN(limits.drafts, room_for_drafts(state, sequence)));
     sequence->end = MIN(sequence->length + drafts, row + limits.rows);
-    sequence->end = MIN(sequence->end, sequence->computed + limits.tokens);
+    sequence->end = MIN(sequence->end, sequence->computed + limits.tokens / sequence->lane_count);
     sequence->first_row = MIN(row, sequence->end);
     return ST_OK;
+}
+
+void sequence_note_encoded(struct generation_state *state, struct token_sequence *sequence)
+{
+    sequence->source.stored_pages = sequence->source.page_count;
+    sequence->source.is_being_encoded = false;
+    kv_cache_publish(state->model->cache, &sequence->table, sequence->table.digest_count);
 }
 
 /* Taking logits */
@@ -162,7 +216,7 @@ enum status sequence_plan(struct generation_state *state, struct token_sequence 
 static enum status score(struct generation_state *state, struct generated_choice *choice,
                          const float *logits, int32_t id, struct error *err)
 {
-    struct arena *arena = state->binding->arena;
+    struct arena *arena = state->arena;
     size_t top_count = logits ? MIN(state->request.top_logprobs, state->model->vocabulary) : 0;
     struct token_logprob *top = ARENA_NEW(arena, struct token_logprob, top_count);
     if (!top)
@@ -172,7 +226,7 @@ static enum status score(struct generation_state *state, struct generated_choice
     return add_score(choice, (struct scored_token){{id, logprob}, top, top_count}, arena, err);
 }
 
-static bool is_end_token(const struct decoder_parts *parts, int32_t id)
+bool is_end_token(const struct decoder_parts *parts, int32_t id)
 {
     for (size_t i = 0; i < parts->end_count; i++)
         if (parts->end_ids[i] == id)
@@ -180,34 +234,59 @@ static bool is_end_token(const struct decoder_parts *parts, int32_t id)
     return false;
 }
 
+enum status sequence_write(struct generation_state *state, struct token_sequence *sequence,
+                           int32_t id, size_t position, bool heeds_end, struct error *err)
+{
+    state->output.output_tokens++;
+    if (!heeds_end || !is_end_token(&state->model->parts, id))
+        return reply_parser_add(sequence->parser, id, err);
+
+    bool is_forced = state->search.last_id >= 0 && position + 1 == sequence->most_length;
+    return reply_parser_finish(sequence->parser, is_forced ? FINISH_LENGTH : FINISH_END_TOKEN, err);
+}
+
 static enum status sample(struct generation_state *state, struct token_sequence *sequence,
                           const float *logits, struct error *err)
 {
     const uint64_t *mask;
     TRY(reply_parser_mask(sequence->parser, &mask, err));
-    TRY(sequence_reserve(sequence, sequence->length + 1, state->binding->arena, err));
+    TRY(sequence_reserve(sequence, sequence->length + 1, state->arena, err));
 
     /* With a seed, a prompt gets the same reply alone as in a list. */
     uint32_t choice =
         state->request.has_seed ? sequence->number : (uint32_t)(sequence - state->sequences);
     struct token_history history = {sequence->tokens, sequence->length, sequence->prompt_length,
                                     choice};
-    int32_t id = sampler_choose(&state->sampler, logits, mask, history);
+    const uint64_t *allowed = mask ? mask : search_mask(state, sequence, sequence->tokens);
+    int32_t id = sampler_choose(&state->sampler, logits, allowed, history);
     sequence->tokens[sequence->length++] = id;
-    state->output.output_tokens++;
     if (state->request.wants_logprobs)
         TRY(score(state, sequence->choice, logits, id, err));
 
     /* Once a grammar is complete, there is nothing to go on with. */
     bool heeds_end = !state->request.ignores_end_tokens || mask;
-    if (heeds_end && is_end_token(&state->model->parts, id))
-        return reply_parser_finish(sequence->parser, FINISH_END_TOKEN, err);
-    return reply_parser_add(sequence->parser, id, err);
+    return sequence_write(state, sequence, id, history.length, heeds_end, err);
 }
 
 static bool is_running(const struct token_sequence *sequence)
 {
     return sequence->choice->finish == FINISH_NOT_YET && sequence->length < sequence->most_length;
+}
+
+enum status check_logits(const struct generation_state *state, const float *logits, size_t position,
+                         struct error *err)
+{
+    if (logits_are_finite(logits, state->model->vocabulary))
+        return ST_OK;
+    return fail(err, ST_INTERNAL, "the logits at position %zu are not finite", position);
+}
+
+static void adjust(struct generation_state *state, float *logits, const int32_t *tokens,
+                   size_t length)
+{
+    state->adjusted_length = length;
+    if (state->pass->adjust)
+        state->pass->adjust(state->pass->context, logits, tokens, length);
 }
 
 /* Goes through the rows for as long as the token that each was computed from is the true one. */
@@ -220,17 +299,19 @@ static enum status take_rows(struct generation_state *state, struct token_sequen
 
     sequence->computed = sequence->first_row;
     for (size_t next = sequence->first_row + 1; next <= sequence->end; next++) {
-        const float *logits = sequence->logits + (next - 1 - sequence->first_row) * vocabulary;
-        if (!logits_are_finite(logits, vocabulary))
-            return fail(err, ST_INTERNAL, "the logits at position %zu are not finite", next - 1);
+        float *logits = sequence->logits + (next - 1 - sequence->first_row) * vocabulary;
+        TRY(check_logits(state, logits, next - 1, err));
         sequence->computed = next;
 
-        if (next < sequence->length) {
-            TRY(score(state, sequence->choice, logits, sequence->tokens[next], err));
-            continue;
-        }
-        if (!is_running(sequence))
+        bool is_known = next < sequence->length;
+        if (!is_known && !is_running(sequence))
             break;
+        if (state->pass)
+            adjust(state, logits, sequence->tokens, next);
+        if (is_known && scores_prompt(state))
+            TRY(score(state, sequence->choice, logits, sequence->tokens[next], err));
+        if (is_known)
+            continue;
 
         int32_t guess = next < sequence->end ? sequence->tokens[next] : -1;
         TRY(sample(state, sequence, logits, err));
@@ -270,16 +351,19 @@ enum status sequence_advance(struct generation_state *state, struct token_sequen
                              struct error *err)
 {
     size_t earlier_length = sequence->length;
-    TRY(take_rows(state, sequence, err));
+    TRY(sequence->beams ? beams_advance(state, sequence, err) : take_rows(state, sequence, err));
     count_round(state, sequence, earlier_length);
 
     struct kv_cache *cache = state->model->cache;
-    TRY(page_table_digest(&sequence->table, sequence->tokens, sequence->length, err));
-    kv_cache_publish(cache, &sequence->table, sequence->computed / PAGE_TOKENS);
+    TRY(digest_tokens(sequence, err));
+    kv_cache_publish(cache, &sequence->table,
+                     MIN(sequence->computed / PAGE_TOKENS, sequence->table.digest_count));
     if (is_running(sequence) || sequence->computed < sequence->prompt_length)
         return ST_OK;
 
-    kv_cache_leave(cache, &sequence->table);
+    /* The next pass may want the same source. */
+    if (!state->pass)
+        kv_cache_leave(cache, &sequence->table);
     if (sequence->choice->finish == FINISH_NOT_YET)
         TRY(reply_parser_finish(sequence->parser, FINISH_LENGTH, err));
     return ST_OK;

@@ -251,6 +251,8 @@ static enum status want_config(const struct snapshot_folder *place, struct error
     if (generates && checkpoint_is_language_model(config) &&
         (embeds || !rests_on_export(place->snapshot)))
         *generates = checkpoint_check_decoder(config, obstacle) == ST_OK;
+    if (generates && checkpoint_is_encoder_decoder(config) && !rests_on_export(place->snapshot))
+        *generates = checkpoint_check_encoder_decoder(config, obstacle) == ST_OK;
     if (embeds || (generates && *generates))
         obstacle->text[0] = '\0';
     json_decref(config);

@@ -246,13 +246,14 @@ static enum status check_prompt(struct check *check, const char *prompt, struct 
     struct trial_request asked;
     struct trial_result got, expected;
     struct binding binding;
-    trial_continue(&asked, prompt);
+    const struct generator_info *generator = check->subject.model->generator;
+    trial_continue(&asked, generator, prompt);
     TRY(run_request(check, &check->subject, check->subject.devices.serving[0], &asked.request,
                     &binding, err));
     TRY(trial_read(binding.generation, &check->arena, &got, err));
     describe_continuation(binding.generation);
 
-    trial_score(&asked, got.ids);
+    trial_score(&asked, generator, prompt, got.ids);
     fflush(stdout);
     TRY(run_request(check, &check->judge, check->judge.devices.host, &asked.request, &binding,
                     err));

@@ -57,6 +57,12 @@ static void describe_limits(const struct model *model, const struct program *pro
         return;
     }
 
+    if (model->generator && model->generator->source_tokens > 0) {
+        printf("  a prompt has at most %" PRId64 " tokens, and its reply %" PRId64 "\n",
+               model->generator->source_tokens, model->generator->context_tokens - 1);
+        return;
+    }
+
     if (model->generator) {
         printf("  a prompt and its reply have at most %" PRId64 " tokens\n  %s\n",
                model->generator->context_tokens,

@@ -7,29 +7,37 @@
 /* Enough to go through the cache, and few enough for the reference kernels. */
 #define TRIAL_TOKENS 8
 
-static void trial_init(struct trial_request *trial, struct completion_prompt prompt,
-                       size_t max_tokens)
+/* An encoder-decoder's prompt has no log-probabilities, so it is not echoed. */
+static void trial_init(struct trial_request *trial, const struct generator_info *generator,
+                       const char *text, size_t max_tokens)
 {
     struct generation_request *generation = &trial->generation;
     trial->request = (struct request){.generation = generation};
-    trial->prompt = prompt;
+    trial->prompt = (struct completion_prompt){.text = text_of(text)};
 
     *generation = GENERATION_DEFAULTS;
     generation->prompts = &trial->prompt;
-    generation->prompt_count = 1;
+    generation->prompt_count = generation->beam_count = 1;
     generation->max_tokens = max_tokens;
     generation->sampling.temperature = 0;
-    generation->echoes = generation->wants_logprobs = true;
+    generation->echoes = generator->source_tokens == 0;
+    generation->wants_logprobs = true;
 }
 
-void trial_continue(struct trial_request *trial, const char *text)
+void trial_continue(struct trial_request *trial, const struct generator_info *generator,
+                    const char *text)
 {
-    trial_init(trial, (struct completion_prompt){.text = text_of(text)}, TRIAL_TOKENS);
+    trial_init(trial, generator, text, TRIAL_TOKENS);
 }
 
-void trial_score(struct trial_request *trial, struct id_list ids)
+void trial_score(struct trial_request *trial, const struct generator_info *generator,
+                 const char *text, struct id_list ids)
 {
-    trial_init(trial, (struct completion_prompt){.ids = ids}, 0);
+    trial_init(trial, generator, text, 0);
+    if (generator->source_tokens > 0)
+        trial->generation.reply_start = ids;
+    else
+        trial->prompt = (struct completion_prompt){.ids = ids};
 }
 
 enum status trial_read(const struct generation *generation, struct arena *arena,
@@ -47,7 +55,10 @@ enum status trial_read(const struct generation *generation, struct arena *arena,
         logprobs[i] = choice->tokens[i].token.logprob;
     }
     out->ids = (struct id_list){ids, count};
-    out->logprobs = tensor_dense(logprobs + 1, DT_F32, &(struct shape){1, {(int64_t)count - 1}});
+
+    size_t unscored = count > 0 && isnan(*logprobs);
+    out->logprobs = tensor_dense(logprobs + unscored, DT_F32,
+                                 &(struct shape){1, {(int64_t)(count - unscored)}});
     return ST_OK;
 }
 

@@ -34,12 +34,13 @@ static void replace(struct value *old, struct value *replacement)
         replacement->name = old->name;
 }
 
-struct pass {
+struct compiler_pass {
     rule *const *rules; /* MAX_RULES of them, or up to a NULL */
     bool changes_types;
 };
 
-static void rewrite_node(struct graph *graph, const struct node *original, struct pass pass)
+static void rewrite_node(struct graph *graph, const struct node *original,
+                         struct compiler_pass pass)
 {
     struct node draft = *original;
     for (int i = 0; i < draft.in_count; i++)
@@ -65,7 +66,7 @@ static void rewrite_node(struct graph *graph, const struct node *original, struc
 
 /* Every node is added anew, changed or not, so that steps keep the order of the model's own code:
  * the one in which few values are alive at once. */
-static void run_pass(struct graph *graph, struct pass pass)
+static void run_pass(struct graph *graph, struct compiler_pass pass)
 {
     struct node **originals = graph->nodes;
     size_t count = graph->node_count;
@@ -85,7 +86,7 @@ static void run_pass(struct graph *graph, struct pass pass)
 
 void graph_rewrite(struct graph *graph, rule *const *rules)
 {
-    run_pass(graph, (struct pass){.rules = rules});
+    run_pass(graph, (struct compiler_pass){.rules = rules});
 }
 
 void graph_optimize(struct graph *graph)
@@ -99,6 +100,6 @@ void graph_finish(struct graph *graph)
 {
     graph_sweep(graph);
     if (graph->precision != PRECISION_AUTO)
-        run_pass(graph, (struct pass){(rule *const[]){NULL}, .changes_types = true});
+        run_pass(graph, (struct compiler_pass){(rule *const[]){NULL}, .changes_types = true});
     graph_rewrite(graph, (rule *const[]){rule_fuse_embeddings, rule_fuse_chain, NULL});
 }

@@ -1,5 +1,6 @@
 /* defaults.c: how a model's files say to sample, and which tokens end a reply. */
 #include <math.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "base/macros.h"
@@ -15,38 +16,43 @@
 /* End tokens */
 
 /* Files name ids that the model cannot give, such as -1, to say that there is none. */
-static void add_end_token(struct generator_draft *draft, int64_t id)
+void defaults_add_end_token(struct graph *graph, int64_t id, int64_t vocabulary,
+                            struct decoder_parts *parts)
 {
-    struct decoder_parts *parts = &draft->parts;
-    bool is_new = id >= 0 && id < MIN(draft->spec.size.vocabulary, INT32_MAX);
+    bool is_new = id >= 0 && id < MIN(vocabulary, INT32_MAX);
     for (size_t i = 0; i < parts->end_count && is_new; i++)
         is_new = parts->end_ids[i] != id;
     if (!is_new)
         return;
 
     if (parts->end_count == MAX_END_TOKENS) {
-        graph_fail(draft->graph, ST_UNSUPPORTED, "its eos_token_id lists over %d tokens",
-                   MAX_END_TOKENS);
+        graph_fail(graph, ST_UNSUPPORTED, "its eos_token_id lists over %d tokens", MAX_END_TOKENS);
         return;
     }
 
     int32_t *ids = arena_grow(&parts->arena, (void *)parts->end_ids, parts->end_count, sizeof *ids);
     if (!ids) {
-        graph_fail(draft->graph, ST_UNAVAILABLE, "out of memory");
+        graph_fail(graph, ST_UNAVAILABLE, "out of memory");
         return;
     }
     ids[parts->end_count++] = (int32_t)id;
     parts->end_ids = ids;
 }
 
-static void add_listed_end_tokens(struct generator_draft *draft, const struct settings *file)
+static void add_end_token(struct generator_draft *draft, int64_t id)
+{
+    defaults_add_end_token(draft->graph, id, draft->spec.size.vocabulary, &draft->parts);
+}
+
+void defaults_add_end_tokens(const struct settings *file, int64_t vocabulary,
+                             struct decoder_parts *parts)
 {
     const json_t *ids = setting_json(file, "eos_token_id");
     size_t count = json_is_array(ids) ? json_array_size(ids) : ids != NULL;
     for (size_t i = 0; i < count; i++) {
         const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
         if (json_is_integer(id))
-            add_end_token(draft, json_integer_value(id));
+            defaults_add_end_token(file->graph, json_integer_value(id), vocabulary, parts);
         else
             graph_fail(file->graph, ST_INVALID,
                        "%s: 'eos_token_id' must be a whole number or a list of them", file->path);
@@ -78,7 +84,7 @@ static double read_within(const struct settings *file, const char *key, double u
     return value;
 }
 
-static struct sampling read_sampling(const struct settings *file)
+struct sampling defaults_read_sampling(const struct settings *file)
 {
     double temperature = read_within(file, "temperature", 1, 0, MOST_TEMPERATURE);
     return (struct sampling){
@@ -99,16 +105,12 @@ struct lacked_setting {
     double neutral; /* NAN if no number is */
 };
 
-static void refuse_lacked(const struct settings *file, const struct lacked_setting *lacked)
+static bool is_idle(const struct settings *file, const struct lacked_setting *lacked)
 {
-    for (; lacked->key; lacked++) {
-        const json_t *value = setting_json(file, lacked->key);
-        bool is_idle = !setting_has_content(file, lacked->key) || json_is_false(value) ||
-                       (json_is_array(value) && json_array_size(value) == 0) ||
-                       (json_is_number(value) && json_number_value(value) == lacked->neutral);
-        if (!is_idle)
-            setting_refuse(file, lacked->key);
-    }
+    const json_t *value = setting_json(file, lacked->key);
+    return !setting_has_content(file, lacked->key) || json_is_false(value) ||
+           (json_is_array(value) && json_array_size(value) == 0) ||
+           (json_is_number(value) && json_number_value(value) == lacked->neutral);
 }
 
 /* Those that choose other tokens. How many tokens a reply may have is the request's to say. */
@@ -141,17 +143,28 @@ static const struct lacked_setting lacked_in_transformers[] = {
     {0},
 };
 
+void defaults_refuse_lacked(const struct settings *file, const char *const *applied)
+{
+    for (const struct lacked_setting *lacked = lacked_in_transformers; lacked->key; lacked++) {
+        const char *const *key = applied;
+        while (*key && strcmp(*key, lacked->key) != 0)
+            key++;
+        if (!*key && !is_idle(file, lacked))
+            setting_refuse(file, lacked->key);
+    }
+}
+
 void defaults_from_folder(struct generator_draft *draft, const char *folder,
                           const struct settings *config)
 {
     struct settings file = settings_open(draft->graph, folder, "generation_config.json");
     const struct settings *source = file.json ? &file : config;
-    refuse_lacked(source, lacked_in_transformers);
-    draft->parts.sampling = read_sampling(source);
+    defaults_refuse_lacked(source, (const char *[]){NULL});
+    draft->parts.sampling = defaults_read_sampling(source);
 
-    add_listed_end_tokens(draft, &file);
-    add_listed_end_tokens(draft, config);
-    add_listed_end_tokens(draft, &draft->spec.settings);
+    const struct settings *listing[] = {&file, config, &draft->spec.settings};
+    for (size_t i = 0; i < COUNT_OF(listing); i++)
+        defaults_add_end_tokens(listing[i], draft->spec.size.vocabulary, &draft->parts);
     add_tokenizer_end_token(draft, folder, "tokenizer_config.json");
     add_tokenizer_end_token(draft, folder, "special_tokens_map.json");
     settings_close(&file);

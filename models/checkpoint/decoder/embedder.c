@@ -18,17 +18,12 @@ static struct value *llama_encode(struct network *network)
 /* Scores the last token that is not the padding token, which is often the end token too. */
 static struct value *llama_classify(struct network *network, struct value *hidden)
 {
-    struct graph *graph = network->graph;
     struct value *counts =
         is_not_padding(network, setting_count(network->config, "pad_token_id", -1));
-    struct value *positions = build_range(graph, graph_size(graph, &dim_zero),
-                                          graph_size(graph, &dim_one), network->length);
-    struct value *last = build_reduce(graph, build_binary(graph, FN_MUL, counts, positions),
-                                      (struct reduce_attrs){REDUCE_MAX, 1U << 1});
+    struct value *last = last_marked_token(network, hidden, counts);
 
     enter_head(network);
-    last = build_reshape(graph, last, &(struct dims){0});
-    return layer_dense(network, build_gather(graph, &op_gather, hidden, last, 1), "score", NO_BIAS);
+    return layer_dense(network, last, "score", NO_BIAS);
 }
 
 /* Reads only that token's row of the head. */

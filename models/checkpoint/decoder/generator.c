@@ -100,7 +100,7 @@ static void refuse_unused(const struct generator_draft *draft)
 
 /* The graph */
 
-static void add_inputs(struct graph *graph, const struct dim *length, struct value **inputs)
+void generator_add_inputs(struct graph *graph, const struct dim *length, struct value **inputs)
 {
     const struct dims tokens = {2, {&dim_one, length}};
     const struct dims pages = {1, {graph_symbol(graph, "pages")}};
@@ -116,10 +116,15 @@ static void add_inputs(struct graph *graph, const struct dim *length, struct val
 }
 
 /* Beside quantized weights, rounding the cache to FP16 is lost in the noise. */
+bool generator_narrows_cache(enum precision precision)
+{
+    return precision == PRECISION_F16 || precision == PRECISION_INT8;
+}
+
 static enum dtype cache_dtype(const struct generator_draft *draft)
 {
     enum precision precision = draft->matrices->precision;
-    if (precision == PRECISION_F16 || precision == PRECISION_INT8)
+    if (generator_narrows_cache(precision))
         return DT_F16;
 
     size_t count = 0;
@@ -131,14 +136,13 @@ static enum dtype cache_dtype(const struct generator_draft *draft)
     return DT_F32;
 }
 
-static struct value *add_cache(const struct generator_draft *draft)
+struct value *generator_add_cache(struct graph *graph, const struct decoder_sizes *size,
+                                  enum dtype dtype)
 {
-    struct graph *graph = draft->graph;
-    const struct decoder_sizes *size = &draft->spec.size;
     struct shape sizes = {5, {0, size->layers, size->key_heads, 2, PAGE_TOKENS * size->head_size}};
     struct dims shape = dims_from_shape(graph->dims, &sizes);
     shape.at[0] = graph_symbol(graph, "cache_pages");
-    return graph_state(graph, "cache", cache_dtype(draft), &shape);
+    return graph_state(graph, "cache", dtype, &shape);
 }
 
 static struct value *embed(struct network *network, const struct decoder_spec *spec,
@@ -186,8 +190,8 @@ static void build_graph(struct generator_draft *draft)
     };
 
     struct value *inputs[DECODER_INPUT_COUNT];
-    add_inputs(graph, network.length, inputs);
-    inputs[DECODER_CACHE] = add_cache(draft);
+    generator_add_inputs(graph, network.length, inputs);
+    inputs[DECODER_CACHE] = generator_add_cache(graph, &spec->size, cache_dtype(draft));
 
     struct vocabulary_names names = name_vocabulary(&network, spec);
     struct value *x = embed(&network, spec, names.embedding, inputs);

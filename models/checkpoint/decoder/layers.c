@@ -100,7 +100,7 @@ static struct value *attend_cached(struct layer_builder *builder, struct value *
 
     struct paged_attrs attrs = {layer->attention_scale, layer->window, index};
     struct value *y = build_paged_attention(graph, qkv[0], builder->cache, inputs[DECODER_PAGES],
-                                            inputs[DECODER_POSITIONS], attrs);
+                                            inputs[DECODER_POSITIONS], NULL, attrs);
 
     const struct decoder_sizes *size = &builder->spec->size;
     const struct dim *width = dim_constant(graph->dims, size->heads * size->head_size);

@@ -18,13 +18,19 @@ struct decoder_spec spec_create(const struct settings *settings, const struct te
     };
 }
 
-static void check_range(const struct decoder_spec *spec, const char *what, int64_t count,
+static void check_range(const struct settings *settings, const char *what, int64_t count,
                         int64_t most)
 {
     if (count < 1 || count > most)
-        graph_fail(spec->settings.graph, ST_UNSUPPORTED,
-                   "%s: its %s is %" PRId64 ", and must be 1 to %" PRId64, spec->settings.path,
-                   what, count, most);
+        graph_fail(settings->graph, ST_UNSUPPORTED,
+                   "%s: its %s is %" PRId64 ", and must be 1 to %" PRId64, settings->path, what,
+                   count, most);
+}
+
+void sizes_check(const struct settings *settings, const struct decoder_sizes *size)
+{
+    check_range(settings, "number of layers", size->layers, MAX_LAYERS);
+    check_range(settings, "head size", size->head_size, ATTENTION_MAX_HEAD_SIZE);
 }
 
 void spec_add_layers(struct decoder_spec *spec)
@@ -36,8 +42,7 @@ void spec_add_layers(struct decoder_spec *spec)
     if (size->head_size == 0)
         size->head_size = size->width / size->heads;
 
-    check_range(spec, "number of layers", size->layers, MAX_LAYERS);
-    check_range(spec, "head size", size->head_size, ATTENTION_MAX_HEAD_SIZE);
+    sizes_check(&spec->settings, size);
     if (size->heads % size->key_heads != 0)
         graph_fail(graph, ST_INVALID,
                    "%s: its %" PRId64 " heads cannot share %" PRId64 " key heads evenly",
@@ -52,8 +57,8 @@ void spec_add_layers(struct decoder_spec *spec)
 
 void spec_add_experts(struct decoder_spec *spec, struct decoder_experts experts)
 {
-    check_range(spec, "number of experts", experts.count, MAX_EXPERTS);
-    check_range(spec, "number of experts for a token", experts.used, experts.count);
+    check_range(&spec->settings, "number of experts", experts.count, MAX_EXPERTS);
+    check_range(&spec->settings, "number of experts for a token", experts.used, experts.count);
     spec->experts = experts;
     for (int64_t i = 0; i < spec->size.layers; i++)
         spec->layers[i].has_experts = true;

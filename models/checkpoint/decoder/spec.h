@@ -75,6 +75,9 @@ struct decoder_spec {
     double logit_cap; /* if not 0: tanh keeps the logits within it */
 };
 
+/* Refuses more layers or larger heads than we compute. */
+void sizes_check(const struct settings *settings, const struct decoder_sizes *size);
+
 /* A Llama with no sizes yet. */
 struct decoder_spec spec_create(const struct settings *settings, const struct tensor_names *names);
 

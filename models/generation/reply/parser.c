@@ -15,6 +15,7 @@ struct reply_parser {
     struct reply_rules *rules;
     struct generated_choice *choice;
     size_t reasoning_tokens;
+    bool drops_space; /* the reply is a text of its own, and has not begun */
 
     char partial[UTF8_MAX_BYTES]; /* the start of a character */
     size_t partial_length;
@@ -27,12 +28,15 @@ struct reply_parser {
 enum status reply_parser_create(struct reply_rules *rules, struct generated_choice *choice,
                                 struct reply_parser **out, struct error *err)
 {
+    const struct decoder_parts *parts = rules->syntax->parts;
     struct reply_parser *parser = ARENA_NEW(rules->arena, struct reply_parser, 1);
     if (!parser || !(parser->held = ARENA_NEW(rules->arena, char, rules->stops.longest_bytes + 1)))
         return arena_fail(rules->arena, err);
 
     parser->rules = rules;
     parser->choice = choice;
+    parser->drops_space =
+        parts->encoder.program && detokenizer_drops_first_space(parts->detokenizer);
     parser->splitter = splitter_make(rules, choice);
     parser->constraint = constraint_make(rules);
     *out = parser;
@@ -154,7 +158,9 @@ static enum status add_token(struct reply_parser *parser, int32_t id, struct err
     if (detokenizer_is_special(detokenizer, id))
         return add_special(parser, id, text, err);
 
-    for (size_t i = 0; i < text.length; i++)
+    bool skips = parser->drops_space && text.length > 0 && *text.bytes == ' ';
+    parser->drops_space &= text.length == 0;
+    for (size_t i = skips; i < text.length; i++)
         TRY(add_byte(parser, text.bytes[i], err));
     return ST_OK;
 }

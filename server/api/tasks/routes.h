@@ -13,7 +13,7 @@ error_writer task_write_error;
 route_fn serve_feature_extraction, serve_text_classification, serve_token_classification,
     serve_question_answering, serve_fill_mask, serve_text_generation;
 
-route_fn serve_text2text_generation, serve_summarization, serve_translation;
+route_fn serve_text2text_generation;
 
 route_fn serve_image_feature_extraction, serve_image_classification,
     serve_zero_shot_image_classification, serve_object_detection;

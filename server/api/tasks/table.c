@@ -15,6 +15,9 @@ static route_fn *const task_routes[MODEL_TASK_COUNT] = {
     [TASK_TEXT_GENERATION] = serve_text_generation,
 
     /* Encoder-decoders */
+    [TASK_TEXT2TEXT_GENERATION] = serve_text2text_generation,
+    [TASK_SUMMARIZATION] = serve_text2text_generation,
+    [TASK_TRANSLATION] = serve_text2text_generation,
 
     /* Images */
     [TASK_IMAGE_FEATURE_EXTRACTION] = serve_image_feature_extraction,

@@ -241,6 +241,28 @@ TEST(paged_attention_is_right_for_prompts_drafts_and_tokens)
     rig_fini(&rig);
 }
 
+/* As a decoder's tokens see an encoder's, and with a bias that ends before the keys do. */
+TEST_EACH(paged_attention_takes_a_bias_and_positions_that_are_equal, 2)
+{
+    struct rig rig;
+    rig_init(&rig, "paged_attention");
+
+    for (size_t i = 0; i < COUNT_OF(geometries); i++) {
+        struct made_sequence sequence = make_sequence(&rig, i);
+        struct made_cache made = make_cache(&rig, &sequence, i % 2 ? DT_F32 : DT_F16);
+        store(&sequence, &made, 0, sequence.tokens);
+        for (int64_t at = 0; at < sequence.tokens && _i; at++)
+            value_set(&made.positions, at, (double)sequence.tokens - 1);
+
+        struct tensor y = rig_output(&rig, DT_F32, sequence.q.shape, DENSE);
+        struct call_draft call = attend_call(&sequence, &made, y, 0, sequence.queries);
+        call.in[4] = rig_input(&rig, DT_F32, SHAPE(y.shape.dims[HEADS_HEAD], 45), DENSE, 4);
+        rig_check(&rig, &call, 1);
+    }
+    rig_assert_all_exercised(&rig);
+    rig_fini(&rig);
+}
+
 /* Runs all the queries at once, and then a few at a time, each with only what it may see stored. */
 static void assert_rows_keep_their_bits(struct rig *rig, const struct rig_device *on,
                                         const struct kernel *kernel,

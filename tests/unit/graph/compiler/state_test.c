@@ -56,7 +56,7 @@ static struct value *attend(const char *name, struct value *cache)
 {
     graph->scope = name;
     return build_paged_attention(graph, inputs[INPUT_X], cache, inputs[INPUT_PAGES],
-                                 inputs[INPUT_POSITION], (struct paged_attrs){0});
+                                 inputs[INPUT_POSITION], NULL, (struct paged_attrs){0});
 }
 
 static struct step *step_named(const struct program *program, const char *name)

@@ -59,7 +59,7 @@ static struct value *attend(struct graph *graph, struct attention_sizes s)
     k = build_rope(graph, k, cosines, sines, (struct rope_attrs){0});
 
     cache = build_cache_write(graph, cache, k, v, slots, s.layer);
-    return build_paged_attention(graph, q, cache, pages, positions,
+    return build_paged_attention(graph, q, cache, pages, positions, NULL,
                                  (struct paged_attrs){1, .layer = s.layer});
 }
 
