@@ -68,6 +68,7 @@ include models/image/module.am
 include models/onnx/module.am
 include models/plugin/module.am
 include models/repository/module.am
+include models/token_tasks/module.am
 include scheduler/module.am
 include server/module.am
 include server/api/generation/module.am

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "models/model_ops.h"
+#include "models/text/model.h"
 
 const char *model_task_name(enum model_task task)
 {
@@ -29,14 +30,21 @@ struct model *model_as_generator(struct model *model)
     return role && role->generator ? role : NULL;
 }
 
+/* The role that a request reaches by naming its first input. NULL if there is none. */
+static struct model *other_role(const struct model *model)
+{
+    return model->text && model->text->mask_filler ? model->text->mask_filler : model->twin;
+}
+
 struct model *model_for_task(struct model *model)
 {
-    return model->twin && model->task == TASK_FEATURE_EXTRACTION ? model->twin : model;
+    return other_role(model) && model->task == TASK_FEATURE_EXTRACTION ? other_role(model) : model;
 }
 
 struct model *model_for_request(struct model *model, const struct request *request)
 {
-    if (!model->twin)
+    struct model *other = other_role(model);
+    if (!other)
         return model;
     if (request->generation)
         return model_as_generator(model);
@@ -44,8 +52,8 @@ struct model *model_for_request(struct model *model, const struct request *reque
         return model_as_text(model);
 
     for (size_t i = 0; i < request->input_count; i++)
-        if (strcmp(request->inputs[i].name, model->twin->inputs[0].name) == 0)
-            return model->twin;
+        if (strcmp(request->inputs[i].name, other->inputs[0].name) == 0)
+            return other;
     return model;
 }
 

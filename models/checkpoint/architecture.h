@@ -60,6 +60,10 @@ struct architecture {
     /* The logits [1,labels] of a sequence classifier. */
     struct value *(*classify)(struct network *network, struct value *hidden);
 
+    /* Optional: the logits [1,S,labels] of a token classifier, or of a question answerer, if they
+     * take more than one dense layer. */
+    struct value *(*classify_tokens)(struct network *network, struct value *hidden);
+
     /* Optional: the head of a masked language model. It works on each row apart, so `hidden` may be
      * any N of a text's, as [1,N,width]. It gives [1,N,vocabulary], by layer_vocabulary(). */
     struct value *(*predict_tokens)(struct network *network, struct value *hidden);

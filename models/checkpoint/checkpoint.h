@@ -12,6 +12,7 @@
  *   export.c   or takes it from an ONNX file
  *   modules.c  adds what sentence-transformers puts after the transformer
  *   splade.c   and colbert.c add what is particular to sparse and to multi-vector embedders
+ *   token_heads.c adds the heads for entities, answers and masks
  *
  * Failures go to the graph. */
 #pragma once
@@ -37,6 +38,8 @@ enum feature_kind {
     /* Those of the token after the text. They are too many to compute for the two that count, so
      * the value is the last hidden state, [1,width], for the architecture's `logit_of`. */
     FEATURE_CAUSAL_LOGITS,
+
+    FEATURE_TOKEN_SCORES, /* logits, [1,S,labels], which no module takes */
     FEATURE_COUNT,
 };
 
@@ -156,6 +159,9 @@ bool export_has_modules(const struct checkpoint *checkpoint);
 /* Takes that output, and drops the others. */
 struct value *export_take_output(struct checkpoint *checkpoint, enum feature_kind wanted);
 
+/* Likewise FEATURE_TOKEN_SCORES, of which a question answerer has two outputs. */
+struct value *export_take_token_scores(struct checkpoint *checkpoint);
+
 /* modules.c */
 
 /* Of one entry in a list such as modules.json, whose paths count from `folder`. */
@@ -198,3 +204,15 @@ void colbert_read_mask(struct checkpoint *checkpoint, const struct settings *con
 
 /* Does to the last module's result what the files imply but do not list. */
 struct value *colbert_finish(struct checkpoint *checkpoint, struct value *vectors);
+
+/* token_heads.c */
+
+/* From the hidden states to FEATURE_TOKEN_SCORES. */
+struct value *token_heads_apply(const struct checkpoint *checkpoint, struct network *network,
+                                struct value *hidden);
+
+/* Checks such a model, and sets its labels, once the draft has its width. */
+void token_heads_read(struct checkpoint *checkpoint);
+
+/* If an embedder is a whole masked language model, gives it the output for mask_filler_form. */
+void token_heads_add_masks(struct checkpoint *checkpoint);

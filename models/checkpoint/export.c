@@ -97,3 +97,33 @@ struct value *export_take_output(struct checkpoint *checkpoint, enum feature_kin
                           descriptions[wanted]);
     return build_cast(graph, output, DT_F32);
 }
+
+static struct value *require_logits(struct graph *graph, const char *name, int rank)
+{
+    struct value *output = find_named(graph, name);
+    if (!output || !dtype_is_float(output->dtype) || output->shape.rank != rank)
+        return graph_fail(graph, ST_UNSUPPORTED,
+                          "its ONNX file has no output %s, as [batch,tokens%s]", name,
+                          rank == 3 ? ",labels" : "");
+    return build_cast(graph, output, DT_F32);
+}
+
+static struct value *as_column(struct graph *graph, struct value *x)
+{
+    return build_reshape(graph, x, &(struct dims){3, {x->shape.at[0], x->shape.at[1], &dim_one}});
+}
+
+struct value *export_take_token_scores(struct checkpoint *checkpoint)
+{
+    struct graph *graph = checkpoint->graph;
+    bool finds_answers = checkpoint->draft.info.kind == TEXT_QUESTION_ANSWERER;
+    struct value *first = finds_answers ? require_logits(graph, "start_logits", 2)
+                                        : require_logits(graph, "logits", 3);
+    struct value *ends = finds_answers ? require_logits(graph, "end_logits", 2) : NULL;
+    graph->contract->output_count = 0;
+    if (!ends || !graph_is_ok(graph))
+        return first;
+
+    struct value *columns[] = {as_column(graph, first), as_column(graph, ends)};
+    return build_concat(graph, columns, COUNT_OF(columns), 2);
+}

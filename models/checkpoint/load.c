@@ -106,6 +106,9 @@ static enum status open_transformer(struct checkpoint *checkpoint, struct error 
 
 static struct value *build_result(struct checkpoint *checkpoint, enum feature_kind wanted)
 {
+    if (wanted == FEATURE_TOKEN_SCORES)
+        return checkpoint->is_export ? export_take_token_scores(checkpoint)
+                                     : network_build(checkpoint, wanted);
     if (!checkpoint->is_export)
         return modules_apply(checkpoint,
                              (struct feature){wanted, network_build(checkpoint, wanted)});
@@ -150,14 +153,25 @@ static void show_hidden_states(struct checkpoint *checkpoint)
 static void finish_kind(struct checkpoint *checkpoint)
 {
     struct text_info *info = &checkpoint->draft.info;
-    if (info->kind == TEXT_EMBEDDER)
+    switch (info->kind) {
+    case TEXT_EMBEDDER:
         show_hidden_states(checkpoint);
-    else if (info->kind == TEXT_CLASSIFIER)
+        token_heads_add_masks(checkpoint);
+        break;
+    case TEXT_CLASSIFIER:
         task_read_labels(checkpoint);
-    else if (info->kind == TEXT_SPARSE_EMBEDDER)
+        break;
+    case TEXT_SPARSE_EMBEDDER:
         splade_read(checkpoint);
-    else if (info->kind == TEXT_MULTI_VECTOR)
+        break;
+    case TEXT_MULTI_VECTOR:
         info->token_width = info->width;
+        break;
+    case TEXT_TOKEN_CLASSIFIER:
+    case TEXT_QUESTION_ANSWERER:
+        token_heads_read(checkpoint);
+        break;
+    }
 }
 
 static enum status build_graph(struct checkpoint *checkpoint, struct error *err)
@@ -177,7 +191,7 @@ static enum status build_graph(struct checkpoint *checkpoint, struct error *err)
     struct value *result = build_result(checkpoint, wanted);
     graph->scope = NULL;
     const struct dim *width = dims_from_end(&result->shape, -1);
-    int rank = info->kind == TEXT_MULTI_VECTOR ? 3 : 2;
+    int rank = info->kind == TEXT_MULTI_VECTOR || wanted == FEATURE_TOKEN_SCORES ? 3 : 2;
     const struct dim *rows = dims_from_end(&result->shape, -rank);
     if (result->shape.rank != rank || !is_text_count(graph->contract, rows) ||
         !dim_is_constant(width) || width == &dim_zero)

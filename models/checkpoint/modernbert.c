@@ -89,13 +89,18 @@ static struct value *modernbert_encode(struct network *network)
     return normalize(network, x, "final_norm");
 }
 
-/* What both heads begin with. */
+/* What all its heads begin with. */
 static struct value *transform(struct network *network, struct value *x)
 {
     enter_head(network);
     x = layer_dense(network, x, "head.dense", has_bias(network, "classifier_bias"));
     x = layer_activation(network, x, "classifier_activation", "gelu");
     return normalize(network, x, "head.norm");
+}
+
+static struct value *modernbert_classify_tokens(struct network *network, struct value *hidden)
+{
+    return layer_dense(network, transform(network, hidden), "classifier", WITH_BIAS);
 }
 
 static struct value *modernbert_classify(struct network *network, struct value *hidden)
@@ -105,7 +110,7 @@ static struct value *modernbert_classify(struct network *network, struct value *
         setting_require(network->config, "classifier_pooling", "cls");
     struct value *x = averages ? pool_tokens(network->graph, hidden, REDUCE_MEAN)
                                : token_at(network->graph, hidden, &dim_zero);
-    return layer_dense(network, transform(network, x), "classifier", WITH_BIAS);
+    return modernbert_classify_tokens(network, x);
 }
 
 static struct value *modernbert_predict_tokens(struct network *network, struct value *hidden)
@@ -123,5 +128,6 @@ const struct architecture architecture_modernbert = {
     .has_relative_positions = true,
     .encode = modernbert_encode,
     .classify = modernbert_classify,
+    .classify_tokens = modernbert_classify_tokens,
     .predict_tokens = modernbert_predict_tokens,
 };

@@ -104,6 +104,8 @@ static struct value *apply_head(const struct checkpoint *checkpoint, struct netw
         return architecture->pool(network, hidden);
     case FEATURE_SCORES:
         return architecture->classify(network, hidden);
+    case FEATURE_TOKEN_SCORES:
+        return token_heads_apply(checkpoint, network, hidden);
     case FEATURE_TOKEN_LOGITS:
         return architecture->predict_tokens(network, hidden);
     case FEATURE_CAUSAL_LOGITS:

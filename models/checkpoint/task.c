@@ -37,8 +37,6 @@ static void refuse_other_heads(const struct checkpoint *checkpoint)
     static const struct {
         const char *word, *head;
     } heads[] = {
-        {"ForTokenClassification", "labels each token"},
-        {"ForQuestionAnswering", "finds answers in a text"},
         {"ForMultipleChoice", "chooses among texts"},
         {"ColBERT", "gives a vector for each token"},
         {"Splade", "gives sparse vectors"},
@@ -47,11 +45,10 @@ static void refuse_other_heads(const struct checkpoint *checkpoint)
 
     for (size_t i = 0; i < COUNT_OF(heads); i++)
         if (strcasestr(task_class(checkpoint), heads[i].word))
-            graph_fail(
-                checkpoint->graph, ST_UNSUPPORTED,
-                "%s: the head of %.100s %s, and only embedders and sequence classifiers take "
-                "text; export this one to ONNX and serve that file, which takes token ids",
-                checkpoint->config.path, task_class(checkpoint), heads[i].head);
+            graph_fail(checkpoint->graph, ST_UNSUPPORTED,
+                       "%s: the head of %.100s %s, which is no task that tensord does on "
+                       "text; export this one to ONNX and serve that file, which takes token ids",
+                       checkpoint->config.path, task_class(checkpoint), heads[i].head);
 }
 
 /* sentence-transformers' settings */
@@ -60,7 +57,8 @@ bool task_takes_setting(struct checkpoint *checkpoint, const struct settings *fi
 {
     if (checkpoint->modules.json)
         return true;
-    if (checkpoint->draft.info.kind == TEXT_CLASSIFIER)
+    if (checkpoint->draft.info.kind == TEXT_CLASSIFIER ||
+        text_is_token_task(&checkpoint->draft.info))
         return false;
 
     if (!checkpoint->is_export)
@@ -232,6 +230,9 @@ static enum feature_kind read_head(const struct checkpoint *checkpoint)
                    checkpoint->options.path, library_classes[kind]);
     if (kind == TEXT_CLASSIFIER || has_head(checkpoint, "ForSequenceClassification"))
         return FEATURE_SCORES;
+    if (has_head(checkpoint, "ForTokenClassification") ||
+        has_head(checkpoint, "ForQuestionAnswering"))
+        return FEATURE_TOKEN_SCORES;
 
     refuse_other_heads(checkpoint);
     return FEATURE_TOKENS;
@@ -249,6 +250,9 @@ enum feature_kind task_read(struct checkpoint *checkpoint)
 
     if (wanted == FEATURE_SCORES)
         info->kind = TEXT_CLASSIFIER;
+    if (wanted == FEATURE_TOKEN_SCORES)
+        info->kind = has_head(checkpoint, "ForQuestionAnswering") ? TEXT_QUESTION_ANSWERER
+                                                                  : TEXT_TOKEN_CLASSIFIER;
     info->is_causal_lm = info->kind == TEXT_EMBEDDER && has_head(checkpoint, "ForCausalLM");
     if (wanted == FEATURE_SENTENCE)
         task_takes_setting(checkpoint, &checkpoint->sentence, "modality_config");

@@ -5,8 +5,8 @@
 #define TOKEN_COUNT (-1)
 
 static const char *const input_names[FEED_SOURCE_COUNT] = {
-    "input_ids",       "token_type_ids", "attention_mask",   "position_ids",     "prompt_tokens",
-    "attended_tokens", "shown_tokens",   "past_key_values*", "use_cache_branch",
+    "input_ids",       "token_type_ids", "attention_mask", "position_ids",     "prompt_tokens",
+    "attended_tokens", "shown_tokens",   "mask_positions", "past_key_values*", "use_cache_branch",
 };
 
 /* A cache is [batch,heads,past tokens,head size], or another order after the batch. */
@@ -28,6 +28,9 @@ static bool shape_feed(const struct dims *declared, struct feed *feed)
     case FROM_ATTENDED:
     case FROM_SHOWN:
         return declared->rank == 0;
+    case FROM_MASK_POSITIONS:
+        feed->shape = (struct shape){.rank = 1};
+        return declared->rank == 1;
     case FROM_CACHE:
         return shape_empty_cache(declared, &feed->shape);
     case FROM_CACHE_SWITCH:
@@ -82,6 +85,8 @@ static int64_t element_at(const struct feed *feed, const struct fed_text *text, 
         return count - text->unattended_tokens;
     case FROM_SHOWN:
         return text->shows_tokens ? count : 0;
+    case FROM_MASK_POSITIONS:
+        return text->mask_positions[at];
     default:
         return 0;
     }
@@ -98,6 +103,8 @@ enum status feeds_make_inputs(const struct feed *feeds, const struct contract *c
         struct shape shape = feeds[i].shape;
         if (shape.dims[1] == TOKEN_COUNT)
             shape.dims[1] = (int64_t)text->tokens->count;
+        if (feeds[i].source == FROM_MASK_POSITIONS)
+            shape.dims[0] = text->mask_count;
 
         struct tensor *input = &(*inputs)[i];
         *input = tensor_dense(NULL, contract->inputs[i].dtype, &shape);

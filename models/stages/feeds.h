@@ -4,6 +4,7 @@
  *   prompt_tokens                                             a scalar
  *   attended_tokens                                           likewise: the first so many are keys
  *   shown_tokens                                              and so many give their vectors
+ *   mask_positions                                            [M], the tokens to predict
  *   past_key_values.*, use_cache_branch                       a decoder's cache, which is empty */
 #pragma once
 
@@ -19,6 +20,7 @@ enum feed_source {
     FROM_PROMPT,
     FROM_ATTENDED,
     FROM_SHOWN,
+    FROM_MASK_POSITIONS,
     FROM_CACHE,
     FROM_CACHE_SWITCH,
     FEED_SOURCE_COUNT,
@@ -36,6 +38,8 @@ struct fed_text {
     bool has_token_types;      /* else both texts of a pair are of type 0 */
     int64_t unattended_tokens; /* at its end */
     bool shows_tokens;
+    const int64_t *mask_positions;
+    int64_t mask_count;
 };
 
 /* One feed for each input, or a refusal of an input that no text can fill. */

@@ -122,8 +122,8 @@ MUST_CHECK enum status text_add_rows(struct text_state *state, const struct enco
                                      size_t unattended_count, struct error *err);
 
 /* For a stage that finds the tokens by itself: binds a zeroed task to the model's program, which
- * gives it outputs. It counts the tokens as used. */
-MUST_CHECK enum status text_bind_task(struct binding *binding, const struct encoding *tokens,
+ * gives it outputs. It counts the tokens as used. `text` lacks only what the model itself tells. */
+MUST_CHECK enum status text_bind_task(struct binding *binding, struct fed_text text,
                                       struct task *task, struct error *err);
 
 /* text_template.c: for a request that uses the template. The first makes the request one for the

@@ -1,9 +1,8 @@
 /* text_tasks.c: makes a task of each text's own length, once it has its tokens. */
 #include "models/stages/text.h"
 
-/* `text` lacks only what the model itself tells. */
-static enum status bind_text(struct binding *binding, struct fed_text text, struct task *task,
-                             struct error *err)
+enum status text_bind_task(struct binding *binding, struct fed_text text, struct task *task,
+                           struct error *err)
 {
     const struct text_model *self = text_model_of(binding->cursor.model);
     struct program *program = self->parts.program;
@@ -16,12 +15,6 @@ static enum status bind_text(struct binding *binding, struct fed_text text, stru
     TRY(feeds_make_inputs(self->feeds, program->contract, &text, binding->arena, &task->inputs,
                           err));
     return program_bind(program, self->model.config.limits, binding->arena, task, err);
-}
-
-enum status text_bind_task(struct binding *binding, const struct encoding *tokens,
-                           struct task *task, struct error *err)
-{
-    return bind_text(binding, (struct fed_text){.tokens = tokens}, task, err);
 }
 
 static enum status make_tasks(const struct text_state *state, struct error *err)
@@ -73,8 +66,8 @@ static enum status add_to_output(struct text_state *state, const struct encoding
     int64_t width = state->info->width;
     float *row = (float *)binding->outputs[0].tensor.data + state->next * (size_t)width;
     task->outputs[0] = tensor_dense(row, DT_F32, &(struct shape){2, {1, width}});
-    return bind_text(binding, (struct fed_text){tokens, .prompt_tokens = state->prompt_tokens},
-                     task, err);
+    return text_bind_task(binding, (struct fed_text){tokens, .prompt_tokens = state->prompt_tokens},
+                          task, err);
 }
 
 enum status text_tokenize(struct binding *binding, struct error *err)
@@ -123,7 +116,7 @@ enum status text_add_rows(struct text_state *state, const struct encoding *token
     struct task *task = &binding->tasks[state->next];
     struct fed_text text = {tokens, .prompt_tokens = state->prompt_tokens,
                             .unattended_tokens = (int64_t)unattended_count, .shows_tokens = true};
-    TRY(bind_text(binding, text, task, err));
+    TRY(text_bind_task(binding, text, task, err));
 
     for (size_t i = 0; i < task->program->contract->output_count; i++)
         state->row_bytes += task->outputs[i].size_bytes;

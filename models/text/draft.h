@@ -66,6 +66,7 @@ struct text_draft {
     struct program *program;
     int64_t first_position; /* what position_ids count from */
     size_t token_output;    /* the program's output with the tokens' vectors, if it has them */
+    size_t mask_output;     /* likewise with the logits of its masks; 0 if it has none */
 
     struct sparse_parts sparse;
     struct multi_vector_parts multi_vector;

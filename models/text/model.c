@@ -1,6 +1,7 @@
 /* model.c: puts a text model together, in the form of its kind. */
 #include "models/model_ops.h"
 #include "models/stages/text.h"
+#include "models/token_tasks/forms.h"
 #include "text/template/chat.h"
 
 static const struct text_form *const forms[] = {
@@ -8,6 +9,8 @@ static const struct text_form *const forms[] = {
     [TEXT_CLASSIFIER] = &classifier_form,
     [TEXT_SPARSE_EMBEDDER] = &sparse_form,
     [TEXT_MULTI_VECTOR] = &multi_vector_form,
+    [TEXT_TOKEN_CLASSIFIER] = &token_classifier_form,
+    [TEXT_QUESTION_ANSWERER] = &question_answerer_form,
 };
 
 void text_draft_fini(struct text_draft *draft)
@@ -83,7 +86,9 @@ static bool give_forms(struct model *model, struct text_draft *draft)
     return give_form(model, form, draft) &&
            add_form(model, info->token_width > 0 ? form->token_embedder : NULL, draft,
                     &info->token_embedder) &&
-           add_form(model, form->reranker, draft, &info->reranker);
+           add_form(model, form->reranker, draft, &info->reranker) &&
+           add_form(model, draft->mask_output > 0 ? &mask_filler_form : NULL, draft,
+                    &info->mask_filler);
 }
 
 enum status model_from_text_draft(const char *name, struct text_draft *draft,

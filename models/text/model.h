@@ -26,6 +26,10 @@ enum text_kind {
     TEXT_CLASSIFIER,
     TEXT_SPARSE_EMBEDDER, /* SPLADE: most elements of its embedding are 0 */
     TEXT_MULTI_VECTOR,    /* ColBERT: it has a vector for each token */
+
+    /* These have other ports: see token_tasks/forms.h. */
+    TEXT_TOKEN_CLASSIFIER,
+    TEXT_QUESTION_ANSWERER,
 };
 
 /* What turns a classifier's logits into the scores of its labels. */
@@ -75,11 +79,17 @@ struct text_info {
     /* "query" or "document", for a model that computes the two in different ways. Else NULL. */
     const char *default_task;
 
-    /* The same weights behind other stages, which the model owns. Either may be NULL. */
+    /* The same weights behind other stages, which the model owns. Each may be NULL. */
     struct model *token_embedder; /* gives token_embeddings and token_counts */
     struct model *reranker;       /* gives `scores` [N,1] for pairs that share their first text */
+    struct model *mask_filler; /* of a masked language model, which this one is without its head */
     int64_t token_width;
 };
+
+static inline bool text_is_token_task(const struct text_info *info)
+{
+    return info->kind == TEXT_TOKEN_CLASSIFIER || info->kind == TEXT_QUESTION_ANSWERER;
+}
 
 /* Refuses a request with more texts than the limit. */
 MUST_CHECK enum status text_check_count(const struct model_config *config, size_t count,

@@ -64,9 +64,9 @@ const struct route api_routes[] = {
 
     {"POST", "/v1/embeddings", serve_openai_embeddings, ACCESS_CLIENT, "OpenAI's embeddings",
      openai_write_error, .example = OPENAI_EXAMPLE},
-    {"GET", "/v1/models", serve_openai_models, ACCESS_CLIENT, "The text models",
+    {"GET", "/v1/models", serve_openai_models, ACCESS_CLIENT, "The models that have a task",
      .write_error = openai_write_error},
-    {"GET", "/v1/models/{model}", serve_openai_model, ACCESS_CLIENT, "One text model",
+    {"GET", "/v1/models/{model}", serve_openai_model, ACCESS_CLIENT, "One of those",
      .write_error = openai_write_error},
     {"POST", "/v1/rerank", serve_cohere_rerank, ACCESS_CLIENT, "Cohere's and Jina's reranking",
      cohere_write_error, .example = COHERE_EXAMPLE},

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/text.h"
+
 /* A few dozen layers of rounding. 16-bit types round each value by 2^-11 and 2^-8 of itself. */
 static const double default_tolerances[DT_COUNT] = {
     [DT_F16] = 1e-2, [DT_BF16] = 5e-2, [DT_F32] = 1e-4, [DT_F64] = 1e-9};
@@ -74,6 +76,20 @@ static void print_mismatch(const struct tensor *got, const struct tensor *expect
     print_element(expected, verdict->worst_at);
 }
 
+static bool compare_strings(const struct tensor *got, const struct tensor *expected)
+{
+    const struct text *ours = got->data, *theirs = expected->data;
+    int64_t count = shape_elements(&got->shape), wrong = 0;
+    for (int64_t at = 0; at < count; at++)
+        wrong += !texts_equal(ours[at], theirs[at]);
+
+    if (wrong > 0)
+        printf("MISMATCH in %" PRId64 " of %" PRId64 " elements\n", wrong, count);
+    else
+        puts("ok, equal");
+    return wrong == 0;
+}
+
 bool compare_output(const char *name, const struct tensor *got, const struct tensor *expected,
                     double tolerance)
 {
@@ -85,6 +101,8 @@ bool compare_output(const char *name, const struct tensor *got, const struct ten
         return false;
     }
 
+    if (got->dtype == DT_BYTES)
+        return compare_strings(got, expected);
     if (tolerance < 0 || !dtype_is_float(got->dtype))
         tolerance = default_tolerances[got->dtype];
     struct verdict verdict = judge(got, expected, tolerance);

@@ -111,7 +111,10 @@ enum status sample_from_arguments(const struct model *model,
 
     /* Nobody can expect an output of inputs that we make up. */
     bool needs_texts = model->text && (out->expected_count == 0 || arguments->texts.count > 0);
-    return needs_texts ? make_texts(arguments->texts, arena, out->inputs, err) : ST_OK;
+    for (size_t i = 0; needs_texts && i < model->input_count; i++)
+        if (i == 0 || !model->inputs[i].optional)
+            TRY(make_texts(arguments->texts, arena, &out->inputs[i], err));
+    return ST_OK;
 }
 
 /* From a data set */

@@ -181,6 +181,16 @@ def text_seeds():
         request("/v2/rerank", query="a", documents=documents, return_documents=True, **limits),
     )
 
+    def task(name, inputs, **parameters):
+        return name, request(f"/models/bert.{name}", inputs=inputs, parameters=parameters)
+
+    long = "Marie Curie moved to Zürich \U0001f600. " * 8
+    windows = {"doc_stride": 4, "max_seq_len": 50, "handle_impossible_answer": True}
+    yield task("entities", [long, ""], aggregation_strategy="max", stride=3, ignore_labels=["PER"])
+    yield task("answers", {"question": "Who?", "context": long}, top_k=2, **windows)
+    yield task("masks", "a [MASK] in [MASK]", top_k=2, targets=["in", "Zürich"])
+    yield task("candidates", "a", candidate_labels=["b", "c"], hypothesis_template="{{a}} {}")
+
 
 PBTXT = r"""name: "m"  # a comment
 platform: 'onnxruntime' "_onnx"

@@ -7,6 +7,7 @@
 #include "server/api/control.h"
 #include "server/api/oip/infer.h"
 #include "server/api/reply.h"
+#include "server/api/traits.h"
 #include "server/net/spool.h"
 
 /* Describing */
@@ -29,6 +30,8 @@ static void write_summary(struct json_writer *json, const struct survey_row *row
         json_write_string(json, "source", row->source);
     if (*row->reason)
         json_write_string(json, "reason", row->reason);
+    if (row->served)
+        traits_write(json, row->served->model);
 }
 
 static void write_requests(struct json_writer *json, struct served_model *served)

@@ -12,6 +12,9 @@ static route_fn *const task_routes[MODEL_TASK_COUNT] = {
     [TASK_FEATURE_EXTRACTION] = serve_feature_extraction,
     [TASK_TEXT_RANKING] = serve_text_classification,
     [TASK_TEXT_CLASSIFICATION] = serve_text_classification,
+    [TASK_TOKEN_CLASSIFICATION] = serve_token_classification,
+    [TASK_QUESTION_ANSWERING] = serve_question_answering,
+    [TASK_FILL_MASK] = serve_fill_mask,
     [TASK_TEXT_GENERATION] = serve_text_generation,
 
     /* Encoder-decoders */

@@ -36,10 +36,12 @@ static enum text_role image_role_of(const struct image_info *info)
     return info->width > 0 ? ROLE_IMAGE_EMBEDDER : ROLE_DETECTOR;
 }
 
+/* NULL unless these routes can use it. */
 static const struct text_info *text_info_of(const struct model *model)
 {
     const struct model *text_model = model_as_text((struct model *)model);
-    return text_model ? text_model->text : NULL;
+    const struct text_info *info = text_model ? text_model->text : NULL;
+    return info && !text_is_token_task(info) ? info : NULL;
 }
 
 bool text_model_has_role(const struct model *model, enum text_role role)
@@ -66,14 +68,14 @@ bool text_model_is_listed(const struct model *model)
     return model->task != TASK_NONE;
 }
 
-/* ROLE_ANY for a model of tensors. */
+/* ROLE_ANY for a model that has none. */
 static enum text_role main_role(const struct model *model)
 {
     if (text_model_has_role(model, ROLE_GENERATOR))
         return ROLE_GENERATOR;
     if (model->image)
         return image_role_of(model->image);
-    return model->text ? role_of(model->text) : ROLE_ANY;
+    return text_info_of(model) ? role_of(text_info_of(model)) : ROLE_ANY;
 }
 
 /* Filters */
@@ -160,8 +162,12 @@ static enum status add_default(struct default_models *defaults, struct catalog *
     struct served_model *served;
     TRY(catalog_acquire(catalog, name, NULL, &served, err));
     enum text_role role = main_role(served->model);
+    const char *task = model_task_name(served->model->task);
     served_release(served);
 
+    if (role == ROLE_ANY && task)
+        return fail(err, ST_INVALID, "model '%s' is for %s, and such requests always name theirs",
+                    name, task);
     if (role == ROLE_ANY)
         return fail(err, ST_INVALID, "model '%s' is a model of tensors, not a text model", name);
     if (defaults->by_role[role])
@@ -270,6 +276,9 @@ static enum status choose_named(struct catalog *catalog, const char *name, enum 
         error_set(err, "model '%s' is a causal language model, and " CAUSAL_RERANKING, name);
     else if (role == ROLE_GENERATOR && has_failed_to_generate((*out)->model, 0))
         error_set(err, CANNOT_GENERATE, name, text_info_of((*out)->model)->generator_failure.text);
+    else if (own_role == ROLE_ANY && (*out)->model->task != TASK_NONE)
+        error_set(err, "model '%s' is for %s, at POST /models/%s, and this route needs %s", name,
+                  model_task_name((*out)->model->task), name, role_names[role].one);
     else
         error_set(err, "model '%s' is %s, and this route needs %s", name,
                   own_role != ROLE_ANY ? role_names[own_role].one : "a model of tensors",

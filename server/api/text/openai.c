@@ -5,6 +5,7 @@
 #include "models/generation/model.h"
 #include "server/api/text/fields.h"
 #include "server/api/text/routes.h"
+#include "server/api/traits.h"
 
 static const char *error_type(int status)
 {
@@ -128,6 +129,7 @@ static void write_model(struct json_writer *json, const struct served_model *ser
     const struct model *model = model_as_generator(served->model);
     if (model)
         json_write_signed(json, "max_model_len", model->generator->context_tokens);
+    traits_write(json, served->model);
     json_end_object(json);
 }
 
@@ -159,13 +161,24 @@ void serve_openai_models(const struct api_call *call)
     reply_json(call->exchange, CODE_OK, &body);
 }
 
+static enum status find_listed(const struct api_call *call, struct served_model **out,
+                               struct error *err)
+{
+    if (catalog_acquire(call->api->catalog, call->model, NULL, out, err) == ST_OK) {
+        if (text_model_is_listed((*out)->model))
+            return ST_OK;
+        served_release(*out);
+    }
+
+    /* For its refusal, which lists others. */
+    return text_choose_model(call->api, call->model, ROLE_ANY, out, err);
+}
+
 void serve_openai_model(const struct api_call *call)
 {
     struct served_model *served;
     struct error err;
-    enum status status = text_choose_model(call->api, call->model, ROLE_GENERATOR, &served, &err);
-    if (status != ST_OK)
-        status = text_choose_model(call->api, call->model, ROLE_ANY, &served, &err);
+    enum status status = find_listed(call, &served, &err);
     if (status != ST_OK) {
         reply_refusal(call->exchange, openai_write_error,
                       (struct refusal){status_http(status), err.text, .key = "model"});

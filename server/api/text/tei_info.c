@@ -6,6 +6,7 @@
 #include "formats/json/writer.h"
 #include "server/api/text/call.h"
 #include "server/api/text/routes.h"
+#include "server/api/traits.h"
 
 /* The fault is NULL if all is well. */
 static void reply_health(const struct api_call *call, int status, const char *fault)
@@ -82,20 +83,12 @@ static void write_model_type(struct json_writer *json, const struct model *model
     json_end_object(json);
 }
 
-/* An export that is quantized runs as it is written, and any other unless --precision says not. */
 static const char *dtype_of(const struct model *model)
 {
-    enum precision precision = model->config.precision;
-    enum dtype written = model->text->export_dtype;
-    if (precision == PRECISION_INT8 || written == DT_I8 || written == DT_U8)
-        return "int8";
-
-    bool is_as_written = precision == PRECISION_AUTO || precision == PRECISION_TF32;
-    if (is_as_written ? written == DT_F16 : precision == PRECISION_F16)
-        return "float16";
-    if (is_as_written ? written == DT_BF16 : precision == PRECISION_BF16)
-        return "bfloat16";
-    return "float32";
+    static const char *const names[] = {
+        [PRECISION_F16] = "float16", [PRECISION_BF16] = "bfloat16", [PRECISION_INT8] = "int8"};
+    const char *name = names[traits_precision(model)];
+    return name ? name : "float32";
 }
 
 static void write_limits(struct json_writer *json, const struct scheduler *scheduler,

@@ -169,10 +169,14 @@ def test_modules_that_cannot_be_honoured(folder, change, message):
     assert message in failed_start("--model", folder)
 
 
-def test_a_token_classifier_is_not_served_as_an_embedder(tmp_path):
+@pytest.mark.parametrize(
+    ("head", "message"),
+    [("MultipleChoice", "chooses among texts"), ("TokenClassification", "'pre_classifier.")],
+)
+def test_another_head_is_not_served_as_an_embedder(head, message, tmp_path):
     folder = copy("distilbert-classifier", tmp_path)
-    edit(folder / "config.json", architectures=["DistilBertForTokenClassification"])
-    assert "only embedders and sequence classifiers" in failed_start("--model", folder)
+    edit(folder / "config.json", architectures=[f"DistilBertFor{head}"])
+    assert message in failed_start("--model", folder)
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ def test_status_models_and_devices(served, tmp_path):
     listing = served.admin("GET", "models")
     rows = {row.pop("name"): row for row in listing.json()["models"]}
     assert rows["m"] == {
+        "precision": "auto",
         "version": "2",
         "state": "READY",
         "origin": "repository",

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import retrievers
+import tasks
 from daemon import TENSORD, Daemon
 from serving import infer, plan_of, refusal, run_session, runtime_session, texts
 
@@ -97,6 +98,16 @@ def test_retrievers_run_wholly_on_the_device(device):
             got, *_ = infer(daemon.client(), name, inputs, input_type="query").values()
             np.testing.assert_allclose(got, np.vstack(expected[name]["query"]), rtol=0, atol=1e-4)
             assert_computed_on(device, daemon, name)
+
+
+def test_a_masked_model_runs_on_the_device_with_masks_and_without(device, tmp_path):
+    flags = "--precision", "f32", "--model", tasks.assemble("bert.masks", tmp_path)
+    requests = [{port: texts(["a [MASK] in [MASK]", "[MASK]"])} for port in ("text", "masked_text")]
+    with emulated(device, *flags) as daemon, Daemon(*flags) as judge:
+        assert_computed_on(device, daemon, "bert.masks")
+        for inputs, output in zip(requests, ("embedding", "score"), strict=True):
+            got, expected = (infer(d.client(), "bert.masks", inputs) for d in (daemon, judge))
+            np.testing.assert_allclose(got[output], expected[output], rtol=0, atol=1e-4)
 
 
 def test_hidden_states_that_nobody_wants_stay_on_the_device(device):
