@@ -66,6 +66,7 @@ const struct architecture architecture_qwen = {
     .has_relative_positions = true,
     .encode = llama_encode,
     .classify = llama_classify,
+    .logit_of = llama_logit_of,
 };
 
 const struct architecture architecture_gemma3 = {
