@@ -34,8 +34,12 @@ bool colbert_is_stanfords(const struct checkpoint *checkpoint)
 bool colbert_is_pylates(const struct checkpoint *checkpoint)
 {
     const struct settings *options = &checkpoint->options;
-    return checkpoint->modules.json && (setting_is(options, "model_type", "ColBERT") ||
-                                        json_object_get(options->json, "query_prefix"));
+    if (setting_json(options, "model_type"))
+        return checkpoint->modules.json && setting_is(options, "model_type", "ColBERT");
+
+    /* Its first versions named no type. */
+    return json_object_get(options->json, "query_prefix") &&
+           modules_have_class(&checkpoint->modules, 1, "Dense");
 }
 
 /* Tokens that give no vector */

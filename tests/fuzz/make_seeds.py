@@ -514,6 +514,45 @@ def checkpoint_seeds():
         files = {"config.json": config, "generation_config.json": sampling}
         yield family, checkpoint("llama-sharded-bf16", files)
 
+    def retriever(fixture, model_type, module, settings, sentence, others=None):
+        paths = {"Transformer": "", module: "1_Pooling"}
+        modules = [{"type": f"sentence_transformers.{k}", "path": paths[k]} for k in paths]
+        files = {
+            "config_sentence_transformers.json": {"model_type": model_type} | (others or {}),
+            "config.json": read(fixture, "config.json") | {"tie_word_embeddings": True},
+            "modules.json": modules,
+            "1_Pooling/config.json": settings,
+            "sentence_bert_config.json": sentence,
+        }
+        return checkpoint(fixture, {name: dump(value) for name, value in files.items()})
+
+    summing, masked = {"pooling_strategy": "sum"}, {"transformer_task": "fill-mask"}
+    yield (
+        "sparse",
+        retriever(
+            "roberta-masked-f16",
+            "SparseEncoder",
+            "SpladePooling",
+            summing,
+            masked,
+            {"max_active_dims": 3},
+        ),
+    )
+
+    mask = {"skiplist_words": ["a"], "skiplist_tasks": ["query"], "keep_only_token_ids": [0, 2]}
+    expanding = {"query_expansion": {"strategy": "min", "length": 8, "token": "<unk>"}}
+    pylate = {"query_prefix": "a ", "document_length": 9, "truncate_dim": 4}
+    yield (
+        "colbert",
+        retriever("bert-embedder", "ColBERT", "MultiVectorMask", mask, expanding, pylate),
+    )
+
+    words, causal = (
+        {"true_token_id": 5, "false_token_id": 6},
+        {"transformer_task": "text-generation"},
+    )
+    yield "causal", retriever("qwen3-embedder", "CrossEncoder", "LogitScore", words, causal)
+
     vocabulary = read("bert-embedder", "tokenizer.json")["model"]["vocab"]
     ends = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>", "mask_token": "<unk>"}
     older = {
