@@ -34,6 +34,7 @@ BUILT_SOURCES =
 CLEANFILES =
 
 EXTRA_DIST = CHANGELOG.md LICENSE pyproject.toml requirements-dev.txt \
+	tests/frameworks-requirements.txt \
 	tests/clients-requirements.txt tests/harnesses-requirements.txt tests/templates-requirements.txt
 
 # Whole folders, so that a new page, script or test needs no line here. EXTRA_DIST would add the
