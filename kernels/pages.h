@@ -65,11 +65,11 @@ static inline int64_t paged_integer(const struct tensor *list, int64_t i)
     return ((const int32_t *)list->data)[i * list->strides[list->shape.rank - 1]];
 }
 
-/* What paged_attention adds to the score of a key so many positions before its query. */
-static inline float paged_bias(const struct tensor *bias, int64_t head, int64_t distance)
+/* Where paged_attention's bias has the entry for a key so many positions before its query. */
+static inline int64_t bias_offset(const struct tensor *bias, int64_t head, int64_t distance)
 {
     int64_t last = bias->shape.dims[1] - 1, column = distance < last ? distance : last;
-    return ((const float *)bias->data)[head * bias->strides[0] + column * bias->strides[1]];
+    return head * bias->strides[0] + column * bias->strides[1];
 }
 
 /* The first position that a query sees. */

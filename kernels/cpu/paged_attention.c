@@ -196,12 +196,14 @@ static const void *page_address(const struct block_work *work, int64_t page, int
 static void lay_bias(const struct block_work *work, int64_t page, int64_t row, int64_t end)
 {
     const struct paged_cut *cut = work->cut;
+    const struct tensor *bias = &work->call->in[4];
     float *weights = work->scratch->weights, *corrections = work->scratch->corrections;
     for (int64_t at = work->first_row + row; at < work->first_row + end; at++) {
         int64_t head = work->head * cut->group + at % cut->group;
         int64_t distance = position_of(cut, at / cut->group) - page * PAGE_TOKENS;
         for (int64_t place = 0; place < PAGE_TOKENS; place++)
-            *weights++ = paged_bias(&work->call->in[4], head, MAX(distance - place, 0));
+            *weights++ =
+                ((const float *)bias->data)[bias_offset(bias, head, MAX(distance - place, 0))];
         *corrections++ = 1;
     }
 }

@@ -44,7 +44,8 @@ static void attend(const struct call *call, int64_t token, int64_t head)
             score += row_load(&q, d) * row_load(&entry.key, d);
         score *= attrs->scale;
         if (tensor_is_present(bias))
-            score += paged_bias(bias, head, position - p);
+            score +=
+                element_load_double(bias->data, bias->dtype, bias_offset(bias, head, position - p));
 
         double top = fmax(largest, score), decay = exp(largest - top), weight = exp(score - top);
         largest = top;

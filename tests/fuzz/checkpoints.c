@@ -12,8 +12,6 @@
 #include "tests/fuzz/target.h"
 #include "tests/unit/faults/run.h"
 
-#define FIXTURES "tests/fixtures/checkpoints/"
-
 static const char *const folders[] = {"1_Pooling", "2_Dense", "3_Dense"};
 
 static const char *const files[] = {
@@ -43,11 +41,11 @@ static void unlink_borrowed(void)
 }
 
 /* A name that is no fixture's gives nothing. */
-static void borrow_from(struct text name)
+static void borrow_from(const char *parent, struct text name)
 {
     char relative[128];
-    snprintf(relative, sizeof relative, FIXTURES "%.*s", (int)MIN(name.length, 64), name.bytes);
-    if (name.length == 0 || strpbrk(relative + strlen(FIXTURES), "./\\*?[{"))
+    snprintf(relative, sizeof relative, "%s%.*s", parent, (int)MIN(name.length, 64), name.bytes);
+    if (name.length == 0 || strpbrk(relative + strlen(parent), "./\\*?[{"))
         return;
 
     struct path fixture = source_path(relative);
@@ -120,7 +118,9 @@ bool fuzz_checkpoint(struct text input)
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         mkdir(scratch_path(folders[i]).text, 0700);
     unlink_borrowed();
-    borrow_from(take_part(&input));
+    struct text fixture = take_part(&input);
+    borrow_from("tests/fixtures/checkpoints/", fixture);
+    borrow_from("tests/fixtures/generators/", fixture);
     write_files(input);
 
     struct model *model;

@@ -503,6 +503,9 @@ def checkpoint_seeds():
     ]:
         yield fixture, checkpoint(fixture, {})
 
+    t5 = (ROOT / "tests/fixtures/generators/t5").iterdir()
+    yield "t5", checkpoint("t5", {path.name: path.read_bytes() for path in t5})
+
     llama = read("llama-sharded-bf16", "config.json")
     sampling = dump({"eos_token_id": [2, 5], "temperature": 0.5, "top_k": 4, "num_beams": 1})
     for family, settings in {

@@ -69,9 +69,9 @@ static void refuse_lacked(const struct settings *file, const struct task_preset 
 static struct task_preset read_preset(const struct settings *general, const struct settings *task,
                                       int64_t vocabulary)
 {
-    struct settings file = {general->graph, task->json ? task->path : general->path,
-                            json_copy(general->json)};
-    if (!file.json || (task->json && json_object_update(file.json, task->json) != 0))
+    struct settings file = {general->graph, task->json ? task->path : general->path, json_object()};
+    if (json_object_update(file.json, general->json) != 0 ||
+        (task->json && json_object_update(file.json, task->json) != 0))
         graph_fail(file.graph, ST_UNAVAILABLE, "out of memory");
 
     int64_t max_length = setting_size(&file, "max_length", USUAL_MAX_TOKENS + 1);

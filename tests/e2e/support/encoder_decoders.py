@@ -5,6 +5,7 @@ tokenizer of decoders.py, which here ends each text with EOS.
 """
 
 import json
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -211,3 +212,19 @@ def write_checkpoint(folder, model, weights=None):
     path = folder / "tokenizer.json"
     write_json(path, json.loads(path.read_text()) | {"post_processor": ending})
     return folder
+
+
+def write_smallest():
+    """The one that is committed, for the fuzzer and for the tests in which an allocation fails."""
+    sizes = {"num_layers": 1, "num_heads": 2, "d_kv": 4, "d_ff": 8}
+    tasks = {"summarization": {"prefix": "sum: ", "min_length": 3, "early_stopping": "never"}}
+    model = EncoderDecoder(
+        "T5ForConditionalGeneration", T5 | sizes | BUCKETS | {"task_specific_params": tasks}
+    )
+    folder = REFERENCES.parent / "generators" / "t5"
+    shutil.rmtree(folder, ignore_errors=True)
+    weights = {name: array.astype("float16") for name, array in make_weights(model).items()}
+    write_checkpoint(folder, model, weights)
+
+    search = {"num_beams": 2, "no_repeat_ngram_size": 2, "length_penalty": 2.0, "max_length": 9}
+    write_json(folder / "generation_config.json", search | {"forced_eos_token_id": EOS})

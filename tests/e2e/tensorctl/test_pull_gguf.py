@@ -129,6 +129,8 @@ GENERATION = small_files("generation_config.json")
         ("llama", "LlamaForCausalLM"),
         ("gemma3", "Gemma3ForConditionalGeneration"),
         ("gpt2", "GPT2LMHeadModel"),
+        ("t5", "T5ForConditionalGeneration"),
+        ("bart", "BartForConditionalGeneration"),
     ],
 )
 def test_a_checkpoint_comes_with_what_generation_needs(hub, model_type, class_name):
