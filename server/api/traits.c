@@ -57,6 +57,8 @@ static void write_limits(struct json_writer *json, struct model *model)
         write_limit(json, "input_tokens", text->text->max_tokens);
         write_limit(json, "request_texts", model->config.max_request_texts);
     }
+    if (generator && generator->generator->source_tokens > 0)
+        write_limit(json, "input_tokens", (size_t)generator->generator->source_tokens);
     if (generator)
         write_limit(json, "context_tokens", (size_t)generator->generator->context_tokens);
     if (model->image)

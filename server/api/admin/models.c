@@ -51,8 +51,6 @@ static void write_generator(struct json_writer *json, struct model *model)
     struct generator_stats stats = generator_stats(model);
     json_begin_row(json, "generator");
     json_write_signed(json, "context_tokens", model->generator->context_tokens);
-    if (model->generator->source_tokens > 0)
-        json_write_signed(json, "source_tokens", model->generator->source_tokens);
     json_write_bool(json, "has_chat_template", model->generator->has_chat_template);
     json_write_unsigned(json, "cache_used_bytes", stats.cache_used_bytes);
     json_write_unsigned(json, "cache_idle_bytes", stats.cache_idle_bytes);

@@ -179,6 +179,13 @@ def test_replies_are_the_same_when_they_must_take_turns_with_the_cache(root, tin
 # Routes
 
 
+def test_the_list_of_models_tells_each_ones_task_and_limits(tiny):
+    models = {model["id"]: model for model in tiny.request("GET", "/v1/models").json()["data"]}
+    assert models["summarizer"]["task"] == "summarization"
+    assert models["tasks"]["task"] == models["t5"]["task"] == "text2text-generation"
+    assert models["bart"]["limits"] == {"input_tokens": 160, "context_tokens": 160}
+
+
 def test_the_client_gets_a_summary_as_the_files_say(tiny):
     summary = client_of(tiny, "summarizer").summarization(SOURCES[1])
     assert summary.summary_text == expected_texts("bart", "early")[1]
@@ -186,6 +193,12 @@ def test_the_client_gets_a_summary_as_the_files_say(tiny):
     changes = {"length_penalty": 1.0, "early_stopping": False} | SEARCHES["plain"]
     summary = client_of(tiny, "summarizer").summarization(SOURCES[1], generate_parameters=changes)
     assert summary.summary_text == expected_texts("bart", "plain")[1]
+
+
+def test_a_context_of_one_token_leaves_an_empty_reply(root):
+    with serve(root / "summarizer", "--max-context-tokens", 1) as daemon:
+        assert client_of(daemon, "m").summarization("").summary_text == ""
+        assert_refused(ask(daemon, "m", "a"), "--max-context-tokens")
 
 
 def test_a_request_names_one_of_several_tasks_and_gets_its_prefix(tiny):

@@ -215,9 +215,9 @@ def write_checkpoint(folder, model, weights=None):
 
 
 def write_smallest():
-    """The one that is committed, for the fuzzer and for the tests in which an allocation fails."""
+    """The one that is committed, for the fuzzer, the manual and the failing allocations."""
     sizes = {"num_layers": 1, "num_heads": 2, "d_kv": 4, "d_ff": 8}
-    tasks = {"summarization": {"prefix": "sum: ", "min_length": 3, "early_stopping": "never"}}
+    tasks = {"translation_en_to_de": {"prefix": "de: ", "min_length": 3, "early_stopping": "never"}}
     model = EncoderDecoder(
         "T5ForConditionalGeneration", T5 | sizes | BUCKETS | {"task_specific_params": tasks}
     )

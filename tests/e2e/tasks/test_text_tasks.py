@@ -243,6 +243,7 @@ def test_the_manuals_examples_run(tmp_path, reciter_folder, capsys):
     sources = {name: assemble(model, tmp_path) for name, model in stand_ins.items()}
     sources["sentence-transformers/all-MiniLM-L6-v2"] = CHECKPOINTS / "bert-embedder"
     sources["HuggingFaceTB/SmolLM2-135M-Instruct"] = reciter_folder
+    sources["google-t5/t5-small"] = CHECKPOINTS.parent / "generators" / "t5"
 
     manual = (Path(__file__).parents[3] / "docs/tasks.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", manual, re.S)
