@@ -51,6 +51,9 @@
 /* Each model_type that takes images. The last two take texts too. */
 #define IMAGE_TYPE_LIST(X) X(vit) X(dinov2) X(resnet) X(detr) X(clip) X(siglip)
 
+/* The module in which sentence-transformers keeps a whole CLIP. */
+#define CLIP_MODULE "CLIPModel"
+
 bool checkpoint_takes_images(const json_t *config);
 bool checkpoint_is_dual_encoder(const json_t *config);
 

@@ -173,6 +173,9 @@ const char *modules_transformer_folder(const struct settings *modules, const cha
 /* Whether modules.json lists any after the transformer. */
 bool modules_follow(const struct checkpoint *checkpoint);
 
+/* Whether it lists nothing but sentence-transformers' own wrapper of CLIP. */
+bool modules_are_only_clip(const struct checkpoint *checkpoint);
+
 /* Whether an export that holds the modules computes what their files say, which it cannot if they
  * leave a prompt out of the pooling. This sets what the draft tells of them. */
 bool modules_fit_export(struct checkpoint *checkpoint);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "models/checkpoint/buildable.h"
 #include "models/checkpoint/checkpoint.h"
 #include "models/checkpoint/pooling.h"
 
@@ -232,9 +233,16 @@ const char *modules_folder(const struct settings *modules, size_t index, const c
 const char *modules_transformer_folder(const struct settings *modules, const char *folder)
 {
     struct settings first = entry_at(modules, 0);
-    if (modules->json && !is_class(&first, "Transformer") && !is_class(&first, "MLMTransformer"))
+    if (modules->json && !is_class(&first, "Transformer") && !is_class(&first, "MLMTransformer") &&
+        !is_class(&first, CLIP_MODULE))
         setting_refuse(&first, "type");
     return folder_of(&first, folder);
+}
+
+bool modules_are_only_clip(const struct checkpoint *checkpoint)
+{
+    struct settings first = entry_at(&checkpoint->modules, 0);
+    return is_class(&first, CLIP_MODULE) && !modules_follow(checkpoint);
 }
 
 bool modules_follow(const struct checkpoint *checkpoint)

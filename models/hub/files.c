@@ -301,6 +301,39 @@ static enum status want_transformer(const struct snapshot_folder *place, bool *g
     return found ? ST_OK : refuse_weights(place, err);
 }
 
+/* Leaves `found` false unless it is a model of images, with weights from which to build it. */
+static enum status want_image_model(const struct snapshot_folder *top, bool *found,
+                                    struct error *err)
+{
+    TRY(want(top, "config.json", NEED_NEVER, found, err));
+    if (!*found)
+        return ST_OK;
+
+    json_t *config;
+    TRY(read_json(top, "config.json", &config, err));
+    struct error obstacle;
+    *found = checkpoint_takes_images(config) &&
+             checkpoint_check_images(config, &obstacle) == ST_OK &&
+             (exists_in(top->snapshot, "snapshots", "model.safetensors") ||
+              !rests_on_export(top->snapshot));
+    bool takes_texts = checkpoint_is_dual_encoder(config);
+    json_decref(config);
+    if (!*found)
+        return ST_OK;
+
+    TRY(want(top, "processor_config.json", NEED_IF_LISTED, found, err));
+    TRY(want(top, "preprocessor_config.json", *found ? NEED_IF_LISTED : NEED_UNLESS_ABSENT, NULL,
+             err));
+    if (takes_texts)
+        TRY(want_tokenizer(top, err));
+
+    bool has_export = false;
+    TRY(want_safetensors(top, found, err));
+    if (!*found && takes_texts)
+        TRY(want_export(top, &has_export, err));
+    return *found || has_export ? ST_OK : refuse_weights(top, err);
+}
+
 static enum status want_templates(const struct snapshot_folder *place, enum need need,
                                   struct error *err)
 {
@@ -352,7 +385,8 @@ static enum status want_modules(const struct snapshot_folder *top, const json_t 
                                         json_string_value(json_object_get(module, "path"))};
         if (!place.folder || !*place.folder)
             continue;
-        if (module_is(module, "Transformer") || module_is(module, "MLMTransformer"))
+        if (module_is(module, "Transformer") || module_is(module, "MLMTransformer") ||
+            module_is(module, CLIP_MODULE))
             transformer = place;
         else
             TRY(want_module(&place, module, err));
@@ -363,7 +397,8 @@ static enum status want_modules(const struct snapshot_folder *top, const json_t 
         TRY(want(&transformer, *name,
                  name == sentence_config_names ? NEED_UNLESS_ABSENT : NEED_IF_LISTED, &found, err));
     TRY(want_templates(&transformer, NEED_NEVER, err));
-    return want_transformer(&transformer, NULL, err);
+    TRY(want_image_model(&transformer, &found, err));
+    return found ? ST_OK : want_transformer(&transformer, NULL, err);
 }
 
 /* Its file gives each folder the type of its module. */
@@ -390,39 +425,6 @@ static enum status want_router(const struct snapshot_folder *top, struct error *
     json_decref(modules);
     json_decref(router);
     return status;
-}
-
-/* Leaves `found` false unless it is a model of images, with weights from which to build it. */
-static enum status want_image_model(const struct snapshot_folder *top, bool *found,
-                                    struct error *err)
-{
-    TRY(want(top, "config.json", NEED_NEVER, found, err));
-    if (!*found)
-        return ST_OK;
-
-    json_t *config;
-    TRY(read_json(top, "config.json", &config, err));
-    struct error obstacle;
-    *found = checkpoint_takes_images(config) &&
-             checkpoint_check_images(config, &obstacle) == ST_OK &&
-             (exists_in(top->snapshot, "snapshots", "model.safetensors") ||
-              !rests_on_export(top->snapshot));
-    bool takes_texts = checkpoint_is_dual_encoder(config);
-    json_decref(config);
-    if (!*found)
-        return ST_OK;
-
-    TRY(want(top, "processor_config.json", NEED_IF_LISTED, found, err));
-    TRY(want(top, "preprocessor_config.json", *found ? NEED_IF_LISTED : NEED_UNLESS_ABSENT, NULL,
-             err));
-    if (takes_texts)
-        TRY(want_tokenizer(top, err));
-
-    bool has_export = false;
-    TRY(want_safetensors(top, found, err));
-    if (!*found && takes_texts)
-        TRY(want_export(top, &has_export, err));
-    return *found || has_export ? ST_OK : refuse_weights(top, err);
 }
 
 /* With no modules.json, it is the other files that tell how to pool, and whether texts belong in a

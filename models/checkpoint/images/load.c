@@ -59,6 +59,14 @@ static enum model_task read_task(const struct settings *config,
     return architecture->task;
 }
 
+static void refuse_sentence_options(const struct settings *options)
+{
+    static const char *const keys[] = {"default_prompt_name", "truncate_dim"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (setting_has_content(options, keys[i]))
+            setting_refuse(options, keys[i]);
+}
+
 static enum status read_settings(struct image_loading *loading, struct error *err)
 {
     struct checkpoint *checkpoint = loading->checkpoint;
@@ -67,13 +75,16 @@ static enum status read_settings(struct image_loading *loading, struct error *er
         error_prefix(err, "%s", checkpoint->config.path);
         return ST_UNSUPPORTED;
     }
-    if (checkpoint->modules.json)
+    if (checkpoint->modules.json && !modules_are_only_clip(checkpoint))
         return fail(err, ST_UNSUPPORTED,
-                    "%s: tensord applies no modules to a model of images; remove that file to "
+                    "%s: of the modules for images, tensord has only a " CLIP_MODULE
+                    " by itself; remove that file to "
                     "serve the model as transformers runs it",
                     checkpoint->modules.path);
 
     config_refuse_common(&checkpoint->config);
+    if (checkpoint->modules.json)
+        refuse_sentence_options(&checkpoint->options);
     loading->draft.task = read_task(&checkpoint->config, loading->architecture);
     loading->draft.info.recipe =
         processor_read(checkpoint->graph, folder, loading->architecture->processor);
@@ -178,9 +189,11 @@ static enum status build_text_graph(struct image_loading *loading, struct error 
     struct network network = network_for(loading, &config);
     text_tower_build(tower, &network, checkpoint->transformer_folder, &checkpoint->draft);
 
+    /* transformers scales both kinds of vector to length 1, and sentence-transformers does not. */
     struct image_info *info = &loading->draft.info;
+    info->normalizes = checkpoint->draft.info.normalizes = !checkpoint->modules.json;
+
     graph->scope = NULL;
-    info->normalizes = true;
     info->scores = tower->scores;
     info->logit_scale = exp(read_scalar(&network, "logit_scale"));
     if (tower->scores == SCORE_SIGMOID)

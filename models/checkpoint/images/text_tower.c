@@ -59,7 +59,6 @@ void text_tower_build(const struct text_tower *tower, struct network *network, c
     info->kind = TEXT_EMBEDDER;
     info->max_tokens = (size_t)positions;
     info->pooling = "model";
-    info->normalizes = true;
 
     graph_limit(graph, "tokens", positions);
     network->length = graph_symbol(graph, "tokens");

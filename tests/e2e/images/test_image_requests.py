@@ -307,6 +307,23 @@ def test_a_model_is_pulled_from_the_hub_and_then_served_offline(hub, name):
     assert hub.cached() == needed
 
 
+def test_clip_as_sentence_transformers_saves_it_gives_that_library_s_vectors(hub, tmp_path):
+    folder = pictures.as_sentence_transformer(tmp_path / "m")
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    hub.files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    inputs = [*({"image": in_base64(file)} for file in FILES), *LABELS, pictures.LONG_TEXT]
+    with Daemon("--model", MODEL, env=hub.env) as daemon:
+        got = vectors_of(embeddings(daemon, MODEL, inputs))
+    assert_close(got, recorded("sentence")["vectors"] + recorded("sentence")["texts"])
+
+    (folder / "config_sentence_transformers.json").write_text('{"truncate_dim": 4}')
+    assert "'truncate_dim' is 4" in failed_start("--model", folder)
+    (folder / "modules.json").write_text(
+        (folder / "modules.json").read_text().replace(".CLIPModel", ".Transformer")
+    )
+    assert "only a CLIPModel by itself" in failed_start("--model", folder)
+
+
 def test_the_manual_s_examples_run(tmp_path, monkeypatch, capsys):
     sources = {
         "microsoft/resnet-50": "resnet-classifier",

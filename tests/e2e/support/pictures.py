@@ -122,6 +122,14 @@ def vary(source, changes, folder):
     return folder
 
 
+def as_sentence_transformer(folder):
+    """The tiny CLIP, laid out as sentence-transformers/clip-ViT-B-32 is."""
+    vary(FIXTURES / "clip", {}, folder / "0_CLIPModel")
+    module = {"name": "0", "path": "0_CLIPModel", "type": "sentence_transformers.models.CLIPModel"}
+    (folder / "modules.json").write_text(json.dumps([module]))
+    return folder
+
+
 def processor(kind, **settings):
     return {"image_processor_type": f"{kind}ImageProcessor", **settings}
 
