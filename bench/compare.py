@@ -13,6 +13,7 @@ import exports
 import generation
 import grpc_rate
 import guarantees
+import images
 import kernel_speed
 import llama
 import load_growth
@@ -42,6 +43,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "bits": guarantees.determinism,
     "padded": exports.padded,
     "vision": exports.vision,
+    "images": images.speed,
     "start": minilm.start,
     "load": load_growth.growth,
     "rate": small_requests.rate,
