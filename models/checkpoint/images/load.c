@@ -4,6 +4,7 @@
  * accounted for first. */
 #include "models/checkpoint/images/load.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -198,6 +199,8 @@ static enum status build_text_graph(struct image_loading *loading, struct error 
     info->logit_scale = exp(read_scalar(&network, "logit_scale"));
     if (tower->scores == SCORE_SIGMOID)
         info->logit_bias = read_scalar(&network, "logit_bias");
+    if (!(info->logit_scale + fabs(info->logit_bias) < FLT_MAX))
+        graph_fail(graph, ST_INVALID, "its logit_scale or logit_bias gives no finite logits");
     if (checkpoint->draft.info.width != info->width)
         graph_fail(graph, ST_INVALID, "its vectors for texts and for images differ in width");
     return graph_status(graph, err);

@@ -98,6 +98,7 @@ FILES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_gives_the_pixels_that_a_pipeline_sees(tmp_path, name):
     expected = ImageOps.exif_transpose(Image.open(io.BytesIO(FILES[name]))).convert("RGB")

@@ -1,12 +1,14 @@
 """What the routes for images take and refuse, and which checkpoints are refused."""
 
 import re
+import shutil
 import struct
 
 import numpy as np
 import openai
 import pictures
 import pytest
+from checkpoints import read_weights, write_weights
 from daemon import Daemon, failed_start
 from huggingface_hub import InferenceClient
 from mock_hub import MODEL, UNNEEDED
@@ -99,6 +101,13 @@ def test_captions_are_scored_against_each_image(served):
 def test_a_dual_encoder_embeds_a_raw_image_and_asks_json_for_labels(served):
     assert_close(post(served, "clip", FILES[0]).json(), recorded("tiny")["clip"]["vectors"][:1])
     assert "candidate_labels" in post(served, "clip", {"inputs": in_base64(FILES[0])}).error
+
+
+def test_the_list_of_models_shows_their_traits(served):
+    listed = {each["id"]: each for each in served.request("GET", "/v1/models").json()["data"]}
+    assert listed["detr"]["task"] == "object-detection"
+    assert listed["clip"]["width"] == 12
+    assert listed["clip"]["limits"]["image_pixels"] == LIMIT
 
 
 # /v1/embeddings
@@ -274,6 +283,14 @@ REFUSED = [
 @pytest.mark.parametrize(("name", "file", "changes", "words"), REFUSED)
 def test_a_setting_that_is_not_applied_is_refused_by_name(tmp_path, name, file, changes, words):
     assert words in failed_start("--model", vary(FIXTURES / name, {file: changes}, tmp_path / "m"))
+
+
+def test_a_logit_scale_that_overflows_is_refused(tmp_path):
+    folder = shutil.copytree(FIXTURES / "clip", tmp_path / "m")
+    header, data = read_weights(folder)
+    start, end = header["logit_scale"]["data_offsets"]
+    write_weights(folder, header, data[:start] + struct.pack("<f", 100) + data[end:])
+    assert "no finite logits" in failed_start("--model", folder)
 
 
 def test_a_checkpoint_needs_its_processor(tmp_path):
