@@ -88,7 +88,8 @@ static enum status turn_to_query(struct binding *binding, struct error *err)
     return ST_OK;
 }
 
-/* A request's own limit counts only the document's tokens, and not those that frame it. */
+/* A request's own limit counts only the document's tokens, and not those that frame it. With a
+ * template, text_apply_template() sees to that. */
 static enum status limit_documents(struct text_state *state, struct error *err)
 {
     struct encoding frame;
@@ -109,7 +110,9 @@ static enum status turn_to_documents(struct binding *binding, struct error *err)
     state->texts = documents->data;
     state->count = (size_t)documents->shape.dims[0];
     state->max_tokens = state->info->max_tokens;
-    return state->max_pair_tokens > 0 ? limit_documents(state, err) : ST_OK;
+    state->suffix = NULL;
+    return state->max_pair_tokens > 0 && !state->uses_template ? limit_documents(state, err)
+                                                               : ST_OK;
 }
 
 static float dot(const float *a, const float *b, int64_t count)

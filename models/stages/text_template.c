@@ -14,6 +14,9 @@
 
 #define MAX_MESSAGES 3
 
+/* Of a query, times its documents. It is enough for 32,000 tokens and the usual most documents. */
+#define MAX_REPEATED_BYTES (256 * MIB)
+
 /* `second.bytes` is NULL for a single text. */
 struct message_texts {
     struct text prompt, first, second;
@@ -105,18 +108,31 @@ static enum status check_takes_pairs(struct text_state *state, struct error *err
     return ST_OK;
 }
 
-/* Cuts the second text to its own limit, before it is lost in the rendering. */
-static enum status cut_document(struct text_state *state, struct encode_request *request,
-                                struct error *err)
+/* A request holds its query once, but it is rendered and read again with each document. */
+static enum status check_repeated_query(const struct text_state *state, struct error *err)
+{
+    struct text query = state->texts[0];
+    bool is_repeated = state->count > 1 && state->texts[1].bytes == query.bytes;
+    if (!is_repeated || query.length <= MAX_REPEATED_BYTES / state->count)
+        return ST_OK;
+    return fail(err, ST_TOO_LARGE,
+                "the model's chat template repeats the query's %zu bytes for each of %zu "
+                "documents, and the limit is %zu bytes in all",
+                query.length, state->count, MAX_REPEATED_BYTES);
+}
+
+/* Cuts one of the request's texts to a document's limit, before it is lost in the rendering. */
+static enum status cut_document(struct text_state *state, const struct encode_request *request,
+                                struct text *document, struct error *err)
 {
     struct encode_request alone = {
-        .first = request->second,
+        .first = *document,
         .lowercase = request->lowercase,
         .want_offsets = true,
         .max_tokens = request->max_second_tokens,
         .side = request->side,
-        .literals = &(struct text_range){0, (uint32_t)request->second.length},
-        .literal_count = request->second.length > 0,
+        .literals = &(struct text_range){0, (uint32_t)document->length},
+        .literal_count = document->length > 0,
     };
     struct encoding tokens;
     TRY(tokenizer_encode(state->info->tokenizer, &alone, &state->scratch, &tokens, err));
@@ -125,8 +141,8 @@ static enum status cut_document(struct text_state *state, struct encode_request 
 
     bool keeps_start = request->side == TRUNCATE_RIGHT;
     size_t begin = keeps_start ? 0 : tokens.offsets[0].begin;
-    size_t end = keeps_start ? tokens.offsets[tokens.count - 1].end : request->second.length;
-    request->second = (struct text){request->second.bytes + begin, end - begin};
+    size_t end = keeps_start ? tokens.offsets[tokens.count - 1].end : document->length;
+    *document = (struct text){document->bytes + begin, end - begin};
     state->has_cut_document = true;
     return ST_OK;
 }
@@ -135,10 +151,14 @@ enum status text_apply_template(struct text_state *state, struct encode_request 
                                 struct error *err)
 {
     state->has_cut_document = false;
-    if (request->second.bytes && state->next == 0)
+    if (request->second.bytes && state->next == 0) {
         TRY(check_takes_pairs(state, err));
-    if (request->second.bytes && request->max_second_tokens > 0)
-        TRY(cut_document(state, request, err));
+        TRY(check_repeated_query(state, err));
+    }
+
+    struct text *document = state->query_vectors ? &request->first : &request->second;
+    if (document->bytes && request->max_second_tokens > 0)
+        TRY(cut_document(state, request, document, err));
 
     struct chat_prompt prompt;
     TRY(render(state, (struct message_texts){state->prompt, request->first, request->second},

@@ -1,6 +1,12 @@
 /* prompts.c: hands the model the prompt that a request asks for, and names the key at fault. */
 #include "server/api/text/call.h"
 
+static void add_if_given(struct text_call *call, const char *name, const char *value)
+{
+    if (value)
+        text_add_parameter(call, (struct parameter){name, PARAMETER_STRING, .string = value});
+}
+
 enum status text_choose_prompt(struct text_call *call, struct error *err)
 {
     const struct text_info *info = call->model->text;
@@ -11,11 +17,8 @@ enum status text_choose_prompt(struct text_call *call, struct error *err)
         return ST_INVALID;
     }
 
-    struct parameter choice = {"input_type", PARAMETER_STRING, .string = call->input_type};
-    if (call->prompt_name) {
-        choice = (struct parameter){"prompt_name", PARAMETER_STRING, .string = call->prompt_name};
+    if (call->prompt_name)
         prompt = text_find_prompt(info, call->prompt_name);
-    }
 
     if (call->id_lists && prompt && prompt->text.length > 0) {
         call->faulty_key = call->prompt_name ? "prompt_name" : call->input_type_key;
@@ -23,7 +26,9 @@ enum status text_choose_prompt(struct text_call *call, struct error *err)
                     "%s: the prompt '%.100s' cannot go before token ids; send text",
                     call->faulty_key, prompt->name);
     }
-    if (choice.string)
-        text_add_parameter(call, choice);
+
+    /* The name outranks the type only for the prompt: a query stays a query. */
+    add_if_given(call, "input_type", call->input_type);
+    add_if_given(call, "prompt_name", call->prompt_name);
     return ST_OK;
 }

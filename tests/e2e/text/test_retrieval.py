@@ -108,6 +108,47 @@ def test_texts_are_documents_unless_a_request_says_otherwise(served, name):
     assert embed(prompt_name="query") == embed(input_type="query")
 
 
+@pytest.mark.parametrize("name", ["splade-router", "colbert"])
+def test_a_query_with_a_prompt_of_its_own_is_still_a_query(served, tmp_path, name):
+    prompts = json.loads((FOLDER / name / OPTIONS).read_text())["prompts"]
+    changes = {OPTIONS: {"prompts": prompts | {"other": prompts["query"]}}}
+    body = {"inputs": QUERIES, "input_type": "query"}
+    with Daemon("--model", changed_copy(name, changes, tmp_path / "m")) as daemon:
+        found = answer(daemon, "/", prompt_name="other", **body)
+    assert found == answer(served, f"/models/{name}/", **body)
+
+
+def test_a_special_tokens_spelling_stays_text_in_a_causal_rerankers_template(served):
+    def score(word):
+        return scores_of(served, "causal-qwen3", f"a {word}", [f"fox {word} dog"])
+
+    assert score("[SEP]") == score("[ SEP ]")
+
+
+def test_a_template_repeats_a_query_only_up_to_a_limit(served):
+    body = {"query": "fox " * 2**18, "texts": ["a"] * 257}
+    reply = served.request("POST", "/models/causal-qwen3/rerank", body)
+    assert (reply.status, "for each of 257 documents" in reply.error) == (413, True)
+    assert len(answer(served, "/models/causal-llama/rerank", **body)) == 257
+
+
+def test_max_sim_takes_queries_and_documents_through_a_template_each_in_its_way(tmp_path):
+    message = {"method": "forward", "method_output_name": "last_hidden_state", "format": "flat"}
+    changes = {SENTENCE: {"query_expansion": None, "modality_config": {"message": message}}}
+    folder = changed_copy("colbert", changes, tmp_path / "m")
+    (folder / "chat_template.jinja").write_text(
+        "the lazy dog {{ messages[-1].content }} {{ 'open' if task == 'query' else 'stay' }}"
+    )
+    with Daemon("--model", folder) as daemon:
+        [query] = answer(daemon, "/embed_all", inputs=QUERIES[-1], input_type="query")
+        [document] = answer(daemon, "/embed_all", inputs=DOCUMENTS[-1])
+        expected = (np.array(query) @ np.array(document).T).max(axis=1).sum()
+        assert_close(scores_of(daemon, None, QUERIES[-1], DOCUMENTS[-1:]), [expected])
+
+        cut = scores_of(daemon, None, "fox", DOCUMENTS[:1], max_tokens_per_doc=2)
+        assert cut == scores_of(daemon, None, "fox", ["The quick"])
+
+
 def test_a_query_that_skips_the_network_may_be_empty(served):
     assert answer(served, "/embed_sparse", model="splade-router", inputs="", task="query") == [[]]
 
