@@ -117,8 +117,10 @@ enum status queue_admit(struct queue *queue, struct job *job, uint64_t now_ns, s
     begin_round(job);
 
     TRY(check_cost(job, queue->scheduler->config.max_item_cost, err));
-    TRY(check_room(queue, job, err));
-    TRY(check_wait(queue, job, now_ns, err));
+    if (!job->is_continuation) {
+        TRY(check_room(queue, job, err));
+        TRY(check_wait(queue, job, now_ns, err));
+    }
 
     queue->stats.pending++;
     queue->scheduler->job_count++;

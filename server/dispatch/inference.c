@@ -85,9 +85,11 @@ static void count_outcome(const struct inference *inference)
     served->last_request_ns = now_ns;
 
     if (job->status == ST_OK) {
+        bool has_computed = inference->first_submitted_ns != 0;
+        uint64_t decoded_ns = has_computed ? inference->first_submitted_ns : now_ns;
         served->success_ns += now_ns - inference->started_ns;
-        served->decode_ns += job->submitted_ns - inference->started_ns;
-        served->encode_ns += now_ns - inference->encoding_since_ns;
+        served->decode_ns += decoded_ns - inference->started_ns;
+        served->encode_ns += has_computed ? now_ns - inference->encoding_since_ns : 0;
         served->successes++;
     } else {
         served->failure_ns += now_ns - inference->started_ns;
@@ -378,12 +380,19 @@ static enum status submit(struct inference *inference)
         .tasks = binding->tasks,
         .task_count = binding->task_count,
         .deadline_ns = job->deadline_ns,
+        .is_continuation = inference->first_submitted_ns != 0,
         .round = binding->round,
         .gate = &binding->gate,
         .advance = binding->advance ? on_round : NULL,
         .done = on_job_done,
     };
     TRY(policy_for_job(&inference->served->config, &inference->request, job, &job->error));
+
+    /* A deadline is for the start of the first job. */
+    if (job->is_continuation)
+        job->deadline_ns = 0;
+    else
+        inference->first_submitted_ns = clock_now_ns();
 
     uint64_t deadline_ns = job->deadline_ns;
     enum status status = scheduler_submit(inference->served->queue, job, &job->error);

@@ -41,6 +41,22 @@ TEST(a_full_queue_refuses_and_recovers)
     finish();
 }
 
+TEST(a_full_queue_takes_the_next_job_of_a_request_that_has_begun)
+{
+    start(1, 1);
+    occupy_stream(1);
+    for (int i = 0; i < 20; i++)
+        submit(1);
+
+    struct test_job *next = prepare(program, 1);
+    next->job.is_continuation = true;
+    enqueue(queue, next);
+
+    fake_open_gate(&fake);
+    ck_assert_int_eq(outcome(next), ST_OK);
+    finish();
+}
+
 TEST(an_urgent_job_goes_first_and_shares_no_batch_with_the_others)
 {
     start(1, 1);
