@@ -170,7 +170,7 @@ bool added_is_bracketed(struct text content)
     for (size_t position = 0; position < content.length;)
         if (unicode_is(utf8_next(content.bytes, &position), IS_LETTER))
             return true;
-    return false;
+    return content.length > 2 && memcmp(content.bytes, "<|", 2) == 0;
 }
 
 static bool touches_word(struct text text, size_t begin, size_t end)

@@ -45,8 +45,8 @@ MUST_CHECK enum status added_set_load(struct tokenizer_loader *loader,
                                       const struct added_tokens *added,
                                       const struct normalizer *normalizer, struct added_set *set);
 
-/* Whether it is a word between signs, as "<think>" and "[INST]" are. Only such a token can become a
- * marker without being special. */
+/* Whether it is a word between signs, as "<think>" and "[INST]" are, or like "<|0.02|>". Only such
+ * a token can become a marker without being special. */
 bool added_is_bracketed(struct text content);
 
 /* The parts of a text in which no token is a marker, as in struct encode_request. */
