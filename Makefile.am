@@ -59,6 +59,7 @@ include graph/ops/module.am
 include text/module.am
 include text/grammar/module.am
 include text/template/module.am
+include media/audio/module.am
 include media/image/module.am
 include models/module.am
 include models/checkpoint/module.am
@@ -69,9 +70,11 @@ include models/image/module.am
 include models/onnx/module.am
 include models/plugin/module.am
 include models/repository/module.am
+include models/speech/module.am
 include models/token_tasks/module.am
 include scheduler/module.am
 include server/module.am
+include server/api/audio/module.am
 include server/api/generation/module.am
 include server/api/tasks/module.am
 include server/check/module.am

@@ -16,7 +16,7 @@ AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 PKG_CHECK_MODULES([DEPS],
   [libuv >= 1.44 jansson libutf8proc libpcre2-8 libprotobuf-c libnghttp2 zlib openssl >= 3
    libxxhash >= 0.8 libsystemd libjpeg spng libwebp libwebpdemux libexif sndfile >= 1.1 soxr
-   kissfft-float libmpg123 >= 1.26])
+   kissfft-float libmpg123 >= 1.26 vorbisfile])
 PKG_CHECK_MODULES([CLIENT], [libcurl >= 7.85 libcrypto jansson libxxhash >= 0.8])
 
 # Distributions backport these limits, so the version does not tell.

@@ -12,7 +12,7 @@ RUN apt-get update && \
         libjansson4 libnghttp2-14 libopenblas0-pthread libpcre2-8-0 libprotobuf-c1 libssl3 \
         libsystemd0 libutf8proc2 libuv1 libxxhash0 zlib1g \
         libexif12 libjpeg62-turbo libkissfft-float131 libsndfile1 libsoxr0 libspng0 libwebp7 \
-        libmpg123-0 libwebpdemux2 && \
+        libmpg123-0 libvorbisfile3 libwebpdemux2 && \
     rm -rf /var/lib/apt/lists/* && \
     install --directory --owner 65532 --group 65532 /cache
 COPY --from=build /staged/usr/local/bin/ /usr/local/bin/

@@ -41,7 +41,7 @@ need_build_tools() {
         libutf8proc-dev libpcre2-dev libnghttp2-dev libxxhash-dev zlib1g-dev \
         ca-certificates libcurl4-openssl-dev libssl-dev libsystemd-dev \
         libjpeg-dev libspng-dev libwebp-dev libexif-dev libsndfile1-dev libsoxr-dev libkissfft-dev \
-        libmpg123-dev \
+        libmpg123-dev libvorbis-dev \
         libuv1-dev libjansson-dev libprotobuf-c-dev protobuf-c-compiler libopenblas-dev
 }
 

@@ -6,6 +6,7 @@
 #include "models/checkpoint/checkpoint.h"
 #include "models/checkpoint/images/load.h"
 #include "models/checkpoint/seq2seq/load.h"
+#include "models/checkpoint/speech/whisper.h"
 #include "models/hub/cache.h"
 #include "models/loading/precision.h"
 #include "models/model_ops.h"
@@ -243,6 +244,7 @@ static enum status load(struct checkpoint *checkpoint, const char *name, struct 
         {checkpoint_is_for_images, checkpoint_load_images},
         {is_bare_language_model, checkpoint_load_roles},
         {checkpoint_is_seq2seq, checkpoint_load_seq2seq},
+        {checkpoint_is_whisper, checkpoint_load_whisper},
     };
 
     for (size_t i = 0; i < COUNT_OF(loaders); i++)

@@ -127,6 +127,15 @@ static enum status want_tokenizer(const struct snapshot_folder *place, struct er
                  : want(place, "vocab.txt", NEED_UNLESS_ABSENT, NULL, err);
 }
 
+/* How an image or a recording is prepared. */
+static enum status want_processor(const struct snapshot_folder *place, struct error *err)
+{
+    bool found;
+    TRY(want(place, "processor_config.json", NEED_IF_LISTED, &found, err));
+    return want(place, "preprocessor_config.json", found ? NEED_IF_LISTED : NEED_UNLESS_ABSENT,
+                NULL, err);
+}
+
 static enum status want_listed_shards(const struct snapshot_folder *place, json_t *map,
                                       struct error *err)
 {
@@ -255,8 +264,9 @@ static enum status want_config(const struct snapshot_folder *place, struct error
         *generates = checkpoint_check_encoder_decoder(config, obstacle) == ST_OK;
     if (embeds || (generates && *generates))
         obstacle->text[0] = '\0';
+    bool takes_sound = json_object_get(config, "num_mel_bins") != NULL;
     json_decref(config);
-    return ST_OK;
+    return takes_sound ? want_processor(place, err) : ST_OK;
 }
 
 static bool holds(const struct snapshot_folder *place, const char *file)
@@ -321,9 +331,7 @@ static enum status want_image_model(const struct snapshot_folder *top, bool *fou
     if (!*found)
         return ST_OK;
 
-    TRY(want(top, "processor_config.json", NEED_IF_LISTED, found, err));
-    TRY(want(top, "preprocessor_config.json", *found ? NEED_IF_LISTED : NEED_UNLESS_ABSENT, NULL,
-             err));
+    TRY(want_processor(top, err));
     if (takes_texts)
         TRY(want_tokenizer(top, err));
 

@@ -9,6 +9,9 @@
 #include "server/api/router.h"
 
 #define PLACEHOLDER "{model}"
+#define FORM_SCHEMA                                 \
+    "{\"type\":\"object\",\"required\":[\"file\"]," \
+    "\"properties\":{\"file\":{\"type\":\"string\",\"format\":\"binary\"}}}"
 
 static void write_schema(struct json_writer *json, const char *type, const char *format)
 {
@@ -48,6 +51,9 @@ static void write_request_body(struct json_writer *json, const struct route *rou
     if (route->takes_file) {
         json_begin_object(json, "application/octet-stream");
         write_schema(json, "string", "binary");
+    } else if (route->takes_form) {
+        json_begin_object(json, "multipart/form-data");
+        json_write_verbatim(json, "schema", FORM_SCHEMA);
     } else {
         json_begin_object(json, "application/json");
         write_schema(json, "object", NULL);
@@ -95,7 +101,7 @@ static void write_operation(struct json_writer *json, const struct route *route,
     json_begin_object(json, method);
     json_write_string(json, "summary", route->summary);
     write_parameters(json, route, has_version);
-    if (route->example || route->takes_file)
+    if (route->example || route->takes_file || route->takes_form)
         write_request_body(json, route);
     write_security(json, route->access);
 

@@ -1,5 +1,6 @@
 /* routes.c: every HTTP route. /openapi.json is made from this table. */
 #include "server/api/admin/routes.h"
+#include "server/api/audio/routes.h"
 #include "server/api/generation/routes.h"
 #include "server/api/router.h"
 #include "server/api/tasks/routes.h"
@@ -61,6 +62,11 @@ const struct route api_routes[] = {
      anthropic_write_error, .example = CHAT_EXAMPLE},
     {"POST", "/v1/messages/count_tokens", serve_anthropic_count, ACCESS_CLIENT,
      "The tokens of a prompt, in Anthropic's form", anthropic_write_error, .example = CHAT_EXAMPLE},
+
+    {"POST", "/v1/audio/transcriptions", serve_openai_transcriptions, ACCESS_CLIENT,
+     "OpenAI's transcriptions", openai_write_error, .takes_form = true},
+    {"POST", "/v1/audio/translations", serve_openai_translations, ACCESS_CLIENT,
+     "OpenAI's translations of speech into English", openai_write_error, .takes_form = true},
 
     {"POST", "/v1/embeddings", serve_openai_embeddings, ACCESS_CLIENT, "OpenAI's embeddings",
      openai_write_error, .example = OPENAI_EXAMPLE},

@@ -316,6 +316,19 @@ static enum status check_from_arguments(struct check *check, struct error *err)
     return status;
 }
 
+/* The reference kernels would take minutes for one window of sound. */
+static enum status check_transcriber(const struct check_arguments *arguments, struct error *err)
+{
+    if (arguments->inputs.count + arguments->outputs.count + arguments->sizes.count +
+            arguments->texts.count + arguments->data_sets.count >
+        0)
+        return fail(err, ST_INVALID,
+                    "the model takes sound, so it is only loaded: give no request");
+
+    printf("\nThe model loads. No recording is run through it.\n");
+    return ST_OK;
+}
+
 static enum status check_role(struct check *check, struct model *role, struct error *err)
 {
     take_role(&check->subject, role);
@@ -326,6 +339,8 @@ static enum status check_role(struct check *check, struct model *role, struct er
     describe_model(role, check->subject.program);
     if (role->generator)
         return check_generator(check, err);
+    if (role->speech)
+        return check_transcriber(&check->arguments, err);
 
     struct words data_sets = check->arguments.data_sets;
     for (size_t i = 0; i < data_sets.count; i++)

@@ -8,6 +8,7 @@
 #include "graph/compiler/program.h"
 #include "models/generation/model.h"
 #include "models/outline.h"
+#include "models/speech/model.h"
 #include "models/text/model.h"
 
 struct bytes_text {
@@ -54,6 +55,12 @@ static void describe_limits(const struct model *model, const struct program *pro
 
     if (model->image) {
         printf("  each image is an item\n");
+        return;
+    }
+
+    if (model->speech) {
+        printf("  a recording is heard in windows of %zu s, in one of %zu languages\n",
+               model->speech->window_seconds, model->speech->language_count);
         return;
     }
 

@@ -148,6 +148,7 @@ static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
         .limits = {options->max_output_bytes, workspace_bytes},
         .max_request_texts = options->max_request_texts,
         .max_image_pixels = options->max_image_pixels,
+        .max_audio_seconds = options->max_audio_seconds,
         .max_context_tokens = options->max_context_tokens,
         .kv_cache_bytes = options->kv_cache_bytes,
         .max_draft_tokens = options->max_draft_tokens,

@@ -12,6 +12,7 @@ import gguf
 import h2.connection
 import numpy as np
 import onnx
+import soundfile
 from PIL import Image
 from tritonclient.grpc import service_pb2
 
@@ -600,6 +601,31 @@ def options_seeds():
     yield "variables", start("", ["--admin-listen", "[::1]:0"], variables)
 
 
+def form_seeds():
+    def form(parameters, boundary, *parts):
+        body = "".join(f"--{boundary}\r\n{headers}\r\n\r\n{text}\r\n" for headers, text in parts)
+        return f"multipart/form-data{parameters}\0{body}--{boundary}--\r\n".encode()
+
+    field = 'Content-Disposition: form-data; name="model"', "whisper"
+    file = 'Content-Disposition: form-data; filename="a\\";.wav"; name=file', "RIFF\r\n--"
+    yield "plain", form("; boundary=b", "b", field, file)
+    encoded = f"{field[0]}\r\nContent-Transfer-Encoding: 8bit", ""
+    yield "quoted", form('; charset=utf-8; boundary="a b"', "a b", encoded)
+
+
+def sound_seeds():
+    def recording(rate, channels, **form):
+        tone = np.sin(np.arange(rate // 10) * 0.3) / 2
+        soundfile.write(file := io.BytesIO(), np.stack([tone] * channels, 1), rate, **form)
+        return file.getvalue()
+
+    yield "wav", recording(8000, 2, format="WAV", subtype="PCM_U8")
+    yield "flac", recording(16000, 1, format="FLAC")
+    yield "vorbis", recording(8000, 1, format="OGG", subtype="VORBIS")
+    yield "opus", recording(16000, 1, format="OGG", subtype="OPUS")
+    yield "mp3", b"ID3\4\0\0\0\0\0\2\0\0" + recording(16000, 1, format="MP3")
+
+
 WRITERS = [
     json_seeds,
     protobuf_seeds,
@@ -608,6 +634,8 @@ WRITERS = [
     text_seeds,
     generation_seeds,
     image_seeds,
+    form_seeds,
+    sound_seeds,
     pbtxt_seeds,
     onnx_seeds,
     safetensors_seeds,

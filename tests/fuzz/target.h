@@ -19,6 +19,8 @@
     X(generation)       \
     X(text)             \
     X(image)            \
+    X(form)             \
+    X(sound)            \
     X(pbtxt)            \
     X(onnx)             \
     X(safetensors)      \

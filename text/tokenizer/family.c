@@ -138,6 +138,14 @@ static const struct family families[] = {
         .tokens = {GPT2_TOKENS},
     },
     {
+        /* Its models put the language and the task before a text, so it needs no layout. */
+        .classes = "Whisper",
+        .model_types = "whisper",
+        .model = "BPE",
+        .build = stages_gpt2,
+        .tokens = {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT},
+    },
+    {
         .classes = "CodeGen",
         .model = "BPE",
         .build = stages_gpt2,
@@ -348,7 +356,7 @@ static const struct family unsupported = {
         "Luke M2M100 MBart MBart50 MLuke Marian MarkupLM Mgpstr MistralCommonBackend MyT5 Nllb "
         "Nougat PLBart Pegasus Perceiver Phobert Pop2Piano ProphetNet Rag Reformer RoCBert "
         "RoFormer SeamlessM4T SentencePieceBackend Siglip2 Speech2Text SpeechT5 Splinter "
-        "Tapas Tipsv2 Udop VideoPrism Vits Wav2Vec2CTC Wav2Vec2PhonemeCTC Whisper XGLM XLM",
+        "Tapas Tipsv2 Udop VideoPrism Vits Wav2Vec2CTC Wav2Vec2PhonemeCTC XGLM XLM",
     .model_types =
         "bartpho bert-generation bert-japanese bertweet biogpt blenderbot-small canine clvp cpmant "
         "ctrl data2vec-audio dia ergo esm esmc esmfold2 fastspeech2_conformer flaubert fsmt "
@@ -357,7 +365,7 @@ static const struct family unsupported = {
         "plbart pp_formulanet prophetnet rag reformer roc_bert roformer seamless_m4t "
         "seamless_m4t_v2 siglip2 speech_to_text speecht5 splinter tapas tipsv2 udop "
         "unispeech unispeech-sat videoprism vits wav2vec2 wav2vec2-bert wav2vec2-conformer "
-        "whisper xglm xlm",
+        "xglm xlm",
 };
 
 static void drop_suffix(char *name, const char *suffix)

@@ -29,6 +29,7 @@ static route_fn *const task_routes[MODEL_TASK_COUNT] = {
     [TASK_OBJECT_DETECTION] = serve_object_detection,
 
     /* Sound */
+    [TASK_SPEECH_RECOGNITION] = serve_speech_recognition,
 };
 
 static enum status find_route(struct api_call *call, route_fn **out, struct error *err)

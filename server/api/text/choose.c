@@ -16,6 +16,7 @@ static const struct {
     [ROLE_CLASSIFIER] = {"a classifier", "classifiers"},
     [ROLE_RERANKER] = {"a reranker", "rerankers"},
     [ROLE_GENERATOR] = {"a generator", "generators"},
+    [ROLE_TRANSCRIBER] = {"a transcriber", "transcribers"},
     [ROLE_IMAGE_EMBEDDER] = {"an embedder of images", "embedders of images"},
     [ROLE_DETECTOR] = {"an object detector", "object detectors"},
 };
@@ -50,6 +51,8 @@ bool text_model_has_role(const struct model *model, enum text_role role)
         return true;
     if (role == ROLE_GENERATOR)
         return model_as_generator((struct model *)model) != NULL;
+    if (role == ROLE_TRANSCRIBER)
+        return model->speech != NULL;
 
     const struct text_info *info = text_info_of(model);
     if (!info)
@@ -73,6 +76,8 @@ static enum text_role main_role(const struct model *model)
 {
     if (text_model_has_role(model, ROLE_GENERATOR))
         return ROLE_GENERATOR;
+    if (model->speech)
+        return ROLE_TRANSCRIBER;
     if (model->image)
         return image_role_of(model->image);
     return text_info_of(model) ? role_of(text_info_of(model)) : ROLE_ANY;

@@ -238,6 +238,8 @@ const struct option option_table[] = {
      "The most texts, pairs of texts or images in one request.", .least = 1},
     {"max-image-pixels", "N", &count_type, AT(max_image_pixels), "8e7",
      "The most pixels in one image, as its file has it.", .least = 1},
+    {"max-audio-seconds", "N", &count_type, AT(max_audio_seconds), "14400",
+     "The longest recording, in seconds; 0 is no limit.", .most = INT32_MAX},
     {"max-item-flops", "N", &count_type, AT(max_item_flops), "5e14",
      "The most arithmetic for one text, one row, or a request that cannot be split.", .least = 1,
      .most = INT64_MAX - 1},
