@@ -21,6 +21,7 @@ import minilm
 import quantized
 import small_requests
 import tokenizers_speed
+import transcription
 from harness import ROOT, Row, selection
 from peak import peak_flops
 from results import HEADING, Results, table_line
@@ -36,6 +37,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "generation": generation.speed,
     "generation-3b": generation.speed_3b,
     "streams": generation.guarantees,
+    "speech": transcription.speed,
     "gemm": kernel_speed.gemm,
     "softmax": kernel_speed.softmax,
     "attention": kernel_speed.attention,
