@@ -222,6 +222,7 @@ static enum status load(struct seq2seq_draft *draft, const char *name, struct mo
     weights_close(&draft->weights);
 
     TRY(compile(draft, &draft->encoder, &parts->encoder.program, err));
+    program_log_plans(parts->encoder.program, graph_text(checkpoint->graph, "%s's encoder", name));
     TRY(compile(draft, &draft->decoder, &parts->program, err));
     TRY(model_from_decoder(name, parts, &checkpoint->model_config, out, err));
     *parts = (struct decoder_parts){0};
