@@ -26,9 +26,7 @@ static const struct isa *const isas[] = {
 
 static const struct int8_isa *const dot_sets[] = {
 #ifdef __x86_64__
-    &int8_isa_vnni,
-    &int8_isa_avx512,
-    &int8_isa_avx2,
+    &int8_isa_amx,      &int8_isa_vnni, &int8_isa_avx512, &int8_isa_avx2,
 #elif defined(__aarch64__)
     &int8_isa_dotprod,
     &int8_isa_neon,
@@ -150,6 +148,7 @@ static size_t list_kernels(struct kernel *table, unsigned features)
     size_t count = 0;
     (void)features;
 #ifdef __x86_64__
+    count = append(table, count, &amx_bf16_linear, 1);
     count = append(table, count, &bf16_linear, 1);
     if (!(features & CPU_AVX512))
         count = append(table, count, &avx2_7bit_linear, 1);

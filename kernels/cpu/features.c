@@ -6,17 +6,23 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 #endif
 
+#include "base/log.h"
 #include "base/macros.h"
+#include "kernels/cpu/low_precision/int8_isa.h"
 
 #define ISA_VARIABLE "TENSORD_CPU_ISA"
 #define PAIRS_VARIABLE "TENSORD_CPU_PAIRS"
 
 /* Best first. */
 static const struct cpu_level levels[] = {
+    {"amx", CPU_AVX2 | CPU_AVX512 | CPU_VNNI | CPU_BF16 | CPU_AMX},
     {"bf16", CPU_AVX2 | CPU_AVX512 | CPU_VNNI | CPU_BF16},
     {"vnni", CPU_AVX2 | CPU_AVX512 | CPU_VNNI},
     {"avx512", CPU_AVX2 | CPU_AVX512},
@@ -28,6 +34,13 @@ static const struct cpu_level levels[] = {
 
 #ifdef __x86_64__
 #define ZEN_3_FAMILY 0x19
+
+/* In leaf 7: BF16, the tiles themselves, and INT8. */
+#define AMX_BITS (1U << 22 | 1U << 24 | 1U << 25)
+
+/* Linux's ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA, which headers before 5.16 lack. */
+#define REQUEST_STATE 0x1023
+#define TILE_STATE 18
 
 struct leaf {
     unsigned eax, ebx, ecx, edx;
@@ -58,7 +71,9 @@ static unsigned detect_features(void)
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     return CPU_AVX2 | (has_avx512 ? CPU_AVX512 : 0) |
            (__builtin_cpu_supports("avx512vnni") ? CPU_VNNI : 0) |
-           (read_leaf(7, 1).eax & bit_AVX512BF16 ? CPU_BF16 : 0) | (has_adders() ? CPU_ADDERS : 0);
+           (read_leaf(7, 1).eax & bit_AVX512BF16 ? CPU_BF16 : 0) |
+           ((read_leaf(7, 0).edx & AMX_BITS) == AMX_BITS ? CPU_AMX : 0) |
+           (has_adders() ? CPU_ADDERS : 0);
 }
 #elif defined(__aarch64__)
 static unsigned detect_features(void)
@@ -72,6 +87,24 @@ static unsigned detect_features(void)
 }
 #endif
 
+/* A process must ask for the tile unit before its first instruction, which would otherwise end it.
+ */
+static bool can_start(const struct cpu_level *level)
+{
+    if (!(level->features & CPU_AMX))
+        return true;
+
+#ifdef __x86_64__
+    if (syscall(SYS_arch_prctl, REQUEST_STATE, TILE_STATE) != 0)
+        log_info("not using AMX, which the system does not grant: %s", strerror(errno));
+    else if (!amx_passes_self_test())
+        log_warning("not using AMX, which failed its self-test");
+    else
+        return true;
+#endif
+    return false;
+}
+
 static enum status find_level(unsigned features, struct cpu_level *out, struct error *err)
 {
     const char *wanted = getenv(ISA_VARIABLE);
@@ -82,6 +115,8 @@ static enum status find_level(unsigned features, struct cpu_level *out, struct e
         if (levels[i].features & ~features)
             continue;
         if (!wanted || strcmp(wanted, levels[i].name) == 0) {
+            if (!can_start(&levels[i]))
+                continue;
             *out = levels[i];
             return ST_OK;
         }
@@ -101,4 +136,11 @@ enum status cpu_choose_level(struct cpu_level *out, struct error *err)
     if (out->features & CPU_AVX2 && (pairs ? *pairs == '1' : features & CPU_ADDERS))
         out->features |= CPU_ADDERS;
     return ST_OK;
+}
+
+const char *cpu_faster_precisions(unsigned features)
+{
+    if (features & CPU_BF16)
+        return "bf16 or int8";
+    return features & (CPU_VNNI | CPU_DOTPROD) ? "int8" : NULL;
 }

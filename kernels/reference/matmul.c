@@ -95,10 +95,22 @@ void reference_integer_matmul(const struct call *call)
 
 double quantized_column(const struct tensor *columns, enum quantized_column which, int64_t n)
 {
-    if (which >= columns->shape.dims[0])
+    int64_t rows = columns->shape.dims[0];
+    if (which == COLUMN_BIAS ? !columns_have_bias(rows)
+                             : which >= COLUMN_STEP && !columns_have_steps(rows))
         return 0;
+
+    int64_t row = which == COLUMN_BIAS ? rows - 1 : which;
     return element_load_double(columns->data, columns->dtype,
-                               which * columns->strides[0] + n * columns->strides[1]);
+                               row * columns->strides[0] + n * columns->strides[1]);
+}
+
+static float round_to_steps(const struct tensor *columns, int64_t n, float product)
+{
+    float step = (float)quantized_column(columns, COLUMN_STEP, n);
+    double lowest = quantized_column(columns, COLUMN_LOWEST, n);
+    double steps = apply_real(FN_MAX, rintf(product / step), lowest);
+    return (float)apply_real(FN_MIN, steps, lowest + UINT8_MAX) * step;
 }
 
 static void multiply_quantized_row(const struct call *call, const struct row *y,
@@ -107,8 +119,8 @@ static void multiply_quantized_row(const struct call *call, const struct row *y,
     const struct tensor *w = &call->in[1];
     const struct tensor *columns = &call->in[2];
     struct row grid = row_at(&call->in[3], 0);
-    float scale = (float)row_load(&grid, 0);
-    double zero = row_load(&grid, 1);
+    float scale = (float)row_load(&grid, GRID_SCALE);
+    double zero = row_load(&grid, GRID_ZERO);
 
     struct row column = {w->data, w->dtype, 0, w->strides[0]};
     for (int64_t n = 0; n < w->shape.dims[1]; n++, column.offset += w->strides[1]) {
@@ -119,7 +131,10 @@ static void multiply_quantized_row(const struct call *call, const struct row *y,
             sum += (int64_t)(q - zero) * (load_byte(&column, k) - w_zero);
         }
 
-        double product = (int32_t)sum * (scale * quantized_column(columns, COLUMN_SCALE, n));
+        double both_scales = scale * quantized_column(columns, COLUMN_SCALE, n);
+        double product = columns_have_steps(columns->shape.dims[0])
+                             ? round_to_steps(columns, n, (float)(int32_t)sum * (float)both_scales)
+                             : (int32_t)sum * both_scales;
         row_store(y, n,
                   apply_real(call->attrs->product.activation,
                              product + quantized_column(columns, COLUMN_BIAS, n), 0));

@@ -11,6 +11,7 @@
     X(block_experts)         \
     X(block_gather)          \
     X(block_linear)          \
+    X(byte_grid)             \
     X(cache_write)           \
     X(chain)                 \
     X(concat)                \

@@ -171,6 +171,21 @@ struct value *reduce_axes(struct graph *graph, struct value *x, enum reduction k
     return build_reduce(graph, x, (struct reduce_attrs){kind, axes});
 }
 
+struct value *multiply_as_numpy(struct graph *graph, struct value *a, struct value *b)
+{
+    bool is_row = a->shape.rank == 1;
+    bool is_column = b->shape.rank == 1;
+    if (is_row)
+        a = flatten_at(graph, a, 0);
+    if (is_column)
+        b = flatten_at(graph, b, 1);
+
+    struct value *c = build_product(graph, &op_matmul, a, b, NULL, FN_COPY);
+    if (!graph_is_ok(graph))
+        return c;
+    return drop_axes(graph, c, (unsigned)(is_row + 2 * is_column) << (c->shape.rank - 2));
+}
+
 struct value *add_optional(struct graph *graph, struct value *a, struct value *b)
 {
     return b ? build_binary(graph, FN_ADD, a, b) : a;

@@ -70,6 +70,9 @@ struct value *swish_of(struct graph *graph, struct value *x, double alpha);
 
 struct value *reduce_axes(struct graph *graph, struct value *x, enum reduction kind, unsigned axes);
 
+/* a @ b, where a vector counts as one row on the left, and as one column on the right. */
+struct value *multiply_as_numpy(struct graph *graph, struct value *a, struct value *b);
+
 /* a + b, or a if b is NULL. */
 struct value *add_optional(struct graph *graph, struct value *a, struct value *b);
 

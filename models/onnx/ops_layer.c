@@ -1,25 +1,11 @@
 /* ops_layer.c: ONNX's matrix products. */
-#include "models/onnx/import.h"
-
-/* A vector counts as a matrix with one row on the left, and with one column on the right. */
-static struct value *multiply(struct graph *graph, struct value *a, struct value *b)
-{
-    bool is_row = a->shape.rank == 1;
-    bool is_column = b->shape.rank == 1;
-    if (is_row)
-        a = flatten_at(graph, a, 0);
-    if (is_column)
-        b = flatten_at(graph, b, 1);
-
-    struct value *c = build_product(graph, &op_matmul, a, b, NULL, FN_COPY);
-    if (!graph_is_ok(graph))
-        return c;
-    return drop_axes(graph, c, (unsigned)(is_row + 2 * is_column) << (c->shape.rank - 2));
-}
+#include "models/onnx/quantize.h"
 
 static void import_matmul(struct import *import)
 {
-    import->out[0] = multiply(import->graph, import->in[0], import->in[1]);
+    struct value *const *in = import->in;
+    struct value *y = multiply_dequantized(import, in[0], in[1], false);
+    import->out[0] = y ? y : multiply_as_numpy(import->graph, in[0], in[1]);
 }
 
 static struct value *swap_if_asked(struct import *import, struct value *x, const char *attribute)
@@ -32,9 +18,11 @@ static struct value *swap_if_asked(struct import *import, struct value *x, const
 struct value *import_scaled_product(struct import *import)
 {
     struct value *a = swap_if_asked(import, import->in[0], "transA");
-    struct value *b = swap_if_asked(import, import->in[1], "transB");
-    return scale_by(import->graph, multiply(import->graph, a, b),
-                    attribute_float(import, "alpha", 1));
+    struct value *y =
+        multiply_dequantized(import, a, import->in[1], attribute_int(import, "transB", 0) != 0);
+    if (!y)
+        y = multiply_as_numpy(import->graph, a, swap_if_asked(import, import->in[1], "transB"));
+    return scale_by(import->graph, y, attribute_float(import, "alpha", 1));
 }
 
 static void import_gemm(struct import *import)

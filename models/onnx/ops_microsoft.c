@@ -314,6 +314,7 @@ const struct onnx_op onnx_microsoft_ops[] = {
     {"FusedMatMul", 2, 2, import_fused_matmul, 0},
     {"Gelu", 1, 1, import_gelu, FN_GELU},
     {"MatMulIntegerToFloat", 4, 7, import_matmul_integer_to_float, 0},
+    {"MatMulNBits", 3, 6, import_matmul_nbits, 0},
     {"MultiHeadAttention", 1, 10, import_multi_head_attention, 0},
     {"QAttention", 5, 9, import_quantized_attention, 0},
     {"QEmbedLayerNormalization", 1, 18, import_quantized_embed_layer_norm, 0},

@@ -1,5 +1,5 @@
 /* ops_quantize.c: ONNX's ops that make, read and multiply quantized numbers. */
-#include "models/onnx/import.h"
+#include "graph/ops/quantized.h"
 #include "models/onnx/quantize.h"
 
 /* The most terms whose sum FP32 holds exactly, if each is a product of two bytes. */
@@ -10,9 +10,9 @@ static struct value *as_f32(struct graph *graph, struct value *x)
     return x ? build_cast(graph, x, DT_F32) : NULL;
 }
 
-/* Rounds, shifts and saturates what has been divided by its scale. */
-static struct value *to_integers(struct graph *graph, struct value *x, struct value *zero,
-                                 enum dtype dtype)
+/* Rounds, shifts and saturates what has been divided by its scale. The result is still FP32. */
+static struct value *to_steps(struct graph *graph, struct value *x, struct value *zero,
+                              enum dtype dtype)
 {
     if (!dtype_is_integer(dtype) || dtype_size(dtype) > 2)
         return graph_fail(graph, ST_UNSUPPORTED, "quantizing to %s is not supported",
@@ -21,7 +21,13 @@ static struct value *to_integers(struct graph *graph, struct value *x, struct va
     int count = 1 << (8 * dtype_size(dtype));
     int lowest = dtype_table[dtype].kind == CLASS_SIGNED ? -count / 2 : 0;
     x = add_optional(graph, build_unary(graph, FN_ROUND, as_f32(graph, x)), as_f32(graph, zero));
-    return build_cast(graph, clamp(graph, x, lowest, lowest + count - 1), dtype);
+    return clamp(graph, x, lowest, lowest + count - 1);
+}
+
+static struct value *to_integers(struct graph *graph, struct value *x, struct value *zero,
+                                 enum dtype dtype)
+{
+    return build_cast(graph, to_steps(graph, x, zero, dtype), dtype);
 }
 
 static struct value *less_zero(struct graph *graph, struct value *x, struct value *zero,
@@ -84,6 +90,15 @@ static struct value *without_leftovers(struct graph *graph, size_t first, struct
     return result;
 }
 
+static struct conversion conversion_of(struct import *import)
+{
+    int64_t axis = attribute_int(import, "axis", 1);
+    bool is_blocked = attribute_int(import, "block_size", 0) != 0;
+    return (struct conversion){
+        import->in[0], import->in[1], import->in[2],
+        .axis = is_blocked ? -1 : axis + (axis < 0 ? import->in[0]->shape.rank : 0)};
+}
+
 static void import_quantize(struct import *import)
 {
     struct graph *graph = import->graph;
@@ -97,6 +112,8 @@ static void import_quantize(struct import *import)
                                    build_cast(graph, scale, precision));
     enum dtype dtype = attribute_dtype(import, "output_dtype", zero ? zero->dtype : DT_U8);
     import->out[0] = without_leftovers(graph, first, to_integers(graph, x, zero, dtype));
+    if (import->out[0]->kind == VALUE_COMPUTED && precision == DT_F32)
+        note_conversion(graph, import->out[0], conversion_of(import));
 }
 
 struct value *dequantize(struct graph *graph, struct quantized x)
@@ -111,26 +128,23 @@ static void import_dequantize(struct import *import)
     size_t first = graph->source_count;
     struct quantized x = {import->in[0], read_parameter(import, 1), read_parameter(import, 2)};
     enum dtype dtype = attribute_dtype(import, "output_dtype", import->in[1]->dtype);
+
+    /* Right after a QuantizeLinear the numbers stay floats, so that the pair is one chain. */
+    const struct node *cast = x.numbers->note ? value_function(x.numbers, FN_COPY) : NULL;
+    if (cast)
+        x.numbers = cast->in[0];
+
     import->out[0] =
         without_leftovers(graph, first, build_cast(graph, dequantize(graph, x), dtype));
+    if (dtype == DT_F32)
+        note_conversion(graph, import->out[0], conversion_of(import));
 }
 
 struct quantized quantize_dynamically(struct graph *graph, struct value *x)
 {
-    unsigned all = axis_bits(0, x->shape.rank);
-    struct value *low = with_number(
-        graph, FN_MIN, drop_axes(graph, reduce_axes(graph, x, REDUCE_MIN, all), all), 0);
-    struct value *high = with_number(
-        graph, FN_MAX, drop_axes(graph, reduce_axes(graph, x, REDUCE_MAX, all), all), 0);
-
-    struct value *scale =
-        with_number(graph, FN_DIV, build_binary(graph, FN_SUB, high, low), UINT8_MAX);
-    scale = build_where(graph, build_binary(graph, FN_EQUAL, high, low),
-                        graph_scalar(graph, DT_F32, 1), scale);
-    struct value *zero = to_integers(
-        graph, build_binary(graph, FN_DIV, build_unary(graph, FN_NEG, low), scale), NULL, DT_U8);
-    return (struct quantized){
-        to_integers(graph, build_binary(graph, FN_DIV, x, scale), zero, DT_U8), scale, zero};
+    struct byte_grid grid = build_byte_grid(graph, x);
+    struct value *steps = build_binary(graph, FN_DIV, x, grid.scale);
+    return (struct quantized){to_integers(graph, steps, grid.zero, DT_U8), grid.scale, grid.zero};
 }
 
 static void import_dynamic_quantize(struct import *import)

@@ -102,10 +102,20 @@ struct projections {
     struct value *weight, *bias;
 };
 
-static bool is_projection(const struct node *node, const struct value *x)
+static bool is_projection(const struct node *node)
 {
-    return node->op == &op_linear && node->in[0] == x && x->kind != VALUE_CONSTANT &&
-           node->attrs.kernel.product.activation == FN_COPY;
+    return (node->op == &op_linear || node->op == &op_quantized_linear) &&
+           node->in[0]->kind != VALUE_CONSTANT && node->attrs.kernel.product.activation == FN_COPY;
+}
+
+/* For a quantized product, its `columns` stand in the place of the bias. */
+static bool can_merge(const struct node *node, const struct node *other)
+{
+    if (other->op != node->op || !is_projection(other) || other->in[0] != node->in[0])
+        return false;
+    return node->op == &op_linear ||
+           (other->in[3] == node->in[3] && other->in[1]->dtype == node->in[1]->dtype &&
+            other->in[2]->shape.at[0] == node->in[2]->shape.at[0]);
 }
 
 /* Checkpoints store weights transposed, and copying is many times quicker in the stored order. */
@@ -142,7 +152,7 @@ static void join_weights(struct graph *graph, struct projections *group)
                                      &(struct dims){1, {weight->shape.at[1]}});
     }
     group->weight = concat_columns(graph, group);
-    group->bias = build_concat(graph, biases, group->count, 0);
+    group->bias = build_concat(graph, biases, group->count, biases[0]->shape.rank - 1);
 
     /* A group that shares its first weight with another may have to be joined again. */
     if (is_joined(group) && is_used_once(group->members[0]->in[1]))
@@ -160,12 +170,12 @@ static bool has_same_weights(const struct projections *a, const struct projectio
 }
 
 /* The group is made when its first member is met, and kept in the note of that one's weight. */
-static const struct projections *find_group(struct graph *graph, const struct value *x)
+static const struct projections *find_group(struct graph *graph, const struct node *node)
 {
     struct projections found = {0};
-    const struct use *use = x->readers;
+    const struct use *use = node->in[0]->readers;
     for (int i = 0; i < MAX_READERS && use && found.count < MAX_PROJECTIONS; i++, use = use->next)
-        if (is_projection(use->node, x))
+        if (can_merge(node, use->node))
             found.members[found.count++] = use->node;
     if (found.count < 2)
         return NULL;
@@ -191,8 +201,7 @@ static const struct projections *find_group(struct graph *graph, const struct va
 struct value *rule_merge_projections(struct graph *graph, const struct node *node,
                                      const struct node *original)
 {
-    const struct projections *group =
-        is_projection(original, original->in[0]) ? find_group(graph, original->in[0]) : NULL;
+    const struct projections *group = is_projection(original) ? find_group(graph, original) : NULL;
     if (!group || !is_joined(group))
         return NULL;
 
@@ -200,8 +209,10 @@ struct value *rule_merge_projections(struct graph *graph, const struct node *nod
     for (size_t i = 0; i < group->count; i++) {
         const struct dim *width = group->members[i]->in[1]->shape.at[1];
         if (group->members[i] == original) {
-            struct value *all =
-                build_product(graph, &op_linear, node->in[0], group->weight, group->bias, FN_COPY);
+            struct node draft = *node;
+            draft_set_input(graph, &draft, 1, group->weight);
+            draft_set_input(graph, &draft, 2, group->bias);
+            struct value *all = graph_add(graph, &draft);
             return build_slice(graph, all, all->shape.rank - 1, start, width, 1);
         }
         start = dim_add(graph->dims, start, width);

@@ -38,6 +38,7 @@ rule rule_fuse_attention;
 rule rule_classify_mask;
 rule rule_use_weights;
 rule rule_fuse_quantized_matmul;
+rule rule_fuse_quantized_steps;
 rule rule_fuse_quantized_bias;
 rule rule_fuse_bias;
 rule rule_unflatten_rows;

@@ -1,7 +1,10 @@
-/* quantized.c: joins the parts of a dynamically quantized product: the rounding of its input, the
- * product of bytes, the scales and the bias. What finds the input's range stays apart. */
-#include "graph/ops/quantized.h"
+/* quantized.c: joins the parts of a quantized product: the rounding of its input, the product of
+ * bytes, the scales, the rounding of its result and the bias. What finds the input's range stays
+ * apart. */
+#include <math.h>
+
 #include "graph/compiler/passes/passes.h"
+#include "graph/ops/quantized.h"
 #include "kernels/quantized.h"
 
 struct rounding {
@@ -72,6 +75,20 @@ static bool has_weight(const struct node *product)
            weight->shape.at[0]->low >= 1 && weight->shape.at[0]->low <= QUANTIZED_MAX_DEPTH;
 }
 
+/* Where the two numbers were found from x itself, adding that again gives the same nodes. */
+static struct value *grid_of(struct graph *graph, const struct rounding *input,
+                             const struct value *zero)
+{
+    struct byte_grid own = build_byte_grid(graph, input->x);
+    if (own.scale == input->scale && own.zero == zero)
+        return own.both;
+
+    struct dims one = {1, {&dim_one}};
+    struct value *parts[] = {[GRID_SCALE] = build_reshape(graph, input->scale, &one),
+                             [GRID_ZERO] = build_reshape(graph, input->zero, &one)};
+    return build_concat(graph, parts, GRID_NUMBERS, 0);
+}
+
 /* floats * scales, where those are the integer product's sums, and x's scale times w's. */
 static struct value *fuse(struct graph *graph, const struct value *floats,
                           const struct value *scales)
@@ -92,12 +109,9 @@ static struct value *fuse(struct graph *graph, const struct value *floats,
     if (!columns || scales->shape.rank > sums->shape.rank)
         return NULL;
 
-    struct dims one = {1, {&dim_one}};
-    struct value *parts[] = {build_reshape(graph, input.scale, &one),
-                             build_reshape(graph, input.zero, &one)};
+    struct value *grid = grid_of(graph, &input, product->in[2]);
     return graph_add(graph, &(struct node){.op = &op_quantized_linear,
-                                           NODE_INPUTS(input.x, product->in[1], columns,
-                                                       build_concat(graph, parts, 2, 0))});
+                                           NODE_INPUTS(input.x, product->in[1], columns, grid)});
 }
 
 struct value *rule_fuse_quantized_matmul(struct graph *graph, const struct node *node,
@@ -111,6 +125,54 @@ struct value *rule_fuse_quantized_matmul(struct graph *graph, const struct node 
     return fused ? fused : fuse(graph, node->in[1], node->in[0]);
 }
 
+/* If the value is function(x, a scalar), and has no other reader: becomes x, and gives the scalar.
+ */
+static bool peel(const struct value **value, enum function function, double *number)
+{
+    const struct node *node = is_used_once(*value) ? value_function(*value, function) : NULL;
+    if (!node || (node->in[1] && !value_is_scalar(node->in[1], number)))
+        return false;
+    *value = node->in[0];
+    return true;
+}
+
+static bool is_small_integer(double number)
+{
+    return number == rint(number) && fabs(number) <= UINT8_MAX;
+}
+
+/* (clamp(round(product / step) + zero, low, low + 255) - zero) * step, as a QDQ pair is imported.
+ */
+struct value *rule_fuse_quantized_steps(struct graph *graph, const struct node *node,
+                                        const struct node *original)
+{
+    (void)original;
+    double step, divisor, low, high, zero = 0, shift = 0;
+    if (!value_function(node->out[0], FN_MUL) || !value_is_scalar(node->in[1], &step))
+        return NULL;
+
+    const struct value *inner = node->in[0];
+    bool has_zero = peel(&inner, FN_SUB, &zero);
+    if (!peel(&inner, FN_MIN, &high) || !peel(&inner, FN_MAX, &low) ||
+        (has_zero && !peel(&inner, FN_ADD, &shift)) || !peel(&inner, FN_ROUND, &shift) ||
+        !peel(&inner, FN_DIV, &divisor))
+        return NULL;
+
+    const struct node *product = open_product(inner);
+    if (!product || product->op != &op_quantized_linear ||
+        product->in[2]->shape.at[0]->low != COLUMN_STEP || divisor != step || shift != zero ||
+        !is_small_integer(zero) || !is_small_integer(low) || high != low + UINT8_MAX ||
+        !dims_equal(&inner->shape, &node->out[0]->shape))
+        return NULL;
+
+    struct value *steps =
+        stack_rows(graph, as_column_row(graph, node->in[1], inner),
+                   as_column_row(graph, graph_scalar(graph, DT_F32, low - zero), inner));
+    struct node draft = *product;
+    draft_set_input(graph, &draft, 2, stack_rows(graph, product->in[2], steps));
+    return draft.in[2] ? graph_add(graph, &draft) : NULL;
+}
+
 struct value *rule_fuse_quantized_bias(struct graph *graph, const struct node *node,
                                        const struct node *original)
 {
@@ -118,7 +180,7 @@ struct value *rule_fuse_quantized_bias(struct graph *graph, const struct node *n
     for (int i = 0; i < 2 && value_function(node->out[0], FN_ADD); i++) {
         const struct node *product = open_product(node->in[i]);
         if (!product || product->op != &op_quantized_linear ||
-            product->in[2]->shape.at[0]->low > COLUMN_BIAS ||
+            columns_have_bias(product->in[2]->shape.at[0]->low) ||
             !dims_equal(&node->in[i]->shape, &node->out[0]->shape))
             continue;
 

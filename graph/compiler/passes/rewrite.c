@@ -7,7 +7,7 @@
 /* Use counts are exact only at the start of a pass, so a rule that needs an earlier one's leftovers
  * gone stands in a later pass. */
 static rule *const passes[][MAX_RULES] = {
-    {rule_resolve_positions, rule_fuse_gelu, rule_fuse_layer_norm},
+    {rule_resolve_positions, rule_fuse_gelu, rule_fuse_layer_norm, rule_fuse_quantized_steps},
     {rule_fuse_attention},
     {rule_keep_channels_last},
     {rule_fold_padding, rule_fold_channel_constants, rule_fuse_conv_residual,

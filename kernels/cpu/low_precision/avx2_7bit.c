@@ -58,6 +58,7 @@ static enum status prepare(struct device *device, const struct call *signature, 
         .stage_terms = stage_terms,
         .quantize_terms = quantize_terms,
         .multiply_bytes = multiply_bytes,
+        .round_to_steps = round_to_steps,
     };
     return quantized_linear_prepare(&int8, device, signature, state, err);
 }

@@ -1,11 +1,13 @@
 /* bytes.h: products of bytes, in which each lane adds DOT_TERMS products at a time to 32 bits.
  *
  * The file that includes this one defines DOT_TERMS and DOT_ROWS, the height of a tile, before, and
- * the two functions that are only declared here after. No sum saturates: all of them wrap. */
+ * the two functions that are only declared here after. With HAS_TILE_UNIT, it brings its own loops
+ * in place of vec_dot(). No sum saturates: all of them wrap. */
 #pragma once
 
 #include "base/macros.h"
 #include "kernels/cpu/low_precision/int8_isa.h"
+#include "kernels/cpu/low_precision/lookahead.h"
 #include "kernels/cpu/low_precision/tiling.h"
 
 /* 128 where vec_dot() takes a's bytes as signed too. They are staged less this. */
@@ -20,25 +22,41 @@ typedef uint8_t dot_term;
 typedef uint16_t dot_term;
 #endif
 
+/* Keeps the compiler from regrouping a run of sums, or from holding them in two types at once.
+ * Either would spill them. */
+#ifndef KEEP_IN_REGISTER
+#ifdef __x86_64__
+#define KEEP_IN_REGISTER(sums) __asm__("" : "+v"(sums))
+#else
+#define KEEP_IN_REGISTER(sums) (void)(sums)
+#endif
+#endif
+
 /* DOT_TERMS signed bytes for each lane, as vec_dot() takes them. */
 VECTOR_INLINE vec_bits vec_load_terms(const int8_t *from);
-
-/* Adds to each lane the products of its terms: a's unsigned ones, and b's. */
-VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b);
 
 VECTOR_INLINE vec_bits vec_load_bits(const uint32_t *from, int64_t count)
 {
     return (vec_bits)vec_load((const float *)from, count);
 }
 
+#define DOT_SPAN_WORDS (SPAN_TERMS / DOT_TERMS)
+
+/* The word that holds term k of the row, with so many terms in each. */
+static inline uint32_t *staged_word(struct staged_row to, uint64_t k, uint64_t terms)
+{
+    uint64_t span = k / SPAN_TERMS * (uint64_t)to.rows + (uint64_t)to.row;
+    return to.block + span * (SPAN_TERMS / terms) + k % SPAN_TERMS / terms;
+}
+
 /* Stores the first `count` lanes as terms, with zeros for the rest, and returns those lanes. */
-VECTOR_INLINE vec_bits store_terms(dot_term *to, vec_bits numbers, int64_t count)
+VECTOR_INLINE vec_bits store_terms(struct staged_row to, int64_t k, vec_bits numbers, int64_t count)
 {
     typedef dot_term vec_terms __attribute__((vector_size(LANES * sizeof(dot_term))));
     vec_bits kept = count < LANES ? (vec_bits)vec_first_lanes(count) : ~(vec_bits){0};
     vec_terms terms = __builtin_convertvector(
         __builtin_convertvector((numbers ^ DOT_BIAS) & kept, vec_halves), vec_terms);
-    memcpy(to, &terms, sizeof terms);
+    memcpy(staged_word(to, (uint64_t)k, DOT_TERMS), &terms, sizeof terms);
     return numbers & kept;
 }
 
@@ -50,25 +68,25 @@ VECTOR_INLINE uint32_t sum_of_terms(vec_bits sums, int64_t length)
     return sum - DOT_BIAS * (uint32_t)length;
 }
 
-VECTOR_FUNCTION uint32_t stage_terms(void *to, const uint8_t *from, uint8_t flip, int64_t length)
+VECTOR_FUNCTION uint32_t stage_terms(struct staged_row to, const uint8_t *from, uint8_t flip,
+                                     int64_t length)
 {
-    dot_term *terms = to;
     vec_bits sums = {0};
     int64_t i = 0;
     for (; i + LANES <= length; i += LANES)
-        sums += store_terms(terms + i, (vec_bits)vec_from_bytes(from + i) ^ flip, LANES);
+        sums += store_terms(to, i, (vec_bits)vec_from_bytes(from + i) ^ flip, LANES);
 
     if (i < length) {
         uint8_t rest[LANES] = {0};
         memcpy(rest, from + i, (size_t)(length - i));
-        sums += store_terms(terms + i, (vec_bits)vec_from_bytes(rest) ^ flip, length - i);
+        sums += store_terms(to, i, (vec_bits)vec_from_bytes(rest) ^ flip, length - i);
     }
     return sum_of_terms(sums, length);
 }
 
 /* Adding 1.5 * 2^23 rounds to an even integer at a tie, and leaves that in the low bits. */
-VECTOR_FUNCTION uint32_t quantize_terms(void *to, const float *x, float scale, uint8_t zero,
-                                        int64_t length)
+VECTOR_FUNCTION uint32_t quantize_terms(struct staged_row to, const float *x, float scale,
+                                        uint8_t zero, int64_t length)
 {
     vec low = vec_all(-(float)zero);
     vec high = low + UINT8_MAX;
@@ -76,52 +94,105 @@ VECTOR_FUNCTION uint32_t quantize_terms(void *to, const float *x, float scale, u
     for (int64_t i = 0; i < length; i += LANES) {
         vec steps = vec_min(vec_max(vec_load(x + i, length - i) / scale, low), high);
         vec_bits numbers = ((vec_bits)(steps + 0x1.8p23F) + zero) & UINT8_MAX;
-        sums += store_terms((dot_term *)to + i, numbers, length - i);
+        sums += store_terms(to, i, numbers, length - i);
     }
     return sum_of_terms(sums, length);
 }
 
-VECTOR_INLINE void finish_dots(const struct byte_product *p, vec_bits sums, int64_t row,
-                               int64_t column)
+VECTOR_FUNCTION void round_to_steps(const struct step_rounding *rounding)
 {
-    if (column >= p->n)
-        return;
-
-    uint32_t *c = p->c + row * p->c_stride + column;
-    sums -= p->row_sums[row] * vec_load_bits(p->b_zeros + column, LANES);
-    if (p->a_zeros)
-        sums -= (p->a_zeros[row] - DOT_BIAS) * vec_load_bits(p->column_sums + column, LANES);
-    else
-        sums += vec_load_bits(c, p->n - column);
-
-    vec result = (vec)sums;
-    if (p->scales)
-        result =
-            __builtin_convertvector((vec_mask)sums, vec) * vec_load(p->scales + column, LANES) +
-            vec_load(p->bias + column, LANES);
-    vec_store((float *)c, result, p->n - column);
+    const struct step_rounding r = *rounding;
+    for (int64_t j = 0; j < r.n; j += LANES) {
+        vec step = vec_load(r.steps + j, LANES);
+        vec low = vec_load(r.lowest + j, LANES);
+        vec bias = vec_load(r.bias + j, LANES);
+        for (int64_t i = 0; i < r.m; i++) {
+            float *c = r.c + i * r.c_stride + j;
+            vec steps = vec_min(low + UINT8_MAX, vec_max(low, vec_load(c, r.n - j) / step));
+            vec_store(c, (steps + 0x1.8p23F - 0x1.8p23F) * step + bias, r.n - j);
+        }
+    }
 }
 
-VECTOR_INLINE void dot_tile(const struct byte_product *p, int64_t first_row, int rows)
+/* Products */
+
+typedef vec_bits dot_sums[DOT_ROWS][TILE_VECTORS];
+
+VECTOR_INLINE vec_bits a_zero_term(const struct byte_product *p, int64_t row, int vector)
 {
-    vec_bits sums[DOT_ROWS][TILE_VECTORS];
-    FOR_TILE(rows, TILE_VECTORS, sums[i][j] = (vec_bits){0});
+    return (DOT_BIAS - p->a_zeros[row]) * vec_load_bits(p->column_sums + vector * LANES, LANES);
+}
 
-    const uint32_t *a = p->a + first_row * p->a_stride;
-    const int8_t *b = p->b;
-    for (const uint32_t *end = a + p->words; a != end; a++, b += PANEL_COLUMNS * DOT_TERMS)
+VECTOR_INLINE vec_bits earlier_sums(const struct byte_product *p, int64_t row, int vector)
+{
+    int64_t column = vector * LANES;
+    return column < p->n ? vec_load_bits(p->c + row * p->c_stride + column, p->n - column)
+                         : (vec_bits){0};
+}
+
+VECTOR_INLINE void start_dots(const struct byte_product *p, dot_sums sums, int64_t first_row,
+                              int rows)
+{
+    if (p->has_one_a_zero)
+        FOR_TILE(rows, TILE_VECTORS, sums[i][j] = a_zero_term(p, 0, j));
+    else if (p->a_zeros)
+        FOR_TILE(rows, TILE_VECTORS, sums[i][j] = a_zero_term(p, first_row + i, j));
+    else
+        FOR_TILE(rows, TILE_VECTORS, sums[i][j] = earlier_sums(p, first_row + i, j));
+}
+
+VECTOR_INLINE void finish_dots(const struct byte_product *p, dot_sums sums, int64_t first_row,
+                               int rows)
+{
+    if (p->b_zeros)
         FOR_TILE(rows, TILE_VECTORS,
-                 sums[i][j] = vec_dot(sums[i][j], vec_all_bits(a + i * p->a_stride),
-                                      vec_load_terms(b + j * LANES * DOT_TERMS)));
+                 sums[i][j] -=
+                 p->row_sums[first_row + i] * vec_load_bits(p->b_zeros + j * LANES, LANES));
+    if (p->scales)
+        FOR_TILE(rows, TILE_VECTORS,
+                 sums[i][j] = (vec_bits)(__builtin_convertvector((vec_mask)sums[i][j], vec) *
+                                             vec_load(p->scales + j * LANES, LANES) +
+                                         vec_load(p->bias + j * LANES, LANES)));
+    store_tile(p->c + first_row * p->c_stride, p->c_stride, p->n, rows, sums);
+}
 
-    /* A copy, since the compiler must assume that a store to c changes `p`. */
-    const struct byte_product q = *p;
-    FOR_TILE(rows, TILE_VECTORS, finish_dots(&q, sums[i][j], first_row + i, j * LANES));
+#ifdef HAS_TILE_UNIT
+VECTOR_FUNCTION void multiply_bytes(const struct byte_product *p);
+#else
+/* Adds to each lane the products of its terms: a's unsigned ones, and b's. */
+VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b);
+
+/* Adds the product of a panel with some rows of a block that has `block_rows`. */
+VECTOR_INLINE void add_spans(dot_sums sums, int rows, const uint32_t *a, int64_t block_rows,
+                             const int8_t *b, int64_t depth, struct lookahead *next)
+{
+    for (; depth > 0; depth -= SPAN_TERMS, a += block_rows * DOT_SPAN_WORDS) {
+        fetch_step(next);
+
+        /* Unrolled, this has GCC move the sums from register to register. */
+        for (int word = 0; word < DOT_SPAN_WORDS; word++, b += PANEL_COLUMNS * DOT_TERMS)
+            FOR_TILE(rows, TILE_VECTORS, {
+                sums[i][j] = vec_dot(sums[i][j], vec_all_bits(a + i * DOT_SPAN_WORDS + word),
+                                     vec_load_terms(b + j * LANES * DOT_TERMS));
+                KEEP_IN_REGISTER(sums[i][j]);
+            });
+    }
+}
+
+VECTOR_INLINE void dot_tile(const struct byte_product *p, struct lookahead *next, int64_t first_row,
+                            int rows)
+{
+    dot_sums sums;
+    start_dots(p, sums, first_row, rows);
+    add_spans(sums, rows, p->a + first_row * DOT_SPAN_WORDS, p->m, p->b, p->depth, next);
+    finish_dots(p, sums, first_row, rows);
 }
 
 VECTOR_FUNCTION void multiply_bytes(const struct byte_product *p)
 {
     struct tiling tiling = tiling_of(p->m, DOT_ROWS);
+    struct lookahead next = spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS));
     for (int64_t t = 0; t < tiling.count; t++)
-        FOR_HEIGHT(tiling, t, DOT_ROWS, dot_tile(p, tile_start(tiling, t), rows));
+        FOR_HEIGHT(tiling, t, DOT_ROWS, dot_tile(p, &next, tile_start(tiling, t), rows));
 }
+#endif

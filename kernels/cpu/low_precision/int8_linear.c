@@ -9,7 +9,7 @@
  *
  * The scales also bound the length of each group of terms, as a vector. By Cauchy and Schwarz, a
  * group's sum of products then fits 16 bits, which makes AVX2 almost twice as fast. Every
- * instruction set uses the same scales, so all of them multiply the same integers. */
+ * instruction set uses the same scales, so a model's accuracy on one holds for all. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,9 +29,6 @@
 /* A channel's weights count as at least this part of the mean size. */
 #define LEAST_CHANNEL_SIZE (1.0F / 16)
 
-/* Below this a row counts as zeros, since its scale would have no inverse. */
-#define LEAST_SIZE 0x1p-110F
-
 /* How many columns of the weight are read at a time: a cache line of a row-major one. */
 #define COLUMNS_PER_READ 16
 
@@ -45,11 +42,11 @@ struct int8_weight {
 struct int8_staging {
     uint32_t words[STAGED_BYTES / sizeof(uint32_t)];
     float row[MOST_STAGED_DEPTH];
-    float squares[MOST_STAGED_DEPTH / GROUP_TERMS];
+    int32_t places[MOST_STAGED_DEPTH / OUTLIER_RATIO];
 
     float scales[MOST_STAGED_ROWS];
     struct outlier outliers[STAGED_BYTES / OUTLIER_RATIO];
-    int32_t outliers_before[MOST_STAGED_ROWS + 1];
+    int64_t outlier_count;
 };
 _Static_assert(sizeof(struct int8_staging) <= STAGING_BYTES, "it must fit");
 
@@ -61,26 +58,6 @@ bool int8_linear_accepts(const struct call *signature)
 }
 
 /* Scales */
-
-/* The squares are relative to the largest element's. */
-struct extent {
-    float largest;
-    float all_squares, most_squares; /* of the whole row, and of its longest group */
-};
-
-static struct extent measure_row(const struct int8_isa *int8, float *squares, const float *row,
-                                 int64_t depth)
-{
-    struct extent extent = {.largest = int8->largest_size(row, depth)};
-    extent.largest = extent.largest < LEAST_SIZE ? 0 : extent.largest;
-    int8->sum_squares(squares, row, extent.largest > 0 ? 1 / extent.largest : 0, depth);
-
-    for (int64_t group = 0; group < depth / GROUP_TERMS; group++) {
-        extent.all_squares += squares[group];
-        extent.most_squares = MAX(extent.most_squares, squares[group]);
-    }
-    return extent;
-}
 
 /* What 1 stands for. It is NaN unless the row is finite, and then so is all that it reaches. */
 static float scale_of(struct extent extent, int group_length)
@@ -175,10 +152,11 @@ static void pack_columns(const struct int8_weight *weight, const struct column_r
                          weight->depth);
 
         float scale =
-            scale_of(measure_row(int8, staging->squares, column, weight->depth), WEIGHT_LENGTH);
+            scale_of(int8->measure_row(column, column, NULL, weight->depth), WEIGHT_LENGTH);
         if (scale > 0)
             scale = fmaxf(scale, scale_for_pairs(column, weight->depth));
-        int8->round_terms(staging->words, column, inverse_of(scale), 0, weight->depth);
+        int8->round_terms((struct staged_row){staging->words, 0, 1}, column, inverse_of(scale), 0,
+                          weight->depth);
 
         int64_t within = j % int8->panel_columns;
         struct scaled_panel panel = scaled_panel_at(panel_of_column(&weight->panels, j),
@@ -191,28 +169,35 @@ static void pack_columns(const struct int8_weight *weight, const struct column_r
 
 /* The input */
 
-/* Moves the row's outliers to the list, and returns how many there were. Only a long group can
- * hold one, so few are searched. */
-static int32_t set_aside(struct int8_staging *staging, struct outlier *list, int32_t row,
-                         struct extent extent, int64_t depth)
+/* Moves the outliers of the row that is being staged to the list, and measures what is left. */
+static struct extent set_aside(const struct int8_weight *weight, struct int8_staging *staging,
+                               int32_t row, struct extent extent)
 {
-    float least_square = OUTLIER_RATIO * extent.all_squares / (float)depth;
+    float least_square = OUTLIER_RATIO * extent.all_squares / (float)weight->depth;
     if (!(least_square < 1 && extent.largest > 0))
-        return 0;
+        return extent;
 
-    int32_t count = 0;
-    float least = sqrtf(least_square) * extent.largest;
-    for (int32_t first = 0; first < depth; first += GROUP_TERMS) {
-        if (staging->squares[first / GROUP_TERMS] <= least_square)
-            continue;
-        for (int32_t k = first; k < first + GROUP_TERMS; k++) {
-            if (fabsf(staging->row[k]) > least && count < depth / OUTLIER_RATIO) {
-                list[count++] = (struct outlier){row, k, staging->row[k]};
-                staging->row[k] = 0;
-            }
-        }
+    int64_t count =
+        weight->int8->find_outliers(staging->places, weight->depth / OUTLIER_RATIO, staging->row,
+                                    sqrtf(least_square) * extent.largest, weight->depth);
+    for (const int32_t *k = staging->places; k < staging->places + count; k++) {
+        staging->outliers[staging->outlier_count++] = (struct outlier){row, *k, staging->row[*k]};
+        staging->row[*k] = 0;
     }
-    return count;
+    return weight->int8->measure_row(staging->row, staging->row, NULL, weight->depth);
+}
+
+/* Row i of x as floats, in whole spans. */
+static const float *read_row(const struct share *share, struct block x, int64_t i, float *scratch)
+{
+    const struct int8_weight *weight = share->state;
+    struct block row = block_part(x, i, 0, 1, x.columns);
+    if (x.columns == weight->depth)
+        return block_read(share->isa, row, scratch).data;
+
+    block_copy(share->isa, block_of_floats(scratch, 1, x.columns, x.columns), row);
+    memset(scratch + x.columns, 0, (size_t)(weight->depth - x.columns) * sizeof *scratch);
+    return scratch;
 }
 
 static void stage(const struct share *share, struct block x)
@@ -221,26 +206,19 @@ static void stage(const struct share *share, struct block x)
     const struct int8_isa *int8 = weight->int8;
     struct int8_staging *staging = share->scratch;
     float *row = staging->row;
-    memset(row + x.columns, 0, (size_t)(weight->depth - x.columns) * sizeof *row);
 
-    int32_t count = staging->outliers_before[0] = 0;
+    staging->outlier_count = 0;
     for (int32_t i = 0; i < x.rows; i++) {
-        const float *from = block_read(share->isa, block_part(x, i, 0, 1, x.columns), row).data;
-        share->isa->map(&(struct row_map){FN_MUL, row, from, weight->factors, 1}, x.columns);
-
-        struct extent extent = measure_row(int8, staging->squares, row, weight->depth);
-        int32_t found = set_aside(staging, staging->outliers + count, i, extent, weight->depth);
-        if (found > 0)
-            extent = measure_row(int8, staging->squares, row, weight->depth);
-        staging->outliers_before[i + 1] = count += found;
-
-        staging->scales[i] = scale_of(extent, INPUT_LENGTH);
-        int8->round_terms(staging->words + i * staged_row_words(&weight->panels), row,
+        struct extent extent =
+            int8->measure_row(row, read_row(share, x, i, row), weight->factors, weight->depth);
+        staging->scales[i] = scale_of(set_aside(weight, staging, i, extent), INPUT_LENGTH);
+        int8->round_terms((struct staged_row){staging->words, i, x.rows}, row,
                           inverse_of(staging->scales[i]), int8->input_offset, weight->depth);
     }
 }
 
-static void multiply(const struct share *share, void *panel, const void *next, struct block c)
+static void multiply(const struct share *share, void *panel, const struct lookahead *next,
+                     struct block c)
 {
     const struct int8_weight *weight = share->state;
     const struct int8_staging *staging = share->scratch;
@@ -249,15 +227,13 @@ static void multiply(const struct share *share, void *panel, const void *next, s
         .n = c.columns,
         .depth = weight->depth,
         .a = staging->words,
-        .a_stride = staged_row_words(&weight->panels),
         .a_scales = staging->scales,
         .outliers = staging->outliers,
-        .outliers_before = staging->outliers_before,
+        .outlier_count = staging->outlier_count,
         .b = scaled_panel_at(panel, weight->panels.width, weight->depth),
         .c = c.data,
         .c_stride = c.stride,
-        .next = next,
-        .next_bytes = (int64_t)weight->panels.size_bytes,
+        .next = *next,
     });
 }
 

@@ -21,7 +21,7 @@
 #define TERM_COST 0.5
 
 struct integer_scratch {
-    uint32_t a[BLOCK_ROWS * BLOCK_DEPTH / 2]; /* a row's last vector may reach into the next */
+    uint32_t a[BLOCK_ROWS * BLOCK_DEPTH / 2];
     uint32_t c[BLOCK_ROWS * MAX_PANEL_COLUMNS];
     uint32_t row_sums[BLOCK_ROWS], a_zeros[BLOCK_ROWS];
     uint8_t row[BLOCK_DEPTH];
@@ -84,7 +84,7 @@ enum status integer_matmul_prepare(const struct int8_isa *int8, struct device *d
 {
     (void)device;
     const int64_t *dims = signature->in[1].shape.dims;
-    int64_t depth = ROUND_UP(dims[0], int8->terms);
+    int64_t depth = ROUND_UP(dims[0], SPAN_TERMS);
     size_t columns = (size_t)ROUND_UP(dims[1], int8->panel_columns);
     size_t panel_bytes = ROUND_UP((size_t)depth * columns, CACHE_LINE_BYTES);
     size_t size_bytes = panel_bytes + 2 * columns * sizeof(uint32_t);
@@ -139,19 +139,17 @@ static struct byte_product stage_rows(const struct share *share, struct block a)
 {
     const struct int8_isa *int8 = int8_isa_of(share);
     struct integer_scratch *scratch = share->scratch;
-    int64_t words = DIV_CEIL(a.columns, int8->terms);
 
     for (int64_t i = 0; i < a.rows; i++) {
         struct block row = block_part(a, i, 0, 1, a.columns);
         struct block dense = {a.step == 1 ? row.data : scratch->row, a.dtype, 1, a.columns, 0, 1};
         block_copy(share->isa, dense, row);
-        scratch->row_sums[i] = int8->stage_terms(scratch->a + i * words, dense.data,
-                                                 a.dtype == DT_I8 ? 128 : 0, a.columns);
+        scratch->row_sums[i] = int8->stage_terms((struct staged_row){scratch->a, i, a.rows},
+                                                 dense.data, a.dtype == DT_I8 ? 128 : 0, a.columns);
     }
     return (struct byte_product){.m = a.rows,
-                                 .words = words,
+                                 .depth = ROUND_UP(a.columns, SPAN_TERMS),
                                  .a = scratch->a,
-                                 .a_stride = words,
                                  .row_sums = scratch->row_sums};
 }
 

@@ -29,9 +29,6 @@ void *panels_create(const struct panels *draft, int64_t columns, size_t state_by
     *panels = *draft;
     panels->data = memset(data, 0, total_bytes);
     panels->size_bytes = size_bytes;
-
-    /* A line between rows keeps those of a tile out of one set of the cache. */
-    panels->staged_row_bytes += (int64_t)CACHE_LINE_BYTES;
     return panels;
 }
 
@@ -72,18 +69,54 @@ static struct workload measure(const struct share *whole)
                              .unit_cost = elements * element_cost};
 }
 
-/* The strip of y's staged rows that starts at `column`. */
-static void compute_strip(const struct share *share, struct block y, int64_t column, int64_t end)
+/* Some panels of one block of rows. */
+struct panel_run {
+    struct block x, y;
+    int64_t begin, end; /* columns of y */
+
+    struct block next_x, next_y; /* the block that this thread takes next, or no rows */
+};
+
+/* The lines from a block's first element to its last, unless most of those are gaps. */
+static int64_t lines_to_fetch(struct block x)
+{
+    if (x.step != 1 || x.stride < 0 || x.stride > 2 * x.columns)
+        return 0;
+    return x.rows * x.stride * (int64_t)dtype_size(x.dtype) / (int64_t)CACHE_LINE_BYTES;
+}
+
+static struct lookahead look_past(const struct panels *panels, const struct panel_run *run,
+                                  int64_t column)
+{
+    bool is_last = column + panels->width >= run->y.columns;
+    int64_t next = is_last ? 0 : column + panels->width;
+    const struct block *y = is_last ? &run->next_y : &run->y;
+
+    int64_t lines = lines_to_fetch(run->next_x);
+    int64_t fetched = lines * (column - run->begin) / (run->end - run->begin);
+    return (struct lookahead){
+        .weights = panel_of_column(panels, next),
+        .weight_lines = (int64_t)(panels->size_bytes / CACHE_LINE_BYTES),
+        .input = (const char *)run->next_x.data + fetched * (int64_t)CACHE_LINE_BYTES,
+        .input_lines = DIV_CEIL(lines * panels->width, run->end - run->begin),
+        .c = block_address(y, 0, next),
+        .c_rows = block_has_float_rows(y) ? y->rows : 0,
+        .c_stride = y->stride,
+    };
+}
+
+/* The strip of the staged rows that starts at `column`. */
+static void compute_strip(const struct share *share, const struct panel_run *run, int64_t column)
 {
     const struct panels *panels = share->state;
     struct panel_scratch *scratch = share->scratch;
-    struct block target = block_part(y, 0, column, y.rows, MIN(end - column, STRIP_COLUMNS));
+    struct block target =
+        block_part(run->y, 0, column, run->y.rows, MIN(run->end - column, STRIP_COLUMNS));
     struct block c = block_stage(target, scratch->c);
 
     for (int64_t j = 0; j < c.columns; j += panels->width) {
-        int64_t next = column + j + panels->width;
-        panels->multiply(share, panel_of_column(panels, column + j),
-                         panel_of_column(panels, next < y.columns ? next : 0),
+        struct lookahead next = look_past(panels, run, column + j);
+        panels->multiply(share, panel_of_column(panels, column + j), &next,
                          block_part(c, 0, j, c.rows, panels->width));
     }
 
@@ -114,11 +147,22 @@ static void compute(const struct share *share)
         walk_seek(&cut.walk, unit / cut.panels / cut.blocks);
         struct block x = walk_matrix(&cut.walk, 1, &share->call->in[0]);
         struct block y = walk_matrix(&cut.walk, 0, &share->call->out[0]);
-        panels->stage(share, rows_of_block(x, block, cut.blocks));
+        struct panel_run run = {
+            .x = rows_of_block(x, block, cut.blocks),
+            .y = rows_of_block(y, block, cut.blocks),
+            .begin = first * panels->width,
+            .end = (first + count) * panels->width,
+            .next_x = block_part(x, 0, 0, 0, 0),
+            .next_y = block_part(y, 0, 0, 0, 0),
+        };
+        if (block + 1 < cut.blocks && unit + count < share->end) {
+            run.next_x = rows_of_block(x, block + 1, cut.blocks);
+            run.next_y = rows_of_block(y, block + 1, cut.blocks);
+        }
 
-        int64_t end = (first + count) * panels->width;
-        for (int64_t j = first * panels->width; j < end; j += STRIP_COLUMNS)
-            compute_strip(share, rows_of_block(y, block, cut.blocks), j, end);
+        panels->stage(share, run.x);
+        for (int64_t j = run.begin; j < run.end; j += STRIP_COLUMNS)
+            compute_strip(share, &run, j);
     }
 }
 

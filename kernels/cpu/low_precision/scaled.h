@@ -1,4 +1,4 @@
-/* scaled.h: the micro-kernels of int8_linear.c. int8_isa.h says what each computes.
+/* scaled.h: the micro-kernels of int8_linear.c and byte_grid.c. int8_isa.h says what each computes.
  *
  * They use the vec_dot() of bytes.h, unless the file that includes this one defines SHORT_SUMS and
  * SCALED_ROWS, a tile's height, before, and the two functions that are only declared here after. */
@@ -15,22 +15,8 @@ typedef uint16_t vec_shorts __attribute__((vector_size(4 * LANES)));
 /* For each half of a lane: the sum of two products of a's unsigned bytes with b's, saturated. */
 VECTOR_INLINE vec_shorts vec_pair_sums(vec_bits a, vec_bits b);
 
-/* Keeps the compiler from regrouping a run of sums, which would spill them. */
-#ifndef KEEP_IN_REGISTER
-#define KEEP_IN_REGISTER(sums) __asm__("" : "+v"(sums))
-#endif
-
 /* Adds the two signed halves of each lane. */
 VECTOR_INLINE vec_bits vec_join_halves(vec_shorts sums);
-
-VECTOR_INLINE vec_shorts add_products(vec_shorts sums, vec_bits a, vec_bits b)
-{
-    sums += vec_pair_sums(a, b);
-    KEEP_IN_REGISTER(sums);
-    return sums;
-}
-
-typedef vec_shorts span_sums[SCALED_ROWS][TILE_VECTORS];
 
 #define load_weights(from) vec_load_bits((const uint32_t *)(from), LANES)
 #else
@@ -38,8 +24,6 @@ typedef vec_shorts span_sums[SCALED_ROWS][TILE_VECTORS];
 #define SCALED_ROWS DOT_ROWS
 #define HAS_SHORT_SUMS false
 #define load_weights vec_load_terms
-#define add_products vec_dot
-typedef vec_bits span_sums[SCALED_ROWS][TILE_VECTORS];
 #endif
 
 #define TERM_BITS (32 / SCALED_TERMS)
@@ -48,14 +32,43 @@ typedef vec_bits span_sums[SCALED_ROWS][TILE_VECTORS];
 
 /* Rows */
 
-VECTOR_FUNCTION float largest_size(const float *row, int64_t depth)
-{
-    vec lanes[SPAN_TERMS / LANES] = {0};
-    for (const float *end = row + depth; row < end; row += SPAN_TERMS)
-        FOR_TILE(1, SPAN_TERMS / LANES,
-                 lanes[j] = vec_max(vec_abs(vec_load(row + j * LANES, LANES)), lanes[j]));
+#define SPAN_VECTORS (SPAN_TERMS / LANES)
 
-    FOR_TILE(1, SPAN_TERMS / LANES, lanes[0] = vec_max(lanes[j], lanes[0]));
+/* 0 times a number is NaN unless that is finite. */
+VECTOR_FUNCTION struct bounds find_range(const float *x, int64_t length)
+{
+    vec below[TILE_VECTORS] = {0}, above[TILE_VECTORS] = {0}, poison[TILE_VECTORS] = {0};
+    for (int64_t i = 0; i < length; i += PANEL_COLUMNS) {
+        EACH(TILE_VECTORS, {
+            int64_t count = length - i - j * LANES;
+            vec numbers = count > 0 ? vec_load(x + i + j * LANES, count) : vec_all(0);
+            below[j] = vec_min(numbers, below[j]);
+            above[j] = vec_max(numbers, above[j]);
+            poison[j] = vec_fma(numbers, vec_all(0), poison[j]);
+        });
+    }
+
+    EACH(TILE_VECTORS, below[0] = vec_min(below[j], below[0]));
+    EACH(TILE_VECTORS, above[0] = vec_max(above[j], above[0]));
+    return (struct bounds){-vec_largest(-below[0]),
+                           vec_largest(above[0]) + vec_sum(group_sum(poison, TILE_VECTORS))};
+}
+
+VECTOR_INLINE float largest_size(float *row, const float *x, const float *factors, int64_t depth)
+{
+    vec lanes[SPAN_VECTORS] = {0};
+    for (int64_t k = 0; k < depth; k += SPAN_TERMS) {
+        EACH(SPAN_VECTORS, {
+            vec numbers = vec_load(x + k + j * LANES, LANES);
+            if (factors) {
+                numbers *= vec_load(factors + k + j * LANES, LANES);
+                vec_store(row + k + j * LANES, numbers, LANES);
+            }
+            lanes[j] = vec_max(vec_abs(numbers), lanes[j]);
+        });
+    }
+
+    EACH(SPAN_VECTORS - 1, lanes[0] = vec_max(lanes[j + 1], lanes[0]));
     return vec_largest(lanes[0]);
 }
 
@@ -70,35 +83,66 @@ VECTOR_INLINE vec group_squares(const float *group, float factor)
     return sums;
 }
 
-/* A span's two groups are summed together, in alternate lanes and then in halves. */
-VECTOR_FUNCTION void sum_squares(float *squares, const float *row, float factor, int64_t depth)
+/* The sums of a span's two groups, in alternate lanes, become one in each half of the lanes. */
+VECTOR_INLINE vec sum_groups(vec first, vec second)
 {
-    for (const float *end = row + depth; row < end; row += SPAN_TERMS, squares += 2) {
+    vec sums = vec_zip_low(first, second) + vec_zip_high(first, second);
+    UNROLLED
+    for (int joined = 2; joined < LANES; joined *= 2)
+        sums = vec_zip_low(sums, sums) + vec_zip_high(sums, sums);
+    return sums;
+}
+
+VECTOR_FUNCTION struct extent measure_row(float *row, const float *x, const float *factors,
+                                          int64_t depth)
+{
+    float largest =
+        factors ? largest_size(row, x, factors, depth) : largest_size(row, row, NULL, depth);
+    largest = largest < LEAST_ROW_SIZE ? 0 : largest;
+    float factor = largest > 0 ? 1 / largest : 0;
+
+    vec all = vec_all(0);
+    vec most = vec_all(0);
+    for (const float *end = row + depth; row < end; row += SPAN_TERMS) {
         vec first = group_squares(row, factor);
         vec second = group_squares(row + GROUP_TERMS, factor);
-        vec sums = vec_zip_low(first, second) + vec_zip_high(first, second);
-        UNROLLED
-        for (int joined = 2; joined < LANES; joined *= 2)
-            sums = vec_zip_low(sums, sums) + vec_zip_high(sums, sums);
-        squares[0] = sums[0];
-        squares[1] = sums[LANES / 2];
+        all += first + second;
+        most = vec_max(sum_groups(first, second), most);
     }
+    return (struct extent){largest, vec_sum(all), MAX(most[0], most[LANES / 2])};
+}
+
+/* Outliers are few, so a lane collects a bit for each of 32 vectors before anything branches. */
+VECTOR_FUNCTION int64_t find_outliers(int32_t *places, int64_t most, const float *row, float least,
+                                      int64_t depth)
+{
+    int64_t count = 0;
+    for (int32_t first = 0; first < depth; first += 32 * LANES) {
+        vec_bits found = {0};
+        for (int64_t k = MIN(depth, first + 32 * LANES) - LANES; k >= first; k -= LANES)
+            found += found - (vec_bits)(vec_abs(vec_load(row + k, LANES)) > least);
+
+        for (int32_t lane = 0; lane < LANES; lane++)
+            for (uint32_t bits = found[lane]; bits && count < most; bits &= bits - 1)
+                places[count++] = first + __builtin_ctz(bits) * LANES + lane;
+    }
+    return count;
 }
 
 /* Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits. */
-VECTOR_FUNCTION void round_terms(uint32_t *words, const float *row, float factor, int offset,
+VECTOR_FUNCTION void round_terms(struct staged_row to, const float *row, float factor, int offset,
                                  int64_t depth)
 {
     vec rounder = vec_all(0x1.8p23F + (float)offset);
-    for (const float *end = row + depth; row < end; row += LINE_WORDS * SCALED_TERMS) {
+    for (int64_t k = 0; k < depth; k += LINE_WORDS * SCALED_TERMS) {
+        uint32_t *words = staged_word(to, (uint64_t)k, SCALED_TERMS);
         vec_bits line[LINE_WORDS / LANES] = {0};
         FOR_TILE(SCALED_TERMS, LINE_WORDS / LANES, {
-            vec x = vec_load(row + i * LINE_WORDS + j * LANES, LANES);
+            vec x = vec_load(row + k + i * LINE_WORDS + j * LANES, LANES);
             line[j] |= ((vec_bits)vec_fma(x, vec_all(factor), rounder) & UINT8_MAX)
                        << i * TERM_BITS;
         });
         FOR_TILE(1, LINE_WORDS / LANES, vec_store((float *)words + j * LANES, (vec)line[j], LANES));
-        words += LINE_WORDS;
     }
 }
 
@@ -115,90 +159,86 @@ VECTOR_INLINE vec weights_at(const int8_t *bytes, uint32_t k, int vector)
     return __builtin_convertvector((vec_mask)(terms << above * TERM_BITS) >> (32 - TERM_BITS), vec);
 }
 
+VECTOR_INLINE void add_outliers(const struct scaled_product *product)
+{
+    /* A copy, since the compiler must assume that a store to c changes the product. */
+    const struct scaled_product p = *product;
+    for (const struct outlier *at = p.outliers; at < p.outliers + p.outlier_count; at++) {
+        float *c = p.c + at->row * p.c_stride;
+        EACH(TILE_VECTORS, {
+            int64_t count = p.n - j * LANES;
+            vec terms = at->value * weights_at(p.b.bytes, (uint32_t)at->k, j);
+            if (count > 0)
+                vec_store(c + j * LANES,
+                          vec_fma(terms, vec_load(p.b.scales + j * LANES, LANES),
+                                  vec_load(c + j * LANES, count)),
+                          count);
+        });
+    }
+}
+
 VECTOR_INLINE void finish_scaled(const struct scaled_product *p, scaled_sums totals,
                                  int64_t first_row, int rows)
 {
-    vec y[SCALED_ROWS][TILE_VECTORS];
-    FOR_TILE(rows, TILE_VECTORS,
-             y[i][j] =
-                 __builtin_convertvector((vec_mask)totals[i][j], vec) * p->a_scales[first_row + i]);
-
-    const struct outlier *end = p->outliers + p->outliers_before[first_row + rows];
-    for (const struct outlier *at = p->outliers + p->outliers_before[first_row]; at < end; at++) {
-        vec *row = y[at->row - first_row];
-        FOR_TILE(1, TILE_VECTORS,
-                 row[j] = vec_fma(vec_all(at->value), weights_at(p->b.bytes, (uint32_t)at->k, j),
-                                  row[j]));
-    }
-
-    /* Copies, since the compiler must assume that a store to c changes `p`. */
-    int64_t stride = p->c_stride;
-    int64_t columns = p->n;
-    float *c = p->c + first_row * stride;
-    UNROLLED
-    for (int at = 0; at < PANEL_COLUMNS; at += LANES) {
-        if (at >= columns)
-            break;
-        vec scales = vec_load(p->b.scales + at, LANES);
-        vec bias = vec_load(p->b.bias + at, LANES);
-        FOR_TILE(
-            rows, 1,
-            vec_store(c + i * stride + at, vec_fma(y[i][at / LANES], scales, bias), columns - at));
-    }
+    FOR_TILE(rows, TILE_VECTORS, {
+        vec sums =
+            __builtin_convertvector((vec_mask)totals[i][j], vec) * p->a_scales[first_row + i];
+        totals[i][j] = (vec_bits)vec_fma(sums, vec_load(p->b.scales + j * LANES, LANES),
+                                         vec_load(p->b.bias + j * LANES, LANES));
+    });
+    store_tile(p->c + first_row * p->c_stride, p->c_stride, p->n, rows, totals);
 }
 
-VECTOR_INLINE void add_span(span_sums sums, int rows, const uint32_t *a, int64_t a_stride,
-                            const int8_t *b)
+#ifdef HAS_TILE_UNIT
+VECTOR_FUNCTION void multiply_scaled(const struct scaled_product *p);
+#else
+#ifdef SHORT_SUMS
+VECTOR_INLINE void sum_scaled(const struct scaled_product *p, struct lookahead *next,
+                              scaled_sums totals, const uint32_t *a, int rows)
 {
-    _Pragma("GCC unroll 4") for (const uint32_t *end = a + SPAN_WORDS; a != end;
-                                 a++, b += WORD_BYTES)
-        FOR_TILE(rows, TILE_VECTORS,
-                 sums[i][j] = add_products(sums[i][j], vec_all_bits(a + i * a_stride),
-                                           load_weights(b + j * LANES * SCALED_TERMS)));
-}
-
-/* With each span it fetches `ahead_step` more bytes from `ahead` on. */
-VECTOR_INLINE void scaled_tile(const struct scaled_product *p, int64_t first_row, int rows,
-                               const char *ahead, int64_t ahead_step)
-{
-    const uint32_t *a = p->a + first_row * p->a_stride;
     const uint32_t *starts = p->b.starts;
     const int8_t *b = p->b.bytes;
-    scaled_sums totals;
-    FOR_TILE(rows, TILE_VECTORS,
-             totals[i][j] =
-                 HAS_SHORT_SUMS ? (vec_bits){0} : vec_load_bits(starts + j * LANES, LANES));
-    FOR_TILE(rows, DIV_CEIL(PANEL_COLUMNS, 16),
-             __builtin_prefetch(p->c + (first_row + i) * p->c_stride + j * 16));
+    FOR_TILE(rows, TILE_VECTORS, totals[i][j] = (vec_bits){0});
 
-    for (int64_t k = 0; k < p->depth;
-         k += SPAN_TERMS, a += SPAN_WORDS, b += SPAN_WORDS * WORD_BYTES) {
-        for (const char *end = ahead + ahead_step; ahead < end; ahead += CACHE_LINE_BYTES)
-            __builtin_prefetch(ahead, 0, 2);
-
-#ifdef SHORT_SUMS
-        span_sums sums;
+    for (int64_t depth = p->depth; depth > 0; depth -= SPAN_TERMS, starts += PANEL_COLUMNS) {
+        fetch_step(next);
+        vec_shorts sums[SCALED_ROWS][TILE_VECTORS];
         FOR_TILE(rows, TILE_VECTORS,
                  sums[i][j] = (vec_shorts)vec_load_bits(starts + j * LANES, LANES));
-        add_span(sums, rows, a, p->a_stride, b);
+
+        _Pragma("GCC unroll 4") for (int word = 0; word < SPAN_WORDS; word++, b += WORD_BYTES)
+            FOR_TILE(rows, TILE_VECTORS, {
+                sums[i][j] += vec_pair_sums(vec_all_bits(a + i * SPAN_WORDS + word),
+                                            load_weights(b + j * LANES * SCALED_TERMS));
+                KEEP_IN_REGISTER(sums[i][j]);
+            });
+        a += p->m * SPAN_WORDS;
         FOR_TILE(rows, TILE_VECTORS, totals[i][j] += vec_join_halves(sums[i][j]));
-        starts += PANEL_COLUMNS;
-#else
-        add_span(totals, rows, a, p->a_stride, b);
-#endif
     }
+}
+#else
+VECTOR_INLINE void sum_scaled(const struct scaled_product *p, struct lookahead *next,
+                              scaled_sums totals, const uint32_t *a, int rows)
+{
+    FOR_TILE(rows, TILE_VECTORS, totals[i][j] = vec_load_bits(p->b.starts + j * LANES, LANES));
+    add_spans(totals, rows, a, p->m, p->b.bytes, p->depth, next);
+}
+#endif
+
+VECTOR_INLINE void scaled_tile(const struct scaled_product *p, struct lookahead *next,
+                               int64_t first_row, int rows)
+{
+    scaled_sums totals;
+    sum_scaled(p, next, totals, p->a + first_row * SPAN_WORDS, rows);
     finish_scaled(p, totals, first_row, rows);
 }
 
 VECTOR_FUNCTION void multiply_scaled(const struct scaled_product *p)
 {
     struct tiling tiling = tiling_of(p->m, SCALED_ROWS);
-    int64_t spans = p->depth / SPAN_TERMS;
-    int64_t ahead_step =
-        ROUND_UP(DIV_CEIL(p->next_bytes, tiling.count * spans), (int64_t)CACHE_LINE_BYTES);
-
+    struct lookahead next = spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS));
     for (int64_t t = 0; t < tiling.count; t++)
-        FOR_HEIGHT(tiling, t, SCALED_ROWS,
-                   scaled_tile(p, tile_start(tiling, t), rows, p->next + t * spans * ahead_step,
-                               ahead_step));
+        FOR_HEIGHT(tiling, t, SCALED_ROWS, scaled_tile(p, &next, tile_start(tiling, t), rows));
+    add_outliers(p);
 }
+#endif

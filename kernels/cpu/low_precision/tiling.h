@@ -31,3 +31,15 @@ static inline int64_t tile_start(struct tiling tiling, int64_t tile)
                 (call);                                                         \
         }                                                                       \
     } while (0)
+
+/* Stores the first `columns` of a tile. */
+VECTOR_INLINE void store_tile(void *c, int64_t stride, int64_t columns, int rows,
+                              vec_bits tile[][TILE_VECTORS])
+{
+    UNROLLED
+    for (int at = 0; at < PANEL_COLUMNS; at += LANES)
+        if (at < columns)
+            FOR_TILE(
+                rows, 1,
+                vec_store((float *)c + i * stride + at, (vec)tile[i][at / LANES], columns - at));
+}

@@ -17,7 +17,15 @@ BIND_INT8(integer_matmul)
 BIND_INT8(int8_linear)
 BIND_INT8(quantized_linear)
 
+static enum status run_byte_grid(const struct launch *launch, struct error *err)
+{
+    (void)err;
+    byte_grid_run(&INT8_SYMBOL, launch);
+    return ST_OK;
+}
+
 static const struct kernel int8_kernels[] = {
+    {"byte_grid", ISA_NAME, ISA_NEEDS, .run = run_byte_grid},
     {"integer_matmul", "packed_" ISA_NAME, ISA_NEEDS, integer_matmul_accepts,
      prepare_integer_matmul, integer_matmul_release, INTEGER_WEIGHT_AND_ZEROS,
      .run = integer_matmul_run},
@@ -31,13 +39,15 @@ const struct int8_isa INT8_SYMBOL = {
     .panel_columns = PANEL_COLUMNS,
     .terms = DOT_TERMS,
     .stage_terms = stage_terms,
+    .find_range = find_range,
     .quantize_terms = quantize_terms,
     .multiply_bytes = multiply_bytes,
+    .round_to_steps = round_to_steps,
     .scaled_terms = SCALED_TERMS,
     .input_offset = 128 - DOT_BIAS,
     .has_short_sums = HAS_SHORT_SUMS,
-    .largest_size = largest_size,
-    .sum_squares = sum_squares,
+    .measure_row = measure_row,
+    .find_outliers = find_outliers,
     .round_terms = round_terms,
     .multiply_scaled = multiply_scaled,
     .kernels = int8_kernels,

@@ -87,7 +87,8 @@ def test_quantized_files(tmp_path, weights, per_channel):
     )
     assert {"DynamicQuantizeLinear", "DequantizeLinear", "MatMulInteger"} <= set(ops_of(path))
     steps = steps_after_matching(path)
-    assert steps.count("quantized_linear") == ops_of(path).count("MatMulInteger")
+    assert steps.count("quantized_linear") == ops_of(path).count("DynamicQuantizeLinear")
+    assert steps.count("byte_grid") == steps.count("quantized_linear")
     assert not {"gelu", "tanh"} & set(steps)
 
 

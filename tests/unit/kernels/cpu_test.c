@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/blas.h"
+#include "kernels/cpu/features.h"
 #include "tests/unit/kernels/rig.h"
 
 TEST(the_environment_chooses_the_instruction_set)
@@ -19,6 +20,14 @@ TEST(the_environment_chooses_the_instruction_set)
     struct call_draft signature = {.in = {row}, .out = {row}};
     ck_assert_str_eq(kernel_find(cpu, "softmax", CALL_OF(&signature))->name, "portable");
     cpu->ops->close(cpu);
+}
+
+TEST(only_a_processor_with_narrow_products_has_faster_precisions)
+{
+    ck_assert_ptr_null(cpu_faster_precisions(CPU_AVX2 | CPU_AVX512 | CPU_ADDERS));
+    ck_assert_str_eq(cpu_faster_precisions(CPU_NEON | CPU_DOTPROD), "int8");
+    ck_assert_str_eq(cpu_faster_precisions(CPU_AVX512 | CPU_VNNI), "int8");
+    ck_assert_str_eq(cpu_faster_precisions(CPU_AVX512 | CPU_VNNI | CPU_BF16), "bf16 or int8");
 }
 
 static size_t count_threads(void)

@@ -75,13 +75,17 @@ static void check_quantized(struct rig *rig, int64_t m, int64_t k, int64_t n)
 {
     union op_attrs attrs = {.product.activation = rig_below(rig, 2) ? FN_COPY : FN_GELU};
     enum dtype w_type = RIG_PICK(rig, byte_types);
-    int64_t column_rows = 2 + rig_below(rig, 2);
+    int64_t column_rows = 2 + rig_below(rig, 4);
 
     struct call_draft calls[2] = {{.attrs = &attrs}};
     calls[0].in[1] = rig_input(rig, w_type, SHAPE(k, n), rig_spacing(rig), 1);
     calls[0].in[2] = rig_input(rig, DT_F32, SHAPE(column_rows, n), rig_spacing(rig), 1e-2);
     for (int64_t j = 0; j < n; j++)
         value_set(&calls[0].in[2], j, (double)(rig_below(rig, 256) - (w_type == DT_I8 ? 128 : 0)));
+    for (int64_t j = 0; j < n && columns_have_steps(column_rows); j++)
+        value_set(&calls[0].in[2], COLUMN_LOWEST * n + j, (double)-rig_below(rig, 256));
+    for (int64_t j = 0; j < n && k % 2; j++)
+        value_set(&calls[0].in[2], j, w_type == DT_I8 ? 0 : 128); /* symmetric weights */
     for (int64_t at = 0; at < k * n && w_type == DT_I8 && m % 2; at++)
         value_set(&calls[0].in[1], at, (double)(rig_below(rig, 129) - 64)); /* a reduced range */
     calls[1] = calls[0];
@@ -111,6 +115,7 @@ TEST(products_that_quantize_their_input_are_right_at_every_tile_edge_and_across_
         check_quantized(&rig, 1 + i % 18, k, RIG_PICK(&rig, widths));
     }
     check_quantized(&rig, 53, 20, 210);
+    check_quantized(&rig, 20, 129, 33);
     check_quantized(&rig, 4, QUANTIZED_MAX_DEPTH, 3);
 
     rig_assert_all_exercised(&rig);
@@ -142,5 +147,31 @@ TEST(no_weight_saturates_a_product_that_quantizes_its_input)
         }
         rig_check(&rig, &call, 1);
     }
+    rig_fini(&rig);
+}
+
+static struct call_draft grid_call(struct rig *rig, struct shape shape)
+{
+    return (struct call_draft){.in = {rig_input(rig, DT_F32, shape, rig_spacing(rig), 3)},
+                               .out = {rig_output(rig, DT_F32, SHAPE(2), rig_spacing(rig))}};
+}
+
+TEST(a_grid_spans_the_one_element_that_stands_out_wherever_it_lies)
+{
+    static const int64_t lengths[] = {1, 3, 16, 17, 47, 48, 49, 100, 4097};
+    static const double extremes[] = {1000, -1000, NAN, -NAN, INFINITY, -INFINITY};
+    struct rig rig;
+    rig_init(&rig, "byte_grid");
+    rig.is_exact = true;
+
+    for (int64_t i = 0; i < 54; i++) {
+        int64_t length = lengths[i % 9];
+        struct call_draft calls[] = {grid_call(&rig, SHAPE(2, length)),
+                                     grid_call(&rig, SHAPE(3, i == 0 ? 20000 : i % 5))};
+        value_set(&calls[0].in[0], i % 2 ? 2 * length - 1 : rig_below(&rig, 2 * length),
+                  extremes[i / 9]);
+        rig_check(&rig, calls, COUNT_OF(calls));
+    }
+    rig_assert_all_exercised(&rig);
     rig_fini(&rig);
 }

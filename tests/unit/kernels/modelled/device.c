@@ -7,8 +7,8 @@
 #include "tests/unit/harness.h"
 
 #ifdef __x86_64__
-extern const struct int8_isa modelled_avx512, modelled_vnni;
-extern const struct kernel modelled_bf16;
+extern const struct int8_isa modelled_avx512, modelled_vnni, modelled_amx;
+extern const struct kernel modelled_bf16, modelled_amx_bf16;
 extern const struct isa modelled_floats;
 extern const struct block_isa modelled_blocks;
 
@@ -25,7 +25,9 @@ struct device *open_modelled_cpu(const char *op, int threads)
 {
     size_t count = append(0, modelled_vnni.kernels, modelled_vnni.kernel_count);
     count = append(count, modelled_avx512.kernels, modelled_avx512.kernel_count);
+    count = append(count, modelled_amx.kernels, modelled_amx.kernel_count);
     count = append(count, &modelled_bf16, 1);
+    count = append(count, &modelled_amx_bf16, 1);
     count = append(count, modelled_floats.kernels, modelled_floats.kernel_count);
     count = append(count, modelled_blocks.kernels, BLOCK_KERNEL_COUNT);
 

@@ -1,6 +1,6 @@
-/* device.h: a CPU whose only kernels are AVX-512's, built from their own sources over intrinsics.h.
- * It shows that their layouts, edges and arithmetic are right if the processor does what its manual
- * says, and nothing of what the compiler makes of them. */
+/* device.h: a CPU whose only kernels are AVX-512's and AMX's, built from their own sources over
+ * intrinsics.h and tile_unit.h. It shows that their layouts, edges and arithmetic are right if the
+ * processor does what its manual says, and nothing of what the compiler makes of them. */
 #pragma once
 
 #include "kernels/device.h"
