@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/cpu_count.h"
+#include "kernels/cpu/features.h"
 #include "models/plugin/plugins.h"
 #include "server/net/listener.h"
 #include "server/process/lifecycle.h"
@@ -184,6 +185,19 @@ static enum status open_listeners(struct daemon *daemon, struct error *err)
     return ST_OK;
 }
 
+static void suggest_precision(const struct daemon *daemon)
+{
+    const struct device *first = daemon->devices.serving[0];
+    if (daemon->options->precision != PRECISION_AUTO || daemon->devices.count > 1 ||
+        !first->is_host)
+        return;
+
+    const char *faster = cpu_faster_precisions(first->features);
+    if (faster)
+        log_info("this processor has faster instructions for --precision %s, which is less exact",
+                 faster);
+}
+
 /* Clients that connect while the devices open wait in the listeners' backlogs. */
 static enum status run_with_devices(struct daemon *daemon, struct error *err)
 {
@@ -192,6 +206,7 @@ static enum status run_with_devices(struct daemon *daemon, struct error *err)
 
     TRY(device_set_open_with(&daemon->devices, options->devices.items, options->devices.count,
                              (int)options->threads, &options->gpu, err));
+    suggest_precision(daemon);
     enum status status = run_with_scheduler(daemon, err);
     device_set_close(&daemon->devices);
     return status;
