@@ -33,6 +33,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "queries": embeddings.queries,
     "onnx": encoders.speed,
     "int8": quantized.speed_and_accuracy,
+    "quantized": quantized.files,
     "llama": llama.embeddings,
     "generation": generation.speed,
     "generation-3b": generation.speed_3b,

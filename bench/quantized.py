@@ -1,7 +1,8 @@
-"""`--precision int8` against ONNX Runtime's dynamic int8: speed, and how far answers stray."""
+"""`--precision int8` against ONNX Runtime's dynamic int8, and its own quantized files in both."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import tritonclient.http as triton
@@ -13,6 +14,14 @@ from remote import made, remote
 
 SHAPES = {(1, 16): 25, (8, 128): 1}  # with the repeats in one turn
 TEXTS = 100
+
+# With the step of optimize.py that makes each.
+FILES = {
+    "dynamic": ("minilm-int8.onnx", "prepare-and-quantize"),
+    "QDQ": ("minilm-qdq.onnx", "qdq"),
+    "4 bits": ("minilm-4-bit.onnx", "4-bit"),
+    "4 bits with int8 inputs": ("minilm-4-bit-int8.onnx", "4-bit-int8"),
+}
 
 # Between two roundings to bytes. It only shows that both sides ran the same model.
 LEAST_COSINE = 0.9
@@ -28,8 +37,13 @@ def assert_alike(ours: Floats, theirs: Floats) -> None:
     np.testing.assert_array_less(LEAST_COSINE, cosine(ours, theirs))
 
 
+def quantized_file(kind: str) -> Path:
+    name, step = FILES[kind]
+    return made(name, "optimize.py", step, MINILM.file())
+
+
 def peers() -> list[Peer]:
-    plain = made("minilm-int8.onnx", "optimize.py", "prepare-and-quantize", MINILM.file())
+    plain = quantized_file("dynamic")
     fused = made("minilm-fused-int8.onnx", "optimize.py", "quantize", MINILM.fused_file())
     return [Peer("onnxruntime", plain, "int8"), Peer("onnxruntime", fused, "fused int8")]
 
@@ -61,7 +75,21 @@ def speed_and_accuracy() -> Iterator[Row]:
         sides.assert_agreement = assert_alike
         for (batch, length), repeats in SHAPES.items():
             if selection.wants(work := f"MiniLM in int8, {batch} x {length}"):
-                yield sides.race([tokens(batch, length)], repeats).row(work, target=1.15)
+                target = 1.4 if batch > 1 else 1.15
+                yield sides.race([tokens(batch, length)], repeats).row(work, target=target)
 
         if selection.wants(work := f"MiniLM in int8, mean cosine to FP32 on {TEXTS} texts"):
             yield accuracy(work, sides)
+
+
+def files() -> Iterator[Row]:
+    for kind in FILES:
+        works = {shape: f"MiniLM's file, {kind}, {shape[0]} x {shape[1]}" for shape in SHAPES}
+        if not (wanted := [shape for shape in SHAPES if selection.wants(works[shape])]):
+            continue
+
+        path = quantized_file(kind)
+        with all_sides(path, [Peer("onnxruntime", path)], 1) as sides:
+            sides.assert_agreement = assert_alike
+            for shape in wanted:
+                yield sides.race([tokens(*shape)], SHAPES[shape]).row(works[shape], target=1.2)
