@@ -25,8 +25,12 @@ static enum status add_slots(struct tokenizer_loader *loader, struct token_layou
         enum token_slot_kind kind = *parts == 'A'   ? SLOT_FIRST
                                     : *parts == 'B' ? SLOT_SECOND
                                                     : SLOT_SPECIAL;
-        TRY(add_slot(loader, layout,
-                     (struct token_slot){kind, type_id, *parts == 'C' ? opening : closing}));
+        int32_t id = *parts == 'C' ? opening : closing;
+        if (kind == SLOT_SPECIAL && id < 0)
+            return fail(loader->err, ST_INVALID,
+                        "the token that %s a text is not in the vocabulary",
+                        *parts == 'C' ? "opens" : "closes");
+        TRY(add_slot(loader, layout, (struct token_slot){kind, type_id, id}));
     }
     return ST_OK;
 }

@@ -113,13 +113,10 @@ static enum status load_parts(struct tokenizer_loader *loader,
 
     *part = "post_processor";
     TRY(post_processor_load(loader, spec_get(spec, *part), &tokenizer->post_processor));
-
-    /* An encoding holds only valid ids, even if a role has no token among the added ones. */
-    int32_t opening = added_id(added, description->opening);
-    int32_t closing = added_id(added, description->closing);
     if (description->layout)
-        TRY(post_processor_set_layout(loader, description->layout, MAX(opening, 0), MAX(closing, 0),
-                                      &tokenizer->post_processor));
+        TRY(post_processor_set_layout(
+            loader, description->layout, added_id(added, description->opening),
+            added_id(added, description->closing), &tokenizer->post_processor));
     *part = "decoder";
     TRY(decoding_load(loader, spec_get(spec, *part), &tokenizer->decoding));
     *part = "model";

@@ -102,7 +102,7 @@ enum status candidates_make_hypotheses(struct task_call *call,
                                        struct text **out, struct error *err)
 {
     struct arena *arena = call->inference.arena;
-    struct hypothesis_frame frame = {0};
+    struct hypothesis_frame frame = {.text = text_of("")};
     TRY(text_check_count(&call->model->config, candidates->labels.count, err));
     TRY(read_template(candidates->hypothesis_template, arena, &frame, err));
     if (!(*out = ARENA_NEW(arena, struct text, candidates->labels.count)))

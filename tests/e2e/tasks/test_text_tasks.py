@@ -178,6 +178,15 @@ def test_a_masked_model_embeds_as_it_does_without_its_head(tiny, tmp_path):
     assert answer(tiny, f"/models/{MASKS}/embed", inputs=[SHORT, "[MASK]"]) == expected
 
 
+def test_a_masked_model_does_both_in_int8(tiny, tmp_path):
+    def results(daemon):
+        fillings = client_of(daemon, MASKS).fill_mask("a [MASK]", targets=["in"])
+        return [fillings[0].score, *answer(daemon, f"/models/{MASKS}/embed", inputs=SHORT)[0]]
+
+    with Daemon("--precision=int8", "--model", assemble(MASKS, tmp_path)) as daemon:
+        assert results(daemon) == pytest.approx(results(tiny), abs=0.05)
+
+
 @pytest.mark.parametrize("model", [ENTITIES, ANSWERS])
 def test_a_result_that_is_not_finite_fails_the_request(model, tmp_path):
     folder = assemble(model, tmp_path)
