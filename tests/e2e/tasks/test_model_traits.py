@@ -4,6 +4,7 @@ import json
 
 import pytest
 from daemon import Daemon
+from encoder_decoders import GENERATORS, write_checkpoint
 from tasks import assemble
 from texts import CHECKPOINTS
 
@@ -81,3 +82,12 @@ def test_a_model_of_images_shows_their_limit():
     ]
     assert listed["clip"]["task"] == "zero-shot-image-classification"
     assert set(listed["clip"]["limits"]) == {"input_tokens", "request_texts", "image_pixels"}
+
+
+def test_an_encoder_decoder_shows_the_limit_of_each_side(tmp_path):
+    bart = GENERATORS["bart"]
+    write_checkpoint(tmp_path / "bart", bart)
+    with Daemon("--model", tmp_path / "bart") as daemon:
+        limits = daemon.request("GET", "/v1/models/bart").json()["limits"]
+    positions = bart.config["max_position_embeddings"]
+    assert limits == {"input_tokens": positions, "context_tokens": positions}
