@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import architectures
 import embeddings
 import encoders
 import exports
@@ -32,6 +33,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "bulk": embeddings.bulk,
     "queries": embeddings.queries,
     "onnx": encoders.speed,
+    "architectures": architectures.speed,
     "int8": quantized.speed_and_accuracy,
     "quantized": quantized.files,
     "llama": llama.embeddings,
