@@ -20,8 +20,9 @@ import tokenizers as tk
 import torch
 import transformers as tf
 from safetensors.torch import load_file, save_file
-from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers import CrossEncoder, SentenceTransformer, SparseEncoder
 from sentence_transformers.sentence_transformer import modules
+from sentence_transformers.sparse_encoder.modules import SpladePooling
 
 WIDTH, POSITIONS = 16, 40
 WORDS = ["the", "cat", "dog", "sat", "ran", "on", "a", "red", "mat", "The", "Cat", "yes", "no"]
@@ -39,6 +40,7 @@ TEMPLATE_CHANCE = 0.15
 
 BERTS = ["bert", "distilbert", "roberta", "xlm-roberta", "camembert", "mpnet"]
 DECODERS = ["llama", "qwen2", "qwen3", "gemma3_text"]
+MASKED_HEADS = ["albert", "deberta-v2", "electra", "gte", "nomic_bert"]
 POOLINGS = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 YARN = {"rope_type": "yarn", "factor": 4.0}
 SCALINGS = [
@@ -364,6 +366,14 @@ def make_cross_encoder(variation):
     return reranker_calls
 
 
+def make_sparse_embedder(variation):
+    tied = variation.chance(0.7)
+    save_transformer(variation, tf.AutoModelForMaskedLM, tie_word_embeddings=tied)
+    masked = modules.Transformer(str(variation.folder), transformer_task="fill-mask")
+    save_modules(variation, SparseEncoder, [masked, SpladePooling()])
+    return sparse_calls
+
+
 def call(route, answer, **body):
     return {"route": route, "body": body, "answer": np.asarray(answer).tolist()}
 
@@ -390,6 +400,13 @@ def embedder_calls(folder):
     return calls
 
 
+def sparse_calls(folder):
+    model = SparseEncoder(folder, device="cpu")
+    texts = texts_for(model)
+    vectors = model.encode(texts, batch_size=1, convert_to_sparse_tensor=False)
+    return [call("/embed_sparse", vectors, inputs=texts)]
+
+
 def reranker_calls(folder):
     model = CrossEncoder(folder, device="cpu")
     texts = texts_for(model)
@@ -414,6 +431,7 @@ def classifier_calls(folder):
 def write(folder, seed, model_types):
     variation = Variation(folder, seed, model_types)
     makers = [make_bare_embedder, make_embedder, make_embedder, make_classifier, make_cross_encoder]
+    makers += [make_sparse_embedder] * 2 * (variation.model_type in MASKED_HEADS)
     make_calls = variation.pick(makers)(variation)
     vary_transformer(variation)
     try:

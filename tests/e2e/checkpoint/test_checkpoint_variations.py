@@ -39,6 +39,16 @@ NUMBERS = {
 }
 
 
+def numbers_of(route, reply, shape):
+    if route != "/embed_sparse":
+        return np.array(NUMBERS[route](reply))
+
+    vectors = np.zeros(shape)
+    for vector, entries in zip(vectors, reply, strict=True):
+        vector[[x["index"] for x in entries]] = [x["value"] for x in entries]
+    return vectors
+
+
 def first_objection(folder, calls):
     """The refusal or the wrong answer that comes first, or None."""
     with ExitStack() as stack:
@@ -52,7 +62,8 @@ def first_objection(folder, calls):
             if reply.status != 200:
                 return reply.body.decode()
 
-            got, wanted = np.array(NUMBERS[call["route"]](reply.json())), np.array(call["answer"])
+            wanted = np.array(call["answer"])
+            got = numbers_of(call["route"], reply.json(), wanted.shape)
             if got.shape != wanted.shape or not np.allclose(got, wanted, rtol=1e-4, atol=1e-4):
                 return f"wrong: {got.ravel()[-3:]} for {wanted.ravel()[-3:]}"
     return None
