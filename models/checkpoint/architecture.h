@@ -90,9 +90,12 @@ void enter_head(struct network *network);
 int64_t layer_count(const struct network *network);
 int64_t head_count(const struct network *network);
 
-/* The tensor PREFIX + NAME.PART, as FP32. */
+/* The tensor PREFIX + NAME.PART, as FP32. With a NULL part, it is PREFIX + NAME. */
 struct value *load_weight(struct network *network, const char *name, const char *part);
 bool has_weight(struct network *network, const char *name, const char *part);
+
+/* An FP32 value, whose bytes may be 16-bit floats. */
+struct value *load_as_stored(struct network *network, const char *name, const char *part);
 
 /* NULL if there is no such tensor. */
 struct value *load_optional(struct network *network, const char *name, const char *part);

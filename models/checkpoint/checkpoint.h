@@ -70,6 +70,7 @@ struct checkpoint {
 
     const struct architecture *architecture; /* NULL if an export is of none of ours */
     bool is_export;
+    bool is_static;                /* a table of the tokens' vectors stands for the transformer */
     struct weights weights;        /* unless it is an export */
     struct matrix_store *matrices; /* a generator's, if this model is to share them */
 
@@ -144,6 +145,14 @@ const struct architecture *network_find_architecture(const struct settings *conf
 void config_refuse_common(const struct settings *config);
 
 struct value *network_build(struct checkpoint *checkpoint, enum feature_kind wanted);
+
+/* encoders/static.c */
+
+/* Also sets how the draft takes texts. */
+MUST_CHECK enum status static_load_tokenizer(struct checkpoint *checkpoint, struct error *err);
+
+/* A text's vector, [1,width]. */
+struct value *static_build(struct checkpoint *checkpoint);
 
 /* export.c. The graph is that of the ONNX file. */
 

@@ -40,7 +40,8 @@ int64_t head_count(const struct network *network)
 
 static const char *full_name(struct network *network, const char *name, const char *part)
 {
-    return graph_text(network->graph, "%s%s.%s", network->prefix, name, part);
+    return graph_text(network->graph, "%s%s%s%s", network->prefix, name, part ? "." : "",
+                      part ? part : "");
 }
 
 bool has_weight(struct network *network, const char *name, const char *part)
@@ -48,8 +49,7 @@ bool has_weight(struct network *network, const char *name, const char *part)
     return weights_has(network->weights, full_name(network, name, part));
 }
 
-/* An FP32 value, whose bytes may be 16-bit floats. */
-static struct value *load_as_stored(struct network *network, const char *name, const char *part)
+struct value *load_as_stored(struct network *network, const char *name, const char *part)
 {
     struct graph *graph = network->graph;
     if (!graph_is_ok(graph))

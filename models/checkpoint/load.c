@@ -46,6 +46,10 @@ static enum status open_settings(struct checkpoint *checkpoint, struct error *er
 
     const char *folder = modules_transformer_folder(&checkpoint->modules, checkpoint->folder);
     checkpoint->transformer_folder = folder;
+    checkpoint->is_static = modules_have_class(&checkpoint->modules, 0, "StaticEmbedding");
+    if (checkpoint->is_static)
+        return graph_status(graph, err);
+
     checkpoint->config = settings_open(graph, folder, "config.json");
     for (const char *const *name = sentence_config_names; *name && !checkpoint->sentence.json;
          name++)
@@ -88,7 +92,8 @@ static enum status open_transformer(struct checkpoint *checkpoint, struct error 
 {
     const char *folder = checkpoint->transformer_folder;
     struct error obstacle;
-    bool is_buildable = checkpoint_check_buildable(checkpoint->config.json, &obstacle) == ST_OK;
+    bool is_buildable = checkpoint->is_static ||
+                        checkpoint_check_buildable(checkpoint->config.json, &obstacle) == ST_OK;
     if (is_buildable) {
         enum status status = safetensors_open(&checkpoint->weights.safetensors, folder, err);
         if (status != ST_NOT_FOUND)
@@ -96,7 +101,7 @@ static enum status open_transformer(struct checkpoint *checkpoint, struct error 
     }
 
     const char *name = checkpoint_find_export(checkpoint);
-    if (name)
+    if (name && !checkpoint->is_static)
         return import_export(checkpoint, name, err);
 
     if (!is_buildable)
@@ -110,6 +115,9 @@ static struct value *build_result(struct checkpoint *checkpoint, enum feature_ki
     if (wanted == FEATURE_TOKEN_SCORES)
         return checkpoint->is_export ? export_take_token_scores(checkpoint)
                                      : network_build(checkpoint, wanted);
+    if (checkpoint->is_static)
+        return modules_apply(checkpoint,
+                             (struct feature){FEATURE_SENTENCE, static_build(checkpoint)});
     if (!checkpoint->is_export)
         return modules_apply(checkpoint,
                              (struct feature){wanted, network_build(checkpoint, wanted)});
@@ -175,6 +183,17 @@ static void finish_kind(struct checkpoint *checkpoint)
     }
 }
 
+static enum status load_tokenizer(struct checkpoint *checkpoint, struct error *err)
+{
+    if (checkpoint->is_static)
+        return static_load_tokenizer(checkpoint, err);
+
+    TRY(tokenizer_load(checkpoint->transformer_folder, &checkpoint->draft.info.tokenizer, err));
+    task_read_text_settings(checkpoint,
+                            checkpoint->is_export ? export_most_tokens(checkpoint) : INT32_MAX);
+    return graph_status(checkpoint->graph, err);
+}
+
 static enum status build_graph(struct checkpoint *checkpoint, struct error *err)
 {
     struct graph *graph = checkpoint->graph;
@@ -184,10 +203,7 @@ static enum status build_graph(struct checkpoint *checkpoint, struct error *err)
 
     /* The tokenizer comes before the weights are read, so the memory that parsing it takes is free
      * again by then. */
-    TRY(tokenizer_load(checkpoint->transformer_folder, &info->tokenizer, err));
-    task_read_text_settings(checkpoint,
-                            checkpoint->is_export ? export_most_tokens(checkpoint) : INT32_MAX);
-    TRY(graph_status(graph, err));
+    TRY(load_tokenizer(checkpoint, err));
 
     struct value *result = build_result(checkpoint, wanted);
     graph->scope = NULL;

@@ -234,7 +234,7 @@ const char *modules_transformer_folder(const struct settings *modules, const cha
 {
     struct settings first = entry_at(modules, 0);
     if (modules->json && !is_class(&first, "Transformer") && !is_class(&first, "MLMTransformer") &&
-        !is_class(&first, CLIP_MODULE))
+        !is_class(&first, CLIP_MODULE) && !is_class(&first, "StaticEmbedding"))
         setting_refuse(&first, "type");
     return folder_of(&first, folder);
 }
@@ -331,7 +331,9 @@ struct value *modules_apply(struct checkpoint *checkpoint, struct feature x)
 {
     struct graph *graph = checkpoint->graph;
     struct text_info *info = &checkpoint->draft.info;
-    info->pooling = info->kind == TEXT_MULTI_VECTOR ? "none" : OWN_POOLING;
+    info->pooling = info->kind == TEXT_MULTI_VECTOR ? "none"
+                    : checkpoint->is_static         ? pooling_mode_name("mean")
+                                                    : OWN_POOLING;
     if (x.kind == FEATURE_TOKENS)
         checkpoint->hidden_states = x.value;
     if (x.kind == FEATURE_TOKEN_LOGITS)

@@ -381,6 +381,14 @@ const char *const sentence_config_names[] = {
     "sentence_xlnet_config.json",      NULL,
 };
 
+static enum status want_static_embedding(const struct snapshot_folder *place, struct error *err)
+{
+    bool found;
+    TRY(want(place, "tokenizer.json", NEED_ALWAYS, NULL, err));
+    TRY(want_safetensors(place, &found, err));
+    return found ? ST_OK : refuse_weights(place, err);
+}
+
 static enum status want_modules(const struct snapshot_folder *top, const json_t *modules,
                                 struct error *err)
 {
@@ -391,14 +399,16 @@ static enum status want_modules(const struct snapshot_folder *top, const json_t 
         const json_t *module = json_array_get(modules, i);
         struct snapshot_folder place = {top->snapshot,
                                         json_string_value(json_object_get(module, "path"))};
-        if (!place.folder || !*place.folder)
+        if (!place.folder || !*place.folder || strcmp(place.folder, ".") == 0)
             continue;
         if (module_is(module, "Transformer") || module_is(module, "MLMTransformer") ||
-            module_is(module, CLIP_MODULE))
+            module_is(module, CLIP_MODULE) || module_is(module, "StaticEmbedding"))
             transformer = place;
         else
             TRY(want_module(&place, module, err));
     }
+    if (module_is(json_array_get(modules, 0), "StaticEmbedding"))
+        return want_static_embedding(&transformer, err);
 
     bool found = false;
     for (const char *const *name = sentence_config_names; *name && !found; name++)

@@ -6,7 +6,7 @@ enum status text_bind_task(struct binding *binding, struct fed_text text, struct
 {
     const struct text_model *self = text_model_of(binding->cursor.model);
     struct program *program = self->parts.program;
-    if (text.tokens->count == 0)
+    if (text.tokens->count == 0 && !self->parts.takes_empty_texts)
         return fail(err, ST_INVALID, "it has no tokens");
     binding->usage.input_tokens += text.tokens->count;
 

@@ -67,6 +67,7 @@ struct text_draft {
     int64_t first_position; /* what position_ids count from */
     size_t token_output;    /* the program's output with the tokens' vectors, if it has them */
     size_t mask_output;     /* likewise with the logits of its masks; 0 if it has none */
+    bool takes_empty_texts; /* those with no tokens at all */
 
     struct sparse_parts sparse;
     struct multi_vector_parts multi_vector;

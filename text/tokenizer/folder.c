@@ -181,6 +181,9 @@ static enum status check_settings(struct folder *folder)
 
 /* The traits */
 
+static const char *const directions[] = {
+    [TRUNCATE_RIGHT] = "Right", [TRUNCATE_LEFT] = "Left", NULL};
+
 static enum status read_max_tokens(struct tokenizer_loader *loader, const json_t *settings,
                                    size_t *max_tokens)
 {
@@ -239,8 +242,6 @@ static bool has_named_chat_template(struct folder *folder)
 
 static enum status read_traits(struct folder *folder, struct tokenizer_traits *traits)
 {
-    static const char *const directions[] = {
-        [TRUNCATE_RIGHT] = "Right", [TRUNCATE_LEFT] = "Left", NULL};
     static const char *const sides[] = {[TRUNCATE_RIGHT] = "right", [TRUNCATE_LEFT] = "left", NULL};
 
     struct tokenizer_loader loader = {.err = folder->err};
@@ -418,5 +419,45 @@ enum status folder_describe(const char *folder, struct tokenizer_description *de
     json_decref(reading.files.token_map);
     json_decref(reading.files.added_tokens);
     json_decref(reading.model_config);
+    return status;
+}
+
+static enum status read_file_truncation(struct folder *folder, struct tokenizer_traits *traits)
+{
+    struct tokenizer_loader loader = {.err = folder->err};
+    const json_t *truncation = spec_get(folder->files.spec, "truncation");
+    int side = TRUNCATE_RIGHT;
+    int32_t length = INT32_MAX;
+    TRY(spec_choice(&loader, truncation, "direction", directions, &side));
+    TRY(spec_count(&loader, truncation, "max_length", &length));
+    if (length == 0)
+        return fail(folder->err, ST_INVALID, "its truncation has a \"max_length\" of 0");
+
+    traits->truncation_side = (enum truncation_side)side;
+    traits->max_tokens = truncation ? (size_t)length : SIZE_MAX;
+    return ST_OK;
+}
+
+static enum status describe_file(struct folder *folder)
+{
+    const char *file = folder->description->source;
+    TRY(read_optional(folder, file, &folder->files.spec));
+    if (!folder->files.spec)
+        return fail(folder->err, ST_NOT_FOUND, "%s has no %s", folder->name, file);
+
+    TRY(in_file(folder, file, check_spec(folder)));
+    return in_file(folder, file, read_file_truncation(folder, &folder->description->traits));
+}
+
+enum status folder_describe_file(const char *folder, struct tokenizer_description *description,
+                                 struct error *err)
+{
+    *description = (struct tokenizer_description){.source = "tokenizer.json"};
+    struct folder reading = {.name = folder, .err = err, .description = description};
+    enum status status = describe_file(&reading);
+    if (status == ST_OK)
+        description->spec = reading.files.spec;
+    else
+        json_decref(reading.files.spec);
     return status;
 }

@@ -6,3 +6,9 @@
 
 MUST_CHECK enum status
 folder_describe(const char *folder, struct tokenizer_description *description, struct error *err);
+
+/* Of its tokenizer.json alone, as the `tokenizers` library reads that. The limit among the traits
+ * is that of the file's truncation. */
+MUST_CHECK enum status folder_describe_file(const char *folder,
+                                            struct tokenizer_description *description,
+                                            struct error *err);

@@ -114,6 +114,16 @@ LAYOUTS = {
         | small_files("chat_template.jinja"),
         small_files("1_Pooling/config.json"),
     ),
+    "static embedding": (
+        {"modules.json": modules(StaticEmbedding="0")}
+        | small_files("0/tokenizer.json", "0/model.safetensors"),
+        small_files("onnx/model.onnx"),
+    ),
+    "Model2Vec": (
+        {"modules.json": modules(StaticEmbedding=".", Normalize="1_Normalize")}
+        | small_files("tokenizer.json", "model.safetensors"),
+        small_files("config.json", "vocab.txt", "onnx/model.onnx"),
+    ),
     "module folders": (
         {"modules.json": modules(Transformer="0_Transformer", Dense="2_Dense")}
         | {f"0_Transformer/{name}": content for name, content in PLAIN.items()}
