@@ -153,26 +153,29 @@ static struct value *deberta_classify(struct network *network, struct value *hid
     return layer_dense(network, x, "classifier", WITH_BIAS);
 }
 
-/* With `legacy`, which is the default, the head has BERT's names. */
+static struct value *transform(struct network *network, struct value *x, const char *prefix)
+{
+    network->prefix = prefix;
+    x = layer_activation(network, layer_dense(network, x, "dense", WITH_BIAS), "hidden_act",
+                         "gelu");
+    return normalize(network, x, "LayerNorm");
+}
+
+/* With `legacy`, which is the default, the head is BERT's. The other is tied to the embeddings
+ * whatever the config says. */
 static struct value *deberta_predict_tokens(struct network *network, struct value *hidden)
 {
-    static const struct deberta_head {
-        const char *dense, *norm;
-        struct vocabulary_layer last;
-    } heads[] = {
-        [false] = {"lm_predictions.lm_head.dense",
-                   "lm_predictions.lm_head.LayerNorm",
-                   {"lm_predictions.lm_head", "embeddings.word_embeddings", NULL}},
-        [true] = {"cls.predictions.transform.dense",
-                  "cls.predictions.transform.LayerNorm",
-                  {"cls.predictions.decoder", "embeddings.word_embeddings", "cls.predictions"}},
-    };
-    const struct deberta_head *head = &heads[setting_bool(network->config, "legacy", true)];
+    static const struct vocabulary_layer last = {"cls.predictions.decoder",
+                                                 "embeddings.word_embeddings", "cls.predictions"};
+    if (setting_bool(network->config, "legacy", true))
+        return layer_vocabulary(network, transform(network, hidden, "cls.predictions.transform."),
+                                &last, WITH_BIAS);
 
-    enter_head(network);
-    struct value *x = layer_activation(
-        network, layer_dense(network, hidden, head->dense, WITH_BIAS), "hidden_act", "gelu");
-    return layer_vocabulary(network, normalize(network, x, head->norm), &head->last, WITH_BIAS);
+    struct value *x = transform(network, hidden, "lm_predictions.lm_head.");
+    struct value *bias = load_optional(network, "bias", NULL);
+    enter_encoder(network, "");
+    return build_product(network->graph, &op_matmul, x, load_matrix(network, last.table), bias,
+                         FN_COPY);
 }
 
 const struct architecture architecture_deberta = {
