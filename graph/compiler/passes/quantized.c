@@ -147,7 +147,7 @@ struct value *rule_fuse_quantized_steps(struct graph *graph, const struct node *
                                         const struct node *original)
 {
     (void)original;
-    double step, divisor, low, high, zero = 0, shift = 0;
+    double step = 0, divisor = 0, low = 0, high = 0, zero = 0, shift = 0;
     if (!value_function(node->out[0], FN_MUL) || !value_is_scalar(node->in[1], &step))
         return NULL;
 

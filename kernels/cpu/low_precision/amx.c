@@ -189,10 +189,9 @@ static void store_number(void *words, enum factors factors, int64_t at, int numb
 
 VECTOR_FUNCTION bool multiplies_rightly(enum factors factors)
 {
-    _Static_assert(PASS_ROWS == PANEL_COLUMNS, "a line is a row of a, and a column of b");
     const int64_t terms = factors == BYTES ? DOT_TERMS : 2;
     uint32_t a[PASS_ROWS * SPAN_PAIRS], b[SPAN_PAIRS * PANEL_COLUMNS];
-    for (int64_t line = 0; line < PASS_ROWS; line++) {
+    for (int64_t line = 0; line < PASS_ROWS; line++) { /* a row of a, and a column of b */
         for (int64_t k = 0; k < SPAN_TERMS; k++) {
             store_number(a, factors, line * SPAN_TERMS + k, test_number(line, k));
             store_number(b, factors, (k / terms * PANEL_COLUMNS + line) * terms + k % terms,

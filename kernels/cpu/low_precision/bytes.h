@@ -169,7 +169,7 @@ VECTOR_INLINE void add_spans(dot_sums sums, int rows, const uint32_t *a, int64_t
     for (; depth > 0; depth -= SPAN_TERMS, a += block_rows * DOT_SPAN_WORDS) {
         fetch_step(next);
 
-        /* Unrolled, this has GCC move the sums from register to register. */
+        /* Unrolled in part, this has GCC move the sums from register to register. */
         for (int word = 0; word < DOT_SPAN_WORDS; word++, b += PANEL_COLUMNS * DOT_TERMS)
             FOR_TILE(rows, TILE_VECTORS, {
                 sums[i][j] = vec_dot(sums[i][j], vec_all_bits(a + i * DOT_SPAN_WORDS + word),

@@ -206,7 +206,9 @@ VECTOR_INLINE void sum_scaled(const struct scaled_product *p, struct lookahead *
         FOR_TILE(rows, TILE_VECTORS,
                  sums[i][j] = (vec_shorts)vec_load_bits(starts + j * LANES, LANES));
 
-        _Pragma("GCC unroll 4") for (int word = 0; word < SPAN_WORDS; word++, b += WORD_BYTES)
+        /* Unrolled only in part, this has GCC move the sums from register to register. */
+        UNROLLED
+        for (int word = 0; word < SPAN_WORDS; word++, b += WORD_BYTES)
             FOR_TILE(rows, TILE_VECTORS, {
                 sums[i][j] += vec_pair_sums(vec_all_bits(a + i * SPAN_WORDS + word),
                                             load_weights(b + j * LANES * SCALED_TERMS));
