@@ -36,14 +36,15 @@ static const struct dim *linear_element_ops(struct dim_table *dims, const struct
                    dim_add(dims, k, dims_from_end(out, -1)));
 }
 
-/* The second factor is read too, for each product of the stack. */
+/* The second factor is read too, for each product of the stack. With no columns, neither is. */
 static const struct dim *matmul_element_ops(struct dim_table *dims, const struct node *node)
 {
     const struct dims *out = &node->out[0]->shape;
     const struct dims *b = &node->in[1]->shape;
     const struct dim *reads = dim_mul(dims, dims_product(dims, out, 0, out->rank - 2),
                                       dims_product(dims, b, b->rank - 2, b->rank));
-    return dim_add(dims, linear_element_ops(dims, node), reads);
+    return dim_mul(dims, dim_min(dims, dims_from_end(out, -1), &dim_one),
+                   dim_add(dims, linear_element_ops(dims, node), reads));
 }
 
 static struct dims matmul_shape(struct graph *graph, const struct value *a, const struct value *b)
@@ -93,6 +94,7 @@ const struct op op_matmul = {
     .follow = matmul_follow,
     .flops = matmul_flops,
     .element_ops = matmul_element_ops,
+    .widened_inputs = 1,
     .broadcasts = true,
     .writes_in_any_order = true,
     .precision = {NARROW_FOLLOWS, .allow_rounding = allow_tf32},

@@ -144,6 +144,29 @@ struct value *layer_activation(struct network *network, struct value *x, const c
     return x;
 }
 
+/* The weight that an earlier layer has loaded, or else a fresh one. */
+static struct value *share_weight(struct network *network, const char *name)
+{
+    const char *tensor = full_name(network, name, "weight");
+    for (size_t i = 0; i < network->graph->source_count; i++) {
+        struct value *source = network->graph->sources[i];
+        if (source->blob && source->name && strcmp(source->name, tensor) == 0)
+            return source;
+    }
+    return load_as_stored(network, name, "weight");
+}
+
+/* x times the transpose of a table. A product packs a copy of its second factor if that is a
+ * weight, but reads its first where it lies. */
+static struct value *multiply_unpacked(struct graph *graph, struct value *x, struct value *table,
+                                       struct value *bias)
+{
+    struct value *y =
+        build_product(graph, &op_matmul, table, build_swap_axes(graph, x, 1, 2), NULL, FN_COPY);
+    y = build_swap_axes(graph, y, 1, 2);
+    return bias ? build_binary(graph, FN_ADD, y, bias) : y;
+}
+
 /* As in transformers, a file's own weight and bias count before those that they are tied to. */
 struct value *layer_vocabulary(struct network *network, struct value *x,
                                const struct vocabulary_layer *layer, bool has_bias)
@@ -158,9 +181,12 @@ struct value *layer_vocabulary(struct network *network, struct value *x,
                    !has_weight(network, layer->name, "weight");
     if (is_tied)
         enter_encoder(network, "");
-    struct value *rows = load_as_stored(network, is_tied ? layer->table : layer->name, "weight");
+    struct value *rows = share_weight(network, is_tied ? layer->table : layer->name);
 
+    /* A copy of the encoder's table pays only if all of a text's tokens are multiplied by it. */
     graph->scope = layer->name;
+    if (is_tied && dims_from_end(&x->shape, -2) != network->length)
+        return multiply_unpacked(graph, x, rows, bias);
     return build_product(graph, &op_matmul, x, build_swap_axes(graph, rows, 0, 1), bias, FN_COPY);
 }
 

@@ -1,5 +1,6 @@
 /* token_heads.c: the heads that score single tokens: as entities, as the ends of an answer, and as
  * what a mask stands for. models/token_tasks/ makes the results of their logits. */
+#include "base/log.h"
 #include "models/checkpoint/checkpoint.h"
 #include "text/tokenizer/decode.h"
 
@@ -67,11 +68,8 @@ static bool fills_masks(const struct checkpoint *checkpoint)
            tokenizer_check_decoder(tokenizer, &ignored) == ST_OK;
 }
 
-void token_heads_add_masks(struct checkpoint *checkpoint)
+static struct value *build_mask_logits(struct checkpoint *checkpoint)
 {
-    if (!fills_masks(checkpoint))
-        return;
-
     struct graph *graph = checkpoint->graph;
     struct value *positions = graph_input(graph, "mask_positions", DT_I64,
                                           &(struct dims){1, {graph_symbol(graph, "masks")}});
@@ -79,6 +77,27 @@ void token_heads_add_masks(struct checkpoint *checkpoint)
     struct value *logits = checkpoint->architecture->predict_tokens(&checkpoint->network, rows);
 
     graph->scope = NULL;
-    checkpoint->draft.mask_output = graph->contract->output_count;
-    graph_output(graph, "mask_logits", logits);
+    const struct dim *width = dims_from_end(&logits->shape, -1);
+    if (width == &dim_zero ||
+        !dims_equal(&logits->shape, &(struct dims){3, {&dim_one, positions->shape.at[0], width}}))
+        graph_fail(graph, ST_INVALID, "its head gives %s", dims_text(&logits->shape).text);
+    return logits;
+}
+
+/* The vectors do not depend on the head, so one that is faulty does not fail the load. */
+void token_heads_add_masks(struct checkpoint *checkpoint)
+{
+    if (!fills_masks(checkpoint))
+        return;
+
+    struct graph *graph = checkpoint->graph;
+    struct graph_mark mark = graph_mark(graph);
+    struct value *logits = build_mask_logits(checkpoint);
+    if (graph_is_ok(graph)) {
+        checkpoint->draft.mask_output = graph->contract->output_count;
+        graph_output(graph, "mask_logits", logits);
+    } else if (graph->status == ST_INVALID || graph->status == ST_UNSUPPORTED) {
+        log_warning("%s embeds, but cannot fill masks: %s", checkpoint->folder, graph->error.text);
+        graph_rewind(graph, &mark);
+    }
 }

@@ -1,5 +1,8 @@
 #include "server/api/tasks/labels.h"
 
+/* Each label gets a copy of the template, so a long one would make much of a small request. */
+#define MAX_TEMPLATE_BYTES 4096
+
 static void write_label(struct json_writer *json, struct text label, float score)
 {
     json_begin_object(json, NULL);
@@ -71,6 +74,11 @@ struct hypothesis_frame {
 static enum status read_template(struct text template, struct arena *arena,
                                  struct hypothesis_frame *out, struct error *err)
 {
+    if (template.length > MAX_TEMPLATE_BYTES)
+        return fail(err, ST_INVALID,
+                    "parameters.hypothesis_template: expected at most %d bytes, found %zu",
+                    MAX_TEMPLATE_BYTES, template.length);
+
     char *bytes = arena_alloc(arena, template.length);
     if (!bytes)
         return arena_fail(arena, err);

@@ -9,6 +9,7 @@ from checkpoints import copy, edit, read_weights, write_weights
 from daemon import Daemon
 from ml_dtypes import bfloat16
 from serving import infer, parse_model, run_session, runtime_session, same_bits, save_model, texts
+from tasks import assemble
 
 MIB = 1 << 20
 TYPES = {"F32": np.float32, "F16": np.float16, "BF16": bfloat16}
@@ -35,7 +36,11 @@ def wide_bert(folder, width, layers, stored, rounded=None):
         for name, entry in tiny.items()
         for layer in range(layers)
     }
+    write_noise(folder, shapes, stored, rounded)
+    return folder
 
+
+def write_noise(folder, shapes, stored, rounded):
     rng, header, data = np.random.default_rng(0), {}, bytearray()
     for name, shape in shapes.items():
         start = len(data)
@@ -43,6 +48,18 @@ def wide_bert(folder, width, layers, stored, rounded=None):
         data += values.astype(TYPES[rounded or stored]).astype(TYPES[stored]).tobytes()
         header[name] = {"dtype": stored, "shape": shape, "data_offsets": [start, len(data)]}
     write_weights(folder, header, data)
+
+
+def wordy_masked_bert(parent, stored):
+    """A tiny masked model with 64 MiB of words, in FP32. Its values are those of BF16."""
+    folder = assemble("bert.masks", parent)
+    edit(folder / "config.json", hidden_size=256, intermediate_size=256, vocab_size=1 << 16)
+
+    tiny, _ = read_weights(folder)
+    tiny.pop("__metadata__", None)
+    sizes = {8: 256, 250: 1 << 16}
+    shapes = {name: [sizes.get(size, size) for size in tiny[name]["shape"]] for name in tiny}
+    write_noise(folder, shapes, stored, "BF16")
     return folder
 
 
@@ -62,6 +79,16 @@ def assert_peaks_near(file, model, inputs, *flags):
 def test_a_checkpoint_peaks_near_the_size_of_its_file(tmp_path, stored, precision):
     folder = wide_bert(tmp_path, 512, 10, stored)
     assert_peaks_near(folder / "model.safetensors", folder, SENTENCES, "--precision", precision)
+
+
+@pytest.mark.unsanitized
+def test_a_masked_model_holds_its_table_of_words_once(tmp_path):
+    inputs, found = {"masked_text": texts(["a [MASK] and a [MASK]"])}, []
+    for stored in ("F32", "BF16"):
+        folder = wordy_masked_bert(tmp_path, stored)
+        found.append(assert_peaks_near(folder / "model.safetensors", folder, inputs))
+    assert found[0]["token"].tolist() == found[1]["token"].tolist()
+    np.testing.assert_allclose(found[0]["score"], found[1]["score"], rtol=1e-4)
 
 
 @pytest.mark.unsanitized

@@ -128,6 +128,12 @@ def test_ungrouped_tokens_come_once_each_however_long_the_text(tiny, stride):
             {"candidate_labels": ["b"], "hypothesis_template": "{"},
             "{} once",
         ),
+        (
+            "bert.candidates",
+            "a",
+            {"candidate_labels": ["b"], "hypothesis_template": "{}".ljust(4097)},
+            "hypothesis_template: expected at most 4096 bytes, found 4097",
+        ),
     ],
 )
 def test_a_refusal_names_the_cause(tiny, model, inputs, parameters, message):
@@ -176,6 +182,48 @@ def test_a_masked_model_embeds_as_it_does_without_its_head(tiny, tmp_path):
     with Daemon("--model", folder) as daemon:
         expected = answer(daemon, f"/models/{MASKS}", inputs=[SHORT, "[MASK]"])
     assert answer(tiny, f"/models/{MASKS}/embed", inputs=[SHORT, "[MASK]"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("weights", "settings", "cause"),
+    [
+        ({}, {"tie_word_embeddings": False}, "no tensor 'cls.predictions.decoder.weight'"),
+        ({"transform.LayerNorm.weight": None}, {}, "no tensor 'cls.predictions.transform.Layer"),
+        ({"transform.dense.weight": (8, 5)}, {}, "cls.predictions.transform.dense: "),
+        ({"bias": (7,)}, {}, "cls.predictions.decoder: "),
+        ({"decoder.weight": (0, 8), "bias": None}, {}, "its head gives [1,masks,0]"),
+    ],
+)
+def test_a_masked_model_with_a_faulty_head_still_embeds(tiny, tmp_path, weights, settings, cause):
+    folder = assemble(MASKS, tmp_path)
+    edit(folder / "config.json", **settings)
+    for name, shape in weights.items():
+        header, data = read_weights(folder)
+        header.pop(f"cls.predictions.{name}", None)
+        write_weights(folder, header, data)
+        if shape:
+            add_weight(folder, f"cls.predictions.{name}", np.ones(shape))
+
+    expected = answer(tiny, f"/models/{MASKS}/embed", inputs=SHORT)
+    with Daemon("--model", folder) as daemon:
+        assert answer(daemon, "/embed", inputs=SHORT) == expected
+        assert answer(daemon, f"/models/{MASKS}", inputs=SHORT) == expected
+        assert cause in daemon.log().partition("embeds, but cannot fill masks: ")[2]
+
+
+def test_an_untied_head_fills_masks_by_its_own_weight(tiny, tmp_path):
+    folder = assemble(MASKS, tmp_path)
+    edit(folder / "config.json", tie_word_embeddings=False)
+    add_weight(folder, "cls.predictions.decoder.weight", np.zeros((250, 8)))
+    add_weight(
+        folder, "cls.predictions.decoder.bias", np.log(np.where(np.arange(250) == 9, 249, 1))
+    )
+
+    with Daemon("--model", folder) as daemon:
+        best = answer(daemon, f"/models/{MASKS}", inputs="a [MASK]")[0]
+        vectors = answer(daemon, "/embed", inputs=SHORT)
+    assert (best["token"], best["score"]) == (9, pytest.approx(0.5))
+    assert vectors == answer(tiny, f"/models/{MASKS}/embed", inputs=SHORT)
 
 
 def test_a_masked_model_does_both_in_int8(tiny, tmp_path):
