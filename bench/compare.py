@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import architectures
+import convnets
 import embeddings
 import encoders
 import exports
@@ -49,6 +50,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "padded": exports.padded,
     "vision": exports.vision,
     "images": images.speed,
+    "convnets": convnets.speed,
     "start": minilm.start,
     "load": load_growth.growth,
     "rate": small_requests.rate,

@@ -1,5 +1,5 @@
 /* window.c: the ops that slide a window over channels-last images. */
-#include "graph/ir/build.h"
+#include "graph/ops/window.h"
 
 static bool require_image(struct graph *graph, const struct value *x)
 {
@@ -60,11 +60,11 @@ static const struct dim *count_spread(struct graph *graph, const struct value *x
     return dim_max(dims, count, &dim_zero);
 }
 
-/* Only images are apart from each other. Input 3 is a residual. */
+/* Only images are apart from each other. Input 3 is a residual, and input 4 a gate. */
 static int window_follow(struct dim_table *dims, const struct node *node, int input, int axis)
 {
     (void)dims, (void)node;
-    return (input == 0 || input == 3) && axis == 0 ? 0 : AXIS_MIXED;
+    return (input == 0 || input >= 3) && axis == 0 ? 0 : AXIS_MIXED;
 }
 
 /* conv and conv_transpose */
@@ -95,6 +95,14 @@ static void require_filters(struct graph *graph, const struct node *node)
     require_vector(graph, w, node->in[2], filters, "the bias must have one number for each filter");
 }
 
+bool conv_gate_fits(const struct value *gate, const struct value *x)
+{
+    struct dims shape = x->shape;
+    for (int i = 1; i < shape.rank - 1; i++)
+        shape.at[i] = &dim_one;
+    return dims_equal(&gate->shape, &shape);
+}
+
 static void conv_infer(struct graph *graph, struct node *node)
 {
     const struct window *window = &node->attrs.kernel.conv.window;
@@ -113,6 +121,9 @@ static void conv_infer(struct graph *graph, struct node *node)
     if (node->in[3])
         graph_require(graph, dim_constant(graph->dims, dims_equal(&shape, &node->in[3]->shape)),
                       node->in[3], NULL, "the residual must have the result's shape");
+    if (node->in[4])
+        graph_require(graph, dim_constant(graph->dims, conv_gate_fits(node->in[4], x)), node->in[4],
+                      x, "the gate must have one number for each channel of each image");
     node_set_output(graph, node, 0, x->dtype, &shape);
 }
 
@@ -136,7 +147,7 @@ static const struct dim *conv_element_ops(struct dim_table *dims, const struct n
 
 const struct op op_conv = {
     .name = "conv",
-    .most_inputs = 4,
+    .most_inputs = 5,
     .attrs_bytes = sizeof(struct conv_attrs),
     .infer = conv_infer,
     .follow = window_follow,
@@ -147,7 +158,7 @@ const struct op op_conv = {
 
 const struct op op_conv_transpose = {
     .name = "conv_transpose",
-    .most_inputs = 4,
+    .most_inputs = 5,
     .attrs_bytes = sizeof(struct conv_attrs),
     .infer = conv_infer,
     .follow = window_follow,

@@ -1,17 +1,8 @@
-/* channelwise.c: depthwise conv and pool, in which a channel of y folds the taps of that channel of
- * x. A unit is a run of pixels of one line.
- *
- * The padding is never read or stored. A run is cut into pieces whose pixels all have the same taps
- * inside x, and the micro-kernel gets the list of those. */
-#include <stdlib.h>
-#include <string.h>
+/* channelwise.c: the padding is never read or stored. A run is cut into pieces whose pixels all
+ * have the same taps inside x, and the micro-kernel gets the list of those. */
+#include "kernels/cpu/channelwise.h"
 
-#include "base/memory.h"
 #include "kernels/cpu/drivers.h"
-#include "kernels/cpu/sliding.h"
-#include "kernels/cpu/stream.h"
-
-#define RUN_PIXELS 256
 
 /* The most of each that the micro-kernel gets at once, so that the scratch can stage any piece. */
 #define PIECE_TAPS 32
@@ -23,20 +14,10 @@
 
 struct channelwise_scratch {
     float start[PIECE_CHANNELS];
-    float y[PIECE_ELEMENTS];
+    float y[PIECE_ELEMENTS], residual[PIECE_ELEMENTS];
     float x[PIECE_TAPS][PIECE_ELEMENTS];
 };
 _Static_assert(sizeof(struct channelwise_scratch) <= SCRATCH_BYTES, "a piece must fit");
-
-/* What tells the ops apart. */
-struct recipe {
-    struct sliding sliding;
-    enum function function;
-    const float *bias, *weights; /* [channels] and [taps, channels], if it is FN_MUL */
-    struct bounds bounds;
-    enum function activation;
-    const struct pool_attrs *average; /* if the sums are to be divided */
-};
 
 struct pixel_run {
     struct origin origin;                   /* of its first pixel */
@@ -62,11 +43,10 @@ static void next_tap(int64_t tap[WINDOW_MAX_AXES], const struct tap_range taps[W
 }
 
 /* `fold` comes with its sizes, start and y. */
-static void fold_taps(const struct share *share, const struct recipe *recipe,
+static void fold_taps(const struct share *share, const struct channelwise *op,
                       const struct pixel_run *piece, struct window_fold fold)
 {
-    const struct sliding_axis *axes = recipe->sliding.axes;
-    const struct shape *shape = &share->call->in[0].shape;
+    const struct sliding_axis *axes = op->sliding.axes;
     struct channelwise_scratch *scratch = share->scratch;
     const float *x[PIECE_TAPS];
     const float *weights[PIECE_TAPS];
@@ -86,30 +66,28 @@ static void fold_taps(const struct share *share, const struct recipe *recipe,
             }
 
             struct block block =
-                sliding_block(&recipe->sliding, &at, fold.pixels, piece->channel, fold.channels);
+                sliding_block(&op->sliding, &at, fold.pixels, piece->channel, fold.channels);
             block = block_read(share->isa, block, scratch->x[i]);
             x[i] = block.data;
             fold.x_stride = block.stride;
-            if (recipe->weights)
-                weights[i] =
-                    recipe->weights + number * shape->dims[shape->rank - 1] + piece->channel;
+            if (op->weights.data)
+                weights[i] = block_address(&op->weights, number, piece->channel);
         }
 
         left -= fold.taps;
-        fold.bounds = left > 0 ? UNBOUNDED : recipe->bounds;
         share->isa->slide(&fold);
         fold.start = fold.y;
         fold.start_stride = fold.y_stride;
     } while (left > 0);
 }
 
-static float average_factor(const struct recipe *recipe, const struct pixel_run *piece)
+static float average_factor(const struct channelwise *op, const struct pixel_run *piece)
 {
     double count = 1;
     for (int axis = 0; axis < WINDOW_MAX_AXES; axis++) {
-        const struct sliding_axis *along = &recipe->sliding.axes[axis];
+        const struct sliding_axis *along = &op->sliding.axes[axis];
         struct tap_range taps = piece->taps[axis];
-        if (recipe->average->kind == POOL_AVERAGE_PADDED)
+        if (op->average->kind == POOL_AVERAGE_PADDED)
             taps = span_inside(piece->origin.at[axis] + along->padding.before, along->dilation,
                                along->taps,
                                along->padding.before + along->size + along->padding.after);
@@ -118,33 +96,29 @@ static float average_factor(const struct recipe *recipe, const struct pixel_run 
     return (float)(1 / count);
 }
 
-static void compute_piece(const struct share *share, const struct recipe *recipe,
+static void compute_piece(const struct share *share, const struct channelwise *op,
                           const struct pixel_run *piece)
 {
     const struct isa *isa = share->isa;
     struct channelwise_scratch *scratch = share->scratch;
     struct block y = block_stage(piece->y, scratch->y);
     struct window_fold fold = {
-        .function = recipe->function,
+        .function = op->function,
         .pixels = y.rows,
         .channels = y.columns,
-        .start = recipe->bias ? recipe->bias + piece->channel : scratch->start,
+        .start = op->bias ? op->bias + piece->channel : scratch->start,
         .y = y.data,
         .y_stride = y.stride,
     };
 
-    if (piece->residual.dtype != DT_NONE) {
-        block_copy(isa, y, piece->residual);
-        block_map(isa, y, FN_ADD, fold.start, 1);
-        fold.start = y.data;
-        fold.start_stride = y.stride;
-    }
-    fold_taps(share, recipe, piece, fold);
+    fold_taps(share, op, piece, fold);
 
-    if (recipe->average)
-        block_map(isa, y, FN_COPY, NULL, average_factor(recipe, piece));
-    if (recipe->activation != FN_COPY)
-        block_map(isa, y, recipe->activation, NULL, 1);
+    if (op->average)
+        block_map(isa, y, FN_COPY, NULL, average_factor(op, piece));
+    if (op->finish)
+        op->finish(share, y,
+                   piece->residual.data ? block_read(isa, piece->residual, scratch->residual)
+                                        : piece->residual);
     block_copy(isa, piece->y, y);
 }
 
@@ -166,45 +140,45 @@ static int64_t find_taps(const struct sliding *sliding, struct pixel_run *piece,
     return span_inside(last_tap, line->stride, most, line->size).end;
 }
 
-static void compute_run(const struct share *share, const struct recipe *recipe, int64_t line,
+static void compute_run(const struct share *share, const struct channelwise *op, int64_t line,
                         struct tap_range pixels)
 {
-    const struct sliding_axis *along = &recipe->sliding.axes[LINE_AXIS];
+    const struct sliding_axis *along = &op->sliding.axes[LINE_AXIS];
     const struct tensor *residual = call_input(share->call, 3);
     struct block y = block_of_tensor(&share->call->out[0], line);
     int64_t most_pixels = PIECE_ELEMENTS / MIN(y.columns, PIECE_CHANNELS) / 4 * 4;
 
     struct pixel_run piece = {
-        .origin = sliding_origin(&recipe->sliding, line * along->positions + pixels.begin)};
+        .origin = sliding_origin(&op->sliding, line * along->positions + pixels.begin)};
     for (int64_t pixel = pixels.begin, count; pixel < pixels.end; pixel += count) {
-        count = find_taps(&recipe->sliding, &piece, MIN(pixels.end - pixel, most_pixels));
+        count = find_taps(&op->sliding, &piece, MIN(pixels.end - pixel, most_pixels));
 
         for (piece.channel = 0; piece.channel < y.columns; piece.channel += PIECE_CHANNELS) {
             piece.y = block_part(y, pixel, piece.channel, count, PIECE_CHANNELS);
             if (tensor_is_present(residual))
                 piece.residual = block_part(block_of_tensor(residual, line), pixel, piece.channel,
                                             count, PIECE_CHANNELS);
-            compute_piece(share, recipe, &piece);
+            compute_piece(share, op, &piece);
         }
         piece.origin.at[LINE_AXIS] += count * along->stride;
     }
 }
 
-static void compute(const struct share *share, const struct recipe *recipe)
+void channelwise_compute(const struct share *share, const struct channelwise *op)
 {
-    float start = recipe->function == FN_MAX ? -INFINITY : 0;
+    float start = op->function == FN_MAX ? -INFINITY : 0;
     share->isa->fill(((struct channelwise_scratch *)share->scratch)->start, &start, PIECE_CHANNELS);
 
-    int64_t length = recipe->sliding.axes[LINE_AXIS].positions;
-    int64_t runs = DIV_CEIL(length, RUN_PIXELS);
+    int64_t length = op->sliding.axes[LINE_AXIS].positions;
+    int64_t runs = DIV_CEIL(length, CHANNELWISE_PIXELS);
     for (int64_t unit = share->begin; unit < share->end; unit++) {
-        int64_t first = unit % runs * RUN_PIXELS;
-        compute_run(share, recipe, unit / runs,
-                    (struct tap_range){first, MIN(first + RUN_PIXELS, length)});
+        int64_t first = unit % runs * CHANNELWISE_PIXELS;
+        compute_run(share, op, unit / runs,
+                    (struct tap_range){first, MIN(first + CHANNELWISE_PIXELS, length)});
     }
 }
 
-static struct workload measure(const struct call *call, const struct window *window)
+struct workload channelwise_measure(const struct call *call, const struct window *window)
 {
     const struct shape *y = &call->out[0].shape;
     int64_t length = y->dims[y->rank - 2];
@@ -213,63 +187,10 @@ static struct workload measure(const struct call *call, const struct window *win
     double taps = 1;
     for (int i = 0; i < y->rank - 2; i++)
         taps *= window->axes[i].taps;
-    return (struct workload){shape_elements(y) / channels / length * DIV_CEIL(length, RUN_PIXELS),
-                             .unit_cost = (double)(MIN(length, RUN_PIXELS) * channels) *
+    return (struct workload){shape_elements(y) / channels / length *
+                                 DIV_CEIL(length, CHANNELWISE_PIXELS),
+                             .unit_cost = (double)(MIN(length, CHANNELWISE_PIXELS) * channels) *
                                           (taps * TAP_COST + ELEMENT_COST)};
-}
-
-/* Depthwise conv. Its state is floats: the bias, and then each tap's weights. */
-
-bool depthwise_accepts(const struct call *signature)
-{
-    const struct shape *w = &signature->in[1].shape;
-    return conv_accepts(signature) && w->dims[w->rank - 2] == 1 &&
-           w->dims[w->rank - 1] == signature->attrs->conv.groups;
-}
-
-enum status depthwise_prepare(const struct isa *isa, const struct call *signature, void **state,
-                              struct error *err)
-{
-    const struct tensor *w = &signature->in[1];
-    int64_t channels = signature->attrs->conv.groups;
-    int64_t taps = shape_elements(&w->shape) / channels;
-    float *floats = memory_alloc((size_t)((1 + taps) * channels) * sizeof *floats);
-    if (!floats)
-        return fail_no_memory(err);
-
-    if (row_widened(isa, &signature->in[2], floats).dtype == DT_NONE)
-        memset(floats, 0, (size_t)channels * sizeof *floats);
-    for (int64_t tap = 0; tap < taps; tap++)
-        block_copy(isa, block_of_floats(floats + (1 + tap) * channels, 1, channels, channels),
-                   block_of_tensor(w, tap));
-
-    *state = floats;
-    return ST_OK;
-}
-
-void depthwise_release(struct device *device, void *state)
-{
-    (void)device;
-    free(state);
-}
-
-static struct workload measure_depthwise(const struct share *whole)
-{
-    return measure(whole->call, &whole->call->attrs->conv.window);
-}
-
-static void compute_depthwise(const struct share *share)
-{
-    const struct conv_attrs *attrs = &share->call->attrs->conv;
-    const float *floats = share->state;
-    compute(share, &(struct recipe){sliding_of(share->call, &attrs->window), FN_MUL, floats,
-                                    floats + attrs->groups, activation_bounds(attrs),
-                                    .activation = activation_function(attrs)});
-}
-
-enum status depthwise_run(const struct isa *isa, const struct launch *launch, struct error *err)
-{
-    return stream_run(&(struct driver){measure_depthwise, compute_depthwise}, isa, launch, err);
 }
 
 /* pool */
@@ -281,16 +202,16 @@ bool pooling_accepts(const struct call *signature)
 
 static struct workload measure_pooling(const struct share *whole)
 {
-    return measure(whole->call, &whole->call->attrs->pool.window);
+    return channelwise_measure(whole->call, &whole->call->attrs->pool.window);
 }
 
 static void compute_pooling(const struct share *share)
 {
     const struct pool_attrs *attrs = &share->call->attrs->pool;
     bool is_max = attrs->kind == POOL_MAX;
-    compute(share, &(struct recipe){sliding_of(share->call, &attrs->window),
-                                    is_max ? FN_MAX : FN_ADD, .bounds = UNBOUNDED,
-                                    .activation = FN_COPY, .average = is_max ? NULL : attrs});
+    channelwise_compute(share, &(struct channelwise){sliding_of(share->call, &attrs->window),
+                                                     is_max ? FN_MAX : FN_ADD,
+                                                     .average = is_max ? NULL : attrs});
 }
 
 enum status pooling_run(const struct isa *isa, const struct launch *launch, struct error *err)

@@ -9,6 +9,7 @@
 #include "base/cpu_count.h"
 #include "base/memory.h"
 #include "kernels/cpu/blocks/block_isa.h"
+#include "kernels/cpu/conv/conv_isa.h"
 #include "kernels/cpu/drivers.h"
 #include "kernels/cpu/low_precision/int8_isa.h"
 #include "kernels/cpu/stream.h"
@@ -43,6 +44,16 @@ static const struct block_isa *const block_sets[] = {
     &block_isa_neon,
 #endif
     &block_isa_portable,
+};
+
+static const struct conv_isa *const conv_sets[] = {
+#ifdef __x86_64__
+    &conv_isa_avx512,
+    &conv_isa_avx2,
+#elif defined(__aarch64__)
+    &conv_isa_neon,
+#endif
+    &conv_isa_portable,
 };
 
 struct cpu {
@@ -155,6 +166,8 @@ static size_t list_kernels(struct kernel *table, unsigned features)
 #endif
     for (size_t i = 0; i < COUNT_OF(dot_sets); i++)
         count = append(table, count, dot_sets[i]->kernels, dot_sets[i]->kernel_count);
+    for (size_t i = 0; i < COUNT_OF(conv_sets); i++)
+        count = append(table, count, conv_sets[i]->kernels, CONV_KERNEL_COUNT);
     for (size_t i = 0; i < COUNT_OF(isas); i++)
         count = append(table, count, isas[i]->kernels, isas[i]->kernel_count);
     for (size_t i = 0; i < COUNT_OF(block_sets); i++)

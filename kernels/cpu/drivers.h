@@ -53,35 +53,6 @@ MUST_CHECK enum status matmul_prepare(struct device *device, const struct call *
 void matmul_release(struct device *device, void *state);
 enum status matmul_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
-/* conv packs w and the bias, which must be constants. */
-bool conv_accepts(const struct call *signature);
-MUST_CHECK enum status conv_prepare(const struct isa *isa, const struct call *signature,
-                                    void **state, struct error *err);
-void conv_release(struct device *device, void *state);
-enum status conv_run(const struct isa *isa, const struct launch *launch, struct error *err);
-
-/* The same for 3 by 3 taps, by Winograd's minimal filtering. */
-bool winograd_accepts(const struct call *signature);
-MUST_CHECK enum status winograd_prepare(const struct isa *isa, const struct call *signature,
-                                        void **state, struct error *err);
-void winograd_release(struct device *device, void *state);
-enum status winograd_run(const struct isa *isa, const struct launch *launch, struct error *err);
-
-/* The same where each channel is a group, with one filter. */
-bool depthwise_accepts(const struct call *signature);
-MUST_CHECK enum status depthwise_prepare(const struct isa *isa, const struct call *signature,
-                                         void **state, struct error *err);
-void depthwise_release(struct device *device, void *state);
-enum status depthwise_run(const struct isa *isa, const struct launch *launch, struct error *err);
-
-/* conv_transpose is several convs. */
-bool conv_transpose_accepts(const struct call *signature);
-MUST_CHECK enum status conv_transpose_prepare(const struct isa *isa, const struct call *signature,
-                                              void **state, struct error *err);
-void conv_transpose_release(struct device *device, void *state);
-enum status conv_transpose_run(const struct isa *isa, const struct launch *launch,
-                               struct error *err);
-
 /* One for all instruction sets: it uses the device's best. */
 extern const struct kernel embedding_kernel, embedding_bag_kernel, relative_attention_kernel,
     widening_gather_kernel;

@@ -91,7 +91,6 @@ struct window_fold {
     const float *start;                     /* may be y */
     float *y;
     int64_t x_stride, start_stride, y_stride; /* from pixel to pixel */
-    struct bounds bounds;
 };
 
 /* y = function(factor * a, b), where a product's activations, FN_COPY among them, take the sum of
@@ -150,12 +149,8 @@ struct key_block {
     float hiding_bias;   /* as in attention_attrs, and 0 if there is no bias */
 };
 
-struct activation_rows;
-struct depthwise_line;
 struct page_sums;
 struct page_visit;
-struct winograd_input;
-struct winograd_output;
 
 struct isa {
     const char *name;
@@ -193,12 +188,6 @@ struct isa {
     void (*attend_page)(const struct page_visit *visit);
     void (*join_strands)(float *y, int64_t size, const struct page_sums *strands, int count,
                          int64_t row);
-
-    /* For conv: see conv/micro.h. The last returns whether all that it wrote is finite. */
-    void (*activate)(const struct activation_rows *rows);
-    void (*convolve_line)(const struct depthwise_line *line);
-    void (*transform_input)(const struct winograd_input *tile);
-    bool (*transform_output)(const struct winograd_output *tile);
 
     /* Multiplies each column of a matrix like the state's by its own factor. */
     void (*scale_queries)(float *matrix, int64_t rows, const float *factors, int64_t queries);

@@ -7,8 +7,8 @@ struct sliding sliding_of(const struct call *call, const struct window *window)
 
     struct sliding sliding = {.x = x};
     for (int i = 0; i < missing; i++)
-        sliding.axes[i] = (struct sliding_axis){
-            .size = 1, .positions = 1, .taps = 1, .stride = 1, .dilation = 1, .spread = 1};
+        sliding.axes[i] =
+            (struct sliding_axis){.size = 1, .positions = 1, .taps = 1, .stride = 1, .dilation = 1};
 
     for (int i = 0; missing + i < WINDOW_MAX_AXES; i++) {
         const struct window_axis *along = &window->axes[i];
@@ -18,22 +18,11 @@ struct sliding sliding_of(const struct call *call, const struct window *window)
             .taps = along->taps,
             .stride = along->stride,
             .dilation = along->dilation,
-            .spread = 1,
             .padding = window_padding(window, i, x->shape.dims[1 + i]),
             .x_stride = x->strides[1 + i],
         };
     }
     return sliding;
-}
-
-void sliding_transpose(struct sliding *sliding)
-{
-    for (struct sliding_axis *along = sliding->axes; along <= &sliding->axes[LINE_AXIS]; along++) {
-        along->spread = along->stride;
-        along->stride = 1;
-        along->dilation *= -1;
-        along->padding.before *= -1;
-    }
 }
 
 struct origin sliding_origin(const struct sliding *sliding, int64_t pixel)
@@ -56,16 +45,4 @@ struct origin sliding_tap(const struct sliding *sliding, struct origin origin, i
         tap /= along->taps;
     }
     return origin;
-}
-
-struct bounds activation_bounds(const struct conv_attrs *attrs)
-{
-    if (attrs->activation == ACTIVATION_CLAMP)
-        return (struct bounds){(float)attrs->low, (float)attrs->high};
-    return (struct bounds){attrs->activation == ACTIVATION_RELU ? 0 : -INFINITY, INFINITY};
-}
-
-enum function activation_function(const struct conv_attrs *attrs)
-{
-    return attrs->activation == ACTIVATION_HARD_SWISH ? FN_HARD_SWISH : FN_COPY;
 }

@@ -15,7 +15,6 @@ struct sliding {
     struct sliding_axis {
         int64_t size, positions; /* of x, and of y */
         int64_t taps, stride, dilation;
-        int64_t spread; /* x's positions count as this far apart, with padding between them */
         struct window_padding padding;
         int64_t x_stride;
     } axes[WINDOW_MAX_AXES];
@@ -32,9 +31,6 @@ struct tap_range {
 };
 
 struct sliding sliding_of(const struct call *call, const struct window *window);
-
-/* A conv_transpose is a conv of stride 1 whose taps go backwards, over an x that is spread out. */
-void sliding_transpose(struct sliding *sliding);
 
 struct origin sliding_origin(const struct sliding *sliding, int64_t pixel);
 
@@ -67,7 +63,3 @@ static inline struct tap_range span_inside(int64_t start, int64_t step, int64_t 
         span.begin = MIN(DIV_CEIL(-start, step), span.end);
     return span;
 }
-
-/* A conv's activation as a clamp, and then a function or FN_COPY. */
-struct bounds activation_bounds(const struct conv_attrs *attrs);
-enum function activation_function(const struct conv_attrs *attrs);

@@ -17,7 +17,7 @@ struct patch {
     int axes;
     struct reach reach[WINDOW_MAX_AXES];
     int64_t taps, padded_taps; /* inside x, and inside x and its padding */
-    int64_t image_offset;      /* in x */
+    int64_t image;
 };
 
 /* How many taps of a window that starts at `start` lie before `limit`. */
@@ -76,7 +76,7 @@ static struct patch patch_at(const struct call *call, const struct window *windo
         }
         patch.taps *= patch.reach[axis].count;
     }
-    patch.image_offset = number * x->strides[0];
+    patch.image = number;
     return patch;
 }
 
@@ -88,7 +88,7 @@ struct tap {
 static struct tap tap_at(const struct patch *patch, int64_t number)
 {
     const struct tensor *x = &patch->call->in[0], *w = call_input(patch->call, 1);
-    struct tap tap = {patch->image_offset, 0};
+    struct tap tap = {patch->image * x->strides[0], 0};
     for (int axis = patch->axes - 1; axis >= 0; axis--) {
         const struct reach *reach = &patch->reach[axis];
         int64_t i = number % reach->count;
@@ -105,9 +105,14 @@ static double activate(const struct conv_attrs *attrs, double y)
         [ACTIVATION_NONE] = FN_COPY,
         [ACTIVATION_RELU] = FN_RELU,
         [ACTIVATION_HARD_SWISH] = FN_HARD_SWISH,
+        [ACTIVATION_SIGMOID] = FN_SIGMOID,
     };
     if (attrs->activation == ACTIVATION_CLAMP)
         return apply_real(FN_MIN, apply_real(FN_MAX, y, attrs->low), attrs->high);
+    if (attrs->activation == ACTIVATION_LEAKY_RELU)
+        return apply_real(FN_RELU, y, 0) + attrs->slope * apply_real(FN_MIN, y, 0);
+    if (attrs->activation == ACTIVATION_SILU)
+        return y * apply_real(FN_SIGMOID, y, 0);
     return apply_real(functions[attrs->activation], y, 0);
 }
 
@@ -116,6 +121,8 @@ static double convolve(const struct patch *patch, int64_t channel)
     const struct tensor *w = &patch->call->in[1];
     int64_t depth = w->shape.dims[patch->axes];
     int64_t group = channel / (w->shape.dims[patch->axes + 1] / patch->call->attrs->conv.groups);
+    const struct tensor *gates = call_input(patch->call, 4);
+    struct row gate = row_at(gates, patch->image * gates->strides[0]);
 
     double sum = 0;
     for (int64_t i = 0; i < patch->taps && depth > 0; i++) {
@@ -124,8 +131,10 @@ static double convolve(const struct patch *patch, int64_t channel)
         struct row filter = {w->data, w->dtype,
                              tap.w_offset + channel * w->strides[patch->axes + 1],
                              w->strides[patch->axes]};
-        for (int64_t c = 0; c < depth; c++)
-            sum += row_load(&x, group * depth + c) * row_load(&filter, c);
+        for (int64_t c = 0; c < depth; c++) {
+            double factor = gate.dtype == DT_NONE ? 1 : row_load(&gate, group * depth + c);
+            sum += row_load(&x, group * depth + c) * factor * row_load(&filter, c);
+        }
     }
     return sum;
 }
@@ -141,7 +150,10 @@ static void convolve_all(const struct call *call, bool is_transposed)
         struct patch patch = patch_at(call, &attrs->window, walk.rows - walk.left, is_transposed);
         for (int64_t m = 0; m < walk.length; m++) {
             double sum = convolve(&patch, m) + row_load_or_zero(&bias, m);
-            row_store(&walk.row[0], m, activate(attrs, sum + row_load_or_zero(&walk.row[1], m)));
+            double residual = row_load_or_zero(&walk.row[1], m);
+            row_store(&walk.row[0], m,
+                      attrs->residual_place == RESIDUAL_INSIDE ? activate(attrs, sum + residual)
+                                                               : activate(attrs, sum) + residual);
         }
     }
 }

@@ -2,14 +2,20 @@
 #include <float.h>
 #include <math.h>
 
+#include "base/macros.h"
 #include "graph/compiler/passes/passes.h"
+#include "graph/ops/window.h"
+
+static const struct node *conv_of(const struct value *value)
+{
+    const struct node *node = value->producer;
+    return node && (node->op == &op_conv || node->op == &op_conv_transpose) ? node : NULL;
+}
 
 /* The convolution that gives this value, if nothing else reads it. */
 static const struct node *own_conv(const struct value *value)
 {
-    const struct node *node = value->producer;
-    bool is_conv = node && (node->op == &op_conv || node->op == &op_conv_transpose);
-    return is_conv && is_used_once(value) ? node : NULL;
+    return is_used_once(value) ? conv_of(value) : NULL;
 }
 
 /* The same, if it has no activation yet and its result has the shape of the node that reads it. */
@@ -169,26 +175,41 @@ struct value *rule_fold_channel_constants(struct graph *graph, const struct node
     return NULL;
 }
 
+/* `conv` gives input i of the sum, or is NULL. */
+static struct value *take_residual(struct graph *graph, const struct node *sum, int i,
+                                   const struct node *conv, enum residual_place place)
+{
+    if (!conv || conv->in[3] || !dims_equal(&sum->in[1 - i]->shape, &sum->in[i]->shape))
+        return NULL;
+
+    struct node draft = *conv;
+    draft.attrs.kernel.conv.residual_place = place;
+    draft_set_input(graph, &draft, 3, sum->in[1 - i]);
+    return graph_add(graph, &draft);
+}
+
+/* A convolution with no activation comes first, since it can still take one that follows. */
 struct value *rule_fuse_conv_residual(struct graph *graph, const struct node *node,
                                       const struct node *original)
 {
     (void)original;
-    for (int i = 0; i < 2 && value_function(node->out[0], FN_ADD); i++) {
-        const struct node *conv = open_conv(node, i);
-        if (!conv || conv->in[3] || !dims_equal(&node->in[1 - i]->shape, &node->in[i]->shape))
-            continue;
+    if (!value_function(node->out[0], FN_ADD))
+        return NULL;
 
-        struct node draft = *conv;
-        draft_set_input(graph, &draft, 3, node->in[1 - i]);
-        return graph_add(graph, &draft);
-    }
-    return NULL;
+    struct value *fused = NULL;
+    for (int i = 0; i < 2 && !fused; i++)
+        fused = take_residual(graph, node, i, open_conv(node, i), RESIDUAL_INSIDE);
+    for (int i = 0; i < 2 && !fused; i++)
+        fused = take_residual(graph, node, i, own_conv(node->in[i]), RESIDUAL_OUTSIDE);
+    return fused;
 }
 
 /* Bounds what the convolution gives on one side, if it is still a clamp then. */
 static bool add_bound(struct conv_attrs *attrs, enum function function, double bound)
 {
-    if (attrs->activation == ACTIVATION_HARD_SWISH || isnan(bound))
+    bool clamps = attrs->activation == ACTIVATION_NONE || attrs->activation == ACTIVATION_RELU ||
+                  attrs->activation == ACTIVATION_CLAMP;
+    if (!clamps || attrs->residual_place == RESIDUAL_OUTSIDE || isnan(bound))
         return false;
 
     if (attrs->activation != ACTIVATION_CLAMP) {
@@ -219,6 +240,72 @@ static struct value *fuse_bound(struct graph *graph, const struct node *node)
     return NULL;
 }
 
+/* The node that applies the function to give this value, if nothing else reads that. */
+static const struct node *own_function(const struct value *value, enum function function)
+{
+    return is_used_once(value) ? value_function(value, function) : NULL;
+}
+
+/* Whether the value is min(x, 0) times a constant, which becomes `slope`. */
+static bool is_leak(struct value *value, const struct value *x, float *slope)
+{
+    const struct node *product = own_function(value, FN_MUL);
+    for (int i = 0; product && i < 2; i++) {
+        double factor, zero;
+        const struct node *below = own_function(product->in[i], FN_MIN);
+        if (below && below->in[0] == x && value_is_scalar(below->in[1], &zero) && zero == 0 &&
+            value_is_scalar(product->in[1 - i], &factor) && fabs(factor) <= FLT_MAX) {
+            *slope = (float)factor;
+            return *slope == factor;
+        }
+    }
+    return false;
+}
+
+/* SiLU and leaky ReLU are each spelled with two readings of x. Returns x if the node is one. */
+static const struct value *match_formula(const struct node *node, enum activation *activation,
+                                         float *slope)
+{
+    for (int i = 0; i < 2 && value_function(node->out[0], FN_MUL); i++) {
+        const struct node *sigmoid = own_function(node->in[i], FN_SIGMOID);
+        if (sigmoid && sigmoid->in[0] == node->in[1 - i]) {
+            *activation = ACTIVATION_SILU;
+            return sigmoid->in[0];
+        }
+    }
+
+    for (int i = 0; i < 2 && value_function(node->out[0], FN_ADD); i++) {
+        const struct node *relu = own_function(node->in[i], FN_RELU);
+        if (relu && is_leak(node->in[1 - i], relu->in[0], slope)) {
+            *activation = ACTIVATION_LEAKY_RELU;
+            return relu->in[0];
+        }
+    }
+    return NULL;
+}
+
+/* Returns x if the node is an activation of it, and nothing else reads x. */
+static const struct value *match_activation(const struct node *node, enum activation *activation,
+                                            float *slope)
+{
+    static const struct {
+        enum function function;
+        enum activation activation;
+    } functions[] = {{FN_RELU, ACTIVATION_RELU},
+                     {FN_HARD_SWISH, ACTIVATION_HARD_SWISH},
+                     {FN_SIGMOID, ACTIVATION_SIGMOID}};
+
+    for (size_t i = 0; i < COUNT_OF(functions); i++) {
+        if (value_function(node->out[0], functions[i].function)) {
+            *activation = functions[i].activation;
+            return is_used_once(node->in[0]) ? node->in[0] : NULL;
+        }
+    }
+
+    const struct value *x = match_formula(node, activation, slope);
+    return x && x->uses <= 2 ? x : NULL;
+}
+
 struct value *rule_fuse_conv_activation(struct graph *graph, const struct node *node,
                                         const struct node *original)
 {
@@ -227,13 +314,48 @@ struct value *rule_fuse_conv_activation(struct graph *graph, const struct node *
     if (value_function(result, FN_MAX) || value_function(result, FN_MIN))
         return fuse_bound(graph, node);
 
-    enum activation activation = value_function(result, FN_RELU)         ? ACTIVATION_RELU
-                                 : value_function(result, FN_HARD_SWISH) ? ACTIVATION_HARD_SWISH
-                                                                         : ACTIVATION_NONE;
-    if (activation == ACTIVATION_NONE || !open_conv(node, 0))
+    enum activation activation;
+    float slope = 0;
+    const struct value *x = match_activation(node, &activation, &slope);
+    const struct node *conv = x ? conv_of(x) : NULL;
+    if (!conv || conv->attrs.kernel.conv.activation != ACTIVATION_NONE ||
+        !dims_equal(&x->shape, &result->shape))
         return NULL;
 
-    struct node draft = *node->in[0]->producer;
+    struct node draft = *conv;
     draft.attrs.kernel.conv.activation = activation;
+    draft.attrs.kernel.conv.slope = slope;
     return graph_add(graph, &draft);
+}
+
+/* With more taps or groups, gating each patch would cost more than the step that it saves. */
+static bool is_pointwise(const struct node *conv)
+{
+    const struct conv_attrs *attrs = &conv->attrs.kernel.conv;
+    bool has_one_tap = true;
+    for (int i = 0; i < conv->in[0]->shape.rank - 2; i++)
+        has_one_tap &= attrs->window.axes[i].taps == 1;
+    return has_one_tap && attrs->groups == 1;
+}
+
+/* Squeeze-and-excitation ends by scaling each channel of each image, for a conv to read. */
+struct value *rule_fuse_conv_gate(struct graph *graph, const struct node *node,
+                                  const struct node *original)
+{
+    (void)original;
+    if (node->op != &op_conv || node->in[4] || !is_pointwise(node))
+        return NULL;
+
+    const struct node *product = own_function(node->in[0], FN_MUL);
+    for (int i = 0; product && i < 2; i++) {
+        struct value *x = product->in[i], *gate = product->in[1 - i];
+        if (!dims_equal(&x->shape, &node->in[0]->shape) || !conv_gate_fits(gate, x))
+            continue;
+
+        struct node draft = *node;
+        draft_set_input(graph, &draft, 0, x);
+        draft_set_input(graph, &draft, 4, gate);
+        return graph_add(graph, &draft);
+    }
+    return NULL;
 }

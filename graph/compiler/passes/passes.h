@@ -50,6 +50,7 @@ rule rule_fold_padding;
 rule rule_fold_channel_constants;
 rule rule_fuse_conv_residual;
 rule rule_fuse_conv_activation;
+rule rule_fuse_conv_gate;
 rule rule_fuse_embeddings;
 rule rule_fuse_chain;
 

@@ -11,7 +11,7 @@ static rule *const passes[][MAX_RULES] = {
     {rule_fuse_attention},
     {rule_keep_channels_last},
     {rule_fold_padding, rule_fold_channel_constants, rule_fuse_conv_residual,
-     rule_fuse_conv_activation},
+     rule_fuse_conv_activation, rule_fuse_conv_gate},
     {rule_classify_mask, rule_use_weights, rule_fuse_quantized_matmul, rule_fuse_quantized_bias,
      rule_fuse_bias, rule_unflatten_rows, rule_fuse_activation, rule_fuse_residual},
     {rule_merge_projections},

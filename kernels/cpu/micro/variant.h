@@ -20,14 +20,9 @@ BIND_PREPARE(ISA_SYMBOL, paired_linear_in_place)
 
 _Static_assert(MAX_PANEL_COLUMNS % PANEL_COLUMNS == 0, "blocks must hold whole panels");
 
-BIND_PREPARE(ISA_SYMBOL, conv)
-BIND_PREPARE(ISA_SYMBOL, conv_transpose)
-BIND_PREPARE(ISA_SYMBOL, depthwise)
 BIND_PREPARE(ISA_SYMBOL, linear)
 BIND_PREPARE(ISA_SYMBOL, linear_in_place)
 
-BIND_RUN(ISA_SYMBOL, conv)
-BIND_RUN(ISA_SYMBOL, depthwise)
 BIND_RUN(ISA_SYMBOL, linear)
 BIND_RUN(ISA_SYMBOL, matmul)
 
@@ -47,12 +42,6 @@ static const struct kernel isa_kernels[] = {
 #endif
     {"linear", "packed_" ISA_NAME, ISA_NEEDS, accepts_narrow_floats, prepare_linear, linear_release,
      WEIGHT_AND_BIAS, run_linear, prepare_linear_in_place},
-    {"conv", "depthwise_" ISA_NAME, ISA_NEEDS, depthwise_accepts, prepare_depthwise,
-     depthwise_release, WEIGHT_AND_BIAS, .run = run_depthwise},
-    {"conv", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv, conv_release,
-     WEIGHT_AND_BIAS, .run = run_conv},
-    {"conv_transpose", "packed_" ISA_NAME, ISA_NEEDS, conv_accepts, prepare_conv_transpose,
-     conv_release, WEIGHT_AND_BIAS, .run = run_conv},
     {"matmul", "tiled_" ISA_NAME, ISA_NEEDS, NULL, matmul_prepare, matmul_release, 0,
      .run = run_matmul},
 };

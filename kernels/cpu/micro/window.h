@@ -50,8 +50,7 @@ VECTOR_INLINE void slide_tile(enum function function, const struct window_fold *
 
     float *y = w->y + tile.pixel * w->y_stride + tile.channel;
     FOR_TILE(tile.pixels, tile.vectors,
-             vec_store(y + i * w->y_stride + j * LANES,
-                       vec_clamp(sums[i][j], w->bounds.low, w->bounds.high), tile.lanes));
+             vec_store(y + i * w->y_stride + j * LANES, sums[i][j], tile.lanes));
 }
 
 VECTOR_INLINE void slide_pixels(enum function function, const struct window_fold *w, int64_t pixel,

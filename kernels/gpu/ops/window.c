@@ -36,6 +36,8 @@ static void begin_window(struct gpu_task *task, struct gpu_window *own, const st
     }
 }
 
+_Static_assert(SLOT_GATE == SLOT_IN0 + 4, "inputs are bound in order");
+
 static void begin_conv(struct gpu_task *task, const struct call *call)
 {
     struct gpu_conv_args *args = task_arguments(task);
@@ -44,6 +46,8 @@ static void begin_conv(struct gpu_task *task, const struct call *call)
     begin_window(task, &args->window, call, &call->attrs->conv.window);
     task_bind(task, SLOT_IN1, w, 2);
     memset(task->operands[SLOT_IN1].strides, 0, sizeof task->operands[SLOT_IN1].strides);
+    for (int axis = 1; axis < task->outer.rank; axis++)
+        task->operands[SLOT_GATE].strides[axis] = 0;
     task_join_axes(task);
 
     task->depth = w->shape.dims[w->shape.rank - 2];

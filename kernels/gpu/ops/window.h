@@ -3,6 +3,9 @@
 
 #include "kernels/gpu/task.h"
 
+/* A conv has one output, so its fifth input is bound to the slot of a second. */
+#define SLOT_GATE SLOT_OUT1
+
 /* One spatial axis of conv or pool. Those that a call lacks have one position and one tap. */
 struct gpu_window_axis {
     int64_t size, positions; /* of x, and of y */

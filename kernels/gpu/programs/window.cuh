@@ -11,7 +11,7 @@ using conv_task = task_with<gpu_conv_args>;
 using pool_task = task_with<gpu_pool_args>;
 
 struct pixel {
-    gpu_view views[5];               /* y, x, w, bias, residual */
+    gpu_view views[6];               /* y, x, w, bias, residual, gate */
     int64_t origin[WINDOW_MAX_AXES]; /* of its first tap in x, which may lie in the padding */
 };
 
@@ -76,7 +76,9 @@ DEVICE place find_tap(gpu_view &x, const Task &task, const pixel &pixel, const t
 DEVICE float load_input(const conv_task &task, const pixel &pixel, const tap &tap, int64_t channel)
 {
     gpu_view x;
-    return find_tap(x, task, pixel, tap) == INSIDE ? load<float>(at(x, channel)) : 0;
+    if (find_tap(x, task, pixel, tap) != INSIDE)
+        return 0;
+    return load<float>(at(x, channel)) * load_or(at(pixel.views[SLOT_GATE], channel), 1.0F);
 }
 
 DEVICE float load_weight(const conv_task &task, const tap &tap, int64_t channel, int64_t filter)
@@ -90,8 +92,9 @@ DEVICE float load_weight(const conv_task &task, const tap &tap, int64_t channel,
 DEVICE void store_conv(const conv_task &task, const pixel &pixel, int64_t filter, float sum)
 {
     const conv_attrs &attrs = task.conv;
-    float y = sum + load_or(at(pixel.views[SLOT_IN2], filter), 0.0F) +
-              load_or(at(pixel.views[SLOT_IN3], filter), 0.0F);
+    bool is_inside = attrs.residual_place == RESIDUAL_INSIDE;
+    float residual = load_or(at(pixel.views[SLOT_IN3], filter), 0.0F);
+    float y = sum + load_or(at(pixel.views[SLOT_IN2], filter), 0.0F) + (is_inside ? residual : 0);
 
     if (attrs.activation == ACTIVATION_RELU)
         y = apply(FN_RELU, y, y);
@@ -99,7 +102,13 @@ DEVICE void store_conv(const conv_task &task, const pixel &pixel, int64_t filter
         y = apply(FN_MIN, apply(FN_MAX, y, (float)attrs.low), (float)attrs.high);
     else if (attrs.activation == ACTIVATION_HARD_SWISH)
         y = apply(FN_HARD_SWISH, y, y);
-    store(at(pixel.views[SLOT_OUT], filter), y);
+    else if (attrs.activation == ACTIVATION_LEAKY_RELU)
+        y = apply(FN_RELU, y, y) + attrs.slope * apply(FN_MIN, y, 0.0F);
+    else if (attrs.activation == ACTIVATION_SIGMOID)
+        y = apply(FN_SIGMOID, y, y);
+    else if (attrs.activation == ACTIVATION_SILU)
+        y *= apply(FN_SIGMOID, y, y);
+    store(at(pixel.views[SLOT_OUT], filter), is_inside ? y : y + residual);
 }
 
 /* For each group, [positions, taps * depth] @ [taps * depth, columns]. The patches on the left

@@ -301,7 +301,9 @@ static bool check_variant(struct trial trial, const struct call_draft *expected)
 static bool is_variant(const struct rig *rig, const struct device *device, size_t index)
 {
     const struct kernel *kernel = &device->kernels[index];
-    return strcmp(kernel->op, rig->op) == 0 && kernel_is_usable(device, kernel);
+    const char *prefix = rig->kernel_prefix ? rig->kernel_prefix : "";
+    return strcmp(kernel->op, rig->op) == 0 && kernel_is_usable(device, kernel) &&
+           strncmp(kernel->name, prefix, strlen(prefix)) == 0;
 }
 
 /* Only the host is given such a call. */

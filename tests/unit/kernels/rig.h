@@ -43,9 +43,10 @@ struct rig_device {
 struct rig {
     const char *op;
     uint64_t random;
-    bool is_exact;          /* allow no error at all */
-    double bound;           /* the least error allowed, whatever the type */
-    bool judges_each_value; /* hold each element to the bound, rather than the tensor's norm */
+    bool is_exact;             /* allow no error at all */
+    double bound;              /* the least error allowed, whatever the type */
+    const char *kernel_prefix; /* optional: only the variants whose names start so */
+    bool judges_each_value;    /* hold each element to the bound, rather than the tensor's norm */
 
     struct rig_device devices[MAX_DEVICES];
     size_t device_count;

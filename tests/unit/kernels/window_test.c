@@ -91,7 +91,7 @@ struct layer {
     enum dtype dtype;
     union op_attrs attrs;
     int64_t filters;
-    bool has_bias, has_residual;
+    bool has_bias, has_residual, has_gate;
     enum spacing x, w, y, residual;
 };
 
@@ -101,7 +101,10 @@ static struct layer random_layer(struct rig *rig, enum dtype dtype, struct windo
     struct layer layer = {dtype, {.conv = {window, (int32_t)groups}}, .filters = filters};
     layer.has_bias = rig_below(rig, 4) > 0;
     layer.has_residual = rig_below(rig, 2);
-    layer.attrs.conv.activation = (enum activation)rig_below(rig, 4);
+    layer.attrs.conv.activation = (enum activation)rig_below(rig, ACTIVATION_COUNT);
+    layer.attrs.conv.slope = layer.attrs.conv.activation == ACTIVATION_LEAKY_RELU ? 0.1F : 0;
+    if (layer.has_residual && rig_below(rig, 2))
+        layer.attrs.conv.residual_place = RESIDUAL_OUTSIDE;
     if (layer.attrs.conv.activation == ACTIVATION_CLAMP) {
         layer.attrs.conv.low = -0.5;
         layer.attrs.conv.high = 0.75;
@@ -116,8 +119,16 @@ static struct layer random_layer(struct rig *rig, enum dtype dtype, struct windo
     return layer;
 }
 
-static void check_conv(struct rig *rig, const struct layer *layer, const struct shape *images,
-                       size_t count)
+static struct tensor gate_input(struct rig *rig, const struct layer *layer, struct shape image)
+{
+    for (int i = 1; i < image.rank - 1; i++)
+        image.dims[i] = 1;
+    return rig_input(rig, layer->dtype, image, layer->residual, 1);
+}
+
+/* One or two calls. */
+static void make_conv(struct rig *rig, const struct layer *layer, const struct shape *images,
+                      size_t count, struct call_draft calls[2])
 {
     const struct conv_attrs *attrs = &layer->attrs.conv;
     int axes = images->rank - 2;
@@ -128,7 +139,7 @@ static void check_conv(struct rig *rig, const struct layer *layer, const struct 
     w.dims[axes + 1] = layer->filters;
 
     /* Scaled so that the sums land where the activations bend. */
-    struct call_draft calls[2] = {{.attrs = &layer->attrs}};
+    calls[0] = (struct call_draft){.attrs = &layer->attrs};
     double depth = (double)shape_elements(&w) / (double)layer->filters;
     calls[0].in[1] = rig_input(rig, layer->dtype, w, layer->w, 5 / sqrt(depth + 1));
     if (layer->has_bias)
@@ -142,9 +153,26 @@ static void check_conv(struct rig *rig, const struct layer *layer, const struct 
         calls[i].in[0] = image_input(rig, layer->dtype, images[i], layer->x);
         if (layer->has_residual)
             calls[i].in[3] = rig_input(rig, layer->dtype, y, layer->residual, 1);
+        if (layer->has_gate)
+            calls[i].in[4] = gate_input(rig, layer, images[i]);
         calls[i].out[0] = rig_output(rig, layer->dtype, y, layer->y);
     }
+}
+
+static void check_conv(struct rig *rig, const struct layer *layer, const struct shape *images,
+                       size_t count)
+{
+    struct call_draft calls[2];
+    make_conv(rig, layer, images, count, calls);
     rig_check(rig, calls, count);
+}
+
+/* A layer that Winograd's kernel takes. */
+static struct layer winograd_layer(struct rig *rig, int32_t padding, int64_t filters)
+{
+    struct layer layer = random_layer(rig, DT_F32, square_window(2, 3, 1, padding), 1, filters);
+    layer.x = layer.y = layer.residual = rig_below(rig, 2) ? DENSE : PADDED;
+    return layer;
 }
 
 TEST_EACH(conv_is_right_for_any_window_and_groups, FLOAT_TYPE_COUNT)
@@ -163,12 +191,16 @@ TEST_EACH(conv_is_right_for_any_window_and_groups, FLOAT_TYPE_COUNT)
         int64_t channels = groups * (is_depthwise ? 1 : 1 + rig_below(&rig, 10));
         int64_t filters = groups * (is_depthwise ? 1 : RIG_PICK(&rig, channel_counts));
         struct layer layer = random_layer(&rig, float_types[_i], window, groups, filters);
+        layer.has_gate = rig_below(&rig, 4) == 0;
 
         struct shape images[2];
         for (size_t j = 0; j < COUNT_OF(images); j++)
             images[j] = random_image(&rig, &window, axes, channels);
         check_conv(&rig, &layer, images, COUNT_OF(images));
     }
+
+    struct layer layer = winograd_layer(&rig, 1, 16);
+    check_conv(&rig, &layer, &SHAPE(1, 10, 10, 16), 1);
 
     if (float_types[_i] != DT_F64)
         rig_assert_all_exercised(&rig);
@@ -189,6 +221,7 @@ TEST(conv_is_right_across_cache_blocks_and_pieces)
         {{4, {1, 5, 5, 8}}, 3, 2, 1, 1, 400, DENSE},
         {{4, {2, 9, 9, 400}}, 1, 1, 0, 1, 20, DENSE},
         {{4, {2, 9, 9, 40}}, 1, 2, 0, 2, 20, DENSE},
+        {{4, {1, 2, 3, 530}}, 1, 1, 0, 1, 70, DENSE},
         {{4, {1, 3, 3, 0}}, 3, 1, 1, 1, 5, DENSE},
         {{4, {1, 0, 3, 4}}, 1, 1, 1, 4, 4, DENSE},
         {{4, {1, 4, 11, 800}}, 3, 1, 1, 800, 800, DENSE},
@@ -207,6 +240,88 @@ TEST(conv_is_right_across_cache_blocks_and_pieces)
         layer.x = cases[c].spacing;
         check_conv(&rig, &layer, &cases[c].x, 1);
     }
+    rig_fini(&rig);
+}
+
+TEST(depthwise_lines_are_right_at_every_edge)
+{
+    static const int32_t windows[][2] = {{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}};
+    struct rig rig;
+    rig_init(&rig, "conv");
+    rig.kernel_prefix = "depthwise_";
+
+    for (size_t i = 0; i < 4 * COUNT_OF(windows); i++) {
+        int32_t taps = windows[i / 4][0], stride = windows[i / 4][1];
+        int64_t channels = (int64_t[]){16, 24, 35, 17}[i % 4];
+        struct window window = square_window(2, taps, stride, i % 4 ? taps / 2 : taps);
+        struct layer layer = random_layer(&rig, DT_F32, window, channels, channels);
+        layer.x = layer.y = i % 2 ? DENSE : PADDED;
+        layer.has_residual = false;
+
+        struct shape images[] = {SHAPE(2, 3, 1 + rig_below(&rig, 8), channels),
+                                 SHAPE(1, 2, (17 + rig_below(&rig, 7)) * stride, channels)};
+        check_conv(&rig, &layer, images, COUNT_OF(images));
+    }
+    rig_fini(&rig);
+}
+
+TEST(winograd_is_right_across_tiles_parts_and_blocks)
+{
+    static const struct {
+        struct shape x;
+        int32_t padding, filters;
+    } cases[] = {
+        {{4, {1, 12, 15, 17}}, 0, 33}, {{4, {2, 10, 11, 16}}, 1, 24}, {{4, {1, 9, 8, 70}}, 2, 17},
+        {{4, {1, 29, 26, 16}}, 1, 16}, {{4, {1, 1, 1, 20}}, 6, 48},
+    };
+    struct rig rig;
+    rig_init(&rig, "conv");
+    rig.kernel_prefix = "winograd_";
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct layer layer = winograd_layer(&rig, cases[i].padding, cases[i].filters);
+        check_conv(&rig, &layer, &cases[i].x, 1);
+    }
+
+    /* The most channels, and sizes that are known only at run time. */
+    struct layer layer = winograd_layer(&rig, 1, 16);
+    check_conv(&rig, &layer, (struct shape[]){SHAPE(1, 1, 37, 512), SHAPE(1, 2, 1, 512)}, 2);
+
+    rig_assert_all_exercised(&rig);
+    rig_fini(&rig);
+}
+
+TEST(winograd_spreads_no_infinity_beyond_its_window)
+{
+    struct rig rig;
+    rig_init(&rig, "conv");
+    rig.kernel_prefix = "winograd_";
+
+    struct call_draft calls[2];
+    struct layer layer = winograd_layer(&rig, 1, 40);
+    layer.attrs.conv.activation = ACTIVATION_RELU;
+    make_conv(&rig, &layer, &SHAPE(1, 11, 13, 16), 1, calls);
+    value_set(&calls[0].in[0], (3 * 13 + 4) * 16 + 5, INFINITY);
+    value_set(&calls[0].in[0], (10 * 13 + 12) * 16, NAN);
+    rig_check(&rig, calls, 1);
+
+    rig_assert_all_exercised(&rig);
+    rig_fini(&rig);
+}
+
+TEST(conv_of_whole_numbers_is_exact)
+{
+    struct rig rig;
+    rig_init(&rig, "conv");
+    rig.is_exact = true;
+
+    struct call_draft calls[2];
+    struct layer layer = {DT_F32, {.conv = {square_window(2, 3, 1, 1), 1}}, .filters = 16};
+    make_conv(&rig, &layer, &SHAPE(1, 10, 10, 16), 1, calls);
+    for (int input = 0; input < 2; input++)
+        for (int64_t i = 0; i < shape_elements(&calls[0].in[input].shape); i++)
+            value_set(&calls[0].in[input], i, (double)(rig_below(&rig, 511) - 255));
+    rig_check(&rig, calls, 1);
     rig_fini(&rig);
 }
 
@@ -230,6 +345,7 @@ TEST(conv_transpose_is_right_for_any_window_and_groups)
         image.dims[1 + axes] = groups * (axes == 1 ? 1 + rig_below(&rig, 90) : 3);
         struct layer layer = random_layer(&rig, float_types[i % 4 ? 0 : i / 4 % FLOAT_TYPE_COUNT],
                                           window, groups, groups * (1 + rig_below(&rig, 18)));
+        layer.has_gate = i % 5 == 0;
         check_conv(&rig, &layer, &image, 1);
     }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "kernels/cpu/blocks/block_isa.h"
+#include "kernels/cpu/conv/conv_isa.h"
 #include "kernels/cpu/low_precision/int8_isa.h"
 #include "tests/unit/harness.h"
 
@@ -11,6 +12,7 @@ extern const struct int8_isa modelled_avx512, modelled_vnni, modelled_amx;
 extern const struct kernel modelled_bf16, modelled_amx_bf16;
 extern const struct isa modelled_floats;
 extern const struct block_isa modelled_blocks;
+extern const struct conv_isa modelled_conv;
 
 static struct kernel kernels[128];
 
@@ -30,6 +32,7 @@ struct device *open_modelled_cpu(const char *op, int threads)
     count = append(count, &modelled_amx_bf16, 1);
     count = append(count, modelled_floats.kernels, modelled_floats.kernel_count);
     count = append(count, modelled_blocks.kernels, BLOCK_KERNEL_COUNT);
+    count = append(count, modelled_conv.kernels, CONV_KERNEL_COUNT);
 
     bool has_op = false;
     for (size_t i = 0; i < count; i++) {

@@ -103,9 +103,18 @@ TEST(an_image_that_is_added_is_the_residual)
     assert_rewrites(rule_fuse_conv_residual, before, after);
 }
 
-TEST(a_residual_does_not_move_before_the_activation)
+TEST(a_residual_stays_outside_the_activation)
 {
-    assert_keeps(rule_fuse_conv_residual, OPERANDS "y = add(conv(x, w, then=relu), skip);");
+    const char *before = OPERANDS "y = add(conv(x, w, then=relu), skip);";
+    const char *after = "y = conv(x, w, _, skip, then=relu, residual=outside);";
+    assert_rewrites(rule_fuse_conv_residual, before, after);
+}
+
+TEST(a_residual_goes_to_the_convolution_with_no_activation)
+{
+    const char *before = OPERANDS "y = add(conv(x, w, then=relu), conv(x, w, b));";
+    const char *after = "y = conv(x, w, b, conv(x, w, then=relu));";
+    assert_rewrites(rule_fuse_conv_residual, before, after);
 }
 
 TEST(an_image_that_broadcasts_is_no_residual)
@@ -154,4 +163,73 @@ TEST(a_convolution_that_is_read_twice_takes_no_activation)
 {
     assert_keeps(rule_fuse_conv_activation, OPERANDS "image = conv(x, w);"
                                                      "y = add(image, relu(image));");
+}
+
+TEST(a_bound_does_not_move_before_an_outside_residual)
+{
+    assert_keeps(rule_fuse_conv_activation,
+                 OPERANDS "y = min(conv(x, w, b, skip, then=relu, residual=outside), 0.5);");
+}
+
+TEST(an_image_times_its_sigmoid_is_silu)
+{
+    const char *before = OPERANDS "image = conv(x, w);"
+                                  "y = mul(sigmoid(image), image);";
+    assert_rewrites(rule_fuse_conv_activation, before, "y = conv(x, w, then=silu);");
+}
+
+TEST(a_sigmoid_that_gates_another_image_is_only_a_sigmoid)
+{
+    const char *before = OPERANDS "y = mul(skip, sigmoid(conv(x, w)));";
+    assert_rewrites(rule_fuse_conv_activation, before, "y = mul(skip, conv(x, w, then=sigmoid));");
+}
+
+TEST(silu_stays_if_its_parts_have_other_readers)
+{
+    assert_keeps(rule_fuse_conv_activation, OPERANDS "image = conv(x, w);"
+                                                     "y = add(mul(image, sigmoid(image)), image);");
+    assert_keeps(rule_fuse_conv_activation, OPERANDS "image = conv(x, w);"
+                                                     "share = sigmoid(image);"
+                                                     "y = add(mul(image, share), share);");
+}
+
+TEST(a_relu_with_a_leak_is_one_activation)
+{
+    const char *before = OPERANDS "image = conv(x, w);"
+                                  "y = add(relu(image), mul(min(image, 0.0), 0.25));";
+    const char *after = "y = conv(x, w, then=leaky_relu, slope=0.25);";
+    assert_rewrites(rule_fuse_conv_activation, before, after);
+}
+
+TEST(a_leak_from_elsewhere_or_for_each_channel_stays)
+{
+    assert_keeps(rule_fuse_conv_activation,
+                 OPERANDS "image = conv(x, w);"
+                          "y = add(relu(image), mul(min(image, 0.5), 0.25));");
+    assert_keeps(rule_fuse_conv_activation,
+                 OPERANDS "image = conv(x, w);"
+                          "y = add(relu(image), mul(min(image, 0.0), c));");
+}
+
+#define GATED                                \
+    OPERANDS "input gate FP32[batch,1,1,2];" \
+             "constant point FP32[1,1,2,3];"
+
+TEST(a_scale_for_each_channel_of_each_image_is_a_gate)
+{
+    const char *before = GATED "y = conv(mul(gate, x), point, b);";
+    assert_rewrites(rule_fuse_conv_gate, before, "y = conv(x, point, b, _, gate);");
+}
+
+TEST(a_gate_stays_before_several_taps_or_several_readers)
+{
+    assert_keeps(rule_fuse_conv_gate, GATED "y = conv(mul(x, gate), w);");
+    assert_keeps(rule_fuse_conv_gate, GATED "image = mul(x, gate);"
+                                            "y = add(conv(image, point), conv(image, point, b));");
+}
+
+TEST(a_scale_for_each_position_is_no_gate)
+{
+    assert_keeps(rule_fuse_conv_gate,
+                 GATED "y = conv(mul(x, reduce(x, by=mean, axes=[3])), point);");
 }

@@ -38,7 +38,7 @@ struct attribute {
     enum form form;
     enum dtype dtype; /* how each of its numbers is stored */
     double usual;     /* what it is unless it is written */
-    const char *words[5];
+    const char *words[8];
 };
 
 #define NODE(field) offsetof(struct node, field)
@@ -62,7 +62,10 @@ static const struct attribute attributes[] = {
     {&op_conv, "dilation", KERNEL(conv.window.axes[0].dilation), FORM(WINDOW), .usual = 1},
     {&op_conv, "padding", KERNEL(conv.window.padding), WORDS("explicit", "same_upper")},
     {&op_conv, "groups", KERNEL(conv.groups), NUMBER(I32), .usual = 1},
-    {&op_conv, "then", KERNEL(conv.activation), WORDS("none", "relu", "clamp", "hard_swish")},
+    {&op_conv, "then", KERNEL(conv.activation),
+     WORDS("none", "relu", "clamp", "hard_swish", "leaky_relu", "sigmoid", "silu")},
+    {&op_conv, "slope", KERNEL(conv.slope), NUMBER(F32)},
+    {&op_conv, "residual", KERNEL(conv.residual_place), WORDS("inside", "outside")},
     {&op_conv, "low", KERNEL(conv.low), NUMBER(F64)},
     {&op_conv, "high", KERNEL(conv.high), NUMBER(F64)},
     {&op_cumsum, "axis", KERNEL(cumsum.axis), NUMBER(I32)},
