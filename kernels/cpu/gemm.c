@@ -124,16 +124,9 @@ static struct block read_a(const struct share *share, const struct cpu_gemm *gem
                            const struct gemm_region *region, int64_t k)
 {
     struct gemm_scratch *scratch = share->scratch;
-    if (!gemm->gather) {
-        struct block a = block_part(gemm->a, region->row, k, region->rows, region->depth);
-        return region->is_paired ? stage_a(share, gemm->pairing, a, k)
-                                 : block_read(share->isa, a, scratch->a);
-    }
-
-    int64_t depth = MIN(gemm->a.columns - k, region->depth);
-    struct block a = block_of_floats(scratch->a, region->rows, depth, depth);
-    gemm->gather(share, gemm, a, region->row, k);
-    return a;
+    struct block a = block_part(gemm->a, region->row, k, region->rows, region->depth);
+    return region->is_paired ? stage_a(share, gemm->pairing, a, k)
+                             : block_read(share->isa, a, scratch->a);
 }
 
 static struct block region_of(struct block whole, const struct gemm_region *region)
@@ -141,7 +134,7 @@ static struct block region_of(struct block whole, const struct gemm_region *regi
     return block_part(whole, region->row, region->column, region->rows, region->columns);
 }
 
-/* The first part of the sums starts from the bias and the residual, and the last is activated. */
+/* The first part of the sums starts from the bias, and the last is activated. */
 static struct panel_product plan_part(const struct share *share, const struct cpu_gemm *gemm,
                                       const struct gemm_region *region, int64_t k, struct block a,
                                       const struct block *c)
@@ -155,7 +148,6 @@ static struct panel_product plan_part(const struct share *share, const struct cp
         .a_stride = a.stride,
         .c = c->data,
         .c_stride = c->stride,
-        .bounds = is_last ? gemm->bounds : NULL,
         .activation = is_last ? gemm->activation : FN_COPY,
         .is_next_16_bit = dtype_size(gemm->b.dtype) == sizeof(uint16_t),
         .paired_rows = scratch->paired_rows,
@@ -165,8 +157,6 @@ static struct panel_product plan_part(const struct share *share, const struct cp
             pairing_panel(gemm->pairing, share->isa, &gemm->b, k, region->column);
 
     struct block residual = k > 0 ? *c : (struct block){0};
-    if (k == 0 && gemm->residual.dtype != DT_NONE)
-        residual = block_read(share->isa, region_of(gemm->residual, region), scratch->c);
     product.residual = residual.data;
     product.residual_stride = residual.stride;
 

@@ -1,4 +1,4 @@
-/* gemm.h: the blocked product behind linear, matmul and conv.
+/* gemm.h: the blocked product behind linear and matmul.
  *
  * c is cut into blocks of rows, and each of those into panels as wide as the register tile. The
  * sum for an element runs in order of k, in parts that k alone fixes. Its bits therefore depend on
@@ -9,22 +9,14 @@
 #include "kernels/cpu/pairing.h"
 #include "kernels/cpu/stream.h"
 
-/* c = activation(clamp(a @ b + bias + residual)), for one matrix of a batch. */
+/* c = activation(a @ b + bias), for one matrix of a batch. */
 struct cpu_gemm {
     struct block a, b, c;
     struct row bias; /* may be absent */
     enum function activation;
     bool is_packed; /* b's data is as gemm_pack() leaves it, and its strides mean nothing */
 
-    /* The rest is optional. */
-    const struct pairing *pairing; /* of a packed b; a needs float rows */
-    struct block residual;
-    const struct bounds *bounds;
-
-    /* For an `a` that has only a size: fills `to` with its part from (row, column) on. */
-    void (*gather)(const struct share *share, const struct cpu_gemm *gemm, struct block to,
-                   int64_t row, int64_t column);
-    int64_t position; /* for its use */
+    const struct pairing *pairing; /* optional, of a packed b; a needs float rows */
 };
 
 /* The units of one product of m rows with b. */

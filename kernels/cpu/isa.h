@@ -53,7 +53,7 @@ struct paired_panel {
     float scale[MAX_PANEL_COLUMNS], start[MAX_PANEL_COLUMNS];
 };
 
-/* c [m,n] = activation(clamp(a [m,k] @ b [k,n] + bias + residual)), for n up to `panel_columns`.
+/* c [m,n] = activation(a [m,k] @ b [k,n] + bias + residual), for n up to `panel_columns`.
  * Each sum runs in order of k, and the other terms come last. */
 struct panel_product {
     int64_t m, n, k;
@@ -71,7 +71,6 @@ struct panel_product {
 
     float *c;
     int64_t c_stride;
-    const struct bounds *bounds; /* optional */
     enum function activation;
 
     const void *next;    /* optional: memory of b's size, to fetch into the cache meanwhile */

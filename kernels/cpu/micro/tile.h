@@ -125,10 +125,6 @@ VECTOR_INLINE void finish_tile(const struct panel_product *p, struct tile tile, 
         add_matrix(sums, tile, p->bias, 0, p->n);
     if (p->residual)
         add_matrix(sums, tile, p->residual, p->residual_stride, p->n);
-    if (p->bounds) {
-        FOR_TILE(tile.rows, tile.vectors,
-                 sums[i][j] = vec_clamp(sums[i][j], p->bounds->low, p->bounds->high));
-    }
 
     /* Copies, since the compiler must assume that a store to c changes `p`. */
     int64_t stride = p->c_stride;
