@@ -96,7 +96,7 @@ enum status winograd_prepare(const struct conv_isa *isa, const struct call *sign
 
 /* Cutting a call into blocks */
 
-struct tiling {
+struct winograd_cut {
     struct conv_layer layer;
     int64_t down, across, tiles; /* in an image, and in all */
     int64_t blocks, block_tiles;
@@ -106,30 +106,30 @@ struct tiling {
     int64_t panel_floats, sums_start, inputs_start, slice_stride;
 };
 
-static struct tiling tiling_of(const struct share *share)
+static struct winograd_cut cut_of(const struct share *share)
 {
     const struct conv_filters *filters = share->state;
     const int64_t *y = share->call->out[0].shape.dims;
     int64_t slices = DIV_CEIL(filters->channels, LINE_FLOATS);
     int64_t parts = DIV_CEIL(filters->channels, PART_CHANNELS);
 
-    struct tiling tiling = {
+    struct winograd_cut cut = {
         .layer = layer_of_conv(share->call),
         .down = DIV_CEIL(y[1], TILE_SIDE),
         .across = DIV_CEIL(y[2], TILE_SIDE),
         .part_channels = DIV_CEIL(slices, parts) * LINE_FLOATS,
         .panel_floats = POINTS_FLOATS(WINOGRAD_VECTORS * share->isa->lanes),
     };
-    tiling.tiles = y[0] * tiling.down * tiling.across;
-    tiling.sums_start = tiling.part_channels * tiling.panel_floats;
+    cut.tiles = y[0] * cut.down * cut.across;
+    cut.sums_start = cut.part_channels * cut.panel_floats;
 
-    int64_t tile_floats = tiling.panel_floats + slices * POINTS_FLOATS(LINE_FLOATS);
-    int64_t most_tiles = (POINT_FLOATS - tiling.sums_start) / tile_floats;
-    tiling.blocks = DIV_CEIL(tiling.tiles, MIN(most_tiles, MOST_TILES));
-    tiling.block_tiles = DIV_CEIL(tiling.tiles, tiling.blocks);
-    tiling.inputs_start = tiling.sums_start + tiling.block_tiles * tiling.panel_floats;
-    tiling.slice_stride = tiling.block_tiles * POINTS_FLOATS(LINE_FLOATS);
-    return tiling;
+    int64_t tile_floats = cut.panel_floats + slices * POINTS_FLOATS(LINE_FLOATS);
+    int64_t most_tiles = (POINT_FLOATS - cut.sums_start) / tile_floats;
+    cut.blocks = DIV_CEIL(cut.tiles, MIN(most_tiles, MOST_TILES));
+    cut.block_tiles = DIV_CEIL(cut.tiles, cut.blocks);
+    cut.inputs_start = cut.sums_start + cut.block_tiles * cut.panel_floats;
+    cut.slice_stride = cut.block_tiles * POINTS_FLOATS(LINE_FLOATS);
+    return cut;
 }
 
 /* One block */
@@ -177,28 +177,28 @@ static struct winograd_input input_at(const struct sliding *sliding, int64_t ima
     return tile;
 }
 
-static void load_block(const struct share *share, const struct tiling *tiling, int64_t first,
+static void load_block(const struct share *share, const struct winograd_cut *cut, int64_t first,
                        int64_t tiles)
 {
     const struct conv_filters *filters = share->state;
     struct winograd_scratch *scratch = share->scratch;
     for (int64_t i = 0; i < tiles; i++) {
-        int64_t line = (first + i) / tiling->across;
-        int64_t image = line / tiling->down;
-        int64_t top = line % tiling->down * TILE_SIDE;
-        int64_t left = (first + i) % tiling->across * TILE_SIDE;
-        place_tile(&scratch->places[i], &tiling->layer, image, top, left);
+        int64_t line = (first + i) / cut->across;
+        int64_t image = line / cut->down;
+        int64_t top = line % cut->down * TILE_SIDE;
+        int64_t left = (first + i) % cut->across * TILE_SIDE;
+        place_tile(&scratch->places[i], &cut->layer, image, top, left);
 
-        struct winograd_input input = input_at(&tiling->layer.sliding, image, top, left);
-        input.points = scratch->points + tiling->inputs_start + i * POINTS_FLOATS(LINE_FLOATS);
-        input.slice_stride = tiling->slice_stride;
+        struct winograd_input input = input_at(&cut->layer.sliding, image, top, left);
+        input.points = scratch->points + cut->inputs_start + i * POINTS_FLOATS(LINE_FLOATS);
+        input.slice_stride = cut->slice_stride;
         filters->isa->transform_input(&input);
     }
 }
 
 /* The channels from k on of a panel. After the last comes the next panel, and then the first. */
-static struct winograd_part part_at(const struct conv_filters *filters, const struct tiling *tiling,
-                                    int64_t column, int64_t k)
+static struct winograd_part part_at(const struct conv_filters *filters,
+                                    const struct winograd_cut *cut, int64_t column, int64_t k)
 {
     if (k >= filters->channels) {
         column =
@@ -207,36 +207,36 @@ static struct winograd_part part_at(const struct conv_filters *filters, const st
     }
     struct block panel = filters_panel(filters, 0, column);
     return (struct winograd_part){block_address(&panel, k, 0),
-                                  MIN(tiling->part_channels, filters->channels - k), panel.stride,
+                                  MIN(cut->part_channels, filters->channels - k), panel.stride,
                                   filters->channels * panel.stride};
 }
 
-static void multiply_panel(const struct share *share, const struct tiling *tiling, int64_t tiles,
+static void multiply_panel(const struct share *share, const struct winograd_cut *cut, int64_t tiles,
                            int64_t column)
 {
     const struct conv_filters *filters = share->state;
     float *points = ((struct winograd_scratch *)share->scratch)->points;
 
-    for (int64_t k = 0; k < filters->channels; k += tiling->part_channels) {
-        struct winograd_part part = part_at(filters, tiling, column, k);
+    for (int64_t k = 0; k < filters->channels; k += cut->part_channels) {
+        struct winograd_part part = part_at(filters, cut, column, k);
         filters->isa->transform_filters(points, &part);
         filters->isa->multiply_points(&(struct winograd_product){
             .tiles = tiles,
             .channels = part.channels,
             .columns = part.columns,
-            .inputs = points + tiling->inputs_start + k / LINE_FLOATS * tiling->slice_stride,
+            .inputs = points + cut->inputs_start + k / LINE_FLOATS * cut->slice_stride,
             .filters = points,
-            .slice_stride = tiling->slice_stride,
-            .sums = points + tiling->sums_start,
+            .slice_stride = cut->slice_stride,
+            .sums = points + cut->sums_start,
             .adds_to_sums = k > 0,
-            .next = part_at(filters, tiling, column, k + part.channels),
+            .next = part_at(filters, cut, column, k + part.channels),
         });
     }
 }
 
 /* Returns a bit for each tile whose sums are not all finite. */
-static uint64_t store_tiles(const struct share *share, const struct tiling *tiling, int64_t tiles,
-                            int64_t column)
+static uint64_t store_tiles(const struct share *share, const struct winograd_cut *cut,
+                            int64_t tiles, int64_t column)
 {
     const struct conv_filters *filters = share->state;
     const struct winograd_scratch *scratch = share->scratch;
@@ -247,10 +247,10 @@ static uint64_t store_tiles(const struct share *share, const struct tiling *tili
         const struct tile_place *place = &scratch->places[i];
         struct winograd_output output = {
             .results = {place->height * place->width, column, columns, place->y,
-                        tiling->layer.residual.data ? place->residual : NULL, &filters->finish},
+                        cut->layer.residual.data ? place->residual : NULL, &filters->finish},
             .height = place->height,
             .width = place->width,
-            .sums = scratch->points + tiling->sums_start + i * tiling->panel_floats,
+            .sums = scratch->points + cut->sums_start + i * cut->panel_floats,
             .bias = filters->bias + column,
         };
         spoiled |= (uint64_t)!filters->isa->transform_output(&output) << i;
@@ -258,7 +258,7 @@ static uint64_t store_tiles(const struct share *share, const struct tiling *tili
     return spoiled;
 }
 
-static void compute_directly(const struct share *share, const struct tiling *tiling,
+static void compute_directly(const struct share *share, const struct winograd_cut *cut,
                              uint64_t spoiled, int64_t column)
 {
     const struct conv_filters *filters = share->state;
@@ -271,31 +271,31 @@ static void compute_directly(const struct share *share, const struct tiling *til
     for (; spoiled; spoiled &= spoiled - 1) {
         const struct tile_place *place = &scratch->places[__builtin_ctzll(spoiled)];
         for (int64_t i = 0; i < place->height; i++)
-            lines[count++] = (struct conv_region){place->pixel + i * tiling->layer.y.shape.dims[2],
+            lines[count++] = (struct conv_region){place->pixel + i * cut->layer.y.shape.dims[2],
                                                   place->width, 0, column, columns};
     }
     for (int64_t i = 0; i < count; i++)
-        direct_compute_region(share, &tiling->layer, &lines[i]);
+        direct_compute_region(share, &cut->layer, &lines[i]);
 }
 
 static void compute(const struct share *share)
 {
     const struct conv_filters *filters = share->state;
-    struct tiling tiling = tiling_of(share);
+    struct winograd_cut cut = cut_of(share);
     int64_t panels = filters_panel_count(filters);
 
     bool is_loaded = false;
     for (int64_t unit = share->begin; unit < share->end; unit++) {
-        int64_t first = unit / panels * tiling.block_tiles;
-        int64_t tiles = MIN(tiling.block_tiles, tiling.tiles - first);
+        int64_t first = unit / panels * cut.block_tiles;
+        int64_t tiles = MIN(cut.block_tiles, cut.tiles - first);
         int64_t column = unit % panels * filters->panel_columns;
         if (!is_loaded || column == 0)
-            load_block(share, &tiling, first, tiles);
+            load_block(share, &cut, first, tiles);
 
-        multiply_panel(share, &tiling, tiles, column);
-        uint64_t spoiled = store_tiles(share, &tiling, tiles, column);
+        multiply_panel(share, &cut, tiles, column);
+        uint64_t spoiled = store_tiles(share, &cut, tiles, column);
         if (spoiled)
-            compute_directly(share, &tiling, spoiled, column);
+            compute_directly(share, &cut, spoiled, column);
         is_loaded = !spoiled;
     }
 }
@@ -303,10 +303,10 @@ static void compute(const struct share *share)
 static struct workload measure(const struct share *whole)
 {
     const struct conv_filters *filters = whole->state;
-    struct tiling tiling = tiling_of(whole);
-    double tiles = (double)tiling.block_tiles, channels = (double)filters->channels;
+    struct winograd_cut cut = cut_of(whole);
+    double tiles = (double)cut.block_tiles, channels = (double)filters->channels;
     double filter_cost = tiles * channels * TILE_POINTS + (tiles + channels) * TRANSFORM_COST;
-    return (struct workload){tiling.blocks * filters_panel_count(filters),
+    return (struct workload){cut.blocks * filters_panel_count(filters),
                              filter_cost * (double)filters->panel_columns,
                              tiles * channels * TRANSFORM_COST};
 }
