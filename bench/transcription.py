@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import ExitStack
 from difflib import SequenceMatcher
 from functools import partial
 from itertools import product
@@ -17,6 +18,9 @@ MODEL = "openai/whisper-base"
 READING = ROOT / "tests" / "fixtures" / "speech" / "reading.opus"
 COMPUTE_TYPES = {"f32": "float32", "int8": "int8"}
 ROUNDS = 5
+
+# Its products use AVX-512 by themselves, and its other kernels only if told to.
+ISAS = ["", "AVX512"] if "avx512bw" in Path("/proc/cpuinfo").read_text() else [""]
 
 # Of the words. Two roundings to bytes may hear one differently.
 LEAST_AGREEMENT = {"f32": 1.0, "int8": 0.9}
@@ -34,21 +38,23 @@ def transcribe(client: OpenAI, file: bytes) -> str:
 def compare(work: str, source: Path, precision: str, threads: int) -> Row:
     converted = made("whisper-base-ctranslate2", "whisper_convert.py", source)
     flags = f"--model=m={source}", f"--precision={precision}", f"--threads={threads}"
-    with (
-        pinned(threads),
-        tensord(*flags) as server,
-        remote("whisper_transcribe.py", converted, COMPUTE_TYPES[precision], threads) as peer,
-    ):
+    settings = converted, COMPUTE_TYPES[precision], threads
+    with pinned(threads), tensord(*flags) as server, ExitStack() as stack:
+        peers = [
+            stack.enter_context(remote("whisper_transcribe.py", *settings, isa)) for isa in ISAS
+        ]
         file = reading()
         ours = partial(
             transcribe, OpenAI(base_url=f"http://{server.address}/v1", api_key="-"), file
         )
-        texts = ours(), peer.call("answer", file)
-        agreement = SequenceMatcher(None, texts[0].split(), texts[1].split()).ratio()
-        assert agreement >= LEAST_AGREEMENT[precision], texts
 
-        peers = {peer.call("name"): partial(peer.seconds, file)}
-        return race(partial(seconds, ours), peers, ROUNDS).row(work, target=1.2)
+        words = ours().split()
+        for text in (peer.call("answer", file) for peer in peers):
+            agreement = SequenceMatcher(None, words, text.split()).ratio()
+            assert agreement >= LEAST_AGREEMENT[precision], (words, text)
+
+        theirs = {peer.call("name"): partial(peer.seconds, file) for peer in peers}
+        return race(partial(seconds, ours), theirs, ROUNDS).row(work, target=1.2)
 
 
 def speed() -> Iterator[Row]:

@@ -1,10 +1,11 @@
-"""Times CTranslate2's Whisper in its own process: whisper_transcribe.py FOLDER TYPE THREADS.
+"""Times CTranslate2's Whisper in its own process: whisper_transcribe.py FOLDER TYPE THREADS [ISA].
 
 A recording is decoded and turned into features before the clock starts. So what is timed is the
 least that any server built on the library, such as faster-whisper, would have to do.
 """
 
 import io
+import os
 import sys
 from functools import cache, partial
 from typing import Any
@@ -25,7 +26,10 @@ def features_of(file: bytes) -> Any:
 
 
 class Peer:
-    def __init__(self, folder: str, compute_type: str, threads: str) -> None:
+    def __init__(self, folder: str, compute_type: str, threads: str, isa: str = "") -> None:
+        self.isa = isa
+        if isa:
+            os.environ["CT2_FORCE_CPU_ISA"] = isa
         self.model = ctranslate2.models.Whisper(
             folder, compute_type=compute_type, intra_threads=int(threads)
         )
@@ -33,7 +37,7 @@ class Peer:
         self.tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
 
     def name(self) -> str:
-        return f"CTranslate2 {ctranslate2.__version__}"
+        return f"CTranslate2 {ctranslate2.__version__}" + f", {self.isa}" * bool(self.isa)
 
     def answer(self, file: bytes) -> str:
         features = ctranslate2.StorageView.from_array(features_of(file))
