@@ -27,12 +27,12 @@ MUST_CHECK enum status spectrogram_open(struct text file, struct spectrogram_set
                                         struct error *err);
 
 /* Accepts NULL. */
-void spectrogram_close(struct spectrogram *spectrogram);
+void spectrogram_close(struct spectrogram *self);
 
 /* Does a fraction of a millisecond's work toward the window that starts at that frame. Call it
  * until `is_ready`. The first window starts at 0, and each other one within the one before it or at
  * its end. */
-MUST_CHECK enum status spectrogram_advance(struct spectrogram *spectrogram, size_t first_frame,
+MUST_CHECK enum status spectrogram_advance(struct spectrogram *self, size_t first_frame,
                                            bool *is_ready, struct error *err);
 
 /* The rest needs a window that is ready. */
@@ -43,10 +43,10 @@ struct spectrogram_extent {
     size_t sound_frames; /* without */
 };
 
-struct spectrogram_extent spectrogram_extent(const struct spectrogram *spectrogram);
+struct spectrogram_extent spectrogram_extent(const struct spectrogram *self);
 
 /* Writes the window's features, as [window_frames, bands]. Those past the last frame are 0. */
-void spectrogram_write(const struct spectrogram *spectrogram, float *features);
+void spectrogram_write(const struct spectrogram *self, float *features);
 
 /* Whether nothing in the window could be heard. */
-bool spectrogram_is_silent(const struct spectrogram *spectrogram);
+bool spectrogram_is_silent(const struct spectrogram *self);

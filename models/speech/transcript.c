@@ -102,7 +102,7 @@ static size_t frame_of(const struct transcription *state, int32_t timestamp)
 /* The model may place a timestamp in the padding after the recording. */
 static double seconds_at(const struct transcription *state, size_t frame)
 {
-    return fmin((double)(state->first_frame + frame) / MEL_FRAMES_PER_SECOND,
+    return fmin((double)(state->first_frame + frame) * MEL_HOP_SAMPLES / MEL_SAMPLE_RATE,
                 state->transcript.seconds);
 }
 
