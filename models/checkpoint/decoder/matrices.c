@@ -1,5 +1,6 @@
 #include "models/checkpoint/decoder/matrices.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/macros.h"
@@ -16,9 +17,45 @@ struct planned_matrix {
 
 /* Planning */
 
-/* A precision only ever makes a matrix smaller. */
-static enum block_type resident_type(const struct matrix_recipe *recipe, enum precision precision)
+/* FP16 has 13 bits fewer, reaches to 65504, and counts in steps of 2^-24 below 2^-14. */
+static bool fits_f16(float value)
 {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    float steps = fabsf(value) * 0x1p24F;
+    return bits % (1U << 13) == 0 && fabsf(value) <= 65504 &&
+           (steps >= 0x1p10F || steps == (float)(int)steps);
+}
+
+/* Whether the FP32 weights were FP16 ones before they were saved. Those that were not show it in
+ * their first slice. A failure to read is left for the filling to report. */
+static bool was_widened(const struct matrix_recipe *recipe)
+{
+    struct error ignored;
+    struct arena scratch = {0};
+    int64_t slice_rows = rows_in_slice(recipe->columns);
+    float *slice = arena_alloc(&scratch, block_type_bytes(BLOCK_F32, slice_rows * recipe->columns));
+
+    bool fits = slice && !recipe->is_transposed;
+    for (size_t i = 0; i < recipe->piece_count; i++) {
+        const struct matrix_piece *piece = &recipe->pieces[i];
+        for (int64_t row = 0; fits && row < piece->row_count; row += slice_rows) {
+            int64_t count = MIN(slice_rows, piece->row_count - row);
+            fits = stored_tensor_read(&piece->tensor, piece->first_row + row, count, slice,
+                                      &ignored) == ST_OK;
+            for (int64_t at = 0; fits && at < count * recipe->columns; at++)
+                fits = fits_f16(slice[at]);
+        }
+    }
+    arena_fini(&scratch);
+    return fits;
+}
+
+/* A precision only ever makes a matrix smaller. */
+static enum block_type resident_type(const struct matrix_store *store,
+                                     const struct matrix_recipe *recipe)
+{
+    enum precision precision = store->precision;
     enum block_type stored = recipe->pieces->tensor.type;
     if (recipe->keeps_type || block_type_is_quantized(stored))
         return stored;
@@ -26,6 +63,8 @@ static enum block_type resident_type(const struct matrix_recipe *recipe, enum pr
         return BLOCK_Q8_0;
     if (stored == BLOCK_F32 && (precision == PRECISION_F16 || precision == PRECISION_BF16))
         return precision == PRECISION_F16 ? BLOCK_F16 : BLOCK_BF16;
+    if (stored == BLOCK_F32 && store->undoes_widening && was_widened(recipe))
+        return BLOCK_F16;
     return stored;
 }
 
@@ -55,8 +94,8 @@ static struct planned_matrix *add_matrix(struct matrix_store *store,
     *planned = (struct planned_matrix){
         .name = name,
         .recipe = *recipe,
-        .matrix = {rows / recipe->matrix_count, recipe->columns,
-                   resident_type(recipe, store->precision), (int32_t)recipe->matrix_count},
+        .matrix = {rows / recipe->matrix_count, recipe->columns, resident_type(store, recipe),
+                   (int32_t)recipe->matrix_count},
     };
     planned->blob = blob_create(block_matrix_bytes(&planned->matrix));
     if (!planned->blob || !table_add(&store->by_name, &store->arena, hash_name(name), planned)) {

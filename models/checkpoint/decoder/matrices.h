@@ -11,6 +11,11 @@
 /* A zeroed struct is empty. */
 struct matrix_store {
     enum precision precision; /* which matrices of floats are rounded to */
+
+    /* An FP32 matrix whose values all fit FP16 is kept so, which changes no result and halves what
+     * each token has to read. Finding that out reads it once more, while it is planned. */
+    bool undoes_widening;
+
     struct arena arena;
     struct table by_name;
     struct planned_matrix *first, *last;

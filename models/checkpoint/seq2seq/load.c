@@ -236,7 +236,9 @@ enum status checkpoint_load_seq2seq(struct checkpoint *checkpoint, const char *n
         .checkpoint = checkpoint,
         .encoder = graph_create(NULL),
         .decoder = graph_create(NULL),
-        .matrices.precision = checkpoint->model_config.precision,
+
+        /* Whisper was trained in FP16, and is published as FP32. */
+        .matrices = {checkpoint->model_config.precision, .undoes_widening = true},
     };
     enum status status = load(&draft, name, out, err);
 

@@ -16,6 +16,7 @@ import speech
 from chat import openai_client
 from checkpoints import edit
 from daemon import PATIENCE_S, Daemon, failed_start, run, wait_until
+from decoders import write_safetensors
 from huggingface_hub import InferenceClient
 from serving import hub_file, infer
 from speech import PUBLIC_CASES, TINY_CASES, chirps, encode, form, reference, write_whisper
@@ -100,6 +101,19 @@ def test_a_transcript_is_the_same_among_others_and_on_any_threads(served, tmp_pa
     flags = "--model", write_whisper(tmp_path / "m"), "--threads=3", "--kv-cache-bytes=256KiB"
     with Daemon(*flags) as daemon, ThreadPoolExecutor(len(files)) as pool:
         assert list(pool.map(lambda file: ask(daemon, file), files)) == alone
+
+
+def test_weights_are_kept_as_fp16_only_where_that_is_exact(tmp_path):
+    weights = {name: np.float32(np.float16(array)) for name, array in speech.make_weights().items()}
+    changes = {"exact": 2**-24, "fine": 1 + 2**-11, "small": 2**-25, "large": 2**16}
+    for name, value in changes.items():
+        weights["model.decoder.layers.0.fc1.weight"][-1, -1] = value
+        write_safetensors(write_whisper(tmp_path / name) / "model.safetensors", weights)
+
+    flags = [f"--model={tmp_path / name}" for name in changes]
+    with Daemon(*flags, "--admin-listen=127.0.0.1:0") as daemon:
+        sizes = [daemon.admin("GET", f"models/{name}").json()["weight_bytes"] for name in changes]
+    assert sizes[0] + 2 * speech.INNER * speech.WIDTH == sizes[1] == sizes[2] == sizes[3]
 
 
 def test_a_client_that_leaves_stops_the_work(served):
