@@ -58,7 +58,10 @@ static struct text find_parameter(struct text header, const char *key)
         take_blanks(&header);
         if (take_word(&header, key) && take_word(&header, "="))
             return take_value(&header);
-        if (take_through(&header, "=", &before))
+
+        while (header.length > 0 && *header.bytes != ';' && *header.bytes != '=')
+            take(&header, 1);
+        if (take_word(&header, "="))
             take_value(&header);
     }
     return (struct text){0};

@@ -1,5 +1,7 @@
 #include "formats/multipart.h"
 
+#include <stdlib.h>
+
 #include "base/macros.h"
 #include "tests/unit/harness.h"
 
@@ -39,6 +41,10 @@ static const struct {
      "--b\r\nContent-Disposition: form-data; filename=\"\\\"; name=x\"; "
      "name=\"a\"\r\n\r\n1\r\n--b--",
      "[a=1]"},
+
+    /* A parameter may be empty, or have no value. */
+    {"multipart/form-data;; boundary=b",
+     "--b\r\nContent-Disposition: form-data; flag; name=a\r\n\r\n1\r\n--b--", "[a=1]"},
 };
 
 TEST_EACH(a_form_gives_its_parts, COUNT_OF(forms))
@@ -64,6 +70,20 @@ TEST_EACH(a_malformed_form_is_refused_with_the_cause, COUNT_OF(faults))
     struct error err, parts = {""};
     ASSERT_FAILS(spell(faults[_i].type, faults[_i].body, &parts, &err), ST_INVALID,
                  faults[_i].cause);
+}
+
+/* To search the rest of it for each parameter would take minutes. */
+TEST(a_long_header_is_read_once)
+{
+    const char *start = "--b\r\nContent-Disposition: form-data", *end = "\r\n\r\n1\r\n--b--";
+    size_t count = 4 * MIB;
+    char *body = malloc(strlen(start) + count + strlen(end) + 1);
+    ck_assert_ptr_nonnull(body);
+    stpcpy((char *)memset(stpcpy(body, start), ';', count) + count, end);
+
+    struct error err, parts = {""};
+    ASSERT_FAILS(spell(TYPE, body, &parts, &err), ST_INVALID, "has no name");
+    free(body);
 }
 
 TEST(a_form_that_is_cut_anywhere_is_refused)
