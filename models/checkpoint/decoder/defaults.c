@@ -84,11 +84,11 @@ static double read_within(const struct settings *file, const char *key, double u
     return value;
 }
 
+/* How to sample. Whether to is `do_sample`, which is the caller's to apply. */
 struct sampling defaults_read_sampling(const struct settings *file)
 {
-    double temperature = read_within(file, "temperature", 1, 0, MOST_TEMPERATURE);
     return (struct sampling){
-        .temperature = setting_bool(file, "do_sample", true) ? temperature : 0,
+        .temperature = read_within(file, "temperature", 1, 0, MOST_TEMPERATURE),
         .top_k = floor(read_within(file, "top_k", 0, -1, INT32_MAX)),
         .top_p = read_within(file, "top_p", 1, 0, 1),
         .min_p = read_within(file, "min_p", 0, 0, 1),
@@ -161,6 +161,8 @@ void defaults_from_folder(struct generator_draft *draft, const char *folder,
     const struct settings *source = file.json ? &file : config;
     defaults_refuse_lacked(source, (const char *[]){NULL});
     draft->parts.sampling = defaults_read_sampling(source);
+    if (!setting_bool(source, "do_sample", true))
+        draft->parts.sampling.temperature = 0;
 
     const struct settings *listing[] = {&file, config, &draft->spec.settings};
     for (size_t i = 0; i < COUNT_OF(listing); i++)

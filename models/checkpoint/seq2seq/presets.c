@@ -118,7 +118,7 @@ static void read_presets(const struct settings *general, const struct settings *
 {
     const char *prefix = setting_string(config, "prefix", "");
     struct task_preset first = read_preset(general, &(struct settings){0}, vocabulary);
-    add_preset(parts, first, "", prefix, config->graph);
+    add_preset(parts, first, model_task_name(TASK_TEXT2TEXT_GENERATION), prefix, config->graph);
     parts->sampling = first.sampling;
     if (!first.samples)
         parts->sampling.temperature = 0;

@@ -11,6 +11,7 @@
 
 struct text2text_options {
     const char *task, *source_language, *target_language;
+    bool is_text_generation; /* so its reply passes for no summary and no translation */
     struct task_preset preset;
     struct generation_request request;
 };
@@ -119,36 +120,82 @@ static enum status read_parameters(struct field_reader *reader, const struct jso
 
 /* The request */
 
-static enum status find_preset(const struct model *model, const char *name, struct task_preset *out,
-                               struct error *err)
+static enum status fail_with_tasks(const struct generator_info *info, struct error *err)
 {
-    const struct generator_info *info = model->generator;
-    for (size_t i = 1; i < info->preset_count; i++) {
-        if (strcmp(info->presets[i].name, name) == 0) {
-            *out = info->presets[i];
-            return ST_OK;
-        }
-    }
-
-    error_set(err, "model '%s' has no task '%.100s'; its task_specific_params have", model->name,
-              name);
+    error_append(err, "; its task_specific_params have");
     for (size_t i = 1; i < info->preset_count; i++)
         error_append(err, "%s %s", i > 1 ? "," : "", info->presets[i].name);
     error_append(err, "%s", info->preset_count > 1 ? "" : " none");
     return ST_INVALID;
 }
 
+static enum status find_preset(const struct model *model, const char *name, struct task_preset *out,
+                               struct error *err)
+{
+    const struct generator_info *info = model->generator;
+    for (size_t i = 0; i < info->preset_count; i++) {
+        if (strcmp(info->presets[i].name, name) == 0) {
+            *out = info->presets[i];
+            return ST_OK;
+        }
+    }
+
+    error_set(err, "model '%s' has no task '%.100s'", model->name, name);
+    return fail_with_tasks(info, err);
+}
+
+/* Whether each of the model's tasks would put something more before the text. */
+static bool lacks_prefix(const struct generator_info *info, struct text text)
+{
+    for (size_t i = 1; i < info->preset_count; i++) {
+        struct text prefix = info->presets[i].prefix;
+        struct text start = {text.bytes, MIN(text.length, prefix.length)};
+        if (texts_equal(prefix, start) || texts_equal(prefix, info->presets->prefix))
+            return false;
+    }
+    return info->preset_count > 1;
+}
+
+/* A model that tells its tasks by their prefixes would do any of them with a text that has none.
+ * Of the client's methods, only text_generation() puts max_new_tokens right into the parameters. */
+static enum status go_without_task(const struct task_call *call, struct text2text_options *options,
+                                   struct error *err)
+{
+    const struct generator_info *info = call->model->generator;
+    options->preset = *info->presets;
+
+    size_t i = 0;
+    while (i < call->count && !lacks_prefix(info, call->texts[i]))
+        i++;
+    if (i == call->count)
+        return ST_OK;
+
+    if (json_tree_member(json_tree_member(&call->body, "parameters"), "max_new_tokens")) {
+        options->is_text_generation = true;
+        return ST_OK;
+    }
+
+    error_set(err,
+              "model '%s' must be told its task: give src_lang and tgt_lang, or a task, as in "
+              "generate_parameters={'task': '%s'}. The task '%s' takes the text as it is",
+              call->model->name, info->presets[1].name, info->presets->name);
+    return fail_with_tasks(info, err);
+}
+
 /* A model that has one task does that, by the first of its presets for it. */
-static enum status choose_preset(const struct model *model, struct text2text_options *options,
+static enum status choose_preset(const struct task_call *call, struct text2text_options *options,
                                  struct error *err)
 {
+    const struct model *model = call->model;
     const char *from = options->source_language, *to = options->target_language;
     if (!from != !to || (from && options->task))
         return fail(err, ST_INVALID, "parameters: give both src_lang and tgt_lang, or else a task");
     if (options->task)
         return find_preset(model, options->task, &options->preset, err);
+    if (!from && model->task == TASK_TEXT2TEXT_GENERATION)
+        return go_without_task(call, options, err);
     if (!from) {
-        options->preset = model->generator->presets[model->task != TASK_TEXT2TEXT_GENERATION];
+        options->preset = model->generator->presets[1];
         return ST_OK;
     }
 
@@ -188,7 +235,7 @@ static enum status prepare(struct task_call *call, struct error *err)
     struct text2text_options *options = call->options;
     const struct task_preset *preset = &options->preset;
     struct field_reader reader = {call->inference.arena, .err = err};
-    TRY(choose_preset(call->model, options, err));
+    TRY(choose_preset(call, options, err));
     TRY(field_read_optional(&reader, &call->body, "parameters", read_parameters, options));
     if (preset->max_tokens == 0)
         return fail(err, ST_INVALID,
@@ -225,9 +272,9 @@ static enum status encode(struct task_call *call, struct json_writer *json, stru
         json_begin_object(json, NULL);
         if (task == TASK_TEXT2TEXT_GENERATION)
             json_write_text(json, "generated_text", text);
-        if (task != TASK_TRANSLATION)
+        if (task != TASK_TRANSLATION && !options->is_text_generation)
             json_write_text(json, "summary_text", text);
-        if (task != TASK_SUMMARIZATION)
+        if (task != TASK_SUMMARIZATION && !options->is_text_generation)
             json_write_text(json, "translation_text", text);
         json_end_object(json);
     }

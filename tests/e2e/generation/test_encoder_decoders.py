@@ -28,6 +28,7 @@ from encoder_decoders import (
     write_checkpoint,
 )
 from huggingface_hub import InferenceClient
+from huggingface_hub.errors import BadRequestError
 from serving import hub_file
 
 BOUND = 1e-4
@@ -54,6 +55,7 @@ def root(tmp_path_factory):
     others = {
         "classifier": CLASSIFIER,
         "embedder": EMBEDDER,
+        "greedy": GENERATORS["flan"].changed(do_sample=False),
         "tasks": GENERATORS["flan"].changed(task_specific_params=TASKS),
         "summarizer": bart.changed(task_specific_params={"summarization": {"length_penalty": 2}}),
     }
@@ -218,6 +220,33 @@ def test_with_no_task_each_method_of_the_client_gets_the_text(tiny):
 
     greedy = complete(tiny, "tasks", "Hi", max_tokens=9)["text"]
     assert client.text_generation("Hi", max_new_tokens=9) == greedy
+
+
+def test_a_text_that_tells_none_of_several_tasks_is_refused(tiny):
+    client, text = client_of(tiny, "tasks"), SOURCES[2]
+    for method in (client.summarization, client.translation):
+        with pytest.raises(BadRequestError, match="have summarization, translation_en_to_de"):
+            method(text, generate_parameters=SEARCHES["plain"])
+    assert_refused(ask(tiny, "tasks", ["Hi", text]), "must be told its task")
+
+    expected = expected_texts("flan", "plain")[2]
+    as_it_is = SEARCHES["plain"] | {"task": "text2text-generation"}
+    assert client.summarization(text, generate_parameters=as_it_is).summary_text == expected
+    assert ask(tiny, "tasks", text, **SEARCHES["plain"]).json() == [{"generated_text": expected}]
+
+    greedy = complete(tiny, "tasks", text, max_tokens=9)["text"]
+    assert client.text_generation(text, max_new_tokens=9) == greedy
+
+
+@pytest.mark.parametrize("sampling", [{"do_sample": True}, {"top_k": 50}])
+def test_a_request_samples_though_the_files_say_not_to(tiny, sampling):
+    greedy = generate(tiny, "flan", "Hi", max_new_tokens=9)
+    assert generate(tiny, "greedy", "Hi", max_new_tokens=9) == greedy
+    assert [complete(tiny, "greedy", "Hi", max_tokens=9, temperature=None)["text"]] == greedy
+
+    options = sampling | {"seed": 1, "max_new_tokens": 9}
+    sampled = generate(tiny, "flan", "Hi", **options)
+    assert generate(tiny, "greedy", "Hi", **options) == sampled != greedy
 
 
 def test_a_text_is_cut_only_on_request_and_to_the_tokenizers_limit(tiny):
