@@ -52,13 +52,14 @@ class Case:
 
 
 CASES = [
-    Case(MINILM, 1, (1, 16), 15, 1.3),
-    Case(MINILM, 1, (1, 128), 3, 1.15),
-    Case(MINILM, 1, (8, 128), 1, 1.15),
+    Case(MINILM, 1, (1, 16), 15, 1.4),
+    Case(MINILM, 1, (1, 128), 3, 1.2),
+    Case(MINILM, 1, (8, 128), 1, 1.2),
     Case(MINILM, 1, (1, 512), 1, 1.15),
     Case(BERT, 1, (1, 128), 1, 1.15),
-    Case(MINILM, 2, (1, 128), 5, 1.1),
-    Case(MINILM, 2, (8, 128), 1, 1.1),
+    Case(MINILM, 2, (1, 16), 25, 1.4),
+    Case(MINILM, 2, (1, 128), 5, 1.2),
+    Case(MINILM, 2, (8, 128), 1, 1.2),
 ]
 
 
