@@ -6,7 +6,7 @@
 #include "kernels/reference/reference.h"
 
 /* The taps along one axis that meet the input, at evenly spaced taps and positions. */
-struct reach {
+struct tap_reach {
     int64_t count;
     int64_t tap, tap_step;
     int64_t position, position_step;
@@ -15,7 +15,7 @@ struct reach {
 struct patch {
     const struct call *call;
     int axes;
-    struct reach reach[WINDOW_MAX_AXES];
+    struct tap_reach reach[WINDOW_MAX_AXES];
     int64_t taps, padded_taps; /* inside x, and inside x and its padding */
     int64_t image;
 };
@@ -26,17 +26,18 @@ static int64_t taps_before(const struct window_axis *along, int64_t start, int64
     return start < limit ? MIN(DIV_CEIL(limit - start, along->dilation), along->taps) : 0;
 }
 
-static struct reach reach_forward(const struct window_axis *along, int64_t start, int64_t size)
+static struct tap_reach reach_forward(const struct window_axis *along, int64_t start, int64_t size)
 {
     int64_t first = taps_before(along, start, 0);
-    return (struct reach){taps_before(along, start, size) - first, first, 1,
-                          start + first * along->dilation, along->dilation};
+    return (struct tap_reach){taps_before(along, start, size) - first, first, 1,
+                              start + first * along->dilation, along->dilation};
 }
 
 /* Those that land on output position `target`, counted from the start of the padding. */
-static struct reach reach_backward(const struct window_axis *along, int64_t target, int64_t size)
+static struct tap_reach reach_backward(const struct window_axis *along, int64_t target,
+                                       int64_t size)
 {
-    struct reach reach = {0};
+    struct tap_reach reach = {0};
     for (int64_t tap = 0; tap < along->taps; tap++) {
         int64_t start = target - tap * along->dilation;
         int64_t position = start / along->stride;
@@ -44,7 +45,7 @@ static struct reach reach_backward(const struct window_axis *along, int64_t targ
             continue;
 
         if (reach.count == 0)
-            reach = (struct reach){.tap = tap, .position = position};
+            reach = (struct tap_reach){.tap = tap, .position = position};
         if (reach.count++ == 1) {
             reach.tap_step = tap - reach.tap;
             reach.position_step = position - reach.position;
@@ -90,7 +91,7 @@ static struct tap tap_at(const struct patch *patch, int64_t number)
     const struct tensor *x = &patch->call->in[0], *w = call_input(patch->call, 1);
     struct tap tap = {patch->image * x->strides[0], 0};
     for (int axis = patch->axes - 1; axis >= 0; axis--) {
-        const struct reach *reach = &patch->reach[axis];
+        const struct tap_reach *reach = &patch->reach[axis];
         int64_t i = number % reach->count;
         number /= reach->count;
         tap.x_offset += (reach->position + i * reach->position_step) * x->strides[1 + axis];
