@@ -5,7 +5,7 @@
 #include "formats/base64.h"
 #include "server/api/text/fields.h"
 
-#define ONE_MEMBER "expected one member, \"text\" or \"image\""
+#define ONE_MEMBER "expected a single member, \"text\" or \"image\""
 
 /* Reading */
 
