@@ -1,9 +1,11 @@
-"""The results as one JSON file, and as a table: results.py FILE prints that of a saved file."""
+"""The results as JSON, and as a table: results.py FILE... prints saved files side by side."""
 
 import json
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 
 from harness import Row
@@ -33,6 +35,10 @@ class Results:
         facts = f'"machine": {json.dumps(self.machine)}, "peak_gflops": {self.peak_gflops}'
         path.write_text(f'{{{facts}, "rows": [\n{lines}\n]}}\n')
 
+    def vectors(self) -> str:
+        """The instruction set, which stands between the processor's name and its cores."""
+        return self.machine.split(", ")[-2]
+
     def caption(self) -> str:
         return f"{self.machine}, each with an FMA peak of {self.peak_gflops:.0f} GFLOP/s"
 
@@ -57,8 +63,25 @@ def table_line(row: Row) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def cells_of(row: Row | None) -> str:
+    if row is None:
+        return "not measured | |"
+    return f"{row.ours} | {row.peer}: {row.theirs} | {row.ratio:.2f}"
+
+
+def side_by_side(machines: list[Results]) -> Iterator[str]:
+    """The lines of a table with three columns for each machine."""
+    yield "| Work |" + "".join(f" {it.vectors()} | Best peer | Ratio |" for it in machines)
+    yield "|---|" + "--:|---|--:|" * len(machines)
+
+    groups = [grouped(it.rows) for it in machines]
+    for part, work in dict.fromkeys(key for group in groups for key in group):
+        for rows in zip_longest(*(group.get((part, work), []) for group in groups)):
+            yield f"| {work} | {' | '.join(map(cells_of, rows))} |"
+
+
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
-    results = Results.load(Path(sys.argv[1]))
-    print(results.caption(), "", HEADING, *map(table_line, results.rows), sep="\n")
+    saved = [Results.load(Path(name)) for name in sys.argv[1:]]
+    print(*(it.caption() for it in saved), "", *side_by_side(saved), sep="\n")
