@@ -5,7 +5,7 @@
 
 const char *model_task_name(enum model_task task)
 {
-#define ROW(id, name) [TASK_##id] = name,
+#define ROW(id, name) [TASK_##id] = (name),
     static const char *const names[MODEL_TASK_COUNT] = {MODEL_TASK_LIST(ROW)};
     return names[task];
 }

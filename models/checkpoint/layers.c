@@ -173,9 +173,9 @@ struct value *layer_vocabulary(struct network *network, struct value *x,
 {
     struct graph *graph = network->graph;
     enter_head(network);
-    struct value *bias = has_bias ? load_optional(network, layer->name, "bias") : NULL;
-    if (has_bias && !bias && layer->bias)
-        bias = load_optional(network, layer->bias, "bias");
+    bool ties_bias = layer->bias && !has_weight(network, layer->name, "bias");
+    struct value *bias =
+        has_bias ? load_optional(network, ties_bias ? layer->bias : layer->name, "bias") : NULL;
 
     bool is_tied = setting_bool(network->config, "tie_word_embeddings", true) &&
                    !has_weight(network, layer->name, "weight");
