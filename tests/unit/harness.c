@@ -55,7 +55,8 @@ double random_signed(uint64_t *state)
     return (double)(random_next(state) >> 11) * 0x1p-52 - 1;
 }
 
-/* Adds a suite with one case, named after the file's folder and the file. */
+/* Adds a suite with one case, named after the file's folder and the file. The folder is also the
+ * case's tag, for CK_INCLUDE_TAGS and CK_EXCLUDE_TAGS. */
 static TCase *add_file(SRunner *runner, const char *path)
 {
     static char folders[COUNT_OF(entries)][32];
@@ -67,6 +68,7 @@ static TCase *add_file(SRunner *runner, const char *path)
 
     TCase *tcase = tcase_create(strrchr(path, '/') + 1);
     tcase_set_timeout(tcase, TIMEOUT_SECONDS);
+    tcase_set_tags(tcase, name);
 
     Suite *suite = suite_create(name);
     suite_add_tcase(suite, tcase);
