@@ -15,6 +15,7 @@ struct tokenizer_description {
      * owns their contents; one that the pattern lacks may be NULL. */
     const struct layout_pattern *layout;
     const char *opening, *closing;
+    bool lacks_layout; /* Whisper's, so this serves only a model that frames its texts itself */
 
     struct tokenizer_traits traits;
 };

@@ -143,6 +143,7 @@ static const struct family families[] = {
         .model_types = "whisper",
         .model = "BPE",
         .build = stages_gpt2,
+        .lacks_layout = true,
         .tokens = {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT},
     },
     {

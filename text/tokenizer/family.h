@@ -57,6 +57,7 @@ struct family {
 
     const struct class_layout *layout; /* NULL keeps the post-processor */
     enum layout_use layout_use;
+    bool lacks_layout; /* it has one that we do not build */
 
     /* The defaults by role. Only a pad token that is NULL, and not "", may come from the padding
      * in tokenizer.json. */

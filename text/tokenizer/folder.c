@@ -393,6 +393,7 @@ static enum status describe(struct folder *folder)
     TRY(in_file(folder, NULL,
                 family_choose(files->settings, folder->model_config, files->spec, &files->family,
                               folder->err)));
+    folder->description->lacks_layout = files->family->lacks_layout;
     TRY(in_file(folder, NULL, special_tokens_merge(files, folder->err)));
     TRY(in_file(folder, CONFIG_FILE, check_settings(folder)));
 

@@ -177,22 +177,35 @@ enum status tokenizer_build(struct tokenizer_description *description, struct to
     return status;
 }
 
+static enum status add_special_tokens(json_t *spec, const struct text *tokens, size_t count,
+                                      struct error *err)
+{
+    for (const struct text *token = tokens; count > 0; token++, count--) {
+        json_t *entry = json_pack("{ss%sb}", "content", token->bytes, token->length, "special", 1);
+        if (json_array_append_new(spec_get(spec, "added_tokens"), entry) != 0)
+            return fail_no_memory(err);
+    }
+    return ST_OK;
+}
+
 enum status tokenizer_load_with(const char *folder, const struct text *special_tokens, size_t count,
                                 struct tokenizer **tokenizer, struct error *err)
 {
     struct tokenizer_description description;
     TRY(folder_describe(folder, &description, err));
 
-    for (const struct text *token = special_tokens; count > 0; token++, count--) {
-        json_t *entry = json_pack("{ss%sb}", "content", token->bytes, token->length, "special", 1);
-        if (json_array_append_new(spec_get(description.spec, "added_tokens"), entry) != 0) {
-            json_decref(description.declared_tokens);
-            json_decref(description.spec);
-            return fail_no_memory(err);
-        }
+    enum status status = add_special_tokens(description.spec, special_tokens, count, err);
+    if (status == ST_OK && description.lacks_layout)
+        status = fail(err, ST_UNSUPPORTED,
+                      "%s: tokenizer_class \"WhisperTokenizer\" is not supported, but for Whisper",
+                      folder);
+    if (status != ST_OK) {
+        json_decref(description.declared_tokens);
+        json_decref(description.spec);
+        return status;
     }
 
-    enum status status = tokenizer_build(&description, tokenizer, err);
+    status = tokenizer_build(&description, tokenizer, err);
     if (status != ST_OK)
         error_prefix(err, "%s/%s", folder, description.source);
     return status;

@@ -9,6 +9,7 @@
 #include "models/checkpoint/decoder/projections.h"
 #include "models/checkpoint/seq2seq/layers.h"
 #include "models/checkpoint/seq2seq/presets.h"
+#include "text/tokenizer/folder.h"
 
 #define LOGIT_BIAS "final_logits_bias"
 
@@ -203,6 +204,21 @@ static enum status read_settings(struct seq2seq_draft *draft, struct error *err)
     return graph_status(checkpoint->graph, err);
 }
 
+/* Whisper puts its own tokens around a text, and so needs no layout. */
+static enum status load_tokenizer(struct seq2seq_draft *draft, struct error *err)
+{
+    const char *folder = draft->checkpoint->folder;
+    if (draft->spec.bins == 0)
+        return tokenizer_load(folder, &draft->parts.tokenizer, err);
+
+    struct tokenizer_description description;
+    TRY(folder_describe(folder, &description, err));
+    enum status status = tokenizer_build(&description, &draft->parts.tokenizer, err);
+    if (status != ST_OK)
+        error_prefix(err, "%s/%s", folder, description.source);
+    return status;
+}
+
 static enum status load(struct seq2seq_draft *draft, const char *name, struct model **out,
                         struct error *err)
 {
@@ -214,7 +230,7 @@ static enum status load(struct seq2seq_draft *draft, const char *name, struct mo
 
     enum status status = safetensors_open(&draft->weights.safetensors, checkpoint->folder, err);
     TRY(status == ST_NOT_FOUND ? checkpoint_refuse_weights(checkpoint, err) : status);
-    TRY(tokenizer_load(checkpoint->folder, &parts->tokenizer, err));
+    TRY(load_tokenizer(draft, err));
     TRY(detokenizer_create(parts->tokenizer, &parts->detokenizer, err));
 
     TRY(build_graphs(draft, err));
