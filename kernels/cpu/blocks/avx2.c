@@ -39,9 +39,11 @@ VECTOR_INLINE vec_bits vec_join_halves(vec_sums sums)
     return (vec_bits)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
 }
 
-VECTOR_INLINE vec_bits vec_dot_pairs(vec_bits codes, const int16_t terms[2])
+VECTOR_INLINE vec_bits vec_dot_pairs(vec_bits sums, vec_bits codes, const int16_t terms[2])
 {
-    return (vec_bits)_mm256_madd_epi16((__m256i)codes, broadcast_word(terms));
+    sums += (vec_bits)_mm256_madd_epi16((__m256i)codes, broadcast_word(terms));
+    KEEP_IN_REGISTER(sums);
+    return sums;
 }
 
 VECTOR_INLINE vec vec_evens_first(vec value)

@@ -1,7 +1,6 @@
 /* byte_rows.h: multiplies a run of unpacked weights with rows of x that are rounded to bytes.
  *
- * The file that includes this defines SHORT_SUMS and its two functions, or else vec_dot(). It
- * defines LACKS_SIGNED_CODES if its products take only unsigned codes. */
+ * The file that includes this defines SHORT_SUMS and its two functions, or else vec_dot(). */
 #pragma once
 
 #include "kernels/cpu/blocks/rounding.h"
@@ -41,25 +40,6 @@ typedef vec_bits vec_sums;
 VECTOR_INLINE vec_sums vec_dot(vec_sums sums, vec_bits codes, const int8_t *terms, int word);
 #endif
 
-VECTOR_INLINE bool has_offsets(enum code_form form)
-{
-#ifdef LACKS_SIGNED_CODES
-    (void)form;
-    return true;
-#else
-    return form != CODES_SIGNED;
-#endif
-}
-
-/* Brings a run that was just unpacked to the form that the products take. */
-VECTOR_INLINE void adapt_to_bytes(enum code_form form, struct weight_run *w)
-{
-    if (form == CODES_SIGNED && has_offsets(form)) {
-        EACH(RUN_WORDS, w->codes[j] ^= 0x80808080);
-        set_centred_scale(w, 0, w->scales[0], 128);
-    }
-}
-
 /* Some strips of one run, and some rows. Both counts are constants, and the second is at most
  * CODE_ROWS. */
 struct run_tile {
@@ -97,8 +77,8 @@ VECTOR_INLINE void dot_bytes(vec_bits dots[][STRIPS], enum code_form form, struc
 VECTOR_INLINE vec scale_dot(enum code_form form, const struct weight_run *w, vec_bits dot,
                             float sum)
 {
-    return has_offsets(form) ? vec_fma(to_floats(dot), w->scales[0], w->offsets[0] * sum)
-                             : to_floats(dot) * w->scales[0];
+    return form != CODES_SIGNED ? vec_fma(to_floats(dot), w->scales[0], w->offsets[0] * sum)
+                                : to_floats(dot) * w->scales[0];
 }
 
 VECTOR_INLINE void add_byte_rows(enum code_form form, struct run_tile tile)

@@ -14,7 +14,7 @@
 #define IS_WIDENED(form) ((form) == CODES_SIGNED)
 #define TERMS_FOR(form) (IS_WIDENED(form) ? &wide_terms : &byte_terms)
 #else
-#define IS_WIDENED(form) false
+#define IS_WIDENED(form) ((void)(form), false)
 #define TERMS_FOR(form) (&byte_terms)
 #define widen_codes(w) (void)(w)
 #define add_wide_rows(tile) (void)(tile)
@@ -24,8 +24,6 @@ VECTOR_INLINE void adapt_codes(enum code_form form, struct weight_run *w)
 {
     if (IS_WIDENED(form))
         widen_codes(w);
-    else
-        adapt_to_bytes(form, w);
 }
 
 VECTOR_INLINE void add_rows(enum code_form form, struct run_tile tile)

@@ -13,7 +13,7 @@
 #define FLOAT_ROWS 12
 #define CODE_ROWS 8
 
-#define LACKS_SIGNED_CODES
+#define WIDENS_SIGNED_CODES
 
 #include "kernels/cpu/micro/avx512.h"
 
@@ -23,6 +23,18 @@ VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits codes, const int8_t *term
 {
     return (vec_bits)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes,
                                          (__m512i)vec_all_bits(terms + 4 * word));
+}
+
+VECTOR_INLINE vec_bits vec_dot_pairs(vec_bits sums, vec_bits codes, const int16_t terms[2])
+{
+    return (vec_bits)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)codes,
+                                         (__m512i)vec_all_bits(terms));
+}
+
+VECTOR_INLINE vec vec_evens_first(vec value)
+{
+    const vec_mask order = {0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15};
+    return _mm512_permutex2var_ps(value, (__m512i)order, value);
 }
 
 VECTOR_INLINE vec_bits vec_look_up(const int8_t table[16], vec_bits bytes)

@@ -1,5 +1,6 @@
-/* wide_rows.h: as byte_rows.h, for codes of 8 bits where a sum of two products of bytes would
- * saturate. The codes are widened to 16 bits, and so x may as well be rounded to 16. */
+/* wide_rows.h: as byte_rows.h, for codes of 8 bits, which are widened to 16, and x is rounded to
+ * 16. AVX2's sums of bytes would saturate. With VNNI it is for accuracy: x's rounding would cost as
+ * much as the weights' own, and most files keep their head in such codes. */
 #pragma once
 
 #include "kernels/cpu/blocks/byte_rows.h"
@@ -10,8 +11,8 @@
 typedef uint16_t vec_shorts __attribute__((vector_size(4 * LANES)));
 typedef int16_t vec_signed_shorts __attribute__((vector_size(4 * LANES)));
 
-/* In each lane, the sum of the products of its two signed halves with two terms. */
-VECTOR_INLINE vec_bits vec_dot_pairs(vec_bits codes, const int16_t terms[2]);
+/* Adds to each lane the products of its two signed halves of codes with two terms. */
+VECTOR_INLINE vec_bits vec_dot_pairs(vec_bits sums, vec_bits codes, const int16_t terms[2]);
 
 /* Puts each four lanes in the order 0, 2, 1, 3. */
 VECTOR_INLINE vec vec_evens_first(vec value);
@@ -50,13 +51,6 @@ VECTOR_INLINE void widen_codes(struct weight_run *w)
     }
 }
 
-VECTOR_INLINE vec_bits add_pairs(vec_bits sums, vec_bits codes, const int16_t *terms)
-{
-    sums += vec_dot_pairs(codes, terms);
-    KEEP_IN_REGISTER(sums);
-    return sums;
-}
-
 VECTOR_INLINE void add_wide_rows(struct run_tile tile)
 {
     const struct wide_run *x = tile.x;
@@ -66,7 +60,8 @@ VECTOR_INLINE void add_wide_rows(struct run_tile tile)
     UNROLLED
     for (int word = 0; word < 2 * RUN_WORDS; word++)
         FOR_TILE(tile.rows, tile.strips,
-                 dots[i][j] = add_pairs(dots[i][j], tile.w[j].codes[word], x[i].terms + 2 * word));
+                 dots[i][j] =
+                     vec_dot_pairs(dots[i][j], tile.w[j].codes[word], x[i].terms + 2 * word));
     FOR_TILE(tile.rows, tile.strips,
              add_scaled(tile, i, j, to_floats(dots[i][j]) * tile.w[j].scales[0], x[i].scale));
 }

@@ -172,6 +172,12 @@ static inline __m512i model_dpbusd(__m512i sums, __m512i x, __m512i y)
                  {.integers = y}, {.integers = sums});
 }
 
+static inline __m512i model_dpwssd(__m512i sums, __m512i x, __m512i y)
+{
+    return MODEL(integers, u32, a->u32[i] + b->u32[i], {.integers = sums},
+                 {.integers = model_madd(x, y)});
+}
+
 static inline float flushed(float number)
 {
     return fpclassify(number) == FP_SUBNORMAL ? copysignf(0, number) : number;
@@ -202,6 +208,7 @@ static inline __m512 model_dpbf16(__m512 sums, __m512bh x, __m512bh y)
 #define _mm512_cvtps_ph(x, to_nearest) model_to_f16(x)
 #define _mm512_dpbf16_ps model_dpbf16
 #define _mm512_dpbusd_epi32 model_dpbusd
+#define _mm512_dpwssd_epi32 model_dpwssd
 #define _mm512_fmadd_ps model_fmadd
 #define _mm512_loadu_si512 model_load
 #define _mm512_madd_epi16 model_madd
