@@ -76,8 +76,10 @@ include scheduler/module.am
 include server/module.am
 include server/api/audio/module.am
 include server/api/generation/module.am
+include server/api/openapi/module.am
 include server/api/tasks/module.am
 include server/check/module.am
+include server/console/module.am
 include server/net/tls/module.am
 include clients/module.am
 include systemd/module.am

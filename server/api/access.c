@@ -37,31 +37,51 @@ static size_t host_length(const char *authority)
     return *port && (*port != ':' || port[1 + strspn(port + 1, "0123456789")]) ? 0 : length;
 }
 
-/* No stranger's page can have one of these names. */
-static bool is_local_host(const char *authority)
+enum host_kind {
+    HOST_NAME,    /* which whoever owns it can point at this server */
+    HOST_ADDRESS, /* in numbers, so that it leads nowhere else */
+    HOST_LOCAL,   /* no stranger's page can have one of these */
+};
+
+static enum host_kind kind_of_host(const char *authority)
 {
     char host[INET6_ADDRSTRLEN + 2] = "";
     size_t length = host_length(authority);
     if (length >= sizeof host)
-        return false;
+        return HOST_NAME;
     memcpy(host, authority, length);
 
     struct in_addr address;
     if (inet_pton(AF_INET, host, &address) == 1)
-        return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
-    return strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
+        return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET ? HOST_LOCAL : HOST_ADDRESS;
+    if (strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0)
+        return HOST_LOCAL;
+    return *host == '[' ? HOST_ADDRESS : HOST_NAME;
 }
 
-/* Whether the list has "*", or the first `length` bytes of the text in any case. */
-static bool allows(struct string_list list, const char *text, size_t length)
+/* Whether the list has the first `length` bytes of the text, in any case. */
+static bool lists(struct string_list list, const char *text, size_t length)
 {
-    for (size_t i = 0; i < list.count; i++) {
-        const char *item = list.items[i];
-        if (strcmp(item, "*") == 0 ||
-            (strlen(item) == length && strncasecmp(item, text, length) == 0))
+    for (size_t i = 0; i < list.count; i++)
+        if (strlen(list.items[i]) == length && strncasecmp(list.items[i], text, length) == 0)
             return true;
-    }
     return false;
+}
+
+static bool lists_all(struct string_list list)
+{
+    return lists(list, "*", 1);
+}
+
+static bool lists_host(struct string_list list, const char *authority)
+{
+    return lists(list, authority, host_length(authority)) ||
+           lists(list, authority, strlen(authority));
+}
+
+bool access_allows_origin(const struct access_policy *policy, const char *origin)
+{
+    return lists_all(policy->origins) || lists(policy->origins, origin, strlen(origin));
 }
 
 /* The caller's Host or :authority, if it is neither local nor allowed. Else NULL. */
@@ -70,11 +90,30 @@ static const char *find_foreign_host(struct caller caller, struct string_list al
     static const char *const names[] = {"Host", ":authority"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const char *host = headers_find(caller.headers, names[i]);
-        if (host && !is_local_host(host) && !allows(allowed, host, host_length(host)) &&
-            !allows(allowed, host, strlen(host)))
+        if (host && kind_of_host(host) != HOST_LOCAL && !lists_all(allowed) &&
+            !lists_host(allowed, host))
             return host;
     }
     return NULL;
+}
+
+/* Whether the request comes from a page that this server has served, which is the console. Its
+ * Origin is then the Host, and that is one which no stranger can have pointed here. A browser also
+ * says so itself, in Sec-Fetch-Site, though only to localhost and over TLS. */
+static bool is_own_page(struct caller caller, const char *origin, struct string_list own_hosts)
+{
+    const char *host = headers_find(caller.headers, ":authority");
+    if (!host)
+        host = headers_find(caller.headers, "Host");
+    const char *scheme_end = strstr(origin, "://");
+    if (!host || !scheme_end || strcasecmp(scheme_end + strlen("://"), host) != 0)
+        return false;
+
+    enum host_kind kind = kind_of_host(host);
+    const char *site = headers_find(caller.headers, "Sec-Fetch-Site");
+    if (site ? strcmp(site, "same-origin") != 0 : kind == HOST_LOCAL)
+        return false;
+    return kind != HOST_NAME || lists_host(own_hosts, host);
 }
 
 /* A listener that other machines can reach goes by names that we cannot know, even over loopback,
@@ -83,7 +122,8 @@ static enum status check_keyless_client(const struct access_policy *policy, stru
                                         struct error *err)
 {
     const char *origin = headers_find(caller.headers, "Origin");
-    if (origin && !allows(policy->origins, origin, strlen(origin)))
+    if (origin && !access_allows_origin(policy, origin) &&
+        !is_own_page(caller, origin, policy->hosts))
         return fail(err, ST_FORBIDDEN,
                     "the Origin '%.100s' may not call a server that has no API key; name it with "
                     "--allow-origin, or set --api-key-file",
@@ -105,11 +145,14 @@ static enum status check_keyless_admin(struct caller caller, struct error *err)
     if (!caller.is_on_admin_listener)
         return fail(err, ST_FORBIDDEN,
                     "this is served only on --admin-listen, or with the key of --admin-key-file");
-    if (headers_find(caller.headers, "Origin"))
-        return fail(err, ST_FORBIDDEN,
-                    "a request with an Origin needs a key for this (--admin-key-file)");
 
-    const char *host = find_foreign_host(caller, (struct string_list){0});
+    const struct string_list no_hosts = {0};
+    const char *origin = headers_find(caller.headers, "Origin");
+    if (origin && !is_own_page(caller, origin, no_hosts))
+        return fail(err, ST_FORBIDDEN,
+                    "a request with a foreign Origin needs a key for this (--admin-key-file)");
+
+    const char *host = find_foreign_host(caller, no_hosts);
     if (host)
         return fail(err, ST_FORBIDDEN,
                     "without --admin-key-file the Host must be localhost, not '%.100s'", host);

@@ -1,6 +1,6 @@
 /* access.h: who may do what. Keys come as bearer tokens or in X-Api-Key, over HTTP and gRPC alike.
- * Where no key is needed, web pages are kept out, since any of them can make a browser send a
- * request.
+ * Where no key is needed, web pages other than the console are kept out, since any of them can
+ * make a browser send a request.
  *
  * Threads: any thread may use the policy. It is constant but for its keys, which have a lock. */
 #pragma once
@@ -12,7 +12,7 @@
 /* What a route or an RPC needs. One that says nothing is denied. */
 enum access {
     ACCESS_DENIED,
-    ACCESS_OPEN,    /* health */
+    ACCESS_OPEN,    /* health, and the console's files */
     ACCESS_CLIENT,  /* either key, if there is an API key */
     ACCESS_CONTROL, /* loading and unloading what the repository holds */
     ACCESS_ADMIN,
@@ -29,6 +29,9 @@ struct access_policy {
 
 /* The key that the caller shows, right or wrong, or NULL. */
 const char *access_key_of(struct caller caller);
+
+/* Whether --allow-origin names it. */
+bool access_allows_origin(const struct access_policy *policy, const char *origin);
 
 /* ST_UNAUTHENTICATED or ST_FORBIDDEN, with what it would take. */
 MUST_CHECK enum status access_check(struct access_policy *policy, enum access access,

@@ -4,6 +4,7 @@
 
 #include "formats/inflate.h"
 #include "formats/json/tree.h"
+#include "server/api/cors.h"
 #include "server/api/grpc/service.h"
 #include "server/api/router.h"
 #include "server/net/spool.h"
@@ -14,7 +15,23 @@ struct routing {
     struct route_match match; /* with ST_OK and no route, the path is right and the method is not */
     enum status status;
     const char *problem;
+
+    /* For CORS, which goes before the access entry's own `on_reply`. */
+    const struct access_policy *policy;
+    void (*on_reply)(struct exchange *exchange, struct reply *reply);
 };
+
+static const struct routing *routing_of(const struct exchange *exchange)
+{
+    return CONTAINER_OF(exchange->context, struct routing, access_entry);
+}
+
+static void on_reply_with_cors(struct exchange *exchange, struct reply *reply)
+{
+    const struct routing *routing = routing_of(exchange);
+    cors_add_headers(routing->policy, exchange, reply);
+    routing->on_reply(exchange, reply);
+}
 
 static enum status route(struct exchange *exchange, struct route_match *match, struct error *err)
 {
@@ -48,15 +65,16 @@ static const struct routing *begin(struct api *api, struct exchange *exchange)
 
     struct error err;
     access_entry_begin(&routing->access_entry, &api->access_log, exchange);
+    if (api->access->origins.count > 0) {
+        routing->policy = api->access;
+        routing->on_reply = exchange->on_reply;
+        exchange->on_reply = on_reply_with_cors;
+    }
+
     routing->status = route(exchange, &routing->match, &err);
     if (routing->status != ST_OK && !(routing->problem = arena_strdup(&exchange->spare, err.text)))
         routing->problem = "out of memory";
     return routing;
-}
-
-static const struct routing *routing_of(const struct exchange *exchange)
-{
-    return CONTAINER_OF(exchange->context, struct routing, access_entry);
 }
 
 /* A caller with no right to the route gets no memory for a body. A wrong path is refused later,
@@ -97,16 +115,19 @@ static void serve_route(struct api *api, struct exchange *exchange, const struct
 
 static void serve(void *context, struct exchange *exchange)
 {
+    struct api *api = context;
     const struct routing *routing = routing_of(exchange);
     const struct route_match *match = &routing->match;
     if (routing->status != ST_OK)
         reply_refusal(
             exchange, match->write_error,
             (struct refusal){.status = status_http(routing->status), .message = routing->problem});
+    else if (!match->route && cors_is_preflight(exchange))
+        cors_answer_preflight(api->access, exchange, match->allowed, match->write_error);
     else if (!match->route)
         reply_wrong_method(exchange, match->write_error, match->allowed);
     else
-        serve_route(context, exchange, match);
+        serve_route(api, exchange, match);
 }
 
 static void count_failure(struct api *api, const struct routing *routing)

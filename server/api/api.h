@@ -83,5 +83,5 @@ typedef void route_fn(const struct api_call *call);
 
 route_fn serve_live, serve_ready, serve_server_metadata, serve_model_ready, serve_model_metadata,
     serve_infer, serve_generate, serve_generate_stream, serve_model_config, serve_statistics,
-    serve_metrics, serve_openapi;
+    serve_metrics, serve_openapi, serve_access;
 route_fn serve_repository_index, serve_repository_load, serve_repository_unload;

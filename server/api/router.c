@@ -5,7 +5,6 @@
 
 #include "formats/number.h"
 
-#define PLACEHOLDER "{model}"
 #define VERSIONS "/versions/"
 
 struct path_segment {
@@ -20,7 +19,7 @@ static bool fits(const char *pattern, const char *path, struct path_segment *mod
     if (!placeholder)
         return strcmp(pattern, path) == 0;
 
-    const char *suffix = placeholder + strlen(PLACEHOLDER);
+    const char *suffix = strchr(placeholder, '}') + 1;
     size_t before = (size_t)(placeholder - pattern);
     size_t after = strlen(suffix);
     size_t length = strlen(path);

@@ -17,7 +17,8 @@ struct route {
     const char *method; /* GET also answers HEAD */
 
     /* "{model}" stands for a model's name, which may hold slashes, and for "/versions/N" if that
-     * follows. Entries with the same pattern stand together. */
+     * follows. Any other placeholder is matched likewise. Entries with the same pattern stand
+     * together. */
     const char *pattern;
 
     void (*serve)(const struct api_call *call);
@@ -27,11 +28,14 @@ struct route {
     enum model_use model_use;
     bool takes_file; /* its body goes to disk */
 
-    /* For its description. */
-    const char *example;    /* of its body, if that is JSON */
-    bool takes_form;        /* its body is multipart/form-data, with a `file` */
-    const char *query[2];   /* the parameters that it reads */
-    const char *reply_type; /* NULL for JSON */
+    /* For /openapi.json. The schemas and parameters are those in server/api/openapi/. */
+    const char *request, *reply; /* the schemas of its bodies */
+    const char *event;           /* that of each event's data, if it can stream */
+    const char *reply_type;      /* of a reply that is not JSON */
+    const char *query[2];        /* the parameters that it reads */
+    bool takes_form;             /* its request is multipart/form-data */
+    bool is_probe;               /* it also gives its reply with a 503 */
+    bool redirects;
 };
 
 /* It ends with a zeroed entry. */

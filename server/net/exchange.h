@@ -17,7 +17,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 
-#define REPLY_MAX_HEADERS 5
+#define REPLY_MAX_HEADERS 10
 
 /* A gRPC message of up to this size is not charged to the quota. */
 #define SMALL_MESSAGE_BYTES ((size_t)1024)
@@ -25,6 +25,7 @@
 /* The HTTP status codes that are used by name. Others come from status_http(). */
 enum {
     CODE_OK = 200,
+    CODE_REDIRECT = 308,
     CODE_BAD_REQUEST = 400,
     CODE_UNAUTHORIZED = 401,
     CODE_FORBIDDEN = 403,

@@ -171,8 +171,7 @@ const struct option option_table[] = {
     {"admin-key-file", "FILE", &string_type, AT(admin_key_file),
      .help = "Serve the admin routes on every listener, and only with one of these keys."},
     {"allow-origin", "ORIGIN", &origins_type, AT(allowed_origins),
-     .help =
-         "With no API key, take requests from web pages of this SCHEME://HOST[:PORT]; * is all."},
+     .help = "Let web pages of this SCHEME://HOST[:PORT] call and read replies (CORS); * is all."},
     {"allow-host", "HOST", &hosts_type, AT(allowed_hosts),
      .help = "With no API key, answer on loopback to this name as well as localhost; * is all."},
     {"tls-cert", "FILE", &string_type, AT(tls.chain),

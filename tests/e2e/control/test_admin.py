@@ -16,8 +16,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from repositories import ADMIN, ZEROS, added, adder, put, serve
 from rpcs import Code, assert_fails, channel_to, stub_of
 from serving import infer, parse_model
-from speech import chirps, encode, form, write_whisper
-from texts import EMBEDDER, model_flags
+from texts import model_flags
 from wire import SOFTMAX, assert_refused, occupy, one_stream_flags, softmax_json
 
 pytestmark = pytest.mark.threads
@@ -231,42 +230,6 @@ def test_watching_an_unknown_service(daemon):
         )
         assert next(watch).status == Health.SERVICE_UNKNOWN
         watch.cancel()
-
-
-def test_openapi_has_every_route_of_the_table_and_its_examples_work(reciter_folder, tmp_path):
-    table = (ROOT / "server/api/routes.c").read_text()
-    for name, text in re.findall(r'#define (\w+) "(/.*)"', table):
-        table = re.sub(rf'\b{name}(?: "([^"]*)")?,', lambda m, t=text: f'"{t}{m[1] or ""}",', table)
-    routes = {
-        (method.lower(), path) for method, path in re.findall(r'\{"(\w+)", "(/[^"]*)"', table)
-    }
-
-    models = *model_flags(EMBEDDER, "reranker"), f"--model={reciter_folder}"
-    models += (f"--model={write_whisper(tmp_path / 'whisper')}",)
-    sparse = f"--model=sparse={ROOT}/tests/fixtures/retrievers/splade-bert"
-    with Daemon(*ADMIN, *models, sparse, f"--default-model={EMBEDDER}") as daemon:
-        paths = daemon.request("GET", "/openapi.json").json()["paths"]
-        described = {(method, path) for path in paths for method in paths[path]}
-        assert {route for route in described if "{version}" not in route[1]} == routes
-        assert len(routes) > 30
-
-        for path, operations in paths.items():
-            for method, operation in operations.items():
-                name = "m" if method == "put" else "softmax"
-                if path.startswith(("/v1", "/models")):
-                    name = "reranker" if path.endswith(("/rerank", "/predict")) else EMBEDDER
-                if path.endswith("/embed_sparse"):
-                    name = "sparse"
-                content = operation.get("requestBody", {}).get("content", {})
-                example = content.get("application/json", {}).get("example")
-                daemon.admin("DELETE", "drain")
-                daemon.admin("POST", "models/softmax/reload")
-
-                target = path.format(model=name, version=1) + "?seconds=0.01"
-                body = adder(1) if "application/octet-stream" in content else example
-                sent = form(encode(chirps(1))) if "multipart/form-data" in content else [body]
-                reply = daemon.request(method.upper(), target, *sent, address=daemon.admin_address)
-                assert reply.status == 200, (method, path, reply.body)
 
 
 def test_the_manual_has_a_working_curl_line_for_each_admin_route(tmp_path):

@@ -22,6 +22,8 @@ API_KEY, OTHER_KEY, ADMIN_KEY = "api-0123", "rotated#", "admin-4567"
 HEALTH_ROUTES = dict.fromkeys(["/health", "/v2/health/live", "/v2/health/ready"], 200)
 HEALTH_ROUTES |= dict.fromkeys(["/v2/models/m/ready", "/v2/models/m/versions/1/ready"], 200)
 HEALTH_ROUTES["/models/m/health"] = 503  # it takes no text
+OPEN_ROUTES = HEALTH_ROUTES | {"/access": 200, "/console": 308, "/console/": 200}
+OPEN_ROUTES["/console/index.html"] = 200
 HEALTH_RPCS = {"ServerLive", "ServerReady", "ModelReady", "Check", "Watch"}
 
 
@@ -48,7 +50,8 @@ def guarded(tmp_path_factory):
 
 def routes_of(daemon):
     paths = daemon.request("GET", "/openapi.json", None, bearer(API_KEY)).json()["paths"]
-    return [(m.upper(), p.format(model="m", version=1)) for p in paths for m in paths[p]]
+    names = {"model": "m", "version": 1, "file": "index.html"}
+    return [(m.upper(), p.format(**names)) for p in paths for m in paths[p]]
 
 
 def is_for_admins(name):
@@ -88,7 +91,7 @@ def test_every_route_and_rpc_but_health_needs_a_key(guarded, key):
     for address in guarded.address, guarded.admin_address:
         for method, path in routes_of(guarded):
             reply = guarded.request(method, path, b"{}", bearer(key), address)
-            assert reply.status == HEALTH_ROUTES.get(path, 401), (method, path)
+            assert reply.status == OPEN_ROUTES.get(path, 401), (method, path)
             assert reply.status != 401 or reply.headers["WWW-Authenticate"] == "Bearer"
 
         codes = rpc_codes(address, key)
@@ -116,6 +119,24 @@ def test_the_admin_key_works_on_any_listener_and_from_anywhere(guarded):
     assert guarded.request("POST", SOFTMAX, softmax_json(), headers).status == 200
     with client_of(guarded) as client:
         client.unload_model("new", headers=bearer(ADMIN_KEY))
+
+
+@pytest.mark.parametrize(
+    ("key", "allowed", "needs_key"),
+    [
+        (None, [], ["client", "control", "admin"]),
+        ("wrong", [], ["client", "control", "admin"]),
+        (API_KEY, ["client"], []),
+        (ADMIN_KEY, ["client", "control", "admin"], []),
+    ],
+)
+def test_a_caller_can_ask_what_it_may_do(guarded, key, allowed, needs_key):
+    rights = guarded.request("POST", "/access", None, bearer(key)).json()
+    assert [name for name in rights if rights[name]["allowed"]] == allowed
+    assert [name for name in rights if rights[name].get("needs_key")] == needs_key
+
+    refusal = guarded.request("GET", "/admin/status", None, bearer(key)).json().get("error")
+    assert rights["admin"].get("reason") == refusal
 
 
 def test_the_stock_clients_send_keys(guarded):
@@ -259,7 +280,7 @@ def test_with_no_key_every_route_and_rpc_but_health_refuses_a_web_page(tmp_path)
             for headers in {"Origin": "https://page.test"}, {"Host": "page.test"}:
                 for method, path in routes_of(daemon):
                     reply = daemon.request(method, path, b"{}", headers, address)
-                    assert reply.status == HEALTH_ROUTES.get(path, 403), (method, path)
+                    assert reply.status == OPEN_ROUTES.get(path, 403), (method, path)
 
             for path, code in rpc_codes(address, origin="https://page.test").items():
                 is_health = path.split("/")[-1] in HEALTH_RPCS

@@ -123,3 +123,97 @@ def test_an_admin_key_alone_leaves_inference_shut_to_pages_that_lack_it(tmp_path
 )
 def test_a_value_that_could_never_match_stops_the_start(flag, value):
     assert f"{flag}: expected " in failed_start(f"{flag}={value}")
+
+
+# The console is a page too, and the daemon knows it for its own.
+
+
+def from_page(host, site="same-origin", scheme="http"):
+    headers = {"Host": host, "Origin": f"{scheme}://{host}"}
+    return headers | ({"Sec-Fetch-Site": site} if site else {})
+
+
+@pytest.mark.parametrize(
+    ("headers", "is_client", "is_admin"),
+    [
+        (from_page("localhost:8002"), True, True),
+        (from_page("[::1]:8002", scheme="https"), True, True),
+        (from_page("localhost:8002", site=None), False, False),
+        (from_page("localhost", site="cross-site"), False, False),
+        (from_page("localhost:8002") | {"Origin": "http://localhost:3000"}, False, False),
+        (from_page("192.0.2.1:8000", site=None), True, False),
+        (from_page("[2001:db8::1]:8000", site=None), True, False),
+        (from_page("models.test:8000", site=None), True, False),
+        (from_page("models.test", site="cross-site"), False, False),
+        (from_page("rebound.test:8000"), False, False),
+    ],
+)
+def test_a_page_of_its_own_is_let_in(hospitable, headers, is_client, is_admin):
+    assert infer(hospitable, **headers).status == (200 if is_client else 403)
+    assert hospitable.admin("GET", "status", None, headers).status == (200 if is_admin else 403)
+
+
+def test_a_page_of_its_own_is_known_over_http2(daemon):
+    headers = {":authority": "localhost:1", "sec-fetch-site": "same-origin"}
+    with Http2Peer(daemon) as peer:
+        for origin, status in ("https://localhost:1", 200), ("https://localhost:2", 403):
+            assert peer.post(SOFTMAX, softmax_json(), headers | {"origin": origin}).status == status
+
+
+# CORS
+
+
+@pytest.fixture(scope="module")
+def hospitable():
+    hosts = "--allow-host=*", "--allow-host=models.test"
+    with Daemon(f"--allow-origin={PAGE}", "--admin-listen=127.0.0.1:0", *hosts) as daemon:
+        yield daemon
+
+
+def cors_of(reply):
+    prefix = "Access-Control-"
+    return {k.removeprefix(prefix): v for k, v in reply.headers.items() if k.startswith(prefix)}
+
+
+def preflight(daemon, path, origin=PAGE):
+    asked = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "x-a,x-b"}
+    return daemon.request("OPTIONS", path, None, {"Origin": origin} | asked)
+
+
+READABLE = {"Allow-Origin": PAGE, "Expose-Headers": "*"}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status"),
+    [
+        (SOFTMAX, softmax_json(), 200),
+        ("/v2/models/softmax/generate_stream", {"x": [1]}, 200),
+        (SOFTMAX, "{", 400),
+        ("/admin/drain", None, 403),
+        ("/nowhere", None, 404),
+        ("/metrics", None, 405),
+    ],
+)
+def test_an_allowed_page_can_read_each_kind_of_reply(hospitable, path, body, status):
+    reply = hospitable.request("POST", path, body, {"Origin": PAGE})
+    assert (reply.status, cors_of(reply), reply.headers["Vary"]) == (status, READABLE, "Origin")
+
+    for headers in {"Origin": "https://other.test"}, {}:
+        reply = hospitable.request("POST", path, body, headers)
+        assert (cors_of(reply), reply.headers["Vary"]) == ({}, "Origin")
+
+
+def test_a_preflight_needs_an_allowed_origin_and_no_key(tmp_path, daemon):
+    (tmp_path / "keys").write_text("key")
+    with Daemon("--api-key-file", tmp_path / "keys", f"--allow-origin={PAGE}") as guarded:
+        reply = preflight(guarded, SOFTMAX)
+        granted = {"Allow-Methods": "POST", "Allow-Headers": "x-a,x-b", "Max-Age": "7200"}
+        assert (reply.status, cors_of(reply)) == (200, READABLE | granted)
+
+        reply = infer(guarded, Origin=PAGE)
+        assert (reply.status, cors_of(reply)) == (401, READABLE)
+        assert guarded.request("OPTIONS", SOFTMAX, None, {"Origin": PAGE}).status == 405
+
+        for reply in preflight(guarded, SOFTMAX, "https://other.test"), preflight(daemon, SOFTMAX):
+            assert_refused(reply, 403, "--allow-origin")
+            assert cors_of(reply) == {}

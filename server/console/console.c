@@ -1,0 +1,63 @@
+#include "server/console/console.h"
+
+#include "server/api/embedded.h"
+
+/* The page runs only its own scripts, and talks only to this server. Trusted Types make the browser
+ * refuse any string as markup, so that a model's output or name can only ever be text. blob: is for
+ * showing the image or the recording that the user has picked. */
+#define CONTENT_SECURITY_POLICY                                                     \
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; " \
+    "img-src 'self' blob:; media-src blob:; base-uri 'none'; form-action 'none'; "  \
+    "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+static const struct embedded_file files[] = {
+#include "server/console/page.inc"
+};
+
+static const struct embedded_file *find_file(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        if (strcmp(files[i].name, name) == 0)
+            return &files[i];
+    return NULL;
+}
+
+static const char *type_of(const struct embedded_file *file)
+{
+    const char *extension = strrchr(file->name, '.');
+    if (strcmp(extension, ".html") == 0)
+        return "text/html; charset=utf-8";
+    if (strcmp(extension, ".css") == 0)
+        return "text/css; charset=utf-8";
+    return strcmp(extension, ".svg") == 0 ? "image/svg+xml" : "text/javascript; charset=utf-8";
+}
+
+void serve_console(const struct api_call *call)
+{
+    struct exchange *exchange = call->exchange;
+    const char *name = exchange->path + strlen(CONSOLE_PATH);
+    const struct embedded_file *file = find_file(*name ? name : "index.html");
+    if (!file) {
+        struct error err;
+        error_set(&err, "the console has no file '%.200s'", name);
+        reply_error(exchange, CODE_NOT_FOUND, err.text);
+        return;
+    }
+
+    struct buffer body = {.arena = &exchange->spare};
+    buffer_attach(&body, file->bytes, file->size_bytes);
+    struct reply reply = {CODE_OK, {{"Content-Type", type_of(file)}}, .body = &body};
+    reply_add_header(&reply, "Content-Security-Policy", CONTENT_SECURITY_POLICY);
+    reply_add_header(&reply, "X-Content-Type-Options", "nosniff");
+    reply_add_header(&reply, "Cache-Control", "no-cache"); /* so that an upgrade shows at once */
+    exchange_reply(exchange, &reply);
+}
+
+/* The page's links are relative, which needs the slash. So is this one, for the sake of a proxy
+ * that adds a prefix. */
+void serve_console_redirect(const struct api_call *call)
+{
+    struct buffer body = {.arena = &call->exchange->spare};
+    exchange_reply(call->exchange,
+                   &(struct reply){CODE_REDIRECT, {{"Location", "." CONSOLE_PATH}}, .body = &body});
+}
