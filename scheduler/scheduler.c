@@ -33,6 +33,7 @@ bool job_settle(const struct job *job, uint64_t now_ns)
     struct queue_stats *stats = &job->queue->stats;
     job->queue->scheduler->job_count--;
     stats->pending -= job->started_ns == 0;
+    stats->running -= job->started_ns != 0;
     if (job->status == ST_OK) {
         stats->successes++;
         stats->items += (uint64_t)job->items_taken;

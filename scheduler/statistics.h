@@ -7,11 +7,12 @@
 
 #include "base/histogram.h"
 
-/* Totals since the queue was made, and `pending`. */
+/* Totals since the queue was made, and `pending` and `running`. */
 struct queue_stats {
     uint64_t successes, failures, cancellations; /* accepted jobs, by outcome */
     uint64_t items;                              /* of the jobs that succeeded */
     uint64_t pending;                            /* jobs that have not started, now */
+    uint64_t running;                            /* jobs that have, and have not ended */
     struct histogram queue_ns;    /* from submission to start, of the jobs that succeeded */
     struct histogram compute_ns;  /* from start to end, likewise */
     struct histogram batch_items; /* of each batch that has started */

@@ -39,6 +39,7 @@ static void begin(struct worker *worker, struct turn *turn, struct job *leader,
         if (batch->jobs[i]->started_ns == 0 && !batch->jobs[i]->round.is_ticket) {
             batch->jobs[i]->started_ns = now_ns;
             queue->stats.pending--;
+            queue->stats.running++;
         }
     }
 

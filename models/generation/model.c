@@ -70,6 +70,7 @@ struct generator_stats generator_stats(struct model *model)
     stats.cache_used_bytes = usage.used_bytes;
     stats.cache_idle_bytes = usage.idle_bytes;
     stats.cache_limit_bytes = usage.limit_bytes;
+    stats.cache_limit_pages = kv_cache_page_count(self->cache);
     return stats;
 }
 

@@ -44,7 +44,7 @@ struct generator_stats {
     uint64_t running_sequences, waiting_sequences; /* with pages, and without */
     uint64_t cache_used_bytes;                     /* by running sequences */
     uint64_t cache_idle_bytes;                     /* kept for later prompts */
-    uint64_t cache_limit_bytes;
+    uint64_t cache_limit_bytes, cache_limit_pages;
 };
 
 /* Of a model that has a `generator`. */

@@ -1,11 +1,14 @@
 /* metrics.c: /metrics, in Prometheus's text format.
  *
  * The nv_ names are Triton's, and break Prometheus's conventions. With ?names=prometheus each gives
- * way to one that keeps them. */
+ * way to one that keeps them. The vllm: names, which gateways route by, break them too, and are
+ * then left out. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "kernels/ops.h"
 #include "models/generation/model.h"
 #include "server/api/control.h"
 #include "server/api/router.h"
@@ -54,6 +57,8 @@ static const struct model_metric {
     {"nv_inference_pending_request_count",
      .metric = {"tensord_queued_requests", "gauge", MODEL(queue.pending), 1,
                 "Requests waiting in the queue."}},
+    {NULL, .metric = {"tensord_running_requests", "gauge", MODEL(queue.running), 1,
+                      "Requests that have left the queue, and have more to compute."}},
     {"nv_inference_request_duration_us",
      .metric = {"tensord_request_seconds_total", "counter", MODEL(success_ns), NS_PER_SECOND,
                 "Time from decoding to encoding, over the requests that succeeded."}},
@@ -270,6 +275,46 @@ static void write_generators(struct buffer *body, const struct model_sample *sam
     }
 }
 
+static void write_gauge(struct buffer *body, const char *name, const char *labels, double value,
+                        const char *help)
+{
+    write_family(body, &(struct metric){name, "gauge", .help = help});
+    buffer_printf(body, "%s%s %.9g\n", name, labels, value);
+}
+
+/* What the endpoint picker of Kubernetes' Gateway API Inference Extension reads unless it is told
+ * otherwise. It takes only the first series of each, so that one stands for all the models. */
+static void write_for_gateways(struct buffer *body, const struct model_sample *samples,
+                               const struct model_sample *end)
+{
+    uint64_t waiting = 0, running = 0, pages = UINT64_MAX;
+    double usage = 0;
+    for (const struct model_sample *sample = samples; sample < end; sample++) {
+        const struct generator_stats *stats = &sample->generator;
+        waiting += sample->queue.pending;
+        running += sample->queue.running;
+        if (sample->generates) {
+            usage = MAX(usage, (double)stats->cache_used_bytes / (double)stats->cache_limit_bytes);
+            pages = MIN(pages, stats->cache_limit_pages);
+        }
+    }
+
+    write_gauge(body, "vllm:num_requests_waiting", "", (double)waiting,
+                "Requests in the queues of all models.");
+    write_gauge(body, "vllm:num_requests_running", "", (double)running,
+                "Requests of all models that have left the queue, and have more to compute.");
+    write_gauge(body, "vllm:kv_cache_usage_perc", "", usage,
+                "The share of the fullest key/value cache that is in use, from 0 to 1.");
+    if (pages == UINT64_MAX)
+        return;
+
+    char labels[80];
+    snprintf(labels, sizeof labels, "{block_size=\"%d\",num_gpu_blocks=\"%" PRIu64 "\"}",
+             PAGE_TOKENS, pages);
+    write_gauge(body, "vllm:cache_config_info", labels, 1,
+                "The tokens in a page, and the pages of the smallest key/value cache.");
+}
+
 static struct metric as_named(const struct model_metric *row, bool has_tritons_names)
 {
     struct metric metric = row->metric;
@@ -312,6 +357,8 @@ static enum status write_models(struct buffer *body, const struct survey *survey
             write_histogram(body, &histograms[i], sample);
     }
     write_generators(body, samples, end);
+    if (has_tritons_names)
+        write_for_gateways(body, samples, end);
     return ST_OK;
 }
 

@@ -71,6 +71,9 @@ def test_failures_have_tritons_reasons(tmp_path):
             assert "timeout expired" in daemon.request("POST", SLOW, late).error
             with Peer(daemon, slow_request(2)):
                 wait_until(lambda: pending(daemon) == 1, "the request to queue")
+                assert daemon.metric("vllm:num_requests_waiting") == 1
+                assert daemon.metric("vllm:num_requests_running") == 1
+                assert daemon.metric("tensord_running_requests", model="slow") == 1
                 assert "queue is full" in daemon.request("POST", SLOW, late).error
             wait_until(lambda: reasons("slow") == [2, 1, 0, 0], "the cancellation")
 

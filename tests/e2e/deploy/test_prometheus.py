@@ -15,6 +15,7 @@ FOLDER = DEPLOY / "prometheus"
 NO_TOTAL = 'counter metrics should have "_total" suffix'
 SHORT_UNIT = "metric names should not contain abbreviated units"
 COUNT = 'non-histogram and non-summary metrics should not have "_count" suffix'
+COLON = "metric names should not contain ':'"
 
 COUNTERPARTS = {
     "request_success": "tensord_requests_succeeded_total",
@@ -70,16 +71,17 @@ def test_promtool_accepts_the_page_with_prometheus_names():
 
 
 def test_our_own_metrics_draw_no_remark(metrics):
-    ours = re.sub(r"(?m)^(# \w+ )?nv_.*\n", "", metrics)
+    ours = re.sub(r"(?m)^(# \w+ )?(nv_|vllm:).*\n", "", metrics)
     assert "tensord_queue_seconds_bucket" in ours
     assert succeed("promtool", "check", "metrics", input=ours) == ""
 
 
-def test_tritons_metrics_draw_remarks_on_their_names_alone(metrics):
+def test_borrowed_metrics_draw_remarks_on_their_names_alone(metrics):
     kinds = dict(re.findall(r"# TYPE (nv_\w+) (\w+)", metrics))
     expected = {f"{name} {NO_TOTAL}" for name in kinds if kinds[name] == "counter"}
     expected |= {f"{name} {SHORT_UNIT}" for name in kinds if name.endswith("_us")}
     expected |= {f"{name} {COUNT}" for name in kinds if name.endswith("_count")}
+    expected |= {f"{name} {COLON}" for name in re.findall(r"# TYPE (vllm:\w+)", metrics)}
 
     status, output = attempt("promtool", "check", "metrics", input=metrics)
     assert set(output.splitlines()) == expected

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import select
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -166,6 +167,19 @@ def await_metric(daemon, name, value):
     wait_until(lambda: daemon.metric(f"tensord_{name}") == value, f"{name} to be {value}")
 
 
+def assert_a_gateway_sees(daemon, waiting, running):
+    text = daemon.request("GET", "/metrics").body.decode()
+    page = {series: float(value) for series, value in re.findall(r"(?m)^(\w\S+) (.+)", text)}
+    used, limit = (
+        page[f'tensord_{name}{{model="m",version="1"}}']
+        for name in ("kv_cache_used_bytes", "max_kv_cache_bytes")
+    )
+    assert page["vllm:num_requests_waiting"] == waiting
+    assert page["vllm:num_requests_running"] == running
+    assert 0 < page["vllm:kv_cache_usage_perc"] == pytest.approx(used / limit)
+    assert page['vllm:cache_config_info{block_size="32",num_gpu_blocks="2048"}'] == 1
+
+
 def test_requests_wait_for_pages_within_their_limits_and_go_on_once_a_client_leaves(long_context):
     with serve(long_context, "--kv-cache-bytes=32MiB", "--max-queue-requests=4") as daemon:
         holder = open_stream(daemon, PROMPTS[-1], max_tokens=65000, stream=False)
@@ -174,6 +188,7 @@ def test_requests_wait_for_pages_within_their_limits_and_go_on_once_a_client_lea
         await_metric(daemon, "waiting_sequences", 1)
         small = open_stream(daemon, [[1]] * 100, max_tokens=1)
         await_metric(daemon, "waiting_sequences", 2)
+        assert_a_gateway_sees(daemon, waiting=2, running=1)
 
         hasty = {"text_input": "a", "parameters": {"timeout": 100_000}}
         assert "timeout" in daemon.request("POST", "/v2/models/m/generate", hasty).error
@@ -187,6 +202,8 @@ def test_requests_wait_for_pages_within_their_limits_and_go_on_once_a_client_lea
         for sock in [holder, small, *flood]:
             sock.close()
         await_metric(daemon, "kv_cache_used_bytes", 0)
+        await_metric(daemon, "running_requests", 0)
+        assert daemon.metric("vllm:kv_cache_usage_perc") == 0
 
 
 def test_a_client_that_does_not_read_holds_no_pages(long_context):
