@@ -81,6 +81,7 @@ include server/api/tasks/module.am
 include server/check/module.am
 include server/console/module.am
 include server/net/tls/module.am
+include server/telemetry/module.am
 include clients/module.am
 include systemd/module.am
 include tests/emulator/module.am

@@ -23,6 +23,7 @@ import minilm
 import quantized
 import small_requests
 import tokenizers_speed
+import tracing
 import transcription
 from harness import ROOT, Row, selection
 from peak import peak_flops
@@ -55,6 +56,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "load": load_growth.growth,
     "rate": small_requests.rate,
     "grpc": grpc_rate.rate,
+    "tracing": tracing.cost,
     "tokenizers": tokenizers_speed.speed,
 }
 GROUPS = {

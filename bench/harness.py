@@ -66,8 +66,10 @@ class Server:
 
 
 @contextmanager
-def running(command: Sequence[str], stderr: int | None = None) -> Iterator[subprocess.Popen[str]]:
-    with subprocess.Popen(command, text=True, stderr=stderr) as process:
+def running(
+    command: Sequence[str], stderr: int | None = None, env: Mapping[str, str] | None = None
+) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen(command, text=True, stderr=stderr, env=env) as process:
         try:
             yield process
         finally:
@@ -75,10 +77,11 @@ def running(command: Sequence[str], stderr: int | None = None) -> Iterator[subpr
 
 
 @contextmanager
-def tensord(*flags: str) -> Iterator[Server]:
+def tensord(*flags: str, variables: Mapping[str, str] | None = None) -> Iterator[Server]:
     """The daemon on the CPU and on a free loopback port, once it is ready."""
     command = [TENSORD, "--listen", "127.0.0.1:0", "--device", "cpu", *flags]
-    with running(command, stderr=subprocess.PIPE) as process:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    with running(command, subprocess.PIPE, {**env, **(variables or {})}) as process:
         assert process.stderr
         log = ""
         for line in process.stderr:

@@ -1,5 +1,6 @@
 #include "models/binding.h"
 
+#include "base/clock.h"
 #include "models/stages/stage.h"
 
 static enum status enter_model(struct binding *binding, struct error *err)
@@ -59,6 +60,18 @@ static const struct stage *take_stage(struct cursor *cursor)
     return cursor->next++;
 }
 
+static enum status run_stage(struct binding *binding, const struct stage *stage, struct error *err)
+{
+    if (!binding->note_stage || !stage->name)
+        return stage->run(binding, err);
+
+    uint64_t start_ns = clock_now_ns();
+    enum status status = stage->run(binding, err);
+    if (status != ST_WOULD_BLOCK)
+        binding->note_stage(binding, stage->name, start_ns);
+    return status;
+}
+
 enum status binding_proceed(struct binding *binding, bool may_block, enum stop *stop,
                             struct error *err)
 {
@@ -76,7 +89,7 @@ enum status binding_proceed(struct binding *binding, bool may_block, enum stop *
         }
 
         binding->repeats = false;
-        enum status status = stage->run(binding, err);
+        enum status status = run_stage(binding, stage, err);
         if (status == ST_WOULD_BLOCK || (status == ST_OK && binding->repeats)) {
             binding->cursor.next = stage;
             *stop = STOP_FOR_HOST;

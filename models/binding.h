@@ -38,6 +38,9 @@ struct binding {
      * piece of the reply. It is called inside binding_next_round(). */
     enum status (*emit)(struct binding *binding, struct error *err);
 
+    /* Set by a driver that traces. A stage with a name has just run, or a slice of it. */
+    void (*note_stage)(struct binding *binding, const char *name, uint64_t start_ns);
+
     bool is_reader_behind; /* after an emit: the next round will wait until it catches up */
 
     /* What to answer in the end: the outputs asked for, in the order asked. */

@@ -79,6 +79,7 @@ struct job {
     bool is_continuation;
 
     struct round_traits round;
+    struct batch_log *batch_log; /* optional: zeroed, and the scheduler's until `done` */
 
     /* Optional. `advance` may close it, and its `on_open` calls scheduler_reconsider(). */
     const struct gate *gate;

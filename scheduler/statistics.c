@@ -40,3 +40,14 @@ void pace_update(struct pace *pace, double cost, double ns)
     double kept = exp(-ns / PACE_MEMORY_NS);
     *pace = (struct pace){pace->cost * kept + cost, pace->ns * kept + ns};
 }
+
+void batch_log_add(struct batch_log *log, const struct batch_record *record)
+{
+    if (log->count < LOGGED_BATCHES)
+        log->first[log->count] = *record;
+    if (log->count++ == 0 || record->start_ns < log->start_ns)
+        log->start_ns = record->start_ns;
+    if (record->end_ns > log->end_ns)
+        log->end_ns = record->end_ns;
+    log->busy_ns += record->end_ns - record->start_ns;
+}

@@ -27,6 +27,24 @@ struct batch_tally {
     } sizes[TALLIED_BATCH_SIZES];
 };
 
+#define LOGGED_BATCHES 16
+
+struct batch_record {
+    uint64_t start_ns, end_ns;
+    int64_t items, own_items; /* of all jobs, and of one */
+    uint32_t stream;
+    char device[16];
+};
+
+/* The batches that one job was in. Its size does not grow with the job's rounds. */
+struct batch_log {
+    uint64_t count, busy_ns;
+    uint64_t start_ns, end_ns; /* of them all */
+    struct batch_record first[LOGGED_BATCHES];
+};
+
+void batch_log_add(struct batch_log *log, const struct batch_record *record);
+
 /* How busy one stream is. */
 struct meter {
     uint64_t busy_ns; /* in all */

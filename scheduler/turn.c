@@ -4,6 +4,7 @@
  * and than the job that leads it. It is never suspended itself, so a stream holds two batches at
  * most. All of this needs the lock, unless it says otherwise. */
 #include <math.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -67,6 +68,25 @@ static int count_busy_streams(const struct worker *worker)
     return count;
 }
 
+/* A job's pieces stand together. A ticket computes nothing, and counts as time in the queue. */
+static void log_batch(const struct worker *worker, const struct turn *turn, uint64_t now_ns)
+{
+    const struct job_batch *batch = &turn->batch;
+    for (size_t i = 0; i < batch->count;) {
+        const struct job *job = batch->jobs[i];
+        int64_t own_items = 0;
+        for (; i < batch->count && batch->jobs[i] == job; i++)
+            own_items += batch->pieces[i].item_count;
+        if (!job->batch_log || job->round.is_ticket)
+            continue;
+
+        struct batch_record record = {turn->started_ns, now_ns, batch->items, own_items,
+                                      .stream = worker->number};
+        snprintf(record.device, sizeof record.device, "%s", worker->device->name);
+        batch_log_add(job->batch_log, &record);
+    }
+}
+
 static size_t end(struct worker *worker, struct turn *turn, uint64_t now_ns)
 {
     struct queue *queue = turn->queue;
@@ -80,6 +100,7 @@ static size_t end(struct worker *worker, struct turn *turn, uint64_t now_ns)
     queue->tally.sizes[size].count++;
     queue->tally.sizes[size].compute_ns += spent_ns;
     report_loss(worker);
+    log_batch(worker, turn, now_ns);
 
     size_t ended = 0;
     bool is_whole = true;

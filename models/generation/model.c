@@ -16,9 +16,12 @@
 #define MOST_PAGES ((size_t)1 << 18)
 
 static const struct stage stages[] = {
-    {.run = generation_read_request}, {.run = generation_tokenize},
-    {.run = generation_begin},        {.run = generation_advance, .is_graph = true},
-    {.run = generation_end},          {0},
+    {generation_read_request, .name = "prepare prompt"},
+    {generation_tokenize, .name = "tokenize"},
+    {.run = generation_begin},
+    {.run = generation_advance, .is_graph = true},
+    {.run = generation_end},
+    {0},
 };
 
 void decoder_parts_fini(struct decoder_parts *parts)

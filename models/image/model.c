@@ -12,7 +12,7 @@ static const struct port inputs[IMAGE_INPUT_COUNT] = {
 
 static const struct stage vector_stages[] = {
     {.run = image_read_request},
-    {.run = image_make_tasks},
+    {image_make_tasks, .name = "decode images"},
     {.is_graph = true},
     {.run = image_require_finite},
     {.run = image_finish_vectors},
@@ -22,7 +22,7 @@ static const struct stage vector_stages[] = {
 
 static const struct stage detector_stages[] = {
     {.run = image_read_request},
-    {.run = image_make_tasks},
+    {image_make_tasks, .name = "decode images"},
     {.is_graph = true},
     {.run = image_require_finite},
     {.run = image_place_boxes},
@@ -33,7 +33,7 @@ static const struct stage detector_stages[] = {
 static const struct stage dual_stages[] = {
     {.run = image_read_request},
     {.run = captions_check},
-    {.run = image_make_tasks},
+    {image_make_tasks, .name = "decode images"},
     {.is_graph = true},
     {.run = image_require_finite},
     {.run = image_finish_vectors},

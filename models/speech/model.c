@@ -7,7 +7,7 @@
 
 static const struct stage stages[] = {
     [SPEECH_READ_REQUEST] = {.run = speech_read_request},
-    [SPEECH_MAKE_WINDOW] = {.run = speech_make_window},
+    [SPEECH_MAKE_WINDOW] = {speech_make_window, .name = "spectrogram"},
     [SPEECH_DECODE] = {.run = speech_advance, .is_graph = true},
     [SPEECH_TAKE_WINDOW] = {.run = speech_take_window},
     [SPEECH_END] = {.run = speech_end},

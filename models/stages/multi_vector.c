@@ -178,7 +178,7 @@ static enum status score_documents(struct binding *binding, struct error *err)
 
 /* clang-format off */
 #define EMBEDDING_STAGES \
-    {.run = tokenize}, {.is_graph = true}, {.run = text_check_token_vectors}, {.run = drop_skipped_tokens}
+    {tokenize, .name = "tokenize"}, {.is_graph = true}, {.run = text_check_token_vectors}, {.run = drop_skipped_tokens}
 
 static const struct stage embedding_stages[] = {
     {.run = text_read_request},
@@ -193,7 +193,7 @@ static const struct stage reranking_stages[] = {
     EMBEDDING_STAGES,
     {.run = turn_to_documents},
     EMBEDDING_STAGES,
-    {.run = score_documents},
+    {score_documents, .name = "score"},
     {0},
 };
 /* clang-format on */

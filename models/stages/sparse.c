@@ -115,7 +115,7 @@ static enum status route_queries(struct binding *binding, struct error *err)
 }
 
 static const struct stage stages[] = {
-    {.run = text_read_request}, {.run = route_queries},  {.run = text_tokenize},
+    {.run = text_read_request}, {.run = route_queries},  {text_tokenize, .name = "tokenize"},
     {.is_graph = true},         {.run = finish_vectors}, {0},
 };
 

@@ -18,6 +18,8 @@ struct stage {
      * tasks of the next round, or none. */
     enum status (*run)(struct binding *binding, struct error *err);
     bool is_graph;
+
+    const char *name; /* in traces: a literal, for a host stage that can take long; else NULL */
 };
 
 /* Long beside a change of threads, and short beside a client's patience. */

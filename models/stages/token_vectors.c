@@ -67,8 +67,12 @@ enum status text_join_token_vectors(struct binding *binding, struct error *err)
 }
 
 static const struct stage stages[] = {
-    {.run = text_read_request},        {.run = text_tokenize_for_rows},  {.is_graph = true},
-    {.run = text_check_token_vectors}, {.run = text_join_token_vectors}, {0},
+    {.run = text_read_request},
+    {text_tokenize_for_rows, .name = "tokenize"},
+    {.is_graph = true},
+    {.run = text_check_token_vectors},
+    {.run = text_join_token_vectors},
+    {0},
 };
 
 const struct text_form token_embedder_form = {

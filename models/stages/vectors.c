@@ -50,7 +50,7 @@ enum status text_finish_vectors(struct binding *binding, struct error *err)
 
 static const struct stage stages[] = {
     {.run = text_read_request},
-    {.run = text_tokenize},
+    {text_tokenize, .name = "tokenize"},
     {.is_graph = true},
     {.run = text_finish_vectors},
     {0},

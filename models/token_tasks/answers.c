@@ -250,8 +250,9 @@ static enum status publish(struct binding *binding, struct error *err)
 }
 
 static const struct stage stages[] = {
-    {.run = read_request}, {.run = token_task_cut}, {.is_graph = true},
-    {.run = find_answers}, {.run = publish},        {0},
+    {.run = read_request}, {token_task_cut, .name = "tokenize"},
+    {.is_graph = true},    {find_answers, .name = "find answers"},
+    {.run = publish},      {0},
 };
 
 const struct text_form question_answerer_form = {TASK_QUESTION_ANSWERING, stages, inputs,

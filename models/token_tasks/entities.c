@@ -350,8 +350,9 @@ static enum status publish(struct binding *binding, struct error *err)
 }
 
 static const struct stage stages[] = {
-    {.run = read_request},  {.run = token_task_cut}, {.is_graph = true},
-    {.run = find_entities}, {.run = publish},        {0},
+    {.run = read_request}, {token_task_cut, .name = "tokenize"},
+    {.is_graph = true},    {find_entities, .name = "find entities"},
+    {.run = publish},      {0},
 };
 
 const struct text_form token_classifier_form = {TASK_TOKEN_CLASSIFICATION, stages, inputs,

@@ -202,8 +202,9 @@ static enum status publish(struct binding *binding, struct error *err)
 }
 
 static const struct stage stages[] = {
-    {.run = read_request}, {.run = token_task_cut}, {.is_graph = true},
-    {.run = fill_masks},   {.run = publish},        {0},
+    {.run = read_request}, {token_task_cut, .name = "tokenize"},
+    {.is_graph = true},    {fill_masks, .name = "fill masks"},
+    {.run = publish},      {0},
 };
 
 const struct text_form mask_filler_form = {TASK_FILL_MASK, stages, inputs,

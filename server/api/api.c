@@ -74,6 +74,11 @@ static const struct routing *begin(struct api *api, struct exchange *exchange)
     routing->status = route(exchange, &routing->match, &err);
     if (routing->status != ST_OK && !(routing->problem = arena_strdup(&exchange->spare, err.text)))
         routing->problem = "out of memory";
+
+    /* The other methods are those of probes, scrapes and operators. */
+    const struct route *found = routing->match.route;
+    if (found && strcmp(found->method, "POST") == 0)
+        access_entry_trace(&routing->access_entry, exchange, found->method, found->pattern);
     return routing;
 }
 
@@ -178,9 +183,11 @@ static void on_sent(void *inference)
 
 void api_start_inference(const struct api_call *call, struct inference *inference)
 {
+    const struct access_entry *access_entry = call->exchange->context;
     inference->dispatcher = call->api->dispatcher;
     inference->served = call->served ? served_retain(call->served) : NULL;
     inference->arena = &call->exchange->arena;
+    inference->request_trace = access_entry ? access_entry->trace : NULL;
     inference->job.deadline_ns = call->exchange->deadline_ns;
     if (api_body_encoding(call->exchange))
         inference->decoding_ns = UNBOUNDED_NS;

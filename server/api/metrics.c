@@ -24,6 +24,7 @@ struct model_sample {
 
 struct server_sample {
     uint64_t connections, held_bytes, limit_bytes, lost_log_lines, failed_loads;
+    struct exporter_stats spans;
 };
 
 struct device_sample {
@@ -138,6 +139,10 @@ static const struct metric server_metrics[] = {
      "Lines of the log that were dropped, or could not be written."},
     {"tensord_failed_loads", "gauge", SERVER(failed_loads), 1,
      "Models or versions whose last load failed, also if an older copy serves on."},
+    {"tensord_spans_exported_total", "counter", SERVER(spans.exported_spans), 1,
+     "Spans that the OpenTelemetry collector has taken."},
+    {"tensord_spans_dropped_total", "counter", SERVER(spans.dropped_spans), 1,
+     "Spans that found the queue full, or that the collector did not take."},
 };
 
 #define DEVICE(field) offsetof(struct device_sample, field)
@@ -362,10 +367,12 @@ static enum status write_models(struct buffer *body, const struct survey *survey
     return ST_OK;
 }
 
-static void write_server(struct buffer *body, const struct net *net, const struct survey *survey)
+static void write_server(struct buffer *body, const struct api *api, const struct survey *survey)
 {
+    const struct net *net = api->net;
     struct server_sample sample = {net_count_connections(net), net->quota->used_bytes,
-                                   net->quota->limit_bytes, log_lost_lines(), .failed_loads = 0};
+                                   net->quota->limit_bytes, log_lost_lines(),
+                                   .spans = exporter_stats(api->access_log.tracer.exporter)};
     for (const struct survey_row *row = survey->rows; row < survey->rows + survey->count; row++)
         sample.failed_loads += *row->reason && strcmp(row->reason, UNLOADED) != 0;
 
@@ -418,7 +425,7 @@ static enum status write_metrics(struct control_request *control, struct error *
     struct survey survey;
     enum status status = catalog_survey(api->catalog, NULL, body->arena, &survey, err);
     if (status == ST_OK) {
-        write_server(body, api->net, &survey);
+        write_server(body, api, &survey);
         write_devices(body, &api->catalog->serving);
         status = write_models(body, &survey, has_tritons_names, err);
     }

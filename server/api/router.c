@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "formats/number.h"
+#include "formats/percent.h"
 
 #define VERSIONS "/versions/"
 
@@ -45,25 +45,6 @@ static const char *cut_version(char *text)
 
     *(version - length) = '\0';
     return version;
-}
-
-static bool percent_decode(char *text)
-{
-    char *out = text;
-    for (; *text; text++, out++) {
-        *out = *text;
-        if (*text != '%')
-            continue;
-
-        int high = number_hex_digit(text[1]);
-        int low = high < 0 ? -1 : number_hex_digit(text[2]);
-        if (low < 0 || high + low == 0)
-            return false;
-        *out = (char)(high * 16 + low);
-        text += 2;
-    }
-    *out = '\0';
-    return true;
 }
 
 static enum status read_model(struct path_segment model, struct arena *arena,

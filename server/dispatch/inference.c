@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "server/catalog/policy.h"
 #include "server/dispatch/classify.h"
+#include "server/dispatch/spans.h"
 
 static void do_nothing(uv_work_t *work)
 {
@@ -106,6 +107,8 @@ static void finish(struct inference *inference)
 {
     struct job *job = &inference->job;
     struct served_model *served = inference->served;
+    if (inference->request_trace)
+        spans_note_end(inference);
     binding_fini(&inference->binding);
 
     if (inference->is_cancelled)
@@ -155,6 +158,7 @@ static enum status decode(struct inference *inference, bool may_block, struct er
     if (model->is_decoupled)
         TRY(check_decoupled(inference, model, err));
     binding_init(&inference->binding, model, &inference->request, inference->arena);
+    inference->binding.note_stage = inference->request_trace ? spans_note_stage : NULL;
     return ST_OK;
 }
 
@@ -197,16 +201,28 @@ static enum status encode(struct inference *inference, bool may_block, struct er
     return inference->ops->encode(inference, err);
 }
 
+typedef enum status step_fn(struct inference *inference, bool may_block, struct error *err);
+
+static enum status take_step(struct inference *inference, const char *name, step_fn *step,
+                             bool may_block)
+{
+    struct request_trace *trace = inference->request_trace;
+    struct traced_span *span =
+        trace ? request_trace_open(trace, name, false, clock_now_ns()) : NULL;
+    enum status status = step(inference, may_block, &inference->job.error);
+    traced_span_close(span);
+    return status;
+}
+
 /* Does all that this thread can. */
 static enum status work(struct inference *inference, bool may_block)
 {
-    struct error *err = &inference->job.error;
     if (inference->phase == PHASE_DECODE)
-        TRY(decode(inference, may_block, err));
+        TRY(take_step(inference, "decode", decode, may_block));
     if (inference->phase == PHASE_HOST_STAGES)
-        TRY(run_stages(inference, may_block, err));
+        TRY(take_step(inference, "stages", run_stages, may_block));
     if (inference->phase == PHASE_ENCODE)
-        TRY(encode(inference, may_block, err));
+        TRY(take_step(inference, "encode", encode, may_block));
     return ST_OK;
 }
 
@@ -232,6 +248,8 @@ static void after_graph(struct inference *inference)
     inference->is_submitted = inference->has_job_ended = false;
     inference->phase = PHASE_HOST_STAGES;
     inference->encoding_since_ns = clock_now_ns();
+    if (job->batch_log)
+        spans_note_job(inference);
 
     if (job->status != ST_OK)
         inference->reason = job->status == ST_EXPIRED ? FAILURE_REJECTED : FAILURE_BACKEND;
@@ -268,6 +286,8 @@ static void after_piece_made(struct loop_message *message)
     struct inference *inference = piece->inference;
     *(inference->first_piece ? &inference->last_piece->next : &inference->first_piece) = piece;
     inference->last_piece = piece;
+    if (inference->request_trace)
+        spans_note_piece(inference);
     if (inference->first_piece == piece)
         send_next(inference);
 }
@@ -382,6 +402,7 @@ static enum status submit(struct inference *inference)
         .deadline_ns = job->deadline_ns,
         .is_continuation = inference->first_submitted_ns != 0,
         .round = binding->round,
+        .batch_log = inference->request_trace ? spans_empty_log(inference) : NULL,
         .gate = &binding->gate,
         .advance = binding->advance ? on_round : NULL,
         .done = on_job_done,

@@ -20,6 +20,7 @@
 #include "models/binding.h"
 #include "server/catalog/catalog.h"
 #include "server/dispatch/mailbox.h"
+#include "server/telemetry/request_trace.h"
 
 /* What the inferences of one loop share. */
 struct dispatcher {
@@ -68,7 +69,8 @@ struct inference {
     struct model *model;         /* optional: a role of that model, which `decode` has chosen */
     struct arena *arena;
     double decoding_ns;
-    const char *reply_encoding; /* if `encode` will compress */
+    const char *reply_encoding;          /* if `encode` will compress */
+    struct request_trace *request_trace; /* if the request is sampled */
 
     struct request request;
     struct binding binding;

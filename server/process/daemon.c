@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/cpu_count.h"
@@ -227,7 +228,7 @@ static void connect_parts(struct daemon *daemon)
         .net = &daemon->net,
         .access = &daemon->access,
         .default_models = &daemon->default_models,
-        .access_log = access_log_make(options->has_access_log),
+        .access_log = access_log_make(options->has_access_log, daemon->exporter),
         .started_ns = clock_now_ns(),
         .stall_timeout_ms = options->stall_timeout_ms,
         .max_json_depth = (int)options->max_json_depth,
@@ -315,10 +316,13 @@ enum status daemon_run(const struct options *options, struct error *err)
     if (status == ST_OK)
         status = read_files(daemon, err);
     if (status == ST_OK)
+        status = exporter_create(environ, &daemon->exporter, err);
+    if (status == ST_OK)
         status = options->wants_check ? check_folders(options, err) : run_with_loop(daemon, err);
     if (status != ST_OK)
         sd_notifyf(false, "STATUS=%.*s", (int)strcspn(err->text, "\n"), err->text);
 
+    exporter_destroy(daemon->exporter);
     systemd_fini(&daemon->systemd);
     plugins_close(daemon->plugins);
     credentials_fini(&daemon->credentials);

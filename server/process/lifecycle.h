@@ -22,6 +22,7 @@ struct daemon {
     struct plugin_set *plugins;
     struct device_set devices;
     struct trace trace;
+    struct exporter *exporter; /* NULL if tracing is off */
     struct catalog catalog;
     struct default_models default_models;
 

@@ -29,7 +29,8 @@ static void connect_parts(struct side_loop *side, const struct api *first, uint3
     side->api = *first;
     side->api.dispatcher = &side->dispatcher;
     side->api.net = &side->net;
-    side->api.access_log = access_log_make(first->access_log.level == LOG_LEVEL_INFO);
+    side->api.access_log = access_log_make(first->access_log.level == LOG_LEVEL_INFO,
+                                           first->access_log.tracer.exporter);
 
     struct net *net = &side->net;
     net->loop = &side->loop;

@@ -626,6 +626,20 @@ def sound_seeds():
     yield "mp3", b"ID3\4\0\0\0\0\0\2\0\0" + recording(16000, 1, format="MP3")
 
 
+def telemetry_seeds():
+    headers = ["00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01", "a=1, b@c=x y"]
+    variables = [
+        "OTEL_EXPORTER_OTLP_ENDPOINT=collector.invalid:4317/",
+        "OTEL_EXPORTER_OTLP_PROTOCOL=grpc",
+        "OTEL_EXPORTER_OTLP_HEADERS=a=b%20c, d=e",
+        "OTEL_RESOURCE_ATTRIBUTES=team=caf%C3%A9",
+        "OTEL_TRACES_SAMPLER=parentbased_traceidratio",
+        "OTEL_TRACES_SAMPLER_ARG=0.25",
+        "OTEL_BSP_MAX_QUEUE_SIZE=100",
+    ]
+    yield "all", "\0".join([*headers, *variables, "", "\n\2\b\3"]).encode()
+
+
 WRITERS = [
     json_seeds,
     protobuf_seeds,
@@ -645,6 +659,7 @@ WRITERS = [
     checkpoint_seeds,
     decoder_seeds,
     options_seeds,
+    telemetry_seeds,
 ]
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ void route_rig_start(struct route_rig *rig, struct string_list sources)
                             .dispatcher = &rig->dispatcher,
                             .access = &rig->access,
                             .default_models = &rig->default_models,
-                            .access_log = access_log_make(false),
+                            .access_log = access_log_make(false, NULL),
                             .max_json_depth = MAX_DEPTH,
                             .allows_token_ids = true};
 }

@@ -32,6 +32,7 @@
     X(reply)            \
     X(checkpoint)       \
     X(decoder)          \
+    X(telemetry)        \
     X(options)
 
 /* Returns whether the parser accepted the input. */

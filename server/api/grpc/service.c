@@ -254,6 +254,8 @@ static void start(const struct api_call *routed, const struct rpc *rpc)
 
     if (!exchange->context)
         access_entry_begin(&call->access_entry, &routed->api->access_log, exchange);
+    if (!rpc->is_over_http && rpc->decode == rpc_decode_infer)
+        access_entry_trace(&call->access_entry, exchange, NULL, rpc->path);
     call->rpc = rpc;
     call->api = routed->api;
     call->exchange = exchange;

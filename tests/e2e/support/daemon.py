@@ -32,7 +32,7 @@ def wait_until(condition, what):
 
 def environment(extra):
     """This process's variables, less those that would configure the daemon, plus `extra`."""
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("TENSORD_")}
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("TENSORD_", "OTEL_"))}
     return inherited | {"TENSORD_LISTEN": "127.0.0.1:0"} | (extra or {})
 
 
