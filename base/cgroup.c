@@ -111,3 +111,53 @@ size_t usable_memory_bytes(void)
     uint64_t allowed = (uint64_t)cgroup_memory_limit(CGROUP_MEMBERSHIP, CGROUP_MOUNT);
     return (size_t)MIN(MIN(installed, allowed), SIZE_MAX);
 }
+
+/* Adds up the numbers of the lines that start with either key. -1 if there is no such line. */
+static int64_t sum_lines(const char *folder, const char *name, const char *const keys[2])
+{
+    char text[PATH_MAX + 32];
+    snprintf(text, sizeof text, "%s/%s", folder, name);
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return -1;
+
+    int64_t sum = -1;
+    while (fgets(text, sizeof text, file))
+        for (int i = 0; i < 2; i++)
+            if (strncmp(text, keys[i], strlen(keys[i])) == 0)
+                sum = MAX(sum, 0) + strtoll(text + strlen(keys[i]), NULL, 10);
+    fclose(file);
+    return sum;
+}
+
+static int64_t memory_headroom_of(const char *folder, int version)
+{
+    static const char *const cache_keys[][2] = {
+        [1] = {"total_inactive_file ", "total_active_file "},
+        [2] = {"inactive_file ", "active_file "},
+    };
+
+    /* Version 1 has a huge number for no limit. */
+    int64_t limit = memory_limit_of(folder, version);
+    if (limit <= 0 || limit > INT64_MAX / 2)
+        return 0;
+
+    int64_t used =
+        cgroup_read(folder, version == 1 ? "memory.usage_in_bytes" : "memory.current", 0);
+    int64_t cached = sum_lines(folder, "memory.stat", cache_keys[version]);
+    int64_t held = used - MAX(cached, 0);
+    return MAX(limit - MAX(held, 0), 1);
+}
+
+int64_t cgroup_memory_headroom(const char *membership, const char *mount)
+{
+    return cgroup_tightest(membership, mount, "memory", memory_headroom_of);
+}
+
+size_t free_memory_bytes(void)
+{
+    int64_t kib = sum_lines("/proc", "meminfo", (const char *[]){"MemAvailable:", "SwapFree:"});
+    uint64_t available = kib < 0 ? UINT64_MAX : (uint64_t)kib * KIB;
+    uint64_t allowed = (uint64_t)cgroup_memory_headroom(CGROUP_MEMBERSHIP, CGROUP_MOUNT);
+    return (size_t)MIN(MIN(available, allowed), SIZE_MAX);
+}

@@ -20,5 +20,11 @@ int64_t cgroup_read(const char *folder, const char *name, int field);
 /* The memory at which the process would be killed or throttled, or INT64_MAX. */
 int64_t cgroup_memory_limit(const char *membership, const char *mount);
 
-/* That, or the machine's memory if it is less. */
+/* How much more the groups may take until then, once their caches of files are dropped. */
+int64_t cgroup_memory_headroom(const char *membership, const char *mount);
+
+/* That, or what the machine has available if it is less, with its swap. */
+size_t free_memory_bytes(void);
+
+/* The limit, or the machine's memory if it is less. */
 size_t usable_memory_bytes(void);

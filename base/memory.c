@@ -5,15 +5,24 @@
 #include <sys/mman.h>
 
 #include "base/macros.h"
+#include "base/memory_guard.h"
 
 #define HUGE_PAGE_BYTES (2 * MIB)
 
 /* A last page that would be emptier than this is left to small pages. */
 #define MOST_WASTED_BYTES (HUGE_PAGE_BYTES / 4)
 
+static _Thread_local struct memory_guard *thread_guard;
+
+void memory_guard_set(struct memory_guard *guard)
+{
+    thread_guard = guard;
+}
+
 void *memory_alloc(size_t size_bytes)
 {
-    if (size_bytes > PTRDIFF_MAX)
+    if (size_bytes > PTRDIFF_MAX ||
+        (thread_guard && !thread_guard->admits(thread_guard, size_bytes)))
         return NULL;
     size_t huge_bytes = (size_bytes + MOST_WASTED_BYTES) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
 

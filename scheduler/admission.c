@@ -21,7 +21,7 @@ static enum status check_cost(const struct job *job, int64_t limit, struct error
 
 static enum status check_room(const struct queue *queue, const struct job *job, struct error *err)
 {
-    size_t limit = queue->scheduler->config.max_queue_requests;
+    size_t limit = QUEUE_LIMIT(queue, max_queue_requests);
     if (queue->waiting.count + queue->gated.count >= MAX(limit, 1))
         return fail(err, ST_UNAVAILABLE,
                     "the model's queue is full: %zu requests are waiting (--max-queue-requests)",
@@ -51,7 +51,7 @@ static double estimate_wait_ns(const struct queue *queue, double cost_ahead)
 static enum status check_wait(const struct queue *queue, const struct job *job, uint64_t now_ns,
                               struct error *err)
 {
-    uint64_t limit_ns = queue->scheduler->config.max_queue_ns;
+    uint64_t limit_ns = QUEUE_LIMIT(queue, max_queue_ns);
     double bound_ns = limit_ns > 0 ? (double)limit_ns : INFINITY;
     double patience_ns =
         job->deadline_ns > 0 ? (double)(MAX(job->deadline_ns, now_ns) - now_ns) : INFINITY;
@@ -116,7 +116,7 @@ enum status queue_admit(struct queue *queue, struct job *job, uint64_t now_ns, s
     job->submitted_ns = now_ns;
     begin_round(job);
 
-    TRY(check_cost(job, queue->scheduler->config.max_item_cost, err));
+    TRY(check_cost(job, QUEUE_LIMIT(queue, max_item_cost), err));
     if (!job->is_continuation) {
         TRY(check_room(queue, job, err));
         TRY(check_wait(queue, job, now_ns, err));

@@ -38,7 +38,7 @@ struct batch_limits limits_for(const struct worker *worker, const struct queue *
     const struct scheduler *scheduler = worker->scheduler;
     double stream_ns_per_cost = pace_ns_per_cost(&queue->pace) * worker->device->stream_count;
     return (struct batch_limits){
-        .tokens = device_batch_tokens(scheduler, worker->device),
+        .tokens = device_batch_tokens(queue, worker->device),
         .workspace_bytes = (int64_t)MIN(scheduler->config.max_workspace_bytes, (size_t)INT64_MAX),
         .items = queue->policy.max_batch_items ? queue->policy.max_batch_items : INT64_MAX,
         .cost = INFINITY,

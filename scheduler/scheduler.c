@@ -328,16 +328,11 @@ size_t scheduler_count_jobs(struct scheduler *scheduler)
     return count;
 }
 
-size_t scheduler_queue_requests(const struct scheduler *scheduler)
+int64_t queue_batch_tokens(const struct queue *queue)
 {
-    return scheduler->config.max_queue_requests;
-}
-
-int64_t scheduler_batch_tokens(const struct scheduler *scheduler)
-{
-    const struct device_set *devices = scheduler->config.devices;
+    const struct device_set *devices = &queue->policy.devices;
     int64_t tokens = 0;
     for (size_t i = 0; i < devices->count; i++)
-        tokens = MAX(tokens, device_batch_tokens(scheduler, devices->serving[i]));
+        tokens = MAX(tokens, device_batch_tokens(queue, devices->serving[i]));
     return tokens;
 }

@@ -64,6 +64,11 @@ struct queue_policy {
     int64_t max_batch_items; /* 0: no limit */
     uint64_t max_delay_ns;   /* how long a job may wait for others while a stream is idle... */
     int64_t enough_items;    /* ...unless a batch would be full, or this many items are waiting */
+
+    /* Each that is not 0 takes the place of the scheduler's. */
+    size_t max_queue_requests;
+    uint64_t max_queue_ns;
+    int64_t max_batch_tokens, max_item_cost;
 };
 
 struct job {
@@ -165,11 +170,8 @@ bool queue_has_device(const struct queue *queue);
 /* Those that are waiting, running or paused. */
 size_t scheduler_count_jobs(struct scheduler *scheduler);
 
-/* The size at which a batch is full, on the device that takes the largest. */
-int64_t scheduler_batch_tokens(const struct scheduler *scheduler);
-
-/* How many jobs may wait for each model. */
-size_t scheduler_queue_requests(const struct scheduler *scheduler);
+/* The size at which a batch is full, on the queue's device that takes the largest. */
+int64_t queue_batch_tokens(const struct queue *queue);
 
 struct queue_stats scheduler_stats(struct queue *queue);
 void scheduler_tally(struct queue *queue, struct batch_tally *out);

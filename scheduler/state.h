@@ -100,10 +100,13 @@ void workers_end(struct scheduler *scheduler);
 /* For what call_worker() returns. Best without the lock, which the worker needs at once. */
 void worker_wake(struct worker *worker);
 
-static inline int64_t device_batch_tokens(const struct scheduler *scheduler,
-                                          const struct device *device)
+/* The queue's own limit of that name, or else the scheduler's. */
+#define QUEUE_LIMIT(queue, name) \
+    ((queue)->policy.name ? (queue)->policy.name : (queue)->scheduler->config.name)
+
+static inline int64_t device_batch_tokens(const struct queue *queue, const struct device *device)
 {
-    int64_t tokens = scheduler->config.max_batch_tokens;
+    int64_t tokens = QUEUE_LIMIT(queue, max_batch_tokens);
     return tokens ? tokens : device->batch_tokens;
 }
 

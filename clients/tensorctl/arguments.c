@@ -51,6 +51,9 @@ static const struct flag_info {
     [FLAG_QUIET] = {"quiet", .help = "shows no progress, and no reasoning", .letter = 'q'},
     [FLAG_ERRORS_TO_STDOUT] = {"errors-to-stdout",
                                .help = "for a parent process that reports them"},
+    [FLAG_PROGRESS_TO_STDOUT] = {"progress-to-stdout", .help = "likewise, as lines of numbers"},
+    [FLAG_COMPLETION] = {"completion", SHELL_NAMES,
+                         .help = "prints that shell's completion script"},
     [FLAG_VERSION] = {"version", .help = "prints the version"},
     [FLAG_HELP] = {"help", .help = "prints this", .letter = 'h'},
 };
@@ -165,4 +168,13 @@ void arguments_print_help(unsigned set)
             printf(" (default: %s)", info->fallback);
         putchar('\n');
     }
+}
+
+size_t arguments_outline(unsigned set, struct flag_outline outlines[FLAG_COUNT])
+{
+    size_t count = 0;
+    for (size_t flag = 0; flag < FLAG_COUNT; flag++)
+        if (set & 1U << flag)
+            outlines[count++] = (struct flag_outline){form_of(flag), flags[flag].help};
+    return count;
 }

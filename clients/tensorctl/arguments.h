@@ -1,9 +1,9 @@
-/* arguments.h: the command line. One table of options drives parsing and --help. */
+/* arguments.h: the command line. One table of options drives parsing, --help and completion. */
 #pragma once
 
 #include <stdbool.h>
 
-#include "base/status.h"
+#include "base/completion.h"
 
 enum flag {
     FLAG_URL,
@@ -31,6 +31,8 @@ enum flag {
     FLAG_RETRIES,
     FLAG_QUIET,
     FLAG_ERRORS_TO_STDOUT,
+    FLAG_PROGRESS_TO_STDOUT,
+    FLAG_COMPLETION,
     FLAG_VERSION,
     FLAG_HELP,
     FLAG_COUNT,
@@ -58,3 +60,6 @@ MUST_CHECK enum status arguments_allow(const struct arguments *arguments, unsign
 bool arguments_equal(const struct arguments *arguments, enum flag flag, const char *value);
 
 void arguments_print_help(unsigned set);
+
+/* Returns how many flags the set has. */
+size_t arguments_outline(unsigned set, struct flag_outline outlines[FLAG_COUNT]);

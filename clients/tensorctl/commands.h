@@ -6,5 +6,5 @@
 
 typedef enum status command_fn(const struct arguments *arguments, struct error *err);
 
-command_fn command_pull, command_chat, command_embed, command_rerank, command_infer;
+command_fn command_pull, command_puller, command_chat, command_embed, command_rerank, command_infer;
 command_fn command_status, command_models, command_load, command_unload, command_plan;

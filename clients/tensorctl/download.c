@@ -11,7 +11,6 @@
 #include "base/file.h"
 #include "base/macros.h"
 #include "clients/tensorctl/output.h"
-#include "clients/tensorctl/progress.h"
 
 struct transfer {
     struct hub_origin *origin;
@@ -201,12 +200,14 @@ static enum status complete(struct transfer *transfer)
 }
 
 enum status download(struct hub_origin *origin, const struct origin_file *file, const char *path,
-                     bool is_quiet, struct error *err)
+                     struct progress shown, struct error *err)
 {
+    shown.label = file->name;
+    shown.total = file->size_bytes;
     struct transfer transfer = {
         .origin = origin,
         .file = file,
-        .progress = {.label = file->name, .total = file->size_bytes, .is_quiet = is_quiet},
+        .progress = shown,
         .err = err,
     };
     TRY(origin_aim(origin, file->name, err));

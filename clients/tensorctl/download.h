@@ -2,8 +2,9 @@
 #pragma once
 
 #include "clients/tensorctl/origin.h"
+#include "clients/tensorctl/progress.h"
 
 /* The bytes collect in PATH.incomplete, where a later call resumes, and become PATH once their
  * checksum is right. The caller holds the file's lock. */
 MUST_CHECK enum status download(struct hub_origin *origin, const struct origin_file *file,
-                                const char *path, bool is_quiet, struct error *err);
+                                const char *path, struct progress shown, struct error *err);

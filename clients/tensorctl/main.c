@@ -16,6 +16,7 @@
 
 #define EXIT_USAGE 2
 
+#define OWN_FLAGS (FLAG_BIT(COMPLETION) | FLAG_BIT(VERSION) | FLAG_BIT(HELP))
 #define COMMON_FLAGS (FLAG_BIT(RETRIES) | FLAG_BIT(HELP))
 #define CALL_FLAGS                                                                                 \
     (COMMON_FLAGS | FLAG_BIT(URL) | FLAG_BIT(KEY_FILE) | FLAG_BIT(CA_FILE) | FLAG_BIT(CERT_FILE) | \
@@ -31,7 +32,10 @@ static const struct command {
     command_fn *run;
 } commands[] = {
     {"pull", "ID[:TYPE][@REVISION]", "Downloads a model into the Hugging Face cache", 1, 1,
-     COMMON_FLAGS | FLAG_BIT(QUIET) | FLAG_BIT(ERRORS_TO_STDOUT), command_pull},
+     COMMON_FLAGS | FLAG_BIT(QUIET) | FLAG_BIT(ERRORS_TO_STDOUT) | FLAG_BIT(PROGRESS_TO_STDOUT),
+     command_pull},
+    {"puller", "", "Pulls for the daemon that is connected to standard input and output", 0, 0,
+     COMMON_FLAGS, command_puller},
     {"chat", "[WORD...]", "Answers a prompt, or holds a conversation; - is standard input", 0,
      INT_MAX,
      SERVER_FLAGS | FLAG_BIT(SYSTEM) | FLAG_BIT(MAX_TOKENS) | FLAG_BIT(TEMPERATURE) |
@@ -68,15 +72,33 @@ static void print_help(const struct command *command)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         printf("  %-8s%s\n", commands[i].name, commands[i].summary);
     putchar('\n');
-    arguments_print_help(FLAG_BIT(VERSION) | FLAG_BIT(HELP));
+    arguments_print_help(OWN_FLAGS);
     puts("\n'tensorctl COMMAND --help' lists a command's options.");
+}
+
+static enum status print_completion(const char *shell_name, struct error *err)
+{
+    unsigned shell;
+    TRY(choice_parse(SHELL_NAMES, shell_name, &shell, err));
+
+    struct flag_outline flags[1 + COUNT_OF(commands)][FLAG_COUNT];
+    struct command_outline outlines[1 + COUNT_OF(commands)] = {
+        {"tensorctl", NULL, flags[0], arguments_outline(OWN_FLAGS, flags[0])},
+    };
+    for (size_t i = 1; i < COUNT_OF(outlines); i++) {
+        const struct command *command = &commands[i - 1];
+        outlines[i] = (struct command_outline){command->name, command->summary, flags[i],
+                                               arguments_outline(command->flags, flags[i])};
+    }
+    completion_print(stdout, shell, outlines, COUNT_OF(outlines));
+    return ST_OK;
 }
 
 /* Takes the command's name off the operands. */
 static enum status choose(struct arguments *arguments, const struct command **chosen,
                           struct error *err)
 {
-    bool only_asks = arguments->given & (FLAG_BIT(HELP) | FLAG_BIT(VERSION));
+    bool only_asks = arguments->given & OWN_FLAGS;
     if (arguments->operand_count <= 0)
         return only_asks ? ST_OK : fail(err, ST_INVALID, "no command was given");
 
@@ -103,6 +125,8 @@ static enum status run(const struct command *command, const struct arguments *ar
         puts("tensorctl " PACKAGE_VERSION);
         return ST_OK;
     }
+    if (arguments->values[FLAG_COMPLETION])
+        return print_completion(arguments->values[FLAG_COMPLETION], err);
     if (!command || arguments->values[FLAG_HELP]) {
         print_help(command);
         return ST_OK;

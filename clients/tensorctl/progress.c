@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "models/hub/puller.h"
 
 #define BAR_INTERVAL_NS UINT64_C(100000000)
 #define LINE_INTERVAL_NS UINT64_C(5000000000)
@@ -82,11 +83,25 @@ static void show(struct progress *progress)
     progress->is_drawn = true;
 }
 
+static void report(struct progress *progress)
+{
+    bool is_due = progress->done == progress->total ||
+                  clock_now_ns() - progress->reported_ns >= BAR_INTERVAL_NS;
+    if (!progress->is_reported || !is_due)
+        return;
+
+    printf(PULL_PROGRESS "%" PRIu64 " %" PRIu64 " %s\n", progress->done, progress->total,
+           progress->label);
+    fflush(stdout);
+    progress->reported_ns = clock_now_ns();
+}
+
 void progress_start(struct progress *progress)
 {
     progress->done_at_start = progress->done;
     progress->started_ns = progress->shown_ns = clock_now_ns();
     progress->is_terminal = isatty(STDERR_FILENO);
+    report(progress);
     if (progress->is_terminal && !progress->is_quiet)
         show(progress);
 }
@@ -94,6 +109,7 @@ void progress_start(struct progress *progress)
 void progress_update(struct progress *progress, uint64_t done)
 {
     progress->done = done;
+    report(progress);
     uint64_t interval_ns = progress->is_terminal ? BAR_INTERVAL_NS : LINE_INTERVAL_NS;
     if (!progress->is_quiet && clock_now_ns() - progress->shown_ns >= interval_ns)
         show(progress);

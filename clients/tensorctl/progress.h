@@ -11,12 +11,13 @@ struct progress {
     uint64_t total;   /* 0 if it is unknown */
     uint64_t done;
     bool is_quiet;
+    bool is_reported; /* on standard output too, for the daemon (models/hub/puller.h) */
 
-    uint64_t done_at_start, started_ns, shown_ns;
+    uint64_t done_at_start, started_ns, shown_ns, reported_ns;
     bool is_terminal, is_drawn;
 };
 
-/* Call it with the first five fields set. */
+/* Call it with the first six fields set. */
 void progress_start(struct progress *progress);
 void progress_update(struct progress *progress, uint64_t done);
 

@@ -18,7 +18,7 @@
 struct pull {
     struct hub_repository repository;
     struct hub_origin origin;
-    bool is_quiet;
+    struct progress progress; /* how to show that of each file */
 };
 
 static bool has_size(const char *path, uint64_t size_bytes)
@@ -52,7 +52,7 @@ static enum status take_lock(const struct pull *pull, const struct origin_file *
         if (flock(*lock, LOCK_EX | LOCK_NB) != 0) {
             if (errno != EWOULDBLOCK)
                 return ST_OK;
-            if (!pull->is_quiet)
+            if (!pull->progress.is_quiet)
                 fprintf(stderr, "%s: waiting for another download of it\n", file->name);
             flock(*lock, LOCK_EX);
         }
@@ -84,12 +84,12 @@ static enum status fetch_locked(struct pull *pull, const struct origin_file *fil
     if (hub_switch_is_on("HF_HUB_DISABLE_SYMLINKS"))
         return has_size(link, file->size_bytes)
                    ? ST_OK
-                   : download(&pull->origin, file, link, pull->is_quiet, err);
+                   : download(&pull->origin, file, link, pull->progress, err);
 
     struct hub_path blob;
     TRY(hub_path_format(&blob, err, "%s/blobs/%s", pull->repository.folder.text, file->checksum));
     if (!has_size(blob.text, file->size_bytes))
-        TRY(download(&pull->origin, file, blob.text, pull->is_quiet, err));
+        TRY(download(&pull->origin, file, blob.text, pull->progress, err));
     return has_size(link, file->size_bytes) ? ST_OK : link_blob(file, link, err);
 }
 
@@ -219,7 +219,8 @@ static enum status pull_online(struct pull *pull, const struct arguments *argume
 enum status command_pull(const struct arguments *arguments, struct error *err)
 {
     struct pull pull = {
-        .is_quiet =
+        .progress.is_reported = arguments->values[FLAG_PROGRESS_TO_STDOUT],
+        .progress.is_quiet =
             arguments->values[FLAG_QUIET] || hub_switch_is_on("HF_HUB_DISABLE_PROGRESS_BARS"),
     };
     TRY(hub_repository_init(&pull.repository, arguments->operands[0], err));

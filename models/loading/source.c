@@ -1,5 +1,6 @@
 #include "models/loading/source.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -59,6 +60,18 @@ char *source_default_name(struct arena *arena, const char *source)
     return arena_strndup(arena, name, (size_t)((dot && dot > name ? dot : source + length) - name));
 }
 
+enum status source_fetch(const char *source, struct hub_access *hub, struct error *err)
+{
+    char snapshot[PATH_MAX];
+    if (kind_of(source) == SOURCE_HUB)
+        return hub_resolve(source, hub, snapshot, sizeof snapshot, err);
+    if (stat(source, &(struct stat){0}) == 0)
+        return ST_OK;
+
+    int cause = errno;
+    return fail(err, file_open_status(cause), "cannot open %s: %s", source, strerror(cause));
+}
+
 /* `auto` is the same as `f32`, unless it leaves an export or a generator's cache in 16 bits. */
 static enum precision precision_in_effect(const struct model *model)
 {
@@ -105,19 +118,20 @@ static bool starts_as_gguf(const char *path)
 }
 
 enum status model_load(const char *name, const char *source, const struct model_config *config,
-                       const atomic_bool *stop, struct model **out, struct error *err)
+                       struct load_monitor *monitor, struct model **out, struct error *err)
 {
     enum source_kind kind = kind_of(source);
     char snapshot[PATH_MAX];
     if (kind == SOURCE_HUB) {
-        TRY(hub_resolve(source, stop, snapshot, sizeof snapshot, err));
+        TRY(hub_resolve(source, monitor ? &monitor->hub : &(struct hub_access){0}, snapshot,
+                        sizeof snapshot, err));
         source = snapshot;
     }
 
     bool is_gguf = kind != SOURCE_FOLDER &&
                    (gguf_is_path(source) || (!is_onnx_path(source) && starts_as_gguf(source)));
     struct witness witness;
-    witness_init(&witness);
+    witness_init(&witness, monitor);
     enum status status;
     if (is_gguf)
         status = model_load_gguf(name, source, config, out, err);

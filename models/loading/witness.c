@@ -29,6 +29,14 @@ struct opening {
     struct hashed_range *pieces;
 };
 
+static bool has_opened(const struct witness *witness, const struct stat *facts)
+{
+    for (const struct opening *opening = witness->openings; opening; opening = opening->next)
+        if (opening->facts.st_ino == facts->st_ino && opening->facts.st_dev == facts->st_dev)
+            return true;
+    return false;
+}
+
 static enum status on_open(struct file_observer *observer, const char *path,
                            const struct stat *facts, void **note, struct error *err)
 {
@@ -39,6 +47,7 @@ static enum status on_open(struct file_observer *observer, const char *path,
 
     opening->was_missing = !facts;
     if (facts) {
+        witness->file_bytes += has_opened(witness, facts) ? 0 : (uint64_t)facts->st_size;
         opening->facts = *facts;
         opening->was_settled = time(NULL) > facts->st_ctim.tv_sec + SETTLING_S;
     }
@@ -60,12 +69,16 @@ static enum status on_read(struct file_observer *observer, void *note, uint64_t 
         (struct hashed_range){opening->pieces, offset, XXH3_64bits(bytes, size_bytes), size_bytes};
     opening->pieces = piece;
     witness_mix(witness, piece->hash);
-    return ST_OK;
+
+    struct load_monitor *monitor = witness->monitor;
+    witness->read_bytes += size_bytes;
+    return monitor ? monitor->on_read(monitor, witness->read_bytes, witness->file_bytes, err)
+                   : ST_OK;
 }
 
-void witness_init(struct witness *witness)
+void witness_init(struct witness *witness, struct load_monitor *monitor)
 {
-    *witness = (struct witness){.observer = {on_open, on_read}};
+    *witness = (struct witness){.observer = {on_open, on_read}, .monitor = monitor};
     file_observe(&witness->observer);
 }
 

@@ -8,15 +8,20 @@
 #pragma once
 
 #include "base/file.h"
+#include "models/loading/monitor.h"
 
 struct witness {
     struct file_observer observer;
     struct arena arena;
     struct opening *openings;
     uint64_t fingerprint; /* of the bytes read; paths and times have no part in it */
+
+    struct load_monitor *monitor;
+    uint64_t read_bytes, file_bytes;
 };
 
-void witness_init(struct witness *witness);
+/* `monitor` may be NULL. */
+void witness_init(struct witness *witness, struct load_monitor *monitor);
 void witness_fini(struct witness *witness);
 
 /* Has the fingerprint depend on something besides the files. */

@@ -5,6 +5,7 @@
 #include "formats/inflate.h"
 #include "formats/json/tree.h"
 #include "server/api/cors.h"
+#include "server/api/demand.h"
 #include "server/api/grpc/service.h"
 #include "server/api/router.h"
 #include "server/net/spool.h"
@@ -108,11 +109,11 @@ static void serve_route(struct api *api, struct exchange *exchange, const struct
     struct error err;
     enum status status = ST_OK;
     if (match->route->model_use == MODEL_SERVED)
-        status = catalog_acquire(api->catalog, call.model, call.version, &call.served, &err);
+        status = api_acquire(api, exchange, call.model, call.version, &call.served, &err);
 
     if (status == ST_OK)
         match->route->serve(&call);
-    else
+    else if (!api_defer(api, exchange, status))
         reply_refusal(exchange, match->write_error,
                       (struct refusal){.status = status_http(status), .message = err.text});
     served_release(call.served);
@@ -186,6 +187,7 @@ void api_start_inference(const struct api_call *call, struct inference *inferenc
     const struct access_entry *access_entry = call->exchange->context;
     inference->dispatcher = call->api->dispatcher;
     inference->served = call->served ? served_retain(call->served) : NULL;
+    inference->has_waited = call->exchange->demand != NULL;
     inference->arena = &call->exchange->arena;
     inference->request_trace = access_entry ? access_entry->trace : NULL;
     inference->job.deadline_ns = call->exchange->deadline_ns;
@@ -233,7 +235,7 @@ const char *api_body_encoding(const struct exchange *exchange)
 enum status api_inflate(const struct api *api, struct exchange *exchange, struct error *err)
 {
     const char *encoding = api_body_encoding(exchange);
-    if (!encoding)
+    if (!encoding || exchange->is_inflated)
         return ST_OK;
 
     struct text body = {exchange->body, exchange->body_bytes};
@@ -241,6 +243,7 @@ enum status api_inflate(const struct api *api, struct exchange *exchange, struct
                      err));
     exchange->body = (char *)body.bytes;
     exchange->body_bytes = body.length;
+    exchange->is_inflated = true;
     return ST_OK;
 }
 

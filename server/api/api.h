@@ -15,13 +15,14 @@ struct json_tree;
 /* One for each loop. */
 struct api {
     struct catalog *catalog;
-    struct model_loader *loader;
+    struct model_loader *loader, *downloader;
     struct dispatcher *dispatcher;
     struct net *net;
     struct access_policy *access;
     struct default_models *default_models;
     struct access_log access_log;
     uint64_t started_ns;
+    struct wakeup *wakeups; /* demand.c's */
 
     size_t stall_timeout_ms;
     int max_json_depth;

@@ -32,7 +32,7 @@ void event_end(struct json_writer *json)
 }
 
 /* The last header keeps nginx from gathering the events. */
-static struct reply reply_of(int status, const struct buffer *events, bool has_more)
+struct reply event_reply(int status, const struct buffer *events, bool has_more)
 {
     return (struct reply){
         status,
@@ -77,7 +77,7 @@ static void on_timer(uv_timer_t *timer)
     if (stream->held.body) {
         send_or_hold(stream, stream->held);
     } else if (stream->sending == SENDING_NOTHING) {
-        struct reply reply = reply_of(CODE_OK, &stream->keep_alive, true);
+        struct reply reply = event_reply(CODE_OK, &stream->keep_alive, true);
         stream->sending = SENDING_KEEP_ALIVE;
         stream->has_begun = true;
         exchange_reply(stream->exchange, &reply);
@@ -139,14 +139,14 @@ void event_stream_send(struct event_stream *stream, const struct buffer *events)
     if (events->size_bytes == 0)
         stream->on_sent(stream->callback_context);
     else
-        send_or_hold(stream, reply_of(CODE_OK, events, true));
+        send_or_hold(stream, event_reply(CODE_OK, events, true));
 }
 
 void event_stream_end(struct event_stream *stream, int status, const struct buffer *events,
                       const struct inference *inference)
 {
     if (event_stream_withdraw(stream))
-        reply_results(stream->exchange, reply_of(status, events, false), inference);
+        reply_results(stream->exchange, event_reply(status, events, false), inference);
     else
-        send_or_hold(stream, reply_of(status, events, false));
+        send_or_hold(stream, event_reply(status, events, false));
 }

@@ -48,6 +48,9 @@ void event_stream_send(struct event_stream *stream, const struct buffer *events)
 void event_stream_end(struct event_stream *stream, int status, const struct buffer *events,
                       const struct inference *inference);
 
+/* A piece of such a stream, for a reply that is no inference's. */
+struct reply event_reply(int status, const struct buffer *events, bool has_more);
+
 /* Begins an event that holds a JSON object. If it has a type, that is both the event's name and the
  * object's first member. */
 struct json_writer event_begin(struct buffer *out, const char *type);

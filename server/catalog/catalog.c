@@ -1,11 +1,12 @@
 /* catalog.c: the questions that any thread may ask. */
 #include <assert.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "server/catalog/entry.h"
 
-const char *const origin_names[] = {"built-in", "flag", "repository", "upload"};
-const char *const state_names[] = {"UNAVAILABLE", "LOADING", "READY", "UNLOADING"};
+const char *const origin_names[] = {"built-in", "flag", "repository", "upload", "admin"};
+const char *const state_names[] = {"UNAVAILABLE", "LOADING", "READY", "UNLOADING", "STANDBY"};
 
 void catalog_init(struct catalog *catalog)
 {
@@ -15,6 +16,7 @@ void catalog_init(struct catalog *catalog)
 void catalog_fini(struct catalog *catalog)
 {
     entry_remove_all(catalog);
+    manifest_fini(&catalog->manifest);
     pthread_mutex_destroy(&catalog->lock);
 }
 
@@ -22,8 +24,9 @@ void catalog_fini(struct catalog *catalog)
 
 static bool fits(const struct entry *entry, struct model_filter filter)
 {
-    return entry->versions &&
-           (!filter.fits || filter.fits(entry->versions->model, filter.argument));
+    if (!filter.fits)
+        return entry->versions || entry->loads_on_demand;
+    return entry->versions && filter.fits(entry->versions->model, filter.argument);
 }
 
 static void append_names(const struct catalog *catalog, struct model_filter filter,
@@ -54,6 +57,8 @@ static enum status explain_absence(const struct entry *entry, int64_t version, s
     const struct setback *setback = setback_of(entry, version);
     if (!entry->versions && entry->activity == STATE_LOADING)
         return fail(err, ST_UNAVAILABLE, "model '%s' is still loading", entry->name);
+    if (!entry->versions && entry->loads_on_demand)
+        return fail(err, ST_UNAVAILABLE, "model '%s' is on standby", entry->name);
     if (setback && (!entry->versions || setback->version == version))
         return fail(err, ST_NOT_FOUND, "model '%s' is broken: %s", entry->name,
                     setback->reason.text);
@@ -107,6 +112,39 @@ bool catalog_knows(struct catalog *catalog, const char *name)
     return is_known;
 }
 
+bool catalog_will_load(struct catalog *catalog, const char *name, enum status status)
+{
+    if (status != ST_UNAVAILABLE)
+        return false;
+
+    pthread_mutex_lock(&catalog->lock);
+    const struct entry *entry = entry_find(catalog, name);
+    bool loads_on_demand = entry && entry->loads_on_demand;
+    pthread_mutex_unlock(&catalog->lock);
+    return loads_on_demand;
+}
+
+size_t catalog_queue_requests(struct catalog *catalog, const char *name)
+{
+    pthread_mutex_lock(&catalog->lock);
+    const struct entry *entry = entry_find(catalog, name);
+    size_t count = entry ? entry->recipe.options.limits.queue_requests : 0;
+    pthread_mutex_unlock(&catalog->lock);
+    return count;
+}
+
+size_t catalog_count_own(struct catalog *catalog, char name[MAX_NAME_BYTES + 1])
+{
+    size_t count = 0;
+    pthread_mutex_lock(&catalog->lock);
+    for (const struct entry *entry = catalog->entries; entry; entry = entry->next)
+        if (entry->origin != ORIGIN_BUILTIN && fits(entry, (struct model_filter){0}) &&
+            count++ == 0)
+            snprintf(name, MAX_NAME_BYTES + 1, "%s", entry->name);
+    pthread_mutex_unlock(&catalog->lock);
+    return count;
+}
+
 const char *catalog_holder(const struct catalog *catalog, const char *name)
 {
     for (size_t i = 0; i < catalog->repositories.count; i++)
@@ -158,8 +196,18 @@ static bool add_row(struct survey *survey, struct arena *arena, struct survey_ro
     row.name = arena_strdup(arena, row.name);
     row.reason = arena_strdup(arena, row.reason ? row.reason : "");
     row.source = arena_strdup(arena, row.source ? row.source : "");
-    if (!rows || !row.name || !row.reason || !row.source)
+    struct model_settings settings = row.settings;
+    if (!rows || !row.name || !row.reason || !row.source ||
+        !model_settings_copy(&row.settings, &settings, arena))
         return false;
+
+    if (row.progress) {
+        struct load_progress *progress = ARENA_NEW(arena, struct load_progress, 1);
+        if (!progress)
+            return false;
+        *progress = *row.progress;
+        row.progress = progress;
+    }
 
     if (row.served)
         served_retain(row.served);
@@ -176,11 +224,25 @@ static bool is_about_a_ready_version(const struct setback *setback, const struct
     return false;
 }
 
-static bool add_rows(struct survey *survey, struct arena *arena, const struct entry *entry)
+static bool add_rows(struct survey *survey, struct arena *arena, const struct catalog *catalog,
+                     const struct entry *entry)
 {
-    const struct survey_row blank = {entry->name, NO_VERSION, entry->activity,
-                                     .origin = entry->origin, .source = entry->source};
-    struct survey_row row = blank;
+    struct survey_row row = {
+        .name = entry->name,
+        .version = NO_VERSION,
+        .state = entry->activity,
+        .origin = entry->origin,
+        .source = entry->source,
+        .settings = entry->recipe.settings,
+        .loads_on_demand = entry->loads_on_demand,
+        .sketch = entry->sketch,
+        .progress = progress_find(catalog, entry->name),
+    };
+    if (!entry->versions && entry->loads_on_demand && entry->activity == STATE_UNAVAILABLE) {
+        row.state = STATE_STANDBY;
+        row.reason = entry->setbacks ? entry->setbacks->reason.text : NULL;
+        return add_row(survey, arena, row);
+    }
     if (!entry->versions && (!entry->setbacks || entry->activity != STATE_UNAVAILABLE)) {
         row.reason = row.state == STATE_UNAVAILABLE ? UNLOADED : NULL;
         return add_row(survey, arena, row);
@@ -205,6 +267,18 @@ static bool add_rows(struct survey *survey, struct arena *arena, const struct en
     return true;
 }
 
+/* A new model has no entry until it has been downloaded. */
+static bool add_download(struct survey *survey, struct arena *arena, const struct catalog *catalog,
+                         const char *name)
+{
+    const struct progress_slot *slot = &catalog->download;
+    if (!slot->name || entry_find(catalog, slot->name) || (name && strcmp(name, slot->name) != 0))
+        return true;
+    return add_row(survey, arena,
+                   (struct survey_row){slot->name, NO_VERSION, STATE_LOADING,
+                                       .origin = ORIGIN_ADMIN, .progress = &slot->progress});
+}
+
 enum status catalog_survey(struct catalog *catalog, const char *name, struct arena *arena,
                            struct survey *out, struct error *err)
 {
@@ -214,7 +288,8 @@ enum status catalog_survey(struct catalog *catalog, const char *name, struct are
     pthread_mutex_lock(&catalog->lock);
     const struct entry *entry = name ? entry_find(catalog, name) : catalog->entries;
     for (; entry && is_whole; entry = name ? NULL : entry->next)
-        is_whole = add_rows(out, arena, entry);
+        is_whole = add_rows(out, arena, catalog, entry);
+    is_whole = is_whole && add_download(out, arena, catalog, name);
     pthread_mutex_unlock(&catalog->lock);
     return is_whole ? ST_OK : arena_fail(arena, err);
 }

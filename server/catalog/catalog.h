@@ -6,6 +6,8 @@
 
 #include "base/table.h"
 #include "models/repository/folder.h"
+#include "server/catalog/manifest.h"
+#include "server/catalog/progress.h"
 #include "server/catalog/served.h"
 
 #define NO_VERSION (-1)
@@ -15,9 +17,10 @@
 
 enum origin {
     ORIGIN_BUILTIN,
-    ORIGIN_FLAG,
+    ORIGIN_FLAG, /* the manifest gives its source */
     ORIGIN_REPOSITORY,
     ORIGIN_UPLOAD,
+    ORIGIN_ADMIN, /* a request gave its source */
 };
 
 enum model_state {
@@ -25,6 +28,7 @@ enum model_state {
     STATE_LOADING,
     STATE_READY,
     STATE_UNLOADING,
+    STATE_STANDBY, /* its next request loads it */
     STATE_COUNT,
 };
 
@@ -50,6 +54,12 @@ struct catalog {
     struct serving serving;
     struct string_list repositories;
     const struct string_list *chosen; /* the repository's models to load, or NULL for all */
+    struct string_list pinned;        /* the models that never load on demand */
+    bool allows_pull;                 /* of a source that the manifest does not have */
+    const char *pull_socket;          /* or NULL */
+
+    struct manifest manifest; /* for the thread that changes the catalog */
+    atomic_size_t on_demand_count, eviction_count;
 
     atomic_bool has_started; /* the models that were named at start have loaded */
     atomic_bool is_draining; /* it takes no new inference */
@@ -59,6 +69,7 @@ struct catalog {
     struct table by_name;                                      /* the same entries */
     struct arena arena;                                        /* for that table */
     struct filter_result filter_results[MAX_FILTER_ARGUMENTS]; /* by the filter's argument */
+    struct progress_slot download, load;                       /* each of one thread */
 };
 
 void catalog_init(struct catalog *catalog);
@@ -73,12 +84,21 @@ static inline bool catalog_is_ready(const struct catalog *catalog)
 }
 
 /* Gives a reference to that version, or with NULL to the latest. ST_UNAVAILABLE while the model
- * loads, and otherwise ST_NOT_FOUND with the reason. */
+ * loads or is on standby, and otherwise ST_NOT_FOUND with the reason. */
 MUST_CHECK enum status catalog_acquire(struct catalog *catalog, const char *name,
                                        const char *version, struct served_model **out,
                                        struct error *err);
 
+/* For the status that this gave: whether the model is absent only until change_wake() loads it. */
+bool catalog_will_load(struct catalog *catalog, const char *name, enum status status);
+
+/* How many requests may wait for the model; 0 for an unknown one. */
+size_t catalog_queue_requests(struct catalog *catalog, const char *name);
+
 bool catalog_knows(struct catalog *catalog, const char *name);
+
+/* Counts the models that serve or would, but for the built-in ones, and gives one's name. */
+size_t catalog_count_own(struct catalog *catalog, char name[MAX_NAME_BYTES + 1]);
 
 /* The first repository that has a folder of this name, or NULL. Blocks. */
 const char *catalog_holder(const struct catalog *catalog, const char *name);
@@ -95,6 +115,13 @@ size_t catalog_acquire_only(struct catalog *catalog, struct model_filter filter,
 /* Appends " 'NAME', 'NAME'" for the models that fit. */
 void catalog_append_names(struct catalog *catalog, struct model_filter filter, struct error *err);
 
+/* What stays known of a model once it is unloaded. */
+struct model_sketch {
+    bool is_known;
+    enum model_task task;
+    size_t memory_bytes; /* of all its versions */
+};
+
 /* A version that serves or has failed, or a model that has neither. */
 struct survey_row {
     const char *name;
@@ -104,7 +131,18 @@ struct survey_row {
     enum origin origin;
     const char *source;
     struct served_model *served; /* a reference, if it is ready */
+
+    struct model_settings settings;
+    bool loads_on_demand;
+    struct model_sketch sketch;
+    const struct load_progress *progress; /* or NULL */
 };
+
+/* To a client, a model that its request would load is ready. */
+static inline enum model_state state_for_clients(const struct survey_row *row)
+{
+    return row->loads_on_demand && row->version == NO_VERSION ? STATE_READY : row->state;
+}
 
 /* A model's rows stand together, with the latest of its ready versions first. */
 struct survey {

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "server/catalog/budget.h"
 #include "server/catalog/loading.h"
 
 static enum status fail_unknown(const struct catalog *catalog, const char *name, struct error *err)
@@ -65,6 +66,19 @@ enum status change_load(struct catalog *catalog, struct change_order *order, str
     return status;
 }
 
+enum status change_wake(struct catalog *catalog, struct change_order *order, struct error *err)
+{
+    struct entry *entry = entry_find(catalog, order->name);
+    if (entry && entry->loads_on_demand && !entry->versions) {
+        enum status status = entry_load(catalog, entry, &(struct load_wishes){0}, err);
+        if (status != ST_OK)
+            log_error("%s", err->text);
+        if (!entry->versions && entry->loads_on_demand)
+            return status;
+    }
+    return catalog_acquire(catalog, order->name, order->wanted_version, &order->served, err);
+}
+
 enum status change_unload(struct catalog *catalog, struct change_order *order, struct error *err)
 {
     struct entry *entry = entry_find(catalog, order->name);
@@ -73,7 +87,8 @@ enum status change_unload(struct catalog *catalog, struct change_order *order, s
                                                     : fail_unknown(catalog, order->name, err);
 
     entry->is_held_back = true;
-    if (entry->origin == ORIGIN_UPLOAD)
+    entry_set_on_demand(catalog, entry, false);
+    if (entry->origin == ORIGIN_UPLOAD || entry->origin == ORIGIN_ADMIN)
         entry_remove(catalog, entry);
     else
         entry_unload(catalog, entry);
@@ -90,6 +105,7 @@ struct upload {
     struct arena arena;
     struct model_folder folder;
     struct config config;
+    struct recipe recipe; /* if the name is new */
 };
 
 static enum status choose_stored_version(struct upload *upload, struct error *err)
@@ -132,13 +148,20 @@ static enum status choose_version(struct upload *upload, const struct entry *ent
     return choose_stored_version(upload, err);
 }
 
-static enum status load_upload(struct upload *upload, struct served_model **out, struct error *err)
+static enum status load_upload(struct upload *upload, const struct entry *entry,
+                               struct served_model **out, struct error *err)
 {
+    struct catalog *catalog = upload->catalog;
     const struct change_order *order = upload->order;
     struct descriptor_path path = descriptor_path(order->descriptor);
-    struct served_spec spec = {order->name, order->version, path.text, true, upload->folder.config};
+    struct served_spec spec = {
+        order->name, order->version,        path.text,
+        true,        upload->folder.config, entry ? &entry->recipe : &upload->recipe};
+    if (!entry)
+        TRY(recipe_init(&upload->recipe, manifest_settings(&catalog->manifest, order->name),
+                        &catalog->manifest.defaults, catalog->serving.config.devices, err));
 
-    enum status status = served_load(&upload->catalog->serving, &spec, out, err);
+    enum status status = budget_load(catalog, &spec, false, out, err);
     return status == ST_OK ? ST_OK : load_failure(order->name, status, err);
 }
 
@@ -149,7 +172,7 @@ static enum status take_upload(struct upload *upload, struct error *err)
     struct entry *entry = entry_find(catalog, order->name);
     struct load_wishes wishes = {.keeps_unchanged = true};
     TRY(choose_version(upload, entry, err));
-    TRY(load_upload(upload, &wishes.loaded, err));
+    TRY(load_upload(upload, entry, &wishes.loaded, err));
 
     enum status status = ST_OK;
     if (upload->repository)
@@ -175,6 +198,7 @@ enum status change_upload(struct catalog *catalog, struct change_order *order, s
 {
     struct upload upload = {.catalog = catalog, .order = order};
     enum status status = take_upload(&upload, err);
+    recipe_fini(&upload.recipe);
     config_fini(&upload.config);
     arena_fini(&upload.arena);
     return status;

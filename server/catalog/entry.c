@@ -35,22 +35,31 @@ static struct entry **link_to(struct catalog *catalog, const struct entry *entry
 
 static void entry_destroy(struct entry *entry)
 {
-    free(entry->source);
+    recipe_fini(&entry->recipe);
     free(entry);
 }
 
 enum status entry_add(struct catalog *catalog, const char *name, enum origin origin,
-                      const char *source, struct entry **out, struct error *err)
+                      const char *repository, struct entry **out, struct error *err)
 {
     size_t name_bytes = strlen(name) + 1;
     struct entry *entry = calloc(1, sizeof *entry + name_bytes);
-    if (!entry || (source && !(entry->source = strdup(source)))) {
-        free(entry);
+    if (!entry)
         return fail_no_memory(err);
+
+    const struct manifest *manifest = &catalog->manifest;
+    const struct model_settings *settings = manifest_settings(manifest, name);
+    enum status status = recipe_init(&entry->recipe, settings, &manifest->defaults,
+                                     catalog->serving.config.devices, err);
+    if (status != ST_OK) {
+        entry_destroy(entry);
+        return status;
     }
 
     memcpy(entry->name, name, name_bytes);
     entry->origin = origin;
+    entry->source = repository ? repository : recipe_source(&entry->recipe);
+    entry->declaration = model_settings_hash(settings);
     entry->activity = STATE_LOADING;
 
     struct entry **end = link_to(catalog, NULL);
@@ -73,6 +82,39 @@ void entry_set_activity(struct catalog *catalog, struct entry *entry, enum model
     pthread_mutex_lock(&catalog->lock);
     entry->activity = activity;
     pthread_mutex_unlock(&catalog->lock);
+}
+
+void entry_set_on_demand(struct catalog *catalog, struct entry *entry, bool loads_on_demand)
+{
+    pthread_mutex_lock(&catalog->lock);
+    if (entry->loads_on_demand != loads_on_demand)
+        loads_on_demand ? catalog->on_demand_count++ : catalog->on_demand_count--;
+    entry->loads_on_demand = loads_on_demand;
+    pthread_mutex_unlock(&catalog->lock);
+}
+
+bool entry_wants_demand(const struct catalog *catalog, const struct entry *entry)
+{
+    for (size_t i = 0; i < catalog->pinned.count; i++)
+        if (strcmp(catalog->pinned.items[i], entry->name) == 0)
+            return false;
+    return entry->source && entry->recipe.options.loads_on_demand;
+}
+
+void entry_swap_recipe(struct catalog *catalog, struct entry *entry, struct recipe *recipe)
+{
+    const char *source = recipe_source(recipe);
+    bool is_declared = manifest_settings(&catalog->manifest, entry->name)->values[MODEL_KEY_SOURCE];
+    struct recipe old = entry->recipe;
+
+    pthread_mutex_lock(&catalog->lock);
+    entry->recipe = *recipe;
+    if (source) {
+        entry->source = source;
+        entry->origin = is_declared ? ORIGIN_FLAG : ORIGIN_ADMIN;
+    }
+    pthread_mutex_unlock(&catalog->lock);
+    *recipe = old;
 }
 
 /* Lineups */
@@ -142,10 +184,20 @@ static struct served_model *swap(struct entry *entry, struct lineup *lineup)
     return leaving;
 }
 
+static struct model_sketch sketch_of(const struct served_model *versions)
+{
+    struct model_sketch sketch = {true, .task = model_for_task(versions->model)->task};
+    for (; versions; versions = versions->next)
+        sketch.memory_bytes += versions->memory_bytes;
+    return sketch;
+}
+
 void entry_install(struct catalog *catalog, struct entry *entry, struct lineup *lineup)
 {
     pthread_mutex_lock(&catalog->lock);
     struct served_model *leaving = swap(entry, lineup);
+    if (entry->versions)
+        entry->sketch = sketch_of(entry->versions);
     memset(catalog->filter_results, 0, sizeof catalog->filter_results);
     entry->activity = leaving && !entry->versions ? STATE_UNLOADING : STATE_UNAVAILABLE;
     pthread_mutex_unlock(&catalog->lock);
@@ -166,6 +218,7 @@ void entry_unload(struct catalog *catalog, struct entry *entry)
 
 void entry_remove(struct catalog *catalog, struct entry *entry)
 {
+    entry_set_on_demand(catalog, entry, false);
     entry_unload(catalog, entry);
 
     /* A table cannot forget one entry, so it is filled anew, in the room that it has. */

@@ -11,27 +11,39 @@ struct setback {
 };
 
 struct entry {
-    enum origin origin;
-    char *source; /* as --model gave it, or the repository's path; else NULL */
-
     /* Written with the catalog's lock held. */
+    enum origin origin;
+    const char *source; /* its recipe's, or its repository's path; else NULL */
+    struct recipe recipe;
+    struct model_sketch sketch;
+    bool loads_on_demand; /* so it may be evicted, and with no versions it is on standby */
     struct entry *next;
     struct served_model *versions; /* the latest first */
     struct setback *setbacks;
     enum model_state activity; /* loading, unloading or neither */
 
     uint64_t fingerprint; /* of its folder, when that was last loaded */
+    uint64_t declaration; /* the hash of the settings that it last took from the manifest */
     bool is_held_back;    /* it was unloaded on request, so a rescan leaves it alone */
     char name[];
 };
 
 struct entry *entry_find(const struct catalog *catalog, const char *name);
 
-/* It starts out as loading. */
+/* It starts out as loading, with the manifest's settings. `repository` is one of the catalog's, or
+ * NULL. */
 MUST_CHECK enum status entry_add(struct catalog *catalog, const char *name, enum origin origin,
-                                 const char *source, struct entry **out, struct error *err);
+                                 const char *repository, struct entry **out, struct error *err);
 
 void entry_set_activity(struct catalog *catalog, struct entry *entry, enum model_state activity);
+
+void entry_set_on_demand(struct catalog *catalog, struct entry *entry, bool loads_on_demand);
+
+/* Whether its settings ask for that, and it could be loaded again. */
+bool entry_wants_demand(const struct catalog *catalog, const struct entry *entry);
+
+/* Exchanges its recipe for this one. If that has a source, the model now comes from there. */
+void entry_swap_recipe(struct catalog *catalog, struct entry *entry, struct recipe *recipe);
 
 /* Blocks until the requests that use its versions have finished. */
 void entry_unload(struct catalog *catalog, struct entry *entry);

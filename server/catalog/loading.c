@@ -5,11 +5,14 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "models/loading/source.h"
+#include "server/catalog/budget.h"
 
 struct entry_load {
     struct catalog *catalog;
     struct entry *entry;
     struct load_wishes wishes;
+    const struct recipe *recipe;
     struct arena arena;
 
     struct config_text config_text;
@@ -22,9 +25,9 @@ struct entry_load {
 static enum status load_version(struct entry_load *loader, int64_t version, const char *source,
                                 bool is_upload, struct served_model **out, struct error *err)
 {
-    struct served_spec spec = {loader->entry->name, version, source, is_upload,
-                               loader->config_text};
-    return served_load(&loader->catalog->serving, &spec, out, err);
+    struct served_spec spec = {loader->entry->name, version,       source, is_upload,
+                               loader->config_text, loader->recipe};
+    return budget_load(loader->catalog, &spec, loader->lineup.kept_count == 0, out, err);
 }
 
 static enum status load_given(struct entry_load *loader, const struct given_file *file,
@@ -176,37 +179,84 @@ static enum status line_up(struct entry_load *loader, struct error *err)
     const struct entry *entry = loader->entry;
     if (loader->wishes.file_count > 0)
         return line_up_given(loader, err);
-    if (entry->origin == ORIGIN_REPOSITORY)
+    const char *source = recipe_source(loader->recipe);
+    if (entry->origin == ORIGIN_REPOSITORY && !source)
         return line_up_folder(loader, err);
 
     struct served_model *served = loader->wishes.loaded;
     loader->wishes.loaded = NULL;
     if (!served) {
         TRY(read_config(loader, err));
-        TRY(load_version(loader, 1, entry->source, false, &served, err));
+        TRY(load_version(loader, 1, source, false, &served, err));
     }
     lineup_add(&loader->lineup, served);
     return ST_OK;
+}
+
+/* A model whose own files fail to load is broken, and its requests no longer try. One that did not
+ * fit just now stays on standby. */
+static void settle_demand(const struct entry_load *loader, bool is_upload)
+{
+    struct entry *entry = loader->entry;
+    const struct load_wishes *wishes = &loader->wishes;
+    enum status status = loader->lineup.status;
+    bool is_from_request = wishes->config.bytes || wishes->file_count > 0 || is_upload;
+    if (status == ST_OK)
+        entry_set_on_demand(loader->catalog, entry,
+                            !is_from_request && entry_wants_demand(loader->catalog, entry));
+    else if (!entry->versions && !is_from_request && !wishes->recipe && status != ST_UNAVAILABLE)
+        entry_set_on_demand(loader->catalog, entry, false);
 }
 
 enum status entry_load(struct catalog *catalog, struct entry *entry,
                        const struct load_wishes *wishes, struct error *err)
 {
     struct entry_load loader = {.catalog = catalog, .entry = entry, .wishes = *wishes};
+    loader.recipe = wishes->recipe ? wishes->recipe : &entry->recipe;
     entry->is_held_back = false;
     entry_set_activity(catalog, entry, STATE_LOADING);
 
     enum status status = line_up(&loader, err);
-    if (status != ST_OK) {
+    if (status != ST_OK)
+        lineup_fail(&loader.lineup, entry->name, NO_VERSION, status, err);
+    if (status != ST_OK || (wishes->recipe && loader.lineup.status != ST_OK)) {
         served_retire(loader.lineup.fresh);
         loader.lineup.fresh = NULL;
-        lineup_fail(&loader.lineup, entry->name, NO_VERSION, status, err);
+    } else if (wishes->recipe) {
+        entry_swap_recipe(catalog, entry, wishes->recipe);
     }
     entry_install(catalog, entry, &loader.lineup);
+    settle_demand(&loader, wishes->loaded && entry->origin != ORIGIN_REPOSITORY);
 
     served_retire(loader.wishes.loaded);
     config_fini(&loader.config);
     arena_fini(&loader.arena);
     *err = loader.lineup.error;
     return loader.lineup.status;
+}
+
+static enum status fetch(struct catalog *catalog, const struct entry *entry, struct error *err)
+{
+    struct progress_reporter reporter;
+    reporter_init(&reporter, catalog, &catalog->load, entry->name, LOAD_DOWNLOADING);
+    enum status status = source_fetch(entry->source, &reporter.monitor.hub, err);
+    reporter_fini(&reporter);
+    return status;
+}
+
+enum status entry_offer(struct catalog *catalog, struct entry *entry,
+                        const struct load_wishes *wishes, struct error *err)
+{
+    if (entry->versions || !entry_wants_demand(catalog, entry))
+        return entry_load(catalog, entry, wishes, err);
+
+    struct lineup lineup = {0};
+    enum status status = entry->origin == ORIGIN_FLAG ? fetch(catalog, entry, err) : ST_OK;
+    if (status != ST_OK)
+        lineup_fail(&lineup, entry->name, NO_VERSION, status, err);
+
+    entry_set_on_demand(catalog, entry, status == ST_OK);
+    entry_install(catalog, entry, &lineup);
+    *err = lineup.error;
+    return lineup.status;
 }

@@ -10,7 +10,16 @@ struct load_wishes {
     const struct given_file *files;
     size_t file_count;
     struct served_model *loaded; /* a version that is ready; the entry takes it in any case */
+
+    /* Optional: other settings. If all versions load with them, they change places with the
+     * entry's, and otherwise nothing changes. */
+    struct recipe *recipe;
 };
 
 MUST_CHECK enum status entry_load(struct catalog *catalog, struct entry *entry,
                                   const struct load_wishes *wishes, struct error *err);
+
+/* Loads it, unless it loads on demand and has no versions: it then goes on standby. That still
+ * downloads its source, or checks that it is there. */
+MUST_CHECK enum status entry_offer(struct catalog *catalog, struct entry *entry,
+                                   const struct load_wishes *wishes, struct error *err);

@@ -104,15 +104,23 @@ static enum status check_gpu_files(const struct config *config, const struct dev
 }
 
 enum status policy_for_queue(const struct config *config, const struct serving *serving,
-                             const char *model_name, struct queue_policy *out, struct error *err)
+                             const struct served_spec *spec, struct queue_policy *out,
+                             struct error *err)
 {
     const Inference__ModelConfig *message = &config->message;
     const struct device_set *usual = serving->config.devices;
-    *out = (struct queue_policy){.devices.host = usual->host,
-                                 .max_batch_items = message->max_batch_size};
+    const struct model_limits *limits = &spec->recipe->options.limits;
+    *out = (struct queue_policy){
+        .devices = spec->recipe->devices,
+        .max_batch_items = message->max_batch_size,
+        .max_queue_requests = limits->queue_requests,
+        .max_queue_ns = limits->queue_ms * NS_PER_MS,
+        .max_batch_tokens = (int64_t)limits->batch_tokens,
+        .max_item_cost = (int64_t)limits->item_flops,
+    };
 
-    struct placer placer = {config, serving, model_name, out};
-    for (size_t i = 0; i < message->n_instance_group; i++)
+    struct placer placer = {config, serving, spec->name, out};
+    for (size_t i = 0; i < message->n_instance_group && spec->recipe->devices.count == 0; i++)
         if (!message->instance_group[i]->passive)
             TRY(place_group(&placer, message->instance_group[i], err));
     if (out->devices.count == 0)

@@ -3,9 +3,9 @@
 
 #include "server/catalog/served.h"
 
-/* Reads instance_group and dynamic_batching. */
+/* Reads instance_group and dynamic_batching. A recipe's devices outrank the former. */
 MUST_CHECK enum status policy_for_queue(const struct config *config, const struct serving *serving,
-                                        const char *model_name, struct queue_policy *out,
+                                        const struct served_spec *spec, struct queue_policy *out,
                                         struct error *err);
 
 /* Sets the job's priority and its limit on peers, and brings its deadline forward. */

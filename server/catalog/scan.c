@@ -3,36 +3,10 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "models/loading/source.h"
 #include "server/catalog/loading.h"
+#include "server/catalog/settings.h"
 
 /* Entering */
-
-static enum status enter_source(struct catalog *catalog, const char *source, struct arena *arena,
-                                struct error *err)
-{
-    /* What starts like a path is all path, so that a folder's name may hold '='. */
-    const char *equals = *source == '/' || *source == '.' ? NULL : strchr(source, '=');
-    const char *path = equals ? equals + 1 : source;
-    const char *name = equals ? arena_strndup(arena, source, (size_t)(equals - source))
-                              : source_default_name(arena, source);
-    if (!name)
-        return fail_no_memory(err);
-
-    if (!*name || !*path)
-        return fail(err, ST_INVALID, "--model: expected [NAME=]SOURCE, found '%s'", source);
-    if (model_name_check(name, err) != ST_OK) {
-        error_prefix(err, "--model");
-        return ST_INVALID;
-    }
-
-    struct entry *entry = entry_find(catalog, name);
-    if (entry)
-        return fail(err, ST_INVALID,
-                    "two models are named '%s': %s and %s; rename one with --model NAME=SOURCE",
-                    name, entry->source ? entry->source : "a built-in", path);
-    return entry_add(catalog, name, ORIGIN_FLAG, path, &entry, err);
-}
 
 static bool is_chosen(const struct catalog *catalog, const char *name)
 {
@@ -75,16 +49,21 @@ static enum status enter_repository(struct catalog *catalog, const char *reposit
     return status;
 }
 
-static enum status enter_all(struct catalog *catalog, const struct string_list *sources,
-                             struct arena *arena, struct error *err)
+enum status catalog_enter(struct catalog *catalog, const struct model_list *models,
+                          struct error *err)
 {
+    const struct manifest *manifest = &catalog->manifest;
+    TRY(manifest_init(&catalog->manifest, models, catalog->serving.config.devices, err));
+    TRY(manifest_check_sections(manifest, catalog, err));
+
     struct entry *entry;
     for (size_t i = 0; builtin_name(i); i++) {
         TRY(entry_add(catalog, builtin_name(i), ORIGIN_BUILTIN, NULL, &entry, err));
         TRY(entry_load(catalog, entry, &(struct load_wishes){0}, err));
     }
-    for (size_t i = 0; i < sources->count; i++)
-        TRY(enter_source(catalog, sources->items[i], arena, err));
+    for (size_t i = 0; i < manifest->count; i++)
+        if (manifest->models[i].settings.values[MODEL_KEY_SOURCE])
+            TRY(entry_add(catalog, manifest->models[i].name, ORIGIN_FLAG, NULL, &entry, err));
     for (size_t i = 0; i < catalog->repositories.count; i++)
         TRY(enter_repository(catalog, catalog->repositories.items[i], true, err));
 
@@ -96,21 +75,12 @@ static enum status enter_all(struct catalog *catalog, const struct string_list *
     return ST_OK;
 }
 
-enum status catalog_enter(struct catalog *catalog, const struct string_list *sources,
-                          struct error *err)
-{
-    struct arena arena = {0};
-    enum status status = enter_all(catalog, sources, &arena, err);
-    arena_fini(&arena);
-    return status;
-}
-
 /* Loading. A stop takes effect between two models. */
 
 static void load_or_log(struct catalog *catalog, struct entry *entry)
 {
     struct error err;
-    if (entry_load(catalog, entry, &(struct load_wishes){.keeps_unchanged = true}, &err) != ST_OK)
+    if (entry_offer(catalog, entry, &(struct load_wishes){.keeps_unchanged = true}, &err) != ST_OK)
         log_error("%s", err.text);
 }
 
@@ -126,7 +96,7 @@ enum status change_start(struct catalog *catalog, struct change_order *order, st
         if (entry->origin == ORIGIN_REPOSITORY)
             load_or_log(catalog, entry);
         else if (entry->origin == ORIGIN_FLAG)
-            status = entry_load(catalog, entry, &(struct load_wishes){0}, err);
+            status = entry_offer(catalog, entry, &(struct load_wishes){0}, err);
         if (status != ST_OK && status != ST_CANCELLED)
             return status;
     }

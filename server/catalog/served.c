@@ -12,11 +12,16 @@
 
 #define UPLOAD_WORDS "the upload"
 
+/* A cache that is left to grow takes this share of the budget, as it otherwise would of memory. */
+#define BUDGET_PARTS 4
+
 static void destroy(struct served_model *served)
 {
     scheduler_remove_queue(served->queue);
     model_destroy(served->model);
     config_fini(&served->config);
+    if (served->ledger)
+        *served->ledger -= served->memory_bytes;
     sem_destroy(&served->is_unused);
     free(served);
 }
@@ -46,28 +51,47 @@ static void call_it_upload(const char *path, struct error *err)
     }
 }
 
-static enum status load_model(const struct serving *serving, const struct served_spec *spec,
-                              struct served_model *served, struct error *err)
+static struct model_config config_for(const struct serving *serving,
+                                      const struct model_options *options)
 {
+    const struct model_limits *limits = &options->limits;
     struct model_config config = serving->config;
+    config.precision = options->precision;
+    config.limits.output_bytes = limits->output_bytes;
+    config.max_request_texts = limits->request_texts;
+    config.max_image_pixels = limits->image_pixels;
+    config.max_audio_seconds = limits->audio_seconds;
+    config.max_context_tokens = limits->context_tokens;
+    config.max_draft_tokens = limits->draft_tokens;
+    config.kv_cache_bytes =
+        limits->kv_cache_bytes ? limits->kv_cache_bytes : serving->budget_bytes / BUDGET_PARTS;
+    return config;
+}
+
+static enum status load_model(const struct serving *serving, const struct served_spec *spec,
+                              struct load_monitor *monitor, struct served_model *served,
+                              struct error *err)
+{
+    struct model_config config = config_for(serving, &spec->recipe->options);
     config.devices = &served->policy.devices;
     config.refuses_external_data = spec->is_upload;
     if (!spec->source)
         return model_create_builtin(spec->name, &config, &served->model, err);
 
     enum status status =
-        model_load(spec->name, spec->source, &config, &serving->is_stopping, &served->model, err);
+        model_load(spec->name, spec->source, &config, monitor, &served->model, err);
     if (status != ST_OK && spec->is_upload)
         call_it_upload(spec->source, err);
     return status;
 }
 
 static enum status prepare(const struct serving *serving, const struct served_spec *spec,
-                           struct served_model *served, struct error *err)
+                           struct load_monitor *monitor, struct served_model *served,
+                           struct error *err)
 {
     TRY(config_read(&served->config, spec->name, &spec->config, false, err));
-    TRY(policy_for_queue(&served->config, serving, spec->name, &served->policy, err));
-    TRY(load_model(serving, spec, served, err));
+    TRY(policy_for_queue(&served->config, serving, spec, &served->policy, err));
+    TRY(load_model(serving, spec, monitor, served, err));
     TRY(config_apply(&served->config, &served->model, err));
 
     /* Each batch of a generator reads all its weights, so one large batch beats two small ones. */
@@ -93,7 +117,7 @@ static void log_loaded(const struct served_model *served, const struct served_sp
 }
 
 enum status served_load(const struct serving *serving, const struct served_spec *spec,
-                        struct served_model **out, struct error *err)
+                        struct load_monitor *monitor, struct served_model **out, struct error *err)
 {
     uint64_t started_ns = clock_now_ns();
     struct served_model *served = calloc(1, sizeof *served);
@@ -105,7 +129,7 @@ enum status served_load(const struct serving *serving, const struct served_spec 
     served->version = spec->version;
     snprintf(served->version_text, sizeof served->version_text, "%" PRId64, spec->version);
 
-    enum status status = prepare(serving, spec, served, err);
+    enum status status = prepare(serving, spec, monitor, served, err);
     if (status != ST_OK) {
         destroy(served);
         return status;
@@ -113,6 +137,7 @@ enum status served_load(const struct serving *serving, const struct served_spec 
 
     if (spec->source)
         log_loaded(served, spec, started_ns);
+    served->loaded_ns = clock_now_ns();
     *out = served;
     return ST_OK;
 }

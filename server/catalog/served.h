@@ -6,8 +6,10 @@
 
 #include <semaphore.h>
 
+#include "models/loading/monitor.h"
 #include "models/repository/config.h"
 #include "scheduler/scheduler.h"
+#include "server/catalog/recipe.h"
 
 /* Why a request did not succeed, as Triton's metrics tell the reasons apart. */
 enum failure_reason {
@@ -39,14 +41,19 @@ struct served_model {
     /* The catalog's. */
     struct served_model *next; /* an earlier version */
     uint64_t fingerprint;      /* of its files; 0 if it did not come from a repository */
+    uint64_t loaded_ns;
+    size_t memory_bytes; /* its share of `ledger` */
+    atomic_size_t *ledger;
 };
 
 /* What all models are loaded with. */
 struct serving {
-    struct model_config config;
+    struct model_config config; /* but for what a recipe gives */
     struct scheduler *scheduler;
     int cpu_threads;
-    atomic_bool is_stopping; /* gives up a download, and the models that have yet to load */
+    size_t budget_bytes;       /* for all models; 0: none */
+    atomic_size_t model_bytes; /* what the loaded ones count against it */
+    atomic_bool is_stopping;   /* gives up a download, and the models that have yet to load */
 };
 
 struct served_spec {
@@ -55,11 +62,13 @@ struct served_spec {
     const char *source; /* as model_load() takes it; NULL for a built-in */
     bool is_upload;     /* the source is a descriptor's path */
     struct config_text config;
+    const struct recipe *recipe;
 };
 
-/* Blocks. The error does not name the model. */
+/* Blocks. The error does not name the model. budget.h is the way in. */
 MUST_CHECK enum status served_load(const struct serving *serving, const struct served_spec *spec,
-                                   struct served_model **out, struct error *err);
+                                   struct load_monitor *monitor, struct served_model **out,
+                                   struct error *err);
 
 /* For it and each `next`: drops the first reference, blocks until the others are gone, and frees
  * it. Accepts NULL. */

@@ -6,6 +6,7 @@
 #include "base/flags.h"
 #include "base/macros.h"
 #include "formats/number.h"
+#include "server/check/check.h"
 
 /* One value of a flag, and the field that it goes to. */
 struct setting {
@@ -128,6 +129,15 @@ struct check_command_line {
 static struct flag_form form_of(size_t flag)
 {
     return (struct flag_form){.name = flags[flag].name, .placeholder = flags[flag].placeholder};
+}
+
+struct command_outline check_outline(void)
+{
+    static struct flag_outline outlines[COUNT_OF(flags)];
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        outlines[i] = (struct flag_outline){form_of(i), flags[i].help};
+    return (struct command_outline){"check", "Loads and tests one model", outlines,
+                                    COUNT_OF(flags)};
 }
 
 static enum status take_flag(void *context, size_t flag, const char *value, struct error *err)

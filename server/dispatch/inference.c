@@ -457,7 +457,8 @@ void inference_start(struct inference *inference)
     struct job *job = &inference->job;
     inference->started_ns = clock_now_ns();
     inference->reason = FAILURE_OTHER;
-    inference->came_while_draining = inference->dispatcher->catalog->is_draining;
+    inference->came_while_draining =
+        inference->dispatcher->catalog->is_draining && !inference->has_waited;
     job->status = work(inference, false);
     go_on(inference);
 }

@@ -71,6 +71,7 @@ struct inference {
     double decoding_ns;
     const char *reply_encoding;          /* if `encode` will compress */
     struct request_trace *request_trace; /* if the request is sampled */
+    bool has_waited;                     /* for its model to load, so it was accepted earlier */
 
     struct request request;
     struct binding binding;

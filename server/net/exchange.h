@@ -80,7 +80,9 @@ struct exchange {
      */
     void *context;
     struct spool *spool;
-    bool drops_body; /* so that it takes no memory */
+    bool drops_body;       /* so that it takes no memory */
+    bool is_inflated;      /* whatever its Content-Encoding says */
+    struct demand *demand; /* if it has asked for a model on standby */
 
     /* The handler's, optional. Runs at most once, if the client leaves before the last piece. */
     void (*on_cancel)(void *context);

@@ -10,6 +10,7 @@
 #include "base/cpu_count.h"
 #include "kernels/cpu/features.h"
 #include "models/plugin/plugins.h"
+#include "server/catalog/settings.h"
 #include "server/net/listener.h"
 #include "server/process/lifecycle.h"
 #include "server/process/loops.h"
@@ -133,11 +134,7 @@ static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
     size_t workspace_bytes = workspace_limit(daemon);
     struct scheduler_config config = {
         .devices = &daemon->devices,
-        .max_queue_requests = options->max_queue_requests,
-        .max_queue_ns = options->max_queue_ms * NS_PER_MS,
         .yield_after_ns = options->yield_after_ms * NS_PER_MS,
-        .max_batch_tokens = (int64_t)options->max_batch_tokens,
-        .max_item_cost = (int64_t)options->max_item_flops,
         .max_workspace_bytes = workspace_bytes,
         .trace = &daemon->trace,
     };
@@ -146,16 +143,13 @@ static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
     catalog->serving.config = (struct model_config){
         .devices = &daemon->devices,
         .plugins = daemon->plugins,
-        .precision = options->precision,
-        .limits = {options->max_output_bytes, workspace_bytes},
-        .max_request_texts = options->max_request_texts,
-        .max_image_pixels = options->max_image_pixels,
-        .max_audio_seconds = options->max_audio_seconds,
-        .max_context_tokens = options->max_context_tokens,
-        .kv_cache_bytes = options->kv_cache_bytes,
-        .max_draft_tokens = options->max_draft_tokens,
+        .limits.workspace_bytes = workspace_bytes,
     };
     catalog->serving.cpu_threads = options->threads ? (int)options->threads : cpu_count();
+    catalog->serving.budget_bytes = options->memory_budget_bytes;
+    catalog->pinned = options->default_models;
+    catalog->allows_pull = options->allows_pull;
+    catalog->pull_socket = options->pull_socket;
     catalog->repositories = options->repositories;
     catalog->chosen = options->control_mode == CONTROL_EXPLICIT ? &options->chosen_models : NULL;
     catalog_init(catalog);
@@ -189,7 +183,7 @@ static enum status open_listeners(struct daemon *daemon, struct error *err)
 static void suggest_precision(const struct daemon *daemon)
 {
     const struct device *first = daemon->devices.serving[0];
-    if (daemon->options->precision != PRECISION_AUTO || daemon->devices.count > 1 ||
+    if (daemon->options->models.defaults.precision != PRECISION_AUTO || daemon->devices.count > 1 ||
         !first->is_host)
         return;
 
@@ -224,6 +218,7 @@ static void connect_parts(struct daemon *daemon)
     daemon->api = (struct api){
         .catalog = &daemon->catalog,
         .loader = &daemon->loader,
+        .downloader = &daemon->downloader,
         .dispatcher = &daemon->dispatcher,
         .net = &daemon->net,
         .access = &daemon->access,
@@ -245,6 +240,19 @@ static void connect_parts(struct daemon *daemon)
     net->handler = api_handler(&daemon->api);
 }
 
+static enum status run_with_loaders(struct daemon *daemon, struct error *err)
+{
+    TRY(model_loader_init(&daemon->loader, &daemon->loop, &daemon->catalog, err));
+    enum status status =
+        model_loader_init(&daemon->downloader, &daemon->loop, &daemon->catalog, err);
+    if (status == ST_OK) {
+        status = run_with_devices(daemon, err);
+        model_loader_fini(&daemon->downloader);
+    }
+    model_loader_fini(&daemon->loader);
+    return status;
+}
+
 static enum status run_with_loop(struct daemon *daemon, struct error *err)
 {
     TRY(check_uv(uv_loop_init(&daemon->loop), "start the event loop", err));
@@ -253,11 +261,7 @@ static enum status run_with_loop(struct daemon *daemon, struct error *err)
 
     enum status status = lifecycle_init(daemon, err);
     if (status == ST_OK)
-        status = model_loader_init(&daemon->loader, &daemon->loop, &daemon->catalog, err);
-    if (status == ST_OK) {
-        status = run_with_devices(daemon, err);
-        model_loader_fini(&daemon->loader);
-    }
+        status = run_with_loaders(daemon, err);
 
     net_drain(&daemon->net);
     net_fini(&daemon->net);
@@ -287,11 +291,17 @@ static enum status read_files(struct daemon *daemon, struct error *err)
                         err);
 }
 
-static enum status check_folders(const struct options *options, struct error *err)
+static enum status check_models(const struct options *options, struct error *err)
 {
+    struct manifest manifest;
+    enum status status = manifest_init(&manifest, &options->models, NULL, err);
+    if (status == ST_OK)
+        status = manifest_check_sections(
+            &manifest, &(struct catalog){.repositories = options->repositories}, err);
+    manifest_fini(&manifest);
+
     struct arena arena = {0};
     struct string_list models;
-    enum status status = ST_OK;
     for (size_t i = 0; i < options->repositories.count && status == ST_OK; i++)
         status = repository_list(options->repositories.items[i], true, &arena, &models, err);
     arena_fini(&arena);
@@ -318,7 +328,7 @@ enum status daemon_run(const struct options *options, struct error *err)
     if (status == ST_OK)
         status = exporter_create(environ, &daemon->exporter, err);
     if (status == ST_OK)
-        status = options->wants_check ? check_folders(options, err) : run_with_loop(daemon, err);
+        status = options->wants_check ? check_models(options, err) : run_with_loop(daemon, err);
     if (status != ST_OK)
         sd_notifyf(false, "STATUS=%.*s", (int)strcspn(err->text, "\n"), err->text);
 

@@ -1,6 +1,7 @@
 #include "server/process/lifecycle.h"
 
 #include <signal.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "server/net/listener.h"
@@ -27,7 +28,7 @@ static void announce_ready(struct daemon *daemon)
     size_t ready = 0;
     bool is_whole = catalog_survey(&daemon->catalog, NULL, &arena, &survey, &err) == ST_OK;
     for (size_t i = 0; i < survey.count; i++)
-        ready += survey.rows[i].state == STATE_READY;
+        ready += state_for_clients(&survey.rows[i]) == STATE_READY;
 
     if (is_whole)
         sd_notifyf(false, "READY=1\nSTATUS=Models: %zu ready, %zu unavailable", ready,
@@ -38,14 +39,50 @@ static void announce_ready(struct daemon *daemon)
     arena_fini(&arena);
 }
 
-/* Following the repositories */
+/* Following the config file and the repositories */
+
+static enum status follow_options(struct daemon *daemon, const struct options *read,
+                                  struct error *err)
+{
+    TRY(catalog_reconfigure(&daemon->catalog, &read->models, err));
+    options_warn_unapplied(daemon->options, read);
+
+    /* Otherwise a level from the admin API stays. */
+    if (read->log_level != daemon->configured_level)
+        log_set_level(read->log_level);
+    daemon->configured_level = read->log_level;
+    return ST_OK;
+}
+
+/* On the loader's thread. */
+static enum status reread_and_rescan(struct catalog *catalog, struct change_order *order,
+                                     struct error *err)
+{
+    struct daemon *daemon = CONTAINER_OF(catalog, struct daemon, catalog);
+    const char *path = daemon->options->config_file;
+    if (!path)
+        return change_rescan(catalog, order, err);
+
+    struct options read;
+    enum status status = options_parse(&read, daemon->options->arguments, environ, err);
+    if (status == ST_OK)
+        status = follow_options(daemon, &read, err);
+    options_fini(&read);
+    if (status != ST_OK) {
+        log_error("%s; the old settings stay in use", err->text);
+        return change_rescan(catalog, order, err);
+    }
+
+    log_info("applied %s", path);
+    return ST_OK;
+}
 
 static void after_rescan(struct change *change);
 
 static void rescan(struct daemon *daemon, change_fn *run)
 {
     /* The one under way may have passed the file that this one is about. */
-    daemon->needs_rescan |= daemon->is_rescanning && run == change_rescan;
+    daemon->needs_rescan |= daemon->is_rescanning && run == reread_and_rescan;
     if (daemon->is_rescanning || is_stopping(daemon))
         return;
 
@@ -60,7 +97,7 @@ static void after_rescan(struct change *change)
     daemon->is_rescanning = false;
     if (daemon->needs_rescan) {
         daemon->needs_rescan = false;
-        rescan(daemon, change_rescan);
+        rescan(daemon, reread_and_rescan);
     } else if (!is_stopping(daemon)) {
         announce_ready(daemon);
     }
@@ -116,7 +153,7 @@ static void after_reading_keys(uv_work_t *key_reading, int result)
     if (daemon->needs_key_reading)
         read_keys_and_rescan(daemon);
     else
-        rescan(daemon, change_rescan);
+        rescan(daemon, reread_and_rescan);
 }
 
 static void reload(struct daemon *daemon)
@@ -254,6 +291,7 @@ enum status lifecycle_run(struct daemon *daemon, struct error *err)
     if (feeding_ms > 0)
         uv_timer_start(&daemon->watchdog, on_watchdog, 0, feeding_ms);
 
+    daemon->configured_level = daemon->options->log_level;
     log_info("loading the models");
     sd_notify(false, "STATUS=Loading the models");
     daemon->start = (struct change){.run = change_start, .done = after_start, .context = daemon};

@@ -29,7 +29,7 @@ struct daemon {
     uv_loop_t loop;
     struct net net;
     struct dispatcher dispatcher;
-    struct model_loader loader;
+    struct model_loader loader, downloader;
     struct api api;
 
     /* lifecycle.c's. */
@@ -38,6 +38,7 @@ struct daemon {
     size_t signal_count;
     uv_timer_t poll, watchdog, shutdown;
     struct change start, rescan;
+    enum log_level configured_level; /* as the options last had it */
     uv_work_t key_reading;
     bool is_reading_keys, needs_key_reading;
     bool is_rescanning, needs_rescan, has_stalled, had_stuck_loop;

@@ -21,6 +21,10 @@ static int run(const struct options *options)
         options_print_manual(stdout);
         return EXIT_SUCCESS;
     }
+    if (options->wants_completion) {
+        options_print_completion(stdout, options->shell, check_outline());
+        return EXIT_SUCCESS;
+    }
     if (options->wants_version) {
         puts(PACKAGE_STRING);
         return EXIT_SUCCESS;

@@ -19,20 +19,28 @@ static size_t take_words(struct text *input, struct arena *arena, char **words)
 static void check_options(const struct options *options)
 {
     const struct string_list *lists[] = {
-        &options->listeners,     &options->admin_listeners, &options->implied_listeners,
-        &options->models,        &options->repositories,    &options->chosen_models,
-        &options->op_plugins,    &options->devices,         &options->allowed_origins,
-        &options->allowed_hosts, &options->default_models,
+        &options->listeners,      &options->admin_listeners, &options->implied_listeners,
+        &options->models.sources, &options->repositories,    &options->chosen_models,
+        &options->op_plugins,     &options->devices,         &options->allowed_origins,
+        &options->allowed_hosts,  &options->default_models,
     };
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         for (size_t j = 0; j < lists[i]->count; j++)
             touch_string(lists[i]->items[j]);
-    if (options->wants_help || options->wants_manual || options->wants_version)
+    for (size_t i = 0; i < options->models.section_count; i++) {
+        const struct model_section *section = &options->models.sections[i];
+        struct model_options overridden = options->models.defaults;
+        struct error err;
+        touch_string(section->name);
+        REQUIRE(model_settings_apply(&section->settings, &overridden, &err) == ST_OK);
+    }
+    if (options->wants_help || options->wants_manual || options->wants_version ||
+        options->wants_completion)
         return;
 
     /* One of each kind that the daemon uses with no check of its own. */
     REQUIRE(options->net.max_body_bytes > 0 && options->net.max_body_bytes < SIZE_MAX / 2);
-    REQUIRE(options->poll_ms > 0 && options->max_batch_tokens <= INT32_MAX);
+    REQUIRE(options->poll_ms > 0 && options->models.defaults.limits.batch_tokens <= INT32_MAX);
     REQUIRE(options->control_mode <= CONTROL_POLL && options->log_level <= LOG_LEVEL_DEBUG);
 }
 

@@ -21,13 +21,14 @@ static void load_models(struct route_rig *rig, struct string_list sources)
                                       .max_workspace_bytes = GIB,
                                       .trace = &rig->trace};
     REQUIRE(scheduler_create(&config, &catalog->serving.scheduler, &err) == ST_OK);
-    catalog->serving.config = (struct model_config){.devices = the_cpu(),
-                                                    .limits = {GIB, GIB},
-                                                    .max_request_texts = MAX_TEXTS,
-                                                    .kv_cache_bytes = MIB};
+    catalog->serving.config = (struct model_config){.devices = the_cpu(), .limits = {GIB, GIB}};
     catalog_init(catalog);
 
-    REQUIRE(catalog_enter(catalog, &sources, &err) == ST_OK);
+    struct model_list models = {
+        .defaults.limits = {.request_texts = MAX_TEXTS, .kv_cache_bytes = MIB, .output_bytes = GIB},
+        .sources = sources,
+    };
+    REQUIRE(catalog_enter(catalog, &models, &err) == ST_OK);
     if (change_start(catalog, NULL, &err) != ST_OK)
         fuzz_abort(__FILE__, __LINE__, err.text);
     catalog->has_started = true;

@@ -19,7 +19,8 @@ static void *resolve(void *id)
 {
     char folder[PATH_MAX];
     struct error err;
-    enum status status = hub_resolve(id, &stop, folder, sizeof folder, &err);
+    enum status status =
+        hub_resolve(id, &(struct hub_access){.stop = &stop}, folder, sizeof folder, &err);
     printf("%d %s", status_http(status), status == ST_OK ? folder : err.text);
     return NULL;
 }

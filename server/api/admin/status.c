@@ -32,7 +32,18 @@ static void write_model_counts(struct json_writer *json, const struct survey *su
     json_write_unsigned(json, "ready", counts[STATE_READY]);
     json_write_unsigned(json, "loading", counts[STATE_LOADING]);
     json_write_unsigned(json, "unloading", counts[STATE_UNLOADING]);
+    json_write_unsigned(json, "standby", counts[STATE_STANDBY]);
     json_write_unsigned(json, "unavailable", counts[STATE_UNAVAILABLE]);
+    json_end_object(json);
+}
+
+static void write_memory(struct json_writer *json, const struct catalog *catalog)
+{
+    json_begin_row(json, "memory");
+    json_write_unsigned(json, "model_bytes", catalog->serving.model_bytes);
+    if (catalog->serving.budget_bytes > 0)
+        json_write_unsigned(json, "budget_bytes", catalog->serving.budget_bytes);
+    json_write_unsigned(json, "evictions", catalog->eviction_count);
     json_end_object(json);
 }
 
@@ -61,7 +72,9 @@ static void write_server(struct json_writer *json, const struct api *api,
     json_end_array(json);
 
     write_model_counts(json, survey);
-    json_write_unsigned(json, "pending_changes", api->loader->count);
+    write_memory(json, catalog);
+    json_write_bool(json, "allows_pull", catalog->allows_pull);
+    json_write_unsigned(json, "pending_changes", api->loader->count + api->downloader->count);
     json_write_unsigned(json, "connections", net_count_connections(api->net));
     json_write_unsigned(json, "requests_in_flight",
                         scheduler_count_jobs(catalog->serving.scheduler));

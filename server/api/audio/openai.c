@@ -191,7 +191,8 @@ static enum status decode(struct inference *inference, struct error *err)
 
     struct served_model *served;
     call->faulty_key = "model";
-    TRY(text_choose_model(call->api, call->model_name, ROLE_TRANSCRIBER, &served, err));
+    TRY(text_choose_model(call->api, call->exchange, call->model_name, ROLE_TRANSCRIBER, &served,
+                          err));
 
     call->faulty_key = NULL;
     inference->served = served;
@@ -218,7 +219,7 @@ static void finish(struct inference *inference, enum status status, const struct
         CODE_OK, {{"Content-Type", call->format->content_type}}, .body = &call->reply};
     if (status == ST_OK)
         reply_results(call->exchange, reply, inference);
-    else
+    else if (!api_defer(call->api, call->exchange, status))
         reply_refusal(call->exchange, openai_write_error,
                       (struct refusal){status_http(status), err->text, .key = call->faulty_key});
 }

@@ -71,7 +71,8 @@ static enum status decode(struct inference *inference, struct error *err)
 
     struct served_model *served;
     const char *name = call->model_name && *call->model_name ? call->model_name : NULL;
-    enum status status = text_choose_model(call->api, name, ROLE_GENERATOR, &served, err);
+    enum status status =
+        text_choose_model(call->api, call->exchange, name, ROLE_GENERATOR, &served, err);
     if (status != ST_OK) {
         call->faulty_key = "model";
         return status;
@@ -150,6 +151,8 @@ static void refuse(struct generation_call *call, enum status status, const struc
 static void finish(struct inference *inference, enum status status, const struct error *err)
 {
     struct generation_call *call = call_of(inference);
+    if (api_defer(call->api, call->exchange, status))
+        return;
     if (status != ST_OK)
         refuse(call, status, err);
     else if (call->request.streams)

@@ -51,8 +51,12 @@ enum status rpc_model_ready(struct rpc_call *call, struct error *err)
 
     struct served_model *served;
     Inference__ModelReadyResponse response = INFERENCE__MODEL_READY_RESPONSE__INIT;
-    response.ready = rpc_find_model(call, request->name, request->version, &served, err) == ST_OK &&
-                     !call->api->catalog->is_draining && queue_has_device(served->queue);
+    struct catalog *catalog = call->api->catalog;
+    const char *version = *request->version ? request->version : NULL;
+    enum status status = catalog_acquire(catalog, request->name, version, &served, err);
+    response.ready =
+        !catalog->is_draining && (served ? queue_has_device(served->queue)
+                                         : catalog_will_load(catalog, request->name, status));
     served_release(served);
     protobuf_write(&call->reply, &response.base);
     return ST_OK;

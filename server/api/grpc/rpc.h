@@ -5,7 +5,7 @@
 #pragma once
 
 #include "formats/protobuf.h"
-#include "server/api/api.h"
+#include "server/api/demand.h"
 
 struct rpc_call {
     struct inference inference;
@@ -33,7 +33,7 @@ static inline enum status rpc_find_model(const struct rpc_call *call, const char
                                          const char *version, struct served_model **out,
                                          struct error *err)
 {
-    return catalog_acquire(call->api->catalog, name, *version ? version : NULL, out, err);
+    return api_acquire(call->api, call->exchange, name, *version ? version : NULL, out, err);
 }
 
 /* Any thread. Each reads the message and writes the reply. */

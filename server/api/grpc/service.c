@@ -221,7 +221,8 @@ static double encoding_ns(const struct inference *inference)
 static void finish(struct inference *inference, enum status status, const struct error *err)
 {
     struct rpc_call *call = CONTAINER_OF(inference, struct rpc_call, inference);
-    call->rpc->finish(call, status, err);
+    if (!api_defer_message(call->api, call->exchange, status))
+        call->rpc->finish(call, status, err);
 }
 
 static enum status encode_piece(struct inference *inference, struct buffer *out, struct error *err)
@@ -254,7 +255,7 @@ static void start(const struct api_call *routed, const struct rpc *rpc)
 
     if (!exchange->context)
         access_entry_begin(&call->access_entry, &routed->api->access_log, exchange);
-    if (!rpc->is_over_http && rpc->decode == rpc_decode_infer)
+    if (!rpc->is_over_http && rpc->decode == rpc_decode_infer && !exchange->demand)
         access_entry_trace(&call->access_entry, exchange, NULL, rpc->path);
     call->rpc = rpc;
     call->api = routed->api;

@@ -66,7 +66,9 @@ void serve_model_ready(const struct api_call *call)
     struct served_model *served;
     struct error err;
     enum status status = catalog_acquire(catalog, call->model, call->version, &served, &err);
-    bool is_ready = status == ST_OK && !catalog->is_draining && queue_has_device(served->queue);
+    bool is_ready =
+        !catalog->is_draining && (served ? queue_has_device(served->queue)
+                                         : catalog_will_load(catalog, call->model, status));
     served_release(served);
 
     if (status == ST_NOT_FOUND) {

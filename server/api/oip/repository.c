@@ -28,7 +28,7 @@ static enum status add_row(const struct survey_row *row, struct arena *arena,
         number_format_signed(version, row->version);
     added->name = (char *)row->name;
     added->version = version;
-    added->state = (char *)state_names[row->state];
+    added->state = (char *)state_names[state_for_clients(row)];
     added->reason = (char *)row->reason;
     out->models[out->n_models++] = added;
     return ST_OK;
@@ -44,7 +44,7 @@ enum status repository_index(struct catalog *catalog, bool only_ready, struct ar
         status = survey_add_folders(&survey, catalog, arena, err);
 
     for (size_t i = 0; i < survey.count && status == ST_OK; i++)
-        if (!only_ready || survey.rows[i].state == STATE_READY)
+        if (!only_ready || state_for_clients(&survey.rows[i]) == STATE_READY)
             status = add_row(&survey.rows[i], arena, out, err);
     survey_fini(&survey);
     return status;

@@ -109,13 +109,14 @@ enum status statistics_gather(struct catalog *catalog, const char *name, const c
 {
     /* This words the refusal of a model that does not serve. */
     struct served_model *named = NULL;
-    if (name)
-        TRY(catalog_acquire(catalog, name, version, &named, err));
+    enum status status = name ? catalog_acquire(catalog, name, version, &named, err) : ST_OK;
     served_release(named);
+    if (status != ST_OK && !catalog_will_load(catalog, name, status))
+        return status;
 
     struct survey survey;
     inference__model_statistics_response__init(out);
-    enum status status = catalog_survey(catalog, name, arena, &survey, err);
+    status = catalog_survey(catalog, name, arena, &survey, err);
     for (size_t i = 0; i < survey.count && status == ST_OK; i++) {
         const struct survey_row *row = &survey.rows[i];
         if (row->served && (!name || !version || strcmp(row->served->version_text, version) == 0))

@@ -1,4 +1,5 @@
 /* table.c: the route of each task, behind POST /models/NAME. */
+#include "server/api/demand.h"
 #include "server/api/tasks/routes.h"
 #include "server/api/text/routes.h"
 
@@ -34,7 +35,7 @@ static route_fn *const task_routes[MODEL_TASK_COUNT] = {
 
 static enum status find_route(struct api_call *call, route_fn **out, struct error *err)
 {
-    TRY(catalog_acquire(call->api->catalog, call->model, NULL, &call->served, err));
+    TRY(api_acquire(call->api, call->exchange, call->model, NULL, &call->served, err));
     if ((*out = task_routes[model_for_task(call->served->model)->task]))
         return ST_OK;
     return fail(err, ST_INVALID,
@@ -50,7 +51,7 @@ void serve_task(const struct api_call *routed)
     enum status status = find_route(&call, &serve, &err);
     if (status == ST_OK)
         serve(&call);
-    else
+    else if (!api_defer(call.api, call.exchange, status))
         reply_refusal(call.exchange, task_write_error,
                       (struct refusal){.status = status_http(status), .message = err.text});
     served_release(call.served);

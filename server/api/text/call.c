@@ -95,7 +95,8 @@ static enum status choose_model(struct text_call *call, struct served_model **ou
                                 struct error *err)
 {
     enum text_role role = call->image_count > 0 ? ROLE_IMAGE_EMBEDDER : call->route->role;
-    enum status status = text_choose_model(call->api, call->model_name, role, out, err);
+    enum status status =
+        text_choose_model(call->api, call->exchange, call->model_name, role, out, err);
     call->is_ambiguous = status == ST_INVALID && !call->model_name;
     if (status != ST_OK) {
         call->faulty_key = "model";
@@ -152,6 +153,8 @@ static void finish(struct inference *inference, enum status status, const struct
     }
 
     struct text_call *call = of_inference(inference);
+    if (api_defer(call->api, call->exchange, status))
+        return;
     if (call->state)
         call->route->release_state(call);
     served_release(call->skipped);

@@ -265,10 +265,11 @@ static void append_failed_generators(struct catalog *catalog, struct error *err)
     served_release(served);
 }
 
-static enum status choose_named(struct catalog *catalog, const char *name, enum text_role role,
-                                struct served_model **out, struct error *err)
+static enum status choose_named(const struct api *api, struct exchange *exchange, const char *name,
+                                enum text_role role, struct served_model **out, struct error *err)
 {
-    enum status status = catalog_acquire(catalog, name, NULL, out, err);
+    struct catalog *catalog = api->catalog;
+    enum status status = api_acquire(api, exchange, name, NULL, out, err);
     if (status != ST_OK && !catalog_knows(catalog, name)) {
         error_set(err, "unknown model '%.200s'", name);
         append_choices(catalog, role, err);
@@ -327,14 +328,29 @@ static enum status fail_several(struct catalog *catalog, enum text_role role, st
     return ST_INVALID;
 }
 
-static enum status choose_unnamed(const struct api *api, enum text_role role,
-                                  struct served_model **out, struct error *err)
+/* The kind of a model on standby may be unknown, and which are loaded is a matter of chance. */
+static enum status choose_among_standbys(const struct api *api, struct exchange *exchange,
+                                         enum text_role role, struct served_model **out,
+                                         struct error *err)
+{
+    char name[MAX_NAME_BYTES + 1];
+    if (catalog_count_own(api->catalog, name) == 1)
+        return choose_named(api, exchange, name, role, out, err);
+    return fail(err, ST_INVALID,
+                "the request names no model, and several load on demand. Give \"model\", or start "
+                "the server with --default-model");
+}
+
+static enum status choose_unnamed(const struct api *api, struct exchange *exchange,
+                                  enum text_role role, struct served_model **out, struct error *err)
 {
     /* Asked first, so that a model which loads during the search is not missed. */
     struct catalog *catalog = api->catalog;
     bool has_started = catalog->has_started;
     if (has_started && api->default_models->by_role[role])
-        return choose_named(catalog, api->default_models->by_role[role], role, out, err);
+        return choose_named(api, exchange, api->default_models->by_role[role], role, out, err);
+    if (has_started && catalog->on_demand_count > 0)
+        return choose_among_standbys(api, exchange, role, out, err);
 
     struct model_filter filter =
         has_started ? candidates_of(api->default_models, catalog, role) : specialists_of(role);
@@ -350,9 +366,9 @@ static enum status choose_unnamed(const struct api *api, enum text_role role,
                 "the request names no model, and the models are still loading");
 }
 
-enum status text_choose_model(const struct api *api, const char *name, enum text_role role,
-                              struct served_model **out, struct error *err)
+enum status text_choose_model(const struct api *api, struct exchange *exchange, const char *name,
+                              enum text_role role, struct served_model **out, struct error *err)
 {
-    return name ? choose_named(api->catalog, name, role, out, err)
-                : choose_unnamed(api, role, out, err);
+    return name ? choose_named(api, exchange, name, role, out, err)
+                : choose_unnamed(api, exchange, role, out, err);
 }

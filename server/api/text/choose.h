@@ -2,7 +2,7 @@
  * would spoil the caller's index with no sign. */
 #pragma once
 
-#include "server/api/api.h"
+#include "server/api/demand.h"
 
 enum text_role {
     ROLE_ANY, /* any of the next five */
@@ -48,7 +48,8 @@ MUST_CHECK enum status default_models_settle(struct default_models *defaults,
                                              struct catalog *catalog, struct error *err);
 
 /* A reference to the model with this name. With no name, to the role's default, or else to the only
- * candidate that has the role. A refusal lists those that have it. */
-MUST_CHECK enum status text_choose_model(const struct api *api, const char *name,
-                                         enum text_role role, struct served_model **out,
-                                         struct error *err);
+ * candidate that has the role. A refusal lists those that have it. Offer a failure to api_defer().
+ */
+MUST_CHECK enum status text_choose_model(const struct api *api, struct exchange *exchange,
+                                         const char *name, enum text_role role,
+                                         struct served_model **out, struct error *err);

@@ -117,20 +117,32 @@ void serve_openai_embeddings(const struct api_call *call)
 
 /* Models. */
 
-static void write_model(struct json_writer *json, const struct served_model *served)
+/* `served` is NULL for one on standby. */
+static void write_model(struct json_writer *json, const char *name,
+                        const struct served_model *served)
 {
     json_begin_object(json, NULL);
-    json_write_string(json, "id", served->name);
+    json_write_string(json, "id", name);
     json_write_string(json, "object", "model");
     json_write_unsigned(json, "created", 0);
     json_write_string(json, "owned_by", PACKAGE_NAME);
 
     /* vLLM's name for it, which clients know. */
-    const struct model *model = model_as_generator(served->model);
+    const struct model *model = served ? model_as_generator(served->model) : NULL;
     if (model)
         json_write_signed(json, "max_model_len", model->generator->context_tokens);
-    traits_write(json, served->model);
+    if (served)
+        traits_write(json, served->model);
     json_end_object(json);
+}
+
+/* One that has never loaded may have a task. */
+static bool is_listed(const struct survey_row *row)
+{
+    if (row->served)
+        return text_model_is_listed(row->served->model);
+    return state_for_clients(row) == STATE_READY &&
+           (!row->sketch.is_known || row->sketch.task != TASK_NONE);
 }
 
 void serve_openai_models(const struct api_call *call)
@@ -147,11 +159,10 @@ void serve_openai_models(const struct api_call *call)
 
     const char *listed = NULL;
     for (size_t i = 0; i < survey.count; i++) {
-        const struct served_model *served = survey.rows[i].served;
-        if (served && text_model_is_listed(served->model) &&
-            (!listed || strcmp(listed, served->name) != 0)) {
-            write_model(&json, served);
-            listed = served->name;
+        const struct survey_row *row = &survey.rows[i];
+        if (is_listed(row) && (!listed || strcmp(listed, row->name) != 0)) {
+            write_model(&json, row->name, row->served);
+            listed = row->name;
         }
     }
     survey_fini(&survey);
@@ -164,14 +175,17 @@ void serve_openai_models(const struct api_call *call)
 static enum status find_listed(const struct api_call *call, struct served_model **out,
                                struct error *err)
 {
-    if (catalog_acquire(call->api->catalog, call->model, NULL, out, err) == ST_OK) {
+    enum status status = catalog_acquire(call->api->catalog, call->model, NULL, out, err);
+    if (catalog_will_load(call->api->catalog, call->model, status))
+        return ST_OK;
+    if (status == ST_OK) {
         if (text_model_is_listed((*out)->model))
             return ST_OK;
         served_release(*out);
     }
 
     /* For its refusal, which lists others. */
-    return text_choose_model(call->api, call->model, ROLE_ANY, out, err);
+    return text_choose_model(call->api, call->exchange, call->model, ROLE_ANY, out, err);
 }
 
 void serve_openai_model(const struct api_call *call)
@@ -186,7 +200,7 @@ void serve_openai_model(const struct api_call *call)
     }
 
     struct buffer body = {.arena = &call->exchange->spare};
-    write_model(&(struct json_writer){.buffer = &body}, served);
+    write_model(&(struct json_writer){.buffer = &body}, call->model, served);
     served_release(served);
     reply_json(call->exchange, CODE_OK, &body);
 }

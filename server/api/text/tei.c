@@ -257,9 +257,12 @@ struct served_model *tei_choose_model(const struct api_call *call)
 {
     struct served_model *served;
     struct error err;
-    enum status status = text_choose_model(call->api, call->model, ROLE_ANY, &served, &err);
+    enum status status =
+        text_choose_model(call->api, call->exchange, call->model, ROLE_ANY, &served, &err);
     if (status == ST_OK)
         return served;
+    if (api_defer(call->api, call->exchange, status))
+        return NULL;
 
     reply_refusal(call->exchange, tei_write_error,
                   (struct refusal){status_http(status), err.text,

@@ -44,7 +44,7 @@ void serve_tei_model_health(const struct api_call *call)
         status == ST_OK && text_model_is_listed(served->model) && queue_has_device(served->queue);
     served_release(served);
 
-    if (is_ready)
+    if (is_ready || catalog_will_load(call->api->catalog, call->model, status))
         serve_tei_health(call);
     else if (status == ST_NOT_FOUND)
         reply_health(call, CODE_NOT_FOUND, "that model is not loaded");
@@ -91,12 +91,12 @@ static const char *dtype_of(const struct model *model)
     return name ? name : "float32";
 }
 
-static void write_limits(struct json_writer *json, const struct scheduler *scheduler,
+static void write_limits(struct json_writer *json, const struct served_model *served,
                          const struct model *model)
 {
-    json_write_unsigned(json, "max_concurrent_requests", scheduler_queue_requests(scheduler));
+    json_write_unsigned(json, "max_concurrent_requests", served->policy.max_queue_requests);
     json_write_unsigned(json, "max_input_length", model->text->max_tokens);
-    json_write_signed(json, "max_batch_tokens", scheduler_batch_tokens(scheduler));
+    json_write_signed(json, "max_batch_tokens", queue_batch_tokens(served->queue));
     json_write_null(json, "max_batch_requests");
     json_write_unsigned(json, "max_client_batch_size", model->config.max_request_texts);
 
@@ -120,7 +120,7 @@ void serve_tei_info(const struct api_call *call)
     json_write_null(&json, "model_sha");
     json_write_string(&json, "model_dtype", dtype_of(model));
     write_model_type(&json, model);
-    write_limits(&json, call->api->catalog->serving.scheduler, model);
+    write_limits(&json, served, model);
     json_write_bool(&json, "auto_truncate", true);
     json_write_string(&json, "version", PACKAGE_VERSION);
     json_write_null(&json, "sha");

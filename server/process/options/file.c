@@ -1,9 +1,11 @@
 /* file.c: the config file: a NAME = VALUE on each line, where NAME is a flag's without its dashes.
- */
+ * The lines after a [model NAME] are that model's settings. */
 #include <ctype.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/file.h"
+#include "base/table.h"
 #include "server/process/options/table.h"
 
 #define NO_BREAK_SPACE "\xC2\xA0"
@@ -46,13 +48,9 @@ static enum status clean_value(char **value, struct error *err)
     return ST_OK;
 }
 
-/* People also write --max-body-bytes and MAX_BODY_BYTES. */
 static enum status find_option(char *name, const struct option **out, struct error *err)
 {
-    name = trim(name + strspn(name, "-"));
-    for (char *at = name; *at; at++)
-        *at = (char)(*at == '_' ? '-' : tolower((unsigned char)*at));
-
+    option_respell(name);
     *out = option_find(name);
     if (!*out)
         return fail(err, ST_INVALID, "unknown option '%.60s'", name);
@@ -60,6 +58,88 @@ static enum status find_option(char *name, const struct option **out, struct err
         return fail(err, ST_INVALID, "%s cannot be set in a file", name);
     return ST_OK;
 }
+
+static enum status set_option(struct config_reader *reader, char *name, char *value,
+                              struct error *err)
+{
+    const struct option *option;
+    TRY(find_option(name, &option, err));
+    TRY(clean_value(&value, err));
+    size_t index = (size_t)(option - option_table);
+    if (!*value)
+        return fail(err, ST_INVALID, "%s has no value", option->name);
+    if (reader->is_in_file[index] && !option->type->repeats)
+        return fail(err, ST_INVALID, "%s is set twice", option->name);
+    reader->is_in_file[index] = true;
+
+    struct options *target = reader->is_given[index] ? &reader->outranked : reader->options;
+    target->file_hashes[index] = hash_bytes(target->file_hashes[index], value, strlen(value) + 1);
+    enum status status = option->type->set(option, value, target, err);
+    if (status != ST_OK)
+        error_prefix(err, "%s", option->name);
+    return status;
+}
+
+/* Sections */
+
+static bool is_heading(const char *line)
+{
+    if (*line != '[')
+        return false;
+    line += 1 + strspn(line + 1, " \t");
+    return strncasecmp(line, "model", strlen("model")) == 0 &&
+           strchr(" \t]", line[strlen("model")]);
+}
+
+/* A name may hold brackets, and needs quotes only if it has a '#' after one. */
+static enum status read_name(char *heading, char **name, struct error *err)
+{
+    *name = heading + 1 + strspn(heading + 1, " \t") + strlen("model");
+    char *start = *name + strspn(*name, " \t");
+    char *end = *start == '"' || *start == '\'' ? strchr(start + 1, *start) : start;
+    for (; end && (end = strchr(end, ']')); end++) {
+        char after = end[1 + strspn(end + 1, " \t")];
+        if (after == '\0' || after == '#')
+            break;
+    }
+    if (!end || end == start)
+        return fail(err, ST_INVALID, "expected [model NAME], found '%.60s'", heading);
+
+    *end = '\0';
+    *name = trim(start);
+    return *start == '"' || *start == '\'' ? clean_value(name, err) : ST_OK;
+}
+
+static enum status begin_section(struct options *options, char *heading, struct error *err)
+{
+    struct model_list *list = &options->models;
+    char *name;
+    TRY(read_name(heading, &name, err));
+    for (size_t i = 0; i < list->section_count; i++)
+        if (strcmp(list->sections[i].name, name) == 0)
+            return fail(err, ST_INVALID, "model '%.200s' has two sections", name);
+
+    struct model_section section = {.name = arena_strdup(&options->arena, name)};
+    struct model_section *sections =
+        arena_grow(&options->arena, list->sections, list->section_count, sizeof section);
+    if (!sections || !section.name)
+        return fail_no_memory(err);
+    list->sections = sections;
+    sections[list->section_count++] = section;
+    return ST_OK;
+}
+
+static enum status set_in_section(struct options *options, const char *name, char *value,
+                                  struct error *err)
+{
+    struct model_section *section = &options->models.sections[options->models.section_count - 1];
+    size_t key;
+    TRY(model_key_find(name, &key, err));
+    TRY(clean_value(&value, err));
+    return model_settings_set(&section->settings, key, value, &options->arena, err);
+}
+
+/* Lines */
 
 static enum status read_line(struct config_reader *reader, char *line, struct error *err)
 {
@@ -70,27 +150,20 @@ static enum status read_line(struct config_reader *reader, char *line, struct er
     /* Text from a web page has them, and one would become an unseen part of a name or a path. */
     if (memmem(line, strcspn(line, "#\"'"), NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
         return fail(err, ST_INVALID, "found a no-break space (U+00A0); type a plain one");
+    if (is_heading(line))
+        return begin_section(reader->options, line, err);
 
     char *value = strchr(line, '=');
     if (!value)
-        return fail(err, ST_INVALID, "expected NAME = VALUE, found '%.60s'", line);
+        return fail(err, ST_INVALID, "expected NAME = VALUE, found '%.60s'%s", line,
+                    *line == '[' ? "; a section is [model NAME]" : "");
     *value++ = '\0';
 
-    const struct option *option;
-    TRY(find_option(line, &option, err));
-    TRY(clean_value(&value, err));
-    size_t index = (size_t)(option - option_table);
-    if (!*value)
-        return fail(err, ST_INVALID, "%s has no value", option->name);
-    if (reader->is_in_file[index] && !option->type->repeats)
-        return fail(err, ST_INVALID, "%s is set twice", option->name);
-    reader->is_in_file[index] = true;
-
-    struct options *target = reader->is_given[index] ? &reader->outranked : reader->options;
-    enum status status = option->type->set(option, value, target, err);
-    if (status != ST_OK)
-        error_prefix(err, "%s", option->name);
-    return status;
+    /* People also write a flag's dashes. */
+    char *name = trim(line + strspn(line, "-"));
+    return reader->options->models.section_count > 0
+               ? set_in_section(reader->options, name, value, err)
+               : set_option(reader, name, value, err);
 }
 
 static enum status read_lines(struct config_reader *reader, const char *path, char *text,

@@ -11,7 +11,7 @@ struct command_line {
     bool *is_given;
 };
 
-static struct flag_form form_of(size_t flag)
+struct flag_form option_form(size_t flag)
 {
     const struct option *option = &option_table[flag];
     return (struct flag_form){option->name, option->placeholder,
@@ -47,7 +47,7 @@ static enum status read_flags(struct command_line *line, char *const *words, str
 {
     const struct flag_syntax syntax = {
         .flag_count = option_count,
-        .form_of = form_of,
+        .form_of = option_form,
         .refuses_flag_as_value = true,
         .take_flag = take_flag,
         .take_operand = refuse_operand,
@@ -188,12 +188,13 @@ static enum status settle(struct options *options, char *const *environment, str
 enum status options_parse(struct options *options, char *const *arguments, char *const *environment,
                           struct error *err)
 {
-    *options = (struct options){0};
+    *options = (struct options){.arguments = arguments};
 
     bool is_given[MAX_OPTIONS] = {false};
     struct command_line line = {options, is_given};
     TRY(read_flags(&line, arguments, err));
-    if (options->wants_help || options->wants_manual || options->wants_version)
+    if (options->wants_help || options->wants_manual || options->wants_version ||
+        options->wants_completion)
         return ST_OK;
 
     for (size_t i = 0; option_table[i].name; i++)
@@ -205,6 +206,21 @@ enum status options_parse(struct options *options, char *const *arguments, char 
         if (!is_given[i] && option_table[i].default_text)
             TRY(set_default(&option_table[i], options, err));
     return settle(options, environment, err);
+}
+
+static bool follows_reloads(const struct option *option)
+{
+    size_t models_at = offsetof(struct options, models);
+    return option->offset == offsetof(struct options, log_level) ||
+           (option->offset >= models_at && option->offset < models_at + sizeof(struct model_list));
+}
+
+void options_warn_unapplied(const struct options *running, const struct options *read)
+{
+    for (size_t i = 0; i < option_count; i++)
+        if (running->file_hashes[i] != read->file_hashes[i] && !follows_reloads(&option_table[i]))
+            log_warning("%s: the change of %s takes a restart", running->config_file,
+                        option_table[i].name);
 }
 
 void options_fini(struct options *options)

@@ -7,11 +7,14 @@
 #include <stdio.h>
 
 #include "base/arena.h"
+#include "base/completion.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "kernels/device.h"
-#include "kernels/ops.h"
 #include "server/net/net.h"
+#include "server/process/options/model_settings.h"
+
+#define MAX_OPTIONS 96
 
 /* Triton's --model-control-mode. */
 enum control_mode {
@@ -27,8 +30,11 @@ struct port_alias {
 };
 
 struct options {
-    bool wants_help, wants_manual, wants_version, wants_check;
+    bool wants_help, wants_manual, wants_version, wants_check, wants_completion;
+    enum shell shell;
     const char *config_file;
+    char *const *arguments;            /* the caller's */
+    uint64_t file_hashes[MAX_OPTIONS]; /* of the values that the file gave each option */
 
     /* Once parsed, these two hold the defaults and the aliases' addresses too. */
     struct string_list listeners, admin_listeners;
@@ -39,16 +45,19 @@ struct options {
     struct string_list allowed_origins, allowed_hosts;
     struct credential_files tls;
 
-    struct string_list models, repositories, chosen_models, default_models, op_plugins;
+    struct model_list models;
+    struct string_list repositories, chosen_models, default_models, op_plugins;
     struct string_list stores; /* once parsed, the repositories start with them */
     enum control_mode control_mode;
     size_t poll_ms;
     bool is_config_strict; /* unused */
+    size_t memory_budget_bytes;
+    bool allows_pull;
+    const char *pull_socket;
 
     struct string_list devices;
     struct gpu_options gpu;
     size_t threads, event_loops;
-    enum precision precision;
     enum log_level log_level;
     enum log_format log_format;
     bool has_access_log;
@@ -56,14 +65,10 @@ struct options {
 
     struct net_limits net;
     size_t max_json_depth, max_protobuf_fields;
-    size_t max_inflight_bytes, max_output_bytes, max_workspace_bytes;
+    size_t max_inflight_bytes, max_workspace_bytes;
     size_t workspace_share_bytes; /* for all the CPU's streams; 0 if the limit was given */
     size_t scarce_memory_bytes;   /* all that there is, if that has lowered a default; else 0 */
-    size_t max_queue_requests, max_batch_tokens, max_request_texts, max_item_flops;
-    size_t max_context_tokens, kv_cache_bytes, max_draft_tokens;
-    size_t max_image_pixels, max_audio_seconds;
-    size_t max_queue_ms, yield_after_ms;
-    size_t stall_timeout_ms, shutdown_grace_ms, shutdown_timeout_ms;
+    size_t yield_after_ms, stall_timeout_ms, shutdown_grace_ms, shutdown_timeout_ms;
 
     struct arena arena;
 };
@@ -74,5 +79,11 @@ MUST_CHECK enum status options_parse(struct options *options, char *const *argum
                                      char *const *environment, struct error *err);
 void options_fini(struct options *options);
 
+/* Warns of each option that the file has changed, and that only a restart can apply. */
+void options_warn_unapplied(const struct options *running, const struct options *read);
+
 void options_print_help(FILE *out);
 void options_print_manual(FILE *out);
+
+/* `check` is that subcommand's outline. */
+void options_print_completion(FILE *out, enum shell shell, struct command_outline check);

@@ -103,6 +103,13 @@ static enum status set_choice(const struct option *option, const char *text,
     return choice_parse(option->placeholder, text, field(options, option), err);
 }
 
+static enum status set_shell(const struct option *option, const char *text, struct options *options,
+                             struct error *err)
+{
+    options->wants_completion = true;
+    return set_choice(option, text, options, err);
+}
+
 static const struct unit *find_unit(const struct unit *units, const char *suffix)
 {
     for (; units->suffix; units++)
@@ -143,6 +150,7 @@ static const struct unit size_units[] = {
 };
 
 static const struct option_type switch_type = {set_switch, .is_action = true};
+static const struct option_type shell_type = {set_shell, .is_action = true};
 static const struct option_type truth_type = {.set = set_truth};
 static const struct option_type list_type = {add_string, .repeats = true};
 static const struct option_type hosts_type = {add_host, .repeats = true};
@@ -158,9 +166,11 @@ static const struct option_type time_type = {set_amount, .units = time_units,
                                              .description = "a time such as 30s or 500ms"};
 
 #define AT(member) offsetof(struct options, member)
+#define LIMIT(member) AT(models.defaults.limits.member)
 const struct option option_table[] = {
     {"config", "FILE", &string_type, AT(config_file),
-     .help = "Read options from a file of NAME = VALUE lines. Flags and variables outrank it."},
+     .help = "Read NAME = VALUE lines and [model NAME] sections. Flags and variables outrank it.",
+     .heading = "Serving"},
     {"listen", "ADDRESS", &list_type, AT(listeners),
      .help = "Listen on HOST:PORT or unix:PATH; port 0 picks a free one. With no listener at "
              "all: " USUAL_HTTP " and " USUAL_GRPC ", and admin on " USUAL_ADMIN "."},
@@ -174,22 +184,36 @@ const struct option option_table[] = {
      .help = "Let web pages of this SCHEME://HOST[:PORT] call and read replies (CORS); * is all."},
     {"allow-host", "HOST", &hosts_type, AT(allowed_hosts),
      .help = "With no API key, answer on loopback to this name as well as localhost; * is all."},
+    {"allow-token-ids", NULL, &truth_type, AT(allows_token_ids), "false",
+     .help = "Take token ids on /v1/embeddings, trusting that they are the model's own."},
     {"tls-cert", "FILE", &string_type, AT(tls.chain),
      .help = "Speak TLS over TCP, with this PEM certificate and its chain. SIGHUP rereads it."},
     {"tls-key", "FILE", &string_type, AT(tls.key),
      .help = "That certificate's private key, in PEM and with no passphrase."},
     {"tls-client-ca", "FILE", &string_type, AT(tls.client_authorities),
      .help = "Require of TLS clients a certificate from one of the authorities in this PEM file."},
-    {"model", "[NAME=]SOURCE", &list_type, AT(models),
-     .help = "Serve an ONNX file, a checkpoint's folder or a Hugging Face id."},
+
+    {"model", "[NAME=]SOURCE", &list_type, AT(models.sources),
+     .help = "Serve an ONNX file, a checkpoint's folder or a Hugging Face id.",
+     .heading = "Models"},
     {"model-repository", "FOLDER", &list_type, AT(repositories),
      .help = "Serve NAME/VERSION/model.onnx and NAME/ checkpoints in it. SIGHUP rescans it."},
     {"default-model", "NAME", &list_type, AT(default_models),
      .help = "Answer requests that name no model: a generator, embedder, reranker or classifier."},
+    {"load-on-demand", NULL, &truth_type, AT(models.defaults.loads_on_demand), "false",
+     .help = "Load a model at its first request, and unload it when another needs its memory."},
+    {"memory-budget", "SIZE", &size_type, AT(memory_budget_bytes), "0",
+     .help = "The most memory for the loaded models together; 0 is whatever is free."},
+    {"allow-pull", NULL, &truth_type, AT(allows_pull), "false",
+     .help = "Let the admin API download models from the hub."},
+    {"pull-socket", "FILE", &string_type, AT(pull_socket),
+     .help = "Leave downloads to the service at this Unix socket, and start no child for them."},
     {"op-plugin", "FILE", &list_type, AT(op_plugins),
      .help = "Load custom ONNX ops from a shared library."},
+
     {"device", "DEVICE", &list_type, AT(devices), "auto",
-     .help = "Compute on cpu, cuda:N, rocm:N, or auto: the GPUs that work, else the CPU."},
+     .help = "Compute on cpu, cuda:N, rocm:N, or auto: the GPUs that work, else the CPU.",
+     .heading = "Computing"},
     {"gpu-kernels", "best|portable|untried", &choice_type, AT(gpu.kernels), "best",
      .help = "portable: only those for any GPU. untried: also those never run on hardware."},
     {"kernel-cache", "FOLDER", &string_type, AT(gpu.cache_folder),
@@ -199,19 +223,18 @@ const struct option option_table[] = {
      "CPU compute threads; 0 is one for each core that the process may use.", .most = 1024},
     {"event-loops", "N", &count_type, AT(event_loops), "0",
      "Threads that serve connections; 0 is one, or with GPUs up to two for each.", .most = 64},
-    {"precision", PRECISION_NAMES, &choice_type, AT(precision), "auto",
+    {"precision", PRECISION_NAMES, &choice_type, AT(models.defaults.precision), "auto",
      .help = "What models compute in. auto: a file's own types; a checkpoint in f16 on a GPU."},
-    {"log-level", "LEVEL", &level_type, AT(log_level), "info",
-     .help = "error, warning, info or debug."},
+
+    {"log-level", "error|warning|info|debug", &level_type, AT(log_level), "info",
+     .help = "The least that is logged.", .heading = "Logging"},
     {"log-format", "text|json", &choice_type, AT(log_format), "text",
      .help = "The form of the log's lines."},
     {"access-log", NULL, &truth_type, AT(has_access_log), "false",
      .help = "Log a line for each request, with its id."},
-    {"allow-token-ids", NULL, &truth_type, AT(allows_token_ids), "false",
-     .help = "Take token ids on /v1/embeddings, trusting that they are the model's own."},
 
     {"max-body-bytes", "SIZE", &size_type, AT(net.max_body_bytes), "64MiB",
-     "The largest request body.", .least = 1},
+     "The largest request body.", .least = 1, .heading = "Limits"},
     {"max-upload-bytes", "SIZE", &size_type, AT(net.max_upload_bytes), "8GiB",
      "The largest model that an admin may upload.", .least = 1},
     {"max-header-bytes", "SIZE", &size_type, AT(net.max_header_bytes), "64KiB",
@@ -220,7 +243,7 @@ const struct option option_table[] = {
      .least = 4, .most = 1024},
     {"max-protobuf-fields", "N", &count_type, AT(max_protobuf_fields), "65536",
      "The most fields in a protobuf message; a packed list is one.", .least = 1},
-    {"max-output-bytes", "SIZE", &size_type, AT(max_output_bytes), "1GiB",
+    {"max-output-bytes", "SIZE", &size_type, LIMIT(output_bytes), "1GiB",
      "The largest outputs of one request, together.", .least = 1},
     {"max-workspace-bytes", "SIZE", &size_type, AT(max_workspace_bytes), "1GiB",
      "The most working memory for one batch. Unless given, at most a quarter of memory.",
@@ -228,36 +251,37 @@ const struct option option_table[] = {
     {"max-inflight-bytes", "SIZE", &size_type, AT(max_inflight_bytes), "2GiB",
      "The most memory that all requests hold together. Unless given, at most a quarter of memory.",
      .least = 1, .follows_memory = true},
-    {"max-queue-requests", "N", &count_type, AT(max_queue_requests), "1024",
+    {"max-queue-requests", "N", &count_type, LIMIT(queue_requests), "1024",
      "The most requests that wait for one model.", .least = 1},
-    {"max-queue-seconds", "TIME", &time_type, AT(max_queue_ms), "60",
+    {"max-queue-seconds", "TIME", &time_type, LIMIT(queue_ms), "60",
      "Refuse a request at once if the work ahead of it would take longer; 0 is no limit.",
      .most = MAX_TIME_MS},
-    {"max-request-texts", "N", &count_type, AT(max_request_texts), "2048",
+    {"max-request-texts", "N", &count_type, LIMIT(request_texts), "2048",
      "The most texts, pairs of texts or images in one request.", .least = 1},
-    {"max-image-pixels", "N", &count_type, AT(max_image_pixels), "8e7",
+    {"max-image-pixels", "N", &count_type, LIMIT(image_pixels), "8e7",
      "The most pixels in one image, as its file has it.", .least = 1},
-    {"max-audio-seconds", "N", &count_type, AT(max_audio_seconds), "14400",
+    {"max-audio-seconds", "N", &count_type, LIMIT(audio_seconds), "14400",
      "The longest recording, in seconds; 0 is no limit.", .most = INT32_MAX},
-    {"max-item-flops", "N", &count_type, AT(max_item_flops), "5e14",
+    {"max-item-flops", "N", &count_type, LIMIT(item_flops), "5e14",
      "The most arithmetic for one text, one row, or a request that cannot be split.", .least = 1,
      .most = INT64_MAX - 1},
-    {"max-batch-tokens", "N", &count_type, AT(max_batch_tokens), "0",
+    {"max-batch-tokens", "N", &count_type, LIMIT(batch_tokens), "0",
      "The size at which a batch is full; 0 is each device's own choice.", .most = INT32_MAX},
-    {"max-context-tokens", "N", &count_type, AT(max_context_tokens), "0",
+    {"max-context-tokens", "N", &count_type, LIMIT(context_tokens), "0",
      "The most tokens in a prompt and its reply together; 0 is each model's own limit.",
      .most = INT32_MAX},
-    {"kv-cache-bytes", "SIZE", &size_type, AT(kv_cache_bytes), "0",
+    {"kv-cache-bytes", "SIZE", &size_type, LIMIT(kv_cache_bytes), "0",
      "The key/value cache of each generator; 0 lets it grow as needed, to a quarter of memory.",
      .least = 0},
-    {"max-draft-tokens", "N", &count_type, AT(max_draft_tokens), "7",
+    {"max-draft-tokens", "N", &count_type, LIMIT(draft_tokens), "7",
      "The most tokens that a step of generation guesses ahead; 0 turns speculation off.",
      .most = PAGE_TOKENS - 1},
     {"max-connections", "N", &count_type, AT(net.max_connections), "16384",
      "The most open connections.", .least = 1, .most = INT32_MAX},
 
     {"header-timeout", "TIME", &time_type, AT(net.header_timeout_ms), "10s",
-     "How long a request's headers may take, from their first byte.", .least = 1},
+     "How long a request's headers may take, from their first byte.", .least = 1,
+     .heading = "Time-outs"},
     {"body-timeout", "TIME", &time_type, AT(net.body_timeout_ms), "30s",
      "How long each 64 KiB of a request's body may take.", .least = 1},
     {"send-timeout", "TIME", &time_type, AT(net.send_timeout_ms), "30s",
@@ -276,7 +300,8 @@ const struct option option_table[] = {
      "How long accepted requests may then take.", .least = 1},
 
     {"model-control-mode", "none|explicit|poll", &choice_type, AT(control_mode), "none",
-     .help = "As in Triton. explicit: clients load and unload. poll: changes load by themselves."},
+     .help = "As in Triton. explicit: clients load and unload. poll: changes load by themselves.",
+     .heading = "Triton's flags"},
     {"load-model", "NAME", &list_type, AT(chosen_models),
      .help = "In explicit mode, load this model of the repository at start; * is all."},
     {"repository-poll-secs", "TIME", &time_type, AT(poll_ms), "15s",
@@ -295,7 +320,10 @@ const struct option option_table[] = {
      .help = "Has no effect: what a configuration leaves out follows from the model."},
 
     {"check-config", NULL, &switch_type, AT(wants_check),
-     .help = "Check the options and the files that they name, load no model, and exit."},
+     .help = "Check the options and the files that they name, load no model, and exit.",
+     .heading = "Others"},
+    {"completion", SHELL_NAMES, &shell_type, AT(shell),
+     .help = "Print the completion script for that shell and exit."},
     {"manual", NULL, &switch_type, AT(wants_manual), .help = "Print the man page and exit."},
     {"version", NULL, &switch_type, AT(wants_version), .help = "Print the version and exit."},
     {"help", NULL, &switch_type, AT(wants_help), .help = "Print this text and exit."},
@@ -310,4 +338,10 @@ const struct option *option_find(const char *name)
         if (strcmp(option->name, name) == 0)
             return option;
     return NULL;
+}
+
+void option_respell(char *name)
+{
+    for (; *name; name++)
+        *name = (char)(*name == '_' ? '-' : tolower((unsigned char)*name));
 }

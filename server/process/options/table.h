@@ -4,7 +4,6 @@
 #include "server/process/options/options.h"
 
 #define VARIABLE_PREFIX "TENSORD_"
-#define MAX_OPTIONS 96
 
 #define USUAL_HTTP "127.0.0.1:8000"
 #define USUAL_GRPC "127.0.0.1:8001"
@@ -35,14 +34,20 @@ struct option {
     const char *help;
     size_t least, most;  /* of an amount; 0 for `most` stands for MAX_AMOUNT */
     bool follows_memory; /* its default is at most a quarter of what the process may use */
+    const char *heading; /* of the group that it begins */
 };
 
 /* It ends with a zeroed entry. */
 extern const struct option option_table[];
 extern const size_t option_count;
 
+struct flag_form option_form(size_t flag);
+
 /* NULL if there is none. */
 const struct option *option_find(const char *name);
+
+/* People also write max_body_bytes and MAX_BODY_BYTES. */
+void option_respell(char *name);
 
 MUST_CHECK enum status string_list_append(struct string_list *list, const char *text,
                                           struct arena *arena, struct error *err);

@@ -38,7 +38,13 @@ def test_status_models_and_devices(served, tmp_path):
 
     status = served.admin("GET", "status").json()
     assert (status["state"], status["pid"], status["devices"]) == ("ready", served.pid, ["cpu"])
-    assert status["models"] == {"ready": 5, "loading": 0, "unloading": 0, "unavailable": 1}
+    assert status["models"] == {
+        "ready": 5,
+        "loading": 0,
+        "unloading": 0,
+        "standby": 0,
+        "unavailable": 1,
+    }
 
     listing = served.admin("GET", "models")
     rows = {row.pop("name"): row for row in listing.json()["models"]}
@@ -48,6 +54,8 @@ def test_status_models_and_devices(served, tmp_path):
         "state": "READY",
         "origin": "repository",
         "source": str(tmp_path),
+        "settings": {},
+        "memory_bytes": len(adder(2)),
     }
     assert "model.onnx" in rows["broken"]["reason"]
     assert listing.body.count(b"\n") == len(rows) + 4
@@ -232,7 +240,8 @@ def test_watching_an_unknown_service(daemon):
         watch.cancel()
 
 
-def test_the_manual_has_a_working_curl_line_for_each_admin_route(tmp_path):
+def test_the_manual_has_a_working_curl_line_for_each_admin_route(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     lines = re.findall(r"^    (curl .*)", (ROOT / "docs/admin.md").read_text(), re.M)
     (tmp_path / "model.onnx").write_bytes(adder(1))
     (tmp_path / "models").mkdir()
@@ -252,8 +261,10 @@ def test_the_manual_has_a_working_curl_line_for_each_admin_route(tmp_path):
                 capture_output=True,
             )
             method = re.search(r"-X (\w+)", line)
-            path = re.search(r":8002(/[\w/.-]+)", line)[1].replace("minilm", "{model}")
-            called.add((method[1].lower() if method else "put" if " -T " in line else "get", path))
+            path = re.search(r":8002(/[\w/.-]+)", line)[1]
+            path = re.sub("minilm|draft", "{model}", path)
+            usual = "put" if " -T " in line else "post" if " -d " in line else "get"
+            called.add((method[1].lower() if method else usual, path))
         paths = daemon.request("GET", "/openapi.json").json()["paths"]
 
     admin = {

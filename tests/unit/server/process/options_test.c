@@ -20,13 +20,13 @@ TEST(the_defaults_are_the_documented_ones)
     ck_assert_uint_eq(options.listeners.count, 2);
     ck_assert_str_eq(options.listeners.items[0], "127.0.0.1:8000");
     ck_assert_str_eq(options.listeners.items[1], "127.0.0.1:8001");
-    ck_assert_uint_eq(options.models.count, 0);
+    ck_assert_uint_eq(options.models.sources.count, 0);
     ck_assert_uint_eq(options.net.max_body_bytes, 64 * MIB);
     ck_assert_uint_eq(options.net.max_header_bytes, 64 * KIB);
     ck_assert_uint_eq(options.max_json_depth, 64);
-    ck_assert_uint_eq(options.max_output_bytes, GIB);
+    ck_assert_uint_eq(options.models.defaults.limits.output_bytes, GIB);
     ck_assert_uint_eq(options.max_workspace_bytes, GIB);
-    ck_assert_uint_eq(options.max_queue_requests, 1024);
+    ck_assert_uint_eq(options.models.defaults.limits.queue_requests, 1024);
     ck_assert_int_eq(options.log_level, LOG_LEVEL_INFO);
 }
 
@@ -37,8 +37,8 @@ TEST(a_flag_outranks_its_variable_which_outranks_the_default)
                           "TENSORD_DEVICE=cuda:0,cuda:1",
                           "TENSORD_MAX_JSON_DEPTH=", "TENSORD_HELP=1", "TENSORD_THREADS_TOO=x")));
     ck_assert_uint_eq(options.threads, 3);
-    ck_assert_uint_eq(options.models.count, 2);
-    ck_assert_str_eq(options.models.items[0], "a=x,y.onnx");
+    ck_assert_uint_eq(options.models.sources.count, 2);
+    ck_assert_str_eq(options.models.sources.items[0], "a=x,y.onnx");
     ck_assert_int_eq(options.log_level, LOG_LEVEL_DEBUG);
     ck_assert_uint_eq(options.devices.count, 2);
     ck_assert_str_eq(options.devices.items[1], "cuda:1");
