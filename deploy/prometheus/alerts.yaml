@@ -62,6 +62,44 @@ groups:
         annotations:
           summary: "Over 5% of the requests for {{ $labels.model }} wait for more than a second"
 
+      # Sequences wait for pages, or lose them and are computed again.
+      - alert: TensordCacheIsShort
+        expr: |
+          sum by (instance, model) (tensord_waiting_sequences{job="tensord"}) > 0
+          or sum by (instance, model) (rate(tensord_preemptions_total{job="tensord"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} needs more --kv-cache-bytes"
+
+      # The next two suit a chat. Raise them for long prompts, or for work that nobody watches.
+      - alert: TensordFirstTokenIsSlow
+        expr: |
+          histogram_quantile(0.95,
+            sum by (model, le) (rate(tensord_time_to_first_token_seconds_bucket{job="tensord"}[5m]))
+          ) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the replies of {{ $labels.model }} take more than 5 s to begin"
+
+      - alert: TensordTokensAreSlow
+        expr: |
+          histogram_quantile(0.95,
+            sum by (model, le) (rate(tensord_time_between_tokens_seconds_bucket{job="tensord"}[5m]))
+          ) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the tokens of {{ $labels.model }} take more than half a second"
+
+      - alert: TensordSpansAreDropped
+        expr: rate(tensord_spans_dropped_total{job="tensord"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has more spans than its collector takes"
+
       - alert: TensordRequestMemoryIsShort
         expr: tensord_inflight_bytes{job="tensord"} > 0.8 * tensord_max_inflight_bytes{job="tensord"}
         for: 5m

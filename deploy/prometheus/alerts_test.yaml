@@ -127,3 +127,58 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: tensord, instance: bad}
             exp_annotations: {summary: bad is near --max-connections}
+
+  - name: the cache stays short, or is so for a moment
+    interval: 1m
+    input_series:
+      - {series: 'tensord_waiting_sequences{job="tensord",instance="bad",model="waits"}', values: 2x20}
+      - {series: 'tensord_preemptions_total{job="tensord",instance="bad",model="loses"}', values: 0+1x20}
+      - {series: 'tensord_waiting_sequences{job="tensord",instance="good",model="m"}', values: 0x12 9x3}
+      - {series: 'tensord_preemptions_total{job="tensord",instance="good",model="m"}', values: 4x12 5x3}
+    alert_rule_test:
+      - alertname: TensordCacheIsShort
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, model: waits}
+            exp_annotations: {summary: waits on bad needs more --kv-cache-bytes}
+          - exp_labels: {severity: warning, instance: bad, model: loses}
+            exp_annotations: {summary: loses on bad needs more --kv-cache-bytes}
+
+  - name: a tenth of the tokens are slow, or a fiftieth
+    interval: 1m
+    input_series:
+      - {series: 'tensord_time_to_first_token_seconds_bucket{job="tensord",model="bad",le="5"}', values: 0+90x20}
+      - {series: 'tensord_time_to_first_token_seconds_bucket{job="tensord",model="bad",le="10"}', values: 0+100x20}
+      - {series: 'tensord_time_to_first_token_seconds_bucket{job="tensord",model="bad",le="+Inf"}', values: 0+100x20}
+      - {series: 'tensord_time_to_first_token_seconds_bucket{job="tensord",model="good",le="5"}', values: 0+98x20}
+      - {series: 'tensord_time_to_first_token_seconds_bucket{job="tensord",model="good",le="10"}', values: 0+100x20}
+      - {series: 'tensord_time_to_first_token_seconds_bucket{job="tensord",model="good",le="+Inf"}', values: 0+100x20}
+      - {series: 'tensord_time_between_tokens_seconds_bucket{job="tensord",model="bad",le="0.5"}', values: 0+90x20}
+      - {series: 'tensord_time_between_tokens_seconds_bucket{job="tensord",model="bad",le="1"}', values: 0+100x20}
+      - {series: 'tensord_time_between_tokens_seconds_bucket{job="tensord",model="bad",le="+Inf"}', values: 0+100x20}
+      - {series: 'tensord_time_between_tokens_seconds_bucket{job="tensord",model="good",le="0.5"}', values: 0+98x20}
+      - {series: 'tensord_time_between_tokens_seconds_bucket{job="tensord",model="good",le="1"}', values: 0+100x20}
+      - {series: 'tensord_time_between_tokens_seconds_bucket{job="tensord",model="good",le="+Inf"}', values: 0+100x20}
+    alert_rule_test:
+      - alertname: TensordFirstTokenIsSlow
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations: {summary: Over 5% of the replies of bad take more than 5 s to begin}
+      - alertname: TensordTokensAreSlow
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations: {summary: Over 5% of the tokens of bad take more than half a second}
+
+  - name: spans are dropped all the time, or were once
+    interval: 1m
+    input_series:
+      - {series: 'tensord_spans_dropped_total{job="tensord",instance="bad"}', values: 0+8x20}
+      - {series: 'tensord_spans_dropped_total{job="tensord",instance="good"}', values: 0x12 512x3}
+    alert_rule_test:
+      - alertname: TensordSpansAreDropped
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tensord, instance: bad}
+            exp_annotations: {summary: bad has more spans than its collector takes}

@@ -58,6 +58,16 @@ service:
   type: ClusterIP
   port: 8000
 
+# Lets a gateway send each request to the pod with the shortest queue and the emptiest cache. The
+# cluster needs the Gateway API Inference Extension; see docs/scaling.md.
+inferencePool:
+  enabled: false
+  endpointPicker:
+    name: "" # of its Service, in this namespace
+    port: 9002
+    # While it is away, the gateway chooses a pod itself. With FailClose, it drops the request.
+    failureMode: FailOpen
+
 podAnnotations:
   prometheus.io/scrape: "true"
   prometheus.io/port: "8000"

@@ -4,12 +4,14 @@ import json
 import os
 import re
 import shutil
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from daemon import TENSORD, Daemon, wait_until
 from debian import BUILD_PATIENCE_S, MINILM, assert_embeds, needs_root, new_system
-from deployment import DEPLOY, ROOT, succeed
+from deployment import DEPLOY, ROOT, attempt, succeed
 from serving import hub_file
 
 LOOPBACK = "--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"
@@ -23,11 +25,13 @@ def in_debian(test):
 
 
 class Launched(Daemon):
-    """A daemon for MiniLM, which some other command starts."""
+    """A daemon that some other command starts: for MiniLM, unless that names its models."""
 
     def __init__(self, *words):
         super().__init__()
-        self._command = [*map(str, words), *LOOPBACK, "--model", MINILM]
+        self._command = [*map(str, words), *LOOPBACK]
+        if "--model" not in words:
+            self._command += ["--model", MINILM]
 
 
 class Contained(Launched):
@@ -65,8 +69,22 @@ def clone(tmp_path_factory):
 
 
 @in_debian
-def test_scripts_serve_fetches_and_serves_a_model(clone):
-    with Contained(clone, "--clone", "scripts/serve") as daemon:
+def test_the_readmes_first_commands_fetch_and_serve_its_models(clone):
+    readme = (ROOT / "README.md").read_text().replace("\\\n", "")
+    serve = re.findall(r"(?m)^    (scripts/serve .*)", readme)[0].split()
+    program = re.findall(r"(?s)```python\n(.*?)```", readme)[0]
+    curl = re.findall(r"(?s)\n    (curl localhost:8000/rerank .*?)\n\n", readme)[0]
+    for model in re.findall(r"=(\S+)", " ".join(serve)):
+        hub_file(model, "config.json")
+
+    with Contained(clone, "--clone", *serve) as daemon:
+        program, curl = (re.sub(r"[\w.]+:8000", daemon.address, text) for text in (program, curl))
+        answer, vector = succeed(sys.executable, "-c", program, timeout=600).rsplit("[", 1)
+        assert len(answer.split()) > 3
+        assert len(json.loads(f"[{vector}")) == 3
+
+        ranking = json.loads(succeed("sh", "-c", f"{curl} --silent"))
+        assert [row["index"] for row in ranking] == [0, 1]
         assert_embeds(daemon)
 
 
@@ -103,6 +121,55 @@ def test_the_dockerfiles_steps_give_a_system_that_serves(clone, tmp_path):
         with Contained(system, *words) as daemon:
             assert_embeds(daemon)
             assert "warning" not in daemon.log()
+
+
+# A container gets no cgroup or network of its own, and lower limits than podman would ask for.
+CONFINED = "--network=host", "--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"
+RUN = "run", "--rm", "--pull=never", "--cgroups=disabled", *CONFINED
+
+
+@pytest.fixture
+def podman(tmp_path):
+    """Its command, with a store of its own in which debootstrap's system is the base image."""
+    if not shutil.which("podman") or not shutil.which("crun"):
+        pytest.skip("needs podman and crun")
+
+    # The path of its sockets may have 50 characters.
+    with tempfile.TemporaryDirectory() as state:
+        words = [
+            "podman",
+            f"--root={tmp_path}/store",
+            f"--runroot={state}/run",
+            f"--tmpdir={state}/tmp",
+        ]
+        words += ["--runtime=crun", "--cgroup-manager=cgroupfs", "--events-backend=none"]
+        with new_system(tmp_path / "base") as system:
+            system.shell("true")
+            succeed("tar", "-C", system.folder, "-cf", f"{state}/base.tar", ".")
+        succeed(*words, "import", f"{state}/base.tar", "docker.io/library/debian:12-slim")
+        try:
+            status, output = attempt(*words, *RUN, "debian:12-slim", "true")
+            if status != 0:
+                pytest.skip(f"this machine runs no container: {output.strip()}")
+            yield words
+        finally:
+            succeed(*words, "rmi", "--all", "--force")
+
+
+@in_debian
+def test_the_image_builds_and_serves_as_the_chart_confines_it(podman, tmp_path):
+    hub_file(MINILM, "config.json")
+    source = tmp_path / "source"
+    succeed("git", "-C", ROOT, "archive", "--output", f"{source}.tar", "HEAD")
+    shutil.unpack_archive(f"{source}.tar", source)
+    build = "build", "--pull=never", *CONFINED, "--file=deploy/Dockerfile", "--tag=tensord", "."
+    succeed(*podman, *build, cwd=source, timeout=BUILD_PATIENCE_S)
+
+    restricted = "--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"
+    with Launched(
+        *podman, *RUN, *restricted, "--volume=/cache", "--env=HF_HUB_*", "tensord"
+    ) as daemon:
+        assert_embeds(daemon)
 
 
 @pytest.mark.full

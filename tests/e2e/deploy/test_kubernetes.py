@@ -7,10 +7,11 @@ import os
 import secrets
 import ssl
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import yaml
-from daemon import PATIENCE_S, Daemon
+from daemon import PATIENCE_S, Daemon, wait_until
 from deployment import DEPLOY, attempt, free_addresses, needs, running, succeed
 from repositories import put
 from texts import model_flags
@@ -30,6 +31,7 @@ MOST = LEAST | {
     "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1},
     "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
 }
+POOLED = LEAST | {"inferencePool": {"enabled": True, "endpointPicker": {"name": "picker"}}}
 CORE = "/api/v1/namespaces/default"
 
 
@@ -197,6 +199,65 @@ def test_mistakes_are_refused(cluster):
     assert status != 0
     assert "limitz" in output
     assert "PodSecurity" in cluster.objection_to({"containers": [{"name": "root", "image": "x"}]})
+
+
+def test_an_inference_pool_selects_the_pods_and_needs_a_picker_that_can_read_them(cluster):
+    status, output = cluster.helm("template", "pool", POOLED)
+    assert status == 0, output
+    specs = {item["kind"]: item["spec"] for item in yaml.safe_load_all(output)}
+    pool, pod = specs["InferencePool"], specs["Deployment"]["template"]
+    assert pool["selector"]["matchLabels"] == pod["metadata"]["labels"]
+    assert pool["targetPorts"] == [
+        {"number": pod["spec"]["containers"][0]["ports"][0]["containerPort"]}
+    ]
+
+    nameless = LEAST | {"inferencePool": {"enabled": True}}
+    assert "endpointPicker.name" in cluster.helm("template", "pool", nameless)[1]
+    keyed = POOLED | {"keys": {"secretName": "keys"}}
+    assert "reads /metrics with no key" in cluster.helm("template", "pool", keyed)[1]
+    keyed["keys"] |= {"api": "", "admin": "admin-keys"}
+    assert cluster.helm("template", "pool", keyed)[0] == 0
+
+
+def test_the_extensions_own_schema_accepts_the_inference_pool(cluster):
+    """No package holds the schema. It is in the manifests.yaml of the extension's releases."""
+    if not (path := os.environ.get("TENSORD_INFERENCE_POOL_CRD")):
+        pytest.skip("TENSORD_INFERENCE_POOL_CRD names no file with the InferencePool's definition")
+    group = "inference.networking.k8s.io"
+    items = filter(None, yaml.safe_load_all(Path(path).read_text()))
+    (schema,) = (item for item in items if item["metadata"]["name"] == f"inferencepools.{group}")
+    status, text = cluster.call(
+        "POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", schema
+    )
+    assert status == 201, text
+    wait_until(lambda: cluster.call("GET", f"/apis/{group}/v1")[0] == 200, "the new kind")
+
+    # The server drops what its schema does not know, so all that was sent must be there.
+    cluster.install("pool", POOLED)
+    assert (
+        cluster.spec(f"{group}/v1", "inferencepools", "pool-tensord").items()
+        >= {
+            "selector": {
+                "matchLabels": {
+                    "app.kubernetes.io/name": "tensord",
+                    "app.kubernetes.io/instance": "pool",
+                }
+            },
+            "targetPorts": [{"number": 8000}],
+            "endpointPickerRef": {
+                "group": "",
+                "kind": "Service",
+                "name": "picker",
+                "port": {"number": 9002},
+                "failureMode": "FailOpen",
+            },
+        }.items()
+    )
+
+    wrong = {"enabled": True, "endpointPicker": {"name": "picker", "failureMode": "Open"}}
+    assert (
+        "Unsupported value" in cluster.helm("install", "wrong", LEAST | {"inferencePool": wrong})[1]
+    )
 
 
 def test_the_daemon_takes_the_charts_flags(cluster, tmp_path):

@@ -8,6 +8,7 @@ import sys
 from contextlib import contextmanager
 
 import pytest
+from collectors import HttpCollector
 from daemon import wait_until
 from debian import APT, BUILD_PATIENCE_S, MINILM, assert_embeds, example, needs_root, new_system
 from deployment import ROOT, files_in, needs, succeed
@@ -172,6 +173,18 @@ def test_the_sandbox_lets_it_download_a_model_with_a_token(service, tmp_path):
     assert hub.requests[0].headers["Authorization"] == "Bearer the-hubs-token"
     assert service.request("GET", f"/v2/models/{MODEL}/ready").status == 200
     assert "acme--tiny" in service.shell("ls /var/cache/tensord/hub")
+
+
+def test_the_sandbox_lets_it_export_spans_with_a_secret_header(service):
+    with service.on_network(HttpCollector) as collector:
+        variables = collector.environment(EXPORTER_OTLP_HEADERS="authorization=hush")
+        service.path("/opt/tracing").touch(0o600)
+        service.path("/opt/tracing").write_text("".join(f"{k}={v}\n" for k, v in variables.items()))
+        configure(service, "", "EnvironmentFile=/opt/tracing")
+        service.shell("systemctl restart tensord")
+        assert_embeds(service)
+        assert wait_until(collector.spans, "the spans")[0].name == "POST /embed"
+    assert collector.headers[0]["authorization"] == "hush"
 
 
 def test_a_key_file_that_only_root_may_read_comes_as_a_credential(service):
