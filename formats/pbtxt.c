@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -32,6 +33,7 @@ union scalar {
     uint32_t uint32;
     int64_t int64;
     uint64_t uint64;
+    float real;
     const void *pointer;
 };
 
@@ -48,12 +50,22 @@ static void blame_at(const struct pbtxt *document, const char *at, struct error 
     error_prefix(err, "%s:%zu:%zu", document->origin, line, column);
 }
 
-void pbtxt_blame(const struct pbtxt *document, const void *part, struct error *err)
+static const struct pbtxt_place *place_of(const struct pbtxt *document, const void *part)
 {
     const struct pbtxt_place *place = document->places;
     while (place && place->part != part)
         place = place->next;
+    return place;
+}
 
+bool pbtxt_gave(const struct pbtxt *document, const void *member)
+{
+    return place_of(document, member) != NULL;
+}
+
+void pbtxt_blame(const struct pbtxt *document, const void *part, struct error *err)
+{
+    const struct pbtxt_place *place = place_of(document, part);
     if (place)
         blame_at(document, place->at, err);
     else
@@ -129,6 +141,19 @@ static enum status read_integer(struct pbtxt_parser *parser, ProtobufCType type,
     return ST_OK;
 }
 
+static enum status read_float(struct pbtxt_parser *parser, union scalar *out)
+{
+    if (!is_at_word(parser))
+        return expected(parser, "a number");
+
+    const char *text = parser->scanner.text;
+    char *end;
+    out->real = strtof(text, &end);
+    if (end == text || (*end && strcasecmp(end, "f") != 0) || !isfinite(out->real))
+        return expected(parser, "a finite number");
+    return ST_OK;
+}
+
 static enum status read_bool(struct pbtxt_parser *parser, union scalar *out)
 {
     static const char *const words[] = {"false", "true", "f", "t", "0", "1"};
@@ -170,6 +195,8 @@ static enum status read_scalar(struct pbtxt_parser *parser, const ProtobufCField
         out->pointer = parser->scanner.text;
     else if (field->type == PROTOBUF_C_TYPE_BOOL)
         TRY(read_bool(parser, out));
+    else if (field->type == PROTOBUF_C_TYPE_FLOAT)
+        TRY(read_float(parser, out));
     else if (field->type == PROTOBUF_C_TYPE_ENUM)
         TRY(read_enum(parser, field->descriptor, out));
     else

@@ -1,8 +1,8 @@
 /* pbtxt.h: reads a protobuf message from text, by its schema.
  *
  * It takes protobuf's text format and, if the text starts with a brace, protobuf's form of JSON.
- * Fields may be messages, strings, booleans, enums and integers. Every error, also one that the
- * caller finds later, names a line and a column. */
+ * Fields may be messages, strings, booleans, enums, integers and floats. Every error, also one
+ * that the caller finds later, names a line and a column. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
@@ -33,6 +33,9 @@ MUST_CHECK enum status pbtxt_read(struct pbtxt *document, ProtobufCMessage *mess
 
 /* Puts "ORIGIN:LINE:COLUMN: " before the error. `part` is a message, or a member of one. */
 void pbtxt_blame(const struct pbtxt *document, const void *part, struct error *err);
+
+/* Whether the text gave this member of a message, which a value of 0 does not tell. */
+bool pbtxt_gave(const struct pbtxt *document, const void *member);
 
 /* Whether a field is declared as a map. It holds entries with a key and a value. */
 bool pbtxt_is_map(const ProtobufCFieldDescriptor *field);

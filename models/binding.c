@@ -52,7 +52,7 @@ enum status stage_call_model(struct binding *binding, struct model *model, struc
 /* Moves past the next stage, and returns it. NULL at the end. */
 static const struct stage *take_stage(struct cursor *cursor)
 {
-    while (!cursor->next->run && !cursor->next->is_graph) {
+    while (!cursor->next->run && !cursor->next->is_graph && !cursor->next->is_members) {
         if (!cursor->caller)
             return NULL;
         *cursor = *cursor->caller;
@@ -85,6 +85,11 @@ enum status binding_proceed(struct binding *binding, bool may_block, enum stop *
             binding->is_computing = true;
             binding->advance = stage->run;
             *stop = STOP_FOR_GRAPH;
+            return ST_OK;
+        }
+
+        if (stage->is_members) {
+            *stop = STOP_FOR_MEMBERS;
             return ST_OK;
         }
 

@@ -3,9 +3,10 @@
  * A stage is host work, such as tokenizing, or a graph. Whoever drives a binding calls
  * binding_proceed() until it is done, and computes its tasks whenever it has some:
  *
- *     binding_init -> binding_proceed -> STOP_FOR_HOST:  again, on a thread that may block
- *                                        STOP_FOR_GRAPH: compute the tasks, and any further rounds
- *                                        STOP_AT_END:    the outputs are complete
+ *     binding_init -> binding_proceed -> STOP_FOR_HOST:    again, on a thread that may block
+ *                                        STOP_FOR_GRAPH:   compute the tasks, and further rounds
+ *                                        STOP_FOR_MEMBERS: run an ensemble's steps
+ *                                        STOP_AT_END:      the outputs are complete
  *
  * It may be given up between any two calls, so no stage needs to know of cancelling.
  *
@@ -41,6 +42,12 @@ struct binding {
     /* Set by a driver that traces. A stage with a name has just run, or a slice of it. */
     void (*note_stage)(struct binding *binding, const char *name, uint64_t start_ns);
 
+    /* Set by the driver of a stateful model: the request's place in its sequence. */
+    struct sequence_turn *turn;
+
+    /* From an ensemble, for the driver to fill in: see ensemble/ensemble.h. */
+    struct ensemble_flow *flow;
+
     bool is_reader_behind; /* after an emit: the next round will wait until it catches up */
 
     /* What to answer in the end: the outputs asked for, in the order asked. */
@@ -75,6 +82,7 @@ struct binding {
 enum stop {
     STOP_FOR_HOST,
     STOP_FOR_GRAPH,
+    STOP_FOR_MEMBERS,
     STOP_AT_END,
 };
 

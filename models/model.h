@@ -49,10 +49,14 @@ struct model {
     const struct image_info *image;         /* NULL unless it takes images */
     const struct speech_info *speech;       /* NULL unless it takes recordings */
 
+    const struct ensemble *ensemble; /* NULL unless its work is to call other models */
+    const struct stateful *stateful; /* NULL unless its requests come in sequences */
+
     /* The same weights in their other role, where a causal language model both generates and
      * embeds. This model owns it, and both have one name and one queue. */
     struct model *twin;
 
+    bool is_generic;   /* it takes other datatypes and ranks than its ports show, as built-ins do */
     bool is_decoupled; /* Triton's word: it may answer in several pieces; see stage_emit() */
 
     /* Hexadecimal, and equal for models that were loaded from the same bytes in the same precision.
@@ -91,5 +95,6 @@ struct model *model_for_task(struct model *model);
 /* The model, unless the request is meant for its twin. */
 struct model *model_for_request(struct model *model, const struct request *request);
 
-/* The model's program, retained. A built-in has many: this is the one used last, or NULL. */
+/* The model's program, retained. A built-in has many: this is the one used last, or NULL.
+ * An ensemble has none. */
 struct program *model_program(struct model *model);

@@ -257,6 +257,22 @@ void scheduler_remove_queue(struct queue *queue)
     free(queue);
 }
 
+void scheduler_count_job(struct queue *queue, int64_t items, uint64_t compute_ns)
+{
+    struct queue_stats *stats = &queue->stats;
+    int64_t size = MIN(MAX(items, 1), TALLIED_BATCH_SIZES) - 1;
+
+    pthread_mutex_lock(&queue->scheduler->lock);
+    stats->successes++;
+    stats->items += (uint64_t)items;
+    histogram_add(&stats->queue_ns, duration_bounds_ns, 0);
+    histogram_add(&stats->compute_ns, duration_bounds_ns, compute_ns);
+    histogram_add(&stats->batch_items, item_bounds, (uint64_t)items);
+    queue->tally.sizes[size].count++;
+    queue->tally.sizes[size].compute_ns += compute_ns;
+    pthread_mutex_unlock(&queue->scheduler->lock);
+}
+
 struct queue_stats scheduler_stats(struct queue *queue)
 {
     pthread_mutex_lock(&queue->scheduler->lock);

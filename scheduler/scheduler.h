@@ -161,6 +161,9 @@ void scheduler_reconsider(struct job *job);
  * before each batch; this is for answering promptly while they are all busy. */
 uint64_t scheduler_expire(struct scheduler *scheduler);
 
+/* Adds to the queue's statistics a job that was computed elsewhere, as one batch with no wait. */
+void scheduler_count_job(struct queue *queue, int64_t items, uint64_t compute_ns);
+
 /* Questions */
 
 /* Whether one is left that is not lost: of the serving devices, and of the queue's. */

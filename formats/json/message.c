@@ -29,6 +29,9 @@ static void write_element(struct json_writer *json, const char *key,
     case PROTOBUF_C_TYPE_BOOL:
         json_write_bool(json, key, ((const protobuf_c_boolean *)array)[index]);
         break;
+    case PROTOBUF_C_TYPE_FLOAT:
+        json_write_float(json, key, ((const float *)array)[index]);
+        break;
     case PROTOBUF_C_TYPE_INT32:
         json_write_signed(json, key, ((const int32_t *)array)[index]);
         break;

@@ -171,6 +171,7 @@ enum status model_create_builtin(const char *name, const struct model_config *co
         .outputs = builtin->outputs,
         .input_count = count_ports(builtin->inputs, BUILTIN_MAX_INPUTS),
         .output_count = count_ports(builtin->outputs, BUILTIN_MAX_OUTPUTS),
+        .is_generic = true,
     };
     plan_cache_init(&self->cache);
 

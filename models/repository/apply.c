@@ -9,6 +9,7 @@
 #include "models/image/model.h"
 #include "models/repository/config.h"
 #include "models/repository/facade.h"
+#include "models/repository/stateful.h"
 #include "models/stages/port_index.h"
 #include "models/text/model.h"
 
@@ -76,10 +77,23 @@ static const char *type_name(Inference__DataType type)
     return protobuf_c_enum_descriptor_get_value(&inference__data_type__descriptor, (int)type)->name;
 }
 
+const char *config_type_name(enum dtype dtype)
+{
+    return type_name(config_types[dtype]);
+}
+
+enum dtype config_dtype(Inference__DataType type)
+{
+    for (size_t dtype = 0; dtype < COUNT_OF(config_types); dtype++)
+        if (config_types[dtype] == type)
+            return (enum dtype)dtype;
+    return DT_NONE;
+}
+
 /* Shapes */
 
-static enum status make_shape(const int64_t *dims, size_t count, bool adds_batch_axis,
-                              struct shape *out, struct error *err)
+enum status config_shape(const int64_t *dims, size_t count, bool adds_batch_axis, struct shape *out,
+                         struct error *err)
 {
     if (count + adds_batch_axis > MAX_RANK)
         return fail(err, ST_INVALID, "the rank is over the limit of %d", MAX_RANK);
@@ -117,7 +131,7 @@ static enum status check_reshape(const struct shape *outer, const struct shape *
                 shape_text(inner).text);
 }
 
-static bool can_agree(const struct shape *a, const struct shape *b)
+bool shapes_can_agree(const struct shape *a, const struct shape *b)
 {
     for (int axis = 0; axis < a->rank && a->rank == b->rank; axis++)
         if (a->dims[axis] >= 0 && b->dims[axis] >= 0 && a->dims[axis] != b->dims[axis])
@@ -135,20 +149,20 @@ static enum status settle_shapes(const struct config *config, struct declaration
     bool adds_batch_axis = config->message.max_batch_size > 0 ||
                            (inner_rank + 1 == (size_t)model_shape.rank && model_shape.dims[0] < 0);
     if (*declared.rank == 0 && !reshape &&
-        !can_agree(&model_shape, &(struct shape){adds_batch_axis, {-1}}))
+        !shapes_can_agree(&model_shape, &(struct shape){adds_batch_axis, {-1}}))
         return fail(err, ST_INVALID, "it has no dims, and the model has %s",
                     shape_text(&model_shape).text);
 
-    TRY(make_shape(*declared.dims, *declared.rank, adds_batch_axis, &port->shape, err));
-    TRY(make_shape(reshape ? reshape->shape : *declared.dims, inner_rank, adds_batch_axis, inner,
-                   err));
+    TRY(config_shape(*declared.dims, *declared.rank, adds_batch_axis, &port->shape, err));
+    TRY(config_shape(reshape ? reshape->shape : *declared.dims, inner_rank, adds_batch_axis, inner,
+                     err));
     if (reshape)
         TRY(check_reshape(&port->shape, inner, err));
 
     /* Triton has no scalars, and writes one as [1]. */
     if (model_shape.rank == 0 && shape_equal(inner, &(struct shape){1, {1}}))
         inner->rank = 0;
-    if (can_agree(inner, &model_shape))
+    if (shapes_can_agree(inner, &model_shape))
         return ST_OK;
     return fail(err, ST_INVALID, "the configuration makes it %s%s, but the model has %s",
                 shape_text(inner).text, adds_batch_axis ? " with the batch axis" : "",
@@ -375,6 +389,9 @@ static enum status find_labels(struct config *config, const struct model *model,
 enum status config_apply(struct config *config, struct model **model, struct error *err)
 {
     Inference__ModelConfig *message = &config->message;
+    if (message->sequence_batching)
+        TRY(stateful_wrap(model, config, err));
+
     const struct model *inner = *model;
     bool changes_ports =
         message->n_input > 0 || message->n_output > 0 || message->max_batch_size > 0;
@@ -399,7 +416,7 @@ enum status config_apply(struct config *config, struct model **model, struct err
     config->has_no_batch = spells_out_every_axis(message, &plan.outputs);
     if (!declare_rest(config, &plan))
         return fail_no_memory(err);
-    if (config->folder && !changes_ports && has_batch_axes(&plan.inputs) &&
+    if (config->folder && !changes_ports && !inner->stateful && has_batch_axes(&plan.inputs) &&
         has_batch_axes(&plan.outputs))
         message->max_batch_size = SHOWN_BATCH_SIZE;
     for (size_t i = 0; i < COUNT_OF(sides); i++)
@@ -411,11 +428,11 @@ enum status config_apply(struct config *config, struct model **model, struct err
     if (inner->is_decoupled)
         message->model_transaction_policy = (Inference__ModelTransactionPolicy *)&decoupled;
 
+    bool is_onnx =
+        inner->task == TASK_NONE && !inner->ensemble && (config->folder || *message->backend);
     message->name = (char *)inner->name;
     if (!*message->platform)
-        message->platform = inner->task == TASK_NONE && (config->folder || *message->backend)
-                                ? "onnxruntime_onnx"
-                                : (char *)inner->platform;
+        message->platform = is_onnx ? "onnxruntime_onnx" : (char *)inner->platform;
     TRY(find_labels(config, inner, err));
     return changes_ports ? facade_wrap(model, &plan, err) : ST_OK;
 }

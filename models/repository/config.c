@@ -16,12 +16,11 @@
 
 /* What changes results is refused, and what only tunes Triton is skipped. */
 static const struct pbtxt_stranger strangers[] = {
-    {"ensemble_scheduling", "tensord has no ensembles; call the models one after another"},
-    {"sequence_batching", "tensord keeps no state between requests"},
     {"batch_input", "tensord adds no inputs; it batches ragged requests without them"},
     {"batch_output", "tensord scatters no outputs; it batches ragged requests without that"},
     {"model_repository_agents", "tensord runs no repository agents"},
     {"host_policy", NULL},
+    {"max_inflight_requests", NULL},
     {"model_metrics", NULL},
     {"model_operations", NULL},
     {"model_warmup", NULL},
@@ -31,6 +30,8 @@ static const struct pbtxt_stranger strangers[] = {
     {"rate_limiter", NULL},
     {"response_cache", NULL},
     {"secondary_devices", NULL},
+    {"use_growable_memory", NULL},
+    {"use_same_buffer_for_input_output", NULL},
     {0},
 };
 
@@ -55,6 +56,28 @@ static enum status check_version_policy(const struct config *config, struct erro
     if (policy && policy->policy_choice_case == POLICY(SPECIFIC) &&
         policy->specific->n_versions == 0)
         return config_refuse(config, policy, err, "the version policy lists no version");
+    return ST_OK;
+}
+
+static enum status check_scheduler(const struct config *config, struct error *err)
+{
+    const Inference__ModelConfig *message = &config->message;
+    const void *ensemble = message->ensemble_scheduling, *sequences = message->sequence_batching;
+    if (!!ensemble + !!sequences + !!message->dynamic_batching > 1)
+        return config_refuse(config, ensemble ? ensemble : sequences, err,
+                             "a model has only one of dynamic_batching, sequence_batching and "
+                             "ensemble_scheduling");
+
+    bool says_ensemble = strcmp(message->platform, ENSEMBLE_PLATFORM) == 0;
+    if (says_ensemble && !ensemble)
+        return config_refuse(config, &message->platform, err,
+                             "an ensemble needs ensemble_scheduling");
+    if (ensemble && *message->platform && !says_ensemble)
+        return config_refuse(config, &message->platform, err,
+                             "with ensemble_scheduling, the platform is '" ENSEMBLE_PLATFORM "'");
+    if (ensemble && message->n_instance_group > 0)
+        return config_refuse(config, &message->instance_group, err,
+                             "instance_group: an ensemble runs where its members do");
     return ST_OK;
 }
 
@@ -98,8 +121,11 @@ static enum status check_alone(const struct config *config, const char *model_na
         return config_refuse(config, &message->name, err,
                              "the name is '%.200s', but the model is '%s'; change or remove it",
                              message->name, model_name);
-    TRY(check_engine(config, &message->platform, err));
-    TRY(check_engine(config, &message->backend, err));
+    TRY(check_scheduler(config, err));
+    if (!message->ensemble_scheduling)
+        TRY(check_engine(config, &message->platform, err));
+    if (!message->ensemble_scheduling || strcmp(message->backend, ENSEMBLE_PLATFORM) != 0)
+        TRY(check_engine(config, &message->backend, err));
     if (*message->runtime && strcmp(message->runtime, "libtriton_onnxruntime.so") != 0)
         return config_refuse(config, &message->runtime, err,
                              "runtime: tensord runs the model's file itself, and never '%.200s'",
@@ -168,6 +194,7 @@ enum status config_read(struct config *config, const char *model_name,
         return fail_no_memory(err);
 
     TRY(pbtxt_read(&config->document, &config->message.base, err));
+    config->max_batch_size = config->message.max_batch_size;
     settle_metric_tags(&config->message, model_name, warns);
     return check_alone(config, model_name, err);
 }

@@ -9,6 +9,7 @@
 
 #define CONFIG_FILE "config.pbtxt"
 #define USUAL_MODEL_FILE "model.onnx"
+#define ENSEMBLE_PLATFORM "ensemble"
 
 /* A zeroed one is the absence of a configuration. */
 struct config_text {
@@ -27,6 +28,8 @@ struct config {
     Inference__ModelConfig message;
     struct labels *labels; /* once it is applied: for each of the message's outputs */
     bool has_no_batch;     /* likewise: it lists outputs, and their dims leave out no batch axis */
+
+    int32_t max_batch_size; /* as it was given; 0 also if the message shows one that is no limit */
 
     struct arena arena;
     struct pbtxt document;
@@ -49,6 +52,18 @@ bool config_wants_version(const struct config *config, int64_t version, size_t l
 /* The name of the ONNX file in a version's folder. */
 const char *config_model_file(const struct config *config);
 
+/* DT_NONE if the type is left out. */
+enum dtype config_dtype(Inference__DataType type);
+const char *config_type_name(enum dtype dtype);
+
+/* From `dims` as a configuration has them, with -1 where any size will do. */
+MUST_CHECK enum status config_shape(const int64_t *dims, size_t count, bool adds_batch_axis,
+                                    struct shape *out, struct error *err);
+
+/* Whether some tensor fits both of two such shapes. */
+bool shapes_can_agree(const struct shape *a, const struct shape *b);
+
 /* Checks the configuration against the model, and completes it. If it narrows or reshapes what the
- * model takes, `*model` becomes a wrapper, which owns the original and needs the configuration. */
+ * model takes, or gives it state, `*model` becomes a wrapper, which owns the original and needs the
+ * configuration. */
 MUST_CHECK enum status config_apply(struct config *config, struct model **model, struct error *err);

@@ -18,6 +18,7 @@ struct stage {
      * tasks of the next round, or none. */
     enum status (*run)(struct binding *binding, struct error *err);
     bool is_graph;
+    bool is_members; /* the driver runs the binding's `flow`; it has no function */
 
     const char *name; /* in traces: a literal, for a host stage that can take long; else NULL */
 };

@@ -25,6 +25,7 @@ struct model_sample {
 struct server_sample {
     uint64_t connections, held_bytes, limit_bytes, lost_log_lines, failed_loads;
     struct exporter_stats spans;
+    uint64_t sequences, sequence_bytes;
 };
 
 struct device_sample {
@@ -143,6 +144,10 @@ static const struct metric server_metrics[] = {
      "Spans that the OpenTelemetry collector has taken."},
     {"tensord_spans_dropped_total", "counter", SERVER(spans.dropped_spans), 1,
      "Spans that found the queue full, or that the collector did not take."},
+    {"tensord_stateful_sequences", "gauge", SERVER(sequences), 1,
+     "Live sequences of the models that have sequence_batching."},
+    {"tensord_stateful_sequence_bytes", "gauge", SERVER(sequence_bytes), 1,
+     "Memory held by their states, which --max-sequence-bytes limits."},
 };
 
 #define DEVICE(field) offsetof(struct device_sample, field)
@@ -370,9 +375,14 @@ static enum status write_models(struct buffer *body, const struct survey *survey
 static void write_server(struct buffer *body, const struct api *api, const struct survey *survey)
 {
     const struct net *net = api->net;
-    struct server_sample sample = {net_count_connections(net), net->quota->used_bytes,
-                                   net->quota->limit_bytes, log_lost_lines(),
-                                   .spans = exporter_stats(api->access_log.tracer.exporter)};
+    struct sequence_usage sequences = sequences_usage(&api->catalog->sequences);
+    struct server_sample sample = {net_count_connections(net),
+                                   net->quota->used_bytes,
+                                   net->quota->limit_bytes,
+                                   log_lost_lines(),
+                                   .spans = exporter_stats(api->access_log.tracer.exporter),
+                                   .sequences = sequences.count,
+                                   .sequence_bytes = sequences.bytes};
     for (const struct survey_row *row = survey->rows; row < survey->rows + survey->count; row++)
         sample.failed_loads += *row->reason && strcmp(row->reason, UNLOADED) != 0;
 

@@ -5,6 +5,7 @@
 #include "base/macros.h"
 #include "base/memory_guard.h"
 #include "models/outline.h"
+#include "server/catalog/dependents.h"
 #include "server/process/heap.h"
 
 /* Left free for requests, and for what a load takes between two looks. */
@@ -25,9 +26,10 @@ static double mib(uint64_t size_bytes)
 
 /* Evicting */
 
-static bool is_evictable(const struct entry *entry)
+/* An ensemble takes no room itself. */
+static bool is_evictable(const struct catalog *catalog, const struct entry *entry)
 {
-    return entry->versions && entry->loads_on_demand;
+    return entry_is_evictable(catalog, entry) && !entry->versions->roster;
 }
 
 /* Least for the model that has gone unused the longest. One with requests is in use now. */
@@ -47,7 +49,8 @@ static struct entry *least_recently_used(const struct catalog *catalog, const st
     struct entry *least = NULL;
     uint64_t least_ns = UINT64_MAX;
     for (struct entry *entry = catalog->entries; entry; entry = entry->next) {
-        uint64_t used_ns = is_evictable(entry) && entry != spared ? last_use_ns(entry) : UINT64_MAX;
+        uint64_t used_ns =
+            is_evictable(catalog, entry) && entry != spared ? last_use_ns(entry) : UINT64_MAX;
         if (used_ns < least_ns) {
             least = entry;
             least_ns = used_ns;
@@ -65,7 +68,7 @@ static bool make_room(struct catalog *catalog, const char *name, bool may_pause,
     struct entry *own = entry_find(catalog, name);
     size_t evictable_bytes = 0;
     for (const struct entry *entry = catalog->entries; entry; entry = entry->next)
-        if (is_evictable(entry) && (entry != own || may_pause))
+        if (is_evictable(catalog, entry) && (entry != own || may_pause))
             evictable_bytes += entry->sketch.memory_bytes;
     if (evictable_bytes < size_bytes)
         return false;
@@ -74,7 +77,7 @@ static bool make_room(struct catalog *catalog, const char *name, bool may_pause,
         struct entry *other = least_recently_used(catalog, own), *victim = other ? other : own;
         log_info("unloading model '%s', to make room for '%s'", victim->name, name);
         freed_bytes += victim->sketch.memory_bytes;
-        entry_unload(catalog, victim);
+        entry_evict(catalog, victim);
         catalog->eviction_count++;
         if (victim == own)
             entry_set_activity(catalog, own, STATE_LOADING);

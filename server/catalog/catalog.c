@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "server/catalog/entry.h"
+#include "server/catalog/members.h"
 
 const char *const origin_names[] = {"built-in", "flag", "repository", "upload", "admin"};
 const char *const state_names[] = {"UNAVAILABLE", "LOADING", "READY", "UNLOADING", "STANDBY"};
@@ -11,12 +12,15 @@ const char *const state_names[] = {"UNAVAILABLE", "LOADING", "READY", "UNLOADING
 void catalog_init(struct catalog *catalog)
 {
     pthread_mutex_init(&catalog->lock, NULL);
+    sequence_store_init(&catalog->sequences);
+    catalog->generation = 1;
 }
 
 void catalog_fini(struct catalog *catalog)
 {
     entry_remove_all(catalog);
     manifest_fini(&catalog->manifest);
+    sequence_store_fini(&catalog->sequences);
     pthread_mutex_destroy(&catalog->lock);
 }
 
@@ -67,8 +71,8 @@ static enum status explain_absence(const struct entry *entry, int64_t version, s
     return ST_OK;
 }
 
-static enum status find_version(const struct catalog *catalog, const char *name,
-                                const char *version, struct served_model **out, struct error *err)
+enum status catalog_find(const struct catalog *catalog, const char *name, const char *version,
+                         struct served_model **out, struct error *err)
 {
     const struct entry *entry = entry_find(catalog, name);
     if (!entry) {
@@ -95,11 +99,12 @@ static enum status find_version(const struct catalog *catalog, const char *name,
 enum status catalog_acquire(struct catalog *catalog, const char *name, const char *version,
                             struct served_model **out, struct error *err)
 {
-    *out = NULL;
+    struct served_model *found = NULL;
     pthread_mutex_lock(&catalog->lock);
-    enum status status = find_version(catalog, name, version, out, err);
+    enum status status = catalog_find(catalog, name, version, &found, err);
     if (status == ST_OK)
-        served_retain(*out);
+        status = members_check(catalog, found, err);
+    *out = status == ST_OK ? served_retain(found) : NULL;
     pthread_mutex_unlock(&catalog->lock);
     return status;
 }
@@ -248,15 +253,19 @@ static bool add_rows(struct survey *survey, struct arena *arena, const struct ca
         return add_row(survey, arena, row);
     }
 
-    for (row.served = entry->versions; row.served; row.served = row.served->next) {
-        const struct setback *setback = setback_of(entry, row.served->version);
-        row.version = row.served->version;
-        row.state = STATE_READY;
-        row.reason = setback ? setback->reason.text : NULL;
+    for (struct served_model *served = entry->versions; served; served = served->next) {
+        const struct setback *setback = setback_of(entry, served->version);
+        struct error lack;
+        bool is_ready = members_check(catalog, served, &lack) == ST_OK;
+        row.served = is_ready ? served : NULL;
+        row.version = served->version;
+        row.state = is_ready ? STATE_READY : STATE_UNAVAILABLE;
+        row.reason = !is_ready ? lack.text : setback ? setback->reason.text : NULL;
         if (!add_row(survey, arena, row))
             return false;
     }
 
+    row.served = NULL;
     for (const struct setback *setback = entry->setbacks; setback; setback = setback->next) {
         row.version = setback->version;
         row.state = STATE_UNAVAILABLE;

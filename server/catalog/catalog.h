@@ -6,6 +6,7 @@
 
 #include "base/table.h"
 #include "models/repository/folder.h"
+#include "scheduler/sequences.h"
 #include "server/catalog/manifest.h"
 #include "server/catalog/progress.h"
 #include "server/catalog/served.h"
@@ -63,6 +64,9 @@ struct catalog {
 
     atomic_bool has_started; /* the models that were named at start have loaded */
     atomic_bool is_draining; /* it takes no new inference */
+    atomic_bool has_had_stateful_model;
+
+    struct sequence_store sequences; /* with a lock of its own, and its limits set like the above */
 
     pthread_mutex_t lock;
     struct entry *entries;                                     /* in the order added */
@@ -70,6 +74,7 @@ struct catalog {
     struct arena arena;                                        /* for that table */
     struct filter_result filter_results[MAX_FILTER_ARGUMENTS]; /* by the filter's argument */
     struct progress_slot download, load;                       /* each of one thread */
+    uint64_t generation; /* grows whenever any model's versions change */
 };
 
 void catalog_init(struct catalog *catalog);
@@ -84,7 +89,8 @@ static inline bool catalog_is_ready(const struct catalog *catalog)
 }
 
 /* Gives a reference to that version, or with NULL to the latest. ST_UNAVAILABLE while the model
- * loads or is on standby, and otherwise ST_NOT_FOUND with the reason. */
+ * loads or is on standby, and otherwise ST_NOT_FOUND with the reason. An ensemble is as ready
+ * as its members. */
 MUST_CHECK enum status catalog_acquire(struct catalog *catalog, const char *name,
                                        const char *version, struct served_model **out,
                                        struct error *err);

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "server/catalog/budget.h"
-#include "server/catalog/loading.h"
+#include "server/catalog/dependents.h"
 
 static enum status fail_unknown(const struct catalog *catalog, const char *name, struct error *err)
 {
@@ -55,14 +55,18 @@ enum status change_load(struct catalog *catalog, struct change_order *order, str
 {
     struct entry *entry;
     TRY(find_loadable(catalog, order, &entry, err));
+    entry->is_dependent = false;
 
-    struct load_wishes wishes = {
-        .config = order->config, .files = order->files, .file_count = order->file_count};
+    struct load_wishes wishes = {.config = order->config,
+                                 .files = order->files,
+                                 .file_count = order->file_count,
+                                 .is_requested = true};
     enum status status = entry_load(catalog, entry, &wishes, err);
     if (status != ST_OK)
         log_error("%s", err->text);
     if (entry->origin == ORIGIN_UPLOAD && !entry->versions)
         entry_remove(catalog, entry);
+    ensembles_revive(catalog);
     return status;
 }
 
@@ -75,6 +79,9 @@ enum status change_wake(struct catalog *catalog, struct change_order *order, str
             log_error("%s", err->text);
         if (!entry->versions && entry->loads_on_demand)
             return status;
+    } else if (entry && entry->versions && entry->versions->roster) {
+        /* A member is left on standby if it did not fit when it was reloaded. */
+        TRY(dependents_load(catalog, entry, entry->versions, &(struct load_wishes){0}, err));
     }
     return catalog_acquire(catalog, order->name, order->wanted_version, &order->served, err);
 }
@@ -88,6 +95,8 @@ enum status change_unload(struct catalog *catalog, struct change_order *order, s
 
     entry->is_held_back = true;
     entry_set_on_demand(catalog, entry, false);
+    if (order->unloads_dependents)
+        dependents_unload(catalog, entry);
     if (entry->origin == ORIGIN_UPLOAD || entry->origin == ORIGIN_ADMIN)
         entry_remove(catalog, entry);
     else

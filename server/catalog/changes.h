@@ -20,6 +20,7 @@ struct change_order {
     struct text config; /* JSON, with a NUL after it, in place of config.pbtxt; may be absent */
     struct given_file *files; /* in place of the folder's, until the next load */
     size_t file_count;
+    bool unloads_dependents; /* the members that were loaded only for this ensemble */
 
     int descriptor;
     int64_t version; /* the answer to an upload */
@@ -63,7 +64,7 @@ change_fn change_wake;
 MUST_CHECK enum status catalog_reconfigure(struct catalog *catalog, const struct model_list *models,
                                            struct error *err);
 
-/* `name`. Deletes no file. */
+/* `name`, and optionally `unloads_dependents`. Deletes no file. */
 change_fn change_unload;
 
 /* `name`, and the `descriptor` of an ONNX file. With a repository it becomes the next version. */

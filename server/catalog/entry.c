@@ -195,7 +195,9 @@ static struct model_sketch sketch_of(const struct served_model *versions)
 void entry_install(struct catalog *catalog, struct entry *entry, struct lineup *lineup)
 {
     pthread_mutex_lock(&catalog->lock);
+    bool has_fresh = lineup->fresh != NULL;
     struct served_model *leaving = swap(entry, lineup);
+    catalog->generation += has_fresh || leaving;
     if (entry->versions)
         entry->sketch = sketch_of(entry->versions);
     memset(catalog->filter_results, 0, sizeof catalog->filter_results);

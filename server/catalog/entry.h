@@ -25,10 +25,21 @@ struct entry {
     uint64_t fingerprint; /* of its folder, when that was last loaded */
     uint64_t declaration; /* the hash of the settings that it last took from the manifest */
     bool is_held_back;    /* it was unloaded on request, so a rescan leaves it alone */
+    bool is_dependent;    /* it was loaded only because an ensemble calls it */
+
+    /* For an ensemble. */
+    const struct served_model *arriving; /* the version whose members are being loaded */
+    uint64_t failed_generation; /* the catalog's, when its members last kept it from loading */
+
     char name[];
 };
 
 struct entry *entry_find(const struct catalog *catalog, const char *name);
+
+/* As catalog_acquire(), for whoever holds the lock. It gives no reference, and checks no member. */
+MUST_CHECK enum status catalog_find(const struct catalog *catalog, const char *name,
+                                    const char *version, struct served_model **out,
+                                    struct error *err);
 
 /* It starts out as loading, with the manifest's settings. `repository` is one of the catalog's, or
  * NULL. */

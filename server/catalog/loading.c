@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "models/loading/source.h"
 #include "server/catalog/budget.h"
+#include "server/catalog/dependents.h"
 
 struct entry_load {
     struct catalog *catalog;
@@ -27,7 +29,17 @@ static enum status load_version(struct entry_load *loader, int64_t version, cons
 {
     struct served_spec spec = {loader->entry->name, version,       source, is_upload,
                                loader->config_text, loader->recipe};
-    return budget_load(loader->catalog, &spec, loader->lineup.kept_count == 0, out, err);
+    TRY(budget_load(loader->catalog, &spec, loader->lineup.kept_count == 0, out, err));
+    if (!(*out)->model->ensemble)
+        return ST_OK;
+
+    enum status status =
+        dependents_load(loader->catalog, loader->entry, *out, &loader->wishes, err);
+    if (status == ST_OK)
+        log_info("loaded ensemble '%s' as version %" PRId64, spec.name, version);
+    else
+        served_retire(*out);
+    return status;
 }
 
 static enum status load_given(struct entry_load *loader, const struct given_file *file,
@@ -58,6 +70,9 @@ static enum status load_stored(struct entry_load *loader, const struct folder_ve
         *loaded = NULL;
         return ST_OK;
     }
+
+    if (loader->config.message.ensemble_scheduling)
+        return load_version(loader, version->number, version->path, false, out, err);
 
     char source[PATH_MAX];
     TRY(folder_source(version, &loader->config, source, err));
@@ -120,6 +135,13 @@ static enum status line_up_folder(struct entry_load *loader, struct error *err)
 
     loader->config_text = folder.config;
     TRY(read_config(loader, err));
+
+    /* An ensemble's version is an empty folder, which git and many archives drop. */
+    struct folder_version implied = {.number = 1, .path = folder.path};
+    if (folder.version_count == 0 && loader->config.message.ensemble_scheduling) {
+        folder.versions = &implied;
+        folder.version_count = 1;
+    }
     TRY(check_listed_versions(&loader->config, &folder, err));
     if (!(lineup->kept = ARENA_NEW(&loader->arena, int64_t, folder.version_count)))
         return fail_no_memory(err);
@@ -214,6 +236,7 @@ enum status entry_load(struct catalog *catalog, struct entry *entry,
     struct entry_load loader = {.catalog = catalog, .entry = entry, .wishes = *wishes};
     loader.recipe = wishes->recipe ? wishes->recipe : &entry->recipe;
     entry->is_held_back = false;
+    entry->failed_generation = 0;
     entry_set_activity(catalog, entry, STATE_LOADING);
 
     enum status status = line_up(&loader, err);
@@ -225,6 +248,8 @@ enum status entry_load(struct catalog *catalog, struct entry *entry,
     } else if (wishes->recipe) {
         entry_swap_recipe(catalog, entry, wishes->recipe);
     }
+    if (loader.config.message.sequence_batching)
+        catalog->has_had_stateful_model = true;
     entry_install(catalog, entry, &loader.lineup);
     settle_demand(&loader, wishes->loaded && entry->origin != ORIGIN_REPOSITORY);
 
@@ -247,7 +272,7 @@ static enum status fetch(struct catalog *catalog, const struct entry *entry, str
 enum status entry_offer(struct catalog *catalog, struct entry *entry,
                         const struct load_wishes *wishes, struct error *err)
 {
-    if (entry->versions || !entry_wants_demand(catalog, entry))
+    if (entry->versions || !entry_wants_demand(catalog, entry) || entry_is_called(catalog, entry))
         return entry_load(catalog, entry, wishes, err);
 
     struct lineup lineup = {0};

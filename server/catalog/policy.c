@@ -1,5 +1,6 @@
 #include "server/catalog/policy.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,6 +10,8 @@
 #include "models/stages/parameters.h"
 
 #define KIND(name) INFERENCE__MODEL_INSTANCE_GROUP__KIND__KIND_##name
+
+#define STRATEGY(name) INFERENCE__MODEL_SEQUENCE_BATCHING__STRATEGY_CHOICE_##name
 
 /* With no levels configured, a request can ask to go before the others, or after them. */
 #define USUAL_PRIORITY 2
@@ -103,6 +106,36 @@ static enum status check_gpu_files(const struct config *config, const struct dev
     return ST_OK;
 }
 
+static void wait_for_batches(struct queue_policy *policy, uint64_t delay_us,
+                             const int32_t *preferred_sizes, size_t count)
+{
+    policy->max_delay_ns = ns_from_us(delay_us);
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || preferred_sizes[i] < policy->enough_items)
+            policy->enough_items = preferred_sizes[i];
+}
+
+/* A sequence needs no slot, since its state travels with its request. So the strategies differ only
+ * in how they fill a batch. */
+static void batch_sequences(const Inference__ModelSequenceBatching *batching,
+                            struct queue_policy *policy)
+{
+    if (batching->strategy_choice_case == STRATEGY(DIRECT)) {
+        double share = fmin(fmax(batching->direct->minimum_slot_utilization, 0), 1);
+        policy->enough_items = (int64_t)ceilf((float)share * (float)policy->max_batch_items);
+        if (policy->enough_items > 0)
+            policy->max_delay_ns = ns_from_us(batching->direct->max_queue_delay_microseconds);
+    }
+
+    if (batching->strategy_choice_case == STRATEGY(OLDEST)) {
+        const Inference__ModelSequenceBatching__StrategyOldest *oldest = batching->oldest;
+        if (oldest->max_candidate_sequences > 0)
+            policy->max_batch_items = MIN(policy->max_batch_items, oldest->max_candidate_sequences);
+        wait_for_batches(policy, oldest->max_queue_delay_microseconds, oldest->preferred_batch_size,
+                         oldest->n_preferred_batch_size);
+    }
+}
+
 enum status policy_for_queue(const struct config *config, const struct serving *serving,
                              const struct served_spec *spec, struct queue_policy *out,
                              struct error *err)
@@ -128,13 +161,11 @@ enum status policy_for_queue(const struct config *config, const struct serving *
     TRY(check_gpu_files(config, &out->devices, err));
 
     const Inference__ModelDynamicBatching *batching = message->dynamic_batching;
-    if (!batching)
-        return ST_OK;
-
-    out->max_delay_ns = ns_from_us(batching->max_queue_delay_microseconds);
-    for (size_t i = 0; i < batching->n_preferred_batch_size; i++)
-        if (i == 0 || batching->preferred_batch_size[i] < out->enough_items)
-            out->enough_items = batching->preferred_batch_size[i];
+    if (batching)
+        wait_for_batches(out, batching->max_queue_delay_microseconds,
+                         batching->preferred_batch_size, batching->n_preferred_batch_size);
+    if (message->sequence_batching)
+        batch_sequences(message->sequence_batching, out);
     return ST_OK;
 }
 

@@ -3,7 +3,8 @@
 
 #include "server/catalog/served.h"
 
-/* Reads instance_group and dynamic_batching. A recipe's devices outrank the former. */
+/* Reads instance_group, and how dynamic_batching or sequence_batching fills a batch. A recipe's
+ * devices outrank the first. */
 MUST_CHECK enum status policy_for_queue(const struct config *config, const struct serving *serving,
                                         const struct served_spec *spec, struct queue_policy *out,
                                         struct error *err);

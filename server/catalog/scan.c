@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "server/catalog/loading.h"
+#include "server/catalog/dependents.h"
 #include "server/catalog/settings.h"
 
 /* Entering */
@@ -93,6 +93,8 @@ enum status change_start(struct catalog *catalog, struct change_order *order, st
     const atomic_bool *is_stopping = &catalog->serving.is_stopping;
     for (struct entry *entry = catalog->entries; entry && !*is_stopping; entry = entry->next) {
         enum status status = ST_OK;
+        if (entry->activity != STATE_LOADING)
+            continue; /* it has come with an ensemble */
         if (entry->origin == ORIGIN_REPOSITORY)
             load_or_log(catalog, entry);
         else if (entry->origin == ORIGIN_FLAG)
@@ -103,13 +105,19 @@ enum status change_start(struct catalog *catalog, struct change_order *order, st
     return ST_OK;
 }
 
-static bool has_changed(const struct entry *entry)
+bool entry_has_changed(const struct entry *entry)
 {
     struct arena arena = {0};
     struct model_folder folder = {.path = path_join(&arena, entry->source, entry->name)};
     bool differs = folder.path && folder_fingerprint(&folder, NULL) != entry->fingerprint;
     arena_fini(&arena);
     return differs;
+}
+
+static bool is_worth_loading(const struct catalog *catalog, const struct entry *entry, bool retries)
+{
+    return (retries && entry->setbacks) || entry_deserves_retry(catalog, entry) ||
+           entry_has_changed(entry);
 }
 
 static void follow_repository(struct catalog *catalog, const char *repository, bool retries)
@@ -130,7 +138,7 @@ static void follow_repository(struct catalog *catalog, const char *repository, b
         if (!repository_holds(repository, entry->name)) {
             log_info("unloading model '%s', whose folder is gone", entry->name);
             entry_remove(catalog, entry);
-        } else if (!entry->is_held_back && ((retries && entry->setbacks) || has_changed(entry))) {
+        } else if (!entry->is_held_back && is_worth_loading(catalog, entry, retries)) {
             load_or_log(catalog, entry);
         }
     }

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "graph/compiler/program.h"
 #include "models/loading/source.h"
+#include "server/catalog/members.h"
 #include "server/catalog/policy.h"
 
 #define UPLOAD_WORDS "the upload"
@@ -51,6 +52,16 @@ static void call_it_upload(const char *path, struct error *err)
     }
 }
 
+static enum status load_ensemble(const struct served_spec *spec, const struct model_config *config,
+                                 struct served_model *served, struct error *err)
+{
+    if (spec->is_upload)
+        return fail(err, ST_INVALID, "it is an ensemble, which takes no file");
+    if (!(served->roster = ARENA_NEW(&served->config.arena, struct roster, 1)))
+        return fail_no_memory(err);
+    return ensemble_create(spec->name, &served->config, config, &served->model, err);
+}
+
 static struct model_config config_for(const struct serving *serving,
                                       const struct model_options *options)
 {
@@ -75,6 +86,8 @@ static enum status load_model(const struct serving *serving, const struct served
     struct model_config config = config_for(serving, &spec->recipe->options);
     config.devices = &served->policy.devices;
     config.refuses_external_data = spec->is_upload;
+    if (served->config.message.ensemble_scheduling)
+        return load_ensemble(spec, &config, served, err);
     if (!spec->source)
         return model_create_builtin(spec->name, &config, &served->model, err);
 
@@ -135,7 +148,7 @@ enum status served_load(const struct serving *serving, const struct served_spec 
         return status;
     }
 
-    if (spec->source)
+    if (spec->source && !served->roster)
         log_loaded(served, spec, started_ns);
     served->loaded_ns = clock_now_ns();
     *out = served;

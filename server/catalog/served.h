@@ -40,6 +40,7 @@ struct served_model {
 
     /* The catalog's. */
     struct served_model *next; /* an earlier version */
+    struct roster *roster;     /* NULL unless it is an ensemble */
     uint64_t fingerprint;      /* of its files; 0 if it did not come from a repository */
     uint64_t loaded_ns;
     size_t memory_bytes; /* its share of `ledger` */

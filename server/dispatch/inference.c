@@ -6,7 +6,9 @@
 #include "base/thread.h"
 #include "server/catalog/policy.h"
 #include "server/dispatch/classify.h"
+#include "server/dispatch/ensemble.h"
 #include "server/dispatch/spans.h"
+#include "server/dispatch/turns.h"
 
 static void do_nothing(uv_work_t *work)
 {
@@ -59,6 +61,7 @@ static void on_expiry(uv_timer_t *expiry)
     struct dispatcher *dispatcher = CONTAINER_OF(expiry, struct dispatcher, expiry);
     dispatcher->expiry_ns = NO_DEADLINE;
     watch_deadline(dispatcher, scheduler_expire(dispatcher->catalog->serving.scheduler));
+    watch_deadline(dispatcher, sequences_expire(&dispatcher->catalog->sequences, clock_now_ns()));
 }
 
 static void trace_request(const struct inference *inference, uint64_t now_ns)
@@ -103,6 +106,19 @@ static void count_outcome(const struct inference *inference)
         log_error("model '%s': %s", served->name, job->error.text);
 }
 
+/* Before the reply, so that the client's next request finds the new state. */
+static void leave_sequences(struct inference *inference)
+{
+    struct sequence_store *store = &inference->dispatcher->catalog->sequences;
+    struct sequence_party *party = &inference->party;
+    struct job *job = &inference->job;
+    uint64_t now_ns = clock_now_ns();
+
+    job->status = sequences_leave(store, party, job->status, now_ns, &job->error);
+    for (size_t i = 0; i < party->claim_count; i++)
+        watch_deadline(inference->dispatcher, now_ns + party->claims[i].model->max_idle_ns);
+}
+
 static void finish(struct inference *inference)
 {
     struct job *job = &inference->job;
@@ -113,6 +129,11 @@ static void finish(struct inference *inference)
 
     if (inference->is_cancelled)
         job->status = fail(&job->error, ST_CANCELLED, "the request was cancelled");
+    if (inference->has_joined)
+        leave_sequences(inference);
+    steps_fini(inference->steps);
+    if (!inference->root)
+        members_release(inference->members);
     if (served)
         count_outcome(inference);
     inference->ops->finish(inference, job->status, &job->error);
@@ -140,6 +161,18 @@ static enum status check_decoupled(const struct inference *inference, const stru
     return ST_OK;
 }
 
+/* Takes the members and the turns that the request needs. */
+static enum status gather(struct inference *inference, struct error *err)
+{
+    if (inference->served->model->ensemble && !inference->root)
+        TRY(members_acquire(inference->dispatcher->catalog, inference->served, inference->arena,
+                            &inference->members, err));
+    TRY(turns_claim(inference, err));
+    if (inference->party.claim_count > 0)
+        inference->phase = PHASE_JOIN;
+    return ST_OK;
+}
+
 static enum status decode(struct inference *inference, bool may_block, struct error *err)
 {
     if (!may_block && !is_quick(inference->decoding_ns))
@@ -159,7 +192,7 @@ static enum status decode(struct inference *inference, bool may_block, struct er
         TRY(check_decoupled(inference, model, err));
     binding_init(&inference->binding, model, &inference->request, inference->arena);
     inference->binding.note_stage = inference->request_trace ? spans_note_stage : NULL;
-    return ST_OK;
+    return model->ensemble || model->stateful ? gather(inference, err) : ST_OK;
 }
 
 static enum status run_stages(struct inference *inference, bool may_block, struct error *err)
@@ -167,6 +200,7 @@ static enum status run_stages(struct inference *inference, bool may_block, struc
     static const enum phase next_phases[] = {
         [STOP_FOR_HOST] = PHASE_HOST_STAGES,
         [STOP_FOR_GRAPH] = PHASE_GRAPH,
+        [STOP_FOR_MEMBERS] = PHASE_MEMBERS,
         [STOP_AT_END] = PHASE_ENCODE,
     };
 
@@ -256,6 +290,59 @@ static void after_graph(struct inference *inference)
     else if (!inference->is_cancelled)
         job->status = work(inference, false);
     go_on(inference);
+}
+
+/* To its statistics, an ensemble computes one batch for as long as its steps run. */
+static void after_steps(struct inference *inference)
+{
+    const struct request *request = &inference->request;
+    const struct served_model *served = inference->served;
+    inference->is_running_steps = false;
+    inference->phase = PHASE_HOST_STAGES;
+    inference->encoding_since_ns = clock_now_ns();
+
+    if (inference->job.status == ST_OK && !inference->is_cancelled) {
+        bool is_batch = served->config.max_batch_size > 0 && request->input_count > 0;
+        scheduler_count_job(served->queue, is_batch ? request->inputs->tensor.shape.dims[0] : 1,
+                            inference->encoding_since_ns - inference->first_submitted_ns);
+        inference->job.status = work(inference, false);
+    }
+    go_on(inference);
+}
+
+static void after_waiting_for_turn(struct loop_message *message)
+{
+    struct inference *inference = CONTAINER_OF(message, struct inference, message);
+    struct job *job = &inference->job;
+    inference->phase = PHASE_HOST_STAGES;
+
+    if (job->deadline_ns != 0 && job->deadline_ns <= clock_now_ns()) {
+        inference->reason = FAILURE_REJECTED;
+        job->status = fail(&job->error, ST_EXPIRED,
+                           "the request's timeout expired before its turn in the sequence");
+    } else {
+        job->status = sequences_begin(&inference->party, &job->error);
+    }
+    if (job->status == ST_OK && !inference->is_cancelled)
+        job->status = work(inference, false);
+    go_on(inference);
+}
+
+static void join_sequences(struct inference *inference)
+{
+    struct job *job = &inference->job;
+    bool must_wait = false;
+    job->status = turns_join(inference, after_waiting_for_turn, &must_wait, &job->error);
+    inference->has_joined = job->status == ST_OK;
+    if (inference->ops->note_placed)
+        inference->ops->note_placed(inference);
+
+    if (job->status == ST_UNAVAILABLE)
+        inference->reason = FAILURE_REJECTED;
+    if (job->status != ST_OK)
+        finish(inference);
+    else if (!must_wait)
+        after_waiting_for_turn(&inference->message);
 }
 
 /* The pieces of a reply */
@@ -402,7 +489,7 @@ static enum status submit(struct inference *inference)
         .deadline_ns = job->deadline_ns,
         .is_continuation = inference->first_submitted_ns != 0,
         .round = binding->round,
-        .batch_log = inference->request_trace ? spans_empty_log(inference) : NULL,
+        .batch_log = spans_trace_of(inference) ? spans_empty_log(inference) : NULL,
         .gate = &binding->gate,
         .advance = binding->advance ? on_round : NULL,
         .done = on_job_done,
@@ -437,6 +524,20 @@ static void go_on(struct inference *inference)
         return;
     }
 
+    if (inference->phase == PHASE_JOIN) {
+        join_sequences(inference);
+        return;
+    }
+    if (inference->phase != PHASE_DECODE && inference->ops->note_placed)
+        inference->ops->note_placed(inference);
+
+    if (inference->phase == PHASE_MEMBERS) {
+        inference->first_submitted_ns = clock_now_ns();
+        inference->is_running_steps = true;
+        steps_start(inference, after_steps);
+        return;
+    }
+
     /* To the back of the pool's queue, so that requests take turns. It fails only with no function.
      */
     if (inference->phase != PHASE_GRAPH) {
@@ -468,6 +569,8 @@ void inference_cancel(struct inference *inference)
     inference->is_cancelled = true;
     if (inference->is_submitted)
         scheduler_cancel(&inference->job);
+    else if (inference->is_running_steps)
+        steps_cancel(inference->steps);
     else
         uv_cancel((uv_req_t *)&inference->work); /* too late, if a thread has taken it up */
 }

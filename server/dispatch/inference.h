@@ -9,6 +9,9 @@
  * loop, which sends them one at a time. Until then they count as the job's unread output, so a slow
  * reader pauses the job.
  *
+ * An ensemble's steps are inferences too (ensemble.h), and a request to a stateful model first
+ * waits for its turn (turns.h).
+ *
  * Invariants:
  *   - The step after a graph waits until the graph's pieces have been sent.
  *   - `finish` runs exactly once, on the loop, and is the last use of the inference.
@@ -18,7 +21,7 @@
 #include "base/buffer.h"
 #include "base/quick.h"
 #include "models/binding.h"
-#include "server/catalog/catalog.h"
+#include "server/catalog/members.h"
 #include "server/dispatch/mailbox.h"
 #include "server/telemetry/request_trace.h"
 
@@ -26,13 +29,13 @@
 struct dispatcher {
     /* Set before dispatcher_init(), in an otherwise zeroed struct. */
     uv_loop_t *loop;
-    const struct catalog *catalog;
+    struct catalog *catalog;
     struct trace *trace;
 
     uint32_t traced_count;
     struct mailbox mailbox;
     uv_prepare_t flush; /* active from a submission until the loop is about to wait */
-    uv_timer_t expiry;  /* for the earliest deadline */
+    uv_timer_t expiry;  /* for the earliest deadline, or end of an idle sequence */
     uint64_t expiry_ns;
     uv_work_t warm_up;
 };
@@ -58,6 +61,10 @@ struct inference_ops {
 
     /* Optional, on the loop: the scheduler has taken the job. */
     void (*note_admitted)(struct inference *inference);
+
+    /* Optional, on the loop, and perhaps more than once: the request has joined its sequences, or
+     * has none. So no request that starts from now on can get before it in one. */
+    void (*note_placed)(struct inference *inference);
 };
 
 /* An API embeds it in a struct of its own. */
@@ -73,6 +80,11 @@ struct inference {
     struct request_trace *request_trace; /* if the request is sampled */
     bool has_waited;                     /* for its model to load, so it was accepted earlier */
 
+    /* The request to an ensemble holds its members. For a step they are set, with the request that
+     * the client sent. */
+    struct member_list members;
+    struct inference *root;
+
     struct request request;
     struct binding binding;
 
@@ -82,17 +94,22 @@ struct inference {
     struct loop_message message;
     uv_work_t work;
     struct reply_piece *first_piece, *last_piece; /* on the loop; the first is being sent */
+    struct step_runner *steps;                    /* of an ensemble */
+    struct sequence_party party;
     uint64_t started_ns, encoding_since_ns;
     uint64_t first_submitted_ns; /* 0 until then: a request may take several jobs, or none */
     enum failure_reason reason;  /* if it fails */
     enum phase {
         PHASE_DECODE,
+        PHASE_JOIN,
         PHASE_HOST_STAGES,
         PHASE_GRAPH,
+        PHASE_MEMBERS,
         PHASE_ENCODE,
         PHASE_END,
     } phase;
     bool came_while_draining, is_submitted, has_job_ended, is_cancelled;
+    bool has_joined, is_running_steps;
 };
 
 MUST_CHECK enum status dispatcher_init(struct dispatcher *dispatcher, struct error *err);

@@ -19,7 +19,7 @@ struct batch_log *spans_empty_log(const struct inference *inference)
 
 void spans_note_job(const struct inference *inference)
 {
-    request_trace_add_job(inference->request_trace, inference->served->name,
+    request_trace_add_job(spans_trace_of(inference), inference->served->name,
                           inference->job.submitted_ns, inference->job.batch_log);
 }
 

@@ -3,6 +3,13 @@
 
 #include "server/dispatch/inference.h"
 
+/* An ensemble's steps may be on several threads at once, so they add only their jobs, on the loop.
+ * This is the trace for those, or NULL. */
+static inline struct request_trace *spans_trace_of(const struct inference *inference)
+{
+    return (inference->root ? inference->root : inference)->request_trace;
+}
+
 /* The binding's `note_stage`. */
 void spans_note_stage(struct binding *binding, const char *name, uint64_t start_ns);
 

@@ -76,6 +76,10 @@ struct exchange {
     bool is_compressed;   /* a gRPC message, by its flag */
     uint64_t deadline_ns; /* of a gRPC call; 0 if there is none */
 
+    /* Only while it is being handed over: the message before it, if its call still has that. */
+    const struct exchange *previous;
+    struct stream_place *place; /* the handler's, for keeping such messages in order */
+
     /* The handler's, from `admit` on. With a spool, which the exchange owns, the body goes there.
      */
     void *context;

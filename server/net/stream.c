@@ -166,6 +166,7 @@ struct exchange *stream_hand_over(struct http2_stream *stream)
 
     turn->state = TURN_HANDLING;
     stream->arriving = NULL;
+    exchange->previous = stream->last ? &stream->last->exchange : NULL;
     append_turn(stream, turn);
     stream->turn_count++;
     stream->turn_body_bytes += turn->body.size_bytes;

@@ -152,6 +152,8 @@ static enum status run_with_scheduler(struct daemon *daemon, struct error *err)
     catalog->pull_socket = options->pull_socket;
     catalog->repositories = options->repositories;
     catalog->chosen = options->control_mode == CONTROL_EXPLICIT ? &options->chosen_models : NULL;
+    catalog->sequences.limits = (struct sequence_limits){.count = options->max_sequences,
+                                                         .bytes = options->max_sequence_bytes};
     catalog_init(catalog);
 
     enum status status = serve(daemon, err);

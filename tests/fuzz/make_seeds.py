@@ -205,6 +205,21 @@ dynamic_batching { preferred_batch_size: [4] max_queue_delay_microseconds: 100 }
 parameters { key: "a" value: { string_value: "b" } }
 """
 
+ENSEMBLE = """platform: "ensemble" max_batch_size: 2
+input { name: "x" data_type: TYPE_FP32 dims: [1] reshape { shape: [] } }
+output { name: "y" data_type: TYPE_STRING dims: [-1] }
+ensemble_scheduling { step [
+  { model_name: "b" input_map { key: "i" value: "t" } output_map { key: "o" value: "y" } },
+  { model_name: "a" model_version: 2
+    input_map { key: "i" value: "x" } output_map { key: "o" value: "t" } } ] }
+"""
+
+SEQUENCES = """sequence_batching {
+  direct { minimum_slot_utilization: 0.5f }
+  control_input { name: "s" control { kind: CONTROL_SEQUENCE_END fp32_false_true: [0, 1e0] } }
+  state { input_name: "h" output_name: "hn" dims: [-1] initial_state { zero_data: true } } }
+"""
+
 
 def image_seeds():
     picture = Image.fromarray(np.arange(11 * 19 * 3, dtype=np.uint8).reshape(11, 19, 3))
@@ -227,6 +242,8 @@ def image_seeds():
 
 def pbtxt_seeds():
     yield "text", PBTXT.encode()
+    yield "ensemble", ENSEMBLE.encode()
+    yield "sequences", SEQUENCES.encode()
     port = {"name": "x", "data_type": "TYPE_FP32", "dims": ["-1", 3]}
     yield (
         "json",

@@ -5,6 +5,7 @@
 #include "base/macros.h"
 #include "formats/json/message.h"
 #include "formats/safetensors.h"
+#include "models/ensemble/ensemble.h"
 #include "models/repository/config.h"
 #include "tests/fuzz/target.h"
 
@@ -21,12 +22,21 @@ bool fuzz_pbtxt(struct text input)
     struct error err = {""};
     struct config config = {0};
     bool is_valid = is_accepted(config_read(&config, "m", &source, true, &err), &err);
+
+    /* An ensemble is all in its configuration. */
+    struct model *model = NULL;
+    if (is_valid && config.message.ensemble_scheduling)
+        is_valid =
+            is_accepted(ensemble_create("m", &config, &(struct model_config){0}, &model, &err),
+                        &err) &&
+            is_accepted(config_apply(&config, &model, &err), &err);
     if (is_valid) {
         json_write_message(&(struct json_writer){.buffer = &(struct buffer){.arena = &arena}}, NULL,
                            &config.message.base);
         REQUIRE(!path_leaves_folder(config_model_file(&config)));
     }
 
+    model_destroy(model);
     config_fini(&config);
     arena_fini(&arena);
     return is_valid;

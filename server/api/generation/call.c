@@ -163,8 +163,13 @@ static void finish(struct inference *inference, enum status status, const struct
 
 void generation_serve(const struct api_call *routed, const struct generation_route *route)
 {
-    static const struct inference_ops ops = {decode,       encode,     encoding_ns,  finish,
-                                             encode_piece, send_piece, note_admitted};
+    static const struct inference_ops ops = {decode,
+                                             encode,
+                                             encoding_ns,
+                                             finish,
+                                             encode_piece,
+                                             send_piece,
+                                             .note_admitted = note_admitted};
     struct exchange *exchange = routed->exchange;
 
     struct generation_call *call = api_create_call(exchange, sizeof *call, route->write_error);

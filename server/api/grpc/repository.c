@@ -74,5 +74,16 @@ enum status rpc_repository_unload(struct rpc_call *call, struct error *err)
     TRY(rpc_unpack(call, &inference__repository_model_unload_request__descriptor, &message, err));
     const Inference__RepositoryModelUnloadRequest *request = message;
     TRY(check_unnamed(request->repository_name, err));
-    return order(call, change_unload, request->model_name, err);
+    TRY(order(call, change_unload, request->model_name, err));
+
+    for (size_t i = 0; i < request->n_parameters; i++) {
+        const Inference__ModelRepositoryParameter *value = request->parameters[i]->value;
+        if (strcmp(request->parameters[i]->key, UNLOAD_DEPENDENTS) != 0)
+            continue;
+        if (!value || value->parameter_choice_case != CHOICE(BOOL))
+            return fail(err, ST_INVALID,
+                        "the parameter '" UNLOAD_DEPENDENTS "' must be a bool_param");
+        call->change->order.unloads_dependents = value->bool_param;
+    }
+    return ST_OK;
 }

@@ -4,6 +4,7 @@
 #include "formats/deflate.h"
 #include "formats/inflate.h"
 #include "models/stages/parameters.h"
+#include "server/api/grpc/order.h"
 #include "server/api/grpc/rpc.h"
 #include "server/api/reply.h"
 
@@ -22,6 +23,7 @@ struct rpc {
 static void finish_message(struct rpc_call *call, enum status status, const struct error *err)
 {
     struct reply reply = {.body = &call->reply, .failure = status, .failure_text = err->text};
+    order_let_next_go(call->exchange);
     exchange_reply(call->exchange, &reply);
 }
 
@@ -41,6 +43,7 @@ static void on_reply_sent(void *context)
 static void finish_with_empty_reply(struct rpc_call *call)
 {
     struct exchange *exchange = call->exchange;
+    order_let_next_go(exchange);
     exchange->on_cancel = NULL;
     exchange->on_sent = on_reply_sent;
     exchange->callback_context = call;
@@ -237,11 +240,21 @@ static void send_piece(struct inference *inference, const struct buffer *piece)
     exchange_reply(call->exchange, &(struct reply){.body = piece, .has_more = true});
 }
 
+static void note_placed(struct inference *inference)
+{
+    order_let_next_go(CONTAINER_OF(inference, struct rpc_call, inference)->exchange);
+}
+
 static void start(const struct api_call *routed, const struct rpc *rpc)
 {
     static const struct inference_ops unary_ops = {decode, encode, encoding_ns, .finish = finish};
-    static const struct inference_ops streaming_ops = {
-        decode, encode, encoding_ns, finish, encode_piece, .send_piece = send_piece};
+    static const struct inference_ops streaming_ops = {decode,
+                                                       encode,
+                                                       encoding_ns,
+                                                       finish,
+                                                       encode_piece,
+                                                       .send_piece = send_piece,
+                                                       .note_placed = note_placed};
     struct exchange *exchange = routed->exchange;
 
     struct rpc_call *call = ARENA_NEW(&exchange->spare, struct rpc_call, 1);
@@ -283,7 +296,9 @@ static void start(const struct api_call *routed, const struct rpc *rpc)
 
 void grpc_serve_message(void *api, struct exchange *exchange)
 {
-    start(&(struct api_call){.api = api, .exchange = exchange}, find_rpc(exchange->path));
+    const struct rpc *rpc = find_rpc(exchange->path);
+    if (rpc->finish != finish_stream_infer || !order_holds_back(api, exchange))
+        start(&(struct api_call){.api = api, .exchange = exchange}, rpc);
 }
 
 void serve_infer_protobuf(const struct api_call *routed)

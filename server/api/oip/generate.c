@@ -141,8 +141,13 @@ static void finish(struct inference *inference, enum status status, const struct
 static enum status start(const struct api_call *routed, bool streams, struct error *err)
 {
     static const struct inference_ops whole_ops = {decode, encode, encoding_ns, .finish = finish};
-    static const struct inference_ops streaming_ops = {
-        decode, encode, encoding_ns, finish, encode_piece, send_piece, note_admitted};
+    static const struct inference_ops streaming_ops = {decode,
+                                                       encode,
+                                                       encoding_ns,
+                                                       finish,
+                                                       encode_piece,
+                                                       send_piece,
+                                                       .note_admitted = note_admitted};
     struct exchange *exchange = routed->exchange;
 
     struct generate_call *call = ARENA_NEW(&exchange->arena, struct generate_call, 1);

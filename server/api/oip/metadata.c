@@ -9,8 +9,16 @@
 #include "server/api/reply.h"
 
 const char *const api_extensions[] = {
-    "binary_tensor_data", "classification",  "model_configuration", "model_repository",
-    "parameters",         "schedule_policy", "statistics",          NULL,
+    "binary_tensor_data",
+    "classification",
+    "model_configuration",
+    "model_repository",
+    "model_repository(unload_dependents)",
+    "parameters",
+    "schedule_policy",
+    "sequence",
+    "statistics",
+    NULL,
 };
 
 static void reply_readiness(const struct api_call *call, bool is_ready)

@@ -187,11 +187,23 @@ void serve_repository_load(const struct api_call *call)
     control_run_off_loop(call, order_load);
 }
 
-/* Its one parameter is about ensembles, which we lack. */
+static enum status read_unload_dependents(struct json_reader *reader, void *out)
+{
+    return json_read_bool(reader, out);
+}
+
+static enum status read_unload_parameters(struct json_reader *reader, void *out)
+{
+    static const struct json_field fields[] = {{UNLOAD_DEPENDENTS, read_unload_dependents, false},
+                                               {0}};
+    return json_read_fields(reader, fields, out);
+}
+
 static enum status order_unload(struct control_request *control, struct error *err)
 {
+    static const struct json_field fields[] = {{"parameters", read_unload_parameters, false}, {0}};
     order(control, change_unload);
-    return read_body(control, &(struct json_field){0}, NULL, err);
+    return read_body(control, fields, &control->change.order.unloads_dependents, err);
 }
 
 void serve_repository_unload(const struct api_call *call)

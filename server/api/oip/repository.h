@@ -4,6 +4,9 @@
 
 #include "server/api/api.h"
 
+/* The one parameter of an unload. */
+#define UNLOAD_DEPENDENTS "unload_dependents"
+
 /* Blocks. The response points into the arena alone. */
 MUST_CHECK enum status repository_index(struct catalog *catalog, bool only_ready,
                                         struct arena *arena,

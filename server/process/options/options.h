@@ -68,6 +68,7 @@ struct options {
     size_t max_inflight_bytes, max_workspace_bytes;
     size_t workspace_share_bytes; /* for all the CPU's streams; 0 if the limit was given */
     size_t scarce_memory_bytes;   /* all that there is, if that has lowered a default; else 0 */
+    size_t max_sequences, max_sequence_bytes;
     size_t yield_after_ms, stall_timeout_ms, shutdown_grace_ms, shutdown_timeout_ms;
 
     struct arena arena;

@@ -276,6 +276,10 @@ const struct option option_table[] = {
     {"max-draft-tokens", "N", &count_type, LIMIT(draft_tokens), "7",
      "The most tokens that a step of generation guesses ahead; 0 turns speculation off.",
      .most = PAGE_TOKENS - 1},
+    {"max-sequences", "N", &count_type, AT(max_sequences), "4096",
+     "The most live sequences of one model with sequence_batching.", .least = 1},
+    {"max-sequence-bytes", "SIZE", &size_type, AT(max_sequence_bytes), "256MiB",
+     "The most memory that the states of all such sequences hold together.", .least = 1},
     {"max-connections", "N", &count_type, AT(net.max_connections), "16384",
      "The most open connections.", .least = 1, .most = INT32_MAX},
 

@@ -22,7 +22,8 @@ from wire import (
 pytestmark = pytest.mark.threads
 
 EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration", "model_repository"]
-EXTENSIONS += ["parameters", "schedule_policy", "statistics"]
+EXTENSIONS += ["model_repository(unload_dependents)", "parameters", "schedule_policy", "sequence"]
+EXTENSIONS += ["statistics"]
 
 
 def make_input(name, array, datatype="FP32", binary=True):
