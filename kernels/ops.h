@@ -376,10 +376,11 @@ struct reduce_attrs {
     unsigned axes; /* bit i is set if axis i is reduced */
 };
 
-/* cumsum(x) -> y, of x's shape and type. */
+/* cumsum(x) -> y, of x's shape and type, holds running sums, or running products. */
 struct cumsum_attrs {
     int axis;
     bool exclusive, reverse;
+    bool multiplies;
 };
 
 /* top_k(x) -> y holds the INT64 positions of the best numbers along the axis, best first, and as
@@ -410,6 +411,73 @@ struct pad_attrs {
 struct scatter_attrs {
     int axis;               /* 0 for scatter_nd */
     enum function function; /* FN_COPY replaces; FN_ADD, FN_MUL, FN_MIN and FN_MAX combine */
+};
+
+/* sample(x [N,spatial..,C], points [N,P,axes]) -> y [N,P,C] reads each image between its pixels. A
+ * point has a coordinate in pixels for each of 1 to WINDOW_MAX_AXES spatial axes, in their order.
+ * x and y have one float type, and the points any. x is not empty. A point that is NaN gives NaN.
+ */
+enum interpolation {
+    INTERPOLATE_LINEAR,
+    INTERPOLATE_NEAREST, /* halves go to the even side */
+    INTERPOLATE_CUBIC,   /* Keys' filter, with a = -0.75 */
+};
+
+enum outside {
+    OUTSIDE_ZERO,
+    OUTSIDE_EDGE,
+    OUTSIDE_MIRROR_AT_CENTER, /* of the outermost pixel */
+    OUTSIDE_MIRROR_AT_BORDER,
+};
+
+struct sample_attrs {
+    enum interpolation interpolation;
+    enum outside outside;
+};
+
+/* roi_pool(x [N,H,W,C], boxes [R,4], images [R]) -> y [R,h,w,C] cuts each box into h by w bins, and
+ * folds each bin. A box is (left, top, right, bottom) in pixels, and lies in the image that its
+ * index picks, with the gathers' indices and faults. x and y have one float type, and the boxes
+ * any.
+ *
+ * ROI_AVERAGE and ROI_LARGEST_TERM are the two modes of ONNX's RoiAlign, and ROI_MAX is its
+ * MaxRoiPool, whose boxes are whole numbers and include their ends. A box that is not finite, or
+ * would need over ROI_MAX_SAMPLES along an axis of a bin, faults. */
+#define ROI_MAX_SAMPLES 1024
+
+enum roi_kind {
+    ROI_AVERAGE,
+    ROI_LARGEST_TERM,
+    ROI_MAX,
+};
+
+struct roi_attrs {
+    enum roi_kind kind;
+    int32_t samples; /* along each axis of a bin; 0 for one in each pixel */
+};
+
+/* determinant(x [..,N,N]) -> y [..], room [N,N] has no attributes. x and y have one float type, and
+ * `room` is as dft's. */
+
+/* bit_cast(x) -> y has no attributes. y has x's shape and bits, as another type of that size. */
+
+/* dft(x [..,M,1 or 2]) -> y [..,K,1 or 2], room [DFT_ROOM * N] is the discrete Fourier transform of
+ * length N = max(M, K), or its inverse. The last axis holds a real part and any imaginary one. If M
+ * is less than N, it is N / 2 + 1, and the rest of x mirrors that, as a real signal's spectrum
+ * does. y has the first K results. x and y have one float type. `room` is dense FP64, for the
+ * kernel to work in, and means nothing afterwards. */
+#define DFT_ROOM 26
+
+struct dft_attrs {
+    bool is_inverse;
+};
+
+/* random(offset [], scale []) -> y, of one float type, is offset + scale * r. The r are drawn in
+ * row-major order, evenly from [0, 1) or from the standard normal distribution. Each call starts
+ * from the seed, or if there is none, from one that the system gives it. */
+struct random_attrs {
+    uint32_t seed;
+    bool is_normal, has_seed;
 };
 
 /* The ops whose one attribute is `axis`:
@@ -447,6 +515,10 @@ union op_attrs {
     struct paged_attrs paged;
     struct reduce_attrs reduce;
     struct cumsum_attrs cumsum;
+    struct sample_attrs sample;
+    struct roi_attrs roi;
+    struct dft_attrs dft;
+    struct random_attrs random;
     struct top_k_attrs top_k;
     struct pad_attrs pad;
     struct scatter_attrs scatter;

@@ -40,6 +40,11 @@ int layout_row_axes(struct dim_table *dims, const struct node *node)
     while (row_axes > 1 && dim_is_constant(shape->at[row_axes - 1]))
         row_axes--;
 
+    for (int i = 1; i < node->out_count; i++)
+        for (int axis = 0; node->out[i] && axis < row_axes; axis++)
+            if (axis >= node->out[i]->shape.rank || node->out[i]->shape.at[axis] != shape->at[axis])
+                return 0;
+
     bool has_rows = false;
     for (int i = 0; i < node->in_count; i++) {
         if (!node->in[i])

@@ -268,7 +268,7 @@ struct value *fold(struct graph *graph, struct node *node)
 {
     const struct op *op = node->op;
     int64_t elements = value_elements(node->out[0]);
-    if (elements < 0 || node->optional_outputs || node->takes_request_attrs)
+    if (elements < 0 || node->optional_outputs || node->takes_request_attrs || op->is_random)
         return NULL;
 
     bool are_constants = node->in[0]->kind == VALUE_CONSTANT;

@@ -70,7 +70,7 @@ static int cumsum_follow(struct dim_table *dims, const struct node *node, int in
 
 const struct op op_cumsum = {
     .name = "cumsum",
-    .attrs_bytes = offsetof(struct cumsum_attrs, reverse) + sizeof(bool),
+    .attrs_bytes = offsetof(struct cumsum_attrs, multiplies) + sizeof(bool),
     .infer = cumsum_infer,
     .follow = cumsum_follow,
 };

@@ -173,6 +173,7 @@ static size_t list_kernels(struct kernel *table, unsigned features)
     for (size_t i = 0; i < COUNT_OF(block_sets); i++)
         count = append(table, count, block_sets[i]->kernels, BLOCK_KERNEL_COUNT);
     count = append(table, count, &block_gather_kernel, 1);
+    count = append(table, count, &dft_kernel, 1);
     count = append(table, count, &embedding_kernel, 1);
     count = append(table, count, &embedding_bag_kernel, 1);
     count = append(table, count, &relative_attention_kernel, 1);

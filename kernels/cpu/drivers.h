@@ -54,8 +54,8 @@ void matmul_release(struct device *device, void *state);
 enum status matmul_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
 /* One for all instruction sets: it uses the device's best. */
-extern const struct kernel embedding_kernel, embedding_bag_kernel, relative_attention_kernel,
-    widening_gather_kernel;
+extern const struct kernel dft_kernel, embedding_kernel, embedding_bag_kernel,
+    relative_attention_kernel, widening_gather_kernel;
 
 /* A driver's functions take the instruction set, and a kernel's do not. */
 #define BIND_PREPARE(isa, driver)                                                            \

@@ -41,7 +41,7 @@ const struct kernel gpu_kernels[] = {
     {"rope", "heads", .accepts = accepts_narrow_float, .run = run_rope},
     {"embedding", "rows", .accepts = accepts_narrow_float, .run = run_embedding},
     {"reduce", "rows", .run = run_reduce},
-    {"cumsum", "rows", .run = run_cumsum},
+    {"cumsum", "rows", .accepts = accepts_cumsum, .run = run_cumsum},
     {"elementwise", "copy", .accepts = accepts_copy, .run = run_copy},
     {"elementwise", "vectors", .accepts = accepts_arithmetic, .run = run_arithmetic},
     {"elementwise", "strided", .run = run_elementwise},

@@ -83,7 +83,8 @@ void reference_cumsum(const struct call *call)
 
     struct walk walk;
     for (walk_along(&walk, views, 2, attrs->axis); walk.left > 0; walk_next(&walk)) {
-        struct fold sum = fold_start(REDUCE_SUM, views[0].dtype);
+        struct fold sum =
+            fold_start(attrs->multiplies ? REDUCE_PRODUCT : REDUCE_SUM, views[0].dtype);
         for (int64_t step = 0; step < walk.length; step++) {
             int64_t i = attrs->reverse ? walk.length - 1 - step : step;
             struct fold before = sum;

@@ -18,6 +18,7 @@
     X(conv)                  \
     X(conv_transpose)        \
     X(cumsum)                \
+    X(dft)                   \
     X(elementwise)           \
     X(embedding)             \
     X(embedding_bag)         \
@@ -33,6 +34,7 @@
     X(paged_attention)       \
     X(pool)                  \
     X(quantized_linear)      \
+    X(random)                \
     X(range)                 \
     X(reduce)                \
     X(relative_attention)    \

@@ -16,6 +16,8 @@ const struct onnx_family onnx_families[] = {
     {"Attention", "", onnx_attention_ops},
     {"Windows", "", onnx_window_ops},
     {"Resizing", "", onnx_resize_ops},
+    {"Signals", "", onnx_signal_ops},
+    {"Random numbers", "", onnx_random_ops},
     {"Quantization", "", onnx_quantize_ops},
     {"Control", "", onnx_branch_ops},
     {"ONNX Runtime's", "com.microsoft", onnx_microsoft_ops},

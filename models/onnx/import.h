@@ -49,7 +49,8 @@ struct onnx_family {
 extern const struct onnx_family onnx_families[];
 extern const struct onnx_op onnx_activation_ops[], onnx_arrange_ops[], onnx_attention_ops[],
     onnx_branch_ops[], onnx_index_ops[], onnx_math_ops[], onnx_microsoft_ops[], onnx_norm_ops[],
-    onnx_product_ops[], onnx_quantize_ops[], onnx_reduce_ops[], onnx_resize_ops[], onnx_shape_ops[],
+    onnx_product_ops[], onnx_quantize_ops[], onnx_random_ops[], onnx_signal_ops[],
+    onnx_sample_ops[], onnx_loss_ops[], onnx_reduce_ops[], onnx_resize_ops[], onnx_shape_ops[],
     onnx_window_ops[];
 
 bool onnx_is_standard_domain(const char *domain);

@@ -10,17 +10,6 @@ static void import_identity(struct import *import)
     import->out[0] = import->in[0];
 }
 
-static void import_dropout(struct import *import)
-{
-    double is_training = 0;
-    if (import->in[2] && (!value_is_scalar(import->in[2], &is_training) || is_training != 0))
-        graph_fail(import->graph, ST_UNSUPPORTED, "training mode is not supported");
-
-    attribute_ignore(import, "ratio");
-    attribute_ignore(import, "seed");
-    import->out[0] = import->in[0];
-}
-
 static void import_constant(struct import *import)
 {
     struct graph *graph = import->graph;
@@ -223,7 +212,6 @@ static void import_range(struct import *import)
 const struct onnx_op onnx_shape_ops[] = {
     {"Constant", 0, 0, import_constant, 0},
     {"ConstantOfShape", 1, 1, import_constant_of_shape, 0},
-    {"Dropout", 1, 3, import_dropout, 0},
     {"Expand", 2, 2, import_expand, 0},
     {"Flatten", 1, 1, import_flatten, 0},
     {"Identity", 1, 1, import_identity, 0},

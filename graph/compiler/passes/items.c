@@ -30,7 +30,7 @@ static bool carries_items(struct dim_table *dims, const struct node *node,
                           const struct dims *result)
 {
     int to = item_axis(dims, result);
-    if (to == TANGLED)
+    if (to == TANGLED || node->op->is_random)
         return false;
 
     bool has_source = false;

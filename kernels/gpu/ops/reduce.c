@@ -71,6 +71,11 @@ enum status run_reduce(const struct launch *launch, struct error *err)
     return gpu_run_tasks(launch, reduce_program(), describe_reduce, err);
 }
 
+bool accepts_cumsum(const struct call *signature)
+{
+    return !signature->attrs->cumsum.multiplies;
+}
+
 static void describe_cumsum(struct gpu_task *task, const struct call *call)
 {
     struct gpu_cumsum_args *args = task_arguments(task);

@@ -16,4 +16,5 @@ DECLARE_PROGRAM(reduce_program);
 DECLARE_PROGRAM(cumsum_program);
 
 enum status run_reduce(const struct launch *launch, struct error *err);
+bool accepts_cumsum(const struct call *signature);
 enum status run_cumsum(const struct launch *launch, struct error *err);

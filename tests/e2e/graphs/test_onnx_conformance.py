@@ -13,6 +13,7 @@ import onnx
 import pytest
 from daemon import TENSORD, Daemon
 from onnx.backend.test.case.node import collect_testcases
+from onnx.reference import ReferenceEvaluator
 from serving import infer, run_session, runtime_session
 from tritonclient.utils import InferenceServerException
 
@@ -30,6 +31,15 @@ LACK = re.compile("supported|tensord lacks|must be constant|must follow from|not
 # Its expected values round to FP16 at each step within Softmax, and the tolerance is one step of
 # FP16. It is held to ONNX Runtime's result instead, at the same tolerance.
 JUDGED_BY_RUNTIME = {"test_attention_4d_causal_fp16_expanded"}
+
+# Their expected values are NumPy's own draws, which ONNX does not ask of a runtime. Dropout is held
+# to ONNX Runtime's, and test_onnx_signals.py has Bernoulli's chances.
+JUDGED_BY_RUNTIME |= {name for name in CASES if name.startswith("test_training_dropout")}
+JUDGED_BY_SHAPE = {name for name in CASES if name.startswith("test_bernoulli")}
+
+# NumPy made their expected values in FP32, with 2e-7 for what is exactly 0. They are held to ONNX's
+# reference on FP64 inputs, at the same tolerance.
+JUDGED_IN_FP64 = {"test_dft_inverse", "test_dft_inverse_opset19"}
 
 
 def as_array(value):
@@ -90,7 +100,9 @@ def served_form(index, name):
 
 def assert_close(case, got, expected):
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
-    if expected.dtype.kind in "biu":
+    if case.name in JUDGED_BY_SHAPE:
+        assert set(got.ravel()) <= {0, 1}
+    elif expected.dtype.kind in "biu":
         np.testing.assert_array_equal(got, expected)
     else:
         # ONNX's own runner allows BF16 this much.
@@ -119,6 +131,9 @@ def test_node(name, server, index, repository):
     )
     if name in JUDGED_BY_RUNTIME:
         expected = run_session(runtime_session(repository / form / "1" / "model.onnx"), inputs)
+    if name in JUDGED_IN_FP64:
+        wide = {**inputs, "x": inputs["x"].astype(float)}
+        expected = {"y": ReferenceEvaluator(case.model).run(None, wide)[0].astype(np.float32)}
     for port, value in expected.items():
         assert_close(case, got[port], as_array(value))
 

@@ -134,6 +134,33 @@ add(
 )
 add("einsum-outer", 'y = Einsum<equation="ni,nj->nij">(x, z)', "float[n,h] x, float[n,w] z")
 
+add(
+    "stft",
+    "t = Tile(x, r) k = HannWindow(size) y = STFT(t, step, k, size)",
+    "float[n,w,1] x",
+    r=[1, 5, 1],
+    size=20,
+    step=5,
+)
+add("stft-complex", "y = STFT<onesided=0>(x, step, , size)", "float[n,w,2] x", size=4, step=3)
+add("dft-of-the-batch", "y = DFT<axis=0>(x)", "float[n,h,w,2] x", opset=17)
+for window in ["Blackman", "Hamming", "Hann"]:
+    add(
+        f"window-{window}",
+        f"s = Shape(x) c = Gather(s, last) k = {window}Window<periodic=0>(c) y = Mul(x, k)",
+        last=-1,
+    )
+add(
+    "mel",
+    "k = MelWeightMatrix(bands, size, rate, low, high) y = MatMul(x, k)",
+    "float[n,h,201] x",
+    bands=80,
+    size=400,
+    rate=16000,
+    low=np.float32(20),
+    high=np.float32(7600),
+)
+
 PAST = "float[n,4,h,8] q, float[n,2,h,8] k, float[n,2,w,8] p"
 add("attention-past", "y, a, b = Attention<is_causal=1>(q, k, k, , p, p)", PAST, opset=23)
 add("attention-capped", "y, a, b = Attention<softcap=2.0>(q, k, k, , p, p)", PAST, opset=23)
