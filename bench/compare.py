@@ -35,6 +35,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "bulk": embeddings.bulk,
     "queries": embeddings.queries,
     "onnx": encoders.speed,
+    "bf16": encoders.speed_in_bf16,
     "architectures": architectures.speed,
     "int8": quantized.speed_and_accuracy,
     "quantized": quantized.files,

@@ -1,13 +1,13 @@
-"""MiniLM and BERT-base in FP32, against the best of ONNX Runtime and OpenVINO for each shape."""
+"""MiniLM and BERT-base, against the best of ONNX Runtime and OpenVINO for each shape."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from harness import Row, selection
+from harness import Row, selection, skip
 from minilm import mixed_lengths, model_file, tokens
-from onnx_peer import Inputs, Peer, all_sides
+from onnx_peer import Inputs, Peer, all_sides, assert_alike
 from peak import time_and_flops
 from remote import made
 
@@ -44,11 +44,12 @@ class Case:
     shape: tuple[int, int]
     repeats: int  # in one turn
     target: float
+    note: str = ""
 
     @property
     def work(self) -> str:
         threads = f", {self.threads} threads" if self.threads > 1 else ""
-        return f"{self.model.name}, {self.shape[0]} x {self.shape[1]}{threads}"
+        return f"{self.model.name}{self.note}, {self.shape[0]} x {self.shape[1]}{threads}"
 
 
 CASES = [
@@ -61,6 +62,12 @@ CASES = [
     Case(MINILM, 2, (1, 128), 5, 1.2),
     Case(MINILM, 2, (8, 128), 1, 1.2),
 ]
+BF16_CASES = [
+    Case(model, threads, shape, repeats, target, " in BF16")
+    for model in (MINILM, BERT)
+    for threads in (1, 2)
+    for shape, repeats, target in (((1, 16), 15, 1.4), ((8, 128), 1, 1.25))
+]
 
 
 def peers_for_any_shape(model: Encoder) -> list[Peer]:
@@ -71,9 +78,13 @@ def peers_for_any_shape(model: Encoder) -> list[Peer]:
     ]
 
 
+def by_server(cases: Sequence[Case]) -> Iterator[tuple[tuple[Encoder, int], Iterator[Case]]]:
+    wanted = (case for case in cases if selection.wants(case.work))
+    return groupby(wanted, lambda case: (case.model, case.threads))
+
+
 def fixed_shapes() -> Iterator[Row]:
-    wanted = (case for case in CASES if selection.wants(case.work))
-    for (model, threads), cases in groupby(wanted, lambda case: (case.model, case.threads)):
+    for (model, threads), cases in by_server(CASES):
         peers = [*peers_for_any_shape(model), Peer("openvino-static", model.file(), "static shape")]
         with all_sides(model.file(), peers, threads) as sides:
             for case in cases:
@@ -91,3 +102,21 @@ def speed() -> Iterator[Row]:
             yield sides.race_at_once(requests).row(
                 work, time_and_flops(MINILM.flops(requests)), 1.25
             )
+
+
+def speed_in_bf16() -> Iterator[Row]:
+    """Against OpenVINO alone, since ONNX Runtime does not compute in BF16 on x86."""
+    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        skip("this processor has no BF16 instructions")
+        return
+
+    for (model, threads), cases in by_server(BF16_CASES):
+        peers = [
+            Peer("openvino-bf16", model.file(), "BF16"),
+            Peer("openvino-static-bf16", model.file(), "BF16, static shape"),
+        ]
+        with all_sides(model.file(), peers, threads, "--precision=bf16") as sides:
+            sides.assert_agreement = assert_alike
+            for case in cases:
+                race = sides.race([tokens(*case.shape)], case.repeats)
+                yield race.row(case.work, target=case.target)

@@ -19,6 +19,9 @@ from tritonclient.utils import np_to_triton_dtype
 Inputs = Mapping[str, NDArray[Any]]
 Floats = NDArray[np.float32]
 
+# Between two roundings to 8 or 16 bits. It only shows that both sides ran the same model.
+LEAST_COSINE = 0.9
+
 
 def infer(client: triton.InferenceServerClient, inputs: Inputs, model: str = "m") -> Floats:
     """The model's first output."""
@@ -34,6 +37,16 @@ def infer(client: triton.InferenceServerClient, inputs: Inputs, model: str = "m"
 
 def assert_close(ours: Floats, theirs: Floats) -> None:
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4)
+
+
+def cosine(first: Floats, second: Floats) -> float:
+    """Of the embeddings: the means of a text's tokens."""
+    a, b = (answer.mean(1, dtype=np.float64).ravel() for answer in (first, second))
+    return float(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
+
+
+def assert_alike(ours: Floats, theirs: Floats) -> None:
+    np.testing.assert_array_less(LEAST_COSINE, cosine(ours, theirs))
 
 
 @dataclass

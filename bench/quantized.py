@@ -9,7 +9,7 @@ import tritonclient.http as triton
 from encoders import MINILM
 from harness import Row, selection
 from minilm import real_requests, tokens
-from onnx_peer import Floats, Peer, Sides, all_sides, infer
+from onnx_peer import Floats, Peer, Sides, all_sides, assert_alike, cosine, infer
 from remote import made, remote
 
 SHAPES = {(1, 16): 25, (8, 128): 1}  # with the repeats in one turn
@@ -22,19 +22,6 @@ FILES = {
     "4 bits": ("minilm-4-bit.onnx", "4-bit"),
     "4 bits with int8 inputs": ("minilm-4-bit-int8.onnx", "4-bit-int8"),
 }
-
-# Between two roundings to bytes. It only shows that both sides ran the same model.
-LEAST_COSINE = 0.9
-
-
-def cosine(first: Floats, second: Floats) -> float:
-    """Of the embeddings: the means of a text's tokens."""
-    a, b = (answer.mean(1, dtype=np.float64).ravel() for answer in (first, second))
-    return float(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
-
-
-def assert_alike(ours: Floats, theirs: Floats) -> None:
-    np.testing.assert_array_less(LEAST_COSINE, cosine(ours, theirs))
 
 
 def quantized_file(kind: str) -> Path:

@@ -49,13 +49,15 @@ class OnnxRuntime(Engine):
 class OpenVino(Engine):
     """With the hint for latency, and with no copies of inputs or outputs."""
 
-    def __init__(self, path: str, threads: int, is_static: bool = False) -> None:
+    def __init__(
+        self, path: str, threads: int, is_static: bool = False, precision: str = "f32"
+    ) -> None:
         # Importing its converter, which is not needed, would send a usage report.
         sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
         import openvino
 
         self.core, self.path, self.threads = openvino.Core(), path, threads
-        self.is_static = is_static
+        self.is_static, self.precision = is_static, precision
         self.shapes: dict[str, list[int]] | None = None
         self.version = f"OpenVINO {openvino.__version__.partition('-')[0]}"
 
@@ -65,7 +67,7 @@ class OpenVino(Engine):
             model.reshape(shapes)
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_PRECISION_HINT": self.precision,
             "INFERENCE_NUM_THREADS": self.threads,
             "ENABLE_HYPER_THREADING": True,
         }
@@ -85,5 +87,7 @@ ENGINES: dict[str, Callable[[str, int], Engine]] = {
     "onnxruntime": OnnxRuntime,
     "openvino": OpenVino,
     "openvino-static": partial(OpenVino, is_static=True),
+    "openvino-bf16": partial(OpenVino, precision="bf16"),
+    "openvino-static-bf16": partial(OpenVino, is_static=True, precision="bf16"),
 }
 answer_calls(ENGINES[sys.argv[1]](sys.argv[2], int(sys.argv[3])))
