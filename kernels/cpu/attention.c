@@ -14,6 +14,7 @@
 
 #include "kernels/cpu/block.h"
 #include "kernels/cpu/drivers.h"
+#include "kernels/cpu/low_precision/bf16_attention.h"
 #include "kernels/cpu/stream.h"
 #include "kernels/philox.h"
 #include "kernels/reference/reference.h"
@@ -41,6 +42,7 @@ _Static_assert(BAND_ELEMENTS >= 2 * ATTENTION_MAX_HEAD_SIZE * MAX_PANEL_COLUMNS,
 
 struct head {
     const struct isa *isa;
+    const struct bf16_attention *bf16; /* NULL for products of floats */
     const struct call *call;
     const struct attention_attrs *attrs;
     struct attention_scratch *scratch;
@@ -85,20 +87,32 @@ static struct key_range keys_of(const struct query_panel *panel, int64_t query)
                         panel->head->k.rows);
 }
 
+/* A copy of BF16 rows in `scratch`, seen as rows of pairs. */
+static struct block read_pairs(const struct isa *isa, struct block rows, float *scratch)
+{
+    block_copy(isa, (struct block){scratch, DT_BF16, rows.rows, rows.columns, rows.columns, 1}, rows);
+    return block_of_floats(scratch, rows.rows, rows.columns / 2, rows.columns / 2);
+}
+
 /* Lanes past the last query hold zeros, and are computed but never stored. */
 static void load_queries(const struct query_panel *panel)
 {
+    const struct head *head = panel->head;
+    struct block q = own_rows(panel, &head->call->in[0]);
+    if (head->bf16)
+        q = block_transposed(read_pairs(head->isa, block_transposed(q), head->scratch->k));
+
     float *queries = panel->softmax.scaled_queries;
-    int64_t rows = panel->head->k.columns;
     if (panel->count < panel->softmax.queries)
-        memset(queries, 0, (size_t)(rows * panel->head->isa->panel_columns) * sizeof *queries);
-    block_copy(panel->head->isa, by_query(panel, queries, rows),
-               own_rows(panel, &panel->head->call->in[0]));
+        memset(queries, 0, (size_t)(q.rows * head->isa->panel_columns) * sizeof *queries);
+    block_copy(head->isa, by_query(panel, queries, q.rows), q);
+    if (head->bf16)
+        return;
 
     float scales[MAX_PANEL_COLUMNS];
     for (int i = 0; i < MAX_PANEL_COLUMNS; i++)
-        scales[i] = (float)panel->head->attrs->scale;
-    panel->head->isa->scale_queries(queries, rows, scales, panel->softmax.queries);
+        scales[i] = (float)head->attrs->scale;
+    head->isa->scale_queries(queries, q.rows, scales, panel->softmax.queries);
 }
 
 static void compute_scores(const struct query_panel *panel, struct key_range keys,
@@ -106,6 +120,7 @@ static void compute_scores(const struct query_panel *panel, struct key_range key
 {
     const struct head *head = panel->head;
     float *scores = panel->softmax.scores;
+    k.scale = (float)head->attrs->scale;
     k.hiding_bias = head->bias.dtype != DT_NONE ? (float)head->attrs->hiding_bias : 0;
 
     if (head->bias.dtype != DT_NONE && head->bias.step == 0) {
@@ -117,7 +132,7 @@ static void compute_scores(const struct query_panel *panel, struct key_range key
                    block_part(head->bias, keys.begin, panel->first, k.count, panel->count));
         k.adds_to_scores = true;
     }
-    head->isa->score_keys(&panel->softmax, &k);
+    (head->bf16 ? head->bf16->score_keys : head->isa->score_keys)(&panel->softmax, &k);
 }
 
 static void hide_unseen_keys(const struct query_panel *panel, struct key_range keys)
@@ -163,29 +178,53 @@ static void drop_weights(const struct query_panel *panel, struct key_range keys)
     }
 }
 
-/* The rows of k or v for some keys, as floats. */
+/* The rows of k or v for some keys, as floats or as pairs. */
 struct key_rows {
-    const float *data;
-    int64_t first_key, size, stride;
+    struct block rows;
+    int64_t first_key, keys_per_row;
 };
 
-static struct key_rows read_keys(const struct isa *isa, struct block all, struct key_range keys,
-                                 int64_t readers, float *scratch)
+static struct block rows_of_keys(struct block all, struct key_range keys)
 {
-    struct block rows = block_part(all, keys.begin, 0, keys.end - keys.begin, all.columns);
-    if (readers >= LEAST_PANELS_FOR_COPY || !block_has_float_rows(&rows)) {
-        struct block copy =
-            block_of_floats(scratch, rows.rows, rows.columns, rows.columns + LINE_FLOATS);
-        block_copy(isa, copy, rows);
-        rows = copy;
-    }
-    return (struct key_rows){rows.data, keys.begin, rows.columns, rows.stride};
+    return block_part(all, keys.begin, 0, keys.end - keys.begin, all.columns);
 }
 
-static struct key_block block_for(struct key_rows rows, struct key_range keys)
+static struct block read_floats(const struct isa *isa, struct block rows, int64_t readers,
+                                float *scratch)
 {
-    return (struct key_block){rows.data + (keys.begin - rows.first_key) * rows.stride,
-                              keys.end - keys.begin, rows.size, .stride = rows.stride};
+    if (readers < LEAST_PANELS_FOR_COPY && block_has_float_rows(&rows))
+        return rows;
+
+    struct block copy = block_of_floats(scratch, rows.rows, rows.columns, rows.columns + LINE_FLOATS);
+    block_copy(isa, copy, rows);
+    return copy;
+}
+
+static struct key_rows read_keys(const struct head *head, struct key_range keys, int64_t readers)
+{
+    struct block k = rows_of_keys(head->k, keys);
+    k = head->bf16 ? read_pairs(head->isa, k, head->scratch->k)
+                   : read_floats(head->isa, k, readers, head->scratch->k);
+    return (struct key_rows){k, keys.begin, 1};
+}
+
+static struct key_rows read_values(const struct head *head, struct key_range keys, int64_t readers)
+{
+    struct block v = rows_of_keys(head->v, keys);
+    if (!head->bf16)
+        return (struct key_rows){read_floats(head->isa, v, readers, head->scratch->v), keys.begin, 1};
+
+    struct block pairs = block_of_floats(head->scratch->v, DIV_CEIL(v.rows, 2), v.columns,
+                                         v.columns + LINE_FLOATS);
+    head->bf16->zip_rows(pairs.data, pairs.stride, v);
+    return (struct key_rows){pairs, keys.begin, 2};
+}
+
+static struct key_block block_for(struct key_rows from, struct key_range keys)
+{
+    int64_t row = (keys.begin - from.first_key) / from.keys_per_row;
+    return (struct key_block){block_address(&from.rows, row, 0), keys.end - keys.begin,
+                              from.rows.columns, .stride = from.rows.stride};
 }
 
 static void take_in(struct query_panel *panel, struct key_range keys, struct key_rows k,
@@ -199,7 +238,7 @@ static void take_in(struct query_panel *panel, struct key_range keys, struct key
         drop_weights(panel, keys);
 
     struct key_block values = block_for(v, keys);
-    isa->add_values(&panel->softmax, &values);
+    (panel->head->bf16 ? panel->head->bf16->add_values : isa->add_values)(&panel->softmax, &values);
 }
 
 static struct key_range overlap(struct key_range a, struct key_range b)
@@ -215,8 +254,8 @@ static void attend(struct query_panel *band, int64_t count)
 
     for (int64_t key = all.begin; key < all.end;) {
         struct key_range block = {key, MIN(ROUND_UP(key + 1, BLOCK_KEYS), all.end)};
-        struct key_rows k = read_keys(head->isa, head->k, block, count, head->scratch->k);
-        struct key_rows v = read_keys(head->isa, head->v, block, count, head->scratch->v);
+        struct key_rows k = read_keys(head, block, count);
+        struct key_rows v = read_values(head, block, count);
 
         for (struct query_panel *panel = band; panel < band + count; panel++) {
             struct key_range keys = overlap(block, panel->keys);
@@ -281,6 +320,11 @@ static void start_panel(struct query_panel *panel, const struct head *head, int6
     panel->count = MIN(width, head->queries - first);
     panel->keys = (struct key_range){keys_of(panel, 0).begin, keys_of(panel, panel->count - 1).end};
 
+    /* A key has the same partner in any band, even if that is hidden. */
+    if (head->bf16 && panel->keys.begin < panel->keys.end)
+        panel->keys = (struct key_range){panel->keys.begin / 2 * 2,
+                                         MIN(ROUND_UP(panel->keys.end, 2), head->k.rows)};
+
     struct online_softmax *softmax = &panel->softmax;
     softmax->queries = ROUND_UP(panel->count, head->isa->lanes);
     softmax->scaled_queries = memory;
@@ -342,6 +386,7 @@ static void compute(const struct share *share)
     for (int64_t unit = share->begin; unit < share->end;) {
         int64_t number = unit / panels;
         struct head head = {share->isa,
+                            share->state,
                             call,
                             &call->attrs->attention,
                             share->scratch,
@@ -357,4 +402,10 @@ static void compute(const struct share *share)
 enum status attention_run(const struct isa *isa, const struct launch *launch, struct error *err)
 {
     return stream_run(&(struct driver){measure, compute}, isa, launch, err);
+}
+
+void attention_run_in_bf16(const struct isa *isa, const struct bf16_attention *bf16,
+                           const struct launch *launch)
+{
+    stream_run_with(&(struct driver){measure, compute}, isa, launch, bf16);
 }

@@ -5,8 +5,9 @@
 #include "base/macros.h"
 #include "kernels/cpu/drivers.h"
 
-/* Strided elements are converted by way of a contiguous run of this many. */
-#define RUN_LENGTH 256
+/* Strided elements are converted by way of a dense tile. */
+#define TILE_ROWS 32
+#define TILE_ELEMENTS (TILE_ROWS * MAX_PANEL_COLUMNS)
 
 /* Shorter rows cost more in overhead than in moves, so such a block goes column by column. */
 #define LEAST_ROW_LENGTH 8
@@ -79,19 +80,43 @@ static void move_block(const struct isa *isa, struct block to, struct block from
         move_elements(to, from, 8);
 }
 
-static void convert_run(const struct isa *isa, struct block to, struct block from)
+/* Both have contiguous rows. */
+static void convert_rows(const struct isa *isa, struct block to, struct block from)
 {
-    uint64_t staged[RUN_LENGTH];
-    struct block run = {staged, to.dtype == DT_F32 ? from.dtype : to.dtype, 1, to.columns, 0, 1};
+    for (int64_t i = 0; i < to.rows; i++) {
+        void *target = block_address(&to, i, 0);
+        const void *source = block_address(&from, i, 0);
+        if (to.dtype == DT_F32)
+            isa->widen(target, source, from.dtype, to.columns);
+        else
+            isa->narrow(target, source, to.dtype, to.columns);
+    }
+}
 
-    if (to.dtype == DT_F32) {
-        if (from.step != 1)
-            move_block(isa, run, from);
-        isa->widen(to.data, from.step == 1 ? from.data : run.data, from.dtype, to.columns);
+/* A block of the other type that is a transpose is converted as it lies, since floats have a fast
+ * transposition. Any other is first gathered, or last scattered. */
+static void convert_tile(const struct isa *isa, struct block to, struct block from)
+{
+    uint64_t scratch[TILE_ELEMENTS];
+    bool widens = to.dtype == DT_F32;
+    struct block other = widens ? from : to;
+    bool is_transpose = other.stride == 1 && other.rows > 1;
+    struct block staged = is_transpose
+                              ? (struct block){scratch, DT_F32, to.rows, to.columns, 1, to.rows}
+                              : (struct block){scratch, other.dtype, to.rows, to.columns, to.columns, 1};
+
+    if (is_transpose && widens) {
+        convert_rows(isa, block_transposed(staged), block_transposed(from));
+        move_block(isa, to, staged);
+    } else if (is_transpose) {
+        move_block(isa, staged, from);
+        convert_rows(isa, block_transposed(to), block_transposed(staged));
+    } else if (widens) {
+        move_block(isa, staged, from);
+        convert_rows(isa, to, staged);
     } else {
-        isa->narrow(to.step == 1 ? to.data : run.data, from.data, to.dtype, to.columns);
-        if (to.step != 1)
-            move_block(isa, to, run);
+        convert_rows(isa, staged, from);
+        move_block(isa, to, staged);
     }
 }
 
@@ -107,11 +132,16 @@ void block_copy(const struct isa *isa, struct block to, struct block from)
         move_block(isa, to, from);
         return;
     }
+    if (to.step == 1 && from.step == 1) {
+        convert_rows(isa, to, from);
+        return;
+    }
 
-    for (int64_t i = 0; i < to.rows; i++)
-        for (int64_t j = 0; j < to.columns; j += RUN_LENGTH)
-            convert_run(isa, block_part(to, i, j, 1, RUN_LENGTH),
-                        block_part(from, i, j, 1, RUN_LENGTH));
+    int64_t rows = MIN(to.rows, TILE_ROWS);
+    for (int64_t i = 0; i < to.rows; i += rows)
+        for (int64_t j = 0, columns = TILE_ELEMENTS / rows; j < to.columns; j += columns)
+            convert_tile(isa, block_part(to, i, j, rows, columns),
+                         block_part(from, i, j, rows, columns));
 }
 
 void block_map(const struct isa *isa, struct block block, enum function function, const float *b,

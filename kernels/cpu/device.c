@@ -11,6 +11,7 @@
 #include "kernels/cpu/blocks/block_isa.h"
 #include "kernels/cpu/conv/conv_isa.h"
 #include "kernels/cpu/drivers.h"
+#include "kernels/cpu/low_precision/bf16_attention.h"
 #include "kernels/cpu/low_precision/int8_isa.h"
 #include "kernels/cpu/stream.h"
 
@@ -161,6 +162,7 @@ static size_t list_kernels(struct kernel *table, unsigned features)
 #ifdef __x86_64__
     count = append(table, count, &amx_bf16_linear, 1);
     count = append(table, count, &bf16_linear, 1);
+    count = append(table, count, &bf16_attention_kernel, 1);
     if (!(features & CPU_AVX512))
         count = append(table, count, &avx2_7bit_linear, 1);
 #endif

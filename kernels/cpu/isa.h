@@ -146,6 +146,7 @@ struct key_block {
     const float *bias;   /* optional: one for each key */
     bool adds_to_scores; /* they hold a bias */
     float hiding_bias;   /* as in attention_attrs, and 0 if there is no bias */
+    float scale;         /* of the products, where the queries could not take it */
 };
 
 struct page_sums;

@@ -8,9 +8,9 @@
 #ifdef __x86_64__
 #define INT8_SYMBOL int8_isa_amx
 #define ISA_NAME "amx"
-#define ISA_NEEDS (CPU_AVX2 | CPU_AVX512 | CPU_AMX)
+#define ISA_NEEDS (CPU_AVX2 | CPU_AVX512 | CPU_BF16 | CPU_AMX)
 #define ISA_TARGET \
-    __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,amx-tile,amx-int8,amx-bf16")))
+    __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx512bf16,amx-tile,amx-int8,amx-bf16")))
 
 /* Two by two tiles of sums, two of a and two of b fill the 8 registers. */
 #define LANES 16
@@ -21,7 +21,7 @@
 
 #include "kernels/cpu/micro/avx512.h"
 
-#include "kernels/cpu/low_precision/bf16_linear.h"
+#include "kernels/cpu/low_precision/bf16_vectors.h"
 #include "kernels/cpu/low_precision/variant.h"
 
 #define REGISTER_ROWS 16
@@ -82,7 +82,8 @@ VECTOR_INLINE void sum_pass(pass_sums sums, struct tile_product *p, int64_t firs
     _tile_zero(2);
     _tile_zero(3);
     for (int64_t depth = p->depth; depth > 0; depth -= SPAN_TERMS, a += p->m * span_words) {
-        fetch_step(&p->next);
+        fetch_rows(&p->next);
+        fetch_weights(&p->next);
         for (int64_t word = 0; word < span_words; word += LANES, b += LANES * PANEL_COLUMNS) {
             _tile_loadd(4, a + word, a_bytes);
             _tile_loadd(6, b, b_bytes);
@@ -105,7 +106,7 @@ VECTOR_INLINE void sum_pass(pass_sums sums, struct tile_product *p, int64_t firs
 
 VECTOR_INLINE void take_tiles(struct tile_product *p)
 {
-    p->next = spread_over(p->next, DIV_CEIL(p->m, PASS_ROWS) * (p->depth / SPAN_TERMS));
+    p->next = spread_over(p->next, DIV_CEIL(p->m, PASS_ROWS) * (p->depth / SPAN_TERMS), 1);
     _tile_loadconfig(&whole_tiles);
 
     /* GCC does not know that a tile's load reads memory. */
@@ -153,10 +154,9 @@ VECTOR_FUNCTION void multiply_scaled(const struct scaled_product *p)
 VECTOR_FUNCTION void multiply_bf16(const struct bf16_product *p)
 {
     FOR_ROWS(BF16_PAIRS, p, p->b, {
-        vec_bits y[1][TILE_VECTORS];
-        EACH(TILE_VECTORS,
-             y[0][j] = (vec_bits)((vec)sums[j] + vec_load(p->bias + j * LANES, LANES)));
-        store_tile(p->c + row * p->c_stride, p->c_stride, p->n, 1, y);
+        vec y[1][TILE_VECTORS];
+        EACH(TILE_VECTORS, y[0][j] = (vec)sums[j]);
+        finish_bf16_tile(p, row, 1, y);
     });
 }
 

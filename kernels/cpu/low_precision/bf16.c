@@ -11,42 +11,37 @@
 #define TILE_VECTORS 3
 
 #include "kernels/cpu/drivers.h"
-#include "kernels/cpu/low_precision/bf16_linear.h"
+#include "kernels/cpu/low_precision/bf16_vectors.h"
 #include "kernels/cpu/low_precision/lookahead.h"
 #include "kernels/cpu/low_precision/tiling.h"
-#include "kernels/cpu/micro/avx512.h"
 
-VECTOR_INLINE vec add_pairs(vec sums, vec_bits a, const void *b)
-{
-    return _mm512_dpbf16_ps(sums, (__m512bh)a, (__m512bh)vec_load(b, LANES));
-}
+#define FETCHES SPAN_FETCHES((int)sizeof(uint16_t))
 
 VECTOR_INLINE void multiply_tile(const struct bf16_product *p, struct lookahead *next,
                                  int64_t first_row, int rows)
 {
     const uint32_t *a = p->a + first_row * SPAN_PAIRS;
-    const uint32_t *b = p->b;
+    const float *b = (const float *)p->b;
     vec sums[TILE_ROWS][TILE_VECTORS];
     FOR_TILE(rows, TILE_VECTORS, sums[i][j] = vec_all(0));
 
     for (int64_t depth = p->depth; depth > 0; depth -= SPAN_TERMS, a += p->m * SPAN_PAIRS) {
-        fetch_step(next);
-        for (int word = 0; word < SPAN_PAIRS; word++, b += PANEL_COLUMNS)
-            FOR_TILE(rows, TILE_VECTORS,
-                     sums[i][j] = add_pairs(sums[i][j], vec_all_bits(a + i * SPAN_PAIRS + word),
-                                            b + j * LANES));
+        fetch_rows(next);
+        for (int word = 0; word < SPAN_PAIRS;) {
+            fetch_weights(next);
+            for (int end = word + SPAN_PAIRS / FETCHES; word < end; word++, b += PANEL_COLUMNS)
+                FOR_TILE(rows, TILE_VECTORS,
+                         sums[i][j] = vec_add_pairs((vec)vec_all_bits(a + i * SPAN_PAIRS + word),
+                                                    vec_load(b + j * LANES, LANES), sums[i][j]));
+        }
     }
-
-    vec_bits y[TILE_ROWS][TILE_VECTORS];
-    FOR_TILE(rows, TILE_VECTORS,
-             y[i][j] = (vec_bits)(sums[i][j] + vec_load(p->bias + j * LANES, LANES)));
-    store_tile(p->c + first_row * p->c_stride, p->c_stride, p->n, rows, y);
+    finish_bf16_tile(p, first_row, rows, sums);
 }
 
 VECTOR_FUNCTION void multiply(const struct bf16_product *p)
 {
     struct tiling tiling = tiling_of(p->m, TILE_ROWS);
-    struct lookahead next = spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS));
+    struct lookahead next = spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS), FETCHES);
     for (int64_t t = 0; t < tiling.count; t++)
         FOR_HEIGHT(tiling, t, TILE_ROWS, multiply_tile(p, &next, tile_start(tiling, t), rows));
 }

@@ -33,13 +33,11 @@ static void multiply(const struct share *share, void *panel, const struct lookah
     const struct bf16_weight *weight = share->state;
     weight->bf16->multiply(&(struct bf16_product){
         .m = c.rows,
-        .n = c.columns,
         .depth = weight->depth,
         .a = share->scratch,
         .b = (const uint32_t *)panel + weight->panels.width,
         .bias = panel,
-        .c = c.data,
-        .c_stride = c.stride,
+        .c = c,
         .next = *next,
     });
 }
@@ -71,6 +69,7 @@ enum status bf16_linear_prepare(const struct bf16_isa *bf16, const struct call *
         .width = bf16->panel_columns,
         .staged_row_bytes = depth * (int64_t)sizeof(uint16_t),
         .term_cost = 0.5,
+        .rounds_to_bf16 = true,
         .stage = stage,
         .multiply = multiply,
     };

@@ -8,14 +8,13 @@
 
 /* c [m,n] = a @ b + bias, for n up to a panel's columns. */
 struct bf16_product {
-    int64_t m, n, depth;
+    int64_t m, depth;
 
     const uint32_t *a; /* a staged block, of pairs */
     const uint32_t *b; /* [depth / 2, columns] pairs */
     const float *bias; /* [columns] */
 
-    float *c;
-    int64_t c_stride;
+    struct block c; /* of FP32 or BF16, with contiguous rows */
 
     struct lookahead next;
 };

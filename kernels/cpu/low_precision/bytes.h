@@ -162,20 +162,25 @@ VECTOR_FUNCTION void multiply_bytes(const struct byte_product *p);
 /* Adds to each lane the products of its terms: a's unsigned ones, and b's. */
 VECTOR_INLINE vec_bits vec_dot(vec_bits sums, vec_bits a, vec_bits b);
 
+#define FETCH_WORDS (DOT_SPAN_WORDS / SPAN_FETCHES(1))
+
 /* Adds the product of a panel with some rows of a block that has `block_rows`. */
 VECTOR_INLINE void add_spans(dot_sums sums, int rows, const uint32_t *a, int64_t block_rows,
                              const int8_t *b, int64_t depth, struct lookahead *next)
 {
     for (; depth > 0; depth -= SPAN_TERMS, a += block_rows * DOT_SPAN_WORDS) {
-        fetch_step(next);
+        fetch_rows(next);
+        for (int word = 0, end = FETCH_WORDS; word < DOT_SPAN_WORDS; end += FETCH_WORDS) {
+            fetch_weights(next);
 
-        /* Unrolled in part, this has GCC move the sums from register to register. */
-        for (int word = 0; word < DOT_SPAN_WORDS; word++, b += PANEL_COLUMNS * DOT_TERMS)
-            FOR_TILE(rows, TILE_VECTORS, {
-                sums[i][j] = vec_dot(sums[i][j], vec_all_bits(a + i * DOT_SPAN_WORDS + word),
-                                     vec_load_terms(b + j * LANES * DOT_TERMS));
-                KEEP_IN_REGISTER(sums[i][j]);
-            });
+            /* Unrolled in part, this has GCC move the sums from register to register. */
+            for (; word < end; word++, b += PANEL_COLUMNS * DOT_TERMS)
+                FOR_TILE(rows, TILE_VECTORS, {
+                    sums[i][j] = vec_dot(sums[i][j], vec_all_bits(a + i * DOT_SPAN_WORDS + word),
+                                         vec_load_terms(b + j * LANES * DOT_TERMS));
+                    KEEP_IN_REGISTER(sums[i][j]);
+                });
+        }
     }
 }
 
@@ -191,7 +196,7 @@ VECTOR_INLINE void dot_tile(const struct byte_product *p, struct lookahead *next
 VECTOR_FUNCTION void multiply_bytes(const struct byte_product *p)
 {
     struct tiling tiling = tiling_of(p->m, DOT_ROWS);
-    struct lookahead next = spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS));
+    struct lookahead next = spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS), SPAN_FETCHES(1));
     for (int64_t t = 0; t < tiling.count; t++)
         FOR_HEIGHT(tiling, t, DOT_ROWS, dot_tile(p, &next, tile_start(tiling, t), rows));
 }

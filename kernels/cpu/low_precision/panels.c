@@ -96,12 +96,12 @@ static struct lookahead look_past(const struct panels *panels, const struct pane
     int64_t fetched = lines * (column - run->begin) / (run->end - run->begin);
     return (struct lookahead){
         .weights = panel_of_column(panels, next),
-        .weight_lines = (int64_t)(panels->size_bytes / CACHE_LINE_BYTES),
+        .weight_bytes = (int64_t)panels->size_bytes,
         .input = (const char *)run->next_x.data + fetched * (int64_t)CACHE_LINE_BYTES,
         .input_lines = DIV_CEIL(lines * panels->width, run->end - run->begin),
         .c = block_address(y, 0, next),
-        .c_rows = block_has_float_rows(y) ? y->rows : 0,
-        .c_stride = y->stride,
+        .c_rows = y->step == 1 ? y->rows : 0,
+        .c_stride_bytes = y->stride * (int64_t)dtype_size(y->dtype),
     };
 }
 
@@ -112,7 +112,9 @@ static void compute_strip(const struct share *share, const struct panel_run *run
     struct panel_scratch *scratch = share->scratch;
     struct block target =
         block_part(run->y, 0, column, run->y.rows, MIN(run->end - column, STRIP_COLUMNS));
-    struct block c = block_stage(target, scratch->c);
+    enum function activation = share->call->attrs->product.activation;
+    bool is_final = panels->rounds_to_bf16 && target.step == 1 && activation == FN_COPY;
+    struct block c = is_final ? target : block_stage(target, scratch->c);
 
     for (int64_t j = 0; j < c.columns; j += panels->width) {
         struct lookahead next = look_past(panels, run, column + j);
@@ -120,7 +122,6 @@ static void compute_strip(const struct share *share, const struct panel_run *run
                          block_part(c, 0, j, c.rows, panels->width));
     }
 
-    enum function activation = share->call->attrs->product.activation;
     if (activation != FN_COPY)
         block_map(share->isa, c, activation, NULL, 1);
     block_copy(share->isa, target, c);

@@ -26,11 +26,11 @@
 /* What to fetch into the cache during one panel's product. A count may be 0. */
 struct lookahead {
     const char *weights, *input; /* the next panel, and a share of the next block of x */
-    int64_t weight_lines, input_lines;
+    int64_t weight_bytes, input_lines;
     int64_t stream_bytes; /* for lookahead.h */
 
-    const float *c; /* where the next panel's results go */
-    int64_t c_rows, c_stride;
+    const char *c; /* where the next panel's results go */
+    int64_t c_rows, c_stride_bytes;
 };
 
 /* A kernel's state starts with this. */
@@ -40,11 +40,12 @@ struct panels {
     int64_t width; /* in columns; the last panel is filled up with zeros */
     int64_t staged_row_bytes;
     double term_cost; /* of a multiply-add, in those of floats */
+    bool rounds_to_bf16; /* its products can, as they store c */
 
     /* Converts the rows into the share's scratch. */
     void (*stage)(const struct share *share, struct block x);
 
-    /* c, with contiguous f32 rows, becomes their product with the panel, plus the bias. */
+    /* c, with contiguous rows, becomes their product with the panel, plus the bias. */
     void (*multiply)(const struct share *share, void *panel, const struct lookahead *next,
                      struct block c);
 };

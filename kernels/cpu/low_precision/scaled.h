@@ -201,7 +201,8 @@ VECTOR_INLINE void sum_scaled(const struct scaled_product *p, struct lookahead *
     FOR_TILE(rows, TILE_VECTORS, totals[i][j] = (vec_bits){0});
 
     for (int64_t depth = p->depth; depth > 0; depth -= SPAN_TERMS, starts += PANEL_COLUMNS) {
-        fetch_step(next);
+        fetch_rows(next);
+        EACH(SPAN_FETCHES(1), fetch_weights(next));
         vec_shorts sums[SCALED_ROWS][TILE_VECTORS];
         FOR_TILE(rows, TILE_VECTORS,
                  sums[i][j] = (vec_shorts)vec_load_bits(starts + j * LANES, LANES));
@@ -238,7 +239,7 @@ VECTOR_INLINE void scaled_tile(const struct scaled_product *p, struct lookahead 
 VECTOR_FUNCTION void multiply_scaled(const struct scaled_product *p)
 {
     struct tiling tiling = tiling_of(p->m, SCALED_ROWS);
-    struct lookahead next = spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS));
+    struct lookahead next = spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS), SPAN_FETCHES(1));
     for (int64_t t = 0; t < tiling.count; t++)
         FOR_HEIGHT(tiling, t, SCALED_ROWS, scaled_tile(p, &next, tile_start(tiling, t), rows));
     add_outliers(p);

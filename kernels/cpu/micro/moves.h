@@ -140,11 +140,19 @@ VECTOR_INLINE void narrow_vector(void *to, const float *from, enum dtype dtype, 
     }
 }
 
-VECTOR_FUNCTION void narrow(void *to, const float *from, enum dtype dtype, int64_t length)
+VECTOR_INLINE void narrow_to(enum dtype dtype, void *to, const float *from, int64_t length)
 {
     int64_t i = 0;
     for (; i + LANES <= length; i += LANES)
         narrow_vector(to, from, dtype, i, LANES);
     if (i < length)
         narrow_vector(to, from, dtype, i, length - i);
+}
+
+VECTOR_FUNCTION void narrow(void *to, const float *from, enum dtype dtype, int64_t length)
+{
+    if (dtype == DT_BF16)
+        narrow_to(DT_BF16, to, from, length);
+    else
+        narrow_to(dtype, to, from, length);
 }

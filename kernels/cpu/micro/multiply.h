@@ -4,7 +4,7 @@
  * decoder and the load ports. */
 #pragma once
 
-#include "kernels/cpu/micro/tile.h"
+#include "kernels/cpu/micro/panel.h"
 
 /* A few rows wait for their weights. The next panel is fetched as this many streams, a line from
  * each at a time, and evenly over the steps. A core of an Ice Lake then reads 11 GB/s, against 8.5
@@ -14,14 +14,6 @@
 /* Steps of k that are unrolled, and the most of them between two fetches. */
 #define STEPS_PER_GROUP 4
 #define MOST_STEPS_PER_FETCH 32
-
-VECTOR_INLINE void multiply_step(tile_sums sums, struct tile tile, const float *a, int64_t a_stride,
-                                 const float *b)
-{
-    FOR_TILE(tile.rows, tile.vectors,
-             sums[i][j] =
-                 vec_fma(vec_all(a[i * a_stride]), vec_load(b + j * LANES, LANES), sums[i][j]));
-}
 
 /* So many that a fetch takes about a line from each stream. */
 VECTOR_INLINE int64_t steps_per_fetch(struct ahead ahead)

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernels/cpu/micro/moves.h"
-#include "kernels/cpu/micro/tile.h"
+#include "kernels/cpu/micro/panel.h"
 
 /* For a model of the vectors, which no instruction could take. */
 #ifdef LACKS_REGISTERS

@@ -10,6 +10,7 @@
 #include "kernels/cpu/micro/rms_norm.h"
 #include "kernels/cpu/micro/rope.h"
 #include "kernels/cpu/micro/rows.h"
+#include "kernels/cpu/micro/weigh.h"
 #include "kernels/cpu/micro/window.h"
 
 #ifdef PAIRED_ROWS

@@ -9,7 +9,7 @@
 
 #ifdef __x86_64__
 extern const struct int8_isa modelled_avx512, modelled_vnni, modelled_amx;
-extern const struct kernel modelled_bf16, modelled_amx_bf16;
+extern const struct kernel modelled_bf16, modelled_amx_bf16, modelled_bf16_attention;
 extern const struct isa modelled_floats;
 extern const struct block_isa modelled_blocks;
 extern const struct conv_isa modelled_conv;
@@ -30,6 +30,7 @@ struct device *open_modelled_cpu(const char *op, int threads)
     count = append(count, modelled_amx.kernels, modelled_amx.kernel_count);
     count = append(count, &modelled_bf16, 1);
     count = append(count, &modelled_amx_bf16, 1);
+    count = append(count, &modelled_bf16_attention, 1);
     count = append(count, modelled_floats.kernels, modelled_floats.kernel_count);
     count = append(count, modelled_blocks.kernels, BLOCK_KERNEL_COUNT);
     count = append(count, modelled_conv.kernels, CONV_KERNEL_COUNT);

@@ -197,12 +197,37 @@ static inline __m512 model_dpbf16(__m512 sums, __m512bh x, __m512bh y)
                  {.pairs = x}, {.pairs = y}, {sums});
 }
 
+static inline __m512bh model_to_bf16(__m512 high, __m512 low)
+{
+    return MODEL(pairs, u16, bf16_from_double(flushed((i < 16 ? a : b)->f32[i % 16])), {low}, {high});
+}
+
+static inline __m512i model_permute_16(__m512i x, __m512i order, __m512i y)
+{
+    return MODEL(integers, u16, (b->u16[i] & 32 ? c : a)->u16[b->u16[i] & 31], {.integers = x},
+                 {.integers = order}, {.integers = y});
+}
+
+static inline __m512i model_masked_load_16(__mmask32 mask, const uint16_t *from)
+{
+    return MODEL(integers, u16, mask >> i & 1 ? from[i] : 0, {{0}});
+}
+
+static inline void model_masked_store_16(uint16_t *to, __mmask32 mask, __m512i x)
+{
+    union lanes in = {.integers = x};
+    for (int i = 0; i < 32; i++)
+        if (mask >> i & 1)
+            to[i] = in.u16[i];
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 #define _mm256_loadu_si256 model_load_half
 #define _mm512_broadcast_i32x4 model_all_quarters
 #define _mm512_cvtepi8_epi16 model_signed_8_to_16
 #define _mm512_cvtepu16_epi32 model_unsigned_16_to_32
 #define _mm512_cvtepu8_epi32 model_unsigned_8_to_32
+#define _mm512_cvtne2ps_pbh model_to_bf16
 #define _mm512_cvtph_ps model_from_f16
 #undef _mm512_cvtps_ph
 #define _mm512_cvtps_ph(x, to_nearest) model_to_f16(x)
@@ -213,10 +238,13 @@ static inline __m512 model_dpbf16(__m512 sums, __m512bh x, __m512bh y)
 #define _mm512_loadu_si512 model_load
 #define _mm512_madd_epi16 model_madd
 #define _mm512_maddubs_epi16 model_maddubs
+#define _mm512_mask_storeu_epi16 model_masked_store_16
 #define _mm512_mask_storeu_ps model_masked_store
+#define _mm512_maskz_loadu_epi16 model_masked_load_16
 #define _mm512_maskz_loadu_ps model_masked_load
 #define _mm512_max_ps model_max
 #define _mm512_min_ps model_min
+#define _mm512_permutex2var_epi16 model_permute_16
 #define _mm512_permutex2var_ps model_permute
 #define _mm512_set1_epi16 model_all_16
 #define _mm512_shuffle_epi8 model_shuffle_bytes
