@@ -90,7 +90,8 @@ static struct key_range keys_of(const struct query_panel *panel, int64_t query)
 /* A copy of BF16 rows in `scratch`, seen as rows of pairs. */
 static struct block read_pairs(const struct isa *isa, struct block rows, float *scratch)
 {
-    block_copy(isa, (struct block){scratch, DT_BF16, rows.rows, rows.columns, rows.columns, 1}, rows);
+    block_copy(isa, (struct block){scratch, DT_BF16, rows.rows, rows.columns, rows.columns, 1},
+               rows);
     return block_of_floats(scratch, rows.rows, rows.columns / 2, rows.columns / 2);
 }
 
@@ -195,7 +196,8 @@ static struct block read_floats(const struct isa *isa, struct block rows, int64_
     if (readers < LEAST_PANELS_FOR_COPY && block_has_float_rows(&rows))
         return rows;
 
-    struct block copy = block_of_floats(scratch, rows.rows, rows.columns, rows.columns + LINE_FLOATS);
+    struct block copy =
+        block_of_floats(scratch, rows.rows, rows.columns, rows.columns + LINE_FLOATS);
     block_copy(isa, copy, rows);
     return copy;
 }
@@ -212,10 +214,11 @@ static struct key_rows read_values(const struct head *head, struct key_range key
 {
     struct block v = rows_of_keys(head->v, keys);
     if (!head->bf16)
-        return (struct key_rows){read_floats(head->isa, v, readers, head->scratch->v), keys.begin, 1};
+        return (struct key_rows){read_floats(head->isa, v, readers, head->scratch->v), keys.begin,
+                                 1};
 
-    struct block pairs = block_of_floats(head->scratch->v, DIV_CEIL(v.rows, 2), v.columns,
-                                         v.columns + LINE_FLOATS);
+    struct block pairs =
+        block_of_floats(head->scratch->v, DIV_CEIL(v.rows, 2), v.columns, v.columns + LINE_FLOATS);
     head->bf16->zip_rows(pairs.data, pairs.stride, v);
     return (struct key_rows){pairs, keys.begin, 2};
 }

@@ -101,9 +101,9 @@ static void convert_tile(const struct isa *isa, struct block to, struct block fr
     bool widens = to.dtype == DT_F32;
     struct block other = widens ? from : to;
     bool is_transpose = other.stride == 1 && other.rows > 1;
-    struct block staged = is_transpose
-                              ? (struct block){scratch, DT_F32, to.rows, to.columns, 1, to.rows}
-                              : (struct block){scratch, other.dtype, to.rows, to.columns, to.columns, 1};
+    struct block staged =
+        is_transpose ? (struct block){scratch, DT_F32, to.rows, to.columns, 1, to.rows}
+                     : (struct block){scratch, other.dtype, to.rows, to.columns, to.columns, 1};
 
     if (is_transpose && widens) {
         convert_rows(isa, block_transposed(staged), block_transposed(from));

@@ -9,8 +9,9 @@
 #define INT8_SYMBOL int8_isa_amx
 #define ISA_NAME "amx"
 #define ISA_NEEDS (CPU_AVX2 | CPU_AVX512 | CPU_BF16 | CPU_AMX)
-#define ISA_TARGET \
-    __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx512bf16,amx-tile,amx-int8,amx-bf16")))
+#define ISA_TARGET  \
+    __attribute__(( \
+        target("avx512f,avx512dq,avx512bw,avx512vl,avx512bf16,amx-tile,amx-int8,amx-bf16")))
 
 /* Two by two tiles of sums, two of a and two of b fill the 8 registers. */
 #define LANES 16

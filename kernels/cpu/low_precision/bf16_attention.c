@@ -75,5 +75,6 @@ static enum status run(const struct launch *launch, struct error *err)
     return ST_OK;
 }
 
-const struct kernel bf16_attention_kernel = {"attention", "flash_bf16", ISA_NEEDS, accepts, .run = run};
+const struct kernel bf16_attention_kernel = {"attention", "flash_bf16", ISA_NEEDS, accepts,
+                                             .run = run};
 #endif

@@ -196,7 +196,8 @@ VECTOR_INLINE void dot_tile(const struct byte_product *p, struct lookahead *next
 VECTOR_FUNCTION void multiply_bytes(const struct byte_product *p)
 {
     struct tiling tiling = tiling_of(p->m, DOT_ROWS);
-    struct lookahead next = spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS), SPAN_FETCHES(1));
+    struct lookahead next =
+        spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS), SPAN_FETCHES(1));
     for (int64_t t = 0; t < tiling.count; t++)
         FOR_HEIGHT(tiling, t, DOT_ROWS, dot_tile(p, &next, tile_start(tiling, t), rows));
 }

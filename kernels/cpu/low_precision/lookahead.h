@@ -19,7 +19,7 @@
 #define BYTES_PER_FETCH 1536
 
 /* How often a tile fetches weights in each span, whose terms are so large. */
-#define SPAN_FETCHES(term_bytes) MAX(SPAN_TERMS * PANEL_COLUMNS * (term_bytes) / BYTES_PER_FETCH, 1)
+#define SPAN_FETCHES(term_bytes) MAX(SPAN_TERMS *PANEL_COLUMNS *(term_bytes) / BYTES_PER_FETCH, 1)
 
 /* `next`, with its input counted for one span, and its weights for one stream of one fetch. */
 static inline struct lookahead spread_over(struct lookahead next, int64_t spans, int span_fetches)
@@ -47,7 +47,8 @@ VECTOR_INLINE void fetch_rows(struct lookahead *next)
 
     if (next->c_rows > 0) {
         FOR_TILE(C_ROWS_PER_SPAN, DIV_CEIL(PANEL_COLUMNS, LINE_FLOATS),
-                 __builtin_prefetch(next->c + i * next->c_stride_bytes + j * (int)CACHE_LINE_BYTES, 0, 2));
+                 __builtin_prefetch(next->c + i * next->c_stride_bytes + j * (int)CACHE_LINE_BYTES,
+                                    0, 2));
         next->c += C_ROWS_PER_SPAN * next->c_stride_bytes;
         next->c_rows -= C_ROWS_PER_SPAN;
     }

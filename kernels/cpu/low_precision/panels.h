@@ -14,7 +14,7 @@
 #define SPAN_TERMS 64
 
 /* With this many, a block stays in L1 or L2, and a panel is used by enough tiles to pay for it. */
-#define MOST_STAGED_ROWS 48
+#define MOST_STAGED_ROWS 96
 
 /* Of a thread's scratch, for a kernel's own use. Staged rows take up to STAGED_BYTES of it. */
 #define STAGING_BYTES (400 * KIB)
@@ -39,7 +39,7 @@ struct panels {
     size_t size_bytes;
     int64_t width; /* in columns; the last panel is filled up with zeros */
     int64_t staged_row_bytes;
-    double term_cost; /* of a multiply-add, in those of floats */
+    double term_cost;    /* of a multiply-add, in those of floats */
     bool rounds_to_bf16; /* its products can, as they store c */
 
     /* Converts the rows into the share's scratch. */

@@ -239,7 +239,8 @@ VECTOR_INLINE void scaled_tile(const struct scaled_product *p, struct lookahead 
 VECTOR_FUNCTION void multiply_scaled(const struct scaled_product *p)
 {
     struct tiling tiling = tiling_of(p->m, SCALED_ROWS);
-    struct lookahead next = spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS), SPAN_FETCHES(1));
+    struct lookahead next =
+        spread_over(p->next, tiling.count * (p->depth / SPAN_TERMS), SPAN_FETCHES(1));
     for (int64_t t = 0; t < tiling.count; t++)
         FOR_HEIGHT(tiling, t, SCALED_ROWS, scaled_tile(p, &next, tile_start(tiling, t), rows));
     add_outliers(p);

@@ -87,8 +87,9 @@ VECTOR_INLINE void multiply_paired_tile(const struct panel_product *p, struct ti
     int64_t b_stride = tile.is_plain ? PANEL_COLUMNS : p->b_stride;
     struct ahead ahead = ahead_of(p, tile, 1);
     for (const float *end = a + tile.rows * p->k; a != end; a += tile.rows * LANES) {
-        UNROLLED
-        for (int k = 0; k < LANES; k += 4, b += 4 * b_stride) {
+        /* With more in one round, GCC moves sums from register to register. */
+        _Pragma("GCC unroll 2") for (int k = 0; k < LANES; k += 4, b += 4 * b_stride)
+        {
             multiply_pair(sums, tile, 0, a + k, b, b_stride);
             fetch_ahead(&ahead);
             multiply_pair(sums, tile, 1, a + k + 2, b + 2 * b_stride, b_stride);

@@ -92,17 +92,22 @@ VECTOR_FUNCTION void choose(float *y, const float *condition, const float *a, co
     }
 }
 
+/* GCC keeps a vector that is wider than a register in memory, so the sums come in two halves. */
 VECTOR_FUNCTION void accumulate(double *sums, const float *x, int64_t stride, int64_t rows,
                                 int64_t columns)
 {
-    typedef double vec_wide __attribute__((vector_size(8 * LANES)));
+    typedef double vec_doubles __attribute__((vector_size(sizeof(vec))));
 
-    for (int64_t j = 0; j < columns; j += LANES) {
-        vec_wide sum;
-        memcpy(&sum, sums + j, sizeof sum);
-        for (int64_t i = 0; i < rows; i++)
-            sum += __builtin_convertvector(vec_load(x + i * stride + j, columns - j), vec_wide);
-        memcpy(sums + j, &sum, sizeof sum);
+    for (int64_t at = 0; at < columns; at += LANES) {
+        vec_doubles halves[2];
+        EACH(2, memcpy(&halves[j], sums + at + j * LANES / 2, sizeof *halves));
+        for (int64_t row = 0; row < rows; row++) {
+            vec terms = vec_load(x + row * stride + at, columns - at);
+            vec_doubles wide[2] = {0};
+            FOR_TILE(2, LANES / 2, wide[i][j] = terms[i * LANES / 2 + j]);
+            EACH(2, halves[j] += wide[j]);
+        }
+        EACH(2, memcpy(sums + at + j * LANES / 2, &halves[j], sizeof *halves));
     }
 }
 

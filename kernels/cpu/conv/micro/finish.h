@@ -9,8 +9,7 @@
 #include "kernels/cpu/micro/functions.h"
 
 /* Pixels that go through an activation side by side, which hides its latency. */
-#define ACTIVATED_PIXELS 3
-_Static_assert(ACTIVATED_PIXELS <= GROUP, "they are a group");
+#define ACTIVATED_PIXELS GROUP
 
 /* x / (1 + exp(-x)). Within these bounds, exp runs from 0 to infinity. */
 VECTOR_INLINE void group_silu(vec *x, int count)
@@ -65,11 +64,12 @@ VECTOR_INLINE void activate_with(enum activation activation, struct conv_results
     if (!r.finish->is_residual_outside)
         r.residual = NULL;
 
-    int64_t first = 0;
-    for (; first + ACTIVATED_PIXELS <= r.pixels; first += ACTIVATED_PIXELS)
-        activate_pixels(activation, &r, slope, first, ACTIVATED_PIXELS);
-    for (; first < r.pixels; first++)
-        activate_pixels(activation, &r, slope, first, 1);
+    for (int64_t first = 0; first < r.pixels; first += ACTIVATED_PIXELS) {
+        UNROLLED
+        for (int pixels = ACTIVATED_PIXELS; pixels > 0; pixels--)
+            if (pixels == MIN(r.pixels - first, ACTIVATED_PIXELS))
+                activate_pixels(activation, &r, slope, first, pixels);
+    }
 }
 
 VECTOR_INLINE bool only_clamps(const struct conv_finish *finish)

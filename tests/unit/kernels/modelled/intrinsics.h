@@ -199,7 +199,8 @@ static inline __m512 model_dpbf16(__m512 sums, __m512bh x, __m512bh y)
 
 static inline __m512bh model_to_bf16(__m512 high, __m512 low)
 {
-    return MODEL(pairs, u16, bf16_from_double(flushed((i < 16 ? a : b)->f32[i % 16])), {low}, {high});
+    return MODEL(pairs, u16, bf16_from_double(flushed((i < 16 ? a : b)->f32[i % 16])), {low},
+                 {high});
 }
 
 static inline __m512i model_permute_16(__m512i x, __m512i order, __m512i y)
