@@ -150,6 +150,27 @@ TEST(attention_is_right_across_many_blocks_of_keys_and_queries)
     rig_fini(&rig);
 }
 
+/* Kernels that multiply pairs of keys must find the same partners in any band, on any thread. */
+TEST(bf16_attention_is_right_where_windows_begin_and_end_at_odd_keys)
+{
+    static const struct sizes sizes[] = {{1, 1, 1, 200, 301, 6, 17}, {1, 1, 1, 250, 131, 2, 1}};
+    struct rig rig;
+    rig_init(&rig, "attention");
+
+    for (int i = 0; i < 8; i++) {
+        const struct sizes *size = &sizes[i % 2];
+        struct attention_attrs attrs = plain_attrs(size);
+        attrs.causal = i & 2 ? CAUSAL_BOTTOM_RIGHT : CAUSAL_NONE;
+        attrs.window_left = i & 2 ? 10 : 9;
+        attrs.window_right = 3;
+        attrs.hidden_score = i & 4 ? -FLT_MAX : 0;
+
+        struct call_draft call = attention_call(&rig, DT_BF16, size, attrs, DENSE);
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
 /* One third of a [B,S,3*H,D] buffer, as [B,H,S,D]. */
 static struct tensor third_of(struct tensor fused, int64_t which)
 {
