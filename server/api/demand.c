@@ -58,8 +58,13 @@ enum status api_acquire(const struct api *api, struct exchange *exchange, const 
     }
 
     enum status status = catalog_acquire(api->catalog, name, version, out, err);
-    if (!demand && !api->catalog->is_draining && catalog_will_load(api->catalog, name, status))
-        note_demand(exchange, name, version);
+    if (status != ST_UNAVAILABLE || demand || api->catalog->is_draining)
+        return status;
+
+    /* Between the two questions, it may have loaded for good. */
+    if (!catalog_will_load(api->catalog, name, status))
+        return catalog_acquire(api->catalog, name, version, out, err);
+    note_demand(exchange, name, version);
     return status;
 }
 

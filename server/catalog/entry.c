@@ -93,6 +93,23 @@ void entry_set_on_demand(struct catalog *catalog, struct entry *entry, bool load
     pthread_mutex_unlock(&catalog->lock);
 }
 
+static void free_setbacks(struct setback *setback)
+{
+    for (struct setback *next; setback; setback = next) {
+        next = setback->next;
+        free(setback);
+    }
+}
+
+void entry_clear_setbacks(struct catalog *catalog, struct entry *entry)
+{
+    struct setback *setbacks = entry->setbacks;
+    pthread_mutex_lock(&catalog->lock);
+    entry->setbacks = NULL;
+    pthread_mutex_unlock(&catalog->lock);
+    free_setbacks(setbacks);
+}
+
 bool entry_wants_demand(const struct catalog *catalog, const struct entry *entry)
 {
     for (size_t i = 0; i < catalog->pinned.count; i++)
@@ -205,11 +222,7 @@ void entry_install(struct catalog *catalog, struct entry *entry, struct lineup *
     pthread_mutex_unlock(&catalog->lock);
 
     served_retire(leaving);
-    for (struct setback *setback = lineup->setbacks, *next; setback; setback = next) {
-        next = setback->next;
-        free(setback);
-    }
-
+    free_setbacks(lineup->setbacks);
     entry_set_activity(catalog, entry, STATE_UNAVAILABLE);
 }
 

@@ -50,6 +50,8 @@ void entry_set_activity(struct catalog *catalog, struct entry *entry, enum model
 
 void entry_set_on_demand(struct catalog *catalog, struct entry *entry, bool loads_on_demand);
 
+void entry_clear_setbacks(struct catalog *catalog, struct entry *entry);
+
 /* Whether its settings ask for that, and it could be loaded again. */
 bool entry_wants_demand(const struct catalog *catalog, const struct entry *entry);
 

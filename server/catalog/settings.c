@@ -150,11 +150,15 @@ static enum status follow_recipe(struct catalog *catalog, struct entry *entry,
         return entry_load(catalog, entry, &(struct load_wishes){.recipe = recipe}, err);
     }
 
+    /* A repository's model has had its second try in the rescan. */
     entry_swap_recipe(catalog, entry, recipe);
-    bool is_broken = !has_worked && !entry->loads_on_demand && entry->origin != ORIGIN_REPOSITORY;
-    if (entry->is_held_back || (agrees && !is_broken))
+    if (entry->is_held_back || (agrees && entry->origin == ORIGIN_REPOSITORY))
         return ST_OK;
-    return entry_offer(catalog, entry, &(struct load_wishes){0}, err);
+    if (!has_worked)
+        return entry_offer(catalog, entry, &(struct load_wishes){0}, err);
+
+    entry_clear_setbacks(catalog, entry); /* of settings that have been taken back */
+    return ST_OK;
 }
 
 static void follow_manifest(struct catalog *catalog, struct entry *entry)

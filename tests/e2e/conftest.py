@@ -1,11 +1,13 @@
 import os
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("chat", "client", "daemon")
 
-from daemon import Daemon  # noqa: E402  (after the line above, so that its asserts explain)
+from daemon import TENSORD, Daemon  # noqa: E402  (after the line above, so that its asserts explain)
 from mock_hub import MockHub  # noqa: E402
 from scripted import write_checkpoint  # noqa: E402
 from secure import make_certificates  # noqa: E402
@@ -58,3 +60,36 @@ def echo(tmp_path_factory):
 def certificates(tmp_path_factory):
     """A folder of them, with their keys."""
     return make_certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture
+def start_after(tmp_path, monkeypatch):
+    """Has a shell run a command, and then become the daemon."""
+
+    def arrange(command):
+        script = tmp_path / "limited"
+        script.write_text(f'#!/bin/sh -e\n{command}\nexec "{TENSORD}" "$@"\n')
+        script.chmod(0o700)
+        monkeypatch.setattr("daemon.TENSORD", str(script))
+
+    return arrange
+
+
+@pytest.fixture
+def memory_group(request):
+    """A cgroup inside this process's own, whose limits therefore still hold. By default 2 GiB."""
+    lines = Path("/proc/self/cgroup").read_text().splitlines()
+    groups = dict(line.split(":", 2)[1:] for line in lines)
+    is_old = "memory" in groups
+    parent = f"memory{groups['memory']}" if is_old else groups[""]
+    folder = Path(f"/sys/fs/cgroup/{parent}/tensord-test-{os.getpid()}")
+    with ExitStack() as stack:
+        try:
+            folder.mkdir()
+            stack.callback(folder.rmdir)
+            (folder / ("memory.limit_in_bytes" if is_old else "memory.max")).write_text(
+                str(getattr(request, "param", 2 << 30))
+            )
+        except OSError as error:
+            pytest.skip(f"cannot make a cgroup: {error}")
+        yield folder

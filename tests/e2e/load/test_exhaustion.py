@@ -14,7 +14,7 @@ import daemon as harness
 import h2.errors
 import numpy as np
 import pytest
-from daemon import TENSORD, Daemon, Reply, wait_until
+from daemon import Daemon, Reply, wait_until
 from frames import Http2Peer
 from repositories import added, adder, put, rescan, serve
 from wire import (
@@ -38,19 +38,6 @@ ZEROS = bytes(60_000_000)
 def status_bytes(daemon, field):
     status = Path(f"/proc/{daemon.pid}/status").read_text()
     return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) << 10
-
-
-@pytest.fixture
-def start_after(tmp_path, monkeypatch):
-    """Has a shell run a command, and then become the daemon."""
-
-    def arrange(command):
-        script = tmp_path / "limited"
-        script.write_text(f'#!/bin/sh -e\n{command}\nexec "{TENSORD}" "$@"\n')
-        script.chmod(0o700)
-        monkeypatch.setattr(harness, "TENSORD", str(script))
-
-    return arrange
 
 
 def outcome_of(peer):
@@ -212,26 +199,6 @@ def crowd_in(daemon, count, cause):
         sends = [pool.submit(send_floats, daemon, count, cause, together) for _ in range(200)]
     assert_recovers(daemon)
     return sum(send.result() for send in sends)
-
-
-@pytest.fixture
-def memory_group():
-    """A cgroup of 2 GiB inside this process's own, whose limits therefore still hold."""
-    lines = Path("/proc/self/cgroup").read_text().splitlines()
-    groups = dict(line.split(":", 2)[1:] for line in lines)
-    is_old = "memory" in groups
-    parent = f"memory{groups['memory']}" if is_old else groups[""]
-    folder = Path(f"/sys/fs/cgroup/{parent}/tensord-test-{os.getpid()}")
-    with ExitStack() as stack:
-        try:
-            folder.mkdir()
-            stack.callback(folder.rmdir)
-            (folder / ("memory.limit_in_bytes" if is_old else "memory.max")).write_text(
-                str(2 * GIB)
-            )
-        except OSError as error:
-            pytest.skip(f"cannot make a cgroup: {error}")
-        yield folder
 
 
 @pytest.mark.full

@@ -396,7 +396,10 @@ def test_systemd_accepts_the_units_and_rates_them_safe(tmp_path):
         "@sysconfdir@", "/etc"
     )
     (tmp_path / "tensord.service").write_text(service)
-    for name in "tensord.socket", "tensord-admin.socket":
+    puller = (SYSTEMD / "tensord-pull@.service.in").read_text()
+    folder = str(Path(TENSORD).absolute().parent)
+    (tmp_path / "tensord-pull@.service").write_text(puller.replace("@bindir@", folder))
+    for name in "tensord.socket", "tensord-admin.socket", "tensord-pull.socket":
         shutil.copy(SYSTEMD / name, tmp_path)
     units = sorted(tmp_path.iterdir())
 
@@ -406,6 +409,7 @@ def test_systemd_accepts_the_units_and_rates_them_safe(tmp_path):
         )
         assert result.returncode == 0, result.stdout + result.stderr
 
+    analyze("security", "--offline=true", "--threshold=20", tmp_path / "tensord-pull@.service")
     for _ in "as shipped", "with the drop-in":
         analyze("verify", "--recursive-errors=no", "--man=no", *units)
         analyze("security", "--offline=true", "--threshold=20", tmp_path / "tensord.service")

@@ -4,9 +4,12 @@ import hashlib
 import json
 import random
 import re
+import threading
+from contextlib import contextmanager
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from client import Answer, Mock
+from daemon import PATIENCE_S
 
 MODEL = "acme/tiny"
 PAGE_FILES = 5
@@ -80,6 +83,20 @@ class MockHub(Mock):
     def downloads(self, name=""):
         gets = [r for r in self.requests if r.method == "GET"]
         return [r for r in gets if "/resolve/" in r.path and r.path.endswith(name)]
+
+    @contextmanager
+    def held(self, name=""):
+        """Meanwhile, a request whose path ends so gets no answer."""
+
+        def wait(request, _):
+            if request.path.endswith(name):
+                released.wait(PATIENCE_S)
+
+        released, self.tamper = threading.Event(), wait
+        try:
+            yield
+        finally:
+            released.set()
 
     def tampered(self, request):
         answer = self.route(request)

@@ -34,3 +34,29 @@ TEST(the_tightest_limit_on_memory_counts)
     ck_assert_int_eq(limit_for("4:memory:/pod\n"), 4096);
     ck_assert_int_eq(limit_for("4:cpu:/pod\nbroken\n"), INT64_MAX);
 }
+
+static int64_t headroom_for(const char *membership)
+{
+    put("membership", membership);
+    return cgroup_memory_headroom(scratch_path("membership").text, scratch_folder());
+}
+
+TEST(cached_files_count_as_free_and_shared_memory_does_not)
+{
+    ck_assert_int_eq(symlink(".", scratch_path("memory").text), 0);
+    put("memory.stat", "file 500\nshmem 200\ninactive_file 100\nactive_file 200\n"
+                       "total_inactive_file 10\ntotal_active_file 20\n");
+
+    put("memory.current", "900\n");
+    ck_assert_int_eq(headroom_for("0::/\n"), INT64_MAX);
+    put("memory.max", "1000\n");
+    ck_assert_int_eq(headroom_for("0::/\n"), 400);
+    put("memory.high", "500\n");
+    ck_assert_int_eq(headroom_for("0::/\n"), 1);
+
+    put("memory.usage_in_bytes", "900\n");
+    put("memory.limit_in_bytes", "9223372036854771712\n");
+    ck_assert_int_eq(headroom_for("4:memory:/pod\n"), INT64_MAX);
+    put("memory.limit_in_bytes", "1000\n");
+    ck_assert_int_eq(headroom_for("4:memory:/pod\n"), 130);
+}
