@@ -24,6 +24,7 @@ struct model_sample {
 
 struct server_sample {
     uint64_t connections, held_bytes, limit_bytes, lost_log_lines, failed_loads;
+    uint64_t model_bytes, evictions;
     struct exporter_stats spans;
     uint64_t sequences, sequence_bytes;
 };
@@ -140,6 +141,10 @@ static const struct metric server_metrics[] = {
      "Lines of the log that were dropped, or could not be written."},
     {"tensord_failed_loads", "gauge", SERVER(failed_loads), 1,
      "Models or versions whose last load failed, also if an older copy serves on."},
+    {"tensord_model_bytes", "gauge", SERVER(model_bytes), 1,
+     "What the loaded models count against --memory-budget."},
+    {"tensord_evictions_total", "counter", SERVER(evictions), 1,
+     "Models that were unloaded to make room for another."},
     {"tensord_spans_exported_total", "counter", SERVER(spans.exported_spans), 1,
      "Spans that the OpenTelemetry collector has taken."},
     {"tensord_spans_dropped_total", "counter", SERVER(spans.dropped_spans), 1,
@@ -382,7 +387,9 @@ static void write_server(struct buffer *body, const struct api *api, const struc
                                    log_lost_lines(),
                                    .spans = exporter_stats(api->access_log.tracer.exporter),
                                    .sequences = sequences.count,
-                                   .sequence_bytes = sequences.bytes};
+                                   .sequence_bytes = sequences.bytes,
+                                   .model_bytes = api->catalog->serving.model_bytes,
+                                   .evictions = api->catalog->eviction_count};
     for (const struct survey_row *row = survey->rows; row < survey->rows + survey->count; row++)
         sample.failed_loads += *row->reason && strcmp(row->reason, UNLOADED) != 0;
 

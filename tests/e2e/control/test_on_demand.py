@@ -125,7 +125,8 @@ def test_the_least_recently_used_makes_room_and_a_pinned_model_never(tmp_path, a
         for name, expected in zip("abacab", ["ad", "abd", "abd", "acd", "acd", "abd"], strict=True):
             assert daemon.added(name) == "abc".index(name) + 1
             assert loaded(daemon) == expected
-        assert daemon.memory()["evictions"] == 2
+        assert daemon.memory()["evictions"] == daemon.metric("tensord_evictions_total") == 2
+        assert 12 * MIB < daemon.metric("tensord_model_bytes") < 13 * MIB
         assert 4 * MIB < daemon.described("c")["memory_bytes"] < 4.1 * MIB
 
         # Nothing is evicted for a load that is refused.

@@ -110,6 +110,14 @@ def test_lintian_finds_no_error(packages):
     succeed("lintian", "--allow-root", "--fail-on=error", *packages.values(), timeout=600)
 
 
+def test_it_has_completion_for_three_shells(packages):
+    listing = succeed("dpkg", "--contents", packages["tensord"])
+    for name in "tensord", "tensorctl":
+        assert f"/usr/share/bash-completion/completions/{name}.bash" in listing
+        assert f"/usr/share/zsh/vendor-completions/_{name}" in listing
+        assert f"/usr/share/fish/vendor_completions.d/{name}.fish" in listing
+
+
 def test_only_the_modules_packages_know_of_gpus(packages):
     depends = succeed("dpkg-deb", "--field", packages["tensord"], "Depends", "Recommends")
     assert not re.search("cuda|cublas|nvidia|hip|rocm", depends)
@@ -185,6 +193,26 @@ def test_the_sandbox_lets_it_export_spans_with_a_secret_header(service):
         assert_embeds(service)
         assert wait_until(collector.spans, "the spans")[0].name == "POST /embed"
     assert collector.headers[0]["authorization"] == "hush"
+
+
+def test_a_service_of_its_own_downloads_for_a_daemon_with_no_network(service, tmp_path):
+    drop_in = service.path("/etc/systemd/system/tensord-pull@.service.d/test.conf")
+    drop_in.parent.mkdir()
+    with service.on_network(MockHub, tmp_path) as hub:
+        hub.files = files_in(CHECKPOINTS / "bert-reranker")
+        drop_in.write_text(f"[Service]\nEnvironment=HF_ENDPOINT={hub.url}\n")
+        lines = "allow-pull = true\npull-socket = /run/tensord/pull.sock"
+        configure(service, lines, "PrivateNetwork=yes")
+        service.shell("rm -rf /var/cache/tensord/hub; systemctl restart tensord")
+        try:
+            assert "--pull-socket" in service.attempt(f"{ADMIN}/models/{MODEL}/load -X POST")[1]
+            service.shell("systemctl start tensord-pull.socket")
+            assert "event: loaded" in service.shell(f"{ADMIN}/models/{MODEL}/load_stream -X POST")
+        finally:
+            service.shell("systemctl stop tensord-pull.socket")
+            shutil.rmtree(drop_in.parent)
+    assert hub.downloads("model.safetensors")
+    assert service.request("GET", f"/v2/models/{MODEL}/ready").status == 200
 
 
 def test_a_key_file_that_only_root_may_read_comes_as_a_credential(service):
