@@ -11,6 +11,7 @@ import architectures
 import convnets
 import embeddings
 import encoders
+import ensembles
 import exports
 import generation
 import grpc_rate
@@ -58,6 +59,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "rate": small_requests.rate,
     "grpc": grpc_rate.rate,
     "tracing": tracing.cost,
+    "ensembles": ensembles.rates,
     "tokenizers": tokenizers_speed.speed,
 }
 GROUPS = {

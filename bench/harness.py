@@ -209,15 +209,18 @@ def rate_row(work: str, peer: str, figures: tuple[float, float, float]) -> Row:
 
 def wrk(url: str, folder: Path, body: bytes | None = None, **headers: object) -> float:
     """Requests a second over 64 connections for two seconds, all of which must succeed."""
-    command = ["wrk", "--threads=1", "--connections=64", "--duration=2s", "--timeout=10s", url]
-    command += [f"--header={name.replace('_', '-')}: {value}" for name, value in headers.items()]
+    options = [f"--header={name.replace('_', '-')}: {value}" for name, value in headers.items()]
     if body is not None:
         script = folder / "post.lua"
         escaped = "".join(f"\\{byte:03}" for byte in body)
         script.write_text(f'wrk.method = "POST"\nwrk.body = "{escaped}"\n')
-        command.append(f"--script={script}")
+        options.append(f"--script={script}")
+    return run_wrk(url, *options)
 
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+def run_wrk(url: str, *options: str) -> float:
+    command = ["wrk", "--threads=1", "--connections=64", "--duration=2s", "--timeout=10s", url]
+    report = subprocess.run([*command, *options], capture_output=True, text=True, check=True).stdout
     if "Non-2xx" in report or "Socket errors" in report:
         raise RuntimeError(f"some requests failed:\n{report}")
     return float(re.findall(r"Requests/sec:\s+(\S+)", report)[0])

@@ -91,6 +91,8 @@ static void count_outcome(const struct inference *inference)
     if (job->status == ST_OK) {
         bool has_computed = inference->first_submitted_ns != 0;
         uint64_t decoded_ns = has_computed ? inference->first_submitted_ns : now_ns;
+        if (inference->joined_ns != 0)
+            decoded_ns = inference->joined_ns;
         served->success_ns += now_ns - inference->started_ns;
         served->decode_ns += decoded_ns - inference->started_ns;
         served->encode_ns += has_computed ? now_ns - inference->encoding_since_ns : 0;
@@ -129,7 +131,7 @@ static void finish(struct inference *inference)
 
     if (inference->is_cancelled)
         job->status = fail(&job->error, ST_CANCELLED, "the request was cancelled");
-    if (inference->has_joined)
+    if (inference->joined_ns != 0)
         leave_sequences(inference);
     steps_fini(inference->steps);
     if (!inference->root)
@@ -333,7 +335,7 @@ static void join_sequences(struct inference *inference)
     struct job *job = &inference->job;
     bool must_wait = false;
     job->status = turns_join(inference, after_waiting_for_turn, &must_wait, &job->error);
-    inference->has_joined = job->status == ST_OK;
+    inference->joined_ns = job->status == ST_OK ? clock_now_ns() : 0;
     if (inference->ops->note_placed)
         inference->ops->note_placed(inference);
 

@@ -97,6 +97,7 @@ struct inference {
     struct step_runner *steps;                    /* of an ensemble */
     struct sequence_party party;
     uint64_t started_ns, encoding_since_ns;
+    uint64_t joined_ns;          /* its sequences; 0 until then, or with none */
     uint64_t first_submitted_ns; /* 0 until then: a request may take several jobs, or none */
     enum failure_reason reason;  /* if it fails */
     enum phase {
@@ -109,7 +110,7 @@ struct inference {
         PHASE_END,
     } phase;
     bool came_while_draining, is_submitted, has_job_ended, is_cancelled;
-    bool has_joined, is_running_steps;
+    bool is_running_steps;
 };
 
 MUST_CHECK enum status dispatcher_init(struct dispatcher *dispatcher, struct error *err);

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from daemon import PATIENCE_S
+from pipelines import chain, put_ensemble, put_fold
 from repositories import put, serve
 
 HERE = Path(__file__).parent
@@ -20,6 +21,8 @@ pytestmark = [
 @pytest.fixture
 def served(tmp_path):
     put(tmp_path, "m", config="max_batch_size: 8 dynamic_batching {}")
+    put_ensemble(tmp_path, "chain", chain("m", "m"))
+    put_fold(tmp_path)
     with serve(tmp_path) as daemon:
         yield daemon
 
@@ -48,5 +51,23 @@ def test_perf_analyzer(served, options):
     assert served.metric("nv_inference_request_success", model="m") > 0
 
     # It leaves with requests in flight, and those count as cancelled.
+    for reason in "REJECTED", "BACKEND", "OTHER":
+        assert served.metric("nv_inference_request_failure", reason=reason) == 0
+
+
+@pytest.mark.skipif(not (CLIENTS / "bin/perf_analyzer").exists(), reason="it did not install")
+@pytest.mark.parametrize(
+    ("options", "shown"),
+    [
+        ("-m chain -i http", "Composing models:"),
+        ("-m chain -i grpc", "Composing models:"),
+        ("-m fold --shape x:2 --input-data zero -i http --sync", "Sequence count"),
+        ("-m fold --shape x:2 --input-data zero -i grpc --streaming", "Sequence count"),
+    ],
+)
+def test_perf_analyzer_knows_ensembles_and_sequences(served, options, shown):
+    load = "--concurrency-range 4 --measurement-interval 200 --stability-percentage 999"
+    output = run(CLIENTS / "bin/perf_analyzer", "-u", served.address, *f"{load} {options}".split())
+    assert shown in output
     for reason in "REJECTED", "BACKEND", "OTHER":
         assert served.metric("nv_inference_request_failure", reason=reason) == 0
