@@ -177,9 +177,10 @@ static void describe_work(struct span_draft *draft, struct traced_span *span)
         add_integer(draft, "tensord.batch_items", span->batch.items);
         add_integer(draft, "tensord.own_items", span->batch.own_items);
     }
+
+    protobuf_mend_string(span->model);
+    add_text(draft, "tensord.model", span->model);
     if (span->batch_count > 0) {
-        protobuf_mend_string(span->model);
-        add_text(draft, "tensord.model", span->model);
         add_count(draft, "tensord.batches", span->batch_count);
         add_seconds(draft, "tensord.batch_seconds", span->busy_ns);
     }

@@ -44,18 +44,18 @@ void request_trace_add_job(struct request_trace *trace, const char *model, uint6
                            const struct batch_log *batches)
 {
     uint64_t started_ns = batches->count > 0 ? batches->start_ns : clock_now_ns();
-    add(trace, (struct traced_span){"queue", false, submitted_ns, .end_ns = started_ns});
+    struct traced_span span = {"queue", .start_ns = submitted_ns, .end_ns = started_ns};
+    snprintf(span.model, sizeof span.model, "%s", model);
+    add(trace, span);
     if (batches->count == 0)
         return;
 
-    struct traced_span job = {"compute",
-                              false,
-                              started_ns,
-                              batches->end_ns,
-                              .batch_count = batches->count,
-                              .busy_ns = batches->busy_ns};
-    snprintf(job.model, sizeof job.model, "%s", model);
-    add(trace, job);
+    span.name = "compute";
+    span.start_ns = started_ns;
+    span.end_ns = batches->end_ns;
+    span.batch_count = batches->count;
+    span.busy_ns = batches->busy_ns;
+    add(trace, span);
 
     /* Batches leave half of the room to the later jobs and stages of a long request. */
     for (size_t i = 0;

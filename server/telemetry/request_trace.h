@@ -29,7 +29,7 @@ struct traced_span {
 
     struct batch_record batch; /* of a batch */
 
-    /* Of a job. */
+    /* Of a job. Its wait has only the model. */
     uint64_t batch_count, busy_ns;
     char model[64];
 };

@@ -12,6 +12,8 @@ from daemon import Daemon, wait_until
 from opentelemetry import propagate
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from opentelemetry.sdk.trace import TracerProvider, sampling
+from pipelines import chain, put_ensemble
+from repositories import put
 from rpcs import Code, client_of, make_input
 from scripted import CONTEXT, ENDLESS, prompt_tokens
 from texts import EMBEDDER, LONG, model_flags
@@ -155,6 +157,25 @@ def test_the_slices_of_a_long_stage_make_one_span(traced, collector):
     body = {"inputs": ["x" * 100_000 + LONG] * 8, "truncate": True}
     assert traced.request("POST", "/embed", body, headers).status == 200
     assert tree_of(collector.trace(trace_id))[:3] == ["decode", ("stages", ["tokenize"]), "queue"]
+
+
+def test_an_ensemble_has_spans_for_its_steps_as_far_as_they_fit(collector, tmp_path):
+    def trace_of(model):
+        trace_id, headers = new_context()
+        body = {"inputs": [tensor(shape=[1, 3], data=[0, 0, 0])]}
+        assert daemon.request("POST", f"/v2/models/{model}/infer", body, headers).status == 200
+        return collector.trace(trace_id)
+
+    put(tmp_path, "m")
+    put_ensemble(tmp_path, "short", chain("m", "softmax"))
+    put_ensemble(tmp_path, "long", chain(*["m"] * 100))
+    with Daemon("--model-repository", tmp_path, env=collector.environment()) as daemon:
+        short, long = trace_of("short"), trace_of("long")
+
+    assert tree_of(short) == SOFTMAX_TREE[:4] + SOFTMAX_TREE[2:]
+    assert [span["tensord.model"] for span in named(short, "queue")] == ["m", "softmax"]
+    assert len(long) == 1 + 96
+    assert len(tree_of(long)) + attributes_of(long[0])["tensord.omitted_spans"] == 4 + 2 * 100
 
 
 def test_nothing_that_a_client_wrote_enters_a_span(traced, collector):
