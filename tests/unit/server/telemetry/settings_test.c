@@ -88,7 +88,7 @@ TEST(a_header_is_decoded_and_cannot_become_two)
 TEST(a_wrong_number_gets_its_default_and_a_batch_fits_the_queue)
 {
     const char *variables[] = {ON,
-                               OTLP "TIMEOUT=5s",
+                               "OTEL_EXPORTER_OTLP_TIMEOUT=5s",
                                "OTEL_BSP_SCHEDULE_DELAY=-1",
                                "OTEL_BSP_MAX_QUEUE_SIZE=100",
                                "OTEL_BSP_MAX_EXPORT_BATCH_SIZE=0",
