@@ -135,7 +135,7 @@ static void describe_call(struct span_draft *draft, const struct request_trace *
 static enum status pack_request(struct span_packer *packer, struct request_trace *trace,
                                 struct error *err)
 {
-    char name[128];
+    char name[128] = "";
     struct span_draft draft;
     draft_init(&draft, trace, name, trace->span_id, trace->context.parent_id);
     draft.span.kind = OTLP__SPAN__KIND__SERVER;
