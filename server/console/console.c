@@ -14,17 +14,18 @@ static const struct embedded_file files[] = {
 #include "server/console/page.inc"
 };
 
-static const struct embedded_file *find_file(const char *name)
+static enum status read_file(const char *name, struct arena *arena, struct text *out,
+                             struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(files); i++)
         if (strcmp(files[i].name, name) == 0)
-            return &files[i];
-    return NULL;
+            return embedded_read(&files[i], arena, out, err);
+    return fail(err, ST_NOT_FOUND, "the console has no file '%.200s'", name);
 }
 
-static const char *type_of(const struct embedded_file *file)
+static const char *type_of(const char *name)
 {
-    const char *extension = strrchr(file->name, '.');
+    const char *extension = strrchr(name, '.');
     if (strcmp(extension, ".html") == 0)
         return "text/html; charset=utf-8";
     if (strcmp(extension, ".css") == 0)
@@ -36,17 +37,20 @@ void serve_console(const struct api_call *call)
 {
     struct exchange *exchange = call->exchange;
     const char *name = exchange->path + strlen(CONSOLE_PATH);
-    const struct embedded_file *file = find_file(*name ? name : "index.html");
-    if (!file) {
-        struct error err;
-        error_set(&err, "the console has no file '%.200s'", name);
-        reply_error(exchange, CODE_NOT_FOUND, err.text);
+    if (!*name)
+        name = "index.html";
+
+    struct text text = {0};
+    struct error err;
+    enum status status = read_file(name, &exchange->arena, &text, &err);
+    if (status != ST_OK) {
+        reply_error(exchange, status_http(status), err.text);
         return;
     }
 
     struct buffer body = {.arena = &exchange->spare};
-    buffer_attach(&body, file->bytes, file->size_bytes);
-    struct reply reply = {CODE_OK, {{"Content-Type", type_of(file)}}, .body = &body};
+    buffer_attach(&body, text.bytes, text.length);
+    struct reply reply = {CODE_OK, {{"Content-Type", type_of(name)}}, .body = &body};
     reply_add_header(&reply, "Content-Security-Policy", CONTENT_SECURITY_POLICY);
     reply_add_header(&reply, "X-Content-Type-Options", "nosniff");
     reply_add_header(&reply, "Cache-Control", "no-cache"); /* so that an upgrade shows at once */

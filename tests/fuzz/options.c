@@ -44,20 +44,26 @@ static void check_options(const struct options *options)
     REQUIRE(options->control_mode <= CONTROL_POLL && options->log_level <= LOG_LEVEL_DEBUG);
 }
 
-/* Each word is also tried as a caller's Host, and as its Origin. */
+/* Each word is also tried as a caller's Host, as its Origin, and as the host of both. */
 static void check_callers(const struct options *options, char *const *words, struct arena *arena)
 {
-    static const char *const names[] = {"Host", "Origin"};
     struct access_policy access = {.origins = options->allowed_origins,
                                    .hosts = options->allowed_hosts};
     for (; *words; words++) {
-        for (size_t i = 0; i < COUNT_OF(names); i++) {
-            char *headers = ARENA_NEW(arena, char, strlen(names[i]) + strlen(*words) + 3);
-            REQUIRE(headers);
-            stpcpy(stpcpy(headers, names[i]) + 1, *words);
+        const char *word = *words;
+        char *heads[3];
+        for (size_t i = 0; i < COUNT_OF(heads); i++) {
+            heads[i] = ARENA_NEW(arena, char, 2 * strlen(word) + sizeof "Host  Origin http:// ");
+            REQUIRE(heads[i]);
+        }
+        stpcpy(stpcpy(heads[0], "Host") + 1, word);
+        stpcpy(stpcpy(heads[1], "Origin") + 1, word);
+        char *origin = stpcpy(stpcpy(heads[2], "Host") + 1, word) + 1;
+        stpcpy(stpcpy(stpcpy(origin, "Origin") + 1, "http://"), word);
 
+        for (size_t i = 0; i < COUNT_OF(heads); i++) {
             struct error err = {""};
-            struct caller caller = {headers, .is_on_loopback_listener = true};
+            struct caller caller = {heads[i], .is_on_loopback_listener = true};
             is_accepted(access_check(&access, ACCESS_CLIENT, caller, &err), &err);
         }
     }

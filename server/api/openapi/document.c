@@ -264,9 +264,12 @@ static enum status write_components(struct json_writer *json, struct error *err)
 {
     struct json_tree files[COUNT_OF(component_files)];
     for (size_t i = 0; i < COUNT_OF(component_files); i++) {
-        const struct embedded_file *file = &component_files[i];
-        struct json_reader reader = json_reader_make((const char *)file->bytes, file->size_bytes,
-                                                     MAX_COMPONENT_DEPTH, json->buffer->arena, err);
+        struct arena *arena = json->buffer->arena;
+        struct text text;
+        TRY(embedded_read(&component_files[i], arena, &text, err));
+
+        struct json_reader reader =
+            json_reader_make(text.bytes, text.length, MAX_COMPONENT_DEPTH, arena, err);
         TRY(json_read_tree(&reader, &files[i]));
     }
 
