@@ -30,7 +30,7 @@ static enum value_kind kind_of(const struct flag_outline *flag)
 
 static void print_choices(FILE *out, const struct flag_outline *flag)
 {
-    for (const char *at = flag->form.placeholder; *at; at++)
+    for (const char *at = flag->form.placeholder; at && *at; at++)
         fputc(*at == '|' ? ' ' : *at, out);
 }
 
