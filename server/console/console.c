@@ -11,7 +11,7 @@
     "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
 static const struct embedded_file files[] = {
-#include "server/console/page.inc"
+#include "server/console/files.inc"
 };
 
 static enum status read_file(const char *name, struct arena *arena, struct text *out,

@@ -19,7 +19,7 @@
 #define MAX_COMPONENT_DEPTH 32
 
 static const struct embedded_file component_files[] = {
-#include "server/api/openapi/components.inc"
+#include "server/api/openapi/files.inc"
 };
 
 /* A route belongs to the first group whose prefix its pattern has. */
