@@ -318,8 +318,9 @@ static void report_batch(struct bench *bench, struct piece *pieces, size_t count
 static void run_model(struct bench *bench)
 {
     const char *folder = next_word(bench);
-    struct model_config config = {
-        .devices = &bench->devices, .limits = {16 * GIB, 16 * GIB}, .precision = PRECISION_F16};
+    struct model_config config = {.devices = &bench->devices,
+                                  .limits = {16 * GIB, .workspace_bytes = 16 * GIB},
+                                  .precision = PRECISION_F16};
     struct model *model;
     REQUIRE(bench, model_load(folder, folder, &config, NULL, &model, &bench->err));
 

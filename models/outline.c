@@ -22,13 +22,21 @@ int64_t plan_weight_bytes(const struct plan *plan)
     return total;
 }
 
-int64_t model_weight_bytes(struct model *model, const struct device *device)
+static int64_t program_weight_bytes(const struct program *program, const struct device *device)
 {
     int64_t total = 0;
-    struct program *program = model_program(model);
-    for (size_t i = 0; program && i < program->plan_count; i++)
+    for (size_t i = 0; i < program->plan_count; i++)
         if (!device || program->plans[i].device == device)
             total += plan_weight_bytes(&program->plans[i]);
+    for (size_t i = 0; i < program->subgraph_count; i++)
+        total += program_weight_bytes(program->subgraphs[i], device);
+    return total;
+}
+
+int64_t model_weight_bytes(struct model *model, const struct device *device)
+{
+    struct program *program = model_program(model);
+    int64_t total = program ? program_weight_bytes(program, device) : 0;
     program_release(program);
 
     /* A dual encoder's twin has weights of its own. */
@@ -39,10 +47,8 @@ int64_t model_weight_bytes(struct model *model, const struct device *device)
 static const struct plan *plan_on(const struct program *program, const struct device *device)
 {
     static const struct plan empty;
-    for (size_t i = 0; program && i < program->plan_count; i++)
-        if (program->plans[i].device == device)
-            return &program->plans[i];
-    return &empty;
+    const struct plan *plan = program ? program_plan(program, device) : NULL;
+    return plan ? plan : &empty;
 }
 
 /* JSON */

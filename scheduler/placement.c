@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "graph/compiler/program.h"
 #include "scheduler/state.h"
 
 /* The most that a short job's batch is lengthened to for the sake of larger ones. */
@@ -114,7 +115,7 @@ struct job *choose_interlude(const struct worker *worker, uint64_t now_ns, uint6
         struct job *job = batcher_find_within(
             &queue->waiting, queue == suspended->queue ? suspended->priority : UINT64_MAX,
             suspended->most_interlude_ns / pace_ns_per_cost(&queue->pace));
-        best = job ? job : best;
+        best = job && !job->tasks->program->has_loop ? job : best;
     }
     return best;
 }

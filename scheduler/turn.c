@@ -2,13 +2,16 @@
  *
  * An interlude is a brief batch of a job that is several times smaller than the suspended batch,
  * and than the job that leads it. It is never suspended itself, so a stream holds two batches at
- * most. All of this needs the lock, unless it says otherwise. */
+ * most. How long a loop takes is not known beforehand. So a batch with one counts as no smaller
+ * than it has turned out to be so far, and is never an interlude. All of this needs the lock,
+ * unless it says otherwise. */
 #include <math.h>
 #include <stdio.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/macros.h"
+#include "graph/compiler/program.h"
 #include "scheduler/state.h"
 
 /* After looking for an interlude in vain, so that a flood of arrivals does not hold a batch up. */
@@ -161,12 +164,19 @@ bool interlude_begin(struct worker *worker, uint64_t now_ns)
     /* A suspended batch does not count among those that its model may run at once. */
     --*running_count(worker, &worker->turn);
 
+    struct turn *turn = &worker->turn;
+    bool has_loop = turn->batch.pieces[0].task->program->has_loop;
+    if (has_loop)
+        turn->most_interlude_ns =
+            fmax(turn->most_interlude_ns,
+                 (double)(now_ns - turn->started_ns - turn->suspended_ns) / PASSING_RATIO);
+
     uint64_t wake_ns;
     struct job *leader = choose_interlude(worker, now_ns, &wake_ns);
     if (!leader) {
         ++*running_count(worker, &worker->turn);
         worker->undisturbed_ns = now_ns + LOOKING_INTERVAL_NS;
-        if (wake_ns == NO_DEADLINE)
+        if (wake_ns == NO_DEADLINE && !has_loop)
             worker->arrivals_seen = worker->scheduler->arrivals;
         return false;
     }

@@ -126,6 +126,7 @@ static bool bucket_all(struct plan *plan, struct dim_table *dims)
 
 void plan_find_bucket_dims(struct plan *plan, struct dim_table *dims)
 {
-    if (plan->device->ops->replay && !bucket_all(plan, dims))
+    bool has_late_sizes = plan->segments[plan->segment_count - 1].number > 0;
+    if (plan->device->ops->replay && !has_late_sizes && !bucket_all(plan, dims))
         plan->bucket_dim_count = 0;
 }

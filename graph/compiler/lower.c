@@ -96,7 +96,7 @@ static void add_step(struct lowering *lowering, struct step *step)
     step->needs_fence = step->device->is_host && lowering->is_device_busy;
     lowering->is_device_busy = !step->device->is_host;
 
-    bool joins_pieces = step->kind != STEP_KERNEL || step->row_axes > 0;
+    bool joins_pieces = (step->kind != STEP_KERNEL && !step->late) || step->row_axes > 0;
     for (int i = 0; i < step_operand_count(step) && joins_pieces; i++)
         if (step->in[i].buffer)
             step->in[i].buffer->must_be_scratch = true;
@@ -293,6 +293,21 @@ static bool is_read(const struct value *value)
     return value->uses > unread;
 }
 
+/* Sizes that hold late ones wait for their first reader. */
+static bool is_late(const struct lowering *lowering, const struct value *value)
+{
+    for (int64_t i = 0; value->kind == VALUE_SIZES && i < value_elements(value); i++)
+        if (value->contents[i]->segment > lowering->graph->first_segment)
+            return true;
+    return false;
+}
+
+static void lower_if_late(struct lowering *lowering, struct value *value)
+{
+    if (value && !value->note && value->kind == VALUE_SIZES)
+        set_operand(lowering, value, lower_sizes(lowering, value));
+}
+
 static void lower_source(struct lowering *lowering, struct value *value)
 {
     static struct operand (*const lower[])(struct lowering *, const struct value *) = {
@@ -301,7 +316,7 @@ static void lower_source(struct lowering *lowering, struct value *value)
         [VALUE_SIZES] = lower_sizes,
     };
     lowering->graph->scope = value->name;
-    if (is_read(value))
+    if (is_read(value) && !is_late(lowering, value))
         set_operand(lowering, value, lower[value->kind](lowering, value));
 }
 
@@ -340,6 +355,24 @@ static struct operand new_result(struct lowering *lowering, const struct node *n
     return result;
 }
 
+static void take_inputs(struct lowering *lowering, const struct node *node, struct step *step,
+                        bool needs_dense)
+{
+    for (int i = 0; i < step->in_count; i++)
+        if (node->in[i])
+            step->in[i] = operand_of(node->in[i]);
+    for (int i = 0; i < step->in_count && needs_dense; i++)
+        if (node->in[i] && !view_is_dense(lowering->dims, &step->in[i].view))
+            step->in[i] = add_copy(lowering, "copy", step->in[i], (struct plan_buffer){0});
+}
+
+static void add_cost(struct lowering *lowering, const struct dim *cost)
+{
+    struct plan *plan = lowering->plan;
+    struct segment *segment = plan_segment(plan, cost->segment);
+    segment->cost = dim_add(lowering->dims, segment->cost, cost);
+}
+
 static void lower_kernel(struct lowering *lowering, const struct node *node)
 {
     const struct op *op = node->op;
@@ -356,12 +389,7 @@ static void lower_kernel(struct lowering *lowering, const struct node *node)
     if (!step)
         return;
 
-    for (int i = 0; i < step->in_count; i++)
-        if (node->in[i])
-            step->in[i] = operand_of(node->in[i]);
-    for (int i = 0; i < step->in_count && op->needs_dense_inputs; i++)
-        if (node->in[i] && !view_is_dense(lowering->dims, &step->in[i].view))
-            step->in[i] = add_copy(lowering, "copy", step->in[i], (struct plan_buffer){0});
+    take_inputs(lowering, node, step, op->needs_dense_inputs);
 
     int64_t row_stride;
     int row_axes = layout_row_axes(lowering->dims, node);
@@ -373,12 +401,61 @@ static void lower_kernel(struct lowering *lowering, const struct node *node)
         if (node->out[i])
             step->out[i] = new_result(lowering, node, node->out[i]);
 
-    struct plan *plan = lowering->plan;
     add_kernel_step(lowering, step, op, row_axes, lowering->device);
-    plan->cost = dim_add(lowering->dims, plan->cost, node_cost(lowering->dims, node, step->kernel));
+    add_cost(lowering, node_cost(lowering->dims, node, step->kernel));
     for (int i = 0; i < step->out_count; i++)
         if (node->out[i])
             set_operand(lowering, node->out[i], step->out[i]);
+}
+
+static void add_segment(struct lowering *lowering, int number)
+{
+    struct plan *plan = lowering->plan;
+    struct segment *segments = checked(
+        lowering, arena_grow(&plan->arena, plan->segments, plan->segment_count, sizeof *segments));
+    if (!segments)
+        return;
+
+    segments[plan->segment_count++] = (struct segment){.number = number, .cost = &dim_zero};
+    plan->segments = segments;
+}
+
+/* The runner reads and writes its operands itself, so they are dense, and on the host. */
+static void lower_late(struct lowering *lowering, const struct node *node)
+{
+    const struct op *op = node->op;
+    const struct late *late = node->attrs.late;
+    struct step *step = new_step(lowering, (struct step){
+                                               .kind = late->body_count ? STEP_CALL : STEP_RESOLVE,
+                                               .label = op->label ? op->label(node) : op->name,
+                                               .in_count = node->in_count,
+                                               .out_count = node->out_count,
+                                               .device = lowering->plan->host,
+                                               .late = late,
+                                           });
+    if (!step)
+        return;
+
+    take_inputs(lowering, node, step, true);
+    for (int i = 0; i < step->in_count; i++)
+        move_operand(lowering, &step->in[i], false);
+    for (int i = 0; i < step->out_count; i++) {
+        step->out[i] = new_result(lowering, node, node->out[i]);
+        set_operand(lowering, node->out[i], step->out[i]);
+    }
+    add_step(lowering, step);
+    add_segment(lowering, late->segment);
+}
+
+static void lower_node(struct lowering *lowering, const struct node *node)
+{
+    const struct op *op = node->op;
+    lowering->graph->scope = node->name;
+    for (int i = 0; i < (op->view ? 1 : node->in_count); i++)
+        lower_if_late(lowering, node->in[i]);
+
+    if (graph_is_ok(lowering->graph))
+        (op->view ? lower_view : op->starts_segment ? lower_late : lower_kernel)(lowering, node);
 }
 
 /* Outputs */
@@ -428,27 +505,30 @@ static void lower_output(struct lowering *lowering, size_t index)
 
 enum status plan_lower(struct plan *plan, struct graph *graph, struct error *err)
 {
+    struct graph *outermost = graph_outermost(graph);
+    int64_t packing = FREE_PACKED_ELEMENTS + PACKINGS_PER_WEIGHT * outermost->weight_elements -
+                      outermost->packed_elements;
     struct lowering lowering = {
         .plan = plan,
         .graph = graph,
         .dims = graph->dims,
         .device = graph->has_state ? plan->host : plan->device,
-        .packing_left = FREE_PACKED_ELEMENTS + PACKINGS_PER_WEIGHT * graph->weight_elements,
+        .packing_left = packing,
         .nowhere = {.dtype = DT_F32, .elements = &dim_zero},
     };
     plan->input_count = graph->contract->input_count;
     plan->output_count = graph->contract->output_count;
-    plan->cost = &dim_zero;
+    plan->dims = graph->dims;
+    add_segment(&lowering, graph->first_segment);
     graph_sweep(graph);
 
     for (size_t i = 0; i < graph->source_count && graph_is_ok(graph); i++)
         lower_source(&lowering, graph->sources[i]);
 
-    for (size_t i = 0; i < graph->node_count && graph_is_ok(graph); i++) {
-        const struct node *node = graph->nodes[i];
-        graph->scope = node->name;
-        (node->op->view ? lower_view : lower_kernel)(&lowering, node);
-    }
+    for (size_t i = 0; i < graph->node_count && graph_is_ok(graph); i++)
+        lower_node(&lowering, graph->nodes[i]);
+    for (size_t i = 0; i < plan->output_count && graph_is_ok(graph); i++)
+        lower_if_late(&lowering, graph->outputs[i]);
 
     /* All downloads first, so that one fence serves every output. */
     for (size_t i = 0; i < plan->output_count && graph_is_ok(graph); i++)
@@ -456,6 +536,8 @@ enum status plan_lower(struct plan *plan, struct graph *graph, struct error *err
     for (size_t i = 0; i < plan->output_count && graph_is_ok(graph); i++)
         lower_output(&lowering, i);
 
+    if (graph->outer)
+        outermost->packed_elements += packing - lowering.packing_left;
     graph->scope = NULL;
     return graph_status(graph, err);
 }

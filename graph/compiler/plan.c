@@ -153,8 +153,7 @@ static bool may_pack_in_place(const struct step *step, const struct tensor *weig
            (size_t)shape_elements(&weight->shape) * dtype_size(weight->dtype) == blob->size_bytes;
 }
 
-static enum status load_step(struct plan *plan, struct step *step, struct constant_use *uses,
-                             struct stream *stream, struct error *err)
+static enum status prepare_kernel(struct step *step, struct constant_use *uses, struct error *err)
 {
     struct call signature = step_signature(step);
     if (step->lender) {
@@ -165,6 +164,14 @@ static enum status load_step(struct plan *plan, struct step *step, struct consta
     } else if (step->kernel->prepare) {
         TRY(step->kernel->prepare(step->device, &signature, &step->state, err));
     }
+    return ST_OK;
+}
+
+static enum status load_step(struct plan *plan, struct step *step, struct constant_use *uses,
+                             struct stream *stream, struct error *err)
+{
+    if (step->kernel)
+        TRY(prepare_kernel(step, uses, err));
 
     for (int i = 0; i < step->in_count; i++) {
         struct plan_buffer *buffer = constant_read(step, i);
@@ -172,7 +179,8 @@ static enum status load_step(struct plan *plan, struct step *step, struct consta
             continue;
 
         struct constant_use *use = &uses[buffer->id];
-        use->is_read_when_running |= !has_operand(step->kernel->prepared_inputs, i);
+        use->is_read_when_running |=
+            !step->kernel || !has_operand(step->kernel->prepared_inputs, i);
         if (--use->readers_left == 0)
             TRY(settle_constant(plan, buffer, use->is_read_when_running, stream, err));
     }
@@ -201,8 +209,7 @@ enum status plan_load(struct plan *plan, struct error *err)
 
     enum status status = ST_OK;
     for (size_t i = 0; i < plan->step_count && status == ST_OK; i++)
-        if (plan->steps[i]->kind == STEP_KERNEL)
-            status = load_step(plan, plan->steps[i], uses, stream, err);
+        status = load_step(plan, plan->steps[i], uses, stream, err);
 
     if (stream)
         plan->device->ops->stream_destroy(stream);
@@ -228,12 +235,13 @@ void plan_destroy(struct plan *plan)
 
 /* Questions */
 
-int64_t plan_workspace_bytes(const struct plan *plan, const int64_t *values)
+int64_t segment_workspace_bytes(const struct plan *plan, const struct segment *segment,
+                                const int64_t *values)
 {
     int64_t total = 0;
-    for (size_t i = 0; i < plan->slot_count; i++) {
+    for (size_t i = 0; i < segment->slots.count; i++) {
         int64_t largest = 0;
-        for (const struct plan_buffer *buffer = plan->slots[i].buffers; buffer;
+        for (const struct plan_buffer *buffer = plan->slots[segment->slots.at[i]].buffers; buffer;
              buffer = buffer->next_in_slot) {
             int64_t size_bytes = saturating_mul(dim_value(buffer->elements, values),
                                                 (int64_t)dtype_size(buffer->dtype));

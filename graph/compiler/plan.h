@@ -8,7 +8,7 @@
  * A plan is constant once it is loaded, and several streams may run it at once. */
 #pragma once
 
-#include "graph/ir/graph.h"
+#include "graph/ir/late.h"
 #include "kernels/device.h"
 
 enum layout {
@@ -70,6 +70,8 @@ enum step_kind {
     STEP_KERNEL,
     STEP_SIZES,    /* the host writes `sizes` to out[0] */
     STEP_TRANSFER, /* all of in[0] goes to out[0], which is in the other memory */
+    STEP_RESOLVE,  /* the elements of in[0] become late sizes */
+    STEP_CALL,     /* of a subgraph */
 };
 
 struct step {
@@ -96,6 +98,21 @@ struct step {
     const struct dim *rows; /* if packed, of one piece */
     struct multiple bucketed_rows; /* the same, on the device in a plan with bucket dimensions */
     const struct dim **sizes;
+    const struct late *late; /* if it starts a segment */
+};
+
+struct index_list {
+    size_t *at;
+    size_t count;
+};
+
+/* What can be worked out once some late sizes are known; see late.h. A plan's first segment has all
+ * that is known when it starts. */
+struct segment {
+    int number;
+    struct index_list slots;
+    struct index_list guards, outputs; /* of the contract */
+    const struct dim *cost;            /* of one piece, without the subgraphs that it calls */
 };
 
 struct plan {
@@ -107,9 +124,12 @@ struct plan {
     size_t buffer_count;
     struct slot *slots;
     size_t slot_count;
+    struct segment *segments; /* at least one, in order */
+    size_t segment_count;
+    const struct dim_table *dims;
     size_t input_count, output_count;
     int most_operands;      /* of any step */
-    const struct dim *cost; /* of one piece; see cost.h */
+    const struct dim *cost; /* of one piece, as far as it is known beforehand; see cost.h */
 
     /* If the device's steps can be recorded: which they are, and what all their sizes are multiples
      * of. The first bucket dimension counts tokens, or whatever most steps take as rows. */
@@ -127,13 +147,17 @@ MUST_CHECK enum status plan_lower(struct plan *plan, struct graph *graph, struct
 MUST_CHECK enum status plan_assign_slots(struct plan *plan, const struct dim_table *dims,
                                          struct error *err);
 
+MUST_CHECK enum status plan_fill_segments(struct plan *plan, const struct contract *contract,
+                                          struct error *err);
+
 /* Finds the bucket dimensions, if the plan can be recorded. */
 void plan_find_bucket_dims(struct plan *plan, struct dim_table *dims);
 
 /* Checks the buffer rule, for all sizes, and trusts nothing that the earlier stages worked out:
  *   - No step loads bytes that it also stores, unless it is in place and the views are identical.
  *   - Every reader of a range runs before its next writer, with a fence if on another stream.
- *   - Inputs and weights are never stored to, and state only by a step that updates it. */
+ *   - Inputs and weights are never stored to, and state only by a step that updates it.
+ *   - No step uses a late size before it is known, nor a slot that such a size lays out. */
 MUST_CHECK enum status plan_verify(const struct plan *plan, struct error *err);
 
 /* Prepares the kernels and moves the weights to where they are read. Each weight that is replaced
@@ -142,8 +166,12 @@ MUST_CHECK enum status plan_load(struct plan *plan, struct error *err);
 
 void plan_destroy(struct plan *plan);
 
-/* The workspace that one piece needs, given the values of the dims. Saturates. */
-int64_t plan_workspace_bytes(const struct plan *plan, const int64_t *values);
+/* The plan's first segment in which the dims of that number are known. */
+struct segment *plan_segment(const struct plan *plan, int number);
+
+/* The workspace that one piece needs for its slots, given the values of the dims. Saturates. */
+int64_t segment_workspace_bytes(const struct plan *plan, const struct segment *segment,
+                                const int64_t *values);
 
 const char *step_kernel_name(const struct step *step);
 const char *step_layout_name(const struct step *step);

@@ -1,7 +1,9 @@
 /* slots.c: lets scratch buffers whose lifetimes do not meet share memory.
  *
  * Which buffers share is decided once, for all sizes. Only the sizes of the slots are left to each
- * batch, so a guess at typical sizes affects how tight the result is, never whether it is right. */
+ * batch, so a guess at typical sizes affects how tight the result is, never whether it is right.
+ *
+ * A slot is laid out when its size is known, so only buffers of one segment share it. */
 #include <string.h>
 
 #include "base/macros.h"
@@ -29,8 +31,16 @@ struct planner {
     int64_t *typical_values;
     size_t *last_step; /* for each buffer */
     struct slot_state *states;
-    struct free_slots free[2]; /* by `on_device` */
+    struct free_slots (*free)[2]; /* by segment, and by `on_device` */
 };
+
+static struct free_slots *free_slots_for(const struct planner *planner,
+                                         const struct plan_buffer *buffer)
+{
+    const struct plan *plan = planner->plan;
+    size_t segment = (size_t)(plan_segment(plan, buffer->elements->segment) - plan->segments);
+    return &planner->free[segment][buffer->on_device];
+}
 
 static void find_last_steps(struct planner *planner)
 {
@@ -65,9 +75,8 @@ static size_t slot_to_overwrite(const struct planner *planner, size_t at)
 }
 
 /* The smallest that is large enough, or else the largest. */
-static size_t take_free_slot(struct planner *planner, bool on_device, int64_t size_bytes)
+static size_t take_free_slot(struct planner *planner, struct free_slots *list, int64_t size_bytes)
 {
-    struct free_slots *list = &planner->free[on_device];
     if (list->count == 0)
         return NO_SLOT;
 
@@ -92,7 +101,7 @@ static void release(struct planner *planner, size_t at, const struct plan_buffer
 
     struct slot_state *state = &planner->states[buffer->index];
     if (planner->plan->slots[buffer->index].buffers == buffer && !state->is_free) {
-        struct free_slots *list = &planner->free[buffer->on_device];
+        struct free_slots *list = free_slots_for(planner, buffer);
         list->indices[list->count++] = buffer->index;
         state->is_free = true;
     }
@@ -106,7 +115,7 @@ static void place(struct planner *planner, size_t at, struct plan_buffer *buffer
 
     size_t index = slot_to_overwrite(planner, at);
     if (index == NO_SLOT)
-        index = take_free_slot(planner, buffer->on_device, size_bytes);
+        index = take_free_slot(planner, free_slots_for(planner, buffer), size_bytes);
     if (index == NO_SLOT)
         index = plan->slot_count++;
 
@@ -137,6 +146,21 @@ static void assign(struct planner *planner, const struct dim_table *dims)
     }
 }
 
+/* Gives each list room for all the buffers that it serves. */
+static void divide_room(struct planner *planner, size_t *room)
+{
+    const struct plan *plan = planner->plan;
+    for (size_t i = 0; i < plan->buffer_count; i++)
+        free_slots_for(planner, plan->buffers[i])->count++;
+
+    for (size_t i = 0; i < 2 * plan->segment_count; i++) {
+        struct free_slots *list = &planner->free[i / 2][i % 2];
+        list->indices = room;
+        room += list->count;
+        list->count = 0;
+    }
+}
+
 enum status plan_assign_slots(struct plan *plan, const struct dim_table *dims, struct error *err)
 {
     struct arena arena = {0};
@@ -145,15 +169,17 @@ enum status plan_assign_slots(struct plan *plan, const struct dim_table *dims, s
         .typical_values = ARENA_NEW(&arena, int64_t, dims->count),
         .last_step = ARENA_NEW(&arena, size_t, plan->buffer_count),
         .states = ARENA_NEW(&arena, struct slot_state, plan->buffer_count),
-        .free = {{.indices = ARENA_NEW(&arena, size_t, plan->buffer_count)},
-                 {.indices = ARENA_NEW(&arena, size_t, plan->buffer_count)}},
+        .free = arena_calloc(&arena, plan->segment_count, sizeof *planner.free),
     };
+    size_t *room = ARENA_NEW(&arena, size_t, plan->buffer_count);
     plan->slots = ARENA_NEW(&plan->arena, struct slot, plan->buffer_count);
 
     bool has_memory = planner.typical_values && planner.last_step && planner.states &&
-                      planner.free[0].indices && planner.free[1].indices && plan->slots;
-    if (has_memory)
+                      planner.free && room && plan->slots;
+    if (has_memory) {
+        divide_room(&planner, room);
         assign(&planner, dims);
+    }
 
     arena_fini(&arena);
     return has_memory ? ST_OK : fail_no_memory(err);

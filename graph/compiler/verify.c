@@ -18,7 +18,8 @@ struct storage {
 struct verifier {
     const struct plan *plan;
     struct storage *places;
-    size_t epoch; /* counts fences */
+    size_t epoch;   /* counts fences */
+    size_t segment; /* the place of the current one among the plan's */
     struct error *err;
 };
 
@@ -44,6 +45,40 @@ static bool is_in_its_slot(const struct plan *plan, const struct plan_buffer *bu
            plan->slots[buffer->index].on_device == buffer->on_device;
 }
 
+/* What a subgraph has worked out is gone when it returns, and has a number between two of ours. */
+static bool is_known(const struct verifier *verifier, const struct dim *dim)
+{
+    const struct plan *plan = verifier->plan;
+    if (dim->segment <= plan->segments[0].number)
+        return true;
+
+    const struct segment *segment = plan_segment(plan, dim->segment);
+    return segment->number == dim->segment && segment <= &plan->segments[verifier->segment];
+}
+
+static enum status check_sizes(const struct verifier *verifier, const struct step *step,
+                               const struct operand *operand)
+{
+    const struct plan *plan = verifier->plan;
+    const struct plan_buffer *buffer = operand->buffer;
+    const struct view *view = &operand->view;
+
+    bool are_known = is_known(verifier, buffer->elements) && is_known(verifier, view->offset);
+    for (int i = 0; i < view->shape.rank; i++)
+        are_known &= is_known(verifier, view->shape.at[i]) && is_known(verifier, view->strides[i]);
+    for (int64_t i = 0; step->sizes && i < buffer->elements->low; i++)
+        are_known &= is_known(verifier, step->sizes[i]);
+    if (!are_known)
+        return violation(verifier, step, "uses '%s' before its sizes are known", buffer->name);
+
+    if (buffer->kind == BUFFER_SCRATCH &&
+        plan_segment(plan, buffer->elements->segment) !=
+            plan_segment(plan, plan->slots[buffer->index].buffers->elements->segment))
+        return violation(verifier, step, "uses '%s', whose slot is another segment's",
+                         buffer->name);
+    return ST_OK;
+}
+
 /* What holds for loads and stores alike. */
 static enum status check_access(struct verifier *verifier, const struct step *step,
                                 const struct operand *operand)
@@ -53,6 +88,7 @@ static enum status check_access(struct verifier *verifier, const struct step *st
         return violation(verifier, step, "reaches '%s', which is in another memory", buffer->name);
     if (buffer->kind == BUFFER_SCRATCH && !is_in_its_slot(verifier->plan, buffer))
         return violation(verifier, step, "uses '%s', which has no slot", buffer->name);
+    TRY(check_sizes(verifier, step, operand));
 
     if (view_is_constant(&operand->view) && dim_is_constant(buffer->elements)) {
         struct tensor view = {.dtype = DT_U8};
@@ -140,6 +176,10 @@ static enum status check_steps(struct verifier *verifier)
         for (int j = 0; j < step->in_count; j++)
             if (step->in[j].buffer)
                 TRY(check_load(verifier, step, &step->in[j]));
+
+        if (step->late && (++verifier->segment == plan->segment_count ||
+                           plan->segments[verifier->segment].number != step->late->segment))
+            return violation(verifier, step, "starts segment %d out of turn", step->late->segment);
         for (int j = 0; j < step->out_count; j++)
             if (step->out[j].buffer)
                 TRY(check_store(verifier, step, &step->out[j]));

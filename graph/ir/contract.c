@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/macros.h"
+
 /* No size is negative. */
 #define UNBOUND (-1)
 
@@ -30,8 +32,16 @@ enum status guard_fail(const struct guard *guard, const int64_t *values, struct 
         error_append(err, "%s %s is %s", i > 0 ? " and" : "", operand->name,
                      (values ? shape_text(&shape) : dims_text(&operand->shape)).text);
     }
-    error_append(err, "; %s", guard->rule);
+    error_append(err, "%s %s", guard->operands[0].name ? ";" : "", guard->rule);
     return ST_INVALID;
+}
+
+int64_t terminal_bytes(const struct terminal *terminal, const int64_t *values)
+{
+    int64_t size_bytes = (int64_t)dtype_size(terminal->dtype);
+    for (int axis = 0; axis < terminal->shape.rank; axis++)
+        size_bytes = saturating_mul(size_bytes, dim_value(terminal->shape.at[axis], values));
+    return size_bytes;
 }
 
 static size_t first_input_with(const struct contract *contract, const struct dim *symbol)
@@ -115,7 +125,8 @@ enum status contract_check(const struct contract *contract, const struct tensor 
     dim_table_evaluate(&contract->dims, values);
 
     for (size_t i = 0; i < contract->guard_count; i++)
-        if (dim_value(contract->guards[i].holds, values) == 0)
+        if (dim_value(contract->guards[i].holds, values) == 0 &&
+            contract->guards[i].holds->segment == 0)
             return guard_fail(&contract->guards[i], values, err);
     return ST_OK;
 }

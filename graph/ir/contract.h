@@ -1,7 +1,8 @@
 /* contract.h: what a graph takes and gives, and all that a request must satisfy to run on it.
  *
  * Shape inference leaves a guard wherever it cannot prove that shapes fit. A request that passes
- * contract_check() therefore fits every op, and kernels need not look.
+ * contract_check() therefore fits every op, and kernels need not look. A guard on a late size is
+ * checked once that is known.
  *
  * A contract grows while its graph is built and compiled, and is constant afterwards. */
 #pragma once
@@ -40,6 +41,9 @@ void contract_destroy(struct contract *contract);
 /* Checks the inputs, given in the contract's order, and fills in `values` for its dims. */
 MUST_CHECK enum status contract_check(const struct contract *contract, const struct tensor *inputs,
                                       int64_t *values, struct error *err);
+
+/* Saturates. */
+int64_t terminal_bytes(const struct terminal *terminal, const int64_t *values);
 
 /* Words a guard that does not hold. With no `values`, sizes go by their names. */
 MUST_CHECK enum status guard_fail(const struct guard *guard, const int64_t *values,

@@ -1,5 +1,6 @@
 #include "graph/ir/dim.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/macros.h"
@@ -73,6 +74,15 @@ static bool add_variable(struct dim_table *table, struct dim *dim)
     dim->has_first |= dim->index == 0;
     variables[dim->index] = dim;
     table->variables = variables;
+
+    if (dim->segment > 0) {
+        struct dim_list *list = &table->late[dim->segment - 1];
+        if (list->last)
+            list->last->next_in_segment = dim;
+        else
+            list->first = dim;
+        list->last = dim;
+    }
     return true;
 }
 
@@ -113,6 +123,32 @@ const struct dim *dim_element_symbol(struct dim_table *table, const char *name)
                                        .has_elements = true});
 }
 
+int dim_table_add_segment(struct dim_table *table)
+{
+    struct dim_list *late = arena_grow(table->arena, table->late, table->late_count, sizeof *late);
+    if (!late) {
+        table->failed = true;
+        return 0;
+    }
+
+    table->late = late;
+    return (int)++table->late_count;
+}
+
+const struct dim *dim_late_symbol(struct dim_table *table, struct dim draft)
+{
+    char name[32];
+    snprintf(name, sizeof name, "late%zu", ++table->late_symbol_count);
+    draft.kind = DIM_SYMBOL;
+    draft.name = name;
+
+    struct dim *dim = copy_dim(table->arena, &draft);
+    if (dim && add_variable(table, dim))
+        return dim;
+    table->failed = true;
+    return &dim_zero;
+}
+
 static const struct dim *operation(struct dim_table *table, enum dim_kind kind, const struct dim *a,
                                    const struct dim *b, struct dim_range bounds)
 {
@@ -124,6 +160,7 @@ static const struct dim *operation(struct dim_table *table, enum dim_kind kind, 
                                        .high = bounds.high,
                                        .has_first = a->has_first || b->has_first,
                                        .has_elements = a->has_elements || b->has_elements,
+                                       .segment = MAX(a->segment, b->segment),
                                        .a = a,
                                        .b = b});
 }
@@ -176,6 +213,7 @@ static const struct dim *from_polynomial(struct dim_table *table, const struct p
             product = multiply_bounds(product, bounds_of(term->factors[i]));
             draft.has_first |= term->factors[i]->has_first;
             draft.has_elements |= term->factors[i]->has_elements;
+            draft.segment = MAX(draft.segment, term->factors[i]->segment);
         }
         total = add_bounds(total, product);
     }
@@ -435,14 +473,29 @@ static int64_t evaluate_operation(enum dim_kind kind, int64_t a, int64_t b)
     }
 }
 
+static inline void evaluate(const struct dim *dim, int64_t *values)
+{
+    if (dim->kind == DIM_POLYNOMIAL)
+        values[dim->index] = evaluate_polynomial(dim, values);
+    else if (dim->kind != DIM_SYMBOL)
+        values[dim->index] =
+            evaluate_operation(dim->kind, dim_value(dim->a, values), dim_value(dim->b, values));
+}
+
 void dim_table_evaluate(const struct dim_table *table, int64_t *values)
 {
-    for (size_t i = 0; i < table->count; i++) {
-        const struct dim *dim = table->variables[i];
-        if (dim->kind == DIM_POLYNOMIAL)
-            values[i] = evaluate_polynomial(dim, values);
-        else if (dim->kind != DIM_SYMBOL)
-            values[i] =
-                evaluate_operation(dim->kind, dim_value(dim->a, values), dim_value(dim->b, values));
-    }
+    for (size_t i = 0; i < table->count; i++)
+        evaluate(table->variables[i], values);
+}
+
+void dim_table_evaluate_segment(const struct dim_table *table, int segment, int64_t *values)
+{
+    for (const struct dim *dim = table->late[segment - 1].first; dim; dim = dim->next_in_segment)
+        evaluate(dim, values);
+}
+
+void dim_table_clear_segment(const struct dim_table *table, int segment, int64_t *values)
+{
+    for (const struct dim *dim = table->late[segment - 1].first; dim; dim = dim->next_in_segment)
+        values[dim->index] = 0;
 }

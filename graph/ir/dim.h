@@ -34,11 +34,18 @@ struct dim {
     int64_t low, high; /* its bounds; a constant's value is both */
     size_t index;      /* its place among the table's variables, unless it is a constant */
     bool has_first;    /* depends on the table's first symbol */
-    bool has_elements; /* depends on an element of an input, and not only on shapes */
-    const char *name;  /* of a symbol */
+    bool has_elements; /* depends on an element of a tensor, and not only on shapes */
+    int segment;       /* the last whose late sizes it depends on, or 0; see late.h */
+    const struct dim *next_in_segment;
+    const char *name; /* of a symbol */
     const struct dim *a, *b;
     const struct term *terms;
     size_t term_count;
+};
+
+/* The variables of one segment, in the table's order. */
+struct dim_list {
+    struct dim *first, *last;
 };
 
 struct dim_table {
@@ -46,6 +53,8 @@ struct dim_table {
     struct table interned;
     const struct dim **variables; /* each comes after those that it depends on */
     size_t count;
+    struct dim_list *late; /* for segment 1 and each after it */
+    size_t late_count, late_symbol_count;
     bool failed;
 };
 
@@ -63,6 +72,12 @@ const struct dim *dim_constant(struct dim_table *table, int64_t value);
 const struct dim *dim_size_symbol(struct dim_table *table, const char *name, int64_t high);
 const struct dim *dim_element_symbol(struct dim_table *table, const char *name);
 
+/* Returns the number of a new segment. */
+int dim_table_add_segment(struct dim_table *table);
+
+/* A symbol unlike any other, with the draft's segment, bounds and `has_elements`. */
+const struct dim *dim_late_symbol(struct dim_table *table, struct dim draft);
+
 typedef const struct dim *dim_operation(struct dim_table *table, const struct dim *a,
                                         const struct dim *b);
 
@@ -78,6 +93,10 @@ const struct dim *dim_select(struct dim_table *table, const struct dim *conditio
 
 /* `values` has an entry for each variable. Given those of the symbols, this fills in the rest. */
 void dim_table_evaluate(const struct dim_table *table, int64_t *values);
+
+/* The same for the dims of one segment, from 1 on. The second makes them all 0. */
+void dim_table_evaluate_segment(const struct dim_table *table, int segment, int64_t *values);
+void dim_table_clear_segment(const struct dim_table *table, int segment, int64_t *values);
 
 static inline int64_t dim_value(const struct dim *dim, const int64_t *values)
 {

@@ -40,6 +40,8 @@ static void run_reference(struct graph *graph, const struct folding *folding)
 
     if (status != ST_OK)
         graph_fail(graph, status, "%s", cause.text);
+    else if (fault.raised && *fault.reason)
+        graph_fail(graph, ST_INVALID, "%.*s", (int)sizeof fault.reason, fault.reason);
     else if (fault.raised)
         graph_fail(graph, ST_INVALID, "the constant index %lld is out of range for a size of %lld",
                    (long long)fault.index, (long long)fault.limit);
@@ -70,6 +72,7 @@ static struct value *compute(struct graph *graph, const struct folding *folding,
 
 bool fold_afford(struct graph *graph, int64_t elements, int64_t flops)
 {
+    graph = graph_outermost(graph);
     int64_t earned = ELEMENTS_PER_WEIGHT * graph->weight_elements;
     if (elements > FREE_ELEMENTS + earned - graph->folded_elements ||
         flops > FREE_FLOPS + earned - graph->folded_flops)
@@ -161,6 +164,8 @@ static struct value *fold_constants(struct graph *graph, const struct node *node
             continue;
         if (!joins && !is_cast(node) && !has_operand(node->op->widened_inputs, i))
             graph_widen(graph, node->in[i]);
+        if (node->op->needs_dense_inputs && !view_is_dense(graph->dims, node->in[i]->view))
+            return NULL;
         folding.in[i] = value_tensor(node->in[i]);
     }
 
@@ -268,7 +273,8 @@ struct value *fold(struct graph *graph, struct node *node)
 {
     const struct op *op = node->op;
     int64_t elements = value_elements(node->out[0]);
-    if (elements < 0 || node->optional_outputs || node->takes_request_attrs || op->is_random)
+    if (elements < 0 || node->optional_outputs || node->takes_request_attrs || op->is_random ||
+        op->starts_segment)
         return NULL;
 
     bool are_constants = node->in[0]->kind == VALUE_CONSTANT;

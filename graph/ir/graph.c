@@ -32,6 +32,10 @@ void graph_destroy(struct graph *graph)
     if (!graph)
         return;
 
+    for (struct graph *inner = graph->subgraphs, *next; inner; inner = next) {
+        next = inner->next_sibling;
+        graph_destroy(inner);
+    }
     for (size_t i = 0; i < graph->source_count; i++)
         blob_release(&graph->sources[i]->blob);
     contract_destroy(graph->contract);
@@ -200,7 +204,8 @@ struct value *graph_input(struct graph *graph, const char *name, enum dtype dtyp
     if (!input)
         return &graph->dummy;
     value->name = input->name;
-    value->contents = input->elements = name_elements(graph, value);
+    if (!graph->outer)
+        value->contents = input->elements = name_elements(graph, value);
     return value;
 }
 
@@ -416,7 +421,7 @@ static bool is_needed(const struct node *node)
     for (int i = 0; i < node->out_count; i++)
         if (node->out[i] && node->out[i]->uses > 0)
             return true;
-    return node->op->updates_state;
+    return node->op->updates_state || node->op->starts_segment;
 }
 
 static void count_uses(struct graph *graph)

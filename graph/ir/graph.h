@@ -42,6 +42,7 @@ struct value {
     const struct view *view;
     enum dtype stored_dtype;     /* of the blob: `dtype`, or for an FP32 value also FP16 or BF16 */
     const struct dim **contents; /* its elements, if they are few and can be told before it runs */
+    struct value *resolved;      /* or else a value with them as late sizes; see late.h */
 
     /* As of the last graph_sweep(). Being an output counts as a use, but has no reader. */
     int uses;
@@ -56,6 +57,7 @@ union node_attrs {
     struct {
         int64_t axis, step;
     } slice;
+    struct late *late; /* if the op starts a segment */
 };
 
 /* A node that is not in a graph yet is a draft. Write one as {.op = &op_x, NODE_INPUTS(a, b)}, or
@@ -94,7 +96,7 @@ struct size_limit {
 struct graph {
     struct arena arena;
     struct contract *contract; /* the program that is compiled from the graph takes it */
-    struct dim_table *dims;    /* the contract's */
+    struct dim_table *dims;    /* the outermost contract's */
     enum precision precision;  /* what the passes bring it to */
     bool has_state;            /* which is in host memory, so all of its steps run on the host */
     const char *scope;         /* names the nodes that are added, and their errors */
@@ -111,6 +113,14 @@ struct graph {
     size_t limit_count;
     bool has_new_limits;
     int64_t weight_elements, folded_elements, folded_flops; /* so far, to bound the folding */
+    int64_t packed_elements;                                /* by its subgraphs' plans */
+
+    /* See subgraph.h. The outermost graph keeps the counts above for them all. */
+    struct graph *outer, *subgraphs, *next_sibling;
+    int first_segment, carried_count;
+    const struct dim *trip;
+    struct argument **arguments; /* for each input */
+    struct table captures;
 
     enum status status;
     struct error error;
@@ -124,6 +134,13 @@ struct graph {
  * with `has_new_limits`, building it again with it as `earlier` gives simpler shapes. */
 struct graph *graph_create(const struct graph *earlier);
 void graph_destroy(struct graph *graph);
+
+static inline struct graph *graph_outermost(struct graph *graph)
+{
+    while (graph->outer)
+        graph = graph->outer;
+    return graph;
+}
 
 /* Records a failure, prefixed with the scope, unless there is one already. Returns the dummy. */
 struct value *graph_fail(struct graph *graph, enum status status, const char *format, ...)

@@ -74,7 +74,8 @@ void require_vector(struct graph *graph, const struct value *owner, const struct
 static bool learn_limit(struct graph *graph, const struct dim *symbol, const struct dim *clipped)
 {
     if (symbol->kind != DIM_SYMBOL || clipped->kind != DIM_MIN || clipped->a != symbol ||
-        !dim_is_constant(clipped->b) || clipped->b->low <= 1 || symbol->has_elements)
+        !dim_is_constant(clipped->b) || clipped->b->low <= 1 || symbol->has_elements ||
+        symbol->segment > 0)
         return false;
 
     graph_limit(graph, symbol->name, clipped->b->low);

@@ -79,6 +79,7 @@ struct op {
     bool broadcasts;          /* an input's axis of size 1 stands for any size */
     bool in_place;            /* its output may be one of its inputs */
     bool updates_state;       /* its output is its first input, a graph_state(), changed */
+    bool starts_segment;      /* the runner computes it, and no kernel; see late.h */
     bool is_random;           /* each call draws anew, so it is not folded, nor a request cut */
     bool may_fault;           /* an input's values can be wrong, so it runs per item */
     bool needs_packing;       /* worth a copy of its input to run once over all rows */

@@ -175,7 +175,7 @@ struct value *graph_constant(struct graph *graph, enum dtype dtype, const struct
     if (!blob)
         return graph_fail(graph, ST_UNAVAILABLE, "out of memory");
 
-    graph->weight_elements += shape_elements(shape);
+    graph_outermost(graph)->weight_elements += shape_elements(shape);
     struct dims dims = dims_from_shape(graph->dims, shape);
     struct view view = view_dense(graph->dims, &dims);
     return graph_constant_view(graph, dtype, &view, blob);

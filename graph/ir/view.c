@@ -19,6 +19,15 @@ bool dims_equal(const struct dims *a, const struct dims *b)
     return a->rank == b->rank && memcmp(a->at, b->at, (size_t)a->rank * sizeof *a->at) == 0;
 }
 
+int dims_segment(const struct dims *dims)
+{
+    int segment = 0;
+    for (int i = 0; i < dims->rank; i++)
+        if (dims->at[i]->segment > segment)
+            segment = dims->at[i]->segment;
+    return segment;
+}
+
 bool dims_are_constant(const struct dims *dims)
 {
     for (int i = 0; i < dims->rank; i++)

@@ -20,6 +20,9 @@ struct dims dims_from_shape(struct dim_table *table, const struct shape *shape);
 bool dims_equal(const struct dims *a, const struct dims *b);
 bool dims_are_constant(const struct dims *dims);
 
+/* The segment from which on they are all known. */
+int dims_segment(const struct dims *dims);
+
 /* Counted from the end: axis -1 is the last. Axes before the first have size 1. */
 static inline const struct dim *dims_from_end(const struct dims *dims, int axis)
 {

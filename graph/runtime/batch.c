@@ -68,11 +68,69 @@ struct batch_memory batch_memory_for(struct device *device, struct device *host)
     };
 }
 
-void batch_memory_fini(struct batch_memory *memory)
+static void release_regions(struct batch_memory *memory)
 {
     region_release(&memory->tables);
     region_release(&memory->workspaces[false]);
     region_release(&memory->workspaces[true]);
+}
+
+static void release_stack(struct batch_memory *memory)
+{
+    for (struct batch_memory *next; (next = memory->next); free(next)) {
+        release_regions(next);
+        memory->next = next->next;
+    }
+}
+
+void batch_memory_fini(struct batch_memory *memory)
+{
+    release_regions(memory);
+    release_stack(memory);
+}
+
+void batch_memory_trim(struct batch_memory *memory)
+{
+    size_t total_bytes = 0;
+    for (const struct batch_memory *at = memory->next; at; at = at->next)
+        total_bytes += at->tables.capacity_bytes + at->workspaces[false].capacity_bytes +
+                       at->workspaces[true].capacity_bytes;
+    if (total_bytes > ALWAYS_KEPT_BYTES)
+        release_stack(memory);
+}
+
+static enum status provide_next(struct batch_memory *memory, struct error *err)
+{
+    if (memory->next)
+        return ST_OK;
+    if (!(memory->next = malloc(sizeof *memory->next)))
+        return fail_no_memory(err);
+
+    *memory->next = batch_memory_for(memory->workspaces[true].device, memory->tables.device);
+    return ST_OK;
+}
+
+/* Beginning a batch */
+
+enum status batch_find_plan(struct batch *batch, struct error *err)
+{
+    const struct device *device = batch->memory->workspaces[true].device;
+    batch->plan = program_plan(batch->program, device);
+    return batch->plan ? ST_OK : fail(err, ST_UNAVAILABLE, "%s is lost", device->name);
+}
+
+enum status batch_init_inner(struct batch *batch, struct batch *caller,
+                             const struct program *program, struct piece *pieces, struct error *err)
+{
+    TRY(provide_next(caller->last_memory, err));
+    *batch = (struct batch){
+        .runner = caller->runner,
+        .memory = caller->last_memory->next,
+        .program = program,
+        .pieces = pieces,
+        .held_bytes = caller->held_bytes,
+    };
+    return batch_find_plan(batch, err);
 }
 
 /* Laying out a batch */
@@ -87,7 +145,7 @@ enum status batch_evaluate(struct batch *batch, struct error *err)
     size_t values_at = take(&used, count * sizeof *batch->values);
     size_t own_values_at = take(&used, count * dim_count * sizeof(int64_t));
     size_t starts_at = take(&used, plan->buffer_count * (count + 1) * sizeof *batch->starts);
-    size_t slots_at = take(&used, plan->slot_count * sizeof *batch->slot_offsets);
+    size_t slots_at = take(&used, plan->slot_count * sizeof *batch->slots);
     size_t owners_at = take(&used, count * sizeof *batch->owners);
     size_t calls_at = take(&used, count * sizeof *batch->calls);
     size_t operands_at = take(&used, count * (size_t)plan->most_operands * sizeof *batch->operands);
@@ -97,7 +155,7 @@ enum status batch_evaluate(struct batch *batch, struct error *err)
     char *tables = batch->memory->tables.data;
     batch->values = (const int64_t **)(tables + values_at);
     batch->starts = (int64_t *)(tables + starts_at);
-    batch->slot_offsets = (size_t *)(tables + slots_at);
+    batch->slots = (struct slot_place *)(tables + slots_at);
     batch->owners = (size_t *)(tables + owners_at);
     batch->calls = (struct call *)(tables + calls_at);
     batch->operands = (struct tensor *)(tables + operands_at);
@@ -114,11 +172,17 @@ enum status batch_evaluate(struct batch *batch, struct error *err)
     return ST_OK;
 }
 
+/* A size can be negative where its guard has to wait for a late one. The piece will fail then. */
+static int64_t piece_size(const struct batch *batch, const struct dim *dim, size_t at)
+{
+    return MAX(dim_value(dim, batch->values[at]), 0);
+}
+
 int64_t batch_total(const struct batch *batch, const struct dim *dim)
 {
     int64_t total = 0;
     for (size_t i = 0; i < batch->count; i++)
-        total = saturating_add(total, dim_value(dim, batch->values[i]));
+        total = saturating_add(total, piece_size(batch, dim, i));
     return total;
 }
 
@@ -139,7 +203,7 @@ static int64_t *starts_of(const struct batch *batch, const struct plan_buffer *b
 }
 
 /* Puts the pieces end to end in each of the slot's buffers, and returns the slot's size. Each
- * piece's workspace was checked against the limit when it was bound, so nothing overflows. */
+ * piece's workspace was checked against the limit by now, so nothing overflows. */
 static size_t lay_out_slot(struct batch *batch, const struct slot *slot)
 {
     size_t largest = 0;
@@ -147,41 +211,67 @@ static size_t lay_out_slot(struct batch *batch, const struct slot *slot)
         int64_t *starts = starts_of(batch, buffer);
         starts[0] = 0;
         for (size_t i = 0; i < batch->count; i++)
-            starts[i + 1] = starts[i] + dim_value(buffer->elements, batch->values[i]);
+            starts[i + 1] = starts[i] + piece_size(batch, buffer->elements, i);
         largest = MAX(largest, (size_t)batch_elements(batch, buffer) * dtype_size(buffer->dtype));
     }
     return largest;
 }
 
+/* Gives the segment's slots their places in the memory, and counts its bytes by `on_device`. */
+static void place_slots(struct batch *batch, const struct segment *segment,
+                        struct batch_memory *memory, size_t *used)
+{
+    for (size_t i = 0; i < segment->slots.count; i++) {
+        size_t index = segment->slots.at[i];
+        bool on_device = batch->plan->slots[index].on_device;
+        size_t size_bytes = lay_out_slot(batch, &batch->plan->slots[index]);
+        batch->slots[index] = (struct slot_place){
+            &memory->workspaces[on_device],
+            take(&used[on_device],
+                 on_device ? ROUND_UP(size_bytes, DEVICE_SLOT_ALIGNMENT_BYTES) : size_bytes)};
+    }
+    batch->last_memory = memory;
+}
+
+static enum status fit_workspaces(struct batch *batch, const size_t *used, struct error *err)
+{
+    struct batch_memory *memory = batch->last_memory;
+    for (int i = 0; i < (batch->plan->device->is_host ? 1 : 2); i++) {
+        if (region_serves(&memory->workspaces[i], used[i]))
+            continue;
+        memory->moves++;
+        TRY(region_replace(&memory->workspaces[i], used[i], err));
+    }
+    return ST_OK;
+}
+
 enum status batch_lay_out(struct batch *batch, struct error *err)
 {
     const struct plan *plan = batch->plan;
-    struct region *workspaces = batch->memory->workspaces;
-
     size_t fault_bytes = 0;
     for (size_t i = 0; i < plan->step_count; i++)
         fault_bytes += plan->steps[i]->may_fault * batch->count * sizeof *batch->faults;
 
     /* The faults come last, since their number must not move a slot that a recording knows. */
     size_t used[2] = {0};
-    for (size_t i = 0; i < plan->slot_count; i++) {
-        bool on_device = plan->slots[i].on_device;
-        size_t size_bytes = lay_out_slot(batch, &plan->slots[i]);
-        batch->slot_offsets[i] =
-            take(&used[on_device],
-                 on_device ? ROUND_UP(size_bytes, DEVICE_SLOT_ALIGNMENT_BYTES) : size_bytes);
-    }
+    place_slots(batch, &plan->segments[0], batch->memory, used);
     size_t faults_at = take(&used[false], fault_bytes);
+    TRY(fit_workspaces(batch, used, err));
 
-    for (int i = 0; i < (plan->device->is_host ? 1 : 2); i++) {
-        if (region_serves(&workspaces[i], used[i]))
-            continue;
-        batch->memory->moves++;
-        TRY(region_replace(&workspaces[i], used[i], err));
-    }
-
-    batch->faults = memset(workspaces[false].data + faults_at, 0, fault_bytes);
+    batch->faults = memset(batch->memory->workspaces[false].data + faults_at, 0, fault_bytes);
     return ST_OK;
+}
+
+enum status batch_lay_out_segment(struct batch *batch, const struct segment *segment,
+                                  struct error *err)
+{
+    if (segment->slots.count == 0)
+        return ST_OK;
+
+    size_t used[2] = {0};
+    TRY(provide_next(batch->last_memory, err));
+    place_slots(batch, segment, batch->last_memory->next, used);
+    return fit_workspaces(batch, used, err);
 }
 
 /* Binding operands */
@@ -197,9 +287,11 @@ char *batch_piece_data(const struct batch *batch, const struct plan_buffer *buff
     size_t size = dtype_size(buffer->dtype);
     if (buffer->kind == BUFFER_CONSTANT)
         return buffer->data;
-    if (buffer->kind == BUFFER_SCRATCH)
-        return batch->memory->workspaces[buffer->on_device].data +
-               batch->slot_offsets[buffer->index] + (size_t)starts_of(batch, buffer)[at] * size;
+    if (buffer->kind == BUFFER_SCRATCH) {
+        const struct slot_place *slot = &batch->slots[buffer->index];
+        return slot->workspace->data + slot->offset_bytes +
+               (size_t)starts_of(batch, buffer)[at] * size;
+    }
 
     const struct piece *piece = &batch->pieces[at];
     const struct task *task = piece->task;
@@ -247,6 +339,13 @@ static enum status bind_operand(const struct batch *batch, const struct step *st
     tensor->data = data ? data + (size_t)offset * size : NULL;
     tensor->size_bytes = (size_t)MAX(elements - offset, 0) * size;
     return ST_OK;
+}
+
+enum status batch_bind_operand(const struct batch *batch, const struct step *step,
+                               const struct operand *operand, size_t at, struct tensor *tensor,
+                               struct error *err)
+{
+    return bind_operand(batch, step, operand, at, 0, tensor, err);
 }
 
 enum status batch_add_call(struct batch *batch, const struct step *step, size_t at, int64_t rows,

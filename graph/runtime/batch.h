@@ -17,6 +17,14 @@ struct batch_memory {
     struct region tables;        /* the arrays of `struct batch` */
     struct region workspaces[2]; /* by `on_device` */
     uint64_t moves;              /* how often a workspace has been replaced */
+
+    /* A stack: each further segment takes the next, and so does a subgraph while it runs. */
+    struct batch_memory *next;
+};
+
+struct slot_place {
+    const struct region *workspace;
+    size_t offset_bytes;
 };
 
 struct batch {
@@ -32,7 +40,10 @@ struct batch {
 
     const int64_t **values; /* [piece]: of the program's dims */
     int64_t *starts;        /* [buffer][piece + 1]: in elements, within a scratch buffer */
-    size_t *slot_offsets;   /* [slot]: in bytes, within its workspace */
+    struct slot_place *slots;
+
+    struct batch_memory *last_memory; /* that it has laid out */
+    int64_t held_bytes;               /* by its pieces' `used`, and by the batches that call it */
 
     struct launch launch;    /* of the step that is running */
     struct call *calls;      /* the launch's */
@@ -47,10 +58,25 @@ struct batch {
 struct batch_memory batch_memory_for(struct device *device, struct device *host);
 void batch_memory_fini(struct batch_memory *memory);
 
+/* Between batches: frees what late sizes took, if that is much. */
+void batch_memory_trim(struct batch_memory *memory);
+
+/* Sets `plan`, for the device of the batch's memory. */
+MUST_CHECK enum status batch_find_plan(struct batch *batch, struct error *err);
+
+/* A batch of one of the caller's subgraphs, with no pieces yet. */
+MUST_CHECK enum status batch_init_inner(struct batch *batch, struct batch *caller,
+                                        const struct program *program, struct piece *pieces,
+                                        struct error *err);
+
 /* The first works out each piece's sizes. The second works out every offset, and grows the memory
  * to fit. */
 MUST_CHECK enum status batch_evaluate(struct batch *batch, struct error *err);
 MUST_CHECK enum status batch_lay_out(struct batch *batch, struct error *err);
+
+/* The same for a later segment, once its dims have their values. */
+MUST_CHECK enum status batch_lay_out_segment(struct batch *batch, const struct segment *segment,
+                                             struct error *err);
 
 /* The sum of a dim over the pieces. Saturates. */
 int64_t batch_total(const struct batch *batch, const struct dim *dim);
@@ -63,6 +89,11 @@ char *batch_piece_data(const struct batch *batch, const struct plan_buffer *buff
 
 /* The elements of all pieces in a scratch buffer, with any filler. */
 int64_t batch_elements(const struct batch *batch, const struct plan_buffer *buffer);
+
+/* The tensor that an operand of a per-item step is for piece `at`. */
+MUST_CHECK enum status batch_bind_operand(const struct batch *batch, const struct step *step,
+                                          const struct operand *operand, size_t at,
+                                          struct tensor *tensor, struct error *err);
 
 /* Adds to the launch the call for piece `at`, unless that is empty. For a packed step, `at` is 0
  * and `rows` counts those of all pieces. */

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "graph/runtime/buckets.h"
+#include "graph/runtime/segments.h"
 
 struct runner {
     struct device *device;
@@ -194,9 +195,8 @@ static bool is_still_wanted(struct batch *batch)
 static enum status run_step(struct batch *batch, const struct step *step, struct error *err)
 {
     static enum status (*const run[])(struct batch *, const struct step *, struct error *) = {
-        [STEP_KERNEL] = run_kernel,
-        [STEP_SIZES] = run_sizes,
-        [STEP_TRANSFER] = run_transfer,
+        [STEP_KERNEL] = run_kernel,   [STEP_SIZES] = run_sizes, [STEP_TRANSFER] = run_transfer,
+        [STEP_RESOLVE] = run_resolve, [STEP_CALL] = run_call,
     };
 
     const struct runner *runner = batch->runner;
@@ -288,6 +288,12 @@ static enum status run_steps(struct batch *batch, struct bucket *bucket, size_t 
         if (step->needs_fence)
             TRY(batch->runner->device->ops->stream_wait(batch->runner->stream, err));
 
+        /* The step before may have been left unfinished, or have found bad data on the device. */
+        if (step->late) {
+            collect_faults(batch, *done);
+            is_still_wanted(batch);
+        }
+
         TRY(run_step(batch, step, err));
         ++*done;
         if (step->device->is_host)
@@ -313,22 +319,8 @@ static enum status lay_out(struct batch *batch, struct bucket **bucket, struct e
     return batch_lay_out(batch, err);
 }
 
-/* A program has no plan for a device that was lost before it was compiled. */
-static enum status find_plan(struct batch *batch, struct error *err)
+enum status run_planned_batch(struct batch *batch, struct error *err)
 {
-    const struct device *device = batch->runner->device;
-    for (size_t i = 0; i < batch->program->plan_count; i++) {
-        batch->plan = &batch->program->plans[i];
-        if (batch->plan->device == device)
-            return ST_OK;
-    }
-    return fail(err, ST_UNAVAILABLE, "%s is lost", device->name);
-}
-
-static enum status run_batch(struct batch *batch, struct error *err)
-{
-    TRY(find_plan(batch, err));
-
     struct bucket *bucket;
     size_t done = 0;
     enum status status = lay_out(batch, &bucket, err);
@@ -350,6 +342,17 @@ static enum status run_batch(struct batch *batch, struct error *err)
 
     collect_faults(batch, done);
     return ST_OK;
+}
+
+static enum status run_batch(struct batch *batch, struct error *err)
+{
+    TRY(batch_find_plan(batch, err));
+    if (batch->plan->segment_count > 1)
+        segments_begin(batch);
+
+    enum status status = run_planned_batch(batch, err);
+    batch_memory_trim(batch->memory);
+    return status;
 }
 
 /* Memory that runs out is worth a retry, unless one item needs more than there is. */
@@ -395,4 +398,8 @@ void runner_run(struct runner *runner, struct piece *pieces, size_t count)
                 blame_size(runner->device, &pieces[i]);
         }
     }
+
+    for (size_t i = 0; i < count && count > 1; i++)
+        if (pieces[i].status == ST_WOULD_BLOCK)
+            runner_run(runner, &pieces[i], 1);
 }

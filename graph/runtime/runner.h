@@ -1,7 +1,7 @@
 /* runner.h: runs batches on one stream of one device.
  *
  * For a batch, the runner works out sizes and addresses and launches the plan's steps. It looks
- * nothing up and, once its memory has grown to fit, allocates nothing.
+ * nothing up and, once its memory has grown to fit, allocates nothing but for late sizes.
  * On a GPU, it replays small batches as recordings: see buckets.h.
  *
  * One thread uses a runner. */
@@ -20,6 +20,11 @@ struct piece {
     const struct task *task;
     int64_t first_item, item_count;
     const atomic_bool *abandoned; /* optional: once set, nobody wants the result */
+
+    /* The runner's count toward the task's limits, in a plan with late sizes. */
+    struct piece_usage {
+        int64_t held_bytes, cost, trips;
+    } used;
 
     enum status status;
     struct error error;
@@ -40,5 +45,6 @@ void runner_set_yield(struct runner *runner, struct yield *yield);
 
 /* Computes the pieces, which share a program that is placed on the runner's device, and sets each
  * one's outcome. A piece's bad data fails that piece alone. The run stops early once
- * every piece has failed or been abandoned. */
+ * every piece has failed or been abandoned. Pieces whose late sizes do not fit the workspace
+ * together are computed one after another. */
 void runner_run(struct runner *runner, struct piece *pieces, size_t count);

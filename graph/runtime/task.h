@@ -4,11 +4,14 @@
 #include "base/tensor.h"
 #include "kernels/ops.h"
 
+struct arena;
 struct program;
 
 struct task_limits {
     size_t output_bytes;    /* for one request */
     size_t workspace_bytes; /* for one batch */
+    int64_t item_cost;      /* with its late sizes; 0: no limit */
+    int64_t loop_trips;     /* for one request, in all its loops; 0: no limit */
 };
 
 /* All that it points to is in the request's arena, except the program, which it retains. */
@@ -18,6 +21,11 @@ struct task {
     struct tensor *outputs;  /* likewise: allocated when bound, and written by the run */
     int64_t *symbols;        /* this request's values for the program's named dimensions */
     union op_attrs attrs;    /* for a node that takes its attributes from the request */
+    struct task_limits limits;
+
+    /* Optional, set before it is bound: where the run may allocate the outputs whose sizes are
+     * late. Nothing else may use it meanwhile. */
+    struct arena *arena;
 
     /* An item is a slice of the leading axis if the slices are independent, else the request. */
     int64_t item_count; /* at least 1 */

@@ -179,6 +179,7 @@ static size_t list_kernels(struct kernel *table, unsigned features)
     count = append(table, count, &embedding_kernel, 1);
     count = append(table, count, &embedding_bag_kernel, 1);
     count = append(table, count, &relative_attention_kernel, 1);
+    count = append(table, count, &suppress_boxes_kernel, 1);
     count = append(table, count, &widening_gather_kernel, 1);
     return count;
 }

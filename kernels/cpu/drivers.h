@@ -55,7 +55,7 @@ enum status matmul_run(const struct isa *isa, const struct launch *launch, struc
 
 /* One for all instruction sets: it uses the device's best. */
 extern const struct kernel dft_kernel, embedding_kernel, embedding_bag_kernel,
-    relative_attention_kernel, widening_gather_kernel;
+    relative_attention_kernel, suppress_boxes_kernel, widening_gather_kernel;
 
 /* A driver's functions take the instruction set, and a kernel's do not. */
 #define BIND_PREPARE(isa, driver)                                                            \

@@ -17,11 +17,13 @@
     X(concat)                \
     X(conv)                  \
     X(conv_transpose)        \
+    X(count_true)            \
     X(cumsum)                \
     X(dft)                   \
     X(elementwise)           \
     X(embedding)             \
     X(embedding_bag)         \
+    X(find_true)             \
     X(gather)                \
     X(gather_elements)       \
     X(gather_nd)             \
@@ -43,6 +45,8 @@
     X(scatter_elements)      \
     X(scatter_nd)            \
     X(softmax)               \
+    X(sort_rows)             \
+    X(suppress_boxes)        \
     X(top_k)
 
 /* Declares reference_attention(), and so on. */

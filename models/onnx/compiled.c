@@ -24,6 +24,15 @@ static enum status make_tasks(struct binding *binding, struct error *err)
                     err);
 }
 
+static enum status take_late_outputs(struct binding *binding, struct error *err)
+{
+    (void)err;
+    const struct program *program = ((const struct compiled_model *)binding->cursor.model)->program;
+    if (program->plans[0].segment_count > 1)
+        stage_take_outputs(binding, program);
+    return ST_OK;
+}
+
 static enum status check_range(struct binding *binding, struct error *err)
 {
     if (binding->cursor.model->config.precision != PRECISION_F16)
@@ -37,7 +46,7 @@ static enum status check_range(struct binding *binding, struct error *err)
 }
 
 static const struct stage stages[] = {
-    {.run = make_tasks}, {.is_graph = true}, {.run = check_range}, {0}};
+    {.run = make_tasks}, {.is_graph = true}, {.run = take_late_outputs}, {.run = check_range}, {0}};
 
 static struct program *compiled_program(struct model *model)
 {

@@ -10,6 +10,7 @@ const struct onnx_family onnx_families[] = {
     {"Reductions", "", onnx_reduce_ops},
     {"Shapes and constants", "", onnx_shape_ops},
     {"Indexing", "", onnx_index_ops},
+    {"Selecting", "", onnx_select_ops},
     {"Arranging", "", onnx_arrange_ops},
     {"Products", "", onnx_product_ops},
     {"Normalization", "", onnx_norm_ops},
@@ -20,6 +21,7 @@ const struct onnx_family onnx_families[] = {
     {"Random numbers", "", onnx_random_ops},
     {"Quantization", "", onnx_quantize_ops},
     {"Control", "", onnx_branch_ops},
+    {"Sequences and optionals", "", onnx_sequence_ops},
     {"ONNX Runtime's", "com.microsoft", onnx_microsoft_ops},
     {0},
 };

@@ -40,7 +40,7 @@ static const char *name_of(const Onnx__Dimension *dimension)
 static enum status add_axes(struct free_axes *axes, const Onnx__ValueInfo *input, bool is_unused,
                             struct arena *arena, struct error *err)
 {
-    const Onnx__TensorType *type = input->type ? input->type->tensor_type : NULL;
+    const Onnx__TensorType *type = onnx_tensor_type(input);
     for (size_t i = 0; type && type->shape && i < type->shape->n_dim; i++) {
         if (is_fixed(type->shape->dim[i]))
             continue;

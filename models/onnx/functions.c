@@ -104,7 +104,7 @@ static void inline_call(struct import *import, struct local_function *function,
 {
     struct onnx_loader *loader = import->loader;
     const char *scope = import->graph->scope;
-    forget_values(&function->names);
+    forget_values(&function->names, import->graph);
     for (size_t i = 0; i < import->in_count; i++)
         names_find(&function->names, function->proto->input[i])->value = import->in[i];
 

@@ -115,7 +115,7 @@ void attributes_check_all_read(struct import *import)
 struct integers import_integers(struct import *import, size_t input, const char *name)
 {
     struct value *value = input < import->in_count ? import->in[input] : NULL;
-    const struct value *sizes = value ? as_sizes(import->graph, value) : NULL;
+    const struct value *sizes = value ? resolve_sizes(import->graph, value) : NULL;
     const Onnx__Attribute *attribute =
         value ? NULL : attribute_find(import, name, ONNX__ATTRIBUTE__TYPE__INTS);
     struct integers list = {.is_given = value || attribute};
@@ -123,11 +123,6 @@ struct integers import_integers(struct import *import, size_t input, const char 
     if (sizes) {
         list.count = (int)value_elements(value);
         memcpy(list.at, sizes->contents, (size_t)list.count * sizeof *list.at);
-    } else if (value) {
-        graph_fail(import->graph, ST_UNSUPPORTED,
-                   "its %s come from '%s', which is not a short list of integers that follows from "
-                   "constants, shapes or inputs",
-                   name, value_name(value));
     } else if (attribute && attribute->n_ints > MAX_CONTENTS) {
         graph_fail(import->graph, ST_UNSUPPORTED, "attribute '%s' has over %d numbers", name,
                    MAX_CONTENTS);
@@ -154,15 +149,12 @@ struct dims import_dims(struct import *import, size_t input, const char *name)
 
 const struct dim *import_integer(struct import *import, size_t input, const char *name)
 {
-    const struct value *sizes = as_sizes(import->graph, import->in[input]);
-    if (value_elements(import->in[input]) != 1)
+    if (value_elements(import->in[input]) >= 0 && value_elements(import->in[input]) != 1)
         graph_fail(import->graph, ST_INVALID, "its %s must be one number", name);
-    else if (!sizes)
-        graph_fail(import->graph, ST_UNSUPPORTED,
-                   "its %s must follow from constants, shapes or integer inputs", name);
-    else
-        return sizes->contents[0];
-    return &dim_zero;
+
+    struct value *number = build_reshape(import->graph, import->in[input], &(struct dims){0});
+    const struct value *sizes = resolve_sizes(import->graph, number);
+    return sizes ? sizes->contents[0] : &dim_zero;
 }
 
 int64_t import_fixed(struct import *import, const struct dim *dim, const char *name)
@@ -207,15 +199,37 @@ struct integers import_axis_list(struct import *import, size_t input, int rank)
     return axes;
 }
 
+static bool is_read_from(const void *read, const void *tensor)
+{
+    return ((const struct read_tensor *)read)->tensor == tensor;
+}
+
+/* A node may be imported many times, and its bytes are read once. */
+static enum status read_once(struct onnx_loader *loader, const Onnx__Tensor *tensor,
+                             const struct weight **out, struct error *err)
+{
+    uint64_t hash = hash_bytes(0, &tensor, sizeof tensor);
+    struct read_tensor *read = table_find(&loader->constants, hash, is_read_from, tensor);
+    if (!read) {
+        if (!(read = ARENA_NEW(&loader->arena, struct read_tensor, 1)))
+            return fail_no_memory(err);
+        *read = (struct read_tensor){tensor, .earlier = loader->last_constant};
+        TRY(onnx_read_weight(&loader->onnx, tensor, &read->weight, err));
+
+        loader->last_constant = read;
+        if (!table_add(&loader->constants, &loader->arena, hash, read))
+            return fail_no_memory(err);
+    }
+    *out = &read->weight;
+    return ST_OK;
+}
+
 struct value *import_tensor(struct import *import, const Onnx__Tensor *tensor)
 {
     struct error cause;
-    struct weight weight;
-    enum status status = onnx_read_weight(import->onnx, tensor, &weight, &cause);
+    const struct weight *weight;
+    enum status status = read_once(import->loader, tensor, &weight, &cause);
     if (status != ST_OK)
         return graph_fail(import->graph, status, "%s", cause.text);
-
-    struct value *value = graph_constant(import->graph, weight.dtype, &weight.shape, weight.blob);
-    blob_release(&weight.blob);
-    return value;
+    return graph_constant(import->graph, weight->dtype, &weight->shape, weight->blob);
 }

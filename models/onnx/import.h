@@ -52,6 +52,7 @@ extern const struct onnx_op onnx_activation_ops[], onnx_arrange_ops[], onnx_atte
     onnx_product_ops[], onnx_quantize_ops[], onnx_random_ops[], onnx_signal_ops[],
     onnx_sample_ops[], onnx_loss_ops[], onnx_reduce_ops[], onnx_resize_ops[], onnx_shape_ops[],
     onnx_window_ops[];
+extern const struct onnx_op onnx_select_ops[], onnx_sequence_ops[];
 
 bool onnx_is_standard_domain(const char *domain);
 
@@ -82,7 +83,8 @@ void attribute_require(struct import *import, const char *name, int64_t only);
 /* Fails the graph if the importer left an attribute unread. */
 void attributes_check_all_read(struct import *import);
 
-/* Operands that shape a result */
+/* Operands that shape a result. What the graph computes becomes a late size; see graph/ir/late.h.
+ */
 
 struct integers {
     bool is_given;
@@ -127,6 +129,8 @@ struct value *rms_norm(struct graph *graph, struct value *x, struct value *scale
                        double epsilon);
 
 void import_einsum(struct import *import);
+void import_loop(struct import *import);
+void import_scan(struct import *import);
 
 /* Applies the function that is the op's variant. */
 void import_unary(struct import *import);

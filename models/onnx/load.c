@@ -3,6 +3,7 @@
 
 #include "models/loading/precision.h"
 #include "models/model_ops.h"
+#include "models/onnx/containers.h"
 #include "models/onnx/loader.h"
 
 /* Earlier opsets broadcast by other rules, and later ones may change what an op means. */
@@ -20,7 +21,7 @@
 static enum status read_input_type(const Onnx__ValueInfo *input, enum dtype *dtype,
                                    struct error *err)
 {
-    const Onnx__TensorType *type = input->type ? input->type->tensor_type : NULL;
+    const Onnx__TensorType *type = onnx_tensor_type(input);
     if (!type)
         return fail(err, ST_UNSUPPORTED, "only tensors are supported, not sequences or maps");
     if (!type->shape)
@@ -47,7 +48,7 @@ static void add_input(struct onnx_loader *loader, const Onnx__ValueInfo *input)
         return;
     }
 
-    struct dims shape = free_axes_next_shape(&loader->axes, graph, input->type->tensor_type->shape);
+    struct dims shape = free_axes_next_shape(&loader->axes, graph, onnx_tensor_type(input)->shape);
     if (require_sane_shape(graph, &shape))
         name_value(graph, name, graph_input(graph, input->name, dtype, &shape));
 }
@@ -63,7 +64,15 @@ static void add_output(struct onnx_loader *loader, const Onnx__ValueInfo *output
     if (name->is_output)
         graph_fail(graph, ST_INVALID, "the graph lists it twice");
     name->is_output = true;
-    graph_output(graph, output->name, find_value(loader, &loader->names, output->name));
+
+    struct value *value = find_value(loader, &loader->names, output->name);
+    struct container *container = as_container(value);
+    if (container && container->type.is_optional_tensor)
+        value = optional_tensor(graph, container);
+    else if (container)
+        value = graph_fail(graph, ST_UNSUPPORTED,
+                           "only tensors are supported, since no API can carry a sequence");
+    graph_output(graph, output->name, value);
 }
 
 static bool has_declared_ranks(const struct onnx_loader *loader)
@@ -90,7 +99,7 @@ static enum status build_graph(struct onnx_loader *loader, struct error *err)
         return fail_no_memory(err);
 
     loader->imported_nodes = 0;
-    forget_values(&loader->names);
+    forget_values(&loader->names, graph);
     free_axes_start_build(&loader->axes, graph);
     const Onnx__Graph *source = loader->onnx.model->graph;
     for (size_t i = 0; i < source->n_input && graph_is_ok(graph); i++)
@@ -177,6 +186,8 @@ enum status onnx_import(const char *path, const struct model_config *config, str
     enum status status = import_model(&loader, err);
     names_fini(&loader.names);
     functions_fini(&loader);
+    for (struct read_tensor *read = loader.last_constant; read; read = read->earlier)
+        blob_release(&read->weight.blob);
     arena_fini(&loader.arena);
     onnx_file_close(&loader.onnx);
 

@@ -23,6 +23,12 @@ struct function_call {
     int depth;
 };
 
+struct read_tensor {
+    const Onnx__Tensor *tensor;
+    struct weight weight;
+    struct read_tensor *earlier;
+};
+
 struct onnx_loader {
     struct onnx_file onnx;
     const struct model_config *config;
@@ -33,7 +39,10 @@ struct onnx_loader {
     struct local_function *functions; /* as many as the model has */
     struct table function_table;
 
-    struct graph *graph;
+    struct table constants; /* the attributes' tensors that have been read, for later builds */
+    struct read_tensor *last_constant;
+
+    struct graph *graph;              /* the model's, or the subgraph that is being built */
     const struct function_call *call; /* the innermost, or NULL */
     uint64_t imported_nodes;
 
@@ -41,11 +50,11 @@ struct onnx_loader {
     bool has_chosen, prefers_else;
 };
 
-/* Starts a build of these names' graph. */
-void forget_values(struct names *names);
+/* Starts a build of these names' graph, in `home`. */
+void forget_values(struct names *names, struct graph *home);
 
-/* The value of a name that is defined here or further out, and has been imported by now. NULL
- * for a function's input that its caller left out. */
+/* The value of a name that is defined here or further out, and has been imported by now, in the
+ * loader's graph. NULL for a function's input that its caller left out. */
 struct value *find_value(struct onnx_loader *loader, const struct names *names, const char *text);
 
 /* The same for one of the graph's outputs. Never NULL. */

@@ -24,6 +24,14 @@ const char *onnx_node_name(const Onnx__Node *node)
     return *node->name || node->n_output == 0 ? node->name : node->output[0];
 }
 
+const Onnx__TensorType *onnx_tensor_type(const Onnx__ValueInfo *info)
+{
+    const Onnx__Type *type = info->type;
+    if (type && type->optional_type)
+        type = type->optional_type->elem_type;
+    return type ? type->tensor_type : NULL;
+}
+
 static bool has_text(const void *entry, const void *text)
 {
     return strcmp(((const struct name *)entry)->text, text) == 0;

@@ -1,6 +1,7 @@
 /* names.h: an ONNX graph's tensors by name, and an order in which its nodes can run.
  *
- * Each branch of an If has names of its own, and sees those of the graphs around it. */
+ * Each branch of an If, or body of a loop, has names of its own, and sees those of the graphs
+ * around it. */
 #pragma once
 
 #include "base/table.h"
@@ -32,6 +33,7 @@ struct names {
     const Onnx__Graph *graph;
     const struct names *outer;
     struct names *next; /* branch of the same node */
+    struct graph *home; /* which has their values */
 
     struct table table;
     struct name *all;
@@ -56,3 +58,6 @@ struct name *names_find(const struct names *names, const char *text);
 
 /* What to call a node in messages: its name, or else that of its first output. */
 const char *onnx_node_name(const Onnx__Node *node);
+
+/* That of a tensor, or of an optional one. Else NULL. */
+const Onnx__TensorType *onnx_tensor_type(const Onnx__ValueInfo *info);

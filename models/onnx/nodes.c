@@ -1,5 +1,8 @@
 /* nodes.c: hands each node of a graph its inputs, runs its importer, and names its outputs. */
+#include <string.h>
+
 #include "base/macros.h"
+#include "models/onnx/containers.h"
 #include "models/onnx/loader.h"
 
 /* Calls and branches import a node many times over, so a small file could ask for any number. No
@@ -7,8 +10,9 @@
 #define FREE_NODES (1 << 18)
 #define BYTES_PER_NODE 8
 
-void forget_values(struct names *names)
+void forget_values(struct names *names, struct graph *home)
 {
+    names->home = home;
     for (struct name *name = names->all; name; name = name->next) {
         name->value = NULL;
         name->is_output = false;
@@ -25,12 +29,11 @@ void name_value(struct graph *graph, struct name *name, struct value *value)
         value->name = graph_text(graph, "%s", name->text);
 }
 
-struct value *find_value(struct onnx_loader *loader, const struct names *names, const char *text)
+static struct value *value_at_home(struct onnx_loader *loader, const struct names *names,
+                                   struct name *name)
 {
-    struct graph *graph = loader->graph;
-    struct name *name = names_find(names, text);
-    if (!name)
-        return find_value(loader, names->outer, text);
+    struct graph *graph = names->home;
+    const char *text = name->text;
     if (name->value)
         return name->value;
     if (!graph_is_ok(graph))
@@ -55,12 +58,47 @@ struct value *find_value(struct onnx_loader *loader, const struct names *names, 
     return value;
 }
 
+struct value *find_value(struct onnx_loader *loader, const struct names *names, const char *text)
+{
+    struct name *name = names_find(names, text);
+    if (!name)
+        return find_value(loader, names->outer, text);
+
+    struct value *value = value_at_home(loader, names, name);
+    return value ? capture_value(loader->graph, names->home, value) : NULL;
+}
+
 struct value *find_output(struct onnx_loader *loader, const struct names *names, size_t output)
 {
     const char *text = names->graph->output[output]->name;
     struct value *value = find_value(loader, names, text);
     return value ? value
                  : graph_fail(loader->graph, ST_INVALID, "its output '%.200s' has no value", text);
+}
+
+/* The inputs that may be sequences or optionals. */
+static unsigned container_inputs(const struct onnx_op *op)
+{
+    static const struct {
+        const char *name;
+        unsigned inputs;
+    } takers[] = {
+        {"ConcatFromSequence", 1},
+        {"Identity", 1},
+        {"Loop", ALL_OPERANDS << 2},
+        {"Optional", 1},
+        {"OptionalGetElement", 1},
+        {"OptionalHasElement", 1},
+        {"SequenceAt", 1},
+        {"SequenceErase", 1},
+        {"SequenceInsert", 1},
+        {"SequenceLength", 1},
+        {"SequenceMap", ALL_OPERANDS},
+    };
+    for (size_t i = 0; i < COUNT_OF(takers); i++)
+        if (strcmp(takers[i].name, op->name) == 0)
+            return takers[i].inputs;
+    return op == &onnx_call_op ? ALL_OPERANDS : 0;
 }
 
 static void collect_inputs(const struct names *names, const struct onnx_op *op,
@@ -78,6 +116,8 @@ static void collect_inputs(const struct names *names, const struct onnx_op *op,
             import->in[i] = find_value(import->loader, names, node->input[i]);
         if (!import->in[i] && (i < op->least_inputs || needs_all))
             graph_fail(import->graph, ST_INVALID, "its input %zu is missing", i);
+        if (as_container(import->in[i]) && !has_operand(container_inputs(op), (int)i))
+            graph_fail(import->graph, ST_INVALID, "its input %zu must be a tensor", i);
     }
 }
 

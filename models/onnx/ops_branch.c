@@ -1,11 +1,15 @@
-/* ops_branch.c: ONNX's If, in a plan that has no branches.
+/* ops_branch.c: ONNX's If.
  *
- * A condition that is known at load picks its branch. Otherwise both are computed and the results
- * selected, if neither can refuse a request. That leaves what exporters write for `squeeze` on a
- * dynamic size, whose branches differ in rank: one is served, and the condition becomes a guard. */
+ * A condition that is known at load picks its branch. Otherwise each branch is first imported as a
+ * subgraph, and what they turn out to be decides:
+ *   - Light ones that cannot refuse a request are both computed, and the results selected. That
+ *     leaves no late size, and shape arithmetic can be followed through it.
+ *   - If only one fits the model, that one is served, and the condition becomes a guard. Exporters
+ *     write `squeeze` on a dynamic size as branches that differ in rank.
+ *   - Any others are called. */
 #include <string.h>
 
-#include "models/onnx/loader.h"
+#include "models/onnx/bodies.h"
 
 enum {
     THEN,
@@ -14,71 +18,77 @@ enum {
 
 struct branch {
     struct names *names;
+    struct graph *graph;
     struct value **out;
-    bool is_valid;
-    bool may_refuse; /* it has guards, or gathers that may fault */
 };
 
-static struct branch find_branch(struct import *import, const char *name)
+static void inline_branch(struct import *import, const struct branch *branch, struct value **out)
 {
-    const Onnx__Attribute *attribute = attribute_find(import, name, ONNX__ATTRIBUTE__TYPE__GRAPH);
-    struct names *names = import->listed->branches;
-    while (names && !(attribute && names->graph == attribute->g))
-        names = names->next;
-
-    size_t count = import->node->n_output;
-    if (!names || names->graph->n_input > 0 || names->graph->n_output != count)
-        graph_fail(import->graph, ST_INVALID, "'%s' must be a graph with no inputs and %zu outputs",
-                   name, count);
-    return (struct branch){names, graph_alloc(import->graph, count, sizeof(struct value *)), false,
-                           false};
+    add_body(import->loader, import->graph, branch->names, NULL, out);
 }
 
-static void add_branch(struct import *import, const struct branch *branch, struct value **out)
-{
-    const char *scope = import->graph->scope;
-    forget_values(branch->names);
-    add_nodes(import->loader, branch->names);
-
-    import->graph->scope = scope;
-    for (size_t i = 0; i < import->node->n_output && graph_is_ok(import->graph); i++)
-        out[i] = find_output(import->loader, branch->names, i);
-}
-
-/* Imports a branch to see what it gives, and takes back all that it asks of requests. */
 static void try_branch(struct import *import, struct branch *branch)
 {
-    struct graph *graph = import->graph;
-    struct graph_mark mark = graph_mark(graph);
-    if (!graph_is_ok(graph))
-        return;
-    add_branch(import, branch, branch->out);
+    struct onnx_loader *loader = import->loader;
+    bool had_chosen = loader->has_chosen;
+    loader->has_chosen = false;
 
-    /* What we lack, or lack the memory for, says nothing about the branch. */
-    branch->is_valid = graph_is_ok(graph);
-    branch->may_refuse =
-        graph->contract->guard_count > mark.guard_count || graph->fault_count > mark.fault_count;
-    if (branch->is_valid || graph->status == ST_INVALID)
-        graph_rewind(graph, &mark);
+    branch->out = graph_alloc(import->graph, import->node->n_output, sizeof *branch->out);
+    branch->graph = subgraph_create(import->graph);
+    add_body(loader, branch->graph, branch->names, NULL, branch->out);
+
+    /* What we lack, or have guessed wrongly, says nothing about the branch. */
+    if (branch->graph->status != ST_INVALID || loader->has_chosen)
+        subgraph_is_ok(branch->graph);
+    loader->has_chosen |= had_chosen;
 }
 
 static bool ranks_agree(const struct import *import, const struct branch *branches)
 {
-    for (size_t i = 0; i < import->node->n_output; i++)
-        if (branches[THEN].out[i]->shape.rank != branches[ELSE].out[i]->shape.rank)
+    for (size_t i = 0; i < import->node->n_output; i++) {
+        struct value *then = branches[THEN].out[i], *otherwise = branches[ELSE].out[i];
+        if (!as_container(then) && !as_container(otherwise) &&
+            then->shape.rank != otherwise->shape.rank)
             return false;
+    }
     return true;
+}
+
+/* Selecting */
+
+static bool multiplies_weights(const struct node *node)
+{
+    for (int i = 0; i < node->in_count && node->op->flops; i++)
+        if (node->in[i] && node->in[i]->kind == VALUE_CONSTANT &&
+            value_elements(node->in[i]) > MAX_CONTENTS)
+            return true;
+    return false;
+}
+
+static bool is_light(const struct graph *graph)
+{
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i]->op->starts_segment || multiplies_weights(graph->nodes[i]))
+            return false;
+    return graph->contract->guard_count == 0 && graph->fault_count == 0;
+}
+
+static bool may_select(const struct import *import, const struct value *condition,
+                       const struct branch *branches)
+{
+    for (size_t i = 0; i < import->node->n_output; i++) {
+        struct value *then = branches[THEN].out[i], *otherwise = branches[ELSE].out[i];
+        if (as_container(then) || as_container(otherwise) ||
+            !(condition->contents || dims_equal(&then->shape, &otherwise->shape)))
+            return false;
+    }
+    return is_light(branches[THEN].graph) && is_light(branches[ELSE].graph);
 }
 
 /* Where the shapes differ, each result is first cut or filled to that of the one that counts. */
 static struct value *select_result(struct graph *graph, struct value *condition, struct value *then,
                                    struct value *otherwise)
 {
-    if (!dims_equal(&then->shape, &otherwise->shape) && !condition->contents)
-        return graph_fail(graph, ST_UNSUPPORTED,
-                          "its branches give %s and %s, and a shape cannot depend on data",
-                          dims_text(&then->shape).text, dims_text(&otherwise->shape).text);
-
     struct dims shape = then->shape;
     struct dims before = dims_filled(shape.rank, &dim_zero);
     for (int i = 0; i < shape.rank && condition->contents; i++)
@@ -91,20 +101,65 @@ static struct value *select_result(struct graph *graph, struct value *condition,
     return build_where(graph, condition, then, otherwise);
 }
 
-static void serve_one(struct import *import, const struct dim *condition,
-                      const struct branch *branches)
+static void compute_both(struct import *import, struct value *condition,
+                         const struct branch *branches)
 {
-    bool takes_else = branches[ELSE].is_valid;
-    if (branches[THEN].is_valid && takes_else) {
-        import->loader->has_chosen = true;
-        takes_else = import->loader->prefers_else;
-    }
+    inline_branch(import, &branches[THEN], branches[THEN].out);
+    inline_branch(import, &branches[ELSE], branches[ELSE].out);
+    for (size_t i = 0; i < import->node->n_output && graph_is_ok(import->graph); i++)
+        import->out[i] =
+            select_result(import->graph, condition, branches[THEN].out[i], branches[ELSE].out[i]);
+}
 
-    graph_require(
-        import->graph, takes_else ? dim_sub(import->dims, &dim_one, condition) : condition,
-        import->in[0], NULL,
-        "for these sizes it picks a branch whose shapes do not fit the rest of the model");
-    add_branch(import, &branches[takes_else ? ELSE : THEN], import->out);
+/* Calling */
+
+static void add_branch_outputs(const struct import *import, const struct branch *branch,
+                               const struct branch *other)
+{
+    for (size_t i = 0; i < import->node->n_output; i++) {
+        struct value **out = &branch->out[i];
+        if (as_container(other->out[i]) && !as_container(*out))
+            *out = container_value(branch->graph, container_from(branch->graph, *out));
+        add_outputs(branch->graph, *out, PART_COUNT);
+    }
+}
+
+static void call_either(struct import *import, struct value *condition,
+                        const struct branch *branches)
+{
+    struct graph *graph = import->graph;
+    const struct branch *then = &branches[THEN], *otherwise = &branches[ELSE];
+    add_branch_outputs(import, then, otherwise);
+    add_branch_outputs(import, otherwise, then);
+
+    struct value **results =
+        graph_alloc(graph, then->graph->contract->output_count, sizeof *results);
+    if (results)
+        build_if(graph, condition, then->graph, otherwise->graph, results);
+
+    for (size_t i = 0; results && i < import->node->n_output && graph_is_ok(graph); i++) {
+        const struct container *a = as_container(then->out[i]);
+        const struct container *b = as_container(otherwise->out[i]);
+        if (!a) {
+            import->out[i] = *results++;
+            continue;
+        }
+
+        struct container_type type = join_types(graph, type_outside(then->graph, a->type),
+                                                type_outside(otherwise->graph, b->type));
+        import->out[i] = container_value(graph, container_of_parts(graph, type, results));
+        results += PART_COUNT;
+    }
+}
+
+/* Serving one */
+
+static void serve_one(struct import *import, const struct dim *truth, const struct branch *branches,
+                      bool takes_else, const char *rule)
+{
+    graph_require(import->graph, takes_else ? dim_sub(import->dims, &dim_one, truth) : truth,
+                  import->in[0], NULL, rule);
+    inline_branch(import, &branches[takes_else ? ELSE : THEN], import->out);
 }
 
 /* Optimum merges a decoder's two exports under this input. The first step takes no past. */
@@ -116,6 +171,8 @@ static bool picks_cached_step(const struct value *condition)
 static void import_undecided(struct import *import, struct value *condition,
                              struct branch *branches)
 {
+    static const char misfit[] =
+        "for these sizes it picks a branch whose shapes do not fit the rest of the model";
     struct graph *graph = import->graph;
     const struct dim *truth = condition->contents ? condition->contents[0] : NULL;
     try_branch(import, &branches[THEN]);
@@ -123,26 +180,30 @@ static void import_undecided(struct import *import, struct value *condition,
     if (!graph_is_ok(graph))
         return;
 
-    bool are_alike =
-        branches[THEN].is_valid && branches[ELSE].is_valid && ranks_agree(import, branches);
-    bool may_refuse = branches[THEN].may_refuse || branches[ELSE].may_refuse;
-    if (truth && picks_cached_step(import->in[0]) && (may_refuse || !are_alike)) {
-        graph_require(graph, dim_equal(import->dims, truth, &dim_zero), import->in[0], NULL,
-                      "it must be false, since only the branch without a past is served");
-        add_branch(import, &branches[ELSE], import->out);
-    } else if (are_alike) {
-        if (may_refuse)
-            graph_fail(graph, ST_UNSUPPORTED,
-                       "its condition is not known at load, so both branches must run, but one of "
-                       "them does not accept every request");
-        for (size_t i = 0; i < import->node->n_output; i++)
-            import->out[i] =
-                select_result(graph, condition, branches[THEN].out[i], branches[ELSE].out[i]);
+    bool has_then = graph_is_ok(branches[THEN].graph), has_else = graph_is_ok(branches[ELSE].graph);
+    bool are_alike = has_then && has_else && ranks_agree(import, branches);
+    bool selects = are_alike && may_select(import, condition, branches);
+    bool is_merged_decoder = truth && picks_cached_step(import->in[0]);
+    if (are_alike && !selects && !is_merged_decoder) {
+        call_either(import, condition, branches);
+        return;
+    }
+
+    subgraph_discard(branches[ELSE].graph);
+    subgraph_discard(branches[THEN].graph);
+    if (selects) {
+        compute_both(import, condition, branches);
+    } else if (is_merged_decoder) {
+        serve_one(
+            import, dim_sub(import->dims, &dim_one, dim_equal(import->dims, truth, &dim_zero)),
+            branches, true, "it must be false, since only the branch without a past is served");
     } else if (truth && !truth->has_elements) {
-        serve_one(import, truth, branches);
+        import->loader->has_chosen |= has_then && has_else;
+        serve_one(import, truth, branches,
+                  has_then && has_else ? import->loader->prefers_else : has_else, misfit);
     } else {
         /* An invalid branch fails again, with its own reason. */
-        add_branch(import, &branches[branches[THEN].is_valid ? ELSE : THEN], import->out);
+        inline_branch(import, &branches[has_then ? ELSE : THEN], import->out);
         graph_fail(graph, ST_UNSUPPORTED,
                    "its branches differ in rank, so its condition must follow from shapes alone");
     }
@@ -151,23 +212,26 @@ static void import_undecided(struct import *import, struct value *condition,
 static void import_if(struct import *import)
 {
     struct graph *graph = import->graph;
-    struct branch branches[] = {find_branch(import, "then_branch"),
-                                find_branch(import, "else_branch")};
+    size_t count = import->node->n_output;
+    struct branch branches[] = {{.names = find_body(import, "then_branch", 0, count)},
+                                {.names = find_body(import, "else_branch", 0, count)}};
     struct value *condition = build_reshape(graph, import->in[0], &(struct dims){0});
     if (condition->dtype != DT_BOOL)
         graph_fail(graph, ST_INVALID, "its condition is %s, not BOOL",
                    dtype_name(condition->dtype));
-    if (!branches[THEN].names || !branches[ELSE].names || !graph_is_ok(graph))
+    if (count == 0 || !branches[THEN].names || !branches[ELSE].names || !graph_is_ok(graph))
         return;
 
     const struct dim *known = condition->contents ? condition->contents[0] : NULL;
     if (known && dim_is_constant(known))
-        add_branch(import, &branches[known == &dim_zero ? ELSE : THEN], import->out);
+        inline_branch(import, &branches[known == &dim_zero ? ELSE : THEN], import->out);
     else
         import_undecided(import, condition, branches);
 }
 
 const struct onnx_op onnx_branch_ops[] = {
     {"If", 1, 1, import_if, 0},
+    {"Loop", 0, ANY_NUMBER, import_loop, 0},
+    {"Scan", 0, ANY_NUMBER, import_scan, 0},
     {0},
 };

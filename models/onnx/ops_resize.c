@@ -7,9 +7,13 @@
 #include <math.h>
 
 #include "models/onnx/import.h"
+#include "models/onnx/sizes.h"
 
 #define MAX_SCALE 65536
 #define MAX_SIMPLE_DENOMINATOR 1000
+
+/* Times this, every float from 1 / MAX_SCALE up is a whole number. */
+#define COMPUTED_DENOMINATOR (INT64_C(1) << 39)
 
 /* ONNX Runtime takes a coordinate that is this near to a half for one. */
 #define TIE_MARGIN 1e-6
@@ -125,10 +129,16 @@ static struct value *nearest(const struct resize *resize, const struct stretch *
                                     [CEIL] = 0};
     struct graph *graph = resize->graph;
     enum rounding rounding = resize->rounding;
-    if (rounding == BY_SCALE)
-        rounding = stretch->scale.over->low < stretch->scale.under->low ? CEIL : FLOOR;
-
     struct value *x = build_cast(graph, coordinates(resize, stretch, DT_F32), DT_F64);
+
+    if (rounding == BY_SCALE) {
+        const struct dim *shrinks =
+            dim_less(graph->dims, stretch->scale.over, stretch->scale.under);
+        if (!dim_is_constant(shrinks))
+            return build_where(graph, build_cast(graph, graph_size(graph, shrinks), DT_BOOL),
+                               round_up(graph, x), build_unary(graph, FN_FLOOR, x));
+        rounding = shrinks == &dim_one ? CEIL : FLOOR;
+    }
     x = with_number(graph, FN_ADD, x, shifts[rounding]);
     if (rounding == CEIL || rounding == ROUND_PREFER_FLOOR)
         return round_up(graph, x);
@@ -260,7 +270,8 @@ static void drop_idle_scales(struct dim_table *dims, struct stretch *stretches)
     for (int i = 0; i < MAX_RANK; i++) {
         if (!changes(&stretches[i]))
             continue;
-        if (stretches[i].scale.over->low / stretches[i].scale.under->low != 1)
+        const struct scale *scale = &stretches[i].scale;
+        if (dim_is_constant(scale->over) && scale->over->low / scale->under->low != 1)
             return;
         is_idle = dim_min(dims, is_idle, dim_equal(dims, stretches[i].to, stretches[i].from));
     }
@@ -271,32 +282,75 @@ static void drop_idle_scales(struct dim_table *dims, struct stretch *stretches)
     }
 }
 
-static void read_scales(struct import *import, const struct value *scales,
-                        const struct integers *axes, struct stretch *stretches)
+/* One of the scales. Exporters join the constant ones of the batch and the channels to the rest. */
+static struct value *scale_at(struct graph *graph, struct value *scales, int64_t index)
+{
+    const struct node *join = value_producer(scales, &op_concat);
+    int64_t rest = index;
+    for (int i = 0; join && i < join->in_count && value_elements(join->in[i]) >= 0; i++) {
+        if (rest < value_elements(join->in[i]))
+            return take_at(graph, join->in[i], 0, rest);
+        rest -= value_elements(join->in[i]);
+    }
+    return take_at(graph, scales, 0, index);
+}
+
+static struct stretch fixed_stretch(struct import *import, const struct dim *from, double number)
+{
+    struct dim_table *dims = import->dims;
+    if (!(number >= 1.0 / MAX_SCALE && number <= MAX_SCALE) ||
+        (import->variant == UPSAMPLE && number < 1)) {
+        graph_fail(import->graph, ST_UNSUPPORTED, "a scale of %g is not supported", number);
+        return (struct stretch){0};
+    }
+
+    struct scale scale = as_fraction(dims, (float)number);
+    return (struct stretch){from, dim_div(dims, dim_mul(dims, from, scale.over), scale.under),
+                            scale};
+}
+
+/* The new size is rounded in FP32, as ONNX Runtime rounds it. */
+static struct stretch computed_stretch(struct import *import, const struct dim *from,
+                                       struct value *scale)
 {
     struct graph *graph = import->graph;
     struct dim_table *dims = import->dims;
-    if (scales->kind != VALUE_CONSTANT)
-        graph_fail(graph, ST_UNSUPPORTED, "its scales must be constant");
-    require_vector(graph, import->in[0], scales, dim_constant(dims, axes->count),
+    struct value *size = build_binary(graph, FN_MUL, build_cast(graph, scale, DT_F32),
+                                      build_cast(graph, graph_size(graph, from), DT_F32));
+    struct value *over =
+        scale_by(graph, build_cast(graph, scale, DT_F64), (double)COMPUTED_DENOMINATOR);
+    const struct value *numbers[] = {resolve_sizes(graph, build_cast(graph, size, DT_I64)),
+                                     resolve_sizes(graph, build_cast(graph, over, DT_I64))};
+    if (!numbers[0] || !numbers[1])
+        return (struct stretch){0};
+
+    const struct dim *given = numbers[1]->contents[0];
+    int64_t least = COMPUTED_DENOMINATOR / (import->variant == UPSAMPLE ? 1 : MAX_SCALE);
+    const struct dim *bounded = dim_min(dims, dim_max(dims, given, dim_constant(dims, least)),
+                                        dim_constant(dims, COMPUTED_DENOMINATOR * MAX_SCALE));
+    graph_require(graph, dim_equal(dims, given, bounded), import->in[0], NULL,
+                  "a scale must be from 1/65536 to 65536, and in Upsample at least 1");
+    return (struct stretch){
+        from, numbers[0]->contents[0], {bounded, dim_constant(dims, COMPUTED_DENOMINATOR)}};
+}
+
+static void read_scales(struct import *import, struct value *scales, const struct integers *axes,
+                        struct stretch *stretches)
+{
+    struct graph *graph = import->graph;
+    require_vector(graph, import->in[0], scales, dim_constant(import->dims, axes->count),
                    "it needs one scale for each axis");
 
     for (int i = 0; i < axes->count && graph_is_ok(graph); i++) {
-        struct tensor numbers = value_tensor(scales);
-        double number = element_load_double(numbers.data, numbers.dtype, i * numbers.strides[0]);
-        if (!(number >= 1.0 / MAX_SCALE && number <= MAX_SCALE) ||
-            (import->variant == UPSAMPLE && number < 1)) {
-            graph_fail(graph, ST_UNSUPPORTED, "a scale of %g is not supported", number);
-            return;
-        }
-
-        struct scale scale = as_fraction(dims, (float)number);
+        double number;
+        struct value *scale = scale_at(graph, scales, i);
         const struct dim *from = import->in[0]->shape.at[axes->at[i]->low];
-        stretches[axes->at[i]->low] = (struct stretch){
-            from, dim_div(dims, dim_mul(dims, from, scale.over), scale.under), scale};
+        stretches[axes->at[i]->low] = value_is_scalar(scale, &number)
+                                          ? fixed_stretch(import, from, number)
+                                          : computed_stretch(import, from, scale);
     }
     if (graph_is_ok(graph))
-        drop_idle_scales(dims, stretches);
+        drop_idle_scales(import->dims, stretches);
 }
 
 /* Gives every axis the smallest of their scales, or the largest. */
@@ -343,7 +397,7 @@ static void read_sizes(struct import *import, const struct integers *axes, enum 
 }
 
 /* NULL if it has none. */
-static const struct value *find_scales(struct import *import)
+static struct value *find_scales(struct import *import)
 {
     if (import->opset >= 9)
         return import->in[import->opset < 11 ? 1 : 2];
@@ -388,7 +442,7 @@ static void import_resize(struct import *import)
 
     struct stretch stretches[MAX_RANK] = {0};
     struct integers axes = import_axis_list(import, 4, import->in[0]->shape.rank);
-    const struct value *scales = find_scales(import);
+    struct value *scales = find_scales(import);
     if (scales && value_elements(scales) != 0)
         read_scales(import, scales, &axes, stretches);
     else

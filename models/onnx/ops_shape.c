@@ -1,6 +1,4 @@
 /* ops_shape.c: ONNX's ops that make constants, tell shapes or change them. */
-#include <math.h>
-
 #include "base/macros.h"
 #include "models/onnx/import.h"
 #include "models/onnx/sizes.h"
@@ -166,14 +164,16 @@ static void import_expand(struct import *import)
     import->out[0] = build_expand(import->graph, import->in[0], &shape);
 }
 
-/* How many steps fit between two integers, or NULL if they are not all known as dims. */
+/* How many steps fit between two whole numbers, or NULL if they are floats that may be any. */
 static const struct dim *count_integers(struct import *import)
 {
     struct dim_table *dims = import->dims;
     const struct dim *ends[3];
     for (int i = 0; i < 3; i++) {
-        const struct value *end = as_sizes(import->graph, import->in[i]);
-        if (!end || value_elements(end) != 1)
+        const struct value *end = dtype_is_float(import->in[i]->dtype)
+                                      ? as_sizes(import->graph, import->in[i])
+                                      : resolve_sizes(import->graph, import->in[i]);
+        if (!end)
             return NULL;
         ends[i] = end->contents[0];
     }
@@ -184,29 +184,32 @@ static const struct dim *count_integers(struct import *import)
     return dim_max(dims, dim_sub(dims, &dim_zero, rounded_down), &dim_zero);
 }
 
-static const struct dim *count_constants(struct import *import)
+static const struct dim *count_floats(struct import *import)
 {
-    double ends[3];
-    for (int i = 0; i < 3; i++)
-        if (!value_is_scalar(import->in[i], &ends[i]))
-            return NULL;
+    struct graph *graph = import->graph;
+    struct value *step = build_cast(graph, import->in[2], DT_F64);
+    struct value *span =
+        build_binary(graph, FN_SUB, widen(graph, import->in[1]), widen(graph, import->in[0]));
+    struct value *count =
+        round_up(graph, build_binary(graph, FN_DIV, build_cast(graph, span, DT_F64), step));
 
-    double count = ceil((ends[1] - ends[0]) / ends[2]);
-    if (isnan(count) || count > (double)MAX_TENSOR_ELEMENTS)
-        return NULL;
-    return dim_constant(import->dims, (int64_t)fmax(count, 0));
+    const struct value *moves = resolve_sizes(graph, build_cast(graph, step, DT_BOOL));
+    const struct value *steps = resolve_sizes(graph, build_cast(graph, count, DT_I64));
+    if (!moves || !steps)
+        return &dim_zero;
+    graph_require(graph, moves->contents[0], import->in[2], NULL, "a range's step must not be 0");
+    return dim_max(import->dims, steps->contents[0], &dim_zero);
 }
 
 static void import_range(struct import *import)
 {
     attribute_ignore(import, "stash_type"); /* ours is never below FP32 */
+    for (int i = 0; i < 3; i++)
+        import->in[i] = build_reshape(import->graph, import->in[i], &(struct dims){0});
 
     const struct dim *count = count_integers(import);
-    if (count || (count = count_constants(import)))
-        import->out[0] = build_range(import->graph, import->in[0], import->in[2], count);
-    else
-        graph_fail(import->graph, ST_UNSUPPORTED,
-                   "its length must follow from constants, or from integer shapes and inputs");
+    import->out[0] = build_range(import->graph, import->in[0], import->in[2],
+                                 count ? count : count_floats(import));
 }
 
 const struct onnx_op onnx_shape_ops[] = {

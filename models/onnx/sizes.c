@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/macros.h"
+#include "graph/ir/late.h"
 #include "models/onnx/compose.h"
 
 /* Exports take 5 to 30. The bound keeps the work for each operand constant. */
@@ -229,13 +230,57 @@ static struct fractions follow(struct size_trace *trace, struct value *value)
     return is_known && result.denominator <= MAX_DENOMINATOR ? result : unknown;
 }
 
-const struct value *as_sizes(struct graph *graph, struct value *value)
+struct value *as_sizes(struct graph *graph, struct value *value)
 {
     if (value->contents)
         return value;
 
     struct fractions result = follow(&(struct size_trace){.graph = graph}, value);
     return result.denominator == 1 ? result.numerators : NULL;
+}
+
+/* Whether the node's result would have contents if its inputs had. */
+static bool carries_contents(const struct node *node)
+{
+    const struct op *op = node->op;
+    bool carries = op->view || op->apply || op->moved_inputs;
+    for (int i = 0; i < node->in_count && carries; i++) {
+        const struct value *x = node->in[i];
+        if (!x)
+            continue;
+        carries =
+            (x->dtype == DT_I64 || x->dtype == DT_I32 || x->dtype == DT_BOOL) &&
+            value_elements(x) >= 0 && value_elements(x) <= MAX_CONTENTS &&
+            (!op->moved_inputs || has_operand(op->moved_inputs, i) || x->kind == VALUE_CONSTANT);
+    }
+    return carries;
+}
+
+/* Only what is unknown becomes late, so that a shape of (batch, n, 64) keeps its first and last. */
+static struct value *resolve_unknown(struct size_trace *trace, struct value *value)
+{
+    struct graph *graph = trace->graph;
+    struct value *known = value->resolved ? value->resolved : as_sizes(graph, value);
+    const struct node *node = value->producer;
+
+    if (!known && node && value_elements(value) <= MAX_CONTENTS && carries_contents(node) &&
+        trace->visits++ < MAX_VISITS) {
+        struct node draft = *node;
+        for (int i = 0; i < node->in_count; i++)
+            if (node->in[i])
+                draft_set_input(
+                    graph, &draft, i,
+                    build_cast(graph, resolve_unknown(trace, node->in[i]), node->in[i]->dtype));
+        struct value *result = graph_add(graph, &draft);
+        known = value->resolved = result->contents ? result : NULL;
+    }
+    return known ? known : build_resolve(graph, value);
+}
+
+const struct value *resolve_sizes(struct graph *graph, struct value *value)
+{
+    value = resolve_unknown(&(struct size_trace){.graph = graph}, value);
+    return graph_is_ok(graph) ? value : NULL;
 }
 
 struct value *multiply_sizes(struct graph *graph, const struct value *x)

@@ -115,17 +115,23 @@ enum status stage_bind_program(struct binding *binding, struct program *program,
         if (tensor_is_present(&binding->inputs[i]))
             task->inputs[present++] = binding->inputs[i];
 
+    task->arena = binding->arena;
     TRY(program_bind(program, model->config.limits, binding->arena, task, err));
     binding->task_count = 1;
+    stage_take_outputs(binding, program);
+    return ST_OK;
+}
 
+void stage_take_outputs(struct binding *binding, const struct program *program)
+{
+    const struct model *model = binding->cursor.model;
     const struct contract *contract = program->contract;
     size_t made = 0;
     for (size_t port = 0; port < model->output_count && made < contract->output_count; port++) {
         if (strcmp(model->outputs[port].name, contract->outputs[made].name) != 0)
             continue;
         if (binding->results[port])
-            *binding->results[port] = task->outputs[made];
+            *binding->results[port] = binding->tasks->outputs[made];
         made++;
     }
-    return ST_OK;
 }

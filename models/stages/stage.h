@@ -57,5 +57,8 @@ MUST_CHECK enum status stage_call_model(struct binding *binding, struct model *m
 MUST_CHECK enum status stage_bind_program(struct binding *binding, struct program *program,
                                           struct error *err);
 
+/* After the graph, if the program has late sizes: takes the outputs that the run has allocated. */
+void stage_take_outputs(struct binding *binding, const struct program *program);
+
 /* ports.c: the stage that comes before any model's own. */
 MUST_CHECK enum status stage_match_ports(struct binding *binding, struct error *err);

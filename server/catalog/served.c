@@ -69,6 +69,8 @@ static struct model_config config_for(const struct serving *serving,
     struct model_config config = serving->config;
     config.precision = options->precision;
     config.limits.output_bytes = limits->output_bytes;
+    config.limits.item_cost = (int64_t)limits->item_flops;
+    config.limits.loop_trips = (int64_t)limits->loop_trips;
     config.max_request_texts = limits->request_texts;
     config.max_image_pixels = limits->image_pixels;
     config.max_audio_seconds = limits->audio_seconds;

@@ -24,6 +24,9 @@
 #define JUDGE "the unfused graph on reference kernels"
 
 /* A model, and the devices that it is placed on. */
+/* A made-up input may well keep a loop from ending. */
+#define MOST_LOOP_TRIPS 1000000
+
 struct placed_model {
     struct device_set devices;
     struct model *loaded;
@@ -47,7 +50,7 @@ static enum status load(struct check *check, struct placed_model *placed, struct
     size_t memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
     struct model_config config = {
         .devices = &placed->devices,
-        .limits = {memory_bytes, memory_bytes},
+        .limits = {memory_bytes, memory_bytes, .loop_trips = MOST_LOOP_TRIPS},
         .plugins = check->plugins,
         .precision = placed == &check->judge ? PRECISION_AUTO : check->arguments.precision};
 

@@ -131,7 +131,25 @@ static void print_row(const int *widths, const struct table_row *row, const char
     printf("  %s\n", node);
 }
 
-static void describe_plan(const struct plan *plan)
+static void describe_plan(const struct plan *plan, const char *title);
+
+static void describe_bodies(const struct step *step, const struct device *device)
+{
+    const struct late *late = step->late;
+    for (int i = 0; i < late->body_count; i++) {
+        const struct plan *plan = program_plan(late->bodies[i].program, device);
+        struct error title;
+        error_set(&title, "%s of %s",
+                  late->trip ? "Body"
+                  : i == 0   ? "Then-branch"
+                             : "Else-branch",
+                  step->name);
+        if (plan)
+            describe_plan(plan, title.text);
+    }
+}
+
+static void describe_plan(const struct plan *plan, const char *title)
 {
     static const struct table_row heading = {
         .cells = {"op", "kernel", "device", "layout", "shape"}};
@@ -144,8 +162,8 @@ static void describe_plan(const struct plan *plan)
         widen(widths, &row);
     }
 
-    printf("\nPlan on %s, %s: %zu steps, %zu memory slots, %s of weights\n", plan->device->name,
-           plan->device->description, plan->step_count, plan->slot_count,
+    printf("\n%s on %s, %s: %zu steps, %zu memory slots, %s of weights\n", title,
+           plan->device->name, plan->device->description, plan->step_count, plan->slot_count,
            bytes_text(plan_weight_bytes(plan)).text);
     printf("%6s", "step");
     print_row(widths, &heading, "node");
@@ -154,6 +172,10 @@ static void describe_plan(const struct plan *plan)
         printf("%6zu", i);
         print_row(widths, &row, plan->steps[i]->name);
     }
+
+    for (size_t i = 0; i < plan->step_count; i++)
+        if (plan->steps[i]->late)
+            describe_bodies(plan->steps[i], plan->device);
 }
 
 void describe_model(const struct model *model, const struct program *program)
@@ -167,7 +189,7 @@ void describe_model(const struct model *model, const struct program *program)
     describe_limits(model, program);
 
     for (size_t i = 0; i < program->plan_count; i++)
-        describe_plan(&program->plans[i]);
+        describe_plan(&program->plans[i], "Plan");
 }
 
 /* What a model writes must not steer the terminal. */

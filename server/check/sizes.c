@@ -68,7 +68,7 @@ static void learn_from_input(struct size_search *search, const struct terminal *
 
 static bool is_named_size(const struct dim *dim)
 {
-    return dim->kind == DIM_SYMBOL && !dim->has_elements;
+    return dim->kind == DIM_SYMBOL && !dim->has_elements && dim->segment == 0;
 }
 
 static enum status assign(struct size_search *search, const char *word, struct error *err)
@@ -127,7 +127,8 @@ static size_t count_broken_guards(struct size_search *search)
 
     size_t broken = 0;
     for (size_t i = 0; i < contract->guard_count; i++)
-        broken += dim_value(contract->guards[i].holds, search->values) == 0;
+        broken += contract->guards[i].holds->segment == 0 &&
+                  dim_value(contract->guards[i].holds, search->values) == 0;
     return broken;
 }
 

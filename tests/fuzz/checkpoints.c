@@ -87,7 +87,8 @@ static void check_info(const struct text_info *info)
 
 static struct model_config small_config(void)
 {
-    return (struct model_config){.devices = the_cpu(), .limits = {GIB, GIB}, .kv_cache_bytes = MIB};
+    return (struct model_config){
+        .devices = the_cpu(), .limits = {GIB, .workspace_bytes = GIB}, .kv_cache_bytes = MIB};
 }
 
 /* Its settings may make a model refuse the texts, or compute what is not finite. */

@@ -52,7 +52,7 @@ bool fuzz_onnx(struct text input)
     has_weights = true;
 
     struct path path = scratch_write("model.onnx", input);
-    struct model_config config = {.devices = the_cpu(), .limits = {GIB, GIB}};
+    struct model_config config = {.devices = the_cpu(), .limits = {GIB, .workspace_bytes = GIB}};
     struct error err = {""};
     struct model *model;
     if (!is_accepted(model_load_onnx("m", path.text, &config, &model, &err), &err))

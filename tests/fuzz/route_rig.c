@@ -21,7 +21,8 @@ static void load_models(struct route_rig *rig, struct string_list sources)
                                       .max_workspace_bytes = GIB,
                                       .trace = &rig->trace};
     REQUIRE(scheduler_create(&config, &catalog->serving.scheduler, &err) == ST_OK);
-    catalog->serving.config = (struct model_config){.devices = the_cpu(), .limits = {GIB, GIB}};
+    catalog->serving.config =
+        (struct model_config){.devices = the_cpu(), .limits = {GIB, .workspace_bytes = GIB}};
     catalog_init(catalog);
 
     struct model_list models = {

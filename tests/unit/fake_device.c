@@ -245,6 +245,7 @@ struct task random_task(struct program *program, struct arena *arena, struct sha
 
     struct error err;
     struct task task = {.inputs = x};
-    ASSERT_OK(program_bind(program, (struct task_limits){GIB, GIB}, arena, &task, &err));
+    ASSERT_OK(program_bind(program, (struct task_limits){GIB, .workspace_bytes = GIB}, arena, &task,
+                           &err));
     return task;
 }

@@ -18,6 +18,7 @@ const char *const model_keys[MODEL_KEY_COUNT] = {
     "max-audio-seconds",
     "max-output-bytes",
     "max-item-flops",
+    "max-loop-trips",
     "max-batch-tokens",
     "max-queue-requests",
     "max-queue-seconds",

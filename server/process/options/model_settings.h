@@ -11,7 +11,7 @@
 enum {
     MODEL_KEY_SOURCE,
     MODEL_KEY_DEVICE, /* commas separate its values */
-    MODEL_KEY_COUNT = 15,
+    MODEL_KEY_COUNT = 16,
 };
 
 extern const char *const model_keys[MODEL_KEY_COUNT];
@@ -25,7 +25,7 @@ struct model_settings {
 struct model_options {
     struct model_limits {
         size_t context_tokens, kv_cache_bytes, draft_tokens;
-        size_t request_texts, image_pixels, audio_seconds, output_bytes, item_flops;
+        size_t request_texts, image_pixels, audio_seconds, output_bytes, item_flops, loop_trips;
         size_t batch_tokens, queue_requests, queue_ms;
     } limits;
     enum precision precision;

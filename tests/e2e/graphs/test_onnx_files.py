@@ -180,13 +180,11 @@ def test_typed_fields_weights_listed_as_inputs_and_unsorted_nodes(tmp_path):
 def test_every_missing_op_is_listed_once(tmp_path):
     model = parse_model(
         """g (float[1] x, bool c) => (float[1] y) {
-            a = Unique(x) b = Unique(a) d = com.example.Twist(b)
-            y = Loop(, c, d) <body = h (int64 i, bool k) => (bool k, float[1] z) { z = Det(d) }>
+            a = Fold(x) b = Fold(a) d = com.example.Twist(b)
+            y = Loop(, c, d) <body = h (int64 i, bool k) => (bool k, float[1] z) { z = Bend(d) }>
         }"""
     )
-    message = (
-        "is not supported: it uses ops that tensord lacks: Unique, com.example.Twist, Loop, Det\n"
-    )
+    message = "is not supported: it uses ops that tensord lacks: Fold, com.example.Twist, Bend\n"
     assert message in load_error(tmp_path, model)
 
 
@@ -207,18 +205,24 @@ ELSE = "else_branch = e () => (float[] b) "
         ("y = Cast<to=8>(x)", "the type STRING is not supported"),
         ("y = MatMul(w, w)", "w is [2,3] and w is [2,3]; the first must have as many columns"),
         ("i = Cast<to=7>(x) y = Add(x, i)", "add does not take FP32 and INT64"),
-        ("i = Cast<to=7>(x) y = Reshape(w, i)", "its sizes come from 'i'"),
+        (
+            "i = Cast<to=7>(x) y = Reshape(w, i)",
+            "i is INT64 [n,2], but sizes must be a fixed number",
+        ),
         ("a, y = Dropout(x)", "'y' is an optional output of Dropout"),
         ('y = Pad<mode="mirror">(x, w)', "'mirror', but only constant, edge, reflect or wrap is"),
         ("y = MaxPool<kernel_shape=[2]>(x)", "only 1 to 3 spatial axes are supported"),
         ('y = Einsum<equation="ij,jk->iz">(x, w)', "'ij,jk->iz', does not fit its inputs"),
         ('y = Einsum<equation="ij">(x, w)', "'ij', does not fit its inputs"),
-        ("y = Resize(x, , x)", "its scales must be constant"),
+        ("y = Resize(x, , x)", "it needs one scale for each axis"),
         ("y = com.microsoft.FusedMatMul<transBatchA=1>(x, w)", "only 0 is supported"),
         (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = Neg(y) }}>", "cycle: 'y' reads 'y'"),
         (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = Neg(ghost) }}>", "'ghost', which nothing defines"),
-        (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = Neg(w) }}>", "a shape cannot depend on data"),
-        (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = MatMul(x, x) }}>", "does not accept every request"),
+        (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = MatMul(w, w) }}>", "must have as many columns"),
+        (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = Size(x) }}>", "its branches differ in rank"),
+        ("y = SequenceConstruct(x)", "no API can carry a sequence"),
+        ("s = SequenceConstruct(x) y = Neg(s)", "Neg 'y': its input 0 must be a tensor"),
+        ("y = SequenceLength(x)", "its input 0 must be a sequence"),
         (f"{IF}{{ a = Neg(x) }}>", "'else_branch' must be a graph"),
     ],
 )

@@ -6,8 +6,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from daemon import Daemon, failed_start
-from serving import infer, parse_model, plan_of, refusal, run_session, runtime_session, save_model
+from daemon import Daemon
+from serving import (
+    infer,
+    parse_model,
+    plan_of,
+    refusal,
+    run_session,
+    runtime_session,
+    same_bits,
+    save_model,
+)
 
 EXPORTS = Path(__file__).parents[2] / "fixtures" / "exports"
 RNG = np.random.default_rng(0)
@@ -216,6 +225,10 @@ def test_a_size_too_large_for_its_floats_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("end", ["end = Mul(n, tenth)", "h = Div(n, f3) end = Mul(h, f3)"])
-def test_a_size_that_depends_on_rounding_is_refused(tmp_path, end):
+def test_a_size_that_depends_on_rounding_is_computed(tmp_path, end):
     path = save_model(tmp_path, "m", model_of("float[b,n] x", f"{LENGTH} {end} {SLICE}"))
-    assert "its ends come from 'count'" in failed_start("--model", path)
+    session = runtime_session(path)
+    with Daemon("--model", path) as daemon:
+        for length in (1, 10, 29, 30, 50):
+            inputs = {"x": normal(1, length)}
+            assert same_bits(infer(daemon.client(), "m", inputs), run_session(session, inputs))

@@ -92,7 +92,7 @@ enum status load_and_serve(struct run *run)
     struct model *model;
     struct path source = source_path(run->scenario->source);
     struct model_config config = {
-        .devices = run->devices, .limits = {GIB, GIB}, .kv_cache_bytes = MIB};
+        .devices = run->devices, .limits = {GIB, .workspace_bytes = GIB}, .kv_cache_bytes = MIB};
     TRY(run->scenario->load("m", source.text, &config, &model, &run->err));
 
     enum status status = serve_once(run, model);

@@ -57,7 +57,7 @@ static const struct port input = {"x", DT_F32, {1, {1}}, false},
 static struct model model_of(const struct stage *stages)
 {
     return (struct model){.stages = stages,
-                          .config.limits = {GIB, GIB},
+                          .config.limits = {GIB, .workspace_bytes = GIB},
                           .name = "m",
                           .inputs = &input,
                           .outputs = &output,

@@ -20,7 +20,8 @@ static struct error err;
 static void start(size_t builtin)
 {
     fake_device_init(&fake, 1);
-    struct model_config config = {.devices = &fake.devices, .limits = {GIB, GIB}};
+    struct model_config config = {.devices = &fake.devices,
+                                  .limits = {GIB, .workspace_bytes = GIB}};
     ASSERT_OK(model_create_builtin(builtin_name(builtin), &config, &model, &err));
 }
 

@@ -124,7 +124,8 @@ static float run_token(struct program *program, struct runner *runner, struct te
     };
     struct arena arena = {0};
     struct task task = {.inputs = tensors};
-    ASSERT_OK(program_bind(program, (struct task_limits){GIB, GIB}, &arena, &task, &err));
+    ASSERT_OK(program_bind(program, (struct task_limits){GIB, .workspace_bytes = GIB}, &arena,
+                           &task, &err));
 
     struct piece piece = {.task = &task, .item_count = 1};
     runner_run(runner, &piece, 1);

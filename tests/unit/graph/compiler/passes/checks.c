@@ -78,7 +78,8 @@ struct numbers evaluate(struct graph *graph, struct sample sample)
     struct task task = {.inputs = ARENA_NEW(&arena, struct tensor, contract->input_count)};
     for (size_t i = 0; i < contract->input_count; i++)
         task.inputs[i] = make_input(&arena, &contract->inputs[i], sample);
-    ASSERT_OK(program_bind(program, (struct task_limits){GIB, GIB}, &arena, &task, &err));
+    ASSERT_OK(program_bind(program, (struct task_limits){GIB, .workspace_bytes = GIB}, &arena,
+                           &task, &err));
     run_task(host, &task);
 
     struct numbers numbers = {0};
