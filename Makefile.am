@@ -52,6 +52,7 @@ include kernels/module.am
 include kernels/blocks/module.am
 include kernels/reference/module.am
 include kernels/cpu/module.am
+include kernels/strings/module.am
 include kernels/cuda/module.am
 include kernels/rocm/module.am
 include graph/module.am

@@ -40,6 +40,21 @@ void arena_fini(struct arena *arena)
     *arena = (struct arena){arena->quota, arena->root, .other_bytes = arena->other_bytes};
 }
 
+void arena_absorb(struct arena *arena, struct arena *other)
+{
+    while (other->blocks) {
+        struct arena_block *block = other->blocks;
+        other->blocks = block->next;
+        block->next = arena->blocks;
+        arena->blocks = block;
+    }
+
+    arena->held_bytes += other->held_bytes;
+    if (arena->quota && arena->root)
+        arena->root->other_bytes += other->held_bytes;
+    *other = (struct arena){.quota = other->quota};
+}
+
 void arena_refuse(struct arena *arena, size_t size_bytes)
 {
     struct arena *root = arena->root ? arena->root : arena;

@@ -33,6 +33,10 @@ static inline struct arena arena_child(struct arena *parent)
 /* Frees everything. The arena is empty again, and keeps its quota and its owner. */
 void arena_fini(struct arena *arena);
 
+/* Moves what another arena holds into this one. That one has the same quota and no parent, and is
+ * left empty. */
+void arena_absorb(struct arena *arena, struct arena *other);
+
 /* Uninitialised bytes, aligned for any type. */
 void *arena_alloc(struct arena *arena, size_t size_bytes);
 

@@ -166,6 +166,8 @@ void element_store_int(void *array, enum dtype dtype, int64_t index, int64_t val
 {
     if (dtype_is_float(dtype))
         store_float(array, dtype, index, (double)value);
+    else if (dtype == DT_BYTES)
+        ((struct text *)array)[index] = text_of("");
     else if (dtype_size(dtype) == 1)
         ((uint8_t *)array)[index] = dtype == DT_BOOL ? value != 0 : (uint8_t)value;
     else if (dtype_size(dtype) == 2)

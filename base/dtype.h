@@ -34,7 +34,7 @@ enum dtype {
     DT_NONE, /* marks an absent tensor */
     DTYPE_LIST(DTYPE_ENUM) DT_COUNT,
 
-    /* Each element is a `struct text`. Requests may hold it, and graphs and kernels never do. */
+    /* Each element is a `struct text`. kernels/strings/strings.h tells how graphs hold it. */
     DT_BYTES = DT_COUNT,
 };
 
@@ -79,7 +79,7 @@ uint16_t bf16_from_double(double value);
 
 /* Element `index` of an array of any type, converted. A float becomes an integer by truncation,
  * saturating at 64 bits, with NaN as 0; integers then wrap to the narrower type, and UINT64 keeps
- * its bits in an int64_t. Whatever is not zero is true. */
+ * its bits in an int64_t. Whatever is not zero is true. Into BYTES goes an empty string. */
 double element_load_double(const void *array, enum dtype dtype, int64_t index);
 int64_t element_load_int(const void *array, enum dtype dtype, int64_t index);
 void element_store_double(void *array, enum dtype dtype, int64_t index, double value);

@@ -26,6 +26,7 @@ import small_requests
 import tokenizers_speed
 import tracing
 import transcription
+import trees
 from harness import ROOT, Row, selection
 from peak import peak_flops
 from results import HEADING, Results, table_line
@@ -54,6 +55,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "vision": exports.vision,
     "images": images.speed,
     "convnets": convnets.speed,
+    "trees": trees.speed,
     "start": minilm.start,
     "load": load_growth.growth,
     "rate": small_requests.rate,

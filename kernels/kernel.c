@@ -15,9 +15,18 @@ bool kernel_is_usable(const struct device *device, const struct kernel *kernel)
     return !is_disabled && (kernel->needs & ~device->features) == 0;
 }
 
+static bool has_strings(const struct call *call)
+{
+    return call->out_count > 0 && call->out[0].dtype == DT_BYTES;
+}
+
 const struct kernel *kernel_find(const struct device *device, const char *op,
                                  const struct call *signature)
 {
+    /* They point into the host's memory. */
+    if (!device->is_host && has_strings(signature))
+        return NULL;
+
     for (size_t i = 0; i < device->kernel_count; i++) {
         const struct kernel *kernel = &device->kernels[i];
         if (strcmp(kernel->op, op) == 0 && kernel_is_usable(device, kernel) &&

@@ -19,13 +19,15 @@
 #define PACKING_SLACK_BYTES 64
 
 struct stream;
+struct string_store;
 
 /* Bad data that only a kernel can find. It fails that call's request and no other. */
 struct fault {
     int64_t index; /* is not in [-limit, limit) */
     int64_t limit;
     int32_t raised;
-    char reason[172]; /* if not empty, this is what is wrong, and not an index */
+    int32_t status;   /* of a reason, unless that is ST_INVALID */
+    char reason[168]; /* if not empty, this is what is wrong, and not an index */
 };
 
 /* Each operand that ops.h gives the op can be read, and an optional one may be absent. To make a
@@ -35,6 +37,7 @@ struct call {
     const struct tensor *in, *out;
     int in_count, out_count;
     struct fault *fault; /* for gathers: zeroed MEMORY_STAGING, read once the stream is idle */
+    struct string_store *strings; /* for the strings that it makes, if it may fault */
 };
 
 /* For code that serves several ops: an input, which is absent if the op has none so late. */

@@ -494,6 +494,48 @@ struct random_attrs {
  *
  * range(start [], step []) -> y [N] has no attributes: y[i] = start + i * step, in one type. */
 
+/* kernels/classic.h has the ops of classic machine learning. */
+struct tree_attrs {
+    int64_t steps;         /* the most tests and votes that one row can take */
+    enum function combine; /* FN_ADD, FN_MIN or FN_MAX */
+};
+
+struct ngram_attrs {
+    int64_t most_spacing;
+};
+
+/* kernels/strings/strings.h has the ops on strings. */
+enum string_function {
+    STRING_CONCAT,  /* a and then b; with no b, a copy of a */
+    STRING_EQUAL,   /* as BOOL */
+    STRING_MATCHES, /* likewise: whether b, a constant pattern of rank 0, matches all of a */
+    STRING_LOWER,
+    STRING_UPPER,
+    STRING_FORMAT, /* a is a number of any type */
+    STRING_PARSE,  /* y is */
+};
+
+struct string_attrs {
+    enum string_function function;
+    bool is_ascii; /* no other letters change their case */
+};
+
+enum split_method {
+    SPLIT_AT_DELIMITER, /* which is the one pattern, and is no regular expression */
+    SPLIT_AT_SPACES,    /* runs of ASCII's white space; no piece is empty */
+    SPLIT_CHARACTERS,
+    SPLIT_MATCHES,    /* of the one pattern */
+    SPLIT_AT_MATCHES, /* of each pattern in turn */
+};
+
+/* An empty string has no pieces. */
+struct split_attrs {
+    int64_t most_cuts;        /* at a delimiter or at spaces */
+    int64_t least_characters; /* by patterns, shorter pieces are dropped; at least 1 */
+    enum split_method method;
+    bool has_marks; /* the pieces "\2" and "\3" come before and after the others */
+};
+
 /* custom(inputs..) -> outputs.. is an op of a plugin, and include/tensord/op.h is its contract. */
 struct custom_attrs {
     const struct custom_op *op;
@@ -522,4 +564,8 @@ union op_attrs {
     struct top_k_attrs top_k;
     struct pad_attrs pad;
     struct scatter_attrs scatter;
+    struct tree_attrs trees;
+    struct ngram_attrs ngrams;
+    struct string_attrs string;
+    struct split_attrs split;
 };

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/macros.h"
+#include "base/string_store.h"
 #include "graph/compiler/passes/passes.h"
 #include "graph/ir/cost.h"
 #include "graph/ops/blocks.h"
@@ -32,6 +33,7 @@ static void count_call(struct program *program, struct dim_table *dims, const st
     for (int i = 0; i < late->body_count; i++) {
         flops = dim_max(dims, flops, late->bodies[i].program->flops);
         token_flops = MAX(token_flops, late->bodies[i].program->token_flops);
+        program->makes_strings |= late->bodies[i].program->makes_strings;
     }
     program->flops = dim_add(dims, program->flops, flops);
     program->token_flops += token_flops;
@@ -48,6 +50,7 @@ static void count_flops(struct program *program, struct graph *graph)
             count_call(program, dims, node->attrs.late);
         else if (!node->op->view)
             program->flops = add_if_early(dims, program->flops, node_flops(dims, node));
+        program->makes_strings |= node->out[0] && node->out[0]->dtype == DT_BYTES;
         if (node->op->needs_packing)
             program->token_flops += 2 * weights_per_token(node);
     }
@@ -395,6 +398,8 @@ enum status program_bind(struct program *program, struct task_limits limits, str
     TRY(outputs_check(contract, task->symbols, 0, limits.output_bytes, err));
     TRY(provide_outputs(contract, arena, task, err));
     TRY(measure_item(program, limits.workspace_bytes, arena, task, err));
+    if (program->makes_strings && !(task->strings = string_store_open(arena, limits.output_bytes)))
+        return arena_fail(arena, err);
 
     task->limits = limits;
     task->program = program_retain(program);
@@ -404,5 +409,7 @@ enum status program_bind(struct program *program, struct task_limits limits, str
 void task_fini(struct task *task)
 {
     program_release(task->program);
+    string_store_close(task->strings);
     task->program = NULL;
+    task->strings = NULL;
 }

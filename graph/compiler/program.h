@@ -16,6 +16,7 @@ struct program {
     const struct dim *item_symbol; /* NULL if a request is one item */
     const struct dim *flops;       /* of a request */
     int64_t token_flops;           /* of one row's way through all the weights */
+    bool makes_strings;
 
     /* If the graph is proven to ignore what a mask's zeros pad its rows with; see rows.h. */
     const struct dim *padded_length; /* else NULL */

@@ -22,7 +22,7 @@ static struct folding begin_folding(struct graph *graph, const struct node *node
 {
     struct tensor *in = graph_alloc(graph, (size_t)node->in_count, sizeof *in);
     struct tensor *out = graph_alloc(graph, (size_t)node->out_count, sizeof *out);
-    struct call call = {&node->attrs.kernel, in, out, node->in_count, node->out_count, NULL};
+    struct call call = {&node->attrs.kernel, in, out, node->in_count, .out_count = node->out_count};
     return (struct folding){node->op->name, call, in, out};
 }
 
@@ -154,7 +154,7 @@ static struct value *fold_constants(struct graph *graph, const struct node *node
         return fold_view(graph, node);
     if (keeps_stored_bytes(node))
         return graph_retyped(graph, node->in[0], node->dtype);
-    if (!afford(graph, node))
+    if (!reference_kernel(node->op->name) || !afford(graph, node))
         return NULL;
 
     bool joins = joins_one_stored_type(node);

@@ -38,7 +38,7 @@ int64_t value_stored_elements(const struct value *constant)
 
 bool value_is_scalar(const struct value *value, double *number)
 {
-    if (value->kind != VALUE_CONSTANT || value_elements(value) != 1)
+    if (value->kind != VALUE_CONSTANT || value->dtype == DT_BYTES || value_elements(value) != 1)
         return false;
     *number = element_load_double(value_tensor(value).data, value->stored_dtype, 0);
     return true;

@@ -1,5 +1,6 @@
 /* elementwise.c: one op for all the functions of kernels/ops.h, casts included. */
 #include "graph/ir/build.h"
+#include "graph/ops/strings.h"
 
 static const struct function_info *function_of(const struct node *node)
 {
@@ -84,6 +85,11 @@ static struct value *elementwise_simplify(struct graph *graph, const struct node
     enum function function = node->attrs.kernel.function;
     if (function == FN_COPY && node->dtype == node->in[0]->dtype)
         return node->in[0];
+    if (function == FN_COPY && (node->dtype == DT_BYTES || node->in[0]->dtype == DT_BYTES))
+        return build_string_cast(graph, node->in[0], node->dtype);
+    if (function == FN_EQUAL && node->in[0]->dtype == DT_BYTES)
+        return build_map_strings(graph, (struct string_attrs){.function = STRING_EQUAL},
+                                 node->in[0], node->in[1]);
 
     double truth;
     for (int i = 0; i < 2 && function == FN_AND; i++)

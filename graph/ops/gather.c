@@ -197,8 +197,8 @@ static void scatter_infer(struct graph *graph, struct node *node)
     if (!gathered ||
         !require_same_dtype(graph, &(struct node){NODE_INPUTS(node->in[0], node->in[2])}))
         return;
-    if (attrs->function != FN_COPY && data->dtype == DT_BOOL)
-        graph_fail(graph, ST_UNSUPPORTED, "BOOL updates can only replace");
+    if (attrs->function != FN_COPY && (data->dtype == DT_BOOL || data->dtype == DT_BYTES))
+        graph_fail(graph, ST_UNSUPPORTED, "%s updates can only replace", dtype_name(data->dtype));
 
     const struct dims *picked = &gathered->shape;
     const struct dim *fits = dim_constant(graph->dims, picked->rank == updates->shape.rank);

@@ -361,6 +361,7 @@ enum status batch_add_call(struct batch *batch, const struct step *step, size_t 
         .in_count = step->in_count,
         .out_count = step->out_count,
         .fault = step->may_fault ? &batch->faults[batch->faults_used + at] : NULL,
+        .strings = batch->pieces[at].task->strings,
     };
 
     bool has_results = false;

@@ -66,6 +66,7 @@ static enum status frame_init(struct subgraph_call *call, size_t at, struct erro
         .outputs = outputs,
         .symbols = frame->caller->task->symbols,
         .limits = frame->caller->task->limits,
+        .strings = frame->caller->task->strings,
         .item_count = 1,
     };
     for (int i = 0; i < late->carried_count; i++)

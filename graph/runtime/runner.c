@@ -149,7 +149,8 @@ static enum status run_transfer(struct batch *batch, const struct step *step, st
 static void report_fault(const struct step *step, const struct fault *fault, struct piece *piece)
 {
     if (*fault->reason) {
-        piece->status = fail(&piece->error, ST_INVALID, "%s: %.*s", step->name,
+        enum status status = fault->status ? (enum status)fault->status : ST_INVALID;
+        piece->status = fail(&piece->error, status, "%s: %.*s", step->name,
                              (int)sizeof fault->reason, fault->reason);
         return;
     }

@@ -6,6 +6,7 @@
 
 struct arena;
 struct program;
+struct string_store;
 
 struct task_limits {
     size_t output_bytes;    /* for one request */
@@ -22,6 +23,7 @@ struct task {
     int64_t *symbols;        /* this request's values for the program's named dimensions */
     union op_attrs attrs;    /* for a node that takes its attributes from the request */
     struct task_limits limits;
+    struct string_store *strings; /* NULL unless the program makes strings */
 
     /* Optional, set before it is bound: where the run may allocate the outputs whose sizes are
      * late. Nothing else may use it meanwhile. */
@@ -46,5 +48,5 @@ struct round_traits {
     double later_cost; /* of the rounds that are known to follow */
 };
 
-/* Releases the program. Safe on a zeroed task, and twice. */
+/* Releases the program, and leaves its strings to the arena. Safe on a zeroed task, and twice. */
 void task_fini(struct task *task);

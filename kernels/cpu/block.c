@@ -76,8 +76,10 @@ static void move_block(const struct isa *isa, struct block to, struct block from
         move_elements(to, from, 2);
     else if (size_bytes == 4)
         move_elements(to, from, 4);
-    else
+    else if (size_bytes == 8)
         move_elements(to, from, 8);
+    else
+        move_elements(to, from, (int64_t)size_bytes);
 }
 
 /* Both have contiguous rows. */

@@ -174,6 +174,9 @@ static size_t list_kernels(struct kernel *table, unsigned features)
         count = append(table, count, isas[i]->kernels, isas[i]->kernel_count);
     for (size_t i = 0; i < COUNT_OF(block_sets); i++)
         count = append(table, count, block_sets[i]->kernels, BLOCK_KERNEL_COUNT);
+    count = append(table, count, &bucketize_kernel, 1);
+    count = append(table, count, &tree_ensemble_kernel, 1);
+    count = append(table, count, &squared_distances_kernel, 1);
     count = append(table, count, &block_gather_kernel, 1);
     count = append(table, count, &dft_kernel, 1);
     count = append(table, count, &embedding_kernel, 1);

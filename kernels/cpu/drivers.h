@@ -57,6 +57,9 @@ enum status matmul_run(const struct isa *isa, const struct launch *launch, struc
 extern const struct kernel dft_kernel, embedding_kernel, embedding_bag_kernel,
     relative_attention_kernel, suppress_boxes_kernel, widening_gather_kernel;
 
+/* These need no vector code of an instruction set. */
+extern const struct kernel bucketize_kernel, tree_ensemble_kernel, squared_distances_kernel;
+
 /* A driver's functions take the instruction set, and a kernel's do not. */
 #define BIND_PREPARE(isa, driver)                                                            \
     static enum status prepare_##driver(struct device *device, const struct call *signature, \

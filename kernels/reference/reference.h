@@ -11,13 +11,16 @@
     X(block_experts)         \
     X(block_gather)          \
     X(block_linear)          \
+    X(bucketize)             \
     X(byte_grid)             \
     X(cache_write)           \
     X(chain)                 \
     X(concat)                \
     X(conv)                  \
     X(conv_transpose)        \
+    X(count_ngrams)          \
     X(count_true)            \
+    X(couple_pairs)          \
     X(cumsum)                \
     X(dft)                   \
     X(elementwise)           \
@@ -31,6 +34,7 @@
     X(layer_norm)            \
     X(linear)                \
     X(log_softmax)           \
+    X(lookup)                \
     X(matmul)                \
     X(pad)                   \
     X(paged_attention)       \
@@ -44,10 +48,13 @@
     X(rope)                  \
     X(scatter_elements)      \
     X(scatter_nd)            \
+    X(score_pairs)           \
     X(softmax)               \
     X(sort_rows)             \
+    X(squared_distances)     \
     X(suppress_boxes)        \
-    X(top_k)
+    X(top_k)                 \
+    X(tree_ensemble)
 
 /* Declares reference_attention(), and so on. */
 #define REFERENCE_DECLARATION(op) void reference_##op(const struct call *call);

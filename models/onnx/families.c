@@ -19,10 +19,15 @@ const struct onnx_family onnx_families[] = {
     {"Resizing", "", onnx_resize_ops},
     {"Signals", "", onnx_signal_ops},
     {"Random numbers", "", onnx_random_ops},
+    {"Strings", "", onnx_string_ops},
     {"Quantization", "", onnx_quantize_ops},
     {"Control", "", onnx_branch_ops},
     {"Sequences and optionals", "", onnx_sequence_ops},
     {"ONNX Runtime's", "com.microsoft", onnx_microsoft_ops},
+    {"Words", "com.microsoft", onnx_tokenizer_ops},
+    {"Trees", ONNX_ML_DOMAIN, onnx_tree_ops},
+    {"Linear models and SVMs", ONNX_ML_DOMAIN, onnx_linear_model_ops},
+    {"Features and labels", ONNX_ML_DOMAIN, onnx_feature_ops},
     {0},
 };
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "models/onnx/lists.h"
 #include "models/onnx/loader.h"
 #include "models/onnx/sizes.h"
 
@@ -226,6 +227,9 @@ static enum status read_once(struct onnx_loader *loader, const Onnx__Tensor *ten
 
 struct value *import_tensor(struct import *import, const Onnx__Tensor *tensor)
 {
+    if (tensor->data_type == ONNX_STRING)
+        return import_string_tensor(import->graph, tensor);
+
     struct error cause;
     const struct weight *weight;
     enum status status = read_once(import->loader, tensor, &weight, &cause);

@@ -54,6 +54,11 @@ extern const struct onnx_op onnx_activation_ops[], onnx_arrange_ops[], onnx_atte
     onnx_window_ops[];
 extern const struct onnx_op onnx_select_ops[], onnx_sequence_ops[];
 
+extern const struct onnx_op onnx_feature_ops[], onnx_linear_model_ops[], onnx_string_ops[],
+    onnx_tokenizer_ops[], onnx_tree_ops[];
+
+#define ONNX_ML_DOMAIN "ai.onnx.ml"
+
 bool onnx_is_standard_domain(const char *domain);
 
 /* Attributes */
@@ -131,6 +136,10 @@ struct value *rms_norm(struct graph *graph, struct value *x, struct value *scale
 void import_einsum(struct import *import);
 void import_loop(struct import *import);
 void import_scan(struct import *import);
+void import_tf_idf(struct import *import);
+
+/* Fails the graph if an input holds strings, unless the op of that name takes them there. */
+void refuse_strings(struct import *import, const char *op);
 
 /* Applies the function that is the op's variant. */
 void import_unary(struct import *import);

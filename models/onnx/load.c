@@ -1,6 +1,7 @@
 /* load.c: turns an ONNX file into a graph, and that into a model. */
 #include <inttypes.h>
 
+#include "graph/ops/strings.h"
 #include "models/loading/precision.h"
 #include "models/model_ops.h"
 #include "models/onnx/containers.h"
@@ -29,7 +30,9 @@ static enum status read_input_type(const Onnx__ValueInfo *input, enum dtype *dty
     if (type->shape->n_dim > MAX_RANK)
         return fail(err, ST_UNSUPPORTED, "it has rank %zu, and the limit is %d", type->shape->n_dim,
                     MAX_RANK);
-    return onnx_dtype(type->elem_type, dtype, err);
+
+    *dtype = DT_BYTES;
+    return type->elem_type == ONNX_STRING ? ST_OK : onnx_dtype(type->elem_type, dtype, err);
 }
 
 static void add_input(struct onnx_loader *loader, const Onnx__ValueInfo *input)
@@ -72,7 +75,7 @@ static void add_output(struct onnx_loader *loader, const Onnx__ValueInfo *output
     else if (container)
         value = graph_fail(graph, ST_UNSUPPORTED,
                            "only tensors are supported, since no API can carry a sequence");
-    graph_output(graph, output->name, value);
+    graph_output(graph, output->name, build_own_strings(graph, value));
 }
 
 static bool has_declared_ranks(const struct onnx_loader *loader)
@@ -143,8 +146,21 @@ static enum status build_and_tie_axes(struct onnx_loader *loader, struct error *
     }
 }
 
+/* XGBoost's exporter writes such files, and names no opset for the standard ops, or any. */
+static bool has_only_ml_ops(const Onnx__Graph *graph)
+{
+    for (size_t i = 0; i < graph->n_node; i++)
+        if (strcmp(graph->node[i]->domain, ONNX_ML_DOMAIN) != 0)
+            return false;
+    return graph->n_node > 0;
+}
+
 static enum status read_opset(const Onnx__Model *model, int64_t *opset, struct error *err)
 {
+    *opset = NEWEST_OPSET;
+    if (model->n_opset_import > 0 && model->n_functions == 0 && has_only_ml_ops(model->graph))
+        return ST_OK;
+
     *opset = 0;
     for (size_t i = 0; i < model->n_opset_import; i++)
         if (onnx_is_standard_domain(model->opset_import[i]->domain))

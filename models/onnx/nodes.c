@@ -3,6 +3,7 @@
 
 #include "base/macros.h"
 #include "models/onnx/containers.h"
+#include "models/onnx/lists.h"
 #include "models/onnx/loader.h"
 
 /* Calls and branches import a node many times over, so a small file could ask for any number. No
@@ -45,6 +46,11 @@ static struct value *value_at_home(struct onnx_loader *loader, const struct name
         return graph_fail(graph, ST_UNSUPPORTED,
                           "'%.200s' is an optional output of %s, and that one is not supported",
                           text, names->nodes[name->producer].node->op_type);
+    if (name->initializer->data_type == ONNX_STRING) {
+        struct value *strings = import_string_tensor(graph, name->initializer);
+        name_value(graph, name, strings);
+        return strings;
+    }
 
     struct error cause;
     struct weight *weight = &name->weight;
@@ -119,6 +125,8 @@ static void collect_inputs(const struct names *names, const struct onnx_op *op,
         if (as_container(import->in[i]) && !has_operand(container_inputs(op), (int)i))
             graph_fail(import->graph, ST_INVALID, "its input %zu must be a tensor", i);
     }
+    if (op != &onnx_call_op)
+        refuse_strings(import, op->name);
 }
 
 static void add_node(struct onnx_loader *loader, const struct names *names,

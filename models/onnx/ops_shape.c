@@ -1,6 +1,7 @@
 /* ops_shape.c: ONNX's ops that make constants, tell shapes or change them. */
 #include "base/macros.h"
-#include "models/onnx/import.h"
+#include "graph/ops/strings.h"
+#include "models/onnx/lists.h"
 #include "models/onnx/sizes.h"
 
 static void import_identity(struct import *import)
@@ -25,6 +26,10 @@ static void import_constant(struct import *import)
     else if ((value = attribute_find(import, "value_ints", ONNX__ATTRIBUTE__TYPE__INTS)))
         import->out[0] =
             copy_numbers(graph, DT_I64, value->ints, (struct shape){1, {(int64_t)value->n_ints }});
+    else if ((value = attribute_find(import, "value_string", ONNX__ATTRIBUTE__TYPE__STRING)))
+        import->out[0] = graph_string(graph, text_of(value->s));
+    else if (attribute_find(import, "value_strings", ONNX__ATTRIBUTE__TYPE__STRINGS))
+        import->out[0] = list_constant(graph, attribute_strings(import, "value_strings"));
 }
 
 static void import_constant_of_shape(struct import *import)

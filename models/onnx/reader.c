@@ -18,6 +18,10 @@ struct field_walk {
 
     uint8_t *slim;
     size_t slim_bytes, slim_capacity;
+
+    /* The list of numbers that the copy ends with, if any, and where its bytes start. */
+    const ProtobufCFieldDescriptor *open_list;
+    size_t list_start;
 };
 
 /* Reading the file */
@@ -80,43 +84,90 @@ static enum status append_varint(struct field_walk *walk, uint64_t value)
     return append(walk, bytes, protobuf_format_varint(bytes, value));
 }
 
-static enum status copy_message(struct field_walk *walk, const struct protobuf_head *head)
+/* Writes the tag of a field whose length is not known yet, and says where its bytes start. */
+static enum status begin_field(struct field_walk *walk, uint32_t number, size_t *start)
 {
     uint8_t *place;
+    TRY(append_varint(walk, (uint64_t)number << 3 | WIRE_LENGTH));
     TRY(extend(walk, LENGTH_BYTES, &place));
-    size_t start = walk->slim_bytes;
-    TRY(protobuf_scan_inside(&walk->scanner, head));
+    *start = walk->slim_bytes;
+    return ST_OK;
+}
 
+static void set_length(struct field_walk *walk, size_t start)
+{
     size_t length = walk->slim_bytes - start;
-    place = walk->slim + start - LENGTH_BYTES; /* the copy may have moved */
+    uint8_t *place = walk->slim + start - LENGTH_BYTES;
     for (size_t i = 0; i < LENGTH_BYTES; i++, length >>= 7)
         place[i] = (uint8_t)((length & 0x7f) | (i + 1 < LENGTH_BYTES ? 0x80 : 0));
+}
+
+static enum status copy_message(struct field_walk *walk, const struct protobuf_head *head)
+{
+    size_t start;
+    TRY(begin_field(walk, head->number, &start));
+    TRY(protobuf_scan_inside(&walk->scanner, head));
+    set_length(walk, start);
+    walk->open_list = NULL;
+    return ST_OK;
+}
+
+static enum status copy_value(struct field_walk *walk, const struct protobuf_head *head)
+{
+    if (head->wire_type == WIRE_VARINT)
+        return append_varint(walk, head->varint);
+
+    uint8_t *place;
+    TRY(extend(walk, head->size_bytes, &place));
+    return read_value(walk, place, head->size_bytes);
+}
+
+/* An attribute has a field for each of its numbers, and a forest has millions. protobuf-c would
+ * spend ten times their size on that, so the copy packs them. */
+static bool is_listed_number(const struct protobuf_head *head)
+{
+    ProtobufCType type = head->field->type;
+    return head->parent == &onnx__attribute__descriptor &&
+           head->field->label == PROTOBUF_C_LABEL_REPEATED &&
+           (head->wire_type == WIRE_VARINT
+                ? type == PROTOBUF_C_TYPE_INT64
+                : head->wire_type == WIRE_4_BYTES && type == PROTOBUF_C_TYPE_FLOAT);
+}
+
+static enum status copy_listed_number(struct field_walk *walk, const struct protobuf_head *head)
+{
+    if (walk->open_list != head->field)
+        TRY(begin_field(walk, head->number, &walk->list_start));
+    walk->open_list = head->field;
+
+    TRY(copy_value(walk, head));
+    set_length(walk, walk->list_start);
     return ST_OK;
 }
 
 static enum status copy_field(struct protobuf_scanner *scanner, const struct protobuf_head *head)
 {
     struct field_walk *walk = CONTAINER_OF(scanner, struct field_walk, scanner);
+    if (is_listed_number(head))
+        return copy_listed_number(walk, head);
+
+    walk->open_list = NULL;
+    if (head->wire_type == WIRE_LENGTH && head->field->type == PROTOBUF_C_TYPE_MESSAGE)
+        return copy_message(walk, head);
+
     TRY(append_varint(walk, (uint64_t)head->number << 3 | head->wire_type));
-    if (head->wire_type == WIRE_VARINT)
-        return append_varint(walk, head->varint);
+    if (head->wire_type != WIRE_LENGTH)
+        return copy_value(walk, head);
 
-    if (head->wire_type == WIRE_LENGTH) {
-        if (head->field->type == PROTOBUF_C_TYPE_MESSAGE)
-            return copy_message(walk, head);
-
-        /* raw_data is the only such field. */
-        if (head->field->type == PROTOBUF_C_TYPE_BYTES) {
-            struct file_range range = {scanner->at, head->size_bytes};
-            TRY(append_varint(walk, sizeof range));
-            return append(walk, &range, sizeof range);
-        }
-        TRY(append_varint(walk, head->size_bytes));
+    /* raw_data is the only such field. */
+    if (head->field->type == PROTOBUF_C_TYPE_BYTES &&
+        head->field->label != PROTOBUF_C_LABEL_REPEATED) {
+        struct file_range range = {scanner->at, head->size_bytes};
+        TRY(append_varint(walk, sizeof range));
+        return append(walk, &range, sizeof range);
     }
-
-    uint8_t *place;
-    TRY(extend(walk, head->size_bytes, &place));
-    return read_value(walk, place, head->size_bytes);
+    TRY(append_varint(walk, head->size_bytes));
+    return copy_value(walk, head);
 }
 
 static enum status copy_file(struct field_walk *walk, struct error *err)

@@ -214,18 +214,23 @@ static enum status read_typed(const Onnx__Tensor *tensor, struct weight *weight,
     return ST_OK;
 }
 
-static enum status read_weight(const struct onnx_file *onnx, const Onnx__Tensor *tensor,
-                               struct weight *weight, struct error *err)
+enum status onnx_tensor_shape(const Onnx__Tensor *tensor, struct shape *out, struct error *err)
 {
-    TRY(onnx_dtype(tensor->data_type, &weight->dtype, err));
     if (tensor->n_dims > MAX_RANK)
         return fail(err, ST_UNSUPPORTED, "it has rank %zu, and the limit is %d", tensor->n_dims,
                     MAX_RANK);
 
-    weight->shape.rank = (int)tensor->n_dims;
+    out->rank = (int)tensor->n_dims;
     for (size_t i = 0; i < tensor->n_dims; i++)
-        weight->shape.dims[i] = tensor->dims[i];
-    TRY(shape_check(&weight->shape, err));
+        out->dims[i] = tensor->dims[i];
+    return shape_check(out, err);
+}
+
+static enum status read_weight(const struct onnx_file *onnx, const Onnx__Tensor *tensor,
+                               struct weight *weight, struct error *err)
+{
+    TRY(onnx_dtype(tensor->data_type, &weight->dtype, err));
+    TRY(onnx_tensor_shape(tensor, &weight->shape, err));
 
     if (tensor->data_location == LOCATION_EXTERNAL)
         return read_external(onnx, tensor, weight, err);

@@ -14,5 +14,11 @@ struct weight {
 MUST_CHECK enum status onnx_read_weight(const struct onnx_file *onnx, const Onnx__Tensor *tensor,
                                         struct weight *out, struct error *err);
 
-/* Refuses, by name, the types that we lack. */
+MUST_CHECK enum status onnx_tensor_shape(const Onnx__Tensor *tensor, struct shape *out,
+                                         struct error *err);
+
+/* The number of the type that is BYTES here. Those who take it ask for it apart. */
+#define ONNX_STRING 8
+
+/* Refuses, by name, strings and the types that we lack. */
 MUST_CHECK enum status onnx_dtype(int64_t number, enum dtype *out, struct error *err);

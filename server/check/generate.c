@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/text.h"
 #include "kernels/philox.h"
 
 /* For integers that index nothing. Every type holds it. */
@@ -67,6 +68,15 @@ static uint32_t draw(const struct generator *generator, size_t input, int64_t at
     return philox(counter, generator->seed).words[0];
 }
 
+static void fill_strings(const struct generator *generator, size_t input, struct tensor *tensor)
+{
+    /* Numerals, since a model may cast them. */
+    static const char *const numerals[] = {"0", "1", "2", "7", "42", "-3", "0.5", "1e3"};
+    for (int64_t at = 0; at < shape_elements(&tensor->shape); at++)
+        ((struct text *)tensor->data)[at] =
+            text_of(numerals[draw(generator, input, at) % COUNT_OF(numerals)]);
+}
+
 static enum status fill_randomly(const struct generator *generator, size_t input,
                                  struct tensor *tensor, struct error *err)
 {
@@ -122,6 +132,8 @@ static enum status generate_input(const struct generator *generator, size_t inde
         for (int64_t at = 0; at < shape_elements(&shape); at++)
             element_store_int(tensor->data, tensor->dtype, at,
                               dim_value(input->elements[at], generator->values));
+    } else if (tensor->dtype == DT_BYTES) {
+        fill_strings(generator, index, tensor);
     } else if (shape.rank == 2 && strcasestr(input->name, "mask")) {
         fill_mask(tensor);
     } else {

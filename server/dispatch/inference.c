@@ -212,17 +212,30 @@ static enum status run_stages(struct inference *inference, bool may_block, struc
     return ST_OK;
 }
 
+/* It stops counting once that is too slow for a loop. */
+static double strings_ns(const struct tensor *tensor)
+{
+    int64_t count = tensor->dtype == DT_BYTES ? shape_elements(&tensor->shape) : 0;
+    double cost_ns = 0;
+    for (int64_t i = 0; i < count && is_quick(cost_ns); i++)
+        cost_ns +=
+            PRINT_ELEMENT_NS + (double)((const struct text *)tensor->data)[i].length * JSON_BYTE_NS;
+    return cost_ns;
+}
+
 static double encoding_ns(const struct inference *inference)
 {
     const struct request *request = &inference->request;
     const struct binding *binding = &inference->binding;
     double cost_ns =
         (double)binding->output_count * PORT_NS + inference->ops->encoding_ns(inference);
-    for (size_t i = 0; i < binding->output_count; i++)
+    for (size_t i = 0; i < binding->output_count; i++) {
+        cost_ns += strings_ns(&binding->outputs[i].tensor);
         if (inference->reply_encoding ||
             (i < request->output_count && request->outputs[i].class_count))
             cost_ns +=
                 (double)shape_elements(&binding->outputs[i].tensor.shape) * REWORK_ELEMENT_NS;
+    }
     return cost_ns;
 }
 

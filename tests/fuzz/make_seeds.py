@@ -275,6 +275,26 @@ GRAPHS = {
         a = Pad<mode="reflect">(x, p)  c = Conv<strides=[2,1], pads=[1,0,1,0]>(a, w)
         m = MaxPool<kernel_shape=[2,2]>(c)  r = Resize<mode="linear">(m, , k)
         y = ConvTranspose(r, w) }""",
+    "trees": """g (float[n,2] x) => (string[n] y, float[n,2] p) {
+        i = ai.onnx.ml.Imputer<imputed_value_floats=[1.0, 2.0]>(x)
+        y, p = ai.onnx.ml.TreeEnsembleClassifier<classlabels_strings=["no", "yes"],
+            nodes_treeids=[0,0,0], nodes_nodeids=[0,1,2], nodes_featureids=[1,0,0],
+            nodes_modes=["BRANCH_LT", "LEAF", "LEAF"], nodes_values=[0.5, 0.0, 0.0],
+            nodes_truenodeids=[1,0,0], nodes_falsenodeids=[2,0,0], post_transform="LOGISTIC",
+            class_treeids=[0,0], class_nodeids=[1,2], class_ids=[0,0], class_weights=[1.0, -1.0]>(i)
+        }""",
+    "svm": """g (int64[n] x) => (int64[n] y, float[n,2] p) {
+        h = ai.onnx.ml.OneHotEncoder<cats_int64s=[3, 1]>(x)
+        y, p = ai.onnx.ml.SVMClassifier<classlabels_ints=[0, 1], vectors_per_class=[1, 1],
+            support_vectors=[1.0, 0.0, 0.0, 1.0], coefficients=[1.0, -1.0], rho=[0.5], prob_a=[1.0],
+            prob_b=[0.5], kernel_type="RBF", kernel_params=[0.5, 0.0, 3.0]>(h) }""",
+    "words": """g (string[n] x) => (float[n,2] y) <string[1] end = {"!"}> {
+        c = StringConcat(x, end)
+        l = StringNormalizer<case_change_action="LOWER", stopwords=["A"]>(c)
+        t = com.microsoft.Tokenizer<tokenexp="[a-z]+", mark=0, mincharnum=1, pad_value="#">(l)
+        y = TfIdfVectorizer<mode="TFIDF", min_gram_length=1, max_gram_length=2, max_skip_count=1,
+            pool_strings=["a", "a", "b"], ngram_counts=[0, 1], ngram_indexes=[1, 0],
+            weights=[0.5, 2.0]>(t) }""",
     "calls": """g (float[2,2] x) => (float[2,2] y) <bool c = {1}> {
         e = Einsum<equation="ij,jk->ik">(x, x)
         y = If(c) <then_branch = a () => (float[2,2] p) { p = local.f<slope=0.5>(e) },

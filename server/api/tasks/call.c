@@ -191,8 +191,6 @@ static double encoding_ns(const struct inference *inference)
         const struct tensor *output = &binding->outputs[i].tensor;
         int64_t count = tensor_is_present(output) ? shape_elements(&output->shape) : 0;
         cost_ns += (double)count * REWORK_ELEMENT_NS;
-        for (int64_t at = 0; output->dtype == DT_BYTES && at < count && is_quick(cost_ns); at++)
-            cost_ns += (double)((const struct text *)output->data)[at].length * JSON_BYTE_NS;
     }
     return cost_ns;
 }

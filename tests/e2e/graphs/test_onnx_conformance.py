@@ -99,10 +99,12 @@ def served_form(index, name):
 
 
 def assert_close(case, got, expected):
+    if expected.dtype.kind in "OU":
+        expected = np.vectorize(str.encode, otypes=[object])(expected)
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     if case.name in JUDGED_BY_SHAPE:
         assert set(got.ravel()) <= {0, 1}
-    elif expected.dtype.kind in "biu":
+    elif expected.dtype.kind in "biuO":
         np.testing.assert_array_equal(got, expected)
     else:
         # ONNX's own runner allows BF16 this much.
@@ -140,6 +142,12 @@ def test_node(name, server, index, repository):
 
 def test_at_least_a_thousand_are_served_as_they_stand(index):
     assert sum(served_form(index, name) == name for name in CASES) >= 1000
+
+
+def test_all_of_classic_ml_and_strings_are_served(index):
+    names = [name for name in CASES if re.search("ai_onnx_ml|string|strnorm|regex|tfidf", name)]
+    assert len(names) > 30
+    assert [name for name in names if index[name]["state"] != "READY"] == []
 
 
 def damage(model, rng):

@@ -202,7 +202,7 @@ ELSE = "else_branch = e () => (float[] b) "
         ("y = Softmax<temperature=2.0>(x)", "attribute 'temperature' is not supported"),
         ("y = Softmax<axis=1.0>(x)", "attribute 'axis' must be of type INT"),
         ("y = Softmax<axis=2>(x)", "axis 2 is out of range for rank 2"),
-        ("y = Cast<to=8>(x)", "the type STRING is not supported"),
+        ("y = Cast<to=14>(x)", "the type COMPLEX64 is not supported"),
         ("y = MatMul(w, w)", "w is [2,3] and w is [2,3]; the first must have as many columns"),
         ("i = Cast<to=7>(x) y = Add(x, i)", "add does not take FP32 and INT64"),
         (
