@@ -13,6 +13,7 @@
 #include "kernels/cpu/drivers.h"
 #include "kernels/cpu/low_precision/bf16_attention.h"
 #include "kernels/cpu/low_precision/int8_isa.h"
+#include "kernels/cpu/spread.h"
 #include "kernels/cpu/stream.h"
 
 /* Best first. */
@@ -178,6 +179,7 @@ static size_t list_kernels(struct kernel *table, unsigned features)
     count = append(table, count, &tree_ensemble_kernel, 1);
     count = append(table, count, &squared_distances_kernel, 1);
     count = append(table, count, &block_gather_kernel, 1);
+    count = append(table, count, spread_kernels, SPREAD_KERNEL_COUNT);
     count = append(table, count, &dft_kernel, 1);
     count = append(table, count, &embedding_kernel, 1);
     count = append(table, count, &embedding_bag_kernel, 1);

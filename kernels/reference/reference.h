@@ -8,6 +8,7 @@
 
 #define REFERENCE_OP_LIST(X) \
     X(attention)             \
+    X(bit_cast)              \
     X(block_experts)         \
     X(block_gather)          \
     X(block_linear)          \
@@ -22,6 +23,7 @@
     X(count_true)            \
     X(couple_pairs)          \
     X(cumsum)                \
+    X(determinant)           \
     X(dft)                   \
     X(elementwise)           \
     X(embedding)             \
@@ -33,6 +35,7 @@
     X(integer_matmul)        \
     X(layer_norm)            \
     X(linear)                \
+    X(linear_attention)      \
     X(log_softmax)           \
     X(lookup)                \
     X(matmul)                \
@@ -45,7 +48,9 @@
     X(reduce)                \
     X(relative_attention)    \
     X(rms_norm)              \
+    X(roi_pool)              \
     X(rope)                  \
+    X(sample)                \
     X(scatter_elements)      \
     X(scatter_nd)            \
     X(score_pairs)           \

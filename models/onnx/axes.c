@@ -19,6 +19,87 @@ const struct dim *is_axis(struct dim_table *dims, const struct dim *axis, int wh
     return dim_equal(dims, axis, dim_constant(dims, which));
 }
 
+struct integers chosen_axes(struct import *import, struct integers list, int count, int rank)
+{
+    struct dim_table *dims = import->dims;
+    if (axes_are_fixed(&list))
+        import_axes(import, &list, rank);
+    if (!list.is_given)
+        list.count = count;
+    if (list.count > rank)
+        graph_fail(import->graph, ST_INVALID, "it names %d axes for rank %d", list.count, rank);
+
+    for (int i = 0; i < list.count; i++) {
+        list.at[i] = chosen_axis(import, list.is_given ? list.at[i] : dim_constant(dims, i), rank);
+        for (int j = 0; j < i; j++)
+            graph_require(import->graph,
+                          dim_sub(dims, &dim_one, dim_equal(dims, list.at[i], list.at[j])),
+                          import->in[0], NULL, "an axis is named twice");
+    }
+    return list;
+}
+
+bool axes_are_fixed(const struct integers *axes)
+{
+    for (int i = 0; i < axes->count; i++)
+        if (!dim_is_constant(axes->at[i]))
+            return false;
+    return true;
+}
+
+const struct dim *number_for_axis(struct dim_table *dims, const struct integers *axes, int which,
+                                  const struct dim *const *numbers, const struct dim *fallback)
+{
+    for (int i = 0; i < axes->count; i++)
+        fallback = dim_select(dims, is_axis(dims, axes->at[i], which), numbers[i], fallback);
+    return fallback;
+}
+
+const struct dim *is_listed(struct dim_table *dims, const struct integers *axes, int which)
+{
+    const struct dim *is_any = &dim_zero;
+    for (int i = 0; i < axes->count; i++)
+        is_any = dim_max(dims, is_any, is_axis(dims, axes->at[i], which));
+    return is_any;
+}
+
+/* The place of an axis among those that are not listed, or -1. */
+static const struct dim *place_among_rest(struct dim_table *dims, const struct integers *axes,
+                                          int which)
+{
+    const struct dim *place = dim_constant(dims, which);
+    for (int i = 0; i < which; i++)
+        place = dim_sub(dims, place, is_listed(dims, axes, i));
+    return dim_select(dims, is_listed(dims, axes, which), dim_constant(dims, -1), place);
+}
+
+struct value *drop_listed(struct graph *graph, struct value *x, const struct integers *axes)
+{
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+
+    struct dims shape = dims_filled(x->shape.rank - axes->count, &dim_one);
+    for (int i = 0; i < x->shape.rank; i++)
+        shape = resized_along(graph->dims, shape, place_among_rest(graph->dims, axes, i),
+                              x->shape.at[i]);
+    return build_reshape(graph, x, &shape);
+}
+
+struct value *insert_listed(struct graph *graph, struct value *x, const struct integers *axes)
+{
+    struct dim_table *dims = graph->dims;
+    if (!graph_is_ok(graph))
+        return &graph->dummy;
+
+    struct dims shape = dims_filled(x->shape.rank + axes->count, &dim_one);
+    for (int i = 0; i < shape.rank; i++) {
+        const struct dim *place = place_among_rest(dims, axes, i);
+        for (int j = 0; j < x->shape.rank; j++)
+            shape.at[i] = dim_select(dims, is_axis(dims, place, j), x->shape.at[j], shape.at[i]);
+    }
+    return build_reshape(graph, x, &shape);
+}
+
 struct dims resized_along(struct dim_table *dims, struct dims shape, const struct dim *axis,
                           const struct dim *size)
 {

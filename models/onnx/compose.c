@@ -137,6 +137,13 @@ struct value *positions_along(struct graph *graph, const struct value *x, int ax
     return align_at(graph, count_up(graph, DT_I64, x->shape.at[axis]), axis, x->shape.rank);
 }
 
+struct value *forbid_negative(struct graph *graph, struct value *indices, const struct dim *size)
+{
+    struct value *shift = build_cast(graph, graph_size(graph, size), indices->dtype);
+    return build_where(graph, with_number(graph, FN_LESS, indices, 0),
+                       build_binary(graph, FN_SUB, indices, shift), indices);
+}
+
 /* Arithmetic */
 
 struct value *with_number(struct graph *graph, enum function function, struct value *x,
@@ -171,6 +178,21 @@ struct value *reduce_axes(struct graph *graph, struct value *x, enum reduction k
     return build_reduce(graph, x, (struct reduce_attrs){kind, axes});
 }
 
+/* Integers are rare, and small where they occur, so every product is written out and summed. */
+struct value *multiply_matrices(struct graph *graph, struct value *a, struct value *b)
+{
+    if (!dtype_is_integer(a->dtype))
+        return build_product(graph, &op_matmul, a, b, NULL, FN_COPY);
+
+    graph_require(
+        graph, dim_equal(graph->dims, dims_from_end(&a->shape, -1), dims_from_end(&b->shape, -2)),
+        a, b, "the first must have as many columns as the second has rows");
+    struct value *terms = build_binary(graph, FN_MUL, insert_axis(graph, a, a->shape.rank),
+                                       insert_axis(graph, b, b->shape.rank - 2));
+    unsigned inner = axis_bits(terms->shape.rank - 2, terms->shape.rank - 1);
+    return drop_axes(graph, reduce_axes(graph, terms, REDUCE_SUM, inner), inner);
+}
+
 struct value *multiply_as_numpy(struct graph *graph, struct value *a, struct value *b)
 {
     bool is_row = a->shape.rank == 1;
@@ -180,7 +202,7 @@ struct value *multiply_as_numpy(struct graph *graph, struct value *a, struct val
     if (is_column)
         b = flatten_at(graph, b, 1);
 
-    struct value *c = build_product(graph, &op_matmul, a, b, NULL, FN_COPY);
+    struct value *c = multiply_matrices(graph, a, b);
     if (!graph_is_ok(graph))
         return c;
     return drop_axes(graph, c, (unsigned)(is_row + 2 * is_column) << (c->shape.rank - 2));

@@ -55,6 +55,9 @@ struct value *count_up(struct graph *graph, enum dtype dtype, const struct dim *
 /* The INT64 positions along one of x's axes, shaped to broadcast with x. */
 struct value *positions_along(struct graph *graph, const struct value *x, int axis);
 
+/* Indices that may not count from the end: a negative one becomes out of range for `size`. */
+struct value *forbid_negative(struct graph *graph, struct value *indices, const struct dim *size);
+
 /* Arithmetic */
 
 /* function(x, number) */
@@ -69,6 +72,9 @@ struct value *round_up(struct graph *graph, struct value *x);
 struct value *swish_of(struct graph *graph, struct value *x, double alpha);
 
 struct value *reduce_axes(struct graph *graph, struct value *x, enum reduction kind, unsigned axes);
+
+/* a @ b, of floats or of integers. */
+struct value *multiply_matrices(struct graph *graph, struct value *a, struct value *b);
 
 /* a @ b, where a vector counts as one row on the left, and as one column on the right. */
 struct value *multiply_as_numpy(struct graph *graph, struct value *a, struct value *b);

@@ -200,9 +200,8 @@ static struct factor contract(struct graph *graph, struct factor a, struct facto
 
     struct value *left = as_matrices(graph, &a, &stack, &rows, &inner);
     struct value *right = as_matrices(graph, &b, &stack, &inner, &columns);
-    struct factor c = {inner.count > 0
-                           ? build_product(graph, &op_matmul, left, right, NULL, FN_COPY)
-                           : build_binary(graph, FN_MUL, left, right),
+    struct factor c = {inner.count > 0 ? multiply_matrices(graph, left, right)
+                                       : build_binary(graph, FN_MUL, left, right),
                        stack, b.needed_later};
 
     int first_column = append_some(graph, &c.labels, &rows, UINT64_MAX);

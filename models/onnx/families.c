@@ -1,6 +1,7 @@
 /* families.c: finds an ONNX op among the tables of importers. */
 #include <string.h>
 
+#include "base/macros.h"
 #include "models/onnx/loader.h"
 #include "models/plugin/onnx_op.h"
 
@@ -15,15 +16,22 @@ const struct onnx_family onnx_families[] = {
     {"Products", "", onnx_product_ops},
     {"Normalization", "", onnx_norm_ops},
     {"Attention", "", onnx_attention_ops},
+    {"Layers with a state", "", onnx_stateful_ops},
     {"Windows", "", onnx_window_ops},
     {"Resizing", "", onnx_resize_ops},
+    {"Sampling", "", onnx_sample_ops},
     {"Signals", "", onnx_signal_ops},
     {"Random numbers", "", onnx_random_ops},
     {"Strings", "", onnx_string_ops},
+    {"Losses", "", onnx_loss_ops},
     {"Quantization", "", onnx_quantize_ops},
     {"Control", "", onnx_branch_ops},
     {"Sequences and optionals", "", onnx_sequence_ops},
-    {"ONNX Runtime's", "com.microsoft", onnx_microsoft_ops},
+    {"Retired at opset 10", "", onnx_retired_ops},
+    {"ONNX Runtime's encoders", "com.microsoft", onnx_microsoft_ops},
+    {"Its decoders", "com.microsoft", onnx_microsoft_decoder_ops},
+    {"Its quantized ops", "com.microsoft", onnx_microsoft_quantized_ops},
+    {"Its other ops", "com.microsoft", onnx_microsoft_fused_ops},
     {"Words", "com.microsoft", onnx_tokenizer_ops},
     {"Trees", ONNX_ML_DOMAIN, onnx_tree_ops},
     {"Linear models and SVMs", ONNX_ML_DOMAIN, onnx_linear_model_ops},
@@ -36,6 +44,15 @@ bool onnx_is_standard_domain(const char *domain)
     return !*domain || strcmp(domain, "ai.onnx") == 0;
 }
 
+static const struct onnx_op *find_listed(const char *domain, const char *name)
+{
+    for (const struct onnx_family *family = onnx_families; family->title; family++)
+        for (const struct onnx_op *op = family->ops; op->name; op++)
+            if (strcmp(op->name, name) == 0 && strcmp(family->domain, domain) == 0)
+                return op;
+    return NULL;
+}
+
 const struct onnx_op *onnx_find_op(const struct onnx_loader *loader, const Onnx__Node *node)
 {
     if (plugins_find(loader->config->plugins, node->domain, node->op_type))
@@ -43,12 +60,30 @@ const struct onnx_op *onnx_find_op(const struct onnx_loader *loader, const Onnx_
     if (function_find(loader, node))
         return &onnx_call_op;
 
-    const char *domain = onnx_is_standard_domain(node->domain) ? "" : node->domain;
-    for (const struct onnx_family *family = onnx_families; family->title; family++)
-        for (const struct onnx_op *op = family->ops; op->name; op++)
-            if (strcmp(op->name, node->op_type) == 0 && strcmp(family->domain, domain) == 0)
-                return op;
-    return NULL;
+    return find_listed(onnx_is_standard_domain(node->domain) ? "" : node->domain, node->op_type);
+}
+
+struct value *import_as(struct import *import, const char *name, struct value *const *inputs,
+                        size_t count)
+{
+    const struct onnx_op *op = find_listed("", name);
+    struct import other = *import;
+    size_t room = op->most_inputs == ANY_NUMBER ? count : MAX(count, op->most_inputs);
+    other.in = graph_alloc(import->graph, room, sizeof *other.in);
+    if (!graph_is_ok(import->graph))
+        return &import->graph->dummy;
+
+    memcpy(other.in, inputs, count * sizeof *inputs);
+    other.in_count = count;
+    other.variant = op->variant;
+    op->import(&other);
+    import->read_attributes = other.read_attributes;
+    return graph_is_ok(import->graph) ? other.out[0] : &import->graph->dummy;
+}
+
+void import_standard(struct import *import)
+{
+    import->out[0] = import_as(import, import->node->op_type, import->in, import->in_count);
 }
 
 /* Adds " NAME," for each op that is not in the list yet. The reader has bounded how deep graphs

@@ -111,6 +111,13 @@ void attributes_check_all_read(struct import *import)
                        import->node->attribute[i]->name);
 }
 
+void refuse_inputs_from(struct import *import, size_t first)
+{
+    for (size_t i = first; i < import->in_count; i++)
+        if (import->in[i])
+            graph_fail(import->graph, ST_UNSUPPORTED, "its input %zu is not supported", i);
+}
+
 /* Operands that shape a result */
 
 struct integers import_integers(struct import *import, size_t input, const char *name)

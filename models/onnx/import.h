@@ -50,8 +50,9 @@ extern const struct onnx_family onnx_families[];
 extern const struct onnx_op onnx_activation_ops[], onnx_arrange_ops[], onnx_attention_ops[],
     onnx_branch_ops[], onnx_index_ops[], onnx_math_ops[], onnx_microsoft_ops[], onnx_norm_ops[],
     onnx_product_ops[], onnx_quantize_ops[], onnx_random_ops[], onnx_signal_ops[],
-    onnx_sample_ops[], onnx_loss_ops[], onnx_reduce_ops[], onnx_resize_ops[], onnx_shape_ops[],
-    onnx_window_ops[];
+    onnx_sample_ops[], onnx_microsoft_decoder_ops[], onnx_microsoft_fused_ops[],
+    onnx_microsoft_quantized_ops[], onnx_retired_ops[], onnx_stateful_ops[], onnx_loss_ops[],
+    onnx_reduce_ops[], onnx_resize_ops[], onnx_shape_ops[], onnx_window_ops[];
 extern const struct onnx_op onnx_select_ops[], onnx_sequence_ops[];
 
 extern const struct onnx_op onnx_feature_ops[], onnx_linear_model_ops[], onnx_string_ops[],
@@ -118,9 +119,19 @@ unsigned import_axes(struct import *import, const struct integers *axes, int ran
 /* The list `axes` in its order, as constants counted from 0. If it is not given, all axes. */
 struct integers import_axis_list(struct import *import, size_t input, int rank);
 
+/* Fails the graph if the node has any input from that one on. */
+void refuse_inputs_from(struct import *import, size_t first);
+
 struct value *import_tensor(struct import *import, const Onnx__Tensor *tensor);
 
 /* Importers that others build on */
+
+/* The first output of the standard op of that name, on these inputs and the node's attributes. */
+struct value *import_as(struct import *import, const char *name, struct value *const *inputs,
+                        size_t count);
+
+/* For another domain's op that is the standard one of its name. */
+void import_standard(struct import *import);
 
 /* Conv of these operands, in ONNX's layout, with the node's attributes. */
 struct value *import_convolution(struct import *import, struct value *x, struct value *w,

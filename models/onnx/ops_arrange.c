@@ -1,5 +1,5 @@
 /* ops_arrange.c: ONNX's ops that pad, repeat and shuffle, or fill by position. */
-#include "models/onnx/import.h"
+#include "models/onnx/axes.h"
 
 static struct value *pad_fill(struct import *import)
 {
@@ -36,17 +36,18 @@ static void import_pad(struct import *import)
     enum pad_mode mode = (enum pad_mode)attribute_choice(import, "mode", modes);
 
     struct integers pads = import_integers(import, 1, "pads");
-    struct integers axes = import_axis_list(import, 3, x->shape.rank);
+    struct integers axes =
+        chosen_axes(import, import_integers(import, 3, "axes"), x->shape.rank, x->shape.rank);
     if (pads.count != 2 * axes.count)
         graph_fail(graph, ST_INVALID, "it has %d amounts for %d axes", pads.count, axes.count);
 
     struct dims shape = x->shape;
     struct dims before = dims_filled(shape.rank, &dim_zero);
-    for (int i = 0; i < axes.count && graph_is_ok(graph); i++) {
-        int axis = (int)axes.at[i]->low;
-        const struct dim *after = pads.at[axes.count + i];
-        before.at[axis] = pads.at[i];
-        shape.at[axis] = dim_add(dims, dim_add(dims, shape.at[axis], pads.at[i]), after);
+    for (int axis = 0; axis < shape.rank && graph_is_ok(graph); axis++) {
+        const struct dim *after =
+            number_for_axis(dims, &axes, axis, pads.at + axes.count, &dim_zero);
+        before.at[axis] = number_for_axis(dims, &axes, axis, pads.at, &dim_zero);
+        shape.at[axis] = dim_add(dims, dim_add(dims, shape.at[axis], before.at[axis]), after);
         if (mode != PAD_CONSTANT)
             x = crop_axis(graph, x, axis, &before.at[axis], after);
     }

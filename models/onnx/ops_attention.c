@@ -182,6 +182,13 @@ static struct value *attend_in_stages(struct graph *graph, struct heads heads, d
     return build_cast(graph, x, heads.q->dtype);
 }
 
+struct value *heads_attend_capped(struct graph *graph, struct heads heads, double cap)
+{
+    /* The op checks the shapes even where its result is not used. */
+    struct value *y = heads_attend(graph, heads), *stages[STAGE_COUNT];
+    return cap > 0 ? attend_in_stages(graph, heads, cap, stages) : y;
+}
+
 static int64_t read_window(struct import *import, const char *name)
 {
     int64_t size = attribute_int(import, name, -1);
@@ -229,12 +236,10 @@ static void import_attention(struct import *import)
         return;
     }
 
-    /* The op checks the shapes even where its result is not used. */
-    struct value *y = heads_attend(graph, heads);
-    if (cap > 0 || import->node->n_output > 3) {
+    struct value *y = heads_attend_capped(graph, heads, cap);
+    if (import->node->n_output > 3) {
         struct value *stages[STAGE_COUNT];
-        struct value *staged = attend_in_stages(graph, heads, cap, stages);
-        y = cap > 0 ? staged : y;
+        attend_in_stages(graph, heads, cap, stages);
         import->out[3] = build_cast(graph, stages[shown], y->dtype);
     }
 
@@ -244,32 +249,31 @@ static void import_attention(struct import *import)
 /* RotaryEmbedding */
 
 /* [B,1,S,pairs] */
-static struct value *read_angles(struct import *import, int input, const struct dim *pairs)
+static struct value *read_angles(struct graph *graph, struct value *given,
+                                 const struct rotation *rotation, const struct value *members)
 {
-    struct graph *graph = import->graph;
-    struct value *table = import->in[input];
-    if (import->in[3])
-        table = build_gather(graph, &op_gather, table, import->in[3], 0);
+    struct value *table = rotation->positions
+                              ? build_gather(graph, &op_gather, given, rotation->positions, 0)
+                              : given;
 
-    const struct dim *fits = dim_equal(import->dims, dims_from_end(&table->shape, -1), pairs);
-    graph_require(graph, table->shape.rank == 3 ? fits : &dim_zero, import->in[0],
-                  import->in[input],
+    const struct dim *fits = dim_equal(graph->dims, dims_from_end(&table->shape, -1),
+                                       dims_from_end(&members->shape, -1));
+    graph_require(graph, table->shape.rank == 3 ? fits : &dim_zero, given, NULL,
                   "each position needs one angle for every pair that is rotated");
     return widen(graph, insert_axis(graph, table, 1));
 }
 
 /* Rotates all of x [B,H,S,2*pairs]. */
-static struct value *rotate(struct import *import, struct value *x)
+static struct value *rotate(struct graph *graph, struct value *x, const struct rotation *rotation)
 {
-    struct graph *graph = import->graph;
-    const struct dim *two = dim_constant(import->dims, 2);
-    int member_axis = attribute_int(import, "interleaved", 0) ? 4 : 3;
+    const struct dim *two = dim_constant(graph->dims, 2);
+    int member_axis = rotation->is_interleaved ? 4 : 3;
     x = member_axis == 4 ? split_axis(graph, x, 3, NULL, two) : split_axis(graph, x, 3, two, NULL);
 
     struct value *a = widen(graph, take_at(graph, x, member_axis, 0));
     struct value *b = widen(graph, take_at(graph, x, member_axis, 1));
-    struct value *cos = read_angles(import, 1, dims_from_end(&a->shape, -1));
-    struct value *sin = read_angles(import, 2, dims_from_end(&a->shape, -1));
+    struct value *cos = read_angles(graph, rotation->cosines, rotation, a);
+    struct value *sin = read_angles(graph, rotation->sines, rotation, a);
 
     struct value *members[] = {
         build_binary(graph, FN_SUB, build_binary(graph, FN_MUL, a, cos),
@@ -282,25 +286,35 @@ static struct value *rotate(struct import *import, struct value *x)
     return join_axes(graph, build_concat(graph, members, 2, member_axis), 3, 5);
 }
 
-static void import_rotary_embedding(struct import *import)
+struct value *rotate_heads(struct graph *graph, struct value *x, const struct rotation *rotation)
 {
-    struct graph *graph = import->graph;
-    struct dim_table *dims = import->dims;
-    struct value *x = split_heads(graph, import->in[0], attribute_int(import, "num_heads", 0));
+    struct dim_table *dims = graph->dims;
+    const struct dim *size = dims_from_end(&x->shape, -1), *rotated = rotation->size;
     graph_require(graph, dim_constant(dims, x->shape.rank == 4), x, NULL,
                   "it must have rank 3 or 4");
-
-    const struct dim *size = dims_from_end(&x->shape, -1);
-    int64_t asked = attribute_int(import, "rotary_embedding_dim", 0);
-    const struct dim *rotated = asked > 0 ? dim_constant(dims, asked) : size;
     graph_require(graph, dim_less_equal(dims, rotated, size), x, NULL,
                   "a head must hold all that is rotated");
 
     struct value *parts[] = {
-        rotate(import, build_slice(graph, x, 3, &dim_zero, rotated, 1)),
+        rotate(graph, build_slice(graph, x, 3, &dim_zero, rotated, 1), rotation),
         build_slice(graph, x, 3, rotated, dim_sub(dims, size, rotated), 1),
     };
-    x = build_concat(graph, parts, rotated == size ? 1 : 2, 3);
+    return build_concat(graph, parts, rotated == size ? 1 : 2, 3);
+}
+
+static void import_rotary_embedding(struct import *import)
+{
+    struct graph *graph = import->graph;
+    struct value *x = split_heads(graph, import->in[0], attribute_int(import, "num_heads", 0));
+    int64_t size = attribute_int(import, "rotary_embedding_dim", 0);
+    struct rotation rotation = {
+        import->in[1],
+        import->in[2],
+        import->in[3],
+        .size = size > 0 ? dim_constant(import->dims, size) : dims_from_end(&x->shape, -1),
+        .is_interleaved = attribute_int(import, "interleaved", 0),
+    };
+    x = rotate_heads(graph, x, &rotation);
     import->out[0] = import->in[0]->shape.rank == 3 ? join_heads(graph, x) : x;
 }
 

@@ -1,6 +1,6 @@
 /* ops_index.c: ONNX's ops that pick, cut and join. */
 #include "base/macros.h"
-#include "models/onnx/import.h"
+#include "models/onnx/axes.h"
 
 static void import_concat(struct import *import)
 {
@@ -37,42 +37,55 @@ static void import_scatter(struct import *import)
 
 /* A position that may count from the end, counted from 0 and clamped to [low, high]. */
 static const struct dim *clamp_position(struct dim_table *dims, const struct dim *position,
-                                        const struct dim *size, int64_t low, const struct dim *high)
+                                        const struct dim *size, const struct dim *low,
+                                        const struct dim *high)
 {
     /* Exporters write "to the end" as the largest number, and no size comes near these. */
     if (position->low >= MAX_TENSOR_ELEMENTS)
         return high;
     if (position->high < -MAX_TENSOR_ELEMENTS)
-        return dim_min(dims, dim_constant(dims, low), high);
+        return dim_min(dims, low, high);
 
     position = dim_add(dims, position, dim_mul(dims, dim_less(dims, position, &dim_zero), size));
-    return dim_min(dims, dim_max(dims, position, dim_constant(dims, low)), high);
+    return dim_min(dims, dim_max(dims, position, low), high);
 }
 
 static struct value *slice_axis(struct graph *graph, struct value *x, int axis,
-                                const struct dim *start, const struct dim *end, int64_t step)
+                                const struct dim *start, const struct dim *end,
+                                const struct dim *step)
 {
     struct dim_table *dims = graph->dims;
-    if (step == 0)
+    if (step == &dim_zero)
         graph_fail(graph, ST_INVALID, "a step must not be 0");
+    graph_require(graph, dim_sub(dims, &dim_one, dim_equal(dims, step, &dim_zero)), x, NULL,
+                  "a step must not be 0");
     if (!require_axis(graph, x, axis))
         return &graph->dummy;
 
-    step = MAX(-MAX_TENSOR_ELEMENTS, MIN(step, MAX_TENSOR_ELEMENTS));
+    step = dim_max(dims, dim_min(dims, step, dim_constant(dims, MAX_TENSOR_ELEMENTS)),
+                   dim_constant(dims, -MAX_TENSOR_ELEMENTS));
+    const struct dim *is_reversed = dim_less(dims, step, &dim_zero);
     const struct dim *size = x->shape.at[axis];
-    const struct dim *last = step > 0 ? size : dim_sub(dims, size, &dim_one);
-    start = clamp_position(dims, start, size, 0, last);
+    const struct dim *last = dim_sub(dims, size, is_reversed);
+    start = clamp_position(dims, start, size, &dim_zero, last);
 
     /* To ONNX Runtime the largest number means "to the end" in either direction. */
-    if (step < 0 && dim_is_constant(end) && (end->low == INT32_MAX || end->low == INT64_MAX))
-        end = dim_constant(dims, INT64_MIN);
-    end = clamp_position(dims, end, size, step > 0 ? 0 : -1, last);
+    if (dim_is_constant(end) && (end->low == INT32_MAX || end->low == INT64_MAX))
+        end = dim_select(dims, is_reversed, dim_constant(dims, -MAX_TENSOR_ELEMENTS - 1), end);
+    end = clamp_position(dims, end, size, dim_sub(dims, &dim_zero, is_reversed), last);
 
-    int64_t stride = step > 0 ? step : -step;
-    const struct dim *span = step > 0 ? dim_sub(dims, end, start) : dim_sub(dims, start, end);
-    const struct dim *count = dim_div(dims, dim_add(dims, span, dim_constant(dims, stride - 1)),
-                                      dim_constant(dims, stride));
-    return build_slice(graph, x, axis, start, dim_max(dims, count, &dim_zero), step);
+    const struct dim *stride = dim_max(dims, step, dim_sub(dims, &dim_zero, step));
+    const struct dim *span =
+        dim_select(dims, is_reversed, dim_sub(dims, start, end), dim_sub(dims, end, start));
+    const struct dim *count =
+        dim_div(dims, dim_add(dims, span, dim_sub(dims, stride, &dim_one)), stride);
+    count = dim_max(dims, count, &dim_zero);
+    if (dim_is_constant(step))
+        return build_slice(graph, x, axis, start, count, step->low);
+
+    struct value *positions =
+        build_range(graph, graph_size(graph, start), graph_size(graph, step), count);
+    return build_gather(graph, &op_gather, x, positions, axis);
 }
 
 static void import_slice(struct import *import)
@@ -88,13 +101,15 @@ static void import_slice(struct import *import)
         (axes.is_given && axes.count != starts.count) ||
         (steps.is_given && steps.count != starts.count))
         graph_fail(import->graph, ST_INVALID, "its starts, ends, axes and steps must be as many");
-    import_axes(import, &axes, rank);
+    axes = chosen_axes(import, axes, starts.count, rank);
 
-    for (int i = 0; i < starts.count && graph_is_ok(import->graph); i++) {
-        int axis = import_axis(import, axes.is_given ? axes.at[i]->low : i, rank);
-        int64_t step = steps.is_given ? import_fixed(import, steps.at[i], "steps") : 1;
-        x = slice_axis(import->graph, x, axis, starts.at[i], ends.at[i], step);
-    }
+    struct dim_table *dims = import->dims;
+    for (int axis = 0; axis < rank && graph_is_ok(import->graph); axis++)
+        if (is_listed(dims, &axes, axis) != &dim_zero)
+            x = slice_axis(
+                import->graph, x, axis, number_for_axis(dims, &axes, axis, starts.at, &dim_zero),
+                number_for_axis(dims, &axes, axis, ends.at, x->shape.at[axis]),
+                steps.is_given ? number_for_axis(dims, &axes, axis, steps.at, &dim_one) : &dim_one);
     import->out[0] = x;
 }
 
@@ -130,11 +145,32 @@ static void import_split(struct import *import)
     }
 }
 
+static void import_reverse_sequence(struct import *import)
+{
+    struct graph *graph = import->graph;
+    int64_t time_axis = attribute_int(import, "time_axis", 0);
+    if ((time_axis != 0 && time_axis != 1) ||
+        attribute_int(import, "batch_axis", 1) != 1 - time_axis)
+        graph_fail(graph, ST_INVALID, "its two axes must be 0 and 1");
+    struct value *x = move_axis(graph, import->in[0], (int)time_axis, 1);
+    if (!graph_is_ok(graph))
+        return;
+
+    require_vector(graph, x, import->in[1], x->shape.at[0], "each sequence needs its length");
+    struct value *last = insert_axis(graph, with_number(graph, FN_SUB, import->in[1], 1), 1);
+    struct value *times = count_up(graph, last->dtype, x->shape.at[1]);
+    times = build_where(graph, build_binary(graph, FN_LESS_EQUAL, times, last),
+                        build_binary(graph, FN_SUB, last, times), times);
+    x = build_gather(graph, &op_gather_nd, x, insert_axis(graph, times, 2), 1);
+    import->out[0] = move_axis(graph, x, 1, (int)time_axis);
+}
+
 const struct onnx_op onnx_index_ops[] = {
     {"Concat", 1, ANY_NUMBER, import_concat, 0},
     {"Gather", 2, 2, import_gather, 0},
     {"GatherElements", 2, 2, import_gather, 1},
     {"GatherND", 2, 2, import_gather, 2},
+    {"ReverseSequence", 2, 2, import_reverse_sequence, 0},
     {"Scatter", 3, 3, import_scatter, SCATTER_ELEMENTS},
     {"ScatterElements", 3, 3, import_scatter, SCATTER_ELEMENTS},
     {"ScatterND", 3, 3, import_scatter, SCATTER_ND},

@@ -1,4 +1,5 @@
 /* ops_layer.c: ONNX's matrix products. */
+#include "graph/ops/determinant.h"
 #include "models/onnx/quantize.h"
 
 static void import_matmul(struct import *import)
@@ -17,6 +18,7 @@ static struct value *swap_if_asked(struct import *import, struct value *x, const
 
 struct value *import_scaled_product(struct import *import)
 {
+    require_floats(import->graph, &(struct node){NODE_INPUTS(import->in[0])});
     struct value *a = swap_if_asked(import, import->in[0], "transA");
     struct value *y =
         multiply_dequantized(import, a, import->in[1], attribute_int(import, "transB", 0) != 0);
@@ -38,7 +40,13 @@ static void import_gemm(struct import *import)
     import->out[0] = y;
 }
 
+static void import_determinant(struct import *import)
+{
+    import->out[0] = build_determinant(import->graph, import->in[0]);
+}
+
 const struct onnx_op onnx_product_ops[] = {
+    {"Det", 1, 1, import_determinant, 0},
     {"Einsum", 1, ANY_NUMBER, import_einsum, 0},
     {"Gemm", 2, 3, import_gemm, 0},
     {"MatMul", 2, 2, import_matmul, 0},

@@ -2,6 +2,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "graph/ops/bit_cast.h"
 #include "models/onnx/import.h"
 #include "models/onnx/weights.h"
 
@@ -41,6 +42,12 @@ static void import_cast(struct import *import)
                            ? DT_BYTES
                            : attribute_dtype(import, "to", DT_NONE);
     import->out[0] = build_cast(import->graph, import->in[0], dtype);
+}
+
+static void import_bit_cast(struct import *import)
+{
+    import->out[0] =
+        build_bit_cast(import->graph, import->in[0], attribute_dtype(import, "to", DT_NONE));
 }
 
 static void import_reciprocal(struct import *import)
@@ -137,6 +144,7 @@ const struct onnx_op onnx_math_ops[] = {
     {"Asinh", 1, 1, import_unary, FN_ASINH},
     {"Atan", 1, 1, import_unary, FN_ATAN},
     {"Atanh", 1, 1, import_unary, FN_ATANH},
+    {"BitCast", 1, 1, import_bit_cast, 0},
     {"BitShift", 2, 2, import_bit_shift, 0},
     {"BitwiseAnd", 2, 2, import_binary, FN_BIT_AND},
     {"BitwiseNot", 1, 1, import_bitwise_not, 0},

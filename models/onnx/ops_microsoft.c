@@ -6,13 +6,6 @@
 
 #define DEFAULT_EPSILON 1e-12F
 
-static void refuse_inputs_from(struct import *import, size_t first)
-{
-    for (size_t i = first; i < import->in_count; i++)
-        if (import->in[i])
-            graph_fail(import->graph, ST_UNSUPPORTED, "its input %zu is not supported", i);
-}
-
 /* Activations and products */
 
 static void import_gelu(struct import *import)
@@ -26,13 +19,6 @@ static void import_quick_gelu(struct import *import)
 {
     import->out[0] =
         swish_of(import->graph, import->in[0], attribute_float(import, "alpha", 1.702F));
-}
-
-static void import_fused_matmul(struct import *import)
-{
-    attribute_require(import, "transBatchA", 0);
-    attribute_require(import, "transBatchB", 0);
-    import->out[0] = import_scaled_product(import);
 }
 
 static void import_dynamic_quantize_matmul(struct import *import)
@@ -281,22 +267,23 @@ static void import_multi_head_attention(struct import *import)
     struct graph *graph = import->graph;
     struct value *const *in = import->in;
     refuse_inputs_from(import, REST);
-    if (!in[KEY] || !in[VALUE] || in[QUERY]->shape.rank != 3 ||
-        (in[PROJECTION_BIAS] && in[KEY]->shape.rank != 3)) {
-        graph_fail(graph, ST_UNSUPPORTED,
-                   "packed operands, and a bias for split heads, are not supported");
+    if (!in[KEY] || !in[VALUE] || in[QUERY]->shape.rank != 3) {
+        graph_fail(graph, ST_UNSUPPORTED, "packed operands are not supported");
         return;
     }
 
+    /* Keys and values whose heads are split come from a cache, and have their bias already. */
     struct value *biases[3] = {0};
     struct value *qkv[3];
     const struct dim *widths[3];
-    for (int i = 0; i < 3; i++)
-        widths[i] = dims_from_end(&in[i]->shape, -1);
+    for (int i = 0; i < 3; i++) {
+        const struct dim *heads = in[i]->shape.rank == 4 ? in[i]->shape.at[1] : &dim_one;
+        widths[i] = dim_mul(import->dims, heads, dims_from_end(&in[i]->shape, -1));
+    }
     if (in[PROJECTION_BIAS])
         split_three(graph, in[PROJECTION_BIAS], widths, biases);
     for (int i = 0; i < 3; i++)
-        qkv[i] = add_optional(graph, in[i], biases[i]);
+        qkv[i] = in[i]->shape.rank == 4 ? in[i] : add_optional(graph, in[i], biases[i]);
 
     struct heads heads = read_heads(import, qkv);
     heads_prepend(graph, &heads, in[PAST_KEY], in[PAST_VALUE]);
@@ -311,7 +298,6 @@ const struct onnx_op onnx_microsoft_ops[] = {
     {"DynamicQuantizeMatMul", 3, 5, import_dynamic_quantize_matmul, 0},
     {"EmbedLayerNormalization", 1, 9, import_embed_layer_norm, 0},
     {"FastGelu", 1, 2, import_gelu, FN_GELU_TANH},
-    {"FusedMatMul", 2, 2, import_fused_matmul, 0},
     {"Gelu", 1, 1, import_gelu, FN_GELU},
     {"MatMulIntegerToFloat", 4, 7, import_matmul_integer_to_float, 0},
     {"MatMulNBits", 3, 6, import_matmul_nbits, 0},

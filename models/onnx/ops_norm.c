@@ -131,29 +131,58 @@ static struct value *scale_channels(struct graph *graph, struct value *x, struct
     return build_binary(graph, FN_ADD, build_binary(graph, FN_MUL, x, scale), shift);
 }
 
+/* In training, the statistics are the request's own, and the running ones move toward them. */
+static void measure_batch(struct import *import, struct value **mean, struct value **variance)
+{
+    struct graph *graph = import->graph;
+    struct value *x = build_cast(graph, import->in[0], (*mean)->dtype);
+    unsigned axes = axis_bits(0, x->shape.rank) & ~(1U << 1);
+    struct value *center = reduce_axes(graph, x, REDUCE_MEAN, axes);
+    x = build_binary(graph, FN_SUB, x, center);
+    struct value *own[] = {
+        center, reduce_axes(graph, build_binary(graph, FN_MUL, x, x), REDUCE_MEAN, axes)};
+
+    double momentum = attribute_float(import, "momentum", 0.9F);
+    for (int i = 0; i < 2; i++) {
+        struct value **statistic = i == 0 ? mean : variance;
+        struct value *kept = scale_by(graph, *statistic, momentum);
+        *statistic = drop_axes(graph, own[i], axes);
+        kept = build_binary(graph, FN_ADD, kept, scale_by(graph, *statistic, 1 - momentum));
+        import->out[1 + i] = build_cast(graph, kept, import->in[3 + i]->dtype);
+    }
+}
+
 /* With constant statistics, a product and a sum that a convolution can absorb. */
 static void import_batch_norm(struct import *import)
 {
     struct graph *graph = import->graph;
     struct value *x = import->in[0];
-    attribute_require(import, "training_mode", 0);
-    attribute_require(import, "spatial", 1);
-    attribute_ignore(import, "momentum");
-    if (import->node->n_output > 1)
-        graph_fail(graph, ST_UNSUPPORTED, "training mode is not supported");
+    attribute_ignore(import, "momentum"); /* matters only in training */
 
     enum dtype dtype = x->dtype == DT_F64 ? DT_F64 : DT_F32;
     struct value *gain = build_cast(graph, import->in[1], dtype);
     struct value *bias = build_cast(graph, import->in[2], dtype);
     struct value *mean = build_cast(graph, import->in[3], dtype);
     struct value *variance = build_cast(graph, import->in[4], dtype);
+    if (attribute_int(import, "training_mode", 0))
+        measure_batch(import, &mean, &variance);
+    else if (import->node->n_output > 1)
+        graph_fail(graph, ST_UNSUPPORTED, "training mode before opset 14 is not supported");
 
     variance =
         with_number(graph, FN_ADD, variance, attribute_float(import, "epsilon", DEFAULT_EPSILON));
     struct value *scale = build_binary(graph, FN_DIV, gain, build_unary(graph, FN_SQRT, variance));
     struct value *shift =
         build_binary(graph, FN_SUB, bias, build_binary(graph, FN_MUL, mean, scale));
-    import->out[0] = scale_channels(graph, x, scale, shift);
+
+    /* Before opset 9, each position could have statistics of its own. */
+    if (!attribute_int(import, "spatial", 1)) {
+        x = flatten_at(graph, x, 1);
+        scale = join_axes(graph, scale, 0, scale->shape.rank);
+        shift = join_axes(graph, shift, 0, shift->shape.rank);
+    }
+    import->out[0] =
+        build_reshape(graph, scale_channels(graph, x, scale, shift), &import->in[0]->shape);
 }
 
 /* Gives all that lies at one position of the first two axes a mean of 0 and a variance of 1. */

@@ -24,8 +24,8 @@ static struct value *to_steps(struct graph *graph, struct value *x, struct value
     return clamp(graph, x, lowest, lowest + count - 1);
 }
 
-static struct value *to_integers(struct graph *graph, struct value *x, struct value *zero,
-                                 enum dtype dtype)
+struct value *to_integers(struct graph *graph, struct value *x, struct value *zero,
+                          enum dtype dtype)
 {
     return build_cast(graph, to_steps(graph, x, zero, dtype), dtype);
 }

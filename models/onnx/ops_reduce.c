@@ -1,7 +1,7 @@
 /* ops_reduce.c: ONNX's reductions, running sums, and searches for extremes. */
 #include <float.h>
 
-#include "models/onnx/import.h"
+#include "models/onnx/axes.h"
 #include "models/onnx/sizes.h"
 
 /* Each of these reduces the axes and keeps them, with size 1. */
@@ -44,26 +44,55 @@ static struct value *log_sum_exp(struct graph *graph, struct value *x, unsigned 
     return build_binary(graph, FN_ADD, log_sum(graph, x, axes), shift);
 }
 
-static unsigned read_axes(struct import *import)
+/* What a reduction works on. */
+struct reduced {
+    struct value *x;
+    unsigned axes;
+    struct integers list;
+};
+
+/* Where a request names the axes, each becomes two: one that is kept, and one that is reduced. The
+ * size goes to one of them, and the other has size 1. */
+static struct reduced read_operands(struct import *import)
 {
-    int rank = import->in[0]->shape.rank;
+    struct dim_table *dims = import->dims;
+    struct value *x = import->in[0];
+    int rank = x->shape.rank;
     struct integers list = import_integers(import, 1, "axes");
-    bool means_none = attribute_int(import, "noop_with_empty_axes", 0);
-    return list.count > 0 || means_none ? import_axes(import, &list, rank) : axis_bits(0, rank);
+    list.is_given = attribute_int(import, "noop_with_empty_axes", 0) || list.count > 0;
+    list = chosen_axes(import, list, rank, rank);
+    if (axes_are_fixed(&list) || 2 * rank > MAX_RANK)
+        return (struct reduced){x, import_axes(import, &list, rank), list};
+
+    struct dims pairs = {0};
+    unsigned axes = 0;
+    for (int i = 0; i < rank; i++) {
+        const struct dim *is_reduced = is_listed(dims, &list, i);
+        pairs.at[pairs.rank++] = dim_select(dims, is_reduced, &dim_one, x->shape.at[i]);
+        axes |= 1U << pairs.rank;
+        pairs.at[pairs.rank++] = dim_select(dims, is_reduced, x->shape.at[i], &dim_one);
+    }
+    return (struct reduced){build_reshape(import->graph, x, &pairs), axes, list};
 }
 
-static void finish(struct import *import, struct value *y, enum dtype dtype, unsigned axes)
+static void finish(struct import *import, struct value *y, enum dtype dtype,
+                   const struct reduced *reduced)
 {
-    y = build_cast(import->graph, y, dtype);
-    import->out[0] = attribute_int(import, "keepdims", 1) ? y : drop_axes(import->graph, y, axes);
+    struct graph *graph = import->graph;
+    y = build_cast(graph, y, dtype);
+    if (reduced->x->shape.rank > import->in[0]->shape.rank)
+        y = drop_axes(graph, y, reduced->axes);
+    import->out[0] =
+        attribute_int(import, "keepdims", 1) ? y : drop_listed(graph, y, &reduced->list);
 }
 
 static void import_reduce(struct import *import)
 {
     struct graph *graph = import->graph;
-    struct value *x = import->in[0];
     enum reduction kind = (enum reduction)import->variant;
-    unsigned axes = read_axes(import);
+    struct reduced reduced = read_operands(import);
+    struct value *x = reduced.x;
+    unsigned axes = reduced.axes;
 
     struct value *y;
     if (kind == REDUCE_PRODUCT && x->kind == VALUE_SIZES && x->shape.rank == 1 && axes == 1)
@@ -72,7 +101,7 @@ static void import_reduce(struct import *import)
         y = reduce_axes(graph, build_cast(graph, x, DT_U8), kind, axes);
     else
         y = reduce_axes(graph, x, kind, axes);
-    finish(import, y, x->dtype, axes);
+    finish(import, y, x->dtype, &reduced);
 }
 
 enum formula {
@@ -92,9 +121,9 @@ static void import_formula(struct import *import)
         [LOG_SUM_EXP] = log_sum_exp,
         [SUM_OF_SQUARES] = sum_of_squares,
     };
-    struct value *x = import->in[0];
-    unsigned axes = read_axes(import);
-    finish(import, formulas[import->variant](import->graph, x, axes), x->dtype, axes);
+    struct reduced reduced = read_operands(import);
+    struct value *y = formulas[import->variant](import->graph, reduced.x, reduced.axes);
+    finish(import, y, reduced.x->dtype, &reduced);
 }
 
 static void import_lp_normalization(struct import *import)
@@ -112,15 +141,19 @@ static void import_lp_normalization(struct import *import)
     import->out[0] = build_cast(graph, build_binary(graph, FN_DIV, x, norm), import->in[0]->dtype);
 }
 
-static void import_cumsum(struct import *import)
+static void import_cumulative(struct import *import)
 {
-    int64_t axis = import_fixed(import, import_integer(import, 1, "axis"), "axis");
+    struct graph *graph = import->graph;
+    struct value *x = import->in[0];
+    const struct dim *axis = chosen_axis(import, import_integer(import, 1, "axis"), x->shape.rank);
     struct cumsum_attrs attrs = {
-        .axis = import_axis(import, axis, import->in[0]->shape.rank),
+        .axis = dim_is_constant(axis) ? (int)axis->low : 1,
         .exclusive = attribute_int(import, "exclusive", 0),
         .reverse = attribute_int(import, "reverse", 0),
+        .multiplies = import->variant == REDUCE_PRODUCT,
     };
-    import->out[0] = build_cumsum(import->graph, import->in[0], attrs);
+    struct value *rows = dim_is_constant(axis) ? x : around_axis(graph, x, axis, x->shape.rank);
+    import->out[0] = build_reshape(graph, build_cumsum(graph, rows, attrs), &x->shape);
 }
 
 static void import_arg_extreme(struct import *import)
@@ -130,8 +163,9 @@ static void import_arg_extreme(struct import *import)
         .picks_largest = import->variant == REDUCE_MAX,
         .prefers_last = attribute_int(import, "select_last_index", 0),
     };
-    finish(import, build_top_k(import->graph, import->in[0], &dim_one, attrs), DT_I64,
-           1U << attrs.axis);
+    struct value *y = build_top_k(import->graph, import->in[0], &dim_one, attrs);
+    import->out[0] =
+        attribute_int(import, "keepdims", 1) ? y : drop_axes(import->graph, y, 1U << attrs.axis);
 }
 
 static void import_top_k(struct import *import)
@@ -154,7 +188,8 @@ static void import_top_k(struct import *import)
 const struct onnx_op onnx_reduce_ops[] = {
     {"ArgMax", 1, 1, import_arg_extreme, REDUCE_MAX},
     {"ArgMin", 1, 1, import_arg_extreme, REDUCE_MIN},
-    {"CumSum", 2, 2, import_cumsum, 0},
+    {"CumProd", 2, 2, import_cumulative, REDUCE_PRODUCT},
+    {"CumSum", 2, 2, import_cumulative, REDUCE_SUM},
     {"LpNormalization", 1, 1, import_lp_normalization, 0},
     {"ReduceL1", 1, 2, import_formula, L1_NORM},
     {"ReduceL2", 1, 2, import_formula, L2_NORM},

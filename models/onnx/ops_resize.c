@@ -33,7 +33,8 @@ enum mapping {
     PYTORCH_HALF_PIXEL,
     ALIGN_CORNERS,
     ASYMMETRIC,
-    TF_HALF_PIXEL_FOR_NN
+    TF_HALF_PIXEL_FOR_NN,
+    TF_CROP_AND_RESIZE
 };
 enum rounding {
     ROUND_PREFER_FLOOR,
@@ -54,6 +55,7 @@ struct resize {
     enum mapping mapping;
     enum rounding rounding;
     double cubic_a;
+    double beyond; /* what a crop finds outside the input */
     bool antialiases, excludes_outside;
 };
 
@@ -65,6 +67,7 @@ struct scale {
 struct stretch {
     const struct dim *from, *to;
     struct scale scale;
+    struct value *begin, *end; /* of a crop, from 0 to 1 */
 };
 
 static struct value *real(struct graph *graph, const struct dim *size)
@@ -89,6 +92,19 @@ static struct value *unscaled(struct graph *graph, struct value *x, struct scale
     return build_binary(graph, FN_DIV, x, build_cast(graph, factor, x->dtype));
 }
 
+/* A crop's ends are its first and last positions, and a single one lies midway. */
+static struct value *cropped(struct graph *graph, const struct stretch *stretch)
+{
+    struct dim_table *dims = graph->dims;
+    const struct dim *last = dim_sub(dims, stretch->to, &dim_one);
+    struct value *x = scale_by(graph, real(graph, dim_equal(dims, last, &dim_zero)), 0.5);
+    x = build_binary(graph, FN_ADD, count_up(graph, DT_F64, stretch->to), x);
+    x = times_fraction(graph, x, &dim_one, dim_max(dims, last, &dim_one));
+    x = build_binary(graph, FN_MUL, x, build_binary(graph, FN_SUB, stretch->end, stretch->begin));
+    return build_binary(graph, FN_MUL, build_binary(graph, FN_ADD, x, stretch->begin),
+                        real(graph, dim_sub(dims, stretch->from, &dim_one)));
+}
+
 /* [to]: where each output position lies in the input. */
 static struct value *coordinates(const struct resize *resize, const struct stretch *stretch,
                                  enum dtype dtype)
@@ -99,6 +115,8 @@ static struct value *coordinates(const struct resize *resize, const struct stret
     struct scale scale = stretch->scale;
     struct value *x = count_up(graph, dtype, stretch->to);
 
+    if (stretch->begin)
+        return build_cast(graph, cropped(graph, stretch), dtype);
     if (resize->mapping == ALIGN_CORNERS)
         return times_fraction(graph, x, dim_sub(dims, stretch->from, &dim_one),
                               dim_max(dims, last, &dim_one));
@@ -215,7 +233,7 @@ static struct value *interpolate(const struct resize *resize, struct value *x, i
 
 static bool changes(const struct stretch *stretch)
 {
-    return stretch->scale.over != stretch->scale.under;
+    return stretch->scale.over != stretch->scale.under || stretch->begin;
 }
 
 static struct value *resize_axis(const struct resize *resize, struct value *x, int axis,
@@ -224,9 +242,16 @@ static struct value *resize_axis(const struct resize *resize, struct value *x, i
     struct graph *graph = resize->graph;
     graph_require(graph, dim_less_equal(graph->dims, &dim_zero, stretch->to), x, NULL,
                   "no new size may be negative");
-    if (resize->mode != NEAREST)
-        return interpolate(resize, x, axis, stretch);
-    return pick(graph, x, axis, keep_inside(graph, nearest(resize, stretch), stretch->from));
+    x = resize->mode != NEAREST
+            ? interpolate(resize, x, axis, stretch)
+            : pick(graph, x, axis, keep_inside(graph, nearest(resize, stretch), stretch->from));
+    if (!stretch->begin)
+        return x;
+
+    struct value *at = align_at(graph, cropped(graph, stretch), axis, x->shape.rank);
+    struct value *is_inside =
+        build_binary(graph, FN_EQUAL, at, keep_inside(graph, at, stretch->from));
+    return build_where(graph, is_inside, x, graph_scalar(graph, x->dtype, resize->beyond));
 }
 
 /* `stretches` has an entry for each axis, zeroed where that stays. */
@@ -306,7 +331,7 @@ static struct stretch fixed_stretch(struct import *import, const struct dim *fro
 
     struct scale scale = as_fraction(dims, (float)number);
     return (struct stretch){from, dim_div(dims, dim_mul(dims, from, scale.over), scale.under),
-                            scale};
+                            .scale = scale};
 }
 
 /* The new size is rounded in FP32, as ONNX Runtime rounds it. */
@@ -330,8 +355,8 @@ static struct stretch computed_stretch(struct import *import, const struct dim *
                                         dim_constant(dims, COMPUTED_DENOMINATOR * MAX_SCALE));
     graph_require(graph, dim_equal(dims, given, bounded), import->in[0], NULL,
                   "a scale must be from 1/65536 to 65536, and in Upsample at least 1");
-    return (struct stretch){
-        from, numbers[0]->contents[0], {bounded, dim_constant(dims, COMPUTED_DENOMINATOR)}};
+    return (struct stretch){from, numbers[0]->contents[0],
+                            .scale = {bounded, dim_constant(dims, COMPUTED_DENOMINATOR)}};
 }
 
 static void read_scales(struct import *import, struct value *scales, const struct integers *axes,
@@ -390,10 +415,36 @@ static void read_sizes(struct import *import, const struct integers *axes, enum 
 
     for (int i = 0; i < axes->count; i++) {
         const struct dim *from = import->in[0]->shape.at[axes->at[i]->low];
-        stretches[axes->at[i]->low] = (struct stretch){from, sizes.at[i], {sizes.at[i], from}};
+        stretches[axes->at[i]->low] =
+            (struct stretch){from, sizes.at[i], .scale = {sizes.at[i], from}};
     }
     if (policy != STRETCH)
         keep_aspect(import->dims, policy, axes, stretches);
+}
+
+/* The region has the beginnings along all the axes, and then the ends. */
+static void read_region(struct import *import, const struct integers *axes,
+                        struct stretch *stretches)
+{
+    struct graph *graph = import->graph;
+    if (!import->in[1])
+        graph_fail(graph, ST_INVALID, "to crop, it needs the input 'roi'");
+    require_vector(graph, import->in[0], import->in[1], dim_constant(import->dims, 2 * axes->count),
+                   "the region needs a beginning and an end for each axis");
+
+    for (int i = 0; i < axes->count && graph_is_ok(graph); i++) {
+        struct value *region = build_cast(graph, import->in[1], DT_F64);
+        struct value *begin = take_at(graph, region, 0, i);
+        struct value *end = take_at(graph, region, 0, axes->count + i);
+        struct stretch *stretch = &stretches[axes->at[i]->low];
+
+        double low, high;
+        if (changes(stretch) || !value_is_scalar(begin, &low) || !value_is_scalar(end, &high) ||
+            low != 0 || high != 1) {
+            stretch->begin = begin;
+            stretch->end = end;
+        }
+    }
 }
 
 /* NULL if it has none. */
@@ -412,13 +463,9 @@ static struct value *find_scales(struct import *import)
 static void import_resize(struct import *import)
 {
     static const char *const modes[] = {"nearest", "linear", "cubic", NULL};
-    static const char *const mappings[] = {"half_pixel",
-                                           "half_pixel_symmetric",
-                                           "pytorch_half_pixel",
-                                           "align_corners",
-                                           "asymmetric",
-                                           "tf_half_pixel_for_nn",
-                                           NULL};
+    static const char *const mappings[] = {
+        "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+        "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize", NULL};
     static const char *const roundings[] = {"round_prefer_floor", "round_prefer_ceil", "floor",
                                             "ceil", NULL};
     static const char *const policies[] = {"stretch", "not_larger", "not_smaller", NULL};
@@ -433,10 +480,10 @@ static void import_resize(struct import *import)
         .rounding =
             is_old ? BY_SCALE : (enum rounding)attribute_choice(import, "nearest_mode", roundings),
         .cubic_a = attribute_float(import, "cubic_coeff_a", -0.75),
+        .beyond = attribute_float(import, "extrapolation_value", 0),
         .antialiases = attribute_int(import, "antialias", 0),
         .excludes_outside = attribute_int(import, "exclude_outside", 0),
     };
-    attribute_ignore(import, "extrapolation_value"); /* like `roi`, for a mapping that is refused */
     enum policy policy =
         (enum policy)attribute_choice(import, "keep_aspect_ratio_policy", policies);
 
@@ -447,6 +494,8 @@ static void import_resize(struct import *import)
         read_scales(import, scales, &axes, stretches);
     else
         read_sizes(import, &axes, policy, stretches);
+    if (resize.mapping == TF_CROP_AND_RESIZE)
+        read_region(import, &axes, stretches);
     import->out[0] = resize_all(&resize, import->in[0], stretches);
 }
 

@@ -1,6 +1,7 @@
 /* ops_shape.c: ONNX's ops that make constants, tell shapes or change them. */
 #include "base/macros.h"
 #include "graph/ops/strings.h"
+#include "models/onnx/axes.h"
 #include "models/onnx/lists.h"
 #include "models/onnx/sizes.h"
 
@@ -113,39 +114,39 @@ static void import_flatten(struct import *import)
 
 static void import_squeeze(struct import *import)
 {
+    struct dim_table *dims = import->dims;
     struct value *x = import->in[0];
-    struct integers list = import_integers(import, 1, "axes");
-    unsigned axes = import_axes(import, &list, x->shape.rank);
+    struct integers axes =
+        chosen_axes(import, import_integers(import, 1, "axes"), 0, x->shape.rank);
+    bool takes_all = axes.count == 0;
 
     for (int i = 0; i < x->shape.rank; i++) {
-        const struct dim *is_one = dim_equal(import->dims, x->shape.at[i], &dim_one);
-        if (axes >> i & 1)
-            graph_require(import->graph, is_one, x, NULL, "an axis to squeeze must have size 1");
-        else if (list.count == 0 && is_one == &dim_one)
-            axes |= 1U << i;
-        else if (list.count == 0)
-            graph_require(import->graph, dim_sub(import->dims, &dim_one, is_one), x, NULL,
+        const struct dim *is_one = dim_equal(dims, x->shape.at[i], &dim_one);
+        if (!takes_all)
+            graph_require(import->graph,
+                          dim_select(dims, is_listed(dims, &axes, i), is_one, &dim_one), x, NULL,
+                          "an axis to squeeze must have size 1");
+        else if (is_one == &dim_one)
+            axes.at[axes.count++] = dim_constant(dims, i);
+        else
+            graph_require(import->graph, dim_sub(dims, &dim_one, is_one), x, NULL,
                           "with no axes named, a dynamic size of 1 would change the result's rank");
     }
-    import->out[0] = drop_axes(import->graph, x, axes);
+    import->out[0] = drop_listed(import->graph, x, &axes);
 }
 
 static void import_unsqueeze(struct import *import)
 {
-    struct value *x = import->in[0];
-    struct integers list = import_integers(import, 1, "axes");
-    struct dims shape = {.rank = x->shape.rank + list.count};
-    if (shape.rank > MAX_RANK)
+    struct integers axes = import_integers(import, 1, "axes");
+    int rank = import->in[0]->shape.rank + axes.count;
+    if (rank > MAX_RANK) {
         graph_fail(import->graph, ST_UNSUPPORTED, "the result has rank %d, and the limit is %d",
-                   shape.rank, MAX_RANK);
-
-    unsigned axes = graph_is_ok(import->graph) ? import_axes(import, &list, shape.rank) : 0;
-    if (!graph_is_ok(import->graph))
+                   rank, MAX_RANK);
         return;
+    }
 
-    for (int i = 0, from = 0; i < shape.rank; i++)
-        shape.at[i] = axes >> i & 1 ? &dim_one : x->shape.at[from++];
-    import->out[0] = build_reshape(import->graph, x, &shape);
+    axes = chosen_axes(import, axes, 0, rank);
+    import->out[0] = insert_listed(import->graph, import->in[0], &axes);
 }
 
 static void import_transpose(struct import *import)

@@ -115,16 +115,20 @@ static struct value *real_number(struct graph *graph, struct value *x)
 enum window_shape {
     BLACKMAN,
     HAMMING,
+    OLD_HAMMING, /* before opset 29 */
     HANN,
 };
 
 /* Each window is a sum of cosines of 0, 1 and 2 times the angle. */
 static void import_window(struct import *import)
 {
-    static const double all_weights[][3] = {
-        [BLACKMAN] = {0.42, 0.5, 0.08}, [HAMMING] = {25.0 / 46, 21.0 / 46}, [HANN] = {0.5, 0.5}};
+    static const double all_weights[][3] = {[BLACKMAN] = {0.42, 0.5, 0.08},
+                                            [HAMMING] = {0.54, 0.46},
+                                            [OLD_HAMMING] = {25.0 / 46, 21.0 / 46},
+                                            [HANN] = {0.5, 0.5}};
     struct graph *graph = import->graph;
-    const double *weights = all_weights[import->variant];
+    bool is_old = import->variant == HAMMING && import->opset < 29;
+    const double *weights = all_weights[is_old ? OLD_HAMMING : import->variant];
 
     const struct dim *size = import_integer(import, 0, "size");
     graph_require(graph, dim_less_equal(import->dims, &dim_zero, size), import->in[0], NULL,

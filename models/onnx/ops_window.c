@@ -6,14 +6,14 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "models/onnx/import.h"
+#include "models/onnx/windows.h"
 
-static struct value *channels_last(struct graph *graph, struct value *x)
+struct value *channels_last(struct graph *graph, struct value *x)
 {
     return move_axis(graph, x, 1, x->shape.rank - 1);
 }
 
-static struct value *channels_first(struct graph *graph, struct value *x)
+struct value *channels_first(struct graph *graph, struct value *x)
 {
     return move_axis(graph, x, x->shape.rank - 1, 1);
 }
@@ -28,7 +28,7 @@ static int count_spatial_axes(struct graph *graph, const struct value *x)
     return graph_is_ok(graph) ? axes : 0;
 }
 
-static int32_t bounded(struct import *import, const char *name, int64_t number, int32_t least)
+int32_t window_bounded(struct import *import, const char *name, int64_t number, int32_t least)
 {
     if (number >= least && number <= WINDOW_MAX_SIZE)
         return (int32_t)number;
@@ -42,16 +42,25 @@ static int32_t member(struct import *import, const char *name, int i, int count,
 {
     const Onnx__Attribute *list = attribute_find(import, name, ONNX__ATTRIBUTE__TYPE__INTS);
     if (list && list->n_ints == (size_t)count)
-        return bounded(import, name, list->ints[i], least);
+        return window_bounded(import, name, list->ints[i], least);
     if (list)
         graph_fail(import->graph, ST_INVALID, "'%s' has %zu numbers, but needs %d", name,
                    list->n_ints, count);
     return least;
 }
 
-/* The window over x. Without a `kernel_shape`, it has the size of the filters `w`. */
-static struct window read_window(struct import *import, const struct value *x,
-                                 const struct value *w)
+struct window_axis import_window_axis(struct import *import, int axis, int axes)
+{
+    return (struct window_axis){
+        .taps = 1,
+        .stride = member(import, "strides", axis, axes, 1),
+        .dilation = member(import, "dilations", axis, axes, 1),
+        .before = member(import, "pads", axis, 2 * axes, 0),
+        .after = member(import, "pads", axes + axis, 2 * axes, 0),
+    };
+}
+
+struct window import_window(struct import *import, const struct value *x, const struct value *w)
 {
     static const char *const modes[] = {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", NULL};
     static const enum padding paddings[] = {PADDING_EXPLICIT, PADDING_SAME_UPPER,
@@ -65,16 +74,11 @@ static struct window read_window(struct import *import, const struct value *x,
     int axes = count_spatial_axes(import->graph, x);
     for (int i = 0; i < axes; i++) {
         struct window_axis *along = &window.axes[i];
-        *along = (struct window_axis){
-            .taps = member(import, "kernel_shape", i, axes, 1),
-            .stride = member(import, "strides", i, axes, 1),
-            .dilation = member(import, "dilations", i, axes, 1),
-            .before = member(import, "pads", i, 2 * axes, 0),
-            .after = member(import, "pads", axes + i, 2 * axes, 0),
-        };
+        *along = import_window_axis(import, i, axes);
+        along->taps = member(import, "kernel_shape", i, axes, 1);
         if (w && !has_shape) {
             int64_t taps = import_fixed(import, dims_from_end(&w->shape, i - axes), "filter size");
-            along->taps = bounded(import, "kernel_shape", taps, 1);
+            along->taps = window_bounded(import, "kernel_shape", taps, 1);
         }
         if (mode != 0 && (along->before || along->after))
             graph_fail(import->graph, ST_INVALID, "it has both 'pads' and 'auto_pad'");
@@ -86,8 +90,8 @@ static struct conv_attrs read_conv(struct import *import, const struct value *x,
                                    const struct value *w)
 {
     return (struct conv_attrs){
-        .window = read_window(import, x, w),
-        .groups = bounded(import, "group", attribute_int(import, "group", 1), 1),
+        .window = import_window(import, x, w),
+        .groups = window_bounded(import, "group", attribute_int(import, "group", 1), 1),
     };
 }
 
@@ -127,7 +131,7 @@ static void settle_padding(struct import *import, struct window *window, int axi
                        "ONNX and ONNX Runtime disagree on the result's size");
         }
 
-        int32_t both = bounded(import, "pads", total, -WINDOW_MAX_SIZE);
+        int32_t both = window_bounded(import, "pads", total, -WINDOW_MAX_SIZE);
         along->before = (MAX(both, 0) + (window->padding != PADDING_SAME_UPPER)) / 2;
         along->after = both - along->before;
     }
@@ -168,15 +172,15 @@ static void import_pool(struct import *import)
 {
     struct graph *graph = import->graph;
     struct pool_attrs attrs = {
-        .window = read_window(import, import->in[0], NULL),
+        .window = import_window(import, import->in[0], NULL),
         .kind = (enum pool_kind)import->variant,
         .rounds_up = attribute_int(import, "ceil_mode", 0) &&
                      strcmp(attribute_string(import, "auto_pad", ""), "VALID") != 0,
     };
     if (attrs.kind == POOL_MAX)
-        attribute_ignore(import, "storage_order"); /* shapes an output that is refused */
+        attribute_ignore(import, "storage_order"); /* shapes only the indices */
     else if (attrs.kind == POOL_LP)
-        attrs.power = bounded(import, "p", attribute_int(import, "p", 2), 1);
+        attrs.power = window_bounded(import, "p", attribute_int(import, "p", 2), 1);
     else if (attribute_int(import, "count_include_pad", 0))
         attrs.kind = POOL_AVERAGE_PADDED;
 
@@ -189,6 +193,8 @@ static void import_pool(struct import *import)
 
     import->out[0] =
         channels_first(graph, build_pool(graph, channels_last(graph, import->in[0]), &attrs));
+    if (attrs.kind == POOL_MAX && import->node->n_output > 1)
+        import->out[1] = find_maxima(import, &attrs.window, import->in[0], import->out[0]);
 }
 
 static void import_global_pool(struct import *import)
@@ -202,12 +208,23 @@ static void import_global_pool(struct import *import)
     import->out[0] = channels_first(graph, build_reduce(graph, x, attrs));
 }
 
+static void import_global_lp_pool(struct import *import)
+{
+    struct graph *graph = import->graph;
+    double power = window_bounded(import, "p", attribute_int(import, "p", 2), 1);
+    struct value *x = build_unary(graph, FN_ABS, widen(graph, import->in[0]));
+    x = reduce_axes(graph, with_number(graph, FN_POW, x, power), REDUCE_SUM,
+                    axis_bits(2, x->shape.rank));
+    import->out[0] =
+        build_cast(graph, with_number(graph, FN_POW, x, 1 / power), import->in[0]->dtype);
+}
+
 /* Local response normalization averages squares over a window of channels. */
 static void import_lrn(struct import *import)
 {
     struct graph *graph = import->graph;
     struct value *x = widen(graph, channels_last(graph, import->in[0]));
-    int32_t size = bounded(import, "size", attribute_int(import, "size", 0), 1);
+    int32_t size = window_bounded(import, "size", attribute_int(import, "size", 0), 1);
     struct pool_attrs attrs = {
         .window.axes = {{size, 1, 1, (size - 1) / 2, size / 2}},
         .kind = POOL_AVERAGE_PADDED,
@@ -225,12 +242,16 @@ static void import_lrn(struct import *import)
 
 const struct onnx_op onnx_window_ops[] = {
     {"AveragePool", 1, 1, import_pool, POOL_AVERAGE},
+    {"Col2Im", 3, 3, import_col2im, 0},
     {"Conv", 2, 3, import_conv, 0},
     {"ConvTranspose", 2, 3, import_conv_transpose, 0},
+    {"DeformConv", 3, 5, import_deformed_conv, 0},
     {"GlobalAveragePool", 1, 1, import_global_pool, REDUCE_MEAN},
+    {"GlobalLpPool", 1, 1, import_global_lp_pool, 0},
     {"GlobalMaxPool", 1, 1, import_global_pool, REDUCE_MAX},
     {"LpPool", 1, 1, import_pool, POOL_LP},
     {"LRN", 1, 1, import_lrn, 0},
     {"MaxPool", 1, 1, import_pool, POOL_MAX},
+    {"MaxUnpool", 2, 3, import_max_unpool, 0},
     {0},
 };

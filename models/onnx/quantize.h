@@ -12,6 +12,10 @@ struct quantized {
 /* As FP32. The scale and the zero point broadcast to the numbers. */
 struct value *dequantize(struct graph *graph, struct quantized x);
 
+/* Rounds, shifts and saturates what has been divided by its scale. */
+struct value *to_integers(struct graph *graph, struct value *x, struct value *zero,
+                          enum dtype dtype);
+
 /* FP32 x as UINT8, with the scale and zero point that span its values and 0. */
 struct quantized quantize_dynamically(struct graph *graph, struct value *x);
 

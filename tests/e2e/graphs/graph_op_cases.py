@@ -124,8 +124,8 @@ class GraphOps(unittest.TestCase):
             self.op(lambda x: (x + 1, x + 2))(torch.empty(2, 2), x)
         with self.assertRaisesRegex(TypeError, "changes an input in place"):
             self.op(lambda x: x.add_(1) * 2)(torch.empty(2, 2), x)
-        with self.assertRaisesRegex(tensord.Error, "lacks: Det"):
-            self.op(lambda x: x.det())(torch.empty(()), x)
+        with self.assertRaisesRegex(tensord.Error, "FLOAT8E5M2 is not supported"):
+            self.op(lambda x: x.to(torch.float8_e5m2).float())(torch.empty(2, 2), x)
 
         with self.assertRaisesRegex(TypeError, "fixed number of positional tensors"):
             self.op(lambda *tensors: tensors[0])

@@ -121,6 +121,9 @@ def test_node(name, server, index, repository):
         assert LACK.search(index[name]["reason"]), index[name]["reason"]
         return
 
+    if any(value is None for value in inputs_of(case).values()):
+        pytest.skip("no API can carry an empty optional")
+
     constants = STRUCTURAL if form != name else set()
     inputs = {
         port: as_array(value) for port, value in inputs_of(case).items() if port not in constants

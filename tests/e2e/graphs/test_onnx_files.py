@@ -209,13 +209,13 @@ ELSE = "else_branch = e () => (float[] b) "
             "i = Cast<to=7>(x) y = Reshape(w, i)",
             "i is INT64 [n,2], but sizes must be a fixed number",
         ),
-        ("a, y = Dropout(x)", "'y' is an optional output of Dropout"),
+        ("a, y = Neg(x)", "'y' is an optional output of Neg"),
         ('y = Pad<mode="mirror">(x, w)', "'mirror', but only constant, edge, reflect or wrap is"),
         ("y = MaxPool<kernel_shape=[2]>(x)", "only 1 to 3 spatial axes are supported"),
         ('y = Einsum<equation="ij,jk->iz">(x, w)', "'ij,jk->iz', does not fit its inputs"),
         ('y = Einsum<equation="ij">(x, w)', "'ij', does not fit its inputs"),
         ("y = Resize(x, , x)", "it needs one scale for each axis"),
-        ("y = com.microsoft.FusedMatMul<transBatchA=1>(x, w)", "only 0 is supported"),
+        ("y = LayerNormalization<stash_type=0>(x, x)", "only 1 is supported"),
         (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = Neg(y) }}>", "cycle: 'y' reads 'y'"),
         (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = Neg(ghost) }}>", "'ghost', which nothing defines"),
         (f"{IF}{{ a = Neg(x) }}, {ELSE}{{ b = MatMul(w, w) }}>", "must have as many columns"),
@@ -252,7 +252,7 @@ def test_the_files_own_functions(tmp_path):
 @pytest.mark.parametrize(
     ("functions", "message"),
     [
-        (["F0(x) => (y) { y = Det(x) }"], "ops that tensord lacks: Det"),
+        (["F0(x) => (y) { y = Twist(x) }"], "ops that tensord lacks: Twist"),
         (["F0(x) => (y) { y = own.F0(x) }"], "calls itself"),
         (["F0(x, z) => (y) { y = Add(x, z) }"], "its input 1 is missing"),
         (
