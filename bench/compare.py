@@ -53,6 +53,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "bits": guarantees.determinism,
     "padded": exports.padded,
     "vision": exports.vision,
+    "dynamic": exports.dynamic,
     "images": images.speed,
     "convnets": convnets.speed,
     "trees": trees.speed,

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 from harness import Row, selection
 from minilm import MODEL, mixed_lengths
-from onnx_peer import Peer, Sides, all_sides
+from onnx_peer import Inputs, Peer, Sides, all_sides
 from remote import made
 
 CLASSIFIERS = {"ViT-base": "google/vit-base-patch16-224", "ResNet-50": "microsoft/resnet-50"}
@@ -38,3 +38,24 @@ def padded() -> Iterator[Row]:
     work = f"Pooled MiniLM, 32 mixed texts in one request, {padding:.0%} padding"
     with both_sides("embedder", MODEL, 1) as sides:
         yield sides.race(requests, rounds=len(requests)).row(work)
+
+
+def dynamic() -> Iterator[Row]:
+    """Models with sizes that depend on their data."""
+    rng = np.random.default_rng(0)
+    ids = np.array([[0, *rng.integers(4, 30000, 40), 2, 2, *rng.integers(4, 30000, 6), 2]])
+    works: dict[str, tuple[str, Inputs]] = {
+        "SSD on ResNet-18 with NMS inside, one image": (
+            "detector",
+            {"image": rng.random((3, 320, 320), np.float32)},
+        ),
+        "BART-large-MNLI, one pair of 50 tokens": (
+            "facebook/bart-large-mnli",
+            {"input_ids": ids, "attention_mask": np.ones_like(ids)},
+        ),
+    }
+    for work, (source, inputs) in works.items():
+        if selection.wants(work):
+            path = made(f"{source.split('/')[-1]}.onnx", "export_dynamic.py", source)
+            with all_sides(path, [Peer("onnxruntime", path)], 1) as sides:
+                yield sides.race([inputs], repeats=3).row(work, target=1.0)

@@ -443,6 +443,7 @@ static void lower_late(struct lowering *lowering, const struct node *node)
         step->out[i] = new_result(lowering, node, node->out[i]);
         set_operand(lowering, node->out[i], step->out[i]);
     }
+    layout_assign(lowering->dims, step, 0);
     add_step(lowering, step);
     add_segment(lowering, late->segment);
 }

@@ -71,6 +71,15 @@ static void count_cost(struct plan *plan, struct dim_table *dims)
     }
 }
 
+/* Whether an input came is a size to the graph, but no axis along which it could be cut. */
+static bool has_optional_inputs(const struct contract *contract)
+{
+    for (size_t i = 0; i < contract->input_count; i++)
+        if (contract->inputs[i].presence)
+            return true;
+    return false;
+}
+
 static bool has_late_sizes(const struct graph *graph)
 {
     for (size_t i = 0; i < graph->node_count; i++)
@@ -95,7 +104,7 @@ static void optimize(struct program *program, struct graph *graph)
     if (!graph_is_ok(graph))
         return;
 
-    if (!has_late_sizes(graph))
+    if (!has_late_sizes(graph) && !has_optional_inputs(graph->contract))
         find_items(program, graph);
     graph_finish(graph);
 }
@@ -348,8 +357,8 @@ static enum status measure_item(const struct program *program, size_t limit_byte
     return workspace_check(task->item_workspace_bytes, limit_bytes, err);
 }
 
-enum status output_create(const struct terminal *terminal, const int64_t *values,
-                          struct arena *arena, struct tensor *out, struct error *err)
+enum status terminal_allocate(const struct terminal *terminal, const int64_t *values,
+                              struct arena *arena, struct tensor *out, struct error *err)
 {
     struct shape shape = dims_evaluate(&terminal->shape, values);
     TRY(shape_check(&shape, err));
@@ -376,12 +385,25 @@ static enum status provide_outputs(const struct contract *contract, struct arena
                             "plain tensors supports",
                             expected->name);
         } else if (!tensor_is_present(output)) {
-            TRY(output_create(expected, task->symbols, arena, output, err));
+            TRY(terminal_allocate(expected, task->symbols, arena, output, err));
         } else {
             struct shape shape = dims_evaluate(&expected->shape, task->symbols);
             if (output->dtype != expected->dtype || !shape_equal(&output->shape, &shape))
                 return fail(err, ST_INTERNAL, "the model gives %s where %s is needed",
                             shape_text(&shape).text, shape_text(&output->shape).text);
+        }
+    }
+    return ST_OK;
+}
+
+static enum status fill_absent_inputs(const struct contract *contract, struct arena *arena,
+                                      struct task *task, struct error *err)
+{
+    for (size_t i = 0; i < contract->input_count; i++) {
+        struct tensor *input = &task->inputs[i];
+        if (!tensor_is_present(input)) {
+            TRY(terminal_allocate(&contract->inputs[i], task->symbols, arena, input, err));
+            memset(input->data, 0, input->size_bytes);
         }
     }
     return ST_OK;
@@ -395,6 +417,7 @@ enum status program_bind(struct program *program, struct task_limits limits, str
         return arena_fail(arena, err);
 
     TRY(contract_check(contract, task->inputs, task->symbols, err));
+    TRY(fill_absent_inputs(contract, arena, task, err));
     TRY(outputs_check(contract, task->symbols, 0, limits.output_bytes, err));
     TRY(provide_outputs(contract, arena, task, err));
     TRY(measure_item(program, limits.workspace_bytes, arena, task, err));

@@ -64,5 +64,6 @@ MUST_CHECK enum status workspace_check(int64_t size_bytes, size_t limit_bytes, s
 MUST_CHECK enum status outputs_check(const struct contract *contract, const int64_t *values,
                                      int segment, size_t limit_bytes, struct error *err);
 
-MUST_CHECK enum status output_create(const struct terminal *terminal, const int64_t *values,
-                                     struct arena *arena, struct tensor *out, struct error *err);
+MUST_CHECK enum status terminal_allocate(const struct terminal *terminal, const int64_t *values,
+                                         struct arena *arena, struct tensor *out,
+                                         struct error *err);

@@ -88,6 +88,8 @@ static enum status check_access(struct verifier *verifier, const struct step *st
         return violation(verifier, step, "reaches '%s', which is in another memory", buffer->name);
     if (buffer->kind == BUFFER_SCRATCH && !is_in_its_slot(verifier->plan, buffer))
         return violation(verifier, step, "uses '%s', which has no slot", buffer->name);
+    if (operand->layout == LAYOUT_PACKED && step->row_axes == 0)
+        return violation(verifier, step, "has no rows, but takes '%s' as packed", buffer->name);
     TRY(check_sizes(verifier, step, operand));
 
     if (view_is_constant(&operand->view) && dim_is_constant(buffer->elements)) {

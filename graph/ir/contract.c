@@ -44,12 +44,14 @@ int64_t terminal_bytes(const struct terminal *terminal, const int64_t *values)
     return size_bytes;
 }
 
-static size_t first_input_with(const struct contract *contract, const struct dim *symbol)
+static size_t first_input_with(const struct contract *contract, const struct tensor *inputs,
+                               const struct dim *symbol)
 {
     size_t input = 0;
     for (;; input++)
         for (int axis = 0; axis < contract->inputs[input].shape.rank; axis++)
-            if (contract->inputs[input].shape.at[axis] == symbol)
+            if (contract->inputs[input].shape.at[axis] == symbol &&
+                tensor_is_present(&inputs[input]))
                 return input;
 }
 
@@ -79,7 +81,7 @@ static enum status bind_axis(const struct contract *contract, const struct tenso
                     expected->name, shape_text(shape).text, dim->name, dim->high);
 
     if (values[dim->index] != UNBOUND && values[dim->index] != size) {
-        size_t other = first_input_with(contract, dim);
+        size_t other = first_input_with(contract, inputs, dim);
         if (other == input)
             return refuse_shape(expected, shape, err);
         return fail(err, ST_INVALID,
@@ -97,6 +99,11 @@ static enum status bind_input(const struct contract *contract, const struct tens
     const struct terminal *expected = &contract->inputs[input];
     const struct tensor *tensor = &inputs[input];
 
+    if (expected->presence) {
+        values[expected->presence->index] = tensor_is_present(tensor);
+        if (!tensor_is_present(tensor))
+            return ST_OK;
+    }
     if (tensor->dtype != expected->dtype)
         return fail(err, ST_INVALID, "input '%s' has datatype %s, but the model takes %s",
                     expected->name, dtype_name(tensor->dtype), dtype_name(expected->dtype));
@@ -114,6 +121,15 @@ static enum status bind_input(const struct contract *contract, const struct tens
     return ST_OK;
 }
 
+static void bind_absent(const struct terminal *input, int64_t *values)
+{
+    for (int axis = 0; axis < input->shape.rank; axis++) {
+        const struct dim *dim = input->shape.at[axis];
+        if (!dim_is_constant(dim) && values[dim->index] == UNBOUND)
+            values[dim->index] = 0;
+    }
+}
+
 enum status contract_check(const struct contract *contract, const struct tensor *inputs,
                            int64_t *values, struct error *err)
 {
@@ -121,6 +137,9 @@ enum status contract_check(const struct contract *contract, const struct tensor 
         values[i] = UNBOUND;
     for (size_t i = 0; i < contract->input_count; i++)
         TRY(bind_input(contract, inputs, i, values, err));
+    for (size_t i = 0; i < contract->input_count; i++)
+        if (!tensor_is_present(&inputs[i]))
+            bind_absent(&contract->inputs[i], values);
 
     dim_table_evaluate(&contract->dims, values);
 

@@ -15,6 +15,7 @@ struct terminal {
     enum dtype dtype;
     struct dims shape;
     const struct dim **elements; /* of an input that could be a shape: a symbol for each */
+    const struct dim *presence;  /* of an input that may be left out: a symbol, 1 or 0 */
 };
 
 /* Worded as "NODE: A is [..] and B is [..]; RULE". */
@@ -38,7 +39,8 @@ struct contract {
 struct contract *contract_create(void);
 void contract_destroy(struct contract *contract);
 
-/* Checks the inputs, given in the contract's order, and fills in `values` for its dims. */
+/* Checks the inputs, given in the contract's order, and fills in `values` for its dims. The
+ * sizes that only absent inputs have are 0. */
 MUST_CHECK enum status contract_check(const struct contract *contract, const struct tensor *inputs,
                                       int64_t *values, struct error *err);
 

@@ -209,6 +209,18 @@ struct value *graph_input(struct graph *graph, const char *name, enum dtype dtyp
     return value;
 }
 
+const struct dim *graph_make_optional(struct graph *graph, struct value *input)
+{
+    if (!graph_is_ok(graph))
+        return &dim_zero;
+
+    struct terminal *terminal = &graph->contract->inputs[input->input_index];
+    input->contents = terminal->elements = NULL;
+    terminal->presence =
+        dim_size_symbol(graph->dims, graph_text(graph, "presence of %s", input->name), 1);
+    return terminal->presence;
+}
+
 struct value *graph_state(struct graph *graph, const char *name, enum dtype dtype,
                           const struct dims *shape)
 {

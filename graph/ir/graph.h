@@ -160,6 +160,9 @@ const struct dim *graph_symbol(struct graph *graph, const char *name);
 struct value *graph_input(struct graph *graph, const char *name, enum dtype dtype,
                           const struct dims *shape);
 
+/* Lets a request leave the input out, which then holds zeros. Returns 1 or 0: whether it came. */
+const struct dim *graph_make_optional(struct graph *graph, struct value *input);
+
 /* An input that outlives its batch, and that all tasks may share, such as a key/value cache. Only
  * an op that `updates_state` stores to it. That op's result is the state from then on, and the
  * verifier refuses a step that still reads the earlier value. */

@@ -72,8 +72,8 @@ static enum status provide_outputs(const struct segment *segment, const struct t
 
     for (size_t i = 0; i < segment->outputs.count; i++) {
         size_t index = segment->outputs.at[i];
-        TRY(output_create(&contract->outputs[index], task->symbols, task->arena,
-                          &task->outputs[index], err));
+        TRY(terminal_allocate(&contract->outputs[index], task->symbols, task->arena,
+                              &task->outputs[index], err));
     }
     return ST_OK;
 }

@@ -71,8 +71,10 @@ static struct port *make_ports(struct arena *arena, const struct terminal *termi
     struct port *ports = ARENA_NEW(arena, struct port, count);
     for (size_t i = 0; ports && i < count; i++) {
         const struct dims *shape = &terminals[i].shape;
-        ports[i] =
-            (struct port){terminals[i].name, terminals[i].dtype, {.rank = shape->rank}, false};
+        ports[i] = (struct port){terminals[i].name,
+                                 terminals[i].dtype,
+                                 {.rank = shape->rank},
+                                 terminals[i].presence != NULL};
         for (int axis = 0; axis < shape->rank; axis++)
             ports[i].shape.dims[axis] =
                 dim_is_constant(shape->at[axis]) ? shape->at[axis]->low : -1;

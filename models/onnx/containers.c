@@ -105,6 +105,18 @@ static struct value *row_of_sizes(struct graph *graph, const struct dims *shape)
     return graph_sizes(graph, DT_I64, &(struct shape){2, {1, MAX_RANK}}, row.at);
 }
 
+struct container optional_of(struct graph *graph, struct value *x, const struct dim *presence)
+{
+    struct value *elements = join_axes(graph, x, 0, x->shape.rank);
+    const struct dim *total = dim_mul(graph->dims, presence, dims_elements(graph->dims, &x->shape));
+    struct value *parts[] = {
+        build_slice(graph, elements, 0, &dim_zero, total, 1),
+        build_slice(graph, row_of_sizes(graph, &x->shape), 0, &dim_zero, presence, 1),
+        build_cast(graph, graph_size(graph, presence), DT_BOOL),
+    };
+    return container_of_parts(graph, (struct container_type){x->dtype, x->shape, true}, parts);
+}
+
 static struct value *empty_tensor(struct graph *graph, enum dtype dtype, struct dims shape)
 {
     return build_expand(graph, graph_scalar(graph, dtype, 0), &shape);

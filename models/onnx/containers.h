@@ -57,6 +57,9 @@ struct container container_of_parts(struct graph *graph, struct container_type t
 /* A container as it is, and a tensor as an optional that holds it. */
 struct container container_from(struct graph *graph, struct value *value);
 
+/* An optional that holds x where `presence` is 1, and is empty where that is 0. */
+struct container optional_of(struct graph *graph, struct value *x, const struct dim *presence);
+
 /* Its PART_COUNT parts. */
 struct value *const *container_pack(struct graph *graph, struct container *container);
 

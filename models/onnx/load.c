@@ -52,8 +52,14 @@ static void add_input(struct onnx_loader *loader, const Onnx__ValueInfo *input)
     }
 
     struct dims shape = free_axes_next_shape(&loader->axes, graph, onnx_tensor_type(input)->shape);
-    if (require_sane_shape(graph, &shape))
-        name_value(graph, name, graph_input(graph, input->name, dtype, &shape));
+    if (!require_sane_shape(graph, &shape))
+        return;
+
+    struct value *value = graph_input(graph, input->name, dtype, &shape);
+    if (input->type->optional_type)
+        value =
+            container_value(graph, optional_of(graph, value, graph_make_optional(graph, value)));
+    name_value(graph, name, value);
 }
 
 /* Outputs */

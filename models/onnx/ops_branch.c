@@ -54,6 +54,14 @@ static bool ranks_agree(const struct import *import, const struct branch *branch
     return true;
 }
 
+static int total_rank(const struct import *import, const struct branch *branch)
+{
+    int total = 0;
+    for (size_t i = 0; i < import->node->n_output; i++)
+        total += branch->out[i]->shape.rank;
+    return total;
+}
+
 /* Selecting */
 
 static bool multiplies_weights(const struct node *node)
@@ -189,6 +197,9 @@ static void import_undecided(struct import *import, struct value *condition,
         return;
     }
 
+    bool else_has_more_axes =
+        has_then && has_else &&
+        total_rank(import, &branches[ELSE]) > total_rank(import, &branches[THEN]);
     subgraph_discard(branches[ELSE].graph);
     subgraph_discard(branches[THEN].graph);
     if (selects) {
@@ -201,11 +212,14 @@ static void import_undecided(struct import *import, struct value *condition,
         import->loader->has_chosen |= has_then && has_else;
         serve_one(import, truth, branches,
                   has_then && has_else ? import->loader->prefers_else : has_else, misfit);
+    } else if (truth && has_then && has_else) {
+        serve_one(import, truth, branches, else_has_more_axes, misfit);
     } else {
         /* An invalid branch fails again, with its own reason. */
         inline_branch(import, &branches[has_then ? ELSE : THEN], import->out);
         graph_fail(graph, ST_UNSUPPORTED,
-                   "its branches differ in rank, so its condition must follow from shapes alone");
+                   "its branches differ in rank, so its condition must follow from shapes or "
+                   "integer inputs");
     }
 }
 

@@ -112,7 +112,8 @@ enum status stage_bind_program(struct binding *binding, struct program *program,
     size_t present = 0;
     task->inputs = binding->inputs;
     for (size_t i = 0; i < model->input_count; i++)
-        if (tensor_is_present(&binding->inputs[i]))
+        if (tensor_is_present(&binding->inputs[i]) ||
+            program->contract->input_count == model->input_count)
             task->inputs[present++] = binding->inputs[i];
 
     task->arena = binding->arena;

@@ -51,9 +51,9 @@ static inline void stage_go_to(struct binding *binding, const struct stage *stag
 MUST_CHECK enum status stage_call_model(struct binding *binding, struct model *model,
                                         struct error *err);
 
-/* Leaves the one task that runs the program on the request. The program takes the inputs that are
- * present, in the order of their ports. Its outputs are named after ports, and in their order too,
- * and each port that is wanted has one. */
+/* Leaves the one task that runs the program on the request. The program takes all inputs, or
+ * else those that are present, in the order of their ports. Its outputs are named after ports, and
+ * in their order too, and each port that is wanted has one. */
 MUST_CHECK enum status stage_bind_program(struct binding *binding, struct program *program,
                                           struct error *err);
 

@@ -184,6 +184,10 @@ enum status choose_sizes(const struct contract *contract, const struct tensor *i
         if (tensor_is_present(&inputs[i]))
             learn_from_input(&search, &contract->inputs[i], &inputs[i]);
 
+    for (size_t i = 0; i < contract->input_count; i++)
+        if (contract->inputs[i].presence)
+            set_symbol(&search, contract->inputs[i].presence, 1, false);
+
     guess_mask_length(&search);
     satisfy_guards(&search);
     *out = search.values;

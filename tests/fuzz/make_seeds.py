@@ -295,6 +295,15 @@ GRAPHS = {
         y = TfIdfVectorizer<mode="TFIDF", min_gram_length=1, max_gram_length=2, max_skip_count=1,
             pool_strings=["a", "a", "b"], ngram_counts=[0, 1], ngram_indexes=[1, 0],
             weights=[0.5, 2.0]>(t) }""",
+    "loops": """g (float[2,2] x) => (float[?] y, float[?] z) <int64 n = {2}, float t = {0}> {
+        s = SplitToSequence(x)
+        r = Loop(n, , s) <body = b (int64 i, bool c, seq(float[?,2]) v)
+            => (bool d, seq(float[?,2]) w) {
+            e = SequenceAt(v, i)  m = ReduceSum<keepdims=0>(e)  k = Less(m, t)  d = Identity(c)
+            f = If(k) <then_branch = a () => (float[?,2] p) { p = Concat<axis=0>(e, x) },
+                       else_branch = b () => (float[?,2] q) { q = Neg(e) }>
+            w = SequenceInsert(v, f) }>
+        a = ConcatFromSequence<axis=0>(r)  y = Unique(a)  h = Less(t, y)  z = Compress(y, h) }""",
     "calls": """g (float[2,2] x) => (float[2,2] y) <bool c = {1}> {
         e = Einsum<equation="ij,jk->ik">(x, x)
         y = If(c) <then_branch = a () => (float[2,2] p) { p = local.f<slope=0.5>(e) },

@@ -48,9 +48,9 @@ def as_array(value):
 
 
 def inputs_of(case):
-    return dict(
-        zip((port.name for port in case.model.graph.input), case.data_sets[0][0], strict=True)
-    )
+    """But for the optional ones that it leaves out."""
+    pairs = zip(case.model.graph.input, case.data_sets[0][0], strict=True)
+    return {port.name: value for port, value in pairs if value is not None}
 
 
 def forms_of(case):
@@ -194,6 +194,7 @@ def test_damaged_cases_are_served_or_refused(tmp_path, index, seed):
             inputs = {
                 port["name"]: np.resize(as_array(given[port["name"]]), port["shape"])
                 for port in client.get_model_metadata(entry["name"])["inputs"]
+                if port["name"] in given
             }
             try:
                 infer(client, entry["name"], inputs)

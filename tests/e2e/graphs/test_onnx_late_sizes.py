@@ -327,6 +327,21 @@ def test_splitting_to_a_sequence_and_joining_it(tmp_path, joining, parts):
             assert "must add up" in refusal(daemon.client(), "m", inputs)
 
 
+def test_an_optional_input_may_be_left_out(tmp_path):
+    path = save_model(tmp_path, "m", parse_model("""
+        g (optional(float[k,2]) past, float[n,2] x) => (float[?,2] y) {
+            has = OptionalHasElement(past)
+            y = If(has) <else_branch = e () => (float[] b) { b = Neg(x) },
+                then_branch = t () => (float[] a) {
+                    before = OptionalGetElement(past) a = Concat<axis=0>(before, x)
+                }>
+        }"""))  # fmt: skip
+    with Daemon("--model", path) as daemon:
+        assert_matches(daemon, path, {"x": normal(3, 2)})
+        assert_matches(daemon, path, {"x": normal(3, 2), "past": normal(4, 2)})
+    subprocess.run([TENSORD, "check", path], check=True, capture_output=True)
+
+
 @pytest.fixture(scope="module")
 def exports():
     with Daemon(*(f"--model={path}" for path in EXPORTS.glob("*.onnx"))) as daemon:

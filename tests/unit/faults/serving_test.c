@@ -26,6 +26,7 @@ static const struct scenario scenarios[] = {
     {model_load_onnx, "tests/fuzz/seeds/onnx/dense",
      INPUT("x", "FP32", "[2,2]", "[0.1,-0.2,0.3,0]")},
     {model_load_onnx, "tests/fuzz/seeds/onnx/calls", INPUT("x", "FP32", "[2,2]", "[1,-2,3,0]")},
+    {model_load_onnx, "tests/fuzz/seeds/onnx/loops", INPUT("x", "FP32", "[2,2]", "[1,-2,3,0]")},
     {model_load_checkpoint, CHECKPOINT("bert-embedder"), TEXTS},
     {model_load_checkpoint, CHECKPOINT("llama-sharded-bf16"), TEXTS},
     {model_load_checkpoint, "tests/fixtures/generators/t5", GENERATION_REQUEST},
