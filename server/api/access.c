@@ -26,6 +26,20 @@ static enum status fail_key(const char *token, const char *which, struct error *
 /* Web pages. A browser sends an Origin with each request of a page but a plain GET. The page can
  * read the reply only if its own name resolves to this server, and then that name is the Host. */
 
+/* The origin of the page that has made the request, or NULL. A plain GET for an image or a frame
+ * does not name it, but can still load a model on standby. So if the browser says that it is
+ * another site's, and no link that has been followed, it counts as a page that hides its origin. */
+static const char *origin_of(struct caller caller)
+{
+    const char *origin = headers_find(caller.headers, "Origin");
+    const char *site = origin ? NULL : headers_find(caller.headers, "Sec-Fetch-Site");
+    if (!site || strcmp(site, "same-origin") == 0 || strcmp(site, "none") == 0)
+        return origin;
+
+    const char *destination = headers_find(caller.headers, "Sec-Fetch-Dest");
+    return destination && strcmp(destination, "document") == 0 ? NULL : "null";
+}
+
 /* The length of HOST in "HOST" or "HOST:PORT", or 0 if the text is neither. */
 static size_t host_length(const char *authority)
 {
@@ -121,7 +135,7 @@ static bool is_own_page(struct caller caller, const char *origin, struct string_
 static enum status check_keyless_client(const struct access_policy *policy, struct caller caller,
                                         struct error *err)
 {
-    const char *origin = headers_find(caller.headers, "Origin");
+    const char *origin = origin_of(caller);
     if (origin && !access_allows_origin(policy, origin) &&
         !is_own_page(caller, origin, policy->hosts))
         return fail(err, ST_FORBIDDEN,
@@ -147,7 +161,7 @@ static enum status check_keyless_admin(struct caller caller, struct error *err)
                     "this is served only on --admin-listen, or with the key of --admin-key-file");
 
     const struct string_list no_hosts = {0};
-    const char *origin = headers_find(caller.headers, "Origin");
+    const char *origin = origin_of(caller);
     if (origin && !is_own_page(caller, origin, no_hosts))
         return fail(err, ST_FORBIDDEN,
                     "a request with a foreign Origin needs a key for this (--admin-key-file)");

@@ -125,6 +125,24 @@ def test_a_value_that_could_never_match_stops_the_start(flag, value):
     assert f"{flag}: expected " in failed_start(f"{flag}={value}")
 
 
+@pytest.mark.parametrize(
+    ("site", "destination", "status"),
+    [
+        ("cross-site", "image", 403),
+        ("cross-site", "empty", 403),
+        ("same-site", "iframe", 403),
+        ("cross-site", "document", 200),
+        ("same-origin", "empty", 200),
+        ("none", "document", 200),
+    ],
+)
+def test_another_page_may_link_to_it_but_not_embed_it(hospitable, site, destination, status):
+    """Such a GET has no Origin."""
+    headers = {"Sec-Fetch-Site": site, "Sec-Fetch-Dest": destination}
+    assert hospitable.request("GET", "/v2/models/softmax", None, headers).status == status
+    assert hospitable.admin("GET", "status", None, headers).status == status
+
+
 # The console is a page too, and the daemon knows it for its own.
 
 
