@@ -76,9 +76,10 @@ static const struct routing *begin(struct api *api, struct exchange *exchange)
     if (routing->status != ST_OK && !(routing->problem = arena_strdup(&exchange->spare, err.text)))
         routing->problem = "out of memory";
 
-    /* The other methods are those of probes, scrapes and operators. */
+    /* The other methods are those of probes, scrapes and operators. An open route lets anyone keep
+     * a request unfinished, and with it the memory of its trace. */
     const struct route *found = routing->match.route;
-    if (found && strcmp(found->method, "POST") == 0)
+    if (found && strcmp(found->method, "POST") == 0 && found->access != ACCESS_OPEN)
         access_entry_trace(&routing->access_entry, exchange, found->method, found->pattern);
     return routing;
 }

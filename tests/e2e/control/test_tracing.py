@@ -202,6 +202,7 @@ def test_probes_scrapes_and_what_a_caller_did_not_sample_are_left_out(traced, co
     skipped, headers = new_context()
     for path in "/v2/health/ready", "/metrics":
         assert traced.request("GET", path, headers=headers).status == 200
+    assert traced.request("POST", "/access", headers=headers).status == 200
     with client_of(traced) as client:
         assert client.is_server_live(headers=headers)
     call(traced, new_context("00", skipped)[1])
