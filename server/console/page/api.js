@@ -25,14 +25,11 @@ export function pathOf(parts, ...names) {
 // Each API has its own form for a refusal.
 const messageOf = (body) => body?.error?.message ?? body?.error ?? body?.message;
 
-// The server writes numbers that are not finite bare, which JSON.parse() refuses.
-function parse(text) {
-  try {
-    return JSON.parse(text);
-  } catch {
-    const stringOrBare = /"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)/g;
-    return JSON.parse(text.replace(stringOrBare, (match, bare) => (bare ? `"${bare}"` : match)));
-  }
+// JSON.parse() would refuse a number that is not finite, and round a long integer. So those become
+// strings.
+export function parse(text) {
+  const stringOrOdd = /"[^"\\]*(?:\\.[^"\\]*)*"|(NaN|-?Infinity|(?<![\d.])-?\d{16,}(?![\d.e]))/g;
+  return JSON.parse(text.replace(stringOrOdd, (match, odd) => (odd ? `"${odd}"` : match)));
 }
 
 function base64Of(file) {
@@ -57,7 +54,7 @@ async function bodyOf({ json, jsonText, file, form }) {
 }
 
 // Gives the response, or throws. `key` stands in for the user's.
-export async function send(request, { signal, key = getKey() } = {}) {
+async function send(request, { signal, key = getKey() } = {}) {
   const body = await bodyOf(request);
   const options = {
     method: request.method ?? (body ? "POST" : "GET"),
@@ -75,9 +72,8 @@ export async function send(request, { signal, key = getKey() } = {}) {
   throw new Error(messageOf(refusal) ?? `The server answered ${response.status}.`);
 }
 
-export async function call(request, options) {
-  return parse(await (await send(request, options)).text());
-}
+export const textOf = async (request, options) => (await send(request, options)).text();
+export const call = async (request, options) => parse(await textOf(request, options));
 
 // The data of each server-sent event. One that tells of a failure is thrown.
 export async function* events(request, options) {

@@ -105,7 +105,8 @@ function readSettings() {
     const [, key, value] = /^([^=]+?)\s*=\s*(.*)$/.exec(line) ?? [];
     if (line === "" || line.startsWith("#")) continue;
     if (!key) throw new Error(`"${line}" is not of the form "key = value".`);
-    settings[key] = value;
+    if (settings[key] && key !== "device") throw new Error(`${key} is set twice.`);
+    settings[key] = settings[key] ? `${settings[key]},${value}` : value;
   }
   return settings;
 }

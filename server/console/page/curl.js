@@ -7,6 +7,12 @@ function quote(word) {
   return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
+// JSON leaves these as they are, and a conversation may hold any. Pasted into a terminal, they would
+// erase a quotation mark, or show the command in another order than it runs in.
+const UNSAFE = /[\u007f-\u009f\p{Bidi_Control}]/gu;
+const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+const quoteJson = (text) => quote(text.replace(UNSAFE, escaped));
+
 // Alone, "-" would be the standard input.
 const pathTo = (file) => (file.name.startsWith("-") ? `./${file.name}` : file.name);
 
@@ -24,7 +30,7 @@ function formOptions(form) {
 function pipeFor({ inputs, ...others }) {
   const rest = JSON.stringify({ inputs: "", ...others }).slice('{"inputs":"'.length);
   const encoded = `"$(base64 < ${quote(pathTo(inputs))} | tr -d '\\n')"`;
-  return `printf %s '{"inputs":"' ${encoded} \\\n  ${quote(rest)} |\n`;
+  return `printf %s '{"inputs":"' ${encoded} \\\n  ${quoteJson(rest)} |\n`;
 }
 
 function commandFor(request) {
@@ -36,7 +42,7 @@ function commandFor(request) {
   if (getKey()) lines.push('-H "Authorization: Bearer $KEY"');
   if (jsonText !== undefined) {
     lines.push("-H 'Content-Type: application/json'");
-    lines.push(isPiped ? "-d @-" : `--data-raw ${quote(jsonText)}`);
+    lines.push(isPiped ? "-d @-" : `--data-raw ${quoteJson(jsonText)}`);
   }
   if (file) lines.push(`--data-binary ${quote(`@${pathTo(file)}`)}`);
   if (form) lines.push(...formOptions(form));

@@ -104,9 +104,6 @@ export function recording() {
     const stopped = new Promise((resolve) => {
       stop = resolve;
     });
-
-    // The microphone must not stay on once the button is out of sight.
-    addEventListener("hashchange", stop, { once: true });
     try {
       field.take(await record(() => setText(button, "Stop recording"), stopped));
       save.href = preview.src;
@@ -117,6 +114,9 @@ export function recording() {
     stop = null;
     setText(button, "Record");
   }
+
+  // The microphone must not stay on once the button is gone, which leaves that no size.
+  new ResizeObserver(() => button.offsetWidth > 0 || stop?.()).observe(button);
 
   // Browsers give the microphone only to localhost and to pages that came over TLS.
   if (navigator.mediaDevices) field.node.append(element("div.inline", {}, button, save), problem);

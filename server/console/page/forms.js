@@ -1,6 +1,6 @@
 // A trial of tasks.js: its form, the result, and the equal curl command.
 
-import { call, events } from "./api.js";
+import { events, parse, textOf } from "./api.js";
 import { curlBox } from "./curl.js";
 import { element, setText, showText } from "./dom.js";
 import { duration } from "./format.js";
@@ -87,9 +87,9 @@ export function formTrial(model, trial) {
 
   async function answer(request, values, options) {
     if (!request.streams) {
-      const reply = await call(request, options);
-      result.replaceChildren(trial.show(reply, values));
-      showText(raw, JSON.stringify(reply));
+      const reply = await textOf(request, options);
+      result.replaceChildren(trial.show(parse(reply), values));
+      showText(raw, reply);
       details.hidden = false;
       return;
     }

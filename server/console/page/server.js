@@ -1,6 +1,6 @@
 // What the page knows of the server, which it asks again each second while it can be seen.
 
-import { call, send } from "./api.js";
+import { call, textOf } from "./api.js";
 import { History } from "./metrics.js";
 
 const INTERVAL_MS = 1000;
@@ -58,7 +58,7 @@ async function ask() {
 
   const [answers, metrics] = await Promise.all([
     mayDo("admin") ? askAsAdmin(options) : askAsClient(options),
-    send({ path: "metrics?names=prometheus" }, options).then((response) => response.text()),
+    textOf({ path: "metrics?names=prometheus" }, options),
   ]);
   Object.assign(server, answers);
   server.history.add(metrics, performance.now());

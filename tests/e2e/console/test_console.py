@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -12,7 +13,7 @@ from threading import Event
 import pytest
 import soundfile
 from checkpoints import edit
-from daemon import PATIENCE_S, Daemon
+from daemon import PATIENCE_S, Daemon, wait_until
 from every_task import FIXTURES, flags_for_every_task
 from pictures import picture, saved
 from playwright.sync_api import expect
@@ -238,6 +239,45 @@ def test_a_refusal_shows_its_cause(served, visit):
     tab.page.get_by_label("Request").fill(json.dumps({"inputs": [tensor]}))
     expect(run(tab)).to_contain_text("4, NaN, 5")
     expect(tab.page.get_by_role("alert")).to_have_count(0)
+
+
+def test_the_curl_command_has_nothing_that_a_terminal_would_act_on(served, visit):
+    """Where a pasted DEL erases, three of them would take the quoting off the rest."""
+    text = "'\x7f\x7f\x7f; exit \x9b \u202e é"
+    tab = visit(served.console + "#/try/rerank")
+    tab.page.get_by_label("Query").fill(text)
+    command = tab.page.locator("#trial .curl code").text_content()
+    assert command.replace("\n", "").isprintable()
+    assert json.loads(shlex.split(command)[-1])["query"] == text
+
+
+def test_large_integers_are_shown_exactly(served, visit):
+    tab = visit(served.console + "#/try/adder")
+    data = "[9007199254740993,-9223372036854775807,0.30000000000000004,1234567890123456.5]"
+    reply = f'{{"outputs":[{{"name":"y","datatype":"INT64","shape":[4],"data":{data}}}]}}'
+    tab.page.route("**/infer", lambda route: route.fulfill(body=reply))
+    expect(run(tab)).to_contain_text(data[1:-1].replace(",", ", "))
+    assert tab.page.locator("#trial details code").text_content() == reply
+
+
+def test_the_microphone_stops_once_its_button_is_gone(served, visit):
+    watch = """() => {
+        const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+        navigator.mediaDevices.getUserMedia = async (what) => (window.heard = await open(what));
+    }"""
+    for leave in (
+        lambda: tab.page.get_by_role("link", name="Overview").click(),
+        lambda: served.admin("DELETE", "models/hear"),
+    ):
+        with visit(served.console + "#/try/hear") as tab:
+            tab.page.evaluate(watch)
+            tab.button("Record").click()
+            expect(tab.button("Stop recording")).to_be_visible()
+            try:
+                leave()
+                wait_until(lambda: not tab.page.evaluate("heard.active"), "the microphone to stop")
+            finally:
+                served.admin("POST", "models/hear/load")
 
 
 def test_the_microphone_and_a_dropped_file(served, visit, screen, tmp_path):

@@ -56,6 +56,10 @@ def test_a_new_model_and_its_settings(visit, screen):
         dialog.get_by_label("Name").fill("org/load")
         submit("precision int8", "Load")
         expect(dialog.get_by_role("alert")).to_contain_text("key = value")
+        submit("precision = int8\nprecision = f32", "Load")
+        expect(dialog.get_by_role("alert")).to_have_text("precision is set twice.")
+        dialog.get_by_label("Settings").fill("device = cuda:0\ndevice = cuda:1")
+        expect(dialog.locator(".curl")).to_contain_text('{"device":"cuda:0,cuda:1"}')
         submit("source = /absent/model.onnx", "Load")
         expect(dialog.get_by_role("alert")).to_contain_text("/absent/model.onnx")
         tab.look("load")
@@ -112,6 +116,17 @@ def test_a_model_on_standby_is_loaded_to_be_tried(visit, is_admin):
         tab.button("Load it now").click()
         tab.button("Run").click()
         expect(tab.page.locator(".scores li")).to_have_count(3)
+
+
+def test_another_page_cannot_wake_a_model(daemon, visit):
+    """Any document of another daemon's will do as that page."""
+    show_as_image = "(src) => Object.assign(new Image(), { src }).decode().catch(() => null)"
+    with Daemon(*ADMIN, f"--model=m={EMBEDDER}", "--load-on-demand") as called:
+        tab = visit(f"http://{daemon.address}/v2")
+        tab.expected.append("Failed to load resource")
+        tab.page.evaluate(show_as_image, f"http://{called.address}/v2/models/m")
+        tab.page.evaluate(show_as_image, f"http://{called.admin_address}/admin/models/m/plan")
+        assert called.admin("GET", "models/m").json()["state"] == "STANDBY"
 
 
 def test_a_client_in_explicit_mode_loads_and_unloads(visit, tmp_path):
