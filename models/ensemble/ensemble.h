@@ -91,15 +91,15 @@ struct ensemble_flow {
 void flow_plan(struct ensemble_flow *flow, const bool *must_run);
 
 /* Whether the step is needed, has not begun, and has its inputs. */
-bool flow_is_due(const struct ensemble_flow *flow, size_t step);
+bool flow_is_due(const struct ensemble_flow *flow, size_t place);
 
 /* Fills in the inputs and outputs of the request to the member. */
-MUST_CHECK enum status flow_begin_step(struct ensemble_flow *flow, size_t step,
+MUST_CHECK enum status flow_begin_step(struct ensemble_flow *flow, size_t place,
                                        const struct model *role, struct arena *arena,
                                        struct request *request, struct error *err);
 
 /* Takes note of the outputs that the member's binding has ended with. */
-void flow_end_step(struct ensemble_flow *flow, size_t step, const struct binding *answer);
+void flow_end_step(struct ensemble_flow *flow, size_t place, const struct binding *answer);
 
 /* Whether the memory of a step that has ended is still needed. */
-bool flow_needs_memory(const struct ensemble_flow *flow, size_t step);
+bool flow_needs_memory(const struct ensemble_flow *flow, size_t place);

@@ -217,6 +217,10 @@ static enum status make_initial(const struct stateful_draft *draft, const initia
     if (!zeros)
         return fail_no_memory(err);
 
+    struct text *texts = zeros;
+    for (size_t i = 0; port->dtype == DT_BYTES && i < size_bytes / sizeof *texts; i++)
+        texts[i] = text_of("");
+
     state->initial = tensor_dense(zeros, port->dtype, &shape);
     if (from && from->state_data_case == STATE_DATA(DATA_FILE))
         return read_data_file(draft, from->data_file, &state->initial, err);
