@@ -11,7 +11,7 @@
 #define MODULUS 2147483647
 #define MULTIPLIER 16807
 
-struct generator {
+struct random_stream {
     uint64_t state; /* 1 to MODULUS - 1 */
     bool is_wide;
     double spare; /* the second number of a normal pair, or NaN */
@@ -23,19 +23,19 @@ static uint32_t fresh_seed(void)
     return getrandom(&seed, sizeof seed, 0) == sizeof seed ? seed : (uint32_t)clock();
 }
 
-static double rounded(const struct generator *generator, double x)
+static double rounded(const struct random_stream *generator, double x)
 {
     return generator->is_wide ? x : (float)x;
 }
 
-static double draw_digit(struct generator *generator)
+static double draw_digit(struct random_stream *generator)
 {
     generator->state = generator->state * MULTIPLIER % MODULUS;
     return (double)(generator->state - 1);
 }
 
 /* In [0, 1). FP64 takes two digits. */
-static double draw_uniform(struct generator *generator)
+static double draw_uniform(struct random_stream *generator)
 {
     const double base = MODULUS - 1;
     double digit = draw_digit(generator);
@@ -44,7 +44,7 @@ static double draw_uniform(struct generator *generator)
     return x < 1 ? x : generator->is_wide ? nextafter(1, 0) : nextafterf(1, 0);
 }
 
-static double draw_normal(struct generator *generator)
+static double draw_normal(struct random_stream *generator)
 {
     double spare = generator->spare;
     generator->spare = NAN;
@@ -70,7 +70,7 @@ void reference_random(const struct call *call)
     double scale = element_load_double(call->in[1].data, call->in[1].dtype, 0);
 
     uint32_t state = (attrs->has_seed ? attrs->seed : fresh_seed()) % MODULUS;
-    struct generator generator = {state ? state : 1, call->out[0].dtype == DT_F64, NAN};
+    struct random_stream generator = {state ? state : 1, call->out[0].dtype == DT_F64, NAN};
 
     struct walk walk;
     for (walk_elements(&walk, call->out, 1); walk.left > 0; walk_next(&walk)) {

@@ -92,20 +92,26 @@ VECTOR_FUNCTION void choose(float *y, const float *condition, const float *a, co
     }
 }
 
-/* GCC keeps a vector that is wider than a register in memory, so the sums come in two halves. */
+/* GCC keeps a vector that is wider than a register in memory, so doubles come in two halves. */
+typedef double vec_doubles __attribute__((vector_size(sizeof(vec))));
+
+VECTOR_INLINE vec_doubles half_as_doubles(vec floats, int half)
+{
+    vec_doubles doubles = {0};
+    EACH(LANES / 2, doubles[j] = floats[half * LANES / 2 + j]);
+    return doubles;
+}
+
 VECTOR_FUNCTION void accumulate(double *sums, const float *x, int64_t stride, int64_t rows,
                                 int64_t columns)
 {
-    typedef double vec_doubles __attribute__((vector_size(sizeof(vec))));
-
     for (int64_t at = 0; at < columns; at += LANES) {
         vec_doubles halves[2];
         EACH(2, memcpy(&halves[j], sums + at + j * LANES / 2, sizeof *halves));
         for (int64_t row = 0; row < rows; row++) {
             vec terms = vec_load(x + row * stride + at, columns - at);
-            vec_doubles wide[2] = {0};
-            FOR_TILE(2, LANES / 2, wide[i][j] = terms[i * LANES / 2 + j]);
-            EACH(2, halves[j] += wide[j]);
+            halves[0] += half_as_doubles(terms, 0);
+            halves[1] += half_as_doubles(terms, 1);
         }
         EACH(2, memcpy(sums + at + j * LANES / 2, &halves[j], sizeof *halves));
     }
