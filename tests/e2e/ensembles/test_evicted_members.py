@@ -94,6 +94,19 @@ def test_a_request_does_not_load_a_member_that_was_unloaded(models):
         assert added(daemon, "ab") == 11
 
 
+@pytest.mark.parametrize("name", ["ab", "b"])
+def test_the_admin_apis_load_of_an_ensemble_or_its_member_brings_it_back(models, name):
+    with serve(models, *FLAGS) as daemon, daemon.client() as client:
+        daemon.admin("DELETE", "models/b")
+        assert "model 'b' is unloaded" in refusal(client, "ab", ZEROS, 404)
+        assert daemon.admin("POST", f"models/{name}/load").status == 200
+        assert added(daemon, "ab") == 11
+
+        daemon.admin("DELETE", "models/b")
+        assert daemon.admin("POST", f"models/{name}/load").status == 200
+        assert added(daemon, "ab") == 11
+
+
 def test_a_sequence_does_not_expire_for_its_models_eviction(models):
     with serve(models, *FLAGS) as daemon, client_of(daemon) as client:
         send(client, "brief", 1, 1, start=True)
