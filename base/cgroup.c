@@ -161,3 +161,9 @@ size_t free_memory_bytes(void)
     uint64_t allowed = (uint64_t)cgroup_memory_headroom(CGROUP_MEMBERSHIP, CGROUP_MOUNT);
     return (size_t)MIN(MIN(available, allowed), SIZE_MAX);
 }
+
+size_t held_memory_bytes(void)
+{
+    int64_t kib = sum_lines("/proc/self", "status", (const char *[]){"RssAnon:", "VmSwap:"});
+    return (size_t)MAX(kib, 0) * KIB;
+}

@@ -26,5 +26,8 @@ int64_t cgroup_memory_headroom(const char *membership, const char *mount);
 /* That, or what the machine has available if it is less, with its swap. */
 size_t free_memory_bytes(void);
 
+/* What the process holds in memory or in swap, without its mapped files. 0 if that is unknown. */
+size_t held_memory_bytes(void);
+
 /* The limit, or the machine's memory if it is less. */
 size_t usable_memory_bytes(void);

@@ -26,15 +26,20 @@ static bool is_onnx_path(const char *path)
     return dot && strcmp(dot, ".onnx") == 0;
 }
 
-/* What exists here wins over the hub, and a mistyped file is not looked for there. */
+/* A mistyped file is not looked for there. */
+bool source_may_be_hub(const char *source)
+{
+    bool names_file = is_onnx_path(source) || gguf_is_path(source);
+    return hub_is_id(source) && (!names_file || strchr(source, ':'));
+}
+
+/* What exists here wins over the hub. */
 static enum source_kind kind_of(const char *source)
 {
     struct stat facts;
     if (stat(source, &facts) == 0)
         return S_ISDIR(facts.st_mode) ? SOURCE_FOLDER : SOURCE_FILE;
-
-    bool names_file = is_onnx_path(source) || gguf_is_path(source);
-    return hub_is_id(source) && (!names_file || strchr(source, ':')) ? SOURCE_HUB : SOURCE_FILE;
+    return source_may_be_hub(source) ? SOURCE_HUB : SOURCE_FILE;
 }
 
 char *source_default_name(struct arena *arena, const char *source)

@@ -4,6 +4,9 @@
 #include "models/loading/monitor.h"
 #include "models/model.h"
 
+/* Quick. Whether it is a hub's model, unless there is a file of that name. */
+bool source_may_be_hub(const char *source);
+
 /* A file's stem, a folder's name, or an id without its revision. NULL if memory is short. */
 char *source_default_name(struct arena *arena, const char *source);
 

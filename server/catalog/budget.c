@@ -19,6 +19,9 @@
 
 #define REPORT_BYTES MIB
 
+/* What a smaller model takes is lost in the noise of the heap. */
+#define LEAST_MEASURED_BYTES MIB
+
 static double mib(uint64_t size_bytes)
 {
     return (double)size_bytes / MIB;
@@ -94,6 +97,7 @@ struct load_attempt {
 
     uint64_t read_bytes, file_bytes, reported_bytes;
     size_t credit_bytes; /* what it may take before it looks again */
+    size_t held_bytes;   /* by the process, before it began */
 
     /* Once it has met a bound. A loader may swallow the failure, so this is what counts. */
     size_t lacking_bytes;
@@ -203,7 +207,8 @@ static enum status try_load(struct load_attempt *attempt, struct catalog *catalo
                             struct error *err)
 {
     struct load_monitor *monitor = &attempt->reporter.monitor;
-    *attempt = (struct load_attempt){.guard = {admits}, .credit_bytes = REPORT_BYTES};
+    *attempt = (struct load_attempt){
+        .guard = {admits}, .credit_bytes = REPORT_BYTES, .held_bytes = heap_measure()};
     reporter_init(&attempt->reporter, catalog, &catalog->load, spec->name, LOAD_READING);
     monitor->hub.prohibition = download_prohibition(catalog, spec);
     monitor->on_read = on_read;
@@ -221,13 +226,29 @@ static enum status try_load(struct load_attempt *attempt, struct catalog *catalo
     return attempt->status;
 }
 
-/* What was read also stands for the tokenizer. A cache that has a size counts in full. */
-static size_t count_bytes(struct served_model *served, uint64_t read_bytes)
+/* How much the process has grown, and the weights on GPUs. Requests have come and gone meanwhile,
+ * so that is believed only within bounds: a lower precision may pack the weights into a quarter of
+ * their size, and tokenizers and plans add up to a quarter. */
+static size_t taken_bytes(const struct load_attempt *attempt, struct model *model)
 {
-    struct model *model = served->model;
-    size_t weight_bytes = (size_t)model_weight_bytes(model, NULL);
-    bool has_cache = model_as_generator(model) || model->speech;
-    return MAX(weight_bytes, read_bytes) + (has_cache ? model->config.kv_cache_bytes : 0);
+    int64_t weight_bytes = model_weight_bytes(model, NULL);
+    int64_t likely_bytes = MAX(weight_bytes, (int64_t)attempt->read_bytes);
+    if (attempt->read_bytes < LEAST_MEASURED_BYTES)
+        return (size_t)likely_bytes;
+
+    int64_t grown_bytes = (int64_t)heap_measure() - (int64_t)attempt->held_bytes;
+    const struct device *host = attempt->reporter.catalog->serving.config.devices->host;
+    int64_t gpu_bytes = weight_bytes - model_weight_bytes(model, host);
+    enum precision precision = model->config.precision;
+    bool is_lowered = precision != PRECISION_AUTO && precision != PRECISION_F32;
+    int64_t least_bytes = is_lowered ? weight_bytes / 4 : weight_bytes;
+    return (size_t)MIN(MAX(grown_bytes + gpu_bytes, least_bytes), likely_bytes + likely_bytes / 4);
+}
+
+/* It counts in full, though it has not been touched yet. */
+static size_t cache_bytes(struct model *model)
+{
+    return model_as_generator(model) || model->speech ? model->config.kv_cache_bytes : 0;
 }
 
 enum status budget_load(struct catalog *catalog, const struct served_spec *spec, bool may_pause,
@@ -246,8 +267,7 @@ enum status budget_load(struct catalog *catalog, const struct served_spec *spec,
             !make_room(catalog, spec->name, may_pause, attempt.lacking_bytes))
             return status;
 
-    /* The cache has not been touched yet. */
-    size_t size_bytes = count_bytes(served, attempt.read_bytes);
+    size_t size_bytes = taken_bytes(&attempt, served->model) + cache_bytes(served->model);
     if (!make_room(catalog, spec->name, may_pause, over_budget(serving, size_bytes))) {
         served_retire(served);
         return refuse_over_budget(serving, size_bytes, err);

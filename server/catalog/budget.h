@@ -1,7 +1,7 @@
 /* budget.h: loads a version within the memory that there is. Private to this folder.
  *
  * Two things bound it. --memory-budget is for what the models are counted as: the size of their
- * files while they load, and then also of their weights and caches. The other bound is what the
+ * files while they load, and then what the load took, and their caches. The other bound is what the
  * machine and the cgroups have free, which is measured as the load reads and allocates.
  *
  * A load that meets either bound is given up, and begins again if evicting models makes room. So

@@ -87,8 +87,10 @@ void entry_set_activity(struct catalog *catalog, struct entry *entry, enum model
 void entry_set_on_demand(struct catalog *catalog, struct entry *entry, bool loads_on_demand)
 {
     pthread_mutex_lock(&catalog->lock);
-    if (entry->loads_on_demand != loads_on_demand)
-        loads_on_demand ? catalog->on_demand_count++ : catalog->on_demand_count--;
+    if (loads_on_demand && !entry->loads_on_demand)
+        catalog->on_demand_count++;
+    if (!loads_on_demand && entry->loads_on_demand)
+        catalog->on_demand_count--;
     entry->loads_on_demand = loads_on_demand;
     pthread_mutex_unlock(&catalog->lock);
 }

@@ -3,6 +3,11 @@
 #include "models/loading/source.h"
 #include "models/repository/folder.h"
 
+struct default_name {
+    struct default_name *next;
+    const char *source, *name;
+};
+
 static struct model_section *find(const struct manifest *manifest, const char *name)
 {
     for (size_t i = 0; i < manifest->count; i++)
@@ -64,13 +69,33 @@ static enum status add_model(struct manifest *manifest, const struct model_secti
     return ST_OK;
 }
 
-static enum status add_source(struct manifest *manifest, const char *source, struct error *err)
+/* The name depends on what is at the path. A folder that is away just now must not get another, or
+ * its model would be unloaded. NULL if memory is short. */
+static const char *name_source(struct manifest *manifest, const char *source,
+                               const struct manifest *earlier)
+{
+    const struct default_name *known = earlier ? earlier->default_names : NULL;
+    while (known && strcmp(known->source, source) != 0)
+        known = known->next;
+
+    struct arena *arena = &manifest->arena;
+    struct default_name *named = ARENA_NEW(arena, struct default_name, 1);
+    if (!named || !(named->source = arena_strdup(arena, source)))
+        return NULL;
+    named->name = known ? arena_strdup(arena, known->name) : source_default_name(arena, source);
+    named->next = manifest->default_names;
+    manifest->default_names = named;
+    return named->name;
+}
+
+static enum status add_source(struct manifest *manifest, const char *source,
+                              const struct manifest *earlier, struct error *err)
 {
     /* What starts like a path is all path, so that a folder's name may hold '='. */
     const char *equals = *source == '/' || *source == '.' ? NULL : strchr(source, '=');
     const char *path = equals ? equals + 1 : source;
     const char *name = equals ? arena_strndup(&manifest->arena, source, (size_t)(equals - source))
-                              : source_default_name(&manifest->arena, source);
+                              : name_source(manifest, source, earlier);
     if (!name)
         return fail_no_memory(err);
 
@@ -93,11 +118,12 @@ static enum status add_section(struct manifest *manifest, const struct model_sec
 }
 
 enum status manifest_init(struct manifest *manifest, const struct model_list *list,
-                          const struct device_set *devices, struct error *err)
+                          const struct manifest *earlier, const struct device_set *devices,
+                          struct error *err)
 {
     *manifest = (struct manifest){.defaults = list->defaults};
     for (size_t i = 0; i < list->sources.count; i++)
-        TRY(add_source(manifest, list->sources.items[i], err));
+        TRY(add_source(manifest, list->sources.items[i], earlier, err));
 
     for (size_t i = 0; i < list->section_count; i++) {
         enum status status = add_section(manifest, &list->sections[i], devices, err);

@@ -8,12 +8,15 @@ struct manifest {
     struct model_options defaults;
     struct model_section *models;
     size_t count;
+    struct default_name *default_names; /* of the sources that came without a name */
     struct arena arena;
 };
 
 /* Refuses what is wrong whatever the models' files hold. With no `devices`, their names go
- * unchecked. Call manifest_fini() even if this fails. */
+ * unchecked. A source keeps the name that it got in `earlier`, which may be NULL. Call
+ * manifest_fini() even if this fails. */
 MUST_CHECK enum status manifest_init(struct manifest *manifest, const struct model_list *list,
+                                     const struct manifest *earlier,
                                      const struct device_set *devices, struct error *err);
 void manifest_fini(struct manifest *manifest);
 

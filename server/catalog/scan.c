@@ -53,7 +53,7 @@ enum status catalog_enter(struct catalog *catalog, const struct model_list *mode
                           struct error *err)
 {
     const struct manifest *manifest = &catalog->manifest;
-    TRY(manifest_init(&catalog->manifest, models, catalog->serving.config.devices, err));
+    TRY(manifest_init(&catalog->manifest, models, NULL, catalog->serving.config.devices, err));
     TRY(manifest_check_sections(manifest, catalog, err));
 
     struct entry *entry;

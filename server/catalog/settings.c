@@ -3,7 +3,7 @@
 
 #include "base/log.h"
 #include "models/loading/source.h"
-#include "server/catalog/loading.h"
+#include "server/catalog/dependents.h"
 
 static const char *source_of(const struct model_settings *settings)
 {
@@ -44,14 +44,17 @@ static enum status configure(struct catalog *catalog, struct entry *entry,
     if (!entry->source && entry->origin == ORIGIN_ADMIN && !source_of(&settings))
         settings.values[MODEL_KEY_SOURCE] = entry->name;
 
+    /* An ensemble loads anew in any case, since that brings back its members. */
     TRY(make_recipe(catalog, &settings, recipe, err));
-    if (entry->versions && recipes_agree(recipe, &entry->recipe)) {
+    entry->is_dependent = false;
+    if (entry->versions && !entry->versions->roster && recipes_agree(recipe, &entry->recipe)) {
         entry_swap_recipe(catalog, entry, recipe);
         return ST_OK;
     }
 
     TRY(check_origin(entry, recipe_source(recipe), err));
-    enum status status = entry_load(catalog, entry, &(struct load_wishes){.recipe = recipe}, err);
+    struct load_wishes wishes = {.recipe = recipe, .is_requested = true};
+    enum status status = entry_load(catalog, entry, &wishes, err);
     if (status != ST_OK)
         log_error("%s", err->text);
     return status;
@@ -82,6 +85,7 @@ enum status change_configure(struct catalog *catalog, struct change_order *order
     recipe_fini(&recipe);
     if (status != ST_OK && is_new)
         entry_remove(catalog, entry);
+    ensembles_revive(catalog);
     return status;
 }
 
@@ -90,7 +94,7 @@ enum status change_download(struct catalog *catalog, struct change_order *order,
     const char *name = order->name, *source = source_of(order->settings);
     if (!source && !catalog_knows(catalog, name) && !catalog_holder(catalog, name))
         source = name;
-    if (!source || !hub_is_id(source))
+    if (!source || !source_may_be_hub(source))
         return ST_OK;
     TRY(model_name_check(name, err));
 
@@ -138,13 +142,22 @@ static struct model_settings settings_due(const struct catalog *catalog, const s
     return declared;
 }
 
-/* Settings that have worked give way only to others that do, so those are tried even on standby. */
+/* To clients a model on standby is ready, so its settings too give way only to others that work.
+ * One that was never loaded inherits an option unseen, or a change at the top would load them all.
+ */
+static bool needs_trial(const struct entry *entry, const struct recipe *recipe)
+{
+    if (entry->versions || !entry->loads_on_demand)
+        return entry->versions;
+    return entry->sketch.is_known || !recipe->options.loads_on_demand ||
+           model_settings_hash(&recipe->settings) != model_settings_hash(&entry->recipe.settings);
+}
+
 static enum status follow_recipe(struct catalog *catalog, struct entry *entry,
                                  struct recipe *recipe, struct error *err)
 {
     bool agrees = recipes_agree(recipe, &entry->recipe);
-    bool has_worked = entry->versions || (entry->loads_on_demand && entry->sketch.is_known);
-    if (!agrees && has_worked) {
+    if (!agrees && needs_trial(entry, recipe)) {
         if (entry->origin == ORIGIN_UPLOAD)
             TRY(check_origin(entry, recipe_source(recipe), err));
         return entry_load(catalog, entry, &(struct load_wishes){.recipe = recipe}, err);
@@ -154,7 +167,7 @@ static enum status follow_recipe(struct catalog *catalog, struct entry *entry,
     entry_swap_recipe(catalog, entry, recipe);
     if (entry->is_held_back || (agrees && entry->origin == ORIGIN_REPOSITORY))
         return ST_OK;
-    if (!has_worked)
+    if (!entry->versions && !entry->loads_on_demand)
         return entry_offer(catalog, entry, &(struct load_wishes){0}, err);
 
     entry_clear_setbacks(catalog, entry); /* of settings that have been taken back */
@@ -208,7 +221,8 @@ enum status catalog_reconfigure(struct catalog *catalog, const struct model_list
                                 struct error *err)
 {
     struct manifest manifest;
-    enum status status = manifest_init(&manifest, models, catalog->serving.config.devices, err);
+    enum status status =
+        manifest_init(&manifest, models, &catalog->manifest, catalog->serving.config.devices, err);
     if (status == ST_OK)
         status = manifest_check_sections(&manifest, catalog, err);
     manifest_fini(status == ST_OK ? &catalog->manifest : &manifest);

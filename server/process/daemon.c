@@ -296,7 +296,7 @@ static enum status read_files(struct daemon *daemon, struct error *err)
 static enum status check_models(const struct options *options, struct error *err)
 {
     struct manifest manifest;
-    enum status status = manifest_init(&manifest, &options->models, NULL, err);
+    enum status status = manifest_init(&manifest, &options->models, NULL, NULL, err);
     if (status == ST_OK)
         status = manifest_check_sections(
             &manifest, &(struct catalog){.repositories = options->repositories}, err);

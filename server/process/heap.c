@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "base/cgroup.h"
 #include "base/macros.h"
 
 /* A request's memory is taken and freed on several threads. With a heap for each, every one would
@@ -24,4 +25,12 @@ void heap_settle(void)
     mallopt(M_MMAP_THRESHOLD, 16 * MIB);
     mallopt(M_TRIM_THRESHOLD, 32 * MIB);
 #endif
+}
+
+size_t heap_measure(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+    return held_memory_bytes();
 }

@@ -3,6 +3,7 @@
  * A stream of progress is fed by a timer, which looks at the catalog. So a client that reads slowly
  * misses events, and holds up nothing. */
 #include "formats/json/tree.h"
+#include "models/loading/source.h"
 #include "server/api/admin/describe.h"
 #include "server/api/admin/routes.h"
 #include "server/api/event_stream.h"
@@ -213,8 +214,9 @@ static void serve(const struct api_call *routed, bool streams)
 
     /* Only what may be new to the daemon waits behind other downloads. */
     const char *source = call->settings.values[MODEL_KEY_SOURCE];
-    bool may_download = api->catalog->allows_pull &&
-                        (source ? hub_is_id(source) : !catalog_knows(api->catalog, routed->model));
+    bool may_download =
+        api->catalog->allows_pull &&
+        (source ? source_may_be_hub(source) : !catalog_knows(api->catalog, routed->model));
     if (change->status == ST_OK && may_download)
         change->status = model_loader_admit(api->downloader, &change->error);
 

@@ -43,7 +43,8 @@ def test_without_the_option_only_the_cache_is_used(tmp_path, hub):
         assert not hub.requests
 
 
-def test_one_curl_call_loads_it_and_reports_progress(tmp_path, hub):
+def test_one_curl_call_loads_it_and_reports_progress(tmp_path, hub, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "m.onnx").write_bytes(adder(1))
     with Managed(tmp_path, "allow-pull = true", env=hub.env) as daemon:
         command = ["curl", "-sSN", "--noproxy", "*", "-XPOST", daemon.admin_address + LOAD_STREAM]
@@ -52,7 +53,7 @@ def test_one_curl_call_loads_it_and_reports_progress(tmp_path, hub):
                 text = next(line for line in curl.stdout if WEIGHTS in line)
                 progress = daemon.described(MODEL)["progress"]
                 assert daemon.states() == {MODEL: "LOADING"}
-                assert daemon.load("other", source=str(tmp_path / "m.onnx")).status == 200
+                assert daemon.load("other", source="m.onnx").status == 200
             events = events_in(f"event: progress\n{text}{curl.stdout.read()}")
 
         size = len(hub.files[WEIGHTS])

@@ -120,17 +120,17 @@ def test_a_broken_model_is_tried_once_until_a_reload(tmp_path):
 
 
 def test_the_least_recently_used_makes_room_and_a_pinned_model_never(tmp_path, adders):
-    config = ON_DEMAND + "memory-budget = 13MiB\n" + adders + "[model d]\nload-on-demand = false"
+    config = ON_DEMAND + "memory-budget = 15.5MiB\n" + adders + "[model d]\nload-on-demand = false"
     with Managed(tmp_path, config) as daemon:
         for name, expected in zip("abacab", ["ad", "abd", "abd", "acd", "acd", "abd"], strict=True):
             assert daemon.added(name) == "abc".index(name) + 1
             assert loaded(daemon) == expected
         assert daemon.memory()["evictions"] == daemon.metric("tensord_evictions_total") == 2
-        assert 12 * MIB < daemon.metric("tensord_model_bytes") < 13 * MIB
-        assert 4 * MIB < daemon.described("c")["memory_bytes"] < 4.1 * MIB
+        assert 12 * MIB < daemon.metric("tensord_model_bytes") < 15.5 * MIB
+        assert 4 * MIB < daemon.described("c")["memory_bytes"] < 5.1 * MIB
 
         # Nothing is evicted for a load that is refused.
-        for mib, status in (10, 503), (14, 413):
+        for mib, status in (12, 503), (16, 413):
             reply = daemon.load("big", source=str(heavy_adder(tmp_path / "big.onnx", 0, mib)))
             assert_refused(reply, status, f"it needs {mib}.0 MiB", "--memory-budget")
         assert loaded(daemon) == "abd"
@@ -157,6 +157,17 @@ def test_a_generators_cache_counts_in_full(tmp_path, reciter_folder):
         assert 63 * MIB < model["generator"]["cache_limit_bytes"] <= 64 * MIB
         assert model["memory_bytes"] >= 64 * MIB + model["weight_bytes"]
         assert_refused(daemon.load("m", kv_cache_bytes="256MiB"), 413, "--memory-budget")
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("precision", ["f32", "int8"])
+def test_a_model_counts_for_what_its_load_took(tmp_path, precision):
+    source = str(heavy_adder(tmp_path / "m.onnx", 0, 32))
+    with Managed(tmp_path, "") as daemon:
+        daemon.load("first", source=source, precision=precision)
+        before = daemon.resident_bytes()
+        counted = daemon.load("m", source=source, precision=precision).json()["memory_bytes"]
+        assert abs(daemon.resident_bytes() - before - counted) < MIB
 
 
 def test_waiting_requests_are_bounded_and_may_leave(tmp_path, hub):

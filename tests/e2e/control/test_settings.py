@@ -1,6 +1,7 @@
 """Settings for each model: from the config file, after SIGHUP, and through the admin API."""
 
 import json
+import shutil
 
 import pytest
 from daemon import failed_start, run, wait_until
@@ -160,6 +161,28 @@ def test_a_model_that_fails_with_its_new_settings_keeps_the_old(folder, on_deman
         assert "reason" not in daemon.described("m")
 
 
+def test_a_model_that_was_never_loaded_keeps_its_settings_too(folder):
+    top = "load-on-demand = true\nmodel = n=2.onnx\n"
+    with Managed(folder, top + "model = m=1.onnx") as daemon:
+        for source in "absent.onnx", "junk.onnx":
+            log = daemon.reload(top + f"max-queue-requests = 7\nmodel = m={source}")
+            assert "it keeps its old settings" in log
+            assert daemon.states() == {"m": "STANDBY", "n": "STANDBY"}
+        assert daemon.added("m") == 1
+
+
+@pytest.mark.parametrize("on_demand", ["false", "true"])
+def test_a_reload_spares_a_model_whose_folder_is_away(folder, on_demand):
+    path = shutil.copytree(EMBEDDER, folder / "small-v1.5")
+    config = f"load-on-demand = {on_demand}\nmodel = {path}"
+    with Managed(folder, config) as daemon:
+        path.rename("away")
+        daemon.reload(config)
+        (folder / "away").rename(path)
+        assert list(daemon.states()) == ["small-v1.5"]
+        assert daemon.request("POST", "/embed", {"inputs": "a"}).status == 200
+
+
 def test_a_mistake_that_is_taken_back_leaves_no_trace(folder):
     with Managed(folder, "model = m=1.onnx") as daemon:
         daemon.reload("model = m=junk.onnx")
@@ -278,12 +301,11 @@ def test_changes_of_settings_under_load_lose_no_request_and_no_memory(folder, co
     for amount in 0, 1:
         heavy_adder(folder / f"heavy{amount}.onnx", amount, 4)
     with Managed(folder, "model = m=heavy1.onnx") as daemon:
-        size = daemon.memory()["model_bytes"]
         with busy_clients(daemon, ["m"]) as (answers, check):
             resident = [change(number) for number in range(count)]
 
         assert daemon.log().count("loaded model 'm'") == count + 1
-        assert daemon.memory()["model_bytes"] == size
+        assert daemon.memory()["model_bytes"] == daemon.described("m")["memory_bytes"]
         print(f"{len(answers)} requests; MiB: {[round(r / MIB, 1) for r in resident[::10]]}")
         if count >= 100:
             assert min(resident[-10:]) < min(resident[10:20]) + MIB
