@@ -22,6 +22,7 @@ import llama
 import load_growth
 import minilm
 import quantized
+import recurrent
 import small_requests
 import tokenizers_speed
 import tracing
@@ -57,6 +58,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "images": images.speed,
     "convnets": convnets.speed,
     "trees": trees.speed,
+    "lstm": recurrent.lstm,
     "start": minilm.start,
     "load": load_growth.growth,
     "rate": small_requests.rate,

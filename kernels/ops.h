@@ -360,6 +360,50 @@ struct paged_attrs {
     int64_t layer;
 };
 
+/* recurrent(gates [B,T,D,G*H], weights [D,H,G*H], bias [D,H]?, peepholes [D,3*H]?, lengths [B]?,
+ *           first_h [B,D,H]?, first_c [B,D,H]?) -> y [B,T,D,H], last_h [B,D,H], last_c [B,D,H]?
+ *
+ * is ONNX's RNN, GRU or LSTM, with its G gates in ONNX's order, for B sequences in D directions.
+ * `gates` is what the input and the biases add to each gate, and h @ weights what the state adds.
+ * Only a GRU that `resets_product` has a bias, and only an LSTM peepholes and c. The floats are all
+ * FP32 or all FP64, and an absent state is zeros. The second direction runs backwards.
+ *
+ * Lengths are INT32 or INT64, and T if they are absent. From its length on, a sequence's y is
+ * zeros, and so are the last states of an empty one. A length outside [0, T] counts as 0, and is
+ * recorded in the call's `fault`. On the CPU, a sequence's result depends on it alone, bit for bit.
+ */
+enum cell {
+    CELL_RNN,
+    CELL_GRU,
+    CELL_LSTM,
+};
+
+struct gate_function {
+    enum gate_function_kind {
+        GATE_SIGMOID,
+        GATE_TANH,
+        GATE_RELU,
+        GATE_HARD_SIGMOID,
+        GATE_AFFINE,
+        GATE_LEAKY_RELU,
+        GATE_THRESHOLDED_RELU,
+        GATE_SCALED_TANH,
+        GATE_ELU,
+        GATE_SOFTSIGN,
+        GATE_SOFTPLUS,
+    } kind;
+    float alpha, beta; /* as ONNX's activations have them, or else 0 */
+};
+
+struct recurrent_attrs {
+    enum cell cell;
+    struct gate_function functions[2][3]; /* ONNX's f, g and h, for each direction */
+    float clip;                           /* bounds the size of each gate's sum; may be infinite */
+    bool is_reversed;                     /* the only direction runs backwards */
+    bool resets_product; /* a GRU's reset gate scales h @ weights + bias, and not h */
+    bool couples_gates;  /* an LSTM's forget gate is 1 less its input gate */
+};
+
 /* reduce(x) -> y, which has x's rank and type, and size 1 on the reduced axes.
  * Over no elements: 0 for a sum, 1 for a product, NaN for a mean (0 for integers), and the type's
  * extreme for the rest. */
@@ -555,6 +599,7 @@ union op_attrs {
     struct attention_attrs attention;
     struct rope_attrs rope;
     struct paged_attrs paged;
+    struct recurrent_attrs recurrent;
     struct reduce_attrs reduce;
     struct cumsum_attrs cumsum;
     struct sample_attrs sample;

@@ -53,6 +53,8 @@ static void count_flops(struct program *program, struct graph *graph)
         program->makes_strings |= node->out[0] && node->out[0]->dtype == DT_BYTES;
         if (node->op->needs_packing)
             program->token_flops += 2 * weights_per_token(node);
+        if (node->op->token_flops)
+            program->token_flops += node->op->token_flops(node);
     }
 }
 

@@ -68,6 +68,10 @@ struct op {
      * in a product's tile. Without it, as often as it has flops. */
     const struct dim *(*element_ops)(struct dim_table *dims, const struct node *node);
 
+    /* What it adds to the flops of a token, by which batches are sized, unless it `needs_packing`.
+     */
+    int64_t (*token_flops)(const struct node *node);
+
     /* Without it, a plan shows the op's name. */
     const char *(*label)(const struct node *node);
 

@@ -30,6 +30,7 @@ STATELESS_DRIVER_LIST(DRIVER_DECLARATION)
 
 /* Values of `prepared_inputs`. */
 #define WEIGHT_AND_BIAS (1 << 1 | 1 << 2)
+#define RECURRENT_CONSTANTS (WEIGHT_AND_BIAS | 1 << 3)
 
 /* linear packs w and the bias. */
 MUST_CHECK enum status linear_prepare(const struct isa *isa, const struct call *signature,
@@ -52,6 +53,13 @@ MUST_CHECK enum status matmul_prepare(struct device *device, const struct call *
                                       void **state, struct error *err);
 void matmul_release(struct device *device, void *state);
 enum status matmul_run(const struct isa *isa, const struct launch *launch, struct error *err);
+
+/* recurrent takes FP32 with contiguous rows, and packs its weights, bias and peepholes. */
+bool recurrent_accepts(const struct call *signature);
+MUST_CHECK enum status recurrent_prepare(const struct isa *isa, const struct call *signature,
+                                         void **state, struct error *err);
+void recurrent_release(struct device *device, void *state);
+enum status recurrent_run(const struct isa *isa, const struct launch *launch, struct error *err);
 
 /* One for all instruction sets: it uses the device's best. */
 extern const struct kernel dft_kernel, embedding_kernel, embedding_bag_kernel,

@@ -102,6 +102,12 @@ static bool is_mapped(enum function function)
     return false;
 }
 
+/* Each element equals the next, which memcmp() finds out with vectors. */
+static bool holds_only(const float *row, int64_t length, float number)
+{
+    return row[0] == number && memcmp(row, row + 1, (size_t)(length - 1) * sizeof *row) == 0;
+}
+
 static void execute(const struct machine *machine, struct instruction at, float *y, int64_t length)
 {
     const float *const *registers = machine->registers;
@@ -112,8 +118,10 @@ static void execute(const struct machine *machine, struct instruction at, float 
         machine->isa->choose(y, a, b, registers[CHAIN_INPUT + 2], length);
     } else if (is_mapped(at.function)) {
         machine->isa->map(&(struct row_map){at.function, y, a, b, 1}, length);
+    } else if (at.function == FN_POW && holds_only(b, length, 2)) {
+        machine->isa->map(&(struct row_map){FN_MUL, y, a, a, 1}, length);
     } else {
-        /* The rest are rare in models, but for the squares in norms. */
+        /* The rest are rare in models. */
         for (int64_t i = 0; i < length; i++) {
             float second = b ? b[i] : 0;
             y[i] = at.function == FN_POW && second == 2

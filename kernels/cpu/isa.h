@@ -149,8 +149,10 @@ struct key_block {
     float scale;         /* of the products, where the queries could not take it */
 };
 
+struct cell_update;
 struct page_sums;
 struct page_visit;
+struct strip_product;
 
 struct isa {
     const char *name;
@@ -188,6 +190,10 @@ struct isa {
     void (*attend_page)(const struct page_visit *visit);
     void (*join_strands)(float *y, int64_t size, const struct page_sums *strands, int count,
                          int64_t row);
+
+    /* For recurrent: see cells.h. */
+    void (*multiply_strips)(const struct strip_product *product);
+    void (*update_cells)(const struct cell_update *update);
 
     /* Multiplies each column of a matrix like the state's by its own factor. */
     void (*scale_queries)(float *matrix, int64_t rows, const float *factors, int64_t queries);
@@ -234,7 +240,7 @@ static const enum function product_activations[] = {FN_GELU, FN_GELU_TANH, FN_TA
 static const enum function mapped_functions[] = {
     FN_COPY, FN_GELU, FN_GELU_TANH, FN_TANH,  FN_RELU,       FN_ADD, FN_SUB,
     FN_MUL,  FN_DIV,  FN_NEG,       FN_ABS,   FN_EXP,        FN_ERF, FN_SIGMOID,
-    FN_MIN,  FN_MAX,  FN_SQRT,      FN_ROUND, FN_HARD_SWISH,
+    FN_MIN,  FN_MAX,  FN_SQRT,      FN_ROUND, FN_HARD_SWISH, FN_SIN, FN_COS,
 };
 
 /* For an exponent from -126 to 127. */

@@ -45,6 +45,7 @@
     X(quantized_linear)      \
     X(random)                \
     X(range)                 \
+    X(recurrent)             \
     X(reduce)                \
     X(relative_attention)    \
     X(rms_norm)              \

@@ -54,6 +54,7 @@ extern const struct onnx_op onnx_activation_ops[], onnx_arrange_ops[], onnx_atte
     onnx_microsoft_quantized_ops[], onnx_retired_ops[], onnx_stateful_ops[], onnx_loss_ops[],
     onnx_reduce_ops[], onnx_resize_ops[], onnx_shape_ops[], onnx_window_ops[];
 extern const struct onnx_op onnx_select_ops[], onnx_sequence_ops[];
+extern const struct onnx_op onnx_recurrent_ops[], onnx_quantized_recurrent_ops[];
 
 extern const struct onnx_op onnx_feature_ops[], onnx_linear_model_ops[], onnx_string_ops[],
     onnx_tokenizer_ops[], onnx_tree_ops[];

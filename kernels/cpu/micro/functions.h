@@ -93,6 +93,45 @@ VECTOR_INLINE vec vec_tanh(vec x)
     return vec_clamp(ratio, -1, 1);
 }
 
+/* Up to here, a multiple of pi / 2 has so few bits that its products with the parts below are
+ * exact. */
+#define LARGEST_REDUCED_ANGLE 1024
+
+__attribute__((noinline, cold)) VECTOR_FUNCTION void
+mend_large_angles(float y[LANES], const float x[LANES], bool is_cosine)
+{
+    for (int i = 0; i < LANES; i++)
+        if (fabsf(x[i]) > LARGEST_REDUCED_ANGLE)
+            y[i] = is_cosine ? cosf(x[i]) : sinf(x[i]);
+}
+
+/* With |x| = n pi + r, or for a cosine (n - 1/2) pi + r, the size is that of sin(r). */
+VECTOR_INLINE vec vec_sine(vec x, bool is_cosine)
+{
+    static const float half_pi[] = {0x1.922p+0F, -0x1.2afp-18F, 0x1.0b48p-34F, -0x1.ee59dap-50F};
+    static const float terms[] = {1, -0.166666597F, 0.00833306462F, -0.000198095047F,
+                                  2.60555134e-06F}; /* sin(r) / r in r^2, to 1e-8 */
+
+    /* Adding 1.5 * 2^23 rounds to an integer, and leaves its parity in the lowest bit. */
+    vec r = vec_abs(x);
+    vec rounded = vec_fma(r, vec_all((float)M_1_PI), vec_all(is_cosine ? 0.5F : 0)) + 0x1.8p23F;
+    vec quarters = vec_fma(rounded - 0x1.8p23F, vec_all(-2), vec_all(is_cosine));
+    EACH((int)COUNT_OF(half_pi), r = vec_fma(quarters, vec_all(half_pi[j]), r));
+
+    vec_bits sign = (vec_bits)rounded << 31;
+    if (!is_cosine)
+        sign ^= (vec_bits)x & 1U << 31;
+    vec y = (vec)((vec_bits)vec_clamp(r * POLYNOMIAL(r * r, terms), -1, 1) ^ sign);
+    if (vec_largest(vec_max(vec_abs(x), vec_all(0))) <= LARGEST_REDUCED_ANGLE)
+        return y;
+
+    float angles[LANES], results[LANES];
+    vec_store(angles, x, LANES);
+    vec_store(results, y, LANES);
+    mend_large_angles(results, angles, is_cosine);
+    return vec_load(results, LANES);
+}
+
 /* Past this, even x times the normal distribution's tail rounds to 0. */
 #define NORMAL_TAIL_END 15
 

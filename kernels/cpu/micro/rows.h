@@ -20,6 +20,9 @@ VECTOR_INLINE vec vec_apply(enum function function, vec a, vec b)
         return vec_erf(a);
     case FN_TANH:
         return vec_tanh(a + b);
+    case FN_SIN:
+    case FN_COS:
+        return vec_sine(a, function == FN_COS);
     case FN_SIGMOID:
         return vec_sigmoid(a);
     case FN_GELU:

@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "kernels/cpu/drivers.h"
 #include "kernels/cpu/micro/attend.h"
+#include "kernels/cpu/micro/cells.h"
 #include "kernels/cpu/micro/moves.h"
 #include "kernels/cpu/micro/multiply.h"
 #include "kernels/cpu/micro/paged.h"
@@ -23,9 +24,11 @@ _Static_assert(MAX_PANEL_COLUMNS % PANEL_COLUMNS == 0, "blocks must hold whole p
 
 BIND_PREPARE(ISA_SYMBOL, linear)
 BIND_PREPARE(ISA_SYMBOL, linear_in_place)
+BIND_PREPARE(ISA_SYMBOL, recurrent)
 
 BIND_RUN(ISA_SYMBOL, linear)
 BIND_RUN(ISA_SYMBOL, matmul)
+BIND_RUN(ISA_SYMBOL, recurrent)
 
 #define BIND_STATELESS(driver, op, prefix, accepts) BIND_RUN(ISA_SYMBOL, driver)
 STATELESS_DRIVER_LIST(BIND_STATELESS)
@@ -45,6 +48,8 @@ static const struct kernel isa_kernels[] = {
      WEIGHT_AND_BIAS, run_linear, prepare_linear_in_place},
     {"matmul", "tiled_" ISA_NAME, ISA_NEEDS, NULL, matmul_prepare, matmul_release, 0,
      .run = run_matmul},
+    {"recurrent", "packed_" ISA_NAME, ISA_NEEDS, recurrent_accepts, prepare_recurrent,
+     recurrent_release, RECURRENT_CONSTANTS, .run = run_recurrent},
 };
 /* clang-format on */
 
@@ -70,6 +75,8 @@ const struct isa ISA_SYMBOL = {
     .add_values = add_values,
     .attend_page = attend_page,
     .join_strands = join_strands,
+    .multiply_strips = multiply_strips,
+    .update_cells = update_cells,
     .scale_queries = scale_queries,
     .transpose = transpose,
     .fill = fill,

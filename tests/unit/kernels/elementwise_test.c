@@ -115,9 +115,9 @@ TEST(inputs_of_lower_rank_broadcast_over_large_and_scalar_outputs)
 
 TEST(each_value_is_within_the_bound_from_tiny_to_infinite_inputs)
 {
-    static const enum function functions[] = {FN_RELU,      FN_SQRT,  FN_EXP,       FN_LOG,
-                                              FN_ERF,       FN_TANH,  FN_SIGMOID,   FN_GELU,
-                                              FN_GELU_TANH, FN_ROUND, FN_HARD_SWISH};
+    static const enum function functions[] = {
+        FN_RELU, FN_SQRT,      FN_EXP,   FN_LOG,        FN_ERF, FN_TANH, FN_SIGMOID,
+        FN_GELU, FN_GELU_TANH, FN_ROUND, FN_HARD_SWISH, FN_SIN, FN_COS};
     static const double specials[] = {0,    -0.0, INFINITY, -INFINITY, NAN, 3e38,     -3e38,
                                       88.7, 88.8, 0.5,      -2.5,      3.5, 8388607.5};
     struct rig rig;
@@ -133,6 +133,24 @@ TEST(each_value_is_within_the_bound_from_tiny_to_infinite_inputs)
         }
         for (size_t i = 0; i < COUNT_OF(specials); i++)
             value_set(&call.in[0], 4000 + (int64_t)i, specials[i]);
+        rig_check(&rig, &call, 1);
+    }
+    rig_fini(&rig);
+}
+
+TEST(sines_keep_their_relative_error_beside_their_zeros_and_at_large_angles)
+{
+    struct rig rig;
+    rig_init(&rig, "elementwise");
+    rig.judges_each_value = true;
+
+    for (int f = 0; f < 2; f++) {
+        union op_attrs attrs = {.function = f ? FN_COS : FN_SIN};
+        struct call_draft call = elementwise_call(&rig, &attrs, DT_F32, SHAPE(2000), false);
+        for (int64_t i = 0; i < 1000; i++) {
+            value_set(&call.in[0], 2 * i, (double)i * M_PI_2);
+            value_set(&call.in[0], 2 * i + 1, ldexp(random_signed(&rig.random), (int)i % 24));
+        }
         rig_check(&rig, &call, 1);
     }
     rig_fini(&rig);

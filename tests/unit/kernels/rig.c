@@ -102,6 +102,8 @@ static unsigned constant_inputs(const char *op)
     if (strcmp(op, "linear") == 0 || strcmp(op, "quantized_linear") == 0 ||
         strcmp(op, "conv") == 0 || strcmp(op, "conv_transpose") == 0)
         return 1 << 1 | 1 << 2;
+    if (strcmp(op, "recurrent") == 0)
+        return 1 << 1 | 1 << 2 | 1 << 3;
     return strcmp(op, "integer_matmul") == 0 ? 1 << 1 | 1 << 3 : 0;
 }
 
