@@ -281,6 +281,18 @@ static void align_resized_mask(struct axis_search *search, const struct node *no
                 search->has_tied |= tie(before.at[i], after.at[j]);
 }
 
+static void align_in_graph(struct axis_search *search, const struct graph *graph)
+{
+    for (size_t i = 0; i < graph->contract->guard_count; i++) {
+        search->visits = 0;
+        align_compared_sizes(search, graph->contract->guards[i].holds);
+    }
+    for (size_t i = 0; i < graph->node_count; i++)
+        align_resized_mask(search, graph->nodes[i]);
+    for (const struct graph *inner = graph->subgraphs; inner; inner = inner->next_sibling)
+        align_in_graph(search, inner);
+}
+
 bool free_axes_tie_aligned(struct free_axes *axes, struct graph *graph)
 {
     struct axis_search search = {graph, graph_alloc(graph, axes->count, sizeof *search.by_symbol),
@@ -290,12 +302,7 @@ bool free_axes_tie_aligned(struct free_axes *axes, struct graph *graph)
     for (size_t i = axes->count; i-- > 0;)
         search.by_symbol[axes->all[i].symbol->index] = &axes->all[i];
 
-    for (size_t i = 0; i < graph->contract->guard_count; i++) {
-        search.visits = 0;
-        align_compared_sizes(&search, graph->contract->guards[i].holds);
-    }
-    for (size_t i = 0; i < graph->node_count; i++)
-        align_resized_mask(&search, graph->nodes[i]);
+    align_in_graph(&search, graph);
     return search.has_tied;
 }
 

@@ -327,6 +327,22 @@ def test_splitting_to_a_sequence_and_joining_it(tmp_path, joining, parts):
             assert "must add up" in refusal(daemon.client(), "m", inputs)
 
 
+def test_attention_is_fused_inside_a_branch(tmp_path):
+    path = save_model(tmp_path, "m", parse_model("""
+        g (float[b,n,8] x, float[b,1,n] mask, bool attends) => (float[b,n,8] y) {
+            y = If(attends) <else_branch = e () => (float[] same) { same = Neg(x) },
+                then_branch = t () => (float[] mixed) {
+                    q = MatMul(x, w) k = Transpose<perm=[0,2,1]>(x) s = MatMul(q, k)
+                    t = Add(s, mask) p = Softmax(t) mixed = MatMul(p, x)
+                }>
+        }""", w=WEIGHTS["w"]))  # fmt: skip
+    with Daemon("--model", path, "--device=cpu", "--log-level=debug") as daemon:
+        for attends in (True, False):
+            inputs = {"x": normal(2, 5, 8), "mask": normal(2, 1, 5), "attends": np.array(attends)}
+            assert_matches(daemon, path, inputs)
+        assert "attention" in [step["op"] for step in plan_of(daemon, "m")]
+
+
 def test_an_optional_input_may_be_left_out(tmp_path):
     path = save_model(tmp_path, "m", parse_model("""
         g (optional(float[k,2]) past, float[n,2] x) => (float[?,2] y) {
