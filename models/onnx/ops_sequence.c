@@ -176,7 +176,7 @@ static void import_concat(struct import *import)
 
 /* SplitToSequence */
 
-struct split {
+struct axis_parts {
     struct value *x;
     int axis;
     bool drops_axis;
@@ -191,7 +191,7 @@ static const struct dim *size_at(struct graph *graph, struct value *vector, cons
     return graph_is_ok(graph) ? size->contents[0] : &dim_zero;
 }
 
-static struct value *split_part(struct graph *graph, const struct split *split,
+static struct value *split_part(struct graph *graph, const struct axis_parts *split,
                                 const struct dim *at)
 {
     struct dim_table *dims = graph->dims;
@@ -217,7 +217,7 @@ static struct value *split_part(struct graph *graph, const struct split *split,
     return split->drops_axis ? drop_axes(graph, part, 1U << split->axis) : part;
 }
 
-static struct container split_to_list(struct graph *graph, const struct split *split)
+static struct container split_to_list(struct graph *graph, const struct axis_parts *split)
 {
     struct value *items[MAX_LISTED_ITEMS];
     for (int64_t i = 0; i < split->count->low; i++)
@@ -225,7 +225,7 @@ static struct container split_to_list(struct graph *graph, const struct split *s
     return container_of_list(graph, split->x->dtype, items, (size_t)split->count->low);
 }
 
-static struct container split_by_loop(struct graph *graph, struct split split)
+static struct container split_by_loop(struct graph *graph, struct axis_parts split)
 {
     struct graph *body = counted_loop_create(graph);
     split.x = subgraph_capture(body, graph, split.x);
@@ -242,7 +242,7 @@ static struct container split_by_loop(struct graph *graph, struct split split)
     return container_of_parts(graph, type_outside(body, one.type), results + 1);
 }
 
-static void read_parts(struct import *import, struct split *split)
+static void read_parts(struct import *import, struct axis_parts *split)
 {
     struct graph *graph = import->graph;
     struct dim_table *dims = import->dims;
@@ -270,7 +270,7 @@ static void read_parts(struct import *import, struct split *split)
 static void import_split(struct import *import)
 {
     struct graph *graph = import->graph;
-    struct split split = {
+    struct axis_parts split = {
         .x = import->in[0],
         .axis = attribute_axis(import, "axis", 0),
         .drops_axis = !attribute_int(import, "keepdims", 1) && !import->in[1],
