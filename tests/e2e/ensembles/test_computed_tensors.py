@@ -1,13 +1,17 @@
 """Strings, and tensors whose size is known only after a run, between steps and as states."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from pipelines import ensemble, port, put_ensemble, step, stream_to
 from repositories import put, serve
 from rpcs import client_of, make_input
-from serving import hub_file, infer, parse_model, run_session, runtime_session, texts
+from serving import infer, parse_model, run_session, runtime_session, texts
 
 pytestmark = pytest.mark.threads
+
+ROOT = Path(__file__).parents[3]
 
 MODELS = {
     "positive": """g (float[n] x) => (float[k] y) <float zero = {0}> {
@@ -91,11 +95,12 @@ def test_a_state_and_an_id_may_be_strings(served, model, opening):
 
 @pytest.mark.full
 def test_a_voice_detector_keeps_its_state_in_the_server(tmp_path):
-    path = hub_file("onnx-community/silero-vad", "onnx/model.onnx")
+    path = next(ROOT.glob(".venv-peers/lib/*/site-packages/silero_vad/data/silero_vad.onnx"), None)
+    if not path:
+        pytest.skip("silero-vad comes with .venv-peers, which scripts/test --full installs")
     config = """sequence_batching { max_sequence_idle_microseconds: 600000000
         state { input_name: "state" output_name: "stateN" } }"""
-    with open(path, "rb") as file:
-        put(tmp_path, "vad", model=file.read(), config=config)
+    put(tmp_path, "vad", model=path.read_bytes(), config=config)
 
     # Two callers hum, each at a pitch that glides.
     time = np.arange(30 * 576) / 16_000
