@@ -59,6 +59,7 @@ PARTS: dict[str, Callable[[], Iterator[Row]]] = {
     "convnets": convnets.speed,
     "trees": trees.speed,
     "lstm": recurrent.lstm,
+    "voices": recurrent.voices,
     "start": minilm.start,
     "load": load_growth.growth,
     "rate": small_requests.rate,

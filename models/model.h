@@ -26,6 +26,7 @@ struct model_config {
     size_t max_audio_seconds; /* of one recording; 0: no limit */
     enum precision precision;
     bool refuses_external_data; /* the ONNX file came alone, and its folder means nothing */
+    bool fixes_seeds; /* random numbers that have no seed are the same in every run and load */
 };
 
 struct port {

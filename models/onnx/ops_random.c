@@ -2,18 +2,24 @@
 #include <math.h>
 
 #include "graph/ops/random.h"
-#include "models/onnx/import.h"
+#include "models/onnx/loader.h"
 
 enum distribution {
     UNIFORM,
     NORMAL,
 };
 
+static struct random_attrs without_seed(const struct import *import)
+{
+    return (struct random_attrs){.seed = (uint32_t)import->loader->imported_nodes,
+                                 .has_seed = import->loader->config->fixes_seeds};
+}
+
 static struct random_attrs read_seed(struct import *import)
 {
     double seed = attribute_float(import, "seed", NAN);
     if (!isfinite(seed))
-        return (struct random_attrs){0};
+        return without_seed(import);
     return (struct random_attrs){.seed = (uint32_t)(int64_t)fmod(seed, 0x1p32), .has_seed = true};
 }
 
@@ -99,7 +105,9 @@ static void import_dropout(struct import *import)
     ratio = build_where(graph, import->in[2], ratio, graph_scalar(graph, DT_F32, 0));
     ratio = build_reshape(graph, ratio, &(struct dims){0});
 
-    struct random_attrs attrs = {.seed = (uint32_t)seed, .has_seed = seed != INT64_MIN};
+    struct random_attrs attrs =
+        seed == INT64_MIN ? without_seed(import)
+                          : (struct random_attrs){.seed = (uint32_t)seed, .has_seed = true};
     struct value *is_kept =
         build_binary(graph, FN_LESS_EQUAL, ratio, draw_fractions(graph, DT_F32, &x->shape, attrs));
     struct value *kept = build_binary(graph, FN_SUB, graph_scalar(graph, DT_F32, 1), ratio);

@@ -52,6 +52,7 @@ static enum status load(struct check *check, struct placed_model *placed, struct
         .devices = &placed->devices,
         .limits = {memory_bytes, memory_bytes, .loop_trips = MOST_LOOP_TRIPS},
         .plugins = check->plugins,
+        .fixes_seeds = true,
         .precision = placed == &check->judge ? PRECISION_AUTO : check->arguments.precision};
 
     const char *source = check->arguments.model;

@@ -45,6 +45,13 @@ def negation(tmp_path):
     return model(tmp_path, "g (float[n,3] x) => (float[n,3] y) { y = Neg(x) }")
 
 
+def test_both_sides_draw_the_same_noise(tmp_path):
+    noisy = model(
+        tmp_path, "g (float[n,3] x) => (float[n,3] y) { r = RandomNormalLike(x) y = Add(x, r) }"
+    )
+    assert "y [2,3]: ok" in check(noisy)
+
+
 def test_an_export_is_described_and_matches_the_reference():
     report = check(BERT, "--device", "cpu", "--threads", 2)
     assert re.search(r"input_ids +INT64 +\[batch,sequence\]", report)
