@@ -516,9 +516,9 @@ struct dft_attrs {
     bool is_inverse;
 };
 
-/* random(offset [], scale []) -> y, of one float type, is offset + scale * r. The r are drawn in
- * row-major order, evenly from [0, 1) or from the standard normal distribution. Each call starts
- * from the seed, or if there is none, from one that the system gives it. */
+/* random(offset [], scale [], trips [L]) -> y, of one float type, is offset + scale * r. The r are
+ * drawn in row-major order, evenly from [0, 1) or normally. A call starts from the seed, mixed with
+ * the INT64 trips of the loops around it unless all are 0, or else from a seed of the system's. */
 struct random_attrs {
     uint32_t seed;
     bool is_normal, has_seed;

@@ -21,7 +21,7 @@ struct transform {
     int64_t length;        /* N */
     int64_t size;          /* of the passes: N, or with a chirp 2N - 1 to 3N */
     struct phasor *roots;  /* [size] of unity */
-    struct phasor *chirp;  /* [N], or NULL */
+    struct phasor *chirp;  /* [N], if the size is not N */
     struct phasor *filter; /* [size]: the transform of the chirp's conjugate */
     struct phasor *rest;   /* [2 size] */
 };
@@ -67,6 +67,15 @@ static int64_t radix_of(int64_t n)
     return 0;
 }
 
+/* The least that is long enough of the powers of 2, and 3 times those. */
+static int64_t size_for_chirp(int64_t length)
+{
+    int64_t size = 4;
+    while (size < 2 * length - 1)
+        size *= 2;
+    return size / 4 * 3 >= 2 * length - 1 ? size / 4 * 3 : size;
+}
+
 static struct transform transform_of(const struct call *call)
 {
     int axis = call->in[0].shape.rank - 2;
@@ -76,14 +85,8 @@ static struct transform transform_of(const struct call *call)
     int64_t left = length;
     for (int64_t radix; (radix = radix_of(left)) != 0;)
         left /= radix;
-    if (left == 1)
-        return (struct transform){length, length, room, .rest = room + length};
 
-    int64_t size = 4;
-    while (size < 2 * length - 1)
-        size *= 2;
-    if (size / 4 * 3 >= 2 * length - 1)
-        size = size / 4 * 3;
+    int64_t size = left == 1 ? length : size_for_chirp(length);
     return (struct transform){.length = length,
                               .size = size,
                               .roots = room,
@@ -145,7 +148,7 @@ void dft_fill_tables(const struct call *call)
     int64_t length = transform.length, size = transform.size;
     for (int64_t k = 0; k < size; k++)
         transform.roots[k] = root_of_unity(k, size);
-    if (!transform.chirp)
+    if (size == length)
         return;
 
     struct phasor *taps = memset(transform.rest, 0, (size_t)size * sizeof *taps);
@@ -163,7 +166,7 @@ void dft_fill_tables(const struct call *call)
 static const struct phasor *transform_row(const struct transform *transform, struct phasor *x)
 {
     int64_t length = transform->length, size = transform->size;
-    if (!transform->chirp)
+    if (size == length)
         return run_passes(transform, x, x + size);
 
     for (int64_t k = 0; k < size; k++)

@@ -6,6 +6,7 @@
 #include <sys/random.h>
 #include <time.h>
 
+#include "kernels/philox.h"
 #include "kernels/reference/reference.h"
 
 #define MODULUS 2147483647
@@ -21,6 +22,17 @@ static uint32_t fresh_seed(void)
 {
     uint32_t seed;
     return getrandom(&seed, sizeof seed, 0) == sizeof seed ? seed : (uint32_t)clock();
+}
+
+static uint32_t seed_of_trip(uint32_t seed, const struct tensor *trips)
+{
+    struct row row = row_at(trips, 0);
+    for (int64_t loop = 0; loop < trips->shape.dims[0]; loop++) {
+        uint64_t trip = (uint64_t)row_load_int(&row, loop);
+        struct philox_block counter = {{(uint32_t)trip, (uint32_t)(trip >> 32), (uint32_t)loop}};
+        seed = trip > 0 ? philox(counter, seed).words[0] : seed;
+    }
+    return seed;
 }
 
 static double rounded(const struct random_stream *generator, double x)
@@ -69,7 +81,8 @@ void reference_random(const struct call *call)
     double offset = element_load_double(call->in[0].data, call->in[0].dtype, 0);
     double scale = element_load_double(call->in[1].data, call->in[1].dtype, 0);
 
-    uint32_t state = (attrs->has_seed ? attrs->seed : fresh_seed()) % MODULUS;
+    uint32_t state =
+        (attrs->has_seed ? seed_of_trip(attrs->seed, &call->in[2]) : fresh_seed()) % MODULUS;
     struct random_stream generator = {state ? state : 1, call->out[0].dtype == DT_F64, NAN};
 
     struct walk walk;

@@ -17,7 +17,7 @@
 #define FARTHEST 0x1p60
 
 /* Some channels of one pixel of y, while taps are folded into them. */
-struct pixel {
+struct folded_pixel {
     struct row x, y;
     int64_t channels;
     double results[PASS_CHANNELS];
@@ -30,8 +30,8 @@ struct taps {
     double weights[4];
 };
 
-static void pixel_start(struct pixel *pixel, const struct call *call, int64_t number, int64_t image,
-                        int64_t channel)
+static void pixel_start(struct folded_pixel *pixel, const struct call *call, int64_t number,
+                        int64_t image, int64_t channel)
 {
     const struct tensor *x = &call->in[0], *y = &call->out[0];
     pixel->x = row_at(x, image * x->strides[0]);
@@ -41,13 +41,13 @@ static void pixel_start(struct pixel *pixel, const struct call *call, int64_t nu
     pixel->channels = MIN(y->shape.dims[y->shape.rank - 1] - channel, PASS_CHANNELS);
 }
 
-static void pixel_fill(struct pixel *pixel, double number)
+static void pixel_fill(struct folded_pixel *pixel, double number)
 {
     for (int64_t c = 0; c < pixel->channels; c++)
         pixel->results[c] = number;
 }
 
-static void pixel_add(struct pixel *pixel, int64_t offset, double weight)
+static void pixel_add(struct folded_pixel *pixel, int64_t offset, double weight)
 {
     struct row x = pixel->x;
     x.offset += offset;
@@ -55,7 +55,7 @@ static void pixel_add(struct pixel *pixel, int64_t offset, double weight)
         pixel->results[c] += weight * row_load(&x, c);
 }
 
-static void pixel_raise(struct pixel *pixel, int64_t offset, double weight)
+static void pixel_raise(struct folded_pixel *pixel, int64_t offset, double weight)
 {
     struct row x = pixel->x;
     x.offset += offset;
@@ -65,7 +65,7 @@ static void pixel_raise(struct pixel *pixel, int64_t offset, double weight)
     }
 }
 
-static void pixel_store(const struct pixel *pixel)
+static void pixel_store(const struct folded_pixel *pixel)
 {
     for (int64_t c = 0; c < pixel->channels; c++)
         row_store(&pixel->y, c, pixel->results[c]);
@@ -117,7 +117,7 @@ static struct taps taps_around(const struct sample_attrs *attrs, double at, int6
 }
 
 /* Adds each combination of a tap from every axis. */
-static void add_taps(struct pixel *pixel, const struct taps *taps, int axes, int64_t offset,
+static void add_taps(struct folded_pixel *pixel, const struct taps *taps, int axes, int64_t offset,
                      double weight)
 {
     if (axes == 0) {
@@ -132,11 +132,11 @@ void sample_pixels(const struct call *call, int64_t begin, int64_t end)
 {
     const struct tensor *x = &call->in[0], *points = &call->in[1];
     int axes = x->shape.rank - 2;
-    struct pixel pixel;
+    struct folded_pixel pixel;
 
     for (int64_t number = begin; number < end; number++) {
         struct row point = row_at(points, tensor_offset(points, 2, number));
-        struct taps taps[WINDOW_MAX_AXES];
+        struct taps taps[WINDOW_MAX_AXES] = {0};
         bool is_nan = false;
         for (int i = 0; i < axes; i++) {
             double at = row_load(&point, i);
@@ -201,7 +201,7 @@ static struct taps taps_of_sample(const struct side *side, int64_t bin, int64_t 
     return taps_around(&attrs, fmin(fmax(at, 0), (double)side->size - 1), side->size, side->stride);
 }
 
-static void fold_samples(struct pixel *pixel, const struct side *sides, const int64_t *bins,
+static void fold_samples(struct folded_pixel *pixel, const struct side *sides, const int64_t *bins,
                          enum roi_kind kind)
 {
     int64_t count = sides[0].samples * sides[1].samples, inside = 0;
@@ -224,7 +224,8 @@ static void fold_samples(struct pixel *pixel, const struct side *sides, const in
         pixel->results[c] = apply_real(FN_MAX, pixel->results[c], 0);
 }
 
-static void fold_whole_pixels(struct pixel *pixel, const struct side *sides, const int64_t *bins)
+static void fold_whole_pixels(struct folded_pixel *pixel, const struct side *sides,
+                              const int64_t *bins)
 {
     /* In FP32, as ONNX Runtime finds them: where an edge falls on a pixel's, rounding decides. */
     int64_t begin[2], end[2];
@@ -245,7 +246,7 @@ void roi_pool_pixels(const struct call *call, int64_t begin, int64_t end)
 {
     const int64_t *dims = call->out[0].shape.dims;
     struct row images = row_at(&call->in[2], 0);
-    struct pixel pixel;
+    struct folded_pixel pixel;
 
     for (int64_t number = begin; number < end; number++) {
         int64_t box = number / (dims[1] * dims[2]);

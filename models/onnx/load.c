@@ -174,6 +174,12 @@ static enum status read_opset(const Onnx__Model *model, int64_t *opset, struct e
 
     if (*opset == 0)
         return fail(err, ST_INVALID, "the file names no opset; it may be truncated");
+    if (*opset > 0 && *opset < OLDEST_OPSET)
+        return fail(err, ST_UNSUPPORTED,
+                    "the model has opset %" PRId64 ", but only %d to %d are supported; convert it: "
+                    "python -c \"import onnx; onnx.save(onnx.version_converter.convert_version("
+                    "onnx.load('old.onnx'), %d), 'new.onnx')\"",
+                    *opset, OLDEST_OPSET, NEWEST_OPSET, OLDEST_OPSET);
     if (*opset < OLDEST_OPSET || *opset > NEWEST_OPSET)
         return fail(err, ST_UNSUPPORTED,
                     "the model has opset %" PRId64 ", but only %d to %d are supported", *opset,

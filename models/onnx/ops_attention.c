@@ -250,7 +250,7 @@ static void import_attention(struct import *import)
 
 /* [B,1,S,pairs] */
 static struct value *read_angles(struct graph *graph, struct value *given,
-                                 const struct rotation *rotation, const struct value *members)
+                                 const struct head_rotation *rotation, const struct value *members)
 {
     struct value *table = rotation->positions
                               ? build_gather(graph, &op_gather, given, rotation->positions, 0)
@@ -264,7 +264,8 @@ static struct value *read_angles(struct graph *graph, struct value *given,
 }
 
 /* Rotates all of x [B,H,S,2*pairs]. */
-static struct value *rotate(struct graph *graph, struct value *x, const struct rotation *rotation)
+static struct value *rotate(struct graph *graph, struct value *x,
+                            const struct head_rotation *rotation)
 {
     const struct dim *two = dim_constant(graph->dims, 2);
     int member_axis = rotation->is_interleaved ? 4 : 3;
@@ -286,7 +287,8 @@ static struct value *rotate(struct graph *graph, struct value *x, const struct r
     return join_axes(graph, build_concat(graph, members, 2, member_axis), 3, 5);
 }
 
-struct value *rotate_heads(struct graph *graph, struct value *x, const struct rotation *rotation)
+struct value *rotate_heads(struct graph *graph, struct value *x,
+                           const struct head_rotation *rotation)
 {
     struct dim_table *dims = graph->dims;
     const struct dim *size = dims_from_end(&x->shape, -1), *rotated = rotation->size;
@@ -307,7 +309,7 @@ static void import_rotary_embedding(struct import *import)
     struct graph *graph = import->graph;
     struct value *x = split_heads(graph, import->in[0], attribute_int(import, "num_heads", 0));
     int64_t size = attribute_int(import, "rotary_embedding_dim", 0);
-    struct rotation rotation = {
+    struct head_rotation rotation = {
         import->in[1],
         import->in[2],
         import->in[3],

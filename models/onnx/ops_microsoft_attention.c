@@ -5,11 +5,12 @@
 #include "models/onnx/heads.h"
 
 /* Tables of angles have a row for each position, and a column for each pair that is rotated. */
-static struct rotation rotation_by_tables(struct graph *graph, struct value *cosines,
-                                          struct value *sines, struct value *positions)
+static struct head_rotation rotation_by_tables(struct graph *graph, struct value *cosines,
+                                               struct value *sines, struct value *positions)
 {
     const struct dim *pairs = dims_from_end(&cosines->shape, -1);
-    return (struct rotation){cosines, sines, positions, .size = dim_add(graph->dims, pairs, pairs)};
+    return (struct head_rotation){cosines, sines, positions,
+                                  .size = dim_add(graph->dims, pairs, pairs)};
 }
 
 /* INT64 [B or 1,S]: the positions of x's tokens, from a first one that is [] or [B,1]. */
@@ -24,7 +25,7 @@ static void import_rotary_embedding(struct import *import)
     struct graph *graph = import->graph;
     struct dim_table *dims = import->dims;
     struct value *x = import->in[0];
-    struct rotation rotation =
+    struct head_rotation rotation =
         rotation_by_tables(graph, import->in[2], import->in[3], import->in[1]);
     rotation.is_interleaved = attribute_int(import, "interleaved", 0);
     attribute_require(import, "is_packed_batching", 0);
@@ -90,16 +91,15 @@ static struct value *extend_cache(struct graph *graph, struct value *past, struc
                                   struct value *first, const struct dim *total)
 {
     struct value *zero = graph_scalar(graph, x->dtype, 0);
-    struct dims shape = x->shape, before = dims_filled(shape.rank, &dim_zero);
+    struct dims shape = x->shape;
     if (!require_axis(graph, x, 3) || (past && !require_axis(graph, past, 3)))
         return &graph->dummy;
 
     shape.at[2] = past ? dim_max(graph->dims, past->shape.at[2], total) : total;
     struct value *cache = build_expand(graph, zero, &shape);
     if (past) {
-        struct dims grown = past->shape;
+        struct dims grown = past->shape, before = dims_filled(grown.rank, &dim_zero);
         grown.at[2] = shape.at[2];
-        before.rank = grown.rank;
         struct value *is_past = build_binary(graph, FN_LESS, positions_along(graph, cache, 2),
                                              align_at(graph, first, 0, 4));
         cache = build_where(graph, is_past,
@@ -146,7 +146,7 @@ static void import_group_query_attention(struct import *import)
     struct value *first = count_past(import, heads.q, total);
     bool is_interleaved = attribute_int(import, "rotary_interleaved", 0);
     if (rotates) {
-        struct rotation rotation = rotation_by_tables(
+        struct head_rotation rotation = rotation_by_tables(
             graph, in[COSINES], in[SINES],
             in[POSITIONS] ? in[POSITIONS] : positions_from(graph, first, heads.q));
         rotation.is_interleaved = is_interleaved;

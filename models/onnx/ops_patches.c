@@ -3,7 +3,7 @@
 #include "models/onnx/windows.h"
 
 /* The windows over an image. Each list has an entry for each spatial axis. */
-struct patches {
+struct image_windows {
     struct window window; /* but for its taps */
     struct dims image, windows, taps;
 };
@@ -16,10 +16,10 @@ static struct dims spatial_axes(const struct value *x)
     return sizes;
 }
 
-static struct patches patches_of(struct graph *graph, const struct window *window,
-                                 const struct value *x)
+static struct image_windows patches_of(struct graph *graph, const struct window *window,
+                                       const struct value *x)
 {
-    struct patches patches = {*window, .image = spatial_axes(x)};
+    struct image_windows patches = {*window, .image = spatial_axes(x)};
     patches.windows = patches.taps = patches.image;
     for (int i = 0; i < patches.taps.rank && graph_is_ok(graph); i++)
         patches.taps.at[i] = dim_constant(graph->dims, window->axes[i].taps);
@@ -27,7 +27,8 @@ static struct patches patches_of(struct graph *graph, const struct window *windo
 }
 
 /* How many positions a window spans. */
-static const struct dim *reach_of(struct dim_table *dims, const struct patches *patches, int axis)
+static const struct dim *reach_of(struct dim_table *dims, const struct image_windows *patches,
+                                  int axis)
 {
     const struct dim *steps = dim_sub(dims, patches->taps.at[axis], &dim_one);
     const struct dim *dilation = dim_constant(dims, patches->window.axes[axis].dilation);
@@ -35,7 +36,7 @@ static const struct dim *reach_of(struct dim_table *dims, const struct patches *
 }
 
 /* For a window whose padding is explicit. */
-static void count_windows(struct graph *graph, struct patches *patches, const struct value *x)
+static void count_windows(struct graph *graph, struct image_windows *patches, const struct value *x)
 {
     struct dim_table *dims = graph->dims;
     patches->windows.rank = patches->image.rank;
@@ -52,7 +53,7 @@ static void count_windows(struct graph *graph, struct patches *patches, const st
     }
 }
 
-static const struct dim *padding_before(struct dim_table *dims, const struct patches *patches,
+static const struct dim *padding_before(struct dim_table *dims, const struct image_windows *patches,
                                         int axis)
 {
     const struct window_axis *along = &patches->window.axes[axis];
@@ -78,7 +79,8 @@ static struct value *grid_positions(struct graph *graph, const struct dims *grid
 }
 
 /* INT64 [windows,taps]: where each tap lies along one axis of the image. */
-static struct value *tap_positions(struct graph *graph, const struct patches *patches, int axis)
+static struct value *tap_positions(struct graph *graph, const struct image_windows *patches,
+                                   int axis)
 {
     const struct window_axis *along = &patches->window.axes[axis];
     struct value *starts =
@@ -89,7 +91,7 @@ static struct value *tap_positions(struct graph *graph, const struct patches *pa
 }
 
 /* INT64 [windows,taps]: each tap's pixel in the flattened image, or `outside` for padding. */
-static struct value *tap_pixels(struct graph *graph, const struct patches *patches,
+static struct value *tap_pixels(struct graph *graph, const struct image_windows *patches,
                                 bool is_column_major, const struct dim *outside)
 {
     struct value *pixels = graph_scalar(graph, DT_I64, 0);
@@ -131,7 +133,7 @@ struct value *find_maxima(struct import *import, const struct window *window, st
     if (!graph_is_ok(graph))
         return &graph->dummy;
 
-    struct patches patches = patches_of(graph, window, x);
+    struct image_windows patches = patches_of(graph, window, x);
     patches.windows = spatial_axes(y);
     const struct dim *none = dim_constant(dims, -1);
     struct value *pixels = tap_pixels(graph, &patches, false, none);
@@ -189,8 +191,8 @@ void import_col2im(struct import *import)
     struct graph *graph = import->graph;
     struct dim_table *dims = import->dims;
     struct value *x = import->in[0];
-    struct patches patches = {.image = import_dims(import, 1, "image's sizes"),
-                              .taps = import_dims(import, 2, "block's sizes")};
+    struct image_windows patches = {.image = import_dims(import, 1, "image's sizes"),
+                                    .taps = import_dims(import, 2, "block's sizes")};
     int axes = patches.image.rank;
     if (x->shape.rank != 3 || axes == 0 || patches.taps.rank != axes)
         graph_fail(graph, ST_INVALID, "it takes rank 3, and as many sizes for a block as an image");
@@ -225,7 +227,7 @@ void import_col2im(struct import *import)
 }
 
 /* [N,groups*taps*count,windows..] as [N*groups,windows*taps,count]. */
-static struct value *for_each_tap(struct graph *graph, const struct patches *patches,
+static struct value *for_each_tap(struct graph *graph, const struct image_windows *patches,
                                   struct value *x, const struct dim *groups, int count)
 {
     struct dim_table *dims = graph->dims;
@@ -256,7 +258,7 @@ void import_deformed_conv(struct import *import)
     if (window.padding != PADDING_EXPLICIT)
         graph_fail(graph, ST_INVALID, "it cannot have 'auto_pad'");
 
-    struct patches patches = patches_of(graph, &window, x);
+    struct image_windows patches = patches_of(graph, &window, x);
     int axes = patches.image.rank;
     count_windows(graph, &patches, x);
     struct value *positions[WINDOW_MAX_AXES];

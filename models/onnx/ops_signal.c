@@ -67,7 +67,7 @@ static void import_dft(struct import *import)
     axis = chosen_axis(import, axis, x->shape.rank);
     graph_require(graph, dim_less(dims, axis, dim_constant(dims, last)), x, NULL,
                   "the last axis holds a number's parts, and cannot be transformed");
-    if (!graph_is_ok(graph))
+    if (!require_axis(graph, x, 1))
         return;
 
     struct value *rows = build_swap_axes(graph, around_axis(graph, x, axis, last), 1, 2);

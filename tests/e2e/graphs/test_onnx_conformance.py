@@ -1,4 +1,7 @@
-"""All of ONNX's own node tests, through one daemon: each is right, or is refused at load."""
+"""All of ONNX's own node tests, through one daemon: each is right, or is refused at load.
+
+One that ONNX Runtime passes may be refused only if the manual lists it, with the cause.
+"""
 
 import copy
 import random
@@ -20,8 +23,14 @@ from tritonclient.utils import InferenceServerException
 with warnings.catch_warnings(action="ignore"):
     CASES = {case.name: case for case in collect_testcases() if case.model}
 
-# Inputs that decide a plan's structure, and that real models hold as constants. A case that is
-# refused as it stands is tried again with them fixed.
+MANUAL = Path(__file__).parents[3] / "docs" / "onnx.md"
+EXCEPTIONS = set(re.findall(r"`(test_\w+)`", MANUAL.read_text()))
+
+# Booleans, strings, and numbers of 8 bits or more but for the 8-bit floats and the complex ones.
+WIRE_TYPES = {*range(1, 14), onnx.TensorProto.BFLOAT16}
+
+# Inputs that decide a plan's structure, and that real models hold as constants. A case is run as it
+# stands, and again with them fixed.
 STRUCTURAL = {"axes", "axis", "steps", "scales", "depth", "start", "limit", "delta"}
 FIXED = "-fixed"
 
@@ -92,15 +101,13 @@ def index(server):
     return {entry["name"]: entry for entry in listed}
 
 
-def served_form(index, name):
-    """The name under which a case is served, or None."""
-    forms = (form for form in (name, name + FIXED) if form in index)
-    return next((form for form in forms if index[form]["state"] == "READY"), None)
+def as_bytes(x):
+    """Strings as the client gives them."""
+    return np.vectorize(str.encode, otypes=[object])(x) if x.dtype.kind in "OU" else x
 
 
 def assert_close(case, got, expected):
-    if expected.dtype.kind in "OU":
-        expected = np.vectorize(str.encode, otypes=[object])(expected)
+    expected = as_bytes(expected)
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     if case.name in JUDGED_BY_SHAPE:
         assert set(got.ravel()) <= {0, 1}
@@ -112,39 +119,64 @@ def assert_close(case, got, expected):
         np.testing.assert_allclose(got.astype(float), expected.astype(float), rtol, case.atol)
 
 
+def expected_of(case):
+    ports = (port.name for port in case.model.graph.output)
+    return dict(zip(ports, map(as_array, case.data_sets[0][1]), strict=True))
+
+
+def runtime_passes(case, path):
+    """Whether ONNX Runtime does, and an API can carry the case."""
+    ports = [*case.model.graph.input, *case.model.graph.output]
+    if any(port.type.tensor_type.elem_type not in WIRE_TYPES for port in ports):
+        return False
+
+    inputs = {port: as_array(value) for port, value in inputs_of(case).items()}
+    try:
+        got = run_session(runtime_session(path), inputs)
+        for port, expected in expected_of(case).items():
+            assert_close(case, as_bytes(got[port]), expected)
+    except Exception:  # its errors have no class in common
+        return False
+    return True
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_node(name, server, index, repository):
     case = CASES[name]
-    form = served_form(index, name)
-    if form is None:
-        assert index[name]["state"] == "UNAVAILABLE"
+    path = repository / name / "1" / "model.onnx"
+    if index[name]["state"] != "READY":
         assert LACK.search(index[name]["reason"]), index[name]["reason"]
+        assert runtime_passes(case, path) == (name in EXCEPTIONS), index[name]["reason"]
         return
 
+    assert name not in EXCEPTIONS
     if any(value is None for value in inputs_of(case).values()):
         pytest.skip("no API can carry an empty optional")
 
-    constants = STRUCTURAL if form != name else set()
-    inputs = {
-        port: as_array(value) for port, value in inputs_of(case).items() if port not in constants
-    }
-    with server.client() as client:
-        got = infer(client, form, inputs)
-
-    expected = dict(
-        zip((port.name for port in case.model.graph.output), case.data_sets[0][1], strict=True)
-    )
+    inputs = {port: as_array(value) for port, value in inputs_of(case).items()}
+    expected = expected_of(case)
     if name in JUDGED_BY_RUNTIME:
-        expected = run_session(runtime_session(repository / form / "1" / "model.onnx"), inputs)
+        expected = run_session(runtime_session(path), inputs)
     if name in JUDGED_IN_FP64:
         wide = {**inputs, "x": inputs["x"].astype(float)}
         expected = {"y": ReferenceEvaluator(case.model).run(None, wide)[0].astype(np.float32)}
-    for port, value in expected.items():
-        assert_close(case, got[port], as_array(value))
+
+    with server.client() as client:
+        replies = [infer(client, name, inputs)]
+        if name + FIXED in index:
+            rest = {port: x for port, x in inputs.items() if port not in STRUCTURAL}
+            replies.append(infer(client, name + FIXED, rest))
+    for got in replies:
+        for port, value in expected.items():
+            assert_close(case, got[port], value)
 
 
-def test_at_least_a_thousand_are_served_as_they_stand(index):
-    assert sum(served_form(index, name) == name for name in CASES) >= 1000
+def test_as_many_cases_are_served_as_the_manual_says(index):
+    served = sum(index[name]["state"] == "READY" for name in CASES)
+    stated = re.search(r"Of the ([\d,]+) node tests .* ([\d,]+) are served", MANUAL.read_text())
+    assert stated[1] == f"{len(CASES):,}"
+    assert served >= int(stated[2].replace(",", ""))
+    assert CASES.keys() >= EXCEPTIONS
 
 
 def test_all_of_classic_ml_and_strings_are_served(index):
@@ -179,9 +211,9 @@ def test_damaged_cases_are_served_or_refused(tmp_path, index, seed):
     rng = random.Random(seed)
     models = {}
     for case in CASES.values():
-        form = served_form(index, case.name)
-        if form and len(case.model.graph.node) == 1 and case.model.graph.input:
-            models[case.name] = model = copy.deepcopy(dict(forms_of(case))[form])
+        is_served = index[case.name]["state"] == "READY"
+        if is_served and len(case.model.graph.node) == 1 and case.model.graph.input:
+            models[case.name] = model = copy.deepcopy(rng.choice(list(forms_of(case)))[1])
             damage(model, rng)
             save_version(tmp_path, case.name, model)
 
@@ -207,5 +239,6 @@ def test_damaged_cases_are_served_or_refused(tmp_path, index, seed):
 
 def test_the_manual_has_the_table_that_the_importers_print():
     table = subprocess.check_output([Path(TENSORD).parent / "onnx-ops"], text=True)
-    manual = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
-    assert f"\n\n{table}\n" in manual, "paste the output of build/onnx-ops into docs/onnx.md"
+    assert f"\n\n{table}\n" in MANUAL.read_text(), (
+        "paste the output of build/onnx-ops into docs/onnx.md"
+    )

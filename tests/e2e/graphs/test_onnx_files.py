@@ -2,7 +2,10 @@
 
 import os
 import re
+import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -175,6 +178,17 @@ def test_typed_fields_weights_listed_as_inputs_and_unsorted_nodes(tmp_path):
     )
     model.graph.initializer.append(helper.make_tensor("w", TensorProto.FLOAT16, [2, 3], WEIGHT))
     assert_computes_product(save_model(tmp_path, "old", model))
+
+
+def test_the_command_in_an_old_opsets_refusal_converts_the_file(tmp_path):
+    model = parse_model("g (float[2,2] x) => (float[2,2] y) { r = Relu(x) y = Add(r, x) }", 6)
+    command = shlex.split(load_error(tmp_path, model).split("convert it: ")[1].splitlines()[0])
+    save_model(tmp_path, "old", model)
+    subprocess.run([sys.executable, *command[1:]], cwd=tmp_path, check=True)
+
+    x = np.float32([[1, -2], [-3, 4]])
+    with Daemon("--model", tmp_path / "new.onnx") as daemon:
+        assert infer(daemon.client(), "new", {"x": x})["y"].tolist() == [[2, -2], [-3, 8]]
 
 
 def test_every_missing_op_is_listed_once(tmp_path):

@@ -1,5 +1,7 @@
 """Ops with operands that plain noise does not suit, against ONNX Runtime."""
 
+import json
+
 import numpy as np
 import pytest
 from daemon import Daemon
@@ -13,6 +15,7 @@ from serving import (
     same_bits,
     save_model,
 )
+from tritonclient.utils import np_to_triton_dtype
 from wire import one_stream_flags
 
 RNG = np.random.default_rng(0)
@@ -367,6 +370,29 @@ def test_a_request_that_does_not_fit(server, name, changes, message):
     inputs = CASES[name][1][0]
     changed = {port: np.asarray(x, inputs[port].dtype) for port, x in changes.items()}
     assert message in refusal(server.client(), name, inputs | changed)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_empty_sizes_and_odd_integers_are_served_or_refused(name, server):
+    model, requests = CASES[name]
+    rng = np.random.default_rng(0)
+    for _ in range(6):
+        inputs = []
+        emptied = rng.integers(8)
+        for port in model.graph.input:
+            x = requests[-1][port.name]
+            if emptied < x.ndim and not port.type.tensor_type.shape.dim[emptied].dim_value:
+                x = x.take([], emptied)
+            if x.dtype.kind == "i" and rng.integers(2):
+                limits = np.iinfo(x.dtype)
+                x = rng.choice(np.array([limits.min, -1, 0, 1, limits.max], x.dtype), x.shape)
+            inputs.append(
+                {"name": port.name, "datatype": np_to_triton_dtype(x.dtype), "shape": x.shape}
+                | {"data": x.ravel().tolist()}
+            )
+        body = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}})
+        reply = server.request("POST", f"/v2/models/{name}/infer", body.encode())
+        assert reply.status in (200, 400, 413), reply.error
 
 
 def test_a_point_that_is_nan_or_far_away(server):

@@ -34,6 +34,12 @@ SEEDED = {
 GRAPHS = SEEDED | {
     "unseeded": (ROWS, "a = RandomNormalLike(x) b = RandomNormalLike(x) y = Sub(a, b)"),
     "unseeded-constant": (ROWS, "y = RandomUniform<shape=[8]>()"),
+    "looped": (
+        "int64 count",
+        "t = Constant<value=bool{1}>() "
+        "y = Loop(count, t) <body = b (int64 i, bool c) => (bool d, float[4] r) "
+        "{ d = Identity(c) r = RandomUniform<seed=1.0, shape=[4]>() }>",
+    ),
     "bernoulli": (ROWS, "y = Bernoulli<seed=1.0>(x)"),
     "fft": ("double[n,w,2] x", "y = DFT(x)"),
     "ifft": ("double[n,w,2] x", "y = DFT<inverse=1>(x)"),
@@ -130,6 +136,16 @@ def test_without_a_seed_each_node_draws_its_own(server):
     y = infer(server.client(), "unseeded", {"x": np.zeros((100, 1000), np.float32)})["y"]
     assert abs(y.mean()) < 0.05
     assert abs(y.var() - 2) < 0.1
+
+
+def test_with_a_seed_each_trip_of_a_loop_draws_its_own(paths, server):
+    inputs = {"count": np.array(20)}
+    first, second = (infer(server.client(), "looped", inputs) for _ in range(2))
+    assert same_bits(first, second)
+    assert len(np.unique(first["y"])) == 80
+
+    expected = run_session(runtime_session(paths["looped"]), inputs)["y"]
+    np.testing.assert_array_equal(first["y"][0], expected[0])
 
 
 def test_bernoulli_gives_1_with_the_inputs_chance(server):
