@@ -131,7 +131,7 @@ struct value *const *container_pack(struct graph *graph, struct container *conta
 
     struct value **elements = graph_alloc(graph, count, sizeof *elements);
     struct value **rows = graph_alloc(graph, count, sizeof *rows);
-    if (count == 0 || !elements || !rows) {
+    if (count == 0 || !container->items || !elements || !rows) {
         parts[PART_ELEMENTS] =
             empty_tensor(graph, container->type.dtype, (struct dims){1, {&dim_zero}});
         parts[PART_SIZES] = empty_tensor(

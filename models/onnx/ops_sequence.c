@@ -274,6 +274,7 @@ static void import_split(struct import *import)
         .x = import->in[0],
         .axis = attribute_axis(import, "axis", 0),
         .drops_axis = !attribute_int(import, "keepdims", 1) && !import->in[1],
+        .count = &dim_zero,
     };
     if (graph_is_ok(graph))
         read_parts(import, &split);

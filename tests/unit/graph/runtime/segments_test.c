@@ -72,7 +72,8 @@ TEST(a_device_runs_each_segment_and_each_trip_once_for_the_whole_batch)
         ck_assert_int_eq(tasks[i].outputs->shape.dims[0], counts[i]);
         task_fini(&tasks[i]);
     }
-    ck_assert_mem_eq(tasks[0].outputs->data, ((float[]){-8, -24, -40}), 3 * sizeof(float));
+    for (size_t i = 0; i < 3; i++)
+        ck_assert_float_eq(((float *)tasks[0].outputs->data)[i], -8 * x[2 * i]);
     ck_assert_float_eq(*(float *)tasks[2].outputs->data, -24);
 
     /* The comparison, three sums and the negation. */
