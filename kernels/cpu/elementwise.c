@@ -118,7 +118,7 @@ static void execute(const struct machine *machine, struct instruction at, float 
         machine->isa->choose(y, a, b, registers[CHAIN_INPUT + 2], length);
     } else if (is_mapped(at.function)) {
         machine->isa->map(&(struct row_map){at.function, y, a, b, 1}, length);
-    } else if (at.function == FN_POW && holds_only(b, length, 2)) {
+    } else if (at.function == FN_POW && b && holds_only(b, length, 2)) {
         machine->isa->map(&(struct row_map){FN_MUL, y, a, a, 1}, length);
     } else {
         /* The rest are rare in models. */

@@ -89,7 +89,7 @@ static void read_functions(struct import *import, int directions, struct recurre
 
     /* ONNX's own default for an RNN lists two, whatever the direction. */
     size_t given = names ? names->n_strings : 0;
-    if (given > 0 && given != (size_t)(each * directions) && !(each == 1 && given == 2)) {
+    if (given > 0 && given != (size_t)each * (size_t)directions && !(each == 1 && given == 2)) {
         graph_fail(import->graph, ST_INVALID, "it has %zu activations, but needs %d", given,
                    each * directions);
         return;
