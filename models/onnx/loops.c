@@ -18,6 +18,10 @@ struct carried {
     /* A sequence that the body only appends to. Each trip starts with an empty one, and the loop
      * joins what they add, so that no trip copies what the earlier ones made. */
     bool only_grows;
+
+    /* A tensor that the body hands on as it is, as tf2onnx does with weights. The body reads the
+     * initial one, so it is never copied, and a constant stays one. */
+    bool stays;
 };
 
 struct loop_build {
@@ -66,6 +70,26 @@ static bool only_grows(const struct names *body, const char *input, const char *
     return false;
 }
 
+/* Tensors that stay */
+
+/* Whether that output is that input, behind any number of Identity nodes. */
+static bool stays(const struct names *body, const char *input, const char *output)
+{
+    const char *text = output;
+    for (size_t i = 0; i < body->order_count && strcmp(text, input) != 0; i++) {
+        const struct name *name = names_find(body, text);
+        if (!name || name->producer == NO_NODE)
+            return false;
+
+        const Onnx__Node *node = body->nodes[name->producer].node;
+        if (!onnx_is_standard_domain(node->domain) || strcmp(node->op_type, "Identity") != 0 ||
+            node->n_input != 1)
+            return false;
+        text = node->input[0];
+    }
+    return strcmp(text, input) == 0;
+}
+
 /* The body's inputs */
 
 /* The trip's number and the condition have rank 1 if the body says so. */
@@ -78,6 +102,8 @@ static struct value *as_declared(struct graph *body, struct value *x, const Onnx
 static struct value *carry_in(struct loop_build *build, const struct carried *carried)
 {
     struct graph *body = build->body;
+    if (carried->stays)
+        return capture_value(body, build->graph, carried->initial);
     if (!carried->is_container)
         return loop_carry(body, carried->initial, carried->varying_axes);
     if (carried->only_grows)
@@ -173,7 +199,7 @@ static void add_body_outputs(struct loop_build *build, struct value *condition)
         struct value *out = build->carried_out[i];
         if (build->carried[i].is_container)
             out = container_value(body, container_from(body, out));
-        if (!build->carried[i].only_grows)
+        if (!build->carried[i].only_grows && !build->carried[i].stays)
             add_outputs(body, out, PART_COUNT);
     }
 
@@ -208,7 +234,9 @@ static void take_results(const struct loop_build *build, struct value **tensors,
     struct graph *graph = build->graph;
     for (size_t i = 0; i < loop->carried_count; i++) {
         const struct carried *carried = &build->carried[i];
-        if (!carried->is_container) {
+        if (carried->stays) {
+            results[i] = carried->initial;
+        } else if (!carried->is_container) {
             results[i] = *tensors++;
         } else if (!carried->only_grows) {
             results[i] = container_value(graph, container_of_parts(graph, carried->type, tensors));
@@ -254,12 +282,14 @@ static bool begin_build(struct loop_build *build)
 
     for (size_t i = 0; i < loop->carried_count; i++) {
         bool is_container = as_container(loop->carried[i]);
+        const char *input = source->input[first_in + i]->name;
+        const char *output = source->output[first_out + i]->name;
         build->carried[i] = (struct carried){
             .initial = loop->carried[i],
             .type = container_from(graph, loop->carried[i]).type,
             .is_container = is_container,
-            .only_grows = is_container && only_grows(loop->body, source->input[first_in + i]->name,
-                                                     source->output[first_out + i]->name),
+            .only_grows = is_container && only_grows(loop->body, input, output),
+            .stays = !is_container && stays(loop->body, input, output),
         };
     }
     return true;

@@ -175,6 +175,12 @@ def test_nothing_is_copied_between_two_layers(server):
     assert ops[ops.index("lstm") :][:3] == ["lstm", "linear", "lstm"]
 
 
+def test_weights_that_a_loop_hands_on_are_packed_as_constants(server):
+    ops = [step["op"] for step in plan_of(server, "masked-keras")]
+    assert "loop" in ops
+    assert "matmul" not in ops
+
+
 @pytest.mark.parametrize("op", GATES)
 def test_layouts_and_types_that_onnx_runtime_lacks_give_the_same(server, files, op):
     inputs = sample(files[f"{op}-plain"], 3, 4)
