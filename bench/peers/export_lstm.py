@@ -8,7 +8,7 @@ from torch import nn
 WORDS = 10000
 
 
-class Classifier(nn.Module):  # type: ignore[misc]
+class Classifier(nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self, units: int) -> None:
         super().__init__()
         self.words = nn.Embedding(WORDS, units)
@@ -17,7 +17,7 @@ class Classifier(nn.Module):  # type: ignore[misc]
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         states, _ = self.lstm(self.words(ids))
-        return self.head(states[:, -1])
+        return self.head(states[:, -1])  # type: ignore[no-any-return, unused-ignore]
 
 
 torch.manual_seed(0)
