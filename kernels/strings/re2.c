@@ -14,6 +14,10 @@
 /* For about 700 alternatives at once. */
 #define WORKSPACE_INTS 4096
 
+/* PCRE2 calls itself for assertions and recursion, which it has beyond RE2. Without this limit the
+ * text would decide how much of the stack that takes. */
+#define MOST_DEPTH 32
+
 struct re2_set {
     size_t count;
     struct re2 {
@@ -32,10 +36,11 @@ struct re2_search {
 
 static enum status compile(struct text source, bool is_whole, struct re2 *out, struct error *err)
 {
-    /* A callout before each item counts the steps. A possessive repeat would hide its own. */
+    /* A callout before each item counts the steps. A possessive repeat would hide its own, and so
+     * would the skip to a caseless first letter, which may scan all the text for each token. */
     uint32_t options = PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_NEVER_BACKSLASH_C |
                        PCRE2_AUTO_CALLOUT | PCRE2_NO_AUTO_POSSESS |
-                       (is_whole ? PCRE2_ANCHORED | PCRE2_ENDANCHORED : 0);
+                       (is_whole ? PCRE2_ANCHORED | PCRE2_ENDANCHORED : PCRE2_NO_START_OPTIMIZE);
     int code;
     PCRE2_SIZE offset;
     out->source_bytes = source.length;
@@ -112,6 +117,8 @@ static enum status begin_search(struct string_work *work)
         return fail_no_memory(&work->err);
 
     pcre2_set_callout(search->context, count_step, work);
+    pcre2_set_match_limit(search->context, UINT32_MAX); /* it counts each place that is tried */
+    pcre2_set_depth_limit(search->context, MOST_DEPTH);
     return ST_OK;
 }
 

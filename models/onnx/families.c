@@ -88,6 +88,12 @@ void import_standard(struct import *import)
     import->out[0] = import_as(import, import->node->op_type, import->in, import->in_count);
 }
 
+static bool takes_map(const Onnx__Node *node)
+{
+    return strcmp(node->domain, ONNX_ML_DOMAIN) == 0 &&
+           (strcmp(node->op_type, "DictVectorizer") == 0 || strcmp(node->op_type, "CastMap") == 0);
+}
+
 /* Adds " NAME," for each op that is not in the list yet. The reader has bounded how deep graphs
  * nest, and calls that go too deep fail when they are imported. */
 static void list_missing_ops(const struct onnx_loader *loader, const Onnx__Graph *graph, int depth,
@@ -103,8 +109,9 @@ static void list_missing_ops(const struct onnx_loader *loader, const Onnx__Graph
             list_missing_ops(loader, &function->body, depth + 1, list);
         } else if (!op) {
             struct error entry;
-            error_set(&entry, " %.60s%s%.60s,", node->domain, *node->domain ? "." : "",
-                      node->op_type);
+            error_set(&entry, " %.60s%s%.60s%s,", node->domain, *node->domain ? "." : "",
+                      node->op_type,
+                      takes_map(node) ? " (it takes a map, which no API can carry)" : "");
             if (!strstr(list->text, entry.text))
                 error_append(list, "%s", entry.text);
         }

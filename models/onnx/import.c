@@ -89,6 +89,12 @@ enum dtype attribute_dtype(struct import *import, const char *name, enum dtype f
     return graph_fail(import->graph, status, "attribute '%s': %s", name, cause.text)->dtype;
 }
 
+enum dtype attribute_any_dtype(struct import *import, const char *name, enum dtype fallback)
+{
+    bool is_string = attribute_int(import, name, 0) == ONNX_STRING;
+    return is_string ? DT_BYTES : attribute_dtype(import, name, fallback);
+}
+
 void attribute_ignore(struct import *import, const char *name)
 {
     mark_read(import, name);

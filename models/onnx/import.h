@@ -78,6 +78,9 @@ int attribute_axis(struct import *import, const char *name, int64_t fallback);
 /* With a fallback of DT_NONE, the attribute is required. */
 enum dtype attribute_dtype(struct import *import, const char *name, enum dtype fallback);
 
+/* Likewise, where the type may be that of strings. */
+enum dtype attribute_any_dtype(struct import *import, const char *name, enum dtype fallback);
+
 /* The index of a string among `choices`, which end with NULL. The first is the default. */
 int attribute_choice(struct import *import, const char *name, const char *const *choices);
 

@@ -30,9 +30,7 @@ static enum status read_input_type(const Onnx__ValueInfo *input, enum dtype *dty
     if (type->shape->n_dim > MAX_RANK)
         return fail(err, ST_UNSUPPORTED, "it has rank %zu, and the limit is %d", type->shape->n_dim,
                     MAX_RANK);
-
-    *dtype = DT_BYTES;
-    return type->elem_type == ONNX_STRING ? ST_OK : onnx_dtype(type->elem_type, dtype, err);
+    return onnx_any_dtype(type->elem_type, dtype, err);
 }
 
 static void add_input(struct onnx_loader *loader, const Onnx__ValueInfo *input)

@@ -4,7 +4,6 @@
 
 #include "graph/ops/bit_cast.h"
 #include "models/onnx/import.h"
-#include "models/onnx/weights.h"
 
 void import_unary(struct import *import)
 {
@@ -37,10 +36,8 @@ static void import_cast(struct import *import)
     attribute_ignore(import, "saturate");
     attribute_ignore(import, "round_mode");
 
-    enum dtype dtype = import->in_count > 1 ? import->in[1]->dtype
-                       : attribute_int(import, "to", 0) == ONNX_STRING
-                           ? DT_BYTES
-                           : attribute_dtype(import, "to", DT_NONE);
+    enum dtype dtype =
+        import->in_count > 1 ? import->in[1]->dtype : attribute_any_dtype(import, "to", DT_NONE);
     import->out[0] = build_cast(import->graph, import->in[0], dtype);
 }
 

@@ -35,7 +35,7 @@ static const struct dim *position_input(struct import *import, size_t input,
 static void import_empty(struct import *import)
 {
     give(import,
-         container_of_list(import->graph, attribute_dtype(import, "dtype", DT_F32), NULL, 0));
+         container_of_list(import->graph, attribute_any_dtype(import, "dtype", DT_F32), NULL, 0));
 }
 
 static void import_construct(struct import *import)
@@ -300,7 +300,7 @@ static struct container empty_optional(struct import *import)
     enum dtype dtype = DT_F32;
     if (!type || !type->tensor_type)
         graph_fail(graph, ST_INVALID, "with no input, it needs the type of a tensor or a sequence");
-    else if (onnx_dtype(type->tensor_type->elem_type, &dtype, &cause) != ST_OK)
+    else if (onnx_any_dtype(type->tensor_type->elem_type, &dtype, &cause) != ST_OK)
         graph_fail(graph, ST_UNSUPPORTED, "%s", cause.text);
 
     struct container empty = container_of_list(graph, dtype, NULL, 0);

@@ -28,6 +28,12 @@ enum status onnx_dtype(int64_t number, enum dtype *out, struct error *err)
     return fail(err, ST_UNSUPPORTED, "ONNX's type number %" PRId64 " is not supported", number);
 }
 
+enum status onnx_any_dtype(int64_t number, enum dtype *out, struct error *err)
+{
+    *out = DT_BYTES;
+    return number == ONNX_STRING ? ST_OK : onnx_dtype(number, out, err);
+}
+
 static size_t weight_bytes(const struct weight *weight)
 {
     return (size_t)shape_elements(&weight->shape) * dtype_size(weight->dtype);

@@ -22,3 +22,6 @@ MUST_CHECK enum status onnx_tensor_shape(const Onnx__Tensor *tensor, struct shap
 
 /* Refuses, by name, strings and the types that we lack. */
 MUST_CHECK enum status onnx_dtype(int64_t number, enum dtype *out, struct error *err);
+
+/* Likewise, where the type may be that of strings. */
+MUST_CHECK enum status onnx_any_dtype(int64_t number, enum dtype *out, struct error *err);

@@ -27,6 +27,12 @@ static struct value *as_floats(struct graph *graph, struct value *x)
     return x->dtype == DT_F64 ? x : build_cast(graph, x, DT_F32);
 }
 
+static struct value *nan_as_lowest(struct graph *graph, struct value *x)
+{
+    return build_where(graph, build_unary(graph, FN_IS_NAN, x),
+                       graph_scalar(graph, x->dtype, -INFINITY), x);
+}
+
 static void import_scaler(struct import *import)
 {
     struct graph *graph = import->graph;
@@ -53,7 +59,7 @@ static void import_normalizer(struct import *import)
     int kind = attribute_choice(import, "norm", names);
     struct value *x = import_features(import, DT_F32);
 
-    struct value *terms = kind == MAX_NORM  ? x
+    struct value *terms = kind == MAX_NORM  ? nan_as_lowest(graph, x)
                           : kind == L1_NORM ? build_unary(graph, FN_ABS, x)
                                             : build_binary(graph, FN_MUL, x, x);
     struct value *norm =
@@ -174,11 +180,7 @@ static void import_label_encoder(struct import *import)
 /* A float is truncated, and NaN is in no category. */
 static struct value *as_integers(struct graph *graph, struct value *x)
 {
-    if (!dtype_is_float(x->dtype))
-        return x;
-    x = build_where(graph, build_unary(graph, FN_IS_NAN, x),
-                    graph_scalar(graph, x->dtype, -INFINITY), x);
-    return build_cast(graph, x, DT_I64);
+    return dtype_is_float(x->dtype) ? build_cast(graph, nan_as_lowest(graph, x), DT_I64) : x;
 }
 
 /* Counts each element's category, as a text of one word. */
@@ -198,11 +200,10 @@ static void import_one_hot_encoder(struct import *import)
         grams[i][0] = grams[i][1] = i;
     struct value *x =
         map_through(import, as_integers(graph, import->in[0]), categories, positions, fallback);
+    struct shape shape = {2, {categories.count, 2}};
     import->out[0] =
         build_count_ngrams(graph, insert_axis(graph, x, x->shape.rank),
-                           copy_numbers(graph, DT_I32, grams, (struct shape){2, { categories.count,
-                                                                                  2 }}),
-                           categories.count, 1);
+                           copy_numbers(graph, DT_I32, grams, shape), categories.count, 1);
 }
 
 /* Columns */

@@ -266,8 +266,8 @@ static void import_regressor(struct import *import)
     import->out[0] = build_cast(import->graph, y, DT_F32);
 }
 
-/* For two classes, exporters write only the second one's score, as if it were the first's. It is a
- * probability if no weight is negative. */
+/* Of two classes, the trees may score only the second, and exporters write that score as if it were
+ * the first's. It is a probability if no weight is negative. */
 static void import_classifier(struct import *import)
 {
     struct graph *graph = import->graph;
@@ -277,20 +277,24 @@ static void import_classifier(struct import *import)
     struct forest forest = {0};
     read_by_ids(import, "class", &forest);
 
-    bool has_one_score = labels.count == 2 && base.count < 2, is_probability = true;
+    int64_t voted = forest.vote_count > 0 ? forest.votes[0].target : 0;
+    bool has_one_score = labels.count == 2, is_probability = true;
     for (int32_t i = 0; i < forest.vote_count; i++) {
-        has_one_score &= forest.votes[i].target == 0;
+        has_one_score &= forest.votes[i].target == voted;
         is_probability &= forest.votes[i].weight >= 0;
     }
-    forest.target_count = has_one_score ? 1 : labels.count;
+
+    bool has_one_column = has_one_score && voted == 0;
+    forest.target_count = has_one_column ? 1 : labels.count;
+    if (has_one_column && base.count == 2)
+        base.count = 1;
 
     struct value *y = add_base(import, aggregate_votes(import, &forest, AGGREGATE_SUM), base);
-    if (has_one_score)
-        set_prediction(import, pick_of_two(graph, y, is_probability ? 0.5 : 0, labels),
-                       score_two_classes(graph, y, transform, is_probability));
-    else
-        set_prediction(import, pick_labels(graph, y, labels),
-                       transform_scores(graph, y, transform));
+    set_prediction(import,
+                   has_one_score ? pick_of_two(graph, y, is_probability ? 0.5 : 0, labels)
+                                 : pick_labels(graph, y, labels),
+                   has_one_column ? score_two_classes(graph, y, transform, is_probability)
+                                  : transform_scores(graph, y, transform));
 }
 
 /* TreeEnsemble knows a node by its place, in one list of branches and one of leaves. */

@@ -130,12 +130,13 @@ struct value *pick_labels(struct graph *graph, struct value *scores, struct list
                         0);
 }
 
-struct value *pick_of_two(struct graph *graph, struct value *score, double threshold,
+struct value *pick_of_two(struct graph *graph, struct value *scores, double threshold,
                           struct list labels)
 {
     struct value *both = list_constant(graph, labels);
-    struct value *is_second = build_binary(
-        graph, FN_LESS, graph_scalar(graph, score->dtype, threshold), take_at(graph, score, 1, 0));
+    struct value *last = take_at(graph, scores, 1, dims_from_end(&scores->shape, -1)->low - 1);
+    struct value *is_second =
+        build_binary(graph, FN_LESS, graph_scalar(graph, last->dtype, threshold), last);
     return build_where(graph, is_second, take_at(graph, both, 0, 1), take_at(graph, both, 0, 0));
 }
 

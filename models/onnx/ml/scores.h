@@ -39,8 +39,8 @@ struct value *transform_scores(struct graph *graph, struct value *scores, enum t
 /* For each row, the label of its first highest score. */
 struct value *pick_labels(struct graph *graph, struct value *scores, struct list labels);
 
-/* For one column of scores: the second label where it is over the threshold, or else the first. */
-struct value *pick_of_two(struct graph *graph, struct value *score, double threshold,
+/* The second label where a row's last score is over the threshold, or else the first. */
+struct value *pick_of_two(struct graph *graph, struct value *scores, double threshold,
                           struct list labels);
 
 /* One column of scores as those of two classes. The first class gets its opposite, which is 1 less

@@ -168,6 +168,14 @@ for transform in TRANSFORMS:
             **common,
         )
 add(
+    "two-classes-with-votes-for-the-second",
+    "TreeEnsembleClassifier",
+    levels(),
+    2,
+    **grow(5, lambda _: [1], "class", weight=lambda: RNG.random() / 5),
+    classlabels_int64s=[7, -5],
+)
+add(
     "probit",
     "LinearRegressor",
     RNG.choice([0.01, 0.2, 0.35, 0.7, 0.999], (20, 2)).astype(np.float32),
@@ -193,6 +201,7 @@ add(
 WHOLE = RNG.integers(-2, 3, (20, 3))
 for norm in ["MAX", "L1", "L2"]:
     add(f"normalizer-{norm}", "Normalizer", np.vstack([WHOLE, [0, 0, 0]]), norm=norm)
+add("normalizer-with-gaps", "Normalizer", np.array([[1, np.nan, 2]], np.float32), norm="MAX")
 add("scaler-for-all", "Scaler", WHOLE, offset=[0.5], scale=[3.0])
 add("scaler-of-doubles", "Scaler", WHOLE + 1e8, offset=[1e8] * 3, scale=listed(3))
 add("imputer", "Imputer", WHOLE, imputed_value_int64s=[7, 2**60 + 1, 9], replaced_value_int64=-1)
@@ -244,6 +253,14 @@ SHARED = {
     "leaf_weights": tensor([1, 10, 100], np.float32),
 }
 STRICT = model_of("OneHotEncoder", WORDS, cats_strings=["a", "b"], zeros=0)
+TWO_BASES = model_of(
+    "TreeEnsembleClassifier",
+    levels(),
+    2,
+    **grow(5, lambda _: [0], "class"),
+    classlabels_int64s=[7, -5],
+    base_values=[0.3, 0.3],
+)
 ANY_WIDTH = model_of("TreeEnsemble", levels(), version=5, **SHARED)
 ANY_WIDTH.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "width"
 
@@ -252,7 +269,8 @@ ANY_WIDTH.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "width"
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ml")
     models = {name: model for name, (model, _) in CASES.items()}
-    for name, model in (models | {"strict": STRICT, "shared": ANY_WIDTH}).items():
+    models |= {"strict": STRICT, "shared": ANY_WIDTH, "two-bases": TWO_BASES}
+    for name, model in models.items():
         save_model(folder, name, model)
     return folder
 
@@ -271,6 +289,15 @@ def test_an_op_agrees_with_onnx_runtime(server, folder, name):
     with server.client() as client:
         got = infer(client, name, inputs)
     assert_agree(got, {port: as_served(value) for port, value in expected.items()})
+
+
+def test_one_score_with_two_base_values_is_still_that_of_the_second_class(server, folder):
+    inputs = {"x": levels()}
+    expected = run_session(runtime_session(folder / "two-bases.onnx"), inputs)
+    with server.client() as client:
+        got = infer(client, "two-bases", inputs)
+    np.testing.assert_array_equal(got["y0"], expected["y0"])
+    np.testing.assert_array_equal(got["y1"], expected["y1"][:, :1] * [-1, 1])
 
 
 def test_trees_may_share_nodes_and_test_for_members(server):
@@ -358,6 +385,8 @@ SOUND = {"TreeEnsembleRegressor": STUMP, "TreeEnsemble": SHARED, "SVMClassifier"
         ("LabelEncoder", {"keys_floats": [1.0], "values_int64s": [1, 2]}, "has 2 entries"),
         ("Scaler", {"scale": [1.0, 2.0]}, "an entry for each feature"),
         ("ZipMap", {"classlabels_int64s": [1, 2]}, "a label for each score"),
+        ("DictVectorizer", {}, "DictVectorizer (it takes a map, which no API can carry)"),
+        ("CastMap", {}, "CastMap (it takes a map"),
     ],
 )
 def test_a_wrong_file_is_refused_at_load(tmp_path, op, changes, message):

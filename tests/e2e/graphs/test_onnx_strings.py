@@ -48,6 +48,26 @@ add_graph(
     "c = Concat<axis=0>(a, u) d = StringConcat(c, c) y = StringConcat(x, d)",
     z=[0],
 )
+add_graph("reversed", "y = ReverseSequence<time_axis=1, batch_axis=0>(x, n)", n=[3, 2, 1, 3])
+add_graph(
+    "listed",
+    "a = SequenceConstruct(x, x) b = SequenceInsert(a, c) y = ConcatFromSequence<axis=0>(b)",
+    c=GRID[:1],
+)
+add_graph(
+    "packed",
+    "a = SplitToSequence<keepdims=0>(x) b = SequenceInsert(a, c, i) e = SequenceErase(b)"
+    " m = SequenceMap(e, c) <body = b (string[3] s, string[3] t) => (string[3] u) {"
+    " u = StringConcat(s, t) }> y = ConcatFromSequence<axis=1, new_axis=1>(m)",
+    c=GRID[2],
+    i=1,
+)
+add_graph(
+    "collected",
+    "e = SequenceEmpty<dtype=8>() s = SequenceInsert(e, x) y = SequenceAt(s, i)",
+    i=0,
+)
+add_graph("optional", "o = Optional(x) y = OptionalGetElement(o)")
 NUMBERS = np.array([0, -0.0, 1 / 3, 1e10, 1e-7, np.nan, -np.inf, np.inf, 123456789.125])
 add("from-floats", "Cast", NUMBERS.astype(np.float32), to=8)
 add("from-doubles", "Cast", NUMBERS, to=8)
@@ -98,6 +118,7 @@ for number, attributes in enumerate(
         {"tokenexp": r"\pL*"},
         {"tokenexp": "."},
         {"tokenexp": "nowhere"},
+        {"tokenexp": "(?i)b"},
         {"separators": [""], "mark": 1},
         {"separators": [" ", "^a", r"[,.]+|-"], "mincharnum": 2},
     ]
@@ -132,6 +153,7 @@ OTHERS = {
     "repeat": parse_model("g (string[1] x, int64[1] n) => (string[] y) { y = Expand(x, n) }"),
     "slow-search": model_of("Tokenizer", TEXTS, **TOKENIZER, tokenexp="[a-z]+[@#]"),
     "nested": model_of("RegexFullMatch", TEXTS, domain="", pattern="(a*)*b"),
+    "recursive": model_of("RegexFullMatch", TEXTS, domain="", pattern="(a(?1)?)"),
     "in-a-loop": parse_model(
         "g (string[n] x, int64 trips) => (int64[] y) {"
         " go = Constant<value=bool {1}>() start = Cast<to=7>(x)"
@@ -224,6 +246,7 @@ def test_no_text_makes_a_pattern_run_for_long(server):
         assert infer(client, "nested", {"x": strings("a" * 5000)})["y0"].tolist() == [False]
         assert infer(client, "slow-search", {"x": strings("a" * 500 + " b@")})["y0"] == [[b"b@"]]
         assert "too many steps" in refusal(client, "slow-search", {"x": strings("a" * 20_000)})
+        assert "too many steps" in refusal(client, "recursive", {"x": strings("a" * 200_000)})
 
 
 def test_check_makes_up_strings(folder):
