@@ -142,9 +142,28 @@ bool entry_is_evictable(const struct catalog *catalog, const struct entry *entry
     return is_evictable(catalog, entry, 0);
 }
 
+/* A request that waits for an ensemble to load cannot join the sequences of any of its members,
+ * even of those that stay loaded. */
+static void spare_sequences(struct catalog *catalog, const struct entry *entry)
+{
+    uint64_t now_ns = clock_now_ns();
+    sequences_note_eviction(&catalog->sequences, entry->name, now_ns);
+
+    pthread_mutex_lock(&catalog->lock);
+    for (const struct served_model *served = entry->versions; served; served = served->next) {
+        const struct roster *roster = served->roster;
+        struct error ignored;
+        if (!roster || roster_update(catalog, served, &ignored) != ST_OK)
+            continue;
+        for (size_t i = 0; i < roster->count; i++)
+            sequences_note_eviction(&catalog->sequences, roster->members[i].served->name, now_ns);
+    }
+    pthread_mutex_unlock(&catalog->lock);
+}
+
 void entry_evict(struct catalog *catalog, struct entry *entry)
 {
-    sequences_note_eviction(&catalog->sequences, entry->name, clock_now_ns());
+    spare_sequences(catalog, entry);
     for (struct entry *caller = catalog->entries; caller; caller = caller->next)
         if (calls(caller, entry))
             entry_evict(catalog, caller);

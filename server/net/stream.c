@@ -166,7 +166,8 @@ struct exchange *stream_hand_over(struct http2_stream *stream)
 
     turn->state = TURN_HANDLING;
     stream->arriving = NULL;
-    exchange->previous = stream->last ? &stream->last->exchange : NULL;
+    exchange->previous = stream->newest ? &stream->newest->exchange : NULL;
+    stream->newest = turn;
     append_turn(stream, turn);
     stream->turn_count++;
     stream->turn_body_bytes += turn->body.size_bytes;
@@ -176,6 +177,8 @@ struct exchange *stream_hand_over(struct http2_stream *stream)
 static void remove_turn(struct http2_stream *stream, struct stream_exchange *turn)
 {
     detach_turn(stream, turn);
+    if (stream->newest == turn)
+        stream->newest = NULL;
     stream->turn_count--;
     stream->turn_body_bytes -= turn->body.size_bytes;
     drop_turn(turn);

@@ -97,6 +97,7 @@ struct http2_stream {
 
     struct stream_exchange *arriving;
     struct stream_exchange *first, *last; /* those that have been handed over */
+    struct stream_exchange *newest;       /* may be NULL; not `last`, since sending reorders them */
     size_t turn_count, turn_body_bytes;
 
     struct grpc_state grpc;

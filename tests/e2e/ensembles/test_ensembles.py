@@ -80,6 +80,13 @@ ENSEMBLES = {
         + port("input", "query", "1", "STRING")
         + port("output", "vector", "-1"),
     ),
+    "rewrite": ensemble(
+        step("generator", "text_input=query", "text_output=text"),
+        step("embedder", "text=text", "embedding=vector"),
+        ports=port("input", "query", "1", "STRING")
+        + port("output", "text", "-1", "STRING")
+        + port("output", "vector", "-1, -1"),
+    ),
     "optional": ensemble(
         step("reranker", "text=first text_pair=second", "logits=y"),
         ports=port("input", "first", "-1", "STRING")
@@ -138,6 +145,7 @@ def served(tmp_path_factory):
         put(folder, "versions", version, config="version_policy { all {} }")
     shutil.copytree(CHECKPOINTS / "mpnet-embedder", folder / "embedder")
     shutil.copytree(CHECKPOINTS / "bert-reranker", folder / "reranker")
+    shutil.copytree(CHECKPOINTS.parent / "generators/t5", folder / "generator")
 
     mistakes = {f"mistake{number}": config for number, (config, _) in enumerate(MISTAKES)}
     cycles = {"ping": chain("pong"), "pong": chain("ping"), "itself": chain("itself")}
@@ -211,6 +219,18 @@ def test_texts_reach_a_checkpoint_with_the_requests_parameters(served):
         assert "in ensemble 'embed'" in refusal(
             client, "embed", {"query": texts(long)[:, None]}, truncate=False
         )
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_generator_gives_its_whole_text_to_the_next_step(served, stream):
+    query, settings = texts(["a film"]), {"temperature": 0, "max_tokens": 8}
+    with served.client() as client:
+        text = infer(client, "generator", {"text_input": query}, **settings)["text_output"]
+        vector = infer(client, "embedder", {"text": text})["embedding"]
+        through = infer(client, "rewrite", {"query": query}, stream=stream, **settings)
+    assert text[0]
+    assert through["text"].tolist() == text.tolist()
+    assert through["vector"].tobytes() == vector.tobytes()
 
 
 def test_an_optional_input_may_be_left_out(served):

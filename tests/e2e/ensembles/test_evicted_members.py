@@ -23,7 +23,7 @@ from pipelines import (
 )
 from repositories import ZEROS, added, adder, admin_client, put, serve
 from rpcs import client_of, stub_of
-from serving import refusal
+from serving import parse_model, refusal
 from wire import wait_for_no_memory_held
 
 pytestmark = pytest.mark.threads
@@ -57,6 +57,11 @@ def models(tmp_path):
         "max_batch_size: 1 " + port("input", "x", "-1", "INT64") + port("output", "y", "1", "INT64")
     )
     put_ensemble(tmp_path, "piped", ensemble(step("fold", "x=x", "y=y"), ports=ports))
+
+    same = "same (int64[b, n] x) => (int64[b, n] y) { y = Mul(x, one) }"
+    put(tmp_path, "same", model=heavy(parse_model(same, one=np.int64(1))))
+    steps = step("same", "x=x", "y=t"), step("brief", "x=t", "y=y")
+    put_ensemble(tmp_path, "hasty", ensemble(*steps, ports=ports))
     return tmp_path
 
 
@@ -114,6 +119,15 @@ def test_a_sequence_does_not_expire_for_its_models_eviction(models):
         assert "brief" not in loaded(daemon)
         time.sleep(0.6)
         assert send(client, "brief", 1, 1) == 4
+
+
+def test_nor_for_that_of_another_member_of_its_ensemble(models):
+    with serve(models, *FLAGS) as daemon, client_of(daemon) as client:
+        send(client, "hasty", 1, 1, start=True)
+        added(daemon, "c")
+        assert loaded(daemon) == {"brief", "c"}
+        time.sleep(0.6)
+        assert send(client, "hasty", 1, 1) == 4
 
 
 def test_evictions_lose_no_request_and_keep_each_stream_in_order(models):

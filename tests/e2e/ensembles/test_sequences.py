@@ -3,11 +3,14 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tritonclient.grpc
 import tritonclient.http
-from daemon import wait_until
+from chat import inputs_of
+from daemon import TENSORD, wait_until
 from google.protobuf import json_format, text_format
 from pipelines import (
     ensemble,
@@ -302,6 +305,26 @@ def test_a_stream_keeps_its_order_although_large_messages_are_decoded_elsewhere(
             client.async_stream_infer(model, inputs, sequence_id=100 + at % 2, **marks)
         answers = [next_reply().as_numpy("y").item() for _ in values]
     assert (answers[::2], answers[1::2]) == (folded(values[::2]), folded(values[1::2]))
+
+
+def test_a_reply_in_pieces_on_the_same_stream_lets_no_message_overtake(models):
+    def next_answer():
+        while (answer := next_reply().as_numpy("y")) is None:
+            pass
+        return answer.item()
+
+    values = range(1, 60)
+    program = Path(TENSORD).with_name("tensord-counter")
+    with serve(models, program=program) as daemon, stream_to(daemon) as (client, next_reply):
+        client.async_stream_infer("counter", inputs_of(tritonclient.grpc, "endless"))
+        for value in values:
+            inputs = number(value, 200_000 if value % 6 == 2 else 1)
+            client.async_stream_infer("fold", inputs, sequence_id=1, sequence_start=value == 1)
+        try:
+            answers = [next_answer() for _ in values]
+        finally:
+            client.stop_stream(cancel_requests=True)
+    assert answers == folded(values)
 
 
 def test_requests_from_several_connections_run_one_at_a_time(served, client):
