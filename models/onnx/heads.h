@@ -36,7 +36,7 @@ struct value *heads_attend(struct graph *graph, struct heads heads);
 struct value *heads_attend_capped(struct graph *graph, struct heads heads, double cap);
 
 /* Rotary position embeddings. */
-struct head_rotation {
+struct rotary_embedding {
     struct value *cosines, *sines; /* [B,S,pairs], or tables with a row for each position */
     struct value *positions;       /* [B,S], or NULL if there are no tables */
     const struct dim *size;        /* how many of a head's first numbers are rotated */
@@ -45,7 +45,7 @@ struct head_rotation {
 
 /* Of x [B,H,S,D]. */
 struct value *rotate_heads(struct graph *graph, struct value *x,
-                           const struct head_rotation *rotation);
+                           const struct rotary_embedding *rotation);
 
 /* The cache with the update at these INT64 positions of an axis, which broadcast to [B,S]. */
 struct value *write_cache(struct graph *graph, struct value *cache, struct value *update, int axis,

@@ -250,7 +250,8 @@ static void import_attention(struct import *import)
 
 /* [B,1,S,pairs] */
 static struct value *read_angles(struct graph *graph, struct value *given,
-                                 const struct head_rotation *rotation, const struct value *members)
+                                 const struct rotary_embedding *rotation,
+                                 const struct value *members)
 {
     struct value *table = rotation->positions
                               ? build_gather(graph, &op_gather, given, rotation->positions, 0)
@@ -265,7 +266,7 @@ static struct value *read_angles(struct graph *graph, struct value *given,
 
 /* Rotates all of x [B,H,S,2*pairs]. */
 static struct value *rotate(struct graph *graph, struct value *x,
-                            const struct head_rotation *rotation)
+                            const struct rotary_embedding *rotation)
 {
     const struct dim *two = dim_constant(graph->dims, 2);
     int member_axis = rotation->is_interleaved ? 4 : 3;
@@ -288,7 +289,7 @@ static struct value *rotate(struct graph *graph, struct value *x,
 }
 
 struct value *rotate_heads(struct graph *graph, struct value *x,
-                           const struct head_rotation *rotation)
+                           const struct rotary_embedding *rotation)
 {
     struct dim_table *dims = graph->dims;
     const struct dim *size = dims_from_end(&x->shape, -1), *rotated = rotation->size;
@@ -309,7 +310,7 @@ static void import_rotary_embedding(struct import *import)
     struct graph *graph = import->graph;
     struct value *x = split_heads(graph, import->in[0], attribute_int(import, "num_heads", 0));
     int64_t size = attribute_int(import, "rotary_embedding_dim", 0);
-    struct head_rotation rotation = {
+    struct rotary_embedding rotation = {
         import->in[1],
         import->in[2],
         import->in[3],

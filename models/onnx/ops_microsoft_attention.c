@@ -5,12 +5,12 @@
 #include "models/onnx/heads.h"
 
 /* Tables of angles have a row for each position, and a column for each pair that is rotated. */
-static struct head_rotation rotation_by_tables(struct graph *graph, struct value *cosines,
-                                               struct value *sines, struct value *positions)
+static struct rotary_embedding rotation_by_tables(struct graph *graph, struct value *cosines,
+                                                  struct value *sines, struct value *positions)
 {
     const struct dim *pairs = dims_from_end(&cosines->shape, -1);
-    return (struct head_rotation){cosines, sines, positions,
-                                  .size = dim_add(graph->dims, pairs, pairs)};
+    return (struct rotary_embedding){cosines, sines, positions,
+                                     .size = dim_add(graph->dims, pairs, pairs)};
 }
 
 /* INT64 [B or 1,S]: the positions of x's tokens, from a first one that is [] or [B,1]. */
@@ -25,7 +25,7 @@ static void import_rotary_embedding(struct import *import)
     struct graph *graph = import->graph;
     struct dim_table *dims = import->dims;
     struct value *x = import->in[0];
-    struct head_rotation rotation =
+    struct rotary_embedding rotation =
         rotation_by_tables(graph, import->in[2], import->in[3], import->in[1]);
     rotation.is_interleaved = attribute_int(import, "interleaved", 0);
     attribute_require(import, "is_packed_batching", 0);
@@ -146,7 +146,7 @@ static void import_group_query_attention(struct import *import)
     struct value *first = count_past(import, heads.q, total);
     bool is_interleaved = attribute_int(import, "rotary_interleaved", 0);
     if (rotates) {
-        struct head_rotation rotation = rotation_by_tables(
+        struct rotary_embedding rotation = rotation_by_tables(
             graph, in[COSINES], in[SINES],
             in[POSITIONS] ? in[POSITIONS] : positions_from(graph, first, heads.q));
         rotation.is_interleaved = is_interleaved;
