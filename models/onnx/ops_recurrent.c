@@ -149,6 +149,18 @@ static bool require_rank(struct graph *graph, const struct value *value, int ran
     return graph_is_ok(graph);
 }
 
+static void require_biases(struct graph *graph, const struct value *b, const struct dim *directions,
+                           const struct dim *size, enum cell cell)
+{
+    struct dim_table *dims = graph->dims;
+    const struct dim *width =
+        dim_mul(dims, size, dim_constant(dims, INT64_C(2) * cell_gate_count(cell)));
+    graph_require(graph,
+                  dim_min(dims, dim_equal(dims, b->shape.at[0], directions),
+                          dim_equal(dims, b->shape.at[1], width)),
+                  b, NULL, "each direction must have two biases for each gate of each unit");
+}
+
 /* B has the input's bias for each gate, and then the state's. They are summed into the first,
  * except for the one that a GRU's reset gate multiplies, which becomes `inner`. */
 static struct value *sum_biases(struct graph *graph, struct value *b, const struct dim *size,
@@ -202,8 +214,10 @@ static void import_layer(struct import *import, struct value *w, struct value *r
     };
     for (int i = RECURRENT_FIRST_H; i <= RECURRENT_FIRST_C && !is_batch_first; i++)
         in[i] = in[i] ? build_swap_axes(graph, in[i], 0, 1) : NULL;
-    if (b)
+    if (b) {
+        require_biases(graph, b, directions, size, attrs.cell);
         b = sum_biases(graph, b, size, attrs.resets_product ? &in[RECURRENT_BIAS] : NULL);
+    }
 
     x = is_batch_first ? x : build_swap_axes(graph, x, 0, 1);
     w = build_swap_axes(graph, join_axes(graph, w, 0, 2), 0, 1);

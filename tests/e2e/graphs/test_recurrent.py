@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from daemon import Daemon
+from daemon import Daemon, failed_start
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 from serving import (
@@ -235,3 +235,11 @@ def test_no_positions_give_zero_states(server, files):
     assert got["last_h"].shape == got["last_c"].shape == (2, 2, 9)
     assert not got["last_h"].any()
     assert not got["last_c"].any()
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (2, 54)])
+def test_biases_of_the_wrong_shape_are_refused(tmp_path, shape):
+    model = layer("GRU", 9, ["b"], linear_before_reset=1)
+    model.graph.initializer[-1].CopyFrom(numpy_helper.from_array(np.ones(shape, np.float32), "b"))
+    message = failed_start("--model", save_model(tmp_path, "gru", model))
+    assert "two biases for each gate of each unit" in message
