@@ -34,9 +34,11 @@ static int dft_follow(struct dim_table *dims, const struct node *node, int input
     return axis < node->in[input]->shape.rank - 2 ? axis : AXIS_MIXED;
 }
 
+/* The tables take as long as a row, and are filled even if there is none. */
 static const struct dim *dft_flops(struct dim_table *dims, const struct node *node)
 {
     const struct dim *rows = dims_product(dims, &node->shape, 0, node->shape.rank - 2);
+    rows = dim_add(dims, rows, &dim_one);
     return dim_mul(dims, dim_mul(dims, rows, length_of(dims, node)), dim_constant(dims, PASSES));
 }
 

@@ -84,12 +84,20 @@ static int roi_pool_follow(struct dim_table *dims, const struct node *node, int 
     return input > 0 && axis == 0 ? 0 : AXIS_MIXED;
 }
 
-/* Where the count of samples is up to the boxes, 2 by 2 is the usual one. Each has 4 taps. */
+/* A sample has 4 taps. Where their count is up to the boxes, each may cover the whole image, with a
+ * sample for each pixel or bin, and have as many beside it as a row of bins can hold. */
 static const struct dim *roi_pool_flops(struct dim_table *dims, const struct node *node)
 {
-    int64_t samples = node->attrs.kernel.roi.samples ? node->attrs.kernel.roi.samples : 2;
-    return dim_mul(dims, dims_elements(dims, &node->out[0]->shape),
-                   dim_constant(dims, 4 * samples * samples));
+    const struct dims *x = &node->in[0]->shape, *y = &node->out[0]->shape;
+    int64_t samples = node->attrs.kernel.roi.samples;
+    if (samples > 0)
+        return dim_mul(dims, dims_elements(dims, y), dim_constant(dims, 4 * samples * samples));
+
+    const struct dim *taps = dim_mul(dims, y->at[3], dim_constant(dims, 4));
+    const struct dim *inside = dim_mul(dims, dim_add(dims, x->at[2], y->at[2]), taps);
+    const struct dim *beside = dim_mul(dims, y->at[2], dim_constant(dims, ROI_MAX_SAMPLES));
+    const struct dim *rows = dim_mul(dims, y->at[0], dim_add(dims, x->at[1], y->at[1]));
+    return dim_mul(dims, rows, dim_add(dims, inside, beside));
 }
 
 const struct op op_roi_pool = {

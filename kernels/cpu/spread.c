@@ -6,11 +6,11 @@
 
 /* How many elements each of a result's is made of, most often. */
 #define SAMPLE_TAPS 4
-#define BIN_TAPS 16
 
-static struct workload measure_pixels(const struct tensor *y, int64_t taps)
+static struct workload measure_pixels(const struct tensor *y, double taps)
 {
-    return workload_of_elements(count_pixels(y), shape_elements(&y->shape) * taps);
+    double channels = (double)y->shape.dims[y->shape.rank - 1];
+    return (struct workload){count_pixels(y), .unit_cost = channels * taps * ELEMENT_COST};
 }
 
 static struct workload measure_samples(const struct share *whole)
@@ -28,9 +28,10 @@ static enum status run_sample(const struct launch *launch, struct error *err)
     return stream_run(&(struct driver){measure_samples, compute_samples}, NULL, launch, err);
 }
 
+/* By the largest box, so that no claim is long. */
 static struct workload measure_bins(const struct share *whole)
 {
-    return measure_pixels(&whole->call->out[0], BIN_TAPS);
+    return measure_pixels(&whole->call->out[0], roi_pool_most_taps(whole->call));
 }
 
 static void compute_bins(const struct share *share)

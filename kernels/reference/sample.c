@@ -269,6 +269,24 @@ void roi_pool_pixels(const struct call *call, int64_t begin, int64_t end)
     }
 }
 
+static double taps_along(const struct side *side, enum roi_kind kind)
+{
+    return kind == ROI_MAX ? fmin(side->bin, (double)side->size) : 2 * (double)side->samples;
+}
+
+double roi_pool_most_taps(const struct call *call)
+{
+    enum roi_kind kind = call->attrs->roi.kind;
+    double most = 1;
+    for (int64_t box = 0; box < call->out[0].shape.dims[0]; box++) {
+        struct side sides[2];
+        if (read_box(call, box, sides))
+            most =
+                fmax(most, (taps_along(&sides[0], kind) + 1) * (taps_along(&sides[1], kind) + 1));
+    }
+    return most;
+}
+
 void roi_pool_check(const struct call *call)
 {
     struct row images = row_at(&call->in[2], 0);

@@ -11,6 +11,9 @@ void sample_pixels(const struct call *call, int64_t begin, int64_t end);
 /* Likewise. It raises no fault, and gives zeros for a bad box. */
 void roi_pool_pixels(const struct call *call, int64_t begin, int64_t end);
 
+/* About the most taps that a bin of any box folds. */
+double roi_pool_most_taps(const struct call *call);
+
 /* Raises the fault of the first bad box. */
 void roi_pool_check(const struct call *call);
 

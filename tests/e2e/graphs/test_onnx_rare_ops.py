@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from daemon import Daemon
+from daemon import Daemon, run
 from serving import (
     infer,
     parse_model,
@@ -400,3 +400,38 @@ def test_a_point_that_is_nan_or_far_away(server):
     inputs = {"x": np.ones((1, 4, 2, 2), np.float32), "g": grid}
     y = infer(server.client(), "grid-linear-zeros-0", inputs)["y"]
     np.testing.assert_array_equal(y[0, 0, 0], [np.nan, 0, 0])
+
+
+def whole_image_boxes(name, count):
+    """Each box covers a million pixels, and gives a few numbers."""
+    x = np.ones((1, 4, 1024, 1024), np.float32)
+    boxes = np.tile(np.float32([0, 0, 0, 2048, 2048]), (count, 1))
+    if name == "roi-max":
+        return {"x": x, "b": boxes}
+    return {"x": x, "b": boxes[:, 1:].copy(), "i": np.zeros(count, np.int64)}
+
+
+@pytest.mark.parametrize("name", ["roi-half_pixel-avg-0", "roi-max"])
+def test_large_boxes_count_as_work_and_end_with_their_client(paths, name):
+    with Daemon("--model", f"{name}={paths[name]}", "--device=cpu", "--threads=1") as daemon:
+        with pytest.raises(TimeoutError), daemon.client(network_timeout=1) as impatient:
+            infer(impatient, name, whole_image_boxes(name, 50_000))
+        with daemon.client(network_timeout=30) as client:
+            infer(client, name, CASES[name][1][0])
+            assert "--max-item-flops" in refusal(client, name, whole_image_boxes(name, 10**6), 413)
+
+
+def test_large_constant_boxes_are_not_pooled_at_load(tmp_path):
+    model = parse_model(
+        "g (float[1] u) => (float[?,?,?,?] y) "
+        "{ x = Expand(one, s) b = Expand(box, t) i = Expand(zero, n) y = RoiAlign(x, b, i) }",
+        one=np.float32(1),
+        s=[1, 1, 1024, 1024],
+        box=np.float32([0, 0, 1024, 1024]),
+        t=[100_000, 4],
+        zero=0,
+        n=[100_000],
+    )
+    result = run("check", "--no-run", save_model(tmp_path, "boxes", model))
+    assert result.returncode == 0, result.stderr
+    assert "roi_pool" in result.stdout

@@ -153,3 +153,9 @@ def test_bernoulli_gives_1_with_the_inputs_chance(server):
     y = infer(server.client(), "bernoulli", {"x": np.tile(chances, (10_000, 1))})["y"]
     assert set(y.ravel()) == {0, 1}
     np.testing.assert_allclose(y.mean(0), chances, 0.1)
+
+
+def test_a_long_transform_of_no_rows_counts_as_work(paths):
+    inputs = {"x": np.zeros((0, 1, 1)), "size": np.array(10**6)}
+    with Daemon("--model", paths["rfft"], "--max-item-flops=1e8") as daemon:
+        assert "--max-item-flops" in refusal(daemon.client(), "rfft", inputs, 413)
