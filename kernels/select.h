@@ -6,7 +6,8 @@
  * find_true(x) -> y [rank,count] holds their INT64 positions along each axis, in row-major order.
  *
  * sort_rows(x [N,W]) -> y [N] holds the INT64 numbers of the rows, in the order of their first
- * unequal elements. Equal rows keep their order, and NaN counts as the largest.
+ * unequal elements. Equal rows keep their order, NaN counts as the largest, and strings go by
+ * their bytes.
  *
  * suppress_boxes(boxes [B,N,4], scores [B,C,N], most [], most_overlap [], least_score []?)
  *     -> y [B,C,N]

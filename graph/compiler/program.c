@@ -25,13 +25,20 @@ static const struct dim *add_if_early(struct dim_table *dims, const struct dim *
     return more->segment == 0 ? dim_add(dims, total, more) : total;
 }
 
-/* A call counts as its largest body, once. */
+/* A call counts as its largest body, once. But a body whose work an input's numbers set may be
+ * there for small ones only, so that is judged when it runs. */
+static const struct dim *larger_body(struct dim_table *dims, const struct dim *largest,
+                                     const struct dim *work)
+{
+    return work->has_elements ? largest : dim_max(dims, largest, work);
+}
+
 static void count_call(struct program *program, struct dim_table *dims, const struct late *late)
 {
     const struct dim *flops = &dim_zero;
     int64_t token_flops = 0;
     for (int i = 0; i < late->body_count; i++) {
-        flops = dim_max(dims, flops, late->bodies[i].program->flops);
+        flops = larger_body(dims, flops, late->bodies[i].program->flops);
         token_flops = MAX(token_flops, late->bodies[i].program->token_flops);
         program->makes_strings |= late->bodies[i].program->makes_strings;
     }
@@ -66,7 +73,7 @@ static void count_cost(struct plan *plan, struct dim_table *dims)
         const struct dim *cost = &dim_zero;
         for (int j = 0; late && j < late->body_count; j++) {
             const struct plan *inner = program_plan(late->bodies[j].program, plan->device);
-            cost = inner ? dim_max(dims, cost, inner->cost) : cost;
+            cost = inner ? larger_body(dims, cost, inner->cost) : cost;
         }
         if (late)
             plan->cost = dim_add(dims, plan->cost, cost);

@@ -39,6 +39,7 @@ struct late {
     struct terminal *results; /* for each output. A size of this segment is a symbol of its own */
     const struct dim *trip;   /* if it loops: the symbol that counts from 0 */
     int carried_count;
+    bool never_breaks; /* if it makes one trip, it makes all that its limit allows */
 };
 
 /* x, which is at most MAX_CONTENTS integers or truths, as a value with `contents`. Those are new

@@ -131,8 +131,7 @@ const struct dim *loop_trip(const struct graph *body)
 
 /* Calling */
 
-/* A call's `attrs.late` has its outputs' shapes, since they hold symbols that are made only once.
- */
+/* `attrs.late` has the outputs' shapes, since they hold symbols that are made only once. */
 static void call_infer(struct graph *graph, struct node *node)
 {
     const struct terminal *results = node->attrs.late->results;
@@ -262,13 +261,11 @@ static bool is_true(const struct value *truth)
 }
 
 /* NULL unless it is known beforehand. */
-static const struct dim *count_trips(const struct value *limit, const struct graph *body)
+static const struct dim *count_trips(const struct value *limit, const struct late *late)
 {
-    const struct argument *condition = body->arguments[0];
-    bool never_breaks = is_true(condition->outer) &&
-                        (is_true(body->outputs[0]) || body->outputs[0] == condition->inner);
-    return never_breaks && limit->contents ? dim_max(body->dims, limit->contents[0], &dim_zero)
-                                           : NULL;
+    const struct graph *body = late->bodies[0].graph;
+    bool is_known = late->never_breaks && is_true(body->arguments[0]->outer) && limit->contents;
+    return is_known ? dim_max(body->dims, limit->contents[0], &dim_zero) : NULL;
 }
 
 static void shape_carried(struct graph *graph, struct late *late, const struct terminal *input,
@@ -308,7 +305,9 @@ void build_loop(struct graph *graph, struct value *limit, struct graph *body,
 
     late->trip = body->trip;
     late->carried_count = body->carried_count;
-    const struct dim *trips = count_trips(limit, body);
+    late->never_breaks = is_true(body->outputs[0]) || body->outputs[0] == body->arguments[0]->inner;
+
+    const struct dim *trips = count_trips(limit, late);
     for (int i = 0; i < (int)body->contract->output_count; i++) {
         if (i < late->carried_count)
             shape_carried(graph, late, &body->contract->inputs[i], &late->results[i]);

@@ -101,6 +101,22 @@ static bool wants_trip(const struct frame *frame, const struct body *body, const
     return !late->trip || element_load_int(frame->results[0].data, DT_BOOL, 0);
 }
 
+/* A loop that is certain to pass the limit is refused at once, and holds up no batch. */
+static enum status charge_trip(const struct frame *frame, const struct late *late,
+                               struct error *err)
+{
+    int64_t limit = frame->task.limits.loop_trips;
+    int64_t certain = late->never_breaks ? frame->most_trips - frame->trips : 1;
+    if (limit > 0 && certain > limit - frame->caller->used.trips)
+        return fail(err, ST_TOO_LARGE,
+                    "the request's loops need more than %" PRId64
+                    " trips, which is the limit (--max-loop-trips)",
+                    limit);
+
+    frame->caller->used.trips++;
+    return ST_OK;
+}
+
 static enum status begin_trip(const struct subgraph_call *call, struct frame *frame,
                               struct batch *inner, struct error *err)
 {
@@ -109,15 +125,10 @@ static enum status begin_trip(const struct subgraph_call *call, struct frame *fr
     struct task *task = &frame->task;
     struct piece *caller = frame->caller;
 
-    int64_t limit = task->limits.loop_trips;
-    if (late->trip && ++caller->used.trips > limit && limit > 0)
-        return fail(err, ST_TOO_LARGE,
-                    "the request's loops have not ended after %" PRId64
-                    " trips, which is the limit (--max-loop-trips)",
-                    limit);
-
-    if (late->trip)
+    if (late->trip) {
+        TRY(charge_trip(frame, late, err));
         task->symbols[late->trip->index] = frame->trips;
+    }
     for (int i = 0; i < late->carried_count; i++) {
         task->inputs[i] = frame->results[i];
         bind_shape(&task->program->contract->inputs[i].shape, entry->number, &task->inputs[i].shape,

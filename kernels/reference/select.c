@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/text.h"
 #include "kernels/reference/reference.h"
 
 void reference_count_true(const struct call *call)
@@ -41,8 +42,22 @@ void reference_find_true(const struct call *call)
 
 /* Sorting */
 
+static struct text text_at(const struct row *row, int64_t i)
+{
+    return ((const struct text *)row->array)[row->offset + i * row->stride];
+}
+
+static bool is_text_below(struct text a, struct text b)
+{
+    size_t shared = MIN(a.length, b.length);
+    int order = shared > 0 ? memcmp(a.bytes, b.bytes, shared) : 0;
+    return order != 0 ? order < 0 : a.length < b.length;
+}
+
 static bool is_below(const struct row *a, const struct row *b, int64_t i)
 {
+    if (a->dtype == DT_BYTES)
+        return is_text_below(text_at(a, i), text_at(b, i));
     if (!dtype_is_float(a->dtype))
         return apply_integer(FN_LESS, a->dtype, row_load_int(a, i), row_load_int(b, i));
     return isnan(row_load(b, i)) ? !isnan(row_load(a, i)) : row_load(a, i) < row_load(b, i);

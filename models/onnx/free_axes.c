@@ -84,7 +84,7 @@ enum status free_axes_init(struct free_axes *axes, const struct names *names, st
     for (size_t i = 0; i < names->graph->n_input; i++) {
         const struct name *name = names_find(names, names->graph->input[i]->name);
         if (!name->initializer)
-            TRY(add_axes(axes, names->graph->input[i], !name->is_needed, arena, err));
+            TRY(add_axes(axes, names->graph->input[i], name->uses == 0, arena, err));
     }
 
     struct table firsts = {0};

@@ -9,6 +9,9 @@
 
 #include "base/macros.h"
 
+/* Exports have one or two. The bound keeps the work for each carried value constant. */
+#define MOST_IDENTITIES 64
+
 struct carried {
     struct value *initial;
     unsigned varying_axes;      /* of a tensor */
@@ -19,7 +22,7 @@ struct carried {
      * joins what they add, so that no trip copies what the earlier ones made. */
     bool only_grows;
 
-    /* A tensor that the body hands on as it is, as tf2onnx does with weights. The body reads the
+    /* A value that the body hands on as it is, as tf2onnx does with weights. The body reads the
      * initial one, so it is never copied, and a constant stays one. */
     bool stays;
 };
@@ -37,57 +40,43 @@ struct loop_build {
     size_t result_count;
 };
 
-/* Sequences that only grow */
+/* Values that need not be carried */
 
-static size_t count_reads(const struct names *body, const char *text)
+/* The first input of the node that gives the name, if it is that op with so many. Else NULL. */
+static const char *name_before(const struct names *body, const char *text, const char *op,
+                               size_t input_count)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < body->order_count; i++)
-        for (size_t j = 0; j < body->order[i]->read_count; j++)
-            count += strcmp(body->order[i]->reads[j], text) == 0;
-    for (size_t i = 0; i < body->graph->n_output; i++)
-        count += strcmp(body->graph->output[i]->name, text) == 0;
-    return count;
+    const struct name *name = names_find(body, text);
+    if (!name || name->producer == NO_NODE)
+        return NULL;
+
+    const Onnx__Node *node = body->nodes[name->producer].node;
+    bool is_op = onnx_is_standard_domain(node->domain) && strcmp(node->op_type, op) == 0;
+    return is_op && node->n_input == input_count ? node->input[0] : NULL;
+}
+
+/* Whether that output is that input, behind Identity nodes. */
+static bool stays(const struct names *body, const char *input, const char *output)
+{
+    for (int i = 0; output && i <= MOST_IDENTITIES; i++) {
+        if (strcmp(output, input) == 0)
+            return true;
+        output = name_before(body, output, "Identity", 1);
+    }
+    return false;
 }
 
 /* Whether a chain of appends leads from that input to that output, and nothing else reads it. */
 static bool only_grows(const struct names *body, const char *input, const char *output)
 {
-    for (const char *text = output; count_reads(body, text) == 1;) {
-        if (strcmp(text, input) == 0)
+    for (const struct name *name; output && (name = names_find(body, output)) && name->uses == 1;) {
+        if (strcmp(output, input) == 0)
             return true;
 
-        const struct name *name = names_find(body, text);
-        if (!name || name->producer == NO_NODE)
-            break;
-        const Onnx__Node *node = body->nodes[name->producer].node;
-        bool appends = strcmp(node->op_type, "SequenceInsert") == 0 && node->n_input == 2;
-        bool copies = strcmp(node->op_type, "Identity") == 0 && node->n_input == 1;
-        if (!onnx_is_standard_domain(node->domain) || !(appends || copies))
-            break;
-        text = node->input[0];
+        const char *shorter = name_before(body, output, "SequenceInsert", 2);
+        output = shorter ? shorter : name_before(body, output, "Identity", 1);
     }
     return false;
-}
-
-/* Tensors that stay */
-
-/* Whether that output is that input, behind any number of Identity nodes. */
-static bool stays(const struct names *body, const char *input, const char *output)
-{
-    const char *text = output;
-    for (size_t i = 0; i < body->order_count && strcmp(text, input) != 0; i++) {
-        const struct name *name = names_find(body, text);
-        if (!name || name->producer == NO_NODE)
-            return false;
-
-        const Onnx__Node *node = body->nodes[name->producer].node;
-        if (!onnx_is_standard_domain(node->domain) || strcmp(node->op_type, "Identity") != 0 ||
-            node->n_input != 1)
-            return false;
-        text = node->input[0];
-    }
-    return strcmp(text, input) == 0;
 }
 
 /* The body's inputs */
@@ -163,6 +152,8 @@ static bool widen_carried(struct loop_build *build, size_t index)
     struct carried *carried = &build->carried[index];
     struct value *in = build->carried_in[index], *out = build->carried_out[index];
     const struct carried before = *carried;
+    if (carried->stays)
+        return false;
 
     if (carried->is_container || as_container(out)) {
         struct container_type type = container_from(build->body, out).type;
@@ -284,12 +275,13 @@ static bool begin_build(struct loop_build *build)
         bool is_container = as_container(loop->carried[i]);
         const char *input = source->input[first_in + i]->name;
         const char *output = source->output[first_out + i]->name;
+        bool is_handed_on = stays(loop->body, input, output);
         build->carried[i] = (struct carried){
             .initial = loop->carried[i],
             .type = container_from(graph, loop->carried[i]).type,
             .is_container = is_container,
-            .only_grows = is_container && only_grows(loop->body, input, output),
-            .stays = !is_container && stays(loop->body, input, output),
+            .only_grows = is_container && !is_handed_on && only_grows(loop->body, input, output),
+            .stays = is_handed_on,
         };
     }
     return true;

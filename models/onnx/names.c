@@ -117,7 +117,7 @@ static enum status enter(struct name_walk *walk, const char *text, struct error 
     if (!name)
         return fail(err, ST_INVALID, "the graph uses '%.200s', which nothing defines", text);
 
-    name->is_needed = true;
+    name->uses++;
     if (name->producer == NO_NODE || walk->visits[name->producer] == DONE)
         return ST_OK;
     if (walk->visits[name->producer] == OPEN)

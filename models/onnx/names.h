@@ -13,7 +13,7 @@ struct name {
     const char *text;
     const Onnx__Tensor *initializer;
     size_t producer; /* the index of a node, or NO_NODE */
-    bool is_needed;  /* by an output */
+    size_t uses;     /* as an output, and by the nodes that the outputs need */
 
     struct weight weight; /* the initializer, once it has been read */
     struct value *value;  /* in the graph that is being built */

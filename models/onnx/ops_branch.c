@@ -11,6 +11,10 @@
 
 #include "models/onnx/bodies.h"
 
+/* A light branch is imported twice, and so is each within it. Without a bound, each further `elif`
+ * would double the time to load. */
+#define MOST_LIGHT_NODES 1024
+
 enum {
     THEN,
     ELSE,
@@ -20,6 +24,7 @@ struct branch {
     struct names *names;
     struct graph *graph;
     struct value **out;
+    uint64_t imported_nodes;
 };
 
 static void inline_branch(struct import *import, const struct branch *branch, struct value **out)
@@ -30,12 +35,14 @@ static void inline_branch(struct import *import, const struct branch *branch, st
 static void try_branch(struct import *import, struct branch *branch)
 {
     struct onnx_loader *loader = import->loader;
+    uint64_t nodes_before = loader->imported_nodes;
     bool had_chosen = loader->has_chosen;
     loader->has_chosen = false;
 
     branch->out = graph_alloc(import->graph, import->node->n_output, sizeof *branch->out);
     branch->graph = subgraph_create(import->graph);
     add_body(loader, branch->graph, branch->names, NULL, branch->out);
+    branch->imported_nodes = loader->imported_nodes - nodes_before;
 
     /* What we lack, or have guessed wrongly, says nothing about the branch. */
     if (branch->graph->status != ST_INVALID || loader->has_chosen)
@@ -73,12 +80,25 @@ static bool multiplies_weights(const struct node *node)
     return false;
 }
 
-static bool is_light(const struct graph *graph)
+/* A request could make it as large as it likes, which may be just what the If is there to stop. */
+static bool is_sized_by_elements(const struct node *node)
 {
-    for (size_t i = 0; i < graph->node_count; i++)
-        if (graph->nodes[i]->op->starts_segment || multiplies_weights(graph->nodes[i]))
+    for (int axis = 0; !node->op->view && axis < node->out[0]->shape.rank; axis++)
+        if (node->out[0]->shape.at[axis]->has_elements)
+            return true;
+    return false;
+}
+
+static bool is_light(const struct branch *branch)
+{
+    const struct graph *graph = branch->graph;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const struct node *node = graph->nodes[i];
+        if (node->op->starts_segment || multiplies_weights(node) || is_sized_by_elements(node))
             return false;
-    return graph->contract->guard_count == 0 && graph->fault_count == 0;
+    }
+    return graph->contract->guard_count == 0 && graph->fault_count == 0 &&
+           branch->imported_nodes <= MOST_LIGHT_NODES;
 }
 
 static bool may_select(const struct import *import, const struct value *condition,
@@ -90,7 +110,7 @@ static bool may_select(const struct import *import, const struct value *conditio
             !(condition->contents || dims_equal(&then->shape, &otherwise->shape)))
             return false;
     }
-    return is_light(branches[THEN].graph) && is_light(branches[ELSE].graph);
+    return is_light(&branches[THEN]) && is_light(&branches[ELSE]);
 }
 
 /* Where the shapes differ, each result is first cut or filled to that of the one that counts. */

@@ -40,8 +40,12 @@ static void import_empty(struct import *import)
 
 static void import_construct(struct import *import)
 {
-    give(import,
-         container_of_list(import->graph, import->in[0]->dtype, import->in, import->in_count));
+    struct graph *graph = import->graph;
+    struct container list =
+        container_of_list(graph, import->in[0]->dtype, import->in, import->in_count);
+    if (list.item_count > MAX_LISTED_ITEMS)
+        list = container_of_parts(graph, list.type, container_pack(graph, &list));
+    give(import, list);
 }
 
 static void import_length(struct import *import)

@@ -69,6 +69,7 @@ void refuse_strings(struct import *import, const char *op)
         {"Tokenizer", 1},
         {"Transpose", 1},
         {"Trilu", 1},
+        {"Unique", 1},
         {"Unsqueeze", 1},
         {"Where", 2 | 4},
     };

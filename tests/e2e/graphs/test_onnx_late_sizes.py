@@ -183,7 +183,7 @@ def test_loops_of_different_lengths_share_a_batch_with_an_endless_one(server):
     answers = in_one_batch(server, "climb", [{"step": np.float32([step])} for step in steps])
     assert answers.pop(1) == (
         "413",
-        "Loop 'y': the request's loops have not ended after 1000 trips, which is the limit "
+        "Loop 'y': the request's loops need more than 1000 trips, which is the limit "
         "(--max-loop-trips)",
     )
     assert [answer["path"].shape for answer in answers] == [(2, 1), (64, 1), (1, 1)]
@@ -198,6 +198,13 @@ def test_what_a_loop_carries_is_bounded(server):
     assert infer(client, "double", doubled(10))["y"].shape == (1024,)
     assert "--max-output-bytes" in refusal(client, "double", doubled(21), 413)
     assert "--max-workspace-bytes" in refusal(client, "double", doubled(100), 413)
+
+
+def test_a_count_over_the_limit_is_refused_before_the_first_trip(server):
+    # The second trip would read past the end of x.
+    inputs = {"x": np.float32([1]), "trips": np.array(1001)}
+    assert "--max-loop-trips" in refusal(server.client(), "pick", inputs, 413)
+    assert "out of range" in refusal(server.client(), "pick", inputs | {"trips": np.array(1000)})
 
 
 def test_bad_data_in_a_body_fails_its_own_request(server):
@@ -325,6 +332,83 @@ def test_splitting_to_a_sequence_and_joining_it(tmp_path, joining, parts):
         for wrong in ([2, 2], [7, -1]) if parts else ():
             inputs = {"x": normal(3, 6), "sizes": np.array(wrong)}
             assert "must add up" in refusal(daemon.client(), "m", inputs)
+
+
+def test_a_branch_that_is_not_taken_is_not_held_to_the_limits(tmp_path):
+    path = save_model(tmp_path, "m", parse_model("""
+        g (int64 n) => (int64[?] y) {
+            is_small = Less(n, most)
+            y = If(is_small) <then_branch = t () => (int64[] a) { a = Range(zero, n, one) },
+                              else_branch = e () => (int64[] b) { b = Range(zero, most, one) }>
+        }""", zero=0, one=1, most=9))  # fmt: skip
+    with Daemon("--model", path) as daemon:
+        for n in (3, 2**40):
+            assert_matches(daemon, path, {"n": np.array(n)})
+
+
+def test_a_long_chain_of_else_ifs_loads(tmp_path):
+    chain = "y0 = Neg(x)"
+    for i in range(1, 19):
+        chain = f"""k{i} = Constant<value_float={i}.0>() is{i} = Greater(c, k{i})
+            y{i} = If(is{i}) <then_branch = t () => (float[] a{i}) {{ a{i} = Mul(x, k{i}) }},
+                              else_branch = e () => (float[] y{i - 1}) {{ {chain} }}>"""
+    model = parse_model(f"g (float[n] x, float c) => (float[n] y18) {{ {chain} }}")
+    path = save_model(tmp_path, "m", model)
+    with Daemon("--model", path) as daemon:
+        for c in (0, 3.5, 17.5, 30):
+            assert_matches(daemon, path, {"x": normal(3), "c": np.array(c, np.float32)})
+
+
+def test_an_empty_optional_stays_empty_through_a_loop(tmp_path):
+    path = save_model(tmp_path, "m", parse_model("""
+        g (int64 trips) => (bool y) {
+            none = Optional<type=seq(float[])>()
+            last = Loop(trips, , none) <body = b (int64 i, bool c, optional(seq(float[])) v) =>
+                (bool d, optional(seq(float[])) same) { d = Identity(c) same = Identity(v) }>
+            y = OptionalHasElement(last)
+        }"""))  # fmt: skip
+    with Daemon("--model", path) as daemon:
+        for trips in (0, 2):
+            assert not assert_matches(daemon, path, {"trips": np.array(trips)})["y"]
+
+
+def test_a_loop_does_not_copy_a_sequence_that_it_only_reads(tmp_path):
+    path = save_model(tmp_path, "m", parse_model("""
+        g (float[n,1024] x) => (float[?] y) {
+            rows = SplitToSequence(x) n = SequenceLength(rows)
+            last, y = Loop(n, , rows) <body = b (int64 i, bool c, seq(float[]) v) =>
+                (bool d, seq(float[]) same, float top) {
+                    d = Identity(c) same = Identity(v)
+                    row = SequenceAt(v, i) top = ReduceMax<keepdims=0>(row)
+                }>
+        }"""))  # fmt: skip
+    # The sequence takes 1 MiB, and as much again while it is put together.
+    with Daemon("--model", path, "--max-workspace-bytes=2560KiB") as daemon:
+        assert_matches(daemon, path, {"x": normal(256, 1024)})
+
+
+def test_a_sequence_too_long_for_a_list(tmp_path):
+    path = save_model(tmp_path, "m", parse_model(f"""
+        g (float[n] a, float[m] b) => (float[?] y, float[?] last) {{
+            items = SequenceConstruct({", ".join("ab" * 150)})
+            y = ConcatFromSequence<axis=0>(items) last = SequenceAt(items, end)
+        }}""", end=-1))  # fmt: skip
+    with Daemon("--model", path) as daemon:
+        assert_matches(daemon, path, {"a": normal(2), "b": normal(3)})
+
+
+@pytest.mark.parametrize("is_sorted", [0, 1])
+def test_unique_strings(tmp_path, is_sorted):
+    path = save_model(tmp_path, "m", parse_model(f"""
+        g (string[n] x) => (string[?] y, int64[?] firsts, int64[?] groups, int64[?] counts) {{
+            y, firsts, groups, counts = Unique<sorted={is_sorted}>(x)
+        }}"""))  # fmt: skip
+    inputs = {"x": np.array(["b", "é", "ab", "", "a", "b", "", "z"], object)}
+    with Daemon("--model", path) as daemon:
+        got = infer(daemon.client(), "m", inputs)
+    got["y"] = [string.decode() for string in got["y"]]
+    for name, expected in run_session(runtime_session(path), inputs).items():
+        assert list(got[name]) == list(expected), name
 
 
 def test_attention_is_fused_inside_a_branch(tmp_path):
