@@ -157,7 +157,12 @@ static void import_reverse_sequence(struct import *import)
         return;
 
     require_vector(graph, x, import->in[1], x->shape.at[0], "each sequence needs its length");
-    struct value *last = insert_axis(graph, with_number(graph, FN_SUB, import->in[1], 1), 1);
+
+    /* A negative length fails in the gather, as one that is too long does. */
+    struct value *lengths =
+        build_where(graph, with_number(graph, FN_LESS, import->in[1], 0),
+                    with_number(graph, FN_MAX, import->in[1], INT32_MAX), import->in[1]);
+    struct value *last = insert_axis(graph, with_number(graph, FN_SUB, lengths, 1), 1);
     struct value *times = count_up(graph, last->dtype, x->shape.at[1]);
     times = build_where(graph, build_binary(graph, FN_LESS_EQUAL, times, last),
                         build_binary(graph, FN_SUB, last, times), times);

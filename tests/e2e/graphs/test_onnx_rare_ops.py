@@ -359,6 +359,7 @@ def test_matches_onnx_runtime_alone_and_in_a_batch(name, paths, server):
         ("determinant", {"x": np.ones((1, 2, 3, 4))}, "must be square"),
         ("losses", {"t": np.full((1, 5, 8), 4)}, "out of range"),
         ("reverse", {"c": [0, 1, 2, 0]}, "out of range"),
+        ("reverse", {"c": [0, 1, -1, 0]}, "out of range"),
         ("named-Sum", {"a": [1, -3]}, "an axis is named twice"),
         ("named-Sum", {"a": [1, 4]}, "an axis is out of range"),
         ("named-slice", {"t": [1, 0]}, "a step must not be 0"),
