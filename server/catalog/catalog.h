@@ -61,6 +61,7 @@ struct catalog {
 
     struct manifest manifest; /* for the thread that changes the catalog */
     atomic_size_t on_demand_count, eviction_count;
+    atomic_size_t most_request_texts; /* the highest limit that any model has had */
 
     atomic_bool has_started; /* the models that were named at start have loaded */
     atomic_bool is_draining; /* it takes no new inference */

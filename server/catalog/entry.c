@@ -39,6 +39,12 @@ static void entry_destroy(struct entry *entry)
     free(entry);
 }
 
+static void note_limits(struct catalog *catalog, const struct recipe *recipe)
+{
+    size_t texts = recipe->options.limits.request_texts;
+    catalog->most_request_texts = texts == 0 ? SIZE_MAX : MAX(texts, catalog->most_request_texts);
+}
+
 enum status entry_add(struct catalog *catalog, const char *name, enum origin origin,
                       const char *repository, struct entry **out, struct error *err)
 {
@@ -55,6 +61,7 @@ enum status entry_add(struct catalog *catalog, const char *name, enum origin ori
         entry_destroy(entry);
         return status;
     }
+    note_limits(catalog, &entry->recipe);
 
     memcpy(entry->name, name, name_bytes);
     entry->origin = origin;
@@ -125,6 +132,7 @@ void entry_swap_recipe(struct catalog *catalog, struct entry *entry, struct reci
     const char *source = recipe_source(recipe);
     bool is_declared = manifest_settings(&catalog->manifest, entry->name)->values[MODEL_KEY_SOURCE];
     struct recipe old = entry->recipe;
+    note_limits(catalog, recipe);
 
     pthread_mutex_lock(&catalog->lock);
     entry->recipe = *recipe;

@@ -122,6 +122,7 @@ static enum status decode(struct inference *inference, struct error *err)
     TRY(choose_model(call, &served, err));
     if (call->route->skips_model) {
         call->skipped = served;
+        TRY(text_check_count(&served->model->config, call->count, err));
         return encode(inference, err);
     }
 

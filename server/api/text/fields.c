@@ -219,9 +219,11 @@ enum status text_refuse_members(struct json_reader *reader, void *target)
 
 /* Texts. */
 
+/* The body may name its model last, so this refuses only what no model would take. */
 static enum status admit_one_more(const struct text_call *call, struct error *err)
 {
-    return text_check_count(&call->api->catalog->serving.config, call->count + 1, err);
+    struct model_config laxest = {.max_request_texts = call->api->catalog->most_request_texts};
+    return text_check_count(&laxest, call->count + 1, err);
 }
 
 static enum status append_text(struct text_call *call, struct text **texts, struct text text,

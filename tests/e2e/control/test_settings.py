@@ -48,6 +48,7 @@ max-item-flops = 1
         three = {"inputs": ["a", "b", "c"]}
         assert daemon.request("POST", "/models/plain/embed", three).status == 200
         assert daemon.request("POST", "/models/tuned/embed", three).status == 413
+        assert daemon.request("POST", "/models/tuned/tokenize", three).status == 413
         assert_refused(daemon.infer("softmax"), 413, "--max-item-flops")
 
         plain, tuned = (
@@ -61,6 +62,16 @@ max-item-flops = 1
         assert generator["context_tokens"] == 64
         assert MIB / 2 < generator["cache_limit_bytes"] <= MIB
         assert daemon.described("tuned")["settings"]["max-request-texts"] == "2"
+
+
+def test_a_model_may_take_more_texts_than_the_others(folder):
+    config = f"[model roomy]\nsource = {EMBEDDER}\nmax-request-texts = 4\n"
+    with Managed(folder, config, "--max-request-texts=2") as daemon:
+        assert daemon.request("POST", "/embed", {"inputs": ["a"] * 4}).status == 200
+
+        # The texts are counted as they are read, so the end of this is never reached.
+        reply = daemon.request("POST", "/embed", b'{"inputs": ["a", "a", "a", "a", "a", !')
+        assert_refused(reply, 413, "4 (--max-request-texts)")
 
 
 @pytest.mark.parametrize(
