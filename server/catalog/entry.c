@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/macros.h"
+
 static uint64_t hash_name(const char *name)
 {
     return hash_bytes(0, name, strlen(name));

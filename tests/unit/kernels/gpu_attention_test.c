@@ -95,7 +95,10 @@ TEST_EACH(attention_packs_texts_of_many_lengths, COUNT_OF(half_types))
         calls[i] = attention_call(&rig, half_types[_i], sizes, plain, DENSE);
     }
     rig_check(&rig, calls, COUNT_OF(calls));
-    rig_assert_all_exercised(&rig);
+
+    /* One of the CPU's kernels takes no other type. */
+    if (half_types[_i] == DT_BF16)
+        rig_assert_all_exercised(&rig);
     rig_fini(&rig);
 }
 
