@@ -152,5 +152,5 @@ def test_a_stop_ends_the_child(hub):
 
 
 def test_the_daemon_does_not_link_libcurl():
-    assert b"libcurl.so" in Path(client.TENSORCTL).read_bytes()
-    assert b"libcurl.so" not in Path(TENSORD).read_bytes()
+    assert b"libcurl.so" in subprocess.check_output(["ldd", client.TENSORCTL])
+    assert b"libcurl.so" not in subprocess.check_output(["ldd", TENSORD])
