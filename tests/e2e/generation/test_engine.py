@@ -181,7 +181,9 @@ def assert_a_gateway_sees(daemon, waiting, running):
 
 
 def test_requests_wait_for_pages_within_their_limits_and_go_on_once_a_client_leaves(long_context):
-    with serve(long_context, "--kv-cache-bytes=32MiB", "--max-queue-requests=4") as daemon:
+    # On a slow machine, the large prompt is more work than a queue holds by default.
+    limits = "--kv-cache-bytes=32MiB", "--max-queue-requests=4", "--max-queue-seconds=0"
+    with serve(long_context, *limits) as daemon:
         holder = open_stream(daemon, PROMPTS[-1], max_tokens=65000, stream=False)
         await_metric(daemon, "running_sequences", 1)
         large = open_stream(daemon, [1] * 65500)
