@@ -1,5 +1,3 @@
-#include "config.h"
-
 #include "kernels/select.h"
 
 #include <math.h>
