@@ -33,7 +33,8 @@ def path():
 
 @pytest.fixture(scope="module")
 def minilm(path, tmp_path_factory):
-    flags = one_stream_flags(tmp_path_factory.mktemp("slow"))
+    # Under a sanitizer, these tests queue more work than the default allows.
+    flags = *one_stream_flags(tmp_path_factory.mktemp("slow")), "--max-queue-seconds=0"
     with Daemon("--model", f"minilm={path}", "--log-level", "debug", *flags) as daemon:
         yield daemon
 
